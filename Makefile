@@ -1,0 +1,41 @@
+# `make run` and `make test` need only a C compiler. docs/architecture.md lists the other targets.
+BUILD ?= build
+CFLAGS ?= -O2 -g
+CXXFLAGS ?= $(CFLAGS)
+WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wconversion $(WERROR)
+COMPILE = $(CC) -std=c99 -pthread -I. $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
+MODULES = $(filter-out src/cli/%,$(wildcard src/*.h src/*/*.h src/*/*/*.h))
+HARNESS = $(BUILD)/tests/support/test.o
+
+# The flags for zlib, if this compiler can link it. ZLIB=0 does without.
+ifneq ($(ZLIB),0)
+HAVE_ZLIB := $(shell mkdir -p $(BUILD) && echo 'int main(void) { return !zlibVersion(); }' | \
+    $(CC) -include zlib.h -x c - -o $(BUILD)/probe $(LDFLAGS) -lz 2>/dev/null && echo yes)
+endif
+ZLIB_FLAGS = $(if $(HAVE_ZLIB),-DSTAGETIMER_ZLIB)
+ZLIB_LIBS = $(if $(HAVE_ZLIB),-lz)
+
+# Test scripts find the checkout, the build folder and the tools through these.
+export ROOT = $(CURDIR)
+export BUILT = $(abspath $(BUILD))
+export CC CXX CFLAGS LDFLAGS RUNNER HAVE_ZLIB
+
+.PHONY: all test test-interop bench bench-peers clean
+.DELETE_ON_ERROR:
+all:
+
+# Each folder's rules.mk adds its programs and scripts to TESTS and INTEROP_TESTS, and its own targets.
+include $(wildcard src/*/rules.mk tests/*/rules.mk examples/rules.mk bench/rules.mk)
+
+$(HARNESS): tests/support/test.c tests/support/test.h
+	@mkdir -p $(@D)
+	$(COMPILE) -c $< -o $@
+
+test: $(TESTS)
+	@tests/support/run $(TESTS)
+
+test-interop: $(INTEROP_TESTS)
+	@tests/support/run $(INTEROP_TESTS)
+
+clean:
+	rm -rf $(BUILD)
