@@ -1,0 +1,105 @@
+/* The one table printer: cells go in row by row, and come out in aligned columns. */
+#pragma once
+#include "escape.h"
+
+enum { STAGETIMER_MAX_COLUMNS_ = 16 };
+
+/* Each is the last digit of a terminal's escape sequence: 0 to 2 by themselves, 3 and 6 as colours. */
+typedef enum {
+    STAGETIMER_PLAIN_ = '0',
+    STAGETIMER_BOLD_ = '1',
+    STAGETIMER_DIM_ = '2',
+    STAGETIMER_YELLOW_ = '3',
+    STAGETIMER_CYAN_ = '6'
+} stagetimer_style_;
+
+typedef struct {
+    stagetimer_text_ cells; /* for each cell: NUL, its style, its text */
+    size_t columns;
+    unsigned left_aligned; /* one bit a column */
+} stagetimer_table_;
+
+static inline stagetimer_table_ stagetimer_new_table_(size_t columns, unsigned left_aligned) {
+    const stagetimer_table_ table = {stagetimer_heap_text_(), columns, left_aligned};
+    return table;
+}
+
+static inline bool stagetimer_wants_colour_(FILE *stream) {
+    const char *no_colour = getenv("NO_COLOR");
+    const char *terminal = getenv("TERM");
+    return !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb")) && isatty(fileno(stream));
+}
+
+/* Starts the next cell with `string`, and returns the sink for the rest of it. */
+STAGETIMER_COLD_ stagetimer_text_ *stagetimer_cell_(stagetimer_table_ *table, stagetimer_style_ style,
+                                                    const char *string) {
+    const char start[2] = {'\0', (char)style};
+    stagetimer_put_bytes_(&table->cells, start, 2);
+    stagetimer_put_(&table->cells, string);
+    return &table->cells;
+}
+
+/* Pads the unit, so that decimal points line up. */
+STAGETIMER_COLD_ void stagetimer_duration_cell_(stagetimer_table_ *table, stagetimer_style_ style,
+                                                uint64_t ns) {
+    stagetimer_put_duration_(stagetimer_cell_(table, style, ""), ns);
+    stagetimer_put_(&table->cells, ns >= 999995000 ? " " : "");
+}
+
+/* A name for a cell. One that is wider than `width` loses its middle, since both ends tell names apart. */
+STAGETIMER_COLD_ void stagetimer_put_fitted_(stagetimer_text_ *text, const char *name, size_t width) {
+    const size_t whole = stagetimer_width_(name);
+    bool cut = false;
+    for (size_t at = 0; *name;) {
+        const char *next = name;
+        const size_t end = at + stagetimer_columns_of_(stagetimer_decode_(&next));
+        if (whole <= width || end <= width * 2 / 3 || whole - at < width / 3) {
+            stagetimer_put_character_(text, &name);
+        } else if (!cut) {
+            stagetimer_put_(text, STAGETIMER_ELLIPSIS_);
+            cut = true;
+        }
+        name = next;
+        at = end;
+    }
+}
+
+STAGETIMER_COLD_ void stagetimer_put_styled_(stagetimer_text_ *out, int style, const char *string) {
+    const char sequence[2] = {(char)style, 'm'};
+    if (style != STAGETIMER_PLAIN_) {
+        stagetimer_put_(out, style > STAGETIMER_DIM_ ? "\033[3" : "\033[");
+        stagetimer_put_bytes_(out, sequence, 2);
+    }
+    stagetimer_put_(out, string);
+    stagetimer_put_(out, style != STAGETIMER_PLAIN_ ? "\033[0m" : "");
+}
+
+/* Writes the table and frees it. A column of empty cells takes no room. */
+STAGETIMER_COLD_ void stagetimer_put_table_(stagetimer_text_ *out, stagetimer_table_ *table, bool colour) {
+    size_t widths[STAGETIMER_MAX_COLUMNS_] = {0};
+    const size_t size = table->cells.error ? 0 : stagetimer_terminate_(&table->cells);
+    const char *cells = table->cells.data;
+    for (size_t at = 1, cell = 0; at < size; at += strlen(cells + at) + 1, cell++) {
+        const size_t width = stagetimer_width_(cells + at + 1);
+        widths[cell % table->columns] = STAGETIMER_MAX_(widths[cell % table->columns], width);
+    }
+    size_t spaces = 0; /* owed to the next text, so that no line ends in them */
+    for (size_t at = 1, cell = 0; at < size; at += strlen(cells + at) + 1, cell++) {
+        const size_t column = cell % table->columns;
+        const size_t slack = widths[column] - stagetimer_width_(cells + at + 1);
+        const bool left = table->left_aligned >> column & 1;
+        spaces += left ? 0 : slack;
+        if (cells[at + 1]) {
+            stagetimer_put_repeated_(out, " ", spaces);
+            stagetimer_put_styled_(out, colour ? cells[at] : (char)STAGETIMER_PLAIN_, cells + at + 1);
+            spaces = 0;
+        }
+        spaces += (left ? slack : 0) + (widths[column] ? 2 : 0);
+        if (column + 1 == table->columns) {
+            stagetimer_put_(out, "\n");
+            spaces = 0;
+        }
+    }
+    out->error = out->error ? out->error : table->cells.error;
+    free(table->cells.data);
+}

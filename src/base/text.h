@@ -1,0 +1,133 @@
+/* The one text sink, behind callers' buffers, the heap and files, and the numbers that go into it.
+ * Nothing here depends on the locale. */
+#pragma once
+#include "platform.h"
+
+typedef struct stagetimer_text_ {
+    char *data;
+    size_t capacity, used;
+    uint64_t length;                             /* all that was put, whether it fitted or not */
+    int (*drain)(struct stagetimer_text_ *text); /* makes room when full; 0 or an errno */
+    int error;                                   /* the first; later text is discarded */
+} stagetimer_text_;
+
+static inline stagetimer_text_ stagetimer_buffer_text_(char *buffer, size_t capacity) {
+    const bool usable = buffer && capacity;
+    const stagetimer_text_ text = {usable ? buffer : NULL, usable ? capacity - 1 : 0, 0, 0, NULL, 0};
+    return text;
+}
+
+static inline int stagetimer_heap_drain_(stagetimer_text_ *text) {
+    const size_t capacity = text->capacity * 2 + 1024;
+    char *data = (char *)realloc(text->data, capacity + 1);
+    if (!data) {
+        return ENOMEM;
+    }
+    text->data = data;
+    text->capacity = capacity;
+    return 0;
+}
+
+/* Text that grows. The caller frees `data`. */
+static inline stagetimer_text_ stagetimer_heap_text_(void) {
+    const stagetimer_text_ text = {NULL, 0, 0, 0, stagetimer_heap_drain_, 0};
+    return text;
+}
+
+/* Ends a buffer's or the heap's text with NUL, and returns its whole length as snprintf does. */
+static inline size_t stagetimer_terminate_(stagetimer_text_ *text) {
+    if (text->data) {
+        text->data[text->used] = '\0';
+    }
+    return (size_t)text->length;
+}
+
+STAGETIMER_SHARED_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char *bytes, size_t count) {
+    text->length += count;
+    while (count && !text->error) {
+        const size_t part = STAGETIMER_MIN_(count, text->capacity - text->used);
+        if (part) {
+            memcpy(text->data + text->used, bytes, part);
+            text->used += part;
+            bytes += part;
+            count -= part;
+        } else {
+            text->error = text->drain ? text->drain(text) : ENOSPC;
+        }
+    }
+}
+
+STAGETIMER_SHARED_ void stagetimer_put_(stagetimer_text_ *text, const char *string) {
+    stagetimer_put_bytes_(text, string, strlen(string));
+}
+
+static inline void stagetimer_put_repeated_(stagetimer_text_ *text, const char *string, size_t times) {
+    while (times--) {
+        stagetimer_put_(text, string);
+    }
+}
+
+/* Writes value / 10^decimals so that it ends before `end`, in at most 22 bytes. Returns its start. */
+STAGETIMER_HOT_ char *stagetimer_digits_(char *end, uint64_t value, int decimals) {
+    for (int place = 0; place < decimals; place++) {
+        *--end = (char)('0' + value % 10);
+        value /= 10;
+    }
+    if (decimals) {
+        *--end = '.';
+    }
+    do {
+        *--end = (char)('0' + value % 10);
+        value /= 10;
+    } while (value);
+    return end;
+}
+
+STAGETIMER_SHARED_ void stagetimer_put_fixed_(stagetimer_text_ *text, uint64_t value, int decimals) {
+    char digits[24];
+    const char *start = stagetimer_digits_(digits + sizeof digits, value, decimals);
+    stagetimer_put_bytes_(text, start, (size_t)(digits + sizeof digits - start));
+}
+
+static inline void stagetimer_put_count_(stagetimer_text_ *text, uint64_t value) {
+    stagetimer_put_fixed_(text, value, 0);
+}
+
+static inline void stagetimer_put_signed_(stagetimer_text_ *text, int64_t value) {
+    stagetimer_put_(text, value < 0 ? "-" : "");
+    stagetimer_put_count_(text, value < 0 ? 0 - (uint64_t)value : (uint64_t)value);
+}
+
+/* Seconds with six decimals. */
+static inline void stagetimer_put_seconds_(stagetimer_text_ *text, uint64_t ns) {
+    stagetimer_put_fixed_(text, ns / 1000 + (ns % 1000 >= 500), 6);
+}
+
+/* "812 ns", "48.21 ms", "1.20 s". */
+STAGETIMER_COLD_ void stagetimer_put_duration_(stagetimer_text_ *text, uint64_t ns) {
+    const uint64_t hundredth = ns < 999995 ? 10 : ns < 999995000 ? 10000 : 10000000;
+    if (ns < 1000) {
+        stagetimer_put_count_(text, ns);
+        stagetimer_put_(text, " ns");
+    } else {
+        stagetimer_put_fixed_(text, ns / hundredth + (ns % hundredth >= hundredth / 2), 2);
+        stagetimer_put_(text, hundredth == 10 ? " \xc2\xb5s" : hundredth == 10000 ? " ms" : " s");
+    }
+}
+
+/* "48.2%". */
+STAGETIMER_COLD_ void stagetimer_put_percent_(stagetimer_text_ *text, uint64_t part, uint64_t whole) {
+    stagetimer_put_fixed_(text, whole ? (uint64_t)((double)part * 1000 / (double)whole + 0.5) : 0, 1);
+    stagetimer_put_(text, "%");
+}
+
+/* Hands heap text to a stream in one call, so that threads' reports do not interleave, and frees it. */
+STAGETIMER_COLD_ stagetimer_status stagetimer_emit_(stagetimer_text_ *text, FILE *stream) {
+    stagetimer_status status = text->error ? STAGETIMER_OUT_OF_MEMORY : STAGETIMER_OK;
+    if (!status && text->used &&
+        (fwrite(text->data, 1, text->used, stream) != text->used || fflush(stream))) {
+        status = STAGETIMER_IO_ERROR;
+    }
+    free(text->data);
+    return status;
+}
