@@ -8,7 +8,7 @@ function join(file,    line, folder, target) {
             target = line
             gsub(/^#include "|"$/, "", target)
             target = folder target
-            sub(/[a-z]+\/\.\.\//, "", target)
+            while (sub(/[a-z]+\/\.\.\//, "", target)) {}
             if (!seen[target]++) {
                 print "\n/* ==== " target " ==== */"
                 join(target)

@@ -53,7 +53,7 @@ static inline bool stagetimer_counter_is_trusted_(void) {
     const bool trusted = read(file, source, sizeof source) == 4 && !memcmp(source, "tsc\n", 4);
     close(file);
     return trusted;
-#elif defined(__linux__) && defined(__aarch64__)
+#elif defined(__aarch64__)
     return true; /* the architecture requires one constant-rate counter for all cores */
 #else
     return false;

@@ -57,6 +57,17 @@ STAGETIMER_SHARED_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char
     }
 }
 
+/* The same, for loops that write millions of times. */
+static inline void stagetimer_put_quickly_(stagetimer_text_ *text, const char *bytes, size_t count) {
+    if (STAGETIMER_RARELY_(count >= text->capacity - text->used)) {
+        stagetimer_put_bytes_(text, bytes, count);
+        return;
+    }
+    memcpy(text->data + text->used, bytes, count);
+    text->used += count;
+    text->length += count;
+}
+
 STAGETIMER_SHARED_ void stagetimer_put_(stagetimer_text_ *text, const char *string) {
     stagetimer_put_bytes_(text, string, strlen(string));
 }

@@ -87,7 +87,7 @@ typedef struct {
 typedef struct {
     stagetimer *request_;
     const void *name_;
-    uint64_t start_, covered_ns_;
+    uint64_t start_, order_, covered_ns_;
 } stagetimer_span;
 
 enum { STAGETIMER_TRACE = 1, STAGETIMER_TABLE = 2, STAGETIMER_STACKS = 4, STAGETIMER_WORKBOOK = 8 };
