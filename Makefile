@@ -6,6 +6,7 @@ WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wconversion $(WERROR)
 COMPILE = $(CC) -std=c99 -pthread -I. $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
 MODULES = $(filter-out src/cli/%,$(wildcard src/*.h src/*/*.h src/*/*/*.h))
 HARNESS = $(BUILD)/tests/support/test.o
+FIXTURES = $(BUILD)/tests/support/fixtures.o $(HARNESS)
 
 # The flags for zlib, if this compiler can link it. ZLIB=0 does without.
 ifneq ($(ZLIB),0)
@@ -22,7 +23,15 @@ export CC CXX CFLAGS LDFLAGS RUNNER HAVE_ZLIB
 
 .PHONY: all test test-interop bench bench-peers clean
 .DELETE_ON_ERROR:
-all:
+all: stagetimer.h
+
+stagetimer.h: $(MODULES) src/join.awk
+	awk -f src/join.awk src/stagetimer.in.h > $@
+
+# A program from one C file that includes the generated header.
+$(BUILD)/%: %.c stagetimer.h
+	@mkdir -p $(@D)
+	$(COMPILE) $(FLAGS) $(filter %.c %.o,$^) -o $@ $(LDFLAGS) $(LIBS)
 
 # Each folder's rules.mk adds its programs and scripts to TESTS and INTEROP_TESTS, and its own targets.
 include $(wildcard src/*/rules.mk tests/*/rules.mk examples/rules.mk bench/rules.mk)
@@ -30,6 +39,10 @@ include $(wildcard src/*/rules.mk tests/*/rules.mk examples/rules.mk bench/rules
 $(HARNESS): tests/support/test.c tests/support/test.h
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
+
+$(BUILD)/tests/%.o: tests/%.c stagetimer.h $(wildcard tests/support/*.h)
+	@mkdir -p $(@D)
+	$(COMPILE) $(FLAGS) -c $< -o $@
 
 test: $(TESTS)
 	@tests/support/run $(TESTS)

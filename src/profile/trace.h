@@ -1,0 +1,251 @@
+/* A sorted recording as a Chrome trace. docs/profiles.md describes the format. */
+#pragma once
+#include "../base/escape.h"
+#include "recording.h"
+
+enum { STAGETIMER_TRACE_FORMAT_ = 1, STAGETIMER_DEVICE_TIDS_ = 1 << 30 };
+
+typedef struct {
+    const stagetimer_recording_ *recording;
+    stagetimer_tree_ *paths; /* a node's `twin` and `ready` become where its head is, and how long */
+    const char *pipeline, *device;
+    unsigned rank, world_size;
+    stagetimer_text_ *out;
+    stagetimer_text_ heads; /* for each path, all of an event's text that comes before its start time */
+    char place[64];         /* the current track's pid and tid */
+} stagetimer_trace_;
+
+/* What the notes have said so far about the events that follow. */
+typedef struct {
+    int64_t values[4]; /* by stagetimer_note_ */
+    bool has_step, announces;
+    uint32_t depth; /* of the event that last named its request */
+} stagetimer_notes_;
+
+/* Whether shapes are a JSON array of whole numbers and of such arrays, as PyTorch's tools expect them. */
+static inline bool stagetimer_is_dims_(const char *text) {
+    size_t depth = 0;
+    char last = ','; /* '0' after any value */
+    for (const char *at = text; *at; at++) {
+        const size_t digits = strspn(at, "0123456789");
+        if (*at == ' ') {
+            continue;
+        }
+        if (*at == '[' && last != '0' && depth < 16) {
+            depth++;
+            last = '[';
+        } else if (depth && *at == ']' && last != ',') {
+            depth--;
+            last = '0';
+        } else if (depth && *at == ',' && last == '0') {
+            last = ',';
+        } else if (depth && digits && digits < 16 && last != '0' && (*at != '0' || digits == 1)) {
+            at += digits - 1;
+            last = '0';
+        } else {
+            return false;
+        }
+    }
+    return !depth && last == '0';
+}
+
+STAGETIMER_COLD_ void stagetimer_put_head_(stagetimer_text_ *out, const char *phase, const char *category,
+                                           const char *name) {
+    stagetimer_put_(out, ",\n{\"ph\":\"");
+    stagetimer_put_(out, phase);
+    stagetimer_put_(out, "\",\"cat\":\"");
+    stagetimer_put_(out, category);
+    stagetimer_put_(out, "\",\"name\":\"");
+    stagetimer_put_json_(out, name);
+    stagetimer_put_(out, "\",\"ts\":");
+}
+
+STAGETIMER_COLD_ void stagetimer_move_to_(stagetimer_trace_ *trace, uint64_t thread, bool device) {
+    snprintf(trace->place, sizeof trace->place, ",\"pid\":%ld,\"tid\":%ld", (long)getpid(),
+             (long)(thread % STAGETIMER_DEVICE_TIDS_) + (device ? STAGETIMER_DEVICE_TIDS_ : 0));
+}
+
+/* Starts the name of the current track, or of the process. */
+STAGETIMER_COLD_ void stagetimer_put_naming_(stagetimer_trace_ *trace, const char *start, const char *name) {
+    stagetimer_put_(trace->out, start);
+    stagetimer_put_(trace->out, trace->place);
+    stagetimer_put_(trace->out, ",\"args\":{\"name\":\"");
+    stagetimer_put_json_(trace->out, name);
+}
+
+STAGETIMER_COLD_ void stagetimer_put_args_(stagetimer_text_ *out, const stagetimer_name_ *name,
+                                           const stagetimer_notes_ *notes) {
+    static const char *const keys[] = {"", "\"step\":", "\"request\":", "\"batch\":"};
+    stagetimer_put_(out, ",\"args\":{");
+    const uint64_t start = out->length;
+    for (int note = STAGETIMER_NOTE_STEP_; note <= STAGETIMER_NOTE_BATCH_; note++) {
+        if (note == STAGETIMER_NOTE_STEP_ ? notes->has_step : notes->announces && notes->values[note]) {
+            stagetimer_put_(out, out->length > start ? "," : "");
+            stagetimer_put_(out, keys[note]);
+            stagetimer_put_signed_(out, notes->values[note]);
+        }
+    }
+    if (name->kind == STAGETIMER_SHAPE_) {
+        const char *quote = stagetimer_is_dims_(name->text) ? "" : "\"";
+        stagetimer_put_(out, out->length > start ? ",\"Input Dims\":" : "\"Input Dims\":");
+        stagetimer_put_(out, quote);
+        stagetimer_put_json_(out, name->text);
+        stagetimer_put_(out, quote);
+    }
+    stagetimer_put_(out, "}}");
+}
+
+static inline void stagetimer_take_note_(stagetimer_notes_ *notes, stagetimer_event_ event) {
+    const uint64_t note = event.start >> 10;
+    if (note == STAGETIMER_NOTE_STEP_) {
+        notes->has_step = true;
+    } else {
+        notes->values[STAGETIMER_NOTE_REQUEST_] = notes->values[STAGETIMER_NOTE_BATCH_] = 0;
+        notes->depth = UINT32_MAX;
+    }
+    notes->values[note] = (int64_t)event.length >> 10;
+}
+
+/* The loop that writes nearly every byte of a trace. Each line is a copied head, and a tail that is built
+ * backwards in front of the track's constant text. */
+STAGETIMER_SHARED_ void stagetimer_put_track_(stagetimer_trace_ *trace, const stagetimer_track_ *track) {
+    const stagetimer_recording_ *recording = trace->recording;
+    stagetimer_notes_ notes = {{0}, false, false, 0};
+    char tail[128];
+    const size_t place_length = strlen(trace->place);
+    char *place = tail + sizeof tail - 1 - place_length;
+    memcpy(place, trace->place, place_length);
+    tail[sizeof tail - 1] = '}';
+    for (size_t i = 0; i < track->count && !trace->out->error; i++) {
+        const uint32_t path = stagetimer_event_path_(track->events[i]);
+        const stagetimer_node_ *node = &trace->paths->nodes[path];
+        int64_t start = 0;
+        int64_t end = 0;
+        if (!path) {
+            stagetimer_take_note_(&notes, track->events[i]);
+            continue;
+        }
+        notes.depth = notes.depth == UINT32_MAX ? node->depth : notes.depth;
+        notes.announces = node->depth <= notes.depth &&
+                          (notes.values[STAGETIMER_NOTE_REQUEST_] || notes.values[STAGETIMER_NOTE_BATCH_]);
+        if (stagetimer_event_ends_(recording, track->events[i], &start, &end)) {
+            const bool has_args = notes.has_step || notes.announces || node->name->kind == STAGETIMER_SHAPE_;
+            const int64_t start_ns = stagetimer_recorded_ns_(recording, start);
+            char *text =
+                stagetimer_digits_(place, (uint64_t)(stagetimer_recorded_ns_(recording, end) - start_ns), 3) -
+                7;
+            memcpy(text, ",\"dur\":", 7); /* NOLINT(bugprone-not-null-terminated-result) */
+            text = stagetimer_digits_(text, (uint64_t)start_ns, 3);
+            stagetimer_put_quickly_(trace->out, trace->heads.data + node->twin, node->ready);
+            stagetimer_put_quickly_(trace->out, text, (size_t)(tail + sizeof tail - text) - has_args);
+            if (has_args) {
+                stagetimer_put_args_(trace->out, node->name, &notes);
+            }
+        }
+        notes.has_step = false;
+    }
+}
+
+/* An event that is not a host slice. Its time is followed by `key` and a number; the caller closes it. */
+STAGETIMER_COLD_ void stagetimer_put_event_(stagetimer_trace_ *trace, const char *phase, const char *category,
+                                            const char *name, int64_t ns, const char *key, uint64_t value,
+                                            int decimals) {
+    stagetimer_put_head_(trace->out, phase, category, name);
+    stagetimer_put_fixed_(trace->out, (uint64_t)ns, 3);
+    stagetimer_put_(trace->out, key);
+    stagetimer_put_fixed_(trace->out, value, decimals);
+    stagetimer_put_(trace->out, trace->place);
+}
+
+static inline int64_t stagetimer_clipped_ns_(const stagetimer_recording_ *recording, uint64_t ticks) {
+    const int64_t since = (int64_t)(ticks - recording->origin);
+    return stagetimer_recorded_ns_(recording, STAGETIMER_MAX_(STAGETIMER_MIN_(since, recording->length), 0));
+}
+
+/* Each host thread has a device track, and an arrow from each scope to its time there. */
+static inline void stagetimer_put_slices_(stagetimer_trace_ *trace) {
+    const stagetimer_recording_ *recording = trace->recording;
+    for (size_t i = 0; i < recording->slice_count; i++) {
+        const stagetimer_slice_ *slice = &recording->slices[i];
+        if (!slice->path) {
+            continue;
+        }
+        const char *name = trace->paths->nodes[slice->path].name->plain->text;
+        const int64_t host_ns = stagetimer_clipped_ns_(recording, slice->host_start);
+        stagetimer_move_to_(trace, slice->thread, true);
+        if (!i || slice->thread != slice[-1].thread) {
+            stagetimer_put_naming_(trace, ",\n{\"ph\":\"M\",\"name\":\"thread_name\"",
+                                   trace->device ? trace->device : "device");
+            stagetimer_put_(trace->out, "\"}}");
+        }
+        stagetimer_put_event_(trace, "X", "device", name, slice->at_ns, ",\"dur\":", (uint64_t)slice->ns, 3);
+        stagetimer_put_(trace->out, "}");
+        stagetimer_move_to_(trace, slice->thread, false);
+        stagetimer_put_event_(trace, "s", "device", name, host_ns, ",\"id\":", i + 1, 0);
+        stagetimer_put_(trace->out, "}");
+        stagetimer_move_to_(trace, slice->thread, true);
+        stagetimer_put_event_(trace, "f", "device", name, slice->at_ns, ",\"bp\":\"e\",\"id\":", i + 1, 0);
+        stagetimer_put_(trace->out, "}");
+    }
+}
+
+static inline void stagetimer_put_crossings_(stagetimer_trace_ *trace) {
+    const stagetimer_recording_ *recording = trace->recording;
+    stagetimer_move_to_(trace, 0, false);
+    for (size_t i = 0; i < recording->crossing_count; i++) {
+        const stagetimer_crossing_ *span = &recording->crossings[i];
+        const uint64_t id = recording->slice_count + i + 1;
+        stagetimer_put_event_(trace, "b", "span", span->name->text,
+                              stagetimer_clipped_ns_(recording, span->start), ",\"id\":", id, 0);
+        if (span->request) {
+            stagetimer_put_(trace->out, ",\"args\":{\"request\":");
+            stagetimer_put_count_(trace->out, span->request);
+            stagetimer_put_(trace->out, span->id ? ",\"request_id\":\"" : "");
+            stagetimer_put_json_(trace->out, span->id ? span->id : "");
+            stagetimer_put_(trace->out, span->id ? "\"}" : "}");
+        }
+        stagetimer_put_(trace->out, "}");
+        stagetimer_put_event_(trace, "e", "span", span->name->text,
+                              stagetimer_clipped_ns_(recording, span->end), ",\"id\":", id, 0);
+        stagetimer_put_(trace->out, "}");
+    }
+}
+
+STAGETIMER_COLD_ void stagetimer_put_trace_(stagetimer_trace_ *trace) {
+    const stagetimer_recording_ *recording = trace->recording;
+    stagetimer_text_ *out = trace->out;
+    char part[256];
+    trace->heads = stagetimer_heap_text_();
+    for (uint32_t at = 2; at < trace->paths->count; at++) {
+        stagetimer_node_ *node = &trace->paths->nodes[at];
+        node->twin = (uint32_t)trace->heads.length;
+        stagetimer_put_head_(&trace->heads, "X", node->name->kind == STAGETIMER_STAGE_ ? "stage" : "op",
+                             node->name->plain->text);
+        node->ready = (uint32_t)trace->heads.length - node->twin;
+    }
+    out->error = out->error ? out->error : trace->heads.error;
+    snprintf(part, sizeof part,
+             "{\"displayTimeUnit\":\"ns\",\"baseTimeNanoseconds\":%llu,\"distributedInfo\":{\"rank\":%u,"
+             "\"world_size\":%u},\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"process_name\"",
+             (unsigned long long)recording->wall_ns, trace->rank, trace->world_size);
+    stagetimer_move_to_(trace, 0, false);
+    stagetimer_put_naming_(trace, part, trace->pipeline);
+    snprintf(part, sizeof part, " (rank %u)\"}}", trace->rank);
+    stagetimer_put_(out, part);
+    for (size_t i = 0; i < recording->track_count; i++) {
+        stagetimer_move_to_(trace, recording->tracks[i].thread, false);
+        stagetimer_put_naming_(trace, ",\n{\"ph\":\"M\",\"name\":\"thread_name\"",
+                               recording->tracks[i].name[0] ? recording->tracks[i].name : "thread");
+        stagetimer_put_(out, "\"}}");
+        stagetimer_put_track_(trace, &recording->tracks[i]);
+    }
+    stagetimer_put_slices_(trace);
+    stagetimer_put_crossings_(trace);
+    snprintf(part, sizeof part, "\n],\"stagetimer\":{\"format\":%d,\"dropped_events\":%llu%s",
+             STAGETIMER_TRACE_FORMAT_, (unsigned long long)recording->dropped,
+             trace->device ? ",\"device\":\"" : "");
+    stagetimer_put_(out, part);
+    stagetimer_put_json_(out, trace->device ? trace->device : "");
+    stagetimer_put_(out, trace->device ? "\"}}\n" : "}}\n");
+    free(trace->heads.data);
+}

@@ -1,0 +1,37 @@
+/* What most tests need: a clock that they move, a log that they can read, and reports as strings. */
+#pragma once
+#include "stagetimer.h"
+#include "test.h"
+
+#define US(count) ((uint64_t)(count)*1000U)
+#define MS(count) (US(count) * 1000U)
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* One clock for all threads, which starts at one second. */
+uint64_t fake_now(void *user);
+void advance(uint64_t ns);
+void step_back(uint64_t ns);
+
+/* Every line that has been logged, each followed by a newline. */
+void capture_log(void *user, stagetimer_level level, const char *line);
+const char *logged(void);
+int warnings(void); /* errors included */
+
+/* With the fake clock and the captured log. */
+stagetimer_desc fake_desc(void);
+stagetimer *fake_clock_timer(void);
+
+void stage(const char *name, uint64_t ns);
+stagetimer_stage stage_of(stagetimer *timer, const char *name); /* all zeros if it did not run */
+const char *printed(stagetimer_status (*print)(stagetimer *, FILE *), stagetimer *timer);
+const char *formatted(size_t (*format)(stagetimer *, char *, size_t), stagetimer *timer);
+
+/* Runs `body` on another thread, and waits for it. */
+void on_thread(void (*body)(void *), void *argument);
+
+#ifdef __cplusplus
+}
+#endif
