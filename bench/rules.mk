@@ -1,0 +1,16 @@
+BENCHES = scopes memory writers $(if $(HAVE_ZLIB),writers-gzip)
+
+$(BUILD)/bench/libscope.so: bench/library.c bench/measure.h stagetimer.h
+	@mkdir -p $(@D)
+	$(COMPILE) -fPIC -shared $< -o $@ $(LDFLAGS)
+
+$(BUILD)/bench/scopes: $(BUILD)/bench/libscope.so
+$(BUILD)/bench/scopes: LIBS = -L$(BUILD)/bench -lscope -Wl,-rpath,$(BUILT)/bench
+$(addprefix $(BUILD)/bench/,$(BENCHES)): bench/measure.h
+
+$(BUILD)/bench/writers-gzip: bench/writers.c stagetimer.h
+	@mkdir -p $(@D)
+	$(COMPILE) $(ZLIB_FLAGS) $< -o $@ $(LDFLAGS) $(ZLIB_LIBS)
+
+bench: $(addprefix $(BUILD)/bench/,$(BENCHES))
+	@cd $(BUILD)/bench && for program in $(BENCHES); do ./$$program || exit 1; done && "$(ROOT)/bench/size.sh"
