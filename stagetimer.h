@@ -146,11 +146,9 @@ typedef struct {
     uint64_t requests, mean_ns, p50_ns, p90_ns, p99_ns, max_ns;
 } stagetimer_stage_summary;
 
-/* Private fields. May be moved; end one copy only. */
+/* May be moved; end one copy only. */
 typedef struct {
-    stagetimer *request_;
-    const void *name_;
-    uint64_t start_, order_, covered_ns_;
+    struct stagetimer_open_span_ *open_;
 } stagetimer_span;
 
 enum { STAGETIMER_TRACE = 1, STAGETIMER_TABLE = 2, STAGETIMER_STACKS = 4, STAGETIMER_WORKBOOK = 8 };
@@ -507,8 +505,8 @@ typedef struct stagetimer_text_ {
 } stagetimer_text_;
 
 static inline stagetimer_text_ stagetimer_buffer_text_(char *buffer, size_t capacity) {
-    const bool usable = buffer && capacity;
-    const stagetimer_text_ text = {usable ? buffer : NULL, usable ? capacity - 1 : 0, 0, 0, NULL, 0};
+    char *const data = capacity ? buffer : NULL;
+    const stagetimer_text_ text = {data, data ? capacity - 1 : 0, 0, 0, NULL, 0};
     return text;
 }
 
@@ -1516,6 +1514,16 @@ typedef enum {
     STAGETIMER_UNATTRIBUTED_
 } stagetimer_role_;
 
+/* A span that has not ended, or an explicit request's own. They are listed, so that a profile can clip them.
+ */
+typedef struct stagetimer_open_span_ {
+    stagetimer *request;
+    const stagetimer_name_ *name;
+    stagetimer_atomic64_ start; /* atomic: ticks, or UINT64_MAX until the clock has been read */
+    uint64_t order, covered_ns;
+    struct stagetimer_open_span_ *next, **previous;
+} stagetimer_open_span_;
+
 /* The part of a handle that only a pipeline has. */
 typedef struct {
     int destroyed;                                   /* atomic */
@@ -1525,6 +1533,7 @@ typedef struct {
     size_t open;
     bool concurrent; /* it has had two requests open at once */
     stagetimer *latest;
+    stagetimer_open_span_ *spans;
     stagetimer_seat_ *seats; /* by thread slot */
     size_t seat_count;
     const struct stagetimer_engine_ *maker; /* whose build switches count */
@@ -1545,9 +1554,9 @@ struct stagetimer {
     bool off, finishing, finished;
     stagetimer_outcome outcome;
     uint64_t number;
-    uint64_t batch;      /* the number of the last batch that took it in */
-    uint64_t start;      /* ticks; explicit requests only */
-    uint64_t covered_ns; /* by the stages right under the forward node */
+    uint64_t batch;             /* the number of the last batch that took it in */
+    stagetimer_open_span_ span; /* explicit requests only */
+    uint64_t covered_ns;        /* by the stages right under the forward node */
     stagetimer_link_ *links;
     stagetimer_lane_ *own_lane; /* one lane at a time counts as the request's own thread */
     struct stagetimer_recording_ *recording;
@@ -1575,7 +1584,7 @@ typedef struct stagetimer_engine_ {
     uint32_t (*describe)(stagetimer_event_ *events, const stagetimer_frame_ *frame, uint32_t path,
                          uint64_t end);
     void (*flush_locked)(stagetimer_thread_ *thread);
-    void (*span_locked)(stagetimer *request, const stagetimer_name_ *name, uint64_t start, uint64_t end);
+    void (*span_locked)(const stagetimer_open_span_ *span, uint64_t end);
     void (*interval_locked)(const struct stagetimer_interval_ *interval);
     void (*step_began)(stagetimer_thread_ *thread, int64_t index);
     void (*step_ended)(const stagetimer_frame_ *frame);
@@ -1806,6 +1815,23 @@ STAGETIMER_COLD_ void stagetimer_drop_(stagetimer *timer) {
     stagetimer_unlock_(state);
 }
 
+/* A pipeline's settings, and the unattributed request's, can be replaced at any time, so they must be held.
+ */
+STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_hold_settings_(const stagetimer *timer) {
+    stagetimer_lock_(timer->state);
+    stagetimer_settings_ *settings = timer->settings;
+    settings->refs++;
+    stagetimer_unlock_(timer->state);
+    return settings;
+}
+
+STAGETIMER_COLD_ void stagetimer_drop_settings_(stagetimer_settings_ *settings) {
+    stagetimer_state_ *state = settings->timer->state;
+    stagetimer_lock_(state);
+    stagetimer_drop_settings_locked_(settings);
+    stagetimer_unlock_(state);
+}
+
 static inline bool stagetimer_is_on_locked_(const stagetimer *timer) {
     return timer && !timer->off && !timer->pipeline->off;
 }
@@ -1840,8 +1866,11 @@ static inline bool stagetimer_plant_locked_(stagetimer *request) {
 STAGETIMER_SHARED_ uint32_t stagetimer_charge_locked_(stagetimer *request, uint32_t parent,
                                                       const stagetimer_name_ *name,
                                                       const stagetimer_totals_ *totals, uint64_t order) {
-    const uint32_t at = stagetimer_child_(&request->tree, parent, name, request->state->other);
-    if (at) {
+    uint32_t at = stagetimer_child_(&request->tree, parent, name, request->state->other);
+    if (!at && parent && request->tree.nodes[parent].name == request->state->other) {
+        request->tree.nodes[parent].totals.self += totals->self; /* its total has this time already */
+        at = parent;
+    } else if (at) {
         stagetimer_sum_(&request->tree.nodes[at], totals, order, false);
         request->covered_ns += parent == STAGETIMER_FORWARD_NODE_ ? totals->total : 0;
     }
@@ -1867,8 +1896,9 @@ static inline void stagetimer_merge_locked_(stagetimer_lane_ *lane, const staget
             totals.flags |= link->into == STAGETIMER_BESIDE_NODE_ ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
             totals.batch_size = (unsigned)lane->link_count - 1;
         }
-        nodes[at].twin = stagetimer_charge_locked_(link->request, nodes[nodes[at].parent].twin,
-                                                   nodes[at].name->plain, &totals, nodes[at].order);
+        nodes[at].twin = stagetimer_charge_locked_(
+            link->request, nodes[nodes[at].parent].twin, nodes[at].name->plain, &totals,
+            lane->number == lane->target->number ? nodes[at].order : UINT64_MAX - 1);
         if (last) {
             stagetimer_totals_clear_(&nodes[at].totals);
         }
@@ -2890,6 +2920,31 @@ STAGETIMER_COLD_ void stagetimer_check_targets_(const stagetimer_settings_ *sett
     }
 }
 
+static inline void stagetimer_list_span_locked_(stagetimer_open_span_ *span, stagetimer *request,
+                                                const stagetimer_name_ *name) {
+    span->request = request;
+    span->name = name;
+    span->start = UINT64_MAX;
+    span->next = request->shared->spans;
+    span->previous = &request->shared->spans;
+    if (span->next) {
+        span->next->previous = &span->next;
+    }
+    request->shared->spans = span;
+}
+
+/* Takes a span off the list, and offers it to the profile. */
+static inline void stagetimer_unlist_span_locked_(const stagetimer_open_span_ *span, uint64_t ticks) {
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(span->request->state);
+    *span->previous = span->next;
+    if (span->next) {
+        span->next->previous = span->previous;
+    }
+    if (engine && !span->request->off) {
+        engine->span_locked(span, span->start + ticks);
+    }
+}
+
 static inline void stagetimer_seal_locked_(stagetimer *request, uint64_t ticks,
                                            const stagetimer_engine_ *engine) {
     stagetimer_shared_ *shared = request->shared;
@@ -2899,6 +2954,9 @@ static inline void stagetimer_seal_locked_(stagetimer *request, uint64_t ticks,
     }
     request->finished = true;
     shared->open--;
+    if (request->role == STAGETIMER_EXPLICIT_REQUEST_) {
+        stagetimer_unlist_span_locked_(&request->span, ticks);
+    }
     if (request->off) {
         return;
     }
@@ -2908,9 +2966,6 @@ static inline void stagetimer_seal_locked_(stagetimer *request, uint64_t ticks,
         const uint64_t self_ns = stagetimer_minus_(ns, request->covered_ns);
         stagetimer_count_call_(&forward->totals, request->covered_ns + self_ns, self_ns);
         forward->order = 0;
-        if (engine) {
-            engine->span_locked(request, forward->name, request->start, request->start + ticks);
-        }
     }
     if (request->pipeline->users) {
         stagetimer_drop_locked_(shared->latest);
@@ -2939,7 +2994,8 @@ STAGETIMER_SHARED_ void stagetimer_finish_(stagetimer *request) {
     if (engine && stagetimer_has_device_(settings)) {
         engine->collect(settings, request, true);
     }
-    const uint64_t ticks = is_explicit ? stagetimer_since_(settings, request->start) : 0;
+    const uint64_t ticks =
+        is_explicit ? stagetimer_since_(settings, STAGETIMER_LOAD_(request->span.start)) : 0;
     stagetimer_lock_(state);
     stagetimer_seal_locked_(request, ticks, engine);
     const bool on = !request->off;
@@ -3002,6 +3058,7 @@ static inline stagetimer *stagetimer_request(stagetimer *pipeline, const char *i
         stagetimer_start_request_locked_(thread, pipeline->pipeline, STAGETIMER_EXPLICIT_REQUEST_);
     if (request) {
         request->users = 1;
+        stagetimer_list_span_locked_(&request->span, request, state->forward);
         stagetimer_copy_text_(request->id, sizeof request->id, id ? id : "");
     }
     const bool on = stagetimer_is_on_locked_(request);
@@ -3011,7 +3068,7 @@ static inline stagetimer *stagetimer_request(stagetimer *pipeline, const char *i
         if (on && engine) {
             engine->request_began(request, profiled);
         }
-        request->start = stagetimer_now_(request->settings, 0);
+        STAGETIMER_STORE_(request->span.start, stagetimer_now_(request->settings, 0));
     }
     stagetimer_complain_(pipeline);
     return request;
@@ -3644,47 +3701,28 @@ static inline void stagetimer_end_forward_(const stagetimer_binding_ *binding) {
 /* ==== src/core/span.h ==== */
 /* Stages that are not scopes: spans, which may end on another thread, and times measured elsewhere. */
 
-/* Holds what `timer` stands for, unless that or the stage is off. */
-STAGETIMER_COLD_ stagetimer_span stagetimer_open_span_(stagetimer *timer, const char *stage) {
-    stagetimer_span span = {NULL, NULL, 0, 0, 0};
-    const stagetimer_thread_ *thread = stagetimer_valid_(timer) ? stagetimer_thread_in_(timer->state) : NULL;
-    if (!thread || thread->hook_depth) {
-        return span;
+/* Fills `span` and holds what `timer` stands for, unless that or the stage is off. */
+STAGETIMER_COLD_ bool stagetimer_aim_span_locked_(stagetimer_open_span_ *span,
+                                                  const stagetimer_thread_ *thread, stagetimer *timer,
+                                                  const char *stage) {
+    stagetimer *request = thread && !thread->hook_depth ? stagetimer_charged_locked_(thread, timer) : NULL;
+    if (!stagetimer_is_on_locked_(request)) {
+        return false;
     }
-    stagetimer_lock_(timer->state);
-    stagetimer *request = stagetimer_charged_locked_(thread, timer);
-    if (stagetimer_is_on_locked_(request)) {
-        const stagetimer_name_ *name =
-            stagetimer_name_of_(request, stage, STAGETIMER_STAGE_, NULL, STAGETIMER_MAX_NAMES_);
-        if (!request->settings->desc.targets || stagetimer_targeted_(request->settings, name->text)) {
-            stagetimer_settle_locked_(request);
-            span.request_ = stagetimer_hold_locked_(request);
-            span.name_ = name;
-            span.covered_ns_ = request->covered_ns;
-        }
+    span->name = stagetimer_name_of_(request, stage, STAGETIMER_STAGE_, NULL, STAGETIMER_MAX_NAMES_);
+    if (request->settings->desc.targets && !stagetimer_targeted_(request->settings, span->name->text)) {
+        return false;
     }
-    stagetimer_unlock_(timer->state);
-    return span;
-}
-
-/* The unattributed request's settings change with the default timer's, so they must be held. */
-STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_hold_settings_(const stagetimer *timer) {
-    stagetimer_lock_(timer->state);
-    stagetimer_settings_ *settings = timer->settings;
-    settings->refs++;
-    stagetimer_unlock_(timer->state);
-    return settings;
-}
-
-STAGETIMER_COLD_ void stagetimer_drop_settings_(stagetimer_settings_ *settings) {
-    stagetimer_state_ *state = settings->timer->state;
-    stagetimer_lock_(state);
-    stagetimer_drop_settings_locked_(settings);
-    stagetimer_unlock_(state);
+    stagetimer_settle_locked_(request);
+    span->request = stagetimer_hold_locked_(request);
+    span->order = STAGETIMER_ADD_(timer->state->sequence, 1);
+    span->covered_ns = request->covered_ns;
+    return true;
 }
 
 /* A span counts as a share of its request only if nothing that does has overlapped it. */
-static inline bool stagetimer_span_is_alone_locked_(const stagetimer *request, const stagetimer_span *span) {
+static inline bool stagetimer_span_is_alone_locked_(const stagetimer_open_span_ *span) {
+    const stagetimer *request = span->request;
     stagetimer_lane_ *lane = request->own_lane;
     bool alone = request->role == STAGETIMER_EXPLICIT_REQUEST_ && !request->finished;
     if (alone && lane) {
@@ -3693,67 +3731,92 @@ static inline bool stagetimer_span_is_alone_locked_(const stagetimer *request, c
         stagetimer_spin_unlock_(&lane->thread->lock);
     }
     stagetimer_settle_locked_(request);
-    return alone && request->covered_ns == span->covered_ns_;
+    return alone && request->covered_ns == span->covered_ns;
 }
 
-/* `measured_ns` is NULL for a span that ends now. */
-STAGETIMER_COLD_ void stagetimer_close_span_(stagetimer *request, const stagetimer_span *span,
-                                             const uint64_t *measured_ns) {
-    stagetimer_state_ *state = request->state;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(state);
-    const stagetimer_name_ *name = (const stagetimer_name_ *)span->name_;
-    stagetimer_settings_ *settings = stagetimer_hold_settings_(request);
-    const uint64_t ticks = measured_ns ? 0 : stagetimer_since_(settings, span->start_);
-    stagetimer_lock_(state);
-    const uint64_t ns =
-        measured_ns ? *measured_ns : stagetimer_to_ns_(ticks, stagetimer_rate_locked_(settings));
-    const bool alone = !measured_ns && stagetimer_span_is_alone_locked_(request, span);
+STAGETIMER_COLD_ void stagetimer_charge_span_locked_(const stagetimer_open_span_ *span, uint64_t ns,
+                                                     bool alone) {
+    stagetimer *request = span->request;
     const stagetimer_totals_ totals = {
         1, ns, ns, ns, ns, 0, 0, STAGETIMER_IS_SPAN, (unsigned)request->member_count};
-    const uint64_t order = measured_ns ? STAGETIMER_ADD_(state->sequence, 1) : span->order_;
+    const uint32_t parent = alone ? STAGETIMER_FORWARD_NODE_ : STAGETIMER_BESIDE_NODE_;
     for (size_t i = 0; i <= request->member_count; i++) {
         stagetimer *member = i ? request->members[i - 1] : request;
-        const uint32_t parent = alone ? STAGETIMER_FORWARD_NODE_ : STAGETIMER_BESIDE_NODE_;
-        stagetimer_charge_locked_(member, stagetimer_plant_locked_(member) ? parent : 0, name, &totals,
-                                  order);
+        stagetimer_charge_locked_(member, stagetimer_plant_locked_(member) ? parent : 0, span->name, &totals,
+                                  span->order);
     }
-    if (engine && !measured_ns) {
-        engine->span_locked(request, name, span->start_, span->start_ + ticks);
-    }
-    stagetimer_unlock_(state);
+}
+
+/* Logs a span that has been charged, and lets go of its request. */
+STAGETIMER_COLD_ void stagetimer_announce_span_(const stagetimer_open_span_ *span,
+                                                stagetimer_settings_ *settings, uint64_t ns) {
     if (settings->desc.log_stages) {
-        stagetimer_log_took_(settings, name, 0, ns);
+        stagetimer_log_took_(settings, span->name, 0, ns);
     }
-    stagetimer_complain_(request);
+    stagetimer_complain_(span->request);
     stagetimer_drop_settings_(settings);
-    stagetimer_drop_(request);
+    stagetimer_drop_(span->request);
 }
 
 /* Begins a stage that any thread may end. It makes no device call. */
 static inline stagetimer_span stagetimer_begin(stagetimer *timer, const char *stage) {
-    stagetimer_span span = stagetimer_open_span_(timer, stage);
-    if (span.request_) {
-        stagetimer_settings_ *settings = stagetimer_hold_settings_(span.request_);
-        span.order_ = STAGETIMER_ADD_(timer->state->sequence, 1);
-        span.start_ = stagetimer_now_(settings, 0);
+    stagetimer_span span = {NULL};
+    if (!stagetimer_valid_(timer)) {
+        return span;
+    }
+    const stagetimer_thread_ *thread = stagetimer_thread_in_(timer->state);
+    stagetimer_open_span_ *open = (stagetimer_open_span_ *)calloc(1, sizeof *open);
+    stagetimer_lock_(timer->state);
+    if (open && stagetimer_aim_span_locked_(open, thread, timer, stage)) {
+        stagetimer_list_span_locked_(open, open->request, open->name);
+        span.open_ = open;
+    }
+    stagetimer_unlock_(timer->state);
+    if (span.open_) {
+        stagetimer_settings_ *settings = stagetimer_hold_settings_(open->request);
+        STAGETIMER_STORE_(open->start, stagetimer_now_(settings, 0));
         stagetimer_drop_settings_(settings);
+    } else if (open) {
+        free(open);
+    } else {
+        stagetimer_raise_(timer, STAGETIMER_DROP_MEMORY_);
     }
     return span;
 }
 
 /* A second call does nothing. */
 static inline void stagetimer_end(stagetimer_span *span) {
-    stagetimer *request = span ? __atomic_exchange_n(&span->request_, NULL, __ATOMIC_ACQ_REL) : NULL;
-    if (stagetimer_valid_(request)) {
-        stagetimer_close_span_(request, span, NULL);
+    stagetimer_open_span_ *open = span ? __atomic_exchange_n(&span->open_, NULL, __ATOMIC_ACQ_REL) : NULL;
+    if (!open || !stagetimer_valid_(open->request)) {
+        return;
     }
+    stagetimer_state_ *state = open->request->state;
+    stagetimer_settings_ *settings = stagetimer_hold_settings_(open->request);
+    const uint64_t ticks = stagetimer_since_(settings, open->start);
+    stagetimer_lock_(state);
+    const uint64_t ns = stagetimer_to_ns_(ticks, stagetimer_rate_locked_(settings));
+    stagetimer_charge_span_locked_(open, ns, stagetimer_span_is_alone_locked_(open));
+    stagetimer_unlist_span_locked_(open, ticks);
+    stagetimer_unlock_(state);
+    stagetimer_announce_span_(open, settings, ns);
+    free(open);
 }
 
 /* Adds one call of a stage that was measured elsewhere. */
 static inline void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns) {
-    const stagetimer_span span = stagetimer_open_span_(timer, stage);
-    if (span.request_) {
-        stagetimer_close_span_(span.request_, &span, &ns);
+    if (!stagetimer_valid_(timer)) {
+        return;
+    }
+    const stagetimer_thread_ *thread = stagetimer_thread_in_(timer->state);
+    stagetimer_open_span_ span;
+    stagetimer_lock_(timer->state);
+    const bool on = stagetimer_aim_span_locked_(&span, thread, timer, stage);
+    if (on) {
+        stagetimer_charge_span_locked_(&span, ns, false);
+    }
+    stagetimer_unlock_(timer->state);
+    if (on) {
+        stagetimer_announce_span_(&span, stagetimer_hold_settings_(span.request), ns);
     }
 }
 
@@ -4474,13 +4537,14 @@ STAGETIMER_COLD_ void stagetimer_put_fitted_(stagetimer_text_ *text, const char 
     }
 }
 
-STAGETIMER_COLD_ void stagetimer_put_styled_(stagetimer_text_ *out, int style, const char *string) {
+STAGETIMER_COLD_ void stagetimer_put_styled_(stagetimer_text_ *out, int style, const char *string,
+                                             size_t length) {
     const char sequence[2] = {(char)style, 'm'};
     if (style != STAGETIMER_PLAIN_) {
         stagetimer_put_(out, style > STAGETIMER_DIM_ ? "\033[3" : "\033[");
         stagetimer_put_bytes_(out, sequence, 2);
     }
-    stagetimer_put_(out, string);
+    stagetimer_put_bytes_(out, string, length);
     stagetimer_put_(out, style != STAGETIMER_PLAIN_ ? "\033[0m" : "");
 }
 
@@ -4499,10 +4563,13 @@ STAGETIMER_COLD_ void stagetimer_put_table_(stagetimer_text_ *out, stagetimer_ta
         const size_t slack = widths[column] - stagetimer_width_(cells + at + 1);
         const bool left = table->left_aligned >> column & 1;
         spaces += left ? 0 : slack;
-        if (cells[at + 1]) {
+        const size_t length = strlen(cells + at + 1);
+        if (length) {
+            const bool padded = cells[at + length] == ' ';
             stagetimer_put_repeated_(out, " ", spaces);
-            stagetimer_put_styled_(out, colour ? cells[at] : (char)STAGETIMER_PLAIN_, cells + at + 1);
-            spaces = 0;
+            stagetimer_put_styled_(out, colour ? cells[at] : (char)STAGETIMER_PLAIN_, cells + at + 1,
+                                   length - padded);
+            spaces = padded;
         }
         spaces += (left ? slack : 0) + (widths[column] ? 2 : 0);
         if (column + 1 == table->columns) {
@@ -4580,13 +4647,14 @@ static inline void stagetimer_put_bar_(stagetimer_text_ *cell, uint64_t part, ui
     stagetimer_put_(cell, eighths % 8 ? partial : "");
 }
 
-static inline void stagetimer_put_notes_(stagetimer_table_ *table, const stagetimer_totals_ *totals) {
+static inline void stagetimer_put_notes_(stagetimer_table_ *table, const stagetimer_totals_ *totals,
+                                         bool with_batch) {
     const unsigned flags = totals->flags;
     const char *note = flags & STAGETIMER_SYNC_FAILED      ? "sync failed"
                        : flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                                                            : "";
     stagetimer_text_ *cell = stagetimer_cell_(table, *note ? STAGETIMER_YELLOW_ : STAGETIMER_DIM_, note);
-    if (totals->batch_size) {
+    if (totals->batch_size && with_batch) {
         stagetimer_put_(cell, *note ? ", batch of " : "batch of ");
         stagetimer_put_count_(cell, totals->batch_size);
     }
@@ -4622,7 +4690,7 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_report_ *report, staget
     if (report->whole_ns) {
         stagetimer_put_bar_(cell, STAGETIMER_MIN_(ns, report->whole_ns), report->whole_ns);
     }
-    stagetimer_put_notes_(table, totals);
+    stagetimer_put_notes_(table, totals, style != STAGETIMER_DIM_);
 }
 
 /* Starts a row. `rails` has a bit for each level that has more rows below, the row's own level included. */
@@ -5611,6 +5679,7 @@ typedef struct {
     char name[32];
     stagetimer_event_ *events;
     size_t count, capacity;
+    int64_t kept_until; /* where the last event that fitted ends */
 } stagetimer_track_;
 
 /* A scope's time on the device. With path 0 it only ties the two clocks together. */
@@ -5714,15 +5783,22 @@ STAGETIMER_SHARED_ void stagetimer_add_extra_(stagetimer_recording_ *recording, 
     recording->extras[path].device_ns += extra.device_ns;
 }
 
-/* The thread's track, with room for `count` more events; NULL without memory or budget. Only recent tracks
- * are searched, or short-lived threads would make this quadratic: an older one just continues in a new one.
- */
+/* Only recent tracks are searched, or short-lived threads would make this quadratic. An older one just
+ * continues in a new one. */
+static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recording_ *recording,
+                                                        const stagetimer_thread_ *thread) {
+    for (size_t i = recording->track_count; i-- > 0 && recording->track_count - i < 1024;) {
+        if (recording->tracks[i].thread == thread->serial) {
+            return &recording->tracks[i];
+        }
+    }
+    return NULL;
+}
+
+/* The thread's track, with room for `count` more events; NULL without memory or budget. */
 STAGETIMER_SHARED_ stagetimer_track_ *stagetimer_track_for_(stagetimer_recording_ *recording,
                                                             const stagetimer_thread_ *thread, size_t count) {
-    stagetimer_track_ *track = NULL;
-    for (size_t i = recording->track_count; !track && i-- > 0 && recording->track_count - i < 1024;) {
-        track = recording->tracks[i].thread == thread->serial ? &recording->tracks[i] : NULL;
-    }
+    stagetimer_track_ *track = stagetimer_find_track_(recording, thread);
     if (!track) {
         void *tracks = stagetimer_afford_(recording, sizeof *track, true)
                            ? stagetimer_grow_zeroed_(recording->tracks, &recording->track_capacity,
@@ -5735,6 +5811,7 @@ STAGETIMER_SHARED_ stagetimer_track_ *stagetimer_track_for_(stagetimer_recording
         track = &recording->tracks[recording->track_count++];
         track->thread = thread->serial;
         track->count = 0;
+        track->kept_until = 0;
         memcpy(track->name, thread->name, sizeof track->name);
     }
     if (track->count + count > track->capacity) {
@@ -5761,6 +5838,12 @@ static inline bool stagetimer_append_(stagetimer_recording_ *recording, const st
         memcpy(track->events + track->count, events, count * sizeof *events);
         track->count += count;
     }
+    if (track && !from_reserve) {
+        int64_t start = 0;
+        while (!stagetimer_event_path_(events[--count])) {
+        }
+        stagetimer_event_ends_(recording, events[count], &start, &track->kept_until);
+    }
     return track != NULL;
 }
 
@@ -5773,21 +5856,28 @@ STAGETIMER_SHARED_ uint64_t stagetimer_record_(stagetimer_recording_ *recording,
     if (!count || stagetimer_append_(recording, thread, events, count, false)) {
         return 0;
     }
+    const stagetimer_track_ *track = stagetimer_find_track_(recording, thread);
+    int64_t kept_until = track ? track->kept_until : 0;
     for (size_t at = 0, size = 1; at < count; at += size) {
         int64_t start = 0;
         int64_t end = 0;
         for (size = 1; at + size < count && !stagetimer_event_path_(events[at + size]);) {
             size++;
         }
-        if (!stagetimer_event_ends_(recording, events[at], &start, &end) ||
-            stagetimer_append_(recording, thread, events + at, size,
-                               start < recording->full_at && recording->full_at <= end)) {
+        if (!stagetimer_event_ends_(recording, events[at], &start, &end)) {
             continue;
         }
-        const stagetimer_extra_ extra = {1, (uint64_t)(end - start), 0};
-        stagetimer_add_extra_(recording, stagetimer_event_path_(events[at]), extra);
+        if (stagetimer_append_(recording, thread, events + at, size, false)) {
+            kept_until = end;
+            continue;
+        }
         recording->full_at = recording->full_at == INT64_MAX ? end : recording->full_at;
-        recording->dropped++;
+        const bool was_open = start < kept_until || (start < recording->full_at && recording->full_at < end);
+        if (!was_open || !stagetimer_append_(recording, thread, events + at, size, true)) {
+            const stagetimer_extra_ extra = {1, (uint64_t)(end - start), 0};
+            stagetimer_add_extra_(recording, stagetimer_event_path_(events[at]), extra);
+            recording->dropped++;
+        }
     }
     return recording->dropped - before;
 }
@@ -6436,10 +6526,40 @@ STAGETIMER_SHARED_ void stagetimer_visit_locked_(stagetimer_profile_ *profile,
     stagetimer_spin_unlock_(&thread->lock);
 }
 
-static inline void stagetimer_end_recording_locked_(const stagetimer_profile_ *profile,
-                                                    stagetimer_recording_ *recording, uint64_t end) {
+/* Gives a span to the recordings that it belongs in, or only to that one of them. */
+STAGETIMER_SHARED_ void stagetimer_give_span_locked_(const stagetimer_open_span_ *span, uint64_t end,
+                                                     const stagetimer_recording_ *only) {
+    const stagetimer *target = span->request;
+    stagetimer_profile_ *profile = target->shared->profile;
+    const stagetimer_crossing_ crossing = {span->name, STAGETIMER_LOAD_(span->start), end,
+                                           stagetimer_is_request_(target) ? target->number : 0, NULL};
+    if (!profile || !profile->recording || profile->desc.steps ||
+        (profile->follows && profile->follows != target) ||
+        profile->settings->desc.now_ns != target->settings->desc.now_ns || target->off ||
+        crossing.start > end) {
+        return;
+    }
+    for (size_t i = 0; i <= target->member_count; i++) {
+        stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
+        if (recording && (!only || recording == only)) {
+            stagetimer_count_drops_(target, stagetimer_record_crossing_(recording, crossing, target->id));
+        }
+    }
+}
+
+static inline void stagetimer_take_span_locked_(const stagetimer_open_span_ *span, uint64_t end) {
+    stagetimer_give_span_locked_(span, end, NULL);
+}
+
+/* Fixes the recording's length, and clips the spans that are still open. */
+STAGETIMER_COLD_ void stagetimer_end_recording_locked_(const stagetimer_profile_ *profile,
+                                                       stagetimer_recording_ *recording, uint64_t end) {
     recording->length = (int64_t)stagetimer_minus_(end, recording->origin);
     recording->rate = stagetimer_rate_locked_(profile->settings);
+    for (const stagetimer_open_span_ *span = profile->settings->timer->shared->spans; span;
+         span = span->next) {
+        stagetimer_give_span_locked_(span, end, recording);
+    }
 }
 
 /* Ends the recording. The epoch changes first, so that no thread can add an event behind our back. */
@@ -6456,23 +6576,6 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
         profile->recording = false;
     }
     stagetimer_unlock_(state);
-}
-
-STAGETIMER_COLD_ void stagetimer_take_span_locked_(stagetimer *target, const stagetimer_name_ *name,
-                                                   uint64_t start, uint64_t end) {
-    stagetimer_profile_ *profile = target->shared->profile;
-    if (!profile || !profile->recording || profile->desc.steps ||
-        (profile->follows && profile->follows != target) ||
-        profile->settings->desc.now_ns != target->settings->desc.now_ns) {
-        return;
-    }
-    const stagetimer_crossing_ crossing = {name, start, end,
-                                           stagetimer_is_request_(target) ? target->number : 0, NULL};
-    for (size_t i = 0; i <= target->member_count; i++) {
-        stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
-        stagetimer_count_drops_(target,
-                                recording ? stagetimer_record_crossing_(recording, crossing, target->id) : 0);
-    }
 }
 
 /* Device times come late, so they are taken until the profile is written. */
@@ -7538,7 +7641,8 @@ static inline bool stagetimer_uninstall_(stagetimer *timer, stagetimer_profile_ 
     }
     stagetimer_drop_locked_(profile->follows);
     profile->follows = NULL;
-    const bool idle = !profile->whole.track_count && !profile->whole.dropped && !profile->capture_path[0];
+    const bool idle = !profile->whole.track_count && !profile->whole.crossing_count &&
+                      !profile->whole.dropped && !profile->capture_path[0];
     const bool wanted = !stagetimer_is_flight_(profile) && !(idle && (timer->off || profile->inherited));
     stagetimer_unlock_(timer->state);
     return wanted;

@@ -64,13 +64,14 @@ STAGETIMER_COLD_ void stagetimer_put_fitted_(stagetimer_text_ *text, const char 
     }
 }
 
-STAGETIMER_COLD_ void stagetimer_put_styled_(stagetimer_text_ *out, int style, const char *string) {
+STAGETIMER_COLD_ void stagetimer_put_styled_(stagetimer_text_ *out, int style, const char *string,
+                                             size_t length) {
     const char sequence[2] = {(char)style, 'm'};
     if (style != STAGETIMER_PLAIN_) {
         stagetimer_put_(out, style > STAGETIMER_DIM_ ? "\033[3" : "\033[");
         stagetimer_put_bytes_(out, sequence, 2);
     }
-    stagetimer_put_(out, string);
+    stagetimer_put_bytes_(out, string, length);
     stagetimer_put_(out, style != STAGETIMER_PLAIN_ ? "\033[0m" : "");
 }
 
@@ -89,10 +90,13 @@ STAGETIMER_COLD_ void stagetimer_put_table_(stagetimer_text_ *out, stagetimer_ta
         const size_t slack = widths[column] - stagetimer_width_(cells + at + 1);
         const bool left = table->left_aligned >> column & 1;
         spaces += left ? 0 : slack;
-        if (cells[at + 1]) {
+        const size_t length = strlen(cells + at + 1);
+        if (length) {
+            const bool padded = cells[at + length] == ' ';
             stagetimer_put_repeated_(out, " ", spaces);
-            stagetimer_put_styled_(out, colour ? cells[at] : (char)STAGETIMER_PLAIN_, cells + at + 1);
-            spaces = 0;
+            stagetimer_put_styled_(out, colour ? cells[at] : (char)STAGETIMER_PLAIN_, cells + at + 1,
+                                   length - padded);
+            spaces = padded;
         }
         spaces += (left ? slack : 0) + (widths[column] ? 2 : 0);
         if (column + 1 == table->columns) {

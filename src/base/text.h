@@ -12,8 +12,8 @@ typedef struct stagetimer_text_ {
 } stagetimer_text_;
 
 static inline stagetimer_text_ stagetimer_buffer_text_(char *buffer, size_t capacity) {
-    const bool usable = buffer && capacity;
-    const stagetimer_text_ text = {usable ? buffer : NULL, usable ? capacity - 1 : 0, 0, 0, NULL, 0};
+    char *const data = capacity ? buffer : NULL;
+    const stagetimer_text_ text = {data, data ? capacity - 1 : 0, 0, 0, NULL, 0};
     return text;
 }
 

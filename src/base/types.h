@@ -83,11 +83,9 @@ typedef struct {
     uint64_t requests, mean_ns, p50_ns, p90_ns, p99_ns, max_ns;
 } stagetimer_stage_summary;
 
-/* Private fields. May be moved; end one copy only. */
+/* May be moved; end one copy only. */
 typedef struct {
-    stagetimer *request_;
-    const void *name_;
-    uint64_t start_, order_, covered_ns_;
+    struct stagetimer_open_span_ *open_;
 } stagetimer_span;
 
 enum { STAGETIMER_TRACE = 1, STAGETIMER_TABLE = 2, STAGETIMER_STACKS = 4, STAGETIMER_WORKBOOK = 8 };

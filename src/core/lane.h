@@ -33,8 +33,11 @@ static inline bool stagetimer_plant_locked_(stagetimer *request) {
 STAGETIMER_SHARED_ uint32_t stagetimer_charge_locked_(stagetimer *request, uint32_t parent,
                                                       const stagetimer_name_ *name,
                                                       const stagetimer_totals_ *totals, uint64_t order) {
-    const uint32_t at = stagetimer_child_(&request->tree, parent, name, request->state->other);
-    if (at) {
+    uint32_t at = stagetimer_child_(&request->tree, parent, name, request->state->other);
+    if (!at && parent && request->tree.nodes[parent].name == request->state->other) {
+        request->tree.nodes[parent].totals.self += totals->self; /* its total has this time already */
+        at = parent;
+    } else if (at) {
         stagetimer_sum_(&request->tree.nodes[at], totals, order, false);
         request->covered_ns += parent == STAGETIMER_FORWARD_NODE_ ? totals->total : 0;
     }
@@ -60,8 +63,9 @@ static inline void stagetimer_merge_locked_(stagetimer_lane_ *lane, const staget
             totals.flags |= link->into == STAGETIMER_BESIDE_NODE_ ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
             totals.batch_size = (unsigned)lane->link_count - 1;
         }
-        nodes[at].twin = stagetimer_charge_locked_(link->request, nodes[nodes[at].parent].twin,
-                                                   nodes[at].name->plain, &totals, nodes[at].order);
+        nodes[at].twin = stagetimer_charge_locked_(
+            link->request, nodes[nodes[at].parent].twin, nodes[at].name->plain, &totals,
+            lane->number == lane->target->number ? nodes[at].order : UINT64_MAX - 1);
         if (last) {
             stagetimer_totals_clear_(&nodes[at].totals);
         }

@@ -94,6 +94,31 @@ STAGETIMER_COLD_ void stagetimer_check_targets_(const stagetimer_settings_ *sett
     }
 }
 
+static inline void stagetimer_list_span_locked_(stagetimer_open_span_ *span, stagetimer *request,
+                                                const stagetimer_name_ *name) {
+    span->request = request;
+    span->name = name;
+    span->start = UINT64_MAX;
+    span->next = request->shared->spans;
+    span->previous = &request->shared->spans;
+    if (span->next) {
+        span->next->previous = &span->next;
+    }
+    request->shared->spans = span;
+}
+
+/* Takes a span off the list, and offers it to the profile. */
+static inline void stagetimer_unlist_span_locked_(const stagetimer_open_span_ *span, uint64_t ticks) {
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(span->request->state);
+    *span->previous = span->next;
+    if (span->next) {
+        span->next->previous = span->previous;
+    }
+    if (engine && !span->request->off) {
+        engine->span_locked(span, span->start + ticks);
+    }
+}
+
 static inline void stagetimer_seal_locked_(stagetimer *request, uint64_t ticks,
                                            const stagetimer_engine_ *engine) {
     stagetimer_shared_ *shared = request->shared;
@@ -103,6 +128,9 @@ static inline void stagetimer_seal_locked_(stagetimer *request, uint64_t ticks,
     }
     request->finished = true;
     shared->open--;
+    if (request->role == STAGETIMER_EXPLICIT_REQUEST_) {
+        stagetimer_unlist_span_locked_(&request->span, ticks);
+    }
     if (request->off) {
         return;
     }
@@ -112,9 +140,6 @@ static inline void stagetimer_seal_locked_(stagetimer *request, uint64_t ticks,
         const uint64_t self_ns = stagetimer_minus_(ns, request->covered_ns);
         stagetimer_count_call_(&forward->totals, request->covered_ns + self_ns, self_ns);
         forward->order = 0;
-        if (engine) {
-            engine->span_locked(request, forward->name, request->start, request->start + ticks);
-        }
     }
     if (request->pipeline->users) {
         stagetimer_drop_locked_(shared->latest);
@@ -143,7 +168,8 @@ STAGETIMER_SHARED_ void stagetimer_finish_(stagetimer *request) {
     if (engine && stagetimer_has_device_(settings)) {
         engine->collect(settings, request, true);
     }
-    const uint64_t ticks = is_explicit ? stagetimer_since_(settings, request->start) : 0;
+    const uint64_t ticks =
+        is_explicit ? stagetimer_since_(settings, STAGETIMER_LOAD_(request->span.start)) : 0;
     stagetimer_lock_(state);
     stagetimer_seal_locked_(request, ticks, engine);
     const bool on = !request->off;
@@ -206,6 +232,7 @@ static inline stagetimer *stagetimer_request(stagetimer *pipeline, const char *i
         stagetimer_start_request_locked_(thread, pipeline->pipeline, STAGETIMER_EXPLICIT_REQUEST_);
     if (request) {
         request->users = 1;
+        stagetimer_list_span_locked_(&request->span, request, state->forward);
         stagetimer_copy_text_(request->id, sizeof request->id, id ? id : "");
     }
     const bool on = stagetimer_is_on_locked_(request);
@@ -215,7 +242,7 @@ static inline stagetimer *stagetimer_request(stagetimer *pipeline, const char *i
         if (on && engine) {
             engine->request_began(request, profiled);
         }
-        request->start = stagetimer_now_(request->settings, 0);
+        STAGETIMER_STORE_(request->span.start, stagetimer_now_(request->settings, 0));
     }
     stagetimer_complain_(pipeline);
     return request;

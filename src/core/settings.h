@@ -137,6 +137,23 @@ STAGETIMER_COLD_ void stagetimer_drop_(stagetimer *timer) {
     stagetimer_unlock_(state);
 }
 
+/* A pipeline's settings, and the unattributed request's, can be replaced at any time, so they must be held.
+ */
+STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_hold_settings_(const stagetimer *timer) {
+    stagetimer_lock_(timer->state);
+    stagetimer_settings_ *settings = timer->settings;
+    settings->refs++;
+    stagetimer_unlock_(timer->state);
+    return settings;
+}
+
+STAGETIMER_COLD_ void stagetimer_drop_settings_(stagetimer_settings_ *settings) {
+    stagetimer_state_ *state = settings->timer->state;
+    stagetimer_lock_(state);
+    stagetimer_drop_settings_locked_(settings);
+    stagetimer_unlock_(state);
+}
+
 static inline bool stagetimer_is_on_locked_(const stagetimer *timer) {
     return timer && !timer->off && !timer->pipeline->off;
 }

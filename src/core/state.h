@@ -169,6 +169,16 @@ typedef enum {
     STAGETIMER_UNATTRIBUTED_
 } stagetimer_role_;
 
+/* A span that has not ended, or an explicit request's own. They are listed, so that a profile can clip them.
+ */
+typedef struct stagetimer_open_span_ {
+    stagetimer *request;
+    const stagetimer_name_ *name;
+    stagetimer_atomic64_ start; /* atomic: ticks, or UINT64_MAX until the clock has been read */
+    uint64_t order, covered_ns;
+    struct stagetimer_open_span_ *next, **previous;
+} stagetimer_open_span_;
+
 /* The part of a handle that only a pipeline has. */
 typedef struct {
     int destroyed;                                   /* atomic */
@@ -178,6 +188,7 @@ typedef struct {
     size_t open;
     bool concurrent; /* it has had two requests open at once */
     stagetimer *latest;
+    stagetimer_open_span_ *spans;
     stagetimer_seat_ *seats; /* by thread slot */
     size_t seat_count;
     const struct stagetimer_engine_ *maker; /* whose build switches count */
@@ -198,9 +209,9 @@ struct stagetimer {
     bool off, finishing, finished;
     stagetimer_outcome outcome;
     uint64_t number;
-    uint64_t batch;      /* the number of the last batch that took it in */
-    uint64_t start;      /* ticks; explicit requests only */
-    uint64_t covered_ns; /* by the stages right under the forward node */
+    uint64_t batch;             /* the number of the last batch that took it in */
+    stagetimer_open_span_ span; /* explicit requests only */
+    uint64_t covered_ns;        /* by the stages right under the forward node */
     stagetimer_link_ *links;
     stagetimer_lane_ *own_lane; /* one lane at a time counts as the request's own thread */
     struct stagetimer_recording_ *recording;
@@ -228,7 +239,7 @@ typedef struct stagetimer_engine_ {
     uint32_t (*describe)(stagetimer_event_ *events, const stagetimer_frame_ *frame, uint32_t path,
                          uint64_t end);
     void (*flush_locked)(stagetimer_thread_ *thread);
-    void (*span_locked)(stagetimer *request, const stagetimer_name_ *name, uint64_t start, uint64_t end);
+    void (*span_locked)(const stagetimer_open_span_ *span, uint64_t end);
     void (*interval_locked)(const struct stagetimer_interval_ *interval);
     void (*step_began)(stagetimer_thread_ *thread, int64_t index);
     void (*step_ended)(const stagetimer_frame_ *frame);

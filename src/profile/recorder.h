@@ -202,10 +202,40 @@ STAGETIMER_SHARED_ void stagetimer_visit_locked_(stagetimer_profile_ *profile,
     stagetimer_spin_unlock_(&thread->lock);
 }
 
-static inline void stagetimer_end_recording_locked_(const stagetimer_profile_ *profile,
-                                                    stagetimer_recording_ *recording, uint64_t end) {
+/* Gives a span to the recordings that it belongs in, or only to that one of them. */
+STAGETIMER_SHARED_ void stagetimer_give_span_locked_(const stagetimer_open_span_ *span, uint64_t end,
+                                                     const stagetimer_recording_ *only) {
+    const stagetimer *target = span->request;
+    stagetimer_profile_ *profile = target->shared->profile;
+    const stagetimer_crossing_ crossing = {span->name, STAGETIMER_LOAD_(span->start), end,
+                                           stagetimer_is_request_(target) ? target->number : 0, NULL};
+    if (!profile || !profile->recording || profile->desc.steps ||
+        (profile->follows && profile->follows != target) ||
+        profile->settings->desc.now_ns != target->settings->desc.now_ns || target->off ||
+        crossing.start > end) {
+        return;
+    }
+    for (size_t i = 0; i <= target->member_count; i++) {
+        stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
+        if (recording && (!only || recording == only)) {
+            stagetimer_count_drops_(target, stagetimer_record_crossing_(recording, crossing, target->id));
+        }
+    }
+}
+
+static inline void stagetimer_take_span_locked_(const stagetimer_open_span_ *span, uint64_t end) {
+    stagetimer_give_span_locked_(span, end, NULL);
+}
+
+/* Fixes the recording's length, and clips the spans that are still open. */
+STAGETIMER_COLD_ void stagetimer_end_recording_locked_(const stagetimer_profile_ *profile,
+                                                       stagetimer_recording_ *recording, uint64_t end) {
     recording->length = (int64_t)stagetimer_minus_(end, recording->origin);
     recording->rate = stagetimer_rate_locked_(profile->settings);
+    for (const stagetimer_open_span_ *span = profile->settings->timer->shared->spans; span;
+         span = span->next) {
+        stagetimer_give_span_locked_(span, end, recording);
+    }
 }
 
 /* Ends the recording. The epoch changes first, so that no thread can add an event behind our back. */
@@ -222,23 +252,6 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
         profile->recording = false;
     }
     stagetimer_unlock_(state);
-}
-
-STAGETIMER_COLD_ void stagetimer_take_span_locked_(stagetimer *target, const stagetimer_name_ *name,
-                                                   uint64_t start, uint64_t end) {
-    stagetimer_profile_ *profile = target->shared->profile;
-    if (!profile || !profile->recording || profile->desc.steps ||
-        (profile->follows && profile->follows != target) ||
-        profile->settings->desc.now_ns != target->settings->desc.now_ns) {
-        return;
-    }
-    const stagetimer_crossing_ crossing = {name, start, end,
-                                           stagetimer_is_request_(target) ? target->number : 0, NULL};
-    for (size_t i = 0; i <= target->member_count; i++) {
-        stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
-        stagetimer_count_drops_(target,
-                                recording ? stagetimer_record_crossing_(recording, crossing, target->id) : 0);
-    }
 }
 
 /* Device times come late, so they are taken until the profile is written. */

@@ -12,6 +12,7 @@ typedef struct {
     char name[32];
     stagetimer_event_ *events;
     size_t count, capacity;
+    int64_t kept_until; /* where the last event that fitted ends */
 } stagetimer_track_;
 
 /* A scope's time on the device. With path 0 it only ties the two clocks together. */
@@ -115,15 +116,22 @@ STAGETIMER_SHARED_ void stagetimer_add_extra_(stagetimer_recording_ *recording, 
     recording->extras[path].device_ns += extra.device_ns;
 }
 
-/* The thread's track, with room for `count` more events; NULL without memory or budget. Only recent tracks
- * are searched, or short-lived threads would make this quadratic: an older one just continues in a new one.
- */
+/* Only recent tracks are searched, or short-lived threads would make this quadratic. An older one just
+ * continues in a new one. */
+static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recording_ *recording,
+                                                        const stagetimer_thread_ *thread) {
+    for (size_t i = recording->track_count; i-- > 0 && recording->track_count - i < 1024;) {
+        if (recording->tracks[i].thread == thread->serial) {
+            return &recording->tracks[i];
+        }
+    }
+    return NULL;
+}
+
+/* The thread's track, with room for `count` more events; NULL without memory or budget. */
 STAGETIMER_SHARED_ stagetimer_track_ *stagetimer_track_for_(stagetimer_recording_ *recording,
                                                             const stagetimer_thread_ *thread, size_t count) {
-    stagetimer_track_ *track = NULL;
-    for (size_t i = recording->track_count; !track && i-- > 0 && recording->track_count - i < 1024;) {
-        track = recording->tracks[i].thread == thread->serial ? &recording->tracks[i] : NULL;
-    }
+    stagetimer_track_ *track = stagetimer_find_track_(recording, thread);
     if (!track) {
         void *tracks = stagetimer_afford_(recording, sizeof *track, true)
                            ? stagetimer_grow_zeroed_(recording->tracks, &recording->track_capacity,
@@ -136,6 +144,7 @@ STAGETIMER_SHARED_ stagetimer_track_ *stagetimer_track_for_(stagetimer_recording
         track = &recording->tracks[recording->track_count++];
         track->thread = thread->serial;
         track->count = 0;
+        track->kept_until = 0;
         memcpy(track->name, thread->name, sizeof track->name);
     }
     if (track->count + count > track->capacity) {
@@ -162,6 +171,12 @@ static inline bool stagetimer_append_(stagetimer_recording_ *recording, const st
         memcpy(track->events + track->count, events, count * sizeof *events);
         track->count += count;
     }
+    if (track && !from_reserve) {
+        int64_t start = 0;
+        while (!stagetimer_event_path_(events[--count])) {
+        }
+        stagetimer_event_ends_(recording, events[count], &start, &track->kept_until);
+    }
     return track != NULL;
 }
 
@@ -174,21 +189,28 @@ STAGETIMER_SHARED_ uint64_t stagetimer_record_(stagetimer_recording_ *recording,
     if (!count || stagetimer_append_(recording, thread, events, count, false)) {
         return 0;
     }
+    const stagetimer_track_ *track = stagetimer_find_track_(recording, thread);
+    int64_t kept_until = track ? track->kept_until : 0;
     for (size_t at = 0, size = 1; at < count; at += size) {
         int64_t start = 0;
         int64_t end = 0;
         for (size = 1; at + size < count && !stagetimer_event_path_(events[at + size]);) {
             size++;
         }
-        if (!stagetimer_event_ends_(recording, events[at], &start, &end) ||
-            stagetimer_append_(recording, thread, events + at, size,
-                               start < recording->full_at && recording->full_at <= end)) {
+        if (!stagetimer_event_ends_(recording, events[at], &start, &end)) {
             continue;
         }
-        const stagetimer_extra_ extra = {1, (uint64_t)(end - start), 0};
-        stagetimer_add_extra_(recording, stagetimer_event_path_(events[at]), extra);
+        if (stagetimer_append_(recording, thread, events + at, size, false)) {
+            kept_until = end;
+            continue;
+        }
         recording->full_at = recording->full_at == INT64_MAX ? end : recording->full_at;
-        recording->dropped++;
+        const bool was_open = start < kept_until || (start < recording->full_at && recording->full_at < end);
+        if (!was_open || !stagetimer_append_(recording, thread, events + at, size, true)) {
+            const stagetimer_extra_ extra = {1, (uint64_t)(end - start), 0};
+            stagetimer_add_extra_(recording, stagetimer_event_path_(events[at]), extra);
+            recording->dropped++;
+        }
     }
     return recording->dropped - before;
 }

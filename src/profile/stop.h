@@ -127,7 +127,8 @@ static inline bool stagetimer_uninstall_(stagetimer *timer, stagetimer_profile_ 
     }
     stagetimer_drop_locked_(profile->follows);
     profile->follows = NULL;
-    const bool idle = !profile->whole.track_count && !profile->whole.dropped && !profile->capture_path[0];
+    const bool idle = !profile->whole.track_count && !profile->whole.crossing_count &&
+                      !profile->whole.dropped && !profile->capture_path[0];
     const bool wanted = !stagetimer_is_flight_(profile) && !(idle && (timer->off || profile->inherited));
     stagetimer_unlock_(timer->state);
     return wanted;

@@ -70,13 +70,14 @@ static inline void stagetimer_put_bar_(stagetimer_text_ *cell, uint64_t part, ui
     stagetimer_put_(cell, eighths % 8 ? partial : "");
 }
 
-static inline void stagetimer_put_notes_(stagetimer_table_ *table, const stagetimer_totals_ *totals) {
+static inline void stagetimer_put_notes_(stagetimer_table_ *table, const stagetimer_totals_ *totals,
+                                         bool with_batch) {
     const unsigned flags = totals->flags;
     const char *note = flags & STAGETIMER_SYNC_FAILED      ? "sync failed"
                        : flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                                                            : "";
     stagetimer_text_ *cell = stagetimer_cell_(table, *note ? STAGETIMER_YELLOW_ : STAGETIMER_DIM_, note);
-    if (totals->batch_size) {
+    if (totals->batch_size && with_batch) {
         stagetimer_put_(cell, *note ? ", batch of " : "batch of ");
         stagetimer_put_count_(cell, totals->batch_size);
     }
@@ -112,7 +113,7 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_report_ *report, staget
     if (report->whole_ns) {
         stagetimer_put_bar_(cell, STAGETIMER_MIN_(ns, report->whole_ns), report->whole_ns);
     }
-    stagetimer_put_notes_(table, totals);
+    stagetimer_put_notes_(table, totals, style != STAGETIMER_DIM_);
 }
 
 /* Starts a row. `rails` has a bit for each level that has more rows below, the row's own level included. */
