@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-enum { CLIENTS = 4, ROUNDS = 3, STEPS = 20, SLOW_STEPS = 4000, SLOW_MS = 250 };
+enum { CLIENTS = 4, ROUNDS = 3, STEPS = 20, SLOW_STEPS = 8000, SLOW_MS = 400 };
 
 typedef struct job {
     stagetimer *request;
