@@ -1,0 +1,193 @@
+/* Scanning JSON. Every loop stops at a NUL, so none needs to know where the text ends. */
+#include "json.h"
+
+static const char *refuse(json_scan *scan, const char *at, const char *error) {
+    scan->error = error;
+    return at;
+}
+
+static void note_flaw(json_scan *scan, const char *at, const char *flaw) {
+    if (!scan->flaw) {
+        scan->flaw = flaw;
+        scan->flaw_at = at;
+    }
+}
+
+STAGETIMER_HOT_ const char *skip_space(const char *at) {
+    while ((unsigned char)*at <= ' ' && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) {
+        at++;
+    }
+    return at;
+}
+
+STAGETIMER_HOT_ const char *skip_digits(const char *at) {
+    while (is_digit(*at)) {
+        at++;
+    }
+    return at;
+}
+
+/* Finds the next quote, backslash, control byte or byte above 127, eight bytes at a time. */
+STAGETIMER_HOT_ const char *skip_plain(const char *at) {
+    const uint64_t ones = 0x0101010101010101U;
+    for (;; at += 8) {
+        uint64_t word;
+        memcpy(&word, at, 8);
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+        word = __builtin_bswap64(word);
+#endif
+        const uint64_t borrows = ((word ^ ones * '"') - ones) | ((word ^ ones * '\\') - ones);
+        const uint64_t special = (borrows | (word - ones * ' ') | word) & ones * 0x80;
+        if (special) {
+            return at + (unsigned)__builtin_ctzll(special) / 8;
+        }
+    }
+}
+
+/* Steps over an escape, a control byte or a character beyond ASCII. */
+static const char *skip_special(json_scan *scan, const char *at) {
+    const char *next = at;
+    if (*at == '\\') {
+        const size_t length = json_escape_length(at);
+        if (!length) {
+            note_flaw(scan, at, "a backslash that starts no escape");
+        }
+        return at + (length ? length : 1);
+    }
+    const uint32_t code = stagetimer_decode_(&next);
+    if (code < ' ') {
+        note_flaw(scan, at, "a control character in a string");
+    } else if (next == at + 1) {
+        note_flaw(scan, at, "a byte that is not UTF-8");
+    }
+    return next;
+}
+
+STAGETIMER_HOT_ const char *skip_string(json_scan *scan, const char *at) {
+    for (at = skip_plain(at + 1); *at != '"'; at = skip_plain(skip_special(scan, at))) {
+        if (!*at) {
+            return refuse(scan, at, "a NUL byte in a string");
+        }
+    }
+    return at + 1;
+}
+
+static const char *skip_word(json_scan *scan, const char *at) {
+    static const char *const words[] = {"true", "false", "null", "NaN", "Infinity", "-Infinity"};
+    for (size_t i = 0; i < STAGETIMER_COUNT_(words); i++) {
+        size_t same = 0;
+        while (words[i][same] && words[i][same] == at[same]) {
+            same++;
+        }
+        if (!words[i][same]) {
+            if (i > 2) {
+                note_flaw(scan, at, "NaN or Infinity, which JSON does not have");
+            }
+            return at + same;
+        }
+        if (!at[same]) {
+            return refuse(scan, at + same, "expected a JSON value");
+        }
+    }
+    return refuse(scan, at, "expected a JSON value");
+}
+
+STAGETIMER_HOT_ const char *skip_number(json_scan *scan, const char *at) {
+    const char *digits = at + (*at == '-');
+    if (!is_digit(*digits)) {
+        return skip_word(scan, at);
+    }
+    if (digits[0] == '0' && is_digit(digits[1])) {
+        return refuse(scan, at, "a number with a leading zero");
+    }
+    at = skip_digits(digits);
+    if (*at == '.') {
+        at = skip_digits(at + 1);
+    }
+    if (is_digit(at[-1]) && (*at | 0x20) == 'e') {
+        at = skip_digits(at + 1 + (at[1] == '-' || at[1] == '+'));
+    }
+    return is_digit(at[-1]) ? at : refuse(scan, at, "expected a digit");
+}
+
+/* Moves from an opening bracket, or from the end of a value, to the next value. Clears `close` at the end. */
+STAGETIMER_HOT_ const char *skip_to_value(json_scan *scan, const char *at, bool first, char *close,
+                                          json *key) {
+    at = skip_space(at + first);
+    if (*at == *close) {
+        *close = 0;
+        return at + 1;
+    }
+    if (!first && *at != ',') {
+        return refuse(scan, at, *close == '}' ? "expected ',' or '}'" : "expected ',' or ']'");
+    }
+    at = skip_space(at + !first);
+    if (*close == ']') {
+        return at;
+    }
+    if (*at != '"') {
+        return refuse(scan, at, "expected a key in double quotes");
+    }
+    const char *end = skip_string(scan, at);
+    *key = (json){at, (size_t)(end - at)};
+    at = skip_space(end);
+    return scan->error ? end : *at == ':' ? skip_space(at + 1) : refuse(scan, at, "expected ':'");
+}
+
+static const char *skip_container(json_scan *scan, const char *at);
+
+STAGETIMER_HOT_ const char *skip_value(json_scan *scan, const char *at) {
+    return *at == '"'                 ? skip_string(scan, at)
+           : *at == '{' || *at == '[' ? skip_container(scan, at)
+                                      : skip_number(scan, at);
+}
+
+static const char *skip_container(json_scan *scan, const char *at) {
+    if (++scan->depth > JSON_MAX_DEPTH) {
+        return refuse(scan, at, "nested deeper than the limit of 1,000 levels");
+    }
+    char close = *at == '{' ? '}' : ']';
+    for (bool first = true; close && !scan->error; first = false) {
+        json key;
+        at = skip_to_value(scan, at, first, &close, &key);
+        at = close && !scan->error ? skip_value(scan, at) : at;
+    }
+    scan->depth -= !scan->error;
+    return at;
+}
+
+json json_scan_value(json_scan *scan) {
+    const char *start = scan->at;
+    scan->at = skip_value(scan, start);
+    return (json){start, (size_t)(scan->at - start)};
+}
+
+json_cursor json_enter(const char *at) {
+    const char close = (char)(!at ? 0 : *at == '{' ? '}' : *at == '[' ? ']' : 0);
+    return (json_cursor){.scan = {.at = at, .depth = 1}, .close = close};
+}
+
+bool json_next_key(json_cursor *cursor) {
+    json_scan *scan = &cursor->scan;
+    if (cursor->close && !scan->error) {
+        scan->at = skip_to_value(scan, scan->at, !cursor->value.at, &cursor->close, &cursor->key);
+    }
+    return cursor->close && !scan->error;
+}
+
+bool json_next(json_cursor *cursor) {
+    if (!json_next_key(cursor)) {
+        return false;
+    }
+    cursor->value = json_scan_value(&cursor->scan);
+    return !cursor->scan.error;
+}
+
+json json_member(json object, const char *key) {
+    for (json_cursor cursor = json_enter(object.at); json_next(&cursor);) {
+        if (json_is(cursor.key, key)) {
+            return cursor.value;
+        }
+    }
+    return (json){NULL, 0};
+}
