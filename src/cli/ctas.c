@@ -55,13 +55,23 @@ static void add_run(ctas *all, const trace_event *event, uint32_t launch) {
     }
 }
 
-const cta_launch *ctas_add(ctas *all, const trace_event *event) {
+/* Most events spell their process and arguments as the one before did, and need no second look. */
+static uint32_t launch_of(ctas *all, const trace_event *event) {
+    const bool same_process = json_repeats(&all->last_pid, event->pid);
+    if (json_repeats(&all->last_args, event->args) && same_process) {
+        return all->launch_keys.latest;
+    }
     /* The time of its start tells two launches of one CTA id apart. */
-    const json key[] = {event->pid, json_member(event->args, "Init Time (ns)")};
-    const uint32_t number = map_values(&all->launch_keys, key, 2);
+    const uint32_t number =
+        map_values(&all->launch_keys, (json[]){event->pid, json_member(event->args, "Init Time (ns)")}, 2);
     if (number == all->launches.count) {
         APPEND(all->launches, parse_process(all, map_key(&all->launch_keys, number)));
     }
+    return number;
+}
+
+const cta_launch *ctas_add(ctas *all, const trace_event *event) {
+    const uint32_t number = launch_of(all, event);
     const cta_launch *launch = all->launches.at[number].sm == NONE ? NULL : &all->launches.at[number];
     if (event->ts.length && event->phase != 'M') {
         /* An end belongs to the launch of its beginning, whose run will reach it. */

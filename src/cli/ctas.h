@@ -28,6 +28,7 @@ typedef struct {
     int64_t gap_ns;
     map launch_keys, processes, sms, labels; /* "kernel Core3", "Core3", "CTA7" */
     LIST(cta_launch) launches;
+    sink last_pid, last_args;
     LIST(cta_run) runs;
     pairs pairs;
     uint32_t open_run; /* the last run, + 1, if more events may join it */

@@ -1,9 +1,11 @@
 /* Scanning JSON. Every loop stops at a NUL, so none needs to know where the text ends. */
 #include "json.h"
 
+/* The functions that skip something return where it ends, or this NULL. */
 static const char *refuse(json_scan *scan, const char *at, const char *error) {
     scan->error = error;
-    return at;
+    scan->at = at;
+    return NULL;
 }
 
 static void note_flaw(json_scan *scan, const char *at, const char *flaw) {
@@ -13,8 +15,9 @@ static void note_flaw(json_scan *scan, const char *at, const char *flaw) {
     }
 }
 
-STAGETIMER_HOT_ const char *skip_space(const char *at) {
+STAGETIMER_HOT_ const char *skip_space(json_scan *scan, const char *at) {
     while ((unsigned char)*at <= ' ' && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) {
+        scan->has_space = true;
         at++;
     }
     return at;
@@ -113,7 +116,7 @@ STAGETIMER_HOT_ const char *skip_number(json_scan *scan, const char *at) {
 /* Moves from an opening bracket, or from the end of a value, to the next value. Clears `close` at the end. */
 STAGETIMER_HOT_ const char *skip_to_value(json_scan *scan, const char *at, bool first, char *close,
                                           json *key) {
-    at = skip_space(at + first);
+    at = skip_space(scan, at + first);
     if (*at == *close) {
         *close = 0;
         return at + 1;
@@ -121,7 +124,7 @@ STAGETIMER_HOT_ const char *skip_to_value(json_scan *scan, const char *at, bool 
     if (!first && *at != ',') {
         return refuse(scan, at, *close == '}' ? "expected ',' or '}'" : "expected ',' or ']'");
     }
-    at = skip_space(at + !first);
+    at = skip_space(scan, at + !first);
     if (*close == ']') {
         return at;
     }
@@ -129,9 +132,12 @@ STAGETIMER_HOT_ const char *skip_to_value(json_scan *scan, const char *at, bool 
         return refuse(scan, at, "expected a key in double quotes");
     }
     const char *end = skip_string(scan, at);
+    if (!end) {
+        return NULL;
+    }
     *key = (json){at, (size_t)(end - at)};
-    at = skip_space(end);
-    return scan->error ? end : *at == ':' ? skip_space(at + 1) : refuse(scan, at, "expected ':'");
+    at = skip_space(scan, end);
+    return *at == ':' ? skip_space(scan, at + 1) : refuse(scan, at, "expected ':'");
 }
 
 static const char *skip_container(json_scan *scan, const char *at);
@@ -147,18 +153,19 @@ static const char *skip_container(json_scan *scan, const char *at) {
         return refuse(scan, at, "nested deeper than the limit of 1,000 levels");
     }
     char close = *at == '{' ? '}' : ']';
-    for (bool first = true; close && !scan->error; first = false) {
+    for (bool first = true; close && at; first = false) {
         json key;
         at = skip_to_value(scan, at, first, &close, &key);
-        at = close && !scan->error ? skip_value(scan, at) : at;
+        at = close && at ? skip_value(scan, at) : at;
     }
-    scan->depth -= !scan->error;
+    scan->depth -= at != NULL;
     return at;
 }
 
 json json_scan_value(json_scan *scan) {
     const char *start = scan->at;
-    scan->at = skip_value(scan, start);
+    const char *end = skip_value(scan, start);
+    scan->at = end ? end : scan->at;
     return (json){start, (size_t)(scan->at - start)};
 }
 
@@ -170,23 +177,50 @@ json_cursor json_enter(const char *at) {
 bool json_next_key(json_cursor *cursor) {
     json_scan *scan = &cursor->scan;
     if (cursor->close && !scan->error) {
-        scan->at = skip_to_value(scan, scan->at, !cursor->value.at, &cursor->close, &cursor->key);
+        const char *at = skip_to_value(scan, scan->at, !cursor->value.at, &cursor->close, &cursor->key);
+        scan->at = at ? at : scan->at;
     }
     return cursor->close && !scan->error;
 }
 
-bool json_next(json_cursor *cursor) {
-    if (!json_next_key(cursor)) {
-        return false;
+size_t json_next_many(json_cursor *cursor, json_pair *members, size_t capacity) {
+    /* Copies, which stay in registers. */
+    const char *at = cursor->scan.at;
+    char close = cursor->scan.error ? 0 : cursor->close;
+    bool first = !cursor->value.at;
+    size_t count = 0;
+    for (; close && count < capacity; first = false) {
+        json key = {NULL, 0};
+        const char *value = at = skip_to_value(&cursor->scan, at, first, &close, &key);
+        if (!at || !close || !(at = skip_value(&cursor->scan, at))) {
+            break;
+        }
+        members[count++] = (json_pair){key, {value, (size_t)(at - value)}};
     }
-    cursor->value = json_scan_value(&cursor->scan);
-    return !cursor->scan.error;
+    cursor->scan.at = at ? at : cursor->scan.at;
+    cursor->close = close;
+    if (count) {
+        cursor->key = members[count - 1].key;
+        cursor->value = members[count - 1].value;
+    }
+    return count;
+}
+
+bool json_next(json_cursor *cursor) {
+    json_pair member;
+    return json_next_many(cursor, &member, 1);
 }
 
 json json_member(json object, const char *key) {
-    for (json_cursor cursor = json_enter(object.at); json_next(&cursor);) {
-        if (json_is(cursor.key, key)) {
-            return cursor.value;
+    const size_t length = strlen(key);
+    json_scan scan = {0};
+    char close = json_starts(object, '{') ? '}' : 0;
+    for (const char *at = object.at; close && at;) {
+        json found = {NULL, 0};
+        const char *value = skip_to_value(&scan, at, at == object.at, &close, &found);
+        at = value && close ? skip_value(&scan, value) : NULL;
+        if (at && found.length == length + 2 && !memcmp(found.at + 1, key, length)) {
+            return (json){value, (size_t)(at - value)};
         }
     }
     return (json){NULL, 0};

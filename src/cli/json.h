@@ -15,6 +15,7 @@ typedef struct {
     const char *error;          /* why it cannot go on */
     const char *flaw, *flaw_at; /* the first thing that we can repair but a strict parser refuses */
     unsigned depth;
+    bool has_space; /* outside strings */
 } json_scan;
 
 /* A walk over an object's members or an array's items. */
@@ -24,12 +25,18 @@ typedef struct {
     char close; /* 0 when there are no more */
 } json_cursor;
 
+typedef struct {
+    json key, value;
+} json_pair;
+
 json json_scan_value(json_scan *scan);
 /* Starts a walk. Anything but an object or an array has nothing in it. */
 json_cursor json_enter(const char *at);
 bool json_next(json_cursor *cursor);
 /* The first half of json_next: it stops before the value. */
 bool json_next_key(json_cursor *cursor);
+/* Many steps at once, for speed. Returns how many members it found, up to `capacity`. */
+size_t json_next_many(json_cursor *cursor, json_pair *members, size_t capacity);
 json json_member(json object, const char *key);
 
 static inline bool json_starts(json value, char first) {
@@ -49,6 +56,8 @@ static inline size_t json_escape_length(const char *at) {
     return at[1] && strchr("\"\\/bfnrt", at[1]) ? 2 : 0;
 }
 
+/* Whether `value` is spelled as it was in the last call, which `last` remembers. */
+bool json_repeats(sink *last, json value);
 /* A number, in quotes or not, times 10^decimals and rounded. False for anything else, and past MAX_NS. */
 bool json_fixed(json value, int decimals, int64_t *result);
 /* A string's text in valid UTF-8 without NUL, or another value as it is spelled. */

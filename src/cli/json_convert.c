@@ -37,16 +37,26 @@ bool json_fixed(json value, int decimals, int64_t *result) {
         return false;
     }
     int64_t number = 0;
-    for (at = digits; wanted >= 0; wanted--) {
-        at += at < digits_end && *at == '.';
-        const int digit = at < digits_end ? *at++ - '0' : 0;
-        if (wanted && number >= MAX_NS / 10) {
+    for (at = digits; wanted > 0; wanted--) {
+        if (number >= MAX_NS / 10) {
             return false;
         }
-        number = wanted ? number * 10 + digit : number + (digit >= 5);
+        at += at < digits_end && *at == '.';
+        number = number * 10 + (at < digits_end ? *at++ - '0' : 0);
     }
+    at += at < digits_end && *at == '.';
+    number += !wanted && at < digits_end && *at >= '5';
     *result = *value.at == '-' ? -number : number;
     return true;
+}
+
+bool json_repeats(sink *last, json value) {
+    if (value.length && value.length == last->used && !memcmp(last->data, value.at, value.length)) {
+        return true;
+    }
+    last->used = 0;
+    stagetimer_put_bytes_(last, value.at, value.length);
+    return false;
 }
 
 void put_utf8(sink *out, uint32_t code) {
@@ -152,9 +162,13 @@ void json_put_value(sink *out, json value, const char *comma) {
 }
 
 void json_put_member(sink *out, const json_cursor *cursor) {
-    put_strict_string(out, cursor->key.at);
-    stagetimer_put_bytes_(out, ":", 1);
-    json_put_value(out, cursor->value, ",");
+    if (cursor->scan.flaw || cursor->scan.has_space) {
+        put_strict_string(out, cursor->key.at);
+        stagetimer_put_bytes_(out, ":", 1);
+        json_put_value(out, cursor->value, ",");
+    } else {
+        stagetimer_put_bytes_(out, cursor->key.at, cursor->key.length + 1 + cursor->value.length);
+    }
     stagetimer_put_bytes_(out, ",", 1);
 }
 

@@ -11,7 +11,8 @@ typedef struct {
     sink keys;
     LIST(size_t) ends;
     map_slot *slots;
-    uint32_t slot_count, latest;
+    uint32_t slot_count;
+    uint32_t latest; /* the number that was last returned */
 } map;
 
 /* The key is the values' texts, each ended by NUL, so that 7 and "7" are the same. */

@@ -17,7 +17,7 @@ typedef struct {
     map pids, ids;
     uint32_t pids_before, ids_before; /* how many the traces before this one took */
     LIST(const char *) process_names;
-    const trace_event *event; /* being stored */
+    char phase; /* of the event being stored */
     int64_t earliest_ns, shift_ns;
     uint32_t rank;
 } rank_trace;
@@ -34,25 +34,21 @@ static uint32_t process_of(rank_trace *part, json pid) {
     return number;
 }
 
-static void put_id(rank_trace *part, sink *out, const char *before, json id, const char *after) {
+static void put_id(rank_trace *part, const char *before, json id, const char *after) {
+    sink *out = &part->kept.text;
     stagetimer_put_(out, before);
     stagetimer_put_count_(out, (uint64_t)part->ids_before + map_values(&part->ids, &id, 1) + 1);
     stagetimer_put_(out, after);
 }
 
-static bool renumber(void *user, sink *out, const json_cursor *member) {
+static bool renumber(void *user, const json_cursor *member) {
     rank_trace *part = user;
-    if (json_is(member->key, "ph")) { /* here, since an event may have no pid to replace */
-        json_put_member(out, member);
-        stagetimer_put_(out, "\"pid\":");
-        stagetimer_put_count_(out, part->pids_before + process_of(part, part->event->pid) + 1);
-        stagetimer_put_(out, ",");
-    } else if (json_is(member->key, "id") && part->event->phase != 'C') { /* a counter's is in its name */
-        put_id(part, out, "\"id\":", member->value, ",");
+    if (json_is(member->key, "id") && part->phase != 'C') { /* a counter's is in its name */
+        put_id(part, "\"id\":", member->value, ",");
     } else if (json_is(member->key, "bind_id")) {
-        put_id(part, out, "\"bind_id\":", member->value, ",");
+        put_id(part, "\"bind_id\":", member->value, ",");
     } else if (json_is(member->key, "id2") && json_member(member->value, "global").length) {
-        put_id(part, out, "\"id2\":{\"global\":", json_member(member->value, "global"), "},");
+        put_id(part, "\"id2\":{\"global\":", json_member(member->value, "global"), "},");
     } else {
         return json_is(member->key, "pid");
     }
@@ -67,8 +63,13 @@ static void on_event(void *user, const trace_event *event) {
         const uint32_t process = process_of(part, event->pid);
         part->process_names.at[process] = json_text(json_member(event->args, "name"));
     } else if (!is_metadata || !json_is(event->name, "process_sort_index")) {
-        part->event = event;
-        stored_event stored = store_text(&part->kept, event, renumber, part);
+        const size_t offset = part->kept.text.used;
+        /* Also for an event without a pid, which would otherwise share one with other ranks. */
+        stagetimer_put_(&part->kept.text, "\"pid\":");
+        stagetimer_put_count_(&part->kept.text, part->pids_before + process_of(part, event->pid) + 1);
+        stagetimer_put_(&part->kept.text, ",");
+        part->phase = event->phase;
+        stored_event stored = store_text(&part->kept, offset, event, renumber, part);
         stored.has_start = stored.has_start && !is_metadata;
         part->earliest_ns = STAGETIMER_MIN_(part->earliest_ns, stored.has_start ? stored.start_ns : MAX_NS);
         APPEND(part->kept.events, stored);
@@ -192,7 +193,8 @@ static void write_merged(rank_traces all, const char *path) {
 static void gather(timings *stages, rank_traces all, unsigned flags) {
     for (const rank_trace *part = all.at; part < all.end; part++) {
         const stagetimer_rows_ *rows = tally_rows(part->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU);
-        for (const stagetimer_node_ *row = rows->tree.nodes; row < rows->tree.nodes + rows->count; row++) {
+        for (size_t i = 0; i < rows->count; i++) {
+            const stagetimer_node_ *row = &rows->tree.nodes[i];
             const uint64_t host_ns = STAGETIMER_MIN_(row->totals.total, (uint64_t)MAX_NS);
             const uint64_t device_ns = STAGETIMER_MIN_(row->totals.device_ns, (uint64_t)MAX_NS);
             if ((row->totals.flags & flags) != flags) {

@@ -22,7 +22,7 @@ typedef struct {
     store kept;
     LIST(stored_event) timeless; /* they go into every file */
     map metadata;
-    const cta_launch *launch; /* of the event being stored */
+
     sink scratch;
     /* While writing: */
     process_numbers *numbers;
@@ -37,17 +37,25 @@ typedef struct {
     double scale;
 } excerpt;
 
-static bool put_sm_track(void *user, sink *out, const json_cursor *member) {
-    regrouping *work = user;
-    if (!json_is(member->key, "pid")) {
-        return json_is(member->key, "tid");
+static bool is_track_member(void *user, const json_cursor *member) {
+    (void)user;
+    return json_is(member->key, "pid") || json_is(member->key, "tid");
+}
+
+/* The CTA moves from the process's name to the thread's. */
+static void put_sm_track(regrouping *work, const cta_launch *launch, json tid) {
+    sink *out = &work->kept.text;
+    work->scratch.used = 0;
+    stagetimer_put_(&work->scratch, map_key(&work->ctas.labels, launch->label));
+    if (tid.length && !json_is(tid, "") && !json_starts(tid, '0')) {
+        stagetimer_put_(&work->scratch, " ");
+        json_put_text(&work->scratch, tid);
     }
     stagetimer_put_(out, "\"pid\":");
-    json_put_string(out, map_key(&work->ctas.processes, work->launch->process));
+    json_put_string(out, map_key(&work->ctas.processes, launch->process));
     stagetimer_put_(out, ",\"tid\":");
     json_put_string(out, text_of(&work->scratch));
     stagetimer_put_(out, ",");
-    return true;
 }
 
 static bool is_repeated_metadata(regrouping *work, const trace_event *event) {
@@ -58,21 +66,17 @@ static bool is_repeated_metadata(regrouping *work, const trace_event *event) {
 
 static void on_event(void *user, const trace_event *event) {
     regrouping *work = user;
-    work->launch = ctas_add(&work->ctas, event);
-    work->strangers += !work->launch && event->phase != 'M';
+    const cta_launch *launch = ctas_add(&work->ctas, event);
+    work->strangers += !launch && event->phase != 'M';
     if (work->group == GROUP_SLOT || is_repeated_metadata(work, event)) {
         return;
     }
-    const bool moves = work->group == GROUP_SM && work->launch;
+    const size_t offset = work->kept.text.used;
+    const bool moves = work->group == GROUP_SM && launch;
     if (moves) {
-        work->scratch.used = 0;
-        stagetimer_put_(&work->scratch, map_key(&work->ctas.labels, work->launch->label));
-        if (event->tid.length && !json_is(event->tid, "") && !json_starts(event->tid, '0')) {
-            stagetimer_put_(&work->scratch, " ");
-            json_put_text(&work->scratch, event->tid);
-        }
+        put_sm_track(work, launch, event->tid);
     }
-    const stored_event stored = store_text(&work->kept, event, moves ? put_sm_track : NULL, work);
+    const stored_event stored = store_text(&work->kept, offset, event, moves ? is_track_member : NULL, NULL);
     if (event->phase == 'M' || !stored.has_start) {
         APPEND(work->timeless, stored);
     } else {
@@ -289,6 +293,8 @@ static exit_status run(char **arguments) {
     const double factor = parse_scale(scale);
     regrouping work = {.group = (grouping)parse_choice("--group", group, "slot, sm, none"),
                        .ctas.gap_ns = parse_duration("--gap", gap),
+                       .ctas.last_pid = new_sink(),
+                       .ctas.last_args = new_sink(),
                        .kept.text = new_sink(),
                        .scratch = new_sink()};
     work.reader = trace_open(source_open(arguments[0]));

@@ -5,7 +5,7 @@
 typedef struct {
     input in;
     requests found[FORMS];
-    uint32_t unsuccessful;
+    uint32_t unsuccessful, other_objects;
     sink line;
     bool is_in_line;        /* values point into `line`, not into the window */
     const char *json_error; /* the first, which matters unless the file turns out to be a log */
@@ -83,12 +83,14 @@ static bool read_durations(reading *read, json object) {
     json_cursor member = json_enter(object.at);
     int64_t ns = 0;
     while (json_next(&member)) {
-        if (!json_fixed(member.value, 9, &ns) || ns < 0) {
+        if (*member.value.at != 'n' && (!json_fixed(member.value, 9, &ns) || ns < 0)) {
             return false;
         }
     }
-    for (member = json_enter(object.at); json_next(&member) && json_fixed(member.value, 9, &ns);) {
-        add_time(all, map_values(&all->stages, &member.key, 1), 0, ns);
+    for (member = json_enter(object.at); json_next(&member);) {
+        if (json_fixed(member.value, 9, &ns)) {
+            add_time(all, map_values(&all->stages, &member.key, 1), 0, ns);
+        }
     }
     all->count += member.value.length > 0;
     return true;
@@ -109,6 +111,7 @@ static bool read_value(reading *read, json value, bool alone) {
     for (json_cursor item = json_enter(value.at); json_next(&item);) {
         found |= read_value(read, item.value, is_object ? json_is(item.key, "stage_durations") : alone);
     }
+    read->other_objects += is_object && alone && !found;
     return found;
 }
 
@@ -187,6 +190,12 @@ static bool read_json(reading *read) {
     json_scan scan;
     const json value = input_scan(in, &scan);
     const char next = value.at[1 + strspn(value.at + 1, " \t\r\n")];
+    /* A string that runs over lines is a line of a log that lost its end, and must not swallow the rest. */
+    const char *line_end = scan.flaw ? scan.flaw_at + strcspn(scan.flaw_at, "\r\n") : in->end;
+    if (line_end < scan.at && scan.flaw_at + strcspn(scan.flaw_at, "\"") > line_end) {
+        scan.at = line_end;
+        scan.error = "a line ends inside a string";
+    }
     if (!scan.error && (read_value(read, value, true) || memchr(value.at, '\n', value.length))) {
         in->at = scan.at;
         return true;
@@ -281,6 +290,9 @@ request_file *requests_read(const char *path) {
     }
     for (request_form form = FORM_DUMP; form < FORMS; form++) {
         if (read.found[form].times.count) {
+            if (form == FORM_DURATIONS && read.other_objects) {
+                warn("%s: leaving out the objects with values other than seconds", from->name);
+            }
             request_file *file = allocate(1, sizeof *file);
             *file = (request_file){from->name, form, read.found[form]};
             return file;

@@ -15,6 +15,7 @@ static void free_names(void *object) {
 slices *slices_new(void) {
     slices *all = allocate(1, sizeof *all);
     all->scratch = new_sink();
+    all->shapeless_args = new_sink();
     defer(free_names, all);
     return all;
 }
@@ -90,11 +91,14 @@ static slice describe(slices *all, const trace_event *event) {
     /* Another kind of name, since a compiled kernel is often called the same as the op that launches it. */
     made.name =
         intern(all, event->name, made.kind == SLICE_KERNEL ? STAGETIMER_STAGE_ : STAGETIMER_OP_, NULL);
-    for (json_cursor arg = json_enter(event->args.at); json_next(&arg);) {
-        if (json_is(arg.key, "Input Dims") || json_is(arg.key, "Input dims")) {
-            made.name = intern(all, arg.value, STAGETIMER_SHAPE_, made.name->plain);
-        } else if (json_is(arg.key, "correlation")) {
-            made.correlation = map_values(&all->correlations, &arg.value, 1);
+    if (made.kind == SLICE_LAUNCH || made.kind == SLICE_KERNEL) {
+        const json correlation = json_member(event->args, "correlation");
+        made.correlation = correlation.length ? map_values(&all->correlations, &correlation, 1) : NONE;
+    } else if (!json_repeats(&all->shapeless_args, event->args)) {
+        const json shapes = json_member(event->args, "Input Dims");
+        if (shapes.length) {
+            made.name = intern(all, shapes, STAGETIMER_SHAPE_, made.name);
+            all->shapeless_args.used = 0;
         }
     }
     return made;

@@ -56,6 +56,7 @@ typedef struct {
     pairs pairs;
     const char *device; /* as far as the categories tell */
     sink scratch;
+    sink shapeless_args; /* the last ones, unless they had shapes */
     stagetimer_names_ names;
 } slices;
 

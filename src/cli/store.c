@@ -1,11 +1,11 @@
 #include "store.h"
 #include "output.h"
 
-stored_event store_text(store *kept, const trace_event *event, member_rewriter *rewrite, void *user) {
-    const size_t offset = kept->text.used;
+stored_event store_text(store *kept, size_t offset, const trace_event *event, member_rewriter *rewrite,
+                        void *user) {
     for (json_cursor member = json_enter(event->text.at); json_next(&member);) {
         if (!json_is(member.key, "ts") && !json_is(member.key, "dur") &&
-            !(rewrite && rewrite(user, &kept->text, &member))) {
+            !(rewrite && rewrite(user, &member))) {
             json_put_member(&kept->text, &member);
         }
     }

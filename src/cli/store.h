@@ -14,11 +14,13 @@ typedef struct {
     LIST(stored_event) events;
 } store;
 
-/* May put a member in its own way, with a comma after it, and then returns true. */
-typedef bool member_rewriter(void *user, sink *out, const json_cursor *member);
+/* Returns true to leave a member out, after putting any other in its place, with a comma after it. */
+typedef bool member_rewriter(void *user, const json_cursor *member);
 
-/* Keeps every member as it is, except the times and those that `rewrite` takes. */
-stored_event store_text(store *kept, const trace_event *event, member_rewriter *rewrite, void *user);
+/* Keeps every member as it is, except the times and those that `rewrite` takes. The event starts at `offset`
+ * in the text, so the caller may have put members of its own first. */
+stored_event store_text(store *kept, size_t offset, const trace_event *event, member_rewriter *rewrite,
+                        void *user);
 
 typedef struct {
     sink *out;

@@ -49,7 +49,7 @@ static void report_flaw(input *in, const json_scan *scan) {
 }
 
 static bool take(input *in, char expected) {
-    const bool found = input_peek(in) == expected;
+    const bool found = (*in->at > ' ' && *in->at < 127 ? *in->at : input_peek(in)) == expected;
     in->at += found;
     return found;
 }
@@ -68,23 +68,36 @@ static json *field_for(trace_event *event, json key) {
                                   : NULL;
 }
 
-/* Scans the object at `at`. With `outermost`, returns false as soon as it turns out to hold the events. */
-static bool scan_event(input *in, trace_event *event, json_cursor *cursor, bool outermost) {
+static void scan_event(input *in, trace_event *event, json_cursor *cursor) {
+    static const trace_event blank;
+    json_pair members[16];
     do {
-        memset(event, 0, sizeof *event);
-        for (*cursor = json_enter(in->at); json_next_key(cursor);) {
-            if (outermost && json_is(cursor->key, "traceEvents")) {
-                return false;
-            }
-            json *field = field_for(event, cursor->key);
-            cursor->value = json_scan_value(&cursor->scan);
-            if (field && *cursor->value.at != 'n') { /* null is as good as absent */
-                *field = cursor->value;
+        *event = blank;
+        for (*cursor = json_enter(in->at); cursor->close && !cursor->scan.error;) {
+            const size_t count = json_next_many(cursor, members, STAGETIMER_COUNT_(members));
+            for (size_t i = 0; i < count; i++) {
+                json *field = field_for(event, members[i].key);
+                if (field && *members[i].value.at != 'n') { /* null is as good as absent */
+                    *field = members[i].value;
+                }
             }
         }
     } while (input_extend(in, cursor->scan.at));
     event->text = (json){in->at, (size_t)(cursor->scan.at - in->at)};
-    return true;
+}
+
+/* Whether the object at hand has "traceEvents", found without scanning those. */
+static bool holds_events(input *in) {
+    json_cursor cursor;
+    do {
+        for (cursor = json_enter(in->at); json_next_key(&cursor);) {
+            if (json_is(cursor.key, "traceEvents")) {
+                return true;
+            }
+            cursor.value = json_scan_value(&cursor.scan);
+        }
+    } while (input_extend(in, cursor.scan.at));
+    return false;
 }
 
 static int64_t read_time(input *in, const char *key, json value, int decimals) {
@@ -97,14 +110,14 @@ static int64_t read_time(input *in, const char *key, json value, int decimals) {
     return ns;
 }
 
-static bool deliver(reading *read, trace_event *event, const json_scan *scan) {
-    if (!accept_scan(read->in, scan)) {
+static bool deliver(reading *read, trace_event *event, const json_cursor *cursor) {
+    if (!accept_scan(read->in, &cursor->scan)) {
         return false;
     }
-    if (event->text.at[1] == '}') { /* some writers end the array with {}, to use up the last comma */
+    if (read->is_trace && !cursor->value.at) { /* some writers end with {}, to use up the last comma */
         return true;
     }
-    if (!event->ph.length && !read->trace->events) {
+    if (!read->is_trace && !event->ph.length) {
         input_flaw(read->in, FLAW_FATAL, event->text.at,
                    "not a Chrome trace: this object has neither \"traceEvents\" nor an event's \"ph\"");
     }
@@ -117,7 +130,7 @@ static bool deliver(reading *read, trace_event *event, const json_scan *scan) {
     event->number = read->trace->events++;
     read->is_trace = true;
     read->handler(read->user, event);
-    report_flaw(read->in, scan);
+    report_flaw(read->in, &cursor->scan);
     return true;
 }
 
@@ -128,21 +141,27 @@ static bool read_array(reading *read, bool may_stay_open) {
         input_flaw(in, FLAW_REPAIRED, in->at, "a second trace starts here, and viewers read only the first");
     }
     in->at++;
-    for (bool separated = true; !take(in, ']'); separated = take(in, ',')) {
+    const uint32_t before = read->trace->events;
+    bool separated = true;
+    for (; !take(in, ']'); separated = take(in, ',')) {
         trace_event event;
         json_cursor cursor;
         if (may_stay_open && input_peek(in) == EOF && !in->file->is_cut) {
             input_flaw(in, FLAW_NOTE, in->at, "the array is never closed, so the file may be cut off");
-            break;
+            read->is_trace = true;
+            return true;
         }
         if (!separated || *in->at != '{') {
             return stop_at(in, in->at,
                            separated ? "expected an event, which starts with '{'" : "expected ',' or ']'");
         }
-        scan_event(in, &event, &cursor, false);
-        if (!deliver(read, &event, &cursor.scan)) {
+        scan_event(in, &event, &cursor);
+        if (!deliver(read, &event, &cursor)) {
             return false;
         }
+    }
+    if (separated && read->trace->events > before) {
+        input_flaw(in, FLAW_REPAIRED, in->at - 1, "a comma before ']', which strict JSON parsers refuse");
     }
     read->is_trace = true;
     return true;
@@ -202,13 +221,15 @@ static bool read_object(reading *read) {
     input *in = read->in;
     trace_event event;
     json_cursor cursor;
-    if (scan_event(in, &event, &cursor, true)) {
+    if (!holds_events(in)) {
+        scan_event(in, &event, &cursor);
         if (!read->is_trace && !cursor.scan.error && event.ph.length) {
             input_flaw(in, FLAW_REPAIRED, in->at, "the events are not in an array, which viewers need");
         }
-        return deliver(read, &event, &cursor.scan);
+        return deliver(read, &event, &cursor);
     }
     in->at++;
+    read->is_trace = true;
     do {
         if (!read_member(read)) {
             return false;

@@ -24,5 +24,8 @@ trace *trace_open(source *file);
 void trace_read(trace *reader, trace_handler *handler, void *user);
 
 static inline bool has_phase(const trace_event *event, const char *phases) {
-    return event->phase && strchr(phases, event->phase);
+    while (*phases && *phases != event->phase) {
+        phases++;
+    }
+    return *phases;
 }

@@ -1,0 +1,125 @@
+#!/bin/sh
+# stagetimer compare.
+# shellcheck source=tests/cli/common.sh
+. "$ROOT/tests/cli/common.sh"
+
+# requests FILE MILLISECONDS...: one dump a line.
+requests() {
+    file=$1
+    shift
+    printf '{"steps":[{"name":"decode","duration_ms":%s}]}\n' "$@" >"$file"
+}
+
+took() {
+    printf '%s[DiffusionPipelineProfiler] %s took %ss\n' "$@"
+}
+
+test_every_form_gives_the_same_times() {
+    for base in dump.json sglang.jsonl durations.json took.log; do
+        exits 0 compare "$SAMPLES/$base" "$SAMPLES/dump.json"
+        has out 'vae.decode 30.00 ms 30.00 ms +0 ns +0.0%'
+        has out 'forward 100.00 ms 100.00 ms'
+        fails has out loss
+    done
+    has out '(mean step) 30.00 ms new'
+}
+
+test_durations_are_found_in_responses_and_headers() {
+    echo '[{"id":"x","metrics":{"stage_durations":{"a":"0.25","b":null}}}]' >base
+    printf 'HTTP/1.1 200 OK\r\nX-Stage-Durations: {"a":0.5}\r\n' >new
+    exits 1 compare base new
+    has out 'a 250.00 ms 500.00 ms +250.00 ms +100.0% REGRESSION'
+}
+
+test_a_regression_passes_both_thresholds() {
+    requests base 100
+    requests new 110
+    exits 0 compare base new
+    exits 1 compare base new --tolerance 9.9%
+    exits 0 compare base new --tolerance 0 --min-delta 10ms
+    exits 0 compare new base --tolerance 5%
+    has out faster
+    requests base 0.5
+    requests new 1.5
+    exits 0 compare base new
+    exits 1 compare base new --min-delta 0
+}
+
+test_noise_is_not_a_regression() {
+    requests base 60 70 80 90 100 110 120 130 140
+    requests new 70 80 90 100 120 125 130 135 150
+    exits 0 compare base new
+    has out '100.00 ms 120.00 ms +20.00 ms +20.0% noise'
+    has out 'Requests: 9 base, 9 new'
+}
+
+test_a_warm_up_request_neither_makes_nor_hides_a_regression() {
+    requests base 900 100 101 99 100
+    requests new 130 131 129 130 2000
+    exits 1 compare base new
+    requests new 5000 100 101 99 100
+    exits 0 compare base new
+}
+
+test_new_and_missing_stages_are_shown_and_pass() {
+    sed 's/diffuse/denoise/' "$SAMPLES/dump.json" >new
+    exits 0 compare "$SAMPLES/dump.json" new
+    has out 'diffuse 60.00 ms missing'
+    has out 'denoise 60.00 ms new'
+    requests other 1
+    refuses 'no stage in common' compare new other
+}
+
+test_failed_requests_are_left_out_and_pipelines_kept_apart() {
+    sed 's/succeeded/failed/; s/60.0/999/p; s/failed/cancelled/p; s/cancelled/succeeded/; s/Flux/Wan/' \
+        "$SAMPLES/dump.json" | cat - "$SAMPLES/dump.json" >new
+    exits 0 compare "$SAMPLES/dump.json" new
+    has err 'leaving out 2 failed or cancelled requests'
+    has out 'Flux.diffuse 60.00 ms 60.00 ms'
+    has out 'Wan.diffuse 999.00 ms new'
+}
+
+test_colours_crlf_and_broken_lines_change_nothing() {
+    stagetimer compare "$SAMPLES/took.log" "$SAMPLES/took.log" >wanted
+    awk 'NR == 3 { print "{\"message\":\"never ends" }
+        { sub(/Flux[a-z.]*/, "\033[1;32m&\033[0m"); if (NR < 7) printf "%s\r\n", $0 }' "$SAMPLES/took.log" >new
+    exits 0 compare "$SAMPLES/took.log" new
+    cmp wanted out
+}
+
+test_interleaved_workers_are_separate_requests() {
+    took '(pid=1) ' P.1.a.forward 0.1 '(pid=2) ' P.1.a.forward 0.1 '(pid=1) ' P.1.forward 0.3 \
+        '(pid=2) ' P.1.forward 0.3 '(pid=2) ' P.1.a.forward 9 >log
+    exits 0 compare log log
+    has out 'P.1.a.forward 100.00 ms'
+    has out 'Requests: 2 base'
+    has err 'leaving out 1 "took" line after the last forward'
+}
+
+test_a_cut_file_yields_its_whole_requests() {
+    requests base 100 100
+    { cat base && printf '{"steps":[{"name":"dec'; } >new
+    exits 0 compare base new
+    has err 'new:3:23: the file is cut off'
+    has out '2 new'
+}
+
+test_bad_input_is_refused_with_its_place() {
+    requests base 100
+    requests new 100 '"slow"'
+    refuses 'new:2:42: expected a duration' compare base new
+    requests new '1 2' 100
+    refuses "new:1:44: expected ',' or '}'" compare base new
+    echo 'nothing to see' >new
+    refuses 'new has no stage times' compare base new
+}
+
+# shellcheck disable=SC2016 # the backticks are Markdown's
+test_names_stay_text_in_markdown() {
+    printf '%s\n' '{"a|`<b>\n":1}' >file
+    exits 0 compare file file --markdown
+    has out '|:--|--:|'
+    has out '| `` a\|`<b>\n `` | 1.00 s | 1.00 s |'
+}
+
+check_all

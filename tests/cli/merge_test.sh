@@ -1,0 +1,67 @@
+#!/bin/sh
+# stagetimer merge.
+# shellcheck source=tests/cli/common.sh
+. "$ROOT/tests/cli/common.sh"
+
+# rank NUMBER ORIGIN_NS DECODE_US: our sample as another rank, with its origin after its events.
+rank() {
+    sed "s/\"rank\":0/\"rank\":$1/; s/\"baseTimeNanoseconds\":[0-9]*,//; s/\"dur\":30.000/\"dur\":$3/
+         s/^],/],\"baseTimeNanoseconds\":17900000000000$2,/" "$SAMPLES/ours.json" >"$1.json"
+}
+
+test_ranks_are_aligned_by_their_origins() {
+    rank 0 07001 30
+    rank 1 02000 30
+    exits 0 merge 1.json - -o merged <0.json
+    has merged '"baseTimeNanoseconds":1790000000000002000'
+    has merged '"pid":1,"args":{"name":"rank 1: Flux"}'
+    has merged '"pid":1,"ph":"X","cat":"stage","name":"forward","tid":7,"args":{"request":3},"ts":0.000'
+    has merged '"pid":2,"ph":"X","cat":"stage","name":"forward","tid":7,"args":{"request":3},"ts":5.001'
+    has merged '"pid":2,"args":{"sort_index":0}'
+}
+
+test_no_ids_collide() {
+    echo '[{"ph":"b","id":4,"ts":0},{"ph":"e","id":"4","ts":1},{"ph":"n","id2":{"global":"x"},"ts":1},
+        {"ph":"X","bind_id":9,"ts":1,"dur":1},{"ph":"C","id":"lane","ts":1}]' >file
+    exits 0 merge file file -o merged
+    [ "$(sed -n 's/.*[dl]":\([0-9]\)}*,"ts".*/\1/p' merged | tr -d '\n')" = 11234456 ]
+    [ "$(grep -c '"id":"lane"' merged)" = 2 ]
+}
+
+test_each_stage_names_its_fastest_median_and_slowest_rank() {
+    rank 4 00000 35
+    rank 5 00000 10
+    rank 6 00000 20
+    exits 0 merge 4.json 5.json 6.json -o "merged$GZ"
+    has out 'décode 3 10.00 µs rank 5 20.00 µs rank 6 35.00 µs rank 4 25.00 µs'
+    has out 'diffuse (xpu) 3 150.00 µs'
+    fails has out matmul
+    exits 0 report "merged$GZ" --json
+    has out '"self_xpu_time_total_us":330.000,"xpu_time_total_us":450.000'
+}
+
+test_kernels_stay_with_their_own_rank() {
+    cp "$SAMPLES/pytorch.json" rank-2.json
+    sed 's/aten::mm/aten::bmm/' rank-2.json >rank3.json
+    exits 0 merge rank-2.json rank3.json -o merged
+    has merged 'rank 3: Spans'
+    exits 0 report merged --json
+    [ "$(grep -c 'mm".*"cuda_time_total_us":30.000' out)" = 2 ]
+}
+
+test_a_trace_without_an_origin_or_a_rank_is_warned_about() {
+    echo "[$(slice late 900 1)]" >file
+    exits 0 merge "$SAMPLES/ours.json" file -o -
+    has err 'file has no wall-clock origin'
+    has err 'numbered from 0 in the order given'
+    has out '"name":"late","tid":1,"ts":0.000'
+}
+
+# Found by the fuzzer.
+test_a_trace_without_slices_merges() {
+    echo '[]' >file
+    exits 0 merge file -o merged
+    has merged '"traceEvents":['
+}
+
+check_all
