@@ -36,22 +36,27 @@ static cta_launch parse_process(ctas *all, const char *pid) {
 }
 
 /* Proton writes a CTA's events together, so folding each into the run before it leaves few runs to sort. */
+static bool fold(cta_run *last, const cta_run *run, int64_t gap_ns) {
+    if (last->launch != run->launch || run->start - last->end > gap_ns || last->start - run->end > gap_ns) {
+        return false;
+    }
+    last->event = run->start < last->start ? run->event : last->event;
+    last->start = STAGETIMER_MIN_(last->start, run->start);
+    last->end = STAGETIMER_MAX_(last->end, run->end);
+    return true;
+}
+
+/* A beginning gets a run of its own, which its end will lengthen. */
 static void add_run(ctas *all, const trace_event *event, uint32_t launch) {
     const bool begins = has_phase(event, BEGIN_PHASES);
     const cta_run run = {event->start_ns, event->start_ns + STAGETIMER_MAX_(event->duration_ns, 0), launch,
                          event->number, 0};
-    cta_run *last = all->open_run && !begins ? &all->runs.at[all->open_run - 1] : NULL;
     if (begins || has_phase(event, END_PHASES)) {
         pairs_add(&all->pairs, event, begins ? all->runs.count : NONE);
     }
-    if (last && last->launch == launch && run.start - last->end <= all->gap_ns &&
-        last->start - run.end <= all->gap_ns) {
-        last->event = run.start < last->start ? run.event : last->event;
-        last->start = STAGETIMER_MIN_(last->start, run.start);
-        last->end = STAGETIMER_MAX_(last->end, run.end);
-    } else {
+    if (begins || !all->may_fold || !fold(&all->runs.at[all->runs.count - 1], &run, all->gap_ns)) {
         APPEND(all->runs, run);
-        all->open_run = begins ? 0 : all->runs.count;
+        all->may_fold = !begins;
     }
 }
 

@@ -31,7 +31,7 @@ typedef struct {
     sink last_pid, last_args;
     LIST(cta_run) runs;
     pairs pairs;
-    uint32_t open_run; /* the last run, + 1, if more events may join it */
+    bool may_fold; /* whether more events may join the last run */
     LIST(invocation) invocations;
 } ctas;
 

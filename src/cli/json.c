@@ -185,11 +185,11 @@ bool json_next_key(json_cursor *cursor) {
 
 size_t json_next_many(json_cursor *cursor, json_pair *members, size_t capacity) {
     /* Copies, which stay in registers. */
-    const char *at = cursor->scan.at;
-    char close = cursor->scan.error ? 0 : cursor->close;
+    const char *at = cursor->scan.error ? NULL : cursor->scan.at;
+    char close = cursor->close;
     bool first = !cursor->value.at;
     size_t count = 0;
-    for (; close && count < capacity; first = false) {
+    for (; at && close && count < capacity; first = false) {
         json key = {NULL, 0};
         const char *value = at = skip_to_value(&cursor->scan, at, first, &close, &key);
         if (!at || !close || !(at = skip_value(&cursor->scan, at))) {

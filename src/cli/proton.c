@@ -17,7 +17,8 @@ typedef struct {
     grouping group;
     trace *reader;
     ctas ctas;
-    uint32_t strangers; /* events that are on no CTA */
+    uint32_t strangers;  /* events that are on no CTA */
+    uint32_t incomplete; /* slices without their start or duration */
     /* Unless CTAs are packed into slots, the events themselves: */
     store kept;
     LIST(stored_event) timeless; /* they go into every file */
@@ -68,6 +69,7 @@ static void on_event(void *user, const trace_event *event) {
     regrouping *work = user;
     const cta_launch *launch = ctas_add(&work->ctas, event);
     work->strangers += !launch && event->phase != 'M';
+    work->incomplete += event->phase == 'X' && !(event->ts.length && event->dur.length);
     if (work->group == GROUP_SLOT || is_repeated_metadata(work, event)) {
         return;
     }
@@ -209,6 +211,10 @@ static void read_invocations(regrouping *work) {
     if (work->strangers && work->group == GROUP_SLOT) {
         warn("%s: leaving out %" PRIu32 " event%s on no CTA; --group sm keeps them", name, work->strangers,
              plural(work->strangers));
+    }
+    if (work->incomplete) {
+        warn("%s has %" PRIu32 " slice%s without a start or a duration; see `stagetimer check`", name,
+             work->incomplete, plural(work->incomplete));
     }
     work->numbers = allocate(map_count(&all->processes), sizeof *work->numbers);
     work->to_write = work->group == GROUP_SLOT ? cta_count : work->kept.events.count;

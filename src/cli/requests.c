@@ -5,7 +5,8 @@
 typedef struct {
     input in;
     requests found[FORMS];
-    uint32_t unsuccessful, other_objects;
+    uint32_t unsuccessful;
+    place odd_value_at; /* the first that kept an object from being stage_durations */
     sink line;
     bool is_in_line;        /* values point into `line`, not into the window */
     const char *json_error; /* the first, which matters unless the file turns out to be a log */
@@ -16,30 +17,40 @@ static void add_time(requests *all, uint32_t stage, uint32_t pipeline, int64_t n
     APPEND(all->times, ((stage_time){ns, stage, all->count, pipeline}));
 }
 
-static int64_t milliseconds(reading *read, json value, json holder) {
+static place place_of(const reading *read, json value) {
+    input lookahead = read->in; /* the text before the value may still be read as a line */
+    return input_place(&lookahead, read->is_in_line ? read->in.at : value.at);
+}
+
+static void refuse(const reading *read, json value, const char *message) {
+    read->in.file->on_flaw(read->in.file, FLAW_FATAL, place_of(read, value), message);
+}
+
+static int64_t milliseconds(const reading *read, json value) {
     int64_t ns = 0;
     if (!json_fixed(value, 6, &ns) || ns < 0) {
-        const char *at = read->is_in_line ? read->in.at : value.length ? value.at : holder.at;
-        input_flaw(&read->in, FLAW_FATAL, at, "expected a duration in milliseconds, of 0 or more");
+        refuse(read, value, "expected a duration in milliseconds, of 0 or more");
     }
     return ns;
 }
 
-/* One of a dump's lists. Its items are stages if they have names, and otherwise denoising steps. */
+/* One of a dump's lists, of stages or of denoising steps. */
 static void read_list(reading *read, json list, uint32_t pipeline) {
     requests *dumps = &read->found[FORM_DUMP];
     int64_t steps = 0;
     int64_t steps_ns = 0;
     for (json_cursor item = json_enter(list.at); json_next(&item);) {
         const json name = json_member(item.value, "name");
-        json time = json_starts(item.value, '{') ? json_member(item.value, "duration_ms") : item.value;
+        json time = json_member(item.value, "duration_ms");
         time = time.length ? time : json_member(item.value, "execution_time_ms");
-        const int64_t ns = milliseconds(read, time, item.value);
-        if (name.length) {
+        const int64_t ns = milliseconds(read, time.length ? time : item.value);
+        if (json_starts(name, '"')) {
             add_time(dumps, map_values(&dumps->stages, &name, 1), pipeline, ns);
-        } else {
+        } else if (!time.length || json_member(item.value, "step").length) {
             steps++;
             steps_ns = STAGETIMER_MIN_(steps_ns + ns, MAX_NS);
+        } else {
+            refuse(read, item.value, "expected a stage's \"name\" or a \"step\" beside this duration");
         }
     }
     if (steps) {
@@ -71,29 +82,27 @@ static void read_dump(reading *read, json dump) {
     read_list(read, json_member(dump, "steps"), pipeline);
     read_list(read, json_member(dump, "denoise_steps_ms"), pipeline);
     if (total.length && *total.at != 'n') {
-        add_time(dumps, map_text(&dumps->stages, word_of("forward")), pipeline,
-                 milliseconds(read, total, dump));
+        add_time(dumps, map_text(&dumps->stages, word_of("forward")), pipeline, milliseconds(read, total));
     }
     dumps->count++;
 }
 
-/* Takes an object if all its values are seconds. */
-static bool read_durations(reading *read, json object) {
+/* Takes an object if all its values are seconds. Otherwise returns the first that is not. */
+static json read_durations(reading *read, json object) {
     requests *all = &read->found[FORM_DURATIONS];
-    json_cursor member = json_enter(object.at);
     int64_t ns = 0;
-    while (json_next(&member)) {
+    for (json_cursor member = json_enter(object.at); json_next(&member);) {
         if (*member.value.at != 'n' && (!json_fixed(member.value, 9, &ns) || ns < 0)) {
-            return false;
+            return member.value;
         }
     }
-    for (member = json_enter(object.at); json_next(&member);) {
+    for (json_cursor member = json_enter(object.at); json_next(&member);) {
         if (json_fixed(member.value, 9, &ns)) {
             add_time(all, map_values(&all->stages, &member.key, 1), 0, ns);
         }
     }
-    all->count += member.value.length > 0;
-    return true;
+    all->count++;
+    return (json){NULL, 0};
 }
 
 /* Finds the requests in a value, and returns whether it had any. A flat object counts as stage_durations
@@ -104,14 +113,14 @@ static bool read_value(reading *read, json value, bool alone) {
         read_dump(read, value);
         return true;
     }
-    if (is_object && alone && read_durations(read, value)) {
-        return true;
-    }
-    bool found = false;
-    for (json_cursor item = json_enter(value.at); json_next(&item);) {
+    const json odd = is_object && alone ? read_durations(read, value) : value;
+    bool found = !odd.length;
+    for (json_cursor item = json_enter(odd.length ? value.at : NULL); json_next(&item);) {
         found |= read_value(read, item.value, is_object ? json_is(item.key, "stage_durations") : alone);
     }
-    read->other_objects += is_object && alone && !found;
+    if (is_object && alone && !found && !read->odd_value_at.line) {
+        read->odd_value_at = place_of(read, odd);
+    }
     return found;
 }
 
@@ -178,7 +187,8 @@ static void read_line(reading *read) {
     } else if (scan.at) {
         const json value = json_scan_value(&scan);
         if (!scan.error) {
-            read_value(read, value, strstr(line, "urations") != NULL);
+            const char *label = strstr(line, "urations"); /* in whatever case and punctuation */
+            read_value(read, value, value.at == line || (label && label < value.at));
         }
     }
     in->at = end;
@@ -208,9 +218,8 @@ static bool read_json(reading *read) {
         return true;
     }
     if (scan.error && !read->json_error && (next == '"' || next == '{')) {
-        input lookahead = *in; /* the lines before the error are still to be read */
         read->json_error = scan.error;
-        read->json_error_at = input_place(&lookahead, scan.at);
+        read->json_error_at = place_of(read, (json){scan.at, 1});
     }
     return false;
 }
@@ -288,11 +297,13 @@ request_file *requests_read(const char *path) {
         warn("%s: leaving out %" PRIu32 " failed or cancelled request%s", from->name, read.unsuccessful,
              plural(read.unsuccessful));
     }
+    if (read.odd_value_at.line && !read.found[FORM_DUMP].count && !read.found[FORM_LOG].count) {
+        from->on_flaw(from, FLAW_LOSS, read.odd_value_at,
+                      "this is not a number of seconds; leaving out the objects with such values");
+    }
     for (request_form form = FORM_DUMP; form < FORMS; form++) {
         if (read.found[form].times.count) {
-            if (form == FORM_DURATIONS && read.other_objects) {
-                warn("%s: leaving out the objects with values other than seconds", from->name);
-            }
+
             request_file *file = allocate(1, sizeof *file);
             *file = (request_file){from->name, form, read.found[form]};
             return file;

@@ -43,11 +43,26 @@ static slice_kind kind_of(slices *all, json category) {
     return SLICE_OP;
 }
 
+/* ["4", "8"] is the same shape as [4, 8]. */
+static void unquote_numbers(sink *text) {
+    char *out = text->data;
+    for (const char *at = text_of(text); *at;) {
+        const size_t digits = *at == '"' ? strspn(at + 1, "0123456789") : 0;
+        const size_t quoted = digits && at[digits + 1] == '"';
+        const size_t length = quoted ? digits : 1;
+        memmove(out, at + quoted, length);
+        out += length;
+        at += length + 2 * quoted;
+    }
+    text->used = (size_t)(out - text->data);
+}
+
 static const stagetimer_name_ *intern(slices *all, json value, stagetimer_kind_ kind,
                                       const stagetimer_name_ *op) {
     all->scratch.used = 0;
     if (json_starts(value, '[') || json_starts(value, '{')) {
         json_put_value(&all->scratch, value, ", ");
+        unquote_numbers(&all->scratch);
     } else {
         json_put_text(&all->scratch, value);
     }

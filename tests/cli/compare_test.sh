@@ -29,6 +29,8 @@ test_durations_are_found_in_responses_and_headers() {
     printf 'HTTP/1.1 200 OK\r\nX-Stage-Durations: {"a":0.5}\r\n' >new
     exits 1 compare base new
     has out 'a 250.00 ms 500.00 ms +250.00 ms +100.0% REGRESSION'
+    printf '\033[32m{"a":0.25}\033[0m\n' >new
+    exits 0 compare base new
 }
 
 test_a_regression_passes_both_thresholds() {
@@ -110,6 +112,10 @@ test_bad_input_is_refused_with_its_place() {
     refuses 'new:2:42: expected a duration' compare base new
     requests new '1 2' 100
     refuses "new:1:44: expected ',' or '}'" compare base new
+    echo '{"steps":[{"duration_ms":1}]}' >new
+    refuses 'new:1:11: expected a stage' compare base new
+    echo '{"decode":NaN}' >new
+    refuses 'new:1:11: this is not a number of seconds' compare base new
     echo 'nothing to see' >new
     refuses 'new has no stage times' compare base new
 }

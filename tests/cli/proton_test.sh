@@ -78,6 +78,12 @@ test_metadata_makes_no_invocation_and_pairs_stay_whole() {
     has text '"ts":5000.000,"dur":4000.000'
 }
 
+test_a_slice_without_a_duration_is_warned_about() {
+    cta 0 1 0 null >k.json
+    exits 0 proton k.json
+    has err '1 slice without a start or a duration'
+}
+
 test_parents_are_written_before_their_children() {
     { cta 0 1 0 1 && cta 0 1 0 2; } >k.json
     exits 0 proton k.json --group sm

@@ -31,7 +31,7 @@ test_events_may_come_one_a_line() {
 
 test_a_byte_order_mark_crlf_and_quoted_numbers_change_nothing() {
     printf '\357\273\277' >file
-    sed 's/":\([0-9][0-9.]*\)/" :	"\1"/g; s/"pid" :	"7","tid" :	"7","ts" :	"10/"pid":7.0,"tid":7,"ts":"10/' \
+    sed 's/4, 8/"4", "8"/; s/":\([0-9][0-9.]*\)/" :	"\1"/g; s/"pid" :	"7","tid" :	"7","ts" :	"10/"pid":7.0,"tid":7,"ts":"10/' \
         "$SAMPLES/ours.json" | awk '{ gsub(/,"/, ",\r\n  \""); printf "%s\r\n", $0 }' >>file
     reads_like_the_sample
     [ ! -s err ]
