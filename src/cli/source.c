@@ -40,7 +40,7 @@ static bool has_bytes(source *file) {
 }
 
 #ifdef STAGETIMER_ZLIB
-/* Real traces inflate 10 to 50 times, and one event repeated about 300 times; deflate's most is 1,032. */
+/* Real traces inflate 10 to 30 times, and one event repeated under 350; deflate's most is 1,032. */
 enum { MAX_RATIO = 400, FREE_BYTES = 64 << 20 };
 
 static void start_gzip(source *file) {

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from interop import ROOT, SAMPLES, events_of, generate, perfetto, run_tests, shared, stagetimer
+from interop import ROOT, events_of, generate, perfetto, run_tests, shared, stagetimer
 
 HEALTH = (ROOT / "tests/tools/trace-health.sql").read_text()
 KERNELS = "('kernel', 'gpu_memcpy', 'gpu_memset')"
@@ -70,7 +70,7 @@ def test_self_times_and_kernels_credits_agree_on_pytorchs_traces():
 
 
 def test_merged_ranks_keep_their_slices_flows_and_processes():
-    for trace in (SAMPLES / "ours.json", *shared("traces").glob("[ck]*")):
+    for trace in (ROOT / "tests/cli/samples/ours.json", *shared("traces").glob("[ck]*")):
         stagetimer("merge", trace, trace, "-o", "merged.json.gz")
         ((alone,),) = perfetto(trace, HEALTH)
         (both,), ranks = perfetto(
