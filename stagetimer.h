@@ -550,17 +550,6 @@ STAGETIMER_SHARED_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char
     }
 }
 
-/* The same, for loops that write millions of times. */
-static inline void stagetimer_put_quickly_(stagetimer_text_ *text, const char *bytes, size_t count) {
-    if (STAGETIMER_RARELY_(count >= text->capacity - text->used)) {
-        stagetimer_put_bytes_(text, bytes, count);
-        return;
-    }
-    memcpy(text->data + text->used, bytes, count);
-    text->used += count;
-    text->length += count;
-}
-
 STAGETIMER_SHARED_ void stagetimer_put_(stagetimer_text_ *text, const char *string) {
     stagetimer_put_bytes_(text, string, strlen(string));
 }
@@ -572,7 +561,7 @@ static inline void stagetimer_put_repeated_(stagetimer_text_ *text, const char *
 }
 
 /* Writes value / 10^decimals so that it ends before `end`, in at most 22 bytes. Returns its start. */
-STAGETIMER_HOT_ char *stagetimer_digits_(char *end, uint64_t value, int decimals) {
+static inline char *stagetimer_digits_(char *end, uint64_t value, int decimals) {
     for (int place = 0; place < decimals; place++) {
         *--end = (char)('0' + value % 10);
         value /= 10;
@@ -3398,7 +3387,9 @@ STAGETIMER_SHARED_ void stagetimer_leave_binding_(const stagetimer_binding_ *bin
     if (!stagetimer_is_open_(thread, frame)) {
         return;
     }
-    if (exceptions > binding->exceptions && frame->lane) {
+    /* A forward that joined another leaves the verdict to that one, which may yet catch the exception. */
+    if (exceptions > binding->exceptions && frame->lane &&
+        (frame->flags & STAGETIMER_IS_REQUEST_ || frame->lane->target->role != STAGETIMER_FORWARD_REQUEST_)) {
         stagetimer_set_outcome(frame->lane->target, STAGETIMER_FAILED);
     }
     thread->leaving = frame;
@@ -6160,15 +6151,18 @@ STAGETIMER_COLD_ int stagetimer_read_block_(int descriptor, char *block, size_t 
 
 /* Fletcher's checksum over words: it notices lost, moved and zeroed bytes, at the speed of memory. */
 STAGETIMER_SHARED_ uint64_t stagetimer_checksum_(uint64_t before, char *block, size_t count) {
-    uint64_t sum = count;
-    memset(block + count, 0, (0 - count) % 8);
-    for (size_t at = 0; at < count; at += 8) {
-        uint64_t word;
-        memcpy(&word, block + at, 8);
-        sum += word;
-        before += sum;
+    uint64_t sums[2] = {count, 0}; /* two side by side, which the compiler makes one vector of */
+    uint64_t weighted[2] = {0, 0};
+    memset(block + count, 0, (0 - count) % 16);
+    for (size_t at = 0; at < count; at += 16) {
+        uint64_t words[2];
+        memcpy(words, block + at, 16);
+        for (int i = 0; i < 2; i++) {
+            sums[i] += words[i];
+            weighted[i] += sums[i];
+        }
     }
-    return before * 31 + sum;
+    return (((before * 31 + sums[0]) * 31 + sums[1]) * 31 + weighted[0]) * 31 + weighted[1];
 }
 
 static inline int stagetimer_plain_write_(stagetimer_file_ *file, bool last) {
@@ -6673,7 +6667,9 @@ typedef struct {
     unsigned rank, world_size;
     stagetimer_text_ *out;
     stagetimer_text_ heads; /* for each path, all of an event's text that comes before its start time */
-    char place[64];         /* the current track's pid and tid */
+    char place[48];         /* the current track's pid and tid */
+    size_t place_length;
+    char triples[4 * 1000 + 2]; /* "000" to "999" */
 } stagetimer_trace_;
 
 /* What the notes have said so far about the events that follow. */
@@ -6722,8 +6718,9 @@ STAGETIMER_COLD_ void stagetimer_put_head_(stagetimer_text_ *out, const char *ph
 }
 
 STAGETIMER_COLD_ void stagetimer_move_to_(stagetimer_trace_ *trace, uint64_t thread, bool device) {
-    snprintf(trace->place, sizeof trace->place, ",\"pid\":%ld,\"tid\":%ld", (long)getpid(),
-             (long)(thread % STAGETIMER_DEVICE_TIDS_) + (device ? STAGETIMER_DEVICE_TIDS_ : 0));
+    trace->place_length =
+        (size_t)snprintf(trace->place, sizeof trace->place, ",\"pid\":%d,\"tid\":%d", (int)getpid(),
+                         (int)(thread % STAGETIMER_DEVICE_TIDS_) + (device ? STAGETIMER_DEVICE_TIDS_ : 0));
 }
 
 /* Starts the name of the current track, or of the process. */
@@ -6767,16 +6764,52 @@ static inline void stagetimer_take_note_(stagetimer_notes_ *notes, stagetimer_ev
     notes->values[note] = (int64_t)event.length >> 10;
 }
 
-/* The loop that writes nearly every byte of a trace. Each line is a copied head, and a tail that is built
- * backwards in front of the track's constant text. */
-STAGETIMER_SHARED_ void stagetimer_put_track_(stagetimer_trace_ *trace, const stagetimer_track_ *track) {
+/* Nanoseconds as microseconds, three digits at a time. It may write two bytes past the end that it returns.
+ */
+STAGETIMER_HOT_ char *stagetimer_micros_(const stagetimer_trace_ *trace, char *at, uint64_t ns) {
+    uint32_t groups[7];
+    size_t count = 0;
+    for (; count < 2 || ns; ns /= 1000) {
+        groups[count++] = (uint32_t)(ns % 1000);
+    }
+    const uint32_t first = groups[--count];
+    const size_t zeros = (size_t)(first < 100) + (first < 10);
+    memcpy(at, trace->triples + 4 * (size_t)first + zeros, 4);
+    at += 3 - zeros;
+    for (; --count; at += 3) {
+        memcpy(at, trace->triples + 4 * (size_t)groups[count], 4);
+    }
+    *at = '.';
+    memcpy(at + 1, trace->triples + 4 * (size_t)groups[0], 4);
+    return at + 4;
+}
+
+/* A host slice, but for its last brace. This is nearly every byte of a trace, so it is put together right in
+ * the sink's block wherever that has room. */
+STAGETIMER_HOT_ void stagetimer_put_slice_(const stagetimer_trace_ *trace, const stagetimer_node_ *node,
+                                           int64_t start_ns, int64_t end_ns, bool closed) {
+    char spare[6 * STAGETIMER_NAME_SIZE_ + 256];
+    stagetimer_text_ *out = trace->out;
+    char *const line = out->capacity - out->used >= sizeof spare ? out->data + out->used : spare;
+    char *at = (char *)memcpy(line, trace->heads.data + node->twin, node->ready) + node->ready;
+    at = stagetimer_micros_(trace, at, (uint64_t)start_ns);
+    memcpy(at, ",\"dur\":", 8);
+    at = stagetimer_micros_(trace, at + 7, (uint64_t)(end_ns - start_ns));
+    memcpy(at, trace->place, sizeof trace->place);
+    at[trace->place_length] = '}';
+    const size_t length = (size_t)(at - line) + trace->place_length + closed;
+    if (line == spare) {
+        stagetimer_put_bytes_(out, spare, length);
+    } else {
+        out->used += length;
+        out->length += length;
+    }
+}
+
+STAGETIMER_SHARED_ void stagetimer_put_track_(const stagetimer_trace_ *trace,
+                                              const stagetimer_track_ *track) {
     const stagetimer_recording_ *recording = trace->recording;
     stagetimer_notes_ notes = {{0}, false, false, 0};
-    char tail[128];
-    const size_t place_length = strlen(trace->place);
-    char *place = tail + sizeof tail - 1 - place_length;
-    memcpy(place, trace->place, place_length);
-    tail[sizeof tail - 1] = '}';
     for (size_t i = 0; i < track->count && !trace->out->error; i++) {
         const uint32_t path = stagetimer_event_path_(track->events[i]);
         const stagetimer_node_ *node = &trace->paths->nodes[path];
@@ -6791,14 +6824,8 @@ STAGETIMER_SHARED_ void stagetimer_put_track_(stagetimer_trace_ *trace, const st
                           (notes.values[STAGETIMER_NOTE_REQUEST_] || notes.values[STAGETIMER_NOTE_BATCH_]);
         if (stagetimer_event_ends_(recording, track->events[i], &start, &end)) {
             const bool has_args = notes.has_step || notes.announces || node->name->kind == STAGETIMER_SHAPE_;
-            const int64_t start_ns = stagetimer_recorded_ns_(recording, start);
-            char *text =
-                stagetimer_digits_(place, (uint64_t)(stagetimer_recorded_ns_(recording, end) - start_ns), 3) -
-                7;
-            memcpy(text, ",\"dur\":", 7); /* NOLINT(bugprone-not-null-terminated-result) */
-            text = stagetimer_digits_(text, (uint64_t)start_ns, 3);
-            stagetimer_put_quickly_(trace->out, trace->heads.data + node->twin, node->ready);
-            stagetimer_put_quickly_(trace->out, text, (size_t)(tail + sizeof tail - text) - has_args);
+            stagetimer_put_slice_(trace, node, stagetimer_recorded_ns_(recording, start),
+                                  stagetimer_recorded_ns_(recording, end), !has_args);
             if (has_args) {
                 stagetimer_put_args_(trace->out, node->name, &notes);
             }
@@ -6876,7 +6903,10 @@ STAGETIMER_COLD_ void stagetimer_put_trace_(stagetimer_trace_ *trace) {
     const stagetimer_recording_ *recording = trace->recording;
     stagetimer_text_ *out = trace->out;
     char part[256];
-    trace->heads = stagetimer_heap_text_();
+    for (size_t value = 0; value < 1000; value++) {
+        stagetimer_digits_(part + 8, 1000 + value, 0);
+        memcpy(trace->triples + 4 * value, part + 5, 3);
+    }
     for (uint32_t at = 2; at < trace->paths->count; at++) {
         stagetimer_node_ *node = &trace->paths->nodes[at];
         node->twin = (uint32_t)trace->heads.length;
@@ -7322,9 +7352,17 @@ STAGETIMER_COLD_ bool stagetimer_write_file_(stagetimer_job_ *job, stagetimer_fi
     stagetimer_file_open_(&file, profile->folder,
                           kind == STAGETIMER_TRACE_FILE_ ? profile->codec : stagetimer_plain_());
     if (kind == STAGETIMER_TRACE_FILE_) {
-        stagetimer_trace_ trace = {job->recording,  &job->ops.tree,          profile->settings->desc.name,
-                                   job->ops.device, profile->rank,           profile->world_size,
-                                   &file.text,      stagetimer_heap_text_(), ""};
+        stagetimer_trace_ trace = {job->recording,
+                                   &job->ops.tree,
+                                   profile->settings->desc.name,
+                                   job->ops.device,
+                                   profile->rank,
+                                   profile->world_size,
+                                   &file.text,
+                                   stagetimer_heap_text_(),
+                                   "",
+                                   0,
+                                   ""};
         stagetimer_sort_recording_(job->recording, &job->ops.tree);
         stagetimer_put_trace_(&trace);
     } else if (kind == STAGETIMER_WORKBOOK_FILE_) {

@@ -52,15 +52,18 @@ STAGETIMER_COLD_ int stagetimer_read_block_(int descriptor, char *block, size_t 
 
 /* Fletcher's checksum over words: it notices lost, moved and zeroed bytes, at the speed of memory. */
 STAGETIMER_SHARED_ uint64_t stagetimer_checksum_(uint64_t before, char *block, size_t count) {
-    uint64_t sum = count;
-    memset(block + count, 0, (0 - count) % 8);
-    for (size_t at = 0; at < count; at += 8) {
-        uint64_t word;
-        memcpy(&word, block + at, 8);
-        sum += word;
-        before += sum;
+    uint64_t sums[2] = {count, 0}; /* two side by side, which the compiler makes one vector of */
+    uint64_t weighted[2] = {0, 0};
+    memset(block + count, 0, (0 - count) % 16);
+    for (size_t at = 0; at < count; at += 16) {
+        uint64_t words[2];
+        memcpy(words, block + at, 16);
+        for (int i = 0; i < 2; i++) {
+            sums[i] += words[i];
+            weighted[i] += sums[i];
+        }
     }
-    return before * 31 + sum;
+    return (((before * 31 + sums[0]) * 31 + sums[1]) * 31 + weighted[0]) * 31 + weighted[1];
 }
 
 static inline int stagetimer_plain_write_(stagetimer_file_ *file, bool last) {

@@ -57,17 +57,6 @@ STAGETIMER_SHARED_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char
     }
 }
 
-/* The same, for loops that write millions of times. */
-static inline void stagetimer_put_quickly_(stagetimer_text_ *text, const char *bytes, size_t count) {
-    if (STAGETIMER_RARELY_(count >= text->capacity - text->used)) {
-        stagetimer_put_bytes_(text, bytes, count);
-        return;
-    }
-    memcpy(text->data + text->used, bytes, count);
-    text->used += count;
-    text->length += count;
-}
-
 STAGETIMER_SHARED_ void stagetimer_put_(stagetimer_text_ *text, const char *string) {
     stagetimer_put_bytes_(text, string, strlen(string));
 }
@@ -79,7 +68,7 @@ static inline void stagetimer_put_repeated_(stagetimer_text_ *text, const char *
 }
 
 /* Writes value / 10^decimals so that it ends before `end`, in at most 22 bytes. Returns its start. */
-STAGETIMER_HOT_ char *stagetimer_digits_(char *end, uint64_t value, int decimals) {
+static inline char *stagetimer_digits_(char *end, uint64_t value, int decimals) {
     for (int place = 0; place < decimals; place++) {
         *--end = (char)('0' + value % 10);
         value /= 10;

@@ -225,7 +225,9 @@ STAGETIMER_SHARED_ void stagetimer_leave_binding_(const stagetimer_binding_ *bin
     if (!stagetimer_is_open_(thread, frame)) {
         return;
     }
-    if (exceptions > binding->exceptions && frame->lane) {
+    /* A forward that joined another leaves the verdict to that one, which may yet catch the exception. */
+    if (exceptions > binding->exceptions && frame->lane &&
+        (frame->flags & STAGETIMER_IS_REQUEST_ || frame->lane->target->role != STAGETIMER_FORWARD_REQUEST_)) {
         stagetimer_set_outcome(frame->lane->target, STAGETIMER_FAILED);
     }
     thread->leaving = frame;

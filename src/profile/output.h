@@ -105,9 +105,17 @@ STAGETIMER_COLD_ bool stagetimer_write_file_(stagetimer_job_ *job, stagetimer_fi
     stagetimer_file_open_(&file, profile->folder,
                           kind == STAGETIMER_TRACE_FILE_ ? profile->codec : stagetimer_plain_());
     if (kind == STAGETIMER_TRACE_FILE_) {
-        stagetimer_trace_ trace = {job->recording,  &job->ops.tree,          profile->settings->desc.name,
-                                   job->ops.device, profile->rank,           profile->world_size,
-                                   &file.text,      stagetimer_heap_text_(), ""};
+        stagetimer_trace_ trace = {job->recording,
+                                   &job->ops.tree,
+                                   profile->settings->desc.name,
+                                   job->ops.device,
+                                   profile->rank,
+                                   profile->world_size,
+                                   &file.text,
+                                   stagetimer_heap_text_(),
+                                   "",
+                                   0,
+                                   ""};
         stagetimer_sort_recording_(job->recording, &job->ops.tree);
         stagetimer_put_trace_(&trace);
     } else if (kind == STAGETIMER_WORKBOOK_FILE_) {

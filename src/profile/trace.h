@@ -12,7 +12,9 @@ typedef struct {
     unsigned rank, world_size;
     stagetimer_text_ *out;
     stagetimer_text_ heads; /* for each path, all of an event's text that comes before its start time */
-    char place[64];         /* the current track's pid and tid */
+    char place[48];         /* the current track's pid and tid */
+    size_t place_length;
+    char triples[4 * 1000 + 2]; /* "000" to "999" */
 } stagetimer_trace_;
 
 /* What the notes have said so far about the events that follow. */
@@ -61,8 +63,9 @@ STAGETIMER_COLD_ void stagetimer_put_head_(stagetimer_text_ *out, const char *ph
 }
 
 STAGETIMER_COLD_ void stagetimer_move_to_(stagetimer_trace_ *trace, uint64_t thread, bool device) {
-    snprintf(trace->place, sizeof trace->place, ",\"pid\":%ld,\"tid\":%ld", (long)getpid(),
-             (long)(thread % STAGETIMER_DEVICE_TIDS_) + (device ? STAGETIMER_DEVICE_TIDS_ : 0));
+    trace->place_length =
+        (size_t)snprintf(trace->place, sizeof trace->place, ",\"pid\":%d,\"tid\":%d", (int)getpid(),
+                         (int)(thread % STAGETIMER_DEVICE_TIDS_) + (device ? STAGETIMER_DEVICE_TIDS_ : 0));
 }
 
 /* Starts the name of the current track, or of the process. */
@@ -106,16 +109,52 @@ static inline void stagetimer_take_note_(stagetimer_notes_ *notes, stagetimer_ev
     notes->values[note] = (int64_t)event.length >> 10;
 }
 
-/* The loop that writes nearly every byte of a trace. Each line is a copied head, and a tail that is built
- * backwards in front of the track's constant text. */
-STAGETIMER_SHARED_ void stagetimer_put_track_(stagetimer_trace_ *trace, const stagetimer_track_ *track) {
+/* Nanoseconds as microseconds, three digits at a time. It may write two bytes past the end that it returns.
+ */
+STAGETIMER_HOT_ char *stagetimer_micros_(const stagetimer_trace_ *trace, char *at, uint64_t ns) {
+    uint32_t groups[7];
+    size_t count = 0;
+    for (; count < 2 || ns; ns /= 1000) {
+        groups[count++] = (uint32_t)(ns % 1000);
+    }
+    const uint32_t first = groups[--count];
+    const size_t zeros = (size_t)(first < 100) + (first < 10);
+    memcpy(at, trace->triples + 4 * (size_t)first + zeros, 4);
+    at += 3 - zeros;
+    for (; --count; at += 3) {
+        memcpy(at, trace->triples + 4 * (size_t)groups[count], 4);
+    }
+    *at = '.';
+    memcpy(at + 1, trace->triples + 4 * (size_t)groups[0], 4);
+    return at + 4;
+}
+
+/* A host slice, but for its last brace. This is nearly every byte of a trace, so it is put together right in
+ * the sink's block wherever that has room. */
+STAGETIMER_HOT_ void stagetimer_put_slice_(const stagetimer_trace_ *trace, const stagetimer_node_ *node,
+                                           int64_t start_ns, int64_t end_ns, bool closed) {
+    char spare[6 * STAGETIMER_NAME_SIZE_ + 256];
+    stagetimer_text_ *out = trace->out;
+    char *const line = out->capacity - out->used >= sizeof spare ? out->data + out->used : spare;
+    char *at = (char *)memcpy(line, trace->heads.data + node->twin, node->ready) + node->ready;
+    at = stagetimer_micros_(trace, at, (uint64_t)start_ns);
+    memcpy(at, ",\"dur\":", 8);
+    at = stagetimer_micros_(trace, at + 7, (uint64_t)(end_ns - start_ns));
+    memcpy(at, trace->place, sizeof trace->place);
+    at[trace->place_length] = '}';
+    const size_t length = (size_t)(at - line) + trace->place_length + closed;
+    if (line == spare) {
+        stagetimer_put_bytes_(out, spare, length);
+    } else {
+        out->used += length;
+        out->length += length;
+    }
+}
+
+STAGETIMER_SHARED_ void stagetimer_put_track_(const stagetimer_trace_ *trace,
+                                              const stagetimer_track_ *track) {
     const stagetimer_recording_ *recording = trace->recording;
     stagetimer_notes_ notes = {{0}, false, false, 0};
-    char tail[128];
-    const size_t place_length = strlen(trace->place);
-    char *place = tail + sizeof tail - 1 - place_length;
-    memcpy(place, trace->place, place_length);
-    tail[sizeof tail - 1] = '}';
     for (size_t i = 0; i < track->count && !trace->out->error; i++) {
         const uint32_t path = stagetimer_event_path_(track->events[i]);
         const stagetimer_node_ *node = &trace->paths->nodes[path];
@@ -130,14 +169,8 @@ STAGETIMER_SHARED_ void stagetimer_put_track_(stagetimer_trace_ *trace, const st
                           (notes.values[STAGETIMER_NOTE_REQUEST_] || notes.values[STAGETIMER_NOTE_BATCH_]);
         if (stagetimer_event_ends_(recording, track->events[i], &start, &end)) {
             const bool has_args = notes.has_step || notes.announces || node->name->kind == STAGETIMER_SHAPE_;
-            const int64_t start_ns = stagetimer_recorded_ns_(recording, start);
-            char *text =
-                stagetimer_digits_(place, (uint64_t)(stagetimer_recorded_ns_(recording, end) - start_ns), 3) -
-                7;
-            memcpy(text, ",\"dur\":", 7); /* NOLINT(bugprone-not-null-terminated-result) */
-            text = stagetimer_digits_(text, (uint64_t)start_ns, 3);
-            stagetimer_put_quickly_(trace->out, trace->heads.data + node->twin, node->ready);
-            stagetimer_put_quickly_(trace->out, text, (size_t)(tail + sizeof tail - text) - has_args);
+            stagetimer_put_slice_(trace, node, stagetimer_recorded_ns_(recording, start),
+                                  stagetimer_recorded_ns_(recording, end), !has_args);
             if (has_args) {
                 stagetimer_put_args_(trace->out, node->name, &notes);
             }
@@ -215,7 +248,10 @@ STAGETIMER_COLD_ void stagetimer_put_trace_(stagetimer_trace_ *trace) {
     const stagetimer_recording_ *recording = trace->recording;
     stagetimer_text_ *out = trace->out;
     char part[256];
-    trace->heads = stagetimer_heap_text_();
+    for (size_t value = 0; value < 1000; value++) {
+        stagetimer_digits_(part + 8, 1000 + value, 0);
+        memcpy(trace->triples + 4 * value, part + 5, 3);
+    }
     for (uint32_t at = 2; at < trace->paths->count; at++) {
         stagetimer_node_ *node = &trace->paths->nodes[at];
         node->twin = (uint32_t)trace->heads.length;
