@@ -12,5 +12,11 @@ $(BUILD)/bench/writers-gzip: bench/writers.c stagetimer.h
 	@mkdir -p $(@D)
 	$(COMPILE) $(ZLIB_FLAGS) $< -o $@ $(LDFLAGS) $(ZLIB_LIBS)
 
+# TRACY is the prefix under which its client is installed.
+.PHONY: bench-tracy
+bench-peers: bench-tracy
+bench-tracy: stagetimer.h
+	@mkdir -p $(BUILD)/bench && cd $(BUILD)/bench && "$(ROOT)/bench/tracy/run.sh" "$(abspath $(TRACY))"
+
 bench: $(addprefix $(BUILD)/bench/,$(BENCHES))
 	@cd $(BUILD)/bench && for program in $(BENCHES); do ./$$program || exit 1; done && "$(ROOT)/bench/size.sh"

@@ -43,18 +43,23 @@ static unsigned char text[EVENTS * 128];
 static unsigned text_size;
 static double read_back_ns;
 
-/* Inflating the file is what the read-back does, so that time is measured again and taken off. */
+/* The header's own read-back is run a second time, and that time is taken off. */
 static double gzip_before_read_back(void) {
+    static char blocks[2 * STAGETIMER_BLOCK_SIZE_];
+    static stagetimer_file_ written;
     const double ns = write_trace();
-    const double start = now_ns();
     gzFile file = gzopen(path, "rb");
-    gzbuffer(file, 1 << 16);
-    while (gzread(file, text, 1 << 17) > 0) {
-    }
-    read_back_ns = (now_ns() - start) / EVENTS;
-    gzrewind(file);
     text_size = (unsigned)gzread(file, text, sizeof text);
     gzclose(file);
+    written.codec = stagetimer_trace_codec_();
+    written.text.data = blocks;
+    written.text.length = text_size;
+    memcpy(written.temporary, path, sizeof path);
+    const double start = now_ns();
+    if (stagetimer_file_read_back_(&written)) {
+        exit(1);
+    }
+    read_back_ns = (now_ns() - start) / EVENTS;
     remove(path);
     return ns - read_back_ns;
 }
