@@ -36,6 +36,11 @@ static bool serve(const model *m, const image *sketch, const char *prompt, const
     return saved;
 }
 
+static void announce(void *user, const char *path) {
+    (void)user;
+    printf("To see the trace, open https://ui.perfetto.dev and drop this file on it:\n%s\n", path);
+}
+
 int main(int argc, char **argv) {
     static const char *const prompts[] = {"a red sun over the sea", "a moon over mountains at night",
                                           "northern lights over a pine forest"};
@@ -46,9 +51,10 @@ int main(int argc, char **argv) {
     image *sketch = image_sketch(m);
 
     /* A timer has one profile at a time, so leave room for one that the environment asks for. */
-    const bool traces =
-        !getenv("STAGETIMER_PROFILE") &&
-        !stagetimer_profile_start(timer, &(stagetimer_profile_desc){.dir = folder, .id = "diffusion"});
+    if (!getenv("STAGETIMER_PROFILE")) {
+        stagetimer_profile_start(
+            timer, &(stagetimer_profile_desc){.dir = folder, .id = "diffusion", .on_file = announce});
+    }
     bool served = true;
     for (int i = 0; i < 3 && served; i++) {
         char path[4096];
@@ -57,9 +63,7 @@ int main(int argc, char **argv) {
     }
     printf("\n");
     fflush(stdout);
-    if (traces && stagetimer_profile_stop(timer) == STAGETIMER_OK) {
-        printf("To see the trace, open https://ui.perfetto.dev and drop that file on it.\n");
-    }
+    stagetimer_profile_stop(timer);
     free(sketch);
     model_free(m);
     return !served;

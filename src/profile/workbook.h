@@ -120,7 +120,11 @@ STAGETIMER_COLD_ void stagetimer_put_sheet_(stagetimer_text_ *xml, stagetimer_op
     const bool grouped = stagetimer_ops_rows_(&rows, ops, by, STAGETIMER_SORT_DEFAULT);
     while (sheet.row <= rows.count && sheet.row < STAGETIMER_EXCEL_ROWS_) {
         sheet.column = 0;
-        snprintf(part, sizeof part, "<row r=\"%zu\">", ++sheet.row);
+        const uint32_t depth = sheet.row && by == STAGETIMER_BY_STACK
+                                   ? ops->tree.nodes[rows.tree.nodes[sheet.row - 1].path].depth
+                                   : 1;
+        snprintf(part, sizeof part, "<row r=\"%zu\" ht=\"%u\" customHeight=\"1\">", ++sheet.row,
+                 15 * STAGETIMER_MIN_((unsigned)depth, (unsigned)STAGETIMER_STACK_FRAMES_));
         stagetimer_put_(&sheet.cells, part);
         if (sheet.row == 1) {
             stagetimer_sheet_headings_(&sheet, ops->device, by);
