@@ -32,6 +32,19 @@ static inline void stagetimer_discard_capture_(stagetimer_profile_ *profile) {
     }
 }
 
+/* Host-only timing has never probed the device, and no other hook may run before that. */
+static inline bool stagetimer_passes_probe_(stagetimer_settings_ *settings) {
+    const stagetimer_device *device = &settings->desc.device;
+    char why[256];
+    stagetimer_hook_ hook;
+    if (!device->probe || !stagetimer_enter_device_(&hook, settings)) {
+        return !device->probe;
+    }
+    const int missing = device->probe(device->user, why, sizeof why);
+    stagetimer_leave_device_(&hook, settings, "probe", 0);
+    return !missing;
+}
+
 /* Waits for the timer's device. Stopping a capture with work in flight can crash its tool, so that waits
  * even if timing is host only. */
 STAGETIMER_COLD_ void stagetimer_quiesce_(const stagetimer_profile_ *profile) {
@@ -39,7 +52,7 @@ STAGETIMER_COLD_ void stagetimer_quiesce_(const stagetimer_profile_ *profile) {
     if (stagetimer_has_device_(settings) && !STAGETIMER_LOAD_(settings->resolved)) {
         stagetimer_resolve_(settings);
     }
-    if (settings->timing == STAGETIMER_HOST ? profile->capturing
+    if (settings->timing == STAGETIMER_HOST ? profile->capturing && stagetimer_passes_probe_(settings)
                                             : stagetimer_timing_of_(settings) != STAGETIMER_HOST) {
         stagetimer_sync_(settings);
     }
