@@ -1,0 +1,91 @@
+# The vendors' runtimes: against stand-ins in `make test`, against real packages in `make test-interop`, and
+# on a GPU in `make test-gpu`.
+DEVICES = $(BUILD)/tests/devices
+STANDINS = $(abspath $(DEVICES))/standin
+STANDIN_LIBRARIES = $(addprefix $(STANDINS)/,libamdhip64.so.6 libascendcl.so libmsprofiler.so \
+    libze_loader.so.1 libOpenCL.so.1 old_ascend.so old_level_zero.so old_opencl.so)
+STANDIN_OBJECTS = $(addprefix $(DEVICES)/,rig.o gpu_test.o bound_test.o capture_test.o \
+    standin/machine.o standin/gpu.o)
+
+# The stand-ins are ELF libraries with the vendors' Linux names.
+ifeq ($(shell uname),Linux)
+TESTS += $(DEVICES)/standins
+endif
+
+$(STANDIN_OBJECTS): FLAGS = -DSTAGETIMER_CUDA -Itests/devices/standin -DSTANDINS='"$(STANDINS)"'
+$(DEVICES)/rig.o: FLAGS += -O0
+$(STANDIN_OBJECTS): tests/devices/rig.h $(wildcard tests/devices/standin/*.h)
+$(DEVICES)/standins: $(STANDIN_OBJECTS) $(FIXTURES) $(STANDIN_LIBRARIES)
+	$(COMPILE) $(filter %.o,$^) -o $@ $(LDFLAGS) -rdynamic -Wl,-rpath,$(STANDINS) -ldl
+
+$(STANDINS)/libamdhip64.so.6: tests/devices/standin/gpu.c
+$(STANDINS)/libascendcl.so $(STANDINS)/old_ascend.so: tests/devices/standin/ascend.c
+$(STANDINS)/libmsprofiler.so: tests/devices/standin/msprofiler.c
+$(STANDINS)/libze_loader.so.1 $(STANDINS)/old_level_zero.so: tests/devices/standin/level_zero.c
+$(STANDINS)/libOpenCL.so.1 $(STANDINS)/old_opencl.so: tests/devices/standin/opencl.c
+$(STANDIN_LIBRARIES): tests/devices/standin/machine.h
+	@mkdir -p $(@D)
+	$(COMPILE) -DAS_HIP $(if $(filter old_%,$(@F)),-DOLD) -fPIC -shared -Wl,-soname,$(@F) $(filter %.c,$^) \
+	    -o $@ $(LDFLAGS)
+
+# OpenCL. Without HWLOC_COMPONENTS, PoCL's search for the machine's layout tries to reach X displays.
+export HWLOC_COMPONENTS ?= -gl
+OPENCL_PROGRAMS = $(DEVICES)/opencl_test $(DEVICES)/xpu_profile $(BUILD)/bench/devices/opencl
+INTEROP_TESTS += $(DEVICES)/opencl_test tests/devices/opencl.sh
+
+$(OPENCL_PROGRAMS) $(BUILD)/examples/opencl: LIBS = -lOpenCL -ldl
+$(OPENCL_PROGRAMS): $(DEVICES)/kernels.o
+$(OPENCL_PROGRAMS) $(DEVICES)/kernels.o: tests/devices/kernels.h
+$(DEVICES)/opencl_test: $(FIXTURES)
+$(BUILD)/bench/devices/opencl: bench/measure.h
+tests/devices/opencl.sh: | $(DEVICES)/xpu_profile $(BUILD)/examples/opencl
+
+.PHONY: run-opencl bench-devices run-cuda test-gpu
+run-opencl: $(BUILD)/examples/opencl
+	@$<
+
+bench: bench-devices
+bench-devices: stagetimer.h
+	@mkdir -p $(BUILD)
+	@if echo 'int main(void) { return !has_opencl_device(); }' | $(CC) -include tests/devices/kernels.h \
+	    tests/devices/kernels.c -x c - -o $(BUILD)/probe-opencl $(LDFLAGS) -lOpenCL 2>/dev/null && \
+	    $(BUILD)/probe-opencl; then \
+	    $(MAKE) -s $(BUILD)/bench/devices/opencl && $(BUILD)/bench/devices/opencl; \
+	else \
+	    echo 'Skipping the device benchmark: it needs OpenCL (Debian: ocl-icd-opencl-dev pocl-opencl-icd).'; \
+	fi
+
+# Metal's stand-in is found in the program itself.
+INTEROP_TESTS += $(DEVICES)/metal_test
+
+$(DEVICES)/standin/metal.o: tests/devices/standin/metal.m tests/devices/standin/metal.h
+	@mkdir -p $(@D)
+	gcc -std=gnu99 $$(gnustep-config --objc-flags) -c $< -o $@
+
+$(DEVICES)/metal_test: $(DEVICES)/standin/metal.o $(FIXTURES)
+$(DEVICES)/metal_test: LIBS = -rdynamic -ldl $$(gnustep-config --base-libs)
+
+# CUDA. The programs that need a GPU are built, though not run, by `make test-interop`.
+export NVCC ?= nvcc
+ifndef CUDA_HOME
+CUDA_HOME := $(patsubst %/bin/nvcc,%,$(realpath $(shell command -v $(NVCC))))
+endif
+export CUDA_HOME
+NVCCFLAGS ?= -O2
+CUDA_PROGRAMS = $(BUILD)/examples/cuda $(DEVICES)/cuda_test
+INTEROP_TESTS += tests/devices/vendors.sh
+
+$(DEVICES)/every_device: FLAGS = -DSTAGETIMER_CUDA -isystem $(CUDA_HOME)/include
+$(DEVICES)/every_device: LIBS = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcudart -ldl
+$(DEVICES)/cuda_test: $(FIXTURES)
+$(CUDA_PROGRAMS): $(BUILD)/%: %.cu stagetimer.h
+	@mkdir -p $(@D)
+	$(NVCC) -DSTAGETIMER_CUDA -I. -Xcompiler -Wall,-Wextra $(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS) \
+	    $(filter %.cu %.o,$^) -o $@
+tests/devices/vendors.sh: | $(DEVICES)/every_device $(CUDA_PROGRAMS)
+
+run-cuda: $(BUILD)/examples/cuda
+	@$<
+
+test-gpu: $(DEVICES)/cuda_test
+	@tests/support/run $<

@@ -1,0 +1,114 @@
+#!/bin/sh
+# The header against the vendors' real headers, compilers and runtimes, with no device.
+# shellcheck source=tests/support/test.sh
+. "$ROOT/tests/support/test.sh"
+HERE=$ROOT/tests/devices
+# On a machine that has a GPU, these tests still see none.
+export CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1
+
+strictly() {
+    "$@" -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -pthread -I"$ROOT"
+}
+
+with_cuda() {
+    strictly "$@" -DSTAGETIMER_CUDA -isystem "$CUDA_HOME/include"
+}
+
+types_match_cuda() {
+    with_cuda g++ -std=c++17 -fsyntax-only "$HERE/signatures.cc"
+    with_cuda g++ -std=c++17 -fsyntax-only -DCUDA_API_PER_THREAD_DEFAULT_STREAM "$HERE/signatures.cc"
+}
+
+types_match_hip() {
+    strictly g++ -std=c++17 -fsyntax-only -DCHECK_HIP -D__HIP_PLATFORM_AMD__ "$HERE/signatures.cc"
+}
+
+types_match_opencl_and_level_zero() {
+    if echo '#include <level_zero/ze_api.h>' | cc -E - | grep -q zeCommandListHostSynchronize; then
+        set -- -DHAS_LIST_SYNC
+    fi
+    strictly clang++ -std=c++17 -fsyntax-only "$@" "$HERE/signatures.cc"
+}
+
+compiles_without_warnings() {
+    for standard in c99 c11 c17 c++11 c++17 c++20; do
+        with_cuda "$1" -x "${standard%??}" -std="$standard" -fsyntax-only "$HERE/every_device.c"
+    done
+}
+
+compiles_for_macos() {
+    strictly zig cc -target "$1-macos" -std=c99 -O0 "$HERE/every_device.c" -o program
+    strictly zig cc -target "$1-macos" -std=c99 -O0 -D_POSIX_C_SOURCE=200809L -c "$HERE/every_device.c" -o strict.o
+    grep -q startCaptureWithDescriptor program
+}
+
+static_musl_says_that_nothing_is_loaded() {
+    strictly musl-gcc -std=c99 -static "$HERE/every_device.c" -o program
+    ./program | grep '^hip: no libamdhip64.so is loaded'
+}
+
+only_a_named_runtime_refers_to_dlopen() {
+    printf '#include "stagetimer.h"\nint main(void) { return stagetimer_set_device(0, DEVICE); }\n' >app.c
+    for compiler in gcc clang; do
+        strictly "$compiler" -c '-DDEVICE=(stagetimer_device){0}' app.c -o none.o
+        strictly "$compiler" -c '-DDEVICE=stagetimer_hip()' app.c -o hip.o
+        nm -u hip.o | grep dlopen
+        nm none.o >symbols
+        fails grep -E ' dl(open|sym|close|error)$' symbols
+    done
+}
+
+expect_cuda_to_be_unavailable() {
+    "$1" >out 2>log
+    test "$(wc -l <log)" -eq 1
+    grep -E 'cuda is unavailable: no (driver|device).*timing is host only' log
+    grep -F '(host only: cuda is unavailable)' out
+    grep -E '^capture: no (driver|device)' out
+}
+
+real_cuda_without_a_device_from_c() {
+    expect_cuda_to_be_unavailable "$BUILT/tests/devices/every_device"
+}
+
+real_cuda_without_a_device_from_cxx() {
+    with_cuda g++ -std=c++11 -x c++ -c "$HERE/every_device.c" -o program.o
+    g++ program.o -o program -pthread -L"$CUDA_HOME/lib64" -lcudart_static -ldl -lrt
+    expect_cuda_to_be_unavailable ./program
+}
+
+real_cuda_without_a_device_from_cu() {
+    "$NVCC" -x cu -DSTAGETIMER_CUDA -I"$ROOT" -Werror all-warnings --default-stream per-thread \
+        -Xcompiler -Wall,-Wextra,-Wshadow,-Wconversion,-Werror "$HERE/every_device.c" -o program
+    expect_cuda_to_be_unavailable ./program
+}
+
+real_hip_without_a_device() {
+    "$BUILT/tests/devices/every_device" libamdhip64.so | grep '^hip: no device'
+}
+
+real_level_zero_loader_is_found() {
+    "$BUILT/tests/devices/every_device" | grep '^xpu: no libze_loader.so.1 is loaded'
+    "$BUILT/tests/devices/every_device" libze_loader.so.1 | grep '^xpu: ready'
+}
+
+stages_are_nvtx_ranges_and_ops_are_not() {
+    with_cuda cc -fPIC -shared "$HERE/nvtx_tool.c" -o tool.so
+    NVTX_INJECTION64_PATH=$PWD/tool.so "$BUILT/tests/devices/every_device" >out
+    grep '^forward(diffuse(step()step()))' out
+}
+
+check types_match_cuda
+check types_match_hip
+check types_match_opencl_and_level_zero
+check compiles_without_warnings gcc
+check compiles_without_warnings clang
+check compiles_for_macos aarch64
+check compiles_for_macos x86_64
+check static_musl_says_that_nothing_is_loaded
+check only_a_named_runtime_refers_to_dlopen
+check real_cuda_without_a_device_from_c
+check real_cuda_without_a_device_from_cxx
+check real_cuda_without_a_device_from_cu
+check real_hip_without_a_device
+check real_level_zero_loader_is_found
+check stages_are_nvtx_ranges_and_ops_are_not
