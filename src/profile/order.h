@@ -108,7 +108,10 @@ static inline void stagetimer_nest_slices_(stagetimer_recording_ *recording, con
                          (int64_t)(slice->host_start - open[depth].slice->host_start) < 0)) {
             depth--;
         }
-        const int64_t earliest = depth ? open[depth].slice->at_ns : 0;
+        /* Not before its scope starts on the host: viewers drop an arrow that points backwards. */
+        const int64_t host_ns = stagetimer_since_origin_ns_(recording, slice->host_start);
+        const int64_t earliest = STAGETIMER_MAX_(depth ? open[depth].slice->at_ns : 0,
+                                                 STAGETIMER_MIN_(host_ns, open[depth].free_until));
         slice->at_ns =
             STAGETIMER_MAX_(STAGETIMER_MIN_(slice->at_ns, open[depth].free_until - slice->ns), earliest);
         slice->ns = STAGETIMER_MIN_(slice->ns, open[depth].free_until - slice->at_ns);
