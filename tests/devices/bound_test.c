@@ -19,6 +19,15 @@ TEST(runtime_may_be_loaded_after_its_device_is_made) {
     EXPECT(!dlerror());
 }
 
+TEST(runtime_that_has_been_found_leaves_the_loaders_message_alone) {
+    queue *stream = new_queue(0);
+    load("libamdhip64.so.6");
+    expect_synchronized(stagetimer_hip(), stream, "hip");
+    EXPECT(!dlopen("./absent.so", RTLD_NOW));
+    expect_synchronized(stagetimer_hip_stream(stream), stream, "hip");
+    EXPECT_HAS(dlerror(), "absent.so");
+}
+
 TEST(runtime_outlives_the_hosts_dlclose) {
     void *library = load("libascendcl.so");
     queue *stream = new_queue(0);

@@ -126,8 +126,11 @@ GPU_TEST(pooled_events_follow_the_thread_to_another_device) {
     stagetimer *timer = timer_on(gpu->device(), STAGETIMER_EVENTS);
     for (int request = 0; request < 3; request++) {
         this_thread()->device = request % 2;
-        run_request(timer, &machine.queues[request % 2]);
-        EXPECT_EQ(stage_of(timer, "decode").device_ns, MS(10));
+        {
+            STAGETIMER_FORWARD(timer);
+            enqueue("decode", &machine.queues[request % 2], MS(10 + request));
+        }
+        EXPECT_EQ(stage_of(timer, "decode").device_ns, MS(10 + request));
         EXPECT_EQ(this_thread()->last_error, 0);
     }
     EXPECT_EQ(warnings(), 0);

@@ -13,7 +13,7 @@ TESTS += $(DEVICES)/standins
 endif
 
 $(STANDIN_OBJECTS): FLAGS = -DSTAGETIMER_CUDA -Itests/devices/standin -DSTANDINS='"$(STANDINS)"'
-$(DEVICES)/rig.o: FLAGS += -O0
+$(DEVICES)/rig.o: FLAGS += -O0 # it only sets tests up, and compiles in a fifth of the time
 $(STANDIN_OBJECTS): tests/devices/rig.h $(wildcard tests/devices/standin/*.h)
 $(DEVICES)/standins: $(STANDIN_OBJECTS) $(FIXTURES) $(STANDIN_LIBRARIES)
 	$(COMPILE) $(filter %.o,$^) -o $@ $(LDFLAGS) -rdynamic -Wl,-rpath,$(STANDINS) -ldl

@@ -48,7 +48,7 @@ static_musl_says_that_nothing_is_loaded() {
 }
 
 only_a_named_runtime_refers_to_dlopen() {
-    printf '#include "stagetimer.h"\nint main(void) { return stagetimer_set_device(0, DEVICE); }\n' >app.c
+    printf '#include "stagetimer.h"\nint main(void) { return !stagetimer_set_device(0, DEVICE); }\n' >app.c
     for compiler in gcc clang; do
         strictly "$compiler" -c '-DDEVICE=(stagetimer_device){0}' app.c -o none.o
         strictly "$compiler" -c '-DDEVICE=stagetimer_hip()' app.c -o hip.o

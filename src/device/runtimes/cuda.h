@@ -26,6 +26,7 @@ static inline int stagetimer_cuda_device_of_(void *stream) {
 }
 
 /* CUDA's handles are pointers and its enumerations are ints, so only the spelling of the types differs. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define STAGETIMER_CUDA_CALL_(function, parameters) (int(*) parameters)(void (*)(void))(function)
 
 static inline stagetimer_visit_ stagetimer_cuda_visit_(void) {

@@ -7,7 +7,7 @@ static inline stagetimer_gpu_calls_ *stagetimer_hip_calls_(void) {
     return &calls;
 }
 
-/* Before version 7, HIP's last error is the result of the last call, even of one that succeeded. */
+/* In versions 5 and 6, HIP's last error is the result of the last call, even of one that succeeded. */
 static inline stagetimer_visit_ stagetimer_hip_visit_(void) {
     return stagetimer_gpu_enter_(stagetimer_hip_calls_(), true);
 }

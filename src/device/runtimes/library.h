@@ -35,14 +35,26 @@ static inline void *stagetimer_loaded_(const char *const *files, const char *nam
     }
 }
 
+/* Returns whether the table had been filled already; with a `count` of 0, that is all it does. */
+static inline bool stagetimer_fill_once_(void *table, void *const *functions, size_t count) {
+    static stagetimer_spin_ lock; /* guards the filling of tables; never held while the loader runs */
+    void *first = NULL;
+    stagetimer_spin_lock_(&lock);
+    memcpy(&first, table, sizeof first);
+    memcpy(table, functions, first ? 0 : count * sizeof first);
+    stagetimer_spin_unlock_(&lock);
+    return first != NULL;
+}
+
 /* Fills `table`, a zeroed struct of function pointers in the order of `names`, once. Both lists end with
  * NULL, and a name that starts with '?' may be missing. Returns 0, or -1 with the cause in `why`. */
 STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, const char *const *files, const char *const *names,
                                               char *why, size_t why_size) {
-    static stagetimer_spin_ lock; /* guards the filling of tables; never held while the loader runs */
-    void *found[16];
-    void *first = NULL;
+    void *found[16] = {NULL};
     size_t count = 0;
+    if (stagetimer_fill_once_(table, found, 0)) {
+        return 0;
+    }
     void *library = stagetimer_loaded_(files, names[0]);
     for (; library && names[count]; count++) {
         const bool optional = *names[count] == '?';
@@ -57,12 +69,7 @@ STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, const char *const *fi
                  files[0], names[count]);
         return -1;
     }
-    stagetimer_spin_lock_(&lock);
-    memcpy(&first, table, sizeof first);
-    if (!first) {
-        memcpy(table, found, count * sizeof *found);
-    }
-    stagetimer_spin_unlock_(&lock);
+    stagetimer_fill_once_(table, found, count);
     return 0;
 }
 
