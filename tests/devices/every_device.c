@@ -1,6 +1,7 @@
 /* Names every built-in device and capture. Valid as C, C++ and CUDA. With a library as its argument it loads
  * that first. It runs one request on the default timer, and then prints what each probe and capture says. */
 #include "stagetimer.h"
+#include <dlfcn.h>
 
 static void run_request(void) {
     STAGETIMER_FORWARD(stagetimer_default());

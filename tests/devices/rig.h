@@ -3,6 +3,7 @@
 #pragma once
 #include "../support/fixtures.h"
 #include "standin/machine.h"
+#include <dlfcn.h>
 
 /* Loads a stand-in as Python or a plugin would: its functions stay out of the global scope. */
 void *load(const char *file);
