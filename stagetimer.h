@@ -4455,10 +4455,801 @@ STAGETIMER_SHARED_ void stagetimer_device_done_(const stagetimer_frame_ *frame, 
 /* ==== src/device/runtimes/all.h ==== */
 /* The built-in devices and captures, and what this file's build switches give to timers. */
 
+/* ==== src/device/runtimes/ascend.h ==== */
+/* Huawei's Ascend, found at run time: sync without events, and a capture by its profiler. */
+
+/* ==== src/device/runtimes/library.h ==== */
+/* Finding a runtime's functions in the copy that the program has loaded. Nothing is ever loaded here, and
+ * only a program that names such a runtime refers to dlopen. */
+#include <dlfcn.h>
+
+#ifdef RTLD_NOLOAD
+#define STAGETIMER_NOLOAD_ RTLD_NOLOAD
+#else
+#define STAGETIMER_NOLOAD_ 0x10 /* macOS hides it under _POSIX_C_SOURCE */
+#endif
+
+/* For a probe or a capture's start: gives the reason for an error code, if it is one, and returns it. */
+static inline int stagetimer_because_(int code, const char *reason, char *why, size_t why_size) {
+    if (code) {
+        snprintf(why, why_size, "%s", reason);
+    }
+    return code;
+}
+
+/* The first of `files` that is loaded and has `name`, or else the program if it has. The handle is never
+ * closed, so that the functions outlive the host's own dlclose. */
+static inline void *stagetimer_loaded_(const char *const *files, const char *name) {
+    for (;; files++) {
+        void *library = dlopen(*files, *files ? RTLD_LAZY | STAGETIMER_NOLOAD_ : RTLD_LAZY);
+        if (library && dlsym(library, name)) {
+            return library;
+        }
+        if (library) {
+            dlclose(library);
+        }
+        if (!*files) {
+            return NULL;
+        }
+    }
+}
+
+/* Returns whether the table had been filled already; with a `count` of 0, that is all it does. */
+static inline bool stagetimer_fill_once_(void *table, void *const *functions, size_t count) {
+    static stagetimer_spin_ lock; /* guards the filling of tables; never held while the loader runs */
+    void *first = NULL;
+    stagetimer_spin_lock_(&lock);
+    memcpy(&first, table, sizeof first);
+    memcpy(table, functions, first ? 0 : count * sizeof first);
+    stagetimer_spin_unlock_(&lock);
+    return first != NULL;
+}
+
+/* Fills `table`, a zeroed struct of function pointers in the order of `names`, once. Both lists end with
+ * NULL, and a name that starts with '?' may be missing. Returns 0, or -1 with the cause in `why`. */
+STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, const char *const *files, const char *const *names,
+                                              char *why, size_t why_size) {
+    void *found[16] = {NULL};
+    size_t count = 0;
+    if (stagetimer_fill_once_(table, found, 0)) {
+        return 0;
+    }
+    void *library = stagetimer_loaded_(files, names[0]);
+    for (; library && names[count]; count++) {
+        const bool optional = *names[count] == '?';
+        found[count] = dlsym(library, names[count] + optional);
+        if (!found[count] && !optional) {
+            break;
+        }
+    }
+    dlerror(); /* our misses are not the host's */
+    if (!library || names[count]) {
+        snprintf(why, why_size, library ? "the loaded %s has no %s" : "no %s is loaded to provide %s",
+                 files[0], names[count]);
+        return -1;
+    }
+    stagetimer_fill_once_(table, found, count);
+    return 0;
+}
+
+/* A device that has no events. */
+static inline stagetimer_device stagetimer_plain_device_(const char *name, void *user, int (*sync)(void *),
+                                                         int (*probe)(void *, char *, size_t)) {
+    const stagetimer_device device = {name, user, sync, NULL, NULL, NULL, NULL, probe};
+    return device;
+}
+
+typedef struct {
+    int (*sync_device)(void);
+    int (*sync_stream)(void *stream);
+    int (*count_devices)(uint32_t *count);
+    int (*get_device)(int32_t *device);
+    int (*capture_info)(void *stream, int *status, void **graph); /* NULL in releases without graphs */
+    int (*exchange_mode)(int *mode);                              /* likewise */
+} stagetimer_acl_calls_;
+
+static inline stagetimer_acl_calls_ *stagetimer_acl_(void) {
+    static stagetimer_acl_calls_ calls;
+    return &calls;
+}
+
+static inline int stagetimer_acl_probe_(void *stream, char *why, size_t why_size) {
+    static const char *const files[] = {"libascendcl.so", NULL};
+    static const char *const names[] = {"aclrtSynchronizeDevice",
+                                        "aclrtSynchronizeStream",
+                                        "aclrtGetDeviceCount",
+                                        "aclrtGetDevice",
+                                        "?aclmdlRICaptureGetInfo",
+                                        "?aclmdlRICaptureThreadExchangeMode",
+                                        NULL};
+    uint32_t count = 0;
+    (void)stream;
+    if (stagetimer_bind_library_(stagetimer_acl_(), files, names, why, why_size)) {
+        return -1;
+    }
+    const int code = stagetimer_acl_()->count_devices(&count);
+    snprintf(why, why_size, code ? "no driver or no device (error %d)" : "no device", code);
+    return code ? code : -!count;
+}
+
+static inline int stagetimer_acl_sync_all_(void *user) {
+    (void)user;
+    return stagetimer_acl_()->sync_device();
+}
+
+static inline int stagetimer_acl_sync_(void *stream) {
+    const stagetimer_acl_calls_ *call = stagetimer_acl_();
+    int capturing = 0;
+    int mode = 2; /* relaxed, so that the sync cannot ruin another stream's graph */
+    void *graph = NULL;
+    if (call->capture_info && !call->capture_info(stream, &capturing, &graph) && capturing) {
+        return STAGETIMER_NOT_NOW;
+    }
+    const bool relaxed = call->exchange_mode && !call->exchange_mode(&mode);
+    const int code = call->sync_stream(stream);
+    if (relaxed) {
+        call->exchange_mode(&mode);
+    }
+    return code;
+}
+
+/* The device of the calling thread's context. */
+static inline stagetimer_device stagetimer_ascend(void) {
+    return stagetimer_plain_device_("npu", NULL, stagetimer_acl_sync_all_, stagetimer_acl_probe_);
+}
+
+/* One aclrtStream. */
+static inline stagetimer_device stagetimer_ascend_stream(void *stream) {
+    return stagetimer_plain_device_("npu", stream, stagetimer_acl_sync_, stagetimer_acl_probe_);
+}
+
+typedef struct {
+    int (*init)(const char *folder, size_t length);
+    void *(*create)(uint32_t *devices, uint32_t count, int metrics, const void *events, uint64_t data);
+    int (*start)(const void *config);
+    int (*stop)(const void *config);
+    int (*destroy)(const void *config);
+    int (*finalize)(void);
+    void *config; /* of the one capture that a process can have: `init` refuses a second */
+} stagetimer_aclprof_calls_;
+
+static inline stagetimer_aclprof_calls_ *stagetimer_aclprof_(void) {
+    static stagetimer_aclprof_calls_ calls;
+    return &calls;
+}
+
+/* Undoes `create` and `init`. Returns `code`, or if that is 0 the result of writing the data. */
+static inline int stagetimer_aclprof_close_(int code) {
+    const stagetimer_aclprof_calls_ *call = stagetimer_aclprof_();
+    if (call->config) {
+        call->destroy(call->config);
+    }
+    const int written = call->finalize();
+    return code ? code : written;
+}
+
+static inline int stagetimer_aclprof_start_(void *user, const char *path, char *why, size_t why_size) {
+    static const char *const files[] = {"libmsprofiler.so", "libascendcl.so", NULL};
+    static const char *const names[] = {"aclprofInit", "aclprofCreateConfig",  "aclprofStart",
+                                        "aclprofStop", "aclprofDestroyConfig", "aclprofFinalize",
+                                        NULL};
+    enum { stagetimer_pipe_utilization_ = 1, stagetimer_calls_tasks_and_metrics_ = 7 };
+    stagetimer_aclprof_calls_ *call = stagetimer_aclprof_();
+    int32_t current = 0;
+    if (stagetimer_acl_probe_(user, why, why_size) ||
+        stagetimer_bind_library_(call, files, names, why, why_size)) {
+        return -1;
+    }
+    int code = stagetimer_because_(stagetimer_acl_()->get_device(&current),
+                                   "this thread has no device; call aclrtSetDevice first", why, why_size);
+    code = code ? code : stagetimer_because_(mkdir(path, 0750), "cannot make its folder", why, why_size);
+    code = code ? code
+                : stagetimer_because_(call->init(path, strlen(path)),
+                                      "aclprofInit failed; is another profiler running?", why, why_size);
+    if (code) {
+        return code;
+    }
+    uint32_t device = (uint32_t)current;
+    call->config =
+        call->create(&device, 1, stagetimer_pipe_utilization_, NULL, stagetimer_calls_tasks_and_metrics_);
+    code = call->config ? stagetimer_because_(call->start(call->config), "aclprofStart failed", why, why_size)
+                        : stagetimer_because_(-1, "aclprofCreateConfig failed", why, why_size);
+    return code ? stagetimer_aclprof_close_(code) : 0;
+}
+
+static inline int stagetimer_aclprof_stop_(void *user) {
+    (void)user;
+    return stagetimer_aclprof_close_(stagetimer_aclprof_()->stop(stagetimer_aclprof_()->config));
+}
+
+/* Profiles the device of the thread on which the recording starts, into a folder for `msprof --export`. */
+static inline stagetimer_capture stagetimer_ascend_capture(void) {
+    const stagetimer_capture capture = {".msprof", NULL, stagetimer_aclprof_start_, stagetimer_aclprof_stop_};
+    return capture;
+}
+
+/* ==== src/device/runtimes/cuda.h ==== */
+/* CUDA, under STAGETIMER_CUDA. It is called directly, since nvcc links its runtime statically, where dlsym
+ * finds nothing. */
+
+/* ==== src/device/runtimes/gpu.h ==== */
+/* The hooks of CUDA and HIP, whose calls and error codes mirror each other. Each hook is a visit, which
+ * leaves the thread's last error, capture mode and current device as it found them. */
+
+enum {
+    STAGETIMER_GPU_RELAXED_ = 2, /* the capture mode in which our calls cannot ruin another stream's graph */
+    STAGETIMER_GPU_UNLOADING_ = 4,
+    STAGETIMER_GPU_NO_DRIVER_ = 35,
+    STAGETIMER_GPU_NO_DEVICE_ = 100,
+    STAGETIMER_GPU_BAD_DEVICE_ = 101,
+    STAGETIMER_GPU_NOT_READY_ = 600,
+    STAGETIMER_GPU_IMPLICIT_ = 906 /* the legacy stream's answer while a blocking stream captures */
+};
+
+typedef struct {
+    int (*peek_error)(void);
+    int (*take_error)(void);
+    int (*exchange_mode)(int *mode);
+    int (*count_devices)(int *count);
+    int (*get_device)(int *device);
+    int (*set_device)(int device);
+    int (*sync_device)(void);
+    int (*sync_stream)(void *stream);
+    int (*is_capturing)(void *stream, int *status);
+    int (*create)(void **event, unsigned flags);
+    int (*record)(void *event, void *stream);
+    int (*query)(void *event);
+    int (*wait)(void *event);
+    int (*elapsed)(float *ms, void *from, void *to);
+    int (*destroy)(void *event);
+    int (*device_of)(void *stream); /* negative if unknown */
+} stagetimer_gpu_calls_;
+
+typedef struct {
+    const stagetimer_gpu_calls_ *call;
+    int host_error, host_mode;
+    int code; /* the first failure; with one, no further call is made */
+    bool relaxed;
+} stagetimer_visit_;
+
+/* Where a call that succeeds `erases` the last error, none is made until the host has read its own. */
+STAGETIMER_SHARED_ stagetimer_visit_ stagetimer_gpu_enter_(const stagetimer_gpu_calls_ *call, bool erases) {
+    stagetimer_visit_ visit = {call, call->peek_error(), STAGETIMER_GPU_RELAXED_, 0, false};
+    visit.host_error = visit.host_error == STAGETIMER_GPU_NOT_READY_ ? 0 : visit.host_error;
+    visit.code = erases && visit.host_error ? visit.host_error : call->exchange_mode(&visit.host_mode);
+    visit.relaxed = !visit.code;
+    return visit;
+}
+
+STAGETIMER_SHARED_ int stagetimer_gpu_leave_(stagetimer_visit_ visit, int code) {
+    if (visit.relaxed) {
+        visit.call->exchange_mode(&visit.host_mode);
+    }
+    if (!visit.host_error) {
+        visit.call->take_error();
+    }
+    const bool later = code == STAGETIMER_GPU_NOT_READY_ || code == STAGETIMER_GPU_IMPLICIT_ ||
+                       code == STAGETIMER_GPU_UNLOADING_;
+    return later ? (int)STAGETIMER_NOT_NOW : code;
+}
+
+/* 0 if the stream may be used, or what the hook must answer. */
+static inline int stagetimer_gpu_ask_(stagetimer_visit_ visit, void *stream) {
+    int capturing = 0;
+    const int code = visit.code ? visit.code : visit.call->is_capturing(stream, &capturing);
+    return !code && capturing ? (int)STAGETIMER_NOT_NOW : code;
+}
+
+static inline int stagetimer_gpu_probe_(stagetimer_visit_ visit, char *why, size_t why_size) {
+    int count = 0;
+    int code = visit.code ? visit.code : visit.call->count_devices(&count);
+    code = code == STAGETIMER_GPU_BAD_DEVICE_ || (!code && !count) ? (int)STAGETIMER_GPU_NO_DEVICE_ : code;
+    const char *reason = code == STAGETIMER_GPU_NO_DRIVER_   ? "no driver, or one older than the runtime"
+                         : code == STAGETIMER_GPU_NO_DEVICE_ ? "no device"
+                                                             : NULL;
+    snprintf(why, why_size, "%s (error %d)", reason ? reason : "the runtime cannot start", code);
+    stagetimer_gpu_leave_(visit, code);
+    /* Another error that was there before us is the host's, and no reason to give the device up for good. */
+    return reason || code != visit.host_error ? code : 0;
+}
+
+static inline int stagetimer_gpu_sync_(stagetimer_visit_ visit, void *stream, bool whole_device) {
+    const int code = stagetimer_gpu_ask_(visit, stream);
+    return stagetimer_gpu_leave_(visit, code           ? code
+                                        : whole_device ? visit.call->sync_device()
+                                                       : visit.call->sync_stream(stream));
+}
+
+/* Replaces `*event` with one of the stream's device, which need not be the thread's. */
+static inline int stagetimer_gpu_renew_(const stagetimer_gpu_calls_ *call, void *stream, void **event) {
+    int current = 0;
+    if (*event) {
+        call->destroy(*event);
+        *event = NULL;
+    }
+    const int owner = call->device_of(stream);
+    const bool moved =
+        owner >= 0 && !call->get_device(&current) && owner != current && !call->set_device(owner);
+    const int code = call->create(event, 0);
+    if (moved) {
+        call->set_device(current);
+    }
+    return code;
+}
+
+static inline int stagetimer_gpu_mark_(stagetimer_visit_ visit, void *stream, void **event) {
+    int code = stagetimer_gpu_ask_(visit, stream);
+    if (!code && (!*event || visit.call->record(*event, stream))) { /* a pooled one may be another device's */
+        code = stagetimer_gpu_renew_(visit.call, stream, event);
+        code = code ? code : visit.call->record(*event, stream);
+    }
+    return stagetimer_gpu_leave_(visit, code);
+}
+
+static inline int stagetimer_gpu_poll_(stagetimer_visit_ visit, void *stream, void *event, bool wait) {
+    const int code = stagetimer_gpu_ask_(visit, stream);
+    return stagetimer_gpu_leave_(visit, code   ? code
+                                        : wait ? visit.call->wait(event)
+                                               : visit.call->query(event));
+}
+
+static inline int stagetimer_gpu_elapsed_(stagetimer_visit_ visit, void *stream, void *from, void *to,
+                                          int64_t *ns) {
+    float ms = 0;
+    int code = stagetimer_gpu_ask_(visit, stream);
+    code = code ? code : visit.call->elapsed(&ms, from, to);
+    *ns = (int64_t)((double)ms * 1e6);
+    return stagetimer_gpu_leave_(visit, code);
+}
+
+/* Asks nothing of the stream, which may be gone by now. */
+static inline void stagetimer_gpu_release_(stagetimer_visit_ visit, void *event) {
+    stagetimer_gpu_leave_(visit, visit.code ? visit.code : visit.call->destroy(event));
+}
+
+/* A hook's `user` is its stream, so each runtime needs entry points of its own. From the runtime's
+ * stagetimer_NAME_visit_ and _probe_, this defines them and stagetimer_NAME_device_. */
+#define STAGETIMER_GPU_HOOKS_(name)                                                                          \
+    static inline int stagetimer_##name##_sync_all_(void *stream) {                                          \
+        return stagetimer_gpu_sync_(stagetimer_##name##_visit_(), stream, true);                             \
+    }                                                                                                        \
+    static inline int stagetimer_##name##_sync_(void *stream) {                                              \
+        return stagetimer_gpu_sync_(stagetimer_##name##_visit_(), stream, false);                            \
+    }                                                                                                        \
+    static inline int stagetimer_##name##_mark_(void *stream, void **event) {                                \
+        return stagetimer_gpu_mark_(stagetimer_##name##_visit_(), stream, event);                            \
+    }                                                                                                        \
+    static inline int stagetimer_##name##_poll_(void *stream, void *event, bool wait) {                      \
+        return stagetimer_gpu_poll_(stagetimer_##name##_visit_(), stream, event, wait);                      \
+    }                                                                                                        \
+    static inline int stagetimer_##name##_elapsed_(void *stream, void *from, void *to, int64_t *ns) {        \
+        return stagetimer_gpu_elapsed_(stagetimer_##name##_visit_(), stream, from, to, ns);                  \
+    }                                                                                                        \
+    static inline void stagetimer_##name##_release_(void *stream, void *event) {                             \
+        (void)stream;                                                                                        \
+        stagetimer_gpu_release_(stagetimer_##name##_visit_(), event);                                        \
+    }                                                                                                        \
+    static inline stagetimer_device stagetimer_##name##_device_(void *stream, int (*sync)(void *)) {         \
+        const stagetimer_device device = {#name,                                                             \
+                                          stream,                                                            \
+                                          sync,                                                              \
+                                          stagetimer_##name##_mark_,                                         \
+                                          stagetimer_##name##_poll_,                                         \
+                                          stagetimer_##name##_elapsed_,                                      \
+                                          stagetimer_##name##_release_,                                      \
+                                          stagetimer_##name##_probe_};                                       \
+        return device;                                                                                       \
+    }
+
+#ifdef STAGETIMER_CUDA
+#include <cuda_runtime_api.h>
+
+/* These are in every runtime, but their header is a package of its own. */
+#ifdef __cplusplus
+extern "C" {
+#endif
+cudaError_t cudaProfilerStart(void);
+cudaError_t cudaProfilerStop(void);
+#ifdef __cplusplus
+}
+#endif
+
+static inline int stagetimer_cuda_device_of_(void *stream) {
+    int device = -1;
+#if CUDART_VERSION >= 12080
+    cudaStreamGetDevice((cudaStream_t)stream, &device);
+#endif
+    (void)stream;
+    return device;
+}
+
+/* CUDA's handles are pointers and its enumerations are ints, so only the spelling of the types differs. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define STAGETIMER_CUDA_CALL_(function, parameters) (int(*) parameters)(void (*)(void))(function)
+
+static inline stagetimer_visit_ stagetimer_cuda_visit_(void) {
+    static const stagetimer_gpu_calls_ calls = {
+        STAGETIMER_CUDA_CALL_(cudaPeekAtLastError, (void)),
+        STAGETIMER_CUDA_CALL_(cudaGetLastError, (void)),
+        STAGETIMER_CUDA_CALL_(cudaThreadExchangeStreamCaptureMode, (int *)),
+        STAGETIMER_CUDA_CALL_(cudaGetDeviceCount, (int *)),
+        STAGETIMER_CUDA_CALL_(cudaGetDevice, (int *)),
+        STAGETIMER_CUDA_CALL_(cudaSetDevice, (int)),
+        STAGETIMER_CUDA_CALL_(cudaDeviceSynchronize, (void)),
+        STAGETIMER_CUDA_CALL_(cudaStreamSynchronize, (void *)),
+        STAGETIMER_CUDA_CALL_(cudaStreamIsCapturing, (void *, int *)),
+        STAGETIMER_CUDA_CALL_(cudaEventCreateWithFlags, (void **, unsigned)),
+        STAGETIMER_CUDA_CALL_(cudaEventRecord, (void *, void *)),
+        STAGETIMER_CUDA_CALL_(cudaEventQuery, (void *)),
+        STAGETIMER_CUDA_CALL_(cudaEventSynchronize, (void *)),
+        STAGETIMER_CUDA_CALL_(cudaEventElapsedTime, (float *, void *, void *)),
+        STAGETIMER_CUDA_CALL_(cudaEventDestroy, (void *)),
+        stagetimer_cuda_device_of_};
+    return stagetimer_gpu_enter_(&calls, false);
+}
+
+static inline int stagetimer_cuda_probe_(void *stream, char *why, size_t why_size) {
+    (void)stream;
+    return stagetimer_gpu_probe_(stagetimer_cuda_visit_(), why, why_size);
+}
+
+STAGETIMER_GPU_HOOKS_(cuda)
+
+/* The calling thread's current device. Its markers go into the legacy default stream. */
+static inline stagetimer_device stagetimer_cuda(void) {
+    return stagetimer_cuda_device_(cudaStreamLegacy, stagetimer_cuda_sync_all_);
+}
+
+/* One cudaStream_t. NULL is the default stream of the file that makes this call. */
+static inline stagetimer_device stagetimer_cuda_stream(void *stream) {
+    return stagetimer_cuda_device_(stream, stagetimer_cuda_sync_);
+}
+
+#define STAGETIMER_DEFAULT_DEVICE_ stagetimer_cuda
+
+static inline int stagetimer_cuda_start_(void *user, const char *path, char *why, size_t why_size) {
+    (void)path;
+    const int missing = stagetimer_cuda_probe_(user, why, why_size);
+    if (missing) {
+        return missing;
+    }
+    const stagetimer_visit_ visit = stagetimer_cuda_visit_();
+    const int code = (int)cudaProfilerStart();
+    stagetimer_gpu_leave_(visit, code);
+    return stagetimer_because_(code, "cudaProfilerStart failed", why, why_size);
+}
+
+static inline int stagetimer_cuda_stop_(void *user) {
+    (void)user;
+    const stagetimer_visit_ visit = stagetimer_cuda_visit_();
+    const int code = stagetimer_gpu_leave_(visit, (int)cudaProfilerStop());
+    return code == STAGETIMER_NOT_NOW ? 0 : code; /* a runtime that unloads ends the range itself */
+}
+
+/* The range that `nsys profile --capture-range=cudaProfilerApi` records. Nsight writes its own file. */
+static inline stagetimer_capture stagetimer_cuda_capture(void) {
+    const stagetimer_capture capture = {NULL, NULL, stagetimer_cuda_start_, stagetimer_cuda_stop_};
+    return capture;
+}
+#endif
+
+/* ==== src/device/runtimes/hip.h ==== */
+/* AMD's HIP, found at run time. */
+
+static inline stagetimer_gpu_calls_ *stagetimer_hip_calls_(void) {
+    static stagetimer_gpu_calls_ calls;
+    return &calls;
+}
+
+/* In versions 5 and 6, HIP's last error is the result of the last call, even of one that succeeded. */
+static inline stagetimer_visit_ stagetimer_hip_visit_(void) {
+    return stagetimer_gpu_enter_(stagetimer_hip_calls_(), true);
+}
+
+static inline int stagetimer_hip_probe_(void *stream, char *why, size_t why_size) {
+    static const char *const files[] = {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6",
+                                        "libamdhip64.so.5", NULL};
+    /* clang-format off */
+    static const char *const names[] = {
+        "hipPeekAtLastError", "hipGetLastError", "hipThreadExchangeStreamCaptureMode", "hipGetDeviceCount",
+        "hipGetDevice", "hipSetDevice", "hipDeviceSynchronize", "hipStreamSynchronize",
+        "hipStreamIsCapturing", "hipEventCreateWithFlags", "hipEventRecord", "hipEventQuery",
+        "hipEventSynchronize", "hipEventElapsedTime", "hipEventDestroy", "hipGetStreamDeviceId", NULL};
+    /* clang-format on */
+    (void)stream;
+    const int missing = stagetimer_bind_library_(stagetimer_hip_calls_(), files, names, why, why_size);
+    return missing ? missing : stagetimer_gpu_probe_(stagetimer_hip_visit_(), why, why_size);
+}
+
+STAGETIMER_GPU_HOOKS_(hip)
+
+/* The calling thread's current device. Its markers go into the null stream. */
+static inline stagetimer_device stagetimer_hip(void) {
+    return stagetimer_hip_device_(NULL, stagetimer_hip_sync_all_);
+}
+
+/* One hipStream_t. */
+static inline stagetimer_device stagetimer_hip_stream(void *stream) {
+    return stagetimer_hip_device_(stream, stagetimer_hip_sync_);
+}
+
+/* ==== src/device/runtimes/level_zero.h ==== */
+/* Intel's Level Zero, found at run time. It can sync, and has no events. */
+
+typedef struct {
+    int (*sync_queue)(void *queue, uint64_t timeout_ns);
+    int (*sync_list)(void *list, uint64_t timeout_ns); /* NULL in older loaders */
+} stagetimer_ze_calls_;
+
+static inline stagetimer_ze_calls_ *stagetimer_ze_(void) {
+    static stagetimer_ze_calls_ calls;
+    return &calls;
+}
+
+static inline int stagetimer_ze_probe_(void *handle, char *why, size_t why_size) {
+    static const char *const files[] = {"libze_loader.so.1", NULL};
+    static const char *const names[] = {"zeCommandQueueSynchronize", "?zeCommandListHostSynchronize", NULL};
+    return stagetimer_because_(!handle, "the handle is NULL", why, why_size) ||
+           stagetimer_bind_library_(stagetimer_ze_(), files, names, why, why_size);
+}
+
+static inline int stagetimer_ze_probe_list_(void *list, char *why, size_t why_size) {
+    return stagetimer_ze_probe_(list, why, why_size) ||
+           stagetimer_because_(!stagetimer_ze_()->sync_list,
+                               "the loaded libze_loader.so.1 has no zeCommandListHostSynchronize", why,
+                               why_size);
+}
+
+static inline int stagetimer_ze_sync_queue_(void *queue) {
+    return stagetimer_ze_()->sync_queue(queue, UINT64_MAX);
+}
+
+static inline int stagetimer_ze_sync_list_(void *list) {
+    return stagetimer_ze_()->sync_list(list, UINT64_MAX);
+}
+
+/* A ze_command_queue_handle_t. */
+static inline stagetimer_device stagetimer_level_zero_queue(void *queue) {
+    return stagetimer_plain_device_("xpu", queue, stagetimer_ze_sync_queue_, stagetimer_ze_probe_);
+}
+
+/* The ze_command_list_handle_t of an immediate list. */
+static inline stagetimer_device stagetimer_level_zero_list(void *list) {
+    return stagetimer_plain_device_("xpu", list, stagetimer_ze_sync_list_, stagetimer_ze_probe_list_);
+}
+
+/* ==== src/device/runtimes/metal.h ==== */
+/* A Metal GPU trace, through the Objective-C runtime, so that it needs no Objective-C and no framework at
+ * link time. objc_msgSend is cast to each method's own type, since it is not variadic on arm64. */
+
+typedef struct {
+    void *(*default_device)(void);
+    void *(*class_named)(const char *name);
+    void *(*selector)(const char *name);
+    void (*send)(void);
+    void *(*push_pool)(void);
+    void (*pop_pool)(void *pool);
+} stagetimer_metal_calls_;
+
+static inline stagetimer_metal_calls_ *stagetimer_metal_(void) {
+    static stagetimer_metal_calls_ calls;
+    return &calls;
+}
+
+/* Sends a message that has arguments. */
+#define STAGETIMER_SEND_(type, object, name, ...)                                                            \
+    ((type)stagetimer_metal_()->send)(object, stagetimer_metal_()->selector(name), __VA_ARGS__)
+
+static inline void *stagetimer_objc_get_(void *object, const char *name) {
+    return ((void *(*)(void *, void *))stagetimer_metal_()->send)(object,
+                                                                  stagetimer_metal_()->selector(name));
+}
+
+static inline void *stagetimer_objc_make_(const char *class_name, const char *name, const void *from) {
+    void *maker = stagetimer_metal_()->class_named(class_name);
+    return from ? STAGETIMER_SEND_(void *(*)(void *, void *, const void *), maker, name, from) : NULL;
+}
+
+static inline void *stagetimer_metal_manager_(void) {
+    return stagetimer_objc_get_(stagetimer_metal_()->class_named("MTLCaptureManager"),
+                                "sharedCaptureManager");
+}
+
+/* Returns NULL, or the reason for failing, which lasts as long as the autorelease pool. */
+static inline const char *stagetimer_metal_begin_(void *target, const char *path) {
+    const long to_document = 2;
+    void *manager = stagetimer_metal_manager_();
+    void *error = NULL;
+    if (!STAGETIMER_SEND_(signed char (*)(void *, void *, long), manager,
+                          "supportsDestination:", to_document)) {
+        return "Metal cannot write a GPU trace";
+    }
+    target = target ? target : stagetimer_objc_get_(stagetimer_metal_()->default_device(), "autorelease");
+    void *url = stagetimer_objc_make_(
+        "NSURL", "fileURLWithPath:", stagetimer_objc_make_("NSString", "stringWithUTF8String:", path));
+    if (!target || !url) {
+        return target ? "the path is not UTF-8" : "there is no default Metal device";
+    }
+    void *desc = stagetimer_objc_get_(
+        stagetimer_objc_get_(stagetimer_metal_()->class_named("MTLCaptureDescriptor"), "new"), "autorelease");
+    STAGETIMER_SEND_(void (*)(void *, void *, void *), desc, "setCaptureObject:", target);
+    STAGETIMER_SEND_(void (*)(void *, void *, long), desc, "setDestination:", to_document);
+    STAGETIMER_SEND_(void (*)(void *, void *, void *), desc, "setOutputURL:", url);
+    if (STAGETIMER_SEND_(signed char (*)(void *, void *, void *, void **), manager,
+                         "startCaptureWithDescriptor:error:", desc, &error)) {
+        return NULL;
+    }
+    const void *text =
+        stagetimer_objc_get_(stagetimer_objc_get_(error, "localizedDescription"), "UTF8String");
+    return text ? (const char *)text : "Metal gave no reason";
+}
+
+static inline int stagetimer_metal_start_(void *target, const char *path, char *why, size_t why_size) {
+    static const char *const files[] = {"/System/Library/Frameworks/Metal.framework/Metal", NULL};
+    static const char *const names[] = {"MTLCreateSystemDefaultDevice",
+                                        "objc_getClass",
+                                        "sel_registerName",
+                                        "objc_msgSend",
+                                        "objc_autoreleasePoolPush",
+                                        "objc_autoreleasePoolPop",
+                                        NULL};
+    if (stagetimer_bind_library_(stagetimer_metal_(), files, names, why, why_size)) {
+        return stagetimer_because_(-1, "Metal capture is unsupported here: it needs macOS, with Metal loaded",
+                                   why, why_size);
+    }
+    void *pool = stagetimer_metal_()->push_pool();
+    const char *reason = stagetimer_metal_begin_(target, path);
+    if (reason) {
+        snprintf(why, why_size, "%.300s (a capture needs MTL_CAPTURE_ENABLED=1 at launch)", reason);
+    }
+    stagetimer_metal_()->pop_pool(pool);
+    return reason ? -1 : 0;
+}
+
+static inline int stagetimer_metal_stop_(void *target) {
+    const stagetimer_metal_calls_ *call = stagetimer_metal_();
+    void *pool = call->push_pool();
+    (void)target;
+    ((void (*)(void *, void *))call->send)(stagetimer_metal_manager_(), call->selector("stopCapture"));
+    call->pop_pool(pool);
+    return 0;
+}
+
+/* Captures an id<MTLDevice> or an id<MTLCommandQueue>, or for NULL the default device, for Xcode. */
+static inline stagetimer_capture stagetimer_metal_capture(void *device_or_queue) {
+    const stagetimer_capture capture = {".gputrace", device_or_queue, stagetimer_metal_start_,
+                                        stagetimer_metal_stop_};
+    return capture;
+}
+
+/* ==== src/device/runtimes/nvtx.h ==== */
+/* Stages as NVTX ranges, under STAGETIMER_CUDA, if the toolkit has version 3, which needs no library. That
+ * version refuses to be included after an older one. */
+
+#if defined(STAGETIMER_CUDA) && defined(__has_include) && (!defined(NVTX_VERSION) || NVTX_VERSION >= 3)
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nvtx3/nvToolsExt.h>
+
+static inline void stagetimer_nvtx_range_(const char *name) {
+    if (name) {
+        nvtxRangePushA(name);
+    } else {
+        nvtxRangePop();
+    }
+}
+
+#define STAGETIMER_RANGE_ stagetimer_nvtx_range_
+#endif
+#endif
+
+/* ==== src/device/runtimes/opencl.h ==== */
+/* OpenCL 1.2 or later, found at run time. A marker is a cl_event, and each mark makes a new one. */
+
+enum {
+    STAGETIMER_CL_PROFILING_ = 2,
+    STAGETIMER_CL_PROPERTIES_ = 0x1093,
+    STAGETIMER_CL_STATUS_ = 0x11d3,
+    STAGETIMER_CL_END_ = 0x1283
+};
+
+typedef struct {
+    int (*finish)(void *queue);
+    int (*flush)(void *queue);
+    int (*queue_info)(void *queue, unsigned what, size_t size, void *value, size_t *written);
+    int (*mark)(void *queue, unsigned count, void *const *after, void **event);
+    int (*wait)(unsigned count, void *const *events);
+    int (*event_info)(void *event, unsigned what, size_t size, void *value, size_t *written);
+    int (*event_time)(void *event, unsigned what, size_t size, void *value, size_t *written);
+    int (*release)(void *event);
+} stagetimer_cl_calls_;
+
+static inline stagetimer_cl_calls_ *stagetimer_cl_(void) {
+    static stagetimer_cl_calls_ calls;
+    return &calls;
+}
+
+static inline int stagetimer_cl_probe_(void *queue, char *why, size_t why_size) {
+    static const char *const files[] = {"libOpenCL.so", "libOpenCL.so.1", NULL};
+    static const char *const names[] = {"clFinish",
+                                        "clFlush",
+                                        "clGetCommandQueueInfo",
+                                        "clEnqueueMarkerWithWaitList",
+                                        "clWaitForEvents",
+                                        "clGetEventInfo",
+                                        "clGetEventProfilingInfo",
+                                        "clReleaseEvent",
+                                        NULL};
+    return stagetimer_because_(!queue, "the queue is NULL", why, why_size) ||
+           stagetimer_bind_library_(stagetimer_cl_(), files, names, why, why_size);
+}
+
+static inline int stagetimer_cl_sync_(void *queue) {
+    return stagetimer_cl_()->finish(queue);
+}
+
+static inline void stagetimer_cl_release_(void *queue, void *event) {
+    (void)queue;
+    stagetimer_cl_()->release(event);
+}
+
+/* Without the flush a driver may hold the marker back, and stamp it only when later work is submitted. */
+static inline int stagetimer_cl_mark_(void *queue, void **event) {
+    if (*event) {
+        stagetimer_cl_release_(queue, *event);
+        *event = NULL;
+    }
+    const int code = stagetimer_cl_()->mark(queue, 0, NULL, event);
+    return code ? code : stagetimer_cl_()->flush(queue);
+}
+
+static inline int stagetimer_cl_poll_(void *queue, void *event, bool wait) {
+    int status = 0; /* positive while it is under way, and negative if it failed */
+    const int code =
+        wait ? stagetimer_cl_()->wait(1, &event)
+             : stagetimer_cl_()->event_info(event, STAGETIMER_CL_STATUS_, sizeof status, &status, NULL);
+    (void)queue;
+    return code ? code : status > 0 ? (int)STAGETIMER_NOT_NOW : status;
+}
+
+static inline int stagetimer_cl_elapsed_(void *queue, void *from, void *to, int64_t *ns) {
+    uint64_t from_ns = 0;
+    uint64_t to_ns = 0;
+    int code = stagetimer_cl_()->event_time(from, STAGETIMER_CL_END_, sizeof from_ns, &from_ns, NULL);
+    code = code ? code : stagetimer_cl_()->event_time(to, STAGETIMER_CL_END_, sizeof to_ns, &to_ns, NULL);
+    (void)queue;
+    *ns = (int64_t)(to_ns - from_ns);
+    return code;
+}
+
+/* A cl_command_queue, which has events if it was made with CL_QUEUE_PROFILING_ENABLE. Asking it that wakes
+ * no driver: one that has made a queue is awake. */
+static inline stagetimer_device stagetimer_opencl(void *queue) {
+    stagetimer_device device =
+        stagetimer_plain_device_("opencl", queue, stagetimer_cl_sync_, stagetimer_cl_probe_);
+    const int saved_errno = errno;
+    uint64_t properties = 0;
+    char why[128];
+    if (!stagetimer_cl_probe_(queue, why, sizeof why) &&
+        !stagetimer_cl_()->queue_info(queue, STAGETIMER_CL_PROPERTIES_, sizeof properties, &properties,
+                                      NULL) &&
+        properties & STAGETIMER_CL_PROFILING_) {
+        device.mark = stagetimer_cl_mark_;
+        device.poll = stagetimer_cl_poll_;
+        device.elapsed = stagetimer_cl_elapsed_;
+        device.release = stagetimer_cl_release_;
+    }
+    errno = saved_errno;
+    return device;
+}
+
 /* A function that returns the default timer's device, and one that opens a vendor's range for a name or
  * closes it for NULL. */
+#ifndef STAGETIMER_DEFAULT_DEVICE_
 #define STAGETIMER_DEFAULT_DEVICE_ NULL
+#endif
+#ifndef STAGETIMER_RANGE_
 #define STAGETIMER_RANGE_ NULL
+#endif
 
 /* ==== src/report/print.h ==== */
 /* The table of one request: its stages as a tree, with what they leave unaccounted. */
@@ -6071,7 +6862,10 @@ static inline void stagetimer_nest_slices_(stagetimer_recording_ *recording, con
                          (int64_t)(slice->host_start - open[depth].slice->host_start) < 0)) {
             depth--;
         }
-        const int64_t earliest = depth ? open[depth].slice->at_ns : 0;
+        /* Not before its scope starts on the host: viewers drop an arrow that points backwards. */
+        const int64_t host_ns = stagetimer_since_origin_ns_(recording, slice->host_start);
+        const int64_t earliest = STAGETIMER_MAX_(depth ? open[depth].slice->at_ns : 0,
+                                                 STAGETIMER_MIN_(host_ns, open[depth].free_until));
         slice->at_ns =
             STAGETIMER_MAX_(STAGETIMER_MIN_(slice->at_ns, open[depth].free_until - slice->ns), earliest);
         slice->ns = STAGETIMER_MIN_(slice->ns, open[depth].free_until - slice->at_ns);
@@ -7490,6 +8284,19 @@ static inline void stagetimer_discard_capture_(stagetimer_profile_ *profile) {
     }
 }
 
+/* Host-only timing has never probed the device, and no other hook may run before that. */
+static inline bool stagetimer_passes_probe_(stagetimer_settings_ *settings) {
+    const stagetimer_device *device = &settings->desc.device;
+    char why[256];
+    stagetimer_hook_ hook;
+    if (!device->probe || !stagetimer_enter_device_(&hook, settings)) {
+        return !device->probe;
+    }
+    const int missing = device->probe(device->user, why, sizeof why);
+    stagetimer_leave_device_(&hook, settings, "probe", 0);
+    return !missing;
+}
+
 /* Waits for the timer's device. Stopping a capture with work in flight can crash its tool, so that waits
  * even if timing is host only. */
 STAGETIMER_COLD_ void stagetimer_quiesce_(const stagetimer_profile_ *profile) {
@@ -7497,7 +8304,7 @@ STAGETIMER_COLD_ void stagetimer_quiesce_(const stagetimer_profile_ *profile) {
     if (stagetimer_has_device_(settings) && !STAGETIMER_LOAD_(settings->resolved)) {
         stagetimer_resolve_(settings);
     }
-    if (settings->timing == STAGETIMER_HOST ? profile->capturing
+    if (settings->timing == STAGETIMER_HOST ? profile->capturing && stagetimer_passes_probe_(settings)
                                             : stagetimer_timing_of_(settings) != STAGETIMER_HOST) {
         stagetimer_sync_(settings);
     }
