@@ -1,0 +1,2 @@
+TESTS += tests/docs/manual.sh
+INTEROP_TESTS += tests/docs/recipes.sh
