@@ -32,6 +32,10 @@ def only(pattern):
     return path
 
 
+def load(trace):
+    return json.loads(gzip.decompress(trace.read_bytes()))
+
+
 def perfetto(trace, slices, *queries):
     """Loads a trace, checks that all of it arrived well nested, and returns each query's rows."""
     health = (ROOT / "tests/tools/trace-health.sql").read_text()
@@ -87,7 +91,7 @@ def test_the_example_leaves_three_pictures_and_a_trace_of_three_requests():
     out, _ = run(BUILT / "examples/diffusion", ".")
     assert out.count("(unaccounted)") == len({path.read_bytes() for path in Path().glob("*.png")}) == 3
     trace = only("diffusion-*")
-    slices = sum(event["ph"] == "X" for event in json.load(gzip.open(trace))["traceEvents"])
+    slices = sum(event["ph"] == "X" for event in load(trace)["traceEvents"])
     (rows,) = perfetto(trace, slices, "select extract_arg(arg_set_id, 'args.request') n from slice where depth = 0")
     assert [row["n"] for row in rows] == [1, 2, 3]
 
@@ -128,7 +132,7 @@ def test_case_17_crossing_spans_load_with_neither_inside_the_other():
 
 def test_a_capped_trace_is_well_nested_and_its_totals_are_exact():
     run(PRODUCER, "capped")
-    dropped = json.load(gzip.open(only("*.gz")))["stagetimer"]["dropped_events"]
+    dropped = load(only("*.gz"))["stagetimer"]["dropped_events"]
     (rows,) = perfetto(only("*.gz"), 66003 - dropped, "select distinct name, depth from slice order by depth")
     assert dropped > 30000
     assert rows == [{"name": name, "depth": depth} for depth, name in enumerate(["forward", "step", "tiny"])]
@@ -144,7 +148,7 @@ def test_case_12_four_ranks_under_mpirun_write_a_file_each_that_merge():
     assert [path.name for path in traces] == [f"profile_trace-3_steps-global-rank{r}.trace.json.gz" for r in range(4)]
     assert sorted(path.name for path in Path("some").iterdir()) == [traces[1].name, traces[3].name]
     for rank, trace in enumerate(traces):
-        assert json.load(gzip.open(trace))["distributedInfo"] == {"rank": rank, "world_size": 4}
+        assert load(trace)["distributedInfo"] == {"rank": rank, "world_size": 4}
     run(COMMAND, "merge", *traces, "-o", "merged.json")
     (rows,) = perfetto("merged.json", 4 * 33, "select count(distinct track_id) n from slice")
     assert rows == [{"n": 4}]
@@ -152,10 +156,10 @@ def test_case_12_four_ranks_under_mpirun_write_a_file_each_that_merge():
 
 def test_the_batching_examples_metrics_trace_and_log_are_accepted():
     out, _ = run(BUILT / "examples/batching", ".", STAGETIMER_PERF_LOG="perf.jsonl")
-    assert out.count("X-Stage-Durations") == len([json.loads(line) for line in Path("perf.jsonl").open()]) == 13
+    assert out.count("X-Stage-Durations") == len([json.loads(line) for line in Path("perf.jsonl").read_text().splitlines()]) == 13
     run("promtool", "check", "metrics", stdin=out[out.index("# HELP") :].encode())
     trace = only("slow-*")
-    slices = sum(event["ph"] in "Xb" for event in json.load(gzip.open(trace))["traceEvents"])
+    slices = sum(event["ph"] in "Xb" for event in load(trace)["traceEvents"])
     (rows,) = perfetto(trace, slices, "select count(*) n from slice where name = 'step'")
     assert rows == [{"n": 8000}]
     assert "vae.decode" in run(COMMAND, "compare", "perf.jsonl", "perf.jsonl")[0]
