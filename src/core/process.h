@@ -58,15 +58,25 @@ STAGETIMER_COLD_ stagetimer_state_ *stagetimer_new_state_(void) {
     return winner;
 }
 
+/* The log hook cannot run on a thread that has no record, so this goes to stderr, once. */
+STAGETIMER_COLD_ void stagetimer_warn_unheard_(void) {
+    static int warned;
+    if (!__atomic_exchange_n(&warned, 1, __ATOMIC_RELAXED)) {
+        int cancel;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+        fputs("stagetimer: out of memory; a thread is not timed\n", stderr);
+        pthread_setcancelstate(cancel, &cancel);
+    }
+}
+
 /* NULL only without memory. */
 STAGETIMER_SHARED_ stagetimer_state_ *stagetimer_process_(void) {
-    static int warned;
     stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
     if (!state) {
         const int saved_errno = errno;
         state = stagetimer_new_state_();
-        if (!state && STAGETIMER_ADD_(warned, 1) == 1) {
-            fputs("stagetimer: out of memory; nothing is timed\n", stderr);
+        if (!state) {
+            stagetimer_warn_unheard_();
         }
         errno = saved_errno;
     }
@@ -228,6 +238,7 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_(stagetimer_state_ *state
     }
     if (!thread) {
         stagetimer_raise_(&state->timer, STAGETIMER_DROP_MEMORY_);
+        stagetimer_warn_unheard_();
     }
     errno = saved_errno;
     return thread;

@@ -170,12 +170,13 @@ STAGETIMER_COLD_ unsigned stagetimer_write_outputs_(stagetimer_job_ *job, unsign
     if (outputs & STAGETIMER_TABLE && (job->profile->rank || stagetimer_log_table_(job))) {
         done |= STAGETIMER_TABLE;
     }
-    if (job->recording->dropped) {
+    if (job->recording->dropped || job->recording->starved) {
         stagetimer_log_(job->profile->settings->timer, STAGETIMER_WARNING,
                         "%llu events were dropped from the trace; %s",
                         (unsigned long long)job->recording->dropped,
-                        job->recording->inexact ? "memory ran out, so the tables lack some too"
-                                                : "raise max_bytes to keep them");
+                        job->recording->inexact   ? "memory ran out, so the tables lack some too"
+                        : job->recording->starved ? "memory ran out, and some detail is missing"
+                                                  : "raise max_bytes to keep them");
     }
     return outputs & ~done;
 }

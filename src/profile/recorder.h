@@ -99,7 +99,11 @@ static inline uint32_t stagetimer_late_path_locked_(stagetimer_profile_ *profile
                                                     const stagetimer_thread_ *thread,
                                                     const stagetimer_frame_ *frame) {
     const bool traced = profile && !profile->desc.steps && stagetimer_traces_locked_(profile, frame->lane);
-    return traced ? stagetimer_path_locked_(profile, thread, frame) : 0;
+    const uint32_t path = traced ? stagetimer_path_locked_(profile, thread, frame) : 0;
+    if (traced && !path && profile->paths.count < STAGETIMER_MAX_PATHS_) {
+        stagetimer_raise_(frame->lane->target, STAGETIMER_DROP_MEMORY_);
+    }
+    return path;
 }
 
 static inline uint64_t stagetimer_serial_of_(const stagetimer_profile_ *profile) {
@@ -157,10 +161,13 @@ static inline stagetimer_recording_ *stagetimer_destination_locked_(stagetimer_p
     return i ? target->members[i - 1]->recording : target->recording;
 }
 
-static inline void stagetimer_count_drops_(const stagetimer *timer, uint64_t dropped) {
+static inline void stagetimer_count_drops_(const stagetimer *timer, const stagetimer_recording_ *recording,
+                                           uint64_t dropped) {
     if (dropped) {
-        STAGETIMER_ADD_(timer->shared->dropped[STAGETIMER_DROP_EVENT_], dropped - 1);
-        stagetimer_raise_(timer, STAGETIMER_DROP_EVENT_);
+        const stagetimer_trouble_ cause =
+            recording->starved ? STAGETIMER_DROP_MEMORY_ : STAGETIMER_DROP_EVENT_;
+        STAGETIMER_ADD_(timer->shared->dropped[cause], dropped - 1);
+        stagetimer_raise_(timer, cause);
     }
 }
 
@@ -171,7 +178,7 @@ STAGETIMER_SHARED_ void stagetimer_take_events_locked_(stagetimer_thread_ *threa
     for (size_t i = 0; profile && i <= target->member_count; i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
         stagetimer_count_drops_(
-            target,
+            target, recording,
             recording ? stagetimer_record_(recording, thread, thread->events, thread->event_count) : 0);
     }
     thread->event_count = 0;
@@ -197,7 +204,8 @@ STAGETIMER_SHARED_ void stagetimer_visit_locked_(stagetimer_profile_ *profile,
                                   : stagetimer_late_path_locked_(profile, thread, frame);
         const uint32_t count =
             path && frame->start <= end ? stagetimer_describe_(events, frame, path, end) : 0;
-        stagetimer_count_drops_(frame->lane->target, stagetimer_record_(recording, thread, events, count));
+        stagetimer_count_drops_(frame->lane->target, recording,
+                                stagetimer_record_(recording, thread, events, count));
     }
     stagetimer_spin_unlock_(&thread->lock);
 }
@@ -218,7 +226,8 @@ STAGETIMER_SHARED_ void stagetimer_give_span_locked_(const stagetimer_open_span_
     for (size_t i = 0; i <= target->member_count; i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
         if (recording && (!only || recording == only)) {
-            stagetimer_count_drops_(target, stagetimer_record_crossing_(recording, crossing, target->id));
+            stagetimer_count_drops_(target, recording,
+                                    stagetimer_record_crossing_(recording, crossing, target->id));
         }
     }
 }
@@ -265,7 +274,8 @@ STAGETIMER_COLD_ void stagetimer_take_interval_locked_(const stagetimer_interval
     for (size_t i = 0; stagetimer_serial_of_(profile) == interval->profile && i <= target->member_count;
          i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
-        stagetimer_count_drops_(target, recording ? stagetimer_record_slice_(recording, &slice) : 0);
+        stagetimer_count_drops_(target, recording,
+                                recording ? stagetimer_record_slice_(recording, &slice) : 0);
         profile->has_device = true;
     }
 }

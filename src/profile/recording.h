@@ -47,7 +47,8 @@ typedef struct stagetimer_recording_ {
     int64_t full_at;          /* likewise, until the budget runs out */
     double rate;
     uint64_t dropped;
-    bool sorted, inexact; /* inexact: memory ran out even for the totals */
+    bool sorted;
+    bool starved, inexact; /* memory ran out for some events; even for their totals */
     size_t track_count, slice_count, crossing_count;
     /* Kept when it is recycled: */
     stagetimer_track_ *tracks;
@@ -89,6 +90,12 @@ static inline bool stagetimer_afford_(stagetimer_recording_ *recording, size_t b
     return true;
 }
 
+/* Passes on an allocation's result, so that its failure is not taken for the budget's. */
+static inline void *stagetimer_obtained_(stagetimer_recording_ *recording, void *memory) {
+    recording->starved = recording->starved || !memory;
+    return memory;
+}
+
 /* Like stagetimer_grow_, for arrays whose unused items must be zero. */
 STAGETIMER_COLD_ void *stagetimer_grow_zeroed_(void *items, size_t *capacity, size_t count,
                                                size_t item_size) {
@@ -107,7 +114,7 @@ STAGETIMER_SHARED_ void stagetimer_add_extra_(stagetimer_recording_ *recording, 
             ? recording->extras
             : stagetimer_grow_zeroed_(recording->extras, &recording->extra_capacity, path, sizeof extra);
     if (!extras) {
-        recording->inexact = true;
+        recording->starved = recording->inexact = true;
         return;
     }
     recording->extras = (stagetimer_extra_ *)extras;
@@ -133,10 +140,12 @@ STAGETIMER_SHARED_ stagetimer_track_ *stagetimer_track_for_(stagetimer_recording
                                                             const stagetimer_thread_ *thread, size_t count) {
     stagetimer_track_ *track = stagetimer_find_track_(recording, thread);
     if (!track) {
-        void *tracks = stagetimer_afford_(recording, sizeof *track, true)
-                           ? stagetimer_grow_zeroed_(recording->tracks, &recording->track_capacity,
-                                                     recording->track_count, sizeof *track)
-                           : NULL;
+        void *tracks =
+            stagetimer_afford_(recording, sizeof *track, true)
+                ? stagetimer_obtained_(recording,
+                                       stagetimer_grow_zeroed_(recording->tracks, &recording->track_capacity,
+                                                               recording->track_count, sizeof *track))
+                : NULL;
         if (!tracks) {
             return NULL;
         }
@@ -152,7 +161,8 @@ STAGETIMER_SHARED_ stagetimer_track_ *stagetimer_track_for_(stagetimer_recording
         const size_t affordable =
             (recording->budget->limit - recording->budget->used) / sizeof *track->events;
         const size_t capacity = track->count + count + STAGETIMER_MIN_(track->count, affordable);
-        void *events = realloc(track->events, capacity * sizeof *track->events);
+        void *events =
+            stagetimer_obtained_(recording, realloc(track->events, capacity * sizeof *track->events));
         if (!events) {
             return NULL;
         }
@@ -220,10 +230,11 @@ STAGETIMER_COLD_ uint64_t stagetimer_record_slice_(stagetimer_recording_ *record
                                                    const stagetimer_slice_ *slice) {
     const stagetimer_extra_ extra = {0, 0, (uint64_t)slice->ns};
     stagetimer_add_extra_(recording, slice->path, extra);
-    void *slices = stagetimer_afford_(recording, sizeof *slice, !slice->path)
-                       ? stagetimer_grow_(recording->slices, &recording->slice_capacity,
-                                          recording->slice_count, sizeof *slice)
-                       : NULL;
+    void *slices =
+        stagetimer_afford_(recording, sizeof *slice, !slice->path)
+            ? stagetimer_obtained_(recording, stagetimer_grow_(recording->slices, &recording->slice_capacity,
+                                                               recording->slice_count, sizeof *slice))
+            : NULL;
     if (!slices) {
         recording->dropped += slice->path != 0;
         return slice->path != 0;
@@ -238,15 +249,17 @@ STAGETIMER_COLD_ uint64_t stagetimer_record_slice_(stagetimer_recording_ *record
 STAGETIMER_COLD_ uint64_t stagetimer_record_crossing_(stagetimer_recording_ *recording,
                                                       stagetimer_crossing_ crossing, const char *id) {
     const size_t id_size = *id ? strlen(id) + 1 : 0;
-    void *crossings = stagetimer_afford_(recording, sizeof crossing + id_size, false)
-                          ? stagetimer_grow_(recording->crossings, &recording->crossing_capacity,
-                                             recording->crossing_count, sizeof crossing)
-                          : NULL;
+    void *crossings =
+        stagetimer_afford_(recording, sizeof crossing + id_size, false)
+            ? stagetimer_obtained_(recording,
+                                   stagetimer_grow_(recording->crossings, &recording->crossing_capacity,
+                                                    recording->crossing_count, sizeof crossing))
+            : NULL;
     if (!crossings) {
         recording->dropped++;
         return 1;
     }
-    crossing.id = id_size ? (char *)malloc(id_size) : NULL;
+    crossing.id = id_size ? (char *)stagetimer_obtained_(recording, malloc(id_size)) : NULL;
     if (crossing.id) {
         memcpy(crossing.id, id, id_size);
     }
