@@ -124,10 +124,13 @@ STAGETIMER_COLD_ void stagetimer_put_percent_(stagetimer_text_ *text, uint64_t p
 /* Hands heap text to a stream in one call, so that threads' reports do not interleave, and frees it. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_emit_(stagetimer_text_ *text, FILE *stream) {
     stagetimer_status status = text->error ? STAGETIMER_OUT_OF_MEMORY : STAGETIMER_OK;
+    int cancel; /* the text would leak */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
     if (!status && text->used &&
         (fwrite(text->data, 1, text->used, stream) != text->used || fflush(stream))) {
         status = STAGETIMER_IO_ERROR;
     }
+    pthread_setcancelstate(cancel, &cancel);
     free(text->data);
     return status;
 }
