@@ -78,7 +78,7 @@ static inline void stagetimer_merge_locked_(stagetimer_lane_ *lane, const staget
 }
 
 STAGETIMER_SHARED_ void stagetimer_settle_lane_locked_(stagetimer_lane_ *lane) {
-    stagetimer_spin_lock_(&lane->thread->lock);
+    stagetimer_seize_locked_(lane->thread);
     const double rate = stagetimer_rate_locked_(lane->settings);
     for (size_t i = 0; i < lane->link_count; i++) {
         stagetimer_merge_locked_(lane, &lane->links[i], rate);
@@ -168,7 +168,7 @@ STAGETIMER_SHARED_ void stagetimer_drop_lane_locked_(stagetimer_lane_ *lane) {
 /* Hands a thread's events to the profile that they belong to. */
 STAGETIMER_SHARED_ void stagetimer_flush_locked_(stagetimer_thread_ *thread) {
     const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->state);
-    stagetimer_spin_lock_(&thread->lock);
+    stagetimer_seize_locked_(thread);
     if (thread->event_count && engine) {
         engine->flush_locked(thread);
     }

@@ -116,7 +116,7 @@ STAGETIMER_COLD_ void stagetimer_before_fork_(void) {
     if (state) {
         stagetimer_lock_(state);
         for (stagetimer_thread_ *thread = state->threads; thread; thread = thread->next) {
-            stagetimer_spin_lock_(&thread->lock);
+            stagetimer_seize_locked_(thread);
         }
     }
 }

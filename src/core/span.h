@@ -27,7 +27,7 @@ static inline bool stagetimer_span_is_alone_locked_(const stagetimer_open_span_ 
     stagetimer_lane_ *lane = request->own_lane;
     bool alone = request->role == STAGETIMER_EXPLICIT_REQUEST_ && !request->finished;
     if (alone && lane) {
-        stagetimer_spin_lock_(&lane->thread->lock);
+        stagetimer_seize_locked_(lane->thread);
         alone = !stagetimer_inside_(lane, 0);
         stagetimer_spin_unlock_(&lane->thread->lock);
     }

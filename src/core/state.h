@@ -314,6 +314,18 @@ static inline void stagetimer_changed_locked_(stagetimer_state_ *state) {
     stagetimer_ambient_changed_locked_(state);
 }
 
+/* Takes another thread's lock. A holder that was preempted would get the core back only after every other
+ * recording thread, so those are sent to wait for the mutex. */
+STAGETIMER_SHARED_ void stagetimer_seize_locked_(stagetimer_thread_ *thread) {
+    for (unsigned attempt = 0; attempt < 256; attempt++) {
+        if (stagetimer_spin_try_(&thread->lock)) {
+            return;
+        }
+    }
+    stagetimer_changed_locked_(thread->state);
+    stagetimer_spin_lock_(&thread->lock);
+}
+
 /* Safe under any lock: the warning itself waits for stagetimer_complain_. */
 STAGETIMER_COLD_ void stagetimer_raise_(const stagetimer *timer, stagetimer_trouble_ trouble) {
     if (trouble < STAGETIMER_DROPS_) {

@@ -146,7 +146,7 @@ static inline void stagetimer_credit_locked_(stagetimer_markers_ *markers, stage
     markers->last = interval->next ? markers->last : before;
     stagetimer_lane_ *lane = interval->lane;
     const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->target->state);
-    stagetimer_spin_lock_(&lane->thread->lock);
+    stagetimer_seize_locked_(lane->thread);
     stagetimer_totals_ *totals = &lane->tree.nodes[interval->node].totals;
     totals->device_ns += (uint64_t)interval->ns;
     totals->flags |= interval->stage_flags ? interval->stage_flags : (unsigned)STAGETIMER_DEVICE_TIMED;

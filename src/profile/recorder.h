@@ -189,7 +189,7 @@ STAGETIMER_SHARED_ void stagetimer_take_events_locked_(stagetimer_thread_ *threa
 STAGETIMER_SHARED_ void stagetimer_visit_locked_(stagetimer_profile_ *profile,
                                                  stagetimer_recording_ *recording, stagetimer_thread_ *thread,
                                                  const stagetimer_lane_ *only, uint64_t end) {
-    stagetimer_spin_lock_(&thread->lock);
+    stagetimer_seize_locked_(thread);
     if (thread->event_count) {
         stagetimer_take_events_locked_(thread);
     }
