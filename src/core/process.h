@@ -138,6 +138,7 @@ STAGETIMER_COLD_ void stagetimer_after_fork_(bool child) {
             if (frame->flags & STAGETIMER_OWNS_LANE_ && frame->lane->links[0].into == STAGETIMER_ROOT_) {
                 frame->lane->target->shared->open--;
             }
+            state->suspended -= (frame->flags & STAGETIMER_SUSPENDS_) != 0;
             stagetimer_unbind_locked_(thread);
         }
         state->forwarding -= thread->forwards > 0;

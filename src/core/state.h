@@ -98,7 +98,8 @@ enum {
     STAGETIMER_ANNOUNCES_ = 64,  /* names its request in the trace */
     STAGETIMER_EXCUSED_ = 128,
     STAGETIMER_SYNCS_ = 256,
-    STAGETIMER_MARKED_ = 512
+    STAGETIMER_MARKED_ = 512,
+    STAGETIMER_SUSPENDS_ = 1024
 };
 
 /* An open scope, or a binding of the scopes above it to a lane. The thread fills a frame before it publishes

@@ -91,27 +91,57 @@ STAGETIMER_SHARED_ unsigned stagetimer_sync_(stagetimer_settings_ *settings) {
     return stagetimer_leave_device_(&hook, settings, "sync", device->sync ? device->sync(device->user) : 0);
 }
 
-STAGETIMER_COLD_ stagetimer_state_ *stagetimer_suspend_(void) {
-    const stagetimer_thread_ *self = stagetimer_this_thread_();
+typedef struct {
+    stagetimer_thread_ *thread; /* NULL without memory */
+    stagetimer_frame_ *frame;   /* NULL inside a hook, or with no room */
+} stagetimer_suspension_;
+
+STAGETIMER_COLD_ void stagetimer_close_suspension_(stagetimer_thread_ *thread, stagetimer_frame_ *frame) {
+    (void)frame;
+    stagetimer_lock_(thread->state);
+    __atomic_sub_fetch(&thread->state->suspended, 1, __ATOMIC_SEQ_CST);
+    stagetimer_unbind_locked_(thread);
+    stagetimer_unlock_(thread->state);
+}
+
+/* It is a frame, so that a longjmp, a cancellation or a fork cannot leave every device suspended for good. */
+STAGETIMER_COLD_ stagetimer_suspension_ stagetimer_suspend_(void) {
+    stagetimer_thread_ *self = stagetimer_this_thread_();
+    stagetimer_suspension_ suspension = {self, NULL};
     if (!self) {
-        return NULL;
+        return suspension;
     }
+    const int saved_errno = errno;
+    stagetimer_lock_(self->state);
     __atomic_add_fetch(&self->state->suspended, 1, __ATOMIC_SEQ_CST);
+    if (!self->hook_depth && stagetimer_has_room_(self)) {
+        stagetimer_frame_ *frame = suspension.frame = self->top + 1;
+        memset(frame, 0, sizeof *frame);
+        frame->lane = self->lane;
+        frame->node = self->top->node;
+        frame->flags = STAGETIMER_NOT_SCOPE_ | STAGETIMER_SUSPENDS_;
+        frame->close = stagetimer_close_suspension_;
+        stagetimer_set_top_locked_(self, frame);
+    }
+    stagetimer_unlock_(self->state);
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->state->threads); thread; thread = thread->next) {
         for (unsigned attempt = 0; thread != self && __atomic_load_n(&thread->device_calls, __ATOMIC_SEQ_CST);
              attempt++) {
             stagetimer_back_off_(attempt);
         }
     }
-    return self->state;
+    errno = saved_errno;
+    return suspension;
 }
 
-static inline void stagetimer_resume_(stagetimer_state_ *const *state) {
-    if (*state) {
-        __atomic_sub_fetch(&(*state)->suspended, 1, __ATOMIC_SEQ_CST);
+static inline void stagetimer_resume_(const stagetimer_suspension_ *suspension) {
+    if (suspension->frame) {
+        stagetimer_end_frame_(stagetimer_self_v1_, suspension->frame);
+    } else if (suspension->thread) {
+        __atomic_sub_fetch(&suspension->thread->state->suspended, 1, __ATOMIC_SEQ_CST);
     }
 }
 
 /* Until its block exits, no timer on any thread calls its device. Put it around a graph capture. */
 #define STAGETIMER_SUSPEND_DEVICE()                                                                          \
-    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_state_ *, stagetimer_resume_, stagetimer_suspend_())
+    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_suspension_, stagetimer_resume_, stagetimer_suspend_())
