@@ -107,11 +107,11 @@ STAGETIMER_COLD_ stagetimer *stagetimer_dependant_(stagetimer_state_ *state, boo
     return timer;
 }
 
-/* At exit, or when the library is unloaded. Profiles that this file started are written. */
-STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
+/* At exit, or when the library is unloaded: writes the profiles that need this file's code. */
+STAGETIMER_COLD_ void stagetimer_write_pending_(void) {
     stagetimer_offer_ *offer = stagetimer_here_();
-    stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
-    stagetimer_state_ *const states[] = {state, STAGETIMER_LOAD_(offer->guest)};
+    stagetimer_state_ *const states[] = {STAGETIMER_LOAD_(stagetimer_state_v1_),
+                                         STAGETIMER_LOAD_(offer->guest)};
     for (size_t i = 0; i < 2 && states[i]; i++) {
         stagetimer_status status = STAGETIMER_OK;
         for (stagetimer *timer;
@@ -120,23 +120,30 @@ STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
             status = stagetimer_stop_(timer, 0, true);
         }
     }
+    STAGETIMER_STORE_(offer->offered, 0); /* so that a profile started by a later handler is written too */
+}
+
+/* The last thing that a library's file does. */
+STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
+    stagetimer_offer_ *offer = stagetimer_here_();
+    stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
+    stagetimer_state_ *const states[] = {state, STAGETIMER_LOAD_(offer->guest)};
+    stagetimer_write_pending_();
     stagetimer_lock_(state);
-    for (stagetimer_engine_ **place = &state->engine; STAGETIMER_UNLOADABLE_ && *place;
-         place = &(*place)->next) {
+    for (stagetimer_engine_ **place = &state->engine; *place; place = &(*place)->next) {
         if (*place == &offer->engine) {
             STAGETIMER_STORE_(*place, offer->engine.next);
             break;
         }
     }
-    STAGETIMER_STORE_(offer->offered, 0);
     stagetimer_unlock_(state);
-    for (size_t i = 0; STAGETIMER_UNLOADABLE_ && i < 2 && states[i]; i++) {
+    for (size_t i = 0; i < 2 && states[i]; i++) {
         for (stagetimer *timer; (timer = stagetimer_dependant_(states[i], true)) != NULL;
              stagetimer_drop_(timer)) {
             stagetimer_update_(timer, NULL, NULL, NULL);
         }
     }
-    if (STAGETIMER_UNLOADABLE_ && (offer->engine.range || offer->engine.default_device)) {
+    if (offer->engine.range || offer->engine.default_device) {
         stagetimer_update_(&state->timer, NULL, NULL, NULL);
     }
 }
@@ -183,8 +190,10 @@ STAGETIMER_COLD_ void stagetimer_offer_engine_(stagetimer_state_ *state, bool na
     offer->engine.names_default = offer->engine.names_default || names_default;
     STAGETIMER_STORE_(offer->offered, STAGETIMER_MAX_(before, 1));
     stagetimer_unlock_(state);
-    if (!before) {
-        atexit(stagetimer_withdraw_);
+    STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw,
+                      STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
+    if (!before && !stagetimer_unit_is_(STAGETIMER_LEAVING_)) {
+        STAGETIMER_AT_EXIT_(stagetimer_write_pending_);
     }
     if (names_default && (engine.range || engine.default_device)) {
         stagetimer_update_(&state->timer, NULL, NULL, NULL);
@@ -198,7 +207,8 @@ STAGETIMER_COLD_ void stagetimer_offer_engine_(stagetimer_state_ *state, bool na
 /* The process's state, with this file's engine on offer. NULL only without memory. */
 static inline stagetimer_state_ *stagetimer_with_engine_(bool names_default) {
     stagetimer_state_ *state = stagetimer_process_();
-    if (state && STAGETIMER_LOAD_(stagetimer_here_()->offered) <= (int)names_default) {
+    if (state && STAGETIMER_LOAD_(stagetimer_here_()->offered) <= (int)names_default &&
+        !stagetimer_unit_is_(STAGETIMER_GONE_)) {
         stagetimer_offer_engine_(state, names_default);
     }
     return state;

@@ -1,5 +1,6 @@
 /* Life in the host's process: the first use, and threads that start, exit, fork or lose our code. */
 #pragma once
+#include "../base/unit.h"
 #include "lane.h"
 
 #ifdef __linux__
@@ -64,23 +65,10 @@ STAGETIMER_COLD_ void stagetimer_warn_unheard_(void) {
     if (!__atomic_exchange_n(&warned, 1, __ATOMIC_RELAXED)) {
         int cancel;
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
-        fputs("stagetimer: out of memory; a thread is not timed\n", stderr);
+        fputs("stagetimer: a thread is not timed: out of memory, or its timer's library was unloaded\n",
+              stderr);
         pthread_setcancelstate(cancel, &cancel);
     }
-}
-
-/* NULL only without memory. */
-STAGETIMER_SHARED_ stagetimer_state_ *stagetimer_process_(void) {
-    stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
-    if (!state) {
-        const int saved_errno = errno;
-        state = stagetimer_new_state_();
-        if (!state) {
-            stagetimer_warn_unheard_();
-        }
-        errno = saved_errno;
-    }
-    return state;
 }
 
 static inline void stagetimer_retire_thread_locked_(stagetimer_thread_ *thread) {
@@ -100,15 +88,10 @@ STAGETIMER_COLD_ void stagetimer_thread_exits_(void *record) {
     stagetimer_unlock_(thread->state);
 }
 
-/* This file's claim to be the one whose code runs at a fork and when a thread exits. */
-static inline bool *stagetimer_handles_forks_(void) {
-    static bool registered;
-    return &registered;
-}
-
+/* The state, if this file's code is the one that runs at a fork and when a thread exits. */
 static inline stagetimer_state_ *stagetimer_kept_here_(void) {
     stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
-    return STAGETIMER_LOAD_(state->keeper) == stagetimer_handles_forks_() ? state : NULL;
+    return STAGETIMER_LOAD_(state->keeper) == stagetimer_this_unit_() ? state : NULL;
 }
 
 STAGETIMER_COLD_ void stagetimer_before_fork_(void) {
@@ -130,7 +113,8 @@ STAGETIMER_COLD_ void stagetimer_after_fork_(bool child) {
     for (stagetimer_thread_ *thread = state->threads; thread; thread = thread->next) {
         thread->event_count = child ? 0 : thread->event_count;
         stagetimer_spin_unlock_(&thread->lock);
-        if (!child || !thread->serial || thread == stagetimer_self_v1_) {
+        if (!child || !thread->serial || thread == stagetimer_self_v1_ ||
+            thread == pthread_getspecific(state->key)) {
             continue;
         }
         while (thread->top > thread->frames) {
@@ -161,31 +145,48 @@ STAGETIMER_COLD_ void stagetimer_in_child_(void) {
     stagetimer_after_fork_(true);
 }
 
-/* Runs when a library is unloaded, and leaves the job to the next file that needs it done. */
+/* Runs when a library is unloaded. Each thread's next scope finds another keeper. */
 STAGETIMER_COLD_ void stagetimer_keeper_leaves_(void) {
     stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
     stagetimer_lock_(state);
     pthread_key_delete(state->key);
     STAGETIMER_STORE_(state->keeper, NULL);
+    for (stagetimer_thread_ *thread = state->threads; thread; thread = thread->next) {
+        STAGETIMER_STORE_(thread->keyed, false);
+    }
+    stagetimer_changed_locked_(state);
     stagetimer_unlock_(state);
 }
 
 STAGETIMER_COLD_ void stagetimer_keep_(stagetimer_state_ *state) {
-    bool *registered = stagetimer_handles_forks_();
+    stagetimer_unit_ *unit = stagetimer_this_unit_();
     stagetimer_lock_(state);
-    const bool keeps = !state->keeper && !pthread_key_create(&state->key, stagetimer_thread_exits_);
-    const bool first = keeps && !*registered;
+    const bool keeps = !state->keeper && !stagetimer_unit_is_(STAGETIMER_GONE_) &&
+                       !pthread_key_create(&state->key, stagetimer_thread_exits_);
     if (keeps) {
-        *registered = true;
-        STAGETIMER_STORE_(state->keeper, registered);
+        STAGETIMER_STORE_(unit->resign, STAGETIMER_UNLOADABLE_ ? stagetimer_keeper_leaves_ : NULL);
+        STAGETIMER_STORE_(state->keeper, unit);
     }
     stagetimer_unlock_(state);
-    if (first) {
+    if (keeps && !stagetimer_unit_is_(STAGETIMER_LEAVING_)) {
         pthread_atfork(stagetimer_before_fork_, stagetimer_in_parent_, stagetimer_in_child_);
     }
-    if (keeps && STAGETIMER_UNLOADABLE_) {
-        atexit(stagetimer_keeper_leaves_);
+}
+
+/* NULL only without memory. It has a keeper at once, since a plugin that is passed a handle cannot be one. */
+STAGETIMER_SHARED_ stagetimer_state_ *stagetimer_process_(void) {
+    stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
+    if (!state || !STAGETIMER_LOAD_(state->keeper)) {
+        const int saved_errno = errno;
+        state = state ? state : stagetimer_new_state_();
+        if (state) {
+            stagetimer_keep_(state);
+        } else {
+            stagetimer_warn_unheard_();
+        }
+        errno = saved_errno;
     }
+    return state;
 }
 
 static inline void stagetimer_thread_name_(char name[32]) {
@@ -214,10 +215,6 @@ static inline stagetimer_thread_ *stagetimer_new_thread_locked_(stagetimer_state
     thread->serial = ++state->thread_serial;
     thread->on_at = thread->off_at = 0;
     stagetimer_thread_name_(thread->name);
-    if (pthread_setspecific(state->key, thread)) {
-        stagetimer_retire_thread_locked_(thread);
-        return NULL;
-    }
     return thread;
 }
 
@@ -228,12 +225,20 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_(stagetimer_state_ *state
     if (own) {
         stagetimer_keep_(state);
     }
-    if (!thread || thread->state != state) {
-        stagetimer_lock_(state);
-        thread = state->keeper ? (stagetimer_thread_ *)pthread_getspecific(state->key) : NULL;
-        thread = thread || !state->keeper ? thread : stagetimer_new_thread_locked_(state);
-        stagetimer_unlock_(state);
+    thread = thread && thread->state == state ? thread : NULL;
+    stagetimer_lock_(state);
+    if (state->keeper) {
+        thread = thread ? thread : (stagetimer_thread_ *)pthread_getspecific(state->key);
+        const bool is_new = !thread;
+        thread = is_new ? stagetimer_new_thread_locked_(state) : thread;
+        if (thread && !pthread_setspecific(state->key, thread)) {
+            STAGETIMER_STORE_(thread->keyed, true);
+        } else if (thread && is_new) {
+            stagetimer_retire_thread_locked_(thread);
+            thread = NULL;
+        }
     }
+    stagetimer_unlock_(state);
     if (own && !stagetimer_self_v1_) {
         stagetimer_self_v1_ = thread;
     }
@@ -249,11 +254,15 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_(stagetimer_state_ *state
  * and reaches the host's through the handles that it is passed. NULL only without memory. */
 static inline stagetimer_thread_ *stagetimer_thread_in_(stagetimer_state_ *state) {
     stagetimer_thread_ *thread = stagetimer_self_v1_;
-    return thread && thread->state == state && STAGETIMER_LOAD_(state->keeper) ? thread
+    return thread && thread->state == state && STAGETIMER_LOAD_(thread->keyed) ? thread
                                                                                : stagetimer_attach_(state);
 }
 
 static inline stagetimer_thread_ *stagetimer_this_thread_(void) {
-    stagetimer_state_ *state = stagetimer_self_v1_ ? NULL : stagetimer_process_();
-    return state ? stagetimer_attach_(state) : stagetimer_self_v1_;
+    stagetimer_thread_ *thread = stagetimer_self_v1_;
+    if (thread && STAGETIMER_LOAD_(thread->keyed)) {
+        return thread;
+    }
+    stagetimer_state_ *state = thread ? thread->state : stagetimer_process_();
+    return state ? stagetimer_attach_(state) : NULL;
 }

@@ -138,6 +138,7 @@ typedef struct stagetimer_thread_ {
     uint32_t stamp;
     uint32_t event_count; /* its lock */
     bool tracing, wants_shapes, must_announce;
+    bool keyed; /* atomic: the state's key has it, so its thread's exit will be noticed */
     unsigned bindings;
     const stagetimer_frame_ *leaving;  /* the binding whose block is ending in the ordinary way */
     unsigned hook_depth, device_calls; /* atomic */

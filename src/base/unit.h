@@ -1,0 +1,59 @@
+/* The end of this file's code, when its library is unloaded. The process must then hold no pointer into it,
+ * though the library's own destructors may be timed to the last. */
+#pragma once
+#include "platform.h"
+
+typedef enum {
+    STAGETIMER_LOADED_,
+    STAGETIMER_LEAVING_, /* a handler for exit or fork that is registered now might never be removed */
+    STAGETIMER_GONE_
+} stagetimer_phase_;
+
+/* Every field is atomic. The functions are set by those who need them, so that other files lack their code.
+ */
+typedef struct {
+    int phase;
+    void (*withdraw)(void); /* takes back its engine */
+    void (*resign)(void);   /* gives up watching for threads' exits */
+} stagetimer_unit_;
+
+static inline stagetimer_unit_ *stagetimer_this_unit_(void) {
+    static stagetimer_unit_ unit;
+    return &unit;
+}
+
+/* Whether it has got as far as `phase`. */
+static inline bool stagetimer_unit_is_(stagetimer_phase_ phase) {
+    return STAGETIMER_UNLOADABLE_ && STAGETIMER_LOAD_(stagetimer_this_unit_()->phase) >= (int)phase;
+}
+
+/* gcc's thread sanitizer has an atexit of its own, whose handlers outlive their library. */
+#if STAGETIMER_UNLOADABLE_ && defined(__SANITIZE_THREAD__) && defined(__ELF__)
+extern int stagetimer_cxa_atexit_(void (*)(void), void *, void *) __asm__("__cxa_atexit");
+extern void *stagetimer_dso_handle_ __asm__("__dso_handle") __attribute__((visibility("hidden")));
+#define STAGETIMER_AT_EXIT_(handler) stagetimer_cxa_atexit_(handler, NULL, &stagetimer_dso_handle_)
+#else
+#define STAGETIMER_AT_EXIT_(handler) atexit(handler)
+#endif
+
+#if STAGETIMER_UNLOADABLE_
+/* The library's exit handlers and static destructors run between these two. */
+__attribute__((destructor)) static void stagetimer_unit_leaves_(void) {
+    int loaded = STAGETIMER_LOADED_;
+    __atomic_compare_exchange_n(&stagetimer_this_unit_()->phase, &loaded, STAGETIMER_LEAVING_, false,
+                                __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+
+__attribute__((destructor(101))) static void stagetimer_unit_goes_(void) {
+    stagetimer_unit_ *unit = stagetimer_this_unit_();
+    void (*last_act)(void) = STAGETIMER_LOAD_(unit->withdraw);
+    if (last_act) {
+        last_act();
+    }
+    STAGETIMER_STORE_(unit->phase, STAGETIMER_GONE_);
+    last_act = STAGETIMER_LOAD_(unit->resign);
+    if (last_act) {
+        last_act();
+    }
+}
+#endif
