@@ -1,0 +1,92 @@
+#!/bin/sh
+# The three ways of getting the header into a program outside the checkout, and what `make install` does.
+# shellcheck source=tests/support/test.sh
+. "$ROOT/tests/support/test.sh"
+
+# These are a user's own builds, which get nothing from the make that runs the tests.
+unset MAKEFLAGS MFLAGS MAKELEVEL BUILD CC CFLAGS LDFLAGS PREFIX DESTDIR GIT_DIR GIT_INDEX_FILE GIT_WORK_TREE
+USER_PROJECT=$ROOT/tests/packaging/user
+VERSION=$(sed -n 's/^#define STAGETIMER_VERSION "\(.*\)"$/\1/p' "$ROOT/stagetimer.h")
+KEPT=$(mktemp -d)
+trap 'rm -rf "$KEPT"' EXIT
+
+works() {
+    "$@" > report
+    grep -qx "2 from version $VERSION" report
+    grep -q vae.decode report
+}
+
+# A repository of the files as they are now, whether or not the checkout is one.
+make_repository() {
+    mkdir repository
+    cp -Rp "$ROOT/stagetimer.h" "$ROOT/Makefile" "$ROOT/LICENSE" "$ROOT/src" "$ROOT/tests" "$ROOT/examples" \
+        "$ROOT/bench" repository
+    git -C repository init -q -b main
+    git -C repository add .
+    git -C repository -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit -qm all
+}
+
+# Unpacks and builds the release once, for all the tests that need it.
+make_release() {
+    if [ ! -d "$KEPT/stagetimer-$VERSION" ]; then
+        make_repository
+        make -C repository dist
+        tar -xzf "repository/build/stagetimer-$VERSION.tar.gz" -C "$KEPT"
+    fi
+    make -C "$KEPT/stagetimer-$VERSION" CFLAGS=-O0 "$@"
+}
+
+the_copied_header_is_enough() {
+    cp "$ROOT/stagetimer.h" "$USER_PROJECT/app.c" .
+    cc app.c -pthread
+    works ./a.out
+}
+
+the_tarball_holds_the_tracked_files_in_one_folder() {
+    make_repository
+    touch repository/src/untracked
+    make -C repository dist
+    tar -tzf "repository/build/stagetimer-$VERSION.tar.gz" | grep -v '/$' | sort > packed
+    git -C repository ls-files | sed "s|^|stagetimer-$VERSION/|" | sort | cmp - packed
+}
+
+pkg_config_finds_what_the_tarball_installs() {
+    make_release install PREFIX="$PWD/my prefix"
+    export PKG_CONFIG_LIBDIR="$PWD/my prefix/lib/pkgconfig"
+    [ "$(pkg-config --modversion stagetimer)" = "$VERSION" ]
+    cp "$USER_PROJECT/app.c" .
+    eval "cc app.c $(pkg-config --cflags --libs stagetimer)"
+    works env STAGETIMER_PROFILE=stages ./a.out
+    "my prefix/bin/stagetimer" report logs/* | grep -q vae.decode
+}
+
+destdir_stages_three_files_that_do_not_mention_it() {
+    umask 077
+    make_release install PREFIX=/opt/timing DESTDIR="$PWD/stage"
+    (cd stage && find . -type f -perm -444 | sort) > installed
+    printf './opt/timing/%s\n' bin/stagetimer include/stagetimer.h lib/pkgconfig/stagetimer.pc | cmp - installed
+    cmp stage/opt/timing/include/stagetimer.h "$ROOT/stagetimer.h"
+    [ "$(PKG_CONFIG_LIBDIR=stage/opt/timing/lib/pkgconfig pkg-config --variable=includedir stagetimer)" = \
+        /opt/timing/include ]
+}
+
+uninstall_removes_our_files_and_no_others() {
+    make_release install DESTDIR="$PWD/stage"
+    touch stage/usr/local/include/other.h
+    make_release uninstall DESTDIR="$PWD/stage"
+    [ "$(find stage -type f)" = stage/usr/local/include/other.h ]
+}
+
+cmake_fetches_the_header_from_a_git_url() {
+    make_repository
+    cmake -S "$USER_PROJECT" -B build -DSTAGETIMER_URL="file://$PWD/repository"
+    cmake --build build
+    works build/app
+}
+
+check the_copied_header_is_enough
+check the_tarball_holds_the_tracked_files_in_one_folder
+check pkg_config_finds_what_the_tarball_installs
+check destdir_stages_three_files_that_do_not_mention_it
+check uninstall_removes_our_files_and_no_others
+check cmake_fetches_the_header_from_a_git_url

@@ -1,0 +1,39 @@
+#!/bin/sh
+# The header against the list in public_names.c.
+# shellcheck source=tests/support/test.sh
+. "$ROOT/tests/support/test.sh"
+
+LIST=$ROOT/tests/packaging/public_names.c
+
+no_public_name_has_gone_or_changed() {
+    $CC -std=c99 -I"$ROOT" -fsyntax-only "$LIST"
+}
+
+every_public_name_is_there_when_disabled() {
+    $CC -std=c99 -I"$ROOT" -fsyntax-only -DSTAGETIMER_DISABLE "$LIST"
+}
+
+# Public names are those with the prefix that do not end in an underscore. Strings hold variables' names.
+public_names_in() {
+    sed 's/"\([^"\\]\|\\.\)*"//g' | tr -cs 'A-Za-z0-9_' '\n' | grep -i '^stagetimer_.*[^_]$' | sort -u
+}
+
+the_list_has_every_public_name() {
+    $CC -std=c99 -E -dD -x c "$ROOT/stagetimer.h" | public_names_in > defined
+    public_names_in < "$LIST" > listed
+    grep -qx STAGETIMER_SCOPE defined
+    [ -z "$(comm -23 defined listed)" ]
+}
+
+the_version_string_matches_its_numbers() {
+    printf '%s\n' '#include "stagetimer.h"' \
+        'STAGETIMER_VERSION STAGETIMER_VERSION_MAJOR STAGETIMER_VERSION_MINOR STAGETIMER_VERSION_PATCH' > version.c
+    $CC -E -P -I"$ROOT" -DSTAGETIMER_DISABLE version.c | grep . | tail -n 1 > version
+    read -r string major minor patch < version
+    [ "$string" = "\"$major.$minor.$patch\"" ]
+}
+
+check no_public_name_has_gone_or_changed
+check every_public_name_is_there_when_disabled
+check the_list_has_every_public_name
+check the_version_string_matches_its_numbers

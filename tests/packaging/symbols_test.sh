@@ -1,0 +1,71 @@
+#!/bin/sh
+# What the header brings into a program's namespace, and what it needs from the system.
+# shellcheck source=tests/support/test.sh
+. "$ROOT/tests/support/test.sh"
+
+compile_every_function() {
+    gcc -pthread -fPIC -DSTAGETIMER_ZLIB -fkeep-inline-functions -x c -c "$ROOT/stagetimer.h" -o all.o
+}
+
+# A name with a dot is a function's own static variable, and one that the header lacks is the system's.
+every_symbol_has_the_prefix() {
+    compile_every_function
+    nm --defined-only all.o | awk '$3 !~ /\./ { print $3 }' > all
+    grep -owFf all "$ROOT/stagetimer.h" > symbols
+    grep -qx stagetimer_print symbols
+    fails grep -v '^stagetimer_' symbols
+}
+
+the_only_global_symbols_are_weak_and_versioned() {
+    compile_every_function
+    nm --defined-only --extern-only all.o > symbols
+    [ -s symbols ]
+    fails grep -v ' [VW] stagetimer_[a-z_]*_v[0-9][0-9]*_$' symbols
+}
+
+every_macro_has_the_prefix() {
+    sed -n 's/^ *# *\(define\|undef\) *//p' "$ROOT/stagetimer.h" > macros
+    grep -q '^STAGETIMER_SCOPE(' macros
+    fails grep -v '^STAGETIMER_' macros
+}
+
+names_at_file_scope() {
+    clang -w -fsyntax-only -fno-color-diagnostics -Xclang -ast-dump "$1" | grep -v ' implicit ' | sed -n \
+        -e "s/^[|\`]-\(Function\|Var\|Typedef\)Decl [^']* \([A-Za-z0-9_]*\) '.*/\2/p" \
+        -e "s/^[| ] [|\`]-EnumConstantDecl [^']* \([A-Za-z0-9_]*\) '.*/\1/p" \
+        -e "s/^[|\`]-RecordDecl .* \(struct\|union\) \([A-Za-z0-9_]*\).*/\2/p" | sort -u
+}
+
+every_type_and_constant_has_the_prefix() {
+    clang -E -pthread -DSTAGETIMER_ZLIB -x c "$ROOT/stagetimer.h" > all.i
+    awk '/^# [0-9]/ { ours = $3 ~ /stagetimer\.h"$/ } !ours' all.i > system.i
+    names_at_file_scope all.i > all
+    names_at_file_scope system.i > system
+    comm -23 all system > ours
+    grep -qx stagetimer_desc ours
+    grep -qx STAGETIMER_OK ours
+    fails grep -iv '^stagetimer\(_\|$\)' ours
+}
+
+it_never_exits_aborts_opens_a_socket_starts_a_thread_or_handles_a_signal() {
+    compile_every_function
+    nm --undefined-only all.o | awk '{ print $2 }' > needed
+    grep -qx pthread_mutex_lock needed
+    fails grep -xE '_*(exit|Exit|quick_exit|abort|assert_fail|raise|kill|socket|fork|system|popen)' needed
+    fails grep -E 'signal|sigaction|pthread_create|thrd_create' needed
+}
+
+a_program_that_asks_for_no_device_does_not_link_dlopen() {
+    gcc "$1" -pthread -I"$ROOT" -c "$ROOT/tests/packaging/every_macro.c"
+    nm --undefined-only every_macro.o > needed
+    grep -q pthread_mutex_lock needed
+    fails grep 'dlopen\|dlsym' needed
+}
+
+check every_symbol_has_the_prefix
+check the_only_global_symbols_are_weak_and_versioned
+check every_macro_has_the_prefix
+check every_type_and_constant_has_the_prefix
+check it_never_exits_aborts_opens_a_socket_starts_a_thread_or_handles_a_signal
+check a_program_that_asks_for_no_device_does_not_link_dlopen -O0
+check a_program_that_asks_for_no_device_does_not_link_dlopen -Og
