@@ -18,7 +18,7 @@
 #define STAGETIMER_OP(name) STAGETIMER_SCOPE(name)
 #define STAGETIMER_OPF(name, ...) (STAGETIMER_SCOPE(name), STAGETIMER_SCOPEF(__VA_ARGS__))
 #define STAGETIMER_USE(request) STAGETIMER_IGNORE_(request)
-#define STAGETIMER_USE_BATCH(requests, count) (STAGETIMER_IGNORE_(requests), STAGETIMER_IGNORE_(count))
+#define STAGETIMER_USE_BATCH(requests, count) STAGETIMER_IGNORE_((void)(requests), count)
 #define STAGETIMER_SUSPEND_DEVICE() (void)0
 #define STAGETIMER_CALL(name, ...) (STAGETIMER_SCOPE(name), (__VA_ARGS__))
 
