@@ -120,7 +120,7 @@ STAGETIMER_COLD_ void stagetimer_write_pending_(void) {
             status = stagetimer_stop_(timer, 0, true);
         }
     }
-    STAGETIMER_STORE_(offer->offered, 0); /* so that a profile started by a later handler is written too */
+    STAGETIMER_STORE_(stagetimer_this_unit_()->at_exit, &stagetimer_write_pending_); /* for a later profile */
 }
 
 /* The last thing that a library's file does. */
@@ -182,6 +182,7 @@ STAGETIMER_COLD_ void stagetimer_offer_engine_(stagetimer_state_ *state, bool na
     }
     if (!offer->engine.retire) {
         offer->engine = engine;
+        STAGETIMER_STORE_(stagetimer_this_unit_()->at_exit, &stagetimer_write_pending_);
     }
     if (!*place) {
         offer->engine.next = NULL;
@@ -192,9 +193,6 @@ STAGETIMER_COLD_ void stagetimer_offer_engine_(stagetimer_state_ *state, bool na
     stagetimer_unlock_(state);
     STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw,
                       STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
-    if (!before && !stagetimer_unit_is_(STAGETIMER_LEAVING_)) {
-        STAGETIMER_AT_EXIT_(stagetimer_write_pending_);
-    }
     if (names_default && (engine.range || engine.default_device)) {
         stagetimer_update_(&state->timer, NULL, NULL, NULL);
     }

@@ -13,6 +13,7 @@ typedef enum {
  */
 typedef struct {
     int phase;
+    void (*at_exit)(void);  /* writes its profiles; NULL while it is registered */
     void (*withdraw)(void); /* takes back its engine */
     void (*resign)(void);   /* gives up watching for threads' exits */
 } stagetimer_unit_;
@@ -35,6 +36,15 @@ extern void *stagetimer_dso_handle_ __asm__("__dso_handle") __attribute__((visib
 #else
 #define STAGETIMER_AT_EXIT_(handler) atexit(handler)
 #endif
+
+/* Called as a profile starts, and no sooner: its files are then written before whatever existed at its start
+ * is destroyed, and a destructor that only times does not call atexit, which can hang on musl. */
+static inline void stagetimer_write_at_exit_(void) {
+    void (*handler)(void) = __atomic_exchange_n(&stagetimer_this_unit_()->at_exit, NULL, __ATOMIC_ACQ_REL);
+    if (handler && !stagetimer_unit_is_(STAGETIMER_LEAVING_)) {
+        STAGETIMER_AT_EXIT_(handler);
+    }
+}
 
 #if STAGETIMER_UNLOADABLE_
 /* The library's exit handlers and static destructors run between these two. */

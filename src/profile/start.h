@@ -132,6 +132,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_(stagetimer *timer, const st
         if (!stagetimer_choose_folder_(timer, profile->folder, desc->dir)) {
             status = STAGETIMER_IO_ERROR;
         } else if (stagetimer_install_(timer, profile, follows)) {
+            stagetimer_write_at_exit_();
             return stagetimer_launch_(timer, profile);
         } else {
             status = STAGETIMER_BUSY;
