@@ -89,6 +89,14 @@ typedef struct {
     int inside;
 } doomed;
 
+/* Marked so that the address sanitizer, which does not know of cancellation, forgets the frames above it. */
+__attribute__((noreturn)) static void idle(void) {
+    for (;;) {
+        pthread_testcancel();
+        sched_yield();
+    }
+}
+
 static void *wait_for_cancellation(void *argument) {
     doomed *thread = argument;
     STAGETIMER_FORWARD(thread->timer);
@@ -96,11 +104,7 @@ static void *wait_for_cancellation(void *argument) {
     STAGETIMER_SUSPEND_DEVICE();
     advance(MS(3));
     count_up(&thread->inside);
-    for (;;) {
-        pthread_testcancel();
-        sched_yield();
-    }
-    return NULL;
+    idle();
 }
 
 TEST(a_cancelled_thread_ends_its_scopes_its_request_and_its_suspension) {

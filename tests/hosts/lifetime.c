@@ -3,7 +3,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include "stagetimer.h"
 
-enum { RECORDERS = 4 };
+enum { RECORDERS = 4, TIMEOUT_SECONDS = 60 };
 
 static int recording;
 static pthread_key_t early_key;
@@ -27,6 +27,8 @@ static void early_handler(void) {
 }
 
 static void late_handler(void) {
+    const stagetimer_profile_desc profile = {.dir = ".", .id = "late"};
+    stagetimer_profile_start(stagetimer_default(), &profile);
     serve("late_handler");
 }
 
@@ -37,6 +39,7 @@ static void thread_destructor(void *stage) {
 /* What is registered before the library's first use runs after its own handlers, or before for a thread. */
 __attribute__((constructor)) static void construct(void) {
     const stagetimer_desc desc = {.log_stages = true, .log = print_line};
+    alarm(TIMEOUT_SECONDS);
     atexit(late_handler);
     pthread_key_create(&early_key, thread_destructor);
     stagetimer_configure(stagetimer_default(), &desc);

@@ -28,7 +28,8 @@ a_profile_that_is_running_at_exit_is_written() {
     for stage in thread early_key late_key early_handler; do
         grep -q "\"$stage\"" "main-$TRACE"
     done
-    [ "$(find . -type f | wc -l)" -eq 2 ]
+    grep -q '"late_handler"' "late-$TRACE"
+    [ "$(find . -type f | wc -l)" -eq 3 ]
 }
 
 a_scope_that_is_open_at_exit_is_in_the_profile() {
