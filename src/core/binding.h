@@ -141,7 +141,7 @@ STAGETIMER_SHARED_ stagetimer_binding_ stagetimer_forward_(stagetimer *timer, ui
         stagetimer_lock_(thread->state);
         stagetimer *started = stagetimer_bind_forward_locked_(&binding, thread, timer, guard);
         const bool on = stagetimer_is_on_locked_(started);
-        const bool profiled = on && timer->shared->profile;
+        const bool profiled = on && started->shared->profile;
         stagetimer_unlock_(thread->state);
         if (on && engine) {
             engine->request_began(started, profiled);
