@@ -122,7 +122,7 @@ static bool survives(tour *route, fault planned) {
 
 static void fail_each(call_kind kind, tour *route, int files) {
     freeze_system();
-    pretend_clock_source("");
+    setenv("STAGETIMER_CLOCK", "monotonic", 1);
     survives(route, (fault){NO_CALL, 0, false});
     EXPECT_EQ(occurrences(list_folder("out"), "\n"), files);
     EXPECT(!files || !rename("out", "flawless"));

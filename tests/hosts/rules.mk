@@ -1,7 +1,7 @@
 # The library as a guest: failing calls, forks, jumps, exits, plugins and linkage. Everything here is built
 # without optimization, which takes a fraction of the time.
 HOSTS = $(BUILD)/tests/hosts
-HOSTS_COMPILE = $(COMPILE) -O0 -U_FORTIFY_SOURCE
+HOSTS_COMPILE = $(COMPILE) -O0 -g1 -U_FORTIFY_SOURCE
 HOSTS_HEADERS = stagetimer.h $(wildcard tests/hosts/*.h tests/support/*.h)
 
 $(HOSTS)/%.o: tests/hosts/%.c $(HOSTS_HEADERS)

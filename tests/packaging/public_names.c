@@ -2,10 +2,10 @@
  * changes. Add to it freely; change a line only with the major version. */
 #include "stagetimer.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses, misc-redundant-expression) */
 #define HOLDS(label, condition) typedef char label[(condition) ? 1 : -1]
 #define HAS_TYPE(expression, ...) __builtin_types_compatible_p(__typeof__(expression), __VA_ARGS__)
 
-/* NOLINTBEGIN(bugprone-macro-parentheses, misc-redundant-expression) */
 #define FUNCTION(result, name, ...)                                                                          \
     HOLDS(name##_keeps_its_signature, HAS_TYPE(&name, result (*)(__VA_ARGS__)))
 #define CONSTANT(name, value) HOLDS(name##_keeps_its_value, name == (value))
@@ -73,18 +73,20 @@ FUNCTION(size_t, stagetimer_format_json, stagetimer *, char *, size_t);
 FUNCTION(size_t, stagetimer_format_perf_dump, stagetimer *, char *, size_t);
 FUNCTION(size_t, stagetimer_format_summary, stagetimer *, char *, size_t);
 FUNCTION(size_t, stagetimer_format_prometheus, stagetimer *, char *, size_t);
-FUNCTION(stagetimer_device, stagetimer_cuda, void);
 FUNCTION(stagetimer_device, stagetimer_hip, void);
 FUNCTION(stagetimer_device, stagetimer_ascend, void);
-FUNCTION(stagetimer_device, stagetimer_cuda_stream, void *);
 FUNCTION(stagetimer_device, stagetimer_hip_stream, void *);
 FUNCTION(stagetimer_device, stagetimer_ascend_stream, void *);
 FUNCTION(stagetimer_device, stagetimer_level_zero_queue, void *);
 FUNCTION(stagetimer_device, stagetimer_level_zero_list, void *);
 FUNCTION(stagetimer_device, stagetimer_opencl, void *);
-FUNCTION(stagetimer_capture, stagetimer_cuda_capture, void);
 FUNCTION(stagetimer_capture, stagetimer_ascend_capture, void);
 FUNCTION(stagetimer_capture, stagetimer_metal_capture, void *);
+#if defined(STAGETIMER_CUDA) || defined(STAGETIMER_DISABLE)
+FUNCTION(stagetimer_device, stagetimer_cuda, void);
+FUNCTION(stagetimer_device, stagetimer_cuda_stream, void *);
+FUNCTION(stagetimer_capture, stagetimer_cuda_capture, void);
+#endif
 
 CONSTANT(STAGETIMER_VERSION_MAJOR, 1);
 CONSTANT(STAGETIMER_OK, 0);

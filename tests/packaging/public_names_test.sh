@@ -4,9 +4,11 @@
 . "$ROOT/tests/support/test.sh"
 
 LIST=$ROOT/tests/packaging/public_names.c
+CUDA_STANDIN=$ROOT/tests/devices/standin
 
 no_public_name_has_gone_or_changed() {
     $CC -std=c99 -I"$ROOT" -fsyntax-only "$LIST"
+    $CC -std=c99 -I"$ROOT" -fsyntax-only -DSTAGETIMER_CUDA -I"$CUDA_STANDIN" "$LIST"
 }
 
 every_public_name_is_there_when_disabled() {
@@ -19,7 +21,8 @@ public_names_in() {
 }
 
 the_list_has_every_public_name() {
-    $CC -std=c99 -E -dD -x c "$ROOT/stagetimer.h" | public_names_in > defined
+    $CC -std=c99 -E -dD -DSTAGETIMER_CUDA -I"$CUDA_STANDIN" -x c "$ROOT/stagetimer.h" > text
+    public_names_in < text > defined
     public_names_in < "$LIST" > listed
     grep -qx STAGETIMER_SCOPE defined
     [ -z "$(comm -23 defined listed)" ]
