@@ -64,6 +64,7 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
         view->off = true;
         return;
     }
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a valid timer is not NULL */
     stagetimer_state_ *state = timer->state;
     const stagetimer_engine_ *engine = stagetimer_engine_of_(state);
     const stagetimer_thread_ *thread = stagetimer_thread_in_(state);

@@ -163,6 +163,7 @@ STAGETIMER_SHARED_ bool stagetimer_group_(stagetimer_tree_ *rows, stagetimer_tre
             up = nodes[up].parent;
         }
         nodes[at].twin = row;
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a tree with a row has nodes */
         rows->nodes[row].path = at;
         stagetimer_sum_(&rows->nodes[row], &nodes[at].totals, nodes[at].order, up != STAGETIMER_ROOT_);
     }

@@ -67,6 +67,7 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer);
     const size_t count = stagetimer_flatten_(&view);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a NULL timer has no rows */
     const bool has_total = count && view.tree.nodes[0].name == timer->state->forward;
     stagetimer_put_dump_head_(out, &view);
     stagetimer_put_fixed_(out, has_total ? stagetimer_cost_(&view.tree.nodes[0].totals) : 0, 6);

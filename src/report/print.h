@@ -28,6 +28,7 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, stagetimer_tree_ *
             return false;
         }
         stagetimer_node_ *row = &folded->nodes[nodes[at].twin];
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the forward node never repeats */
         stagetimer_sum_(row, &nodes[at].totals, nodes[at].order, repeats && row->totals.calls);
     }
     return true;
