@@ -98,7 +98,8 @@ enum {
     STAGETIMER_ANNOUNCES_ = 64,  /* names its request in the trace */
     STAGETIMER_EXCUSED_ = 128,
     STAGETIMER_SYNCS_ = 256,
-    STAGETIMER_MARKED_ = 512
+    STAGETIMER_MARKED_ = 512,
+    STAGETIMER_SUSPENDS_ = 1024
 };
 
 /* An open scope, or a binding of the scopes above it to a lane. The thread fills a frame before it publishes
@@ -137,6 +138,7 @@ typedef struct stagetimer_thread_ {
     uint32_t stamp;
     uint32_t event_count; /* its lock */
     bool tracing, wants_shapes, must_announce;
+    bool keyed; /* atomic: the state's key has it, so its thread's exit will be noticed */
     unsigned bindings;
     const stagetimer_frame_ *leaving;  /* the binding whose block is ending in the ordinary way */
     unsigned hook_depth, device_calls; /* atomic */
@@ -312,6 +314,18 @@ static inline void stagetimer_ambient_changed_locked_(stagetimer_state_ *state) 
 static inline void stagetimer_changed_locked_(stagetimer_state_ *state) {
     STAGETIMER_STORE_(state->epoch, state->epoch + 2);
     stagetimer_ambient_changed_locked_(state);
+}
+
+/* Takes another thread's lock. A holder that was preempted would get the core back only after every other
+ * recording thread, so those are sent to wait for the mutex. */
+STAGETIMER_SHARED_ void stagetimer_seize_locked_(stagetimer_thread_ *thread) {
+    for (unsigned attempt = 0; attempt < 256; attempt++) {
+        if (stagetimer_spin_try_(&thread->lock)) {
+            return;
+        }
+    }
+    stagetimer_changed_locked_(thread->state);
+    stagetimer_spin_lock_(&thread->lock);
 }
 
 /* Safe under any lock: the warning itself waits for stagetimer_complain_. */
