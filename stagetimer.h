@@ -245,7 +245,7 @@ typedef struct {
 #define STAGETIMER_OP(name) STAGETIMER_SCOPE(name)
 #define STAGETIMER_OPF(name, ...) (STAGETIMER_SCOPE(name), STAGETIMER_SCOPEF(__VA_ARGS__))
 #define STAGETIMER_USE(request) STAGETIMER_IGNORE_(request)
-#define STAGETIMER_USE_BATCH(requests, count) (STAGETIMER_IGNORE_(requests), STAGETIMER_IGNORE_(count))
+#define STAGETIMER_USE_BATCH(requests, count) STAGETIMER_IGNORE_((void)(requests), count)
 #define STAGETIMER_SUSPEND_DEVICE() (void)0
 #define STAGETIMER_CALL(name, ...) (STAGETIMER_SCOPE(name), (__VA_ARGS__))
 
@@ -418,6 +418,14 @@ int fileno(FILE *);
 #define STAGETIMER_SHARED_ static inline
 #define STAGETIMER_COLD_ static inline
 #endif
+
+/* A public function is opaque to its caller. Otherwise the compiler would see that it leads to cold code,
+ * take the program's own code around the call for cold too, and stop optimizing that for speed. */
+#if defined(__OPTIMIZE__) && !defined(__clang__) && !defined(__NVCC__) && __GNUC__ >= 8
+#define STAGETIMER_API_ static __attribute__((noipa, unused))
+#else
+#define STAGETIMER_API_ STAGETIMER_SHARED_
+#endif
 #define STAGETIMER_HOT_ static inline __attribute__((always_inline))
 #define STAGETIMER_RARELY_(condition) __builtin_expect(!!(condition), 0)
 #define STAGETIMER_PRINTF_(at, first) __attribute__((format(printf, at, first)))
@@ -489,7 +497,8 @@ STAGETIMER_COLD_ void *stagetimer_grow_(void *items, size_t *capacity, size_t co
         return items;
     }
     const size_t wanted = STAGETIMER_MAX_(count + 8, *capacity * 2);
-    void *grown = wanted <= SIZE_MAX / 2 / item_size ? realloc(items, wanted * item_size) : NULL;
+    void *grown =
+        wanted > count && wanted <= SIZE_MAX / 2 / item_size ? realloc(items, wanted * item_size) : NULL;
     if (grown) {
         *capacity = wanted;
     }
@@ -617,10 +626,13 @@ STAGETIMER_COLD_ void stagetimer_put_percent_(stagetimer_text_ *text, uint64_t p
 /* Hands heap text to a stream in one call, so that threads' reports do not interleave, and frees it. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_emit_(stagetimer_text_ *text, FILE *stream) {
     stagetimer_status status = text->error ? STAGETIMER_OUT_OF_MEMORY : STAGETIMER_OK;
+    int cancel; /* the text would leak */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
     if (!status && text->used &&
         (fwrite(text->data, 1, text->used, stream) != text->used || fflush(stream))) {
         status = STAGETIMER_IO_ERROR;
     }
+    pthread_setcancelstate(cancel, &cancel);
     free(text->data);
     return status;
 }
@@ -815,6 +827,75 @@ STAGETIMER_COLD_ void stagetimer_put_file_name_(stagetimer_text_ *text, const ch
 
 /* ==== src/core/process.h ==== */
 /* Life in the host's process: the first use, and threads that start, exit, fork or lose our code. */
+
+/* ==== src/base/unit.h ==== */
+/* The end of this file's code, when its library is unloaded. The process must then hold no pointer into it,
+ * though the library's own destructors may be timed to the last. */
+
+typedef enum {
+    STAGETIMER_LOADED_,
+    STAGETIMER_LEAVING_, /* a handler for exit or fork that is registered now might never be removed */
+    STAGETIMER_GONE_
+} stagetimer_phase_;
+
+/* Every field is atomic. The functions are set by those who need them, so that other files lack their code.
+ */
+typedef struct {
+    int phase;
+    void (*at_exit)(void);  /* writes its profiles; NULL while it is registered */
+    void (*withdraw)(void); /* takes back its engine */
+    void (*resign)(void);   /* gives up watching for threads' exits */
+} stagetimer_unit_;
+
+static inline stagetimer_unit_ *stagetimer_this_unit_(void) {
+    static stagetimer_unit_ unit;
+    return &unit;
+}
+
+/* Whether it has got as far as `phase`. */
+static inline bool stagetimer_unit_is_(stagetimer_phase_ phase) {
+    return STAGETIMER_UNLOADABLE_ && STAGETIMER_LOAD_(stagetimer_this_unit_()->phase) >= (int)phase;
+}
+
+/* gcc's thread sanitizer has an atexit of its own, whose handlers outlive their library. */
+#if STAGETIMER_UNLOADABLE_ && defined(__SANITIZE_THREAD__) && defined(__ELF__)
+extern int stagetimer_cxa_atexit_(void (*)(void), void *, void *) __asm__("__cxa_atexit");
+extern void *stagetimer_dso_handle_ __asm__("__dso_handle") __attribute__((visibility("hidden")));
+#define STAGETIMER_AT_EXIT_(handler) stagetimer_cxa_atexit_(handler, NULL, &stagetimer_dso_handle_)
+#else
+#define STAGETIMER_AT_EXIT_(handler) atexit(handler)
+#endif
+
+/* Called as a profile starts, and no sooner: its files are then written before whatever existed at its start
+ * is destroyed, and a destructor that only times does not call atexit, which can hang on musl. */
+static inline void stagetimer_write_at_exit_(void) {
+    void (*handler)(void) = __atomic_exchange_n(&stagetimer_this_unit_()->at_exit, NULL, __ATOMIC_ACQ_REL);
+    if (handler && !stagetimer_unit_is_(STAGETIMER_LEAVING_)) {
+        STAGETIMER_AT_EXIT_(handler);
+    }
+}
+
+#if STAGETIMER_UNLOADABLE_
+/* The library's exit handlers and static destructors run between these two. */
+__attribute__((destructor)) static void stagetimer_unit_leaves_(void) {
+    int loaded = STAGETIMER_LOADED_;
+    __atomic_compare_exchange_n(&stagetimer_this_unit_()->phase, &loaded, STAGETIMER_LEAVING_, false,
+                                __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+
+__attribute__((destructor(101))) static void stagetimer_unit_goes_(void) {
+    stagetimer_unit_ *unit = stagetimer_this_unit_();
+    void (*last_act)(void) = STAGETIMER_LOAD_(unit->withdraw);
+    if (last_act) {
+        last_act();
+    }
+    STAGETIMER_STORE_(unit->phase, STAGETIMER_GONE_);
+    last_act = STAGETIMER_LOAD_(unit->resign);
+    if (last_act) {
+        last_act();
+    }
+}
+#endif
 
 /* ==== src/core/lane.h ==== */
 /* Lanes: opening one for a request or a batch, settling its totals into them, and binding it to a thread.
@@ -1315,6 +1396,7 @@ STAGETIMER_SHARED_ bool stagetimer_group_(stagetimer_tree_ *rows, stagetimer_tre
             up = nodes[up].parent;
         }
         nodes[at].twin = row;
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a tree with a row has nodes */
         rows->nodes[row].path = at;
         stagetimer_sum_(&rows->nodes[row], &nodes[at].totals, nodes[at].order, up != STAGETIMER_ROOT_);
     }
@@ -1432,7 +1514,8 @@ enum {
     STAGETIMER_ANNOUNCES_ = 64,  /* names its request in the trace */
     STAGETIMER_EXCUSED_ = 128,
     STAGETIMER_SYNCS_ = 256,
-    STAGETIMER_MARKED_ = 512
+    STAGETIMER_MARKED_ = 512,
+    STAGETIMER_SUSPENDS_ = 1024
 };
 
 /* An open scope, or a binding of the scopes above it to a lane. The thread fills a frame before it publishes
@@ -1471,6 +1554,7 @@ typedef struct stagetimer_thread_ {
     uint32_t stamp;
     uint32_t event_count; /* its lock */
     bool tracing, wants_shapes, must_announce;
+    bool keyed; /* atomic: the state's key has it, so its thread's exit will be noticed */
     unsigned bindings;
     const stagetimer_frame_ *leaving;  /* the binding whose block is ending in the ordinary way */
     unsigned hook_depth, device_calls; /* atomic */
@@ -1646,6 +1730,18 @@ static inline void stagetimer_ambient_changed_locked_(stagetimer_state_ *state) 
 static inline void stagetimer_changed_locked_(stagetimer_state_ *state) {
     STAGETIMER_STORE_(state->epoch, state->epoch + 2);
     stagetimer_ambient_changed_locked_(state);
+}
+
+/* Takes another thread's lock. A holder that was preempted would get the core back only after every other
+ * recording thread, so those are sent to wait for the mutex. */
+STAGETIMER_SHARED_ void stagetimer_seize_locked_(stagetimer_thread_ *thread) {
+    for (unsigned attempt = 0; attempt < 256; attempt++) {
+        if (stagetimer_spin_try_(&thread->lock)) {
+            return;
+        }
+    }
+    stagetimer_changed_locked_(thread->state);
+    stagetimer_spin_lock_(&thread->lock);
 }
 
 /* Safe under any lock: the warning itself waits for stagetimer_complain_. */
@@ -1900,7 +1996,7 @@ static inline void stagetimer_merge_locked_(stagetimer_lane_ *lane, const staget
 }
 
 STAGETIMER_SHARED_ void stagetimer_settle_lane_locked_(stagetimer_lane_ *lane) {
-    stagetimer_spin_lock_(&lane->thread->lock);
+    stagetimer_seize_locked_(lane->thread);
     const double rate = stagetimer_rate_locked_(lane->settings);
     for (size_t i = 0; i < lane->link_count; i++) {
         stagetimer_merge_locked_(lane, &lane->links[i], rate);
@@ -1990,7 +2086,7 @@ STAGETIMER_SHARED_ void stagetimer_drop_lane_locked_(stagetimer_lane_ *lane) {
 /* Hands a thread's events to the profile that they belong to. */
 STAGETIMER_SHARED_ void stagetimer_flush_locked_(stagetimer_thread_ *thread) {
     const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->state);
-    stagetimer_spin_lock_(&thread->lock);
+    stagetimer_seize_locked_(thread);
     if (thread->event_count && engine) {
         engine->flush_locked(thread);
     }
@@ -2123,19 +2219,16 @@ STAGETIMER_COLD_ stagetimer_state_ *stagetimer_new_state_(void) {
     return winner;
 }
 
-/* NULL only without memory. */
-STAGETIMER_SHARED_ stagetimer_state_ *stagetimer_process_(void) {
+/* The log hook cannot run on a thread that has no record, so this goes to stderr, once. */
+STAGETIMER_COLD_ void stagetimer_warn_unheard_(void) {
     static int warned;
-    stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
-    if (!state) {
-        const int saved_errno = errno;
-        state = stagetimer_new_state_();
-        if (!state && STAGETIMER_ADD_(warned, 1) == 1) {
-            fputs("stagetimer: out of memory; nothing is timed\n", stderr);
-        }
-        errno = saved_errno;
+    if (!__atomic_exchange_n(&warned, 1, __ATOMIC_RELAXED)) {
+        int cancel;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+        fputs("stagetimer: a thread is not timed: out of memory, or its timer's library was unloaded\n",
+              stderr);
+        pthread_setcancelstate(cancel, &cancel);
     }
-    return state;
 }
 
 static inline void stagetimer_retire_thread_locked_(stagetimer_thread_ *thread) {
@@ -2155,15 +2248,10 @@ STAGETIMER_COLD_ void stagetimer_thread_exits_(void *record) {
     stagetimer_unlock_(thread->state);
 }
 
-/* This file's claim to be the one whose code runs at a fork and when a thread exits. */
-static inline bool *stagetimer_handles_forks_(void) {
-    static bool registered;
-    return &registered;
-}
-
+/* The state, if this file's code is the one that runs at a fork and when a thread exits. */
 static inline stagetimer_state_ *stagetimer_kept_here_(void) {
     stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
-    return STAGETIMER_LOAD_(state->keeper) == stagetimer_handles_forks_() ? state : NULL;
+    return STAGETIMER_LOAD_(state->keeper) == stagetimer_this_unit_() ? state : NULL;
 }
 
 STAGETIMER_COLD_ void stagetimer_before_fork_(void) {
@@ -2171,7 +2259,7 @@ STAGETIMER_COLD_ void stagetimer_before_fork_(void) {
     if (state) {
         stagetimer_lock_(state);
         for (stagetimer_thread_ *thread = state->threads; thread; thread = thread->next) {
-            stagetimer_spin_lock_(&thread->lock);
+            stagetimer_seize_locked_(thread);
         }
     }
 }
@@ -2185,7 +2273,8 @@ STAGETIMER_COLD_ void stagetimer_after_fork_(bool child) {
     for (stagetimer_thread_ *thread = state->threads; thread; thread = thread->next) {
         thread->event_count = child ? 0 : thread->event_count;
         stagetimer_spin_unlock_(&thread->lock);
-        if (!child || !thread->serial || thread == stagetimer_self_v1_) {
+        if (!child || !thread->serial || thread == stagetimer_self_v1_ ||
+            thread == pthread_getspecific(state->key)) {
             continue;
         }
         while (thread->top > thread->frames) {
@@ -2193,6 +2282,7 @@ STAGETIMER_COLD_ void stagetimer_after_fork_(bool child) {
             if (frame->flags & STAGETIMER_OWNS_LANE_ && frame->lane->links[0].into == STAGETIMER_ROOT_) {
                 frame->lane->target->shared->open--;
             }
+            state->suspended -= (frame->flags & STAGETIMER_SUSPENDS_) != 0;
             stagetimer_unbind_locked_(thread);
         }
         state->forwarding -= thread->forwards > 0;
@@ -2215,31 +2305,48 @@ STAGETIMER_COLD_ void stagetimer_in_child_(void) {
     stagetimer_after_fork_(true);
 }
 
-/* Runs when a library is unloaded, and leaves the job to the next file that needs it done. */
+/* Runs when a library is unloaded. Each thread's next scope finds another keeper. */
 STAGETIMER_COLD_ void stagetimer_keeper_leaves_(void) {
     stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
     stagetimer_lock_(state);
     pthread_key_delete(state->key);
     STAGETIMER_STORE_(state->keeper, NULL);
+    for (stagetimer_thread_ *thread = state->threads; thread; thread = thread->next) {
+        STAGETIMER_STORE_(thread->keyed, false);
+    }
+    stagetimer_changed_locked_(state);
     stagetimer_unlock_(state);
 }
 
 STAGETIMER_COLD_ void stagetimer_keep_(stagetimer_state_ *state) {
-    bool *registered = stagetimer_handles_forks_();
+    stagetimer_unit_ *unit = stagetimer_this_unit_();
     stagetimer_lock_(state);
-    const bool keeps = !state->keeper && !pthread_key_create(&state->key, stagetimer_thread_exits_);
-    const bool first = keeps && !*registered;
+    const bool keeps = !state->keeper && !stagetimer_unit_is_(STAGETIMER_GONE_) &&
+                       !pthread_key_create(&state->key, stagetimer_thread_exits_);
     if (keeps) {
-        *registered = true;
-        STAGETIMER_STORE_(state->keeper, registered);
+        STAGETIMER_STORE_(unit->resign, STAGETIMER_UNLOADABLE_ ? stagetimer_keeper_leaves_ : NULL);
+        STAGETIMER_STORE_(state->keeper, unit);
     }
     stagetimer_unlock_(state);
-    if (first) {
+    if (keeps && !stagetimer_unit_is_(STAGETIMER_LEAVING_)) {
         pthread_atfork(stagetimer_before_fork_, stagetimer_in_parent_, stagetimer_in_child_);
     }
-    if (keeps && STAGETIMER_UNLOADABLE_) {
-        atexit(stagetimer_keeper_leaves_);
+}
+
+/* NULL only without memory. It has a keeper at once, since a plugin that is passed a handle cannot be one. */
+STAGETIMER_SHARED_ stagetimer_state_ *stagetimer_process_(void) {
+    stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
+    if (!state || !STAGETIMER_LOAD_(state->keeper)) {
+        const int saved_errno = errno;
+        state = state ? state : stagetimer_new_state_();
+        if (state) {
+            stagetimer_keep_(state);
+        } else {
+            stagetimer_warn_unheard_();
+        }
+        errno = saved_errno;
     }
+    return state;
 }
 
 static inline void stagetimer_thread_name_(char name[32]) {
@@ -2268,10 +2375,6 @@ static inline stagetimer_thread_ *stagetimer_new_thread_locked_(stagetimer_state
     thread->serial = ++state->thread_serial;
     thread->on_at = thread->off_at = 0;
     stagetimer_thread_name_(thread->name);
-    if (pthread_setspecific(state->key, thread)) {
-        stagetimer_retire_thread_locked_(thread);
-        return NULL;
-    }
     return thread;
 }
 
@@ -2282,17 +2385,26 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_(stagetimer_state_ *state
     if (own) {
         stagetimer_keep_(state);
     }
-    if (!thread || thread->state != state) {
-        stagetimer_lock_(state);
-        thread = state->keeper ? (stagetimer_thread_ *)pthread_getspecific(state->key) : NULL;
-        thread = thread || !state->keeper ? thread : stagetimer_new_thread_locked_(state);
-        stagetimer_unlock_(state);
+    thread = thread && thread->state == state ? thread : NULL;
+    stagetimer_lock_(state);
+    if (state->keeper) {
+        thread = thread ? thread : (stagetimer_thread_ *)pthread_getspecific(state->key);
+        const bool is_new = !thread;
+        thread = is_new ? stagetimer_new_thread_locked_(state) : thread;
+        if (thread && !pthread_setspecific(state->key, thread)) {
+            STAGETIMER_STORE_(thread->keyed, true);
+        } else if (thread && is_new) {
+            stagetimer_retire_thread_locked_(thread);
+            thread = NULL;
+        }
     }
+    stagetimer_unlock_(state);
     if (own && !stagetimer_self_v1_) {
         stagetimer_self_v1_ = thread;
     }
     if (!thread) {
         stagetimer_raise_(&state->timer, STAGETIMER_DROP_MEMORY_);
+        stagetimer_warn_unheard_();
     }
     errno = saved_errno;
     return thread;
@@ -2302,13 +2414,17 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_(stagetimer_state_ *state
  * and reaches the host's through the handles that it is passed. NULL only without memory. */
 static inline stagetimer_thread_ *stagetimer_thread_in_(stagetimer_state_ *state) {
     stagetimer_thread_ *thread = stagetimer_self_v1_;
-    return thread && thread->state == state && STAGETIMER_LOAD_(state->keeper) ? thread
+    return thread && thread->state == state && STAGETIMER_LOAD_(thread->keyed) ? thread
                                                                                : stagetimer_attach_(state);
 }
 
 static inline stagetimer_thread_ *stagetimer_this_thread_(void) {
-    stagetimer_state_ *state = stagetimer_self_v1_ ? NULL : stagetimer_process_();
-    return state ? stagetimer_attach_(state) : stagetimer_self_v1_;
+    stagetimer_thread_ *thread = stagetimer_self_v1_;
+    if (thread && STAGETIMER_LOAD_(thread->keyed)) {
+        return thread;
+    }
+    stagetimer_state_ *state = thread ? thread->state : stagetimer_process_();
+    return state ? stagetimer_attach_(state) : NULL;
 }
 
 typedef struct {
@@ -2472,7 +2588,7 @@ static inline void stagetimer_complain_(const stagetimer *timer) {
     }
 }
 
-static inline const char *stagetimer_strerror(stagetimer_status status) {
+STAGETIMER_API_ const char *stagetimer_strerror(stagetimer_status status) {
     static const char *const texts[] = {"no error",
                                         "invalid argument",
                                         "out of memory",
@@ -2507,7 +2623,7 @@ STAGETIMER_COLD_ stagetimer *stagetimer_ambient_locked_(stagetimer_state_ *state
 }
 
 static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, const stagetimer *target) {
-    return lane && lane->target == target && lane->settings == target->settings &&
+    return lane && target && lane->target == target && lane->settings == target->settings &&
            lane->number == target->number;
 }
 
@@ -3012,7 +3128,7 @@ static inline bool stagetimer_is_request_(const stagetimer *timer) {
 }
 
 /* Names the request in reports and files. NULL restores the default, its sequence number. */
-static inline void stagetimer_set_id(stagetimer *request, const char *id) {
+STAGETIMER_API_ void stagetimer_set_id(stagetimer *request, const char *id) {
     if (stagetimer_is_request_(request)) {
         stagetimer_lock_(request->state);
         stagetimer_copy_text_(request->id, sizeof request->id, id ? id : "");
@@ -3021,7 +3137,7 @@ static inline void stagetimer_set_id(stagetimer *request, const char *id) {
 }
 
 /* For a batch, sets every member's. It has no effect once the request has finished. */
-static inline void stagetimer_set_outcome(stagetimer *request, stagetimer_outcome outcome) {
+STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outcome outcome) {
     if (stagetimer_valid_(request)) {
         stagetimer_lock_(request->state);
         for (size_t i = 0; i <= request->member_count; i++) {
@@ -3035,7 +3151,7 @@ static inline void stagetimer_set_outcome(stagetimer *request, stagetimer_outcom
 }
 
 /* A request that outlives a block or moves between threads. Finish it, then destroy it. */
-static inline stagetimer *stagetimer_request(stagetimer *pipeline, const char *id) {
+STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char *id) {
     if (!stagetimer_valid_(pipeline)) {
         return NULL;
     }
@@ -3065,7 +3181,7 @@ static inline stagetimer *stagetimer_request(stagetimer *pipeline, const char *i
 
 /* Stops the request's clock; it stays readable until it is destroyed. A second call does nothing. A
  * forward's request only takes the outcome, and finishes with its block. */
-static inline void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome) {
+STAGETIMER_API_ void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome) {
     if (!stagetimer_is_request_(request)) {
         return;
     }
@@ -3084,7 +3200,7 @@ static inline bool stagetimer_is_counted_(const stagetimer *timer) {
     return stagetimer_valid_(timer) && timer != &timer->state->timer && timer != &timer->state->unattributed;
 }
 
-static inline stagetimer *stagetimer_retain(stagetimer *timer) {
+STAGETIMER_API_ stagetimer *stagetimer_retain(stagetimer *timer) {
     if (stagetimer_is_counted_(timer)) {
         stagetimer_lock_(timer->state);
         timer->refs++;
@@ -3132,7 +3248,7 @@ STAGETIMER_COLD_ void stagetimer_retire_(stagetimer *pipeline) {
 
 /* Drops one reference. With a pipeline's last, its profile is written and its hooks never run again, though
  * its requests stay usable. With an unfinished request's last, it counts as cancelled. */
-static inline void stagetimer_destroy(stagetimer *timer) {
+STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
     if (!stagetimer_is_counted_(timer)) {
         return;
     }
@@ -3155,7 +3271,7 @@ static inline void stagetimer_destroy(stagetimer *timer) {
 }
 
 /* Switches a pipeline, or one request. Scopes that are open still end. */
-static inline void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
+STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
     if (stagetimer_valid_(timer)) {
         stagetimer_lock_(timer->state);
         timer->off = !enabled;
@@ -3303,7 +3419,7 @@ STAGETIMER_SHARED_ stagetimer_binding_ stagetimer_forward_(stagetimer *timer, ui
         stagetimer_lock_(thread->state);
         stagetimer *started = stagetimer_bind_forward_locked_(&binding, thread, timer, guard);
         const bool on = stagetimer_is_on_locked_(started);
-        const bool profiled = on && timer->shared->profile;
+        const bool profiled = on && started->shared->profile;
         stagetimer_unlock_(thread->state);
         if (on && engine) {
             engine->request_began(started, profiled);
@@ -3403,7 +3519,7 @@ static inline void stagetimer_end_use_(const stagetimer_binding_ *binding) {
 }
 
 /* The request or batch of this thread's innermost FORWARD or USE. Borrowed until that block ends. */
-static inline stagetimer *stagetimer_current(void) {
+STAGETIMER_API_ stagetimer *stagetimer_current(void) {
     const stagetimer_thread_ *thread = stagetimer_self_v1_;
     return thread && thread->bindings && thread->lane ? thread->lane->target : NULL;
 }
@@ -3607,9 +3723,9 @@ STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_open_step_(int64_t index) {
                               : stagetimer_open_(&STAGETIMER_SITE_(id), "" name "", STAGETIMER_OP_))
 #define STAGETIMER_FORWARD_(id, timer)                                                                       \
     STAGETIMER_GUARD_(id, stagetimer_binding_, stagetimer_end_forward_,                                      \
-                      stagetimer_forward_(timer, (uintptr_t)&id, stagetimer_exceptions_()))
+                      stagetimer_forward_(timer, (uintptr_t) & (id), stagetimer_exceptions_()))
 #define STAGETIMER_BIND_(id, begin, ...)                                                                     \
-    STAGETIMER_GUARD_(id, stagetimer_binding_, stagetimer_end_use_, begin(__VA_ARGS__, (uintptr_t)&id))
+    STAGETIMER_GUARD_(id, stagetimer_binding_, stagetimer_end_use_, begin(__VA_ARGS__, (uintptr_t) & (id)))
 
 /* Starts a request, timed as the stage "forward", or joins the one that the thread is in. */
 #define STAGETIMER_FORWARD(timer) STAGETIMER_UNIQUE_(STAGETIMER_FORWARD_, timer)
@@ -3717,7 +3833,7 @@ static inline bool stagetimer_span_is_alone_locked_(const stagetimer_open_span_ 
     stagetimer_lane_ *lane = request->own_lane;
     bool alone = request->role == STAGETIMER_EXPLICIT_REQUEST_ && !request->finished;
     if (alone && lane) {
-        stagetimer_spin_lock_(&lane->thread->lock);
+        stagetimer_seize_locked_(lane->thread);
         alone = !stagetimer_inside_(lane, 0);
         stagetimer_spin_unlock_(&lane->thread->lock);
     }
@@ -3750,7 +3866,7 @@ STAGETIMER_COLD_ void stagetimer_announce_span_(const stagetimer_open_span_ *spa
 }
 
 /* Begins a stage that any thread may end. It makes no device call. */
-static inline stagetimer_span stagetimer_begin(stagetimer *timer, const char *stage) {
+STAGETIMER_API_ stagetimer_span stagetimer_begin(stagetimer *timer, const char *stage) {
     stagetimer_span span = {NULL};
     if (!stagetimer_valid_(timer)) {
         return span;
@@ -3776,7 +3892,7 @@ static inline stagetimer_span stagetimer_begin(stagetimer *timer, const char *st
 }
 
 /* A second call does nothing. */
-static inline void stagetimer_end(stagetimer_span *span) {
+STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
     stagetimer_open_span_ *open = span ? __atomic_exchange_n(&span->open_, NULL, __ATOMIC_ACQ_REL) : NULL;
     if (!open || !stagetimer_valid_(open->request)) {
         return;
@@ -3794,7 +3910,7 @@ static inline void stagetimer_end(stagetimer_span *span) {
 }
 
 /* Adds one call of a stage that was measured elsewhere. */
-static inline void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns) {
+STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns) {
     if (!stagetimer_valid_(timer)) {
         return;
     }
@@ -3873,6 +3989,7 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
         view->off = true;
         return;
     }
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a valid timer is not NULL */
     stagetimer_state_ *state = timer->state;
     const stagetimer_engine_ *engine = stagetimer_engine_of_(state);
     const stagetimer_thread_ *thread = stagetimer_thread_in_(state);
@@ -3921,7 +4038,7 @@ STAGETIMER_COLD_ size_t stagetimer_flatten_(stagetimer_view_ *view) {
 }
 
 /* Copies up to `cap` stages, in first-seen order, and returns how many exist. */
-static inline size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *out, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *out, size_t cap) {
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer);
     const size_t count = stagetimer_flatten_(&view);
@@ -3938,7 +4055,7 @@ static inline size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *out,
 }
 
 /* 0 if it did not run. Timed by events, the larger of its host and device times. */
-static inline double stagetimer_seconds(stagetimer *timer, const char *stage) {
+STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) {
     char name[STAGETIMER_NAME_SIZE_];
     stagetimer_view_ view;
     const stagetimer_node_ *found = NULL;
@@ -3956,7 +4073,7 @@ static inline double stagetimer_seconds(stagetimer *timer, const char *stage) {
 }
 
 /* Copies up to `cap` of the request's first 10,000 steps, as they ran, and returns how many exist. */
-static inline size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, size_t cap) {
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer);
     const size_t count = view.steps.count;
@@ -3968,7 +4085,7 @@ static inline size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, s
 }
 
 /* The pipeline's last finished request, or NULL. Destroy it after use. */
-static inline stagetimer *stagetimer_latest(stagetimer *pipeline) {
+STAGETIMER_API_ stagetimer *stagetimer_latest(stagetimer *pipeline) {
     if (!stagetimer_valid_(pipeline)) {
         return NULL;
     }
@@ -3982,7 +4099,7 @@ static inline stagetimer *stagetimer_latest(stagetimer *pipeline) {
 }
 
 /* What was timed outside any request. It has the default timer's settings. */
-static inline stagetimer *stagetimer_unattributed(void) {
+STAGETIMER_API_ stagetimer *stagetimer_unattributed(void) {
     stagetimer_state_ *state = stagetimer_process_();
     return state ? &state->unattributed : NULL;
 }
@@ -4086,30 +4203,60 @@ STAGETIMER_SHARED_ unsigned stagetimer_sync_(stagetimer_settings_ *settings) {
     return stagetimer_leave_device_(&hook, settings, "sync", device->sync ? device->sync(device->user) : 0);
 }
 
-STAGETIMER_COLD_ stagetimer_state_ *stagetimer_suspend_(void) {
-    const stagetimer_thread_ *self = stagetimer_this_thread_();
+typedef struct {
+    stagetimer_thread_ *thread; /* NULL without memory */
+    stagetimer_frame_ *frame;   /* NULL inside a hook, or with no room */
+} stagetimer_suspension_;
+
+STAGETIMER_COLD_ void stagetimer_close_suspension_(stagetimer_thread_ *thread, stagetimer_frame_ *frame) {
+    (void)frame;
+    stagetimer_lock_(thread->state);
+    __atomic_sub_fetch(&thread->state->suspended, 1, __ATOMIC_SEQ_CST);
+    stagetimer_unbind_locked_(thread);
+    stagetimer_unlock_(thread->state);
+}
+
+/* It is a frame, so that a longjmp, a cancellation or a fork cannot leave every device suspended for good. */
+STAGETIMER_API_ stagetimer_suspension_ stagetimer_suspend_(void) {
+    stagetimer_thread_ *self = stagetimer_this_thread_();
+    stagetimer_suspension_ suspension = {self, NULL};
     if (!self) {
-        return NULL;
+        return suspension;
     }
+    const int saved_errno = errno;
+    stagetimer_lock_(self->state);
     __atomic_add_fetch(&self->state->suspended, 1, __ATOMIC_SEQ_CST);
+    if (!self->hook_depth && stagetimer_has_room_(self)) {
+        stagetimer_frame_ *frame = suspension.frame = self->top + 1;
+        memset(frame, 0, sizeof *frame);
+        frame->lane = self->lane;
+        frame->node = self->top->node;
+        frame->flags = STAGETIMER_NOT_SCOPE_ | STAGETIMER_SUSPENDS_;
+        frame->close = stagetimer_close_suspension_;
+        stagetimer_set_top_locked_(self, frame);
+    }
+    stagetimer_unlock_(self->state);
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->state->threads); thread; thread = thread->next) {
         for (unsigned attempt = 0; thread != self && __atomic_load_n(&thread->device_calls, __ATOMIC_SEQ_CST);
              attempt++) {
             stagetimer_back_off_(attempt);
         }
     }
-    return self->state;
+    errno = saved_errno;
+    return suspension;
 }
 
-static inline void stagetimer_resume_(stagetimer_state_ *const *state) {
-    if (*state) {
-        __atomic_sub_fetch(&(*state)->suspended, 1, __ATOMIC_SEQ_CST);
+static inline void stagetimer_resume_(const stagetimer_suspension_ *suspension) {
+    if (suspension->frame) {
+        stagetimer_end_frame_(stagetimer_self_v1_, suspension->frame);
+    } else if (suspension->thread) {
+        __atomic_sub_fetch(&suspension->thread->state->suspended, 1, __ATOMIC_SEQ_CST);
     }
 }
 
 /* Until its block exits, no timer on any thread calls its device. Put it around a graph capture. */
 #define STAGETIMER_SUSPEND_DEVICE()                                                                          \
-    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_state_ *, stagetimer_resume_, stagetimer_suspend_())
+    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_suspension_, stagetimer_resume_, stagetimer_suspend_())
 
 enum {
     STAGETIMER_MAX_INTERVALS_ = 2048,
@@ -4254,7 +4401,7 @@ static inline void stagetimer_credit_locked_(stagetimer_markers_ *markers, stage
     markers->last = interval->next ? markers->last : before;
     stagetimer_lane_ *lane = interval->lane;
     const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->target->state);
-    stagetimer_spin_lock_(&lane->thread->lock);
+    stagetimer_seize_locked_(lane->thread);
     stagetimer_totals_ *totals = &lane->tree.nodes[interval->node].totals;
     totals->device_ns += (uint64_t)interval->ns;
     totals->flags |= interval->stage_flags ? interval->stage_flags : (unsigned)STAGETIMER_DEVICE_TIMED;
@@ -4594,12 +4741,12 @@ static inline int stagetimer_acl_sync_(void *stream) {
 }
 
 /* The device of the calling thread's context. */
-static inline stagetimer_device stagetimer_ascend(void) {
+STAGETIMER_API_ stagetimer_device stagetimer_ascend(void) {
     return stagetimer_plain_device_("npu", NULL, stagetimer_acl_sync_all_, stagetimer_acl_probe_);
 }
 
 /* One aclrtStream. */
-static inline stagetimer_device stagetimer_ascend_stream(void *stream) {
+STAGETIMER_API_ stagetimer_device stagetimer_ascend_stream(void *stream) {
     return stagetimer_plain_device_("npu", stream, stagetimer_acl_sync_, stagetimer_acl_probe_);
 }
 
@@ -4663,7 +4810,7 @@ static inline int stagetimer_aclprof_stop_(void *user) {
 }
 
 /* Profiles the device of the thread on which the recording starts, into a folder for `msprof --export`. */
-static inline stagetimer_capture stagetimer_ascend_capture(void) {
+STAGETIMER_API_ stagetimer_capture stagetimer_ascend_capture(void) {
     const stagetimer_capture capture = {".msprof", NULL, stagetimer_aclprof_start_, stagetimer_aclprof_stop_};
     return capture;
 }
@@ -4896,12 +5043,12 @@ static inline int stagetimer_cuda_probe_(void *stream, char *why, size_t why_siz
 STAGETIMER_GPU_HOOKS_(cuda)
 
 /* The calling thread's current device. Its markers go into the legacy default stream. */
-static inline stagetimer_device stagetimer_cuda(void) {
+STAGETIMER_API_ stagetimer_device stagetimer_cuda(void) {
     return stagetimer_cuda_device_(cudaStreamLegacy, stagetimer_cuda_sync_all_);
 }
 
 /* One cudaStream_t. NULL is the default stream of the file that makes this call. */
-static inline stagetimer_device stagetimer_cuda_stream(void *stream) {
+STAGETIMER_API_ stagetimer_device stagetimer_cuda_stream(void *stream) {
     return stagetimer_cuda_device_(stream, stagetimer_cuda_sync_);
 }
 
@@ -4927,7 +5074,7 @@ static inline int stagetimer_cuda_stop_(void *user) {
 }
 
 /* The range that `nsys profile --capture-range=cudaProfilerApi` records. Nsight writes its own file. */
-static inline stagetimer_capture stagetimer_cuda_capture(void) {
+STAGETIMER_API_ stagetimer_capture stagetimer_cuda_capture(void) {
     const stagetimer_capture capture = {NULL, NULL, stagetimer_cuda_start_, stagetimer_cuda_stop_};
     return capture;
 }
@@ -4964,12 +5111,12 @@ static inline int stagetimer_hip_probe_(void *stream, char *why, size_t why_size
 STAGETIMER_GPU_HOOKS_(hip)
 
 /* The calling thread's current device. Its markers go into the null stream. */
-static inline stagetimer_device stagetimer_hip(void) {
+STAGETIMER_API_ stagetimer_device stagetimer_hip(void) {
     return stagetimer_hip_device_(NULL, stagetimer_hip_sync_all_);
 }
 
 /* One hipStream_t. */
-static inline stagetimer_device stagetimer_hip_stream(void *stream) {
+STAGETIMER_API_ stagetimer_device stagetimer_hip_stream(void *stream) {
     return stagetimer_hip_device_(stream, stagetimer_hip_sync_);
 }
 
@@ -5009,12 +5156,12 @@ static inline int stagetimer_ze_sync_list_(void *list) {
 }
 
 /* A ze_command_queue_handle_t. */
-static inline stagetimer_device stagetimer_level_zero_queue(void *queue) {
+STAGETIMER_API_ stagetimer_device stagetimer_level_zero_queue(void *queue) {
     return stagetimer_plain_device_("xpu", queue, stagetimer_ze_sync_queue_, stagetimer_ze_probe_);
 }
 
 /* The ze_command_list_handle_t of an immediate list. */
-static inline stagetimer_device stagetimer_level_zero_list(void *list) {
+STAGETIMER_API_ stagetimer_device stagetimer_level_zero_list(void *list) {
     return stagetimer_plain_device_("xpu", list, stagetimer_ze_sync_list_, stagetimer_ze_probe_list_);
 }
 
@@ -5116,7 +5263,7 @@ static inline int stagetimer_metal_stop_(void *target) {
 }
 
 /* Captures an id<MTLDevice> or an id<MTLCommandQueue>, or for NULL the default device, for Xcode. */
-static inline stagetimer_capture stagetimer_metal_capture(void *device_or_queue) {
+STAGETIMER_API_ stagetimer_capture stagetimer_metal_capture(void *device_or_queue) {
     const stagetimer_capture capture = {".gputrace", device_or_queue, stagetimer_metal_start_,
                                         stagetimer_metal_stop_};
     return capture;
@@ -5223,7 +5370,7 @@ static inline int stagetimer_cl_elapsed_(void *queue, void *from, void *to, int6
 
 /* A cl_command_queue, which has events if it was made with CL_QUEUE_PROFILING_ENABLE. Asking it that wakes
  * no driver: one that has made a queue is awake. */
-static inline stagetimer_device stagetimer_opencl(void *queue) {
+STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
     stagetimer_device device =
         stagetimer_plain_device_("opencl", queue, stagetimer_cl_sync_, stagetimer_cl_probe_);
     const int saved_errno = errno;
@@ -5387,6 +5534,7 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, stagetimer_tree_ *
             return false;
         }
         stagetimer_node_ *row = &folded->nodes[nodes[at].twin];
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the forward node never repeats */
         stagetimer_sum_(row, &nodes[at].totals, nodes[at].order, repeats && row->totals.calls);
     }
     return true;
@@ -5685,7 +5833,7 @@ static inline void stagetimer_put_unattributed_(stagetimer_text_ *out, stagetime
 }
 
 /* Prints the request's table: in colour on a terminal, unless NO_COLOR is set. */
-static inline stagetimer_status stagetimer_print(stagetimer *timer, FILE *stream) {
+STAGETIMER_API_ stagetimer_status stagetimer_print(stagetimer *timer, FILE *stream) {
     if (!stream) {
         return STAGETIMER_INVALID_ARGUMENT;
     }
@@ -5786,7 +5934,7 @@ STAGETIMER_COLD_ uint64_t stagetimer_percentile_(const stagetimer_histogram_ *hi
  * ASCII, and leave ops out. */
 
 /* {"Flux.vae.decode":0.048213}, with snprintf's contract. */
-static inline size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap) {
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer);
@@ -5849,6 +5997,7 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer);
     const size_t count = stagetimer_flatten_(&view);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a NULL timer has no rows */
     const bool has_total = count && view.tree.nodes[0].name == timer->state->forward;
     stagetimer_put_dump_head_(out, &view);
     stagetimer_put_fixed_(out, has_total ? stagetimer_cost_(&view.tree.nodes[0].totals) : 0, 6);
@@ -5877,7 +6026,7 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
     return !view.failed;
 }
 
-static inline size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap) {
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_put_perf_dump_(&out, timer);
     return stagetimer_terminate_(&out);
@@ -6010,7 +6159,7 @@ STAGETIMER_COLD_ void stagetimer_open_digest_(stagetimer_digest_ *digest, const 
 }
 
 /* Copies up to `cap` stages' percentiles, and returns how many stages there are. */
-static inline size_t stagetimer_summary(stagetimer *timer, stagetimer_stage_summary *out, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_summary(stagetimer *timer, stagetimer_stage_summary *out, size_t cap) {
     stagetimer_digest_ digest;
     stagetimer_open_digest_(&digest, timer);
     for (size_t i = 0; out && i < digest.count && i < cap; i++) {
@@ -6021,7 +6170,7 @@ static inline size_t stagetimer_summary(stagetimer *timer, stagetimer_stage_summ
 }
 
 /* How many requests have finished with this outcome. */
-static inline uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outcome outcome) {
+STAGETIMER_API_ uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outcome outcome) {
     if (!stagetimer_valid_(timer) || (unsigned)outcome > STAGETIMER_CANCELLED) {
         return 0;
     }
@@ -6041,7 +6190,7 @@ static inline const char *stagetimer_figure_(const stagetimer_stage_summary *sta
 
 /* {"pipeline":"Flux","succeeded":9,"failed":1,"cancelled":0,"stages":[{"name":"forward","requests":9,
  * "mean_ms":...,"p50_ms":...,"p90_ms":...,"p99_ms":...,"max_ms":...}]} */
-static inline size_t stagetimer_format_summary(stagetimer *timer, char *buf, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_format_summary(stagetimer *timer, char *buf, size_t cap) {
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_digest_ digest;
     stagetimer_open_digest_(&digest, timer);
@@ -6095,7 +6244,7 @@ static inline void stagetimer_put_percentiles_(stagetimer_text_ *out, const stag
     stagetimer_put_table_(out, &table, colour);
 }
 
-static inline stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE *stream) {
+STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE *stream) {
     if (!stream) {
         return STAGETIMER_INVALID_ARGUMENT;
     }
@@ -6128,7 +6277,7 @@ static inline stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE
 
 /* Forgets a pipeline's ended requests and its summary, or what was timed outside any request. An open
  * request, and one that the program holds, are left as they are. */
-static inline void stagetimer_reset(stagetimer *timer) {
+STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
     if (!stagetimer_valid_(timer)) {
         return;
     }
@@ -6194,7 +6343,7 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, const staget
 }
 
 /* Over all requests, with snprintf's contract. Empty for a NULL timer. */
-static inline size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
     static const char *const reasons[STAGETIMER_DROPS_] = {"depth",  "names",  "paths", "steps",  "markers",
                                                            "memory", "events", "files", "summary"};
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
@@ -6496,7 +6645,8 @@ typedef struct stagetimer_recording_ {
     int64_t full_at;          /* likewise, until the budget runs out */
     double rate;
     uint64_t dropped;
-    bool sorted, inexact; /* inexact: memory ran out even for the totals */
+    bool sorted;
+    bool starved, inexact; /* memory ran out for some events; even for their totals */
     size_t track_count, slice_count, crossing_count;
     /* Kept when it is recycled: */
     stagetimer_track_ *tracks;
@@ -6538,6 +6688,12 @@ static inline bool stagetimer_afford_(stagetimer_recording_ *recording, size_t b
     return true;
 }
 
+/* Passes on an allocation's result, so that its failure is not taken for the budget's. */
+static inline void *stagetimer_obtained_(stagetimer_recording_ *recording, void *memory) {
+    recording->starved = recording->starved || !memory;
+    return memory;
+}
+
 /* Like stagetimer_grow_, for arrays whose unused items must be zero. */
 STAGETIMER_COLD_ void *stagetimer_grow_zeroed_(void *items, size_t *capacity, size_t count,
                                                size_t item_size) {
@@ -6556,7 +6712,7 @@ STAGETIMER_SHARED_ void stagetimer_add_extra_(stagetimer_recording_ *recording, 
             ? recording->extras
             : stagetimer_grow_zeroed_(recording->extras, &recording->extra_capacity, path, sizeof extra);
     if (!extras) {
-        recording->inexact = true;
+        recording->starved = recording->inexact = true;
         return;
     }
     recording->extras = (stagetimer_extra_ *)extras;
@@ -6582,10 +6738,12 @@ STAGETIMER_SHARED_ stagetimer_track_ *stagetimer_track_for_(stagetimer_recording
                                                             const stagetimer_thread_ *thread, size_t count) {
     stagetimer_track_ *track = stagetimer_find_track_(recording, thread);
     if (!track) {
-        void *tracks = stagetimer_afford_(recording, sizeof *track, true)
-                           ? stagetimer_grow_zeroed_(recording->tracks, &recording->track_capacity,
-                                                     recording->track_count, sizeof *track)
-                           : NULL;
+        void *tracks =
+            stagetimer_afford_(recording, sizeof *track, true)
+                ? stagetimer_obtained_(recording,
+                                       stagetimer_grow_zeroed_(recording->tracks, &recording->track_capacity,
+                                                               recording->track_count, sizeof *track))
+                : NULL;
         if (!tracks) {
             return NULL;
         }
@@ -6601,7 +6759,8 @@ STAGETIMER_SHARED_ stagetimer_track_ *stagetimer_track_for_(stagetimer_recording
         const size_t affordable =
             (recording->budget->limit - recording->budget->used) / sizeof *track->events;
         const size_t capacity = track->count + count + STAGETIMER_MIN_(track->count, affordable);
-        void *events = realloc(track->events, capacity * sizeof *track->events);
+        void *events =
+            stagetimer_obtained_(recording, realloc(track->events, capacity * sizeof *track->events));
         if (!events) {
             return NULL;
         }
@@ -6669,10 +6828,11 @@ STAGETIMER_COLD_ uint64_t stagetimer_record_slice_(stagetimer_recording_ *record
                                                    const stagetimer_slice_ *slice) {
     const stagetimer_extra_ extra = {0, 0, (uint64_t)slice->ns};
     stagetimer_add_extra_(recording, slice->path, extra);
-    void *slices = stagetimer_afford_(recording, sizeof *slice, !slice->path)
-                       ? stagetimer_grow_(recording->slices, &recording->slice_capacity,
-                                          recording->slice_count, sizeof *slice)
-                       : NULL;
+    void *slices =
+        stagetimer_afford_(recording, sizeof *slice, !slice->path)
+            ? stagetimer_obtained_(recording, stagetimer_grow_(recording->slices, &recording->slice_capacity,
+                                                               recording->slice_count, sizeof *slice))
+            : NULL;
     if (!slices) {
         recording->dropped += slice->path != 0;
         return slice->path != 0;
@@ -6687,15 +6847,17 @@ STAGETIMER_COLD_ uint64_t stagetimer_record_slice_(stagetimer_recording_ *record
 STAGETIMER_COLD_ uint64_t stagetimer_record_crossing_(stagetimer_recording_ *recording,
                                                       stagetimer_crossing_ crossing, const char *id) {
     const size_t id_size = *id ? strlen(id) + 1 : 0;
-    void *crossings = stagetimer_afford_(recording, sizeof crossing + id_size, false)
-                          ? stagetimer_grow_(recording->crossings, &recording->crossing_capacity,
-                                             recording->crossing_count, sizeof crossing)
-                          : NULL;
+    void *crossings =
+        stagetimer_afford_(recording, sizeof crossing + id_size, false)
+            ? stagetimer_obtained_(recording,
+                                   stagetimer_grow_(recording->crossings, &recording->crossing_capacity,
+                                                    recording->crossing_count, sizeof crossing))
+            : NULL;
     if (!crossings) {
         recording->dropped++;
         return 1;
     }
-    crossing.id = id_size ? (char *)malloc(id_size) : NULL;
+    crossing.id = id_size ? (char *)stagetimer_obtained_(recording, malloc(id_size)) : NULL;
     if (crossing.id) {
         memcpy(crossing.id, id, id_size);
     }
@@ -7211,7 +7373,11 @@ static inline uint32_t stagetimer_late_path_locked_(stagetimer_profile_ *profile
                                                     const stagetimer_thread_ *thread,
                                                     const stagetimer_frame_ *frame) {
     const bool traced = profile && !profile->desc.steps && stagetimer_traces_locked_(profile, frame->lane);
-    return traced ? stagetimer_path_locked_(profile, thread, frame) : 0;
+    const uint32_t path = traced ? stagetimer_path_locked_(profile, thread, frame) : 0;
+    if (traced && !path && profile->paths.count < STAGETIMER_MAX_PATHS_) {
+        stagetimer_raise_(frame->lane->target, STAGETIMER_DROP_MEMORY_);
+    }
+    return path;
 }
 
 static inline uint64_t stagetimer_serial_of_(const stagetimer_profile_ *profile) {
@@ -7269,10 +7435,13 @@ static inline stagetimer_recording_ *stagetimer_destination_locked_(stagetimer_p
     return i ? target->members[i - 1]->recording : target->recording;
 }
 
-static inline void stagetimer_count_drops_(const stagetimer *timer, uint64_t dropped) {
+static inline void stagetimer_count_drops_(const stagetimer *timer, const stagetimer_recording_ *recording,
+                                           uint64_t dropped) {
     if (dropped) {
-        STAGETIMER_ADD_(timer->shared->dropped[STAGETIMER_DROP_EVENT_], dropped - 1);
-        stagetimer_raise_(timer, STAGETIMER_DROP_EVENT_);
+        const stagetimer_trouble_ cause =
+            recording->starved ? STAGETIMER_DROP_MEMORY_ : STAGETIMER_DROP_EVENT_;
+        STAGETIMER_ADD_(timer->shared->dropped[cause], dropped - 1);
+        stagetimer_raise_(timer, cause);
     }
 }
 
@@ -7283,7 +7452,7 @@ STAGETIMER_SHARED_ void stagetimer_take_events_locked_(stagetimer_thread_ *threa
     for (size_t i = 0; profile && i <= target->member_count; i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
         stagetimer_count_drops_(
-            target,
+            target, recording,
             recording ? stagetimer_record_(recording, thread, thread->events, thread->event_count) : 0);
     }
     thread->event_count = 0;
@@ -7294,7 +7463,7 @@ STAGETIMER_SHARED_ void stagetimer_take_events_locked_(stagetimer_thread_ *threa
 STAGETIMER_SHARED_ void stagetimer_visit_locked_(stagetimer_profile_ *profile,
                                                  stagetimer_recording_ *recording, stagetimer_thread_ *thread,
                                                  const stagetimer_lane_ *only, uint64_t end) {
-    stagetimer_spin_lock_(&thread->lock);
+    stagetimer_seize_locked_(thread);
     if (thread->event_count) {
         stagetimer_take_events_locked_(thread);
     }
@@ -7309,7 +7478,8 @@ STAGETIMER_SHARED_ void stagetimer_visit_locked_(stagetimer_profile_ *profile,
                                   : stagetimer_late_path_locked_(profile, thread, frame);
         const uint32_t count =
             path && frame->start <= end ? stagetimer_describe_(events, frame, path, end) : 0;
-        stagetimer_count_drops_(frame->lane->target, stagetimer_record_(recording, thread, events, count));
+        stagetimer_count_drops_(frame->lane->target, recording,
+                                stagetimer_record_(recording, thread, events, count));
     }
     stagetimer_spin_unlock_(&thread->lock);
 }
@@ -7330,7 +7500,8 @@ STAGETIMER_SHARED_ void stagetimer_give_span_locked_(const stagetimer_open_span_
     for (size_t i = 0; i <= target->member_count; i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
         if (recording && (!only || recording == only)) {
-            stagetimer_count_drops_(target, stagetimer_record_crossing_(recording, crossing, target->id));
+            stagetimer_count_drops_(target, recording,
+                                    stagetimer_record_crossing_(recording, crossing, target->id));
         }
     }
 }
@@ -7377,7 +7548,8 @@ STAGETIMER_COLD_ void stagetimer_take_interval_locked_(const stagetimer_interval
     for (size_t i = 0; stagetimer_serial_of_(profile) == interval->profile && i <= target->member_count;
          i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
-        stagetimer_count_drops_(target, recording ? stagetimer_record_slice_(recording, &slice) : 0);
+        stagetimer_count_drops_(target, recording,
+                                recording ? stagetimer_record_slice_(recording, &slice) : 0);
         profile->has_device = true;
     }
 }
@@ -8215,12 +8387,13 @@ STAGETIMER_COLD_ unsigned stagetimer_write_outputs_(stagetimer_job_ *job, unsign
     if (outputs & STAGETIMER_TABLE && (job->profile->rank || stagetimer_log_table_(job))) {
         done |= STAGETIMER_TABLE;
     }
-    if (job->recording->dropped) {
+    if (job->recording->dropped || job->recording->starved) {
         stagetimer_log_(job->profile->settings->timer, STAGETIMER_WARNING,
                         "%llu events were dropped from the trace; %s",
                         (unsigned long long)job->recording->dropped,
-                        job->recording->inexact ? "memory ran out, so the tables lack some too"
-                                                : "raise max_bytes to keep them");
+                        job->recording->inexact   ? "memory ran out, so the tables lack some too"
+                        : job->recording->starved ? "memory ran out, and some detail is missing"
+                                                  : "raise max_bytes to keep them");
     }
     return outputs & ~done;
 }
@@ -8533,12 +8706,12 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_(stagetimer *timer, uint64_t 
 }
 
 /* Syncs the device, stops the profile and writes its outputs. With none running it does nothing. */
-static inline stagetimer_status stagetimer_profile_stop(stagetimer *timer) {
+STAGETIMER_API_ stagetimer_status stagetimer_profile_stop(stagetimer *timer) {
     return stagetimer_valid_(timer) ? stagetimer_stop_(timer->pipeline, 0, true) : STAGETIMER_OK;
 }
 
 /* Stops the profile and writes nothing. Also frees what an earlier one kept. */
-static inline void stagetimer_profile_discard(stagetimer *timer) {
+STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer) {
     if (stagetimer_valid_(timer)) {
         stagetimer_stop_(timer->pipeline, 0, false);
         stagetimer_shelve_(timer->pipeline, NULL);
@@ -8546,7 +8719,7 @@ static inline void stagetimer_profile_discard(stagetimer *timer) {
 }
 
 /* True from a profile's start until its files are about to be written. */
-static inline bool stagetimer_profile_running(stagetimer *timer) {
+STAGETIMER_API_ bool stagetimer_profile_running(stagetimer *timer) {
     if (!stagetimer_valid_(timer)) {
         return false;
     }
@@ -8557,8 +8730,8 @@ static inline bool stagetimer_profile_running(stagetimer *timer) {
 }
 
 /* Prints the op table of the last profile that stopped. `desc` may be NULL. */
-static inline stagetimer_status stagetimer_print_ops(stagetimer *timer, FILE *stream,
-                                                     const stagetimer_ops_desc *desc) {
+STAGETIMER_API_ stagetimer_status stagetimer_print_ops(stagetimer *timer, FILE *stream,
+                                                       const stagetimer_ops_desc *desc) {
     const stagetimer_ops_desc defaults = {STAGETIMER_BY_NAME, STAGETIMER_SORT_DEFAULT, 0};
     desc = desc ? desc : &defaults;
     if (!stream || (unsigned)desc->by > STAGETIMER_BY_STACK || (unsigned)desc->sort > STAGETIMER_SORT_CALLS) {
@@ -8793,7 +8966,7 @@ STAGETIMER_COLD_ void stagetimer_find_rank_(const stagetimer *timer, unsigned *r
 }
 
 /* Sets the rank for the profiles that start from now on, in place of the launcher's. */
-static inline stagetimer_status stagetimer_set_rank(int rank, int world_size) {
+STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size) {
     if (rank < 0 || rank >= world_size) {
         return STAGETIMER_INVALID_ARGUMENT;
     }
@@ -8936,6 +9109,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_(stagetimer *timer, const st
         if (!stagetimer_choose_folder_(timer, profile->folder, desc->dir)) {
             status = STAGETIMER_IO_ERROR;
         } else if (stagetimer_install_(timer, profile, follows)) {
+            stagetimer_write_at_exit_();
             return stagetimer_launch_(timer, profile);
         } else {
             status = STAGETIMER_BUSY;
@@ -9350,11 +9524,11 @@ STAGETIMER_COLD_ stagetimer *stagetimer_dependant_(stagetimer_state_ *state, boo
     return timer;
 }
 
-/* At exit, or when the library is unloaded. Profiles that this file started are written. */
-STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
+/* At exit, or when the library is unloaded: writes the profiles that need this file's code. */
+STAGETIMER_COLD_ void stagetimer_write_pending_(void) {
     stagetimer_offer_ *offer = stagetimer_here_();
-    stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
-    stagetimer_state_ *const states[] = {state, STAGETIMER_LOAD_(offer->guest)};
+    stagetimer_state_ *const states[] = {STAGETIMER_LOAD_(stagetimer_state_v1_),
+                                         STAGETIMER_LOAD_(offer->guest)};
     for (size_t i = 0; i < 2 && states[i]; i++) {
         stagetimer_status status = STAGETIMER_OK;
         for (stagetimer *timer;
@@ -9363,23 +9537,30 @@ STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
             status = stagetimer_stop_(timer, 0, true);
         }
     }
+    STAGETIMER_STORE_(stagetimer_this_unit_()->at_exit, &stagetimer_write_pending_); /* for a later profile */
+}
+
+/* The last thing that a library's file does. */
+STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
+    stagetimer_offer_ *offer = stagetimer_here_();
+    stagetimer_state_ *state = STAGETIMER_LOAD_(stagetimer_state_v1_);
+    stagetimer_state_ *const states[] = {state, STAGETIMER_LOAD_(offer->guest)};
+    stagetimer_write_pending_();
     stagetimer_lock_(state);
-    for (stagetimer_engine_ **place = &state->engine; STAGETIMER_UNLOADABLE_ && *place;
-         place = &(*place)->next) {
+    for (stagetimer_engine_ **place = &state->engine; *place; place = &(*place)->next) {
         if (*place == &offer->engine) {
             STAGETIMER_STORE_(*place, offer->engine.next);
             break;
         }
     }
-    STAGETIMER_STORE_(offer->offered, 0);
     stagetimer_unlock_(state);
-    for (size_t i = 0; STAGETIMER_UNLOADABLE_ && i < 2 && states[i]; i++) {
+    for (size_t i = 0; i < 2 && states[i]; i++) {
         for (stagetimer *timer; (timer = stagetimer_dependant_(states[i], true)) != NULL;
              stagetimer_drop_(timer)) {
             stagetimer_update_(timer, NULL, NULL, NULL);
         }
     }
-    if (STAGETIMER_UNLOADABLE_ && (offer->engine.range || offer->engine.default_device)) {
+    if (offer->engine.range || offer->engine.default_device) {
         stagetimer_update_(&state->timer, NULL, NULL, NULL);
     }
 }
@@ -9418,6 +9599,7 @@ STAGETIMER_COLD_ void stagetimer_offer_engine_(stagetimer_state_ *state, bool na
     }
     if (!offer->engine.retire) {
         offer->engine = engine;
+        STAGETIMER_STORE_(stagetimer_this_unit_()->at_exit, &stagetimer_write_pending_);
     }
     if (!*place) {
         offer->engine.next = NULL;
@@ -9426,9 +9608,8 @@ STAGETIMER_COLD_ void stagetimer_offer_engine_(stagetimer_state_ *state, bool na
     offer->engine.names_default = offer->engine.names_default || names_default;
     STAGETIMER_STORE_(offer->offered, STAGETIMER_MAX_(before, 1));
     stagetimer_unlock_(state);
-    if (!before) {
-        atexit(stagetimer_withdraw_);
-    }
+    STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw,
+                      STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
     if (names_default && (engine.range || engine.default_device)) {
         stagetimer_update_(&state->timer, NULL, NULL, NULL);
     }
@@ -9441,20 +9622,21 @@ STAGETIMER_COLD_ void stagetimer_offer_engine_(stagetimer_state_ *state, bool na
 /* The process's state, with this file's engine on offer. NULL only without memory. */
 static inline stagetimer_state_ *stagetimer_with_engine_(bool names_default) {
     stagetimer_state_ *state = stagetimer_process_();
-    if (state && STAGETIMER_LOAD_(stagetimer_here_()->offered) <= (int)names_default) {
+    if (state && STAGETIMER_LOAD_(stagetimer_here_()->offered) <= (int)names_default &&
+        !stagetimer_unit_is_(STAGETIMER_GONE_)) {
         stagetimer_offer_engine_(state, names_default);
     }
     return state;
 }
 
 /* The timer that needs no set-up. NULL only without memory. */
-static inline stagetimer *stagetimer_default(void) {
+STAGETIMER_API_ stagetimer *stagetimer_default(void) {
     stagetimer_state_ *state = stagetimer_with_engine_(true);
     return state ? &state->timer : NULL;
 }
 
 /* `desc` may be NULL. Returns NULL, which is "off", without memory. */
-static inline stagetimer *stagetimer_create(const stagetimer_desc *desc) {
+STAGETIMER_API_ stagetimer *stagetimer_create(const stagetimer_desc *desc) {
     typedef struct {
         stagetimer timer;
         stagetimer_shared_ shared;
@@ -9486,19 +9668,19 @@ static inline stagetimer *stagetimer_create(const stagetimer_desc *desc) {
 }
 
 /* These three change a pipeline, for the requests that start afterwards. */
-static inline stagetimer_status stagetimer_configure(stagetimer *timer, const stagetimer_desc *desc) {
+STAGETIMER_API_ stagetimer_status stagetimer_configure(stagetimer *timer, const stagetimer_desc *desc) {
     stagetimer_desc defaults;
     memset(&defaults, 0, sizeof defaults);
     return stagetimer_valid_(timer) ? stagetimer_update_(timer->pipeline, desc ? desc : &defaults, NULL, NULL)
                                     : STAGETIMER_OK;
 }
 
-static inline stagetimer_status stagetimer_set_device(stagetimer *timer, stagetimer_device device) {
+STAGETIMER_API_ stagetimer_status stagetimer_set_device(stagetimer *timer, stagetimer_device device) {
     return stagetimer_valid_(timer) ? stagetimer_update_(timer->pipeline, NULL, &device, NULL)
                                     : STAGETIMER_OK;
 }
 
-static inline stagetimer_status stagetimer_set_timing(stagetimer *timer, stagetimer_timing timing) {
+STAGETIMER_API_ stagetimer_status stagetimer_set_timing(stagetimer *timer, stagetimer_timing timing) {
     if ((unsigned)timing > STAGETIMER_HOST) {
         return STAGETIMER_INVALID_ARGUMENT;
     }
@@ -9508,8 +9690,8 @@ static inline stagetimer_status stagetimer_set_timing(stagetimer *timer, stageti
 
 /* Starts the pipeline's profile; it has one at a time. `desc` may be NULL. Given a request, a step window
  * follows that one, rather than the first to run a step. */
-static inline stagetimer_status stagetimer_profile_start(stagetimer *timer,
-                                                         const stagetimer_profile_desc *desc) {
+STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
+                                                           const stagetimer_profile_desc *desc) {
     stagetimer_profile_desc defaults;
     memset(&defaults, 0, sizeof defaults);
     if (!stagetimer_valid_(timer)) {
@@ -9528,7 +9710,7 @@ static inline stagetimer_status stagetimer_profile_start(stagetimer *timer,
 }
 
 /* Writes the outputs that the last profile could not write into another folder. */
-static inline stagetimer_status stagetimer_profile_save(stagetimer *timer, const char *dir) {
+STAGETIMER_API_ stagetimer_status stagetimer_profile_save(stagetimer *timer, const char *dir) {
     if (!stagetimer_valid_(timer)) {
         return STAGETIMER_OK;
     }

@@ -3,13 +3,13 @@
 #include "engine.h"
 
 /* The timer that needs no set-up. NULL only without memory. */
-static inline stagetimer *stagetimer_default(void) {
+STAGETIMER_API_ stagetimer *stagetimer_default(void) {
     stagetimer_state_ *state = stagetimer_with_engine_(true);
     return state ? &state->timer : NULL;
 }
 
 /* `desc` may be NULL. Returns NULL, which is "off", without memory. */
-static inline stagetimer *stagetimer_create(const stagetimer_desc *desc) {
+STAGETIMER_API_ stagetimer *stagetimer_create(const stagetimer_desc *desc) {
     typedef struct {
         stagetimer timer;
         stagetimer_shared_ shared;
@@ -41,19 +41,19 @@ static inline stagetimer *stagetimer_create(const stagetimer_desc *desc) {
 }
 
 /* These three change a pipeline, for the requests that start afterwards. */
-static inline stagetimer_status stagetimer_configure(stagetimer *timer, const stagetimer_desc *desc) {
+STAGETIMER_API_ stagetimer_status stagetimer_configure(stagetimer *timer, const stagetimer_desc *desc) {
     stagetimer_desc defaults;
     memset(&defaults, 0, sizeof defaults);
     return stagetimer_valid_(timer) ? stagetimer_update_(timer->pipeline, desc ? desc : &defaults, NULL, NULL)
                                     : STAGETIMER_OK;
 }
 
-static inline stagetimer_status stagetimer_set_device(stagetimer *timer, stagetimer_device device) {
+STAGETIMER_API_ stagetimer_status stagetimer_set_device(stagetimer *timer, stagetimer_device device) {
     return stagetimer_valid_(timer) ? stagetimer_update_(timer->pipeline, NULL, &device, NULL)
                                     : STAGETIMER_OK;
 }
 
-static inline stagetimer_status stagetimer_set_timing(stagetimer *timer, stagetimer_timing timing) {
+STAGETIMER_API_ stagetimer_status stagetimer_set_timing(stagetimer *timer, stagetimer_timing timing) {
     if ((unsigned)timing > STAGETIMER_HOST) {
         return STAGETIMER_INVALID_ARGUMENT;
     }
@@ -63,8 +63,8 @@ static inline stagetimer_status stagetimer_set_timing(stagetimer *timer, stageti
 
 /* Starts the pipeline's profile; it has one at a time. `desc` may be NULL. Given a request, a step window
  * follows that one, rather than the first to run a step. */
-static inline stagetimer_status stagetimer_profile_start(stagetimer *timer,
-                                                         const stagetimer_profile_desc *desc) {
+STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
+                                                           const stagetimer_profile_desc *desc) {
     stagetimer_profile_desc defaults;
     memset(&defaults, 0, sizeof defaults);
     if (!stagetimer_valid_(timer)) {
@@ -83,7 +83,7 @@ static inline stagetimer_status stagetimer_profile_start(stagetimer *timer,
 }
 
 /* Writes the outputs that the last profile could not write into another folder. */
-static inline stagetimer_status stagetimer_profile_save(stagetimer *timer, const char *dir) {
+STAGETIMER_API_ stagetimer_status stagetimer_profile_save(stagetimer *timer, const char *dir) {
     if (!stagetimer_valid_(timer)) {
         return STAGETIMER_OK;
     }

@@ -44,6 +44,14 @@ int fileno(FILE *);
 #define STAGETIMER_SHARED_ static inline
 #define STAGETIMER_COLD_ static inline
 #endif
+
+/* A public function is opaque to its caller. Otherwise the compiler would see that it leads to cold code,
+ * take the program's own code around the call for cold too, and stop optimizing that for speed. */
+#if defined(__OPTIMIZE__) && !defined(__clang__) && !defined(__NVCC__) && __GNUC__ >= 8
+#define STAGETIMER_API_ static __attribute__((noipa, unused))
+#else
+#define STAGETIMER_API_ STAGETIMER_SHARED_
+#endif
 #define STAGETIMER_HOT_ static inline __attribute__((always_inline))
 #define STAGETIMER_RARELY_(condition) __builtin_expect(!!(condition), 0)
 #define STAGETIMER_PRINTF_(at, first) __attribute__((format(printf, at, first)))
@@ -115,7 +123,8 @@ STAGETIMER_COLD_ void *stagetimer_grow_(void *items, size_t *capacity, size_t co
         return items;
     }
     const size_t wanted = STAGETIMER_MAX_(count + 8, *capacity * 2);
-    void *grown = wanted <= SIZE_MAX / 2 / item_size ? realloc(items, wanted * item_size) : NULL;
+    void *grown =
+        wanted > count && wanted <= SIZE_MAX / 2 / item_size ? realloc(items, wanted * item_size) : NULL;
     if (grown) {
         *capacity = wanted;
     }

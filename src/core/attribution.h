@@ -26,7 +26,7 @@ STAGETIMER_COLD_ stagetimer *stagetimer_ambient_locked_(stagetimer_state_ *state
 }
 
 static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, const stagetimer *target) {
-    return lane && lane->target == target && lane->settings == target->settings &&
+    return lane && target && lane->target == target && lane->settings == target->settings &&
            lane->number == target->number;
 }
 

@@ -241,7 +241,7 @@ static inline void stagetimer_end_use_(const stagetimer_binding_ *binding) {
 }
 
 /* The request or batch of this thread's innermost FORWARD or USE. Borrowed until that block ends. */
-static inline stagetimer *stagetimer_current(void) {
+STAGETIMER_API_ stagetimer *stagetimer_current(void) {
     const stagetimer_thread_ *thread = stagetimer_self_v1_;
     return thread && thread->bindings && thread->lane ? thread->lane->target : NULL;
 }

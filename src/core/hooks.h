@@ -165,7 +165,7 @@ static inline void stagetimer_complain_(const stagetimer *timer) {
     }
 }
 
-static inline const char *stagetimer_strerror(stagetimer_status status) {
+STAGETIMER_API_ const char *stagetimer_strerror(stagetimer_status status) {
     static const char *const texts[] = {"no error",
                                         "invalid argument",
                                         "out of memory",

@@ -34,9 +34,9 @@
                               : stagetimer_open_(&STAGETIMER_SITE_(id), "" name "", STAGETIMER_OP_))
 #define STAGETIMER_FORWARD_(id, timer)                                                                       \
     STAGETIMER_GUARD_(id, stagetimer_binding_, stagetimer_end_forward_,                                      \
-                      stagetimer_forward_(timer, (uintptr_t)&id, stagetimer_exceptions_()))
+                      stagetimer_forward_(timer, (uintptr_t) & (id), stagetimer_exceptions_()))
 #define STAGETIMER_BIND_(id, begin, ...)                                                                     \
-    STAGETIMER_GUARD_(id, stagetimer_binding_, stagetimer_end_use_, begin(__VA_ARGS__, (uintptr_t)&id))
+    STAGETIMER_GUARD_(id, stagetimer_binding_, stagetimer_end_use_, begin(__VA_ARGS__, (uintptr_t) & (id)))
 
 /* Starts a request, timed as the stage "forward", or joins the one that the thread is in. */
 #define STAGETIMER_FORWARD(timer) STAGETIMER_UNIQUE_(STAGETIMER_FORWARD_, timer)

@@ -113,7 +113,7 @@ STAGETIMER_COLD_ size_t stagetimer_flatten_(stagetimer_view_ *view) {
 }
 
 /* Copies up to `cap` stages, in first-seen order, and returns how many exist. */
-static inline size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *out, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *out, size_t cap) {
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer);
     const size_t count = stagetimer_flatten_(&view);
@@ -130,7 +130,7 @@ static inline size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *out,
 }
 
 /* 0 if it did not run. Timed by events, the larger of its host and device times. */
-static inline double stagetimer_seconds(stagetimer *timer, const char *stage) {
+STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) {
     char name[STAGETIMER_NAME_SIZE_];
     stagetimer_view_ view;
     const stagetimer_node_ *found = NULL;
@@ -148,7 +148,7 @@ static inline double stagetimer_seconds(stagetimer *timer, const char *stage) {
 }
 
 /* Copies up to `cap` of the request's first 10,000 steps, as they ran, and returns how many exist. */
-static inline size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, size_t cap) {
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer);
     const size_t count = view.steps.count;
@@ -160,7 +160,7 @@ static inline size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, s
 }
 
 /* The pipeline's last finished request, or NULL. Destroy it after use. */
-static inline stagetimer *stagetimer_latest(stagetimer *pipeline) {
+STAGETIMER_API_ stagetimer *stagetimer_latest(stagetimer *pipeline) {
     if (!stagetimer_valid_(pipeline)) {
         return NULL;
     }
@@ -174,7 +174,7 @@ static inline stagetimer *stagetimer_latest(stagetimer *pipeline) {
 }
 
 /* What was timed outside any request. It has the default timer's settings. */
-static inline stagetimer *stagetimer_unattributed(void) {
+STAGETIMER_API_ stagetimer *stagetimer_unattributed(void) {
     stagetimer_state_ *state = stagetimer_process_();
     return state ? &state->unattributed : NULL;
 }

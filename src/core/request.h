@@ -197,7 +197,7 @@ static inline bool stagetimer_is_request_(const stagetimer *timer) {
 }
 
 /* Names the request in reports and files. NULL restores the default, its sequence number. */
-static inline void stagetimer_set_id(stagetimer *request, const char *id) {
+STAGETIMER_API_ void stagetimer_set_id(stagetimer *request, const char *id) {
     if (stagetimer_is_request_(request)) {
         stagetimer_lock_(request->state);
         stagetimer_copy_text_(request->id, sizeof request->id, id ? id : "");
@@ -206,7 +206,7 @@ static inline void stagetimer_set_id(stagetimer *request, const char *id) {
 }
 
 /* For a batch, sets every member's. It has no effect once the request has finished. */
-static inline void stagetimer_set_outcome(stagetimer *request, stagetimer_outcome outcome) {
+STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outcome outcome) {
     if (stagetimer_valid_(request)) {
         stagetimer_lock_(request->state);
         for (size_t i = 0; i <= request->member_count; i++) {
@@ -220,7 +220,7 @@ static inline void stagetimer_set_outcome(stagetimer *request, stagetimer_outcom
 }
 
 /* A request that outlives a block or moves between threads. Finish it, then destroy it. */
-static inline stagetimer *stagetimer_request(stagetimer *pipeline, const char *id) {
+STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char *id) {
     if (!stagetimer_valid_(pipeline)) {
         return NULL;
     }
@@ -250,7 +250,7 @@ static inline stagetimer *stagetimer_request(stagetimer *pipeline, const char *i
 
 /* Stops the request's clock; it stays readable until it is destroyed. A second call does nothing. A
  * forward's request only takes the outcome, and finishes with its block. */
-static inline void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome) {
+STAGETIMER_API_ void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome) {
     if (!stagetimer_is_request_(request)) {
         return;
     }
@@ -269,7 +269,7 @@ static inline bool stagetimer_is_counted_(const stagetimer *timer) {
     return stagetimer_valid_(timer) && timer != &timer->state->timer && timer != &timer->state->unattributed;
 }
 
-static inline stagetimer *stagetimer_retain(stagetimer *timer) {
+STAGETIMER_API_ stagetimer *stagetimer_retain(stagetimer *timer) {
     if (stagetimer_is_counted_(timer)) {
         stagetimer_lock_(timer->state);
         timer->refs++;
@@ -317,7 +317,7 @@ STAGETIMER_COLD_ void stagetimer_retire_(stagetimer *pipeline) {
 
 /* Drops one reference. With a pipeline's last, its profile is written and its hooks never run again, though
  * its requests stay usable. With an unfinished request's last, it counts as cancelled. */
-static inline void stagetimer_destroy(stagetimer *timer) {
+STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
     if (!stagetimer_is_counted_(timer)) {
         return;
     }
@@ -340,7 +340,7 @@ static inline void stagetimer_destroy(stagetimer *timer) {
 }
 
 /* Switches a pipeline, or one request. Scopes that are open still end. */
-static inline void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
+STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
     if (stagetimer_valid_(timer)) {
         stagetimer_lock_(timer->state);
         timer->off = !enabled;

@@ -60,7 +60,7 @@ STAGETIMER_COLD_ void stagetimer_announce_span_(const stagetimer_open_span_ *spa
 }
 
 /* Begins a stage that any thread may end. It makes no device call. */
-static inline stagetimer_span stagetimer_begin(stagetimer *timer, const char *stage) {
+STAGETIMER_API_ stagetimer_span stagetimer_begin(stagetimer *timer, const char *stage) {
     stagetimer_span span = {NULL};
     if (!stagetimer_valid_(timer)) {
         return span;
@@ -86,7 +86,7 @@ static inline stagetimer_span stagetimer_begin(stagetimer *timer, const char *st
 }
 
 /* A second call does nothing. */
-static inline void stagetimer_end(stagetimer_span *span) {
+STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
     stagetimer_open_span_ *open = span ? __atomic_exchange_n(&span->open_, NULL, __ATOMIC_ACQ_REL) : NULL;
     if (!open || !stagetimer_valid_(open->request)) {
         return;
@@ -104,7 +104,7 @@ static inline void stagetimer_end(stagetimer_span *span) {
 }
 
 /* Adds one call of a stage that was measured elsewhere. */
-static inline void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns) {
+STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns) {
     if (!stagetimer_valid_(timer)) {
         return;
     }

@@ -105,7 +105,7 @@ STAGETIMER_COLD_ void stagetimer_close_suspension_(stagetimer_thread_ *thread, s
 }
 
 /* It is a frame, so that a longjmp, a cancellation or a fork cannot leave every device suspended for good. */
-STAGETIMER_COLD_ stagetimer_suspension_ stagetimer_suspend_(void) {
+STAGETIMER_API_ stagetimer_suspension_ stagetimer_suspend_(void) {
     stagetimer_thread_ *self = stagetimer_this_thread_();
     stagetimer_suspension_ suspension = {self, NULL};
     if (!self) {

@@ -36,7 +36,7 @@ STAGETIMER_COLD_ void stagetimer_find_rank_(const stagetimer *timer, unsigned *r
 }
 
 /* Sets the rank for the profiles that start from now on, in place of the launcher's. */
-static inline stagetimer_status stagetimer_set_rank(int rank, int world_size) {
+STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size) {
     if (rank < 0 || rank >= world_size) {
         return STAGETIMER_INVALID_ARGUMENT;
     }

@@ -170,12 +170,12 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_(stagetimer *timer, uint64_t 
 }
 
 /* Syncs the device, stops the profile and writes its outputs. With none running it does nothing. */
-static inline stagetimer_status stagetimer_profile_stop(stagetimer *timer) {
+STAGETIMER_API_ stagetimer_status stagetimer_profile_stop(stagetimer *timer) {
     return stagetimer_valid_(timer) ? stagetimer_stop_(timer->pipeline, 0, true) : STAGETIMER_OK;
 }
 
 /* Stops the profile and writes nothing. Also frees what an earlier one kept. */
-static inline void stagetimer_profile_discard(stagetimer *timer) {
+STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer) {
     if (stagetimer_valid_(timer)) {
         stagetimer_stop_(timer->pipeline, 0, false);
         stagetimer_shelve_(timer->pipeline, NULL);
@@ -183,7 +183,7 @@ static inline void stagetimer_profile_discard(stagetimer *timer) {
 }
 
 /* True from a profile's start until its files are about to be written. */
-static inline bool stagetimer_profile_running(stagetimer *timer) {
+STAGETIMER_API_ bool stagetimer_profile_running(stagetimer *timer) {
     if (!stagetimer_valid_(timer)) {
         return false;
     }
@@ -194,8 +194,8 @@ static inline bool stagetimer_profile_running(stagetimer *timer) {
 }
 
 /* Prints the op table of the last profile that stopped. `desc` may be NULL. */
-static inline stagetimer_status stagetimer_print_ops(stagetimer *timer, FILE *stream,
-                                                     const stagetimer_ops_desc *desc) {
+STAGETIMER_API_ stagetimer_status stagetimer_print_ops(stagetimer *timer, FILE *stream,
+                                                       const stagetimer_ops_desc *desc) {
     const stagetimer_ops_desc defaults = {STAGETIMER_BY_NAME, STAGETIMER_SORT_DEFAULT, 0};
     desc = desc ? desc : &defaults;
     if (!stream || (unsigned)desc->by > STAGETIMER_BY_STACK || (unsigned)desc->sort > STAGETIMER_SORT_CALLS) {

@@ -4,7 +4,7 @@
 #include "../core/read.h"
 
 /* {"Flux.vae.decode":0.048213}, with snprintf's contract. */
-static inline size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap) {
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer);
@@ -96,7 +96,7 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
     return !view.failed;
 }
 
-static inline size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap) {
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_put_perf_dump_(&out, timer);
     return stagetimer_terminate_(&out);

@@ -327,7 +327,7 @@ static inline void stagetimer_put_unattributed_(stagetimer_text_ *out, stagetime
 }
 
 /* Prints the request's table: in colour on a terminal, unless NO_COLOR is set. */
-static inline stagetimer_status stagetimer_print(stagetimer *timer, FILE *stream) {
+STAGETIMER_API_ stagetimer_status stagetimer_print(stagetimer *timer, FILE *stream) {
     if (!stream) {
         return STAGETIMER_INVALID_ARGUMENT;
     }

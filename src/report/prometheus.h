@@ -47,7 +47,7 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, const staget
 }
 
 /* Over all requests, with snprintf's contract. Empty for a NULL timer. */
-static inline size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
     static const char *const reasons[STAGETIMER_DROPS_] = {"depth",  "names",  "paths", "steps",  "markers",
                                                            "memory", "events", "files", "summary"};
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);

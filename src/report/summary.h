@@ -131,7 +131,7 @@ STAGETIMER_COLD_ void stagetimer_open_digest_(stagetimer_digest_ *digest, const 
 }
 
 /* Copies up to `cap` stages' percentiles, and returns how many stages there are. */
-static inline size_t stagetimer_summary(stagetimer *timer, stagetimer_stage_summary *out, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_summary(stagetimer *timer, stagetimer_stage_summary *out, size_t cap) {
     stagetimer_digest_ digest;
     stagetimer_open_digest_(&digest, timer);
     for (size_t i = 0; out && i < digest.count && i < cap; i++) {
@@ -142,7 +142,7 @@ static inline size_t stagetimer_summary(stagetimer *timer, stagetimer_stage_summ
 }
 
 /* How many requests have finished with this outcome. */
-static inline uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outcome outcome) {
+STAGETIMER_API_ uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outcome outcome) {
     if (!stagetimer_valid_(timer) || (unsigned)outcome > STAGETIMER_CANCELLED) {
         return 0;
     }
@@ -162,7 +162,7 @@ static inline const char *stagetimer_figure_(const stagetimer_stage_summary *sta
 
 /* {"pipeline":"Flux","succeeded":9,"failed":1,"cancelled":0,"stages":[{"name":"forward","requests":9,
  * "mean_ms":...,"p50_ms":...,"p90_ms":...,"p99_ms":...,"max_ms":...}]} */
-static inline size_t stagetimer_format_summary(stagetimer *timer, char *buf, size_t cap) {
+STAGETIMER_API_ size_t stagetimer_format_summary(stagetimer *timer, char *buf, size_t cap) {
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_digest_ digest;
     stagetimer_open_digest_(&digest, timer);
@@ -216,7 +216,7 @@ static inline void stagetimer_put_percentiles_(stagetimer_text_ *out, const stag
     stagetimer_put_table_(out, &table, colour);
 }
 
-static inline stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE *stream) {
+STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE *stream) {
     if (!stream) {
         return STAGETIMER_INVALID_ARGUMENT;
     }
@@ -249,7 +249,7 @@ static inline stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE
 
 /* Forgets a pipeline's ended requests and its summary, or what was timed outside any request. An open
  * request, and one that the program holds, are left as they are. */
-static inline void stagetimer_reset(stagetimer *timer) {
+STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
     if (!stagetimer_valid_(timer)) {
         return;
     }

@@ -57,12 +57,12 @@ static inline int stagetimer_acl_sync_(void *stream) {
 }
 
 /* The device of the calling thread's context. */
-static inline stagetimer_device stagetimer_ascend(void) {
+STAGETIMER_API_ stagetimer_device stagetimer_ascend(void) {
     return stagetimer_plain_device_("npu", NULL, stagetimer_acl_sync_all_, stagetimer_acl_probe_);
 }
 
 /* One aclrtStream. */
-static inline stagetimer_device stagetimer_ascend_stream(void *stream) {
+STAGETIMER_API_ stagetimer_device stagetimer_ascend_stream(void *stream) {
     return stagetimer_plain_device_("npu", stream, stagetimer_acl_sync_, stagetimer_acl_probe_);
 }
 
@@ -126,7 +126,7 @@ static inline int stagetimer_aclprof_stop_(void *user) {
 }
 
 /* Profiles the device of the thread on which the recording starts, into a folder for `msprof --export`. */
-static inline stagetimer_capture stagetimer_ascend_capture(void) {
+STAGETIMER_API_ stagetimer_capture stagetimer_ascend_capture(void) {
     const stagetimer_capture capture = {".msprof", NULL, stagetimer_aclprof_start_, stagetimer_aclprof_stop_};
     return capture;
 }

@@ -58,12 +58,12 @@ static inline int stagetimer_cuda_probe_(void *stream, char *why, size_t why_siz
 STAGETIMER_GPU_HOOKS_(cuda)
 
 /* The calling thread's current device. Its markers go into the legacy default stream. */
-static inline stagetimer_device stagetimer_cuda(void) {
+STAGETIMER_API_ stagetimer_device stagetimer_cuda(void) {
     return stagetimer_cuda_device_(cudaStreamLegacy, stagetimer_cuda_sync_all_);
 }
 
 /* One cudaStream_t. NULL is the default stream of the file that makes this call. */
-static inline stagetimer_device stagetimer_cuda_stream(void *stream) {
+STAGETIMER_API_ stagetimer_device stagetimer_cuda_stream(void *stream) {
     return stagetimer_cuda_device_(stream, stagetimer_cuda_sync_);
 }
 
@@ -89,7 +89,7 @@ static inline int stagetimer_cuda_stop_(void *user) {
 }
 
 /* The range that `nsys profile --capture-range=cudaProfilerApi` records. Nsight writes its own file. */
-static inline stagetimer_capture stagetimer_cuda_capture(void) {
+STAGETIMER_API_ stagetimer_capture stagetimer_cuda_capture(void) {
     const stagetimer_capture capture = {NULL, NULL, stagetimer_cuda_start_, stagetimer_cuda_stop_};
     return capture;
 }
