@@ -13,7 +13,8 @@ strictly() {
     gcc-c++*) compiler=g++ language=c++ ;;
     clang-c++*) compiler=clang++ language=c++ ;;
     esac
-    "$compiler" -x $language -std="$standard" -I"$ROOT" -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror "$@"
+    "$compiler" -x $language -std="$standard" -I"$ROOT" -Wall -Wextra -Wpedantic -Wshadow -Wconversion \
+        -Werror "$@"
 }
 
 every_macro_parses_without_a_warning() {
@@ -38,7 +39,8 @@ every_macro_compiles_without_a_warning() {
 }
 
 cxx_may_include_it_inside_extern_c() {
-    printf 'extern "C" {\n#include "stagetimer.h"\n}\nint one() { return STAGETIMER_CALL("one", 1); }\n' > user.cc
+    printf 'extern "C" {\n#include "stagetimer.h"\n}\n' > user.cc
+    echo 'int one() { return STAGETIMER_CALL("one", 1); }' >> user.cc
     strictly "$@" -fsyntax-only user.cc
 }
 

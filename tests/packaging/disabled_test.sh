@@ -18,7 +18,8 @@ only_standard_c_headers_are_included() {
         string time; do
         : > standard/$header.h
     done
-    gcc -E -nostdinc -Istandard -DSTAGETIMER_DISABLE -DSTAGETIMER_ZLIB -DSTAGETIMER_CUDA "$ROOT/stagetimer.h" > text
+    gcc -E -nostdinc -Istandard -DSTAGETIMER_DISABLE -DSTAGETIMER_ZLIB -DSTAGETIMER_CUDA \
+        "$ROOT/stagetimer.h" > text
     grep -q stagetimer_print text
     fails gcc -E -nostdinc -Istandard "$ROOT/stagetimer.h" -o text
 }
@@ -32,7 +33,8 @@ a_compiler_without_extensions_sees_none() {
 }
 
 tcc_builds_a_program_whose_calls_still_run() {
-    printf '%s\n' '#define scale __real_scale' '#define touch __real_touch' "#include \"$HERE/wrapped.c\"" > real.c
+    printf '%s\n' '#define scale __real_scale' '#define touch __real_touch' \
+        "#include \"$HERE/wrapped.c\"" > real.c
     tcc -std=c99 -Wall -Werror -DSTAGETIMER_DISABLE -I"$ROOT" "$HERE/every_macro.c" "$HERE/caller.c" \
         "$HERE/wrapped.c" real.c -o program
     [ "$(./program serve)" = 'result: 50' ]
@@ -67,7 +69,8 @@ done
 check only_standard_c_headers_are_included
 check a_compiler_without_extensions_sees_none
 check tcc_builds_a_program_whose_calls_still_run
-for rule in wrapped_functions_are_timed_and_return_their_results the_link_line_stays_the_same_when_disabled; do
+for rule in wrapped_functions_are_timed_and_return_their_results \
+    the_link_line_stays_the_same_when_disabled; do
     check $rule gcc
     check $rule clang++ -x c++
 done

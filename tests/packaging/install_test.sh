@@ -23,7 +23,8 @@ make_repository() {
         "$ROOT/bench" repository
     git -C repository init -q -b main
     git -C repository add .
-    git -C repository -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit -qm all
+    git -C repository -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false \
+        commit -qm all
 }
 
 # Unpacks and builds the release once, for all the tests that need it.
@@ -64,7 +65,8 @@ destdir_stages_three_files_that_do_not_mention_it() {
     umask 077
     make_release install PREFIX=/opt/timing DESTDIR="$PWD/stage"
     (cd stage && find . -type f -perm -444 | sort) > installed
-    printf './opt/timing/%s\n' bin/stagetimer include/stagetimer.h lib/pkgconfig/stagetimer.pc | cmp - installed
+    printf './opt/timing/%s\n' bin/stagetimer include/stagetimer.h lib/pkgconfig/stagetimer.pc |
+        cmp - installed
     cmp stage/opt/timing/include/stagetimer.h "$ROOT/stagetimer.h"
     [ "$(PKG_CONFIG_LIBDIR=stage/opt/timing/lib/pkgconfig pkg-config --variable=includedir stagetimer)" = \
         /opt/timing/include ]

@@ -29,8 +29,8 @@ the_list_has_every_public_name() {
 }
 
 the_version_string_matches_its_numbers() {
-    printf '%s\n' '#include "stagetimer.h"' \
-        'STAGETIMER_VERSION STAGETIMER_VERSION_MAJOR STAGETIMER_VERSION_MINOR STAGETIMER_VERSION_PATCH' > version.c
+    echo '#include "stagetimer.h"' > version.c
+    printf 'STAGETIMER_VERSION%s ' '' _MAJOR _MINOR _PATCH >> version.c
     $CC -E -P -I"$ROOT" -DSTAGETIMER_DISABLE version.c | grep . | tail -n 1 > version
     read -r string major minor patch < version
     [ "$string" = "\"$major.$minor.$patch\"" ]
