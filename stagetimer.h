@@ -9126,7 +9126,7 @@ typedef struct stagetimer_environment_ {
     stagetimer_profile_desc desc;
     char ranks[256], requests[256];
     char perf_log[STAGETIMER_PATH_SIZE_];
-    int flight_started, log_failed; /* atomic */
+    int flight_started, log_failed, log_torn; /* atomic */
 } stagetimer_environment_;
 
 /* Returns false for a bad value. */
@@ -9214,6 +9214,8 @@ STAGETIMER_COLD_ void stagetimer_log_request_(stagetimer *request, stagetimer_en
     const int flags = O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | STAGETIMER_CLOEXEC_;
     stagetimer_errand_ errand = stagetimer_begin_errand_(request->settings);
     stagetimer_text_ line = stagetimer_heap_text_();
+    /* A write that failed may have left half a line, which must not swallow this one. */
+    stagetimer_put_(&line, __atomic_exchange_n(&environment->log_torn, 0, __ATOMIC_ACQ_REL) ? "\n" : "");
     const bool whole = stagetimer_put_perf_dump_(&line, request);
     stagetimer_put_(&line, "\n");
     int descriptor = open(environment->perf_log, flags, 0666);
@@ -9229,6 +9231,9 @@ STAGETIMER_COLD_ void stagetimer_log_request_(stagetimer *request, stagetimer_en
                                        : stagetimer_write_all_(descriptor, line.data, line.used);
     if (descriptor >= 0 && close(descriptor) && !error) {
         error = errno;
+    }
+    if (error) {
+        STAGETIMER_STORE_(environment->log_torn, 1);
     }
     if (error && !__atomic_exchange_n(&environment->log_failed, 1, __ATOMIC_ACQ_REL)) {
         stagetimer_log_(request, STAGETIMER_ERROR,

@@ -3,4 +3,4 @@
 #include "measure.h"
 
 double scope_in_library(void);
-TIMED_LOOP(scope_in_library, 50000, STAGETIMER_SCOPE("library"))
+TIMED_LOOP(scope_in_library, 50000, STAGETIMER_SCOPE("library"));

@@ -65,10 +65,12 @@ static inline void measure(const char *title, const bench_case *cases, size_t co
 /* Defines `double name(void)`, which runs `body` `count` times and returns the time for one. */
 #define TIMED_LOOP(name, count, body)                                                                        \
     double name(void) {                                                                                      \
+        const int calls = count;                                                                             \
         const double start = now_ns();                                                                       \
-        for (int i = 0; i < (count); i++) {                                                                  \
+        for (int i = 0; i < calls; i++) {                                                                    \
             body;                                                                                            \
             OPAQUE();                                                                                        \
         }                                                                                                    \
-        return (now_ns() - start) / (count);                                                                 \
-    }
+        return (now_ns() - start) / (double)calls;                                                           \
+    }                                                                                                        \
+    struct takes_the_semicolon

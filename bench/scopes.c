@@ -61,27 +61,18 @@ static inline void five_stages(void) {
     STAGETIMER_CALL("vae.decode", (void)0);
 }
 
-static TIMED_LOOP(floor_loop, SCOPES, read_twice()) static TIMED_LOOP(hand_loop, SCOPES / 4, by_hand("vae.decode")) static TIMED_LOOP(
-    flat_loop, SCOPES,
-    STAGETIMER_SCOPE(
-        "vae.decode")) static TIMED_LOOP(nested_loop, SCOPES / 4,
-                                         nest()) static TIMED_LOOP(op_loop, SCOPES,
-                                                                   STAGETIMER_OPF(
-                                                                       "matmul", "[[%d]]",
-                                                                       i)) static TIMED_LOOP(step_loop, 5000,
-                                                                                             STAGETIMER_STEP(
-                                                                                                 i)) static TIMED_LOOP(request_loop,
-                                                                                                                       SCOPES /
-                                                                                                                           25,
-                                                                                                                       five_stages())
-    /* Both sets of names are as long, so that formatting them costs the same. */
-    static TIMED_LOOP(
-        few_names_loop, SCOPES,
-        STAGETIMER_SCOPEF("block %d", 10000 + i % 10)) static TIMED_LOOP(many_names_loop, SCOPES,
-                                                                         STAGETIMER_SCOPEF("block %d",
-                                                                                           10000 + i % 10000))
+static TIMED_LOOP(floor_loop, SCOPES, read_twice());
+static TIMED_LOOP(hand_loop, SCOPES / 4, by_hand("vae.decode"));
+static TIMED_LOOP(flat_loop, SCOPES, STAGETIMER_SCOPE("vae.decode"));
+static TIMED_LOOP(nested_loop, SCOPES / 4, nest());
+static TIMED_LOOP(op_loop, SCOPES, STAGETIMER_OPF("matmul", "[[%d]]", i));
+static TIMED_LOOP(step_loop, 5000, STAGETIMER_STEP(i));
+static TIMED_LOOP(request_loop, SCOPES / 25, five_stages());
+/* Both sets of names are as long, so that formatting them costs the same. */
+static TIMED_LOOP(few_names_loop, SCOPES, STAGETIMER_SCOPEF("block %d", 10000 + i % 10));
+static TIMED_LOOP(many_names_loop, SCOPES, STAGETIMER_SCOPEF("block %d", 10000 + i % 10000));
 
-        static double in_request(stagetimer *timer, double (*loop)(void)) {
+static double in_request(stagetimer *timer, double (*loop)(void)) {
     STAGETIMER_FORWARD(timer);
     return loop();
 }
@@ -89,6 +80,8 @@ static TIMED_LOOP(floor_loop, SCOPES, read_twice()) static TIMED_LOOP(hand_loop,
 /* The second pass, when the request has seen every name. */
 static double warm(double (*loop)(void)) {
     STAGETIMER_FORWARD(plain);
+    stagetimer_set_outcome(stagetimer_current(),
+                           STAGETIMER_CANCELLED); /* keeps the names out of the summary */
     loop();
     return loop();
 }

@@ -10,10 +10,10 @@ void first(void) {
     STAGETIMER_SCOPE("first");
 }
 
-static TIMED_LOOP(loop, 100000, STAGETIMER_SCOPE("zone"))
+static TIMED_LOOP(loop, 100000, STAGETIMER_SCOPE("zone"));
 
-    /* One profile runs through all the rounds, so every event goes to fresh memory, as Tracy's do. */
-    double scopes(void) {
+/* One profile runs through all the rounds, so every event goes to fresh memory, as Tracy's do. */
+double scopes(void) {
     if (!stagetimer_profile_running(stagetimer_default())) {
         stagetimer_profile_start(stagetimer_default(), &(stagetimer_profile_desc){.dir = "."});
     }

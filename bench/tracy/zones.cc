@@ -8,6 +8,6 @@ void first(void) {
     ZoneScopedN("first");
 }
 
-TIMED_LOOP(cxx_zones, 100000, ZoneScopedN("zone"))
-TIMED_LOOP(c_zones, 100000, TracyCZoneN(zone, "zone", 1); OPAQUE(); TracyCZoneEnd(zone))
+TIMED_LOOP(cxx_zones, 100000, ZoneScopedN("zone"));
+TIMED_LOOP(c_zones, 100000, TracyCZoneN(zone, "zone", 1); OPAQUE(); TracyCZoneEnd(zone));
 }

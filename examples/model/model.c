@@ -77,25 +77,30 @@ static float *new_floats(int count) {
 static void matmul(float *restrict out, const float *a, const float *b, int rows, int inner, int columns) {
     STAGETIMER_OPF("matmul", "[[%d, %d], [%d, %d]]", rows, inner, inner, columns);
     memset(out, 0, (size_t)(rows * columns) * sizeof *out);
-    for (int i = 0; i < rows; i++)
-        for (int k = 0; k < inner; k++)
-            for (int j = 0; j < columns; j++)
+    for (int i = 0; i < rows; i++) {
+        for (int k = 0; k < inner; k++) {
+            for (int j = 0; j < columns; j++) {
                 out[i * columns + j] += a[i * inner + k] * b[k * columns + j];
+            }
+        }
+    }
 }
 
 static void softmax(float *logits, int count) {
     STAGETIMER_OPF("softmax", "[[%d]]", count);
     float largest = logits[0];
     float sum = 0;
-    for (int i = 1; i < count; i++)
+    for (int i = 1; i < count; i++) {
         largest = fmaxf(largest, logits[i]);
+    }
     for (int i = 0; i < count; i++) {
         /* Weights near zero would give denormal products, which are slow on many processors. */
         logits[i] = largest - logits[i] < 30 ? expf(logits[i] - largest) : 0;
         sum += logits[i];
     }
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         logits[i] /= sum;
+    }
 }
 
 /* An entry of the orthonormal DCT-II matrix. */
@@ -108,18 +113,22 @@ static float cosine(int frequency, int position, int length) {
 
 tokens *tokenize(const char *prompt) {
     tokens *result = prompt ? calloc(1, sizeof *result) : NULL;
-    if (!result)
+    if (!result) {
         return NULL;
+    }
     const unsigned char *next = (const unsigned char *)prompt;
     while (*next && result->count < CONTEXT) {
         int length = 0;
-        for (; isalpha(*next); next++)
-            if (length < WORD_BYTES - 1)
+        for (; isalpha(*next); next++) {
+            if (length < WORD_BYTES - 1) {
                 result->words[result->count][length++] = (char)tolower(*next);
-        if (length)
+            }
+        }
+        if (length) {
             result->count++;
-        else
+        } else {
             next++;
+        }
     }
     return result;
 }
@@ -131,23 +140,26 @@ static void embed_word(float *vector, int stride, const char *word) {
     for (size_t i = 1; i <= length; i++) {
         trigram = (trigram << 8 | (unsigned char)word[i]) & 0xffffff;
         const int slot = (int)(uniform(trigram) * TEXT_WIDTH) % TEXT_WIDTH;
-        vector[slot * stride] += 1 / sqrtf((float)length);
+        vector[(ptrdiff_t)slot * stride] += 1 / sqrtf((float)length);
     }
 }
 
 embedding *encode_text(const model *m, const tokens *prompt) {
-    if (!m || !prompt)
+    if (!m || !prompt) {
         return NULL;
+    }
     float *queries = new_floats(CONTEXT * TEXT_WIDTH);
     embedding *text = queries ? calloc(1, sizeof *text) : NULL;
     if (text) {
         float similarity[CONTEXT * VOCABULARY];
-        for (int i = 0; i < prompt->count; i++)
-            embed_word(queries + i * TEXT_WIDTH, 1, prompt->words[i]);
+        for (int i = 0; i < prompt->count; i++) {
+            embed_word(queries + (ptrdiff_t)i * TEXT_WIDTH, 1, prompt->words[i]);
+        }
         matmul(similarity, queries, m->word_keys, CONTEXT, TEXT_WIDTH, VOCABULARY);
         /* The power silences words that share only a trigram or two. */
-        for (int i = 0; i < prompt->count * VOCABULARY; i++)
+        for (int i = 0; i < prompt->count * VOCABULARY; i++) {
             text->concepts[i % VOCABULARY / SYNONYMS] += powf(similarity[i], 4);
+        }
     }
     free(queries);
     return text;
@@ -167,19 +179,22 @@ static int latent_index(const model *m, int entry) {
 }
 
 latent *vae_encode(const model *m, const image *picture) {
-    if (!m || !picture || picture->size != m->size)
+    if (!m || !picture || picture->size != m->size) {
         return NULL;
+    }
     const int patches = m->grid * m->grid;
     float *pixels = new_floats(patches * PATCH_VALUES);
     latent *z = pixels ? malloc(sizeof *z + 3 * (size_t)m->count * sizeof(float)) : NULL;
     if (z) {
         float *codes = z->values + m->count;
         z->count = m->count;
-        for (int i = 0; i < patches * PATCH_VALUES; i++)
+        for (int i = 0; i < patches * PATCH_VALUES; i++) {
             pixels[i] = (float)picture->rgb[pixel_index(m, i)] / 255 - 0.5f;
+        }
         matmul(codes, pixels, m->encoder, patches, PATCH_VALUES, CHANNELS);
-        for (int i = 0; i < m->count; i++)
+        for (int i = 0; i < m->count; i++) {
             z->values[latent_index(m, i)] = codes[i];
+        }
     }
     free(pixels);
     return z;
@@ -190,18 +205,21 @@ static bool fits(const model *m, const latent *z) {
 }
 
 image *vae_decode(const model *m, const latent *z) {
-    if (!fits(m, z))
+    if (!fits(m, z)) {
         return NULL;
+    }
     const int patches = m->grid * m->grid;
     float *codes = new_floats(m->count + patches * PATCH_VALUES);
     image *picture = codes ? image_new(m->size) : NULL;
     if (picture) {
         float *pixels = codes + m->count;
-        for (int i = 0; i < m->count; i++)
+        for (int i = 0; i < m->count; i++) {
             codes[i] = z->values[latent_index(m, i)];
+        }
         matmul(pixels, codes, m->decoder, patches, CHANNELS, PATCH_VALUES);
-        for (int i = 0; i < patches * PATCH_VALUES; i++)
+        for (int i = 0; i < patches * PATCH_VALUES; i++) {
             picture->rgb[pixel_index(m, i)] = to_byte(pixels[i] + 0.5f);
+        }
     }
     free(codes);
     return picture;
@@ -216,8 +234,9 @@ static float noise_level(const model *m, int step, int steps) {
 }
 
 void add_noise(const model *m, latent *z, unsigned seed) {
-    if (!fits(m, z))
+    if (!fits(m, z)) {
         return;
+    }
     const float sigma = noise_level(m, 0, 1);
     for (int i = 0; i < m->count; i++) {
         const uint64_t key = (uint64_t)seed << 32 | 2 * (uint64_t)i;
@@ -242,7 +261,7 @@ static void score_scenes(const model *m, float *logits, const float *spectrum, c
     STAGETIMER_OPF("cdist", "[[1, %d], [%d, %d]]", m->count, SCENES, m->count);
     const float guidance = 100; /* strong enough for one word to overrule the input picture */
     for (int k = 0; k < SCENES; k++) {
-        const float *scene = m->scenes + k * m->count;
+        const float *scene = m->scenes + (ptrdiff_t)k * m->count;
         const float prior = text->concepts[k / LAND_COUNT] + text->concepts[SKY_COUNT + k % LAND_COUNT];
         double distance = 0;
         for (int i = 0; i < m->count; i++) {
@@ -259,13 +278,15 @@ static void predict_clean(const model *m, float *spectrum, const embedding *text
     score_scenes(m, weights, spectrum, text, sigma);
     softmax(weights, SCENES);
     matmul(mean, weights, m->scenes, 1, SCENES, m->count);
-    for (int i = 0; i < m->count; i++)
+    for (int i = 0; i < m->count; i++) {
         spectrum[i] = mean[i] + (spectrum[i] - mean[i]) * m->variances[i] / (m->variances[i] + sigma * sigma);
+    }
 }
 
 void denoise_step(const model *m, latent *z, const embedding *text, int step, int steps) {
-    if (!fits(m, z) || !text || step < 0 || step >= steps)
+    if (!fits(m, z) || !text || step < 0 || step >= steps) {
         return;
+    }
     const float sigma = noise_level(m, step, steps);
     const float noise_kept = noise_level(m, step + 1, steps) / sigma;
     float *clean = z->values + m->count;
@@ -274,8 +295,9 @@ void denoise_step(const model *m, latent *z, const embedding *text, int step, in
     predict_clean(m, clean, text, sigma, scratch);
     from_spectrum(m, clean, clean, scratch);
     /* DDIM: keep the direction of the predicted noise, and shrink it to the next level. */
-    for (int i = 0; i < m->count; i++)
+    for (int i = 0; i < m->count; i++) {
         z->values[i] = clean[i] + noise_kept * (z->values[i] - clean[i]);
+    }
 }
 
 /* Loading */
@@ -293,11 +315,15 @@ static void build_vae(model *m) {
     static const float hues[3][3] = {
         {0.57735f, 0.57735f, 0.57735f}, {0.70711f, 0, -0.70711f}, {0.40825f, -0.81650f, 0.40825f}};
     int channel = 0;
-    for (int hue = 0; hue < 3; hue++)
-        for (int v = 0; v < PATCH; v++)
-            for (int u = 0; u < PATCH; u++)
-                if (u + v < (hue ? CHROMA_BANDS : LUMA_BANDS))
+    for (int hue = 0; hue < 3; hue++) {
+        for (int v = 0; v < PATCH; v++) {
+            for (int u = 0; u < PATCH; u++) {
+                if (u + v < (hue ? CHROMA_BANDS : LUMA_BANDS)) {
                     set_vae_channel(m, channel++, hues[hue], u, v);
+                }
+            }
+        }
+    }
 }
 
 static void build_covariance(model *m) {
@@ -317,9 +343,10 @@ static bool learn_scene(model *m, int k) {
     image *picture = draw_scene(m->size, (sky_kind)(k / LAND_COUNT), (land_kind)(k % LAND_COUNT));
     latent *z = vae_encode(m, picture);
     free(picture);
-    if (!z)
+    if (!z) {
         return false;
-    to_spectrum(m, m->scenes + k * m->count, z->values, z->values + m->count);
+    }
+    to_spectrum(m, m->scenes + (ptrdiff_t)k * m->count, z->values, z->values + m->count);
     free(z);
     return true;
 }
@@ -328,24 +355,27 @@ static model *new_model(int size) {
     const int grid = size / PATCH;
     const int count = grid * grid * CHANNELS;
     model *m = calloc(1, sizeof *m + (size_t)(2 * grid * grid + (1 + SCENES) * count) * sizeof(float));
-    if (!m)
+    if (!m) {
         return NULL;
+    }
     m->size = size;
     m->grid = grid;
     m->count = count;
     m->dct = m->storage;
-    m->dct_inverse = m->dct + grid * grid;
-    m->variances = m->dct_inverse + grid * grid;
+    m->dct_inverse = m->dct + (ptrdiff_t)grid * grid;
+    m->variances = m->dct_inverse + (ptrdiff_t)grid * grid;
     m->scenes = m->variances + count;
     return m;
 }
 
 model *model_load(int size) {
     model *m = size >= PATCH && size <= MAX_SIZE && size % PATCH == 0 ? new_model(size) : NULL;
-    if (!m)
+    if (!m) {
         return NULL;
-    for (int i = 0; i < VOCABULARY; i++)
+    }
+    for (int i = 0; i < VOCABULARY; i++) {
         embed_word(m->word_keys + i, VOCABULARY, vocabulary[i / SYNONYMS][i % SYNONYMS]);
+    }
     build_vae(m);
     build_covariance(m);
     for (int k = 0; k < SCENES; k++) {

@@ -78,10 +78,12 @@ static color sky_at(point p, sky_kind sky) {
     const sky_style *style = &sky_styles[sky];
     const float outside = distance(p.x - style->disc_x, p.y - style->disc_y) - style->disc_radius;
     color c = mix(style->zenith, style->horizon, p.y / horizon_y);
-    if (sky == SKY_NIGHT || sky == SKY_AURORA)
+    if (sky == SKY_NIGHT || sky == SKY_AURORA) {
         c = mix(c, white, star(p));
-    if (sky == SKY_AURORA)
+    }
+    if (sky == SKY_AURORA) {
         c = mix(c, (color){.25f, 1, .60f}, aurora(p));
+    }
     c = mix(c, style->disc, 0.3f * expf(-1.5f * outside / style->disc_radius));
     return mix(c, style->disc, coverage(p, -outside));
 }
@@ -89,8 +91,9 @@ static color sky_at(point p, sky_kind sky) {
 static color sea_at(point p, sky_kind sky) {
     const sky_style *style = &sky_styles[sky];
     const float depth = p.y - horizon_y;
-    if (depth < 0)
+    if (depth < 0) {
         return sky_at(p, sky);
+    }
     /* The logarithm crowds the waves towards the horizon, as perspective does. */
     const float phase = 48 * logf(depth + 0.12f);
     const float wave = sinf(phase + 1.2f * sinf(14 * p.x + 0.37f * phase));
@@ -101,11 +104,13 @@ static color sea_at(point p, sky_kind sky) {
 
 /* The height of a skyline. Layer 0 is the farthest. */
 static float skyline_y(land_kind land, float x, float layer) {
-    if (land == LAND_MOUNTAINS)
+    if (land == LAND_MOUNTAINS) {
         return 0.60f + 0.13f * layer - 0.22f * zigzag(x * (1.9f - 0.3f * layer) + 0.55f + 0.43f * layer) -
                0.04f * zigzag(x * 6.3f + 0.3f * layer) - 0.01f * zigzag(x * 19);
-    if (land == LAND_DESERT)
+    }
+    if (land == LAND_DESERT) {
         return 0.60f + 0.12f * layer + 0.035f * sinf(x * (7 - layer) + 2.4f * layer);
+    }
     const float tree = x * (19 - 6 * layer) + 0.3f * layer;
     const float height = (0.09f + 0.06f * layer) * (0.6f + 0.4f * uniform((uint64_t)(tree + 20 * layer)));
     return 0.63f + 0.15f * layer + 0.025f * sinf(5 * x + 2 * layer) - height * (1 - zigzag(tree));
@@ -122,8 +127,9 @@ static color land_at(point p, sky_kind sky, land_kind land) {
         const float layer = (float)i;
         const float depth = p.y - skyline_y(land, p.x, layer);
         color ground = mix(grounds[land], (color){0, 0, 0}, 1.3f * depth);
-        if (land == LAND_MOUNTAINS && i == 0)
+        if (land == LAND_MOUNTAINS && i == 0) {
             ground = mix(ground, white, coverage(p, 0.45f + 0.025f * zigzag(p.x * 17) - p.y));
+        }
         const float haze = 0.2f * (2 - layer);
         c = mix(c, mix(lit(ground, sky), sky_styles[sky].horizon, haze), coverage(p, depth));
     }
@@ -144,15 +150,16 @@ static point pixel_centre(int size, int index) {
 }
 
 static void set_pixel(image *picture, int index, color c) {
-    picture->rgb[3 * index] = to_byte(c.r);
+    picture->rgb[(ptrdiff_t)3 * index] = to_byte(c.r);
     picture->rgb[3 * index + 1] = to_byte(c.g);
     picture->rgb[3 * index + 2] = to_byte(c.b);
 }
 
 image *image_new(int size) {
     image *picture = malloc(sizeof *picture + (size_t)(3 * size * size));
-    if (picture)
+    if (picture) {
         picture->size = size;
+    }
     return picture;
 }
 
@@ -167,8 +174,9 @@ image *draw_scene(int size, sky_kind sky, land_kind land) {
 
 image *draw_sketch(int size) {
     image *picture = image_new(size);
-    for (int i = 0; picture && i < size * size; i++)
+    for (int i = 0; picture && i < size * size; i++) {
         set_pixel(picture, i, sketch_at(pixel_centre(size, i)));
+    }
     return picture;
 }
 
@@ -184,8 +192,9 @@ static void put_bytes(png_writer *png, const uint8_t *bytes, size_t count) {
     fwrite(bytes, 1, count, png->file);
     for (size_t i = 0; i < count; i++) {
         png->crc ^= bytes[i];
-        for (int bit = 0; bit < 8; bit++)
+        for (int bit = 0; bit < 8; bit++) {
             png->crc = (png->crc >> 1) ^ (png->crc & 1 ? 0xedb88320u : 0);
+        }
     }
 }
 
@@ -237,7 +246,7 @@ static void put_rows(png_writer *png, const uint8_t *rgb, uint32_t size) {
         block[0] = y == size - 1; /* the last-block flag */
         put_bytes(png, block, sizeof block);
         put_block_data(png, &no_filter, 1);
-        put_block_data(png, rgb + y * row_bytes, row_bytes);
+        put_block_data(png, rgb + (size_t)y * row_bytes, row_bytes);
     }
     put_u32(png, png->adler_high << 16 | png->adler_low);
     end_chunk(png);
@@ -245,8 +254,9 @@ static void put_rows(png_writer *png, const uint8_t *rgb, uint32_t size) {
 
 bool image_save(const image *picture, const char *path) {
     png_writer png = {.file = picture && path ? fopen(path, "wb") : NULL, .adler_low = 1};
-    if (!png.file)
+    if (!png.file) {
         return false;
+    }
     put_header(&png, (uint32_t)picture->size);
     put_rows(&png, picture->rgb, (uint32_t)picture->size);
     begin_chunk(&png, "IEND", 0);

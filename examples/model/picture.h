@@ -4,6 +4,7 @@
 
 #include "model.h"
 
+#include <math.h>
 #include <stdint.h>
 
 struct image {
@@ -19,7 +20,7 @@ image *draw_scene(int size, sky_kind sky, land_kind land);
 image *draw_sketch(int size);
 
 static inline uint8_t to_byte(float level) {
-    return level <= 0 ? 0 : level >= 1 ? 255 : (uint8_t)(level * 255 + 0.5f);
+    return level <= 0 ? 0 : level >= 1 ? 255 : (uint8_t)lroundf(level * 255);
 }
 
 /* Randomness without state, in (0, 1]: the same key gives the same number on every thread. */

@@ -139,6 +139,16 @@ TEST(a_failed_write_leaves_no_partial_file_spares_the_others_and_can_be_retried)
     EXPECT_EQ(stagetimer_profile_save(timer, "other"), STAGETIMER_NO_PROFILE);
 }
 
+TEST(a_line_that_a_full_disk_cut_does_not_swallow_the_next) {
+    setenv("STAGETIMER_PERF_LOG", "perf", 1);
+    stagetimer *timer = fake_clock_timer();
+    limit_files_to(5);
+    run_steps(timer, 1);
+    limit_files_to(0);
+    run_steps(timer, 1);
+    EXPECT_HAS(read_file("perf"), "{\"tim\n{\"timestamp\"");
+}
+
 static void one_request(void *timer) {
     run_steps(timer, 1);
 }

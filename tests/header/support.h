@@ -4,7 +4,8 @@
 
 #define TRACE "logs/profile_trace-full_stages-global-rank0.trace.json"
 
-int setenv(const char *variable, const char *value, int overwrite); /* hidden by -std=c99 */
+/* NOLINTNEXTLINE(readability-redundant-declaration): -std=c99 hides it */
+int setenv(const char *variable, const char *value, int overwrite);
 
 typedef struct {
     uint64_t idle_at; /* on the fake clock */
