@@ -1319,6 +1319,10 @@ static inline void stagetimer_totals_clear_(stagetimer_totals_ *totals) {
     totals->min = UINT64_MAX;
 }
 
+static inline bool stagetimer_is_other_(const stagetimer_tree_ *tree, uint32_t at) {
+    return at > STAGETIMER_ROOT_ && !strcmp(tree->nodes[at].name->text, "(other)");
+}
+
 /* Finds or adds a child. In a full tree it is the child called `other`, unless that is NULL; what runs
  * inside that one is already part of its time, and gets node 0. So does anything without memory. */
 STAGETIMER_SHARED_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t parent,
@@ -1328,7 +1332,7 @@ STAGETIMER_SHARED_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t p
     }
     uint32_t at = stagetimer_find_(tree, parent, name);
     if (!at && other && tree->count >= STAGETIMER_MAX_PATHS_) {
-        return tree->nodes[parent].name == other ? 0 : stagetimer_child_(tree, parent, other, NULL);
+        return stagetimer_is_other_(tree, parent) ? 0 : stagetimer_child_(tree, parent, other, NULL);
     }
     if (at || (tree->count == tree->capacity && !stagetimer_tree_copy_(tree, tree, 2 * tree->capacity))) {
         return at;
@@ -1366,7 +1370,7 @@ STAGETIMER_SHARED_ void stagetimer_sum_(stagetimer_node_ *sum, const stagetimer_
     totals->max = STAGETIMER_MAX_(totals->max, part->max);
     totals->device_ns += recursive ? 0 : part->device_ns;
     totals->self_device_ns += part->self_device_ns;
-    totals->flags |= part->flags;
+    totals->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
     totals->batch_size = STAGETIMER_MAX_(totals->batch_size, part->batch_size);
     sum->order = STAGETIMER_MIN_(sum->order, order);
 }
@@ -1444,6 +1448,7 @@ typedef enum {
     STAGETIMER_DROP_DEPTH_,
     STAGETIMER_DROP_NAME_,
     STAGETIMER_DROP_PATH_,
+    STAGETIMER_DROP_SHAPE_,
     STAGETIMER_DROP_STEP_,
     STAGETIMER_DROP_MARKER_,
     STAGETIMER_DROP_MEMORY_,
@@ -1477,7 +1482,12 @@ typedef struct {
 } stagetimer_settings_;
 
 typedef struct {
-    stagetimer_step *items;
+    stagetimer_step step;
+    uint64_t start; /* ticks */
+} stagetimer_dated_step_;
+
+typedef struct {
+    stagetimer_dated_step_ *items;
     size_t count, capacity;
 } stagetimer_series_;
 
@@ -1485,6 +1495,7 @@ typedef struct stagetimer_link_ {
     stagetimer *request; /* counted */
     struct stagetimer_lane_ *lane;
     struct stagetimer_link_ *next, **previous; /* among the request's links */
+    bool beside;                               /* it is not the request's own thread */
     uint32_t into;                             /* the node of the request's tree that the lane's root is */
 } stagetimer_link_;
 
@@ -1499,6 +1510,7 @@ typedef struct stagetimer_lane_ {
     size_t refs;      /* its binding, and each unresolved device interval */
     uint64_t number;  /* the target's, when the lane opened */
     uint64_t profile; /* the serial of the profile that its frames' paths belong to */
+    bool bound;       /* its binding is still on the stack */
     bool ambient;     /* opened for a thread with no FORWARD or USE */
     struct stagetimer_lane_ *next_spare;
     uint64_t latest, skew; /* its thread only: they keep a replaced clock from running backwards */
@@ -1533,6 +1545,7 @@ typedef struct stagetimer_frame_ {
     void (*close)(struct stagetimer_thread_ *, struct stagetimer_frame_ *); /* pops a binding */
     uintptr_t guard; /* where its macro's variable is */
     stagetimer *outer_forward;
+    struct stagetimer_frame_ *parent; /* the frame whose children a binding's scopes are, if any */
 } stagetimer_frame_;
 
 /* An ended scope in 16 bytes: the low 54 bits of its start and of its length, and half of its path in the
@@ -1625,8 +1638,10 @@ struct stagetimer {
     stagetimer_settings_ *settings;
     stagetimer *next; /* among the pipelines, or the spare requests */
     bool off, finishing, finished;
+    bool partial; /* some of its time is missing, so it stays out of the percentiles */
     stagetimer_outcome outcome;
     uint64_t number;
+    unsigned switches;          /* how often a pipeline has been switched off; for a request, by its start */
     uint64_t batch;             /* the number of the last batch that took it in */
     stagetimer_open_span_ span; /* explicit requests only */
     uint64_t covered_ns;        /* by the stages right under the forward node */
@@ -1678,9 +1693,9 @@ typedef struct stagetimer_state_ {
     char after_epoch[64];
     uintptr_t ambient_epoch; /* that, or a request opened or closed */
     char after_ambient_epoch[64];
-    const stagetimer_name_ *forward, *step, *other, *beside; /* constant */
-    stagetimer_engine_ *engine;                              /* atomic */
-    const void *keeper;                                      /* atomic: the file whose code `key` calls */
+    const stagetimer_name_ *forward, *step, *other, *other_op, *beside; /* constant */
+    stagetimer_engine_ *engine;                                         /* atomic */
+    const void *keeper; /* atomic: the file whose code `key` calls */
     pthread_key_t key;
     unsigned suspended; /* atomic */
     stagetimer_clock_ clock;
@@ -1750,6 +1765,24 @@ STAGETIMER_COLD_ void stagetimer_raise_(const stagetimer *timer, stagetimer_trou
         STAGETIMER_ADD_(timer->shared->dropped[trouble], 1);
     }
     __atomic_or_fetch(&timer->shared->raised, 1U << trouble, __ATOMIC_RELEASE);
+}
+
+/* Where a name's time goes in a full tree. An op stays an op, or it would begin to sync. */
+static inline const stagetimer_name_ *stagetimer_other_for_(const stagetimer_state_ *state,
+                                                            const stagetimer_name_ *name) {
+    return name->kind == STAGETIMER_STAGE_ ? state->other : state->other_op;
+}
+
+/* Shapes may fill only half of a tree, so that they never crowd out a stage. */
+static inline const stagetimer_name_ *stagetimer_affordable_(const stagetimer *timer,
+                                                             const stagetimer_tree_ *tree, uint32_t parent,
+                                                             const stagetimer_name_ *name) {
+    if (name->kind != STAGETIMER_SHAPE_ || tree->count < STAGETIMER_MAX_PATHS_ / 2 ||
+        stagetimer_find_(tree, parent, name)) {
+        return name;
+    }
+    stagetimer_raise_(timer, STAGETIMER_DROP_SHAPE_);
+    return name->plain;
 }
 
 static inline double stagetimer_rate_locked_(const stagetimer_settings_ *settings) {
@@ -1921,20 +1954,26 @@ static inline bool stagetimer_is_on_locked_(const stagetimer *timer) {
     return timer && !timer->off && !timer->pipeline->off;
 }
 
-/* A step that comes twice in a row with one index is one step. */
+/* Keeps the steps in the order they began, since lanes and device times arrive in any. A step that comes
+ * twice in a row with one index is one step. */
 STAGETIMER_COLD_ void stagetimer_add_step_(stagetimer_series_ *series, const stagetimer *timer,
-                                           stagetimer_step step) {
-    if (series->count && series->items[series->count - 1].index == step.index) {
-        series->items[series->count - 1].total_ns += step.total_ns;
-        series->items[series->count - 1].device_ns += step.device_ns;
+                                           const stagetimer_dated_step_ *added) {
+    size_t at = series->count;
+    while (at && series->items[at - 1].start > added->start) {
+        at--;
+    }
+    if (at && series->items[at - 1].step.index == added->step.index) {
+        series->items[at - 1].step.total_ns += added->step.total_ns;
+        series->items[at - 1].step.device_ns += added->step.device_ns;
         return;
     }
     const bool full = series->count == STAGETIMER_MAX_STEPS_;
     void *items =
-        full ? NULL : stagetimer_grow_(series->items, &series->capacity, series->count, sizeof step);
+        full ? NULL : stagetimer_grow_(series->items, &series->capacity, series->count, sizeof *added);
     if (items) {
-        series->items = (stagetimer_step *)items;
-        series->items[series->count++] = step;
+        series->items = (stagetimer_dated_step_ *)items;
+        memmove(series->items + at + 1, series->items + at, (series->count++ - at) * sizeof *added);
+        series->items[at] = *added;
     } else {
         stagetimer_raise_(timer, full ? STAGETIMER_DROP_STEP_ : STAGETIMER_DROP_MEMORY_);
     }
@@ -1951,8 +1990,9 @@ static inline bool stagetimer_plant_locked_(stagetimer *request) {
 STAGETIMER_SHARED_ uint32_t stagetimer_charge_locked_(stagetimer *request, uint32_t parent,
                                                       const stagetimer_name_ *name,
                                                       const stagetimer_totals_ *totals, uint64_t order) {
-    uint32_t at = stagetimer_child_(&request->tree, parent, name, request->state->other);
-    if (!at && parent && request->tree.nodes[parent].name == request->state->other) {
+    uint32_t at =
+        stagetimer_child_(&request->tree, parent, name, stagetimer_other_for_(request->state, name));
+    if (!at && stagetimer_is_other_(&request->tree, parent)) {
         request->tree.nodes[parent].totals.self += totals->self; /* its total has this time already */
         at = parent;
     } else if (at) {
@@ -1978,7 +2018,7 @@ static inline void stagetimer_merge_locked_(stagetimer_lane_ *lane, const staget
             totals.self = stagetimer_to_ns_(totals.self, rate);
             totals.min = stagetimer_to_ns_(totals.min, rate);
             totals.max = stagetimer_to_ns_(totals.max, rate);
-            totals.flags |= link->into == STAGETIMER_BESIDE_NODE_ ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
+            totals.flags |= link->beside ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
             totals.batch_size = (unsigned)lane->link_count - 1;
         }
         nodes[at].twin = stagetimer_charge_locked_(
@@ -1989,9 +2029,9 @@ static inline void stagetimer_merge_locked_(stagetimer_lane_ *lane, const staget
         }
     }
     for (size_t i = 0; i < lane->steps.count; i++) {
-        stagetimer_step step = lane->steps.items[i];
-        step.total_ns = stagetimer_to_ns_(step.total_ns, rate);
-        stagetimer_add_step_(&link->request->steps, link->request, step);
+        stagetimer_dated_step_ dated = lane->steps.items[i];
+        dated.step.total_ns = stagetimer_to_ns_(dated.step.total_ns, rate);
+        stagetimer_add_step_(&link->request->steps, link->request, &dated);
     }
 }
 
@@ -2014,22 +2054,16 @@ static inline void stagetimer_settle_locked_(const stagetimer *request) {
 
 static inline void stagetimer_link_locked_(stagetimer_lane_ *lane, stagetimer *request) {
     stagetimer_link_ *link = &lane->links[lane->link_count++];
-    const bool starts =
-        request->role == STAGETIMER_FORWARD_REQUEST_ && !request->own_lane && !request->finishing;
-    const bool own = request->role == STAGETIMER_EXPLICIT_REQUEST_ && !request->own_lane &&
-                     !request->finished && !lane->ambient;
     link->request = stagetimer_hold_locked_(request);
     link->lane = lane;
-    link->into = starts                                      ? (uint32_t)STAGETIMER_ROOT_
-                 : own || request->role >= STAGETIMER_BATCH_ ? (uint32_t)STAGETIMER_FORWARD_NODE_
-                                                             : (uint32_t)STAGETIMER_BESIDE_NODE_;
+    link->beside = request->role < STAGETIMER_BATCH_; /* until a binding finds it a better place */
+    link->into = link->beside ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
     link->next = request->links;
     link->previous = &request->links;
     if (link->next) {
         link->next->previous = &link->next;
     }
     request->links = link;
-    request->own_lane = starts || own ? lane : request->own_lane;
 }
 
 static inline stagetimer_lane_ *stagetimer_open_lane_locked_(stagetimer_thread_ *thread, stagetimer *target,
@@ -2058,6 +2092,7 @@ static inline stagetimer_lane_ *stagetimer_open_lane_locked_(stagetimer_thread_ 
     lane->number = target->number;
     lane->profile = lane->latest = lane->skew = 0;
     lane->ambient = ambient;
+    lane->bound = true;
     for (size_t i = 0; i <= target->member_count; i++) {
         stagetimer_link_locked_(lane, i ? target->members[i - 1] : target);
     }
@@ -2124,6 +2159,7 @@ STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_bind_locked_(stagetimer_thread_
     frame->children = frame->path = 0;
     frame->close = NULL;
     frame->guard = 0;
+    frame->parent = NULL;
     stagetimer_set_top_locked_(thread, frame);
     return frame;
 }
@@ -2136,6 +2172,10 @@ STAGETIMER_SHARED_ void stagetimer_unbind_locked_(stagetimer_thread_ *thread) {
         frame[-1].children += frame->children;
         return;
     }
+    if (frame->parent) {
+        frame->parent->children += frame->children;
+    }
+    lane->bound = false;
     for (size_t i = 0; i < lane->link_count; i++) {
         stagetimer *request = lane->links[i].request;
         request->own_lane = request->own_lane == lane ? NULL : request->own_lane;
@@ -2143,13 +2183,25 @@ STAGETIMER_SHARED_ void stagetimer_unbind_locked_(stagetimer_thread_ *thread) {
     stagetimer_drop_lane_locked_(lane);
 }
 
-static inline bool stagetimer_serves_(const stagetimer_lane_ *lane, const stagetimer *request) {
-    for (size_t i = 0; i < lane->link_count; i++) {
-        if (lane->links[i].request == request) {
+/* Whether some of the request's scopes are still waiting for their device time. */
+static inline bool stagetimer_awaits_device_locked_(const stagetimer *request) {
+    for (const stagetimer_link_ *link = request->links; link; link = link->next) {
+        if (link->lane->refs > (size_t)link->lane->bound) {
             return true;
         }
     }
     return false;
+}
+
+/* The lane's link to the request, or NULL. */
+static inline const stagetimer_link_ *stagetimer_serves_(const stagetimer_lane_ *lane,
+                                                         const stagetimer *request) {
+    for (size_t i = 0; i < lane->link_count; i++) {
+        if (lane->links[i].request == request) {
+            return &lane->links[i];
+        }
+    }
+    return NULL;
 }
 
 /* Whether the thread has a scope open in `lane` with all of `flags`, or, if those are 0, any scope. */
@@ -2192,6 +2244,7 @@ STAGETIMER_COLD_ stagetimer_state_ *stagetimer_new_state_(void) {
     state->forward = stagetimer_own_name_(state, "forward", STAGETIMER_STAGE_);
     state->step = stagetimer_own_name_(state, "step", STAGETIMER_STAGE_);
     state->other = stagetimer_own_name_(state, "(other)", STAGETIMER_STAGE_);
+    state->other_op = stagetimer_own_name_(state, "(other)", STAGETIMER_OP_);
     state->beside = stagetimer_own_name_(state, "", STAGETIMER_STAGE_); /* no user's name is empty */
     state->names.counts[0] = 0;
     state->pipelines = &state->timer;
@@ -2206,13 +2259,14 @@ STAGETIMER_COLD_ stagetimer_state_ *stagetimer_new_state_(void) {
     state->unattributed.role = STAGETIMER_UNATTRIBUTED_;
     state->unattributed.off = false;
     stagetimer_state_ *winner = NULL;
-    if (state->forward && state->step && state->other && state->beside && state->timer.settings &&
+    if (state->forward && state->step && state->other && state->other_op && state->beside &&
+        state->timer.settings &&
         __atomic_compare_exchange_n(&stagetimer_state_v1_, &winner, state, false, __ATOMIC_ACQ_REL,
                                     __ATOMIC_ACQUIRE)) {
         return state;
     }
     for (size_t i = 0; i < STAGETIMER_NAME_BUCKETS_; i++) {
-        free(state->names.buckets[i]); /* those four names fall into different buckets */
+        free(state->names.buckets[i]); /* those five names fall into different buckets */
     }
     free(state->timer.settings);
     free(state);
@@ -2550,8 +2604,9 @@ STAGETIMER_COLD_ void stagetimer_warn_(const stagetimer *timer, unsigned trouble
     /* In the order of stagetimer_trouble_. */
     const char *message =
         "scopes nest more than 256 deep; deeper time adds up under (other)\0"
-        "over 65536 distinct names or shapes; new ones add up under (other)\0"
+        "over 65536 distinct names; new ones add up under (other)\0"
         "over 131072 distinct call paths; new ones add up under (other)\0"
+        "too many distinct shapes; new ones are left out\0"
         "over 10000 steps in a request; later ones are in its totals only\0"
         "all device markers are in use; some scopes get no device time\0"
         "out of memory; some timings are missing\0"
@@ -2718,7 +2773,7 @@ STAGETIMER_SHARED_ uint64_t stagetimer_lane_now_(stagetimer_lane_ *lane) {
     return lane->latest = now;
 }
 
-/* A user's name, repaired and cut. Past `limit` names it is (other). */
+/* A user's name, repaired and cut. Past `limit` a name is (other), and shapes are left out. */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(const stagetimer *timer, const char *text,
                                                              stagetimer_kind_ kind,
                                                              const stagetimer_name_ *op, size_t limit) {
@@ -2732,10 +2787,11 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(const stagetimer *t
     const stagetimer_name_ *name = stagetimer_intern_(names, copy, length, kind, op, limit);
     if (!name) {
         const bool full = STAGETIMER_LOAD_(names->counts[op != NULL]) >= limit;
-        stagetimer_raise_(timer, full ? STAGETIMER_DROP_NAME_ : STAGETIMER_DROP_MEMORY_);
-        name = op ? stagetimer_intern_(names, "(other)", 7, kind, op, SIZE_MAX) : NULL;
+        stagetimer_raise_(timer, !full ? STAGETIMER_DROP_MEMORY_
+                                 : op  ? STAGETIMER_DROP_SHAPE_
+                                       : STAGETIMER_DROP_NAME_);
     }
-    return name ? name : timer->state->other;
+    return name ? name : op ? op : kind == STAGETIMER_OP_ ? timer->state->other_op : timer->state->other;
 }
 
 /* The node for a scope that is about to begin, or 0. One that `targets` filters out is given no order. */
@@ -2749,7 +2805,7 @@ static inline uint32_t stagetimer_node_for_(stagetimer_thread_ *thread, const st
         if (depth > STAGETIMER_MAX_DEPTH_ || !stagetimer_has_room_(thread)) {
             return 0;
         }
-        name = state->other;
+        name = stagetimer_other_for_(state, name);
     }
     uint32_t at = stagetimer_find_(&lane->tree, parent, name);
     if (at) {
@@ -2763,7 +2819,7 @@ static inline uint32_t stagetimer_node_for_(stagetimer_thread_ *thread, const st
         return 0;
     }
     stagetimer_spin_lock_(&thread->lock);
-    at = stagetimer_child_(&lane->tree, parent, name, state->other);
+    at = stagetimer_child_(&lane->tree, parent, name, stagetimer_other_for_(state, name));
     if (at && timed && lane->tree.nodes[at].order == UINT64_MAX) {
         lane->tree.nodes[at].order = STAGETIMER_ADD_(state->sequence, 1);
     }
@@ -2844,8 +2900,7 @@ static inline uint64_t stagetimer_commit_(stagetimer_thread_ *thread, const stag
         now = frame->start + frame->children;
     }
     const uint64_t self = stagetimer_minus_(now - frame->start - frame->children, excused);
-    const stagetimer_step step = {frame->flags & STAGETIMER_IS_STEP_ ? frame->step : 0,
-                                  self + frame->children, 0};
+    const uint64_t total = self + frame->children;
     stagetimer_spin_lock_(&thread->lock);
     if (STAGETIMER_LOAD_(state->epoch) != thread->traced_at) {
         stagetimer_spin_unlock_(&thread->lock);
@@ -2855,23 +2910,24 @@ static inline uint64_t stagetimer_commit_(stagetimer_thread_ *thread, const stag
         stagetimer_unlock_(state);
     }
     stagetimer_totals_ *totals = &lane->tree.nodes[frame->node].totals;
-    stagetimer_count_call_(totals, step.total_ns, self);
+    stagetimer_count_call_(totals, total, self);
     totals->flags |= frame->flags & STAGETIMER_SLOW_ ? frame->stage_flags : 0;
     if ((frame->flags & (STAGETIMER_IS_STEP_ | STAGETIMER_MARKED_)) == STAGETIMER_IS_STEP_) {
-        stagetimer_add_step_(&lane->steps, lane->target, step);
+        const stagetimer_dated_step_ step = {{frame->step, total, 0}, frame->start};
+        stagetimer_add_step_(&lane->steps, lane->target, &step);
     }
     if (frame->path && engine) {
         thread->event_count +=
             engine->describe(thread->events + thread->event_count, frame, frame->path, now);
     }
     const bool full = thread->event_count >= STAGETIMER_EVENT_BATCH_;
-    frame[-1].children += step.total_ns;
+    frame[-1].children += total;
     STAGETIMER_STORE_(thread->top, frame - 1);
     stagetimer_spin_unlock_(&thread->lock);
     if (full) {
         stagetimer_flush_(thread);
     }
-    return step.total_ns;
+    return total;
 }
 
 /* Ends the top frame, which is a scope. */
@@ -2999,6 +3055,7 @@ STAGETIMER_SHARED_ stagetimer *stagetimer_start_request_locked_(const stagetimer
     stagetimer_seat_ *seat = stagetimer_seat_locked_(pipeline, thread);
     if (request) {
         request->off = pipeline->off;
+        request->switches = pipeline->switches;
         request->number = ++shared->started;
         shared->concurrent = ++shared->open > 1 || shared->concurrent;
         stagetimer_seat_at_locked_(thread, request, true);
@@ -3055,8 +3112,13 @@ static inline void stagetimer_seal_locked_(stagetimer *request, uint64_t ticks,
     stagetimer_shared_ *shared = request->shared;
     stagetimer_settle_locked_(request);
     for (stagetimer_link_ *link = request->links; link; link = link->next) {
-        link->into = STAGETIMER_BESIDE_NODE_; /* what ends from now on is no part of the total */
+        if (link->lane->bound) {
+            link->into = STAGETIMER_BESIDE_NODE_; /* what ends from now on is no part of the total */
+            link->beside = true;
+        }
     }
+    request->partial =
+        request->switches != request->pipeline->switches || stagetimer_awaits_device_locked_(request);
     request->finished = true;
     shared->open--;
     if (request->role == STAGETIMER_EXPLICIT_REQUEST_) {
@@ -3275,6 +3337,7 @@ STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
     if (stagetimer_valid_(timer)) {
         stagetimer_lock_(timer->state);
         timer->off = !enabled;
+        timer->switches += !enabled;
         stagetimer_changed_locked_(timer->state);
         stagetimer_unlock_(timer->state);
     }
@@ -3329,6 +3392,42 @@ STAGETIMER_SHARED_ stagetimer_thread_ *stagetimer_binding_thread_(stagetimer_bin
     return thread;
 }
 
+/* The node of the request's tree that a node of the linked lane is settled into. */
+STAGETIMER_COLD_ uint32_t stagetimer_counterpart_locked_(const stagetimer_link_ *link, uint32_t at) {
+    if (at == STAGETIMER_ROOT_) {
+        return link->into;
+    }
+    const stagetimer_node_ *node = &link->lane->tree.nodes[at];
+    return stagetimer_child_(&link->request->tree, stagetimer_counterpart_locked_(link, node->parent),
+                             node->name->plain, stagetimer_other_for_(link->request->state, node->name));
+}
+
+/* Decides where a new lane's scopes belong in one request: under the scope that the thread already has open
+ * for it; or else right under its forward, if no other thread counts as its own. */
+static inline void stagetimer_place_link_locked_(stagetimer_link_ *link, stagetimer_frame_ *binding) {
+    stagetimer *request = link->request;
+    const stagetimer_thread_ *thread = link->lane->thread;
+    for (stagetimer_frame_ *frame = binding - 1; thread->bindings && frame > thread->frames; frame--) {
+        const stagetimer_link_ *outer =
+            frame->lane && !frame->lane->ambient ? stagetimer_serves_(frame->lane, request) : NULL;
+        if (outer) {
+            link->into = stagetimer_counterpart_locked_(outer, frame->node);
+            link->beside = outer->beside;
+            if (frame->lane->settings->desc.now_ns == link->lane->settings->desc.now_ns &&
+                (!binding->parent || binding->parent < frame)) {
+                binding->parent = frame;
+            }
+            return;
+        }
+    }
+    if (!request->own_lane && !request->finishing) {
+        request->own_lane = link->lane;
+        link->into = request->role == STAGETIMER_FORWARD_REQUEST_ ? (uint32_t)STAGETIMER_ROOT_
+                                                                  : (uint32_t)STAGETIMER_FORWARD_NODE_;
+        link->beside = false;
+    }
+}
+
 static inline void
 stagetimer_enter_binding_locked_(stagetimer_binding_ *binding, stagetimer_thread_ *thread, stagetimer *target,
                                  uintptr_t guard, void (*close)(stagetimer_thread_ *, stagetimer_frame_ *)) {
@@ -3337,10 +3436,16 @@ stagetimer_enter_binding_locked_(stagetimer_binding_ *binding, stagetimer_thread
         stagetimer_self_v1_ = binding->previous;
         return;
     }
+    for (size_t i = 0; binding->frame->flags & STAGETIMER_OWNS_LANE_ && i < thread->lane->link_count; i++) {
+        if (stagetimer_is_request_(thread->lane->links[i].request)) {
+            stagetimer_place_link_locked_(&thread->lane->links[i], binding->frame);
+        }
+    }
     binding->frame->guard = guard;
     binding->frame->close = close;
     thread->bindings++;
-    if (target) {
+    /* A request that leads a batch must still be the one that its thread reads. */
+    if (target && (target->role != STAGETIMER_BATCH_ || thread->bindings == 1)) {
         stagetimer_seat_at_locked_(thread, target, false);
     }
     stagetimer_conclude_locked_(thread, stagetimer_bound_on_locked_(thread));
@@ -3482,6 +3587,11 @@ STAGETIMER_SHARED_ stagetimer_binding_ stagetimer_use_all_(stagetimer *const *re
             made->number = STAGETIMER_ADD_(thread->state->sequence, 1);
             stagetimer_gather_locked_(made, requests, count);
             made->off = !made->member_count;
+            if (made->member_count) { /* it is timed as its first member would be */
+                stagetimer_drop_settings_locked_(made->settings);
+                made->settings = made->members[0]->settings;
+                made->settings->refs++;
+            }
         }
         stagetimer *target = first && !batch ? stagetimer_charged_locked_(thread, first) : made;
         stagetimer_enter_binding_locked_(&binding, thread, target, guard, stagetimer_close_use_);
@@ -3559,7 +3669,7 @@ STAGETIMER_HOT_ const stagetimer_name_ *stagetimer_site_name_(const stagetimer_t
     if (!name || name->table != &thread->state->names) {
         const int saved_errno = errno;
         name = stagetimer_name_of_(thread->lane->target, text, kind, NULL, SIZE_MAX);
-        STAGETIMER_STORE_(*site, name == thread->state->other ? NULL : name);
+        STAGETIMER_STORE_(*site, name == stagetimer_other_for_(thread->state, name) ? NULL : name);
         errno = saved_errno;
     }
     return name;
@@ -3641,6 +3751,7 @@ STAGETIMER_SHARED_ STAGETIMER_PRINTF_(3, 0) stagetimer_frame_ *stagetimer_open_f
                                    STAGETIMER_MAX_NAMES_);
     }
     errno = saved_errno;
+    name = stagetimer_affordable_(thread->lane->target, &thread->lane->tree, thread->top->node, name);
     stagetimer_frame_ *frame = stagetimer_try_push_(thread, name);
     return frame ? frame : stagetimer_push_(thread, name, 0, 0);
 }
@@ -3823,11 +3934,12 @@ STAGETIMER_COLD_ bool stagetimer_aim_span_locked_(stagetimer_open_span_ *span,
     stagetimer_settle_locked_(request);
     span->request = stagetimer_hold_locked_(request);
     span->order = STAGETIMER_ADD_(timer->state->sequence, 1);
-    span->covered_ns = request->covered_ns;
+    span->covered_ns = stagetimer_awaits_device_locked_(request) ? UINT64_MAX : request->covered_ns;
     return true;
 }
 
-/* A span counts as a share of its request only if nothing that does has overlapped it. */
+/* A span counts as a share of its request only if nothing that does has overlapped it, on the host
+ * or, for all we know, on the device. */
 static inline bool stagetimer_span_is_alone_locked_(const stagetimer_open_span_ *span) {
     const stagetimer *request = span->request;
     stagetimer_lane_ *lane = request->own_lane;
@@ -3838,7 +3950,7 @@ static inline bool stagetimer_span_is_alone_locked_(const stagetimer_open_span_ 
         stagetimer_spin_unlock_(&lane->thread->lock);
     }
     stagetimer_settle_locked_(request);
-    return alone && request->covered_ns == span->covered_ns;
+    return alone && request->covered_ns == span->covered_ns && !stagetimer_awaits_device_locked_(request);
 }
 
 STAGETIMER_COLD_ void stagetimer_charge_span_locked_(const stagetimer_open_span_ *span, uint64_t ns,
@@ -3931,7 +4043,8 @@ typedef struct {
     stagetimer *timer;              /* the handle that was read */
     stagetimer_settings_ *settings; /* counted; NULL for a NULL timer */
     stagetimer_tree_ tree;
-    stagetimer_series_ steps;
+    stagetimer_step *steps;
+    size_t step_count;
     stagetimer_role_ role; /* STAGETIMER_PIPELINE_ if there was no request to read */
     stagetimer_outcome outcome;
     bool off, finished;
@@ -3967,18 +4080,17 @@ static inline void stagetimer_id_locked_(const stagetimer *request, char id[STAG
 
 static inline void stagetimer_fill_view_locked_(stagetimer_view_ *view, const stagetimer *request) {
     stagetimer_settle_locked_(request);
-    const size_t step_bytes = request->steps.count * sizeof *request->steps.items;
+    const size_t step_bytes = request->steps.count * sizeof *view->steps;
     view->role = request->role;
     view->outcome = request->outcome;
     view->off = request->off || (request->pipeline->off && !request->finished);
     view->finished = request->finished;
     stagetimer_id_locked_(request, view->id);
-    view->steps.items = step_bytes ? (stagetimer_step *)malloc(step_bytes) : NULL;
-    if (view->steps.items) {
-        memcpy(view->steps.items, request->steps.items, step_bytes);
-        view->steps.count = request->steps.count;
+    view->steps = step_bytes ? (stagetimer_step *)malloc(step_bytes) : NULL;
+    for (; view->steps && view->step_count < request->steps.count; view->step_count++) {
+        view->steps[view->step_count] = request->steps.items[view->step_count].step;
     }
-    view->failed = (step_bytes && !view->steps.items) ||
+    view->failed = (step_bytes && !view->steps) ||
                    !stagetimer_tree_copy_(&view->tree, &request->tree, request->tree.capacity);
 }
 
@@ -4017,7 +4129,7 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
 
 STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {
     free(view->tree.nodes);
-    free(view->steps.items);
+    free(view->steps);
     if (view->settings) {
         stagetimer_drop_settings_(view->settings);
     }
@@ -4076,9 +4188,9 @@ STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) 
 STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, size_t cap) {
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer);
-    const size_t count = view.steps.count;
+    const size_t count = view.step_count;
     for (size_t i = 0; out && i < count && i < cap; i++) {
-        out[i] = view.steps.items[i];
+        out[i] = view.steps[i];
     }
     stagetimer_close_view_(&view);
     return count;
@@ -4277,6 +4389,7 @@ typedef struct stagetimer_interval_ {
     bool is_step;
     int64_t step;
     unsigned stage_flags;
+    int64_t excused_ns;
     int64_t ns;    /* its length */
     int64_t at_ns; /* its start, on the device's clock */
 } stagetimer_interval_;
@@ -4286,8 +4399,9 @@ typedef struct stagetimer_markers_ {
     size_t made, taken;
     uint64_t tickets;
     /* Runtimes only tell the time between two markers, and less precisely the further apart those are. So
-     * positions are measured from an anchor, which moves on every second. `placing` guards it. */
-    stagetimer_spin_ placing;
+     * positions are measured from an anchor, which moves on every second. Whoever sets `placing` has it to
+     * themselves. */
+    bool placing;
     void *anchor;
     int64_t anchor_ns;
     stagetimer_interval_ intervals[STAGETIMER_MAX_INTERVALS_];
@@ -4370,26 +4484,44 @@ STAGETIMER_SHARED_ unsigned stagetimer_elapsed_(stagetimer_settings_ *settings, 
     return stagetimer_leave_device_(&hook, settings, call, code && !call ? (int)STAGETIMER_NOT_NOW : code);
 }
 
+/* Once the settings are retired, the last to want the anchor releases it. */
+STAGETIMER_COLD_ void stagetimer_leave_anchor_(stagetimer_settings_ *settings, bool placing) {
+    stagetimer_markers_ *markers = settings->markers;
+    void *anchor = NULL;
+    stagetimer_lock_(settings->timer->state);
+    markers->placing = markers->placing && !placing;
+    if (settings->retired && !markers->placing) {
+        anchor = markers->anchor;
+        markers->anchor = NULL;
+    }
+    stagetimer_unlock_(settings->timer->state);
+    stagetimer_release_marker_(settings, &anchor);
+}
+
 /* Finds where an interval's first marker is on the device's clock. With no usable anchor (there is none yet,
- * or it is another device's), that clock starts out as the host's. */
+ * or it is another device's), that clock starts out as the host's. Never called from inside a hook. */
 STAGETIMER_COLD_ void stagetimer_place_(stagetimer_settings_ *settings, stagetimer_interval_ *interval) {
     stagetimer_markers_ *markers = settings->markers;
     stagetimer_lock_(settings->timer->state);
+    for (unsigned attempt = 0; markers->placing; attempt++) {
+        stagetimer_unlock_(settings->timer->state);
+        stagetimer_back_off_(attempt);
+        stagetimer_lock_(settings->timer->state);
+    }
+    markers->placing = true;
     interval->at_ns = (int64_t)stagetimer_to_ns_(interval->enqueued, stagetimer_rate_locked_(settings));
-    const bool retired = settings->retired;
     stagetimer_unlock_(settings->timer->state);
-    stagetimer_spin_lock_(&markers->placing);
     int64_t since_ns = 0;
     const bool anchored = markers->anchor && !stagetimer_elapsed_(settings, NULL, markers->anchor,
                                                                   interval->markers[0], &since_ns);
     interval->at_ns = anchored ? markers->anchor_ns + since_ns : interval->at_ns;
-    if (!retired && (!anchored || since_ns > 1000000000)) {
+    if (!anchored || since_ns > 1000000000) {
         void *old = markers->anchor;
         markers->anchor = interval->markers[0];
         markers->anchor_ns = interval->at_ns;
         interval->markers[0] = old;
     }
-    stagetimer_spin_unlock_(&markers->placing);
+    stagetimer_leave_anchor_(settings, true);
 }
 
 static inline void stagetimer_credit_locked_(stagetimer_markers_ *markers, stagetimer_interval_ *interval) {
@@ -4406,8 +4538,9 @@ static inline void stagetimer_credit_locked_(stagetimer_markers_ *markers, stage
     totals->device_ns += (uint64_t)interval->ns;
     totals->flags |= interval->stage_flags ? interval->stage_flags : (unsigned)STAGETIMER_DEVICE_TIMED;
     if (interval->is_step) {
-        const stagetimer_step step = {interval->step, interval->ticks, (uint64_t)interval->ns};
-        stagetimer_add_step_(&lane->steps, lane->target, step);
+        const stagetimer_dated_step_ step = {{interval->step, interval->ticks, (uint64_t)interval->ns},
+                                             interval->host_start};
+        stagetimer_add_step_(&lane->steps, lane->target, &step);
     }
     stagetimer_spin_unlock_(&lane->thread->lock);
     if (interval->path && !interval->stage_flags && engine) {
@@ -4430,7 +4563,9 @@ static inline bool stagetimer_redeem_(stagetimer_settings_ *settings, stagetimer
         interval->stage_flags = stagetimer_elapsed_(settings, "elapsed", interval->markers[0],
                                                     interval->markers[1], &interval->ns);
     }
-    interval->ns = interval->stage_flags || interval->ns < 0 ? 0 : interval->ns;
+    interval->ns = interval->stage_flags || interval->ns < interval->excused_ns
+                       ? 0
+                       : interval->ns - interval->excused_ns;
     if (interval->path && !interval->stage_flags) {
         stagetimer_place_(settings, interval);
     }
@@ -4442,6 +4577,18 @@ static inline bool stagetimer_redeem_(stagetimer_settings_ *settings, stagetimer
     stagetimer_unlock_(state);
     stagetimer_return_interval_(settings, interval);
     return true;
+}
+
+/* The device cannot be asked now, so the request ends with only these stages' host times. */
+STAGETIMER_COLD_ void stagetimer_flag_pending_locked_(const stagetimer_interval_ *interval,
+                                                      const stagetimer *request) {
+    for (; interval; interval = interval->next) {
+        if (stagetimer_serves_(interval->lane, request)) {
+            stagetimer_seize_locked_(interval->lane->thread);
+            interval->lane->tree.nodes[interval->node].totals.flags |= STAGETIMER_DEVICE_SKIPPED;
+            stagetimer_spin_unlock_(&interval->lane->thread->lock);
+        }
+    }
 }
 
 /* Finishes the intervals that are queued now, of one request or of all: those that are ready, or with
@@ -4469,6 +4616,7 @@ STAGETIMER_SHARED_ void stagetimer_collect_(stagetimer_settings_ *settings, cons
         stagetimer_lock_(state);
         if (stuck) {
             interval->claimed = false;
+            stagetimer_flag_pending_locked_(wait ? interval : NULL, request);
             break;
         }
     }
@@ -4493,9 +4641,7 @@ STAGETIMER_COLD_ void stagetimer_retire_markers_(stagetimer_settings_ *settings)
         spare = next;
     }
     if (markers) {
-        stagetimer_spin_lock_(&markers->placing);
-        stagetimer_release_marker_(settings, &markers->anchor);
-        stagetimer_spin_unlock_(&markers->placing);
+        stagetimer_leave_anchor_(settings, false);
     }
 }
 
@@ -4504,7 +4650,7 @@ static inline void stagetimer_forget_markers_locked_(stagetimer_settings_ *setti
     stagetimer_markers_ *markers = settings->markers;
     if (markers) {
         markers->anchor = NULL;
-        markers->placing.held = 0;
+        markers->placing = false;
         for (size_t i = 0; i < markers->made; i++) {
             markers->intervals[i].markers[0] = markers->intervals[i].markers[1] = NULL;
             markers->intervals[i].stage_flags = STAGETIMER_DEVICE_SKIPPED;
@@ -4515,7 +4661,9 @@ static inline void stagetimer_forget_markers_locked_(stagetimer_settings_ *setti
 
 /* Ties the device's clock to the host's, by a marker on a queue that has just been drained. */
 STAGETIMER_COLD_ bool stagetimer_anchor_(stagetimer_settings_ *settings, uint64_t *enqueued, int64_t *at_ns) {
-    stagetimer_interval_ *interval = stagetimer_take_interval_(settings, 0);
+    const stagetimer_thread_ *thread = stagetimer_thread_in_(settings->timer->state);
+    stagetimer_interval_ *interval =
+        thread && !thread->hook_depth ? stagetimer_take_interval_(settings, 0) : NULL;
     if (!interval) {
         return false;
     }
@@ -4585,14 +4733,19 @@ STAGETIMER_SHARED_ void stagetimer_device_done_(const stagetimer_frame_ *frame, 
     interval->profile = lane->profile;
     interval->host_start = frame->start;
     interval->ticks = ticks;
+    interval->excused_ns = 0;
     interval->is_step = frame->flags & STAGETIMER_IS_STEP_;
     interval->step = frame->step;
     interval->next = NULL;
     interval->claimed = false;
     stagetimer_lock_(lane->thread->state);
     stagetimer_markers_ *markers = lane->settings->markers;
+    if (frame->flags & STAGETIMER_EXCUSED_) {
+        interval->excused_ns =
+            (int64_t)stagetimer_to_ns_(frame->excused, stagetimer_rate_locked_(lane->settings));
+    }
     interval->thread = lane->thread->serial;
-    interval->ticket = ++markers->tickets;
+    interval->ticket = markers->tickets = STAGETIMER_ADD_(lane->thread->state->sequence, 1);
     *(markers->last ? &markers->last->next : &markers->first) = interval;
     markers->last = interval;
     lane->refs++;
@@ -5856,8 +6009,8 @@ STAGETIMER_API_ stagetimer_status stagetimer_print(stagetimer *timer, FILE *stre
         stagetimer_put_(&out, stagetimer_why_empty_(&view));
         stagetimer_put_(&out, "\n");
     }
-    if (view.steps.count) {
-        stagetimer_put_steps_(&out, view.steps.items, view.steps.count);
+    if (view.step_count) {
+        stagetimer_put_steps_(&out, view.steps, view.step_count);
     }
     if (view.timer && view.role != STAGETIMER_UNATTRIBUTED_) {
         stagetimer_put_unattributed_(&out, timer->state);
@@ -5988,7 +6141,7 @@ static inline void stagetimer_put_dump_head_(stagetimer_text_ *out, const staget
     stagetimer_put_(out, "\",\"tag\":\"");
     stagetimer_put_json_(out, view->settings ? view->settings->desc.name : "");
     stagetimer_put_(out, "\",\"outcome\":\"");
-    stagetimer_put_(out, stagetimer_outcome_name_((int)view->outcome));
+    stagetimer_put_(out, view->finished ? stagetimer_outcome_name_((int)view->outcome) : "unfinished");
     stagetimer_put_(out, "\",\"total_duration_ms\":");
 }
 
@@ -6013,8 +6166,8 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
         }
     }
     stagetimer_put_(out, "],\"denoise_steps_ms\":[");
-    for (size_t i = 0; i < view.steps.count; i++) {
-        const stagetimer_step *step = &view.steps.items[i];
+    for (size_t i = 0; i < view.step_count; i++) {
+        const stagetimer_step *step = &view.steps[i];
         stagetimer_put_(out, i ? ",{\"step\":" : "{\"step\":");
         stagetimer_put_signed_(out, step->index);
         stagetimer_put_(out, ",\"duration_ms\":");
@@ -6074,8 +6227,8 @@ STAGETIMER_SHARED_ void stagetimer_summarize_locked_(stagetimer *request) {
         shared->summary = (stagetimer_summary_ *)calloc(1, sizeof *shared->summary);
     }
     stagetimer_summary_ *summary = shared->summary;
-    const bool succeeded = request->outcome == STAGETIMER_SUCCEEDED;
-    if (!summary || (succeeded && !stagetimer_group_(&summary->rows, &request->tree, STAGETIMER_BY_NAME))) {
+    const bool whole = request->outcome == STAGETIMER_SUCCEEDED && !request->partial;
+    if (!summary || (whole && !stagetimer_group_(&summary->rows, &request->tree, STAGETIMER_BY_NAME))) {
         stagetimer_raise_(request, STAGETIMER_DROP_MEMORY_);
     }
     if (!summary) {
@@ -6344,8 +6497,8 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, const staget
 
 /* Over all requests, with snprintf's contract. Empty for a NULL timer. */
 STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
-    static const char *const reasons[STAGETIMER_DROPS_] = {"depth",  "names",  "paths", "steps",  "markers",
-                                                           "memory", "events", "files", "summary"};
+    static const char *const reasons[STAGETIMER_DROPS_] = {
+        "depth", "names", "paths", "shapes", "steps", "markers", "memory", "events", "files", "summary"};
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_digest_ digest;
     if (!stagetimer_valid_(timer)) {
@@ -6619,7 +6772,8 @@ typedef struct {
     uint64_t enqueued, host_start; /* ticks */
     int64_t at_ns, ns;             /* on the device's clock, until it is moved to the host's */
     int64_t offset_ns;
-    uint32_t path, order;
+    uint64_t order; /* of the scopes' ends */
+    uint32_t path;
 } stagetimer_slice_;
 
 typedef struct {
@@ -6654,6 +6808,7 @@ typedef struct stagetimer_recording_ {
     stagetimer_crossing_ *crossings;
     stagetimer_extra_ *extras; /* by path: dropped events, and all device time */
     size_t track_capacity, slice_capacity, crossing_capacity, extra_capacity;
+    size_t kept_bytes; /* of all that, when it was last recycled */
     struct stagetimer_recording_ *next, *next_spare;
     stagetimer *request;
 } stagetimer_recording_;
@@ -6829,7 +6984,7 @@ STAGETIMER_COLD_ uint64_t stagetimer_record_slice_(stagetimer_recording_ *record
     const stagetimer_extra_ extra = {0, 0, (uint64_t)slice->ns};
     stagetimer_add_extra_(recording, slice->path, extra);
     void *slices =
-        stagetimer_afford_(recording, sizeof *slice, !slice->path)
+        stagetimer_afford_(recording, sizeof *slice, false)
             ? stagetimer_obtained_(recording, stagetimer_grow_(recording->slices, &recording->slice_capacity,
                                                                recording->slice_count, sizeof *slice))
             : NULL;
@@ -6838,9 +6993,7 @@ STAGETIMER_COLD_ uint64_t stagetimer_record_slice_(stagetimer_recording_ *record
         return slice->path != 0;
     }
     recording->slices = (stagetimer_slice_ *)slices;
-    recording->slices[recording->slice_count] = *slice;
-    recording->slices[recording->slice_count].order = (uint32_t)recording->slice_count;
-    recording->slice_count++;
+    recording->slices[recording->slice_count++] = *slice;
     return 0;
 }
 
@@ -7300,7 +7453,7 @@ typedef struct stagetimer_profile_ {
     bool from_variables; /* STAGETIMER_PROFILE started it */
     stagetimer *follows; /* counted: the one request that it records, if there is one */
     /* The step window: */
-    uint64_t steps_seen;
+    uint64_t steps_seen, loop_steps;
     int64_t step_index;
     const stagetimer_lane_ *stepper; /* the lane whose open step is being recorded */
     stagetimer_tree_ paths;          /* once it has stopped, with their totals */
@@ -7310,6 +7463,7 @@ typedef struct stagetimer_profile_ {
     bool has_device;    /* it has device times */
     /* The flight recorder, which gives each request a recording: */
     stagetimer_recording_ *flights, *spare_flights;
+    size_t kept_bytes;
     unsigned files;
 } stagetimer_profile_;
 
@@ -7335,6 +7489,19 @@ static inline bool stagetimer_traces_locked_(const stagetimer_profile_ *profile,
            (!profile->follows || stagetimer_serves_(lane, profile->follows));
 }
 
+STAGETIMER_SHARED_ uint32_t stagetimer_extend_locked_(stagetimer_profile_ *profile, uint32_t parent,
+                                                      const stagetimer_name_ *name) {
+    const stagetimer *timer = profile->settings->timer;
+    name = stagetimer_affordable_(timer, &profile->paths, parent, name);
+    const uint32_t path =
+        stagetimer_child_(&profile->paths, parent, name, stagetimer_other_for_(timer->state, name));
+    if (!path || profile->paths.nodes[path].name != name) {
+        stagetimer_raise_(timer, profile->paths.count < STAGETIMER_MAX_PATHS_ ? STAGETIMER_DROP_MEMORY_
+                                                                              : STAGETIMER_DROP_PATH_);
+    }
+    return path;
+}
+
 /* The path of the pipeline's scopes on a thread, up to `last`. */
 STAGETIMER_SHARED_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profile,
                                                     const stagetimer_thread_ *thread,
@@ -7343,8 +7510,7 @@ STAGETIMER_SHARED_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profile
     for (const stagetimer_frame_ *frame = thread->frames + 1; frame <= last; frame++) {
         if (!(frame->flags & STAGETIMER_NOT_SCOPE_) &&
             frame->lane->target->pipeline == profile->settings->timer) {
-            path = stagetimer_child_(&profile->paths, path, frame->lane->tree.nodes[frame->node].name,
-                                     thread->state->other);
+            path = stagetimer_extend_locked_(profile, path, frame->lane->tree.nodes[frame->node].name);
         }
     }
     return path;
@@ -7357,12 +7523,7 @@ STAGETIMER_SHARED_ uint32_t stagetimer_next_path_(stagetimer_thread_ *thread, co
     if (profile && profile->serial == thread->lane->profile) {
         const uint32_t parent =
             thread->top->path ? thread->top->path : stagetimer_path_locked_(profile, thread, thread->top);
-        path = stagetimer_child_(&profile->paths, parent, name, thread->state->other);
-        if (!path || profile->paths.nodes[path].name != name) {
-            stagetimer_raise_(thread->lane->target, profile->paths.count < STAGETIMER_MAX_PATHS_
-                                                        ? STAGETIMER_DROP_MEMORY_
-                                                        : STAGETIMER_DROP_PATH_);
-        }
+        path = stagetimer_extend_locked_(profile, parent, name);
     }
     stagetimer_unlock_(thread->state);
     return path;
@@ -7373,11 +7534,7 @@ static inline uint32_t stagetimer_late_path_locked_(stagetimer_profile_ *profile
                                                     const stagetimer_thread_ *thread,
                                                     const stagetimer_frame_ *frame) {
     const bool traced = profile && !profile->desc.steps && stagetimer_traces_locked_(profile, frame->lane);
-    const uint32_t path = traced ? stagetimer_path_locked_(profile, thread, frame) : 0;
-    if (traced && !path && profile->paths.count < STAGETIMER_MAX_PATHS_) {
-        stagetimer_raise_(frame->lane->target, STAGETIMER_DROP_MEMORY_);
-    }
-    return path;
+    return traced ? stagetimer_path_locked_(profile, thread, frame) : 0;
 }
 
 static inline uint64_t stagetimer_serial_of_(const stagetimer_profile_ *profile) {
@@ -7492,13 +7649,16 @@ STAGETIMER_SHARED_ void stagetimer_give_span_locked_(const stagetimer_open_span_
     const stagetimer_crossing_ crossing = {span->name, STAGETIMER_LOAD_(span->start), end,
                                            stagetimer_is_request_(target) ? target->number : 0, NULL};
     if (!profile || !profile->recording || profile->desc.steps ||
-        (profile->follows && profile->follows != target) ||
+
         profile->settings->desc.now_ns != target->settings->desc.now_ns || target->off ||
         crossing.start > end) {
         return;
     }
     for (size_t i = 0; i <= target->member_count; i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
+        if (profile->follows) {
+            recording = profile->follows == (i ? target->members[i - 1] : target) ? &profile->whole : NULL;
+        }
         if (recording && (!only || recording == only)) {
             stagetimer_count_drops_(target, recording,
                                     stagetimer_record_crossing_(recording, crossing, target->id));
@@ -7537,17 +7697,18 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
     stagetimer_unlock_(state);
 }
 
-/* Device times come late, so they are taken until the profile is written. */
+/* Device times come late, so they are taken until the profile is written. They cannot be clipped, so a scope
+ * that was open at either edge has none of its own. */
 STAGETIMER_COLD_ void stagetimer_take_interval_locked_(const stagetimer_interval_ *interval) {
     const stagetimer *target = interval->lane->target;
     stagetimer_profile_ *profile = target->shared->profile;
-    const stagetimer_slice_ slice = {interval->thread,     interval->enqueued,
-                                     interval->host_start, interval->at_ns,
-                                     interval->ns,         0,
-                                     interval->path,       0};
+    const stagetimer_slice_ slice = {interval->thread, interval->enqueued, interval->host_start,
+                                     interval->at_ns,  interval->ns,       0,
+                                     interval->ticket, interval->path};
     for (size_t i = 0; stagetimer_serial_of_(profile) == interval->profile && i <= target->member_count;
          i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
+        recording = recording && (int64_t)(interval->host_start - recording->origin) >= 0 ? recording : NULL;
         stagetimer_count_drops_(target, recording,
                                 recording ? stagetimer_record_slice_(recording, &slice) : 0);
         profile->has_device = true;
@@ -8544,7 +8705,8 @@ static inline uint64_t stagetimer_steps_recorded_(const stagetimer_profile_ *pro
     return profile->desc.steps > 0 ? STAGETIMER_MIN_(recorded, (uint64_t)profile->desc.steps) : recorded;
 }
 
-/* Waits for the device times that are still out, and ties the device's clock to the host's. */
+/* Waits for the device times that are still out, of one request or of all, and ties the device's clock to the
+ * host's. A request does not wait for others' work to do that. */
 STAGETIMER_COLD_ void stagetimer_gather_device_(stagetimer_profile_ *profile,
                                                 stagetimer_recording_ *recording, const stagetimer *request) {
     stagetimer *timer = profile->settings->timer;
@@ -8552,7 +8714,7 @@ STAGETIMER_COLD_ void stagetimer_gather_device_(stagetimer_profile_ *profile,
     stagetimer_slice_ tie = {0, 0, 0, 0, 0, 0, 0, 0};
     stagetimer_collect_(settings, request, true);
     stagetimer_lock_(timer->state);
-    const bool wanted = profile->has_device && settings->markers;
+    const bool wanted = profile->has_device && settings->markers && !(request && settings->markers->taken);
     stagetimer_unlock_(timer->state);
     if (wanted && stagetimer_anchor_(settings, &tie.enqueued, &tie.at_ns)) {
         stagetimer_lock_(timer->state);
@@ -8781,13 +8943,20 @@ STAGETIMER_SHARED_ void stagetimer_board_(stagetimer *request) {
     stagetimer_unlock_(request->state);
 }
 
-/* One huge request must not leave its memory in the pool for good. */
+/* The pool keeps no more than a quarter of the budget for reuse. */
 static inline void stagetimer_recycle_locked_(stagetimer_profile_ *profile, stagetimer_recording_ *flight) {
-    const bool huge = flight->bytes > profile->budget.limit / 32;
     stagetimer_restart_(flight, &profile->budget, 0, 0);
-    if (huge) {
+    profile->kept_bytes -= flight->kept_bytes;
+    flight->kept_bytes = flight->slice_capacity * sizeof *flight->slices +
+                         flight->crossing_capacity * sizeof *flight->crossings +
+                         flight->extra_capacity * sizeof *flight->extras;
+    for (size_t i = 0; i < flight->track_capacity; i++) {
+        flight->kept_bytes += flight->tracks[i].capacity * sizeof(stagetimer_event_);
+    }
+    if (profile->kept_bytes + flight->kept_bytes > profile->budget.limit / 4) {
         stagetimer_shrink_(flight);
     }
+    profile->kept_bytes += flight->kept_bytes;
     flight->next_spare = profile->spare_flights;
     profile->spare_flights = flight;
 }
@@ -9113,9 +9282,11 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_(stagetimer *timer, const st
             return stagetimer_launch_(timer, profile);
         } else {
             status = STAGETIMER_BUSY;
-            stagetimer_log_(timer, STAGETIMER_WARNING,
-                            "cannot start the profile: another is already running; stop it first");
         }
+    }
+    if (status == STAGETIMER_BUSY && !from_variables) {
+        stagetimer_log_(timer, STAGETIMER_WARNING,
+                        "cannot start the profile: another is already running; stop it first");
     }
     free(profile);
     return status;
@@ -9126,7 +9297,7 @@ typedef struct stagetimer_environment_ {
     stagetimer_profile_desc desc;
     char ranks[256], requests[256];
     char perf_log[STAGETIMER_PATH_SIZE_];
-    int flight_started, log_failed, log_torn; /* atomic */
+    int flight_started, skipped, log_failed, log_torn; /* atomic */
 } stagetimer_environment_;
 
 /* Returns false for a bad value. */
@@ -9248,15 +9419,22 @@ STAGETIMER_COLD_ void stagetimer_log_request_(stagetimer *request, stagetimer_en
 STAGETIMER_SHARED_ void stagetimer_request_began_(stagetimer *request, bool profiled) {
     stagetimer_environment_ *environment = STAGETIMER_LOAD_(request->shared->environment);
     environment = environment ? environment : stagetimer_read_environment_(request);
-    if (environment && environment->profiles) {
-        const bool flight = environment->desc.slower_than_ns != 0;
-        if (flight ? !STAGETIMER_LOAD_(environment->flight_started) &&
-                         STAGETIMER_ADD_(environment->flight_started, 1) == 1
-                   : stagetimer_listed_(environment->requests, request->number) > 0) {
-            const stagetimer_engine_ *engine = stagetimer_engine_of_(request->state);
-            profiled = engine && !stagetimer_start_(request->pipeline, &environment->desc, engine,
-                                                    flight ? NULL : request, true);
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(request->state);
+    const bool flight = environment && environment->desc.slower_than_ns;
+    const bool wanted = engine && environment && environment->profiles &&
+                        (flight ? !STAGETIMER_LOAD_(environment->flight_started) &&
+                                      STAGETIMER_ADD_(environment->flight_started, 1) == 1
+                                : stagetimer_listed_(environment->requests, request->number) > 0);
+    if (wanted) {
+        const stagetimer_status status = profiled ? STAGETIMER_BUSY
+                                                  : stagetimer_start_(request->pipeline, &environment->desc,
+                                                                      engine, flight ? NULL : request, true);
+        if (status == STAGETIMER_BUSY && !__atomic_exchange_n(&environment->skipped, 1, __ATOMIC_ACQ_REL)) {
+            stagetimer_log_(
+                request, STAGETIMER_WARNING,
+                "STAGETIMER_PROFILE skips the requests that start while another profile is running");
         }
+        profiled = true;
     }
     if (profiled) {
         stagetimer_board_(request);
@@ -9370,16 +9548,15 @@ static inline stagetimer_profile_ *stagetimer_window_of_locked_(const stagetimer
     return counts ? profile : NULL;
 }
 
-/* An engine may bind a request anew for each step, and then no scope on the thread is around the loop. */
-static inline void stagetimer_mark_loop_locked_(stagetimer_thread_ *thread) {
-    const stagetimer_lane_ *lane = thread->lane;
+/* Marks the scope around the step, and counts the steps that it has held. */
+static inline void stagetimer_mark_loop_locked_(stagetimer_profile_ *profile, stagetimer_thread_ *thread,
+                                                bool is_new) {
     stagetimer_frame_ *frame = thread->top;
-    while (frame->lane == lane && frame->flags & STAGETIMER_NOT_SCOPE_) {
+    while (frame->lane == thread->lane && frame->flags & STAGETIMER_NOT_SCOPE_) {
         frame--;
     }
-    if (frame->lane == lane && lane->target->role != STAGETIMER_BATCH_ &&
-        (lane->target->role != STAGETIMER_EXPLICIT_REQUEST_ ||
-         lane->tree.nodes[frame->node].name != thread->state->forward)) {
+    if (frame->lane == thread->lane) {
+        profile->loop_steps = frame->flags & STAGETIMER_IS_LOOP_ ? profile->loop_steps + is_new : 1;
         frame->flags |= STAGETIMER_IS_LOOP_;
     }
 }
@@ -9399,7 +9576,7 @@ STAGETIMER_SHARED_ void stagetimer_step_began_(stagetimer_thread_ *thread, int64
         opens = is_new && place == 1 && profile->desc.capture.start;
         profile->busy = opens || closes;
         profile->stepper = place && !closes ? thread->lane : NULL;
-        stagetimer_mark_loop_locked_(thread);
+        stagetimer_mark_loop_locked_(profile, thread, is_new);
         stagetimer_changed_locked_(thread->state);
         stagetimer_retrace_locked_(thread);
     }
@@ -9417,7 +9594,9 @@ STAGETIMER_SHARED_ void stagetimer_step_ended_(const stagetimer_frame_ *frame) {
     stagetimer_state_ *state = frame->lane->thread->state;
     stagetimer_lock_(state);
     stagetimer_profile_ *profile = stagetimer_window_of_locked_(frame->lane, false);
-    const bool closes = profile && !profile->busy && frame->flags & STAGETIMER_IS_LOOP_;
+    /* A scope that has held only one step may be inside the loop, as in an engine that is called for each. */
+    const bool closes =
+        profile && !profile->busy && frame->flags & STAGETIMER_IS_LOOP_ && profile->loop_steps > 1;
     if (profile) {
         profile->stepper = NULL;
         profile->busy = profile->busy || closes;

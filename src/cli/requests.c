@@ -72,7 +72,7 @@ static void read_dump(reading *read, json dump) {
     const json outcome = json_member(dump, "outcome");
     const json total = json_member(dump, "total_duration_ms");
     const json tag = json_member(dump, "tag");
-    if (json_is(outcome, "failed") || json_is(outcome, "cancelled")) {
+    if (json_is(outcome, "failed") || json_is(outcome, "cancelled") || json_is(outcome, "unfinished")) {
         read->unsuccessful++;
         return;
     }

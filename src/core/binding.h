@@ -51,6 +51,42 @@ STAGETIMER_SHARED_ stagetimer_thread_ *stagetimer_binding_thread_(stagetimer_bin
     return thread;
 }
 
+/* The node of the request's tree that a node of the linked lane is settled into. */
+STAGETIMER_COLD_ uint32_t stagetimer_counterpart_locked_(const stagetimer_link_ *link, uint32_t at) {
+    if (at == STAGETIMER_ROOT_) {
+        return link->into;
+    }
+    const stagetimer_node_ *node = &link->lane->tree.nodes[at];
+    return stagetimer_child_(&link->request->tree, stagetimer_counterpart_locked_(link, node->parent),
+                             node->name->plain, stagetimer_other_for_(link->request->state, node->name));
+}
+
+/* Decides where a new lane's scopes belong in one request: under the scope that the thread already has open
+ * for it; or else right under its forward, if no other thread counts as its own. */
+static inline void stagetimer_place_link_locked_(stagetimer_link_ *link, stagetimer_frame_ *binding) {
+    stagetimer *request = link->request;
+    const stagetimer_thread_ *thread = link->lane->thread;
+    for (stagetimer_frame_ *frame = binding - 1; thread->bindings && frame > thread->frames; frame--) {
+        const stagetimer_link_ *outer =
+            frame->lane && !frame->lane->ambient ? stagetimer_serves_(frame->lane, request) : NULL;
+        if (outer) {
+            link->into = stagetimer_counterpart_locked_(outer, frame->node);
+            link->beside = outer->beside;
+            if (frame->lane->settings->desc.now_ns == link->lane->settings->desc.now_ns &&
+                (!binding->parent || binding->parent < frame)) {
+                binding->parent = frame;
+            }
+            return;
+        }
+    }
+    if (!request->own_lane && !request->finishing) {
+        request->own_lane = link->lane;
+        link->into = request->role == STAGETIMER_FORWARD_REQUEST_ ? (uint32_t)STAGETIMER_ROOT_
+                                                                  : (uint32_t)STAGETIMER_FORWARD_NODE_;
+        link->beside = false;
+    }
+}
+
 static inline void
 stagetimer_enter_binding_locked_(stagetimer_binding_ *binding, stagetimer_thread_ *thread, stagetimer *target,
                                  uintptr_t guard, void (*close)(stagetimer_thread_ *, stagetimer_frame_ *)) {
@@ -59,10 +95,16 @@ stagetimer_enter_binding_locked_(stagetimer_binding_ *binding, stagetimer_thread
         stagetimer_self_v1_ = binding->previous;
         return;
     }
+    for (size_t i = 0; binding->frame->flags & STAGETIMER_OWNS_LANE_ && i < thread->lane->link_count; i++) {
+        if (stagetimer_is_request_(thread->lane->links[i].request)) {
+            stagetimer_place_link_locked_(&thread->lane->links[i], binding->frame);
+        }
+    }
     binding->frame->guard = guard;
     binding->frame->close = close;
     thread->bindings++;
-    if (target) {
+    /* A request that leads a batch must still be the one that its thread reads. */
+    if (target && (target->role != STAGETIMER_BATCH_ || thread->bindings == 1)) {
         stagetimer_seat_at_locked_(thread, target, false);
     }
     stagetimer_conclude_locked_(thread, stagetimer_bound_on_locked_(thread));
@@ -204,6 +246,11 @@ STAGETIMER_SHARED_ stagetimer_binding_ stagetimer_use_all_(stagetimer *const *re
             made->number = STAGETIMER_ADD_(thread->state->sequence, 1);
             stagetimer_gather_locked_(made, requests, count);
             made->off = !made->member_count;
+            if (made->member_count) { /* it is timed as its first member would be */
+                stagetimer_drop_settings_locked_(made->settings);
+                made->settings = made->members[0]->settings;
+                made->settings->refs++;
+            }
         }
         stagetimer *target = first && !batch ? stagetimer_charged_locked_(thread, first) : made;
         stagetimer_enter_binding_locked_(&binding, thread, target, guard, stagetimer_close_use_);

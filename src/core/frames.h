@@ -14,7 +14,7 @@ STAGETIMER_SHARED_ uint64_t stagetimer_lane_now_(stagetimer_lane_ *lane) {
     return lane->latest = now;
 }
 
-/* A user's name, repaired and cut. Past `limit` names it is (other). */
+/* A user's name, repaired and cut. Past `limit` a name is (other), and shapes are left out. */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(const stagetimer *timer, const char *text,
                                                              stagetimer_kind_ kind,
                                                              const stagetimer_name_ *op, size_t limit) {
@@ -28,10 +28,11 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(const stagetimer *t
     const stagetimer_name_ *name = stagetimer_intern_(names, copy, length, kind, op, limit);
     if (!name) {
         const bool full = STAGETIMER_LOAD_(names->counts[op != NULL]) >= limit;
-        stagetimer_raise_(timer, full ? STAGETIMER_DROP_NAME_ : STAGETIMER_DROP_MEMORY_);
-        name = op ? stagetimer_intern_(names, "(other)", 7, kind, op, SIZE_MAX) : NULL;
+        stagetimer_raise_(timer, !full ? STAGETIMER_DROP_MEMORY_
+                                 : op  ? STAGETIMER_DROP_SHAPE_
+                                       : STAGETIMER_DROP_NAME_);
     }
-    return name ? name : timer->state->other;
+    return name ? name : op ? op : kind == STAGETIMER_OP_ ? timer->state->other_op : timer->state->other;
 }
 
 /* The node for a scope that is about to begin, or 0. One that `targets` filters out is given no order. */
@@ -45,7 +46,7 @@ static inline uint32_t stagetimer_node_for_(stagetimer_thread_ *thread, const st
         if (depth > STAGETIMER_MAX_DEPTH_ || !stagetimer_has_room_(thread)) {
             return 0;
         }
-        name = state->other;
+        name = stagetimer_other_for_(state, name);
     }
     uint32_t at = stagetimer_find_(&lane->tree, parent, name);
     if (at) {
@@ -59,7 +60,7 @@ static inline uint32_t stagetimer_node_for_(stagetimer_thread_ *thread, const st
         return 0;
     }
     stagetimer_spin_lock_(&thread->lock);
-    at = stagetimer_child_(&lane->tree, parent, name, state->other);
+    at = stagetimer_child_(&lane->tree, parent, name, stagetimer_other_for_(state, name));
     if (at && timed && lane->tree.nodes[at].order == UINT64_MAX) {
         lane->tree.nodes[at].order = STAGETIMER_ADD_(state->sequence, 1);
     }
@@ -140,8 +141,7 @@ static inline uint64_t stagetimer_commit_(stagetimer_thread_ *thread, const stag
         now = frame->start + frame->children;
     }
     const uint64_t self = stagetimer_minus_(now - frame->start - frame->children, excused);
-    const stagetimer_step step = {frame->flags & STAGETIMER_IS_STEP_ ? frame->step : 0,
-                                  self + frame->children, 0};
+    const uint64_t total = self + frame->children;
     stagetimer_spin_lock_(&thread->lock);
     if (STAGETIMER_LOAD_(state->epoch) != thread->traced_at) {
         stagetimer_spin_unlock_(&thread->lock);
@@ -151,23 +151,24 @@ static inline uint64_t stagetimer_commit_(stagetimer_thread_ *thread, const stag
         stagetimer_unlock_(state);
     }
     stagetimer_totals_ *totals = &lane->tree.nodes[frame->node].totals;
-    stagetimer_count_call_(totals, step.total_ns, self);
+    stagetimer_count_call_(totals, total, self);
     totals->flags |= frame->flags & STAGETIMER_SLOW_ ? frame->stage_flags : 0;
     if ((frame->flags & (STAGETIMER_IS_STEP_ | STAGETIMER_MARKED_)) == STAGETIMER_IS_STEP_) {
-        stagetimer_add_step_(&lane->steps, lane->target, step);
+        const stagetimer_dated_step_ step = {{frame->step, total, 0}, frame->start};
+        stagetimer_add_step_(&lane->steps, lane->target, &step);
     }
     if (frame->path && engine) {
         thread->event_count +=
             engine->describe(thread->events + thread->event_count, frame, frame->path, now);
     }
     const bool full = thread->event_count >= STAGETIMER_EVENT_BATCH_;
-    frame[-1].children += step.total_ns;
+    frame[-1].children += total;
     STAGETIMER_STORE_(thread->top, frame - 1);
     stagetimer_spin_unlock_(&thread->lock);
     if (full) {
         stagetimer_flush_(thread);
     }
-    return step.total_ns;
+    return total;
 }
 
 /* Ends the top frame, which is a scope. */

@@ -127,8 +127,9 @@ STAGETIMER_COLD_ void stagetimer_warn_(const stagetimer *timer, unsigned trouble
     /* In the order of stagetimer_trouble_. */
     const char *message =
         "scopes nest more than 256 deep; deeper time adds up under (other)\0"
-        "over 65536 distinct names or shapes; new ones add up under (other)\0"
+        "over 65536 distinct names; new ones add up under (other)\0"
         "over 131072 distinct call paths; new ones add up under (other)\0"
+        "too many distinct shapes; new ones are left out\0"
         "over 10000 steps in a request; later ones are in its totals only\0"
         "all device markers are in use; some scopes get no device time\0"
         "out of memory; some timings are missing\0"

@@ -3,20 +3,26 @@
 #pragma once
 #include "settings.h"
 
-/* A step that comes twice in a row with one index is one step. */
+/* Keeps the steps in the order they began, since lanes and device times arrive in any. A step that comes
+ * twice in a row with one index is one step. */
 STAGETIMER_COLD_ void stagetimer_add_step_(stagetimer_series_ *series, const stagetimer *timer,
-                                           stagetimer_step step) {
-    if (series->count && series->items[series->count - 1].index == step.index) {
-        series->items[series->count - 1].total_ns += step.total_ns;
-        series->items[series->count - 1].device_ns += step.device_ns;
+                                           const stagetimer_dated_step_ *added) {
+    size_t at = series->count;
+    while (at && series->items[at - 1].start > added->start) {
+        at--;
+    }
+    if (at && series->items[at - 1].step.index == added->step.index) {
+        series->items[at - 1].step.total_ns += added->step.total_ns;
+        series->items[at - 1].step.device_ns += added->step.device_ns;
         return;
     }
     const bool full = series->count == STAGETIMER_MAX_STEPS_;
     void *items =
-        full ? NULL : stagetimer_grow_(series->items, &series->capacity, series->count, sizeof step);
+        full ? NULL : stagetimer_grow_(series->items, &series->capacity, series->count, sizeof *added);
     if (items) {
-        series->items = (stagetimer_step *)items;
-        series->items[series->count++] = step;
+        series->items = (stagetimer_dated_step_ *)items;
+        memmove(series->items + at + 1, series->items + at, (series->count++ - at) * sizeof *added);
+        series->items[at] = *added;
     } else {
         stagetimer_raise_(timer, full ? STAGETIMER_DROP_STEP_ : STAGETIMER_DROP_MEMORY_);
     }
@@ -33,8 +39,9 @@ static inline bool stagetimer_plant_locked_(stagetimer *request) {
 STAGETIMER_SHARED_ uint32_t stagetimer_charge_locked_(stagetimer *request, uint32_t parent,
                                                       const stagetimer_name_ *name,
                                                       const stagetimer_totals_ *totals, uint64_t order) {
-    uint32_t at = stagetimer_child_(&request->tree, parent, name, request->state->other);
-    if (!at && parent && request->tree.nodes[parent].name == request->state->other) {
+    uint32_t at =
+        stagetimer_child_(&request->tree, parent, name, stagetimer_other_for_(request->state, name));
+    if (!at && stagetimer_is_other_(&request->tree, parent)) {
         request->tree.nodes[parent].totals.self += totals->self; /* its total has this time already */
         at = parent;
     } else if (at) {
@@ -60,7 +67,7 @@ static inline void stagetimer_merge_locked_(stagetimer_lane_ *lane, const staget
             totals.self = stagetimer_to_ns_(totals.self, rate);
             totals.min = stagetimer_to_ns_(totals.min, rate);
             totals.max = stagetimer_to_ns_(totals.max, rate);
-            totals.flags |= link->into == STAGETIMER_BESIDE_NODE_ ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
+            totals.flags |= link->beside ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
             totals.batch_size = (unsigned)lane->link_count - 1;
         }
         nodes[at].twin = stagetimer_charge_locked_(
@@ -71,9 +78,9 @@ static inline void stagetimer_merge_locked_(stagetimer_lane_ *lane, const staget
         }
     }
     for (size_t i = 0; i < lane->steps.count; i++) {
-        stagetimer_step step = lane->steps.items[i];
-        step.total_ns = stagetimer_to_ns_(step.total_ns, rate);
-        stagetimer_add_step_(&link->request->steps, link->request, step);
+        stagetimer_dated_step_ dated = lane->steps.items[i];
+        dated.step.total_ns = stagetimer_to_ns_(dated.step.total_ns, rate);
+        stagetimer_add_step_(&link->request->steps, link->request, &dated);
     }
 }
 
@@ -96,22 +103,16 @@ static inline void stagetimer_settle_locked_(const stagetimer *request) {
 
 static inline void stagetimer_link_locked_(stagetimer_lane_ *lane, stagetimer *request) {
     stagetimer_link_ *link = &lane->links[lane->link_count++];
-    const bool starts =
-        request->role == STAGETIMER_FORWARD_REQUEST_ && !request->own_lane && !request->finishing;
-    const bool own = request->role == STAGETIMER_EXPLICIT_REQUEST_ && !request->own_lane &&
-                     !request->finished && !lane->ambient;
     link->request = stagetimer_hold_locked_(request);
     link->lane = lane;
-    link->into = starts                                      ? (uint32_t)STAGETIMER_ROOT_
-                 : own || request->role >= STAGETIMER_BATCH_ ? (uint32_t)STAGETIMER_FORWARD_NODE_
-                                                             : (uint32_t)STAGETIMER_BESIDE_NODE_;
+    link->beside = request->role < STAGETIMER_BATCH_; /* until a binding finds it a better place */
+    link->into = link->beside ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
     link->next = request->links;
     link->previous = &request->links;
     if (link->next) {
         link->next->previous = &link->next;
     }
     request->links = link;
-    request->own_lane = starts || own ? lane : request->own_lane;
 }
 
 static inline stagetimer_lane_ *stagetimer_open_lane_locked_(stagetimer_thread_ *thread, stagetimer *target,
@@ -140,6 +141,7 @@ static inline stagetimer_lane_ *stagetimer_open_lane_locked_(stagetimer_thread_ 
     lane->number = target->number;
     lane->profile = lane->latest = lane->skew = 0;
     lane->ambient = ambient;
+    lane->bound = true;
     for (size_t i = 0; i <= target->member_count; i++) {
         stagetimer_link_locked_(lane, i ? target->members[i - 1] : target);
     }
@@ -206,6 +208,7 @@ STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_bind_locked_(stagetimer_thread_
     frame->children = frame->path = 0;
     frame->close = NULL;
     frame->guard = 0;
+    frame->parent = NULL;
     stagetimer_set_top_locked_(thread, frame);
     return frame;
 }
@@ -218,6 +221,10 @@ STAGETIMER_SHARED_ void stagetimer_unbind_locked_(stagetimer_thread_ *thread) {
         frame[-1].children += frame->children;
         return;
     }
+    if (frame->parent) {
+        frame->parent->children += frame->children;
+    }
+    lane->bound = false;
     for (size_t i = 0; i < lane->link_count; i++) {
         stagetimer *request = lane->links[i].request;
         request->own_lane = request->own_lane == lane ? NULL : request->own_lane;
@@ -225,13 +232,25 @@ STAGETIMER_SHARED_ void stagetimer_unbind_locked_(stagetimer_thread_ *thread) {
     stagetimer_drop_lane_locked_(lane);
 }
 
-static inline bool stagetimer_serves_(const stagetimer_lane_ *lane, const stagetimer *request) {
-    for (size_t i = 0; i < lane->link_count; i++) {
-        if (lane->links[i].request == request) {
+/* Whether some of the request's scopes are still waiting for their device time. */
+static inline bool stagetimer_awaits_device_locked_(const stagetimer *request) {
+    for (const stagetimer_link_ *link = request->links; link; link = link->next) {
+        if (link->lane->refs > (size_t)link->lane->bound) {
             return true;
         }
     }
     return false;
+}
+
+/* The lane's link to the request, or NULL. */
+static inline const stagetimer_link_ *stagetimer_serves_(const stagetimer_lane_ *lane,
+                                                         const stagetimer *request) {
+    for (size_t i = 0; i < lane->link_count; i++) {
+        if (lane->links[i].request == request) {
+            return &lane->links[i];
+        }
+    }
+    return NULL;
 }
 
 /* Whether the thread has a scope open in `lane` with all of `flags`, or, if those are 0, any scope. */

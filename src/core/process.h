@@ -32,6 +32,7 @@ STAGETIMER_COLD_ stagetimer_state_ *stagetimer_new_state_(void) {
     state->forward = stagetimer_own_name_(state, "forward", STAGETIMER_STAGE_);
     state->step = stagetimer_own_name_(state, "step", STAGETIMER_STAGE_);
     state->other = stagetimer_own_name_(state, "(other)", STAGETIMER_STAGE_);
+    state->other_op = stagetimer_own_name_(state, "(other)", STAGETIMER_OP_);
     state->beside = stagetimer_own_name_(state, "", STAGETIMER_STAGE_); /* no user's name is empty */
     state->names.counts[0] = 0;
     state->pipelines = &state->timer;
@@ -46,13 +47,14 @@ STAGETIMER_COLD_ stagetimer_state_ *stagetimer_new_state_(void) {
     state->unattributed.role = STAGETIMER_UNATTRIBUTED_;
     state->unattributed.off = false;
     stagetimer_state_ *winner = NULL;
-    if (state->forward && state->step && state->other && state->beside && state->timer.settings &&
+    if (state->forward && state->step && state->other && state->other_op && state->beside &&
+        state->timer.settings &&
         __atomic_compare_exchange_n(&stagetimer_state_v1_, &winner, state, false, __ATOMIC_ACQ_REL,
                                     __ATOMIC_ACQUIRE)) {
         return state;
     }
     for (size_t i = 0; i < STAGETIMER_NAME_BUCKETS_; i++) {
-        free(state->names.buckets[i]); /* those four names fall into different buckets */
+        free(state->names.buckets[i]); /* those five names fall into different buckets */
     }
     free(state->timer.settings);
     free(state);

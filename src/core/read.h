@@ -6,7 +6,8 @@ typedef struct {
     stagetimer *timer;              /* the handle that was read */
     stagetimer_settings_ *settings; /* counted; NULL for a NULL timer */
     stagetimer_tree_ tree;
-    stagetimer_series_ steps;
+    stagetimer_step *steps;
+    size_t step_count;
     stagetimer_role_ role; /* STAGETIMER_PIPELINE_ if there was no request to read */
     stagetimer_outcome outcome;
     bool off, finished;
@@ -42,18 +43,17 @@ static inline void stagetimer_id_locked_(const stagetimer *request, char id[STAG
 
 static inline void stagetimer_fill_view_locked_(stagetimer_view_ *view, const stagetimer *request) {
     stagetimer_settle_locked_(request);
-    const size_t step_bytes = request->steps.count * sizeof *request->steps.items;
+    const size_t step_bytes = request->steps.count * sizeof *view->steps;
     view->role = request->role;
     view->outcome = request->outcome;
     view->off = request->off || (request->pipeline->off && !request->finished);
     view->finished = request->finished;
     stagetimer_id_locked_(request, view->id);
-    view->steps.items = step_bytes ? (stagetimer_step *)malloc(step_bytes) : NULL;
-    if (view->steps.items) {
-        memcpy(view->steps.items, request->steps.items, step_bytes);
-        view->steps.count = request->steps.count;
+    view->steps = step_bytes ? (stagetimer_step *)malloc(step_bytes) : NULL;
+    for (; view->steps && view->step_count < request->steps.count; view->step_count++) {
+        view->steps[view->step_count] = request->steps.items[view->step_count].step;
     }
-    view->failed = (step_bytes && !view->steps.items) ||
+    view->failed = (step_bytes && !view->steps) ||
                    !stagetimer_tree_copy_(&view->tree, &request->tree, request->tree.capacity);
 }
 
@@ -92,7 +92,7 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
 
 STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {
     free(view->tree.nodes);
-    free(view->steps.items);
+    free(view->steps);
     if (view->settings) {
         stagetimer_drop_settings_(view->settings);
     }
@@ -151,9 +151,9 @@ STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) 
 STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, size_t cap) {
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer);
-    const size_t count = view.steps.count;
+    const size_t count = view.step_count;
     for (size_t i = 0; out && i < count && i < cap; i++) {
-        out[i] = view.steps.items[i];
+        out[i] = view.steps[i];
     }
     stagetimer_close_view_(&view);
     return count;

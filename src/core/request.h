@@ -68,6 +68,7 @@ STAGETIMER_SHARED_ stagetimer *stagetimer_start_request_locked_(const stagetimer
     stagetimer_seat_ *seat = stagetimer_seat_locked_(pipeline, thread);
     if (request) {
         request->off = pipeline->off;
+        request->switches = pipeline->switches;
         request->number = ++shared->started;
         shared->concurrent = ++shared->open > 1 || shared->concurrent;
         stagetimer_seat_at_locked_(thread, request, true);
@@ -124,8 +125,13 @@ static inline void stagetimer_seal_locked_(stagetimer *request, uint64_t ticks,
     stagetimer_shared_ *shared = request->shared;
     stagetimer_settle_locked_(request);
     for (stagetimer_link_ *link = request->links; link; link = link->next) {
-        link->into = STAGETIMER_BESIDE_NODE_; /* what ends from now on is no part of the total */
+        if (link->lane->bound) {
+            link->into = STAGETIMER_BESIDE_NODE_; /* what ends from now on is no part of the total */
+            link->beside = true;
+        }
     }
+    request->partial =
+        request->switches != request->pipeline->switches || stagetimer_awaits_device_locked_(request);
     request->finished = true;
     shared->open--;
     if (request->role == STAGETIMER_EXPLICIT_REQUEST_) {
@@ -344,6 +350,7 @@ STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
     if (stagetimer_valid_(timer)) {
         stagetimer_lock_(timer->state);
         timer->off = !enabled;
+        timer->switches += !enabled;
         stagetimer_changed_locked_(timer->state);
         stagetimer_unlock_(timer->state);
     }

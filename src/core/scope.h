@@ -34,7 +34,7 @@ STAGETIMER_HOT_ const stagetimer_name_ *stagetimer_site_name_(const stagetimer_t
     if (!name || name->table != &thread->state->names) {
         const int saved_errno = errno;
         name = stagetimer_name_of_(thread->lane->target, text, kind, NULL, SIZE_MAX);
-        STAGETIMER_STORE_(*site, name == thread->state->other ? NULL : name);
+        STAGETIMER_STORE_(*site, name == stagetimer_other_for_(thread->state, name) ? NULL : name);
         errno = saved_errno;
     }
     return name;
@@ -116,6 +116,7 @@ STAGETIMER_SHARED_ STAGETIMER_PRINTF_(3, 0) stagetimer_frame_ *stagetimer_open_f
                                    STAGETIMER_MAX_NAMES_);
     }
     errno = saved_errno;
+    name = stagetimer_affordable_(thread->lane->target, &thread->lane->tree, thread->top->node, name);
     stagetimer_frame_ *frame = stagetimer_try_push_(thread, name);
     return frame ? frame : stagetimer_push_(thread, name, 0, 0);
 }

@@ -17,11 +17,12 @@ STAGETIMER_COLD_ bool stagetimer_aim_span_locked_(stagetimer_open_span_ *span,
     stagetimer_settle_locked_(request);
     span->request = stagetimer_hold_locked_(request);
     span->order = STAGETIMER_ADD_(timer->state->sequence, 1);
-    span->covered_ns = request->covered_ns;
+    span->covered_ns = stagetimer_awaits_device_locked_(request) ? UINT64_MAX : request->covered_ns;
     return true;
 }
 
-/* A span counts as a share of its request only if nothing that does has overlapped it. */
+/* A span counts as a share of its request only if nothing that does has overlapped it, on the host
+ * or, for all we know, on the device. */
 static inline bool stagetimer_span_is_alone_locked_(const stagetimer_open_span_ *span) {
     const stagetimer *request = span->request;
     stagetimer_lane_ *lane = request->own_lane;
@@ -32,7 +33,7 @@ static inline bool stagetimer_span_is_alone_locked_(const stagetimer_open_span_ 
         stagetimer_spin_unlock_(&lane->thread->lock);
     }
     stagetimer_settle_locked_(request);
-    return alone && request->covered_ns == span->covered_ns;
+    return alone && request->covered_ns == span->covered_ns && !stagetimer_awaits_device_locked_(request);
 }
 
 STAGETIMER_COLD_ void stagetimer_charge_span_locked_(const stagetimer_open_span_ *span, uint64_t ns,

@@ -28,6 +28,7 @@ typedef enum {
     STAGETIMER_DROP_DEPTH_,
     STAGETIMER_DROP_NAME_,
     STAGETIMER_DROP_PATH_,
+    STAGETIMER_DROP_SHAPE_,
     STAGETIMER_DROP_STEP_,
     STAGETIMER_DROP_MARKER_,
     STAGETIMER_DROP_MEMORY_,
@@ -61,7 +62,12 @@ typedef struct {
 } stagetimer_settings_;
 
 typedef struct {
-    stagetimer_step *items;
+    stagetimer_step step;
+    uint64_t start; /* ticks */
+} stagetimer_dated_step_;
+
+typedef struct {
+    stagetimer_dated_step_ *items;
     size_t count, capacity;
 } stagetimer_series_;
 
@@ -69,6 +75,7 @@ typedef struct stagetimer_link_ {
     stagetimer *request; /* counted */
     struct stagetimer_lane_ *lane;
     struct stagetimer_link_ *next, **previous; /* among the request's links */
+    bool beside;                               /* it is not the request's own thread */
     uint32_t into;                             /* the node of the request's tree that the lane's root is */
 } stagetimer_link_;
 
@@ -83,6 +90,7 @@ typedef struct stagetimer_lane_ {
     size_t refs;      /* its binding, and each unresolved device interval */
     uint64_t number;  /* the target's, when the lane opened */
     uint64_t profile; /* the serial of the profile that its frames' paths belong to */
+    bool bound;       /* its binding is still on the stack */
     bool ambient;     /* opened for a thread with no FORWARD or USE */
     struct stagetimer_lane_ *next_spare;
     uint64_t latest, skew; /* its thread only: they keep a replaced clock from running backwards */
@@ -117,6 +125,7 @@ typedef struct stagetimer_frame_ {
     void (*close)(struct stagetimer_thread_ *, struct stagetimer_frame_ *); /* pops a binding */
     uintptr_t guard; /* where its macro's variable is */
     stagetimer *outer_forward;
+    struct stagetimer_frame_ *parent; /* the frame whose children a binding's scopes are, if any */
 } stagetimer_frame_;
 
 /* An ended scope in 16 bytes: the low 54 bits of its start and of its length, and half of its path in the
@@ -209,8 +218,10 @@ struct stagetimer {
     stagetimer_settings_ *settings;
     stagetimer *next; /* among the pipelines, or the spare requests */
     bool off, finishing, finished;
+    bool partial; /* some of its time is missing, so it stays out of the percentiles */
     stagetimer_outcome outcome;
     uint64_t number;
+    unsigned switches;          /* how often a pipeline has been switched off; for a request, by its start */
     uint64_t batch;             /* the number of the last batch that took it in */
     stagetimer_open_span_ span; /* explicit requests only */
     uint64_t covered_ns;        /* by the stages right under the forward node */
@@ -262,9 +273,9 @@ typedef struct stagetimer_state_ {
     char after_epoch[64];
     uintptr_t ambient_epoch; /* that, or a request opened or closed */
     char after_ambient_epoch[64];
-    const stagetimer_name_ *forward, *step, *other, *beside; /* constant */
-    stagetimer_engine_ *engine;                              /* atomic */
-    const void *keeper;                                      /* atomic: the file whose code `key` calls */
+    const stagetimer_name_ *forward, *step, *other, *other_op, *beside; /* constant */
+    stagetimer_engine_ *engine;                                         /* atomic */
+    const void *keeper; /* atomic: the file whose code `key` calls */
     pthread_key_t key;
     unsigned suspended; /* atomic */
     stagetimer_clock_ clock;
@@ -334,6 +345,24 @@ STAGETIMER_COLD_ void stagetimer_raise_(const stagetimer *timer, stagetimer_trou
         STAGETIMER_ADD_(timer->shared->dropped[trouble], 1);
     }
     __atomic_or_fetch(&timer->shared->raised, 1U << trouble, __ATOMIC_RELEASE);
+}
+
+/* Where a name's time goes in a full tree. An op stays an op, or it would begin to sync. */
+static inline const stagetimer_name_ *stagetimer_other_for_(const stagetimer_state_ *state,
+                                                            const stagetimer_name_ *name) {
+    return name->kind == STAGETIMER_STAGE_ ? state->other : state->other_op;
+}
+
+/* Shapes may fill only half of a tree, so that they never crowd out a stage. */
+static inline const stagetimer_name_ *stagetimer_affordable_(const stagetimer *timer,
+                                                             const stagetimer_tree_ *tree, uint32_t parent,
+                                                             const stagetimer_name_ *name) {
+    if (name->kind != STAGETIMER_SHAPE_ || tree->count < STAGETIMER_MAX_PATHS_ / 2 ||
+        stagetimer_find_(tree, parent, name)) {
+        return name;
+    }
+    stagetimer_raise_(timer, STAGETIMER_DROP_SHAPE_);
+    return name->plain;
 }
 
 static inline double stagetimer_rate_locked_(const stagetimer_settings_ *settings) {

@@ -86,6 +86,10 @@ static inline void stagetimer_totals_clear_(stagetimer_totals_ *totals) {
     totals->min = UINT64_MAX;
 }
 
+static inline bool stagetimer_is_other_(const stagetimer_tree_ *tree, uint32_t at) {
+    return at > STAGETIMER_ROOT_ && !strcmp(tree->nodes[at].name->text, "(other)");
+}
+
 /* Finds or adds a child. In a full tree it is the child called `other`, unless that is NULL; what runs
  * inside that one is already part of its time, and gets node 0. So does anything without memory. */
 STAGETIMER_SHARED_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t parent,
@@ -95,7 +99,7 @@ STAGETIMER_SHARED_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t p
     }
     uint32_t at = stagetimer_find_(tree, parent, name);
     if (!at && other && tree->count >= STAGETIMER_MAX_PATHS_) {
-        return tree->nodes[parent].name == other ? 0 : stagetimer_child_(tree, parent, other, NULL);
+        return stagetimer_is_other_(tree, parent) ? 0 : stagetimer_child_(tree, parent, other, NULL);
     }
     if (at || (tree->count == tree->capacity && !stagetimer_tree_copy_(tree, tree, 2 * tree->capacity))) {
         return at;
@@ -133,7 +137,7 @@ STAGETIMER_SHARED_ void stagetimer_sum_(stagetimer_node_ *sum, const stagetimer_
     totals->max = STAGETIMER_MAX_(totals->max, part->max);
     totals->device_ns += recursive ? 0 : part->device_ns;
     totals->self_device_ns += part->self_device_ns;
-    totals->flags |= part->flags;
+    totals->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
     totals->batch_size = STAGETIMER_MAX_(totals->batch_size, part->batch_size);
     sum->order = STAGETIMER_MIN_(sum->order, order);
 }

@@ -57,14 +57,19 @@ STAGETIMER_SHARED_ void stagetimer_device_done_(const stagetimer_frame_ *frame, 
     interval->profile = lane->profile;
     interval->host_start = frame->start;
     interval->ticks = ticks;
+    interval->excused_ns = 0;
     interval->is_step = frame->flags & STAGETIMER_IS_STEP_;
     interval->step = frame->step;
     interval->next = NULL;
     interval->claimed = false;
     stagetimer_lock_(lane->thread->state);
     stagetimer_markers_ *markers = lane->settings->markers;
+    if (frame->flags & STAGETIMER_EXCUSED_) {
+        interval->excused_ns =
+            (int64_t)stagetimer_to_ns_(frame->excused, stagetimer_rate_locked_(lane->settings));
+    }
     interval->thread = lane->thread->serial;
-    interval->ticket = ++markers->tickets;
+    interval->ticket = markers->tickets = STAGETIMER_ADD_(lane->thread->state->sequence, 1);
     *(markers->last ? &markers->last->next : &markers->first) = interval;
     markers->last = interval;
     lane->refs++;

@@ -22,6 +22,7 @@ typedef struct stagetimer_interval_ {
     bool is_step;
     int64_t step;
     unsigned stage_flags;
+    int64_t excused_ns;
     int64_t ns;    /* its length */
     int64_t at_ns; /* its start, on the device's clock */
 } stagetimer_interval_;
@@ -31,8 +32,9 @@ typedef struct stagetimer_markers_ {
     size_t made, taken;
     uint64_t tickets;
     /* Runtimes only tell the time between two markers, and less precisely the further apart those are. So
-     * positions are measured from an anchor, which moves on every second. `placing` guards it. */
-    stagetimer_spin_ placing;
+     * positions are measured from an anchor, which moves on every second. Whoever sets `placing` has it to
+     * themselves. */
+    bool placing;
     void *anchor;
     int64_t anchor_ns;
     stagetimer_interval_ intervals[STAGETIMER_MAX_INTERVALS_];
@@ -115,26 +117,44 @@ STAGETIMER_SHARED_ unsigned stagetimer_elapsed_(stagetimer_settings_ *settings, 
     return stagetimer_leave_device_(&hook, settings, call, code && !call ? (int)STAGETIMER_NOT_NOW : code);
 }
 
+/* Once the settings are retired, the last to want the anchor releases it. */
+STAGETIMER_COLD_ void stagetimer_leave_anchor_(stagetimer_settings_ *settings, bool placing) {
+    stagetimer_markers_ *markers = settings->markers;
+    void *anchor = NULL;
+    stagetimer_lock_(settings->timer->state);
+    markers->placing = markers->placing && !placing;
+    if (settings->retired && !markers->placing) {
+        anchor = markers->anchor;
+        markers->anchor = NULL;
+    }
+    stagetimer_unlock_(settings->timer->state);
+    stagetimer_release_marker_(settings, &anchor);
+}
+
 /* Finds where an interval's first marker is on the device's clock. With no usable anchor (there is none yet,
- * or it is another device's), that clock starts out as the host's. */
+ * or it is another device's), that clock starts out as the host's. Never called from inside a hook. */
 STAGETIMER_COLD_ void stagetimer_place_(stagetimer_settings_ *settings, stagetimer_interval_ *interval) {
     stagetimer_markers_ *markers = settings->markers;
     stagetimer_lock_(settings->timer->state);
+    for (unsigned attempt = 0; markers->placing; attempt++) {
+        stagetimer_unlock_(settings->timer->state);
+        stagetimer_back_off_(attempt);
+        stagetimer_lock_(settings->timer->state);
+    }
+    markers->placing = true;
     interval->at_ns = (int64_t)stagetimer_to_ns_(interval->enqueued, stagetimer_rate_locked_(settings));
-    const bool retired = settings->retired;
     stagetimer_unlock_(settings->timer->state);
-    stagetimer_spin_lock_(&markers->placing);
     int64_t since_ns = 0;
     const bool anchored = markers->anchor && !stagetimer_elapsed_(settings, NULL, markers->anchor,
                                                                   interval->markers[0], &since_ns);
     interval->at_ns = anchored ? markers->anchor_ns + since_ns : interval->at_ns;
-    if (!retired && (!anchored || since_ns > 1000000000)) {
+    if (!anchored || since_ns > 1000000000) {
         void *old = markers->anchor;
         markers->anchor = interval->markers[0];
         markers->anchor_ns = interval->at_ns;
         interval->markers[0] = old;
     }
-    stagetimer_spin_unlock_(&markers->placing);
+    stagetimer_leave_anchor_(settings, true);
 }
 
 static inline void stagetimer_credit_locked_(stagetimer_markers_ *markers, stagetimer_interval_ *interval) {
@@ -151,8 +171,9 @@ static inline void stagetimer_credit_locked_(stagetimer_markers_ *markers, stage
     totals->device_ns += (uint64_t)interval->ns;
     totals->flags |= interval->stage_flags ? interval->stage_flags : (unsigned)STAGETIMER_DEVICE_TIMED;
     if (interval->is_step) {
-        const stagetimer_step step = {interval->step, interval->ticks, (uint64_t)interval->ns};
-        stagetimer_add_step_(&lane->steps, lane->target, step);
+        const stagetimer_dated_step_ step = {{interval->step, interval->ticks, (uint64_t)interval->ns},
+                                             interval->host_start};
+        stagetimer_add_step_(&lane->steps, lane->target, &step);
     }
     stagetimer_spin_unlock_(&lane->thread->lock);
     if (interval->path && !interval->stage_flags && engine) {
@@ -175,7 +196,9 @@ static inline bool stagetimer_redeem_(stagetimer_settings_ *settings, stagetimer
         interval->stage_flags = stagetimer_elapsed_(settings, "elapsed", interval->markers[0],
                                                     interval->markers[1], &interval->ns);
     }
-    interval->ns = interval->stage_flags || interval->ns < 0 ? 0 : interval->ns;
+    interval->ns = interval->stage_flags || interval->ns < interval->excused_ns
+                       ? 0
+                       : interval->ns - interval->excused_ns;
     if (interval->path && !interval->stage_flags) {
         stagetimer_place_(settings, interval);
     }
@@ -187,6 +210,18 @@ static inline bool stagetimer_redeem_(stagetimer_settings_ *settings, stagetimer
     stagetimer_unlock_(state);
     stagetimer_return_interval_(settings, interval);
     return true;
+}
+
+/* The device cannot be asked now, so the request ends with only these stages' host times. */
+STAGETIMER_COLD_ void stagetimer_flag_pending_locked_(const stagetimer_interval_ *interval,
+                                                      const stagetimer *request) {
+    for (; interval; interval = interval->next) {
+        if (stagetimer_serves_(interval->lane, request)) {
+            stagetimer_seize_locked_(interval->lane->thread);
+            interval->lane->tree.nodes[interval->node].totals.flags |= STAGETIMER_DEVICE_SKIPPED;
+            stagetimer_spin_unlock_(&interval->lane->thread->lock);
+        }
+    }
 }
 
 /* Finishes the intervals that are queued now, of one request or of all: those that are ready, or with
@@ -214,6 +249,7 @@ STAGETIMER_SHARED_ void stagetimer_collect_(stagetimer_settings_ *settings, cons
         stagetimer_lock_(state);
         if (stuck) {
             interval->claimed = false;
+            stagetimer_flag_pending_locked_(wait ? interval : NULL, request);
             break;
         }
     }
@@ -238,9 +274,7 @@ STAGETIMER_COLD_ void stagetimer_retire_markers_(stagetimer_settings_ *settings)
         spare = next;
     }
     if (markers) {
-        stagetimer_spin_lock_(&markers->placing);
-        stagetimer_release_marker_(settings, &markers->anchor);
-        stagetimer_spin_unlock_(&markers->placing);
+        stagetimer_leave_anchor_(settings, false);
     }
 }
 
@@ -249,7 +283,7 @@ static inline void stagetimer_forget_markers_locked_(stagetimer_settings_ *setti
     stagetimer_markers_ *markers = settings->markers;
     if (markers) {
         markers->anchor = NULL;
-        markers->placing.held = 0;
+        markers->placing = false;
         for (size_t i = 0; i < markers->made; i++) {
             markers->intervals[i].markers[0] = markers->intervals[i].markers[1] = NULL;
             markers->intervals[i].stage_flags = STAGETIMER_DEVICE_SKIPPED;
@@ -260,7 +294,9 @@ static inline void stagetimer_forget_markers_locked_(stagetimer_settings_ *setti
 
 /* Ties the device's clock to the host's, by a marker on a queue that has just been drained. */
 STAGETIMER_COLD_ bool stagetimer_anchor_(stagetimer_settings_ *settings, uint64_t *enqueued, int64_t *at_ns) {
-    stagetimer_interval_ *interval = stagetimer_take_interval_(settings, 0);
+    const stagetimer_thread_ *thread = stagetimer_thread_in_(settings->timer->state);
+    stagetimer_interval_ *interval =
+        thread && !thread->hook_depth ? stagetimer_take_interval_(settings, 0) : NULL;
     if (!interval) {
         return false;
     }

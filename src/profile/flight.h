@@ -26,13 +26,20 @@ STAGETIMER_SHARED_ void stagetimer_board_(stagetimer *request) {
     stagetimer_unlock_(request->state);
 }
 
-/* One huge request must not leave its memory in the pool for good. */
+/* The pool keeps no more than a quarter of the budget for reuse. */
 static inline void stagetimer_recycle_locked_(stagetimer_profile_ *profile, stagetimer_recording_ *flight) {
-    const bool huge = flight->bytes > profile->budget.limit / 32;
     stagetimer_restart_(flight, &profile->budget, 0, 0);
-    if (huge) {
+    profile->kept_bytes -= flight->kept_bytes;
+    flight->kept_bytes = flight->slice_capacity * sizeof *flight->slices +
+                         flight->crossing_capacity * sizeof *flight->crossings +
+                         flight->extra_capacity * sizeof *flight->extras;
+    for (size_t i = 0; i < flight->track_capacity; i++) {
+        flight->kept_bytes += flight->tracks[i].capacity * sizeof(stagetimer_event_);
+    }
+    if (profile->kept_bytes + flight->kept_bytes > profile->budget.limit / 4) {
         stagetimer_shrink_(flight);
     }
+    profile->kept_bytes += flight->kept_bytes;
     flight->next_spare = profile->spare_flights;
     profile->spare_flights = flight;
 }

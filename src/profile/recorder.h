@@ -26,7 +26,7 @@ typedef struct stagetimer_profile_ {
     bool from_variables; /* STAGETIMER_PROFILE started it */
     stagetimer *follows; /* counted: the one request that it records, if there is one */
     /* The step window: */
-    uint64_t steps_seen;
+    uint64_t steps_seen, loop_steps;
     int64_t step_index;
     const stagetimer_lane_ *stepper; /* the lane whose open step is being recorded */
     stagetimer_tree_ paths;          /* once it has stopped, with their totals */
@@ -36,6 +36,7 @@ typedef struct stagetimer_profile_ {
     bool has_device;    /* it has device times */
     /* The flight recorder, which gives each request a recording: */
     stagetimer_recording_ *flights, *spare_flights;
+    size_t kept_bytes;
     unsigned files;
 } stagetimer_profile_;
 
@@ -61,6 +62,19 @@ static inline bool stagetimer_traces_locked_(const stagetimer_profile_ *profile,
            (!profile->follows || stagetimer_serves_(lane, profile->follows));
 }
 
+STAGETIMER_SHARED_ uint32_t stagetimer_extend_locked_(stagetimer_profile_ *profile, uint32_t parent,
+                                                      const stagetimer_name_ *name) {
+    const stagetimer *timer = profile->settings->timer;
+    name = stagetimer_affordable_(timer, &profile->paths, parent, name);
+    const uint32_t path =
+        stagetimer_child_(&profile->paths, parent, name, stagetimer_other_for_(timer->state, name));
+    if (!path || profile->paths.nodes[path].name != name) {
+        stagetimer_raise_(timer, profile->paths.count < STAGETIMER_MAX_PATHS_ ? STAGETIMER_DROP_MEMORY_
+                                                                              : STAGETIMER_DROP_PATH_);
+    }
+    return path;
+}
+
 /* The path of the pipeline's scopes on a thread, up to `last`. */
 STAGETIMER_SHARED_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profile,
                                                     const stagetimer_thread_ *thread,
@@ -69,8 +83,7 @@ STAGETIMER_SHARED_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profile
     for (const stagetimer_frame_ *frame = thread->frames + 1; frame <= last; frame++) {
         if (!(frame->flags & STAGETIMER_NOT_SCOPE_) &&
             frame->lane->target->pipeline == profile->settings->timer) {
-            path = stagetimer_child_(&profile->paths, path, frame->lane->tree.nodes[frame->node].name,
-                                     thread->state->other);
+            path = stagetimer_extend_locked_(profile, path, frame->lane->tree.nodes[frame->node].name);
         }
     }
     return path;
@@ -83,12 +96,7 @@ STAGETIMER_SHARED_ uint32_t stagetimer_next_path_(stagetimer_thread_ *thread, co
     if (profile && profile->serial == thread->lane->profile) {
         const uint32_t parent =
             thread->top->path ? thread->top->path : stagetimer_path_locked_(profile, thread, thread->top);
-        path = stagetimer_child_(&profile->paths, parent, name, thread->state->other);
-        if (!path || profile->paths.nodes[path].name != name) {
-            stagetimer_raise_(thread->lane->target, profile->paths.count < STAGETIMER_MAX_PATHS_
-                                                        ? STAGETIMER_DROP_MEMORY_
-                                                        : STAGETIMER_DROP_PATH_);
-        }
+        path = stagetimer_extend_locked_(profile, parent, name);
     }
     stagetimer_unlock_(thread->state);
     return path;
@@ -99,11 +107,7 @@ static inline uint32_t stagetimer_late_path_locked_(stagetimer_profile_ *profile
                                                     const stagetimer_thread_ *thread,
                                                     const stagetimer_frame_ *frame) {
     const bool traced = profile && !profile->desc.steps && stagetimer_traces_locked_(profile, frame->lane);
-    const uint32_t path = traced ? stagetimer_path_locked_(profile, thread, frame) : 0;
-    if (traced && !path && profile->paths.count < STAGETIMER_MAX_PATHS_) {
-        stagetimer_raise_(frame->lane->target, STAGETIMER_DROP_MEMORY_);
-    }
-    return path;
+    return traced ? stagetimer_path_locked_(profile, thread, frame) : 0;
 }
 
 static inline uint64_t stagetimer_serial_of_(const stagetimer_profile_ *profile) {
@@ -218,13 +222,16 @@ STAGETIMER_SHARED_ void stagetimer_give_span_locked_(const stagetimer_open_span_
     const stagetimer_crossing_ crossing = {span->name, STAGETIMER_LOAD_(span->start), end,
                                            stagetimer_is_request_(target) ? target->number : 0, NULL};
     if (!profile || !profile->recording || profile->desc.steps ||
-        (profile->follows && profile->follows != target) ||
+
         profile->settings->desc.now_ns != target->settings->desc.now_ns || target->off ||
         crossing.start > end) {
         return;
     }
     for (size_t i = 0; i <= target->member_count; i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
+        if (profile->follows) {
+            recording = profile->follows == (i ? target->members[i - 1] : target) ? &profile->whole : NULL;
+        }
         if (recording && (!only || recording == only)) {
             stagetimer_count_drops_(target, recording,
                                     stagetimer_record_crossing_(recording, crossing, target->id));
@@ -263,17 +270,18 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
     stagetimer_unlock_(state);
 }
 
-/* Device times come late, so they are taken until the profile is written. */
+/* Device times come late, so they are taken until the profile is written. They cannot be clipped, so a scope
+ * that was open at either edge has none of its own. */
 STAGETIMER_COLD_ void stagetimer_take_interval_locked_(const stagetimer_interval_ *interval) {
     const stagetimer *target = interval->lane->target;
     stagetimer_profile_ *profile = target->shared->profile;
-    const stagetimer_slice_ slice = {interval->thread,     interval->enqueued,
-                                     interval->host_start, interval->at_ns,
-                                     interval->ns,         0,
-                                     interval->path,       0};
+    const stagetimer_slice_ slice = {interval->thread, interval->enqueued, interval->host_start,
+                                     interval->at_ns,  interval->ns,       0,
+                                     interval->ticket, interval->path};
     for (size_t i = 0; stagetimer_serial_of_(profile) == interval->profile && i <= target->member_count;
          i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, target, i);
+        recording = recording && (int64_t)(interval->host_start - recording->origin) >= 0 ? recording : NULL;
         stagetimer_count_drops_(target, recording,
                                 recording ? stagetimer_record_slice_(recording, &slice) : 0);
         profile->has_device = true;

@@ -21,7 +21,8 @@ typedef struct {
     uint64_t enqueued, host_start; /* ticks */
     int64_t at_ns, ns;             /* on the device's clock, until it is moved to the host's */
     int64_t offset_ns;
-    uint32_t path, order;
+    uint64_t order; /* of the scopes' ends */
+    uint32_t path;
 } stagetimer_slice_;
 
 typedef struct {
@@ -56,6 +57,7 @@ typedef struct stagetimer_recording_ {
     stagetimer_crossing_ *crossings;
     stagetimer_extra_ *extras; /* by path: dropped events, and all device time */
     size_t track_capacity, slice_capacity, crossing_capacity, extra_capacity;
+    size_t kept_bytes; /* of all that, when it was last recycled */
     struct stagetimer_recording_ *next, *next_spare;
     stagetimer *request;
 } stagetimer_recording_;
@@ -231,7 +233,7 @@ STAGETIMER_COLD_ uint64_t stagetimer_record_slice_(stagetimer_recording_ *record
     const stagetimer_extra_ extra = {0, 0, (uint64_t)slice->ns};
     stagetimer_add_extra_(recording, slice->path, extra);
     void *slices =
-        stagetimer_afford_(recording, sizeof *slice, !slice->path)
+        stagetimer_afford_(recording, sizeof *slice, false)
             ? stagetimer_obtained_(recording, stagetimer_grow_(recording->slices, &recording->slice_capacity,
                                                                recording->slice_count, sizeof *slice))
             : NULL;
@@ -240,9 +242,7 @@ STAGETIMER_COLD_ uint64_t stagetimer_record_slice_(stagetimer_recording_ *record
         return slice->path != 0;
     }
     recording->slices = (stagetimer_slice_ *)slices;
-    recording->slices[recording->slice_count] = *slice;
-    recording->slices[recording->slice_count].order = (uint32_t)recording->slice_count;
-    recording->slice_count++;
+    recording->slices[recording->slice_count++] = *slice;
     return 0;
 }
 

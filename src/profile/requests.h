@@ -10,7 +10,7 @@ typedef struct stagetimer_environment_ {
     stagetimer_profile_desc desc;
     char ranks[256], requests[256];
     char perf_log[STAGETIMER_PATH_SIZE_];
-    int flight_started, log_failed, log_torn; /* atomic */
+    int flight_started, skipped, log_failed, log_torn; /* atomic */
 } stagetimer_environment_;
 
 /* Returns false for a bad value. */
@@ -132,15 +132,22 @@ STAGETIMER_COLD_ void stagetimer_log_request_(stagetimer *request, stagetimer_en
 STAGETIMER_SHARED_ void stagetimer_request_began_(stagetimer *request, bool profiled) {
     stagetimer_environment_ *environment = STAGETIMER_LOAD_(request->shared->environment);
     environment = environment ? environment : stagetimer_read_environment_(request);
-    if (environment && environment->profiles) {
-        const bool flight = environment->desc.slower_than_ns != 0;
-        if (flight ? !STAGETIMER_LOAD_(environment->flight_started) &&
-                         STAGETIMER_ADD_(environment->flight_started, 1) == 1
-                   : stagetimer_listed_(environment->requests, request->number) > 0) {
-            const stagetimer_engine_ *engine = stagetimer_engine_of_(request->state);
-            profiled = engine && !stagetimer_start_(request->pipeline, &environment->desc, engine,
-                                                    flight ? NULL : request, true);
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(request->state);
+    const bool flight = environment && environment->desc.slower_than_ns;
+    const bool wanted = engine && environment && environment->profiles &&
+                        (flight ? !STAGETIMER_LOAD_(environment->flight_started) &&
+                                      STAGETIMER_ADD_(environment->flight_started, 1) == 1
+                                : stagetimer_listed_(environment->requests, request->number) > 0);
+    if (wanted) {
+        const stagetimer_status status = profiled ? STAGETIMER_BUSY
+                                                  : stagetimer_start_(request->pipeline, &environment->desc,
+                                                                      engine, flight ? NULL : request, true);
+        if (status == STAGETIMER_BUSY && !__atomic_exchange_n(&environment->skipped, 1, __ATOMIC_ACQ_REL)) {
+            stagetimer_log_(
+                request, STAGETIMER_WARNING,
+                "STAGETIMER_PROFILE skips the requests that start while another profile is running");
         }
+        profiled = true;
     }
     if (profiled) {
         stagetimer_board_(request);

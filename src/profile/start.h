@@ -136,9 +136,11 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_(stagetimer *timer, const st
             return stagetimer_launch_(timer, profile);
         } else {
             status = STAGETIMER_BUSY;
-            stagetimer_log_(timer, STAGETIMER_WARNING,
-                            "cannot start the profile: another is already running; stop it first");
         }
+    }
+    if (status == STAGETIMER_BUSY && !from_variables) {
+        stagetimer_log_(timer, STAGETIMER_WARNING,
+                        "cannot start the profile: another is already running; stop it first");
     }
     free(profile);
     return status;

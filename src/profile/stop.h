@@ -8,7 +8,8 @@ static inline uint64_t stagetimer_steps_recorded_(const stagetimer_profile_ *pro
     return profile->desc.steps > 0 ? STAGETIMER_MIN_(recorded, (uint64_t)profile->desc.steps) : recorded;
 }
 
-/* Waits for the device times that are still out, and ties the device's clock to the host's. */
+/* Waits for the device times that are still out, of one request or of all, and ties the device's clock to the
+ * host's. A request does not wait for others' work to do that. */
 STAGETIMER_COLD_ void stagetimer_gather_device_(stagetimer_profile_ *profile,
                                                 stagetimer_recording_ *recording, const stagetimer *request) {
     stagetimer *timer = profile->settings->timer;
@@ -16,7 +17,7 @@ STAGETIMER_COLD_ void stagetimer_gather_device_(stagetimer_profile_ *profile,
     stagetimer_slice_ tie = {0, 0, 0, 0, 0, 0, 0, 0};
     stagetimer_collect_(settings, request, true);
     stagetimer_lock_(timer->state);
-    const bool wanted = profile->has_device && settings->markers;
+    const bool wanted = profile->has_device && settings->markers && !(request && settings->markers->taken);
     stagetimer_unlock_(timer->state);
     if (wanted && stagetimer_anchor_(settings, &tie.enqueued, &tie.at_ns)) {
         stagetimer_lock_(timer->state);

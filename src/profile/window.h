@@ -54,16 +54,15 @@ static inline stagetimer_profile_ *stagetimer_window_of_locked_(const stagetimer
     return counts ? profile : NULL;
 }
 
-/* An engine may bind a request anew for each step, and then no scope on the thread is around the loop. */
-static inline void stagetimer_mark_loop_locked_(stagetimer_thread_ *thread) {
-    const stagetimer_lane_ *lane = thread->lane;
+/* Marks the scope around the step, and counts the steps that it has held. */
+static inline void stagetimer_mark_loop_locked_(stagetimer_profile_ *profile, stagetimer_thread_ *thread,
+                                                bool is_new) {
     stagetimer_frame_ *frame = thread->top;
-    while (frame->lane == lane && frame->flags & STAGETIMER_NOT_SCOPE_) {
+    while (frame->lane == thread->lane && frame->flags & STAGETIMER_NOT_SCOPE_) {
         frame--;
     }
-    if (frame->lane == lane && lane->target->role != STAGETIMER_BATCH_ &&
-        (lane->target->role != STAGETIMER_EXPLICIT_REQUEST_ ||
-         lane->tree.nodes[frame->node].name != thread->state->forward)) {
+    if (frame->lane == thread->lane) {
+        profile->loop_steps = frame->flags & STAGETIMER_IS_LOOP_ ? profile->loop_steps + is_new : 1;
         frame->flags |= STAGETIMER_IS_LOOP_;
     }
 }
@@ -83,7 +82,7 @@ STAGETIMER_SHARED_ void stagetimer_step_began_(stagetimer_thread_ *thread, int64
         opens = is_new && place == 1 && profile->desc.capture.start;
         profile->busy = opens || closes;
         profile->stepper = place && !closes ? thread->lane : NULL;
-        stagetimer_mark_loop_locked_(thread);
+        stagetimer_mark_loop_locked_(profile, thread, is_new);
         stagetimer_changed_locked_(thread->state);
         stagetimer_retrace_locked_(thread);
     }
@@ -101,7 +100,9 @@ STAGETIMER_SHARED_ void stagetimer_step_ended_(const stagetimer_frame_ *frame) {
     stagetimer_state_ *state = frame->lane->thread->state;
     stagetimer_lock_(state);
     stagetimer_profile_ *profile = stagetimer_window_of_locked_(frame->lane, false);
-    const bool closes = profile && !profile->busy && frame->flags & STAGETIMER_IS_LOOP_;
+    /* A scope that has held only one step may be inside the loop, as in an engine that is called for each. */
+    const bool closes =
+        profile && !profile->busy && frame->flags & STAGETIMER_IS_LOOP_ && profile->loop_steps > 1;
     if (profile) {
         profile->stepper = NULL;
         profile->busy = profile->busy || closes;

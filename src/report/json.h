@@ -58,7 +58,7 @@ static inline void stagetimer_put_dump_head_(stagetimer_text_ *out, const staget
     stagetimer_put_(out, "\",\"tag\":\"");
     stagetimer_put_json_(out, view->settings ? view->settings->desc.name : "");
     stagetimer_put_(out, "\",\"outcome\":\"");
-    stagetimer_put_(out, stagetimer_outcome_name_((int)view->outcome));
+    stagetimer_put_(out, view->finished ? stagetimer_outcome_name_((int)view->outcome) : "unfinished");
     stagetimer_put_(out, "\",\"total_duration_ms\":");
 }
 
@@ -83,8 +83,8 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
         }
     }
     stagetimer_put_(out, "],\"denoise_steps_ms\":[");
-    for (size_t i = 0; i < view.steps.count; i++) {
-        const stagetimer_step *step = &view.steps.items[i];
+    for (size_t i = 0; i < view.step_count; i++) {
+        const stagetimer_step *step = &view.steps[i];
         stagetimer_put_(out, i ? ",{\"step\":" : "{\"step\":");
         stagetimer_put_signed_(out, step->index);
         stagetimer_put_(out, ",\"duration_ms\":");

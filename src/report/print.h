@@ -350,8 +350,8 @@ STAGETIMER_API_ stagetimer_status stagetimer_print(stagetimer *timer, FILE *stre
         stagetimer_put_(&out, stagetimer_why_empty_(&view));
         stagetimer_put_(&out, "\n");
     }
-    if (view.steps.count) {
-        stagetimer_put_steps_(&out, view.steps.items, view.steps.count);
+    if (view.step_count) {
+        stagetimer_put_steps_(&out, view.steps, view.step_count);
     }
     if (view.timer && view.role != STAGETIMER_UNATTRIBUTED_) {
         stagetimer_put_unattributed_(&out, timer->state);

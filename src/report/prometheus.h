@@ -48,8 +48,8 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, const staget
 
 /* Over all requests, with snprintf's contract. Empty for a NULL timer. */
 STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
-    static const char *const reasons[STAGETIMER_DROPS_] = {"depth",  "names",  "paths", "steps",  "markers",
-                                                           "memory", "events", "files", "summary"};
+    static const char *const reasons[STAGETIMER_DROPS_] = {
+        "depth", "names", "paths", "shapes", "steps", "markers", "memory", "events", "files", "summary"};
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_digest_ digest;
     if (!stagetimer_valid_(timer)) {

@@ -46,8 +46,8 @@ STAGETIMER_SHARED_ void stagetimer_summarize_locked_(stagetimer *request) {
         shared->summary = (stagetimer_summary_ *)calloc(1, sizeof *shared->summary);
     }
     stagetimer_summary_ *summary = shared->summary;
-    const bool succeeded = request->outcome == STAGETIMER_SUCCEEDED;
-    if (!summary || (succeeded && !stagetimer_group_(&summary->rows, &request->tree, STAGETIMER_BY_NAME))) {
+    const bool whole = request->outcome == STAGETIMER_SUCCEEDED && !request->partial;
+    if (!summary || (whole && !stagetimer_group_(&summary->rows, &request->tree, STAGETIMER_BY_NAME))) {
         stagetimer_raise_(request, STAGETIMER_DROP_MEMORY_);
     }
     if (!summary) {

@@ -21,7 +21,7 @@ the_code_in_the_headers_opening_comment_compiles() {
 
 every_link_leads_to_a_file() {
     for page in "$ROOT/README.md" "$ROOT"/docs/*.md; do
-        sed -n 's/.*](\([^):#][^):#]*\)[#)].*/\1/p' "$page" | while read -r target; do
+        sed -n 's/.*[^[]](\([^):#][^):#]*\)[#)].*/\1/p' "$page" | while read -r target; do
             [ -e "${page%/*}/$target" ]
         done
     done

@@ -127,14 +127,6 @@ TEST(reading_scopes_with_no_request_waits_for_their_device_time) {
     EXPECT_EQ(stage_of(stagetimer_default(), "load").device_ns, MS(7));
 }
 
-static void device_starts_us(int64_t *starts, int count) {
-    const char *line = outline(TRACE, "device");
-    EXPECT_EQ(occurrences(line, "\n"), count);
-    for (int i = 0; i < count; i++, line = strchr(line, '\n') + 1) {
-        starts[i] = (int64_t)(strtod(strchr(line, ' '), NULL) * 1000 + 0.5);
-    }
-}
-
 TEST(the_device_track_is_placed_by_when_the_work_ran_with_an_arrow_for_each_scope) {
     stagetimer *timer = device_timer(STAGETIMER_EVENTS);
     start_profile(timer, (stagetimer_profile_desc){0});

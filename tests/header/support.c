@@ -150,3 +150,11 @@ const char *ops_table(stagetimer *timer, stagetimer_ops_desc desc) {
     fclose(stream);
     return test_keep(text);
 }
+
+void device_starts_us(int64_t *starts, int count) {
+    const char *line = outline(TRACE, "device");
+    EXPECT_EQ(occurrences(line, "\n"), count);
+    for (int i = 0; i < count; i++, line = strchr(line, '\n') + 1) {
+        starts[i] = (int64_t)(strtod(strchr(line, ' '), NULL) * 1000 + 0.5);
+    }
+}

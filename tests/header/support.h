@@ -28,5 +28,7 @@ void run_steps(stagetimer *timer, int count);
  * track is in order and strictly nested. */
 const char *outline(const char *path, const char *category);
 
+void device_starts_us(int64_t *starts, int count); /* of all the device slices in TRACE */
+
 stagetimer_status start_profile(stagetimer *timer, stagetimer_profile_desc desc);
 const char *ops_table(stagetimer *timer, stagetimer_ops_desc desc);
