@@ -5,6 +5,7 @@
 #include "model.h"
 
 #include <math.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct image {
