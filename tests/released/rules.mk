@@ -1,0 +1,1 @@
+TESTS += tests/released/readable.sh
