@@ -21,12 +21,16 @@ export ROOT = $(CURDIR)
 export BUILT = $(abspath $(BUILD))
 export CC CXX CFLAGS LDFLAGS RUNNER HAVE_ZLIB
 
-.PHONY: all test test-interop bench bench-peers clean
+.PHONY: all always test test-interop bench bench-peers clean
 .DELETE_ON_ERROR:
 all: stagetimer.h
 
-stagetimer.h: $(MODULES) src/join.awk
-	awk -f src/join.awk src/stagetimer.in.h > $@
+# Only `make` itself joins the header. Other targets use it as it is, so `make test` can tell that it is stale.
+ifneq ($(filter all stagetimer.h,$(or $(MAKECMDGOALS),all)),)
+stagetimer.h: always
+	@mkdir -p $(BUILD) && awk -f src/join.awk src/stagetimer.in.h > $(BUILD)/joined.h
+	@cmp -s $(BUILD)/joined.h $@ || { cp $(BUILD)/joined.h $@ && echo "joined $@ from src/"; }
+endif
 
 # A program from one C file that includes the generated header.
 $(BUILD)/%: %.c stagetimer.h
