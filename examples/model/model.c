@@ -18,8 +18,8 @@ enum {
     LUMA_BANDS = 9, /* a patch keeps the frequencies (u, v) with u + v below this */
     CHROMA_BANDS = 6,
     CHANNELS = 43 + 2 * 21, /* how many frequencies that leaves */
-    SCENES = SKY_COUNT * LAND_COUNT,
-    CONCEPTS = SKY_COUNT + LAND_COUNT,
+    SCENES = (int)SKY_COUNT * (int)LAND_COUNT,
+    CONCEPTS = (int)SKY_COUNT + (int)LAND_COUNT,
     SYNONYMS = 8,
     VOCABULARY = CONCEPTS * SYNONYMS,
     CONTEXT = 77, /* prompts are cut or padded to this many words, as CLIP's are */
@@ -139,7 +139,7 @@ static void embed_word(float *vector, int stride, const char *word) {
     uint32_t trigram = (unsigned char)word[0];
     for (size_t i = 1; i <= length; i++) {
         trigram = (trigram << 8 | (unsigned char)word[i]) & 0xffffff;
-        const int slot = (int)(uniform(trigram) * TEXT_WIDTH) % TEXT_WIDTH;
+        const int slot = (int)(uniform(trigram) * (float)TEXT_WIDTH) % TEXT_WIDTH;
         vector[(ptrdiff_t)slot * stride] += 1 / sqrtf((float)length);
     }
 }

@@ -2,6 +2,8 @@
 .PHONY: coverage
 coverage:
 	@rm -rf $(BUILD)/coverage
-	@$(MAKE) test BUILD=$(BUILD)/coverage CFLAGS="-O0 --coverage -fprofile-update=atomic"
+	@mkdir -p $(BUILD)/coverage && $(COMPILE) -fPIC -c tests/coverage/dump.c -o $(BUILD)/coverage/dump.o
+	@$(MAKE) test BUILD=$(BUILD)/coverage CFLAGS="-O0 --coverage -fprofile-update=atomic" \
+	    LDFLAGS="-Wl,--wrap=_exit $(BUILT)/coverage/dump.o"
 	@find $(BUILD)/coverage -name '*.gcda' -exec gcov --stdout {} + 2>/dev/null | \
 	    awk -f tests/coverage/merge.awk -v unreached=$(BUILD)/coverage/unreached.txt

@@ -1,4 +1,5 @@
 /* The fast path, which only the real clock takes. Times are bracketed, never compared with a speed. */
+#define _POSIX_C_SOURCE 200809L
 #include "support.h"
 
 static uint64_t monotonic_ns(void) {

@@ -1,4 +1,5 @@
 /* Descriptions, targets, the "took" line, the off switches and the variables. */
+#define _POSIX_C_SOURCE 200809L
 #include "support.h"
 
 static stagetimer *timer_with(const char *name, const char *targets, bool log_stages) {
