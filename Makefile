@@ -21,6 +21,11 @@ export ROOT = $(CURDIR)
 export BUILT = $(abspath $(BUILD))
 export CC CXX CFLAGS LDFLAGS RUNNER HAVE_ZLIB
 
+# Most of `make test` is compiling, so it uses every core unless -j says otherwise.
+ifeq ($(MAKECMDGOALS) $(MAKELEVEL),test 0)
+MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN 2>/dev/null || echo 2)
+endif
+
 .PHONY: all always test test-interop bench bench-peers clean
 .DELETE_ON_ERROR:
 all: stagetimer.h
