@@ -409,14 +409,17 @@ int fileno(FILE *);
 #define STAGETIMER_CLOEXEC_ 0
 #endif
 
-/* SHARED_ keeps one copy of a function per file, and COLD_ a small one. Without optimization gcc emits
- * every static function that is not inline, used or not. */
+/* SHARED_ keeps one copy of a function per file, and COLD_ a small one. gcc takes whatever only cold code
+ * calls for cold too, so BULK_ marks the work that is done for every event of a trace. Without optimization
+ * gcc emits every static function that is not inline, used or not. */
 #ifdef __OPTIMIZE__
 #define STAGETIMER_SHARED_ static __attribute__((noinline, unused))
 #define STAGETIMER_COLD_ static __attribute__((noinline, unused, cold))
+#define STAGETIMER_BULK_ static __attribute__((noinline, unused, hot))
 #else
 #define STAGETIMER_SHARED_ static inline
 #define STAGETIMER_COLD_ static inline
+#define STAGETIMER_BULK_ static inline
 #endif
 
 /* A public function is opaque to its caller. Otherwise the compiler would see that it leads to cold code,
@@ -544,7 +547,7 @@ static inline size_t stagetimer_terminate_(stagetimer_text_ *text) {
     return (size_t)text->length;
 }
 
-STAGETIMER_SHARED_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char *bytes, size_t count) {
+STAGETIMER_BULK_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char *bytes, size_t count) {
     text->length += count;
     while (count && !text->error) {
         const size_t part = STAGETIMER_MIN_(count, text->capacity - text->used);
@@ -585,7 +588,7 @@ static inline char *stagetimer_digits_(char *end, uint64_t value, int decimals) 
     return end;
 }
 
-STAGETIMER_SHARED_ void stagetimer_put_fixed_(stagetimer_text_ *text, uint64_t value, int decimals) {
+STAGETIMER_BULK_ void stagetimer_put_fixed_(stagetimer_text_ *text, uint64_t value, int decimals) {
     char digits[24];
     const char *start = stagetimer_digits_(digits + sizeof digits, value, decimals);
     stagetimer_put_bytes_(text, start, (size_t)(digits + sizeof digits - start));
@@ -7050,7 +7053,7 @@ STAGETIMER_COLD_ void stagetimer_shrink_(stagetimer_recording_ *recording) {
 }
 
 /* Adds the recording's totals to a copy of the profile's paths. */
-STAGETIMER_COLD_ void stagetimer_aggregate_(stagetimer_tree_ *tree, const stagetimer_recording_ *recording) {
+STAGETIMER_BULK_ void stagetimer_aggregate_(stagetimer_tree_ *tree, const stagetimer_recording_ *recording) {
     for (size_t i = 0; i < recording->track_count; i++) {
         const stagetimer_track_ *track = &recording->tracks[i];
         for (size_t at = 0; at < track->count; at++) {
@@ -7080,7 +7083,7 @@ static inline bool stagetimer_encloses_(const stagetimer_tree_ *paths, stagetime
 
 /* From the order of ends to the order of starts, parents first, in place and in one pass. Read backwards, a
  * parent comes before its children; it waits on a stack, with its notes, until they have all been moved. */
-static inline void stagetimer_sort_track_(stagetimer_track_ *track, const stagetimer_tree_ *paths) {
+STAGETIMER_BULK_ void stagetimer_sort_track_(stagetimer_track_ *track, const stagetimer_tree_ *paths) {
     stagetimer_event_ waiting[(STAGETIMER_MAX_FRAMES_ + 1) * (1 + STAGETIMER_MAX_NOTES_)];
     stagetimer_event_ *events = track->events;
     size_t held = 0;
@@ -7259,7 +7262,7 @@ STAGETIMER_COLD_ int stagetimer_read_block_(int descriptor, char *block, size_t 
 }
 
 /* Fletcher's checksum over words: it notices lost, moved and zeroed bytes, at the speed of memory. */
-STAGETIMER_SHARED_ uint64_t stagetimer_checksum_(uint64_t before, char *block, size_t count) {
+STAGETIMER_BULK_ uint64_t stagetimer_checksum_(uint64_t before, char *block, size_t count) {
     uint64_t sums[2] = {count, 0}; /* two side by side, which the compiler makes one vector of */
     uint64_t weighted[2] = {0, 0};
     memset(block + count, 0, (0 - count) % 16);
@@ -7802,8 +7805,7 @@ typedef struct {
 /* What the notes have said so far about the events that follow. */
 typedef struct {
     int64_t values[4]; /* by stagetimer_note_ */
-    bool has_step, announces;
-    uint32_t depth; /* of the event that last named its request */
+    uint32_t depth;    /* of the event that last named its request */
 } stagetimer_notes_;
 
 /* Whether shapes are a JSON array of whole numbers and of such arrays, as PyTorch's tools expect them. */
@@ -7859,12 +7861,12 @@ STAGETIMER_COLD_ void stagetimer_put_naming_(stagetimer_trace_ *trace, const cha
 }
 
 STAGETIMER_COLD_ void stagetimer_put_args_(stagetimer_text_ *out, const stagetimer_name_ *name,
-                                           const stagetimer_notes_ *notes) {
+                                           const stagetimer_notes_ *notes, bool has_step, bool announces) {
     static const char *const keys[] = {"", "\"step\":", "\"request\":", "\"batch\":"};
     stagetimer_put_(out, ",\"args\":{");
     const uint64_t start = out->length;
     for (int note = STAGETIMER_NOTE_STEP_; note <= STAGETIMER_NOTE_BATCH_; note++) {
-        if (note == STAGETIMER_NOTE_STEP_ ? notes->has_step : notes->announces && notes->values[note]) {
+        if (note == STAGETIMER_NOTE_STEP_ ? has_step : announces && notes->values[note]) {
             stagetimer_put_(out, out->length > start ? "," : "");
             stagetimer_put_(out, keys[note]);
             stagetimer_put_signed_(out, notes->values[note]);
@@ -7880,15 +7882,15 @@ STAGETIMER_COLD_ void stagetimer_put_args_(stagetimer_text_ *out, const stagetim
     stagetimer_put_(out, "}}");
 }
 
-static inline void stagetimer_take_note_(stagetimer_notes_ *notes, stagetimer_event_ event) {
+/* Returns whether it gives the next event a step number. */
+static inline bool stagetimer_take_note_(stagetimer_notes_ *notes, stagetimer_event_ event) {
     const uint64_t note = event.start >> 10;
-    if (note == STAGETIMER_NOTE_STEP_) {
-        notes->has_step = true;
-    } else {
+    if (note != STAGETIMER_NOTE_STEP_) {
         notes->values[STAGETIMER_NOTE_REQUEST_] = notes->values[STAGETIMER_NOTE_BATCH_] = 0;
         notes->depth = UINT32_MAX;
     }
     notes->values[note] = (int64_t)event.length >> 10;
+    return note == STAGETIMER_NOTE_STEP_;
 }
 
 /* Nanoseconds as microseconds, three digits at a time. It may write two bytes past the end that it returns.
@@ -7933,31 +7935,31 @@ STAGETIMER_HOT_ void stagetimer_put_slice_(const stagetimer_trace_ *trace, const
     }
 }
 
-STAGETIMER_SHARED_ void stagetimer_put_track_(const stagetimer_trace_ *trace,
-                                              const stagetimer_track_ *track) {
+STAGETIMER_BULK_ void stagetimer_put_track_(const stagetimer_trace_ *trace, const stagetimer_track_ *track) {
     const stagetimer_recording_ *recording = trace->recording;
-    stagetimer_notes_ notes = {{0}, false, false, 0};
+    stagetimer_notes_ notes = {{0}, 0};
+    bool has_step = false;
     for (size_t i = 0; i < track->count && !trace->out->error; i++) {
         const uint32_t path = stagetimer_event_path_(track->events[i]);
         const stagetimer_node_ *node = &trace->paths->nodes[path];
         int64_t start = 0;
         int64_t end = 0;
         if (!path) {
-            stagetimer_take_note_(&notes, track->events[i]);
+            has_step = stagetimer_take_note_(&notes, track->events[i]) || has_step;
             continue;
         }
         notes.depth = notes.depth == UINT32_MAX ? node->depth : notes.depth;
-        notes.announces = node->depth <= notes.depth &&
-                          (notes.values[STAGETIMER_NOTE_REQUEST_] || notes.values[STAGETIMER_NOTE_BATCH_]);
+        const bool announces = node->depth <= notes.depth && (notes.values[STAGETIMER_NOTE_REQUEST_] ||
+                                                              notes.values[STAGETIMER_NOTE_BATCH_]);
         if (stagetimer_event_ends_(recording, track->events[i], &start, &end)) {
-            const bool has_args = notes.has_step || notes.announces || node->name->kind == STAGETIMER_SHAPE_;
+            const bool has_args = has_step || announces || node->name->kind == STAGETIMER_SHAPE_;
             stagetimer_put_slice_(trace, node, stagetimer_recorded_ns_(recording, start),
                                   stagetimer_recorded_ns_(recording, end), !has_args);
             if (has_args) {
-                stagetimer_put_args_(trace->out, node->name, &notes);
+                stagetimer_put_args_(trace->out, node->name, &notes, has_step, announces);
             }
         }
-        notes.has_step = false;
+        has_step = false;
     }
 }
 

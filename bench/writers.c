@@ -1,11 +1,19 @@
 /* How fast a trace is written, beside one fprintf for each event and beside zlib alone. The times run from
  * stagetimer_profile_stop's call to its return, so they include the sorting and the totals. */
-#include "stagetimer.h"
 #include "measure.h"
+
+#ifdef STAGETIMER_ZLIB
+#include <zlib.h>
+static double read_back_began;
+/* Inflating is the first thing that the read-back does. */
+#define inflateInit2_(...) (read_back_began = now_ns(), inflateInit2_(__VA_ARGS__))
+#endif
+#include "stagetimer.h"
 
 enum { EVENTS = 500000 };
 
 static char path[4096];
+static double stopped;
 
 static void quiet(void *user, stagetimer_level level, const char *line) {
     (void)user;
@@ -33,9 +41,9 @@ static double write_trace(void) {
     if (stagetimer_profile_stop(timer)) {
         exit(1);
     }
-    const double ns = (now_ns() - start) / EVENTS;
+    stopped = now_ns();
     stagetimer_destroy(timer);
-    return ns;
+    return (stopped - start) / EVENTS;
 }
 
 #ifdef STAGETIMER_ZLIB
@@ -43,23 +51,12 @@ static unsigned char text[EVENTS * 128];
 static unsigned text_size;
 static double read_back_ns;
 
-/* The header's own read-back is run a second time, and that time is taken off. */
 static double gzip_before_read_back(void) {
-    static char blocks[2 * STAGETIMER_BLOCK_SIZE_];
-    static stagetimer_file_ written;
     const double ns = write_trace();
+    read_back_ns = (stopped - read_back_began) / EVENTS;
     gzFile file = gzopen(path, "rb");
     text_size = (unsigned)gzread(file, text, sizeof text);
     gzclose(file);
-    written.codec = stagetimer_trace_codec_();
-    written.text.data = blocks;
-    written.text.length = text_size;
-    memcpy(written.temporary, path, sizeof path);
-    const double start = now_ns();
-    if (stagetimer_file_read_back_(&written)) {
-        exit(1);
-    }
-    read_back_ns = (now_ns() - start) / EVENTS;
     remove(path);
     return ns - read_back_ns;
 }

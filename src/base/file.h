@@ -51,7 +51,7 @@ STAGETIMER_COLD_ int stagetimer_read_block_(int descriptor, char *block, size_t 
 }
 
 /* Fletcher's checksum over words: it notices lost, moved and zeroed bytes, at the speed of memory. */
-STAGETIMER_SHARED_ uint64_t stagetimer_checksum_(uint64_t before, char *block, size_t count) {
+STAGETIMER_BULK_ uint64_t stagetimer_checksum_(uint64_t before, char *block, size_t count) {
     uint64_t sums[2] = {count, 0}; /* two side by side, which the compiler makes one vector of */
     uint64_t weighted[2] = {0, 0};
     memset(block + count, 0, (0 - count) % 16);

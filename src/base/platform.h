@@ -35,14 +35,17 @@ int fileno(FILE *);
 #define STAGETIMER_CLOEXEC_ 0
 #endif
 
-/* SHARED_ keeps one copy of a function per file, and COLD_ a small one. Without optimization gcc emits
- * every static function that is not inline, used or not. */
+/* SHARED_ keeps one copy of a function per file, and COLD_ a small one. gcc takes whatever only cold code
+ * calls for cold too, so BULK_ marks the work that is done for every event of a trace. Without optimization
+ * gcc emits every static function that is not inline, used or not. */
 #ifdef __OPTIMIZE__
 #define STAGETIMER_SHARED_ static __attribute__((noinline, unused))
 #define STAGETIMER_COLD_ static __attribute__((noinline, unused, cold))
+#define STAGETIMER_BULK_ static __attribute__((noinline, unused, hot))
 #else
 #define STAGETIMER_SHARED_ static inline
 #define STAGETIMER_COLD_ static inline
+#define STAGETIMER_BULK_ static inline
 #endif
 
 /* A public function is opaque to its caller. Otherwise the compiler would see that it leads to cold code,

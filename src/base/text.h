@@ -42,7 +42,7 @@ static inline size_t stagetimer_terminate_(stagetimer_text_ *text) {
     return (size_t)text->length;
 }
 
-STAGETIMER_SHARED_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char *bytes, size_t count) {
+STAGETIMER_BULK_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char *bytes, size_t count) {
     text->length += count;
     while (count && !text->error) {
         const size_t part = STAGETIMER_MIN_(count, text->capacity - text->used);
@@ -83,7 +83,7 @@ static inline char *stagetimer_digits_(char *end, uint64_t value, int decimals) 
     return end;
 }
 
-STAGETIMER_SHARED_ void stagetimer_put_fixed_(stagetimer_text_ *text, uint64_t value, int decimals) {
+STAGETIMER_BULK_ void stagetimer_put_fixed_(stagetimer_text_ *text, uint64_t value, int decimals) {
     char digits[24];
     const char *start = stagetimer_digits_(digits + sizeof digits, value, decimals);
     stagetimer_put_bytes_(text, start, (size_t)(digits + sizeof digits - start));

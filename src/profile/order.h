@@ -11,7 +11,7 @@ static inline bool stagetimer_encloses_(const stagetimer_tree_ *paths, stagetime
 
 /* From the order of ends to the order of starts, parents first, in place and in one pass. Read backwards, a
  * parent comes before its children; it waits on a stack, with its notes, until they have all been moved. */
-static inline void stagetimer_sort_track_(stagetimer_track_ *track, const stagetimer_tree_ *paths) {
+STAGETIMER_BULK_ void stagetimer_sort_track_(stagetimer_track_ *track, const stagetimer_tree_ *paths) {
     stagetimer_event_ waiting[(STAGETIMER_MAX_FRAMES_ + 1) * (1 + STAGETIMER_MAX_NOTES_)];
     stagetimer_event_ *events = track->events;
     size_t held = 0;

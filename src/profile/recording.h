@@ -299,7 +299,7 @@ STAGETIMER_COLD_ void stagetimer_shrink_(stagetimer_recording_ *recording) {
 }
 
 /* Adds the recording's totals to a copy of the profile's paths. */
-STAGETIMER_COLD_ void stagetimer_aggregate_(stagetimer_tree_ *tree, const stagetimer_recording_ *recording) {
+STAGETIMER_BULK_ void stagetimer_aggregate_(stagetimer_tree_ *tree, const stagetimer_recording_ *recording) {
     for (size_t i = 0; i < recording->track_count; i++) {
         const stagetimer_track_ *track = &recording->tracks[i];
         for (size_t at = 0; at < track->count; at++) {

@@ -20,8 +20,7 @@ typedef struct {
 /* What the notes have said so far about the events that follow. */
 typedef struct {
     int64_t values[4]; /* by stagetimer_note_ */
-    bool has_step, announces;
-    uint32_t depth; /* of the event that last named its request */
+    uint32_t depth;    /* of the event that last named its request */
 } stagetimer_notes_;
 
 /* Whether shapes are a JSON array of whole numbers and of such arrays, as PyTorch's tools expect them. */
@@ -77,12 +76,12 @@ STAGETIMER_COLD_ void stagetimer_put_naming_(stagetimer_trace_ *trace, const cha
 }
 
 STAGETIMER_COLD_ void stagetimer_put_args_(stagetimer_text_ *out, const stagetimer_name_ *name,
-                                           const stagetimer_notes_ *notes) {
+                                           const stagetimer_notes_ *notes, bool has_step, bool announces) {
     static const char *const keys[] = {"", "\"step\":", "\"request\":", "\"batch\":"};
     stagetimer_put_(out, ",\"args\":{");
     const uint64_t start = out->length;
     for (int note = STAGETIMER_NOTE_STEP_; note <= STAGETIMER_NOTE_BATCH_; note++) {
-        if (note == STAGETIMER_NOTE_STEP_ ? notes->has_step : notes->announces && notes->values[note]) {
+        if (note == STAGETIMER_NOTE_STEP_ ? has_step : announces && notes->values[note]) {
             stagetimer_put_(out, out->length > start ? "," : "");
             stagetimer_put_(out, keys[note]);
             stagetimer_put_signed_(out, notes->values[note]);
@@ -98,15 +97,15 @@ STAGETIMER_COLD_ void stagetimer_put_args_(stagetimer_text_ *out, const stagetim
     stagetimer_put_(out, "}}");
 }
 
-static inline void stagetimer_take_note_(stagetimer_notes_ *notes, stagetimer_event_ event) {
+/* Returns whether it gives the next event a step number. */
+static inline bool stagetimer_take_note_(stagetimer_notes_ *notes, stagetimer_event_ event) {
     const uint64_t note = event.start >> 10;
-    if (note == STAGETIMER_NOTE_STEP_) {
-        notes->has_step = true;
-    } else {
+    if (note != STAGETIMER_NOTE_STEP_) {
         notes->values[STAGETIMER_NOTE_REQUEST_] = notes->values[STAGETIMER_NOTE_BATCH_] = 0;
         notes->depth = UINT32_MAX;
     }
     notes->values[note] = (int64_t)event.length >> 10;
+    return note == STAGETIMER_NOTE_STEP_;
 }
 
 /* Nanoseconds as microseconds, three digits at a time. It may write two bytes past the end that it returns.
@@ -151,31 +150,31 @@ STAGETIMER_HOT_ void stagetimer_put_slice_(const stagetimer_trace_ *trace, const
     }
 }
 
-STAGETIMER_SHARED_ void stagetimer_put_track_(const stagetimer_trace_ *trace,
-                                              const stagetimer_track_ *track) {
+STAGETIMER_BULK_ void stagetimer_put_track_(const stagetimer_trace_ *trace, const stagetimer_track_ *track) {
     const stagetimer_recording_ *recording = trace->recording;
-    stagetimer_notes_ notes = {{0}, false, false, 0};
+    stagetimer_notes_ notes = {{0}, 0};
+    bool has_step = false;
     for (size_t i = 0; i < track->count && !trace->out->error; i++) {
         const uint32_t path = stagetimer_event_path_(track->events[i]);
         const stagetimer_node_ *node = &trace->paths->nodes[path];
         int64_t start = 0;
         int64_t end = 0;
         if (!path) {
-            stagetimer_take_note_(&notes, track->events[i]);
+            has_step = stagetimer_take_note_(&notes, track->events[i]) || has_step;
             continue;
         }
         notes.depth = notes.depth == UINT32_MAX ? node->depth : notes.depth;
-        notes.announces = node->depth <= notes.depth &&
-                          (notes.values[STAGETIMER_NOTE_REQUEST_] || notes.values[STAGETIMER_NOTE_BATCH_]);
+        const bool announces = node->depth <= notes.depth && (notes.values[STAGETIMER_NOTE_REQUEST_] ||
+                                                              notes.values[STAGETIMER_NOTE_BATCH_]);
         if (stagetimer_event_ends_(recording, track->events[i], &start, &end)) {
-            const bool has_args = notes.has_step || notes.announces || node->name->kind == STAGETIMER_SHAPE_;
+            const bool has_args = has_step || announces || node->name->kind == STAGETIMER_SHAPE_;
             stagetimer_put_slice_(trace, node, stagetimer_recorded_ns_(recording, start),
                                   stagetimer_recorded_ns_(recording, end), !has_args);
             if (has_args) {
-                stagetimer_put_args_(trace->out, node->name, &notes);
+                stagetimer_put_args_(trace->out, node->name, &notes, has_step, announces);
             }
         }
-        notes.has_step = false;
+        has_step = false;
     }
 }
 
