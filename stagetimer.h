@@ -1076,8 +1076,8 @@ STAGETIMER_SHARED_ uint64_t stagetimer_system_ns_(int clock_id) {
 /* nvcc's device pass parses host code too, but knows no host builtins or registers. */
 STAGETIMER_HOT_ uint64_t stagetimer_counter_(void) {
 #if (defined(__x86_64__) || defined(__i386__)) && !defined(__CUDA_ARCH__)
-    uint32_t low;
-    uint32_t high;
+    uintptr_t low; /* rdtsc clears the upper half */
+    uintptr_t high;
     __asm__ __volatile__("rdtsc" : "=a"(low), "=d"(high));
     return (uint64_t)high << 32 | low;
 #elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
@@ -3641,8 +3641,12 @@ STAGETIMER_API_ stagetimer *stagetimer_current(void) {
 /* The fast path: a scope whose node exists and needs no hook costs two counter reads, one hash lookup and
  * its thread's own lock. It allocates nothing and makes no system call. */
 
-/* A macro's own record of its literal name, once that is interned. Atomic. */
-typedef const stagetimer_name_ *stagetimer_site_;
+/* A macro's own record of its literal name. */
+typedef struct {
+    const stagetimer_name_ *name; /* atomic: NULL until it is interned */
+    const char *text;
+    stagetimer_kind_ kind;
+} stagetimer_site_;
 
 STAGETIMER_HOT_ stagetimer_frame_ *stagetimer_try_push_(stagetimer_thread_ *thread,
                                                         const stagetimer_name_ *name) {
@@ -3666,37 +3670,37 @@ STAGETIMER_HOT_ stagetimer_frame_ *stagetimer_try_push_(stagetimer_thread_ *thre
 
 /* Literal names are bounded by the program's size, so they are admitted past the limit on names. */
 STAGETIMER_HOT_ const stagetimer_name_ *stagetimer_site_name_(const stagetimer_thread_ *thread,
-                                                              stagetimer_site_ *site, const char *text,
-                                                              stagetimer_kind_ kind) {
-    const stagetimer_name_ *name = STAGETIMER_LOAD_(*site);
+                                                              stagetimer_site_ *site) {
+    const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
     if (!name || name->table != &thread->state->names) {
         const int saved_errno = errno;
-        name = stagetimer_name_of_(thread->lane->target, text, kind, NULL, SIZE_MAX);
-        STAGETIMER_STORE_(*site, name == stagetimer_other_for_(thread->state, name) ? NULL : name);
+        name = stagetimer_name_of_(thread->lane->target, site->text, site->kind, NULL, SIZE_MAX);
+        STAGETIMER_STORE_(site->name, name == stagetimer_other_for_(thread->state, name) ? NULL : name);
         errno = saved_errno;
     }
     return name;
 }
 
-STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_open_slowly_(stagetimer_site_ *site, const char *text,
-                                                              stagetimer_kind_ kind) {
+STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_open_slowly_(stagetimer_site_ *site) {
     stagetimer_thread_ *thread = stagetimer_recording_thread_();
-    return thread ? stagetimer_push_(thread, stagetimer_site_name_(thread, site, text, kind), 0, 0) : NULL;
+    return thread ? stagetimer_push_(thread, stagetimer_site_name_(thread, site), 0, 0) : NULL;
 }
 
-STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_open_quickly_(stagetimer_site_ *site, const char *text,
-                                                               stagetimer_kind_ kind,
-                                                               stagetimer_thread_ *thread) {
-    const stagetimer_name_ *name = STAGETIMER_LOAD_(*site);
+STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_open_quickly_(stagetimer_site_ *site,
+                                                               stagetimer_thread_ *thread, uintptr_t epoch) {
+    const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
     stagetimer_frame_ *frame =
-        name && stagetimer_known_on_(thread) ? stagetimer_try_push_(thread, name) : NULL;
-    return STAGETIMER_RARELY_(!frame) ? stagetimer_open_slowly_(site, text, kind) : frame;
+        STAGETIMER_RARELY_(!name || epoch != thread->on_at) ? NULL : stagetimer_try_push_(thread, name);
+    return STAGETIMER_RARELY_(!frame) ? stagetimer_open_slowly_(site) : frame;
 }
 
-STAGETIMER_HOT_ stagetimer_frame_ *stagetimer_open_(stagetimer_site_ *site, const char *text,
-                                                    stagetimer_kind_ kind) {
+STAGETIMER_HOT_ stagetimer_frame_ *stagetimer_open_(stagetimer_site_ *site) {
     stagetimer_thread_ *thread = stagetimer_self_v1_;
-    return stagetimer_known_off_(thread) ? NULL : stagetimer_open_quickly_(site, text, kind, thread);
+    if (STAGETIMER_RARELY_(!thread)) {
+        return stagetimer_open_slowly_(site);
+    }
+    const uintptr_t epoch = __atomic_load_n(thread->watch, __ATOMIC_RELAXED);
+    return epoch == thread->off_at ? NULL : stagetimer_open_quickly_(site, thread, epoch);
 }
 
 STAGETIMER_SHARED_ void stagetimer_close_quickly_(stagetimer_thread_ *thread, stagetimer_frame_ *frame) {
@@ -3774,8 +3778,7 @@ STAGETIMER_HOT_ bool stagetimer_may_want_shapes_(void) {
     return !stagetimer_known_off_(thread) && (!stagetimer_known_on_(thread) || thread->wants_shapes);
 }
 
-STAGETIMER_SHARED_ STAGETIMER_PRINTF_(3, 4) stagetimer_frame_ *stagetimer_open_shaped_(stagetimer_site_ *site,
-                                                                                       const char *text,
+STAGETIMER_SHARED_ STAGETIMER_PRINTF_(2, 3) stagetimer_frame_ *stagetimer_open_shaped_(stagetimer_site_ *site,
                                                                                        const char *format,
                                                                                        ...) {
     stagetimer_thread_ *thread = stagetimer_recording_thread_();
@@ -3784,9 +3787,8 @@ STAGETIMER_SHARED_ STAGETIMER_PRINTF_(3, 4) stagetimer_frame_ *stagetimer_open_s
     }
     va_list arguments;
     va_start(arguments, format);
-    stagetimer_frame_ *frame =
-        stagetimer_open_formatted_(thread, stagetimer_site_name_(thread, site, text, STAGETIMER_OP_),
-                                   thread->wants_shapes ? format : NULL, arguments);
+    stagetimer_frame_ *frame = stagetimer_open_formatted_(thread, stagetimer_site_name_(thread, site),
+                                                          thread->wants_shapes ? format : NULL, arguments);
     va_end(arguments);
     return frame;
 }
@@ -3828,13 +3830,13 @@ STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_open_step_(int64_t index) {
     STAGETIMER_NO_JUMPS_(id) type const id __attribute__((cleanup(end), unused)) = value
 #define STAGETIMER_FRAME_(id, value) STAGETIMER_GUARD_(id, stagetimer_frame_ *, stagetimer_close_, value)
 #define STAGETIMER_LITERAL_(id, name, kind)                                                                  \
-    static stagetimer_site_ STAGETIMER_SITE_(id);                                                            \
-    STAGETIMER_FRAME_(id, stagetimer_open_(&STAGETIMER_SITE_(id), "" name "", kind))
+    static stagetimer_site_ STAGETIMER_SITE_(id) = {NULL, "" name "", kind};                                 \
+    STAGETIMER_FRAME_(id, stagetimer_open_(&STAGETIMER_SITE_(id)))
 #define STAGETIMER_SHAPED_(id, name, ...)                                                                    \
-    static stagetimer_site_ STAGETIMER_SITE_(id);                                                            \
+    static stagetimer_site_ STAGETIMER_SITE_(id) = {NULL, "" name "", STAGETIMER_OP_};                       \
     STAGETIMER_FRAME_(id, stagetimer_may_want_shapes_()                                                      \
-                              ? stagetimer_open_shaped_(&STAGETIMER_SITE_(id), "" name "", __VA_ARGS__)      \
-                              : stagetimer_open_(&STAGETIMER_SITE_(id), "" name "", STAGETIMER_OP_))
+                              ? stagetimer_open_shaped_(&STAGETIMER_SITE_(id), __VA_ARGS__)                  \
+                              : stagetimer_open_(&STAGETIMER_SITE_(id)))
 #define STAGETIMER_FORWARD_(id, timer)                                                                       \
     STAGETIMER_GUARD_(id, stagetimer_binding_, stagetimer_end_forward_,                                      \
                       stagetimer_forward_(timer, (uintptr_t) & (id), stagetimer_exceptions_()))
@@ -3893,12 +3895,10 @@ struct stagetimer_call_ {
 }
 
 #define STAGETIMER_CALL(name, ...)                                                                           \
-    (stagetimer_call_(stagetimer_open_(                                                                      \
-         [] {                                                                                                \
-             static stagetimer_site_ stagetimer_call_site_;                                                  \
-             return &stagetimer_call_site_;                                                                  \
-         }(),                                                                                                \
-         "" name "", STAGETIMER_STAGE_)),                                                                    \
+    (stagetimer_call_(stagetimer_open_([] {                                                                  \
+         static stagetimer_site_ stagetimer_call_site_ = {nullptr, "" name "", STAGETIMER_STAGE_};           \
+         return &stagetimer_call_site_;                                                                      \
+     }())),                                                                                                  \
      (__VA_ARGS__))
 #else
 static inline int stagetimer_exceptions_(void) {

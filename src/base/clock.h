@@ -23,8 +23,8 @@ STAGETIMER_SHARED_ uint64_t stagetimer_system_ns_(int clock_id) {
 /* nvcc's device pass parses host code too, but knows no host builtins or registers. */
 STAGETIMER_HOT_ uint64_t stagetimer_counter_(void) {
 #if (defined(__x86_64__) || defined(__i386__)) && !defined(__CUDA_ARCH__)
-    uint32_t low;
-    uint32_t high;
+    uintptr_t low; /* rdtsc clears the upper half */
+    uintptr_t high;
     __asm__ __volatile__("rdtsc" : "=a"(low), "=d"(high));
     return (uint64_t)high << 32 | low;
 #elif defined(__aarch64__) && !defined(__CUDA_ARCH__)

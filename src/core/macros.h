@@ -25,13 +25,13 @@
     STAGETIMER_NO_JUMPS_(id) type const id __attribute__((cleanup(end), unused)) = value
 #define STAGETIMER_FRAME_(id, value) STAGETIMER_GUARD_(id, stagetimer_frame_ *, stagetimer_close_, value)
 #define STAGETIMER_LITERAL_(id, name, kind)                                                                  \
-    static stagetimer_site_ STAGETIMER_SITE_(id);                                                            \
-    STAGETIMER_FRAME_(id, stagetimer_open_(&STAGETIMER_SITE_(id), "" name "", kind))
+    static stagetimer_site_ STAGETIMER_SITE_(id) = {NULL, "" name "", kind};                                 \
+    STAGETIMER_FRAME_(id, stagetimer_open_(&STAGETIMER_SITE_(id)))
 #define STAGETIMER_SHAPED_(id, name, ...)                                                                    \
-    static stagetimer_site_ STAGETIMER_SITE_(id);                                                            \
+    static stagetimer_site_ STAGETIMER_SITE_(id) = {NULL, "" name "", STAGETIMER_OP_};                       \
     STAGETIMER_FRAME_(id, stagetimer_may_want_shapes_()                                                      \
-                              ? stagetimer_open_shaped_(&STAGETIMER_SITE_(id), "" name "", __VA_ARGS__)      \
-                              : stagetimer_open_(&STAGETIMER_SITE_(id), "" name "", STAGETIMER_OP_))
+                              ? stagetimer_open_shaped_(&STAGETIMER_SITE_(id), __VA_ARGS__)                  \
+                              : stagetimer_open_(&STAGETIMER_SITE_(id)))
 #define STAGETIMER_FORWARD_(id, timer)                                                                       \
     STAGETIMER_GUARD_(id, stagetimer_binding_, stagetimer_end_forward_,                                      \
                       stagetimer_forward_(timer, (uintptr_t) & (id), stagetimer_exceptions_()))
@@ -90,12 +90,10 @@ struct stagetimer_call_ {
 }
 
 #define STAGETIMER_CALL(name, ...)                                                                           \
-    (stagetimer_call_(stagetimer_open_(                                                                      \
-         [] {                                                                                                \
-             static stagetimer_site_ stagetimer_call_site_;                                                  \
-             return &stagetimer_call_site_;                                                                  \
-         }(),                                                                                                \
-         "" name "", STAGETIMER_STAGE_)),                                                                    \
+    (stagetimer_call_(stagetimer_open_([] {                                                                  \
+         static stagetimer_site_ stagetimer_call_site_ = {nullptr, "" name "", STAGETIMER_STAGE_};           \
+         return &stagetimer_call_site_;                                                                      \
+     }())),                                                                                                  \
      (__VA_ARGS__))
 #else
 static inline int stagetimer_exceptions_(void) {

@@ -3,8 +3,12 @@
 #pragma once
 #include "frames.h"
 
-/* A macro's own record of its literal name, once that is interned. Atomic. */
-typedef const stagetimer_name_ *stagetimer_site_;
+/* A macro's own record of its literal name. */
+typedef struct {
+    const stagetimer_name_ *name; /* atomic: NULL until it is interned */
+    const char *text;
+    stagetimer_kind_ kind;
+} stagetimer_site_;
 
 STAGETIMER_HOT_ stagetimer_frame_ *stagetimer_try_push_(stagetimer_thread_ *thread,
                                                         const stagetimer_name_ *name) {
@@ -28,37 +32,37 @@ STAGETIMER_HOT_ stagetimer_frame_ *stagetimer_try_push_(stagetimer_thread_ *thre
 
 /* Literal names are bounded by the program's size, so they are admitted past the limit on names. */
 STAGETIMER_HOT_ const stagetimer_name_ *stagetimer_site_name_(const stagetimer_thread_ *thread,
-                                                              stagetimer_site_ *site, const char *text,
-                                                              stagetimer_kind_ kind) {
-    const stagetimer_name_ *name = STAGETIMER_LOAD_(*site);
+                                                              stagetimer_site_ *site) {
+    const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
     if (!name || name->table != &thread->state->names) {
         const int saved_errno = errno;
-        name = stagetimer_name_of_(thread->lane->target, text, kind, NULL, SIZE_MAX);
-        STAGETIMER_STORE_(*site, name == stagetimer_other_for_(thread->state, name) ? NULL : name);
+        name = stagetimer_name_of_(thread->lane->target, site->text, site->kind, NULL, SIZE_MAX);
+        STAGETIMER_STORE_(site->name, name == stagetimer_other_for_(thread->state, name) ? NULL : name);
         errno = saved_errno;
     }
     return name;
 }
 
-STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_open_slowly_(stagetimer_site_ *site, const char *text,
-                                                              stagetimer_kind_ kind) {
+STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_open_slowly_(stagetimer_site_ *site) {
     stagetimer_thread_ *thread = stagetimer_recording_thread_();
-    return thread ? stagetimer_push_(thread, stagetimer_site_name_(thread, site, text, kind), 0, 0) : NULL;
+    return thread ? stagetimer_push_(thread, stagetimer_site_name_(thread, site), 0, 0) : NULL;
 }
 
-STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_open_quickly_(stagetimer_site_ *site, const char *text,
-                                                               stagetimer_kind_ kind,
-                                                               stagetimer_thread_ *thread) {
-    const stagetimer_name_ *name = STAGETIMER_LOAD_(*site);
+STAGETIMER_SHARED_ stagetimer_frame_ *stagetimer_open_quickly_(stagetimer_site_ *site,
+                                                               stagetimer_thread_ *thread, uintptr_t epoch) {
+    const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
     stagetimer_frame_ *frame =
-        name && stagetimer_known_on_(thread) ? stagetimer_try_push_(thread, name) : NULL;
-    return STAGETIMER_RARELY_(!frame) ? stagetimer_open_slowly_(site, text, kind) : frame;
+        STAGETIMER_RARELY_(!name || epoch != thread->on_at) ? NULL : stagetimer_try_push_(thread, name);
+    return STAGETIMER_RARELY_(!frame) ? stagetimer_open_slowly_(site) : frame;
 }
 
-STAGETIMER_HOT_ stagetimer_frame_ *stagetimer_open_(stagetimer_site_ *site, const char *text,
-                                                    stagetimer_kind_ kind) {
+STAGETIMER_HOT_ stagetimer_frame_ *stagetimer_open_(stagetimer_site_ *site) {
     stagetimer_thread_ *thread = stagetimer_self_v1_;
-    return stagetimer_known_off_(thread) ? NULL : stagetimer_open_quickly_(site, text, kind, thread);
+    if (STAGETIMER_RARELY_(!thread)) {
+        return stagetimer_open_slowly_(site);
+    }
+    const uintptr_t epoch = __atomic_load_n(thread->watch, __ATOMIC_RELAXED);
+    return epoch == thread->off_at ? NULL : stagetimer_open_quickly_(site, thread, epoch);
 }
 
 STAGETIMER_SHARED_ void stagetimer_close_quickly_(stagetimer_thread_ *thread, stagetimer_frame_ *frame) {
@@ -136,8 +140,7 @@ STAGETIMER_HOT_ bool stagetimer_may_want_shapes_(void) {
     return !stagetimer_known_off_(thread) && (!stagetimer_known_on_(thread) || thread->wants_shapes);
 }
 
-STAGETIMER_SHARED_ STAGETIMER_PRINTF_(3, 4) stagetimer_frame_ *stagetimer_open_shaped_(stagetimer_site_ *site,
-                                                                                       const char *text,
+STAGETIMER_SHARED_ STAGETIMER_PRINTF_(2, 3) stagetimer_frame_ *stagetimer_open_shaped_(stagetimer_site_ *site,
                                                                                        const char *format,
                                                                                        ...) {
     stagetimer_thread_ *thread = stagetimer_recording_thread_();
@@ -146,9 +149,8 @@ STAGETIMER_SHARED_ STAGETIMER_PRINTF_(3, 4) stagetimer_frame_ *stagetimer_open_s
     }
     va_list arguments;
     va_start(arguments, format);
-    stagetimer_frame_ *frame =
-        stagetimer_open_formatted_(thread, stagetimer_site_name_(thread, site, text, STAGETIMER_OP_),
-                                   thread->wants_shapes ? format : NULL, arguments);
+    stagetimer_frame_ *frame = stagetimer_open_formatted_(thread, stagetimer_site_name_(thread, site),
+                                                          thread->wants_shapes ? format : NULL, arguments);
     va_end(arguments);
     return frame;
 }
