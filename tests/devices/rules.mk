@@ -40,7 +40,7 @@ $(DEVICES)/opencl_test: $(FIXTURES)
 $(BUILD)/bench/devices/opencl: bench/measure.h
 tests/devices/opencl.sh: | $(DEVICES)/xpu_profile $(BUILD)/examples/opencl
 
-.PHONY: run-opencl bench-devices run-cuda test-gpu
+.PHONY: run-opencl bench-devices run-cuda cuda-home test-gpu
 run-opencl: $(BUILD)/examples/opencl
 	@$<
 
@@ -68,7 +68,8 @@ $(DEVICES)/metal_test: LIBS = -rdynamic -ldl $$(gnustep-config --base-libs)
 # CUDA. The programs that need a GPU are built, though not run, by `make test-interop`.
 export NVCC ?= nvcc
 ifndef CUDA_HOME
-CUDA_HOME := $(patsubst %/bin/nvcc,%,$(realpath $(shell command -v $(NVCC))))
+# nvcc is asked for its toolkit, since the one on the PATH may be a wrapper script that lies elsewhere.
+CUDA_HOME := $(realpath $(shell $(NVCC) --dryrun -x cu -E /dev/null 2>&1 | sed -n 's/^.. TOP=//p'))
 endif
 export CUDA_HOME
 NVCCFLAGS ?= -O2
@@ -83,6 +84,9 @@ $(CUDA_PROGRAMS): $(BUILD)/%: %.cu stagetimer.h
 	$(NVCC) -DSTAGETIMER_CUDA -I. -Xcompiler -Wall,-Wextra $(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS) \
 	    $(filter %.cu %.o,$^) -o $@
 tests/devices/vendors.sh: | $(DEVICES)/every_device $(CUDA_PROGRAMS)
+
+cuda-home:
+	@echo '$(or $(CUDA_HOME),$(error $(NVCC) is missing or names no toolkit; set NVCC or CUDA_HOME))'
 
 run-cuda: $(BUILD)/examples/cuda
 	@$<

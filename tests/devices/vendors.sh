@@ -14,6 +14,13 @@ with_cuda() {
     strictly "$@" -DSTAGETIMER_CUDA -isystem "$CUDA_HOME/include"
 }
 
+the_toolkit_is_found_behind_a_wrapper_script() {
+    printf '#!/bin/sh\nexec "%s" "$@"\n' "$(command -v "$NVCC")" >nvcc
+    chmod +x nvcc
+    found=$(env -u CUDA_HOME -u MAKEFLAGS make -s -C "$ROOT" BUILD="$PWD" NVCC="$PWD/nvcc" cuda-home)
+    test -f "$found/include/cuda_runtime_api.h"
+}
+
 types_match_cuda() {
     with_cuda g++ -std=c++17 -fsyntax-only "$HERE/signatures.cc"
     with_cuda g++ -std=c++17 -fsyntax-only -DCUDA_API_PER_THREAD_DEFAULT_STREAM "$HERE/signatures.cc"
@@ -97,6 +104,7 @@ stages_are_nvtx_ranges_and_ops_are_not() {
     grep '^forward(diffuse(step()step()))' out
 }
 
+check the_toolkit_is_found_behind_a_wrapper_script
 check types_match_cuda
 check types_match_hip
 check types_match_opencl_and_level_zero
