@@ -1063,7 +1063,18 @@ typedef struct {
     double ns_per_tick;
 } stagetimer_clock_;
 
+/* A test build brings its own counter and monotonic clock. */
+#ifdef STAGETIMER_FAKE_CLOCK_
+uint64_t stagetimer_fake_counter_(void);
+uint64_t stagetimer_fake_monotonic_ns_(void);
+#endif
+
 STAGETIMER_SHARED_ uint64_t stagetimer_system_ns_(int clock_id) {
+#ifdef STAGETIMER_FAKE_CLOCK_
+    if (clock_id == STAGETIMER_MONOTONIC_) {
+        return stagetimer_fake_monotonic_ns_();
+    }
+#endif
     struct timespec now = {0, 0};
 #ifdef __APPLE__
     clock_gettime((clockid_t)clock_id, &now);
@@ -1075,7 +1086,9 @@ STAGETIMER_SHARED_ uint64_t stagetimer_system_ns_(int clock_id) {
 
 /* nvcc's device pass parses host code too, but knows no host builtins or registers. */
 STAGETIMER_HOT_ uint64_t stagetimer_counter_(void) {
-#if (defined(__x86_64__) || defined(__i386__)) && !defined(__CUDA_ARCH__)
+#if defined(STAGETIMER_FAKE_CLOCK_)
+    return stagetimer_fake_counter_();
+#elif (defined(__x86_64__) || defined(__i386__)) && !defined(__CUDA_ARCH__)
     uintptr_t low; /* rdtsc clears the upper half */
     uintptr_t high;
     __asm__ __volatile__("rdtsc" : "=a"(low), "=d"(high));
@@ -1096,7 +1109,9 @@ STAGETIMER_HOT_ uint64_t stagetimer_ticks_(bool counter) {
 
 /* Linux keeps the counter as its own clock source only while it is steady and agrees across cores. */
 static inline bool stagetimer_counter_is_trusted_(void) {
-#if defined(__linux__) && (defined(__x86_64__) || defined(__i386__))
+#if defined(STAGETIMER_FAKE_CLOCK_)
+    return true;
+#elif defined(__linux__) && (defined(__x86_64__) || defined(__i386__))
     char source[8] = "";
     const int file = open("/sys/devices/system/clocksource/clocksource0/current_clocksource",
                           O_RDONLY | STAGETIMER_CLOEXEC_);

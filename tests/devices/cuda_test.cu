@@ -133,7 +133,6 @@ static unsigned capture_one_kernel(stagetimer *timer, lane *on) {
     return flags;
 }
 
-// Field case 10.
 TEST(scope_in_a_graph_capture_is_flagged_and_leaves_the_graph) {
     lane *work = new_lane();
     const stagetimer_device devices[] = {stagetimer_cuda_stream(work->stream), stagetimer_cuda()};

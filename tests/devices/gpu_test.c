@@ -57,7 +57,6 @@ GPU_TEST(runtime_that_cannot_start_gives_its_error) {
     expect_host_only(gpu->device(), "cannot start (error 802)");
 }
 
-/* Field case 9. */
 GPU_TEST(events_do_not_wait_before_the_request_ends) {
     queue *stream = new_queue(0);
     stagetimer *timer = timer_on(gpu->stream(stream), STAGETIMER_EVENTS);
@@ -165,7 +164,6 @@ static void expect_graph_unharmed(stagetimer_device device, stagetimer_timing ti
     stagetimer_destroy(timer);
 }
 
-/* Field case 10. */
 GPU_TEST(scope_in_a_graph_capture_is_flagged_and_leaves_the_graph) {
     queue *stream = new_queue(0);
     expect_graph_unharmed(gpu->stream(stream), STAGETIMER_SYNC, stream);

@@ -45,7 +45,6 @@ TEST(synchronized_stage_is_bracketed_by_its_kernels) {
     stagetimer_destroy(timer);
 }
 
-/* Field case 9. */
 TEST(events_never_wait_and_are_bracketed_by_their_kernels) {
     const workbench bench = open_workbench(CL_QUEUE_PROFILING_ENABLE);
     stagetimer *timer = timer_on(&bench, STAGETIMER_EVENTS);

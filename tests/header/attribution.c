@@ -19,7 +19,7 @@ static void request_of_10_ms(void *timer) {
                "{\"Pipeline.forward\":0.010000,\"Pipeline.short\":0.010000}");
 }
 
-TEST(case_5_overlapping_forwards_each_read_their_own) {
+TEST(overlapping_forwards_each_read_their_own) {
     stagetimer *timer = fake_clock_timer();
     {
         STAGETIMER_FORWARD(timer);
@@ -31,7 +31,7 @@ TEST(case_5_overlapping_forwards_each_read_their_own) {
                "{\"Pipeline.forward\":0.030000,\"Pipeline.long\":0.030000}");
 }
 
-TEST(case_6_forward_starts_from_an_empty_accumulator) {
+TEST(forward_starts_from_an_empty_accumulator) {
     stagetimer *timer = fake_clock_timer();
     run_steps(timer, 2);
     request_of_10_ms(timer);

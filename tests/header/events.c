@@ -1,7 +1,7 @@
 /* Timing by device events, against the stand-in queue. */
 #include "support.h"
 
-TEST(case_9_nothing_waits_before_the_request_ends) {
+TEST(nothing_waits_before_the_request_ends) {
     stagetimer *timer = device_timer(STAGETIMER_EVENTS);
     {
         STAGETIMER_FORWARD(timer);

@@ -55,7 +55,7 @@ TEST(an_existing_file_is_never_replaced_and_a_profiles_files_share_a_base) {
                "b-full_stages-global-rank0.trace.json\n");
 }
 
-TEST(case_12_ranks_that_write_at_once_under_one_id_lose_nothing) {
+TEST(ranks_that_write_at_once_under_one_id_lose_nothing) {
     for (int child = 0; child < 8; child++) {
         if (fork() == 0) {
             stagetimer_set_rank(child % 4, 4);
@@ -158,7 +158,7 @@ static void serve_during_the_export(void *timer, const char *path) {
     on_thread(one_request, timer);
 }
 
-TEST(case_14_requests_keep_running_while_the_export_is_slow) {
+TEST(requests_keep_running_while_the_export_is_slow) {
     stagetimer *timer = fake_clock_timer();
     start_profile(timer, (stagetimer_profile_desc){.outputs = STAGETIMER_TRACE | STAGETIMER_STACKS,
                                                    .user = timer,

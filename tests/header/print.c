@@ -2,7 +2,7 @@
 #define _XOPEN_SOURCE 700
 #include "support.h"
 
-TEST(case_4_the_table_shows_what_no_stage_covers) {
+TEST(the_table_shows_what_no_stage_covers) {
     stagetimer *timer = fake_clock_timer();
     {
         STAGETIMER_FORWARD(timer);
@@ -136,7 +136,7 @@ TEST(colour_is_for_terminals_and_honours_no_color) {
     EXPECT(!has_colour_on_a_terminal(timer));
 }
 
-TEST(case_8_any_name_stays_text_in_every_output) {
+TEST(any_name_stays_text_in_every_output) {
     stagetimer_desc desc = fake_desc();
     desc.log_stages = true;
     stagetimer *timer = stagetimer_create(&desc);
@@ -165,7 +165,7 @@ TEST(every_kind_of_bad_utf8_is_replaced_byte_by_byte) {
     EXPECT_EQ(stage_of(timer, "��|���|���|����|�|��").calls, 1);
 }
 
-TEST(case_16_a_small_buffer_gets_the_needed_length_and_no_overflow) {
+TEST(a_small_buffer_gets_the_needed_length_and_no_overflow) {
     size_t (*const formats[])(stagetimer *, char *,
                               size_t) = {stagetimer_format_json, stagetimer_format_perf_dump,
                                          stagetimer_format_summary, stagetimer_format_prometheus};

@@ -1,11 +1,16 @@
-HEADER_TESTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/header/*.c))
+# The header's behaviour, on a fake clock. Unoptimized, to keep `make test` quick.
+HEADER = $(BUILD)/tests/header
+HEADER_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/header/*.c)) $(HEADER)/fixtures.o
 
-# Unoptimized, to keep `make test` quick. The engine that runs is the fixtures', and real_clock.c has the fast path.
-$(filter-out %/real_clock.o,$(HEADER_TESTS)): FLAGS = -O0
-$(BUILD)/tests/header/read_back.o: FLAGS = -O0 $(ZLIB_FLAGS)
-$(HEADER_TESTS): $(wildcard tests/header/*.h)
+$(HEADER_OBJECTS): FLAGS = -O0 -DSTAGETIMER_FAKE_CLOCK_
+$(HEADER)/read_back.o: FLAGS += $(ZLIB_FLAGS)
+$(HEADER_OBJECTS): $(wildcard tests/header/*.h)
+$(HEADER)/fixtures.o: tests/support/fixtures.c stagetimer.h $(wildcard tests/support/*.h)
+	@mkdir -p $(@D)
+	$(COMPILE) $(FLAGS) -c $< -o $@
 
-$(BUILD)/tests/header/all: $(HEADER_TESTS) $(FIXTURES)
+$(HEADER)/all: $(HEADER_OBJECTS) $(HARNESS)
 	$(COMPILE) $^ -o $@ $(LDFLAGS) $(ZLIB_LIBS)
 
-TESTS += tests/header/generated.sh $(BUILD)/tests/header/all
+tests/header/other_clocks.sh: | $(HEADER)/all
+TESTS += tests/header/generated.sh $(HEADER)/all tests/header/other_clocks.sh

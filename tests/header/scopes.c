@@ -95,7 +95,7 @@ static void descend(int levels, uint64_t ns) {
     }
 }
 
-TEST(case_7_recursion_counts_every_call_and_the_time_once) {
+TEST(recursion_counts_every_call_and_the_time_once) {
     stagetimer *timer = fake_clock_timer();
     {
         STAGETIMER_FORWARD(timer);
@@ -200,8 +200,8 @@ TEST(null_and_empty_names_are_timed_as_unnamed_with_one_warning) {
     EXPECT_EQ(warnings(), 1);
 }
 
-TEST(a_clock_that_steps_back_costs_no_time_and_warns_once) {
-    stagetimer *timer = fake_clock_timer();
+TEST(a_replaced_clock_that_steps_back_costs_no_time_and_warns_once) {
+    stagetimer *timer = stagetimer_create(&(stagetimer_desc){.log = capture_log, .now_ns = fake_now});
     {
         STAGETIMER_FORWARD(timer);
         stage("before", MS(1));

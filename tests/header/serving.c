@@ -57,7 +57,7 @@ TEST(a_forward_under_a_use_of_its_pipeline_joins_that_request) {
     stagetimer_destroy(request);
 }
 
-TEST(case_17_crossing_spans_are_async_and_only_one_takes_a_share) {
+TEST(crossing_spans_are_async_and_only_one_takes_a_share) {
     stagetimer *timer = fake_clock_timer();
     start_profile(timer, (stagetimer_profile_desc){0});
     stagetimer *request = stagetimer_request(timer, "a\"b");
@@ -131,7 +131,7 @@ TEST(a_pipeline_may_be_destroyed_before_its_requests_and_then_calls_no_hook) {
     EXPECT_EQ(queue.calls + (int)strlen(logged()), 0);
 }
 
-TEST(case_15_each_member_is_charged_in_full_and_the_profile_counts_the_work_once) {
+TEST(each_member_is_charged_in_full_and_the_profile_counts_the_work_once) {
     stagetimer *timer = fake_clock_timer();
     stagetimer *requests[6] = {NULL};
     start_profile(timer, (stagetimer_profile_desc){.outputs = STAGETIMER_TRACE | STAGETIMER_STACKS});

@@ -1,7 +1,7 @@
 /* Timing by sync, against the stand-in queue. */
 #include "support.h"
 
-TEST(case_1_work_queued_earlier_is_not_billed_to_a_stage) {
+TEST(work_queued_earlier_is_not_billed_to_a_stage) {
     stagetimer *timer = device_timer(STAGETIMER_SYNC);
     STAGETIMER_FORWARD(timer);
     enqueue(MS(50));
@@ -9,7 +9,7 @@ TEST(case_1_work_queued_earlier_is_not_billed_to_a_stage) {
     EXPECT_EQ(stage_of(timer, "stage").total_ns, MS(10));
 }
 
-TEST(case_2_steps_that_only_enqueue_need_a_device) {
+TEST(steps_that_only_enqueue_need_a_device) {
     for (int host = 0; host < 2; host++) {
         stagetimer *timer = device_timer(host ? STAGETIMER_HOST : STAGETIMER_SYNC);
         queue.calls = 0;
@@ -24,7 +24,7 @@ TEST(case_2_steps_that_only_enqueue_need_a_device) {
     }
 }
 
-TEST(case_3_a_stage_syncs_twice_and_its_ops_never) {
+TEST(a_stage_syncs_twice_and_its_ops_never) {
     STAGETIMER_FORWARD(device_timer(STAGETIMER_SYNC));
     queue.calls = 0;
     {

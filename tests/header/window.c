@@ -40,7 +40,7 @@ TEST(a_window_records_exactly_its_steps) {
         start_profile(timer, (stagetimer_profile_desc){
                                  .id = "w", .steps = cases[i].steps, .warmup_steps = cases[i].warmup});
         run_steps(timer, cases[i].loop);
-        EXPECT_EQ(stagetimer_profile_running(timer), cases[i].loop == 0); /* case 11: it waits for a step */
+        EXPECT_EQ(stagetimer_profile_running(timer), cases[i].loop == 0); /* it waits for a step */
         stagetimer_profile_stop(timer);
         EXPECT_STR(steps_in(window_trace("w", cases[i].named)), cases[i].recorded);
         EXPECT_EQ(warnings() - warned, cases[i].warning != NULL);
@@ -181,7 +181,7 @@ TEST(variables_choose_the_folder_the_outputs_and_the_requests) {
     EXPECT_STR(read_file("ours/4-1_steps-global-rank0.stacks_cpu.txt"), "forward;diffuse;step;matmul 1000\n");
 }
 
-TEST(case_11_a_request_with_no_steps_gets_a_warning_and_a_valid_file) {
+TEST(a_request_with_no_steps_gets_a_warning_and_a_valid_file) {
     setenv("STAGETIMER_PROFILE", "5", 1);
     {
         STAGETIMER_FORWARD(fake_clock_timer());

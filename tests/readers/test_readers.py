@@ -124,7 +124,7 @@ def test_names_come_back_from_every_reader_in_a_locale_with_decimal_commas():
         assert {row["name"] for row in csv.DictReader(table)} == {*names, "forward", "op"}
 
 
-def test_case_17_crossing_spans_load_with_neither_inside_the_other():
+def test_crossing_spans_load_with_neither_inside_the_other():
     run(PRODUCER, "spans")
     (rows,) = perfetto(only("*.gz"), 3, "select ts, dur, depth from slice where name = 'wait' order by ts")
     assert rows == [{"ts": 3000000, "dur": 3800000, "depth": 0}, {"ts": 5000000, "dur": 2000000, "depth": 0}]
@@ -139,7 +139,7 @@ def test_a_capped_trace_is_well_nested_and_its_totals_are_exact():
     assert {row["name"]: row["count"] for row in sheet("summary")} == {"forward": 3, "step": 6000, "tiny": 60000}
 
 
-def test_case_12_four_ranks_under_mpirun_write_a_file_each_that_merge():
+def test_four_ranks_under_mpirun_write_a_file_each_that_merge():
     mpirun = "mpirun -n 4 --oversubscribe --allow-run-as-root --mca plm isolated --mca pml ob1 --mca btl self,vader"
     launch = [ROOT / "tests/tools/no-network", *mpirun.split(), PRODUCER, "flood"]
     run(*launch, STAGETIMER_PROFILE="3", STAGETIMER_PROFILE_DIR="all")

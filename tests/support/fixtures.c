@@ -38,8 +38,26 @@ int warnings(void) {
     return warning_count;
 }
 
+#ifdef STAGETIMER_FAKE_CLOCK_
+uint64_t stagetimer_fake_counter_(void) {
+    return 3 * fake_now(NULL);
+}
+
+uint64_t stagetimer_fake_monotonic_ns_(void) {
+    return fake_now(NULL);
+}
+#endif
+
+bool clock_is_a_hook(void) {
+#ifdef STAGETIMER_FAKE_CLOCK_
+    return getenv("TEST_CLOCK_HOOK") != NULL;
+#else
+    return true;
+#endif
+}
+
 stagetimer_desc fake_desc(void) {
-    return (stagetimer_desc){.log = capture_log, .now_ns = fake_now};
+    return (stagetimer_desc){.log = capture_log, .now_ns = clock_is_a_hook() ? fake_now : NULL};
 }
 
 stagetimer *fake_clock_timer(void) {

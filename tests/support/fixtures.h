@@ -15,6 +15,11 @@ uint64_t fake_now(void *user);
 void advance(uint64_t ns);
 void step_back(uint64_t ns);
 
+/* Whether timers get that clock through now_ns. In a build with STAGETIMER_FAKE_CLOCK_ it is also the
+ * library's monotonic clock, and its counter at 3 ticks a nanosecond, so they get the hook only under
+ * TEST_CLOCK_HOOK. */
+bool clock_is_a_hook(void);
+
 /* Every line that has been logged, each followed by a newline. */
 void capture_log(void *user, stagetimer_level level, const char *line);
 const char *logged(void);

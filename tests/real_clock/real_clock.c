@@ -1,6 +1,6 @@
-/* The fast path, which only the real clock takes. Times are bracketed, never compared with a speed. */
+/* The real counter, in an optimized build. Times are bracketed, never compared with a speed. */
 #define _POSIX_C_SOURCE 200809L
-#include "support.h"
+#include "../header/support.h"
 
 static uint64_t monotonic_ns(void) {
     struct timespec now;
@@ -77,7 +77,7 @@ TEST(the_fast_path_notices_a_profile_and_a_switch_in_mid_request) {
     EXPECT_EQ(stage_of(timer, "block").calls, 8);
 }
 
-TEST(case_13_ten_million_scopes_stay_under_the_cap_with_exact_totals) {
+TEST(ten_million_scopes_stay_under_the_cap_with_exact_totals) {
     stagetimer *timer = real_clock_timer();
     start_profile(timer, (stagetimer_profile_desc){.max_bytes = 1 << 20});
     {
