@@ -1,121 +1,143 @@
-/* The clock: the CPU's counter where it can be trusted, and the monotonic clock elsewhere. Scopes keep raw
- * ticks, which become nanoseconds later, at a rate measured over the time since start-up. */
+/* The process's clock. Scopes keep raw ticks, which become nanoseconds later, at the clock's rate.
+ *
+ * On the CPU's counter, the rate is measured against the monotonic clock again and again, each time over the
+ * period since the last. A period that disagrees had a pause in it, such as a suspend, and is thrown away. If
+ * several in a row disagree, the counter is given up. */
 #pragma once
-#include "platform.h"
+#include "counter.h"
+#include "lock.h"
+
+enum { STAGETIMER_MAX_DISAGREEMENTS_ = 3 };
+
+typedef enum {
+    STAGETIMER_COUNTER_TICKS_,
+    STAGETIMER_MONOTONIC_TICKS_, /* a tick is a nanosecond */
+    STAGETIMER_IMITATED_TICKS_ /* the monotonic clock, at the last rate of the counter that it took over from
+                                */
+} stagetimer_tick_source_;
+
+/* Both clocks at one moment. */
+typedef struct {
+    uint64_t ticks, ns;
+    uint64_t error_ticks;
+} stagetimer_moment_;
 
 typedef struct {
-    bool counter; /* false: ticks are the monotonic clock's nanoseconds */
-    uint64_t origin_ticks, origin_ns;
-    uint64_t stale_at_ticks; /* since the origin */
-    double ns_per_tick;
+    int source; /* atomic: a stagetimer_tick_source_ */
+    stagetimer_atomic_double_ ns_per_tick;
+    stagetimer_atomic64_ checked_ticks,
+        period_ticks;           /* atomic: when it was last checked, and how soon again */
+    stagetimer_spinlock_ lock;  /* guards the rest; nobody waits for it */
+    stagetimer_moment_ checked; /* constant once the counter is given up */
+    double tolerance;           /* how far off the rate may be, as a fraction */
+    unsigned disagreements;
 } stagetimer_clock_;
 
-/* A test build brings its own counter and monotonic clock. */
-#ifdef STAGETIMER_FAKE_CLOCK_
-uint64_t stagetimer_fake_counter_(void);
-uint64_t stagetimer_fake_monotonic_ns_(void);
-#endif
+/* Rounds to the nearest, which keeps whole nanoseconds exact at a rate such as a third. */
+static inline uint64_t stagetimer_to_ns_(uint64_t ticks, double ns_per_tick) {
+    return (uint64_t)(int64_t)((double)(int64_t)ticks * ns_per_tick + 0.5);
+}
 
-STAGETIMER_SHARED_ uint64_t stagetimer_system_ns_(int clock_id) {
-#ifdef STAGETIMER_FAKE_CLOCK_
-    if (clock_id == STAGETIMER_MONOTONIC_) {
-        return stagetimer_fake_monotonic_ns_();
+STAGETIMER_NOINLINE_ uint64_t stagetimer_ticks_without_counter_(const stagetimer_clock_ *clock) {
+    const uint64_t ns = stagetimer_monotonic_ns_();
+    if (STAGETIMER_LOAD_(clock->source) == STAGETIMER_MONOTONIC_TICKS_) {
+        return ns;
     }
-#endif
-    struct timespec now = {0, 0};
-#ifdef __APPLE__
-    clock_gettime((clockid_t)clock_id, &now);
-#else
-    clock_gettime(clock_id, &now);
-#endif
-    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+    return clock->checked.ticks +
+           stagetimer_to_ns_(ns - clock->checked.ns, 1 / stagetimer_load_double_(&clock->ns_per_tick));
 }
 
-/* nvcc's device pass parses host code too, but knows no host builtins or registers. */
-STAGETIMER_HOT_ uint64_t stagetimer_counter_(void) {
-#if defined(STAGETIMER_FAKE_CLOCK_)
-    return stagetimer_fake_counter_();
-#elif (defined(__x86_64__) || defined(__i386__)) && !defined(__CUDA_ARCH__)
-    uintptr_t low; /* rdtsc clears the upper half */
-    uintptr_t high;
-    __asm__ __volatile__("rdtsc" : "=a"(low), "=d"(high));
-    return (uint64_t)high << 32 | low;
-#elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
-    uint64_t ticks;
-    __asm__ __volatile__("mrs %0, cntvct_el0" : "=r"(ticks));
-    return ticks;
-#else
-    return 0;
-#endif
+static inline bool stagetimer_uses_counter_(const stagetimer_clock_ *clock) {
+    return STAGETIMER_LOAD_(clock->source) == STAGETIMER_COUNTER_TICKS_;
 }
 
-STAGETIMER_HOT_ uint64_t stagetimer_ticks_(bool counter) {
-    return STAGETIMER_RARELY_(!counter) ? stagetimer_system_ns_(STAGETIMER_MONOTONIC_)
-                                        : stagetimer_counter_();
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_ticks_(const stagetimer_clock_ *clock) {
+    return stagetimer_uses_counter_(clock) ? stagetimer_counter_() : stagetimer_ticks_without_counter_(clock);
 }
 
-/* Linux keeps the counter as its own clock source only while it is steady and agrees across cores. */
-static inline bool stagetimer_counter_is_trusted_(void) {
-#if defined(STAGETIMER_FAKE_CLOCK_)
-    return true;
-#elif defined(__linux__) && (defined(__x86_64__) || defined(__i386__))
-    char source[8] = "";
-    const int file = open("/sys/devices/system/clocksource/clocksource0/current_clocksource",
-                          O_RDONLY | STAGETIMER_CLOEXEC_);
-    if (file < 0) {
-        return false;
-    }
-    const bool trusted = read(file, source, sizeof source) == 4 && !memcmp(source, "tsc\n", 4);
-    close(file);
-    return trusted;
-#elif defined(__aarch64__)
-    return true; /* the architecture requires one constant-rate counter for all cores */
-#else
-    return false;
-#endif
-}
-
-/* Reads both clocks at one moment. The tightest of a few tries rules out a preemption in between. */
-STAGETIMER_COLD_ uint64_t stagetimer_read_both_(uint64_t *ticks) {
-    uint64_t best_gap = UINT64_MAX;
-    uint64_t best_ns = 0;
+/* The tightest of a few tries rules out a preemption between the two clocks. */
+STAGETIMER_COLD_ stagetimer_moment_ stagetimer_read_both_(void) {
+    stagetimer_moment_ best = {0, 0, UINT64_MAX};
     for (int attempt = 0; attempt < 5; attempt++) {
         const uint64_t before = stagetimer_counter_();
-        const uint64_t ns = stagetimer_system_ns_(STAGETIMER_MONOTONIC_);
+        const uint64_t ns = stagetimer_monotonic_ns_();
         const uint64_t gap = stagetimer_counter_() - before;
-        if (gap <= best_gap) {
-            best_gap = gap;
-            best_ns = ns;
-            *ticks = before + gap / 2;
+        if (gap <= best.error_ticks) {
+            best.ticks = before + gap / 2;
+            best.ns = ns;
+            best.error_ticks = gap;
         }
     }
-    return best_ns;
+    return best;
 }
 
-static inline void stagetimer_clock_init_(stagetimer_clock_ *clock, bool allow_counter) {
-    clock->counter = allow_counter && stagetimer_counter_is_trusted_();
+/* Takes the rate from the period that ends at `now`, unless that disagrees with what is known. */
+STAGETIMER_COLD_ bool stagetimer_measure_rate_(stagetimer_clock_ *clock, stagetimer_moment_ now) {
+    const double ticks = (double)(int64_t)(now.ticks - clock->checked.ticks);
+    const double ns = (double)(int64_t)(now.ns - clock->checked.ns);
+    if (ticks <= 0 || ns <= 0) {
+        return false;
+    }
+    /* A thousandth allows for a time server that slews the monotonic clock. */
+    const double tolerance =
+        0.001 + (double)(int64_t)(now.error_ticks + clock->checked.error_ticks + 2) / ticks;
+    const double change = ns / ticks / stagetimer_load_double_(&clock->ns_per_tick) - 1;
+    if (change > tolerance + clock->tolerance || -change > tolerance + clock->tolerance) {
+        return false;
+    }
+    clock->tolerance = tolerance - 0.001;
+    clock->checked = now;
+    stagetimer_store_double_(&clock->ns_per_tick, ns / ticks);
+    STAGETIMER_STORE_(clock->period_ticks, (uint64_t)(int64_t)STAGETIMER_MIN_(2 * ticks, 1e9 * ticks / ns));
+    return true;
+}
+
+/* Forgets the rate, and measures it to about a thousandth, which takes some tens of microseconds. */
+STAGETIMER_COLD_ void stagetimer_calibrate_(stagetimer_clock_ *clock) {
+    clock->checked = stagetimer_read_both_();
+    clock->tolerance = 1e9;
+    STAGETIMER_STORE_(clock->period_ticks, 1);
+    const uint64_t long_enough = 1000 * (clock->checked.error_ticks + 1);
+    for (int spins = 0; spins < 20000 && stagetimer_counter_() - clock->checked.ticks < long_enough;) {
+        spins++;
+    }
+    stagetimer_measure_rate_(clock, stagetimer_read_both_());
+    STAGETIMER_STORE_(clock->checked_ticks, clock->checked.ticks);
+}
+
+static inline void stagetimer_init_clock_(stagetimer_clock_ *clock, bool allow_counter) {
     clock->ns_per_tick = 1;
-    clock->stale_at_ticks = clock->counter ? 0 : UINT64_MAX;
-    clock->origin_ns = stagetimer_read_both_(&clock->origin_ticks);
-}
-
-/* Measured again whenever the clock's age has doubled. No duration is then longer than twice the time
- * measured over, so its error is a few nanoseconds without any sleep. After a second the rate is final. */
-STAGETIMER_COLD_ double stagetimer_clock_rate_(stagetimer_clock_ *clock) {
-    if (clock->stale_at_ticks != UINT64_MAX &&
-        stagetimer_counter_() - clock->origin_ticks >= clock->stale_at_ticks) {
-        uint64_t ticks = 0;
-        const int64_t age_ns = (int64_t)(stagetimer_read_both_(&ticks) - clock->origin_ns);
-        const int64_t age_ticks = (int64_t)(ticks - clock->origin_ticks);
-        if (age_ticks > 0) {
-            clock->ns_per_tick = (double)age_ns / (double)age_ticks;
-            clock->stale_at_ticks = age_ns > 1000000000 ? UINT64_MAX : 2 * (uint64_t)age_ticks;
-        }
+    clock->source = STAGETIMER_MONOTONIC_TICKS_;
+    if (allow_counter && stagetimer_counter_is_trusted_()) {
+        clock->source = STAGETIMER_COUNTER_TICKS_;
+        stagetimer_calibrate_(clock);
     }
-    return clock->ns_per_tick;
 }
 
-/* A rate of 0 stands for ticks that are nanoseconds already, and keeps them exact. */
-static inline uint64_t stagetimer_to_ns_(uint64_t ticks, double ns_per_tick) {
-    return ns_per_tick > 0 ? (uint64_t)(int64_t)((double)(int64_t)ticks * ns_per_tick) : ticks;
+static inline bool stagetimer_check_is_due_(const stagetimer_clock_ *clock) {
+    const uint64_t checked_ticks = STAGETIMER_LOAD_(clock->checked_ticks);
+    return stagetimer_uses_counter_(clock) &&
+           stagetimer_counter_() - checked_ticks >= STAGETIMER_LOAD_(clock->period_ticks);
+}
+
+/* Brings the rate up to date. Returns whether the counter has just been given up. */
+STAGETIMER_COLD_ bool stagetimer_check_clock_(stagetimer_clock_ *clock) {
+    if (!stagetimer_try_lock_(&clock->lock, 1)) {
+        return false;
+    }
+    bool gives_up = false;
+    if (stagetimer_check_is_due_(clock)) {
+        const bool agrees = stagetimer_measure_rate_(clock, stagetimer_read_both_());
+        clock->disagreements = agrees ? 0 : clock->disagreements + 1;
+        gives_up = clock->disagreements == STAGETIMER_MAX_DISAGREEMENTS_;
+        if (!agrees) {
+            stagetimer_calibrate_(clock);
+        }
+        STAGETIMER_STORE_(clock->checked_ticks, clock->checked.ticks);
+    }
+    if (gives_up) {
+        STAGETIMER_STORE_(clock->source, STAGETIMER_IMITATED_TICKS_);
+    }
+    stagetimer_unlock_(&clock->lock);
+    return gives_up;
 }

@@ -15,14 +15,23 @@ STAGETIMER_COLD_ void stagetimer_put_hex4_(stagetimer_text_ *text, const char *p
     }
 }
 
+/* As JSON spells it, in UTF-16. */
+STAGETIMER_COLD_ void stagetimer_put_escaped_(stagetimer_text_ *text, uint32_t code) {
+    if (code > 0xFFFF) {
+        stagetimer_put_hex4_(text, "\\u", 0xD800 + ((code - 0x10000) >> 10));
+        code = 0xDC00 + (code & 0x3FF);
+    }
+    stagetimer_put_hex4_(text, "\\u", code);
+}
+
 /* Moves one character to a terminal, a log or another place where a line must stay one line. */
 STAGETIMER_COLD_ void stagetimer_put_character_(stagetimer_text_ *text, const char **string) {
     const char *start = *string;
     const uint32_t code = stagetimer_decode_(string);
     if (code == '\n' || code == '\t' || code == '\r') {
         stagetimer_put_(text, code == '\n' ? "\\n" : code == '\t' ? "\\t" : "\\r");
-    } else if (stagetimer_is_control_(code)) {
-        stagetimer_put_hex4_(text, "\\u", code);
+    } else if (stagetimer_is_control_(code) || (text->ascii && code > 0x7F)) {
+        stagetimer_put_escaped_(text, code);
     } else if (code == STAGETIMER_REPLACEMENT_) {
         stagetimer_put_(text, "\xef\xbf\xbd");
     } else {
@@ -37,7 +46,7 @@ STAGETIMER_COLD_ void stagetimer_put_visible_(stagetimer_text_ *text, const char
 }
 
 /* The inside of a JSON string, in ASCII, so that it also suits an HTTP header. */
-STAGETIMER_SHARED_ void stagetimer_put_json_(stagetimer_text_ *text, const char *string) {
+STAGETIMER_NOINLINE_ void stagetimer_put_json_(stagetimer_text_ *text, const char *string) {
     while (*string) {
         size_t plain = 0;
         while (string[plain] >= ' ' && string[plain] <= '~' && string[plain] != '"' &&
@@ -49,11 +58,8 @@ STAGETIMER_SHARED_ void stagetimer_put_json_(stagetimer_text_ *text, const char 
         const uint32_t code = *string ? stagetimer_decode_(&string) : 0;
         if (code == '"' || code == '\\' || code == '\n') {
             stagetimer_put_(text, code == '"' ? "\\\"" : code == '\\' ? "\\\\" : "\\n");
-        } else if (code > 0xFFFF) {
-            stagetimer_put_hex4_(text, "\\u", 0xD800 + ((code - 0x10000) >> 10));
-            stagetimer_put_hex4_(text, "\\u", 0xDC00 + (code & 0x3FF));
         } else if (code) {
-            stagetimer_put_hex4_(text, "\\u", code);
+            stagetimer_put_escaped_(text, code);
         }
     }
 }

@@ -1,6 +1,7 @@
 /* Output files. Each is written under a temporary name, read back, and only then given its own, so it
  * appears complete or not at all. Functions return 0 or an errno. */
 #pragma once
+#include "descriptor.h"
 #include "env.h"
 #include "text.h"
 
@@ -24,19 +25,6 @@ typedef struct stagetimer_file_ {
     char temporary[STAGETIMER_PATH_SIZE_];
 } stagetimer_file_;
 
-STAGETIMER_COLD_ int stagetimer_write_all_(int descriptor, const char *bytes, size_t count) {
-    while (count) {
-        const ssize_t written = write(descriptor, bytes, count);
-        if (written > 0) {
-            bytes += written;
-            count -= (size_t)written;
-        } else if (written == 0 || errno != EINTR) {
-            return written ? errno : EIO;
-        }
-    }
-    return 0;
-}
-
 /* Reads a whole block, or what is left of the file. */
 STAGETIMER_COLD_ int stagetimer_read_block_(int descriptor, char *block, size_t *count) {
     for (*count = 0; *count < STAGETIMER_BLOCK_SIZE_;) {
@@ -51,7 +39,7 @@ STAGETIMER_COLD_ int stagetimer_read_block_(int descriptor, char *block, size_t 
 }
 
 /* Fletcher's checksum over words: it notices lost, moved and zeroed bytes, at the speed of memory. */
-STAGETIMER_BULK_ uint64_t stagetimer_checksum_(uint64_t before, char *block, size_t count) {
+STAGETIMER_HOT_ uint64_t stagetimer_checksum_(uint64_t before, char *block, size_t count) {
     uint64_t sums[2] = {count, 0}; /* two side by side, which the compiler makes one vector of */
     uint64_t weighted[2] = {0, 0};
     memset(block + count, 0, (0 - count) % 16);
@@ -175,7 +163,7 @@ STAGETIMER_COLD_ void stagetimer_file_open_(stagetimer_file_ *file, const char *
     file->text.drain = stagetimer_file_drain_;
     file->text.error = file->text.data ? stagetimer_temporary_name_(file->temporary, folder, ".tmp") : ENOMEM;
     if (!file->text.error) {
-        file->descriptor = open(file->temporary, O_WRONLY | O_CREAT | O_EXCL | STAGETIMER_CLOEXEC_, 0666);
+        file->descriptor = stagetimer_open_for_writing_(file->temporary, O_CREAT | O_EXCL);
         file->text.error = file->descriptor < 0 ? errno : 0;
     }
 }

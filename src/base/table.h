@@ -1,6 +1,8 @@
 /* The one table printer: cells go in row by row, and come out in aligned columns. */
 #pragma once
-#include "escape.h"
+#include "descriptor.h"
+#include "env.h"
+#include "format.h"
 
 enum { STAGETIMER_MAX_COLUMNS_ = 16 };
 
@@ -19,15 +21,36 @@ typedef struct {
     unsigned left_aligned; /* one bit a column */
 } stagetimer_table_;
 
-static inline stagetimer_table_ stagetimer_new_table_(size_t columns, unsigned left_aligned) {
-    const stagetimer_table_ table = {stagetimer_heap_text_(), columns, left_aligned};
-    return table;
+static inline bool stagetimer_wants_ascii_(void) {
+    return stagetimer_switch_(stagetimer_env_("STAGETIMER_ASCII")) == 1;
 }
 
 static inline bool stagetimer_wants_colour_(FILE *stream) {
     const char *no_colour = getenv("NO_COLOR");
     const char *terminal = getenv("TERM");
     return !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb")) && isatty(fileno(stream));
+}
+
+/* Heap text that people will read. */
+STAGETIMER_COLD_ stagetimer_text_ stagetimer_report_text_(void) {
+    stagetimer_text_ text = stagetimer_heap_text_();
+    text.ascii = stagetimer_wants_ascii_();
+    return text;
+}
+
+/* Hands heap text to a stream, and frees it. */
+STAGETIMER_COLD_ stagetimer_status stagetimer_emit_(stagetimer_text_ *text, FILE *stream) {
+    stagetimer_status status = text->error ? STAGETIMER_OUT_OF_MEMORY : STAGETIMER_OK;
+    if (!status && text->used && stagetimer_write_stream_(stream, text->data, text->used)) {
+        status = STAGETIMER_IO_ERROR;
+    }
+    free(text->data);
+    return status;
+}
+
+static inline stagetimer_table_ stagetimer_new_table_(size_t columns, unsigned left_aligned) {
+    const stagetimer_table_ table = {stagetimer_report_text_(), columns, left_aligned};
+    return table;
 }
 
 /* Starts the next cell with `string`, and returns the sink for the rest of it. */
@@ -39,11 +62,36 @@ STAGETIMER_COLD_ stagetimer_text_ *stagetimer_cell_(stagetimer_table_ *table, st
     return &table->cells;
 }
 
-/* Pads the unit, so that decimal points line up. */
+STAGETIMER_COLD_ STAGETIMER_FORMAT_(3, 4) void stagetimer_cellf_(stagetimer_table_ *table,
+                                                                 stagetimer_style_ style, const char *format,
+                                                                 ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    stagetimer_vputf_(stagetimer_cell_(table, style, ""), format, &arguments);
+    va_end(arguments);
+}
+
+/* A time in the unit that suits it. The unit is padded, so that decimal points line up. */
 STAGETIMER_COLD_ void stagetimer_duration_cell_(stagetimer_table_ *table, stagetimer_style_ style,
                                                 uint64_t ns) {
-    stagetimer_put_duration_(stagetimer_cell_(table, style, ""), ns);
-    stagetimer_put_(&table->cells, ns >= 999995000 ? " " : "");
+    stagetimer_cellf_(table, style, "%ju<time>%s", ns, ns >= 999995000 ? " " : "");
+}
+
+/* The one unit for a table whose longest time is this, so that a longer time always has a wider number. */
+static inline uint64_t stagetimer_unit_for_(uint64_t longest_ns) {
+    return longest_ns < 100000 ? 1000 : longest_ns < UINT64_C(100000000000) ? 1000000 : 1000000000;
+}
+
+STAGETIMER_COLD_ void stagetimer_time_cell_(stagetimer_table_ *table, stagetimer_style_ style, uint64_t ns,
+                                            uint64_t unit_ns) {
+    const uint64_t thousandths = stagetimer_divide_rounded_(ns, unit_ns / 1000);
+    stagetimer_text_ *cell = stagetimer_cell_(table, style, ns && !thousandths ? "<" : "");
+    stagetimer_put_fixed_(cell, ns && !thousandths ? 1 : thousandths, 3);
+    stagetimer_put_(cell, stagetimer_unit_name_(cell, unit_ns));
+}
+
+static inline const char *stagetimer_ellipsis_(const stagetimer_text_ *text) {
+    return text->ascii ? "..." : STAGETIMER_ELLIPSIS_;
 }
 
 /* A name for a cell. One that is wider than `width` loses its middle, since both ends tell names apart. */
@@ -56,7 +104,7 @@ STAGETIMER_COLD_ void stagetimer_put_fitted_(stagetimer_text_ *text, const char 
         if (whole <= width || end <= width * 2 / 3 || whole - at < width / 3) {
             stagetimer_put_character_(text, &name);
         } else if (!cut) {
-            stagetimer_put_(text, STAGETIMER_ELLIPSIS_);
+            stagetimer_put_(text, stagetimer_ellipsis_(text));
             cut = true;
         }
         name = next;
@@ -66,10 +114,8 @@ STAGETIMER_COLD_ void stagetimer_put_fitted_(stagetimer_text_ *text, const char 
 
 STAGETIMER_COLD_ void stagetimer_put_styled_(stagetimer_text_ *out, int style, const char *string,
                                              size_t length) {
-    const char sequence[2] = {(char)style, 'm'};
     if (style != STAGETIMER_PLAIN_) {
-        stagetimer_put_(out, style > STAGETIMER_DIM_ ? "\033[3" : "\033[");
-        stagetimer_put_bytes_(out, sequence, 2);
+        stagetimer_putf_(out, "\033[%s%cm", style > STAGETIMER_DIM_ ? "3" : "", style);
     }
     stagetimer_put_bytes_(out, string, length);
     stagetimer_put_(out, style != STAGETIMER_PLAIN_ ? "\033[0m" : "");
@@ -104,6 +150,6 @@ STAGETIMER_COLD_ void stagetimer_put_table_(stagetimer_text_ *out, stagetimer_ta
             spaces = 0;
         }
     }
-    out->error = out->error ? out->error : table->cells.error;
+    stagetimer_fail_text_(out, table->cells.error);
     free(table->cells.data);
 }

@@ -9,11 +9,12 @@ typedef struct stagetimer_text_ {
     uint64_t length;                             /* all that was put, whether it fitted or not */
     int (*drain)(struct stagetimer_text_ *text); /* makes room when full; 0 or an errno */
     int error;                                   /* the first; later text is discarded */
+    bool ascii;                                  /* text for people has no other characters */
 } stagetimer_text_;
 
 static inline stagetimer_text_ stagetimer_buffer_text_(char *buffer, size_t capacity) {
     char *const data = capacity ? buffer : NULL;
-    const stagetimer_text_ text = {data, data ? capacity - 1 : 0, 0, 0, NULL, 0};
+    const stagetimer_text_ text = {data, data ? capacity - 1 : 0, 0, 0, NULL, 0, false};
     return text;
 }
 
@@ -30,8 +31,13 @@ static inline int stagetimer_heap_drain_(stagetimer_text_ *text) {
 
 /* Text that grows. The caller frees `data`. */
 static inline stagetimer_text_ stagetimer_heap_text_(void) {
-    const stagetimer_text_ text = {NULL, 0, 0, 0, stagetimer_heap_drain_, 0};
+    const stagetimer_text_ text = {NULL, 0, 0, 0, stagetimer_heap_drain_, 0, false};
     return text;
+}
+
+/* Keeps the first error. */
+static inline void stagetimer_fail_text_(stagetimer_text_ *text, int error) {
+    text->error = text->error ? text->error : error;
 }
 
 /* Ends a buffer's or the heap's text with NUL, and returns its whole length as snprintf does. */
@@ -42,7 +48,7 @@ static inline size_t stagetimer_terminate_(stagetimer_text_ *text) {
     return (size_t)text->length;
 }
 
-STAGETIMER_BULK_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char *bytes, size_t count) {
+STAGETIMER_HOT_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char *bytes, size_t count) {
     text->length += count;
     while (count && !text->error) {
         const size_t part = STAGETIMER_MIN_(count, text->capacity - text->used);
@@ -57,7 +63,7 @@ STAGETIMER_BULK_ void stagetimer_put_bytes_(stagetimer_text_ *text, const char *
     }
 }
 
-STAGETIMER_SHARED_ void stagetimer_put_(stagetimer_text_ *text, const char *string) {
+STAGETIMER_NOINLINE_ void stagetimer_put_(stagetimer_text_ *text, const char *string) {
     stagetimer_put_bytes_(text, string, strlen(string));
 }
 
@@ -83,54 +89,12 @@ static inline char *stagetimer_digits_(char *end, uint64_t value, int decimals) 
     return end;
 }
 
-STAGETIMER_BULK_ void stagetimer_put_fixed_(stagetimer_text_ *text, uint64_t value, int decimals) {
+STAGETIMER_HOT_ void stagetimer_put_fixed_(stagetimer_text_ *text, uint64_t value, int decimals) {
     char digits[24];
     const char *start = stagetimer_digits_(digits + sizeof digits, value, decimals);
     stagetimer_put_bytes_(text, start, (size_t)(digits + sizeof digits - start));
 }
 
-static inline void stagetimer_put_count_(stagetimer_text_ *text, uint64_t value) {
-    stagetimer_put_fixed_(text, value, 0);
-}
-
-static inline void stagetimer_put_signed_(stagetimer_text_ *text, int64_t value) {
-    stagetimer_put_(text, value < 0 ? "-" : "");
-    stagetimer_put_count_(text, value < 0 ? 0 - (uint64_t)value : (uint64_t)value);
-}
-
-/* Seconds with six decimals. */
-static inline void stagetimer_put_seconds_(stagetimer_text_ *text, uint64_t ns) {
-    stagetimer_put_fixed_(text, ns / 1000 + (ns % 1000 >= 500), 6);
-}
-
-/* "812 ns", "48.21 ms", "1.20 s". */
-STAGETIMER_COLD_ void stagetimer_put_duration_(stagetimer_text_ *text, uint64_t ns) {
-    const uint64_t hundredth = ns < 999995 ? 10 : ns < 999995000 ? 10000 : 10000000;
-    if (ns < 1000) {
-        stagetimer_put_count_(text, ns);
-        stagetimer_put_(text, " ns");
-    } else {
-        stagetimer_put_fixed_(text, ns / hundredth + (ns % hundredth >= hundredth / 2), 2);
-        stagetimer_put_(text, hundredth == 10 ? " \xc2\xb5s" : hundredth == 10000 ? " ms" : " s");
-    }
-}
-
-/* "48.2%". */
-STAGETIMER_COLD_ void stagetimer_put_percent_(stagetimer_text_ *text, uint64_t part, uint64_t whole) {
-    stagetimer_put_fixed_(text, whole ? (uint64_t)((double)part * 1000 / (double)whole + 0.5) : 0, 1);
-    stagetimer_put_(text, "%");
-}
-
-/* Hands heap text to a stream in one call, so that threads' reports do not interleave, and frees it. */
-STAGETIMER_COLD_ stagetimer_status stagetimer_emit_(stagetimer_text_ *text, FILE *stream) {
-    stagetimer_status status = text->error ? STAGETIMER_OUT_OF_MEMORY : STAGETIMER_OK;
-    int cancel; /* the text would leak */
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
-    if (!status && text->used &&
-        (fwrite(text->data, 1, text->used, stream) != text->used || fflush(stream))) {
-        status = STAGETIMER_IO_ERROR;
-    }
-    pthread_setcancelstate(cancel, &cancel);
-    free(text->data);
-    return status;
+static inline uint64_t stagetimer_divide_rounded_(uint64_t value, uint64_t divisor) {
+    return value / divisor + (value % divisor >= (divisor + 1) / 2);
 }

@@ -60,7 +60,7 @@ STAGETIMER_COLD_ void stagetimer_zip_add_(stagetimer_zip_ *zip, const char *name
     stagetimer_zip_fields_(zip->out, name, crc, content->used);
     stagetimer_put_(zip->out, name);
     stagetimer_put_bytes_(zip->out, content->data, content->used);
-    zip->out->error = zip->out->error ? zip->out->error : content->error;
+    stagetimer_fail_text_(zip->out, content->error);
     zip->members++;
     content->used = 0;
 }
@@ -75,6 +75,6 @@ STAGETIMER_COLD_ void stagetimer_zip_finish_(stagetimer_zip_ *zip) {
     stagetimer_put_little_endian_(out, zip->members, 2);
     stagetimer_put_little_endian_(out, zip->directory.used, 4);
     stagetimer_put_little_endian_(out, start, 6); /* and no comment */
-    out->error = out->error ? out->error : out->length > UINT32_MAX ? EFBIG : zip->directory.error;
+    stagetimer_fail_text_(out, out->length > UINT32_MAX ? EFBIG : zip->directory.error);
     free(zip->directory.data);
 }

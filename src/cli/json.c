@@ -15,7 +15,7 @@ static void note_flaw(json_scan *scan, const char *at, const char *flaw) {
     }
 }
 
-STAGETIMER_HOT_ const char *skip_space(json_scan *scan, const char *at) {
+STAGETIMER_ALWAYS_INLINE_ const char *skip_space(json_scan *scan, const char *at) {
     while ((unsigned char)*at <= ' ' && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) {
         scan->has_space = true;
         at++;
@@ -23,7 +23,7 @@ STAGETIMER_HOT_ const char *skip_space(json_scan *scan, const char *at) {
     return at;
 }
 
-STAGETIMER_HOT_ const char *skip_digits(const char *at) {
+STAGETIMER_ALWAYS_INLINE_ const char *skip_digits(const char *at) {
     while (is_digit(*at)) {
         at++;
     }
@@ -31,7 +31,7 @@ STAGETIMER_HOT_ const char *skip_digits(const char *at) {
 }
 
 /* Finds the next quote, backslash, control byte or byte above 127, eight bytes at a time. */
-STAGETIMER_HOT_ const char *skip_plain(const char *at) {
+STAGETIMER_ALWAYS_INLINE_ const char *skip_plain(const char *at) {
     const uint64_t ones = 0x0101010101010101U;
     for (;; at += 8) {
         uint64_t word;
@@ -66,7 +66,7 @@ static const char *skip_special(json_scan *scan, const char *at) {
     return next;
 }
 
-STAGETIMER_HOT_ const char *skip_string(json_scan *scan, const char *at) {
+STAGETIMER_ALWAYS_INLINE_ const char *skip_string(json_scan *scan, const char *at) {
     for (at = skip_plain(at + 1); *at != '"'; at = skip_plain(skip_special(scan, at))) {
         if (!*at) {
             return refuse(scan, at, "a NUL byte in a string");
@@ -95,7 +95,7 @@ static const char *skip_word(json_scan *scan, const char *at) {
     return refuse(scan, at, "expected a JSON value");
 }
 
-STAGETIMER_HOT_ const char *skip_number(json_scan *scan, const char *at) {
+STAGETIMER_ALWAYS_INLINE_ const char *skip_number(json_scan *scan, const char *at) {
     const char *digits = at + (*at == '-');
     if (!is_digit(*digits)) {
         return skip_word(scan, at);
@@ -114,8 +114,8 @@ STAGETIMER_HOT_ const char *skip_number(json_scan *scan, const char *at) {
 }
 
 /* Moves from an opening bracket, or from the end of a value, to the next value. Clears `close` at the end. */
-STAGETIMER_HOT_ const char *skip_to_value(json_scan *scan, const char *at, bool first, char *close,
-                                          json *key) {
+STAGETIMER_ALWAYS_INLINE_ const char *skip_to_value(json_scan *scan, const char *at, bool first, char *close,
+                                                    json *key) {
     at = skip_space(scan, at + first);
     if (*at == *close) {
         *close = 0;
@@ -142,7 +142,7 @@ STAGETIMER_HOT_ const char *skip_to_value(json_scan *scan, const char *at, bool 
 
 static const char *skip_container(json_scan *scan, const char *at);
 
-STAGETIMER_HOT_ const char *skip_value(json_scan *scan, const char *at) {
+STAGETIMER_ALWAYS_INLINE_ const char *skip_value(json_scan *scan, const char *at) {
     return *at == '"'                 ? skip_string(scan, at)
            : *at == '{' || *at == '[' ? skip_container(scan, at)
                                       : skip_number(scan, at);

@@ -44,7 +44,7 @@ static inline bool json_starts(json value, char first) {
 }
 
 /* Whether `value` is the string `text`, written without escapes. */
-STAGETIMER_HOT_ bool json_is(json value, const char *text) {
+STAGETIMER_ALWAYS_INLINE_ bool json_is(json value, const char *text) {
     return value.length == strlen(text) + 2 && *value.at == '"' && !memcmp(value.at + 1, text, strlen(text));
 }
 

@@ -1,5 +1,5 @@
 #include "map.h"
-#include "../core/names.h"
+#include "../base/names.h"
 
 static size_t key_start(const map *table, uint32_t number) {
     return number ? table->ends.at[number - 1] : 0;

@@ -37,7 +37,7 @@ static uint32_t process_of(rank_trace *part, json pid) {
 static void put_id(rank_trace *part, const char *before, json id, const char *after) {
     sink *out = &part->kept.text;
     stagetimer_put_(out, before);
-    stagetimer_put_count_(out, (uint64_t)part->ids_before + map_values(&part->ids, &id, 1) + 1);
+    stagetimer_put_fixed_(out, (uint64_t)part->ids_before + map_values(&part->ids, &id, 1) + 1, 0);
     stagetimer_put_(out, after);
 }
 
@@ -66,7 +66,7 @@ static void on_event(void *user, const trace_event *event) {
         const size_t offset = part->kept.text.used;
         /* Also for an event without a pid, which would otherwise share one with other ranks. */
         stagetimer_put_(&part->kept.text, "\"pid\":");
-        stagetimer_put_count_(&part->kept.text, part->pids_before + process_of(part, event->pid) + 1);
+        stagetimer_put_fixed_(&part->kept.text, part->pids_before + process_of(part, event->pid) + 1, 0);
         stagetimer_put_(&part->kept.text, ",");
         part->phase = event->phase;
         stored_event stored = store_text(&part->kept, offset, event, renumber, part);
@@ -192,19 +192,20 @@ static void write_merged(rank_traces all, const char *path) {
 /* Adds each rank's rows that have all of `flags`, the longest first. */
 static void gather(timings *stages, rank_traces all, unsigned flags) {
     for (const rank_trace *part = all.at; part < all.end; part++) {
-        const stagetimer_rows_ *rows = tally_rows(part->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU);
+        const stagetimer_op_rows_ *rows = tally_rows(part->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU);
         for (size_t i = 0; i < rows->count; i++) {
-            const stagetimer_node_ *row = &rows->tree.nodes[i];
-            const uint64_t host_ns = STAGETIMER_MIN_(row->totals.total, (uint64_t)MAX_NS);
+            const stagetimer_op_row_ *row = &rows->items[i];
+            const char *name = stagetimer_op_name_(part->ops, row->path);
+            const uint64_t host_ns = STAGETIMER_MIN_(row->totals.total_ns, (uint64_t)MAX_NS);
             const uint64_t device_ns = STAGETIMER_MIN_(row->totals.device_ns, (uint64_t)MAX_NS);
             if ((row->totals.flags & flags) != flags) {
                 continue;
             }
             if (host_ns || !device_ns) {
-                timings_add(stages, row->name->text, part->rank, (int64_t)host_ns);
+                timings_add(stages, name, part->rank, (int64_t)host_ns);
             }
             if (device_ns) {
-                timings_add(stages, format("%s (%s)", row->name->text, part->ops->device), part->rank,
+                timings_add(stages, format("%s (%s)", name, part->ops->device), part->rank,
                             (int64_t)device_ns);
             }
         }
@@ -229,10 +230,10 @@ static void print_stages(rank_traces all, FILE *stream) {
         const samples *ranks = timings_sorted(&stages, name);
         const sample shown[] = {ranks->at[0], ranks->at[(ranks->count - 1) / 2], ranks->at[ranks->count - 1]};
         stagetimer_put_fitted_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), name, 55);
-        stagetimer_put_count_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), ranks->count);
+        stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), ranks->count, 0);
         for (size_t j = 0; j < STAGETIMER_COUNT_(shown); j++) {
             stagetimer_duration_cell_(&table, STAGETIMER_PLAIN_, (uint64_t)shown[j].ns);
-            stagetimer_put_count_(stagetimer_cell_(&table, STAGETIMER_DIM_, "rank "), shown[j].owner);
+            stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_DIM_, "rank "), shown[j].owner, 0);
         }
         stagetimer_duration_cell_(&table, STAGETIMER_PLAIN_, (uint64_t)(shown[2].ns - shown[0].ns));
     }

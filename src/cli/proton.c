@@ -229,11 +229,11 @@ static void print_invocations(const ctas *all) {
     }
     for (uint32_t i = 0; i < all->invocations.count; i++) {
         const invocation *call = &all->invocations.at[i];
-        stagetimer_put_count_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), i);
+        stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), i, 0);
         stagetimer_duration_cell_(&table, STAGETIMER_PLAIN_, (uint64_t)(call->end - call->start));
-        stagetimer_put_count_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), call->count);
-        stagetimer_put_count_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), call->sms);
-        stagetimer_put_count_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), call->peak);
+        stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), call->count, 0);
+        stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), call->sms, 0);
+        stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), call->peak, 0);
         stagetimer_cell_(&table, STAGETIMER_PLAIN_, format("%.2f", call->mean));
     }
     print_table(&table, stdout);

@@ -2,9 +2,9 @@
 #include "command.h"
 #include "output.h"
 #include "tally.h"
-#include "../profile/ops_table.h"
-#include "../profile/stacks.h"
-#include "../profile/workbook.h"
+#include "../formats/ops_table.h"
+#include "../formats/stacks.h"
+#include "../formats/workbook.h"
 
 /* Takes our short keys, the workbook's column names, and PyTorch's, which lack their "_us". */
 static stagetimer_sort parse_sort(const char *key) {
@@ -43,15 +43,15 @@ static void put_times(sink *out, const char *device, uint64_t self_ns, uint64_t 
     }
 }
 
-static void put_row(sink *out, const stagetimer_ops_ *ops, const stagetimer_node_ *row,
+static void put_row(sink *out, const stagetimer_ops_ *ops, const stagetimer_op_row_ *row,
                     stagetimer_grouping by) {
     stagetimer_put_(out, "{\"name\":");
     json_put_string(out, stagetimer_op_name_(ops, row->path));
     stagetimer_put_(out, ",\"count\":");
-    stagetimer_put_count_(out, row->totals.calls);
+    stagetimer_put_fixed_(out, row->totals.calls, 0);
     stagetimer_put_(out, ",\"device_type\":");
     json_put_string(out, ops->device && row->totals.device_ns ? ops->device : "cpu");
-    put_times(out, "cpu", row->totals.self, row->totals.total);
+    put_times(out, "cpu", row->totals.self_ns, row->totals.total_ns);
     if (ops->device) {
         put_times(out, ops->device, row->totals.self_device_ns, row->totals.device_ns);
     }
@@ -72,11 +72,11 @@ static void put_row(sink *out, const stagetimer_ops_ *ops, const stagetimer_node
 }
 
 static void put_rows(sink *out, stagetimer_ops_ *ops, const stagetimer_ops_desc *view) {
-    const stagetimer_rows_ *rows = tally_rows(ops, view->by, view->sort);
+    const stagetimer_op_rows_ *rows = tally_rows(ops, view->by, view->sort);
     stagetimer_put_(out, "[");
     for (size_t i = 0; i < rows->count && (!view->limit || i < view->limit); i++) {
         stagetimer_put_(out, i ? ",\n" : "\n");
-        put_row(out, ops, &rows->tree.nodes[i], view->by);
+        put_row(out, ops, &rows->items[i], view->by);
     }
     stagetimer_put_(out, "\n]\n");
 }

@@ -183,6 +183,6 @@ const char *text_of(sink *text) {
 
 const char *duration_text(uint64_t ns) {
     sink text = new_sink();
-    stagetimer_put_duration_(&text, ns);
+    stagetimer_put_time_(&text, ns);
     return text_of(&text);
 }

@@ -3,6 +3,7 @@
 #pragma once
 #define _XOPEN_SOURCE 700
 #define _FILE_OFFSET_BITS 64
+#define STAGETIMER_EXTERN /* it uses the modules, and none of the public functions */
 #include "../base/env.h"
 #include "../base/table.h"
 #include <inttypes.h>

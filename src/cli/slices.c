@@ -3,13 +3,7 @@
 enum { MAX_SLICE_DEPTH = 10000 };
 
 static void free_names(void *object) {
-    const stagetimer_names_ *names = &((slices *)object)->names;
-    for (size_t i = 0; i < STAGETIMER_NAME_BUCKETS_; i++) {
-        for (stagetimer_name_ *name = names->buckets[i], *next; name; name = next) {
-            next = name->next;
-            free(name);
-        }
-    }
+    stagetimer_free_names_(&((slices *)object)->names);
 }
 
 slices *slices_new(void) {
@@ -68,7 +62,7 @@ static const stagetimer_name_ *intern(slices *all, json value, stagetimer_kind_ 
     }
     stagetimer_put_(&all->scratch, all->scratch.used || op ? "" : "(unnamed)");
     const stagetimer_name_ *name =
-        stagetimer_intern_(&all->names, all->scratch.data, all->scratch.used, kind, op, SIZE_MAX);
+        stagetimer_intern_(&all->names, all->scratch.data, all->scratch.used, kind, op, true);
     if (!name) {
         fail("out of memory");
     }

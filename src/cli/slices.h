@@ -1,7 +1,7 @@
 /* A trace's slices, paired, sorted and nested on their tracks, and what is wrong with them. */
 #pragma once
 #include "pairs.h"
-#include "../core/names.h"
+#include "../base/names.h"
 
 typedef enum {
     SLICE_OP,

@@ -21,7 +21,7 @@ trace_writer writer_open(const char *path, const sink *extras, int64_t base_ns) 
     stagetimer_put_bytes_(out, extras->data, extras->used);
     if (base_ns >= 0) {
         stagetimer_put_(out, "\"baseTimeNanoseconds\":");
-        stagetimer_put_signed_(out, base_ns);
+        stagetimer_putf_(out, "%jd", base_ns);
         stagetimer_put_(out, ",");
     }
     stagetimer_put_(out, "\"traceEvents\":[");
@@ -51,10 +51,10 @@ void writer_stored(trace_writer *writer, const store *kept, const stored_event *
 void writer_name(trace_writer *writer, uint32_t pid, uint32_t tid, const char *name) {
     sink *out = writer_event(writer, tid == NONE ? "\"name\":\"process_name\"" : "\"name\":\"thread_name\"");
     stagetimer_put_(out, ",\"ph\":\"M\",\"pid\":");
-    stagetimer_put_count_(out, pid);
+    stagetimer_put_fixed_(out, pid, 0);
     if (tid != NONE) {
         stagetimer_put_(out, ",\"tid\":");
-        stagetimer_put_count_(out, tid);
+        stagetimer_put_fixed_(out, tid, 0);
     }
     stagetimer_put_(out, ",\"args\":{\"name\":");
     json_put_string(out, name);

@@ -71,13 +71,13 @@ static void count_call(tallying *work, uint32_t at, uint32_t caller, unsigned fl
     const slice *call = &work->list[at];
     const uint64_t ns = (uint64_t)(call->end - call->start);
     const uint32_t parent = caller != NONE && work->path[caller] ? work->path[caller] : STAGETIMER_ROOT_;
-    const uint32_t path = work->path[at] = stagetimer_child_(work->tree, parent, call->name, NULL);
+    const uint32_t path = work->path[at] = stagetimer_child_(work->tree, parent, call->name);
     if (!path) {
         fail("out of memory");
     }
     stagetimer_ops_add_(work->tree, path, call->kind < SLICE_DEVICE ? ns : 0,
                         call->kind < SLICE_DEVICE ? 0 : ns);
-    work->tree->nodes[path].totals.flags |= flags;
+    stagetimer_op_at_(work->tree, path)->flags |= flags;
 }
 
 static void count_device_slice(tallying *work, uint32_t at) {
@@ -89,7 +89,7 @@ static void count_device_slice(tallying *work, uint32_t at) {
         count_call(work, at, device->kind == SLICE_DEVICE ? device->parent : NONE, 0);
     } else if (device->kind == SLICE_DEVICE) {
         work->path[at] = work->path[host];
-        work->tree->nodes[work->path[host]].totals.device_ns += (uint64_t)(device->end - device->start);
+        stagetimer_op_at_(work->tree, work->path[host])->device_ns += (uint64_t)(device->end - device->start);
     } else {
         while (work->list[host].kind == SLICE_LAUNCH && work->list[host].parent != NONE) {
             host = work->list[host].parent;
@@ -101,13 +101,13 @@ static void count_device_slice(tallying *work, uint32_t at) {
 /* Self times add up to the work that was done: a kernel's goes to its op, and waiting has none. */
 static void settle_self_times(stagetimer_tree_ *tree) {
     stagetimer_ops_finish_(tree);
-    for (uint32_t at = 2; at < tree->count; at++) {
-        stagetimer_totals_ *totals = &tree->nodes[at].totals;
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+        stagetimer_op_ *totals = stagetimer_op_at_(tree, at);
         if (totals->flags & TALLY_CREDITED) {
-            tree->nodes[tree->nodes[at].parent].totals.self_device_ns += totals->self_device_ns;
+            stagetimer_op_at_(tree, tree->nodes[at].parent)->self_device_ns += totals->self_device_ns;
         }
         if (totals->flags & (TALLY_CREDITED | TALLY_NOT_WORK)) {
-            totals->self = totals->self_device_ns = 0;
+            totals->self_ns = totals->self_device_ns = 0;
         }
     }
 }
@@ -129,14 +129,18 @@ static void warn_of_faults(const slices *all, const source *file) {
     }
 }
 
-/* For the ops and for their rows, which both start with a tree. */
-static void free_tree(void *object) {
-    stagetimer_tree_free_(object);
+static void free_ops(void *ops) {
+    stagetimer_free_tree_(&((stagetimer_ops_ *)ops)->tree);
+}
+
+static void free_rows(void *rows) {
+    free(((stagetimer_op_rows_ *)rows)->items);
 }
 
 stagetimer_ops_ *tally(slices *all, const trace *reader) {
     stagetimer_ops_ *ops = allocate(1, sizeof *ops);
-    defer(free_tree, ops);
+    *ops = stagetimer_new_ops_();
+    defer(free_ops, ops);
     slices_finish(all, reader->in.file);
     warn_of_faults(all, reader->in.file);
     tallying work = {all->list.at, all->list.count, allocate(all->list.count, sizeof(uint32_t)),
@@ -168,10 +172,11 @@ stagetimer_ops_ *tally(slices *all, const trace *reader) {
     return ops;
 }
 
-const stagetimer_rows_ *tally_rows(stagetimer_ops_ *ops, stagetimer_grouping by, stagetimer_sort order) {
-    stagetimer_rows_ *rows = allocate(1, sizeof *rows);
-    defer(free_tree, rows);
-    if (!stagetimer_ops_rows_(rows, ops, by, order)) {
+const stagetimer_op_rows_ *tally_rows(stagetimer_ops_ *ops, stagetimer_grouping by, stagetimer_sort order) {
+    stagetimer_op_rows_ *rows = allocate(1, sizeof *rows);
+    defer(free_rows, rows);
+    *rows = stagetimer_op_rows_of_(ops, by, order);
+    if (!rows->items) {
         fail("out of memory");
     }
     return rows;

@@ -40,7 +40,7 @@ typedef struct {
 } stagetimer_visit_;
 
 /* Where a call that succeeds `erases` the last error, none is made until the host has read its own. */
-STAGETIMER_SHARED_ stagetimer_visit_ stagetimer_gpu_enter_(const stagetimer_gpu_calls_ *call, bool erases) {
+STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_gpu_enter_(const stagetimer_gpu_calls_ *call, bool erases) {
     stagetimer_visit_ visit = {call, call->peek_error(), STAGETIMER_GPU_RELAXED_, 0, false};
     visit.host_error = visit.host_error == STAGETIMER_GPU_NOT_READY_ ? 0 : visit.host_error;
     visit.code = erases && visit.host_error ? visit.host_error : call->exchange_mode(&visit.host_mode);
@@ -48,7 +48,7 @@ STAGETIMER_SHARED_ stagetimer_visit_ stagetimer_gpu_enter_(const stagetimer_gpu_
     return visit;
 }
 
-STAGETIMER_SHARED_ int stagetimer_gpu_leave_(stagetimer_visit_ visit, int code) {
+STAGETIMER_NOINLINE_ int stagetimer_gpu_leave_(stagetimer_visit_ visit, int code) {
     if (visit.relaxed) {
         visit.call->exchange_mode(&visit.host_mode);
     }

@@ -1,11 +1,10 @@
 /* Names, each stored once, so that they compare by address. A name is a copy and is never removed, so it
  * outlives the plugin or the buffer that it came from. Neither finding nor adding one takes a lock. */
 #pragma once
-#include "../base/platform.h"
+#include "../gate.h"
+#include "platform.h"
 
-enum { STAGETIMER_NAME_BUCKETS_ = 1 << 15 };
-
-typedef enum { STAGETIMER_STAGE_, STAGETIMER_OP_, STAGETIMER_SHAPE_ } stagetimer_kind_;
+enum { STAGETIMER_NAME_SIZE_ = 256, STAGETIMER_NAME_BUCKETS_ = 1 << 15 };
 
 typedef struct stagetimer_name_ {
     uint32_t hash;
@@ -19,9 +18,13 @@ typedef struct stagetimer_name_ {
 
 /* All zeros is an empty table. */
 typedef struct stagetimer_names_ {
-    size_t counts[2]; /* names, shapes */
+    size_t counts[STAGETIMER_KINDS_]; /* atomic */
     stagetimer_name_ *buckets[STAGETIMER_NAME_BUCKETS_];
 } stagetimer_names_;
+
+static inline bool stagetimer_is_value_(const stagetimer_name_ *name) {
+    return name->kind >= STAGETIMER_COUNT_VALUE_ && name->kind <= STAGETIMER_MEASURE_VALUE_;
+}
 
 static inline uint32_t stagetimer_hash_(const char *text, size_t length, uint64_t seed) {
     const uint64_t odd = 0x9E3779B97F4A7C15U;
@@ -39,11 +42,11 @@ static inline uint32_t stagetimer_hash_(const char *text, size_t length, uint64_
     return (uint32_t)((seed ^ seed >> 32) * odd >> 32);
 }
 
-/* Finds a name, or adds it if the table has fewer than `limit` of its sort. `op` is given for shapes only.
- * Returns NULL past the limit and without memory. */
-STAGETIMER_SHARED_ const stagetimer_name_ *stagetimer_intern_(stagetimer_names_ *table, const char *text,
-                                                              size_t length, stagetimer_kind_ kind,
-                                                              const stagetimer_name_ *op, size_t limit) {
+/* Finds a name, or with `add` adds it. `op` is given for shapes only. NULL if it is missing, or without
+ * memory. */
+STAGETIMER_NOINLINE_ const stagetimer_name_ *stagetimer_intern_(stagetimer_names_ *table, const char *text,
+                                                                size_t length, stagetimer_kind_ kind,
+                                                                const stagetimer_name_ *op, bool add) {
     const uint32_t hash = stagetimer_hash_(text, length, op ? op->hash : (uint32_t)kind);
     stagetimer_name_ **bucket = &table->buckets[hash % STAGETIMER_NAME_BUCKETS_];
     for (;;) {
@@ -54,10 +57,7 @@ STAGETIMER_SHARED_ const stagetimer_name_ *stagetimer_intern_(stagetimer_names_ 
                 return name;
             }
         }
-        size_t *count = &table->counts[op != NULL];
-        stagetimer_name_ *added = STAGETIMER_LOAD_(*count) < limit
-                                      ? (stagetimer_name_ *)calloc(1, sizeof *added + length + 1)
-                                      : NULL;
+        stagetimer_name_ *added = add ? (stagetimer_name_ *)calloc(1, sizeof *added + length + 1) : NULL;
         if (!added) {
             return NULL;
         }
@@ -68,10 +68,21 @@ STAGETIMER_SHARED_ const stagetimer_name_ *stagetimer_intern_(stagetimer_names_ 
         added->plain = op ? op : added;
         added->table = table;
         added->next = first;
-        if (__atomic_compare_exchange_n(bucket, &first, added, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
-            STAGETIMER_ADD_(*count, 1);
+        if (STAGETIMER_REPLACE_(*bucket, &first, added)) {
+            STAGETIMER_ADD_(table->counts[kind], 1);
             return added;
         }
         free(added); /* another thread changed the bucket, perhaps by adding this very name */
+    }
+}
+
+/* For a table that no other thread has seen. */
+STAGETIMER_COLD_ void stagetimer_free_names_(stagetimer_names_ *table) {
+    for (size_t i = 0; i < STAGETIMER_NAME_BUCKETS_; i++) {
+        while (table->buckets[i]) {
+            stagetimer_name_ *name = table->buckets[i];
+            table->buckets[i] = name->next;
+            free(name);
+        }
     }
 }

@@ -6,23 +6,21 @@
 STAGETIMER_COLD_ void stagetimer_ops_headings_(stagetimer_table_ *table, const char *device) {
     static const char *const around[][2] = {
         {"Self ", " %"}, {"Self ", ""}, {"", " total %"}, {"", " total"}, {"", " time avg"}};
+    char upper[STAGETIMER_NAME_SIZE_];
+    stagetimer_copy_text_(upper, sizeof upper, device);
+    for (char *at = upper; *at; at++) {
+        *at = (char)(*at >= 'a' && *at <= 'z' ? *at - 'a' + 'A' : *at);
+    }
     for (size_t i = 0; i < STAGETIMER_COUNT_(around); i++) {
-        stagetimer_text_ *cell = stagetimer_cell_(table, STAGETIMER_BOLD_, around[i][0]);
-        const size_t start = cell->used;
-        stagetimer_put_visible_(cell, device);
-        for (size_t at = start; at < cell->used; at++) {
-            cell->data[at] =
-                (char)(cell->data[at] - (cell->data[at] >= 'a' && cell->data[at] <= 'z' ? 32 : 0));
-        }
-        stagetimer_put_(cell, around[i][1]);
+        stagetimer_cellf_(table, STAGETIMER_BOLD_, "%s%s<text>%s", around[i][0], upper, around[i][1]);
     }
 }
 
 STAGETIMER_COLD_ void stagetimer_ops_times_(stagetimer_table_ *table, uint64_t self_ns, uint64_t total_ns,
                                             uint64_t calls, uint64_t all_ns) {
-    stagetimer_put_percent_(stagetimer_cell_(table, STAGETIMER_PLAIN_, ""), self_ns, all_ns);
+    stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%.1f%%", stagetimer_percent_(self_ns, all_ns));
     stagetimer_duration_cell_(table, STAGETIMER_PLAIN_, self_ns);
-    stagetimer_put_percent_(stagetimer_cell_(table, STAGETIMER_PLAIN_, ""), total_ns, all_ns);
+    stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%.1f%%", stagetimer_percent_(total_ns, all_ns));
     stagetimer_duration_cell_(table, STAGETIMER_PLAIN_, total_ns);
     stagetimer_duration_cell_(table, STAGETIMER_PLAIN_, total_ns / calls);
 }
@@ -41,35 +39,25 @@ static inline void stagetimer_ops_detail_(stagetimer_table_ *table, const staget
 }
 
 static inline void stagetimer_ops_footer_(stagetimer_text_ *out, const stagetimer_ops_ *ops,
-                                          const stagetimer_totals_ *all, size_t hidden_rows) {
+                                          const stagetimer_op_ *all, size_t hidden_rows) {
     if (hidden_rows) {
-        stagetimer_put_(out, STAGETIMER_ELLIPSIS_ " and ");
-        stagetimer_put_count_(out, hidden_rows);
-        stagetimer_put_(out, " more\n");
+        stagetimer_putf_(out, "%s and %zu more\n", stagetimer_ellipsis_(out), hidden_rows);
     }
-    stagetimer_put_(out, "Self time in all: ");
-    stagetimer_put_duration_(out, all->self);
-    stagetimer_put_(out, " on the CPU");
+    stagetimer_putf_(out, "Self time in all: %ju<time> on the CPU", all->self_ns);
     if (ops->device) {
-        stagetimer_put_(out, ", ");
-        stagetimer_put_duration_(out, all->self_device_ns);
-        stagetimer_put_(out, " on ");
-        stagetimer_put_visible_(out, ops->device);
+        stagetimer_putf_(out, ", %ju<time> on %s<text>", all->self_device_ns, ops->device);
     }
     stagetimer_put_(out, "\n");
 }
 
-STAGETIMER_COLD_ void stagetimer_put_ops_table_(stagetimer_text_ *out, stagetimer_ops_ *ops,
+STAGETIMER_COLD_ void stagetimer_put_ops_table_(stagetimer_text_ *out, const stagetimer_ops_ *ops,
                                                 const stagetimer_ops_desc *desc, bool colour) {
     static const char *const details[] = {"", "Input Shapes", "Stack"};
-    stagetimer_rows_ rows;
-    if (!stagetimer_ops_rows_(&rows, ops, desc->by, desc->sort)) {
-        out->error = ENOMEM;
-    }
-    stagetimer_node_ all;
-    memset(&all, 0, sizeof all);
+    const stagetimer_op_rows_ rows = stagetimer_op_rows_of_(ops, desc->by, desc->sort);
+    stagetimer_op_ all = {0, 0, 0, 0, 0, 0};
+    stagetimer_fail_text_(out, rows.items ? 0 : ENOMEM);
     for (size_t i = 0; i < rows.count; i++) {
-        stagetimer_sum_(&all, &rows.tree.nodes[i].totals, 0, true);
+        stagetimer_sum_op_(&all, &rows.items[i].totals, true);
     }
     const size_t columns = ops->device ? 13 : 8;
     stagetimer_table_ table = stagetimer_new_table_(columns, 1U | 1U << (columns - 1));
@@ -83,19 +71,18 @@ STAGETIMER_COLD_ void stagetimer_put_ops_table_(stagetimer_text_ *out, stagetime
     const size_t limit = desc->limit ? desc->limit : 50;
     const size_t shown = STAGETIMER_MIN_(rows.count, limit);
     for (size_t i = 0; i < shown; i++) {
-        const stagetimer_totals_ *row = &rows.tree.nodes[i].totals;
-        const uint32_t path = rows.tree.nodes[i].path;
+        const stagetimer_op_ *row = &rows.items[i].totals;
         stagetimer_put_fitted_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""),
-                               stagetimer_op_name_(ops, path), 55);
-        stagetimer_ops_times_(&table, row->self, row->total, row->calls, all.totals.self);
+                               stagetimer_op_name_(ops, rows.items[i].path), 55);
+        stagetimer_ops_times_(&table, row->self_ns, row->total_ns, row->calls, all.self_ns);
         if (ops->device) {
             stagetimer_ops_times_(&table, row->self_device_ns, row->device_ns, row->calls,
-                                  all.totals.self_device_ns);
+                                  all.self_device_ns);
         }
-        stagetimer_put_count_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), row->calls);
-        stagetimer_ops_detail_(&table, ops, path, desc->by);
+        stagetimer_cellf_(&table, STAGETIMER_PLAIN_, "%ju", row->calls);
+        stagetimer_ops_detail_(&table, ops, rows.items[i].path, desc->by);
     }
     stagetimer_put_table_(out, &table, colour);
-    stagetimer_ops_footer_(out, ops, &all.totals, rows.count - shown);
-    stagetimer_tree_free_(&rows.tree);
+    stagetimer_ops_footer_(out, ops, &all, rows.count - shown);
+    free(rows.items);
 }

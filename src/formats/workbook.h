@@ -1,7 +1,7 @@
 /* The Excel workbook: one sheet for each grouping of the ops, with vllm-omni's column names. Text goes into
  * inline strings, which no spreadsheet evaluates. */
 #pragma once
-#include "../base/escape.h"
+#include "../base/format.h"
 #include "../base/zip.h"
 #include "ops.h"
 
@@ -30,10 +30,8 @@ typedef struct {
 } stagetimer_sheet_;
 
 STAGETIMER_COLD_ void stagetimer_sheet_cell_(stagetimer_sheet_ *sheet, stagetimer_xf_ style, size_t width) {
-    char start[64];
-    snprintf(start, sizeof start, "<c r=\"%c%zu\" s=\"%d\"", 'A' + (int)sheet->column, sheet->row,
-             (int)style);
-    stagetimer_put_(&sheet->cells, start);
+    stagetimer_putf_(&sheet->cells, "<c r=\"%c%zu\" s=\"%d\"", 'A' + (int)sheet->column, sheet->row,
+                     (int)style);
     sheet->widths[sheet->column] = STAGETIMER_MAX_(sheet->widths[sheet->column], width);
     sheet->column++;
 }
@@ -90,14 +88,14 @@ static inline void stagetimer_sheet_headings_(stagetimer_sheet_ *sheet, const ch
 }
 
 static inline void stagetimer_sheet_row_(stagetimer_sheet_ *sheet, const stagetimer_ops_ *ops,
-                                         const stagetimer_node_ *row, stagetimer_grouping by) {
+                                         const stagetimer_op_row_ *row, stagetimer_grouping by) {
     const char *lines[STAGETIMER_STACK_FRAMES_] = {stagetimer_op_name_(ops, row->path)};
     stagetimer_sheet_text_(sheet, STAGETIMER_XF_BODY_, lines, 1);
     stagetimer_sheet_number_(sheet, row->totals.calls, 0);
     lines[0] = ops->device && row->totals.device_ns ? ops->device : "cpu";
     stagetimer_sheet_text_(sheet, STAGETIMER_XF_BODY_, lines, 1);
-    stagetimer_sheet_number_(sheet, row->totals.self, 3);
-    stagetimer_sheet_number_(sheet, row->totals.total, 3);
+    stagetimer_sheet_number_(sheet, row->totals.self_ns, 3);
+    stagetimer_sheet_number_(sheet, row->totals.total_ns, 3);
     if (ops->device) {
         stagetimer_sheet_number_(sheet, row->totals.self_device_ns, 3);
         stagetimer_sheet_number_(sheet, row->totals.device_ns, 3);
@@ -111,101 +109,116 @@ static inline void stagetimer_sheet_row_(stagetimer_sheet_ *sheet, const stageti
     }
 }
 
+/* What the workbook's other parts say about a sheet. */
+typedef struct {
+    const char *name; /* NULL if it is left out */
+    char last_column;
+    size_t last_row;
+} stagetimer_sheet_range_;
+
 /* Rows past Excel's limit, the smallest ones, are left out. */
-STAGETIMER_COLD_ void stagetimer_put_sheet_(stagetimer_text_ *xml, stagetimer_ops_ *ops,
-                                            stagetimer_grouping by) {
+static inline void stagetimer_put_sheet_(stagetimer_text_ *xml, const stagetimer_ops_ *ops,
+                                         stagetimer_grouping by, stagetimer_sheet_range_ *range) {
     stagetimer_sheet_ sheet = {stagetimer_heap_text_(), {0}, 0, 0};
-    stagetimer_rows_ rows;
-    char part[128];
-    const bool grouped = stagetimer_ops_rows_(&rows, ops, by, STAGETIMER_SORT_DEFAULT);
+    const stagetimer_op_rows_ rows = stagetimer_op_rows_of_(ops, by, STAGETIMER_SORT_DEFAULT);
     while (sheet.row <= rows.count && sheet.row < STAGETIMER_EXCEL_ROWS_) {
+        const stagetimer_op_row_ *row = sheet.row ? &rows.items[sheet.row - 1] : NULL;
+        const unsigned lines = row && by == STAGETIMER_BY_STACK ? ops->tree.nodes[row->path].depth : 1;
         sheet.column = 0;
-        const uint32_t depth = sheet.row && by == STAGETIMER_BY_STACK
-                                   ? ops->tree.nodes[rows.tree.nodes[sheet.row - 1].path].depth
-                                   : 1;
-        snprintf(part, sizeof part, "<row r=\"%zu\" ht=\"%u\" customHeight=\"1\">", ++sheet.row,
-                 15 * STAGETIMER_MIN_((unsigned)depth, (unsigned)STAGETIMER_STACK_FRAMES_));
-        stagetimer_put_(&sheet.cells, part);
-        if (sheet.row == 1) {
-            stagetimer_sheet_headings_(&sheet, ops->device, by);
+        stagetimer_putf_(&sheet.cells, "<row r=\"%zu\" ht=\"%u\" customHeight=\"1\">", ++sheet.row,
+                         15 * STAGETIMER_MIN_(lines, (unsigned)STAGETIMER_STACK_FRAMES_));
+        if (row) {
+            stagetimer_sheet_row_(&sheet, ops, row, by);
         } else {
-            stagetimer_sheet_row_(&sheet, ops, &rows.tree.nodes[sheet.row - 2], by);
+            stagetimer_sheet_headings_(&sheet, ops->device, by);
         }
         stagetimer_put_(&sheet.cells, "</row>");
     }
+    range->last_column = (char)('A' + sheet.column - 1);
+    range->last_row = sheet.row;
     stagetimer_put_(xml, STAGETIMER_XML_
                     "<worksheet" STAGETIMER_SHEET_XMLNS_ "><sheetViews>"
                     "<sheetView workbookViewId=\"0\"><pane ySplit=\"1\" topLeftCell=\"A2\" "
                     "activePane=\"bottomLeft\" state=\"frozen\"/></sheetView></sheetViews><cols>");
     for (size_t i = 0; i < sheet.column; i++) {
-        snprintf(part, sizeof part, "<col min=\"%zu\" max=\"%zu\" width=\"%zu\" customWidth=\"1\"/>", i + 1,
-                 i + 1, STAGETIMER_MIN_(sheet.widths[i] + 2, 100U));
-        stagetimer_put_(xml, part);
+        stagetimer_putf_(xml, "<col min=\"%zu\" max=\"%zu\" width=\"%zu\" customWidth=\"1\"/>", i + 1, i + 1,
+                         STAGETIMER_MIN_(sheet.widths[i] + 2, (size_t)100));
     }
     stagetimer_put_(xml, "</cols><sheetData>");
     stagetimer_put_bytes_(xml, sheet.cells.data, sheet.cells.used);
-    snprintf(part, sizeof part, "</sheetData><autoFilter ref=\"A1:%c%zu\"/></worksheet>",
-             'A' + (int)sheet.column - 1, sheet.row);
-    stagetimer_put_(xml, part);
-    xml->error = !grouped || sheet.cells.error ? ENOMEM : xml->error;
+    stagetimer_putf_(xml, "</sheetData><autoFilter ref=\"A1:%c%zu\"/></worksheet>", range->last_column,
+                     range->last_row);
+    stagetimer_fail_text_(xml, rows.items ? sheet.cells.error : ENOMEM);
     free(sheet.cells.data);
-    stagetimer_tree_free_(&rows.tree);
+    free(rows.items);
 }
 
-static inline const char *stagetimer_sheet_name_(int by) {
-    return by == STAGETIMER_BY_NAME ? "summary" : by == STAGETIMER_BY_SHAPE ? "by_shape" : "by_stack";
-}
-
-/* Adds a member made of `head`, of `each` for every sheet, and of `tail`. In `each`, @ stands for the
- * sheet's name and # for its number. */
-STAGETIMER_COLD_ void stagetimer_workbook_part_(stagetimer_zip_ *zip, const char *name, const bool sheets[3],
-                                                const char *head, const char *each, const char *tail) {
-    stagetimer_text_ xml = stagetimer_heap_text_();
-    stagetimer_put_(&xml, head);
-    for (int by = 0; by < 3; by++) {
-        for (const char *at = each; sheets[by] && *at; at++) {
-            if (*at == '@') {
-                stagetimer_put_(&xml, stagetimer_sheet_name_(by));
-            } else {
-                stagetimer_put_bytes_(&xml, *at == '#' ? &"123"[by] : at, 1);
-            }
-        }
-    }
-    stagetimer_put_(&xml, tail);
-    stagetimer_zip_add_(zip, name, &xml);
-    free(xml.data);
-}
-
-static inline void stagetimer_workbook_frame_(stagetimer_zip_ *zip, const bool sheets[3]) {
-    stagetimer_workbook_part_(
-        zip, "[Content_Types].xml", sheets,
-        STAGETIMER_XML_
+/* The parts that say what the others are. */
+static inline void stagetimer_add_package_(stagetimer_zip_ *zip, stagetimer_text_ *xml,
+                                           const stagetimer_sheet_range_ sheets[3]) {
+    stagetimer_put_(
+        xml, STAGETIMER_XML_
         "<Types xmlns=\"" STAGETIMER_OOXML_ "package/2006/content-types\">"
         "<Default Extension=\"rels\" "
         "ContentType=\"application/vnd.openxmlformats-package.relationships+xml\"/>"
         "<Override PartName=\"/xl/workbook.xml\" ContentType=\"" STAGETIMER_SHEET_TYPE_ "sheet.main+xml\"/>"
-        "<Override PartName=\"/xl/styles.xml\" ContentType=\"" STAGETIMER_SHEET_TYPE_ "styles+xml\"/>",
-        "<Override PartName=\"/xl/worksheets/sheet#.xml\" ContentType=\"" STAGETIMER_SHEET_TYPE_
-        "worksheet+xml\"/>",
-        "</Types>");
-    stagetimer_workbook_part_(zip, "_rels/.rels", sheets,
-                              STAGETIMER_RELATIONS_ "<Relationship Id=\"rId1\" Type=\"" STAGETIMER_RELATION_
-                                                    "/officeDocument\" Target=\"xl/workbook.xml\"/>",
-                              "", "</Relationships>");
-    stagetimer_workbook_part_(zip, "xl/workbook.xml", sheets,
-                              STAGETIMER_XML_ "<workbook" STAGETIMER_SHEET_XMLNS_
-                                              " xmlns:r=\"" STAGETIMER_RELATION_
-                                              "\"><bookViews><workbookView/></bookViews><sheets>",
-                              "<sheet name=\"@\" sheetId=\"#\" r:id=\"rId#\"/>", "</sheets></workbook>");
-    stagetimer_workbook_part_(zip, "xl/_rels/workbook.xml.rels", sheets,
-                              STAGETIMER_RELATIONS_ "<Relationship Id=\"rId4\" Type=\"" STAGETIMER_RELATION_
-                                                    "/styles\" Target=\"styles.xml\"/>",
-                              "<Relationship Id=\"rId#\" Type=\"" STAGETIMER_RELATION_
-                              "/worksheet\" Target=\"worksheets/sheet#.xml\"/>",
-                              "</Relationships>");
-    stagetimer_workbook_part_(
-        zip, "xl/styles.xml", sheets,
-        STAGETIMER_XML_
+        "<Override PartName=\"/xl/styles.xml\" ContentType=\"" STAGETIMER_SHEET_TYPE_ "styles+xml\"/>");
+    for (int i = 0; i < 3; i++) {
+        if (sheets[i].name) {
+            stagetimer_putf_(
+                xml,
+                "<Override PartName=\"/xl/worksheets/sheet%d.xml\" ContentType=\"" STAGETIMER_SHEET_TYPE_
+                "worksheet+xml\"/>",
+                i + 1);
+        }
+    }
+    stagetimer_put_(xml, "</Types>");
+    stagetimer_zip_add_(zip, "[Content_Types].xml", xml);
+    stagetimer_put_(xml,
+                    STAGETIMER_RELATIONS_ "<Relationship Id=\"rId1\" Type=\"" STAGETIMER_RELATION_
+                                          "/officeDocument\" Target=\"xl/workbook.xml\"/></Relationships>");
+    stagetimer_zip_add_(zip, "_rels/.rels", xml);
+    stagetimer_put_(xml, STAGETIMER_RELATIONS_ "<Relationship Id=\"rId4\" Type=\"" STAGETIMER_RELATION_
+                                               "/styles\" Target=\"styles.xml\"/>");
+    for (int i = 0; i < 3; i++) {
+        if (sheets[i].name) {
+            stagetimer_putf_(xml,
+                             "<Relationship Id=\"rId%d\" Type=\"" STAGETIMER_RELATION_
+                             "/worksheet\" Target=\"worksheets/sheet%d.xml\"/>",
+                             i + 1, i + 1);
+        }
+    }
+    stagetimer_put_(xml, "</Relationships>");
+    stagetimer_zip_add_(zip, "xl/_rels/workbook.xml.rels", xml);
+}
+
+/* Spreadsheets find a sheet's filter only through a hidden name for its range. */
+static inline void stagetimer_put_sheet_list_(stagetimer_text_ *xml,
+                                              const stagetimer_sheet_range_ sheets[3]) {
+    stagetimer_put_(xml,
+                    STAGETIMER_XML_ "<workbook" STAGETIMER_SHEET_XMLNS_ " xmlns:r=\"" STAGETIMER_RELATION_
+                                    "\"><bookViews><workbookView/></bookViews><sheets>");
+    for (int i = 0; i < 3; i++) {
+        if (sheets[i].name) {
+            stagetimer_putf_(xml, "<sheet name=\"%s\" sheetId=\"%d\" r:id=\"rId%d\"/>", sheets[i].name, i + 1,
+                             i + 1);
+        }
+    }
+    stagetimer_put_(xml, "</sheets><definedNames>");
+    for (int i = 0, position = 0; i < 3; i++) {
+        if (sheets[i].name) {
+            stagetimer_putf_(xml,
+                             "<definedName name=\"_xlnm._FilterDatabase\" localSheetId=\"%d\" hidden=\"1\">"
+                             "%s!$A$1:$%c$%zu</definedName>",
+                             position++, sheets[i].name, sheets[i].last_column, sheets[i].last_row);
+        }
+    }
+    stagetimer_put_(xml, "</definedNames></workbook>");
+}
+
+static inline void stagetimer_put_styles_(stagetimer_text_ *xml) {
+    stagetimer_put_(
+        xml, STAGETIMER_XML_
         "<styleSheet" STAGETIMER_SHEET_XMLNS_ ">"
         "<numFmts count=\"1\"><numFmt numFmtId=\"164\" formatCode=\"#,##0.000\"/></numFmts>"
         "<fonts count=\"2\"><font><sz val=\"11\"/><name val=\"Calibri\"/></font>"
@@ -216,24 +229,29 @@ static inline void stagetimer_workbook_frame_(stagetimer_zip_ *zip, const bool s
         "<cellXfs count=\"4\"><xf/><xf fontId=\"1\" applyFont=\"1\"/><xf numFmtId=\"164\" "
         "applyNumberFormat=\"1\"/>"
         "<xf applyAlignment=\"1\"><alignment wrapText=\"1\"/></xf></cellXfs>"
-        "<cellStyles count=\"1\"><cellStyle name=\"Normal\" xfId=\"0\" builtinId=\"0\"/></cellStyles>",
-        "", "</styleSheet>");
+        "<cellStyles count=\"1\"><cellStyle name=\"Normal\" xfId=\"0\" builtinId=\"0\"/></cellStyles>"
+        "</styleSheet>");
 }
 
-STAGETIMER_COLD_ void stagetimer_put_workbook_(stagetimer_text_ *out, stagetimer_ops_ *ops, bool shapes,
+STAGETIMER_COLD_ void stagetimer_put_workbook_(stagetimer_text_ *out, const stagetimer_ops_ *ops, bool shapes,
                                                bool stacks) {
-    const bool sheets[3] = {true, shapes, stacks};
+    stagetimer_sheet_range_ sheets[3] = {
+        {"summary", 0, 0}, {shapes ? "by_shape" : NULL, 0, 0}, {stacks ? "by_stack" : NULL, 0, 0}};
     stagetimer_zip_ zip = stagetimer_new_zip_(out);
     stagetimer_text_ xml = stagetimer_heap_text_();
-    stagetimer_workbook_frame_(&zip, sheets);
+    stagetimer_add_package_(&zip, &xml, sheets);
     for (int by = 0; by < 3; by++) {
-        char name[] = "xl/worksheets/sheet#.xml";
-        if (sheets[by]) {
-            *strchr(name, '#') = "123"[by];
-            stagetimer_put_sheet_(&xml, ops, (stagetimer_grouping)by);
+        char name[48];
+        snprintf(name, sizeof name, "xl/worksheets/sheet%d.xml", by + 1);
+        if (sheets[by].name) {
+            stagetimer_put_sheet_(&xml, ops, (stagetimer_grouping)by, &sheets[by]);
             stagetimer_zip_add_(&zip, name, &xml);
         }
     }
+    stagetimer_put_sheet_list_(&xml, sheets);
+    stagetimer_zip_add_(&zip, "xl/workbook.xml", &xml);
+    stagetimer_put_styles_(&xml);
+    stagetimer_zip_add_(&zip, "xl/styles.xml", &xml);
     stagetimer_zip_finish_(&zip);
     free(xml.data);
 }

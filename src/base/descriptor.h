@@ -1,0 +1,125 @@
+/* Opening, reading and writing without harm to the host: none of our descriptors stands in for a closed
+ * stderr, and none of our writes raises a signal. Functions that can fail return 0 or an errno. */
+#pragma once
+#include "platform.h"
+
+/* <signal.h> would take common names, such as `signal`, from the program. */
+#if defined(__linux__) && !defined(__mips__) && !defined(__alpha__) && !defined(__sparc__) &&                \
+    !defined(__hppa__)
+enum {
+    STAGETIMER_SIGPIPE_ = 13,
+    STAGETIMER_SIGXFSZ_ = 25,
+    STAGETIMER_SIG_BLOCK_ = 0,
+    STAGETIMER_SIG_SETMASK_ = 2
+};
+#else
+#include <signal.h>
+enum {
+    STAGETIMER_SIGPIPE_ = SIGPIPE,
+    STAGETIMER_SIGXFSZ_ = SIGXFSZ,
+    STAGETIMER_SIG_BLOCK_ = SIG_BLOCK,
+    STAGETIMER_SIG_SETMASK_ = SIG_SETMASK
+};
+#endif
+
+typedef struct {
+    uint64_t room[16]; /* for the largest sigset_t */
+} stagetimer_signals_;
+
+extern int stagetimer_sigemptyset_(stagetimer_signals_ *) STAGETIMER_FROM_LIBC_("sigemptyset");
+extern int stagetimer_sigaddset_(stagetimer_signals_ *, int) STAGETIMER_FROM_LIBC_("sigaddset");
+extern int stagetimer_sigismember_(const stagetimer_signals_ *, int) STAGETIMER_FROM_LIBC_("sigismember");
+extern int stagetimer_sigpending_(stagetimer_signals_ *) STAGETIMER_FROM_LIBC_("sigpending");
+extern int stagetimer_sigwait_(const stagetimer_signals_ *, int *) STAGETIMER_FROM_LIBC_("sigwait");
+extern int stagetimer_sigmask_(int, const stagetimer_signals_ *, stagetimer_signals_ *)
+    STAGETIMER_FROM_LIBC_("pthread_sigmask");
+
+/* The thread's signals as they were before a write. */
+typedef struct {
+    stagetimer_signals_ blocked, pending;
+} stagetimer_signal_guard_;
+
+/* Holds back the signals that a write can raise: for a pipe with no reader, and past the limit on a file's
+ * size. */
+STAGETIMER_COLD_ void stagetimer_hold_signals_(stagetimer_signal_guard_ *guard) {
+    stagetimer_signals_ held;
+    stagetimer_sigemptyset_(&held);
+    stagetimer_sigaddset_(&held, STAGETIMER_SIGPIPE_);
+    stagetimer_sigaddset_(&held, STAGETIMER_SIGXFSZ_);
+    stagetimer_sigmask_(STAGETIMER_SIG_BLOCK_, &held, &guard->blocked);
+    stagetimer_sigpending_(&guard->pending);
+}
+
+/* Swallows the signal that came with the write's `error`, unless it was pending before and so is the host's.
+ */
+STAGETIMER_COLD_ void stagetimer_release_signals_(const stagetimer_signal_guard_ *guard, int error) {
+    int number = error == EPIPE ? (int)STAGETIMER_SIGPIPE_ : error == EFBIG ? (int)STAGETIMER_SIGXFSZ_ : 0;
+    stagetimer_signals_ signals;
+    if (number && !stagetimer_sigismember_(&guard->pending, number) && !stagetimer_sigpending_(&signals) &&
+        stagetimer_sigismember_(&signals, number)) {
+        stagetimer_sigemptyset_(&signals);
+        stagetimer_sigaddset_(&signals, number);
+        stagetimer_sigwait_(&signals, &number);
+    }
+    stagetimer_sigmask_(STAGETIMER_SIG_SETMASK_, &guard->blocked, NULL);
+}
+
+/* Writes until it fails, and leaves in *count how many bytes are left. A signal handler may call it. */
+STAGETIMER_COLD_ int stagetimer_write_some_(int descriptor, const char *bytes, size_t *count) {
+    stagetimer_signal_guard_ guard;
+    int error = 0;
+    stagetimer_hold_signals_(&guard);
+    while (*count && !error) {
+        const ssize_t written = write(descriptor, bytes, *count);
+        if (written > 0) {
+            bytes += written;
+            *count -= (size_t)written;
+        } else if (written == 0 || errno != EINTR) {
+            error = written ? errno : EIO;
+        }
+    }
+    stagetimer_release_signals_(&guard, error);
+    return error;
+}
+
+static inline int stagetimer_write_all_(int descriptor, const char *bytes, size_t count) {
+    return stagetimer_write_some_(descriptor, bytes, &count);
+}
+
+/* In one call, so that threads' reports do not interleave. */
+STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, size_t count) {
+    stagetimer_signal_guard_ guard;
+    const int cancel = stagetimer_forbid_cancel_();
+    stagetimer_hold_signals_(&guard);
+    errno = EIO;
+    const int error = fwrite(bytes, 1, count, stream) != count || fflush(stream) ? errno : 0;
+    stagetimer_release_signals_(&guard, error);
+    stagetimer_restore_cancel_(cancel);
+    return error;
+}
+
+/* Like open, but never returns the number of a standard stream that the host has closed. */
+STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
+    const int descriptor = open(path, flags | O_WRONLY | O_NOCTTY | STAGETIMER_CLOEXEC_, 0666);
+    if (descriptor < 0 || descriptor > STDERR_FILENO) {
+        return descriptor;
+    }
+    const int moved = fcntl(descriptor, F_DUPFD, STDERR_FILENO + 1);
+    const int error = errno;
+    fcntl(moved, F_SETFD, FD_CLOEXEC);
+    close(descriptor);
+    errno = error;
+    return moved;
+}
+
+/* The start of one of the kernel's files, ended with NUL. It is empty if there is none. */
+STAGETIMER_COLD_ void stagetimer_read_small_file_(const char *path, char *text, size_t size) {
+    const int cancel = stagetimer_forbid_cancel_();
+    const int descriptor = open(path, O_RDONLY | STAGETIMER_CLOEXEC_);
+    const ssize_t count = descriptor < 0 ? 0 : read(descriptor, text, size - 1);
+    text[STAGETIMER_MAX_(count, 0)] = '\0';
+    if (descriptor >= 0) {
+        close(descriptor);
+    }
+    stagetimer_restore_cancel_(cancel);
+}
