@@ -3,7 +3,9 @@ BUILD ?= build
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= $(CFLAGS)
 WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wconversion $(WERROR)
-COMPILE = $(CC) -std=c99 -pthread -I. $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
+# The header checks its invariants and shows its own warnings in everything but benchmarks and examples.
+CHECKED = -DSTAGETIMER_CHECKED_
+COMPILE = $(CC) -std=c99 -pthread -I. $(if $(filter $(BUILD)/tests/%,$@),$(CHECKED)) $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
 MODULES = $(filter-out src/cli/%,$(wildcard src/*.h src/*/*.h src/*/*/*.h))
 HARNESS = $(BUILD)/tests/support/test.o
 FIXTURES = $(BUILD)/tests/support/fixtures.o $(HARNESS)

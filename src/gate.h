@@ -67,7 +67,7 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *tim
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_use_(stagetimer *request, void *variable);
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_batch_(stagetimer *const *requests, size_t count,
                                                                void *variable);
-STAGETIMER_FOR_MACROS_ uint64_t stagetimer_close_binding_(stagetimer_scope scope, int exceptions);
+STAGETIMER_FOR_MACROS_ void stagetimer_close_binding_(stagetimer_scope scope, int exceptions);
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_suspend_(void);
 STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope);
 

@@ -14,28 +14,30 @@
  *         stagetimer_print(stagetimer_default(), stdout);
  *     }
  *
- * Each of these is a declaration that lasts until its block exits, however it exits:
- *
- *     STAGETIMER_FORWARD(timer)      starts a request, from an empty accumulator
- *     STAGETIMER_SCOPE("name")       a stage: sync, time, sync; STAGETIMER_SCOPEF takes a printf format
- *     STAGETIMER_STEP(i)             one iteration of the loop
- *     STAGETIMER_OP("name")          fine-grained, never syncs; STAGETIMER_OPF adds input shapes
- *     STAGETIMER_USE(request)        charges this thread's scopes to a request; STAGETIMER_USE_BATCH to many
- *     STAGETIMER_SUSPEND_DEVICE()    no device calls, for a graph capture
- *
  * On a GPU, give the timer a device, or you time only the launches:
  *
  *     stagetimer_set_device(stagetimer_default(), stagetimer_hip());
  *
- * Without a rebuild: STAGETIMER_PROFILE=stages writes a trace of the first request to ./logs, for Perfetto.
- * STAGETIMER_LOG=1 logs each stage, STAGETIMER_TARGETS chooses stages, and STAGETIMER_ENABLED=0 is off.
+ * Variables, which need no rebuild:
  *
- * Build switches: STAGETIMER_DISABLE compiles it all away, STAGETIMER_ZLIB gzips traces (link -lz), and
- * STAGETIMER_CUDA synchronizes CUDA by default (link the CUDA runtime).
+ *     STAGETIMER_PROFILE=stages      writes a trace of the first request to ./logs, for Perfetto
+ *     STAGETIMER_PROFILE=slow:250ms  writes one of each request that is slower, or fails
+ *     STAGETIMER_MEASURE=cpu,memory  says why each stage took its time, and how much memory
+ *     STAGETIMER_PERF_LOG=file       appends each request as a line of JSON
+ *     STAGETIMER_LOG=1               logs each stage as it ends
+ *     STAGETIMER_TARGETS=vae.*       times only these stages
+ *     STAGETIMER_ENABLED=0           times nothing
  *
- * Every function is thread-safe and takes a NULL timer as "off". The library never aborts, exits, opens a
- * socket, starts a thread or installs a signal handler. Names that end in an underscore are private. Each
- * public function is described where it is defined, and docs/reference.md lists them all.
+ * Build switches:
+ *
+ *     STAGETIMER_EXTERN              this file gets only the prototypes and macros, which compiles faster...
+ *     STAGETIMER_IMPLEMENTATION      ...and this one file of the program gets the functions
+ *     STAGETIMER_CUDA                the default timer synchronizes CUDA (link the CUDA runtime)
+ *     STAGETIMER_ZLIB                traces are gzipped (link -lz)
+ *     STAGETIMER_DISABLE             compiles it all away
+ *
+ * The library never aborts, exits, opens a socket, starts a thread or installs a signal handler. The whole
+ * interface follows, with its comments. Names that end in an underscore are private.
  *
  * Copyright (c) 2026 The stagetimer authors. Permission is hereby granted, free of charge, to any person
  * obtaining a copy of this software and associated documentation files (the "Software"), to deal in the
@@ -51,31 +53,26 @@
 #ifndef STAGETIMER_H_
 #define STAGETIMER_H_
 
-/* Our local names may be the program's global ones, and C has no other casts. */
-#ifdef __GNUC__
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wshadow"
-#ifdef __cplusplus
-#pragma GCC diagnostic ignored "-Wold-style-cast"
-#pragma GCC diagnostic ignored "-Wzero-as-null-pointer-constant"
+/* The program's warnings are for its own code. Ours is checked by the project's test builds. */
+#if defined(__GNUC__) && __INCLUDE_LEVEL__ && !defined(STAGETIMER_CHECKED_)
+#pragma GCC system_header
 #endif
+
+#if !defined(STAGETIMER_DISABLE) && (defined(_WIN32) || !defined(__GNUC__))
+#error                                                                                                       \
+    "stagetimer.h needs gcc or clang on Linux or macOS; define STAGETIMER_DISABLE to build without timers here"
+#define STAGETIMER_DISABLE /* so that this is the only error */
 #endif
-#include "base/types.h"
-#include "base/wrap.h"
+#include "api.h"
+#include "wrap.h"
 
 #ifdef STAGETIMER_DISABLE
 #include "disabled.h"
 #else
-#include "core/macros.h"
-#include "core/read.h"
-#include "device/boundaries.h"
-#include "device/runtimes/all.h"
-#include "report/print.h"
-#include "report/prometheus.h"
-#include "timers.h"
-#endif
+#include "macros.h"
 
-#ifdef __GNUC__
-#pragma GCC diagnostic pop
+#if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
+#include "implementation.h"
+#endif
 #endif
 #endif

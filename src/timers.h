@@ -1,108 +1,99 @@
-/* Getting a timer, configuring it, and starting its profile. */
+/* The public functions that bring the engine with them: getting a timer, configuring it, and starting its
+ * profile. */
 #pragma once
 #include "engine.h"
 
-/* The timer that needs no set-up. NULL only without memory. */
 STAGETIMER_API_ stagetimer *stagetimer_default(void) {
-    stagetimer_state_ *state = stagetimer_with_engine_(true);
-    return state ? &state->timer : NULL;
+    stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_OFFERED_FOR_DEFAULT_);
+    return process ? &process->default_pipeline->handle : NULL;
 }
 
-/* `desc` may be NULL. Returns NULL, which is "off", without memory. */
 STAGETIMER_API_ stagetimer *stagetimer_create(const stagetimer_desc *desc) {
-    typedef struct {
-        stagetimer timer;
-        stagetimer_shared_ shared;
-    } stagetimer_pipeline_;
-    stagetimer_state_ *state = stagetimer_with_engine_(false);
-    stagetimer_pipeline_ *pipeline = state ? (stagetimer_pipeline_ *)calloc(1, sizeof *pipeline) : NULL;
-    stagetimer_desc defaults;
-    memset(&defaults, 0, sizeof defaults);
+    stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_OFFERED_);
+    STAGETIMER_CALLER_ caller = stagetimer_enter_(process ? &process->unattributed->handle : NULL);
+    stagetimer_pipeline_ *pipeline = caller.timer ? stagetimer_new_pipeline_(process) : NULL;
+    stagetimer_choices_ choices;
+    caller.timer = NULL;
     if (!pipeline) {
         return NULL;
     }
-    stagetimer *timer = &pipeline->timer;
-    stagetimer_init_pipeline_(timer, state, &pipeline->shared);
-    pipeline->shared.maker = &stagetimer_here_()->engine;
-    stagetimer_lock_(state);
-    timer->settings =
-        stagetimer_derive_locked_(timer, desc ? *desc : defaults, stagetimer_env_timing_(timer));
-    if (timer->settings) {
-        timer->next = state->pipelines;
-        state->pipelines = timer;
+    stagetimer_default_choices_(&choices, &pipeline->troubles);
+    stagetimer_choices_ given = choices;
+    given.desc = desc ? *desc : choices.desc;
+    pipeline->maker = &stagetimer_this_offer_()->engine;
+    stagetimer_lock_(&process->lock);
+    stagetimer_settings_ *settings = stagetimer_derive_settings_locked_(
+        pipeline, stagetimer_changed_choices_(choices, &given, STAGETIMER_NEW_DESC_));
+    if (settings) {
+        stagetimer_replace_settings_(pipeline, settings);
+        stagetimer_append_(&process->pipelines, &pipeline->in_process);
     }
-    stagetimer_unlock_(state);
-    if (!timer->settings) {
+    stagetimer_unlock_(&process->lock);
+    if (!settings) {
         free(pipeline);
         return NULL;
     }
-    stagetimer_complain_(timer);
-    return timer;
+    return caller.timer = &pipeline->handle;
 }
 
-/* These three change a pipeline, for the requests that start afterwards. */
+/* `given` has the fields that `changes` names. */
+STAGETIMER_COLD_ stagetimer_status stagetimer_change_(stagetimer *timer, const stagetimer_choices_ *given,
+                                                      unsigned changes) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    return caller.timer ? stagetimer_change_settings_(timer->pipeline, given, changes) : STAGETIMER_OK;
+}
+
 STAGETIMER_API_ stagetimer_status stagetimer_configure(stagetimer *timer, const stagetimer_desc *desc) {
-    stagetimer_desc defaults;
-    memset(&defaults, 0, sizeof defaults);
-    return stagetimer_valid_(timer) ? stagetimer_update_(timer->pipeline, desc ? desc : &defaults, NULL, NULL)
-                                    : STAGETIMER_OK;
+    stagetimer_choices_ given;
+    memset(&given, 0, sizeof given);
+    given.desc = desc ? *desc : given.desc;
+    return stagetimer_change_(timer, &given, STAGETIMER_NEW_DESC_);
 }
 
 STAGETIMER_API_ stagetimer_status stagetimer_set_device(stagetimer *timer, stagetimer_device device) {
-    return stagetimer_valid_(timer) ? stagetimer_update_(timer->pipeline, NULL, &device, NULL)
-                                    : STAGETIMER_OK;
+    stagetimer_choices_ given;
+    given.desc.device = device;
+    return stagetimer_change_(timer, &given, STAGETIMER_NEW_DEVICE_);
 }
 
 STAGETIMER_API_ stagetimer_status stagetimer_set_timing(stagetimer *timer, stagetimer_timing timing) {
-    if ((unsigned)timing > STAGETIMER_HOST) {
-        return STAGETIMER_INVALID_ARGUMENT;
-    }
-    return stagetimer_valid_(timer) ? stagetimer_update_(timer->pipeline, NULL, NULL, &timing)
-                                    : STAGETIMER_OK;
+    stagetimer_choices_ given;
+    given.timing = timing;
+    return (unsigned)timing > STAGETIMER_HOST ? STAGETIMER_INVALID_ARGUMENT
+                                              : stagetimer_change_(timer, &given, STAGETIMER_NEW_TIMING_);
 }
 
-/* Starts the pipeline's profile; it has one at a time. `desc` may be NULL. Given a request, a step window
- * follows that one, rather than the first to run a step. */
+STAGETIMER_API_ stagetimer_status stagetimer_set_measures(stagetimer *timer, unsigned measures) {
+    stagetimer_choices_ given;
+    given.measures = measures;
+    return measures > (STAGETIMER_MEASURE_CPU | STAGETIMER_MEASURE_MEMORY)
+               ? STAGETIMER_INVALID_ARGUMENT
+               : stagetimer_change_(timer, &given, STAGETIMER_NEW_MEASURES_);
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_set_log(
+    stagetimer *timer, void (*log)(void *user, stagetimer_level, const char *line), void *user) {
+    stagetimer_choices_ given;
+    given.desc.log = log;
+    given.log_user = user;
+    return stagetimer_change_(timer, &given, STAGETIMER_NEW_LOG_);
+}
+
 STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
                                                            const stagetimer_profile_desc *desc) {
+    const stagetimer_process_ *own =
+        stagetimer_is_valid_(timer) ? stagetimer_with_engine_(STAGETIMER_OFFERED_) : NULL;
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_offer_ *offer = stagetimer_this_offer_();
     stagetimer_profile_desc defaults;
     memset(&defaults, 0, sizeof defaults);
-    if (!stagetimer_valid_(timer)) {
-        return STAGETIMER_OK;
+    if (!caller.timer || !own || !offer->engine.lifetime.destroyed) {
+        return caller.timer ? STAGETIMER_OUT_OF_MEMORY : STAGETIMER_OK;
     }
-    const stagetimer_state_ *own = stagetimer_with_engine_(false);
-    if (!own) {
-        return STAGETIMER_OUT_OF_MEMORY;
+    if (own != timer->process) {
+        STAGETIMER_STORE_(offer->host, timer->process);
     }
-    if (own != timer->state) {
-        STAGETIMER_STORE_(stagetimer_here_()->guest, timer->state);
-    }
-    stagetimer *follows = desc && desc->steps && stagetimer_is_request_(timer) ? timer : NULL;
-    return stagetimer_start_(timer->pipeline, desc ? desc : &defaults, &stagetimer_here_()->engine, follows,
-                             false);
-}
-
-/* Writes the outputs that the last profile could not write into another folder. */
-STAGETIMER_API_ stagetimer_status stagetimer_profile_save(stagetimer *timer, const char *dir) {
-    if (!stagetimer_valid_(timer)) {
-        return STAGETIMER_OK;
-    }
-    stagetimer_lock_(timer->state);
-    stagetimer_profile_ *profile = timer->shared->last_profile;
-    profile = profile && profile->unwritten ? profile : NULL;
-    if (profile) {
-        timer->shared->last_profile = NULL;
-        profile->codec = profile->codec ? profile->codec : stagetimer_plain_();
-    }
-    stagetimer_unlock_(timer->state);
-    if (!profile) {
-        return STAGETIMER_NO_PROFILE;
-    }
-    stagetimer_errand_ errand = stagetimer_begin_errand_(profile->settings);
-    const stagetimer_status status = stagetimer_choose_folder_(timer, profile->folder, dir)
-                                         ? stagetimer_write_profile_(profile)
-                                         : STAGETIMER_IO_ERROR;
-    stagetimer_end_errand_(&errand);
-    stagetimer_shelve_(timer->pipeline, profile);
-    return status;
+    stagetimer *follows = desc && desc->steps && stagetimer_as_request_(timer) ? timer : NULL;
+    return stagetimer_start_profile_(timer->pipeline, desc ? desc : &defaults, &offer->engine, follows,
+                                     false);
 }

@@ -108,16 +108,15 @@ STAGETIMER_COLD_ void stagetimer_calibrate_(stagetimer_clock_ *clock) {
 static inline void stagetimer_init_clock_(stagetimer_clock_ *clock, bool allow_counter) {
     clock->ns_per_tick = 1;
     clock->source = STAGETIMER_MONOTONIC_TICKS_;
+    clock->period_ticks = UINT64_MAX;
     if (allow_counter && stagetimer_counter_is_trusted_()) {
         clock->source = STAGETIMER_COUNTER_TICKS_;
         stagetimer_calibrate_(clock);
     }
 }
 
-static inline bool stagetimer_check_is_due_(const stagetimer_clock_ *clock) {
-    const uint64_t checked_ticks = STAGETIMER_LOAD_(clock->checked_ticks);
-    return stagetimer_uses_counter_(clock) &&
-           stagetimer_counter_() - checked_ticks >= STAGETIMER_LOAD_(clock->period_ticks);
+static inline bool stagetimer_check_is_due_(const stagetimer_clock_ *clock, uint64_t now_ticks) {
+    return now_ticks - STAGETIMER_LOAD_(clock->checked_ticks) >= STAGETIMER_LOAD_(clock->period_ticks);
 }
 
 /* Brings the rate up to date. Returns whether the counter has just been given up. */
@@ -126,7 +125,7 @@ STAGETIMER_COLD_ bool stagetimer_check_clock_(stagetimer_clock_ *clock) {
         return false;
     }
     bool gives_up = false;
-    if (stagetimer_check_is_due_(clock)) {
+    if (stagetimer_uses_counter_(clock) && stagetimer_check_is_due_(clock, stagetimer_counter_())) {
         const bool agrees = stagetimer_measure_rate_(clock, stagetimer_read_both_());
         clock->disagreements = agrees ? 0 : clock->disagreements + 1;
         gives_up = clock->disagreements == STAGETIMER_MAX_DISAGREEMENTS_;
@@ -137,6 +136,7 @@ STAGETIMER_COLD_ bool stagetimer_check_clock_(stagetimer_clock_ *clock) {
     }
     if (gives_up) {
         STAGETIMER_STORE_(clock->source, STAGETIMER_IMITATED_TICKS_);
+        STAGETIMER_STORE_(clock->period_ticks, UINT64_MAX);
     }
     stagetimer_unlock_(&clock->lock);
     return gives_up;

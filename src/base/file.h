@@ -10,7 +10,7 @@ enum { STAGETIMER_PATH_SIZE_ = 4096, STAGETIMER_BLOCK_SIZE_ = 1 << 16 };
 struct stagetimer_file_;
 
 /* How text becomes a file's bytes, and how those are checked. */
-typedef struct {
+typedef struct stagetimer_codec_ {
     const char *suffix;
     int (*write)(struct stagetimer_file_ *file, bool last); /* `last` comes once, also after an error */
     int (*verify)(struct stagetimer_file_ *file);

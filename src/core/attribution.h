@@ -1,111 +1,182 @@
-/* Which request a thread's scopes are charged to. The answer is kept until an epoch changes. */
+/* Which request a thread's scopes are charged to. The answer is kept in its gate until an epoch changes.
+ *
+ * Each thread publishes what its bindings are for, in `forward` and `serving`. A thread with no binding looks
+ * at all of those, so threads that do have one share nothing. */
 #pragma once
-#include "hooks.h"
+#include "frames.h"
 
-/* The pipeline's record of this thread, or NULL if it has none. */
-static inline stagetimer_seat_ *stagetimer_seat_locked_(const stagetimer *timer,
-                                                        const stagetimer_thread_ *thread) {
-    const stagetimer_shared_ *shared = timer->shared;
-    const bool seated =
-        thread && thread->slot < shared->seat_count && shared->seats[thread->slot].thread == thread->serial;
-    return seated ? &shared->seats[thread->slot] : NULL;
+/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. */
+static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetimer *forward,
+                                            stagetimer *serving, int forwards) {
+    stagetimer_lock_thread_(thread);
+    STAGETIMER_STORE_(thread->forward, forward);
+    STAGETIMER_STORE_(thread->forwards, thread->forwards + (unsigned)forwards);
+    (void)STAGETIMER_EXCHANGE_(thread->serving, serving);
+    stagetimer_unlock_(&thread->lock);
+    stagetimer_change_ambient_epoch_(thread->process);
 }
 
-/* Where scopes go on a thread with no binding: to the process's one open forward if there can be no doubt,
- * or else to no request. NULL if that one forward is off. */
-STAGETIMER_COLD_ stagetimer *stagetimer_ambient_locked_(stagetimer_state_ *state,
-                                                        const stagetimer_thread_ *thread) {
-    if (state->forwarding != 1) {
-        return &state->unattributed;
-    }
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    stagetimer *request = ((const stagetimer_thread_ *)state->forwarding_bits)->forward;
-    const stagetimer_seat_ *seat = request ? stagetimer_seat_locked_(request, thread) : NULL;
-    return request && (request->shared->concurrent || (seat && seat->has_started)) ? &state->unattributed
-                                                                                   : request;
+/* A reference to one of another thread's published fields. */
+STAGETIMER_COLD_ stagetimer *stagetimer_hold_published_(stagetimer_thread_ *thread,
+                                                        stagetimer *const *field) {
+    stagetimer_lock_thread_(thread);
+    stagetimer *timer = stagetimer_hold_(*field);
+    stagetimer_unlock_(&thread->lock);
+    return timer;
 }
 
-static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, const stagetimer *target) {
-    return lane && target && lane->target == target && lane->settings == target->settings &&
-           lane->number == target->number;
-}
+typedef struct {
+    stagetimer_thread_ *forwarder;  /* the one thread that has a FORWARD open, if there is just one */
+    stagetimer_thread_ *worker;     /* some thread that has a binding */
+    const stagetimer *others_serve; /* what the threads with only USE are for */
+    bool others_differ;             /* that is more than one thing */
+} stagetimer_survey_;
 
-/* Returns the pipeline that has a warning to give, if any. */
-static inline stagetimer *stagetimer_bind_ambient_locked_(stagetimer_thread_ *thread, bool *on) {
-    stagetimer_state_ *state = thread->state;
-    stagetimer *target = stagetimer_ambient_locked_(state, thread);
-    while (thread->top->flags & STAGETIMER_NOT_SCOPE_ && !thread->top->close &&
-           !stagetimer_lane_fits_(thread->lane, target)) {
-        stagetimer_unbind_locked_(thread);
-    }
-    *on = stagetimer_is_on_locked_(target);
-    if (*on && !stagetimer_lane_fits_(thread->lane, target)) {
-        *on = stagetimer_bind_locked_(thread, target, true) && thread->lane;
-    }
-    for (stagetimer *timer = state->pipelines; *on && target == &state->unattributed && timer;
-         timer = timer->next) {
-        if (timer->shared->open && !timer->off) {
-            stagetimer_raise_(timer, STAGETIMER_UNBOUND_);
-            return timer;
+STAGETIMER_COLD_ stagetimer_survey_ stagetimer_survey_threads_(const stagetimer_process_ *process) {
+    stagetimer_survey_ survey = {NULL, NULL, NULL, false};
+    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
+        const stagetimer *serving = STAGETIMER_LOAD_AFTER_(thread->serving);
+        const bool forwards = serving && STAGETIMER_LOAD_(thread->forwards);
+        if (forwards && survey.forwarder) {
+            survey.forwarder = NULL;
+            break;
+        }
+        survey.worker = serving && !survey.forwarder ? thread : survey.worker;
+        if (forwards) {
+            survey.forwarder = thread;
+        } else if (serving) {
+            survey.others_differ =
+                survey.others_differ || (survey.others_serve && survey.others_serve != serving);
+            survey.others_serve = serving;
         }
     }
-    return target ? target->pipeline : NULL;
+    return survey;
 }
 
-/* Brings the open frames in line with the profiles that are running now. */
-STAGETIMER_SHARED_ void stagetimer_retrace_locked_(stagetimer_thread_ *thread) {
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->state);
-    thread->tracing = thread->wants_shapes = false;
-    if (engine) {
-        engine->retrace_locked(thread);
+/* A reference to the process's one open forward if the thread can be taken for a worker of it, and otherwise
+ * to the unattributed time. NULL if that forward is off. With `strictly`, no thread may work for anything
+ * else. */
+STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_thread_ *thread,
+                                                          const stagetimer_survey_ *survey, bool strictly) {
+    stagetimer *unattributed = &thread->process->unattributed->handle;
+    if (!survey->forwarder) {
+        return stagetimer_hold_(unattributed);
     }
-    thread->traced_at = thread->state->epoch;
-    thread->stamp += 2;
-    thread->stamp |= 1; /* new nodes have 0 */
-}
-
-static inline void stagetimer_conclude_locked_(stagetimer_thread_ *thread, bool on) {
-    stagetimer_retrace_locked_(thread);
-    thread->watch = thread->bindings ? &thread->state->epoch : &thread->state->ambient_epoch;
-    thread->on_at = on ? *thread->watch : 0;
-    thread->off_at = on ? 0 : *thread->watch;
-}
-
-static inline bool stagetimer_bound_on_locked_(const stagetimer_thread_ *thread) {
-    return thread->lane && stagetimer_is_on_locked_(thread->lane->target);
-}
-
-STAGETIMER_COLD_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
-    const int saved_errno = errno;
-    stagetimer_lock_(thread->state);
-    bool on = stagetimer_bound_on_locked_(thread);
-    stagetimer *troubled =
-        thread->bindings ? NULL : stagetimer_hold_locked_(stagetimer_bind_ambient_locked_(thread, &on));
-    stagetimer_conclude_locked_(thread, on);
-    stagetimer_unlock_(thread->state);
-    if (troubled) {
-        stagetimer_complain_(troubled);
-        stagetimer_drop_(troubled);
+    stagetimer *forward = stagetimer_hold_published_(survey->forwarder, &survey->forwarder->forward);
+    const stagetimer_shard_ *shard = forward ? stagetimer_find_shard_(forward->pipeline, thread) : NULL;
+    const bool in_doubt =
+        (strictly && survey->others_serve && (survey->others_differ || survey->others_serve != forward)) ||
+        (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
+        (shard && shard->started_by == thread->serial);
+    if (in_doubt) {
+        stagetimer_release_(forward);
     }
-    errno = saved_errno;
+    return in_doubt ? stagetimer_hold_(unattributed) : forward;
+}
+
+static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, stagetimer *target) {
+    const stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(target);
+    return lane && lane->target == target && lane->resets == STAGETIMER_LOAD_(accumulator->resets) &&
+           (accumulator->settings || lane->settings == STAGETIMER_LOAD_(target->pipeline->settings));
+}
+
+/* A request that some thread is bound to warns at once. Any other notices the count when it finishes. */
+static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process, stagetimer_thread_ *worker) {
+    stagetimer *served = worker ? stagetimer_hold_published_(worker, &worker->serving) : NULL;
+    STAGETIMER_ADD_(process->unattributed_visits, 1);
+    if (stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
+        stagetimer_raise_(served->pipeline, STAGETIMER_UNBOUND_THREAD_);
+        stagetimer_log_troubles_(served->pipeline);
+    }
+    stagetimer_release_(served);
+}
+
+/* Gives a thread with no binding of its own the lane that it should have. Returns whether its scopes are on.
+ */
+STAGETIMER_COLD_ bool stagetimer_bind_ambient_(stagetimer_thread_ *thread) {
+    const stagetimer_survey_ survey = stagetimer_survey_threads_(thread->process);
+    stagetimer *target = stagetimer_open_forward_for_(thread, &survey, true);
+    while (thread->top->flags & STAGETIMER_BINDING_ && !thread->top->binding.close &&
+           !stagetimer_lane_fits_(thread->lane, target)) {
+        stagetimer_unbind_(thread);
+    }
+    bool on = stagetimer_is_on_(target);
+    if (on && !stagetimer_lane_fits_(thread->lane, target) && stagetimer_has_room_(thread)) {
+        stagetimer_set_top_(thread, stagetimer_bind_(thread, target, true, NULL));
+    }
+    if (on && target->role == STAGETIMER_THE_UNATTRIBUTED_) {
+        stagetimer_warn_of_unbound_(thread->process, survey.worker);
+    }
+    if (target) {
+        stagetimer_log_troubles_(target->pipeline);
+    }
+    on = on && thread->lane && thread->lane->target == target;
+    stagetimer_release_(target);
     return on;
 }
 
-STAGETIMER_HOT_ bool stagetimer_known_off_(const stagetimer_thread_ *thread) {
-    return thread && __atomic_load_n(thread->watch, __ATOMIC_RELAXED) == thread->off_at;
-}
-
-STAGETIMER_HOT_ bool stagetimer_known_on_(const stagetimer_thread_ *thread) {
-    return thread && __atomic_load_n(thread->watch, __ATOMIC_RELAXED) == thread->on_at;
-}
-
-/* The calling thread, with its lane ready for a scope; NULL if its scopes are off. */
-STAGETIMER_SHARED_ stagetimer_thread_ *stagetimer_recording_thread_(void) {
-    stagetimer_thread_ *thread = stagetimer_this_thread_();
-    if (stagetimer_known_on_(thread)) {
-        return thread;
+/* Works out whether the thread's scopes are on, and readies its lane for them. */
+STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
+    stagetimer_process_ *process = thread->process;
+    const uintptr_t bound_epoch = STAGETIMER_LOAD_(process->epoch);
+    if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(process->waiters))) {
+        sched_yield();
     }
-    return thread && !thread->hook_depth && !stagetimer_known_off_(thread) && stagetimer_refresh_(thread)
-               ? thread
-               : NULL;
+    const bool look_again = STAGETIMER_LOAD_(thread->has_lost_scope) && stagetimer_drop_lost_scopes_(thread);
+    const uintptr_t epoch = thread->bindings ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
+    const bool on = thread->bindings ? thread->lane && stagetimer_is_on_(thread->lane->target)
+                                     : stagetimer_bind_ambient_(thread);
+    stagetimer_lock_thread_(thread);
+    stagetimer_retrace_locked_(thread);
+    stagetimer_unlock_(&thread->lock);
+    const bool is_settled = !look_again && thread->traced_at == bound_epoch;
+    thread->gate.epoch = thread->bindings ? &process->epoch : &process->ambient_epoch;
+    thread->gate.on_at = on && is_settled ? epoch : 0;
+    thread->gate.off_at = !on && is_settled ? epoch : 0;
+    return on;
+}
+
+/* Whether the thread's scopes are on. If so, its lane is ready for one. */
+static inline bool stagetimer_is_recording_(stagetimer_thread_ *thread) {
+    return thread && (stagetimer_known_on_(&thread->gate) ||
+                      (!stagetimer_in_hook_(thread) && !stagetimer_known_off_(&thread->gate) &&
+                       stagetimer_refresh_(thread)));
+}
+
+/* The request or batch of this pipeline that the thread is inside, if any. */
+static inline stagetimer *stagetimer_enclosing_(const stagetimer_thread_ *thread,
+                                                const stagetimer_pipeline_ *pipeline) {
+    for (const stagetimer_frame_ *frame = thread->top; thread->bindings && frame > thread->frames; frame--) {
+        const stagetimer_lane_ *lane = frame->lane;
+        if (frame->flags & STAGETIMER_OWNS_LANE_ && !lane->ambient && lane->target->pipeline == pipeline &&
+            lane->target->role != STAGETIMER_THE_UNATTRIBUTED_ && !stagetimer_ended_elsewhere_(frame)) {
+            return lane->target;
+        }
+    }
+    return NULL;
+}
+
+/* A reference to the pipeline's open forward, if the thread can be taken for a worker of it. */
+STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_of_(const stagetimer_thread_ *thread,
+                                                         const stagetimer_pipeline_ *pipeline) {
+    const stagetimer_survey_ survey = stagetimer_survey_threads_(thread->process);
+    stagetimer *forward = stagetimer_open_forward_for_(thread, &survey, false);
+    if (forward && forward->pipeline == pipeline && forward->role != STAGETIMER_THE_UNATTRIBUTED_) {
+        return forward;
+    }
+    stagetimer_release_(forward);
+    return NULL;
+}
+
+/* A reference to what a handle stands for when something is charged to it: for a pipeline, its request that
+ * this thread would otherwise be charging. */
+STAGETIMER_NOINLINE_ stagetimer *stagetimer_charged_for_(const stagetimer_thread_ *thread,
+                                                         stagetimer *timer) {
+    if (timer->role != STAGETIMER_A_PIPELINE_) {
+        return stagetimer_hold_(timer);
+    }
+    stagetimer *request = stagetimer_hold_(stagetimer_enclosing_(thread, timer->pipeline));
+    request = request ? request : stagetimer_open_forward_of_(thread, timer->pipeline);
+    return request || !stagetimer_is_on_(timer) ? request
+                                                : stagetimer_hold_(&timer->process->unattributed->handle);
 }

@@ -1,294 +1,203 @@
-/* FORWARD, USE and USE_BATCH: frames that charge the scopes above them to a request. */
+/* Bindings: frames that send the scopes above them to a lane. Binding opens the lane and links it to its
+ * accumulators. It closes, and is merged into them, when it is unbound and has no pending scope left. */
 #pragma once
-#include "request.h"
+#include "merge.h"
+#include "shard.h"
+#include "tracing.h"
 
-typedef struct {
-    stagetimer_frame_ *frame;     /* NULL if nothing was pushed */
-    stagetimer_thread_ *previous; /* differs from the frame's thread only in a plugin with its own state */
-    int exceptions;               /* in flight when the block began */
-} stagetimer_binding_;
-
-/* The request or batch of this pipeline that the thread is inside, if any. */
-STAGETIMER_SHARED_ stagetimer *stagetimer_enclosing_(const stagetimer_thread_ *thread,
-                                                     const stagetimer *pipeline) {
-    for (const stagetimer_frame_ *frame = thread->top; thread->bindings && frame > thread->frames; frame--) {
-        const stagetimer_lane_ *lane = frame->lane;
-        if (lane && !lane->ambient && lane->target->pipeline == pipeline &&
-            lane->target->role != STAGETIMER_UNATTRIBUTED_) {
-            return lane->target;
-        }
+STAGETIMER_COLD_ stagetimer_lane_ *stagetimer_new_lane_(stagetimer_thread_ *thread) {
+    stagetimer_lane_ *lane = (stagetimer_lane_ *)calloc(1, sizeof *lane);
+    if (lane) {
+        lane->tree = stagetimer_new_tree_(sizeof(stagetimer_lane_totals_));
+        lane->thread = thread;
+        lane->next_in_thread = thread->lanes;
+        STAGETIMER_STORE_(thread->lanes, lane);
     }
-    return NULL;
+    return lane;
 }
 
-/* What a handle stands for when something is charged to it: for a pipeline, its request that this thread
- * would otherwise be charging. */
-STAGETIMER_SHARED_ stagetimer *stagetimer_charged_locked_(const stagetimer_thread_ *thread,
-                                                          stagetimer *timer) {
-    if (timer->role != STAGETIMER_PIPELINE_) {
-        return timer;
+STAGETIMER_COLD_ bool stagetimer_make_room_for_links_(stagetimer_lane_ *lane, size_t count) {
+    stagetimer_link_ *links = (stagetimer_link_ *)calloc(2 * count, sizeof *links);
+    stagetimer_link_ *earlier = lane->links;
+    if (links) {
+        lane->links = links;
+        lane->link_capacity = 2 * count;
+        free(earlier && stagetimer_dumps_have_ended_(lane->thread->process) ? earlier : NULL);
     }
-    stagetimer *request = stagetimer_enclosing_(thread, timer);
-    request = request ? request : stagetimer_ambient_locked_(timer->state, thread);
-    return request && request->pipeline == timer ? request : timer->off ? NULL : &timer->state->unattributed;
+    return links != NULL;
 }
 
-/* The thread for a new binding, or NULL inside a hook. If a binding's variable is where this one's is going,
- * its block was left by a longjmp, and no outer scope may ever come to end it. */
-STAGETIMER_SHARED_ stagetimer_thread_ *stagetimer_binding_thread_(stagetimer_binding_ *binding,
-                                                                  const stagetimer *timer, uintptr_t guard) {
-    stagetimer_thread_ *thread = timer ? stagetimer_thread_in_(timer->state) : stagetimer_this_thread_();
-    if (!thread || thread->hook_depth) {
+static inline void stagetimer_spare_lane_(stagetimer_lane_ *lane) {
+    stagetimer_lock_thread_(lane->thread);
+    lane->next_spare = lane->thread->spare_lanes;
+    STAGETIMER_STORE_(lane->thread->spare_lanes, lane);
+    stagetimer_unlock_(&lane->thread->lock);
+}
+
+/* A lane for `target` that is not linked yet. NULL without memory. */
+static inline stagetimer_lane_ *stagetimer_take_lane_(stagetimer_thread_ *thread, stagetimer *target) {
+    const stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(target);
+    const size_t link_count = 1 + stagetimer_member_count_(target);
+    stagetimer_lock_thread_(thread);
+    stagetimer_lane_ *lane = thread->spare_lanes ? thread->spare_lanes : stagetimer_new_lane_(thread);
+    thread->spare_lanes = lane ? lane->next_spare : NULL;
+    stagetimer_unlock_(&thread->lock);
+    if (!lane) {
         return NULL;
     }
-    binding->previous = stagetimer_self_v1_;
-    stagetimer_self_v1_ = thread;
-    for (stagetimer_frame_ *frame = thread->top; frame > thread->frames; frame--) {
-        if (frame->flags & STAGETIMER_NOT_SCOPE_ && frame->guard == guard) {
-            stagetimer_unwind_(thread, frame - 1);
+    if (!stagetimer_prepare_tree_(&lane->tree) ||
+        (lane->link_capacity < link_count && !stagetimer_make_room_for_links_(lane, link_count))) {
+        stagetimer_spare_lane_(lane);
+        return NULL;
+    }
+    lane->target = stagetimer_hold_(target);
+    lane->settings = accumulator->settings ? accumulator->settings : stagetimer_settings_for_(accumulator);
+    STAGETIMER_STORE_(lane->link_count, link_count);
+    lane->resets = STAGETIMER_LOAD_(accumulator->resets);
+    lane->steps_merged = lane->copy.count = 0;
+    lane->latest_ticks = lane->skew_ticks = lane->handed_over = 0;
+    lane->in_step = false;
+    STAGETIMER_STORE_(lane->profile, 0);
+    STAGETIMER_STORE_(lane->refs, 1);
+    *stagetimer_path_of_(lane, STAGETIMER_ROOT_) = 0;
+    return lane;
+}
+
+/* Links the lane to the `i`th accumulator that pays for its target. `place` may choose where in a request's
+ * tree it belongs; otherwise that is beside the request's own thread. */
+static inline void stagetimer_link_lane_(stagetimer_lane_ *lane, size_t i,
+                                         void (*place)(stagetimer_link_ *link)) {
+    stagetimer_accumulator_ *accumulator = stagetimer_payer_(lane->target, i);
+    stagetimer_link_ *link = &lane->links[i];
+    link->accumulator = accumulator;
+    link->lane = lane;
+    link->beside = accumulator->handle.role == STAGETIMER_A_REQUEST_;
+    link->into = link->beside ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
+    link->is_bound = true;
+    memset(&link->merged, 0, sizeof link->merged);
+    stagetimer_lock_(&accumulator->lock);
+    if (place && link->beside) {
+        place(link);
+    }
+    stagetimer_insert_(&accumulator->links, NULL, &link->in_accumulator);
+    stagetimer_unlock_(&accumulator->lock);
+}
+
+/* Makes a frame that is not a scope the top one, or the one under it. */
+STAGETIMER_NOINLINE_ void stagetimer_set_top_(stagetimer_thread_ *thread, stagetimer_frame_ *top) {
+    stagetimer_lock_thread_(thread);
+    stagetimer_flush_events_locked_(thread);
+    if (top < thread->top && !(thread->top->flags & STAGETIMER_OWNS_LANE_)) {
+        top->inner_ticks += thread->top->inner_ticks;
+    }
+    STAGETIMER_STORE_(thread->top, top);
+    thread->lane = top->lane;
+    stagetimer_unlock_(&thread->lock);
+    thread->gate.on_at = thread->gate.off_at = 0;
+}
+
+/* Fills the frame above the top as a binding that changes nothing. */
+static inline stagetimer_frame_ *stagetimer_fill_binding_(stagetimer_thread_ *thread) {
+    stagetimer_frame_ *frame =
+        stagetimer_fill_frame_(thread, thread->top->name, thread->top->node, STAGETIMER_BINDING_);
+    memset(&frame->binding, 0, sizeof frame->binding);
+    return frame;
+}
+
+/* Fills the frame above the top as a binding to `target`. The scopes above it go nowhere if that is NULL, and
+ * on into the same lane if they were going there already. The caller makes it the top. */
+STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_thread_ *thread, stagetimer *target,
+                                                         bool ambient,
+                                                         void (*place)(stagetimer_link_ *link)) {
+    const stagetimer_lane_ *outer = thread->lane;
+    stagetimer_frame_ *frame = stagetimer_fill_binding_(thread);
+    if (outer && !ambient && !outer->ambient && outer->target == target) {
+        return frame;
+    }
+    stagetimer_lane_ *lane = frame->lane = target ? stagetimer_take_lane_(thread, target) : NULL;
+    frame->node = STAGETIMER_ROOT_;
+    if (lane) {
+        frame->flags |= STAGETIMER_OWNS_LANE_;
+        lane->ambient = ambient;
+        for (size_t i = 0; i < lane->link_count; i++) {
+            stagetimer_link_lane_(lane, i, place);
         }
+    } else if (target) {
+        stagetimer_raise_(target->pipeline, STAGETIMER_NO_MEMORY_);
+        stagetimer_note_missing_in_(target, STAGETIMER_MISSING_MEMORY_);
     }
-    return thread;
+    return frame;
 }
 
-/* The node of the request's tree that a node of the linked lane is settled into. */
-STAGETIMER_COLD_ uint32_t stagetimer_counterpart_locked_(const stagetimer_link_ *link, uint32_t at) {
-    if (at == STAGETIMER_ROOT_) {
-        return link->into;
+/* `outermost_ticks` is the time of the lane's outermost scopes. */
+static inline void stagetimer_unbind_link_locked_(stagetimer_link_ *link, uint64_t outermost_ticks) {
+    stagetimer_accumulator_ *accumulator = link->accumulator;
+    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    link->is_bound = false;
+    accumulator->covered_ticks += link->into == STAGETIMER_FORWARD_NODE_ ? outermost_ticks : 0;
+    if (request && request->own_lane == link->lane) {
+        request->own_lane = NULL;
     }
-    const stagetimer_node_ *node = &link->lane->tree.nodes[at];
-    return stagetimer_child_(&link->request->tree, stagetimer_counterpart_locked_(link, node->parent),
-                             node->name->plain, stagetimer_other_for_(link->request->state, node->name));
 }
 
-/* Decides where a new lane's scopes belong in one request: under the scope that the thread already has open
- * for it; or else right under its forward, if no other thread counts as its own. */
-static inline void stagetimer_place_link_locked_(stagetimer_link_ *link, stagetimer_frame_ *binding) {
-    stagetimer *request = link->request;
-    const stagetimer_thread_ *thread = link->lane->thread;
-    for (stagetimer_frame_ *frame = binding - 1; thread->bindings && frame > thread->frames; frame--) {
-        const stagetimer_link_ *outer =
-            frame->lane && !frame->lane->ambient ? stagetimer_serves_(frame->lane, request) : NULL;
-        if (outer) {
-            link->into = stagetimer_counterpart_locked_(outer, frame->node);
-            link->beside = outer->beside;
-            if (frame->lane->settings->desc.now_ns == link->lane->settings->desc.now_ns &&
-                (!binding->parent || binding->parent < frame)) {
-                binding->parent = frame;
-            }
-            return;
+/* Merges a lane that nothing writes to any more. For one that is still bound, it is the unbinding too. */
+STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane, uint64_t outermost_ticks) {
+    stagetimer *target = lane->target;
+    const double rate = stagetimer_rate_(lane->settings);
+    for (size_t i = 0; i < lane->link_count; i++) {
+        stagetimer_link_ *link = &lane->links[i];
+        stagetimer_lock_(&link->accumulator->lock);
+        if (link->is_bound) {
+            stagetimer_unbind_link_locked_(link, outermost_ticks);
         }
+        stagetimer_merge_finally_locked_(link, rate);
+        stagetimer_unlock_(&link->accumulator->lock);
     }
-    if (!request->own_lane && !request->finishing) {
-        request->own_lane = link->lane;
-        link->into = request->role == STAGETIMER_FORWARD_REQUEST_ ? (uint32_t)STAGETIMER_ROOT_
-                                                                  : (uint32_t)STAGETIMER_FORWARD_NODE_;
-        link->beside = false;
+    STAGETIMER_CHECK_(!lane->pending.first);
+    if (target->role == STAGETIMER_THE_UNATTRIBUTED_) {
+        stagetimer_release_settings_(lane->settings);
+    }
+    stagetimer_clear_tree_(&lane->tree, STAGETIMER_FIRST_NODE_);
+    stagetimer_clear_steps_(&lane->steps, (size_t)2 * STAGETIMER_MAX_STEPS_);
+    if (STAGETIMER_RARELY_(!lane->tree.count)) { /* it was large, and so was its copy */
+        free(lane->copy.nodes);
+        memset(&lane->copy, 0, sizeof lane->copy);
+    }
+    stagetimer_spare_lane_(lane);
+    stagetimer_release_(target);
+}
+
+/* No lock may be held. */
+static inline void stagetimer_release_lane_(stagetimer_lane_ *lane) {
+    if (!STAGETIMER_SUBTRACT_(lane->refs, 1)) {
+        stagetimer_close_lane_(lane, 0);
     }
 }
 
-static inline void
-stagetimer_enter_binding_locked_(stagetimer_binding_ *binding, stagetimer_thread_ *thread, stagetimer *target,
-                                 uintptr_t guard, void (*close)(stagetimer_thread_ *, stagetimer_frame_ *)) {
-    binding->frame = stagetimer_bind_locked_(thread, target, false);
-    if (!binding->frame) {
-        stagetimer_self_v1_ = binding->previous;
+/* Leaves the lane to be closed by whoever counts its last pending scope. */
+STAGETIMER_COLD_ void stagetimer_leave_to_device_(stagetimer_lane_ *lane, uint64_t outermost_ticks) {
+    for (size_t i = 0; i < lane->link_count; i++) {
+        stagetimer_link_ *link = &lane->links[i];
+        stagetimer_lock_(&link->accumulator->lock);
+        stagetimer_unbind_link_locked_(link, outermost_ticks);
+        stagetimer_remove_(&link->accumulator->links, &link->in_accumulator);
+        stagetimer_append_(&link->accumulator->links, &link->in_accumulator);
+        stagetimer_unlock_(&link->accumulator->lock);
+    }
+    stagetimer_release_lane_(lane);
+}
+
+/* Pops the top frame, which is a binding. */
+STAGETIMER_NOINLINE_ void stagetimer_unbind_(stagetimer_thread_ *thread) {
+    stagetimer_frame_ *frame = thread->top;
+    STAGETIMER_CHECK_(frame->flags & STAGETIMER_BINDING_);
+    stagetimer_set_top_(thread, frame - 1);
+    if (!(frame->flags & STAGETIMER_OWNS_LANE_)) {
         return;
     }
-    for (size_t i = 0; binding->frame->flags & STAGETIMER_OWNS_LANE_ && i < thread->lane->link_count; i++) {
-        if (stagetimer_is_request_(thread->lane->links[i].request)) {
-            stagetimer_place_link_locked_(&thread->lane->links[i], binding->frame);
-        }
+    if (STAGETIMER_LOAD_(frame->lane->refs) == 1) {
+        stagetimer_close_lane_(frame->lane, frame->inner_ticks);
+    } else {
+        stagetimer_leave_to_device_(frame->lane, frame->inner_ticks);
     }
-    binding->frame->guard = guard;
-    binding->frame->close = close;
-    thread->bindings++;
-    /* A request that leads a batch must still be the one that its thread reads. */
-    if (target && (target->role != STAGETIMER_BATCH_ || thread->bindings == 1)) {
-        stagetimer_seat_at_locked_(thread, target, false);
-    }
-    stagetimer_conclude_locked_(thread, stagetimer_bound_on_locked_(thread));
-}
-
-STAGETIMER_SHARED_ void stagetimer_close_use_(stagetimer_thread_ *thread, stagetimer_frame_ *frame) {
-    (void)frame;
-    stagetimer_lock_(thread->state);
-    thread->bindings--;
-    stagetimer_unbind_locked_(thread);
-    stagetimer_unlock_(thread->state);
-}
-
-STAGETIMER_SHARED_ void stagetimer_close_forward_(stagetimer_thread_ *thread, stagetimer_frame_ *frame) {
-    stagetimer_state_ *state = thread->state;
-    stagetimer_lock_(state);
-    stagetimer *request = frame->flags & STAGETIMER_IS_REQUEST_ ? thread->forward : NULL;
-    stagetimer *joined = request ? NULL : thread->forward;
-    if (request) {
-        request->finishing = true;
-        if (frame != thread->leaving && request->outcome == STAGETIMER_SUCCEEDED) {
-            request->outcome = STAGETIMER_CANCELLED; /* its block was jumped out of */
-        }
-    }
-    thread->forward = frame->outer_forward;
-    if (!--thread->forwards) {
-        state->forwarding--;
-        state->forwarding_bits ^= (uintptr_t)thread;
-    }
-    stagetimer_ambient_changed_locked_(state);
-    thread->bindings--;
-    stagetimer_unbind_locked_(thread);
-    stagetimer_drop_locked_(joined);
-    stagetimer_unlock_(state);
-    if (request) {
-        stagetimer_finish_(request);
-    }
-}
-
-/* Binds the thread to a new request, or to the one that it joins. Returns the request if it is new. */
-static inline stagetimer *stagetimer_bind_forward_locked_(stagetimer_binding_ *binding,
-                                                          stagetimer_thread_ *thread, stagetimer *timer,
-                                                          uintptr_t guard) {
-    stagetimer_state_ *state = thread->state;
-    stagetimer *joined =
-        timer && timer->role == STAGETIMER_PIPELINE_ ? stagetimer_enclosing_(thread, timer) : timer;
-    stagetimer *started = timer && !joined && stagetimer_has_room_(thread)
-                              ? stagetimer_start_request_locked_(thread, timer, STAGETIMER_FORWARD_REQUEST_)
-                              : NULL;
-    stagetimer_enter_binding_locked_(binding, thread, joined ? joined : started, guard,
-                                     stagetimer_close_forward_);
-    if (binding->frame) {
-        binding->frame->flags |= started ? (unsigned)STAGETIMER_IS_REQUEST_ : 0U;
-        binding->frame->outer_forward = thread->forward;
-        thread->forward = started ? started : stagetimer_hold_locked_(joined);
-        if (!thread->forwards++) {
-            state->forwarding++;
-            state->forwarding_bits ^= (uintptr_t)thread;
-        }
-        stagetimer_ambient_changed_locked_(state);
-    }
-    if (started && !thread->lane) {
-        started->off = true; /* without memory for a lane it would count as a request of no time */
-    }
-    return started;
-}
-
-STAGETIMER_SHARED_ stagetimer_binding_ stagetimer_forward_(stagetimer *timer, uintptr_t guard,
-                                                           int exceptions) {
-    const int saved_errno = errno;
-    stagetimer_binding_ binding = {NULL, NULL, exceptions};
-    timer = stagetimer_valid_(timer) ? timer : NULL;
-    stagetimer_thread_ *thread = stagetimer_binding_thread_(&binding, timer, guard);
-    if (thread) {
-        const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->state);
-        stagetimer_lock_(thread->state);
-        stagetimer *started = stagetimer_bind_forward_locked_(&binding, thread, timer, guard);
-        const bool on = stagetimer_is_on_locked_(started);
-        const bool profiled = on && started->shared->profile;
-        stagetimer_unlock_(thread->state);
-        if (on && engine) {
-            engine->request_began(started, profiled);
-        }
-        if (binding.frame && stagetimer_recording_thread_()) {
-            stagetimer_push_(thread, thread->state->forward,
-                             started ? STAGETIMER_IS_REQUEST_ : STAGETIMER_SLOW_, 0);
-        } else if (timer) {
-            stagetimer_complain_(timer);
-        }
-    }
-    errno = saved_errno;
-    return binding;
-}
-
-/* NULL members, repeats and those that are off are left out, and a batch among them stands for its own. */
-STAGETIMER_SHARED_ void stagetimer_gather_locked_(stagetimer *batch, stagetimer *const *requests,
-                                                  size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        stagetimer *member = requests[i];
-        if (stagetimer_valid_(member) && member->role == STAGETIMER_BATCH_ && member->state == batch->state) {
-            stagetimer_gather_locked_(batch, member->members, member->member_count);
-        }
-        if (!stagetimer_is_request_(member) || member->pipeline != batch->pipeline) {
-            if (stagetimer_is_request_(member)) {
-                stagetimer_raise_(batch, STAGETIMER_MIXED_BATCH_);
-            }
-            continue;
-        }
-        if (member->off || member->batch == batch->number) {
-            continue;
-        }
-        void *members = stagetimer_grow_(batch->members, &batch->member_capacity, batch->member_count,
-                                         sizeof(stagetimer *));
-        if (!members) {
-            stagetimer_raise_(batch, STAGETIMER_DROP_MEMORY_);
-            break;
-        }
-        batch->members = (stagetimer **)members;
-        batch->members[batch->member_count++] = stagetimer_hold_locked_(member);
-        member->batch = batch->number;
-    }
-}
-
-/* With `batch`, binds to a new batch of `count` requests; otherwise to the one handle in `requests`. */
-STAGETIMER_SHARED_ stagetimer_binding_ stagetimer_use_all_(stagetimer *const *requests, size_t count,
-                                                           bool batch, uintptr_t guard) {
-    const int saved_errno = errno;
-    stagetimer_binding_ binding = {NULL, NULL, 0};
-    stagetimer *first = NULL;
-    for (size_t i = 0; requests && i < count && !first; i++) {
-        first = stagetimer_valid_(requests[i]) ? requests[i] : NULL;
-    }
-    stagetimer_thread_ *thread = stagetimer_binding_thread_(&binding, first, guard);
-    if (thread) {
-        stagetimer_lock_(thread->state);
-        stagetimer *made =
-            first && batch ? stagetimer_new_request_locked_(first->pipeline, STAGETIMER_BATCH_) : NULL;
-        if (made) {
-            made->number = STAGETIMER_ADD_(thread->state->sequence, 1);
-            stagetimer_gather_locked_(made, requests, count);
-            made->off = !made->member_count;
-            if (made->member_count) { /* it is timed as its first member would be */
-                stagetimer_drop_settings_locked_(made->settings);
-                made->settings = made->members[0]->settings;
-                made->settings->refs++;
-            }
-        }
-        stagetimer *target = first && !batch ? stagetimer_charged_locked_(thread, first) : made;
-        stagetimer_enter_binding_locked_(&binding, thread, target, guard, stagetimer_close_use_);
-        stagetimer_drop_locked_(made);
-        stagetimer_unlock_(thread->state);
-    }
-    errno = saved_errno;
-    return binding;
-}
-
-static inline stagetimer_binding_ stagetimer_use_(stagetimer *request, uintptr_t guard) {
-    return stagetimer_use_all_(&request, 1, false, guard);
-}
-
-/* `exceptions`: how many are in flight now. More than at the start means that one is leaving the block. */
-STAGETIMER_SHARED_ void stagetimer_leave_binding_(const stagetimer_binding_ *binding, int exceptions) {
-    stagetimer_thread_ *thread = stagetimer_self_v1_;
-    stagetimer_frame_ *frame = binding->frame;
-    if (!stagetimer_is_open_(thread, frame)) {
-        return;
-    }
-    /* A forward that joined another leaves the verdict to that one, which may yet catch the exception. */
-    if (exceptions > binding->exceptions && frame->lane &&
-        (frame->flags & STAGETIMER_IS_REQUEST_ || frame->lane->target->role != STAGETIMER_FORWARD_REQUEST_)) {
-        stagetimer_set_outcome(frame->lane->target, STAGETIMER_FAILED);
-    }
-    thread->leaving = frame;
-    stagetimer_end_frame_(thread, frame);
-    thread->leaving = NULL;
-    stagetimer_self_v1_ = binding->previous;
-}
-
-static inline void stagetimer_end_use_(const stagetimer_binding_ *binding) {
-    stagetimer_leave_binding_(binding, 0);
-}
-
-/* The request or batch of this thread's innermost FORWARD or USE. Borrowed until that block ends. */
-STAGETIMER_API_ stagetimer *stagetimer_current(void) {
-    const stagetimer_thread_ *thread = stagetimer_self_v1_;
-    return thread && thread->bindings && thread->lane ? thread->lane->target : NULL;
 }

@@ -1,93 +1,202 @@
-/* Requests: opening and finishing them, and the program's references to them. */
+/* A request's life: its start, where a lane belongs in it, and its finish. */
 #pragma once
-#include "frames.h"
+#include "attribution.h"
+#include "recent.h"
 
-/* Remembers the request as the one that this thread reads. */
-STAGETIMER_SHARED_ void stagetimer_seat_at_locked_(const stagetimer_thread_ *thread, stagetimer *request,
-                                                   bool starts) {
-    stagetimer_shared_ *shared = request->shared;
-    if (!thread || !request->pipeline->users || request->role == STAGETIMER_UNATTRIBUTED_) {
-        return;
+/* With one reference. It stays off if its pipeline is off now. Without memory it is NULL, and the thread is
+ * left with no request to read rather than with an earlier one. */
+STAGETIMER_NOINLINE_ stagetimer_request_ *
+stagetimer_start_request_(stagetimer_thread_ *thread, stagetimer_pipeline_ *pipeline, bool is_explicit) {
+    stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, thread);
+    stagetimer_accumulator_ *taken =
+        shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_REQUEST_, NULL) : NULL;
+    if (!taken) {
+        stagetimer_forget_recent_(pipeline, false);
+        return NULL;
     }
-    const size_t count = shared->seat_count;
-    if (thread->slot >= count) {
-        void *seats =
-            stagetimer_grow_(shared->seats, &shared->seat_count, thread->slot, sizeof *shared->seats);
-        if (!seats) {
-            shared->concurrent = true; /* it could not tell later that this thread has started a request */
-            stagetimer_raise_(request, STAGETIMER_DROP_MEMORY_);
+    stagetimer_request_ *request = (stagetimer_request_ *)(void *)taken;
+    request->is_explicit = is_explicit;
+    request->has_own_clock = taken->settings->chosen.desc.now_ns != NULL;
+    request->number = STAGETIMER_ADD_(pipeline->started, 1);
+    request->switched_off = STAGETIMER_LOAD_(pipeline->handle.switched_off);
+    request->unattributed_visits = STAGETIMER_LOAD_(thread->process->unattributed_visits);
+    request->outcome = STAGETIMER_SUCCEEDED;
+    request->id[0] = '\0';
+    STAGETIMER_STORE_(request->recording_profile, 0);
+    if (request->labels) {
+        request->labels->count = 0;
+        STAGETIMER_STORE_(request->label_set, NULL);
+    }
+    STAGETIMER_STORE_(taken->handle.off, STAGETIMER_LOAD_(pipeline->handle.off));
+    STAGETIMER_STORE_(request->progress, STAGETIMER_OPEN_);
+    if (!STAGETIMER_LOAD_(pipeline->concurrent) && STAGETIMER_ADD_(pipeline->open, 1) > 1) {
+        (void)STAGETIMER_EXCHANGE_(pipeline->concurrent, true);
+    }
+    shard->started_by = thread->serial;
+    stagetimer_remember_used_(shard, thread, &taken->handle);
+    return request;
+}
+
+/* Its id, or else its number. */
+static inline void stagetimer_id_locked_(const stagetimer_request_ *request, char id[STAGETIMER_NAME_SIZE_]) {
+    stagetimer_text_ text = stagetimer_buffer_text_(id, STAGETIMER_NAME_SIZE_);
+    if (request->id[0]) {
+        stagetimer_put_(&text, request->id);
+    } else {
+        stagetimer_put_fixed_(&text, request->number, 0);
+    }
+    stagetimer_terminate_(&text);
+}
+
+/* The node of the request's tree that a node of the linked lane is merged into. */
+STAGETIMER_NOINLINE_ uint32_t stagetimer_counterpart_locked_(const stagetimer_link_ *link, uint32_t at) {
+    if (at == STAGETIMER_ROOT_) {
+        return link->into;
+    }
+    const stagetimer_node_ *node = &link->lane->tree.nodes[at];
+    return stagetimer_child_within_(link->accumulator->handle.pipeline, &link->accumulator->tree,
+                                    stagetimer_counterpart_locked_(link, node->parent), node->name->plain,
+                                    STAGETIMER_MAX_PATHS_);
+}
+
+/* Decides where a new lane's scopes belong in one request: under the scope that the thread already has open
+ * for it; or else right under its forward, if no other thread counts as its own. */
+STAGETIMER_NOINLINE_ void stagetimer_place_link_locked_(stagetimer_link_ *link) {
+    stagetimer_request_ *request = (stagetimer_request_ *)(void *)link->accumulator;
+    const stagetimer_thread_ *thread = link->lane->thread;
+    STAGETIMER_EACH_(const stagetimer_link_, outer, link->accumulator->links, in_accumulator) {
+        if (!outer->is_bound) {
+            break;
+        }
+        if (outer->lane->thread == thread && !outer->lane->ambient) {
+            const stagetimer_frame_ *frame = thread->top;
+            while (frame->lane != outer->lane) {
+                frame--;
+            }
+            link->into = stagetimer_counterpart_locked_(outer, frame->node);
+            link->beside = outer->beside;
             return;
         }
-        shared->seats = (stagetimer_seat_ *)seats;
-        memset(shared->seats + count, 0, (shared->seat_count - count) * sizeof *shared->seats);
     }
-    stagetimer_seat_ *seat = &shared->seats[thread->slot];
-    stagetimer *earlier = seat->request;
-    seat->has_started = starts || (seat->has_started && seat->thread == thread->serial);
-    seat->thread = thread->serial;
-    seat->request = stagetimer_hold_locked_(request);
-    stagetimer_drop_locked_(earlier);
+    if (!request->own_lane && stagetimer_is_open_(request)) {
+        request->own_lane = link->lane;
+        link->into = request->is_explicit ? (uint32_t)STAGETIMER_FORWARD_NODE_ : (uint32_t)STAGETIMER_ROOT_;
+        link->beside = false;
+    }
 }
 
-/* A request or a batch, with one reference; NULL without memory. */
-STAGETIMER_SHARED_ stagetimer *stagetimer_new_request_locked_(stagetimer *pipeline, stagetimer_role_ role) {
-    stagetimer_state_ *state = pipeline->state;
-    stagetimer *request = state->spare_requests;
-    if (request) {
-        state->spare_requests = request->next;
-        state->spare_count--;
-        memset(request, 0, offsetof(stagetimer, tree));
-        request->steps.count = 0;
-        request->id[0] = '\0';
-    } else if ((request = (stagetimer *)calloc(1, sizeof *request)) == NULL) {
-        stagetimer_raise_(pipeline, STAGETIMER_DROP_MEMORY_);
-        return NULL;
+/* Has no effect once its outcome is final. */
+static inline void stagetimer_give_outcome_(stagetimer_request_ *request, stagetimer_outcome outcome) {
+    stagetimer_lock_(&request->accumulator.lock);
+    if (stagetimer_is_open_(request)) {
+        request->outcome = (unsigned)outcome <= STAGETIMER_CANCELLED ? outcome : STAGETIMER_FAILED;
     }
-    request->layout = STAGETIMER_LAYOUT_;
-    request->role = role;
-    request->state = state;
-    request->pipeline = stagetimer_hold_locked_(pipeline);
-    request->shared = pipeline->shared;
-    request->refs = 1;
-    request->settings = pipeline->settings;
-    request->settings->refs++;
-    if (!stagetimer_plant_locked_(request)) {
-        stagetimer_raise_(pipeline, STAGETIMER_DROP_MEMORY_);
-        stagetimer_drop_locked_(request);
-        return NULL;
-    }
-    return request;
+    stagetimer_unlock_(&request->accumulator.lock);
 }
 
-/* A request that starts while its pipeline is off stays off. Without memory, the thread is left with no
- * request to read, rather than with an earlier one. */
-STAGETIMER_SHARED_ stagetimer *stagetimer_start_request_locked_(const stagetimer_thread_ *thread,
-                                                                stagetimer *pipeline, stagetimer_role_ role) {
-    stagetimer_shared_ *shared = pipeline->shared;
-    stagetimer *request = stagetimer_new_request_locked_(pipeline, role);
-    stagetimer_seat_ *seat = stagetimer_seat_locked_(pipeline, thread);
-    if (request) {
-        request->off = pipeline->off;
-        request->switches = pipeline->switches;
-        request->number = ++shared->started;
-        shared->concurrent = ++shared->open > 1 || shared->concurrent;
-        stagetimer_seat_at_locked_(thread, request, true);
-        stagetimer_ambient_changed_locked_(pipeline->state);
-    } else if (seat) {
-        stagetimer_drop_locked_(seat->request);
-        stagetimer_drop_locked_(shared->latest);
-        seat->request = shared->latest = NULL;
+/* Makes its outcome final: the one that it has, or `otherwise` if that is still success. Returns whether the
+ * caller is the first to do so, and so must finish it. */
+static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, stagetimer_outcome otherwise) {
+    stagetimer_lock_(&request->accumulator.lock);
+    const bool is_first = stagetimer_is_open_(request);
+    if (is_first) {
+        request->outcome = request->outcome == STAGETIMER_SUCCEEDED ? otherwise : request->outcome;
+        STAGETIMER_STORE_(request->progress, STAGETIMER_FINISHING_);
     }
-    return request;
+    stagetimer_unlock_(&request->accumulator.lock);
+    return is_first;
 }
 
-STAGETIMER_COLD_ void stagetimer_check_targets_(const stagetimer_settings_ *settings) {
-    const char *targets = settings->desc.targets;
+/* Takes from a lane that outlives the request what has ended so far. What ends later is no part of its total.
+ * Pending scopes up to `last_ticket` ended in time, so their device time is missing. */
+STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t last_ticket) {
+    const stagetimer_lane_ *lane = link->lane;
+    bool is_owed = false;
+    stagetimer_merge_early_locked_(link);
+    stagetimer_lock_thread_(lane->thread);
+    STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
+        is_owed = is_owed || (pending->ticket <= last_ticket &&
+                              lane->tree.nodes[pending->node].name->kind == STAGETIMER_STAGE_);
+    }
+    stagetimer_unlock_(&lane->thread->lock);
+    if (is_owed) {
+        stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
+    }
+    if (link->is_bound || !is_owed) {
+        link->into = STAGETIMER_BESIDE_NODE_;
+        link->beside = true;
+    }
+}
+
+/* Whether its pipeline or it was switched off, or a stage had no device call. */
+static inline void stagetimer_find_missing_locked_(stagetimer_request_ *request) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    const stagetimer_tree_ *tree = &accumulator->tree;
+    if (STAGETIMER_LOAD_(accumulator->handle.switched_off) ||
+        STAGETIMER_LOAD_(accumulator->handle.pipeline->handle.switched_off) != request->switched_off) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_SWITCHED_OFF_);
+    }
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+        if (stagetimer_totals_at_(tree, at)->flags & (STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED) &&
+            tree->nodes[at].name->kind == STAGETIMER_STAGE_) {
+            stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
+        }
+    }
+}
+
+/* An explicit request has no forward scope, so its own clock gives that stage. What its stages cover has been
+ * taken off the self time already. */
+static inline void stagetimer_time_explicit_locked_(stagetimer_request_ *request, uint64_t ns) {
+    stagetimer_totals_ *forward = stagetimer_totals_at_(&request->accumulator.tree, STAGETIMER_FORWARD_NODE_);
+    ns = STAGETIMER_MAX_(ns, (uint64_t)-forward->self_ns);
+    forward->calls = forward->order = 1;
+    forward->total_ns = forward->min_ns = forward->max_ns = ns;
+    forward->self_ns += (int64_t)ns;
+}
+
+/* `ticks` is an explicit request's length. Returns its whole latency. */
+static inline uint64_t stagetimer_seal_(stagetimer_request_ *request, const stagetimer_engine_ *engine,
+                                        uint64_t last_ticket, uint64_t ticks) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    const bool on = !STAGETIMER_LOAD_(accumulator->handle.off);
+    stagetimer_lock_(&accumulator->lock);
+    STAGETIMER_EACH_(stagetimer_link_, link, accumulator->links, in_accumulator) {
+        stagetimer_cut_link_locked_(link, last_ticket);
+    }
+    stagetimer_trim_steps_locked_(accumulator, STAGETIMER_MAX_STEPS_);
+    stagetimer_find_missing_locked_(request);
+    if (request->is_explicit) {
+        stagetimer_remove_(&accumulator->spans, &request->span.in_target);
+    }
+    if (request->is_explicit && on) {
+        stagetimer_time_explicit_locked_(request,
+                                         stagetimer_to_ns_(ticks, stagetimer_rate_(accumulator->settings)));
+    }
+    if (request->is_explicit && on && engine) {
+        engine->profile.add_span_locked(&request->span, STAGETIMER_LOAD_(request->span.start_ticks) + ticks);
+    }
+    stagetimer_totals_ *forward = stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
+    const uint64_t ns = forward->reported_ns = forward->total_ns;
+    STAGETIMER_STORE_(request->progress, STAGETIMER_FINISHED_);
+    if (on && engine) {
+        engine->report.summarize_locked(request);
+    }
+    stagetimer_unlock_(&accumulator->lock);
+    return ns;
+}
+
+STAGETIMER_COLD_ void stagetimer_check_targets_(stagetimer_settings_ *settings) {
+    const char *targets = settings->chosen.desc.targets;
     const unsigned char *matched = settings->matched;
+    if (STAGETIMER_LOAD_(settings->found.targets_checked) ||
+        STAGETIMER_EXCHANGE_(settings->found.targets_checked, true)) {
+        return;
+    }
+    stagetimer_is_targeted_(settings, "forward");
     for (stagetimer_word_ target; (target = stagetimer_next_item_(&targets)).length; matched++) {
         if (!STAGETIMER_LOAD_(*matched)) {
             stagetimer_log_(
-                settings->timer, STAGETIMER_WARNING,
+                settings->pipeline, STAGETIMER_WARNING,
                 "the target \"%.*s\" matched no stage of the first request; check its spelling, and "
                 "that the call is wrapped",
                 (int)target.length, target.at);
@@ -95,263 +204,43 @@ STAGETIMER_COLD_ void stagetimer_check_targets_(const stagetimer_settings_ *sett
     }
 }
 
-static inline void stagetimer_list_span_locked_(stagetimer_open_span_ *span, stagetimer *request,
-                                                const stagetimer_name_ *name) {
-    span->request = request;
-    span->name = name;
-    span->start = UINT64_MAX;
-    span->next = request->shared->spans;
-    span->previous = &request->shared->spans;
-    if (span->next) {
-        span->next->previous = &span->next;
+/* For the caller that stagetimer_begin_finish_ chose. */
+STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request,
+                                                     stagetimer_thread_ *thread) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
+    stagetimer_process_ *process = accumulator->handle.process;
+    stagetimer_settings_ *settings = accumulator->settings;
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(process);
+    const uint64_t last_ticket =
+        engine && STAGETIMER_LOAD_(pipeline->queue) ? engine->device.collect(accumulator, true) : 0;
+    const uint64_t ticks = request->is_explicit
+                               ? stagetimer_ticks_since_(settings, STAGETIMER_LOAD_(accumulator->start_ticks))
+                               : 0;
+    const uint64_t ns = stagetimer_seal_(request, engine, last_ticket, ticks);
+    if (!STAGETIMER_LOAD_(pipeline->concurrent)) {
+        STAGETIMER_SUBTRACT_(pipeline->open, 1);
     }
-    request->shared->spans = span;
-}
-
-/* Takes a span off the list, and offers it to the profile. */
-static inline void stagetimer_unlist_span_locked_(const stagetimer_open_span_ *span, uint64_t ticks) {
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(span->request->state);
-    *span->previous = span->next;
-    if (span->next) {
-        span->next->previous = span->previous;
-    }
-    if (engine && !span->request->off) {
-        engine->span_locked(span, span->start + ticks);
-    }
-}
-
-static inline void stagetimer_seal_locked_(stagetimer *request, uint64_t ticks,
-                                           const stagetimer_engine_ *engine) {
-    stagetimer_shared_ *shared = request->shared;
-    stagetimer_settle_locked_(request);
-    for (stagetimer_link_ *link = request->links; link; link = link->next) {
-        if (link->lane->bound) {
-            link->into = STAGETIMER_BESIDE_NODE_; /* what ends from now on is no part of the total */
-            link->beside = true;
+    if (!STAGETIMER_LOAD_(accumulator->handle.off)) {
+        const uint64_t now_ticks = stagetimer_ticks_(&process->clock);
+        stagetimer_remember_finished_(request,
+                                      thread ? stagetimer_next_order_(thread, now_ticks) : now_ticks);
+        if (request->is_explicit && settings->chosen.desc.log_stages) {
+            stagetimer_log_took_(settings, process->own.forward, ns);
         }
-    }
-    request->partial =
-        request->switches != request->pipeline->switches || stagetimer_awaits_device_locked_(request);
-    request->finished = true;
-    shared->open--;
-    if (request->role == STAGETIMER_EXPLICIT_REQUEST_) {
-        stagetimer_unlist_span_locked_(&request->span, ticks);
-    }
-    if (request->off) {
-        return;
-    }
-    if (request->role == STAGETIMER_EXPLICIT_REQUEST_) {
-        stagetimer_node_ *forward = &request->tree.nodes[STAGETIMER_FORWARD_NODE_];
-        const uint64_t ns = stagetimer_to_ns_(ticks, stagetimer_rate_locked_(request->settings));
-        const uint64_t self_ns = stagetimer_minus_(ns, request->covered_ns);
-        stagetimer_count_call_(&forward->totals, request->covered_ns + self_ns, self_ns);
-        forward->order = 0;
-    }
-    if (request->pipeline->users) {
-        stagetimer_drop_locked_(shared->latest);
-        shared->latest = stagetimer_hold_locked_(request);
+        if (settings->chosen.desc.targets) {
+            stagetimer_check_targets_(settings);
+        }
+        if (request->unattributed_visits != STAGETIMER_LOAD_(process->unattributed_visits) &&
+            !(STAGETIMER_LOAD_(pipeline->troubles.raised) >> STAGETIMER_UNBOUND_THREAD_ & 1)) {
+            stagetimer_raise_(pipeline, STAGETIMER_UNBOUND_THREAD_);
+        }
         if (engine) {
-            engine->summarize_locked(request);
+            engine->report.request_ended(request);
         }
-    }
-}
-
-/* The length of something that began at `start`, on any thread. */
-STAGETIMER_COLD_ uint64_t stagetimer_since_(const stagetimer_settings_ *settings, uint64_t start) {
-    const uint64_t now = stagetimer_now_(settings, start);
-    if (now < start) {
-        stagetimer_raise_(settings->timer, STAGETIMER_CLOCK_BACK_);
-    }
-    return stagetimer_minus_(now, start);
-}
-
-/* The caller has set `finishing`, and hands over a reference. */
-STAGETIMER_SHARED_ void stagetimer_finish_(stagetimer *request) {
-    stagetimer_state_ *state = request->state;
-    stagetimer_settings_ *settings = request->settings;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(state);
-    const bool is_explicit = request->role == STAGETIMER_EXPLICIT_REQUEST_;
-    if (engine && stagetimer_has_device_(settings)) {
-        engine->collect(settings, request, true);
-    }
-    const uint64_t ticks =
-        is_explicit ? stagetimer_since_(settings, STAGETIMER_LOAD_(request->span.start)) : 0;
-    stagetimer_lock_(state);
-    stagetimer_seal_locked_(request, ticks, engine);
-    const bool on = !request->off;
-    const bool profiled = request->shared->profile != NULL;
-    const bool check_targets = on && settings->desc.targets && !settings->targets_checked;
-    settings->targets_checked = settings->targets_checked || on;
-    stagetimer_unlock_(state);
-    if (on && is_explicit && settings->desc.log_stages) {
-        stagetimer_log_took_(settings, state->forward, ticks, 0);
-    }
-    if (check_targets) {
-        stagetimer_targeted_(settings, "forward");
-        stagetimer_check_targets_(settings);
     }
     if (engine) {
-        engine->request_ended(request, on, profiled);
+        engine->profile.request_ended(request);
     }
-    stagetimer_complain_(request);
-    stagetimer_drop_(request);
-}
-
-static inline bool stagetimer_is_request_(const stagetimer *timer) {
-    return stagetimer_valid_(timer) &&
-           (timer->role == STAGETIMER_FORWARD_REQUEST_ || timer->role == STAGETIMER_EXPLICIT_REQUEST_);
-}
-
-/* Names the request in reports and files. NULL restores the default, its sequence number. */
-STAGETIMER_API_ void stagetimer_set_id(stagetimer *request, const char *id) {
-    if (stagetimer_is_request_(request)) {
-        stagetimer_lock_(request->state);
-        stagetimer_copy_text_(request->id, sizeof request->id, id ? id : "");
-        stagetimer_unlock_(request->state);
-    }
-}
-
-/* For a batch, sets every member's. It has no effect once the request has finished. */
-STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outcome outcome) {
-    if (stagetimer_valid_(request)) {
-        stagetimer_lock_(request->state);
-        for (size_t i = 0; i <= request->member_count; i++) {
-            stagetimer *member = i ? request->members[i - 1] : request;
-            if (!member->finishing) {
-                member->outcome = (unsigned)outcome <= STAGETIMER_CANCELLED ? outcome : STAGETIMER_FAILED;
-            }
-        }
-        stagetimer_unlock_(request->state);
-    }
-}
-
-/* A request that outlives a block or moves between threads. Finish it, then destroy it. */
-STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char *id) {
-    if (!stagetimer_valid_(pipeline)) {
-        return NULL;
-    }
-    stagetimer_state_ *state = pipeline->state;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(state);
-    const stagetimer_thread_ *thread = stagetimer_thread_in_(state);
-    stagetimer_lock_(state);
-    stagetimer *request =
-        stagetimer_start_request_locked_(thread, pipeline->pipeline, STAGETIMER_EXPLICIT_REQUEST_);
-    if (request) {
-        request->users = 1;
-        stagetimer_list_span_locked_(&request->span, request, state->forward);
-        stagetimer_copy_text_(request->id, sizeof request->id, id ? id : "");
-    }
-    const bool on = stagetimer_is_on_locked_(request);
-    const bool profiled = pipeline->shared->profile != NULL;
-    stagetimer_unlock_(state);
-    if (request) {
-        if (on && engine) {
-            engine->request_began(request, profiled);
-        }
-        STAGETIMER_STORE_(request->span.start, stagetimer_now_(request->settings, 0));
-    }
-    stagetimer_complain_(pipeline);
-    return request;
-}
-
-/* Stops the request's clock; it stays readable until it is destroyed. A second call does nothing. A
- * forward's request only takes the outcome, and finishes with its block. */
-STAGETIMER_API_ void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome) {
-    if (!stagetimer_is_request_(request)) {
-        return;
-    }
-    stagetimer_set_outcome(request, outcome);
-    stagetimer_lock_(request->state);
-    const bool finishes = request->role == STAGETIMER_EXPLICIT_REQUEST_ && !request->finishing;
-    request->finishing = request->finishing || finishes;
-    request->refs += finishes;
-    stagetimer_unlock_(request->state);
-    if (finishes) {
-        stagetimer_finish_(request);
-    }
-}
-
-static inline bool stagetimer_is_counted_(const stagetimer *timer) {
-    return stagetimer_valid_(timer) && timer != &timer->state->timer && timer != &timer->state->unattributed;
-}
-
-STAGETIMER_API_ stagetimer *stagetimer_retain(stagetimer *timer) {
-    if (stagetimer_is_counted_(timer)) {
-        stagetimer_lock_(timer->state);
-        timer->refs++;
-        timer->users++;
-        stagetimer_unlock_(timer->state);
-    }
-    return timer;
-}
-
-/* Forgets the pipeline's ended requests, or all of them. */
-STAGETIMER_COLD_ void stagetimer_forget_locked_(stagetimer_shared_ *shared, bool all) {
-    for (size_t slot = 0; slot < shared->seat_count; slot++) {
-        stagetimer *request = shared->seats[slot].request;
-        if (request &&
-            (all || request->finished || (request->role == STAGETIMER_BATCH_ && !request->links))) {
-            shared->seats[slot].request = NULL;
-            stagetimer_drop_locked_(request);
-        }
-    }
-    stagetimer_drop_locked_(shared->latest);
-    shared->latest = NULL;
-}
-
-STAGETIMER_COLD_ void stagetimer_retire_(stagetimer *pipeline) {
-    stagetimer_state_ *state = pipeline->state;
-    stagetimer_shared_ *shared = pipeline->shared;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(state);
-    if (engine) {
-        engine->retire(pipeline);
-    }
-    stagetimer_complain_(pipeline);
-    stagetimer_end_hooks_(pipeline);
-    stagetimer_lock_(state);
-    stagetimer **place = &state->pipelines;
-    while (*place != pipeline) {
-        place = &(*place)->next;
-    }
-    *place = pipeline->next;
-    stagetimer_forget_locked_(shared, true);
-    free(shared->seats);
-    shared->seats = NULL;
-    shared->seat_count = 0;
-    stagetimer_unlock_(state);
-}
-
-/* Drops one reference. With a pipeline's last, its profile is written and its hooks never run again, though
- * its requests stay usable. With an unfinished request's last, it counts as cancelled. */
-STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
-    if (!stagetimer_is_counted_(timer)) {
-        return;
-    }
-    stagetimer_lock_(timer->state);
-    const bool last = !--timer->users;
-    const bool finishes = last && timer->role == STAGETIMER_EXPLICIT_REQUEST_ && !timer->finishing;
-    if (finishes) {
-        timer->finishing = true;
-        timer->outcome = timer->outcome == STAGETIMER_FAILED ? STAGETIMER_FAILED : STAGETIMER_CANCELLED;
-    }
-    stagetimer_unlock_(timer->state);
-    if (finishes) {
-        stagetimer_finish_(timer);
-        return;
-    }
-    if (last && timer->role == STAGETIMER_PIPELINE_) {
-        stagetimer_retire_(timer);
-    }
-    stagetimer_drop_(timer);
-}
-
-/* Switches a pipeline, or one request. Scopes that are open still end. */
-STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
-    if (stagetimer_valid_(timer)) {
-        stagetimer_lock_(timer->state);
-        timer->off = !enabled;
-        timer->switches += !enabled;
-        stagetimer_changed_locked_(timer->state);
-        stagetimer_unlock_(timer->state);
-    }
+    stagetimer_log_troubles_(pipeline);
 }

@@ -1,63 +1,125 @@
-/* A timer's settings, with the environment applied, and the lifetime of handles. */
+/* A pipeline's description, with the environment applied. A change makes new settings, and open requests keep
+ * those that they started with. */
 #pragma once
 #include "../base/env.h"
+#include "../base/names.h"
 #include "../base/utf8.h"
-#include "state.h"
+#include "troubles.h"
+#include "types.h"
+
+enum { STAGETIMER_DEVICE_NAME_SIZE_ = 64 };
+
+/* What the program has asked for. */
+typedef struct {
+    stagetimer_desc desc;
+    void *log_user; /* `desc.user`, unless stagetimer_set_log gave another */
+    stagetimer_timing timing;
+    unsigned measures;
+    bool automatic_device;           /* the program gave none, so a build switch may */
+    void (*range)(const char *name); /* a build switch's */
+} stagetimer_choices_;
+
+/* What has been found out since. Every field is atomic. */
+typedef struct {
+    int timing;        /* 0 until the device is probed; then 1 + the timing in use */
+    int device_is;     /* 0 until then; 1 if it is there, and -1 if it is not */
+    unsigned warnings; /* device/hooks.h */
+    bool targets_checked;
+} stagetimer_findings_;
+
+typedef struct {
+    size_t refs;                /* atomic */
+    stagetimer_choices_ chosen; /* constant; its strings follow this struct */
+    stagetimer_findings_ found;
+    stagetimer_pipeline_ *pipeline; /* whoever holds the settings holds this too */
+    unsigned char *matched;         /* atomic: a flag for each target */
+} stagetimer_settings_;
 
 /* A variable that is on or off. A bad value is reported, and leaves `value` as it is. */
-STAGETIMER_COLD_ bool stagetimer_env_switch_(const stagetimer *timer, const char *variable,
-                                             stagetimer_trouble_ trouble, bool value) {
-    const stagetimer_word_ word = stagetimer_env_(variable);
+STAGETIMER_COLD_ bool stagetimer_env_switch_(stagetimer_troubles_ *troubles, stagetimer_trouble_ if_bad,
+                                             bool value) {
+    const stagetimer_word_ word = stagetimer_env_(stagetimer_about_(if_bad)->variable);
     const int given = stagetimer_switch_(word);
-    if (given < 0 && word.length) {
-        stagetimer_raise_(timer, trouble);
-    }
+    stagetimer_count_trouble_(troubles, if_bad, given < 0 && word.length);
     return given < 0 ? value : given == 1;
 }
 
-static inline stagetimer_timing stagetimer_env_timing_(const stagetimer *timer) {
-    const stagetimer_word_ given = stagetimer_env_("STAGETIMER_TIMING");
-    const int timing = stagetimer_choice_(given, "sync,events,host");
-    if (timing < 0 && given.length) {
-        stagetimer_raise_(timer, STAGETIMER_BAD_TIMING_);
-    }
-    return timing < 0 ? STAGETIMER_SYNC : (stagetimer_timing)timing;
+/* A variable's place among the choices. If it is unset or bad, that is the first. */
+STAGETIMER_COLD_ int stagetimer_env_choice_(stagetimer_troubles_ *troubles, stagetimer_trouble_ if_bad,
+                                            const char *choices) {
+    const stagetimer_word_ word = stagetimer_env_(stagetimer_about_(if_bad)->variable);
+    const int given = stagetimer_choice_(word, choices);
+    stagetimer_count_trouble_(troubles, if_bad, given < 0 && word.length);
+    return STAGETIMER_MAX_(given, 0);
 }
 
-STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_new_settings_(stagetimer *timer,
-                                                                const stagetimer_desc *desc) {
-    const stagetimer_word_ given = stagetimer_env_("STAGETIMER_TARGETS");
-    const char *targets = given.length ? given.at : desc->targets ? desc->targets : "";
+/* What a new pipeline has until the program says otherwise. */
+STAGETIMER_COLD_ void stagetimer_default_choices_(stagetimer_choices_ *choices,
+                                                  stagetimer_troubles_ *troubles) {
+    memset(choices, 0, sizeof *choices);
+    choices->automatic_device = true;
+    choices->timing =
+        (stagetimer_timing)stagetimer_env_choice_(troubles, STAGETIMER_BAD_TIMING_, "sync,events,host");
+    const char *list = stagetimer_env_("STAGETIMER_MEASURE").at;
+    for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
+        const int measure = stagetimer_choice_(item, "cpu,memory");
+        choices->measures |= measure < 0 ? 0 : 1U << measure;
+        stagetimer_count_trouble_(troubles, STAGETIMER_BAD_MEASURE_,
+                                  measure < 0 && stagetimer_switch_(item) != 0);
+    }
+}
+
+/* With one reference. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_new_settings_(stagetimer_pipeline_ *pipeline,
+                                                                stagetimer_troubles_ *troubles,
+                                                                const stagetimer_choices_ *choices) {
+    const stagetimer_desc *given = &choices->desc;
+    const stagetimer_word_ overriding = stagetimer_env_("STAGETIMER_TARGETS");
+    const char *targets = overriding.length ? overriding.at : given->targets ? given->targets : "";
     const size_t size = strlen(targets) + 1;
-    stagetimer_settings_ *settings =
-        (stagetimer_settings_ *)calloc(1, sizeof *settings + 2 * (STAGETIMER_NAME_SIZE_ + size));
+    stagetimer_settings_ *settings = (stagetimer_settings_ *)calloc(
+        1, sizeof *settings + STAGETIMER_NAME_SIZE_ + STAGETIMER_DEVICE_NAME_SIZE_ + 2 * size);
     if (!settings) {
         return NULL;
     }
     char *name = (char *)(settings + 1);
-    char *device = name + STAGETIMER_NAME_SIZE_;
-    char *copy = device + STAGETIMER_NAME_SIZE_;
-    stagetimer_copy_text_(name, STAGETIMER_NAME_SIZE_, desc->name && *desc->name ? desc->name : "Pipeline");
-    stagetimer_copy_text_(device, 64, desc->device.name && *desc->device.name ? desc->device.name : "device");
-    memcpy(copy, targets, size);
+    char *device_name = name + STAGETIMER_NAME_SIZE_;
+    char *targets_copy = device_name + STAGETIMER_DEVICE_NAME_SIZE_;
+    stagetimer_copy_text_(name, STAGETIMER_NAME_SIZE_,
+                          given->name && *given->name ? given->name : "Pipeline");
+    stagetimer_copy_text_(device_name, STAGETIMER_DEVICE_NAME_SIZE_,
+                          given->device.name && *given->device.name ? given->device.name : "device");
+    memcpy(targets_copy, targets, size);
     settings->refs = 1;
-    settings->timer = timer;
-    settings->matched = (unsigned char *)copy + size;
-    settings->desc = *desc;
-    settings->desc.name = name;
-    settings->desc.device.name = device;
-    settings->desc.targets = stagetimer_next_item_(&targets).length ? copy : NULL;
-    settings->desc.log_stages =
-        stagetimer_env_switch_(timer, "STAGETIMER_LOG", STAGETIMER_BAD_LOG_, desc->log_stages);
+    settings->pipeline = pipeline;
+    settings->matched = (unsigned char *)targets_copy + size;
+    settings->chosen = *choices;
+    stagetimer_desc *desc = &settings->chosen.desc;
+    desc->name = name;
+    desc->device.name = device_name;
+    desc->targets = stagetimer_next_item_(&targets).length ? targets_copy : NULL;
+    desc->log_stages = stagetimer_env_switch_(troubles, STAGETIMER_BAD_LOG_, given->log_stages);
     return settings;
 }
 
+static inline stagetimer_settings_ *stagetimer_hold_settings_(stagetimer_settings_ *settings) {
+    STAGETIMER_ADD_(settings->refs, 1);
+    return settings;
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_release_settings_(stagetimer_settings_ *settings) {
+    STAGETIMER_CHECK_(!settings || STAGETIMER_LOAD_(settings->refs) > 0);
+    if (settings && !STAGETIMER_SUBTRACT_(settings->refs, 1)) {
+        free(settings);
+    }
+}
+
 /* Whether a stage is timed. Notes which targets it matches. */
-STAGETIMER_COLD_ bool stagetimer_targeted_(const stagetimer_settings_ *settings, const char *name) {
-    const char *targets = settings->desc.targets;
-    bool targeted = false;
+STAGETIMER_COLD_ bool stagetimer_is_targeted_(const stagetimer_settings_ *settings, const char *name) {
+    const char *targets = settings->chosen.desc.targets;
+    bool targeted = !targets;
     unsigned char *matched = settings->matched;
-    for (stagetimer_word_ target; (target = stagetimer_next_item_(&targets)).length; matched++) {
+    for (stagetimer_word_ target; targets && (target = stagetimer_next_item_(&targets)).length; matched++) {
         if (stagetimer_matches_(target, name)) {
             STAGETIMER_STORE_(*matched, 1);
             targeted = true;
@@ -66,94 +128,25 @@ STAGETIMER_COLD_ bool stagetimer_targeted_(const stagetimer_settings_ *settings,
     return targeted;
 }
 
+static inline bool stagetimer_is_a_device_(const stagetimer_device *device) {
+    return device->sync || device->mark || device->probe;
+}
+
 /* Whether stages call a device: until it has been probed, whether they might. */
 static inline bool stagetimer_has_device_(const stagetimer_settings_ *settings) {
-    const stagetimer_device *device = &settings->desc.device;
-    return settings->timing != STAGETIMER_HOST &&
-           STAGETIMER_LOAD_(settings->resolved) != 1 + STAGETIMER_HOST &&
-           (device->sync || device->mark || device->probe || settings->timing == STAGETIMER_EVENTS);
+    const stagetimer_choices_ *chosen = &settings->chosen;
+    return chosen->timing != STAGETIMER_HOST &&
+           STAGETIMER_LOAD_(settings->found.timing) != 1 + STAGETIMER_HOST &&
+           (stagetimer_is_a_device_(&chosen->desc.device) || chosen->timing == STAGETIMER_EVENTS);
 }
 
-static inline void stagetimer_drop_settings_locked_(stagetimer_settings_ *settings) {
-    if (settings && !--settings->refs) {
-        free(settings->markers);
-        free(settings);
-    }
+/* The timing in use. It is "host only" until the device has been probed. */
+static inline stagetimer_timing stagetimer_timing_of_(const stagetimer_settings_ *settings) {
+    const int found = STAGETIMER_LOAD_(settings->found.timing);
+    return found ? (stagetimer_timing)(found - 1) : STAGETIMER_HOST;
 }
 
-STAGETIMER_COLD_ void stagetimer_init_pipeline_(stagetimer *timer, stagetimer_state_ *state,
-                                                stagetimer_shared_ *shared) {
-    timer->layout = STAGETIMER_LAYOUT_;
-    timer->state = state;
-    timer->pipeline = timer;
-    timer->shared = shared;
-    timer->refs = timer->users = 1;
-    timer->off = !stagetimer_env_switch_(timer, "STAGETIMER_ENABLED", STAGETIMER_BAD_ENABLED_, true);
-    if (stagetimer_env_("STAGETIMER_CLOCK").length &&
-        stagetimer_choice_(stagetimer_env_("STAGETIMER_CLOCK"), "auto,monotonic") < 0) {
-        stagetimer_raise_(timer, STAGETIMER_BAD_CLOCK_);
-    }
-}
-
-STAGETIMER_SHARED_ void stagetimer_drop_locked_(stagetimer *timer) {
-    if (!timer || --timer->refs) {
-        return;
-    }
-    stagetimer_state_ *state = timer->state;
-    stagetimer_drop_settings_locked_(timer->settings);
-    while (timer->member_count) {
-        stagetimer_drop_locked_(timer->members[--timer->member_count]);
-    }
-    if (timer->role != STAGETIMER_PIPELINE_) {
-        stagetimer_drop_locked_(timer->pipeline);
-    } else {
-        free(timer->shared->environment);
-    }
-    if (timer->role != STAGETIMER_PIPELINE_ && state->spare_count < 256 && timer->steps.capacity < 1024) {
-        timer->layout = 0;
-        timer->next = state->spare_requests;
-        state->spare_requests = timer;
-        state->spare_count++;
-        stagetimer_tree_clear_(&timer->tree);
-        return;
-    }
-    free(timer->tree.nodes);
-    free(timer->steps.items);
-    free(timer->members);
-    free(timer);
-}
-
-static inline stagetimer *stagetimer_hold_locked_(stagetimer *timer) {
-    if (timer) {
-        timer->refs++;
-    }
-    return timer;
-}
-
-STAGETIMER_COLD_ void stagetimer_drop_(stagetimer *timer) {
-    stagetimer_state_ *state = timer->state;
-    stagetimer_lock_(state);
-    stagetimer_drop_locked_(timer);
-    stagetimer_unlock_(state);
-}
-
-/* A pipeline's settings, and the unattributed request's, can be replaced at any time, so they must be held.
- */
-STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_hold_settings_(const stagetimer *timer) {
-    stagetimer_lock_(timer->state);
-    stagetimer_settings_ *settings = timer->settings;
-    settings->refs++;
-    stagetimer_unlock_(timer->state);
-    return settings;
-}
-
-STAGETIMER_COLD_ void stagetimer_drop_settings_(stagetimer_settings_ *settings) {
-    stagetimer_state_ *state = settings->timer->state;
-    stagetimer_lock_(state);
-    stagetimer_drop_settings_locked_(settings);
-    stagetimer_unlock_(state);
-}
-
-static inline bool stagetimer_is_on_locked_(const stagetimer *timer) {
-    return timer && !timer->off && !timer->pipeline->off;
+/* Whether their ticks can be compared. */
+static inline bool stagetimer_same_clock_(const stagetimer_settings_ *a, const stagetimer_settings_ *b) {
+    return a->chosen.desc.now_ns == b->chosen.desc.now_ns;
 }

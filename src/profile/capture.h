@@ -1,6 +1,8 @@
-/* A vendor's capture beside a profile. The caller has made the profile `busy`. */
+/* A vendor's capture beside a profile, and waiting for the device around it. */
 #pragma once
-#include "output.h"
+#include "../core/pause.h"
+#include "../device/scopes.h"
+#include "files.h"
 #include <dirent.h>
 
 /* A capture may be a folder. */
@@ -25,60 +27,44 @@ STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
     rmdir(path);
 }
 
-static inline void stagetimer_discard_capture_(stagetimer_profile_ *profile) {
-    if (profile->capture_path[0]) {
-        stagetimer_remove_all_(profile->capture_path);
-        profile->capture_path[0] = '\0';
+static inline void stagetimer_discard_capture_(stagetimer_capturing_ *capture) {
+    if (capture->path[0]) {
+        stagetimer_remove_all_(capture->path);
+        capture->path[0] = '\0';
     }
 }
 
-/* Host-only timing has never probed the device, and no other hook may run before that. */
-static inline bool stagetimer_passes_probe_(stagetimer_settings_ *settings) {
-    const stagetimer_device *device = &settings->desc.device;
-    char why[256];
-    stagetimer_hook_ hook;
-    if (!device->probe || !stagetimer_enter_device_(&hook, settings)) {
-        return !device->probe;
+/* Waits for the pipeline's device. Stopping a capture with work in flight can crash its tool, so with
+ * `for_capture` it waits even if timing is host only. */
+STAGETIMER_COLD_ void stagetimer_quiesce_(stagetimer_pipeline_ *pipeline, bool for_capture) {
+    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
+    if (stagetimer_has_device_(settings) && !STAGETIMER_LOAD_(settings->found.timing)) {
+        stagetimer_decide_timing_(settings);
     }
-    const int missing = device->probe(device->user, why, sizeof why);
-    stagetimer_leave_device_(&hook, settings, "probe", 0);
-    return !missing;
-}
-
-/* Waits for the timer's device. Stopping a capture with work in flight can crash its tool, so that waits
- * even if timing is host only. */
-STAGETIMER_COLD_ void stagetimer_quiesce_(const stagetimer_profile_ *profile) {
-    stagetimer_settings_ *settings = stagetimer_hold_settings_(profile->settings->timer);
-    if (stagetimer_has_device_(settings) && !STAGETIMER_LOAD_(settings->resolved)) {
-        stagetimer_resolve_(settings);
-    }
-    if (settings->timing == STAGETIMER_HOST ? profile->capturing && stagetimer_passes_probe_(settings)
-                                            : stagetimer_timing_of_(settings) != STAGETIMER_HOST) {
+    if (stagetimer_timing_of_(settings) != STAGETIMER_HOST ||
+        (for_capture && stagetimer_probe_(settings) == STAGETIMER_DEVICE_THERE_)) {
         stagetimer_sync_(settings);
     }
-    stagetimer_drop_settings_(settings);
+    stagetimer_release_settings_(settings);
 }
 
 STAGETIMER_COLD_ bool stagetimer_start_capture_(stagetimer_profile_ *profile) {
-    const stagetimer_capture *capture = &profile->desc.capture;
-    stagetimer *timer = profile->settings->timer;
+    const stagetimer_capture *hooks = &profile->desc.capture;
+    stagetimer_capturing_ *capture = &profile->capture;
     stagetimer_hook_ hook;
     char why[512] = "";
     int code = -1;
-    if (!capture->start) {
-        return true;
+    if (hooks->suffix) {
+        stagetimer_temporary_name_(capture->path, profile->folder, capture->suffix);
     }
-    if (capture->suffix) {
-        stagetimer_temporary_name_(profile->capture_path, profile->folder, profile->suffix);
+    if (stagetimer_enter_hook_(&hook, profile->pipeline)) {
+        code = hooks->start(hooks->user, hooks->suffix ? capture->path : NULL, why, sizeof why);
+        stagetimer_leave_hook_(&hook);
     }
-    if (stagetimer_enter_(&hook, timer)) {
-        code = capture->start(capture->user, capture->suffix ? profile->capture_path : NULL, why, sizeof why);
-        stagetimer_leave_(&hook);
-    }
-    profile->capturing = !code;
+    capture->is_running = !code;
     if (code) {
-        stagetimer_discard_capture_(profile);
-        stagetimer_log_(timer, STAGETIMER_ERROR,
+        stagetimer_discard_capture_(capture);
+        stagetimer_log_(profile->pipeline, STAGETIMER_ERROR,
                         "cannot start the capture (error %d), so the profile does not start%s%.511s", code,
                         *why ? ": " : "", why);
     }
@@ -87,29 +73,53 @@ STAGETIMER_COLD_ bool stagetimer_start_capture_(stagetimer_profile_ *profile) {
 
 /* The device must be idle. */
 STAGETIMER_COLD_ void stagetimer_stop_capture_(stagetimer_profile_ *profile) {
-    const stagetimer_capture *capture = &profile->desc.capture;
+    const stagetimer_capture *hooks = &profile->desc.capture;
+    stagetimer_capturing_ *capture = &profile->capture;
     stagetimer_hook_ hook;
-    if (profile->capturing && capture->stop && stagetimer_enter_(&hook, profile->settings->timer)) {
-        const int code = capture->stop(capture->user);
-        stagetimer_leave_(&hook);
+    if (capture->is_running && hooks->stop && stagetimer_enter_hook_(&hook, profile->pipeline)) {
+        const int code = hooks->stop(hooks->user);
+        stagetimer_leave_hook_(&hook);
         if (code) {
-            profile->capture_status = STAGETIMER_CAPTURE_FAILED;
-            stagetimer_discard_capture_(profile);
-            stagetimer_log_(profile->settings->timer, STAGETIMER_ERROR,
-                            "the capture failed to stop, with error %d", code);
+            capture->status = STAGETIMER_CAPTURE_FAILED;
+            stagetimer_discard_capture_(capture);
+            stagetimer_log_(profile->pipeline, STAGETIMER_ERROR, "the capture failed to stop, with error %d",
+                            code);
         }
     }
-    profile->capturing = false;
+    capture->is_running = false;
 }
 
 /* A capture that cannot be given its name is left under its temporary one, rather than lost. */
-static inline void stagetimer_deliver_capture_(stagetimer_job_ *job, stagetimer_profile_ *profile) {
-    stagetimer *timer = profile->settings->timer;
-    if (profile->capture_path[0] && access(profile->capture_path, F_OK)) {
-        stagetimer_log_(timer, STAGETIMER_WARNING, "the capture wrote no %s file", profile->suffix);
-    } else if (profile->capture_path[0] &&
-               !stagetimer_deliver_(job, STAGETIMER_CAPTURE_FILE_, profile->capture_path, 0)) {
-        stagetimer_log_(timer, STAGETIMER_WARNING, "the capture is left at %s", profile->capture_path);
+static inline void stagetimer_deliver_capture_(stagetimer_job_ *job, stagetimer_capturing_ *capture) {
+    stagetimer_pipeline_ *pipeline = job->profile->pipeline;
+    if (capture->path[0] && access(capture->path, F_OK)) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING, "the capture wrote no %s file", capture->suffix);
+    } else if (capture->path[0] &&
+               !stagetimer_announce_(job, stagetimer_deliver_(job, capture->path, "", capture->suffix), "",
+                                     capture->suffix)) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING, "the capture is left at %s", capture->path);
     }
-    profile->capture_path[0] = '\0';
+    capture->path[0] = '\0';
+}
+
+/* Ties the device's clock to the host's, by a marker on a queue that is empty. A request does not wait for
+ * others' work to do that. With no `recording`, it goes to the profile's own while that is live. */
+STAGETIMER_COLD_ void stagetimer_tie_clocks_(stagetimer_profile_ *profile, stagetimer_recording_ *recording) {
+    stagetimer_pipeline_ *pipeline = profile->pipeline;
+    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
+    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
+    stagetimer_device_time_ tie;
+    if (queue && thread && !stagetimer_in_hook_(thread) && STAGETIMER_LOAD_(profile->has_device_times) &&
+        stagetimer_timing_of_(settings) != STAGETIMER_HOST &&
+        stagetimer_has_events_(&settings->chosen.desc.device) && stagetimer_queue_is_empty_(queue) &&
+        stagetimer_wait_by_marker_(settings, &tie)) {
+        stagetimer_lock_(stagetimer_lock_of_(profile));
+        if (recording ||
+            stagetimer_find_profile_locked_(pipeline->profiles, profile->serial, STAGETIMER_CEASED_)) {
+            stagetimer_record_device_time_(pipeline, recording ? recording : &profile->whole, &tie);
+        }
+        stagetimer_unlock_(stagetimer_lock_of_(profile));
+    }
+    stagetimer_release_settings_(settings);
 }

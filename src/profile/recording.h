@@ -1,321 +1,261 @@
-/* A recording: the events of one trace, kept compact and within a budget. What does not fit is summed by
- * path instead, so the totals stay exact. */
+/* Filling a recording within a budget, which pays for all the memory that it holds. What does not fit is
+ * summed by path instead, so that the totals stay exact. Everything here runs under the profile's lock. */
 #pragma once
-#include "../core/state.h"
-#include "ops.h"
-
-typedef enum { STAGETIMER_NOTE_STEP_ = 1, STAGETIMER_NOTE_REQUEST_, STAGETIMER_NOTE_BATCH_ } stagetimer_note_;
-
-/* One thread's events, in the order they ended until they are sorted. */
-typedef struct {
-    uint64_t thread;
-    char name[32];
-    stagetimer_event_ *events;
-    size_t count, capacity;
-    int64_t kept_until; /* where the last event that fitted ends */
-} stagetimer_track_;
-
-/* A scope's time on the device. With path 0 it only ties the two clocks together. */
-typedef struct {
-    uint64_t thread;
-    uint64_t enqueued, host_start; /* ticks */
-    int64_t at_ns, ns;             /* on the device's clock, until it is moved to the host's */
-    int64_t offset_ns;
-    uint64_t order; /* of the scopes' ends */
-    uint32_t path;
-} stagetimer_slice_;
-
-typedef struct {
-    const stagetimer_name_ *name;
-    uint64_t start, end, request;
-    char *id; /* owned; may be NULL */
-} stagetimer_crossing_;
-
-typedef struct {
-    uint64_t calls, ticks, device_ns;
-} stagetimer_extra_;
+#include "../core/pipeline.h"
+#include "../formats/recording.h"
 
 /* All the recordings of a profile draw on one. */
 typedef struct {
     size_t used, limit;
+    bool is_shared; /* so no recording may take more than it leaves, and even totals must be paid for */
 } stagetimer_budget_;
 
 typedef struct stagetimer_recording_ {
+    stagetimer_recorded_ recorded;
     stagetimer_budget_ *budget;
     size_t bytes;
-    uint64_t origin, wall_ns; /* the same moment, in ticks and since 1970 */
-    int64_t length;           /* ticks; INT64_MAX until it ends */
-    int64_t full_at;          /* likewise, until the budget runs out */
-    double rate;
-    uint64_t dropped;
-    bool sorted;
-    bool starved, inexact; /* memory ran out for some events; even for their totals */
-    size_t track_count, slice_count, crossing_count;
-    /* Kept when it is recycled: */
-    stagetimer_track_ *tracks;
-    stagetimer_slice_ *slices;
-    stagetimer_crossing_ *crossings;
-    stagetimer_extra_ *extras; /* by path: dropped events, and all device time */
-    size_t track_capacity, slice_capacity, crossing_capacity, extra_capacity;
-    size_t kept_bytes; /* of all that, when it was last recycled */
-    struct stagetimer_recording_ *next, *next_spare;
-    stagetimer *request;
+    int64_t full_at;       /* ticks since the origin; INT64_MAX until the budget runs out */
+    bool starved, inexact; /* memory ran out for some events; there was none even for their totals */
+    /* The flight recorder's: */
+    stagetimer_entry_ in_flight;
+    stagetimer_request_ *request; /* that it is attached to */
+    bool is_claimed;              /* by a thread that will write or recycle it */
 } stagetimer_recording_;
 
-static inline uint32_t stagetimer_event_path_(stagetimer_event_ event) {
-    return (uint32_t)((event.start & 1023) << 10 | (event.length & 1023));
+/* How much more it may take. The last sixteenth is for the scopes that are open when the rest runs out. */
+static inline size_t stagetimer_affordable_(const stagetimer_recording_ *recording, bool from_reserve) {
+    const stagetimer_budget_ *budget = recording->budget;
+    const size_t left = budget->limit - budget->used;
+    const size_t own_limit = budget->is_shared ? (recording->bytes + left) / 2 : budget->limit;
+    return (size_t)stagetimer_minus_(own_limit - (from_reserve ? 0 : own_limit / 16), recording->bytes);
 }
 
-/* An event's ends in ticks since the origin, clipped to the recording. False if it is wholly outside. */
-static inline bool stagetimer_event_ends_(const stagetimer_recording_ *recording, stagetimer_event_ event,
-                                          int64_t *start, int64_t *end) {
-    const int64_t first = (int64_t)(event.start - (recording->origin << 10)) >> 10;
-    const int64_t last = first + (int64_t)(event.length >> 10);
-    *start = STAGETIMER_MAX_(first, 0);
-    *end = STAGETIMER_MIN_(last, recording->length);
-    return *start <= *end;
-}
-
-static inline int64_t stagetimer_recorded_ns_(const stagetimer_recording_ *recording, int64_t ticks) {
-    return (int64_t)stagetimer_to_ns_((uint64_t)ticks, recording->rate);
-}
-
-/* Takes from the budget. Its last sixteenth is for the scopes that are open when the rest runs out. */
-static inline bool stagetimer_afford_(stagetimer_recording_ *recording, size_t bytes, bool from_reserve) {
-    stagetimer_budget_ *budget = recording->budget;
-    if (budget->used + bytes > budget->limit - (from_reserve ? 0 : budget->limit / 16) ||
-        (!from_reserve && recording->full_at != INT64_MAX)) {
-        return false;
-    }
-    budget->used += bytes;
+static inline void stagetimer_pay_(stagetimer_recording_ *recording, size_t bytes) {
     recording->bytes += bytes;
-    return true;
+    recording->budget->used += bytes;
 }
 
-/* Passes on an allocation's result, so that its failure is not taken for the budget's. */
-static inline void *stagetimer_obtained_(stagetimer_recording_ *recording, void *memory) {
-    recording->starved = recording->starved || !memory;
-    return memory;
-}
-
-/* Like stagetimer_grow_, for arrays whose unused items must be zero. */
-STAGETIMER_COLD_ void *stagetimer_grow_zeroed_(void *items, size_t *capacity, size_t count,
-                                               size_t item_size) {
-    const size_t before = *capacity;
-    char *grown = (char *)stagetimer_grow_(items, capacity, count, item_size);
+/* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
+ */
+STAGETIMER_NOINLINE_ void *stagetimer_make_room_(stagetimer_recording_ *recording, void *items,
+                                                 size_t *capacity, size_t needed, size_t item_size,
+                                                 bool from_reserve) {
+    const size_t affordable = *capacity + stagetimer_affordable_(recording, from_reserve) / item_size;
+    if ((!from_reserve && recording->full_at != INT64_MAX) || needed > affordable) {
+        return NULL;
+    }
+    if (needed <= *capacity) {
+        return items;
+    }
+    /* Half of the rest at most, so that other threads' tracks find some too. */
+    const size_t wanted = needed + STAGETIMER_MIN_(from_reserve ? 0 : needed / 4, (affordable - needed) / 2);
+    void *grown = realloc(items, wanted * item_size);
+    recording->starved = recording->starved || !grown;
     if (grown) {
-        memset(grown + before * item_size, 0, (*capacity - before) * item_size);
+        stagetimer_pay_(recording, (wanted - *capacity) * item_size);
+        *capacity = wanted;
     }
     return grown;
 }
 
-STAGETIMER_SHARED_ void stagetimer_add_extra_(stagetimer_recording_ *recording, uint32_t path,
-                                              stagetimer_extra_ extra) {
-    void *extras =
-        path < recording->extra_capacity
-            ? recording->extras
-            : stagetimer_grow_zeroed_(recording->extras, &recording->extra_capacity, path, sizeof extra);
-    if (!extras) {
-        recording->starved = recording->inexact = true;
+/* A profile with one recording has paid for these along with its paths. */
+STAGETIMER_NOINLINE_ void stagetimer_add_overflow_(stagetimer_recording_ *recording, uint32_t path,
+                                                   stagetimer_overflow_ part) {
+    stagetimer_recorded_ *recorded = &recording->recorded;
+    const size_t before = recorded->overflow_capacity;
+    void *overflow =
+        path < before ? recorded->overflow
+        : recording->budget->is_shared
+            ? stagetimer_make_room_(recording, recorded->overflow, &recorded->overflow_capacity, path + 1,
+                                    sizeof part, true)
+            : stagetimer_grow_(recorded->overflow, &recorded->overflow_capacity, path, sizeof part);
+    recorded->dropped++;
+    if (!overflow) {
+        recording->starved = recording->starved || !recording->budget->is_shared;
+        recording->inexact = true;
         return;
     }
-    recording->extras = (stagetimer_extra_ *)extras;
-    recording->extras[path].calls += extra.calls;
-    recording->extras[path].ticks += extra.ticks;
-    recording->extras[path].device_ns += extra.device_ns;
+    recorded->overflow = (stagetimer_overflow_ *)overflow;
+    memset(recorded->overflow + before, 0, (recorded->overflow_capacity - before) * sizeof part);
+    recorded->overflow[path].calls += part.calls;
+    recorded->overflow[path].ticks += part.ticks;
+    recorded->overflow[path].device_ns += part.device_ns;
 }
 
 /* Only recent tracks are searched, or short-lived threads would make this quadratic. An older one just
  * continues in a new one. */
-static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recording_ *recording,
+static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recorded_ *recorded,
                                                         const stagetimer_thread_ *thread) {
-    for (size_t i = recording->track_count; i-- > 0 && recording->track_count - i < 1024;) {
-        if (recording->tracks[i].thread == thread->serial) {
-            return &recording->tracks[i];
+    for (size_t i = recorded->track_count; i-- > 0 && recorded->track_count - i < 1024;) {
+        if (recorded->tracks[i].thread == thread->serial) {
+            return &recorded->tracks[i];
         }
     }
     return NULL;
 }
 
-/* The thread's track, with room for `count` more events; NULL without memory or budget. */
-STAGETIMER_SHARED_ stagetimer_track_ *stagetimer_track_for_(stagetimer_recording_ *recording,
-                                                            const stagetimer_thread_ *thread, size_t count) {
-    stagetimer_track_ *track = stagetimer_find_track_(recording, thread);
-    if (!track) {
-        void *tracks =
-            stagetimer_afford_(recording, sizeof *track, true)
-                ? stagetimer_obtained_(recording,
-                                       stagetimer_grow_zeroed_(recording->tracks, &recording->track_capacity,
-                                                               recording->track_count, sizeof *track))
-                : NULL;
-        if (!tracks) {
-            return NULL;
-        }
-        recording->tracks = (stagetimer_track_ *)tracks;
-        track = &recording->tracks[recording->track_count++];
-        track->thread = thread->serial;
-        track->count = 0;
-        track->kept_until = 0;
-        memcpy(track->name, thread->name, sizeof track->name);
+/* A recycled recording's tracks keep their memory. NULL without memory or budget. */
+STAGETIMER_NOINLINE_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
+                                                              const stagetimer_thread_ *thread) {
+    stagetimer_recorded_ *recorded = &recording->recorded;
+    const size_t before = recorded->track_capacity;
+    void *tracks = stagetimer_make_room_(recording, recorded->tracks, &recorded->track_capacity,
+                                         recorded->track_count < before ? before : before + 1 + before / 4,
+                                         sizeof *recorded->tracks, true);
+    if (!tracks) {
+        return NULL;
     }
-    if (track->count + count > track->capacity) {
-        /* Doubling, but never past what the budget could still pay for. */
-        const size_t affordable =
-            (recording->budget->limit - recording->budget->used) / sizeof *track->events;
-        const size_t capacity = track->count + count + STAGETIMER_MIN_(track->count, affordable);
-        void *events =
-            stagetimer_obtained_(recording, realloc(track->events, capacity * sizeof *track->events));
-        if (!events) {
-            return NULL;
-        }
-        track->events = (stagetimer_event_ *)events;
-        track->capacity = capacity;
-    }
+    recorded->tracks = (stagetimer_track_ *)tracks;
+    memset(recorded->tracks + before, 0, (recorded->track_capacity - before) * sizeof *recorded->tracks);
+    stagetimer_track_ *track = &recorded->tracks[recorded->track_count++];
+    track->thread = thread->serial;
+    track->count = 0;
+    track->kept_until = 0;
+    memcpy(track->name, thread->name, sizeof track->name);
     return track;
 }
 
-static inline bool stagetimer_append_(stagetimer_recording_ *recording, const stagetimer_thread_ *thread,
-                                      const stagetimer_event_ *events, size_t count, bool from_reserve) {
-    stagetimer_track_ *track = stagetimer_afford_(recording, count * sizeof *events, from_reserve)
-                                   ? stagetimer_track_for_(recording, thread, count)
-                                   : NULL;
-    if (track) {
-        memcpy(track->events + track->count, events, count * sizeof *events);
-        track->count += count;
+/* Returns false if they do not all fit. */
+STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recording,
+                                                    const stagetimer_thread_ *thread,
+                                                    const stagetimer_event_ *events, size_t count,
+                                                    bool from_reserve) {
+    stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, thread);
+    if (!track && (from_reserve || recording->full_at == INT64_MAX)) {
+        track = stagetimer_add_track_(recording, thread);
     }
-    if (track && !from_reserve) {
+    void *room = track ? stagetimer_make_room_(recording, track->events, &track->capacity,
+                                               track->count + count, sizeof *events, from_reserve)
+                       : NULL;
+    if (!room) {
+        return false;
+    }
+    track->events = (stagetimer_event_ *)room;
+    memcpy(track->events + track->count, events, count * sizeof *events);
+    track->count += count;
+    if (!from_reserve) {
         int64_t start = 0;
-        while (!stagetimer_event_path_(events[--count])) {
+        while (!stagetimer_event_node_(events[--count])) {
         }
-        stagetimer_event_ends_(recording, events[count], &start, &track->kept_until);
+        stagetimer_event_ends_(&recording->recorded, events[count], &start, &track->kept_until);
     }
-    return track != NULL;
+    return true;
 }
 
-/* Adds a thread's events, and returns how many were dropped. Past the budget only the scopes that were open
- * at that moment are kept, so that every kept event has its parents. */
-STAGETIMER_SHARED_ uint64_t stagetimer_record_(stagetimer_recording_ *recording,
-                                               const stagetimer_thread_ *thread,
-                                               const stagetimer_event_ *events, size_t count) {
-    const uint64_t before = recording->dropped;
-    if (!count || stagetimer_append_(recording, thread, events, count, false)) {
-        return 0;
-    }
-    const stagetimer_track_ *track = stagetimer_find_track_(recording, thread);
+/* Past the budget only the scopes that were open at that moment are kept, so that every kept event has its
+ * parents. */
+STAGETIMER_NOINLINE_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
+                                                        const stagetimer_thread_ *thread,
+                                                        const stagetimer_event_ *events, size_t count) {
+    const stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, thread);
     int64_t kept_until = track ? track->kept_until : 0;
     for (size_t at = 0, size = 1; at < count; at += size) {
         int64_t start = 0;
         int64_t end = 0;
-        for (size = 1; at + size < count && !stagetimer_event_path_(events[at + size]);) {
+        for (size = 1; at + size < count && !stagetimer_event_node_(events[at + size]);) {
             size++;
         }
-        if (!stagetimer_event_ends_(recording, events[at], &start, &end)) {
+        if (!stagetimer_event_ends_(&recording->recorded, events[at], &start, &end)) {
             continue;
         }
-        if (stagetimer_append_(recording, thread, events + at, size, false)) {
+        if (recording->full_at == INT64_MAX &&
+            stagetimer_append_events_(recording, thread, events + at, size, false)) {
             kept_until = end;
             continue;
         }
         recording->full_at = recording->full_at == INT64_MAX ? end : recording->full_at;
         const bool was_open = start < kept_until || (start < recording->full_at && recording->full_at < end);
-        if (!was_open || !stagetimer_append_(recording, thread, events + at, size, true)) {
-            const stagetimer_extra_ extra = {1, (uint64_t)(end - start), 0};
-            stagetimer_add_extra_(recording, stagetimer_event_path_(events[at]), extra);
-            recording->dropped++;
+        if (!was_open || !stagetimer_append_events_(recording, thread, events + at, size, true)) {
+            const stagetimer_overflow_ part = {1, (uint64_t)(end - start), 0};
+            stagetimer_add_overflow_(recording, stagetimer_event_node_(events[at]), part);
         }
     }
-    return recording->dropped - before;
 }
 
-/* These two return how many events were dropped. */
-STAGETIMER_COLD_ uint64_t stagetimer_record_slice_(stagetimer_recording_ *recording,
-                                                   const stagetimer_slice_ *slice) {
-    const stagetimer_extra_ extra = {0, 0, (uint64_t)slice->ns};
-    stagetimer_add_extra_(recording, slice->path, extra);
-    void *slices =
-        stagetimer_afford_(recording, sizeof *slice, false)
-            ? stagetimer_obtained_(recording, stagetimer_grow_(recording->slices, &recording->slice_capacity,
-                                                               recording->slice_count, sizeof *slice))
-            : NULL;
-    if (!slices) {
-        recording->dropped += slice->path != 0;
-        return slice->path != 0;
+STAGETIMER_COLD_ void stagetimer_count_dropped_(stagetimer_pipeline_ *pipeline,
+                                                const stagetimer_recording_ *recording, uint64_t before) {
+    stagetimer_count_trouble_(&pipeline->troubles,
+                              recording->starved ? STAGETIMER_NO_MEMORY_ : STAGETIMER_PROFILE_FULL_,
+                              recording->recorded.dropped - before);
+}
+
+/* The next three count what they drop as troubles of the pipeline. */
+static inline void stagetimer_record_events_(stagetimer_pipeline_ *pipeline, stagetimer_recording_ *recording,
+                                             const stagetimer_thread_ *thread,
+                                             const stagetimer_event_ *events, size_t count) {
+    const uint64_t before = recording->recorded.dropped;
+    if (count && !stagetimer_append_events_(recording, thread, events, count, false)) {
+        stagetimer_record_one_by_one_(recording, thread, events, count);
+        stagetimer_count_dropped_(pipeline, recording, before);
     }
-    recording->slices = (stagetimer_slice_ *)slices;
-    recording->slices[recording->slice_count++] = *slice;
-    return 0;
 }
 
-STAGETIMER_COLD_ uint64_t stagetimer_record_crossing_(stagetimer_recording_ *recording,
-                                                      stagetimer_crossing_ crossing, const char *id) {
+STAGETIMER_NOINLINE_ void stagetimer_record_device_time_(stagetimer_pipeline_ *pipeline,
+                                                         stagetimer_recording_ *recording,
+                                                         const stagetimer_device_time_ *time) {
+    stagetimer_recorded_ *recorded = &recording->recorded;
+    void *slices = stagetimer_make_room_(recording, recorded->slices, &recorded->slice_capacity,
+                                         recorded->slice_count + 1, sizeof *recorded->slices, !time->path);
+    if (slices) {
+        recorded->slices = (stagetimer_slice_ *)slices;
+        recorded->slices[recorded->slice_count++].time = *time;
+    } else if (time->path) {
+        const stagetimer_overflow_ part = {0, 0, (uint64_t)time->ns};
+        stagetimer_add_overflow_(recording, time->path, part);
+        stagetimer_count_dropped_(pipeline, recording, recorded->dropped - 1);
+    }
+}
+
+STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
+                                              stagetimer_recording_ *recording,
+                                              stagetimer_recorded_span_ span, const char *id) {
+    stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t id_size = *id ? strlen(id) + 1 : 0;
-    void *crossings =
-        stagetimer_afford_(recording, sizeof crossing + id_size, false)
-            ? stagetimer_obtained_(recording,
-                                   stagetimer_grow_(recording->crossings, &recording->crossing_capacity,
-                                                    recording->crossing_count, sizeof crossing))
-            : NULL;
-    if (!crossings) {
-        recording->dropped++;
-        return 1;
+    void *spans = stagetimer_make_room_(recording, recorded->spans, &recorded->span_capacity,
+                                        recorded->span_count + 1, sizeof span, false);
+    recorded->spans = spans ? (stagetimer_recorded_span_ *)spans : recorded->spans;
+    if (!spans || stagetimer_affordable_(recording, false) < id_size) {
+        stagetimer_count_dropped_(pipeline, recording, recorded->dropped++);
+        return;
     }
-    crossing.id = id_size ? (char *)stagetimer_obtained_(recording, malloc(id_size)) : NULL;
-    if (crossing.id) {
-        memcpy(crossing.id, id, id_size);
+    span.id = id_size ? (char *)malloc(id_size) : NULL;
+    recording->starved = recording->starved || (id_size && !span.id);
+    if (span.id) {
+        memcpy(span.id, id, id_size);
+        stagetimer_pay_(recording, id_size);
     }
-    recording->crossings = (stagetimer_crossing_ *)crossings;
-    recording->crossings[recording->crossing_count++] = crossing;
-    return 0;
+    recorded->spans[recorded->span_count++] = span;
 }
 
-/* Empties a recording and returns its bytes to the budget. It keeps its memory. */
-STAGETIMER_SHARED_ void stagetimer_restart_(stagetimer_recording_ *recording, stagetimer_budget_ *budget,
-                                            uint64_t origin, uint64_t wall_ns) {
-    for (size_t i = 0; i < recording->crossing_count; i++) {
-        free(recording->crossings[i].id);
+/* Empties a recording, which keeps its arrays. */
+STAGETIMER_NOINLINE_ void stagetimer_restart_recording_(stagetimer_recording_ *recording,
+                                                        uint64_t origin_ticks, uint64_t wall_ns) {
+    stagetimer_recorded_ *recorded = &recording->recorded;
+    for (size_t i = 0; i < recorded->span_count; i++) {
+        stagetimer_pay_(recording, recorded->spans[i].id ? 0 - (strlen(recorded->spans[i].id) + 1) : 0);
+        free(recorded->spans[i].id);
     }
-    if (recording->extras) {
-        memset(recording->extras, 0, recording->extra_capacity * sizeof *recording->extras);
+    if (recorded->overflow) {
+        memset(recorded->overflow, 0, recorded->overflow_capacity * sizeof *recorded->overflow);
     }
-    budget->used -= recording->bytes;
-    memset(recording, 0, offsetof(stagetimer_recording_, tracks));
-    recording->budget = budget;
-    recording->origin = origin;
-    recording->wall_ns = wall_ns;
-    recording->length = recording->full_at = INT64_MAX;
+    memset(recorded, 0, offsetof(stagetimer_recorded_, tracks));
+    recorded->origin_ticks = origin_ticks;
+    recorded->wall_ns = wall_ns;
+    recorded->length_ticks = recording->full_at = INT64_MAX;
+    recording->starved = recording->inexact = false;
 }
 
-/* Frees the memory of a recording that has been emptied. */
-STAGETIMER_COLD_ void stagetimer_shrink_(stagetimer_recording_ *recording) {
-    for (size_t i = 0; i < recording->track_capacity; i++) {
-        free(recording->tracks[i].events);
+/* Frees a recording's arrays. The caller gives its bytes back to the budget, so this needs no lock. */
+STAGETIMER_COLD_ void stagetimer_free_recorded_(stagetimer_recorded_ *recorded) {
+    for (size_t i = 0; i < recorded->track_capacity; i++) {
+        free(recorded->tracks[i].events);
     }
-    free(recording->tracks);
-    free(recording->slices);
-    free(recording->crossings);
-    free(recording->extras);
-    memset(&recording->tracks, 0,
-           offsetof(stagetimer_recording_, next) - offsetof(stagetimer_recording_, tracks));
-}
-
-/* Adds the recording's totals to a copy of the profile's paths. */
-STAGETIMER_BULK_ void stagetimer_aggregate_(stagetimer_tree_ *tree, const stagetimer_recording_ *recording) {
-    for (size_t i = 0; i < recording->track_count; i++) {
-        const stagetimer_track_ *track = &recording->tracks[i];
-        for (size_t at = 0; at < track->count; at++) {
-            int64_t start = 0;
-            int64_t end = 0;
-            if (stagetimer_event_ends_(recording, track->events[at], &start, &end)) {
-                const int64_t ns =
-                    stagetimer_recorded_ns_(recording, end) - stagetimer_recorded_ns_(recording, start);
-                stagetimer_ops_add_(tree, stagetimer_event_path_(track->events[at]), (uint64_t)ns, 0);
-            }
-        }
+    for (size_t i = 0; i < recorded->span_count; i++) {
+        free(recorded->spans[i].id);
     }
-    for (uint32_t path = 2; path < recording->extra_capacity && path < tree->count; path++) {
-        tree->nodes[path].totals.calls += recording->extras[path].calls;
-        tree->nodes[path].totals.total += stagetimer_to_ns_(recording->extras[path].ticks, recording->rate);
-        tree->nodes[path].totals.device_ns += recording->extras[path].device_ns;
-    }
-    stagetimer_ops_finish_(tree);
+    free(recorded->tracks);
+    free(recorded->slices);
+    free(recorded->spans);
+    free(recorded->overflow);
+    memset(recorded, 0, sizeof *recorded);
 }

@@ -1,207 +1,100 @@
-/* What happens as a request begins and ends, most of it asked for by variables: profiles with no code, and
- * the performance log. A timer reads those variables at its first request. */
+/* What profiles do as a request begins and ends, and after a fork. Without a profile, a request takes no lock
+ * here. */
 #pragma once
-#include "../report/json.h"
-#include "flight.h"
-#include "start.h"
+#include "variables.h"
 
-typedef struct stagetimer_environment_ {
-    bool profiles;
-    stagetimer_profile_desc desc;
-    char ranks[256], requests[256];
-    char perf_log[STAGETIMER_PATH_SIZE_];
-    int flight_started, skipped, log_failed, log_torn; /* atomic */
-} stagetimer_environment_;
-
-/* Returns false for a bad value. */
-static inline bool stagetimer_read_mode_(stagetimer_environment_ *environment, stagetimer_word_ mode) {
-    const char *colon = (const char *)memchr(mode.at, ':', mode.length);
-    const int named = stagetimer_choice_(mode, "stages,steps,-1,0,off,false,no");
-    stagetimer_profile_desc *desc = &environment->desc;
-    uint64_t steps = 0;
-    if (named >= 0 || !mode.length) {
-        environment->profiles = named >= 0 && named <= 2;
-        desc->steps = named > 0 ? -1 : 0;
-        return true;
-    }
-    if (colon) {
-        const size_t head = (size_t)(colon - mode.at);
-        environment->profiles =
-            stagetimer_choice_(stagetimer_trim_(mode.at, head), "slow") == 0 &&
-            stagetimer_parse_duration_(stagetimer_trim_(colon + 1, mode.length - head - 1),
-                                       &desc->slower_than_ns);
-        desc->slower_than_ns = STAGETIMER_MAX_(desc->slower_than_ns, 1U);
-    } else if (stagetimer_parse_count_(mode, &steps) && steps <= INT32_MAX) {
-        environment->profiles = true;
-        desc->steps = (int)steps;
-    }
-    return environment->profiles;
+static inline bool stagetimer_has_live_profile_(const stagetimer_pipeline_ *pipeline) {
+    const stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
+    return profiles && STAGETIMER_LOAD_(profiles->live.first);
 }
 
-static inline bool stagetimer_read_outputs_(unsigned *outputs) {
-    const char *list = stagetimer_env_("STAGETIMER_PROFILE_OUTPUTS").at;
-    bool good = true;
-    for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
-        const int output = stagetimer_choice_(item, "trace,table,stacks,workbook");
-        *outputs |= output < 0 ? 0 : 1U << output;
-        good = good && output >= 0;
+STAGETIMER_NOINLINE_ void stagetimer_profile_request_began_(stagetimer_request_ *request) {
+    stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
+    stagetimer_variables_ *variables = STAGETIMER_LOAD_(pipeline->variables);
+    variables = variables ? variables : stagetimer_read_variables_(pipeline);
+    if (variables && variables->profiles) {
+        stagetimer_start_from_variables_(variables, request);
     }
-    return good;
-}
-
-STAGETIMER_COLD_ bool stagetimer_read_list_(char list[256], const char *variable, const char *otherwise) {
-    const stagetimer_word_ given = stagetimer_env_(variable);
-    const bool good = given.length && strlen(given.at) < 256 && stagetimer_listed_(given.at, 0) >= 0;
-    stagetimer_copy_text_(list, 256, good ? given.at : otherwise);
-    return good || !given.length;
-}
-
-STAGETIMER_COLD_ stagetimer_environment_ *stagetimer_read_environment_(const stagetimer *timer) {
-    static const char *const variables[][2] = {
-        {"STAGETIMER_PROFILE", "stages, steps, a number of steps, or slow:250ms"},
-        {"STAGETIMER_PROFILE_OUTPUTS", "any of trace,table,stacks,workbook"},
-        {"STAGETIMER_PROFILE_RANKS", "a list like 0,2-3, or all"},
-        {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"},
-        {"STAGETIMER_PERF_LOG", "a shorter path"}};
-    const stagetimer_word_ perf_log = stagetimer_env_("STAGETIMER_PERF_LOG");
-    stagetimer_environment_ *environment = (stagetimer_environment_ *)calloc(1, sizeof *environment);
-    stagetimer_environment_ *winner = NULL;
-    if (!environment) {
-        stagetimer_raise_(timer, STAGETIMER_DROP_MEMORY_);
-        return NULL;
-    }
-    const bool good[] = {stagetimer_read_mode_(environment, stagetimer_env_(variables[0][0])),
-                         stagetimer_read_outputs_(&environment->desc.outputs),
-                         stagetimer_read_list_(environment->ranks, variables[2][0], "all"),
-                         stagetimer_read_list_(environment->requests, variables[3][0], "1"),
-                         !perf_log.length || !stagetimer_absolute_(environment->perf_log, perf_log)};
-    environment->desc.ranks = environment->ranks;
-    if (!good[4]) {
-        environment->perf_log[0] = '\0';
-    }
-    if (!__atomic_compare_exchange_n(&timer->shared->environment, &winner, environment, false,
-                                     __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
-        free(environment);
-        return winner;
-    }
-    for (size_t i = 0; i < STAGETIMER_COUNT_(good); i++) {
-        if (!good[i]) {
-            stagetimer_reject_variable_(timer, variables[i][0], variables[i][1]);
-        }
-    }
-    return environment;
-}
-
-/* One write to a file opened for appending, so that lines stay whole among processes. The file is opened
- * each time, so that it can be rotated. */
-STAGETIMER_COLD_ void stagetimer_log_request_(stagetimer *request, stagetimer_environment_ *environment) {
-    const int flags = O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | STAGETIMER_CLOEXEC_;
-    stagetimer_errand_ errand = stagetimer_begin_errand_(request->settings);
-    stagetimer_text_ line = stagetimer_heap_text_();
-    /* A write that failed may have left half a line, which must not swallow this one. */
-    stagetimer_put_(&line, __atomic_exchange_n(&environment->log_torn, 0, __ATOMIC_ACQ_REL) ? "\n" : "");
-    const bool whole = stagetimer_put_perf_dump_(&line, request);
-    stagetimer_put_(&line, "\n");
-    int descriptor = open(environment->perf_log, flags, 0666);
-    if (descriptor < 0 && errno == ENOENT) {
-        char folder[STAGETIMER_PATH_SIZE_];
-        memcpy(folder, environment->perf_log, sizeof folder);
-        *strrchr(folder, '/') = '\0';
-        stagetimer_make_folder_(folder);
-        descriptor = open(environment->perf_log, flags, 0666);
-    }
-    int error = descriptor < 0         ? errno
-                : !whole || line.error ? ENOMEM
-                                       : stagetimer_write_all_(descriptor, line.data, line.used);
-    if (descriptor >= 0 && close(descriptor) && !error) {
-        error = errno;
-    }
-    if (error) {
-        STAGETIMER_STORE_(environment->log_torn, 1);
-    }
-    if (error && !__atomic_exchange_n(&environment->log_failed, 1, __ATOMIC_ACQ_REL)) {
-        stagetimer_log_(request, STAGETIMER_ERROR,
-                        "cannot append to %s: %s; set STAGETIMER_PERF_LOG to a writable file",
-                        environment->perf_log, strerror(error));
-    }
-    free(line.data);
-    stagetimer_end_errand_(&errand);
-}
-
-/* `profiled`: the pipeline had a profile a moment ago. Without one, these two take no lock. */
-STAGETIMER_SHARED_ void stagetimer_request_began_(stagetimer *request, bool profiled) {
-    stagetimer_environment_ *environment = STAGETIMER_LOAD_(request->shared->environment);
-    environment = environment ? environment : stagetimer_read_environment_(request);
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(request->state);
-    const bool flight = environment && environment->desc.slower_than_ns;
-    const bool wanted = engine && environment && environment->profiles &&
-                        (flight ? !STAGETIMER_LOAD_(environment->flight_started) &&
-                                      STAGETIMER_ADD_(environment->flight_started, 1) == 1
-                                : stagetimer_listed_(environment->requests, request->number) > 0);
-    if (wanted) {
-        const stagetimer_status status = profiled ? STAGETIMER_BUSY
-                                                  : stagetimer_start_(request->pipeline, &environment->desc,
-                                                                      engine, flight ? NULL : request, true);
-        if (status == STAGETIMER_BUSY && !__atomic_exchange_n(&environment->skipped, 1, __ATOMIC_ACQ_REL)) {
-            stagetimer_log_(
-                request, STAGETIMER_WARNING,
-                "STAGETIMER_PROFILE skips the requests that start while another profile is running");
-        }
-        profiled = true;
-    }
-    if (profiled) {
-        stagetimer_board_(request);
+    if (stagetimer_has_live_profile_(pipeline)) {
+        stagetimer_begin_flight_(request);
     }
 }
 
-STAGETIMER_COLD_ void stagetimer_profiled_request_ended_(stagetimer *request) {
-    stagetimer_lock_(request->state);
-    stagetimer_profile_ *profile = request->shared->profile;
-    const uint64_t due = profile && profile->follows == request ? profile->serial : 0;
-    const bool ties = profile && !due && profile->has_device && !stagetimer_is_flight_(profile);
-    if (ties) {
-        profile->refs++;
-    }
-    stagetimer_unlock_(request->state);
-    if (due) {
-        stagetimer_stop_(request->pipeline, due, true);
-    } else if (ties) {
-        stagetimer_gather_device_(profile, &profile->whole, request);
-        stagetimer_lock_(request->state);
-        stagetimer_drop_profile_locked_(profile);
-        stagetimer_unlock_(request->state);
-    }
-}
-
-STAGETIMER_SHARED_ void stagetimer_request_ended_(stagetimer *request, bool on, bool profiled) {
-    stagetimer_environment_ *environment = STAGETIMER_LOAD_(request->shared->environment);
-    if (on && environment && environment->perf_log[0]) {
-        stagetimer_log_request_(request, environment);
-    }
-    if (profiled) {
+STAGETIMER_NOINLINE_ void stagetimer_profile_request_ended_(stagetimer_request_ *request) {
+    const stagetimer *timer = &request->accumulator.handle;
+    if (STAGETIMER_LOAD_(request->recording_profile)) {
         stagetimer_land_(request);
-        stagetimer_profiled_request_ended_(request);
+        return;
     }
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(timer->pipeline);
+    if (!profiles) {
+        return;
+    }
+    stagetimer_profile_ *profile = stagetimer_hold_profile_(profiles->running);
+    const bool is_followed = profile && profile->follows == timer;
+    stagetimer_unlock_profiles_(profiles);
+    if (is_followed) {
+        stagetimer_stop_profile_(profile, STAGETIMER_STOP_AND_WRITE_);
+    } else if (profile && profile->mode != STAGETIMER_FLIGHT_MODE_) {
+        stagetimer_tie_clocks_(profile, NULL);
+    }
+    stagetimer_release_profile_(profile);
 }
 
-/* The child goes on with the profile, but with none of the parent's events, and not with its capture. */
-STAGETIMER_COLD_ void stagetimer_forked_locked_(stagetimer *pipeline) {
-    stagetimer_profile_ *profile = pipeline->shared->profile;
-    stagetimer_forget_markers_locked_(pipeline->settings);
-    stagetimer_drop_profile_locked_(pipeline->shared->last_profile);
-    pipeline->shared->last_profile = NULL;
+/* What a lost thread was changing is never followed or freed. A new serial makes lanes and requests forget it
+ * too. */
+static inline void stagetimer_abandon_contents_(stagetimer_profile_ *profile) {
+    const stagetimer_recorded_ recorded = profile->whole.recorded;
+    memset(&profile->paths, 0, sizeof profile->paths);
+    memset(&profile->flight, 0, sizeof profile->flight);
+    memset(&profile->whole, 0, sizeof profile->whole);
+    profile->whole.budget = &profile->budget;
+    profile->whole.recorded.origin_ticks = recorded.origin_ticks;
+    profile->whole.recorded.wall_ns = recorded.wall_ns;
+    profile->budget.used = 0;
+    profile->serial = ++profile->pipeline->handle.process->profiles_started;
+}
+
+/* A clock that is a hook cannot be called here, so such a recording keeps its origin. */
+static inline void stagetimer_restart_in_child_(const stagetimer_profile_ *profile,
+                                                stagetimer_recording_ *recording) {
+    const bool keeps_origin = profile->settings->chosen.desc.now_ns != NULL;
+    stagetimer_restart_recording_(
+        recording, keeps_origin ? recording->recorded.origin_ticks : stagetimer_now_(profile->settings, 0),
+        keeps_origin ? recording->recorded.wall_ns : stagetimer_system_ns_(STAGETIMER_REALTIME_));
+}
+
+/* The child goes on with the running profile, but with none of the parent's events, and not with its capture.
+ * A thread that forks in the middle of a stop or a start, from a hook, is left to finish that. */
+STAGETIMER_COLD_ void stagetimer_repair_profiles_(stagetimer_profiles_ *profiles,
+                                                  const stagetimer_thread_ *self) {
+    const bool was_locked = stagetimer_break_lock_(&profiles->lock);
+    stagetimer_profile_ *profile = profiles->running;
+    stagetimer_repair_list_(&profiles->live);
+    if (self && self->writes && !was_locked) {
+        return;
+    }
+    stagetimer_release_profile_(was_locked ? NULL : profiles->last);
+    profiles->last = NULL;
+    memset(&profiles->live, 0, sizeof profiles->live);
+    profiles->running = profile = profile && profile->life == STAGETIMER_RECORDING_ ? profile : NULL;
     if (!profile) {
         return;
     }
-    const bool own_clock = profile->settings->desc.now_ns != NULL; /* a hook cannot be called here */
-    profile->whole.next = profile->flights;
-    for (stagetimer_recording_ *recording = &profile->whole; recording; recording = recording->next) {
-        stagetimer_restart_(recording, &profile->budget,
-                            own_clock ? recording->origin : stagetimer_ticks_(pipeline->state->clock.counter),
-                            own_clock ? recording->wall_ns : stagetimer_system_ns_(STAGETIMER_REALTIME_));
+    stagetimer_append_(&profiles->live, &profile->in_live);
+    if (was_locked) {
+        stagetimer_abandon_contents_(profile);
+    }
+    stagetimer_restart_in_child_(profile, &profile->whole);
+    STAGETIMER_EACH_(stagetimer_recording_, recording, profile->flight.attached, in_flight) {
+        stagetimer_restart_in_child_(profile, recording);
+        /* A lost thread's request never ends, and is not one that hung. */
+        recording->is_claimed = recording->is_claimed || !stagetimer_is_open_(recording->request);
+        profile->refs += recording->is_claimed;
     }
     memset(&profile->desc.capture, 0, sizeof profile->desc.capture);
-    profile->capture_path[0] = '\0';
-    profile->capturing = profile->busy = false;
-    profile->inherited = true;
+    memset(&profile->capture, 0, sizeof profile->capture);
+    profile->busy = NULL;
+    profile->deferred = STAGETIMER_KEEP_GOING_;
+    profile->is_inherited = true;
 }

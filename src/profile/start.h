@@ -1,14 +1,18 @@
 /* Starting a profile: checking its description, filling in the defaults, and beginning to record. */
 #pragma once
 #include "../base/gzip.h"
-#include "capture.h"
 #include "ranks.h"
+#include "stop.h"
+
+/* An eighth of max_bytes is for the paths. Each costs about this much, with its totals and its room to grow.
+ * A tiny budget still gets enough of them for any pipeline's stages. */
+enum { STAGETIMER_BYTES_A_PATH_ = 128, STAGETIMER_FEWEST_PATHS_ = 1024 };
 
 static inline const char *stagetimer_profile_fault_(const stagetimer_profile_desc *desc) {
     if (desc->steps < -1 || desc->warmup_steps < STAGETIMER_NO_WARMUP) {
         return "steps and warmup_steps must be -1 or more";
     }
-    if (desc->outputs > (STAGETIMER_TRACE | STAGETIMER_TABLE | STAGETIMER_STACKS | STAGETIMER_WORKBOOK)) {
+    if (desc->outputs & ~stagetimer_all_outputs_()) {
         return "outputs has an unknown bit";
     }
     if (desc->ranks && *desc->ranks && stagetimer_listed_(desc->ranks, 0) < 0) {
@@ -23,125 +27,154 @@ static inline const char *stagetimer_profile_fault_(const stagetimer_profile_des
     return NULL;
 }
 
-/* Resolves and creates the folder for a profile's files. */
-STAGETIMER_COLD_ bool stagetimer_choose_folder_(const stagetimer *timer, char folder[STAGETIMER_PATH_SIZE_],
-                                                const char *dir) {
-    stagetimer_word_ given = {dir, dir ? strlen(dir) : 0};
-    given = given.length ? given : stagetimer_env_("STAGETIMER_PROFILE_DIR");
-    given = given.length ? given : stagetimer_env_("SGLANG_TORCH_PROFILER_DIR");
-    given = given.length ? given : stagetimer_trim_("logs", 4);
-    int error = stagetimer_absolute_(folder, given);
-    error = error ? error : stagetimer_make_folder_(folder);
-    if (error) {
-        stagetimer_log_(timer, STAGETIMER_ERROR, "cannot write to %.*s: %s; set %s to a writable folder",
-                        (int)STAGETIMER_MIN_(given.length, 1000U), given.at, strerror(error),
-                        dir && *dir ? "dir" : "STAGETIMER_PROFILE_DIR");
-    }
-    return !error;
-}
-
 static inline void stagetimer_fill_profile_(stagetimer_profile_ *profile,
                                             const stagetimer_profile_desc *given) {
     stagetimer_profile_desc *desc = &profile->desc;
+    const size_t max_bytes =
+        given->max_bytes ? STAGETIMER_MIN_(given->max_bytes, SIZE_MAX / 2) : (size_t)256 << 20;
+    const size_t paths =
+        STAGETIMER_MAX_(max_bytes / 8 / STAGETIMER_BYTES_A_PATH_, (size_t)STAGETIMER_FEWEST_PATHS_);
     *desc = *given;
     desc->outputs = desc->outputs ? desc->outputs : (unsigned)STAGETIMER_TRACE;
     desc->max_files = desc->max_files ? desc->max_files : 100;
-    desc->warmup_steps = desc->warmup_steps ? STAGETIMER_MAX_(desc->warmup_steps, 0) : desc->steps > 0;
-    profile->budget.limit =
-        desc->max_bytes ? STAGETIMER_MIN_(desc->max_bytes, SIZE_MAX / 2) : (size_t)256 << 20;
-    stagetimer_copy_text_(profile->id, sizeof profile->id,
-                          desc->id && *desc->id ? desc->id : "profile_trace");
-    stagetimer_copy_text_(profile->suffix, sizeof profile->suffix,
-                          desc->capture.suffix ? desc->capture.suffix : "");
     desc->dir = desc->id = desc->ranks = NULL;
+    stagetimer_copy_text_(profile->id, sizeof profile->id,
+                          given->id && *given->id ? given->id : "profile_trace");
+    stagetimer_copy_text_(profile->capture.suffix, sizeof profile->capture.suffix,
+                          desc->capture.suffix ? desc->capture.suffix : "");
     profile->refs = 1;
-    profile->busy = true;
+    profile->mode = desc->slower_than_ns ? STAGETIMER_FLIGHT_MODE_
+                    : desc->steps        ? STAGETIMER_WINDOW_MODE_
+                                         : STAGETIMER_WHOLE_MODE_;
+    profile->path_limit = (uint32_t)STAGETIMER_MIN_(paths, (size_t)STAGETIMER_MAX_PATHS_);
+    profile->budget.limit = max_bytes - max_bytes / 8;
+    profile->budget.is_shared = profile->mode == STAGETIMER_FLIGHT_MODE_;
+    profile->whole.budget = &profile->budget;
+    profile->window.steps = desc->steps;
+    profile->window.warmup_steps =
+        desc->warmup_steps ? STAGETIMER_MAX_(desc->warmup_steps, 0) : desc->steps > 0;
+    profile->ops = stagetimer_new_ops_();
 }
 
-/* Gzip, if the file that starts the profile has zlib, or one whose switches count for the timer. */
-static inline const stagetimer_codec_ *stagetimer_codec_locked_(const stagetimer *timer,
+/* Gzip, if the file that starts the profile has zlib, or one whose switches count for the pipeline. */
+static inline const stagetimer_codec_ *stagetimer_choose_codec_(const stagetimer_pipeline_ *pipeline,
                                                                 const stagetimer_engine_ *starter) {
-    const stagetimer_codec_ *codec = (const stagetimer_codec_ *)starter->codec;
-    for (const stagetimer_engine_ *engine = timer->state->engine; engine && !*codec->suffix;
+    stagetimer_process_ *process = pipeline->handle.process;
+    const stagetimer_codec_ *codec = starter->switches.trace_codec;
+    stagetimer_lock_(&process->lock);
+    for (const stagetimer_engine_ *engine = process->engine; engine && !*codec->suffix;
          engine = engine->next) {
-        if (engine == timer->shared->maker || (engine->names_default && timer == &timer->state->timer)) {
-            codec = (const stagetimer_codec_ *)engine->codec;
-        }
+        codec = stagetimer_switches_count_locked_(engine, pipeline) ? engine->switches.trace_codec : codec;
     }
+    stagetimer_unlock_(&process->lock);
     return codec;
 }
 
-/* Takes the timer's one place for a profile. */
-static inline bool stagetimer_install_(stagetimer *timer, stagetimer_profile_ *profile, stagetimer *follows) {
-    stagetimer_lock_(timer->state);
-    const bool vacant = !timer->shared->profile && timer->users;
-    if (vacant) {
-        timer->shared->profile = profile;
-        profile->settings = timer->settings;
-        profile->settings->refs++;
-        profile->serial = STAGETIMER_ADD_(timer->state->sequence, 1);
-        profile->codec = stagetimer_codec_locked_(timer, profile->starter);
-        profile->follows = stagetimer_hold_locked_(follows);
+/* Takes the pipeline's one place. Unless the profile starts with a capture, it records from that moment; so a
+ * request that finds the place taken finds a profile that takes it in. */
+static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile, stagetimer_thread_ *thread,
+                                                    stagetimer *follows) {
+    stagetimer_pipeline_ *pipeline = profile->pipeline;
+    stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
+    profiles = profiles ? profiles
+                        : (stagetimer_profiles_ *)stagetimer_make_part_(pipeline, &pipeline->profiles,
+                                                                        sizeof *profiles);
+    if (!profiles || !thread) {
+        return STAGETIMER_OUT_OF_MEMORY;
     }
-    stagetimer_unlock_(timer->state);
-    return vacant;
+    const bool is_once = profile->from_variables && profile->mode == STAGETIMER_FLIGHT_MODE_;
+    stagetimer_restart_recording_(&profile->whole, stagetimer_now_(profile->settings, 0),
+                                  stagetimer_system_ns_(STAGETIMER_REALTIME_));
+    stagetimer_lock_(&profiles->lock);
+    const bool was_tried = is_once && profiles->has_tried_variables;
+    const bool is_vacant =
+        !profiles->running && !profiles->is_closed && STAGETIMER_LOAD_(pipeline->handle.users) && !was_tried;
+    profiles->has_tried_variables = profiles->has_tried_variables || is_once;
+    if (is_vacant) {
+        profile->serial = STAGETIMER_ADD_(pipeline->handle.process->profiles_started, 1);
+        profile->follows = stagetimer_hold_(follows);
+        profile->life = profile->desc.capture.start && profile->mode == STAGETIMER_WHOLE_MODE_
+                            ? STAGETIMER_STARTING_
+                            : STAGETIMER_RECORDING_;
+        if (profile->life == STAGETIMER_STARTING_) {
+            stagetimer_begin_busy_locked_(profile, thread);
+        }
+        stagetimer_append_(&profiles->live, &stagetimer_hold_profile_(profile)->in_live);
+        profiles->running = profile;
+        stagetimer_change_epoch_(pipeline->handle.process);
+    }
+    stagetimer_unlock_(&profiles->lock);
+    return is_vacant ? STAGETIMER_OK : was_tried ? STAGETIMER_NO_PROFILE : STAGETIMER_BUSY;
 }
 
-static inline stagetimer_status stagetimer_launch_(stagetimer *timer, stagetimer_profile_ *profile) {
-    const stagetimer_profile_desc *desc = &profile->desc;
-    const bool started = desc->steps || stagetimer_start_capture_(profile); /* a window starts it later */
+static inline void stagetimer_log_start_(const stagetimer_profile_ *profile) {
+    const char *what = profile->mode == STAGETIMER_FLIGHT_MODE_  ? "slow and failed requests"
+                       : profile->mode == STAGETIMER_WHOLE_MODE_ ? "every stage"
+                       : profile->desc.steps > 0                 ? "a window of steps"
+                                                                 : "every step";
+    stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "profiling %s of %s into %s", what,
+                    profile->settings->chosen.desc.name, profile->folder);
+}
+
+/* For a profile that has the place, and waits for its capture. */
+static inline stagetimer_status stagetimer_start_with_capture_(stagetimer_profile_ *profile) {
+    stagetimer_profiles_ *profiles = profile->pipeline->profiles;
+    const bool started = stagetimer_start_capture_(profile);
     if (started) {
-        const char *what = stagetimer_is_flight_(profile) ? "slow and failed requests"
-                           : desc->steps > 0              ? "a window of steps"
-                           : desc->steps                  ? "every step"
-                                                          : "every stage";
-        stagetimer_log_(timer, STAGETIMER_INFO, "profiling %s of %s into %s", what,
-                        profile->settings->desc.name, profile->folder);
+        stagetimer_log_start_(profile);
     }
-    stagetimer_restart_(&profile->whole, &profile->budget, stagetimer_now_(profile->settings, 0),
-                        stagetimer_system_ns_(STAGETIMER_REALTIME_));
-    stagetimer_lock_(timer->state);
-    profile->recording = started;
-    profile->busy = false;
+    const uint64_t origin_ticks = stagetimer_now_(profile->settings, 0);
+    stagetimer_lock_(&profiles->lock);
+    stagetimer_restart_recording_(&profile->whole, origin_ticks, stagetimer_system_ns_(STAGETIMER_REALTIME_));
+    profile->life = started ? STAGETIMER_RECORDING_ : STAGETIMER_CEASED_;
+    profiles->running = started ? profile : NULL;
+    stagetimer_change_epoch_(profile->pipeline->handle.process);
+    stagetimer_unlock_(&profiles->lock);
     if (!started) {
-        timer->shared->profile = NULL;
-        stagetimer_drop_profile_locked_(profile);
+        stagetimer_retire_profile_(profile);
+        STAGETIMER_SUBTRACT_(profile->refs, 1); /* the live ones'; the caller has another */
     }
-    stagetimer_changed_locked_(timer->state);
-    stagetimer_unlock_(timer->state);
+    stagetimer_end_busy_(profile, STAGETIMER_KEEP_GOING_);
     return started ? STAGETIMER_OK : STAGETIMER_CAPTURE_FAILED;
 }
 
-/* `follows` may be NULL. */
-STAGETIMER_COLD_ stagetimer_status stagetimer_start_(stagetimer *timer, const stagetimer_profile_desc *desc,
-                                                     const stagetimer_engine_ *starter, stagetimer *follows,
-                                                     bool from_variables) {
-    const char *fault = stagetimer_profile_fault_(desc);
-    stagetimer_profile_ *profile = fault ? NULL : (stagetimer_profile_ *)calloc(1, sizeof *profile);
+/* `follows` may be NULL. STAGETIMER_NO_PROFILE means that the variables have started their flight recorder
+ * before. */
+STAGETIMER_COLD_ stagetimer_status stagetimer_start_profile_(stagetimer_pipeline_ *pipeline,
+                                                             const stagetimer_profile_desc *desc,
+                                                             const stagetimer_engine_ *starter,
+                                                             stagetimer *follows, bool from_variables) {
+    const char *flaw = stagetimer_profile_fault_(desc);
+    stagetimer_profile_ *profile = flaw ? NULL : (stagetimer_profile_ *)calloc(1, sizeof *profile);
     if (!profile) {
-        stagetimer_log_(timer, STAGETIMER_ERROR, "cannot start the profile: %s",
-                        fault ? fault : "out of memory");
-        return fault ? STAGETIMER_INVALID_ARGUMENT : STAGETIMER_OUT_OF_MEMORY;
+        stagetimer_log_(pipeline, STAGETIMER_ERROR, "cannot start the profile: %s",
+                        flaw ? flaw : "out of memory");
+        return flaw ? STAGETIMER_INVALID_ARGUMENT : STAGETIMER_OUT_OF_MEMORY;
     }
-    stagetimer_status status = STAGETIMER_OK;
     stagetimer_fill_profile_(profile, desc);
+    profile->pipeline = pipeline;
+    profile->settings = stagetimer_current_settings_(pipeline);
     profile->starter = starter;
+    profile->codec = stagetimer_choose_codec_(pipeline, starter);
     profile->from_variables = from_variables;
-    stagetimer_find_rank_(timer, &profile->rank, &profile->world_size);
-    if (!desc->ranks || stagetimer_listed_(desc->ranks, profile->rank)) {
-        if (!stagetimer_choose_folder_(timer, profile->folder, desc->dir)) {
-            status = STAGETIMER_IO_ERROR;
-        } else if (stagetimer_install_(timer, profile, follows)) {
-            stagetimer_write_at_exit_();
-            return stagetimer_launch_(timer, profile);
+    stagetimer_find_rank_(pipeline, &profile->rank, &profile->world_size);
+    const bool is_this_rank = !desc->ranks || stagetimer_listed_(desc->ranks, profile->rank);
+    stagetimer_status status =
+        !is_this_rank ? STAGETIMER_OK
+        : stagetimer_choose_folder_(pipeline, profile->folder, desc->dir)
+            ? stagetimer_install_(profile, stagetimer_find_thread_(pipeline->handle.process), follows)
+            : STAGETIMER_IO_ERROR;
+    if (is_this_rank && !status) {
+        stagetimer_write_at_exit_();
+        if (desc->capture.start && profile->mode == STAGETIMER_WHOLE_MODE_) {
+            status = stagetimer_start_with_capture_(profile);
         } else {
-            status = STAGETIMER_BUSY;
+            stagetimer_log_start_(profile);
         }
-    }
-    if (status == STAGETIMER_BUSY && !from_variables) {
-        stagetimer_log_(timer, STAGETIMER_WARNING,
+    } else if (status == STAGETIMER_BUSY && !from_variables) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
                         "cannot start the profile: another is already running; stop it first");
     }
-    free(profile);
+    stagetimer_release_profile_(profile);
     return status;
 }

@@ -1,224 +1,302 @@
-/* Stopping a profile, and what can be done with it afterwards. Files are written with no lock held, so
- * other requests keep running. */
+/* Stopping a profile, and what can be done with it afterwards. Files are written with no lock held, so other
+ * requests keep running. */
 #pragma once
-#include "capture.h"
+#include "../host/caller.h"
+#include "landing.h"
 
-static inline uint64_t stagetimer_steps_recorded_(const stagetimer_profile_ *profile) {
-    const uint64_t recorded = stagetimer_minus_(profile->steps_seen, (uint64_t)profile->desc.warmup_steps);
-    return profile->desc.steps > 0 ? STAGETIMER_MIN_(recorded, (uint64_t)profile->desc.steps) : recorded;
-}
-
-/* Waits for the device times that are still out, of one request or of all, and ties the device's clock to the
- * host's. A request does not wait for others' work to do that. */
-STAGETIMER_COLD_ void stagetimer_gather_device_(stagetimer_profile_ *profile,
-                                                stagetimer_recording_ *recording, const stagetimer *request) {
-    stagetimer *timer = profile->settings->timer;
-    stagetimer_settings_ *settings = stagetimer_hold_settings_(timer);
-    stagetimer_slice_ tie = {0, 0, 0, 0, 0, 0, 0, 0};
-    stagetimer_collect_(settings, request, true);
-    stagetimer_lock_(timer->state);
-    const bool wanted = profile->has_device && settings->markers && !(request && settings->markers->taken);
-    stagetimer_unlock_(timer->state);
-    if (wanted && stagetimer_anchor_(settings, &tie.enqueued, &tie.at_ns)) {
-        stagetimer_lock_(timer->state);
-        if (timer->shared->profile == profile) {
-            stagetimer_record_slice_(recording, &tie);
-        }
-        stagetimer_unlock_(timer->state);
-    }
-    stagetimer_drop_settings_(settings);
-}
-
-static inline const char *stagetimer_device_name_locked_(const stagetimer_profile_ *profile, char name[64]) {
-    stagetimer_copy_text_(name, 64, profile->settings->timer->settings->desc.device.name);
-    return !profile->has_device ? NULL : strcmp(name, "cpu") != 0 ? name : "device";
-}
-
-/* Writes a stopped profile's outputs, and keeps its events only if some failed. */
+/* Writes a stopped profile's unwritten outputs, and keeps its events only if some failed. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_write_profile_(stagetimer_profile_ *profile) {
-    stagetimer_state_ *state = profile->settings->timer->state;
-    char device[64];
-    stagetimer_lock_(state);
-    stagetimer_job_ job = {profile,
-                           &profile->whole,
-                           {profile->paths, stagetimer_device_name_locked_(profile, device)},
-                           profile->id,
-                           profile->desc.steps > 0 ? (uint64_t)profile->desc.steps
-                                                   : stagetimer_steps_recorded_(profile),
-                           0,
-                           profile->capture_status,
-                           ""};
-    stagetimer_unlock_(state);
-    profile->unwritten = stagetimer_write_outputs_(&job, profile->unwritten);
-    profile->capture_status = STAGETIMER_OK;
-    stagetimer_deliver_capture_(&job, profile);
-    if (!(profile->unwritten & STAGETIMER_TRACE)) {
-        stagetimer_restart_(&profile->whole, &profile->budget, 0, 0);
-        stagetimer_shrink_(&profile->whole);
+    stagetimer_job_ job;
+    job.id = profile->id;
+    job.status = profile->capture.status;
+    profile->capture.status = STAGETIMER_OK;
+    profile->unwritten =
+        stagetimer_write_outputs_(&job, profile, &profile->whole, &profile->ops, profile->unwritten);
+    stagetimer_deliver_capture_(&job, &profile->capture);
+    if (!profile->unwritten) {
+        stagetimer_free_recorded_(&profile->whole.recorded);
     }
     return job.status;
 }
 
-/* Makes the profile the one that stagetimer_print_ops and stagetimer_profile_save use. */
-STAGETIMER_COLD_ void stagetimer_shelve_(stagetimer *timer, stagetimer_profile_ *profile) {
-    stagetimer_lock_(timer->state);
-    stagetimer_profile_ *earlier = timer->shared->last_profile;
+/* Makes the profile, or none, the one that stagetimer_print_ops and stagetimer_profile_save use. It takes the
+ * caller's reference. */
+STAGETIMER_COLD_ void stagetimer_keep_as_last_(stagetimer_pipeline_ *pipeline, stagetimer_profile_ *profile) {
+    stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
+    if (!profiles) {
+        return;
+    }
+    stagetimer_lock_(&profiles->lock);
+    stagetimer_profile_ *earlier = profiles->last;
     const bool loses_events = earlier && earlier->unwritten && profile;
-    timer->shared->last_profile = timer->users ? profile : NULL;
-    stagetimer_drop_profile_locked_(timer->users ? NULL : profile);
-    stagetimer_drop_profile_locked_(earlier);
-    stagetimer_unlock_(timer->state);
+    profiles->last = profiles->is_closed ? NULL : profile;
+    profile = profiles->is_closed ? profile : NULL;
+    stagetimer_unlock_(&profiles->lock);
+    stagetimer_release_profile_(profile);
+    stagetimer_release_profile_(earlier);
     if (loses_events) {
-        stagetimer_log_(timer, STAGETIMER_WARNING,
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
                         "the earlier profile, which could not be written, is discarded");
     }
 }
 
-static inline void stagetimer_report_window_(const stagetimer_profile_ *profile) {
-    const stagetimer *timer = profile->settings->timer;
-    const unsigned long long recorded = stagetimer_steps_recorded_(profile);
-    if (profile->desc.steps && !profile->steps_seen) {
+static inline void stagetimer_warn_of_short_window_(stagetimer_pipeline_ *pipeline,
+                                                    const stagetimer_window_ *window) {
+    const unsigned long long recorded = stagetimer_steps_recorded_(window);
+    if (window->steps && !window->steps_seen) {
         stagetimer_log_(
-            timer, STAGETIMER_WARNING,
+            pipeline, STAGETIMER_WARNING,
             "no step ran, so the profile is empty; put STAGETIMER_STEP in the loop, or profile every stage");
-    } else if (profile->desc.steps > 0 && recorded < (uint64_t)profile->desc.steps) {
-        stagetimer_log_(timer, STAGETIMER_WARNING,
+    } else if (window->steps > 0 && recorded < (uint64_t)window->steps) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
                         "the loop ended early: recorded %llu of %d steps, after a warm-up of %d", recorded,
-                        profile->desc.steps, profile->desc.warmup_steps);
+                        window->steps, window->warmup_steps);
     }
 }
 
-/* Makes the running profile `busy` and returns it, unless it is not `serial`; 0 is any. */
-STAGETIMER_COLD_ stagetimer_profile_ *stagetimer_claim_(stagetimer *timer, uint64_t serial,
-                                                        stagetimer_status *status) {
-    const stagetimer_thread_ *thread = stagetimer_thread_in_(timer->state);
-    for (unsigned attempt = 0;; attempt++) {
-        stagetimer_lock_(timer->state);
-        stagetimer_profile_ *profile = timer->shared->profile;
-        profile = profile && (!serial || profile->serial == serial) ? profile : NULL;
-        const bool busy = profile && profile->busy;
-        if (profile) {
-            profile->busy = true;
-        }
-        stagetimer_unlock_(timer->state);
-        if (!busy) {
-            return profile;
-        }
-        if (!thread || thread->hook_depth) { /* this very thread may be the busy one */
-            *status = STAGETIMER_BUSY;
-            return NULL;
-        }
-        stagetimer_back_off_(attempt);
-    }
-}
-
-/* Takes a profile that has ceased out of its timer. Returns whether it has anything to write. */
-static inline bool stagetimer_uninstall_(stagetimer *timer, stagetimer_profile_ *profile) {
-    stagetimer_lock_(timer->state);
-    timer->shared->profile = NULL;
-    for (stagetimer_recording_ *flight = profile->flights; flight; flight = flight->next) {
-        if (flight->request) {
-            flight->request->recording = NULL;
-            flight->request = NULL;
-        }
-    }
-    const stagetimer *follows = profile->follows;
-    if (profile->from_variables && follows && (follows->id[0] || follows->number > 1)) {
-        stagetimer_id_locked_(follows, profile->id);
-    }
-    stagetimer_drop_locked_(profile->follows);
+/* Takes a profile that has ceased off the live ones. From then on only the caller touches it, but for the
+ * flight recordings that other threads have claimed. */
+static inline void stagetimer_retire_profile_(stagetimer_profile_ *profile) {
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    stagetimer_remove_(&profile->pipeline->profiles->live, &profile->in_live);
+    stagetimer *follows = profile->follows;
     profile->follows = NULL;
-    const bool idle = !profile->whole.track_count && !profile->whole.crossing_count &&
-                      !profile->whole.dropped && !profile->capture_path[0];
-    const bool wanted = !stagetimer_is_flight_(profile) && !(idle && (timer->off || profile->inherited));
-    stagetimer_unlock_(timer->state);
-    return wanted;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    stagetimer_request_ *request = stagetimer_as_request_(follows);
+    if (profile->from_variables && request) {
+        stagetimer_lock_(&request->accumulator.lock);
+        if (request->id[0] || request->number > 1) {
+            stagetimer_id_locked_(request, profile->id);
+        }
+        stagetimer_unlock_(&request->accumulator.lock);
+    }
+    stagetimer_release_(follows);
 }
 
-STAGETIMER_COLD_ stagetimer_status stagetimer_stop_(stagetimer *timer, uint64_t serial, bool write) {
-    stagetimer_status status = STAGETIMER_OK;
-    stagetimer_profile_ *profile = stagetimer_claim_(timer, serial, &status);
-    if (!profile) {
-        return status;
-    }
-    stagetimer_settings_ *settings =
-        stagetimer_hold_settings_(timer); /* the profile may go before the errand */
-    stagetimer_quiesce_(profile);
-    stagetimer_cease_(profile);
-    stagetimer_errand_ errand = stagetimer_begin_errand_(settings);
+/* An empty profile is written too, unless there is a plain reason for it. */
+static inline bool stagetimer_is_worth_writing_(const stagetimer_profile_ *profile) {
+    const stagetimer_recorded_ *recorded = &profile->whole.recorded;
+    const bool is_empty =
+        !recorded->track_count && !recorded->span_count && !recorded->dropped && !profile->capture.path[0];
+    return !is_empty || !(STAGETIMER_LOAD_(profile->pipeline->handle.off) || profile->is_inherited);
+}
+
+/* For a profile with one recording that has ceased. It takes the live ones' reference. */
+STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile_ *profile, bool write) {
+    stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_stop_capture_(profile);
-    stagetimer_gather_device_(profile, &profile->whole, NULL);
-    write = stagetimer_uninstall_(timer, profile) && write;
-    stagetimer_log_(timer, STAGETIMER_INFO,
-                    write || stagetimer_is_flight_(profile) ? "profile stopped"
-                                                            : "profile stopped; nothing is written");
-    if (write) {
-        stagetimer_report_window_(profile);
-        stagetimer_aggregate_(&profile->paths, &profile->whole);
-        profile->unwritten = profile->desc.outputs;
-        status = stagetimer_write_profile_(profile);
-        stagetimer_shelve_(timer, profile);
-    } else {
-        stagetimer_discard_capture_(profile);
-        stagetimer_lock_(timer->state);
-        stagetimer_drop_profile_locked_(profile);
-        stagetimer_unlock_(timer->state);
+    stagetimer_collect_queue_(pipeline, STAGETIMER_WAITING_);
+    stagetimer_tie_clocks_(profile, NULL);
+    stagetimer_retire_profile_(profile);
+    write = write && stagetimer_is_worth_writing_(profile);
+    const bool has_totals =
+        write && stagetimer_copy_tree_(&profile->ops.tree, &profile->paths, profile->paths.capacity);
+    stagetimer_free_tree_(&profile->paths);
+    if (!has_totals) {
+        stagetimer_log_(pipeline, write ? STAGETIMER_ERROR : STAGETIMER_INFO,
+                        "profile stopped; nothing is written%s", write ? ": out of memory" : "");
+        stagetimer_discard_capture_(&profile->capture);
+        stagetimer_release_profile_(profile);
+        return write ? STAGETIMER_OUT_OF_MEMORY : STAGETIMER_OK;
     }
-    stagetimer_complain_(timer);
-    stagetimer_end_errand_(&errand);
-    stagetimer_drop_settings_(settings);
+    stagetimer_log_(pipeline, STAGETIMER_INFO, "profile stopped");
+    stagetimer_warn_of_short_window_(pipeline, &profile->window);
+    stagetimer_aggregate_(&profile->ops.tree, &profile->whole.recorded);
+    profile->ops.device = stagetimer_device_name_(profile->device, pipeline, profile->has_device_times);
+    profile->unwritten = profile->desc.outputs;
+    const stagetimer_status status = stagetimer_write_profile_(profile);
+    stagetimer_keep_as_last_(pipeline, profile);
     return status;
 }
 
-/* Syncs the device, stops the profile and writes its outputs. With none running it does nothing. */
+/* It does not wait for the device, which may be what a request hangs on. */
+static inline stagetimer_status stagetimer_finish_flight_(stagetimer_profile_ *profile, bool write) {
+    stagetimer_collect_queue_(profile->pipeline, STAGETIMER_IF_READY_);
+    stagetimer_land_all_(profile, write);
+    stagetimer_retire_profile_(profile);
+    stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "profile stopped");
+    stagetimer_release_profile_(profile);
+    return STAGETIMER_OK;
+}
+
+/* The caller holds the profile. It does nothing if another thread has stopped it, and leaves the stop to a
+ * thread that is in one of its capture's hooks. */
+STAGETIMER_COLD_ stagetimer_status stagetimer_stop_profile_(stagetimer_profile_ *profile,
+                                                            stagetimer_stop_ how) {
+    stagetimer_pipeline_ *pipeline = profile->pipeline;
+    stagetimer_profiles_ *profiles = pipeline->profiles;
+    stagetimer_process_ *process = pipeline->handle.process;
+    const bool is_flight = profile->mode == STAGETIMER_FLIGHT_MODE_;
+    stagetimer_status status = STAGETIMER_OK;
+    const int cancel = stagetimer_forbid_cancel_();
+    stagetimer_count_writes_(process, 1);
+    if (!is_flight) {
+        stagetimer_quiesce_(pipeline, profile->desc.capture.start != NULL);
+    }
+    const uint64_t end_ticks = stagetimer_now_(profile->settings, 0);
+    stagetimer_lock_(&profiles->lock);
+    const bool is_ours = profiles->running == profile && !profile->busy;
+    const bool ceases = is_ours && profile->life == STAGETIMER_RECORDING_;
+    if (is_ours) {
+        profiles->running = NULL;
+    } else if (profile->busy && profile->busy == stagetimer_find_thread_(process)) {
+        status = STAGETIMER_BUSY;
+    } else if (!profile->deferred) {
+        profile->deferred = how;
+    }
+    if (ceases) {
+        stagetimer_begin_ceasing_locked_(profile, end_ticks);
+    }
+    stagetimer_unlock_(&profiles->lock);
+    if (ceases) {
+        stagetimer_cease_(profile);
+    }
+    if (is_ours) {
+        const stagetimer_pause_ pause =
+            stagetimer_begin_pause_(profile->settings, is_flight ? NULL : stagetimer_drain_device_);
+        status = (is_flight ? stagetimer_finish_flight_
+                            : stagetimer_finish_profile_)(profile, how == STAGETIMER_STOP_AND_WRITE_);
+        stagetimer_log_troubles_(pipeline);
+        stagetimer_end_pause_(&pause);
+    }
+    stagetimer_count_writes_(process, -1);
+    stagetimer_restore_cancel_(cancel);
+    return status;
+}
+
+/* Makes the profile busy with the calling thread, which an exit then waits for. */
+static inline void stagetimer_begin_busy_locked_(stagetimer_profile_ *profile, stagetimer_thread_ *thread) {
+    profile->busy = thread;
+    STAGETIMER_ADD_(thread->writes, 1);
+}
+
+/* Then stops it if another thread asked for that meanwhile, or else as `how` says. */
+STAGETIMER_COLD_ void stagetimer_end_busy_(stagetimer_profile_ *profile, stagetimer_stop_ how) {
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    profile->busy = NULL;
+    how = profile->deferred && how != STAGETIMER_STOP_AND_DISCARD_ ? profile->deferred : how;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    if (how) {
+        stagetimer_stop_profile_(profile, how);
+    }
+    stagetimer_count_writes_(profile->pipeline->handle.process, -1);
+}
+
+/* A reference to the pipeline's running profile, or NULL. */
+STAGETIMER_NOINLINE_ stagetimer_profile_ *stagetimer_running_profile_(const stagetimer_pipeline_ *pipeline) {
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(pipeline);
+    stagetimer_profile_ *profile = stagetimer_hold_profile_(profiles ? profiles->running : NULL);
+    stagetimer_unlock_profiles_(profiles);
+    return profile;
+}
+
+STAGETIMER_COLD_ stagetimer_status stagetimer_stop_running_(const stagetimer_pipeline_ *pipeline,
+                                                            stagetimer_stop_ how) {
+    stagetimer_profile_ *profile = stagetimer_running_profile_(pipeline);
+    const stagetimer_status status = profile ? stagetimer_stop_profile_(profile, how) : STAGETIMER_OK;
+    stagetimer_release_profile_(profile);
+    return status;
+}
+
+/* For a pipeline that is being destroyed. */
+static inline void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
+    if (profiles) {
+        stagetimer_lock_(&profiles->lock);
+        profiles->is_closed = true;
+        stagetimer_unlock_(&profiles->lock);
+        stagetimer_stop_running_(pipeline, STAGETIMER_STOP_AND_WRITE_);
+        stagetimer_keep_as_last_(pipeline, NULL);
+    }
+}
+
 STAGETIMER_API_ stagetimer_status stagetimer_profile_stop(stagetimer *timer) {
-    return stagetimer_valid_(timer) ? stagetimer_stop_(timer->pipeline, 0, true) : STAGETIMER_OK;
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    return caller.timer ? stagetimer_stop_running_(timer->pipeline, STAGETIMER_STOP_AND_WRITE_)
+                        : STAGETIMER_OK;
 }
 
-/* Stops the profile and writes nothing. Also frees what an earlier one kept. */
 STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer) {
-    if (stagetimer_valid_(timer)) {
-        stagetimer_stop_(timer->pipeline, 0, false);
-        stagetimer_shelve_(timer->pipeline, NULL);
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    if (caller.timer) {
+        stagetimer_stop_running_(timer->pipeline, STAGETIMER_STOP_AND_DISCARD_);
+        stagetimer_keep_as_last_(timer->pipeline, NULL);
     }
 }
 
-/* True from a profile's start until its files are about to be written. */
 STAGETIMER_API_ bool stagetimer_profile_running(stagetimer *timer) {
-    if (!stagetimer_valid_(timer)) {
-        return false;
-    }
-    stagetimer_lock_(timer->state);
-    const bool running = timer->shared->profile != NULL;
-    stagetimer_unlock_(timer->state);
-    return running;
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_profiles_ *profiles = caller.timer ? stagetimer_lock_live_profiles_(timer->pipeline) : NULL;
+    const bool is_running = profiles && profiles->running;
+    stagetimer_unlock_profiles_(profiles);
+    return is_running;
 }
 
-/* Prints the op table of the last profile that stopped. `desc` may be NULL. */
+/* A reference to the last profile that was written, or NULL. With `to_save`, only if some of its outputs
+ * failed, and then it is the caller's alone until it is kept again. */
+STAGETIMER_COLD_ stagetimer_profile_ *stagetimer_last_profile_(const stagetimer_pipeline_ *pipeline,
+                                                               bool to_save) {
+    stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
+    if (!profiles) {
+        return NULL;
+    }
+    stagetimer_lock_(&profiles->lock);
+    stagetimer_profile_ *profile = profiles->last;
+    if (!to_save) {
+        stagetimer_hold_profile_(profile);
+    } else if (profile && profile->unwritten) {
+        profiles->last = NULL;
+    } else {
+        profile = NULL;
+    }
+    stagetimer_unlock_(&profiles->lock);
+    return profile;
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_profile_save(stagetimer *timer, const char *dir) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_profile_ *profile = caller.timer ? stagetimer_last_profile_(timer->pipeline, true) : NULL;
+    if (!profile) {
+        return caller.timer ? STAGETIMER_NO_PROFILE : STAGETIMER_OK;
+    }
+    stagetimer_count_writes_(timer->process, 1);
+    const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, stagetimer_drain_device_);
+    const stagetimer_status status = stagetimer_choose_folder_(timer->pipeline, profile->folder, dir)
+                                         ? stagetimer_write_profile_(profile)
+                                         : STAGETIMER_IO_ERROR;
+    stagetimer_end_pause_(&pause);
+    stagetimer_count_writes_(timer->process, -1);
+    stagetimer_keep_as_last_(timer->pipeline, profile);
+    return status;
+}
+
 STAGETIMER_API_ stagetimer_status stagetimer_print_ops(stagetimer *timer, FILE *stream,
                                                        const stagetimer_ops_desc *desc) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     const stagetimer_ops_desc defaults = {STAGETIMER_BY_NAME, STAGETIMER_SORT_DEFAULT, 0};
     desc = desc ? desc : &defaults;
     if (!stream || (unsigned)desc->by > STAGETIMER_BY_STACK || (unsigned)desc->sort > STAGETIMER_SORT_CALLS) {
         return STAGETIMER_INVALID_ARGUMENT;
     }
-    if (!stagetimer_valid_(timer)) {
-        return STAGETIMER_OK;
-    }
-    char device[64];
-    stagetimer_ops_ ops = {{NULL, NULL, 0, 0}, NULL};
-    stagetimer_text_ out = stagetimer_heap_text_();
-    stagetimer_lock_(timer->state);
-    const stagetimer_profile_ *profile = timer->shared->last_profile;
-    if (profile) {
-        ops.device = stagetimer_device_name_locked_(profile, device);
-        out.error = stagetimer_tree_copy_(&ops.tree, &profile->paths, profile->paths.capacity) ? 0 : ENOMEM;
-    }
-    stagetimer_unlock_(timer->state);
+    stagetimer_profile_ *profile = caller.timer ? stagetimer_last_profile_(timer->pipeline, false) : NULL;
     if (!profile) {
-        return STAGETIMER_NO_PROFILE;
+        return caller.timer ? STAGETIMER_NO_PROFILE : STAGETIMER_OK;
     }
-    stagetimer_put_ops_table_(&out, &ops, desc, stagetimer_wants_colour_(stream));
-    stagetimer_tree_free_(&ops.tree);
+    stagetimer_text_ out = stagetimer_report_text_();
+    stagetimer_put_ops_table_(&out, &profile->ops, desc, stagetimer_wants_colour_(stream));
+    stagetimer_release_profile_(profile);
     return stagetimer_emit_(&out, stream);
+}
+
+/* For a file that is unloaded: a profile that waits to be saved is then written plain. */
+static inline void stagetimer_forget_codec_(const stagetimer_pipeline_ *pipeline,
+                                            const stagetimer_codec_ *codec) {
+    stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
+    if (profiles) {
+        stagetimer_lock_(&profiles->lock);
+        if (profiles->last && profiles->last->codec == codec) {
+            profiles->last->codec = NULL;
+        }
+        stagetimer_unlock_(&profiles->lock);
+    }
 }

@@ -1,56 +1,137 @@
-/* A histogram of durations in fixed memory. Each power of two has 64 buckets, so the middle of a bucket is
- * within 0.8% of every value in it. */
+/* A histogram of any finite numbers. Each power of two is a page of 64 buckets, so the middle of a bucket is
+ * within 0.8% of every value in it. Only the pages that are used take memory. */
 #pragma once
 #include "../base/platform.h"
 
-enum {
-    STAGETIMER_BUCKETS_ = 64 * 44, /* up to 2^49 ns, which is six days */
-    STAGETIMER_BOUNDS_ = 19        /* Prometheus's buckets, without +Inf */
-};
+enum { STAGETIMER_PAGE_BUCKETS_ = 64, STAGETIMER_BOUNDS_ = 43 /* Prometheus's buckets, without +Inf */ };
+
+typedef struct stagetimer_page_ {
+    int number;
+    struct stagetimer_page_ *next; /* atomic: the next higher */
+    uint64_t counts[STAGETIMER_PAGE_BUCKETS_];
+} stagetimer_page_;
 
 typedef struct {
-    uint64_t count, sum_ns, min_ns, max_ns;
+    uint64_t count;
+    double sum, min, max;
     uint64_t within[STAGETIMER_BOUNDS_ + 1]; /* counted apart, because they must be exact */
-} stagetimer_tally_;
-
-typedef struct {
-    stagetimer_tally_ tally;
-    uint64_t buckets[STAGETIMER_BUCKETS_];
+    stagetimer_page_ *pages;                 /* atomic */
 } stagetimer_histogram_;
 
-/* 1, 2.5 and 5 in each decade from 0.5 ms to 500 s. */
-static inline uint64_t stagetimer_bound_ns_(size_t bound) {
-    static const uint32_t us[STAGETIMER_BOUNDS_] = {
-        500,     1000,    2500,    5000,     10000,    25000,    50000,     100000,    250000,   500000,
-        1000000, 2500000, 5000000, 10000000, 25000000, 50000000, 100000000, 250000000, 500000000};
-    return (uint64_t)us[bound] * 1000;
+/* Times have 1, 1.5, 2, 2.5, 3.5, 5 and 7.5 in each decade from 0.5 ms to 500 s, in nanoseconds. Sizes have
+ * 1, 2, 3, 4, 6, 8, 12 and so on. */
+static inline uint64_t stagetimer_bound_(size_t bound, bool of_sizes) {
+    static const uint8_t tenths[] = {10, 15, 20, 25, 35, 50, 75};
+    static const uint32_t decades_us[] = {10, 100, 1000, 10000, 100000, 1000000, 10000000};
+    if (of_sizes) {
+        return bound ? (uint64_t)(3 - bound % 2) << (bound - 1) / 2 : 1;
+    }
+    return (uint64_t)tenths[(bound + 5) % 7] * decades_us[(bound + 5) / 7] * 1000;
 }
 
-static inline void stagetimer_observe_(stagetimer_histogram_ *histogram, uint64_t ns) {
-    stagetimer_tally_ *tally = &histogram->tally;
-    const unsigned shift = 57U - (unsigned)__builtin_clzll(ns | 64);
-    const uint64_t bucket = (uint64_t)shift * 64 + (ns >> shift);
+/* Buckets are numbered by a double's own exponent and first six bits, from 2^-64 up to 2^64. Whatever is
+ * nearer to zero is in the middle one, and negative numbers mirror the rest. */
+enum { STAGETIMER_LOWEST_BITS_ = (1023 - 64) * 64, STAGETIMER_ZERO_BUCKET_ = 128 * 64 };
+
+static inline int stagetimer_bucket_of_(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_;
+    const int distance = STAGETIMER_MIN_(STAGETIMER_MAX_(above, 0), STAGETIMER_ZERO_BUCKET_ - 1);
+    return STAGETIMER_ZERO_BUCKET_ + (value < 0 ? -distance : distance);
+}
+
+static inline double stagetimer_middle_of_(int bucket) {
+    const int distance = abs(bucket - STAGETIMER_ZERO_BUCKET_);
+    const uint64_t bits = distance ? (uint64_t)(2 * (distance + STAGETIMER_LOWEST_BITS_) + 1) << 45 : 0;
+    double middle;
+    memcpy(&middle, &bits, sizeof middle);
+    return bucket < STAGETIMER_ZERO_BUCKET_ ? -middle : middle;
+}
+
+/* Finds or adds a page. NULL without memory. */
+static inline stagetimer_page_ *stagetimer_page_of_(stagetimer_histogram_ *histogram, int number) {
+    stagetimer_page_ **place = &histogram->pages;
+    while (*place && (*place)->number < number) {
+        place = &(*place)->next;
+    }
+    if (*place && (*place)->number == number) {
+        return *place;
+    }
+    stagetimer_page_ *page = (stagetimer_page_ *)calloc(1, sizeof *page);
+    if (page) {
+        page->number = number;
+        page->next = *place;
+        STAGETIMER_STORE_(*place, page);
+    }
+    return page;
+}
+
+static inline void stagetimer_widen_(stagetimer_histogram_ *histogram, uint64_t count, double sum, double min,
+                                     double max) {
+    histogram->min = histogram->count ? STAGETIMER_MIN_(histogram->min, min) : min;
+    histogram->max = histogram->count ? STAGETIMER_MAX_(histogram->max, max) : max;
+    histogram->count += count;
+    histogram->sum += sum;
+}
+
+/* These two return false without memory. */
+static inline bool stagetimer_observe_(stagetimer_histogram_ *histogram, double value, bool of_sizes) {
+    const int bucket = stagetimer_bucket_of_(value);
+    stagetimer_page_ *page = stagetimer_page_of_(histogram, bucket / STAGETIMER_PAGE_BUCKETS_);
     size_t bound = 0;
-    while (bound < STAGETIMER_BOUNDS_ && ns > stagetimer_bound_ns_(bound)) {
+    if (!page) {
+        return false;
+    }
+    while (bound < STAGETIMER_BOUNDS_ && value > (double)(int64_t)stagetimer_bound_(bound, of_sizes)) {
         bound++;
     }
-    histogram->buckets[STAGETIMER_MIN_(bucket, STAGETIMER_BUCKETS_ - 1U)]++;
-    tally->within[bound]++;
-    tally->min_ns = tally->count++ ? STAGETIMER_MIN_(tally->min_ns, ns) : ns;
-    tally->max_ns = STAGETIMER_MAX_(tally->max_ns, ns);
-    tally->sum_ns += ns;
+    page->counts[bucket % STAGETIMER_PAGE_BUCKETS_]++;
+    histogram->within[bound]++;
+    stagetimer_widen_(histogram, 1, value, value, value);
+    return true;
 }
 
-/* The smallest value that `percent` of the values do not exceed. */
-STAGETIMER_COLD_ uint64_t stagetimer_percentile_(const stagetimer_histogram_ *histogram, unsigned percent) {
-    const stagetimer_tally_ *tally = &histogram->tally;
-    const uint64_t rank = (tally->count * percent + 99) / 100;
-    unsigned bucket = 0;
-    for (uint64_t seen = histogram->buckets[0]; seen < rank; seen += histogram->buckets[bucket]) {
-        bucket++;
+STAGETIMER_COLD_ bool stagetimer_add_histogram_(stagetimer_histogram_ *sum,
+                                                const stagetimer_histogram_ *part) {
+    for (const stagetimer_page_ *given = part->pages; given; given = given->next) {
+        stagetimer_page_ *page = stagetimer_page_of_(sum, given->number);
+        if (!page) {
+            return false;
+        }
+        for (size_t i = 0; i < STAGETIMER_PAGE_BUCKETS_; i++) {
+            page->counts[i] += given->counts[i];
+        }
     }
-    const unsigned shift = bucket < 128 ? 0 : bucket / 64 - 1;
-    const uint64_t middle = ((uint64_t)(bucket - shift * 64) << shift) + ((uint64_t)1 << shift >> 1);
-    return rank == tally->count ? tally->max_ns
-                                : STAGETIMER_MAX_(STAGETIMER_MIN_(middle, tally->max_ns), tally->min_ns);
+    for (size_t bound = 0; bound <= STAGETIMER_BOUNDS_; bound++) {
+        sum->within[bound] += part->within[bound];
+    }
+    if (part->count) {
+        stagetimer_widen_(sum, part->count, part->sum, part->min, part->max);
+    }
+    return true;
+}
+
+static inline void stagetimer_free_histogram_(stagetimer_histogram_ *histogram) {
+    while (histogram->pages) {
+        stagetimer_page_ *page = histogram->pages;
+        histogram->pages = page->next;
+        free(page);
+    }
+}
+
+/* The smallest value that `percent` of the values do not exceed. stagetimer_dump calls it with no lock. */
+STAGETIMER_RACY_ double stagetimer_percentile_(const stagetimer_histogram_ *histogram, unsigned percent) {
+    const uint64_t rank = (histogram->count * percent + 99) / 100;
+    uint64_t seen = 0;
+    for (const stagetimer_page_ *page = STAGETIMER_LOAD_(histogram->pages); page && rank < histogram->count;
+         page = STAGETIMER_LOAD_(page->next)) {
+        for (int i = 0; i < STAGETIMER_PAGE_BUCKETS_; i++) {
+            if ((seen += page->counts[i]) >= rank) {
+                const double middle = stagetimer_middle_of_(page->number * STAGETIMER_PAGE_BUCKETS_ + i);
+                return STAGETIMER_MAX_(STAGETIMER_MIN_(middle, histogram->max), histogram->min);
+            }
+        }
+    }
+    return histogram->max;
 }

@@ -1,24 +1,20 @@
-/* One request as JSON: vllm-omni's stage_durations and SGLang's performance dump. Both are one line of
- * ASCII, and leave ops out. */
+/* One request as JSON: vllm-omni's stage_durations and SGLang's performance dump. Both are one line of ASCII,
+ * and leave ops out. */
 #pragma once
-#include "../core/read.h"
+#include "open.h"
+#include "view.h"
 
-/* {"Flux.vae.decode":0.048213}, with snprintf's contract. */
 STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, timer);
-    const size_t count = stagetimer_flatten_(&view);
+    stagetimer_open_view_(&view, caller.timer);
     stagetimer_put_(&out, "{");
-    for (size_t i = 0; i < count; i++) {
-        const stagetimer_node_ *row = &view.tree.nodes[i];
-        if (row->name->kind == STAGETIMER_STAGE_) {
-            stagetimer_put_(&out, out.length > 1 ? ",\"" : "\"");
-            stagetimer_put_json_(&out, view.settings->desc.name);
-            stagetimer_put_(&out, ".");
-            stagetimer_put_json_(&out, row->name->text);
-            stagetimer_put_(&out, "\":");
-            stagetimer_put_seconds_(&out, stagetimer_cost_(&row->totals));
+    for (size_t i = 0; i < view.row_count; i++) {
+        if (stagetimer_row_name_(&view, i)->kind == STAGETIMER_STAGE_) {
+            stagetimer_putf_(&out, "%s\"%s<json>.%s<json>\":%ju<s>", stagetimer_comma_(&out, 1),
+                             view.settings->chosen.desc.name, stagetimer_row_name_(&view, i)->text,
+                             stagetimer_row_totals_(&view, i)->reported_ns);
         }
     }
     stagetimer_put_(&out, "}");
@@ -41,63 +37,175 @@ STAGETIMER_COLD_ void stagetimer_put_timestamp_(stagetimer_text_ *out, uint64_t 
     stagetimer_put_(out, text);
 }
 
-static inline const char *stagetimer_outcome_name_(int outcome) {
-    return outcome == STAGETIMER_SUCCEEDED ? "succeeded"
-           : outcome == STAGETIMER_FAILED  ? "failed"
-                                           : "cancelled";
+/* ,"values":{"decode":{"tokens":128}}, or the same for rates. Nothing if there are none. */
+STAGETIMER_COLD_ void stagetimer_put_values_json_(stagetimer_text_ *out, const stagetimer_view_ *view,
+                                                  bool rates) {
+    const stagetimer_tree_ *values = &view->rows.values;
+    const stagetimer_name_ *last_stage = NULL;
+    stagetimer_ranked_ *ranked =
+        values->count ? (stagetimer_ranked_ *)calloc(values->count, sizeof *ranked) : NULL;
+    if (!ranked) {
+        stagetimer_count_trouble_(&view->timer->pipeline->troubles, STAGETIMER_NO_MEMORY_, values->count > 0);
+        return;
+    }
+    for (uint32_t at = 0; at < values->count; at++) {
+        ranked[at].node = at;
+        ranked[at].group = values->nodes[at].parent;
+    }
+    qsort(ranked, values->count, sizeof *ranked, stagetimer_by_rank_);
+    for (uint32_t i = STAGETIMER_FIRST_NODE_; i < values->count; i++) {
+        const uint32_t at = ranked[i].node;
+        const stagetimer_name_ *stage = stagetimer_stage_of_value_(&view->rows, at);
+        double amount = stagetimer_row_value_at_(&view->rows, at)->amount;
+        if (!stage || stage->kind != STAGETIMER_STAGE_ || !stage->length ||
+            !(rates ? stagetimer_rate_of_(&view->rows, at, &amount)
+                    : stagetimer_is_reported_(values->nodes[at].name))) {
+            continue;
+        }
+        if (stage != last_stage) {
+            stagetimer_putf_(out, "%s\"%s<json>\":{",
+                             last_stage ? "},"
+                             : rates    ? ",\"rates\":{"
+                                        : ",\"values\":{",
+                             stage->text);
+        }
+        stagetimer_putf_(out, "%s\"%s<json>\":%g", stage == last_stage ? "," : "",
+                         values->nodes[at].name->text, amount);
+        last_stage = stage;
+    }
+    stagetimer_put_(out, last_stage ? "}}" : "");
+    free(ranked);
 }
 
-static inline void stagetimer_put_dump_head_(stagetimer_text_ *out, const stagetimer_view_ *view) {
-    const char *commit = getenv("STAGETIMER_COMMIT");
-    stagetimer_put_(out, "{\"timestamp\":\"");
-    stagetimer_put_timestamp_(out, stagetimer_system_ns_(STAGETIMER_REALTIME_));
-    stagetimer_put_(out, "\",\"request_id\":\"");
-    stagetimer_put_json_(out, view->id);
-    stagetimer_put_(out, "\",\"commit_hash\":\"");
-    stagetimer_put_json_(out, commit && *commit ? commit : "N/A");
-    stagetimer_put_(out, "\",\"tag\":\"");
-    stagetimer_put_json_(out, view->settings ? view->settings->desc.name : "");
-    stagetimer_put_(out, "\",\"outcome\":\"");
-    stagetimer_put_(out, view->finished ? stagetimer_outcome_name_((int)view->outcome) : "unfinished");
-    stagetimer_put_(out, "\",\"total_duration_ms\":");
+static inline void stagetimer_put_marks_json_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+    const stagetimer_tree_ *values = &view->rows.values;
+    const uint64_t start = out->length;
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < values->count; at++) {
+        if (values->nodes[at].name->kind == STAGETIMER_MARK_VALUE_ &&
+            stagetimer_stage_of_value_(&view->rows, at) == view->timer->process->own.forward) {
+            stagetimer_putf_(out, ",%s\"%s<json>\"", out->length > start ? "" : "\"marks\":[",
+                             values->nodes[at].name->text);
+        }
+    }
+    stagetimer_put_(out, out->length > start ? "]" : "");
+}
+
+/* SGLang's figures are an allocator's, and we know only what is in use, so "allocated" and "reserved" are the
+ * same. */
+STAGETIMER_COLD_ void stagetimer_put_checkpoint_(stagetimer_text_ *out, const char *prefix, const char *stage,
+                                                 double bytes, double peak_bytes) {
+    const double mib = 1 << 20;
+    stagetimer_putf_(out,
+                     "%s%s<json>\":{\"allocated_mb\":%.2f,\"reserved_mb\":%.2f,\"peak_allocated_mb\":%.2f,"
+                     "\"peak_reserved_mb\":%.2f}",
+                     prefix, stage, bytes / mib, bytes / mib, peak_bytes / mib, peak_bytes / mib);
+}
+
+/* Of the device if it gave any figure, and otherwise of the host. */
+static inline void stagetimer_put_memory_json_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+    const stagetimer_name_ *forward = view->timer->process->own.forward;
+    const int side =
+        stagetimer_value_in_(view, forward, stagetimer_measure_name_(STAGETIMER_END_BYTES_ + 1)) != NULL;
+    const stagetimer_row_value_ *peak =
+        stagetimer_value_in_(view, forward, stagetimer_measure_name_(STAGETIMER_PEAK_BYTES_ + side));
+    double end = 0;
+    double other = 0;
+    if (!peak) {
+        return;
+    }
+    stagetimer_putf_(out, ",\"peak_memory_mb\":%.2f,\"memory_checkpoints\":{", peak->amount / (1 << 20));
+    const uint64_t start = out->length;
+    if (stagetimer_measure_in_(view, forward, STAGETIMER_END_BYTES_ + side, &end) &&
+        stagetimer_measure_in_(view, forward, STAGETIMER_GROWTH_BYTES_ + side, &other)) {
+        stagetimer_put_checkpoint_(out, "\"before_", "forward", end - other, end - other);
+    }
+    for (size_t i = 1; i <= view->row_count; i++) {
+        const stagetimer_name_ *stage =
+            stagetimer_row_name_(view, i % view->row_count); /* so forward comes last */
+        if (stagetimer_measure_in_(view, stage, STAGETIMER_END_BYTES_ + side, &end) &&
+            stagetimer_measure_in_(view, stage, STAGETIMER_PEAK_BYTES_ + side, &other)) {
+            stagetimer_put_checkpoint_(out, out->length > start ? ",\"after_" : "\"after_", stage->text, end,
+                                       other);
+        }
+    }
+    stagetimer_put_(out, "}");
+}
+
+/* The keys that are there only when they have something to say. `open` may be NULL. */
+static inline void stagetimer_put_dump_extras_(stagetimer_text_ *out, const stagetimer_view_ *view,
+                                               const stagetimer_in_flight_ *open) {
+    stagetimer_put_(out, view->missing ? ",\"incomplete\":true" : "");
+    if (view->labels) {
+        stagetimer_put_(out, ",\"labels\":");
+        stagetimer_put_labels_json_(out, view->labels);
+    }
+    stagetimer_put_values_json_(out, view, false);
+    stagetimer_put_marks_json_(out, view);
+    stagetimer_put_values_json_(out, view, true);
+    stagetimer_put_memory_json_(out, view);
+    if (open) {
+        stagetimer_put_(out, ",\"open\":");
+        stagetimer_put_open_stages_json_(out, open);
+    }
+}
+
+/* Fills `open` if the view's request is. Returns its latency, or its age so far. */
+STAGETIMER_COLD_ uint64_t stagetimer_total_of_(const stagetimer_view_ *view, stagetimer_in_flight_ *open,
+                                               bool *is_open) {
+    *is_open = stagetimer_activity_of_(view, &open->activity);
+    if (!*is_open) {
+        return view->row_count && stagetimer_row_name_(view, 0) == view->timer->process->own.forward
+                   ? stagetimer_row_totals_(view, 0)->reported_ns
+                   : 0;
+    }
+    open->pipeline = view->timer->pipeline;
+    open->present = stagetimer_present_of_(view->settings);
+    const uint64_t age_ns = stagetimer_age_(&open->present, &open->activity, open->activity.start_ticks);
+    return age_ns == STAGETIMER_UNKNOWN_ ? 0 : age_ns;
 }
 
 /* Returns false if memory ran out. */
 STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetimer *timer) {
+    const stagetimer_word_ commit = stagetimer_env_("STAGETIMER_COMMIT");
+    stagetimer_in_flight_ open;
     stagetimer_view_ view;
+    bool is_open = false;
     stagetimer_open_view_(&view, timer);
-    const size_t count = stagetimer_flatten_(&view);
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a NULL timer has no rows */
-    const bool has_total = count && view.tree.nodes[0].name == timer->state->forward;
-    stagetimer_put_dump_head_(out, &view);
-    stagetimer_put_fixed_(out, has_total ? stagetimer_cost_(&view.tree.nodes[0].totals) : 0, 6);
-    stagetimer_put_(out, ",\"steps\":[");
+    stagetimer_put_(out, "{\"timestamp\":\"");
+    stagetimer_put_timestamp_(out, stagetimer_system_ns_(STAGETIMER_REALTIME_));
+    stagetimer_putf_(out,
+                     "\",\"request_id\":\"%s<json>\",\"commit_hash\":\"%s<json>\",\"tag\":\"%s<json>\","
+                     "\"outcome\":\"%s\",\"total_duration_ms\":%ju<ms>,\"steps\":[",
+                     view.id, commit.length ? commit.at : "N/A",
+                     view.settings ? view.settings->chosen.desc.name : "",
+                     view.finished ? stagetimer_outcome_name_((int)view.outcome) : "unfinished",
+                     stagetimer_total_of_(&view, &open, &is_open));
     const uint64_t start = out->length;
-    for (size_t i = has_total; i < count; i++) {
-        if (view.tree.nodes[i].name->kind == STAGETIMER_STAGE_) {
-            stagetimer_put_(out, out->length > start ? ",{\"name\":\"" : "{\"name\":\"");
-            stagetimer_put_json_(out, view.tree.nodes[i].name->text);
-            stagetimer_put_(out, "\",\"duration_ms\":");
-            stagetimer_put_fixed_(out, stagetimer_cost_(&view.tree.nodes[i].totals), 6);
-            stagetimer_put_(out, "}");
+    for (size_t i = 0; i < view.row_count; i++) {
+        const stagetimer_name_ *name = stagetimer_row_name_(&view, i);
+        if (name->kind == STAGETIMER_STAGE_ && (i || name != view.timer->process->own.forward)) {
+            stagetimer_putf_(out, "%s{\"name\":\"%s<json>\",\"duration_ms\":%ju<ms>}",
+                             stagetimer_comma_(out, start), name->text,
+                             stagetimer_row_totals_(&view, i)->reported_ns);
         }
     }
     stagetimer_put_(out, "],\"denoise_steps_ms\":[");
-    for (size_t i = 0; i < view.step_count; i++) {
-        const stagetimer_step *step = &view.steps[i];
-        stagetimer_put_(out, i ? ",{\"step\":" : "{\"step\":");
-        stagetimer_put_signed_(out, step->index);
-        stagetimer_put_(out, ",\"duration_ms\":");
-        stagetimer_put_fixed_(out, STAGETIMER_MAX_(step->total_ns, step->device_ns), 6);
-        stagetimer_put_(out, "}");
+    for (size_t i = 0; i < view.steps.count; i++) {
+        stagetimer_putf_(out, "%s{\"step\":%jd,\"duration_ms\":%ju<ms>}", i ? "," : "",
+                         view.steps.items[i].index, stagetimer_step_ns_(&view.steps.items[i]));
     }
-    stagetimer_put_(out, "]}");
+    stagetimer_put_(out, "]");
+    if (view.timer) {
+        stagetimer_put_dump_extras_(out, &view, is_open ? &open : NULL);
+    }
+    stagetimer_put_(out, "}");
     stagetimer_close_view_(&view);
     return !view.failed;
 }
 
 STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
-    stagetimer_put_perf_dump_(&out, timer);
+    stagetimer_put_perf_dump_(&out, caller.timer);
     return stagetimer_terminate_(&out);
 }

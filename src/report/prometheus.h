@@ -1,82 +1,231 @@
 /* The summary in Prometheus's text format. */
 #pragma once
-#include "summary.h"
+#include "open.h"
+#include "summary_text.h"
 
-/* Writes `name{pipeline="...",label="value"`, and leaves the brace open. */
-STAGETIMER_COLD_ void stagetimer_put_series_(stagetimer_text_ *out, const stagetimer_digest_ *digest,
-                                             const char *name, const char *label, const char *value) {
-    stagetimer_put_(out, name);
-    stagetimer_put_(out, "{pipeline=\"");
-    stagetimer_put_label_(out, digest->name);
-    stagetimer_put_(out, "\",");
-    stagetimer_put_(out, label);
-    stagetimer_put_(out, "=\"");
-    stagetimer_put_label_(out, value);
-    stagetimer_put_(out, "\"");
+/* All that is exported for the pipelines of one name. */
+typedef struct stagetimer_exported_ {
+    char name[STAGETIMER_NAME_SIZE_];
+    stagetimer_series_set_ set;
+    uint64_t dropped[STAGETIMER_TROUBLE_KINDS_];
+    uint64_t open, oldest_ns;
+    struct stagetimer_exported_ *next;
+} stagetimer_exported_;
+
+typedef enum {
+    STAGETIMER_STAGE_METRIC_,
+    STAGETIMER_LATENCY_METRIC_,
+    STAGETIMER_MARK_METRIC_,
+    STAGETIMER_BATCH_METRIC_,
+    STAGETIMER_COUNT_METRIC_,
+    STAGETIMER_MEASURE_METRIC_,
+    STAGETIMER_GAUGE_METRIC_,
+    STAGETIMER_REQUESTS_METRIC_,
+    STAGETIMER_DROPPED_METRIC_,
+    STAGETIMER_OPEN_METRIC_,
+    STAGETIMER_OLDEST_METRIC_,
+    STAGETIMER_METRICS_
+} stagetimer_metric_;
+
+typedef struct {
+    const char *name, *type, *help;
+} stagetimer_metric_row_;
+
+static inline const stagetimer_metric_row_ *stagetimer_metric_row_of_(int metric) {
+    static const stagetimer_metric_row_ rows[STAGETIMER_METRICS_] = {
+        {"stage_duration_seconds", "histogram", "Time in a stage, for each successful request that ran it."},
+        {"request_duration_seconds", "histogram", "Latency of finished requests."},
+        {"mark_seconds", "histogram", "Time from a successful request's start to a mark."},
+        {"batch_size", "histogram", "Requests in each batch."},
+        {"count_total", "counter", "Counts of finished requests."},
+        {"measure_total", "counter", "CPU measures of successful requests, with those of inner stages."},
+        {"highest_level", "gauge", "The highest level of a gauge in a successful request."},
+        {"requests_total", "counter", "Finished requests."},
+        {"dropped_total", "counter", "Detail that was lost to a limit."},
+        {"open_requests", "gauge", "Requests in flight."},
+        {"oldest_request_age_seconds", "gauge", "The age of the oldest request in flight, or 0."}};
+    return &rows[metric];
 }
 
-STAGETIMER_COLD_ void stagetimer_put_sample_(stagetimer_text_ *out, uint64_t value, int decimals) {
-    stagetimer_put_(out, "} ");
-    stagetimer_put_fixed_(out, value, decimals);
-    stagetimer_put_(out, "\n");
+/* -1 for a rate, which Prometheus works out from the counter. */
+static inline int stagetimer_metric_of_(const stagetimer_series_key_ *key) {
+    static const int8_t of_values[] = {STAGETIMER_COUNT_METRIC_, STAGETIMER_GAUGE_METRIC_,
+                                       STAGETIMER_MARK_METRIC_, STAGETIMER_MEASURE_METRIC_};
+    if (key->value) {
+        return key->kind == STAGETIMER_RATE_SERIES_ ? -1
+                                                    : of_values[key->value->kind - STAGETIMER_COUNT_VALUE_];
+    }
+    return key->stage                              ? STAGETIMER_STAGE_METRIC_
+           : key->kind == STAGETIMER_BATCH_SERIES_ ? STAGETIMER_BATCH_METRIC_
+                                                   : STAGETIMER_LATENCY_METRIC_;
 }
 
-static inline void stagetimer_put_histogram_(stagetimer_text_ *out, const stagetimer_digest_ *digest,
-                                             const stagetimer_digest_row_ *row) {
+/* Writes a sample's name and labels, and leaves the brace open. `key` may be NULL. */
+STAGETIMER_COLD_ void stagetimer_put_sample_name_(stagetimer_text_ *out, int metric, const char *suffix,
+                                                  const stagetimer_exported_ *exported,
+                                                  const stagetimer_series_key_ *key) {
+    stagetimer_putf_(out, "stagetimer_%s%s{pipeline=\"%s<label>\"", stagetimer_metric_row_of_(metric)->name,
+                     suffix, exported->name);
+    if (key && key->stage && metric != STAGETIMER_MARK_METRIC_) {
+        stagetimer_putf_(out, ",stage=\"%s<label>\"", key->stage->text);
+    }
+    if (key && key->value) {
+        stagetimer_putf_(out, ",name=\"%s<label>\"", key->value->text);
+    }
+    if (key && key->kind < STAGETIMER_STAGE_SERIES_) {
+        stagetimer_putf_(out, ",outcome=\"%s\"", stagetimer_outcome_name_(key->kind));
+    }
+    for (const char *label = NULL; key && (label = stagetimer_next_label_(key->labels, label)) != NULL;) {
+        stagetimer_putf_(out, ",%s=\"%s<label>\"", label, stagetimer_label_value_(label));
+    }
+}
+
+static inline void stagetimer_put_histogram_(stagetimer_text_ *out, int metric,
+                                             const stagetimer_exported_ *exported,
+                                             const stagetimer_series_ *series) {
+    const stagetimer_histogram_ *histogram = &series->histogram;
+    const bool of_sizes = metric == STAGETIMER_BATCH_METRIC_;
+    const size_t bounds = of_sizes ? 20 : STAGETIMER_BOUNDS_; /* sizes up to 1024 */
     uint64_t within = 0;
-    for (size_t bound = 0; bound <= STAGETIMER_BOUNDS_; bound++) {
-        stagetimer_put_series_(out, digest, "stagetimer_stage_duration_seconds_bucket", "stage",
-                               row->stage.name);
-        stagetimer_put_(out, ",le=\"");
-        if (bound < STAGETIMER_BOUNDS_) {
-            uint64_t value = stagetimer_bound_ns_(bound);
-            int decimals = 9;
-            for (; decimals && value % 10 == 0; decimals--) {
-                value /= 10;
-            }
-            stagetimer_put_fixed_(out, value, decimals);
+    for (size_t bound = 0; bound < bounds; bound++) {
+        uint64_t value = stagetimer_bound_(bound, of_sizes);
+        int decimals = of_sizes ? 0 : 9;
+        for (; decimals && value % 10 == 0; decimals--) {
+            value /= 10;
         }
-        stagetimer_put_(out, bound < STAGETIMER_BOUNDS_ ? "\"" : "+Inf\"");
-        within += row->tally.within[bound];
-        stagetimer_put_sample_(out, within, 0);
+        within += histogram->within[bound];
+        stagetimer_put_sample_name_(out, metric, "_bucket", exported, &series->key);
+        stagetimer_put_(out, ",le=\"");
+        stagetimer_put_fixed_(out, value, decimals);
+        stagetimer_putf_(out, "\"} %ju\n", within);
     }
-    stagetimer_put_series_(out, digest, "stagetimer_stage_duration_seconds_sum", "stage", row->stage.name);
-    stagetimer_put_sample_(out, row->tally.sum_ns, 9);
-    stagetimer_put_series_(out, digest, "stagetimer_stage_duration_seconds_count", "stage", row->stage.name);
-    stagetimer_put_sample_(out, row->tally.count, 0);
+    stagetimer_put_sample_name_(out, metric, "_bucket", exported, &series->key);
+    stagetimer_putf_(out, ",le=\"+Inf\"} %ju\n", histogram->count);
+    stagetimer_put_sample_name_(out, metric, "_sum", exported, &series->key);
+    stagetimer_put_(out, "} ");
+    stagetimer_put_fixed_(out, (uint64_t)STAGETIMER_MIN_(histogram->sum, 1e19), of_sizes ? 0 : 9);
+    stagetimer_put_(out, "\n");
+    stagetimer_put_sample_name_(out, metric, "_count", exported, &series->key);
+    stagetimer_putf_(out, "} %ju\n", histogram->count);
 }
 
-/* Over all requests, with snprintf's contract. Empty for a NULL timer. */
-STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
-    static const char *const reasons[STAGETIMER_DROPS_] = {
-        "depth", "names", "paths", "shapes", "steps", "markers", "memory", "events", "files", "summary"};
-    stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
-    stagetimer_digest_ digest;
-    if (!stagetimer_valid_(timer)) {
-        return stagetimer_terminate_(&out);
+/* Every outcome, so that a rate of failures exists before the first. */
+STAGETIMER_COLD_ void stagetimer_put_outcomes_(stagetimer_text_ *out, const stagetimer_exported_ *exported,
+                                               const stagetimer_name_ *labels) {
+    for (stagetimer_series_key_ key = {labels, NULL, NULL, 0}; key.kind <= STAGETIMER_CANCELLED; key.kind++) {
+        stagetimer_put_sample_name_(out, STAGETIMER_REQUESTS_METRIC_, "", exported, &key);
+        stagetimer_putf_(out, "} %ju\n", stagetimer_outcome_count_(&exported->set, labels, key.kind));
     }
-    stagetimer_open_digest_(&digest, timer);
-    stagetimer_put_(
-        &out,
-        "# HELP stagetimer_stage_duration_seconds Time in a stage, for each successful request that ran it.\n"
-        "# TYPE stagetimer_stage_duration_seconds histogram\n");
-    for (size_t i = 0; i < digest.count; i++) {
-        stagetimer_put_histogram_(&out, &digest, &digest.rows[i]);
+}
+
+static inline void stagetimer_put_metric_(stagetimer_text_ *out, int metric,
+                                          const stagetimer_exported_ *exported) {
+    for (const stagetimer_series_ *series = exported->set.first; series; series = series->next) {
+        const bool is_it = stagetimer_metric_of_(&series->key) == metric;
+        if (is_it && metric <= STAGETIMER_BATCH_METRIC_) {
+            stagetimer_put_histogram_(out, metric, exported, series);
+        } else if (is_it) {
+            stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
+            stagetimer_putf_(out, "} %g\n",
+                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max : series->total);
+        } else if (metric == STAGETIMER_REQUESTS_METRIC_ && series->key.labels &&
+                   stagetimer_leads_labels_(&exported->set, series)) {
+            stagetimer_put_outcomes_(out, exported, series->key.labels);
+        }
     }
-    stagetimer_put_(
-        &out,
-        "# HELP stagetimer_requests_total Finished requests.\n# TYPE stagetimer_requests_total counter\n");
-    for (int outcome = 0; outcome < 3; outcome++) {
-        stagetimer_put_series_(&out, &digest, "stagetimer_requests_total", "outcome",
-                               stagetimer_outcome_name_(outcome));
-        stagetimer_put_sample_(&out, digest.outcomes[outcome], 0);
+    if (metric == STAGETIMER_REQUESTS_METRIC_) {
+        stagetimer_put_outcomes_(out, exported, NULL);
     }
-    stagetimer_put_(&out, "# HELP stagetimer_dropped_total Detail that was lost to a limit.\n# TYPE "
-                          "stagetimer_dropped_total counter\n");
-    for (int reason = 0; reason < STAGETIMER_DROPS_; reason++) {
-        stagetimer_put_series_(&out, &digest, "stagetimer_dropped_total", "reason", reasons[reason]);
-        stagetimer_put_sample_(&out, STAGETIMER_LOAD_(timer->shared->dropped[reason]), 0);
+    for (unsigned trouble = 0; metric == STAGETIMER_DROPPED_METRIC_ && stagetimer_about_(trouble)->reason;
+         trouble++) {
+        stagetimer_put_sample_name_(out, metric, "", exported, NULL);
+        stagetimer_putf_(out, ",reason=\"%s\"} %ju\n", stagetimer_about_(trouble)->reason,
+                         exported->dropped[trouble]);
     }
-    free(digest.rows);
+    if (metric >= STAGETIMER_OPEN_METRIC_) {
+        const bool is_age = metric == STAGETIMER_OLDEST_METRIC_;
+        stagetimer_put_sample_name_(out, metric, "", exported, NULL);
+        stagetimer_putf_(out, is_age ? "} %ju<s>\n" : "} %ju\n",
+                         is_age ? exported->oldest_ns : exported->open);
+    }
+}
+
+static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline) {
+    stagetimer_oldest_ oldest;
+    stagetimer_activity_ activity;
+    stagetimer_find_oldest_(&oldest, pipeline, 0, UINT64_MAX);
+    exported->open += oldest.open;
+    for (size_t i = 0; i < oldest.count; i++) {
+        if (stagetimer_copy_activity_(&activity, oldest.items[i].request) &&
+            activity.number == oldest.items[i].number) {
+            const stagetimer_present_ present = stagetimer_present_in_(pipeline);
+            const uint64_t age_ns = stagetimer_age_(&present, &activity, activity.start_ticks);
+            exported->oldest_ns =
+                STAGETIMER_MAX_(exported->oldest_ns, age_ns == STAGETIMER_UNKNOWN_ ? 0 : age_ns);
+            break;
+        }
+    }
+}
+
+/* Adds a pipeline to the entry of its name. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline) {
+    char name[STAGETIMER_NAME_SIZE_];
+    stagetimer_copy_pipeline_name_(name, pipeline);
+    while (*list && strcmp((*list)->name, name) != 0) {
+        list = &(*list)->next;
+    }
+    stagetimer_exported_ *exported = *list = *list ? *list : (stagetimer_exported_ *)calloc(1, sizeof **list);
+    if (!exported) {
+        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+        return false;
+    }
+    memcpy(exported->name, name, sizeof name);
+    const bool copied = stagetimer_copy_summary_(&exported->set, pipeline, true);
+    for (size_t trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
+        exported->dropped[trouble] += STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
+    }
+    stagetimer_export_open_(exported, pipeline);
+    return copied;
+}
+
+/* Writes the list and frees it. Part of a page would read as counters that were reset, so unless it is
+ * `whole` the page is empty. */
+STAGETIMER_COLD_ size_t stagetimer_put_metrics_(stagetimer_text_ out, stagetimer_exported_ *list,
+                                                bool whole) {
+    for (int metric = 0; list && whole && metric < STAGETIMER_METRICS_; metric++) {
+        const stagetimer_metric_row_ *row = stagetimer_metric_row_of_(metric);
+        stagetimer_putf_(&out, "# HELP stagetimer_%s %s\n# TYPE stagetimer_%s %s\n", row->name, row->help,
+                         row->name, row->type);
+        for (const stagetimer_exported_ *exported = list; exported; exported = exported->next) {
+            stagetimer_put_metric_(&out, metric, exported);
+        }
+    }
+    while (list) {
+        stagetimer_exported_ *exported = list;
+        list = list->next;
+        stagetimer_clear_series_(&exported->set);
+        free(exported);
+    }
     return stagetimer_terminate_(&out);
+}
+
+STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_exported_ *list = NULL;
+    const bool whole = caller.timer && stagetimer_export_(&list, timer->pipeline);
+    return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
+}
+
+/* The default timer is left out until it has had a request, since the program may never use it. */
+STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    stagetimer_exported_ *list = NULL;
+    bool whole = true;
+    for (stagetimer_pipeline_ *each = NULL;
+         caller.thread && (each = stagetimer_next_pipeline_(caller.thread->process, each)) != NULL;) {
+        if (each != caller.thread->process->default_pipeline || STAGETIMER_LOAD_(each->started)) {
+            whole = stagetimer_export_(&list, each) && whole;
+        }
+    }
+    return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
 }

@@ -1,271 +1,304 @@
-/* The summary over all of a pipeline's requests. A request is folded in once, when it finishes. */
+/* The summary over all of a pipeline's requests. A request is turned into observations as it finishes. Those
+ * wait in its shard until there are many or somebody reads, so that short requests on different threads share
+ * nothing. */
 #pragma once
-#include "../base/table.h"
-#include "histogram.h"
-#include "json.h"
+#include "../core/labels.h"
+#include "../core/recent.h"
+#include "../device/measures.h"
+#include "rows.h"
+#include "series.h"
 
-enum { STAGETIMER_SUMMARY_STAGES_ = 512 };
+enum {
+    STAGETIMER_SUMMARY_STAGES_ = 512,
+    STAGETIMER_SUMMARY_SERIES_ = 4096,
+    STAGETIMER_SHORT_REQUEST_NS_ = 1000000 /* a longer one goes into the summary at once */
+};
 
 typedef struct stagetimer_summary_ {
-    uint64_t outcomes[3];
-    stagetimer_tree_ names; /* a stage's node is its place in `histograms` */
-    stagetimer_tree_ rows;  /* scratch */
-    stagetimer_histogram_ *histograms[STAGETIMER_SUMMARY_STAGES_ + 3];
+    stagetimer_spinlock_ lock;
+    stagetimer_series_set_ *set; /* atomic; NULL until it is needed, and after a reset */
+    stagetimer_tree_ stages;     /* the names that it has */
+    unsigned resets;
 } stagetimer_summary_;
 
 typedef struct {
-    stagetimer_stage_summary stage;
-    stagetimer_tally_ tally;
-} stagetimer_digest_row_;
+    stagetimer_series_key_ key;
+    double amount;
+    bool is_counted_only; /* it stays out of the histogram */
+} stagetimer_observation_;
 
-/* A copy that can be formatted without a lock. */
-typedef struct {
-    char name[STAGETIMER_NAME_SIZE_];
-    uint64_t outcomes[3];
-    stagetimer_digest_row_ *rows;
+/* Under its shard's lock. */
+typedef struct stagetimer_observations_ {
+    stagetimer_rows_ rows; /* scratch */
+    double other_ns;       /* of the stages of the request being added that the summary has no room for */
+    bool has_other;
     size_t count;
-    bool failed; /* for lack of memory */
-} stagetimer_digest_;
+    stagetimer_observation_ items[128]; /* request by request; each one's outcome comes last */
+} stagetimer_observations_;
 
-static inline void stagetimer_observe_stage_(stagetimer_summary_ *summary, const stagetimer *request,
-                                             const stagetimer_name_ *name, uint64_t ns) {
-    const uint32_t at = stagetimer_child_(&summary->names, STAGETIMER_ROOT_, name, NULL);
-    if (at && !summary->histograms[at]) {
-        summary->histograms[at] = (stagetimer_histogram_ *)calloc(1, sizeof(stagetimer_histogram_));
+/* Finds or adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
+static inline stagetimer_series_ *stagetimer_series_for_locked_(stagetimer_pipeline_ *pipeline,
+                                                                const stagetimer_series_key_ *key) {
+    stagetimer_summary_ *summary = pipeline->summary;
+    stagetimer_series_ *series = stagetimer_find_series_(summary->set, key);
+    if (series) {
+        return series;
     }
-    if (summary->histograms[at]) {
-        stagetimer_observe_(summary->histograms[at], ns);
+    if (key->stage && (key->value || key->stage != pipeline->handle.process->own.other)) {
+        if (summary->set->count >= STAGETIMER_SUMMARY_SERIES_ ||
+            (summary->stages.count >= (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_ &&
+             !stagetimer_find_(&summary->stages, STAGETIMER_ROOT_, key->stage))) {
+            stagetimer_raise_(pipeline, STAGETIMER_SUMMARY_FULL_);
+            return NULL;
+        }
+        stagetimer_child_(&summary->stages, STAGETIMER_ROOT_, key->stage);
+    }
+    series = stagetimer_add_series_(summary->set, key);
+    if (!series) {
+        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+    }
+    return series;
+}
+
+/* Returns false if it has no series. */
+STAGETIMER_NOINLINE_ bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
+                                                             const stagetimer_observation_ *seen) {
+    stagetimer_series_ *series = stagetimer_series_for_locked_(pipeline, &seen->key);
+    if (!series) {
+        return false;
+    }
+    series->requests++;
+    series->total += seen->amount;
+    if (!seen->is_counted_only &&
+        !stagetimer_observe_(&series->histogram, seen->amount, seen->key.kind == STAGETIMER_BATCH_SERIES_)) {
+        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+    }
+    return true;
+}
+
+/* Moves a shard's observations into the summary. */
+STAGETIMER_NOINLINE_ void stagetimer_flush_observations_locked_(const stagetimer_shard_ *shard) {
+    stagetimer_pipeline_ *pipeline = shard->pipeline;
+    stagetimer_observations_ *observations = shard->observations;
+    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    const stagetimer_name_ *other = pipeline->handle.process->own.other;
+    stagetimer_lock_(&summary->lock);
+    if (!summary->set) {
+        STAGETIMER_STORE_(summary->set, (stagetimer_series_set_ *)calloc(1, sizeof *summary->set));
+        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, !summary->set);
+    }
+    for (size_t i = 0; summary->set && i < observations->count; i++) {
+        const stagetimer_observation_ *seen = &observations->items[i];
+        const bool is_stage = seen->key.kind == STAGETIMER_STAGE_SERIES_;
+        if (((is_stage && seen->key.stage == other) || !stagetimer_add_observation_locked_(pipeline, seen)) &&
+            is_stage) {
+            observations->other_ns += seen->amount;
+            observations->has_other = true;
+        }
+        if (observations->has_other && seen->key.kind < STAGETIMER_STAGE_SERIES_) {
+            const stagetimer_observation_ rest = {
+                {seen->key.labels, other, NULL, STAGETIMER_STAGE_SERIES_}, observations->other_ns, false};
+            stagetimer_add_observation_locked_(pipeline, &rest);
+            observations->other_ns = 0;
+            observations->has_other = false;
+        }
+    }
+    stagetimer_unlock_(&summary->lock);
+    observations->count = 0;
+}
+
+static inline void stagetimer_observe_locked_(const stagetimer_shard_ *shard, stagetimer_series_key_ key,
+                                              double amount, bool is_counted_only) {
+    stagetimer_observations_ *observations = shard->observations;
+    const stagetimer_observation_ seen = {key, amount, is_counted_only};
+    if (observations->count == STAGETIMER_COUNT_(observations->items)) {
+        stagetimer_flush_observations_locked_(shard);
+    }
+    observations->items[observations->count++] = seen;
+}
+
+STAGETIMER_COLD_ bool stagetimer_furnish_shard_locked_(stagetimer_shard_ *shard) {
+    stagetimer_pipeline_ *pipeline = shard->pipeline;
+    if (!STAGETIMER_LOAD_(pipeline->summary) &&
+        !stagetimer_make_part_(pipeline, &pipeline->summary, sizeof(stagetimer_summary_))) {
+        return false;
+    }
+    shard->observations = (stagetimer_observations_ *)calloc(1, sizeof *shard->observations);
+    if (shard->observations) {
+        shard->observations->rows = stagetimer_new_rows_();
     } else {
-        stagetimer_raise_(request, STAGETIMER_DROP_MEMORY_);
+        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+    }
+    return shard->observations != NULL;
+}
+
+/* Locks the shard, unless it can take no observations. */
+static inline bool stagetimer_lock_for_observing_(stagetimer_shard_ *shard) {
+    stagetimer_lock_(&shard->lock);
+    const bool can = !STAGETIMER_LOAD_(shard->pipeline->destroyed) &&
+                     (shard->observations || stagetimer_furnish_shard_locked_(shard));
+    if (!can) {
+        stagetimer_unlock_(&shard->lock);
+    }
+    return can;
+}
+
+/* Each value is observed in the stage that it belongs to, so that sums over stages count it once; but a mark
+ * is the request's. Counts add up over every request, since a cancelled one's tokens were made too. */
+STAGETIMER_COLD_ void stagetimer_observe_values_locked_(const stagetimer_shard_ *shard,
+                                                        const stagetimer_name_ *labels, bool is_whole) {
+    const stagetimer_rows_ *rows = &shard->observations->rows;
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->values.count; at++) {
+        const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
+        stagetimer_series_key_ key = {labels, stagetimer_stage_of_value_(rows, at),
+                                      rows->values.nodes[at].name, STAGETIMER_VALUE_SERIES_};
+        const int measure = key.stage ? stagetimer_measure_of_(key.value) : -1;
+        const stagetimer_kind_ kind = key.value->kind;
+        double rate = 0;
+        if (kind == STAGETIMER_MARK_VALUE_ && is_whole &&
+            key.stage == shard->pipeline->handle.process->own.forward) {
+            stagetimer_observe_locked_(shard, key, (double)(int64_t)(value->amount * 1e9 + 0.5), false);
+        } else if (kind != STAGETIMER_MARK_VALUE_ && value->has_own &&
+                   (is_whole || kind == STAGETIMER_COUNT_VALUE_) && measure < STAGETIMER_GROWTH_BYTES_ &&
+                   measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ && stagetimer_is_finite_(value->own)) {
+            stagetimer_observe_locked_(shard, key, measure < 0 ? value->own : value->amount, !is_whole);
+        }
+        if (is_whole && stagetimer_rate_of_(rows, at, &rate) && stagetimer_is_finite_(rate)) {
+            key.kind = STAGETIMER_RATE_SERIES_;
+            stagetimer_observe_locked_(shard, key, rate, false);
+        }
     }
 }
 
-STAGETIMER_SHARED_ void stagetimer_summarize_locked_(stagetimer *request) {
-    stagetimer_shared_ *shared = request->shared;
-    if (!shared->summary) {
-        shared->summary = (stagetimer_summary_ *)calloc(1, sizeof *shared->summary);
+/* The labels that the summary files a request under. Past the limit each value is (other), and past a limit
+ * on those too it has none. */
+STAGETIMER_COLD_ const stagetimer_name_ *
+stagetimer_labels_for_summary_locked_(const stagetimer_request_ *request) {
+    stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
+    const stagetimer_name_ *set = STAGETIMER_LOAD_(request->label_set);
+    if (stagetimer_admit_label_set_(pipeline, set, false)) {
+        return set;
     }
-    stagetimer_summary_ *summary = shared->summary;
-    const bool whole = request->outcome == STAGETIMER_SUCCEEDED && !request->partial;
-    if (!summary || (whole && !stagetimer_group_(&summary->rows, &request->tree, STAGETIMER_BY_NAME))) {
-        stagetimer_raise_(request, STAGETIMER_DROP_MEMORY_);
+    stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
+    set = stagetimer_label_set_(pipeline->handle.process, request->labels, true);
+    return stagetimer_admit_label_set_(pipeline, set, true) ? set : NULL;
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *request) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    stagetimer_shard_ *shard = accumulator->shard;
+    const stagetimer_totals_ *forward = stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
+    const stagetimer_name_ *labels =
+        STAGETIMER_LOAD_(request->label_set) ? stagetimer_labels_for_summary_locked_(request) : NULL;
+    const bool is_complete = !STAGETIMER_LOAD_(accumulator->missing);
+    if (!is_complete) {
+        stagetimer_raise_(shard->pipeline, STAGETIMER_TIME_MISSING_);
     }
+    if (!stagetimer_lock_for_observing_(shard)) {
+        return;
+    }
+    stagetimer_rows_ *rows = &shard->observations->rows;
+    const bool has_rows = stagetimer_fill_rows_(rows, &accumulator->tree, &accumulator->handle.process->own);
+    const bool is_whole = has_rows && is_complete && request->outcome == STAGETIMER_SUCCEEDED;
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; is_whole && at < rows->times.count; at++) {
+        const stagetimer_series_key_ key = {labels, rows->times.nodes[at].name, NULL,
+                                            STAGETIMER_STAGE_SERIES_};
+        if (key.stage->kind == STAGETIMER_STAGE_) {
+            stagetimer_observe_locked_(
+                shard, key, (double)(int64_t)stagetimer_totals_at_(&rows->times, at)->reported_ns, false);
+        }
+    }
+    if (!has_rows) {
+        stagetimer_raise_(shard->pipeline, STAGETIMER_NO_MEMORY_);
+    } else if (rows->values.count > STAGETIMER_FIRST_NODE_) {
+        stagetimer_observe_values_locked_(shard, labels, is_whole);
+    }
+    const stagetimer_series_key_ outcome = {labels, NULL, NULL, (int)request->outcome};
+    stagetimer_observe_locked_(shard, outcome, (double)(int64_t)forward->total_ns,
+                               !is_complete || !forward->calls);
+    if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_) {
+        stagetimer_flush_observations_locked_(shard);
+    }
+    stagetimer_clear_tree_(&rows->times, STAGETIMER_FIRST_NODE_);
+    stagetimer_clear_tree_(&rows->values, STAGETIMER_FIRST_NODE_);
+    stagetimer_unlock_(&shard->lock);
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_summarize_batch_(stagetimer_batch_ *batch) {
+    const stagetimer_series_key_ key = {NULL, NULL, NULL, STAGETIMER_BATCH_SERIES_};
+    if (stagetimer_lock_for_observing_(batch->accumulator.shard)) {
+        stagetimer_observe_locked_(batch->accumulator.shard, key, (double)batch->member_count, false);
+        stagetimer_unlock_(&batch->accumulator.shard->lock);
+    }
+}
+
+/* Brings the summary up to date. */
+STAGETIMER_COLD_ void stagetimer_flush_shards_(const stagetimer_pipeline_ *pipeline) {
+    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer_lock_(&shard->lock);
+        if (shard->observations && shard->observations->count) {
+            stagetimer_flush_observations_locked_(shard);
+        }
+        stagetimer_unlock_(&shard->lock);
+    }
+}
+
+/* Adds the pipeline's series to `copy`, each with its labels or all as one. The lock is held for one series
+ * at a time, so a reset in between ends the copy. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_copy_summary_(stagetimer_series_set_ *copy, stagetimer_pipeline_ *pipeline,
+                                               bool with_labels) {
+    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    bool copied = true;
+    if (!summary) {
+        return true;
+    }
+    stagetimer_flush_shards_(pipeline);
+    stagetimer_lock_(&summary->lock);
+    const unsigned resets = summary->resets;
+    for (const stagetimer_series_ *series = summary->set ? summary->set->first : NULL; series && copied;
+         series = summary->resets == resets ? series->next : NULL) {
+        copied = stagetimer_merge_series_(copy, series, with_labels ? series->key.labels : NULL);
+        stagetimer_unlock_(&summary->lock);
+        stagetimer_lock_(&summary->lock);
+    }
+    stagetimer_unlock_(&summary->lock);
+    if (!copied) {
+        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+        stagetimer_clear_series_(copy);
+    }
+    return copied;
+}
+
+STAGETIMER_COLD_ void stagetimer_reset_summary_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
     if (!summary) {
         return;
     }
-    stagetimer_totals_ other = {0, 0, 0, 0, 0, 0, 0, 0, 0};
-    for (uint32_t at = 2; at < summary->rows.count; at++) {
-        const stagetimer_node_ *row = &summary->rows.nodes[at];
-        if (row->name->kind != STAGETIMER_STAGE_) {
-            continue;
-        }
-        const bool fits = summary->names.count < STAGETIMER_SUMMARY_STAGES_ + 2 ||
-                          stagetimer_find_(&summary->names, STAGETIMER_ROOT_, row->name);
-        if (fits && row->name != request->state->other) {
-            stagetimer_observe_stage_(summary, request, row->name, stagetimer_cost_(&row->totals));
-            continue;
-        }
-        other.calls++;
-        other.total += stagetimer_cost_(&row->totals);
-        if (row->name != request->state->other) {
-            stagetimer_raise_(request, STAGETIMER_DROP_SUMMARY_);
-        }
+    stagetimer_flush_shards_(pipeline);
+    stagetimer_lock_(&summary->lock);
+    stagetimer_series_set_ *set = STAGETIMER_EXCHANGE_(summary->set, NULL);
+    stagetimer_free_tree_(&summary->stages);
+    summary->resets++;
+    stagetimer_unlock_(&summary->lock);
+    stagetimer_forget_label_sets_(pipeline);
+    if (set && stagetimer_dumps_have_ended_(pipeline->handle.process)) {
+        stagetimer_clear_series_(set);
+        free(set);
     }
-    if (other.calls) {
-        stagetimer_observe_stage_(summary, request, request->state->other, other.total);
-    }
-    summary->outcomes[request->outcome]++;
-    stagetimer_tree_clear_(&summary->rows);
 }
 
-STAGETIMER_COLD_ void stagetimer_free_summary_locked_(stagetimer_shared_ *shared) {
-    stagetimer_summary_ *summary = shared->summary;
-    if (summary) {
-        for (uint32_t at = 2; at < summary->names.count; at++) {
-            free(summary->histograms[at]);
-        }
-        free(summary->names.nodes);
-        free(summary->rows.nodes);
-        free(summary);
-    }
-    shared->summary = NULL;
-}
-
-static inline void stagetimer_digest_locked_(stagetimer_digest_ *digest, const stagetimer_summary_ *summary) {
-    memcpy(digest->outcomes, summary->outcomes, sizeof digest->outcomes);
-    digest->rows = (stagetimer_digest_row_ *)calloc(summary->names.count + 1, sizeof *digest->rows);
-    digest->failed = !digest->rows;
-    for (uint32_t at = 2; digest->rows && at < summary->names.count; at++) {
-        const stagetimer_histogram_ *histogram = summary->histograms[at];
-        if (histogram) {
-            const stagetimer_tally_ *tally = &histogram->tally;
-            const stagetimer_stage_summary stage = {summary->names.nodes[at].name->text,
-                                                    tally->count,
-                                                    tally->sum_ns / tally->count,
-                                                    stagetimer_percentile_(histogram, 50),
-                                                    stagetimer_percentile_(histogram, 90),
-                                                    stagetimer_percentile_(histogram, 99),
-                                                    tally->max_ns};
-            digest->rows[digest->count].stage = stage;
-            digest->rows[digest->count++].tally = *tally;
+STAGETIMER_COLD_ void stagetimer_free_summary_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_reset_summary_(pipeline);
+    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        if (shard->observations) {
+            stagetimer_free_rows_(&shard->observations->rows);
         }
     }
 }
 
-/* The caller frees `rows`. */
-STAGETIMER_COLD_ void stagetimer_open_digest_(stagetimer_digest_ *digest, const stagetimer *timer) {
-    memset(digest, 0, sizeof *digest);
-    if (!stagetimer_valid_(timer)) {
-        return;
+/* One that a lost thread was changing starts afresh. */
+static inline void stagetimer_repair_summary_(stagetimer_summary_ *summary) {
+    if (summary && stagetimer_break_lock_(&summary->lock)) {
+        memset(summary, 0, sizeof *summary);
     }
-    stagetimer_lock_(timer->state);
-    stagetimer_copy_text_(digest->name, sizeof digest->name, timer->pipeline->settings->desc.name);
-    if (timer->shared->summary) {
-        stagetimer_digest_locked_(digest, timer->shared->summary);
-    }
-    stagetimer_unlock_(timer->state);
-    if (digest->failed) {
-        stagetimer_raise_(timer, STAGETIMER_DROP_MEMORY_);
-        stagetimer_complain_(timer);
-    }
-}
-
-/* Copies up to `cap` stages' percentiles, and returns how many stages there are. */
-STAGETIMER_API_ size_t stagetimer_summary(stagetimer *timer, stagetimer_stage_summary *out, size_t cap) {
-    stagetimer_digest_ digest;
-    stagetimer_open_digest_(&digest, timer);
-    for (size_t i = 0; out && i < digest.count && i < cap; i++) {
-        out[i] = digest.rows[i].stage;
-    }
-    free(digest.rows);
-    return digest.count;
-}
-
-/* How many requests have finished with this outcome. */
-STAGETIMER_API_ uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outcome outcome) {
-    if (!stagetimer_valid_(timer) || (unsigned)outcome > STAGETIMER_CANCELLED) {
-        return 0;
-    }
-    stagetimer_lock_(timer->state);
-    const uint64_t count = timer->shared->summary ? timer->shared->summary->outcomes[outcome] : 0;
-    stagetimer_unlock_(timer->state);
-    return count;
-}
-
-static inline const char *stagetimer_figure_(const stagetimer_stage_summary *stage, size_t figure,
-                                             uint64_t *ns) {
-    static const char *const names[] = {"mean", "p50", "p90", "p99", "max"};
-    const uint64_t values[] = {stage->mean_ns, stage->p50_ns, stage->p90_ns, stage->p99_ns, stage->max_ns};
-    *ns = values[figure];
-    return names[figure];
-}
-
-/* {"pipeline":"Flux","succeeded":9,"failed":1,"cancelled":0,"stages":[{"name":"forward","requests":9,
- * "mean_ms":...,"p50_ms":...,"p90_ms":...,"p99_ms":...,"max_ms":...}]} */
-STAGETIMER_API_ size_t stagetimer_format_summary(stagetimer *timer, char *buf, size_t cap) {
-    stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
-    stagetimer_digest_ digest;
-    stagetimer_open_digest_(&digest, timer);
-    stagetimer_put_(&out, "{\"pipeline\":\"");
-    stagetimer_put_json_(&out, digest.name);
-    for (int outcome = 0; outcome < 3; outcome++) {
-        stagetimer_put_(&out, outcome ? ",\"" : "\",\"");
-        stagetimer_put_(&out, stagetimer_outcome_name_(outcome));
-        stagetimer_put_(&out, "\":");
-        stagetimer_put_count_(&out, digest.outcomes[outcome]);
-    }
-    stagetimer_put_(&out, ",\"stages\":[");
-    for (size_t i = 0; i < digest.count; i++) {
-        stagetimer_put_(&out, i ? ",{\"name\":\"" : "{\"name\":\"");
-        stagetimer_put_json_(&out, digest.rows[i].stage.name);
-        stagetimer_put_(&out, "\",\"requests\":");
-        stagetimer_put_count_(&out, digest.rows[i].stage.requests);
-        for (size_t figure = 0; figure < 5; figure++) {
-            uint64_t ns = 0;
-            stagetimer_put_(&out, ",\"");
-            stagetimer_put_(&out, stagetimer_figure_(&digest.rows[i].stage, figure, &ns));
-            stagetimer_put_(&out, "_ms\":");
-            stagetimer_put_fixed_(&out, ns, 6);
-        }
-        stagetimer_put_(&out, "}");
-    }
-    stagetimer_put_(&out, "]}");
-    free(digest.rows);
-    return stagetimer_terminate_(&out);
-}
-
-static inline void stagetimer_put_percentiles_(stagetimer_text_ *out, const stagetimer_digest_ *digest,
-                                               bool colour) {
-    stagetimer_table_ table = stagetimer_new_table_(7, 1);
-    uint64_t ns = 0;
-    stagetimer_cell_(&table, STAGETIMER_DIM_, "stage");
-    stagetimer_cell_(&table, STAGETIMER_DIM_, "requests");
-    for (size_t figure = 0; figure < 5; figure++) {
-        stagetimer_cell_(&table, STAGETIMER_DIM_, stagetimer_figure_(&digest->rows[0].stage, figure, &ns));
-    }
-    for (size_t i = 0; i < digest->count; i++) {
-        stagetimer_put_fitted_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), digest->rows[i].stage.name,
-                               48);
-        stagetimer_put_count_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""),
-                              digest->rows[i].stage.requests);
-        for (size_t figure = 0; figure < 5; figure++) {
-            stagetimer_figure_(&digest->rows[i].stage, figure, &ns);
-            stagetimer_duration_cell_(&table, STAGETIMER_PLAIN_, ns);
-        }
-    }
-    stagetimer_put_table_(out, &table, colour);
-}
-
-STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE *stream) {
-    if (!stream) {
-        return STAGETIMER_INVALID_ARGUMENT;
-    }
-    const bool colour = stagetimer_wants_colour_(stream);
-    stagetimer_text_ out = stagetimer_heap_text_();
-    stagetimer_digest_ digest;
-    stagetimer_open_digest_(&digest, timer);
-    out.error = digest.failed ? ENOMEM : 0;
-    if (digest.outcomes[0] + digest.outcomes[1] + digest.outcomes[2]) {
-        stagetimer_put_(&out, colour ? "\033[1m" : "");
-        stagetimer_put_visible_(&out, digest.name);
-        stagetimer_put_(&out, colour ? ", all requests\033[0m" : ", all requests");
-        for (int outcome = 0; outcome < 3; outcome++) {
-            stagetimer_put_(&out, outcome ? ", " : " (");
-            stagetimer_put_count_(&out, digest.outcomes[outcome]);
-            stagetimer_put_(&out, " ");
-            stagetimer_put_(&out, stagetimer_outcome_name_(outcome));
-        }
-        stagetimer_put_(&out, ")\n");
-    } else {
-        stagetimer_put_(&out, "stagetimer: nothing to show: no request has finished with timing on since the "
-                              "timer was created or reset\n");
-    }
-    if (digest.count) {
-        stagetimer_put_percentiles_(&out, &digest, colour);
-    }
-    free(digest.rows);
-    return stagetimer_emit_(&out, stream);
-}
-
-/* Forgets a pipeline's ended requests and its summary, or what was timed outside any request. An open
- * request, and one that the program holds, are left as they are. */
-STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
-    if (!stagetimer_valid_(timer)) {
-        return;
-    }
-    stagetimer_state_ *state = timer->state;
-    stagetimer *unattributed = &state->unattributed;
-    stagetimer_lock_(state);
-    if (timer == unattributed || (timer == &state->timer && !timer->shared->started)) {
-        stagetimer_settle_locked_(unattributed);
-        stagetimer_tree_clear_(&unattributed->tree);
-        stagetimer_plant_locked_(unattributed);
-        unattributed->covered_ns = unattributed->steps.count = 0;
-        unattributed->number++; /* threads take new lanes, which see the names afresh */
-        stagetimer_ambient_changed_locked_(state);
-    } else if (timer->role == STAGETIMER_PIPELINE_) {
-        stagetimer_forget_locked_(timer->shared, false);
-        stagetimer_free_summary_locked_(timer->shared);
-    }
-    stagetimer_unlock_(state);
 }

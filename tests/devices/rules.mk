@@ -12,7 +12,7 @@ ifeq ($(shell uname),Linux)
 TESTS += $(DEVICES)/standins
 endif
 
-$(STANDIN_OBJECTS): FLAGS = -DSTAGETIMER_CUDA -Itests/devices/standin -DSTANDINS='"$(STANDINS)"'
+$(STANDIN_OBJECTS): FLAGS = -Wno-shadow -DSTAGETIMER_CUDA -Itests/devices/standin -DSTANDINS='"$(STANDINS)"'
 $(DEVICES)/rig.o: FLAGS += -O0 # it only sets tests up, and compiles in a fifth of the time
 $(STANDIN_OBJECTS): tests/devices/rig.h $(wildcard tests/devices/standin/*.h)
 $(DEVICES)/standins: $(STANDIN_OBJECTS) $(FIXTURES) $(STANDIN_LIBRARIES)

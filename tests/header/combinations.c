@@ -237,25 +237,3 @@ TEST(the_variables_profile_has_its_batchs_spans_and_warns_once_of_overlaps) {
     EXPECT_EQ(occurrences(read_file(TRACE), "\"copy\""), 2);
     EXPECT_EQ(warnings(), 1);
 }
-
-TEST(the_flight_recorders_pool_stays_within_its_budget) {
-    stagetimer *timer = fake_clock_timer();
-    stagetimer *requests[64];
-    size_t held_bytes = 0;
-    start_profile(timer, (stagetimer_profile_desc){.slower_than_ns = MS(1), .max_bytes = 1 << 20});
-    for (int i = 0; i < 64; i++) {
-        requests[i] = stagetimer_request(timer, NULL);
-    }
-    for (int i = 0; i < 64; i++) {
-        STAGETIMER_USE(requests[i]);
-        for (int op = 0; op < 2000; op++) {
-            STAGETIMER_OP("op");
-        }
-        stagetimer_destroy(requests[i]);
-    }
-    for (const stagetimer_recording_ *flight = timer->shared->profile->flights; flight;
-         flight = flight->next) {
-        held_bytes += flight->tracks ? flight->tracks[0].capacity * sizeof(stagetimer_event_) : 0;
-    }
-    EXPECT_BETWEEN(held_bytes, 1, 1 << 18);
-}

@@ -87,8 +87,8 @@ static void observe(int round) {
 }
 
 TEST(overlapping_requests_keep_their_own_numbers_under_observation) {
-    const stagetimer_device device = {"idle",    &timer,       idle_sync,    idle_mark,
-                                      idle_poll, idle_elapsed, idle_release, NULL};
+    const stagetimer_device device = {"idle",       &timer,       idle_sync, idle_mark, idle_poll,
+                                      idle_elapsed, idle_release, NULL,      NULL,      NULL};
     pthread_t threads[THREADS];
     uint64_t firsts[THREADS];
     timer = stagetimer_create(&(stagetimer_desc){.device = device, .log = capture_log, .now_ns = own_clock});

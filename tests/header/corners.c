@@ -126,11 +126,3 @@ TEST(a_forked_child_never_asks_about_its_parents_markers) {
     stagetimer_destroy(request);
     EXPECT_EQ(stage_of(timer, "a").device_ns, MS(5));
 }
-
-TEST(a_cell_escapes_what_xml_forbids_and_ends_at_its_limit) {
-    char cell[64];
-    stagetimer_text_ text = stagetimer_buffer_text_(cell, sizeof cell);
-    EXPECT_EQ(stagetimer_put_xml_(&text, "\a_x0041_\xff<😀 and more", 13), 1);
-    stagetimer_terminate_(&text);
-    EXPECT_STR(cell, "_x0007__x005f_x0041_�&#x003c;😀");
-}

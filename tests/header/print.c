@@ -16,12 +16,12 @@ TEST(the_table_shows_what_no_stage_covers) {
     }
     EXPECT_STR(printed(stagetimer_print, timer),
                "Pipeline, request 1 (host only)\n"
-               "stage             calls      total       self   share\n"
-               "forward               1  100.00 ms   90.00 ms  100.0%  ████████████████████\n"
-               "├─ vae.encode         1  500.00 µs  500.00 µs    0.5%  ▏\n"
-               "├─ diffuse            1    9.50 ms       0 ns    9.5%  █▉\n"
-               "│  └─ step            3    9.50 ms    9.50 ms    9.5%  █▉\n"
-               "└─ (unaccounted)          90.00 ms              90.0%  ██████████████████\n"
+               "stage             calls       total       self   share\n"
+               "forward               1  100.000 ms  90.000 ms  100.0%  ████████████████████\n"
+               "├─ vae.encode         1    0.500 ms   0.500 ms    0.5%  ▏\n"
+               "├─ diffuse            1    9.500 ms   0.000 ms    9.5%  █▉\n"
+               "│  └─ step            3    9.500 ms   9.500 ms    9.5%  █▉\n"
+               "└─ (unaccounted)          90.000 ms              90.0%  ██████████████████\n"
                "steps: first 3.50 ms, median 3.50 ms, slowest 5.00 ms (step 1)\n");
 }
 
@@ -40,12 +40,12 @@ TEST(wide_names_line_up_and_other_threads_get_no_share) {
     }
     EXPECT_STR(printed(stagetimer_print, timer),
                "Pipeline, request a\\u001b[2J, failed (host only)\n"
-               "stage                    calls    total     self   share\n"
-               "forward                      1  2.00 s      0 ns  100.0%  ████████████████████\n"
-               "├─ 解码e\xcc\x81                     1  2.00 s   2.00 s   100.0%  ████████████████████\n"
-               "└─ (unaccounted)                   0 ns             0.0%\n"
+               "stage                    calls        total         self   share\n"
+               "forward                      1  2000.000 ms     0.000 ms  100.0%  ████████████████████\n"
+               "├─ 解码é                     1  2000.000 ms  2000.000 ms  100.0%  ████████████████████\n"
+               "└─ (unaccounted)                   0.000 ms                 0.0%\n"
                "other threads and spans\n"
-               "└─ bell\\u0007\\u009b          1  2.00 s   2.00 s\n");
+               "└─ bell\\u0007\\u009b          1  2000.000 ms  2000.000 ms\n");
 }
 
 static void nest(int level) {
@@ -79,10 +79,12 @@ TEST(an_open_request_shows_the_stages_that_have_ended) {
     STAGETIMER_SCOPE("open");
     stage("ended", MS(1));
     EXPECT_STR(printed(stagetimer_print, timer), "Pipeline, request 1, still running (host only)\n"
-                                                 "stage        calls    total     self\n"
+                                                 "stage        calls     total      self\n"
                                                  "forward\n"
                                                  "└─ open\n"
-                                                 "   └─ ended      1  1.00 ms  1.00 ms\n");
+                                                 "   └─ ended      1  1.000 ms  1.000 ms\n"
+                                                 "so far: 1.00 ms\n"
+                                                 "  thread 1 (all): open for 1.00 ms\n");
 }
 
 TEST(scopes_with_no_request_print_with_shares_of_their_sum) {
@@ -92,9 +94,9 @@ TEST(scopes_with_no_request_print_with_shares_of_their_sum) {
     stage("b", MS(1));
     EXPECT_STR(printed(stagetimer_print, stagetimer_default()),
                "Pipeline, outside any request (host only)\n"
-               "stage  calls    total     self  share\n"
-               "a          1  3.00 ms  3.00 ms  75.0%  ███████████████\n"
-               "b          1  1.00 ms  1.00 ms  25.0%  █████\n");
+               "stage  calls     total      self  share\n"
+               "a          1  3.000 ms  3.000 ms  75.0%  ███████████████\n"
+               "b          1  1.000 ms  1.000 ms  25.0%  █████\n");
 }
 
 TEST(an_empty_report_says_why) {
@@ -194,16 +196,4 @@ TEST(the_performance_dump_is_sglangs) {
                "{\"name\":\"decode\",\"duration_ms\":3.000000}],\"denoise_steps_ms\":[{\"step\":0,\"duration_"
                "ms\":1.000000},"
                "{\"step\":1,\"duration_ms\":1.000000}]}");
-}
-
-TEST(timestamps_agree_with_the_c_librarys_calendar) {
-    for (time_t second = 0; second < INT32_MAX - 100000; second += 86399) {
-        char ours[64];
-        char theirs[64];
-        stagetimer_text_ text = stagetimer_buffer_text_(ours, sizeof ours);
-        stagetimer_put_timestamp_(&text, (uint64_t)second * 1000000000 + 42000);
-        stagetimer_terminate_(&text);
-        strftime(theirs, sizeof theirs, "%Y-%m-%dT%H:%M:%S.000042+00:00", gmtime(&second));
-        EXPECT_STR(ours, theirs);
-    }
 }

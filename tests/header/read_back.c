@@ -43,7 +43,7 @@ TEST(a_file_that_is_empty_cut_changed_or_extended_does_not_pass) {
         const stagetimer_codec_ damaging = {"", write_then_damage, codec->verify};
         stagetimer_file_open_(&file, ".", &damaging);
         for (uint64_t number = 0; number < 50000; number++) {
-            stagetimer_put_count_(&file.text, number * number);
+            stagetimer_put_fixed_(&file.text, number * number, 0);
         }
         EXPECT_EQ(stagetimer_file_close_(&file), i % 5 ? EBADMSG : 0);
         EXPECT_EQ(!remove(file.temporary), i % 5 == 0);

@@ -103,7 +103,7 @@ TEST(recursion_counts_every_call_and_the_time_once) {
     }
     EXPECT_EQ(stage_of(timer, "descend").calls, 5);
     EXPECT_EQ(stage_of(timer, "descend").total_ns, MS(10));
-    EXPECT_HAS(printed(stagetimer_print, timer), "descend            5  10.00 ms");
+    EXPECT_HAS(printed(stagetimer_print, timer), "descend            5  10.000 ms");
 }
 
 TEST(nesting_past_the_limit_adds_up_under_other) {

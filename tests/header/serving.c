@@ -29,17 +29,17 @@ TEST(a_request_runs_from_creation_to_finish_across_threads) {
     stagetimer_finish(request, STAGETIMER_FAILED);
     EXPECT_STR(printed(stagetimer_print, request),
                "Pipeline, request r7 (host only)\n"
-               "stage                    calls     total      self   share\n"
-               "forward                      2  20.00 ms   4.00 ms  100.0%  ████████████████████\n"
-               "├─ queue                     1  10.00 ms  10.00 ms   50.0%  ██████████\n"
-               "├─ encode                    1   2.00 ms   2.00 ms   10.0%  ██\n"
-               "├─ diffuse                   1   1.00 ms      0 ns    5.0%  █\n"
-               "│  └─ step                   1   1.00 ms      0 ns    5.0%  █\n"
-               "│     └─ matmul              1   1.00 ms   1.00 ms    5.0%  █\n"
-               "├─ decode                    1   3.00 ms   3.00 ms   15.0%  ███\n"
-               "└─ (unaccounted)                 4.00 ms             20.0%  ████\n"
+               "stage                    calls      total       self   share\n"
+               "forward                      2  20.000 ms   4.000 ms  100.0%  ████████████████████\n"
+               "├─ queue                     1  10.000 ms  10.000 ms   50.0%  ██████████\n"
+               "├─ encode                    1   2.000 ms   2.000 ms   10.0%  ██\n"
+               "├─ diffuse                   1   1.000 ms   0.000 ms    5.0%  █\n"
+               "│  └─ step                   1   1.000 ms   0.000 ms    5.0%  █\n"
+               "│     └─ matmul              1   1.000 ms   1.000 ms    5.0%  █\n"
+               "├─ decode                    1   3.000 ms   3.000 ms   15.0%  ███\n"
+               "└─ (unaccounted)                 4.000 ms              20.0%  ████\n"
                "other threads and spans\n"
-               "└─ gateway                   1  30.00 ms  30.00 ms\n"
+               "└─ gateway                   1  30.000 ms  30.000 ms\n"
                "steps: first 1.00 ms, median 1.00 ms, slowest 1.00 ms (step 0)\n");
     EXPECT_EQ(stage_of(timer, "forward").total_ns, MS(20));
     EXPECT_EQ(stagetimer_requests(timer, STAGETIMER_SUCCEEDED), 1);

@@ -50,9 +50,9 @@ TEST(failures_are_counted_apart_and_reset_clears_the_warm_up) {
     serve(timer, MS(500), STAGETIMER_CANCELLED);
     EXPECT_STR(printed(stagetimer_print_summary, timer),
                "Pipeline, all requests (1 succeeded, 1 failed, 2 cancelled)\n"
-               "stage    requests      mean       p50       p90       p99       max\n"
-               "forward         1  10.00 ms  10.00 ms  10.00 ms  10.00 ms  10.00 ms\n"
-               "work            1  10.00 ms  10.00 ms  10.00 ms  10.00 ms  10.00 ms\n");
+               "stage    requests       mean        p50        p90        p99        max\n"
+               "forward         1  10.000 ms  10.000 ms  10.000 ms  10.000 ms  10.000 ms\n"
+               "work            1  10.000 ms  10.000 ms  10.000 ms  10.000 ms  10.000 ms\n");
     EXPECT_HAS(formatted(stagetimer_format_summary, timer),
                "{\"pipeline\":\"Pipeline\",\"succeeded\":1,\"failed\":1,\"cancelled\":2,\"stages\":[{"
                "\"name\":\"forward\",\"requests\":1,"

@@ -66,8 +66,8 @@ static void queue_release(void *user, void *marker) {
 }
 
 stagetimer_device fake_device(bool events) {
-    const stagetimer_device full = {"gpu",      NULL,          queue_sync,    queue_mark,
-                                    queue_poll, queue_elapsed, queue_release, NULL};
+    const stagetimer_device full = {"gpu",         NULL,          queue_sync, queue_mark, queue_poll,
+                                    queue_elapsed, queue_release, NULL,       NULL,       NULL};
     return events ? full : (stagetimer_device){.name = "gpu", .sync = queue_sync};
 }
 

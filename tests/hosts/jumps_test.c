@@ -163,7 +163,7 @@ TEST(no_call_of_the_library_is_a_cancellation_point) {
                             tour_of_gzip,    tour_of_variables};
     EXPECT(freopen("stderr.txt", "w", stderr) != NULL);
     for (size_t i = 0; i < sizeof routes / sizeof *routes; i++) {
-        static char buffer[1 << 16]; /* so that the tour's own printing does not write */
+        static char buffer[1 << 18]; /* so that the tour's own printing does not write */
         cancelled_tour run = {routes[i], {.reports = fopen("reports.txt", "w")}, false};
         setvbuf(run.log.reports, buffer, _IOFBF, sizeof buffer);
         on_thread(tour_with_cancellation_pending, &run);

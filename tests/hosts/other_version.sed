@@ -2,5 +2,5 @@
 s/_v[0-9][0-9]*_/_v999_/g
 s/\(STAGETIMER_LAYOUT_ = \)0x[0-9a-f]*/\10x57a6efff/
 s/^ *uint32_t layout;/& char moved[200];/
-s/^typedef struct stagetimer_state_ {/& char moved[200];/
-s/^typedef struct stagetimer_thread_ {/& char moved[200];/
+s/^struct stagetimer_process_ {/& char moved[200];/
+s/^struct stagetimer_thread_ {/& char moved[200];/

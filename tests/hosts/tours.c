@@ -85,7 +85,7 @@ static stagetimer *noted(journal *log, stagetimer *handle) {
 }
 
 static void note_text(const journal *log, size_t (*format)(stagetimer *, char *, size_t), stagetimer *timer) {
-    static char text[1 << 15];
+    static char text[1 << 17];
     const size_t length = format(timer, text, sizeof text);
     EXPECT_EQ(length, strlen(text));
     fprintf(log->reports, "%s\n", text);

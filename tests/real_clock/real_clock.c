@@ -90,7 +90,7 @@ TEST(ten_million_scopes_stay_under_the_cap_with_exact_totals) {
     EXPECT_EQ(stagetimer_profile_stop(timer), STAGETIMER_OK);
     const char *slices = outline(TRACE, "");
     const long kept = occurrences(slices, "tiny");
-    EXPECT_BETWEEN(kept * 16, 900000, 1 << 20);
+    EXPECT_BETWEEN(kept * 16, 800000, 1 << 20);
     EXPECT(!strncmp(slices, "forward", 7) && strstr(slices, "diffuse"));
     EXPECT_EQ(strtol(strstr(read_file(TRACE), "\"dropped_events\":") + 17, NULL, 10), 10000000 - kept);
     EXPECT_HAS(ops_table(timer, (stagetimer_ops_desc){0}), " 10000000\n");

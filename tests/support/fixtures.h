@@ -2,6 +2,14 @@
 #pragma once
 #include "stagetimer.h"
 #include "test.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
 
 #define US(count) ((uint64_t)(count)*1000U)
 #define MS(count) (US(count) * 1000U)

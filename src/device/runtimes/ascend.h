@@ -56,12 +56,10 @@ static inline int stagetimer_acl_sync_(void *stream) {
     return code;
 }
 
-/* The device of the calling thread's context. */
 STAGETIMER_API_ stagetimer_device stagetimer_ascend(void) {
     return stagetimer_plain_device_("npu", NULL, stagetimer_acl_sync_all_, stagetimer_acl_probe_);
 }
 
-/* One aclrtStream. */
 STAGETIMER_API_ stagetimer_device stagetimer_ascend_stream(void *stream) {
     return stagetimer_plain_device_("npu", stream, stagetimer_acl_sync_, stagetimer_acl_probe_);
 }
@@ -125,7 +123,6 @@ static inline int stagetimer_aclprof_stop_(void *user) {
     return stagetimer_aclprof_close_(stagetimer_aclprof_()->stop(stagetimer_aclprof_()->config));
 }
 
-/* Profiles the device of the thread on which the recording starts, into a folder for `msprof --export`. */
 STAGETIMER_API_ stagetimer_capture stagetimer_ascend_capture(void) {
     const stagetimer_capture capture = {".msprof", NULL, stagetimer_aclprof_start_, stagetimer_aclprof_stop_};
     return capture;

@@ -57,15 +57,18 @@ static inline int stagetimer_cuda_probe_(void *stream, char *why, size_t why_siz
 
 STAGETIMER_GPU_HOOKS_(cuda)
 
-/* The calling thread's current device. Its markers go into the legacy default stream. */
 STAGETIMER_API_ stagetimer_device stagetimer_cuda(void) {
     return stagetimer_cuda_device_(cudaStreamLegacy, stagetimer_cuda_sync_all_);
 }
 
-/* One cudaStream_t. NULL is the default stream of the file that makes this call. */
-STAGETIMER_API_ stagetimer_device stagetimer_cuda_stream(void *stream) {
+STAGETIMER_FOR_MACROS_ stagetimer_device stagetimer_cuda_named_stream_(void *stream) {
     return stagetimer_cuda_device_(stream, stagetimer_cuda_sync_);
 }
+
+#ifdef STAGETIMER_IMPLEMENTATION
+STAGETIMER_FOR_MACROS_ void stagetimer_implementation_with_STAGETIMER_CUDA_(void) {
+}
+#endif
 
 #define STAGETIMER_DEFAULT_DEVICE_ stagetimer_cuda
 
@@ -88,7 +91,6 @@ static inline int stagetimer_cuda_stop_(void *user) {
     return code == STAGETIMER_NOT_NOW ? 0 : code; /* a runtime that unloads ends the range itself */
 }
 
-/* The range that `nsys profile --capture-range=cudaProfilerApi` records. Nsight writes its own file. */
 STAGETIMER_API_ stagetimer_capture stagetimer_cuda_capture(void) {
     const stagetimer_capture capture = {NULL, NULL, stagetimer_cuda_start_, stagetimer_cuda_stop_};
     return capture;

@@ -164,6 +164,8 @@ static inline void stagetimer_gpu_release_(stagetimer_visit_ visit, void *event)
                                           stagetimer_##name##_poll_,                                         \
                                           stagetimer_##name##_elapsed_,                                      \
                                           stagetimer_##name##_release_,                                      \
-                                          stagetimer_##name##_probe_};                                       \
+                                          stagetimer_##name##_probe_,                                        \
+                                          NULL,                                                              \
+                                          NULL};                                                             \
         return device;                                                                                       \
     }

@@ -29,12 +29,10 @@ static inline int stagetimer_hip_probe_(void *stream, char *why, size_t why_size
 
 STAGETIMER_GPU_HOOKS_(hip)
 
-/* The calling thread's current device. Its markers go into the null stream. */
 STAGETIMER_API_ stagetimer_device stagetimer_hip(void) {
     return stagetimer_hip_device_(NULL, stagetimer_hip_sync_all_);
 }
 
-/* One hipStream_t. */
 STAGETIMER_API_ stagetimer_device stagetimer_hip_stream(void *stream) {
     return stagetimer_hip_device_(stream, stagetimer_hip_sync_);
 }

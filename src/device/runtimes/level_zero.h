@@ -34,12 +34,10 @@ static inline int stagetimer_ze_sync_list_(void *list) {
     return stagetimer_ze_()->sync_list(list, UINT64_MAX);
 }
 
-/* A ze_command_queue_handle_t. */
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_queue(void *queue) {
     return stagetimer_plain_device_("xpu", queue, stagetimer_ze_sync_queue_, stagetimer_ze_probe_);
 }
 
-/* The ze_command_list_handle_t of an immediate list. */
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_list(void *list) {
     return stagetimer_plain_device_("xpu", list, stagetimer_ze_sync_list_, stagetimer_ze_probe_list_);
 }

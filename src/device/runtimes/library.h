@@ -1,7 +1,7 @@
 /* Finding a runtime's functions in the copy that the program has loaded. Nothing is ever loaded here, and
  * only a program that names such a runtime refers to dlopen. */
 #pragma once
-#include "../../base/platform.h"
+#include "../../base/lock.h"
 #include <dlfcn.h>
 
 #ifdef RTLD_NOLOAD
@@ -37,12 +37,12 @@ static inline void *stagetimer_loaded_(const char *const *files, const char *nam
 
 /* Returns whether the table had been filled already; with a `count` of 0, that is all it does. */
 static inline bool stagetimer_fill_once_(void *table, void *const *functions, size_t count) {
-    static stagetimer_spin_ lock; /* guards the filling of tables; never held while the loader runs */
+    static stagetimer_spinlock_ lock; /* guards the filling of tables; never held while the loader runs */
     void *first = NULL;
-    stagetimer_spin_lock_(&lock);
+    stagetimer_lock_(&lock);
     memcpy(&first, table, sizeof first);
     memcpy(table, functions, first ? 0 : count * sizeof first);
-    stagetimer_spin_unlock_(&lock);
+    stagetimer_unlock_(&lock);
     return first != NULL;
 }
 
@@ -76,6 +76,6 @@ STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, const char *const *fi
 /* A device that has no events. */
 static inline stagetimer_device stagetimer_plain_device_(const char *name, void *user, int (*sync)(void *),
                                                          int (*probe)(void *, char *, size_t)) {
-    const stagetimer_device device = {name, user, sync, NULL, NULL, NULL, NULL, probe};
+    const stagetimer_device device = {name, user, sync, NULL, NULL, NULL, NULL, probe, NULL, NULL};
     return device;
 }

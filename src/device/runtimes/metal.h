@@ -96,7 +96,6 @@ static inline int stagetimer_metal_stop_(void *target) {
     return 0;
 }
 
-/* Captures an id<MTLDevice> or an id<MTLCommandQueue>, or for NULL the default device, for Xcode. */
 STAGETIMER_API_ stagetimer_capture stagetimer_metal_capture(void *device_or_queue) {
     const stagetimer_capture capture = {".gputrace", device_or_queue, stagetimer_metal_start_,
                                         stagetimer_metal_stop_};

@@ -78,8 +78,6 @@ static inline int stagetimer_cl_elapsed_(void *queue, void *from, void *to, int6
     return code;
 }
 
-/* A cl_command_queue, which has events if it was made with CL_QUEUE_PROFILING_ENABLE. Asking it that wakes
- * no driver: one that has made a queue is awake. */
 STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
     stagetimer_device device =
         stagetimer_plain_device_("opencl", queue, stagetimer_cl_sync_, stagetimer_cl_probe_);

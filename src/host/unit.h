@@ -1,21 +1,28 @@
 /* The end of this file's code, when its library is unloaded. The process must then hold no pointer into it,
  * though the library's own destructors may be timed to the last. */
 #pragma once
-#include "platform.h"
+#include "../base/platform.h"
+
+/* Whether this file's code can leave the process before it exits. */
+#if defined(__PIC__) && !defined(__PIE__)
+#define STAGETIMER_UNLOADABLE_ 1
+#else
+#define STAGETIMER_UNLOADABLE_ 0
+#endif
 
 typedef enum {
     STAGETIMER_LOADED_,
-    STAGETIMER_LEAVING_, /* a handler for exit or fork that is registered now might never be removed */
-    STAGETIMER_GONE_
+    STAGETIMER_UNLOADING_, /* a handler for exit or fork that is registered now might never be removed */
+    STAGETIMER_UNLOADED_
 } stagetimer_phase_;
 
 /* Every field is atomic. The functions are set by those who need them, so that other files lack their code.
  */
 typedef struct {
     int phase;
-    void (*at_exit)(void);  /* writes its profiles; NULL while it is registered */
-    void (*withdraw)(void); /* takes back its engine */
-    void (*resign)(void);   /* gives up watching for threads' exits */
+    void (*at_exit)(void); /* writes its profiles; NULL while it is registered */
+    void (*withdraw_engine)(void);
+    void (*give_up_key)(void);
 } stagetimer_unit_;
 
 static inline stagetimer_unit_ *stagetimer_this_unit_(void) {
@@ -40,30 +47,29 @@ extern void *stagetimer_dso_handle_ __asm__("__dso_handle") __attribute__((visib
 /* Called as a profile starts, and no sooner: its files are then written before whatever existed at its start
  * is destroyed, and a destructor that only times does not call atexit, which can hang on musl. */
 static inline void stagetimer_write_at_exit_(void) {
-    void (*handler)(void) = __atomic_exchange_n(&stagetimer_this_unit_()->at_exit, NULL, __ATOMIC_ACQ_REL);
-    if (handler && !stagetimer_unit_is_(STAGETIMER_LEAVING_)) {
+    void (*handler)(void) = STAGETIMER_EXCHANGE_(stagetimer_this_unit_()->at_exit, NULL);
+    if (handler && !stagetimer_unit_is_(STAGETIMER_UNLOADING_)) {
         STAGETIMER_AT_EXIT_(handler);
     }
 }
 
 #if STAGETIMER_UNLOADABLE_
 /* The library's exit handlers and static destructors run between these two. */
-__attribute__((destructor)) static void stagetimer_unit_leaves_(void) {
+__attribute__((destructor)) static void stagetimer_unloading_begins_(void) {
     int loaded = STAGETIMER_LOADED_;
-    __atomic_compare_exchange_n(&stagetimer_this_unit_()->phase, &loaded, STAGETIMER_LEAVING_, false,
-                                __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+    STAGETIMER_REPLACE_(stagetimer_this_unit_()->phase, &loaded, STAGETIMER_UNLOADING_);
 }
 
-__attribute__((destructor(101))) static void stagetimer_unit_goes_(void) {
+__attribute__((destructor(101))) static void stagetimer_unloading_ends_(void) {
     stagetimer_unit_ *unit = stagetimer_this_unit_();
-    void (*last_act)(void) = STAGETIMER_LOAD_(unit->withdraw);
-    if (last_act) {
-        last_act();
+    void (*const withdraw_engine)(void) = STAGETIMER_LOAD_(unit->withdraw_engine);
+    if (withdraw_engine) {
+        withdraw_engine();
     }
-    STAGETIMER_STORE_(unit->phase, STAGETIMER_GONE_);
-    last_act = STAGETIMER_LOAD_(unit->resign);
-    if (last_act) {
-        last_act();
+    STAGETIMER_STORE_(unit->phase, STAGETIMER_UNLOADED_);
+    void (*const give_up_key)(void) = STAGETIMER_LOAD_(unit->give_up_key);
+    if (give_up_key) {
+        give_up_key();
     }
 }
 #endif

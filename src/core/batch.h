@@ -1,0 +1,70 @@
+/* Making a batch from the handles that the program passed. */
+#pragma once
+#include "shard.h"
+
+/* Mostly the request's stamp tells, and is raised to the batch's. The members are searched only for a repeat,
+ * or if another thread is batching the request too. */
+static inline bool stagetimer_is_member_(const stagetimer_batch_ *batch, stagetimer_request_ *request) {
+    for (uint64_t stamp = STAGETIMER_LOAD_(request->last_batch); stamp < batch->stamp;) {
+        if (STAGETIMER_REPLACE_(request->last_batch, &stamp, batch->stamp)) {
+            return false;
+        }
+    }
+    for (size_t i = 0; i < batch->member_count; i++) {
+        if (batch->members[i] == request) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* NULL members, repeats and those that are off are left out, and a batch among them stands for its own. */
+STAGETIMER_NOINLINE_ void stagetimer_add_member_(stagetimer_batch_ *batch, stagetimer *given) {
+    stagetimer_pipeline_ *pipeline = batch->accumulator.handle.pipeline;
+    const stagetimer_batch_ *inner = stagetimer_is_valid_(given) ? stagetimer_as_batch_(given) : NULL;
+    stagetimer_request_ *request = stagetimer_is_valid_(given) ? stagetimer_as_request_(given) : NULL;
+    for (size_t i = 0; inner && i < inner->member_count; i++) {
+        stagetimer_add_member_(batch, &inner->members[i]->accumulator.handle);
+    }
+    if (request && given->pipeline != pipeline) {
+        stagetimer_raise_(pipeline, STAGETIMER_MIXED_BATCH_);
+    }
+    if (!request || given->pipeline != pipeline || STAGETIMER_LOAD_(given->off)) {
+        return;
+    }
+    void *members = batch->member_count < batch->member_capacity
+                        ? batch->members
+                        : stagetimer_grow_(batch->members, &batch->member_capacity, batch->member_count,
+                                           sizeof(stagetimer_request_ *));
+    if (!members) {
+        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+        stagetimer_note_missing_(&request->accumulator, STAGETIMER_MISSING_MEMORY_);
+        return;
+    }
+    batch->members = (stagetimer_request_ **)members;
+    if (!stagetimer_is_member_(batch, request)) {
+        stagetimer_hold_(given);
+        batch->members[batch->member_count++] = request;
+    }
+}
+
+/* A batch with one reference, of the pipeline of `first`, which is the first valid handle. It is timed as
+ * that one would be, and is off if it has no member. NULL without memory. */
+static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *thread, stagetimer *first,
+                                                 stagetimer *const *requests, size_t count) {
+    stagetimer_shard_ *shard = stagetimer_shard_of_(first->pipeline, thread);
+    stagetimer_settings_ *settings =
+        first->role == STAGETIMER_A_PIPELINE_ ? NULL : stagetimer_as_accumulator_(first)->settings;
+    stagetimer_accumulator_ *taken =
+        shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_BATCH_, settings) : NULL;
+    stagetimer_batch_ *batch = (stagetimer_batch_ *)(void *)taken;
+    if (!batch) {
+        return NULL;
+    }
+    batch->stamp = STAGETIMER_ADD_(first->pipeline->batches_made, 1);
+    for (size_t i = 0; i < count; i++) {
+        stagetimer_add_member_(batch, requests[i]);
+    }
+    STAGETIMER_STORE_(taken->handle.off, !batch->member_count);
+    return &taken->handle;
+}

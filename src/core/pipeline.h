@@ -1,0 +1,148 @@
+/* The one public handle, and the pipeline behind it. */
+#pragma once
+#include "process.h"
+#include "settings.h"
+
+enum { STAGETIMER_SHARD_BUCKETS_ = 64, STAGETIMER_MAX_LABEL_SETS_ = 64 };
+
+typedef enum {
+    STAGETIMER_A_PIPELINE_,
+    STAGETIMER_A_REQUEST_,
+    STAGETIMER_A_BATCH_,
+    STAGETIMER_THE_UNATTRIBUTED_
+} stagetimer_role_;
+
+/* The first field of a pipeline and of an accumulator. */
+struct stagetimer {
+    uint32_t layout; /* first in every version; 0 once it has no references */
+    /* Constant: */
+    stagetimer_role_ role;
+    stagetimer_process_ *process;
+    stagetimer_pipeline_ *pipeline;
+    /* Atomic: */
+    size_t refs;
+    size_t users; /* those of the references that the program holds */
+    bool off;
+    unsigned switched_off; /* how often */
+};
+
+struct stagetimer_pipeline_ {
+    stagetimer handle;
+    /* Atomic, and seldom changed: */
+    bool destroyed;     /* so its hooks no longer run */
+    bool concurrent;    /* it has had two requests open at once */
+    bool warned_of_key; /* a label's */
+    stagetimer_settings_ *settings;
+    stagetimer_shard_ *shards[STAGETIMER_SHARD_BUCKETS_];                /* core/shard.h */
+    const stagetimer_name_ *label_sets[STAGETIMER_MAX_LABEL_SETS_ + 16]; /* core/labels.h */
+    /* Atomic, and set once. Each belongs to the module of its name. */
+    struct stagetimer_summary_ *summary;
+    struct stagetimer_queue_ *queue;
+    struct stagetimer_profiles_ *profiles;
+    struct stagetimer_variables_ *variables;
+    struct stagetimer_perf_log_ *perf_log;
+    stagetimer_troubles_ troubles;
+    stagetimer_spinlock_ lock; /* guards changes of `settings`, taking a reference to them, and `name` */
+    char name[STAGETIMER_NAME_SIZE_];
+    /* Under the process's lock: */
+    stagetimer_entry_ in_process;
+    const stagetimer_engine_ *maker; /* whose build switches count */
+    /* Atomic, and the one cache line that all its requests write: */
+    char before_counts[STAGETIMER_CACHE_LINE_];
+    stagetimer_atomic64_ started, batches_made;
+    size_t open; /* kept only until it is `concurrent` */
+    char after_counts[STAGETIMER_CACHE_LINE_];
+};
+
+/* A handle from a header with another layout is off, rather than misread. */
+static inline bool stagetimer_is_valid_(const stagetimer *timer) {
+    return timer && timer->layout == STAGETIMER_LAYOUT_;
+}
+
+static inline bool stagetimer_is_on_(const stagetimer *timer) {
+    return timer && !STAGETIMER_LOAD_(timer->off) && !STAGETIMER_LOAD_(timer->pipeline->handle.off);
+}
+
+static inline void stagetimer_switch_handle_(stagetimer *timer, bool on) {
+    STAGETIMER_ADD_(timer->switched_off, !on);
+    STAGETIMER_STORE_(timer->off, !on);
+    stagetimer_change_epoch_(timer->process);
+}
+
+static inline stagetimer *stagetimer_hold_(stagetimer *timer) {
+    if (timer) {
+        STAGETIMER_ADD_(timer->refs, 1);
+    }
+    return timer;
+}
+
+/* For a handle that was found in a list, and may have lost its last reference. */
+STAGETIMER_COLD_ bool stagetimer_try_hold_(stagetimer *timer) {
+    size_t refs = STAGETIMER_LOAD_(timer->refs);
+    while (refs && !STAGETIMER_REPLACE_(timer->refs, &refs, refs + 1)) {
+    }
+    return refs != 0;
+}
+
+/* Safe under any lock: the warning itself waits for stagetimer_log_troubles_. */
+static inline void stagetimer_raise_(stagetimer_pipeline_ *pipeline, stagetimer_trouble_ trouble) {
+    stagetimer_count_trouble_(&pipeline->troubles, trouble, 1);
+}
+
+/* The caller releases them. */
+STAGETIMER_NOINLINE_ stagetimer_settings_ *stagetimer_current_settings_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_lock_(&pipeline->lock);
+    stagetimer_settings_ *settings = stagetimer_hold_settings_(pipeline->settings);
+    stagetimer_unlock_(&pipeline->lock);
+    return settings;
+}
+
+/* Hands the caller's reference to `settings` to the pipeline, and returns the pipeline's to the earlier ones.
+ */
+STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_replace_settings_(stagetimer_pipeline_ *pipeline,
+                                                                    stagetimer_settings_ *settings) {
+    stagetimer_lock_(&pipeline->lock);
+    stagetimer_settings_ *earlier = STAGETIMER_EXCHANGE_(pipeline->settings, settings);
+    memcpy(pipeline->name, settings->chosen.desc.name, sizeof pipeline->name);
+    stagetimer_unlock_(&pipeline->lock);
+    return earlier;
+}
+
+/* With one reference, and no settings yet. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_new_pipeline_(stagetimer_process_ *process) {
+    stagetimer_pipeline_ *pipeline = (stagetimer_pipeline_ *)calloc(1, sizeof *pipeline);
+    if (pipeline) {
+        stagetimer *handle = &pipeline->handle;
+        handle->layout = STAGETIMER_LAYOUT_;
+        handle->process = process;
+        handle->pipeline = pipeline;
+        handle->refs = handle->users = 1;
+        handle->off = !stagetimer_env_switch_(&pipeline->troubles, STAGETIMER_BAD_ENABLED_, true);
+        /* These two are read elsewhere, where there is no log to report them to. */
+        stagetimer_env_switch_(&pipeline->troubles, STAGETIMER_BAD_ASCII_, false);
+        stagetimer_env_choice_(&pipeline->troubles, STAGETIMER_BAD_CLOCK_, "auto,monotonic");
+    }
+    return pipeline;
+}
+
+/* Gives one of the pipeline's `void *` parts its zeroed memory, unless another thread has. NULL without
+ * memory. */
+STAGETIMER_COLD_ void *stagetimer_make_part_(stagetimer_pipeline_ *pipeline, void *field, size_t size) {
+    void *part = calloc(1, size);
+    void *earlier = NULL;
+    if (!part) {
+        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+    } else if (!STAGETIMER_REPLACE_(*(void **)field, &earlier, part)) {
+        free(part);
+        return earlier;
+    }
+    return part;
+}
+
+/* Whether a file's build switches count for the pipeline: it made it, or names it as the default. Needs the
+ * process's lock. */
+static inline bool stagetimer_switches_count_locked_(const stagetimer_engine_ *engine,
+                                                     const stagetimer_pipeline_ *pipeline) {
+    return pipeline == pipeline->handle.process->default_pipeline ? engine->names_default
+                                                                  : engine == pipeline->maker;
+}

@@ -1,0 +1,141 @@
+/* The series of a request's steps. Lanes add theirs in any order, and it is put in order when it is read. */
+#pragma once
+#include "pipeline.h"
+
+enum {
+    STAGETIMER_MAX_STEPS_ = 10000,
+    STAGETIMER_STEP_LAG_ = 64 /* how far one thread may be behind another that runs the same steps */
+};
+
+typedef struct {
+    int64_t index;
+    uint64_t start_ticks, end_ticks;
+    uint64_t host_ticks; /* in a lane */
+    uint64_t host_ns;    /* once it has been merged */
+    uint64_t device_ns;
+    const stagetimer_name_ *around; /* the scope that it ran in, or NULL */
+    unsigned thread : 15;           /* enough of its slot to tell threads apart */
+    unsigned device_timed : 1;
+    uint32_t place; /* keeps a sort stable */
+} stagetimer_step_record_;
+
+typedef struct {
+    stagetimer_step_record_ *items;
+    size_t count, capacity;
+    bool is_cut;        /* it has reached its limit */
+    uint64_t cut_ticks; /* then, the start of the first step that it left out */
+} stagetimer_steps_;
+
+static inline uint64_t stagetimer_step_ns_(const stagetimer_step_record_ *step) {
+    return step->device_timed ? step->device_ns : step->host_ns;
+}
+
+static inline void stagetimer_cut_steps_(stagetimer_steps_ *steps, uint64_t ticks) {
+    steps->cut_ticks = steps->is_cut ? STAGETIMER_MIN_(steps->cut_ticks, ticks) : ticks;
+    steps->is_cut = true;
+}
+
+/* Returns false without memory. */
+STAGETIMER_NOINLINE_ bool stagetimer_append_step_(stagetimer_steps_ *steps,
+                                                  const stagetimer_step_record_ *step) {
+    void *items = steps->count < steps->capacity
+                      ? steps->items
+                      : stagetimer_grow_(steps->items, &steps->capacity, steps->count, sizeof *step);
+    if (items) {
+        steps->items = (stagetimer_step_record_ *)items;
+        steps->items[steps->count++] = *step;
+    }
+    return items != NULL;
+}
+
+/* Empties the series. It keeps its memory unless that is more than `kept` steps'. */
+static inline void stagetimer_clear_steps_(stagetimer_steps_ *steps, size_t kept) {
+    if (steps->capacity > kept) {
+        free(steps->items);
+        memset(steps, 0, sizeof *steps);
+    }
+    steps->count = 0;
+    steps->is_cut = false;
+}
+
+/* Makes two runs of one step into one. One after the other they add up; side by side, the longer counts. */
+static inline void stagetimer_join_steps_(stagetimer_step_record_ *step, const stagetimer_step_record_ *again,
+                                          bool side_by_side) {
+    if (!side_by_side) {
+        step->host_ticks += again->host_ticks;
+        step->host_ns += again->host_ns;
+        step->device_ns += again->device_ns;
+    } else {
+        step->host_ns = STAGETIMER_MAX_(step->host_ns, again->host_ns);
+        step->device_ns = STAGETIMER_MAX_(step->device_ns, again->device_ns);
+    }
+    step->device_timed |= again->device_timed;
+    step->end_ticks = STAGETIMER_MAX_(step->end_ticks, again->end_ticks);
+}
+
+static inline int stagetimer_earlier_step_first_(const void *a, const void *b) {
+    const stagetimer_step_record_ *left = (const stagetimer_step_record_ *)a;
+    const stagetimer_step_record_ *right = (const stagetimer_step_record_ *)b;
+    return left->start_ticks != right->start_ticks
+               ? STAGETIMER_COMPARE_(left->start_ticks, right->start_ticks)
+               : STAGETIMER_COMPARE_(left->place, right->place);
+}
+
+/* Where a thread stands in a series that is being put in order. */
+typedef struct {
+    size_t next;     /* the entry after the one that its last step went to */
+    bool is_lagging; /* that entry was another thread's */
+} stagetimer_step_cursor_;
+
+/* The entry among the first `count` in which another thread has run `step` side by side, or `count`. A thread
+ * that lags is known by going on where it left off, or by starting while the other is still in a step. */
+static inline size_t stagetimer_find_twin_step_(const stagetimer_step_record_ *items, size_t count,
+                                                const stagetimer_step_record_ *step,
+                                                const stagetimer_step_cursor_ *cursor) {
+    if (cursor->is_lagging && cursor->next < count && items[cursor->next].index == step->index) {
+        return cursor->next;
+    }
+    const bool overlaps = count && step->start_ticks < items[count - 1].end_ticks;
+    for (size_t at = count; overlaps && at-- > cursor->next && count - at <= STAGETIMER_STEP_LAG_;) {
+        if (items[at].index == step->index && items[at].thread != step->thread) {
+            return at;
+        }
+    }
+    return count;
+}
+
+/* Sorts the steps by their starts, joins those that are one, and keeps the first 10,000. Returns how many it
+ * left out. */
+STAGETIMER_COLD_ size_t stagetimer_order_steps_(stagetimer_steps_ *steps) {
+    stagetimer_step_cursor_ cursors[STAGETIMER_STEP_LAG_];
+    stagetimer_step_record_ *items = steps->items;
+    size_t count = 0;
+    size_t left_out = 0;
+    memset(cursors, 0, sizeof cursors);
+    for (size_t i = 0; i < steps->count; i++) {
+        items[i].place = (uint32_t)i;
+    }
+    if (steps->count > 1) {
+        qsort(items, steps->count, sizeof *items, stagetimer_earlier_step_first_);
+    }
+    for (size_t i = 0; i < steps->count; i++) {
+        const stagetimer_step_record_ step = items[i];
+        stagetimer_step_cursor_ *cursor = &cursors[step.thread % STAGETIMER_COUNT_(cursors)];
+        size_t at = stagetimer_find_twin_step_(items, count, &step, cursor);
+        cursor->is_lagging = at < count;
+        if (at < count) {
+            stagetimer_join_steps_(&items[at], &step, true);
+        } else if (count && items[count - 1].index == step.index &&
+                   !(steps->is_cut && step.start_ticks >= steps->cut_ticks)) {
+            stagetimer_join_steps_(&items[--at], &step, false);
+        } else if (count < STAGETIMER_MAX_STEPS_) {
+            items[count++] = step;
+        } else {
+            stagetimer_cut_steps_(steps, step.start_ticks);
+            left_out++;
+        }
+        cursor->next = at + 1;
+    }
+    steps->count = count;
+    return left_out;
+}

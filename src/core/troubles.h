@@ -1,0 +1,75 @@
+/* What a pipeline warns about, once each. A trouble is raised anywhere, also under a lock, and logged later.
+ */
+#pragma once
+#include "../base/platform.h"
+
+/* Its name; its reason in stagetimer_dropped_total, if detail is lost (those come first); the variable, if
+ * that has a bad value; and the warning, or the values that the variable takes. */
+#define STAGETIMER_TROUBLES_(X)                                                                              \
+    X(TOO_DEEP, "depth", NULL, "scopes nest more than 256 deep; deeper time adds up under (other)")          \
+    X(TOO_MANY_NAMES, "names", NULL, "over 65536 distinct names; new ones add up under (other)")             \
+    X(TOO_MANY_PATHS, "paths", NULL, "too many distinct call paths; new ones add up under (other)")          \
+    X(TOO_MANY_SHAPES, "shapes", NULL, "too many distinct shapes; new ones are left out")                    \
+    X(TOO_MANY_STEPS, "steps", NULL, "over 10000 steps in a request; later ones are in its totals only")     \
+    X(NO_FREE_MARKER, "markers", NULL, "all device markers are in use; some scopes get no device time")      \
+    X(NO_MEMORY, "memory", NULL, "out of memory; some timings are missing")                                  \
+    X(PROFILE_FULL, "events", NULL, "the profile reached max_bytes; later events are in its totals only")    \
+    X(TOO_MANY_FILES, "files", NULL, "the flight recorder reached max_files; it writes no more")             \
+    X(SUMMARY_FULL, "summary", NULL,                                                                         \
+      "over 512 stages or 4096 series in the summary; new ones go under (other)")                            \
+    X(TOO_MANY_VALUES, "values", NULL, "over 1024 names of counts, gauges and marks; new ones are left out") \
+    X(TOO_MANY_LABELS, "labels", NULL,                                                                       \
+      "over 8 labels, or 64 combinations of them; see the limits in the manual")                             \
+    X(TIME_MISSING, "incomplete", NULL, NULL)                                                                \
+    X(LOG_LINE_LOST, "log", NULL, NULL)                                                                      \
+    X(NO_NAME, NULL, NULL, "a name is NULL or empty; it is shown as (unnamed)")                              \
+    X(CLOCK_STEPPED_BACK, NULL, NULL, "the clock stepped back; the step counts as no time")                  \
+    X(UNBOUND_THREAD, NULL, NULL,                                                                            \
+      "a scope ran on a thread with no request while one was open, and is unattributed; bind the thread "    \
+      "with STAGETIMER_USE")                                                                                 \
+    X(MIXED_BATCH, NULL, NULL,                                                                               \
+      "a batch holds requests of several pipelines; only the first one's are charged")                       \
+    X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
+      "a scope ended on another thread than it began on, and is not timed; use stagetimer_begin and _end")   \
+    X(MIXED_VALUE, NULL, NULL, "one name is used for two kinds of value; only the first kind is kept")       \
+    X(BAD_ENABLED, NULL, "STAGETIMER_ENABLED", "1 or 0")                                                     \
+    X(BAD_LOG, NULL, "STAGETIMER_LOG", "1 or 0")                                                             \
+    X(BAD_ASCII, NULL, "STAGETIMER_ASCII", "1 or 0")                                                         \
+    X(BAD_CLOCK, NULL, "STAGETIMER_CLOCK", "auto or monotonic")                                              \
+    X(BAD_TIMING, NULL, "STAGETIMER_TIMING", "sync, events or host")                                         \
+    X(BAD_MEASURE, NULL, "STAGETIMER_MEASURE", "any of cpu,memory")
+
+#define STAGETIMER_TROUBLE_NAME_(name, reason, variable, text) STAGETIMER_##name##_,
+#define STAGETIMER_TROUBLE_ROW_(name, reason, variable, text) {reason, variable, text},
+
+typedef enum { STAGETIMER_TROUBLES_(STAGETIMER_TROUBLE_NAME_) STAGETIMER_TROUBLE_KINDS_ } stagetimer_trouble_;
+
+typedef struct {
+    const char *reason, *variable;
+    const char *text; /* NULL if it is only counted */
+} stagetimer_trouble_row_;
+
+static inline const stagetimer_trouble_row_ *stagetimer_about_(unsigned trouble) {
+    static const stagetimer_trouble_row_ rows[] = {STAGETIMER_TROUBLES_(STAGETIMER_TROUBLE_ROW_)};
+    return &rows[trouble];
+}
+
+/* Every field is atomic. */
+typedef struct {
+    uint32_t raised, logged; /* a bit for each */
+    stagetimer_atomic64_ counts[STAGETIMER_TROUBLE_KINDS_];
+} stagetimer_troubles_;
+
+STAGETIMER_COLD_ void stagetimer_count_trouble_(stagetimer_troubles_ *troubles, stagetimer_trouble_ trouble,
+                                                uint64_t times) {
+    STAGETIMER_ADD_(troubles->counts[trouble], times);
+    __atomic_or_fetch(&troubles->raised, (uint32_t)(times > 0) << trouble, __ATOMIC_RELEASE);
+}
+
+/* The bits of those that have been raised and not yet logged. The caller is to log them. */
+static inline uint32_t stagetimer_take_troubles_(stagetimer_troubles_ *troubles) {
+    const uint32_t raised = STAGETIMER_LOAD_(troubles->raised);
+    return STAGETIMER_RARELY_(raised != STAGETIMER_LOAD_(troubles->logged))
+               ? raised & ~__atomic_fetch_or(&troubles->logged, raised, __ATOMIC_ACQ_REL)
+               : 0;
+}

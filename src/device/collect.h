@@ -1,0 +1,156 @@
+/* Asking the device about the intervals that wait, and counting their scopes. */
+#pragma once
+#include "../core/binding.h"
+#include "intervals.h"
+
+/* With more than this waiting, the oldest may be on a slow stream while later ones are ready. */
+enum { STAGETIMER_SHORT_QUEUE_ = 16 };
+
+/* Counts a pinned interval's scope, unless another thread has. With stage flags it has no device time. */
+STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *interval,
+                                                     const stagetimer_device_time_ *time,
+                                                     unsigned stage_flags) {
+    stagetimer_lane_ *lane = interval->lane;
+    stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
+    const stagetimer_settings_ *settings = interval->settings;
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->thread->process);
+    stagetimer_lock_thread_(lane->thread);
+    if (interval->is_counted) {
+        stagetimer_unlock_(&lane->thread->lock);
+        return;
+    }
+    stagetimer_count_pending_locked_(lane, &interval->pending, (uint64_t)time->ns, stage_flags);
+    interval->is_counted = true;
+    if (time->path && !stage_flags && engine) {
+        engine->profile.add_device_time_locked(lane, interval->profile, time);
+    }
+    if (!stagetimer_is_inherited_(interval)) {
+        stagetimer_lock_(&queue->lock);
+        queue->cursor = queue->cursor == &interval->in_queue ? queue->cursor->next : queue->cursor;
+        stagetimer_remove_(&queue->waiting, &interval->in_queue);
+        queue->waiting_count--;
+        interval->pins--;
+        stagetimer_unlock_(&queue->lock);
+    }
+    stagetimer_unlock_(&lane->thread->lock);
+    stagetimer_release_lane_(lane);
+    if (interval->name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {
+        const bool by_host = stage_flags || interval->name == settings->pipeline->handle.process->own.forward;
+        stagetimer_log_took_(
+            settings, interval->name,
+            by_host ? stagetimer_to_ns_(interval->pending.total_ticks, stagetimer_rate_(settings))
+                    : (uint64_t)time->ns);
+    }
+}
+
+typedef enum {
+    STAGETIMER_IF_READY_,
+    STAGETIMER_WAITING_,
+    STAGETIMER_OR_WITHOUT_ /* waiting; and if the device cannot be asked now, without its time */
+} stagetimer_patience_;
+
+/* Counts a pinned interval's scope, and unpins it. Returns false if the device has not answered. */
+STAGETIMER_NOINLINE_ bool stagetimer_redeem_(stagetimer_interval_ *interval, stagetimer_patience_ patience) {
+    stagetimer_settings_ *settings = interval->settings;
+    stagetimer_device_time_ time = interval->time;
+    unsigned flags = stagetimer_is_inherited_(interval) ? (unsigned)STAGETIMER_DEVICE_SKIPPED
+                                                        : interval->pending.stage_flags;
+    bool is_answered = true;
+    if (!flags) {
+        flags = stagetimer_poll_(settings, interval->markers[1], patience != STAGETIMER_IF_READY_);
+        flags = flags ? flags
+                      : stagetimer_elapsed_(settings, "elapsed", interval->markers[0], interval->markers[1],
+                                            &time.ns);
+        is_answered = flags != STAGETIMER_DEVICE_SKIPPED || patience == STAGETIMER_OR_WITHOUT_;
+    }
+    time.ns = STAGETIMER_MAX_(time.ns - interval->paused_ns, 0);
+    if (time.path && !flags) {
+        stagetimer_place_on_device_(interval, &time);
+    }
+    if (is_answered) {
+        stagetimer_count_interval_(interval, &time, flags);
+    }
+    stagetimer_unpin_(interval);
+    return is_answered;
+}
+
+/* Pins the oldest waiting interval if its ticket is `last_ticket` or less; or the one at the cursor, which
+ * then moves on and goes round. */
+STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_pin_waiting_(stagetimer_queue_ *queue,
+                                                                   uint64_t last_ticket, bool at_cursor) {
+    stagetimer_lock_(&queue->lock);
+    stagetimer_entry_ *entry = queue->waiting.first;
+    if (at_cursor) {
+        entry = queue->waiting_count <= STAGETIMER_SHORT_QUEUE_ ? NULL
+                : queue->cursor                                 ? queue->cursor
+                                                                : entry;
+        queue->cursor = entry ? entry->next : NULL;
+    }
+    stagetimer_interval_ *interval = STAGETIMER_OWNER_(entry, stagetimer_interval_, in_queue);
+    interval = interval && interval->pending.ticket <= last_ticket ? interval : NULL;
+    if (interval) {
+        interval->pins++;
+    }
+    stagetimer_unlock_(&queue->lock);
+    return interval;
+}
+
+/* Counts the pipeline's scopes that have ended so far, from the oldest on, until the device does not answer.
+ * Then it does the same from the cursor on, so that a slow stream holds up no other's. */
+STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *pipeline,
+                                                    stagetimer_patience_ patience) {
+    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
+    if (!queue || !thread || (stagetimer_in_hook_(thread) && patience != STAGETIMER_OR_WITHOUT_)) {
+        return;
+    }
+    const uint64_t last_ticket = STAGETIMER_LOAD_(queue->tickets);
+    for (int at_cursor = 0; at_cursor < 2; at_cursor++) {
+        stagetimer_interval_ *interval;
+        while ((interval = stagetimer_pin_waiting_(queue, last_ticket, at_cursor)) != NULL &&
+               stagetimer_redeem_(interval, patience)) {
+        }
+    }
+}
+
+/* Pins one of the accumulator's oldest pending scopes, up to `last_ticket`. Lanes that are still bound hold
+ * the newest, so they come last. */
+static inline stagetimer_interval_ *stagetimer_pin_pending_of_(stagetimer_accumulator_ *accumulator,
+                                                               stagetimer_queue_ *queue,
+                                                               uint64_t last_ticket) {
+    stagetimer_interval_ *interval = NULL;
+    stagetimer_lock_(&accumulator->lock);
+    for (int bound = 0; bound < 2; bound++) {
+        for (const stagetimer_entry_ *entry = accumulator->links.first; entry && !interval;
+             entry = entry->next) {
+            const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
+            if (link->is_bound != (bool)bound) {
+                continue;
+            }
+            stagetimer_lock_thread_(link->lane->thread);
+            stagetimer_pending_ *oldest = stagetimer_oldest_pending_locked_(link->lane);
+            if (oldest && oldest->ticket <= last_ticket) {
+                interval = stagetimer_interval_of_(oldest);
+                stagetimer_lock_(&queue->lock);
+                interval->pins++;
+                stagetimer_unlock_(&queue->lock);
+            }
+            stagetimer_unlock_(&link->lane->thread->lock);
+        }
+    }
+    stagetimer_unlock_(&accumulator->lock);
+    return interval;
+}
+
+/* The engine's `collect`: only this accumulator's scopes, so that no request waits for another's work. */
+STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accumulator, bool wait) {
+    stagetimer_queue_ *queue = STAGETIMER_LOAD_(accumulator->handle.pipeline->queue);
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(accumulator->handle.process);
+    const uint64_t last_ticket = queue ? STAGETIMER_LOAD_(queue->tickets) : 0;
+    stagetimer_interval_ *interval;
+    while (queue && thread && !stagetimer_in_hook_(thread) &&
+           (interval = stagetimer_pin_pending_of_(accumulator, queue, last_ticket)) != NULL &&
+           stagetimer_redeem_(interval, wait ? STAGETIMER_WAITING_ : STAGETIMER_IF_READY_)) {
+    }
+    return last_ticket;
+}

@@ -1,0 +1,218 @@
+/* A pipeline's device queue. An interval is the pair of markers around one scope. It is taken from the
+ * queue's spares as the scope begins, waits in the queue once the scope has ended, and is counted when the
+ * device has passed it.
+ *
+ * Nobody ever waits for another thread here, since that one may be in a hook. A thread that wants an answer
+ * pins the interval, which keeps its markers as they are, and asks the device itself. Several may do so at
+ * once. */
+#pragma once
+#include "../core/lane.h"
+#include "hooks.h"
+
+enum {
+    STAGETIMER_MAX_INTERVALS_ = 2048,
+    STAGETIMER_STAGE_RESERVE_ = 256, /* of those, so that a flood of ops never starves the stages */
+    STAGETIMER_MAX_ANCHORS_ = 32
+};
+
+typedef struct {
+    stagetimer_pending_ pending;    /* first, so that a lane's list leads here */
+    stagetimer_settings_ *settings; /* counted and constant: whose device made its markers */
+    unsigned forks_survived;        /* the process's count when it was made */
+    /* Under the queue's lock: */
+    stagetimer_entry_ in_queue; /* among the waiting or the spares */
+    unsigned pins;              /* its scope's until it is counted, and one for each other user */
+    /* Set by its scope's thread, and constant from when it waits: */
+    void *markers[2];
+    stagetimer_lane_ *lane;
+    const stagetimer_name_ *name;
+    uint64_t profile;
+    stagetimer_device_time_ time;
+    int64_t paused_ns;
+    bool is_counted; /* under its lane's thread's lock */
+} stagetimer_interval_;
+
+/* Runtimes only tell the time between two markers of one device, and less precisely the further apart those
+ * are. So positions on each device's clock are measured from an anchor, which moves on every second. */
+typedef struct {
+    stagetimer_interval_ *interval; /* pinned; its first marker is the anchor */
+    int64_t at_ns;
+} stagetimer_anchor_;
+
+typedef struct stagetimer_queue_ {
+    stagetimer_spinlock_ lock;
+    stagetimer_list_ waiting, spares;
+    stagetimer_entry_ *cursor; /* the waiting one to look at next, besides the oldest */
+    size_t taken, waiting_count;
+    stagetimer_atomic64_ tickets; /* atomic */
+    bool is_closed;               /* its pipeline is being destroyed */
+    stagetimer_anchor_ anchors[STAGETIMER_MAX_ANCHORS_];
+} stagetimer_queue_;
+
+static inline stagetimer_queue_ *stagetimer_queue_of_(const stagetimer_interval_ *interval) {
+    return STAGETIMER_LOAD_(interval->settings->pipeline->queue);
+}
+
+static inline stagetimer_interval_ *stagetimer_interval_of_(stagetimer_pending_ *pending) {
+    return (stagetimer_interval_ *)(void *)pending;
+}
+
+/* In a forked child its markers are the parent's runtime's, which must not be called, and the queue has
+ * forgotten it. */
+static inline bool stagetimer_is_inherited_(const stagetimer_interval_ *interval) {
+    return interval->forks_survived != interval->settings->pipeline->handle.process->forks_survived;
+}
+
+/* A pinned interval, unless fewer than `reserve` would be left, or memory has run out. */
+STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_take_interval_(stagetimer_settings_ *settings,
+                                                                     size_t reserve) {
+    stagetimer_pipeline_ *pipeline = settings->pipeline;
+    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
+    queue =
+        queue ? queue : (stagetimer_queue_ *)stagetimer_make_part_(pipeline, &pipeline->queue, sizeof *queue);
+    if (!queue) {
+        return NULL;
+    }
+    stagetimer_lock_(&queue->lock);
+    const bool has_room = queue->taken + reserve < STAGETIMER_MAX_INTERVALS_;
+    stagetimer_interval_ *interval = STAGETIMER_OWNER_(queue->spares.last, stagetimer_interval_, in_queue);
+    if (has_room && interval && interval->settings == settings) {
+        stagetimer_remove_(&queue->spares, &interval->in_queue);
+    } else if ((interval = has_room ? (stagetimer_interval_ *)calloc(1, sizeof *interval) : NULL) != NULL) {
+        interval->settings = stagetimer_hold_settings_(settings);
+        interval->forks_survived = pipeline->handle.process->forks_survived;
+    }
+    if (interval) {
+        interval->pins = 1;
+        queue->taken++;
+    } else {
+        stagetimer_raise_(pipeline, has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_NO_FREE_MARKER_);
+    }
+    stagetimer_unlock_(&queue->lock);
+    return interval;
+}
+
+STAGETIMER_COLD_ void stagetimer_free_interval_(stagetimer_interval_ *interval) {
+    stagetimer_release_marker_(interval->settings, interval->markers[0]);
+    stagetimer_release_marker_(interval->settings, interval->markers[1]);
+    stagetimer_release_settings_(interval->settings);
+    free(interval);
+}
+
+/* Whether the queue keeps markers of these settings for later use. */
+static inline bool stagetimer_keeps_locked_(const stagetimer_queue_ *queue,
+                                            const stagetimer_settings_ *settings) {
+    return !queue->is_closed && settings == STAGETIMER_LOAD_(settings->pipeline->settings);
+}
+
+/* No lock may be held. */
+STAGETIMER_NOINLINE_ void stagetimer_unpin_(stagetimer_interval_ *interval) {
+    if (!interval || stagetimer_is_inherited_(interval)) {
+        return;
+    }
+    stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
+    stagetimer_lock_(&queue->lock);
+    STAGETIMER_CHECK_(interval->pins > 0 && queue->taken > 0);
+    const bool is_free = !--interval->pins;
+    const bool is_kept = is_free && stagetimer_keeps_locked_(queue, interval->settings);
+    queue->taken -= is_free;
+    if (is_kept) {
+        stagetimer_append_(&queue->spares, &interval->in_queue);
+    }
+    stagetimer_unlock_(&queue->lock);
+    if (is_free && !is_kept) {
+        stagetimer_free_interval_(interval);
+    }
+}
+
+/* Gives the runtime back the spares and anchors that the queue no longer keeps: those of earlier settings, or
+ * when it `closes`, all. */
+STAGETIMER_COLD_ void stagetimer_release_markers_(stagetimer_queue_ *queue, bool closes) {
+    stagetimer_interval_ *anchors[STAGETIMER_MAX_ANCHORS_] = {NULL};
+    stagetimer_lock_(&queue->lock);
+    queue->is_closed = queue->is_closed || closes;
+    stagetimer_entry_ *spare = queue->spares.first;
+    memset(&queue->spares, 0, sizeof queue->spares);
+    for (size_t i = 0; i < STAGETIMER_MAX_ANCHORS_; i++) {
+        if (queue->anchors[i].interval &&
+            !stagetimer_keeps_locked_(queue, queue->anchors[i].interval->settings)) {
+            anchors[i] = queue->anchors[i].interval;
+            queue->anchors[i].interval = NULL;
+        }
+    }
+    stagetimer_unlock_(&queue->lock);
+    while (spare) {
+        stagetimer_interval_ *interval = STAGETIMER_OWNER_(spare, stagetimer_interval_, in_queue);
+        spare = spare->next;
+        stagetimer_free_interval_(interval);
+    }
+    for (size_t i = 0; i < STAGETIMER_MAX_ANCHORS_; i++) {
+        stagetimer_unpin_(anchors[i]);
+    }
+}
+
+/* Finds where a pinned interval's first marker is on its device's clock, which starts out as the host's. */
+STAGETIMER_COLD_ void stagetimer_place_on_device_(stagetimer_interval_ *interval,
+                                                  stagetimer_device_time_ *time) {
+    stagetimer_settings_ *settings = interval->settings;
+    stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
+    time->device = stagetimer_device_of_(settings, interval->markers[0]);
+    time->at_ns = (int64_t)stagetimer_to_ns_(time->enqueued_ticks, stagetimer_rate_(settings));
+    stagetimer_anchor_ *place = &queue->anchors[time->device % STAGETIMER_MAX_ANCHORS_];
+    stagetimer_lock_(&queue->lock);
+    const stagetimer_anchor_ anchor = *place;
+    stagetimer_interval_ *replaced = NULL;
+    int64_t since_ns = 0;
+    bool is_anchored = false;
+    if (anchor.interval) {
+        anchor.interval->pins++;
+        stagetimer_unlock_(&queue->lock);
+        is_anchored = anchor.interval->settings == settings &&
+                      !stagetimer_elapsed_(settings, NULL, anchor.interval->markers[0], interval->markers[0],
+                                           &since_ns);
+        time->at_ns = is_anchored ? anchor.at_ns + since_ns : time->at_ns;
+        stagetimer_lock_(&queue->lock);
+    }
+    if ((!is_anchored || since_ns > 1000000000) && stagetimer_keeps_locked_(queue, settings)) {
+        replaced = place->interval;
+        place->interval = interval;
+        place->at_ns = time->at_ns;
+        interval->pins++;
+    }
+    stagetimer_unlock_(&queue->lock);
+    stagetimer_unpin_(anchor.interval);
+    stagetimer_unpin_(replaced);
+}
+
+/* Waits for the work that this thread has queued, by a marker. For a device that was idle, `tie` then ties
+ * its clock to the host's; it may be NULL. Returns whether it could. */
+STAGETIMER_COLD_ bool stagetimer_wait_by_marker_(stagetimer_settings_ *settings,
+                                                 stagetimer_device_time_ *tie) {
+    stagetimer_interval_ *interval = stagetimer_take_interval_(settings, 0);
+    const uint64_t enqueued_ticks = stagetimer_now_(settings, 0);
+    const bool waited = interval && !stagetimer_enqueue_marker_(settings, &interval->markers[0]) &&
+                        !stagetimer_poll_(settings, interval->markers[0], true);
+    if (waited && tie) {
+        memset(tie, 0, sizeof *tie);
+        tie->enqueued_ticks = enqueued_ticks;
+        stagetimer_place_on_device_(interval, tie);
+    }
+    stagetimer_unpin_(interval);
+    return waited;
+}
+
+/* Whether no scope of the pipeline waits for its device. */
+static inline bool stagetimer_queue_is_empty_(stagetimer_queue_ *queue) {
+    stagetimer_lock_(&queue->lock);
+    const bool is_empty = !queue->waiting_count;
+    stagetimer_unlock_(&queue->lock);
+    return is_empty;
+}
+
+static inline void stagetimer_forget_queue_after_fork_(stagetimer_queue_ *queue) {
+    const uint64_t tickets = queue->tickets;
+    const bool is_closed = queue->is_closed;
+    memset(queue, 0, sizeof *queue);
+    queue->tickets = tickets;
+    queue->is_closed = is_closed;
+}

@@ -1,0 +1,131 @@
+/* What the macros expand to. Each declares a variable whose cleanup ends its scope. */
+#pragma once
+#include "gate.h"
+
+#define STAGETIMER_PASTE_(a, b) a##b
+#define STAGETIMER_JOIN_(a, b) STAGETIMER_PASTE_(a, b)
+/* Calls `macro` with a new name for the variable as its first argument. */
+#define STAGETIMER_UNIQUE_(macro, ...)                                                                       \
+    macro(STAGETIMER_JOIN_(stagetimer_, STAGETIMER_JOIN_(__COUNTER__, _)), __VA_ARGS__)
+#define STAGETIMER_SITE_(id) STAGETIMER_JOIN_(id, site_)
+
+/* A jump into a scope would run its cleanup on garbage. C++ and clang refuse such a jump; gcc does so too
+ * once there is a variable-length type in the way, which costs nothing. */
+#if defined(__cplusplus) || defined(__clang__)
+#define STAGETIMER_NO_JUMPS_(id)
+#else
+#define STAGETIMER_NO_JUMPS_(id)                                                                             \
+    typedef char STAGETIMER_JOIN_(id, no_jump_into_scope_)[((void)0, 1)] __attribute__((unused));
+#endif
+
+#define STAGETIMER_GUARD_(id, close, scope)                                                                  \
+    STAGETIMER_NO_JUMPS_(id) stagetimer_scope id __attribute__((cleanup(close), unused)) = scope
+#define STAGETIMER_AT_SITE_(id, name, kind, scope)                                                           \
+    static stagetimer_site_ STAGETIMER_SITE_(id) = {STAGETIMER_NULL_, "" name "", kind};                     \
+    STAGETIMER_GUARD_(id, stagetimer_close_, scope)
+
+#define STAGETIMER_NAMED_LITERAL_(id, name, kind)                                                            \
+    STAGETIMER_AT_SITE_(id, name, kind, stagetimer_open_(&STAGETIMER_SITE_(id)))
+#define STAGETIMER_NAMED_OPF_(id, name, ...)                                                                 \
+    STAGETIMER_AT_SITE_(id, name, STAGETIMER_OP_,                                                            \
+                        stagetimer_may_want_shapes_()                                                        \
+                            ? stagetimer_open_shaped_(&STAGETIMER_SITE_(id), __VA_ARGS__)                    \
+                            : stagetimer_open_(&STAGETIMER_SITE_(id)))
+#define STAGETIMER_NAMED_FORWARD_(id, timer)                                                                 \
+    STAGETIMER_GUARD_(id, stagetimer_end_forward_,                                                           \
+                      stagetimer_open_forward_(timer, &(id), stagetimer_exceptions_()))
+#define STAGETIMER_NAMED_USE_(id, open, ...)                                                                 \
+    STAGETIMER_GUARD_(id, stagetimer_end_use_, open(__VA_ARGS__, &(id)))
+
+#define STAGETIMER_LITERAL_(name, kind) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_LITERAL_, name, kind)
+#define STAGETIMER_OPF_(name, ...) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_OPF_, name, __VA_ARGS__)
+#define STAGETIMER_FORWARD_(timer) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_FORWARD_, timer)
+#define STAGETIMER_USE_(request) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_USE_, stagetimer_open_use_, request)
+#define STAGETIMER_USE_BATCH_(requests, count)                                                               \
+    STAGETIMER_UNIQUE_(STAGETIMER_NAMED_USE_, stagetimer_open_batch_, requests, STAGETIMER_AS_(size_t, count))
+#define STAGETIMER_SCOPEF_(...)                                                                              \
+    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_close_, stagetimer_open_named_(__VA_ARGS__))
+#define STAGETIMER_STEP_(index)                                                                              \
+    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_close_,                                                 \
+                       stagetimer_push_step(STAGETIMER_AS_(int64_t, index)))
+#define STAGETIMER_SUSPEND_DEVICE_()                                                                         \
+    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_resume_, stagetimer_suspend_())
+
+#ifdef __cplusplus
+extern "C++" {
+#include <exception>
+#include <type_traits>
+
+#define STAGETIMER_NULL_ nullptr
+
+/* A cast in the user's file would be old-style, or useless, to some warning. */
+#define STAGETIMER_AS_(type, value) stagetimer_as_<type>(value)
+template <typename To, typename From> STAGETIMER_GATE_ To stagetimer_as_(const From &value) {
+    return static_cast<To>(value);
+}
+
+STAGETIMER_GATE_ int stagetimer_exceptions_() {
+#ifdef __cpp_lib_uncaught_exceptions
+    return std::uncaught_exceptions();
+#else
+    return std::uncaught_exception();
+#endif
+}
+
+/* The comma ends the scope as soon as the value exists, and passes it on: an lvalue as a reference, and
+ * anything else by value, so that nothing dangles. After a void call, and for a value that cannot be moved,
+ * the built-in comma is used, and the destructor ends the scope. The class is its file's own if the functions
+ * are. */
+#if !defined(STAGETIMER_EXTERN) && !defined(STAGETIMER_IMPLEMENTATION)
+namespace {
+#endif
+struct __attribute__((visibility("hidden"))) stagetimer_call_ {
+    stagetimer_scope scope;
+    explicit stagetimer_call_(stagetimer_site_ *site) : scope(stagetimer_open_(site)) {
+    }
+    stagetimer_call_(const stagetimer_call_ &) = delete;
+    stagetimer_call_ &operator=(const stagetimer_call_ &) = delete;
+    ~stagetimer_call_() {
+        stagetimer_close_(&scope);
+    }
+    template <typename Value>
+    typename std::enable_if<std::is_convertible<Value &&, Value>::value, Value>::type operator,(
+        Value &&value) {
+        stagetimer_close_(&scope);
+        scope = 0;
+        return static_cast<Value &&>(value);
+    }
+};
+#if !defined(STAGETIMER_EXTERN) && !defined(STAGETIMER_IMPLEMENTATION)
+} // namespace
+#endif
+}
+
+#define STAGETIMER_CALL_(name, ...)                                                                          \
+    (stagetimer_call_([] {                                                                                   \
+         static stagetimer_site_ stagetimer_call_site_ = {nullptr, "" name "", STAGETIMER_STAGE_};           \
+         return &stagetimer_call_site_;                                                                      \
+     }()),                                                                                                   \
+     (__VA_ARGS__))
+#else
+#define STAGETIMER_NULL_ NULL
+#define STAGETIMER_AS_(type, value) (type)(value)
+
+STAGETIMER_GATE_ int stagetimer_exceptions_(void) {
+    return 0;
+}
+
+#define STAGETIMER_CALL_(name, ...)                                                                          \
+    __extension__({                                                                                          \
+        STAGETIMER_SCOPE(name);                                                                              \
+        __VA_ARGS__;                                                                                         \
+    })
+#endif
+
+STAGETIMER_GATE_ void stagetimer_end_forward_(const stagetimer_scope *scope) {
+    stagetimer_close_binding_(*scope, stagetimer_exceptions_());
+}
+
+STAGETIMER_GATE_ void stagetimer_end_use_(const stagetimer_scope *scope) {
+    stagetimer_close_binding_(*scope, 0);
+}

@@ -1,0 +1,165 @@
+/* A profile, and a pipeline's profiles.
+ *
+ * Starting and stopping call hooks, and no thread may wait for another that is in one. So a profile that
+ * stops gives up its pipeline's one place at once, and stays among the live ones only until it has taken what
+ * is still on its way. */
+#pragma once
+#include "../base/file.h"
+#include "../core/shard.h"
+#include "flight.h"
+#include "window.h"
+
+typedef enum { STAGETIMER_WHOLE_MODE_, STAGETIMER_WINDOW_MODE_, STAGETIMER_FLIGHT_MODE_ } stagetimer_mode_;
+
+typedef enum {
+    STAGETIMER_STARTING_, /* its capture is */
+    STAGETIMER_RECORDING_,
+    STAGETIMER_CEASING_, /* it has its end, and takes what was buffered or open then */
+    STAGETIMER_CEASED_   /* it takes only device times */
+} stagetimer_stage_of_life_;
+
+typedef enum {
+    STAGETIMER_KEEP_GOING_,
+    STAGETIMER_STOP_AND_DISCARD_,
+    STAGETIMER_STOP_AND_WRITE_
+} stagetimer_stop_;
+
+/* A vendor's capture. It belongs to the thread that the profile is `busy` with, or that has stopped it. */
+typedef struct {
+    bool is_running;
+    stagetimer_status status;
+    char suffix[64];
+    char path[STAGETIMER_PATH_SIZE_]; /* temporary; empty if there is no file */
+} stagetimer_capturing_;
+
+typedef struct stagetimer_profile_ {
+    size_t refs; /* atomic */
+    /* Constant while it is live: */
+    stagetimer_mode_ mode;
+    stagetimer_pipeline_ *pipeline;
+    stagetimer_settings_ *settings; /* counted */
+    const stagetimer_engine_ *starter;
+    stagetimer_profile_desc desc; /* with its defaults filled in, and without its strings */
+    const stagetimer_codec_ *codec;
+    unsigned rank, world_size;
+    uint32_t path_limit;
+    uint64_t serial;     /* higher than any earlier profile's in the process */
+    bool from_variables; /* STAGETIMER_PROFILE started it */
+    bool is_inherited;   /* from before a fork */
+    char id[STAGETIMER_NAME_SIZE_];
+    char folder[STAGETIMER_PATH_SIZE_];
+    stagetimer_capturing_ capture;
+    /* Under the lock of its pipeline's profiles while it is live: */
+    stagetimer_entry_ in_live;
+    stagetimer_stage_of_life_ life;
+    const stagetimer_thread_ *busy; /* with its capture's hooks; a stop is left to that thread meanwhile */
+    stagetimer_stop_ deferred;
+    stagetimer *follows; /* counted: the one request that it records, if there is one */
+    uint64_t end_ticks;
+    bool has_device_times; /* atomic */
+    stagetimer_tree_ paths;
+    stagetimer_budget_ budget;
+    stagetimer_recording_ whole; /* unless it is a flight recorder */
+    stagetimer_window_ window;
+    stagetimer_flight_ flight;
+    /* Once it has stopped: */
+    stagetimer_ops_ ops; /* constant */
+    char device[STAGETIMER_DEVICE_NAME_SIZE_];
+    unsigned unwritten; /* outputs that failed, and wait for stagetimer_profile_save */
+} stagetimer_profile_;
+
+typedef struct stagetimer_profiles_ {
+    stagetimer_spinlock_ lock;
+    stagetimer_list_ live;        /* oldest first; each is counted */
+    stagetimer_profile_ *running; /* the one of those that has the pipeline's place */
+    stagetimer_profile_ *last;    /* counted: the last that was written */
+    bool is_closed;               /* its pipeline is being destroyed */
+    bool has_tried_variables;     /* for the flight recorder, which they start only once */
+} stagetimer_profiles_;
+
+/* Locks a pipeline's profiles if any is live. Otherwise it returns NULL, having written nothing. */
+static inline stagetimer_profiles_ *stagetimer_lock_live_profiles_(const stagetimer_pipeline_ *pipeline) {
+    stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
+    if (!profiles || !STAGETIMER_LOAD_(profiles->live.first)) {
+        return NULL;
+    }
+    stagetimer_lock_(&profiles->lock);
+    return profiles;
+}
+
+static inline void stagetimer_unlock_profiles_(stagetimer_profiles_ *profiles) {
+    if (profiles) {
+        stagetimer_unlock_(&profiles->lock);
+    }
+}
+
+static inline stagetimer_spinlock_ *stagetimer_lock_of_(const stagetimer_profile_ *profile) {
+    return &STAGETIMER_LOAD_(profile->pipeline->profiles)->lock;
+}
+
+/* The live profile with this serial, if it has got no further than `life`. `profiles` may be NULL. */
+STAGETIMER_NOINLINE_ stagetimer_profile_ *
+stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t serial,
+                                stagetimer_stage_of_life_ life) {
+    for (stagetimer_entry_ *entry = profiles ? profiles->live.last : NULL; entry; entry = entry->previous) {
+        stagetimer_profile_ *profile = STAGETIMER_OWNER_(entry, stagetimer_profile_, in_live);
+        if (profile->serial == serial) {
+            return profile->life <= life ? profile : NULL;
+        }
+    }
+    return NULL;
+}
+
+/* The profile that is recording now, if it is on the clock of these settings. */
+static inline stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
+                                                               const stagetimer_settings_ *settings) {
+    stagetimer_profile_ *profile = profiles ? profiles->running : NULL;
+    return profile && profile->life == STAGETIMER_RECORDING_ &&
+                   stagetimer_same_clock_(profile->settings, settings)
+               ? profile
+               : NULL;
+}
+
+static inline stagetimer_profile_ *stagetimer_hold_profile_(stagetimer_profile_ *profile) {
+    if (profile) {
+        STAGETIMER_ADD_(profile->refs, 1);
+    }
+    return profile;
+}
+
+/* No lock may be held. */
+STAGETIMER_COLD_ void stagetimer_release_profile_(stagetimer_profile_ *profile) {
+    if (!profile || STAGETIMER_SUBTRACT_(profile->refs, 1)) {
+        return;
+    }
+    stagetimer_free_recorded_(&profile->whole.recorded);
+    stagetimer_free_flight_(&profile->flight);
+    stagetimer_free_tree_(&profile->paths);
+    stagetimer_free_tree_(&profile->ops.tree);
+    stagetimer_release_settings_(profile->settings);
+    stagetimer_release_(profile->follows);
+    free(profile);
+}
+
+/* The `i`th recording that work for `target` may go to, or NULL. A batch's work goes into a profile once, and
+ * into the flight recording of each member. */
+static inline stagetimer_recording_ *stagetimer_destination_locked_(stagetimer_profile_ *profile,
+                                                                    stagetimer *target, size_t i) {
+    if (profile->mode == STAGETIMER_FLIGHT_MODE_) {
+        return stagetimer_recording_of_(stagetimer_payer_(target, i), profile->serial);
+    }
+    return i ? NULL : &profile->whole;
+}
+
+static inline size_t stagetimer_destination_count_(const stagetimer_profile_ *profile,
+                                                   const stagetimer *target) {
+    return profile->mode == STAGETIMER_FLIGHT_MODE_ ? 1 + stagetimer_member_count_(target) : 1;
+}
+
+/* Gives a recording its end. */
+static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, uint64_t end_ticks,
+                                             double ns_per_tick) {
+    recording->recorded.length_ticks =
+        (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
+    recording->recorded.ns_per_tick = ns_per_tick;
+}

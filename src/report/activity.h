@@ -1,0 +1,149 @@
+/* What an open request is doing right now. It is read with no lock, so that a signal handler can: everything
+ * that it follows is reused rather than freed while `dumps` is raised, and the copy is thrown away if the
+ * request has ended meanwhile. A scope that begins or ends at that very moment may be missed. */
+#pragma once
+#include "../core/shard.h"
+
+enum { STAGETIMER_SHOWN_OPEN_ = 48 };
+
+/* An open scope or span. */
+typedef struct {
+    const stagetimer_name_ *name;
+    const stagetimer_thread_ *thread; /* NULL for a span */
+    uint64_t start_ticks;
+    int64_t step;
+    bool is_step;
+} stagetimer_open_stage_;
+
+typedef struct {
+    uint64_t number, start_ticks;
+    const stagetimer_name_ *labels;
+    bool has_own_clock;
+    char id[STAGETIMER_NAME_SIZE_]; /* empty for the default */
+    stagetimer_open_stage_
+        stages[STAGETIMER_SHOWN_OPEN_]; /* thread by thread, outermost first; then the spans */
+    size_t count, left_out;
+} stagetimer_activity_;
+
+/* Its number while it is open or finishing and on, and otherwise 0. */
+STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_accumulator_ *accumulator) {
+    const stagetimer_request_ *request = (const stagetimer_request_ *)(const void *)accumulator;
+    const int progress =
+        accumulator->handle.role == STAGETIMER_A_REQUEST_ ? STAGETIMER_LOAD_(request->progress) : 0;
+    return (progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_) &&
+                   !STAGETIMER_LOAD_(accumulator->handle.off)
+               ? request->number
+               : 0;
+}
+
+STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
+                                                 const stagetimer_open_stage_ *stage) {
+    if (activity->count == STAGETIMER_SHOWN_OPEN_) {
+        activity->left_out++;
+    } else if (stage->name && stage->start_ticks != STAGETIMER_NOT_YET_) {
+        activity->stages[activity->count++] = *stage;
+    }
+}
+
+/* The thread's open scopes in any of the request's lanes, but for the request's own forward. */
+STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity,
+                                                  const stagetimer_thread_ *thread,
+                                                  const stagetimer_accumulator_ *accumulator) {
+    const stagetimer_frame_ *top = STAGETIMER_LOAD_(thread->top);
+    const stagetimer_lane_ *lane = NULL;
+    bool is_for_it = false;
+    for (size_t i = 0; i < activity->count; i++) {
+        if (activity->stages[i].thread == thread) {
+            return;
+        }
+    }
+    for (const stagetimer_frame_ *frame = thread->frames + 1; frame <= top; frame++) {
+        if (frame->lane != lane) {
+            lane = frame->lane;
+            is_for_it = false;
+            /* The count comes first: a longer array is there before a higher count is. */
+            for (size_t i = lane ? STAGETIMER_LOAD_(lane->link_count) : 0; i-- > 0;) {
+                is_for_it = is_for_it || lane->links[i].accumulator == accumulator;
+            }
+        }
+        const stagetimer_open_stage_ stage = {frame->name, thread, frame->start_ticks, frame->step,
+                                              (frame->flags & STAGETIMER_IS_STEP_) != 0};
+        if (is_for_it && !(frame->flags & (STAGETIMER_BINDING_ | STAGETIMER_IS_REQUEST_))) {
+            stagetimer_add_open_stage_(activity, &stage);
+        }
+    }
+}
+
+/* Returns false if the request is not open. A list that changes under us may lead anywhere in another, so
+ * only so many entries are followed. */
+STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
+                                                const stagetimer_request_ *request) {
+    const stagetimer_accumulator_ *accumulator = &request->accumulator;
+    int entries = 4096;
+    activity->count = activity->left_out = 0;
+    activity->number = stagetimer_open_number_(accumulator);
+    activity->start_ticks = STAGETIMER_LOAD_(accumulator->start_ticks);
+    activity->labels = STAGETIMER_LOAD_(request->label_set);
+    activity->has_own_clock = request->has_own_clock;
+    for (size_t i = 0; i < sizeof activity->id; i++) {
+        activity->id[i] = ((const volatile char *)request->id)[i];
+    }
+    activity->id[sizeof activity->id - 1] = '\0';
+    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->links.first); entry && entries--;
+         entry = STAGETIMER_LOAD_(entry->next)) {
+        const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
+        if (link->is_bound) {
+            stagetimer_add_open_scopes_(activity, link->lane->thread, accumulator);
+        }
+    }
+    entries = 4096;
+    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->spans.first); entry && entries--;
+         entry = STAGETIMER_LOAD_(entry->next)) {
+        const stagetimer_open_span_ *span = STAGETIMER_OWNER_(entry, stagetimer_open_span_, in_target);
+        const stagetimer_open_stage_ stage = {span->name, NULL, STAGETIMER_LOAD_(span->start_ticks), 0,
+                                              false};
+        if (span != &request->span) {
+            stagetimer_add_open_stage_(activity, &stage);
+        }
+    }
+    return activity->number && activity->number == stagetimer_open_number_(accumulator);
+}
+
+/* The same, for a caller that holds the pipeline and has not raised `dumps`. */
+STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
+                                                const stagetimer_request_ *request) {
+    stagetimer_process_ *process = request->accumulator.handle.process;
+    STAGETIMER_ADD_(process->dumps, 1);
+    const bool is_open = stagetimer_read_activity_(activity, request);
+    STAGETIMER_SUBTRACT_(process->dumps, 1);
+    return is_open;
+}
+
+STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char *from, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        to[i] = from[i];
+    }
+    to[size - 1] = '\0';
+}
+
+/* The moment that ages are counted to. */
+typedef struct {
+    uint64_t ticks;
+    double ns_per_tick; /* 0 if the clock cannot be read */
+    bool is_own_clock;
+} stagetimer_present_;
+
+STAGETIMER_COLD_ stagetimer_present_ stagetimer_present_of_(const stagetimer_settings_ *settings) {
+    const uint64_t ticks = stagetimer_now_(settings, STAGETIMER_NOT_YET_);
+    const stagetimer_present_ present = {ticks, ticks == STAGETIMER_NOT_YET_ ? 0 : stagetimer_rate_(settings),
+                                         settings->chosen.desc.now_ns != NULL};
+    return present;
+}
+
+/* In nanoseconds, or STAGETIMER_UNKNOWN_. */
+STAGETIMER_COLD_ uint64_t stagetimer_age_(const stagetimer_present_ *present,
+                                          const stagetimer_activity_ *activity, uint64_t start_ticks) {
+    return present->ns_per_tick > 0 && present->is_own_clock == activity->has_own_clock
+               ? stagetimer_to_ns_(stagetimer_minus_(present->ticks, start_ticks), present->ns_per_tick)
+               : STAGETIMER_UNKNOWN_;
+}

@@ -1,0 +1,262 @@
+/* The requests in flight, as text and as JSON. Everything but the first two public functions is safe in a
+ * signal handler. */
+#pragma once
+#include "../base/table.h"
+#include "../host/caller.h"
+#include "activity.h"
+#include "summary.h"
+
+/* A stage is stuck once it has been open for this many times its p99, if enough requests have given one. */
+enum { STAGETIMER_STUCK_TIMES_ = 3, STAGETIMER_STUCK_EVIDENCE_ = 5, STAGETIMER_STUCK_LEAST_NS_ = 10000000 };
+
+/* One request at one moment. */
+typedef struct {
+    const stagetimer_pipeline_ *pipeline;
+    stagetimer_present_ present;
+    stagetimer_activity_ activity;
+} stagetimer_in_flight_;
+
+/* The p99 that a stage of this age is stuck by, among requests with the same labels; or 0. `dumps` must be
+ * raised. */
+STAGETIMER_RACY_ uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
+                                               const stagetimer_name_ *stage, uint64_t age_ns) {
+    const stagetimer_summary_ *summary = STAGETIMER_LOAD_(request->pipeline->summary);
+    const stagetimer_series_set_ *set = summary ? STAGETIMER_LOAD_(summary->set) : NULL;
+    const stagetimer_series_key_ key = {request->activity.labels, stage, NULL, STAGETIMER_STAGE_SERIES_};
+    const stagetimer_series_ *series = set ? stagetimer_find_series_(set, &key) : NULL;
+    if (!series || series->histogram.count < STAGETIMER_STUCK_EVIDENCE_ ||
+        age_ns < STAGETIMER_STUCK_LEAST_NS_ || age_ns == STAGETIMER_UNKNOWN_) {
+        return 0;
+    }
+    const uint64_t p99_ns = (uint64_t)stagetimer_percentile_(&series->histogram, 99);
+    return age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? STAGETIMER_MAX_(p99_ns, 1U) : 0;
+}
+
+/* How long something has been open, and whether it is stuck. */
+STAGETIMER_COLD_ void stagetimer_put_age_(stagetimer_text_ *out, const stagetimer_in_flight_ *request,
+                                          const stagetimer_name_ *stage, uint64_t start_ticks, bool as_json) {
+    stagetimer_process_ *process = request->pipeline->handle.process;
+    const uint64_t age_ns = stagetimer_age_(&request->present, &request->activity, start_ticks);
+    STAGETIMER_ADD_(process->dumps, 1);
+    const uint64_t p99_ns = stagetimer_stuck_by_(request, stage, age_ns);
+    STAGETIMER_SUBTRACT_(process->dumps, 1);
+    if (age_ns != STAGETIMER_UNKNOWN_) {
+        stagetimer_putf_(out, as_json ? ",\"age_ms\":%ju<ms>" : " for %ju<time>", age_ns);
+    }
+    if (p99_ns) {
+        stagetimer_putf_(
+            out, as_json ? ",\"stuck\":true,\"p99_ms\":%ju<ms>" : " (stuck: its p99 is %ju<time>)", p99_ns);
+    }
+}
+
+/* A line for each thread, and for each span. */
+STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
+                                                  const stagetimer_in_flight_ *request) {
+    const stagetimer_activity_ *activity = &request->activity;
+    for (size_t i = 0; i < activity->count; i++) {
+        const stagetimer_open_stage_ *stage = &activity->stages[i];
+        char thread[STAGETIMER_THREAD_NAME_SIZE_];
+        if (!stage->thread) {
+            stagetimer_put_(out, "  span: ");
+        } else if (!i || stage->thread != stage[-1].thread) {
+            stagetimer_copy_name_racily_(thread, stage->thread->name, sizeof thread);
+            stagetimer_putf_(out, *thread ? "  thread %zu (%s<text>): " : "  thread %zu%s: ",
+                             stage->thread->slot + 1, thread);
+        }
+        stagetimer_putf_(out, "%s<text>", stage->name->plain->text);
+        if (stage->is_step) {
+            stagetimer_putf_(out, " %jd", stage->step);
+        }
+        stagetimer_put_age_(out, request, stage->name, stage->start_ticks, false);
+        stagetimer_put_(
+            out, stage->thread && i + 1 < activity->count && stage[1].thread == stage->thread ? " > " : "\n");
+    }
+    if (activity->left_out) {
+        stagetimer_putf_(out, "  and %zu more\n", activity->left_out);
+    }
+}
+
+/* The same as an array. */
+STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
+                                                       const stagetimer_in_flight_ *request) {
+    stagetimer_put_(out, "[");
+    for (size_t i = 0; i < request->activity.count; i++) {
+        const stagetimer_open_stage_ *stage = &request->activity.stages[i];
+        char thread[STAGETIMER_THREAD_NAME_SIZE_];
+        stagetimer_putf_(out, "%s{\"name\":\"%s<json>\"", i ? "," : "", stage->name->plain->text);
+        if (stage->thread) {
+            stagetimer_copy_name_racily_(thread, stage->thread->name, sizeof thread);
+            stagetimer_putf_(out, ",\"thread\":%zu,\"thread_name\":\"%s<json>\"", stage->thread->slot + 1,
+                             thread);
+        } else {
+            stagetimer_put_(out, ",\"span\":true");
+        }
+        if (stage->is_step) {
+            stagetimer_putf_(out, ",\"step\":%jd", stage->step);
+        }
+        stagetimer_put_age_(out, request, stage->name, stage->start_ticks, true);
+        stagetimer_put_(out, "}");
+    }
+    stagetimer_put_(out, "]");
+}
+
+STAGETIMER_COLD_ void stagetimer_put_in_flight_(stagetimer_text_ *out, const stagetimer_in_flight_ *request,
+                                                bool as_json) {
+    const stagetimer_activity_ *activity = &request->activity;
+    stagetimer_put_(out, as_json ? "{\"id\":\"" : "request ");
+    if (activity->id[0]) {
+        stagetimer_putf_(out, as_json ? "%s<json>" : "%s<text>", activity->id);
+    } else {
+        stagetimer_putf_(out, "%ju", activity->number);
+    }
+    if (as_json) {
+        stagetimer_put_(out, "\",\"labels\":");
+        stagetimer_put_labels_json_(out, activity->labels);
+    } else {
+        stagetimer_put_labels_text_(out, activity->labels);
+        stagetimer_put_(out, ": open");
+    }
+    stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
+                        as_json);
+    stagetimer_put_(out, as_json ? ",\"open\":" : "\n");
+    (as_json ? stagetimer_put_open_stages_json_ : stagetimer_put_open_stages_)(out, request);
+    stagetimer_put_(out, as_json ? "}" : "");
+}
+
+enum { STAGETIMER_OLDEST_AT_ONCE_ = 64 };
+
+/* Some open requests, oldest first. It takes no memory but this, so a long list takes several passes. */
+typedef struct {
+    struct {
+        const stagetimer_request_ *request;
+        uint64_t number;
+    } items[STAGETIMER_OLDEST_AT_ONCE_];
+    size_t count;
+    size_t open; /* of all that are after the given number */
+} stagetimer_oldest_;
+
+/* The oldest of those that started after the request `after`, up to `last`. */
+STAGETIMER_COLD_ void stagetimer_find_oldest_(stagetimer_oldest_ *oldest,
+                                              const stagetimer_pipeline_ *pipeline, uint64_t after,
+                                              uint64_t last) {
+    oldest->count = oldest->open = 0;
+    for (const stagetimer_accumulator_ *each = NULL;
+         (each = stagetimer_next_accumulator_(pipeline, each)) != NULL;) {
+        const uint64_t number = stagetimer_open_number_(each);
+        if (number <= after || number > last) {
+            continue;
+        }
+        oldest->open++;
+        if (oldest->count == STAGETIMER_OLDEST_AT_ONCE_ && number > oldest->items[oldest->count - 1].number) {
+            continue;
+        }
+        size_t at = oldest->count < STAGETIMER_OLDEST_AT_ONCE_ ? oldest->count++ : oldest->count - 1;
+        for (; at && oldest->items[at - 1].number > number; at--) {
+            oldest->items[at] = oldest->items[at - 1];
+        }
+        oldest->items[at].request = stagetimer_as_request_(&each->handle);
+        oldest->items[at].number = number;
+    }
+}
+
+STAGETIMER_COLD_ void stagetimer_put_open_(stagetimer_text_ *out, const stagetimer_pipeline_ *pipeline,
+                                           stagetimer_present_ present, bool as_json) {
+    const uint64_t last = STAGETIMER_LOAD_(pipeline->started);
+    stagetimer_in_flight_ request;
+    stagetimer_oldest_ oldest;
+    char *name = request.activity.id; /* borrowed, since a signal handler's stack is small */
+    request.pipeline = pipeline;
+    request.present = present;
+    stagetimer_find_oldest_(&oldest, pipeline, 0, last);
+    stagetimer_copy_name_racily_(name, pipeline->name, sizeof pipeline->name);
+    if (as_json) {
+        stagetimer_putf_(out, "{\"pipeline\":\"%s<json>\",\"requests\":[", name);
+    } else {
+        stagetimer_putf_(out, "%s<text>: %zu request%s in flight\n", name, oldest.open,
+                         oldest.open == 1 ? "" : "s");
+    }
+    for (const uint64_t start = out->length; oldest.count;
+         stagetimer_find_oldest_(&oldest, pipeline, oldest.items[oldest.count - 1].number, last)) {
+        for (size_t i = 0; i < oldest.count; i++) {
+            if (stagetimer_copy_activity_(&request.activity, oldest.items[i].request) &&
+                request.activity.number == oldest.items[i].number) {
+                stagetimer_put_(out, as_json ? stagetimer_comma_(out, start) : "");
+                stagetimer_put_in_flight_(out, &request, as_json);
+            }
+        }
+    }
+    stagetimer_put_(out, as_json ? "]}" : "");
+}
+
+STAGETIMER_COLD_ stagetimer_present_ stagetimer_present_in_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
+    const stagetimer_present_ present = stagetimer_present_of_(settings);
+    stagetimer_release_settings_(settings);
+    return present;
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_print_open(stagetimer *timer, FILE *stream) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_text_ out = stagetimer_report_text_();
+    if (!stream) {
+        return STAGETIMER_INVALID_ARGUMENT;
+    }
+    if (caller.timer) {
+        stagetimer_flush_shards_(timer->pipeline);
+        stagetimer_put_open_(&out, timer->pipeline, stagetimer_present_in_(timer->pipeline), false);
+    } else {
+        stagetimer_put_(&out, "stagetimer: nothing to show: the timer is NULL, so timing is off\n");
+    }
+    return stagetimer_emit_(&out, stream);
+}
+
+STAGETIMER_API_ size_t stagetimer_format_open(stagetimer *timer, char *buf, size_t cap) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
+    if (caller.timer) {
+        stagetimer_flush_shards_(timer->pipeline);
+        stagetimer_put_open_(&out, timer->pipeline, stagetimer_present_in_(timer->pipeline), true);
+    } else {
+        stagetimer_put_(&out, "{\"pipeline\":\"\",\"requests\":[]}");
+    }
+    return stagetimer_terminate_(&out);
+}
+
+typedef struct {
+    stagetimer_text_ text; /* first, so that its drain finds the descriptor */
+    int descriptor;
+} stagetimer_descriptor_text_;
+
+static inline int stagetimer_descriptor_drain_(stagetimer_text_ *text) {
+    const size_t used = text->used;
+    text->used = 0;
+    return stagetimer_write_all_(((stagetimer_descriptor_text_ *)(void *)text)->descriptor, text->data, used);
+}
+
+/* It cannot call a hook, so a pipeline with a clock of its own gets no ages. */
+STAGETIMER_API_ void stagetimer_dump(int fd) {
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    char block[512];
+    stagetimer_descriptor_text_ out = {{block, sizeof block, 0, 0, stagetimer_descriptor_drain_, 0, true},
+                                       fd};
+    if (!process) {
+        return;
+    }
+    const int saved_errno = errno;
+    const int cancel = stagetimer_forbid_cancel_();
+    const stagetimer_present_ present = {stagetimer_ticks_(&process->clock),
+                                         stagetimer_load_double_(&process->clock.ns_per_tick), false};
+    STAGETIMER_ADD_(process->dumps, 1);
+    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry;
+         entry = STAGETIMER_LOAD_(entry->next)) {
+        const stagetimer_pipeline_ *pipeline = STAGETIMER_OWNER_(entry, stagetimer_pipeline_, in_process);
+        if (STAGETIMER_LOAD_(pipeline->started)) {
+            stagetimer_put_open_(&out.text, pipeline, present, false);
+        }
+    }
+    STAGETIMER_SUBTRACT_(process->dumps, 1);
+    stagetimer_put_(&out.text, out.text.length ? "" : "stagetimer: no request has started\n");
+    stagetimer_descriptor_drain_(&out.text);
+    stagetimer_restore_cancel_(cancel);
+    errno = saved_errno;
+}

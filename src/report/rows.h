@@ -1,0 +1,123 @@
+/* A request's tree by name rather than by path: a row for each stage or op, and the values of each. */
+#pragma once
+#include "../core/accumulator.h"
+
+/* One value of one stage. */
+typedef struct {
+    double amount; /* with the scopes inside the stage */
+    double own;    /* of what belongs to the stage itself; see stagetimer_home_of_ */
+    bool has_amount, has_own;
+} stagetimer_row_value_;
+
+typedef struct {
+    stagetimer_tree_ times;  /* of stagetimer_totals_: each name, under the root */
+    stagetimer_tree_ values; /* of stagetimer_row_value_: each name that has values, and under it those */
+} stagetimer_rows_;
+
+static inline stagetimer_rows_ stagetimer_new_rows_(void) {
+    const stagetimer_rows_ rows = {stagetimer_new_totals_tree_(),
+                                   stagetimer_new_tree_(sizeof(stagetimer_row_value_))};
+    return rows;
+}
+
+static inline void stagetimer_free_rows_(stagetimer_rows_ *rows) {
+    stagetimer_free_tree_(&rows->times);
+    stagetimer_free_tree_(&rows->values);
+}
+
+static inline stagetimer_row_value_ *stagetimer_row_value_at_(const stagetimer_rows_ *rows, uint32_t at) {
+    return (stagetimer_row_value_ *)rows->values.items + at;
+}
+
+/* A child of a tree that may be empty, or no node. */
+STAGETIMER_NOINLINE_ uint32_t stagetimer_look_up_(const stagetimer_tree_ *tree, uint32_t parent,
+                                                  const stagetimer_name_ *name) {
+    return tree->count && parent && name ? stagetimer_find_(tree, parent, name) : 0;
+}
+
+/* The stage that a value's node belongs to: the innermost around it. A count skips steps too, so that its
+ * rate is over the whole loop. */
+STAGETIMER_COLD_ uint32_t stagetimer_home_of_(const stagetimer_tree_ *tree, uint32_t at,
+                                              const stagetimer_own_names_ *own) {
+    const bool is_count = tree->nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
+    uint32_t home = tree->nodes[at].parent;
+    while (home > STAGETIMER_FORWARD_NODE_ &&
+           (tree->nodes[home].name->kind != STAGETIMER_STAGE_ || home == STAGETIMER_BESIDE_NODE_ ||
+            (is_count && tree->nodes[home].name == own->step))) {
+        home = tree->nodes[home].parent;
+    }
+    return STAGETIMER_MAX_(home, (uint32_t)STAGETIMER_FORWARD_NODE_);
+}
+
+static inline void stagetimer_combine_into_(double *sum, bool *has_sum, stagetimer_kind_ kind,
+                                            double amount) {
+    *sum = *has_sum ? stagetimer_combine_(kind, *sum, amount) : amount;
+    *has_sum = true;
+}
+
+static inline bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at) {
+    uint32_t up = tree->nodes[at].parent;
+    while (up != STAGETIMER_ROOT_ && tree->nodes[up].name != tree->nodes[at].name) {
+        up = tree->nodes[up].parent;
+    }
+    return up != STAGETIMER_ROOT_;
+}
+
+/* Adds a value to each scope around it, once for each name. A measure goes up only until a scope has taken
+ * its own, which includes it, and never from another thread to the request's. Returns false without memory.
+ */
+STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
+                                               uint32_t at, const stagetimer_own_names_ *own) {
+    const stagetimer_name_ *name = tree->nodes[at].name;
+    const double amount = stagetimer_totals_at_(tree, at)->amount;
+    const bool is_measure = name->kind == STAGETIMER_MEASURE_VALUE_;
+    const uint32_t home = stagetimer_home_of_(tree, at, own);
+    for (uint32_t up = STAGETIMER_MAX_(tree->nodes[at].parent, home); up != STAGETIMER_ROOT_;
+         up = tree->nodes[up].parent) {
+        const uint32_t taken = is_measure && up != home ? stagetimer_find_(tree, up, name) : 0;
+        if (stagetimer_totals_at_(tree, taken)->calls || (is_measure && up == STAGETIMER_BESIDE_NODE_)) {
+            break;
+        }
+        const uint32_t row = stagetimer_child_(
+            &rows->values, stagetimer_child_(&rows->values, STAGETIMER_ROOT_, tree->nodes[up].name), name);
+        const bool is_outermost = !stagetimer_has_namesake_above_(tree, up);
+        if (!row) {
+            return false;
+        }
+        stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, row);
+        if (is_outermost) {
+            stagetimer_combine_into_(&value->amount, &value->has_amount, name->kind, amount);
+        }
+        if (up == home && (is_outermost || !is_measure)) {
+            stagetimer_combine_into_(&value->own, &value->has_own, name->kind, amount);
+        }
+    }
+    return true;
+}
+
+/* Fills empty rows. Returns false without memory. */
+static inline bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
+                                         const stagetimer_own_names_ *own) {
+    bool filled = stagetimer_sum_by_name_(&rows->times, tree);
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; filled && at < tree->count; at++) {
+        if (stagetimer_is_value_(tree->nodes[at].name) && stagetimer_totals_at_(tree, at)->calls) {
+            filled = stagetimer_spread_value_(rows, tree, at, own);
+        }
+    }
+    return filled;
+}
+
+/* The stage of a node of `values`, or NULL if that node is a stage itself. */
+static inline const stagetimer_name_ *stagetimer_stage_of_value_(const stagetimer_rows_ *rows, uint32_t at) {
+    return rows->values.nodes[rows->values.nodes[at].parent].name;
+}
+
+/* A count's amount a second. Returns false if it has no rate in this stage. */
+STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t at, double *rate) {
+    const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
+    const uint32_t stage =
+        stagetimer_look_up_(&rows->times, STAGETIMER_ROOT_, stagetimer_stage_of_value_(rows, at));
+    const uint64_t ns = stage ? stagetimer_totals_at_(&rows->times, stage)->reported_ns : 0;
+    *rate = ns ? value->own * 1e9 / (double)ns : 0;
+    return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
+}

@@ -1,0 +1,184 @@
+/* What stagetimer_print prints: a title, the tables, and the lines under them. */
+#pragma once
+#include "json.h"
+#include "measures_table.h"
+#include "tree_table.h"
+
+enum { STAGETIMER_SHOWN_LOOPS_ = 8 };
+
+static inline int stagetimer_shorter_step_first_(const void *a, const void *b) {
+    return STAGETIMER_COMPARE_(stagetimer_step_ns_((const stagetimer_step_record_ *)a),
+                               stagetimer_step_ns_((const stagetimer_step_record_ *)b));
+}
+
+/* How many steps the loop that starts with these has. Its indices go one way, up or down. It also ends where
+ * the scope around the steps changes, unless that has held only one, as in an engine that opens a scope for
+ * each. */
+static inline size_t stagetimer_loop_length_(const stagetimer_step_record_ *steps, size_t count) {
+    size_t length = 1;
+    while (length < count &&
+           (length == 1 ||
+            ((steps[length].index > steps[length - 1].index) == (steps[1].index > steps[0].index) &&
+             (steps[length].around == steps[length - 1].around ||
+              steps[length - 1].around != steps[length - 2].around || length + 1 == count ||
+              steps[length + 1].around != steps[length].around)))) {
+        length++;
+    }
+    return length;
+}
+
+/* Leaves the steps sorted by their times. */
+static inline void stagetimer_put_loop_(stagetimer_text_ *out, stagetimer_step_record_ *steps, size_t count) {
+    stagetimer_step_record_ slowest = steps[0];
+    const uint64_t first_ns = stagetimer_step_ns_(&steps[0]);
+    for (size_t i = 1; i < count; i++) {
+        slowest = stagetimer_step_ns_(&steps[i]) > stagetimer_step_ns_(&slowest) ? steps[i] : slowest;
+    }
+    qsort(steps, count, sizeof *steps, stagetimer_shorter_step_first_);
+    stagetimer_putf_(out, ": first %ju<time>, median %ju<time>, slowest %ju<time> (step %jd)\n", first_ns,
+                     (stagetimer_step_ns_(&steps[(count - 1) / 2]) + stagetimer_step_ns_(&steps[count / 2])) /
+                         2,
+                     stagetimer_step_ns_(&slowest), slowest.index);
+}
+
+/* A line for each loop. */
+static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer_steps_ *steps) {
+    size_t loops = 0;
+    for (size_t at = 0, length; at < steps->count; at += length) {
+        length = stagetimer_loop_length_(steps->items + at, steps->count - at);
+        if (loops++ >= STAGETIMER_SHOWN_LOOPS_) {
+            continue;
+        }
+        if (length == steps->count) {
+            stagetimer_put_(out, steps->count == STAGETIMER_MAX_STEPS_ ? "first 10000 steps" : "steps");
+        } else {
+            stagetimer_putf_(out, "loop %zu, %zu step%s%s", loops, length, length == 1 ? "" : "s",
+                             steps->items[at].around ? " in " : "");
+            stagetimer_put_fitted_(out, steps->items[at].around ? steps->items[at].around->plain->text : "",
+                                   48);
+        }
+        stagetimer_put_loop_(out, steps->items + at, length);
+    }
+    if (loops > STAGETIMER_SHOWN_LOOPS_) {
+        stagetimer_putf_(out, "%s and %zu more loops\n", stagetimer_ellipsis_(out),
+                         loops - STAGETIMER_SHOWN_LOOPS_);
+    }
+}
+
+static inline void stagetimer_put_title_(stagetimer_text_ *out, const stagetimer_view_ *view, bool colour) {
+    static const char *const outcomes[] = {"", ", failed", ", cancelled"};
+    static const char *const roles[] = {"", ", request ", ", a batch", ", outside any request"};
+    static const char *const timings[] = {"synchronized with ", "by device events on ", "host only"};
+    const stagetimer_settings_ *settings = view->settings;
+    const stagetimer_timing timing = stagetimer_timing_of_(settings);
+    const bool is_missing =
+        settings->chosen.timing != STAGETIMER_HOST && STAGETIMER_LOAD_(settings->found.device_is) < 0;
+    stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", settings->chosen.desc.name,
+                     roles[view->timer->role]);
+    stagetimer_put_fitted_(out, view->id, 64);
+    stagetimer_put_labels_text_(out, view->labels);
+    stagetimer_putf_(out, "%s%s (%s%s%s<text>%s)\n",
+                     view->timer->role != STAGETIMER_A_REQUEST_ ? ""
+                     : view->finished                           ? outcomes[view->outcome]
+                                                                : ", still running",
+                     colour ? "\033[0m" : "", timings[timing], is_missing ? ": " : "",
+                     is_missing || timing != STAGETIMER_HOST ? settings->chosen.desc.device.name : "",
+                     is_missing ? " is unavailable" : "");
+}
+
+static inline const char *stagetimer_why_empty_(const stagetimer_view_ *view) {
+    if (!view->settings) {
+        return "the timer is NULL, so timing is off";
+    }
+    if (view->off) {
+        return "timing is switched off (STAGETIMER_ENABLED or stagetimer_set_enabled)";
+    }
+    if (!view->timer) {
+        return "no request has finished since the timer was created or reset; start one with "
+               "STAGETIMER_FORWARD";
+    }
+    if (view->settings->chosen.desc.targets) {
+        return "no stage that matches the targets has ended";
+    }
+    return "no stage has ended; wrap calls in STAGETIMER_CALL or STAGETIMER_SCOPE";
+}
+
+static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+    static const char *const reasons[] = {"", "timing was switched off part-way",
+                                          "the device did not answer for every stage",
+                                          "a scope ended on another thread", "memory ran out"};
+    if (view->missing) {
+        stagetimer_putf_(
+            out, "time is missing%s: %s\n",
+            view->timer->role == STAGETIMER_A_REQUEST_ ? ", so this request is not in the percentiles" : "",
+            reasons[view->missing]);
+    }
+}
+
+static inline void stagetimer_put_unattributed_(stagetimer_text_ *out, const stagetimer_process_ *process) {
+    stagetimer_view_ view;
+    uint64_t ns = 0;
+    stagetimer_open_view_as_(&view, &process->unattributed->handle, false);
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < view.tree.count; at++) {
+        ns += view.tree.nodes[at].parent <= STAGETIMER_BESIDE_NODE_
+                  ? stagetimer_totals_at_(&view.tree, at)->reported_ns
+                  : 0;
+    }
+    if (view.row_count) {
+        stagetimer_putf_(out, "outside any request: %ju<time>, see stagetimer_unattributed()\n", ns);
+    }
+    stagetimer_close_view_(&view);
+}
+
+STAGETIMER_COLD_ void stagetimer_put_report_(stagetimer_text_ *out, stagetimer *timer, bool colour) {
+    stagetimer_in_flight_ open;
+    stagetimer_view_ view;
+    bool is_open = false;
+    stagetimer_open_view_(&view, timer);
+    stagetimer_fail_text_(out, view.failed ? ENOMEM : 0);
+    const uint64_t age_ns = stagetimer_total_of_(&view, &open, &is_open);
+    const bool has_table = view.row_count || view.rows.values.count;
+    if (has_table || (is_open && !view.off)) {
+        stagetimer_put_title_(out, &view, colour);
+    } else {
+        stagetimer_putf_(out, "stagetimer: nothing to show: %s\n", stagetimer_why_empty_(&view));
+    }
+    if (has_table) {
+        stagetimer_put_tree_table_(out, &view, colour);
+        stagetimer_put_steps_(out, &view.steps);
+    }
+    if (is_open && !view.off) {
+        stagetimer_putf_(out, "so far: %ju<time>\n", age_ns);
+        stagetimer_put_open_stages_(out, &open);
+    }
+    stagetimer_put_missing_(out, &view);
+    if (view.row_count && view.settings->chosen.measures) {
+        stagetimer_put_measures_(out, &view, colour);
+    }
+    if (timer && !(view.timer && view.timer->role == STAGETIMER_THE_UNATTRIBUTED_)) {
+        stagetimer_put_unattributed_(out, timer->process);
+    }
+    stagetimer_close_view_(&view);
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_print(stagetimer *timer, FILE *stream) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_text_ out = stagetimer_report_text_();
+    if (!stream) {
+        return STAGETIMER_INVALID_ARGUMENT;
+    }
+    stagetimer_put_report_(&out, caller.timer, stagetimer_wants_colour_(stream));
+    return stagetimer_emit_(&out, stream);
+}
+
+STAGETIMER_API_ size_t stagetimer_format_table(stagetimer *timer, char *buf, size_t cap) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
+    out.ascii = stagetimer_wants_ascii_();
+    stagetimer_put_report_(&out, caller.timer, false);
+    if (out.error == ENOMEM) {
+        out.used = 0;
+        out.length = 0;
+    }
+    return stagetimer_terminate_(&out);
+}
