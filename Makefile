@@ -9,6 +9,10 @@ COMPILE = $(CC) -std=c99 -pthread -I. $(if $(filter $(BUILD)/tests/%,$@),$(CHECK
 MODULES = $(filter-out src/cli/%,$(wildcard src/*.h src/*/*.h src/*/*/*.h))
 HARNESS = $(BUILD)/tests/support/test.o
 FIXTURES = $(BUILD)/tests/support/fixtures.o $(HARNESS)
+# Test files are built with $(EXTERN) where they can be, and linked with one $(IMPLEMENTATION).
+# LINKAGE=bare builds them all as bare includes instead.
+EXTERN = $(if $(filter bare,$(LINKAGE)),,-DSTAGETIMER_EXTERN)
+IMPLEMENTATION = $(if $(EXTERN),$(BUILD)/tests/support/implementation.o)
 
 # The flags for zlib, if this compiler can link it. ZLIB=0 does without.
 ifneq ($(ZLIB),0)
@@ -51,6 +55,7 @@ $(HARNESS): tests/support/test.c tests/support/test.h
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
+$(BUILD)/tests/support/implementation.o: FLAGS = -O0
 $(BUILD)/tests/%.o: tests/%.c stagetimer.h $(wildcard tests/support/*.h)
 	@mkdir -p $(@D)
 	$(COMPILE) $(FLAGS) -c $< -o $@
