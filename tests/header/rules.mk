@@ -1,11 +1,15 @@
 # The header's behaviour, on a fake clock. Unoptimized, to keep `make test` quick.
 HEADER = $(BUILD)/tests/header
-HEADER_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/header/*.c)) $(HEADER)/fixtures.o
+HEADER_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/header/*.c)) $(HEADER)/fixtures.o \
+    $(if $(EXTERN),$(HEADER)/implementation.o)
+# These use private names. The rest are extern, but for a file that mixes the two kinds in one request.
+HEADER_BARE = internals read_back $(if $(filter extern,$(LINKAGE)),,support)
 
-$(HEADER_OBJECTS): FLAGS = -O0 -DSTAGETIMER_FAKE_CLOCK_
+$(HEADER_OBJECTS): FLAGS = -O0 -DSTAGETIMER_FAKE_CLOCK_ $(if $(filter $(HEADER_BARE),$(basename $(@F))),,$(EXTERN))
 $(HEADER)/read_back.o: FLAGS += $(ZLIB_FLAGS)
 $(HEADER_OBJECTS): $(wildcard tests/header/*.h)
-$(HEADER)/fixtures.o: tests/support/fixtures.c stagetimer.h $(wildcard tests/support/*.h)
+$(HEADER)/fixtures.o $(HEADER)/implementation.o: $(HEADER)/%.o: tests/support/%.c stagetimer.h \
+    $(wildcard tests/support/*.h)
 	@mkdir -p $(@D)
 	$(COMPILE) $(FLAGS) -c $< -o $@
 

@@ -6,7 +6,7 @@
 
 #define TRACE_NAME(id) id "-full_stages-global-rank0.trace.json"
 
-/* These keep the engine and the writers in one file, which is then the only one that is slow to compile. */
+/* Where every file is a bare include, these keep the engine in one of them. */
 stagetimer *default_timer(void);
 stagetimer *new_timer(const stagetimer_desc *desc);
 stagetimer_status start_profile(stagetimer *timer, const stagetimer_profile_desc *desc);

@@ -2,6 +2,11 @@
  * running. With "crowded", threads still record as main returns; with "abrupt", it exits inside a scope. */
 #define _POSIX_C_SOURCE 200809L
 #include "stagetimer.h"
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 enum { RECORDERS = 4, TIMEOUT_SECONDS = 60 };
 

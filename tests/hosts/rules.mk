@@ -3,20 +3,23 @@
 HOSTS = $(BUILD)/tests/hosts
 HOSTS_COMPILE = $(COMPILE) -O0 -g1 -U_FORTIFY_SOURCE
 HOSTS_HEADERS = stagetimer.h $(wildcard tests/hosts/*.h tests/support/*.h)
+# One file is bare for its own build switch, and the plugin unless LINKAGE=extern gives it an implementation.
+HOSTS_BARE = gzip $(if $(filter extern,$(LINKAGE)),,plugin)
+HOSTS_EXTERN = $(if $(filter $(HOSTS_BARE),$(basename $(@F))),,$(EXTERN))
 
 $(HOSTS)/%.o: tests/hosts/%.c $(HOSTS_HEADERS)
 	@mkdir -p $(@D)
-	$(HOSTS_COMPILE) $(FLAGS) -c $< -o $@
+	$(HOSTS_COMPILE) $(HOSTS_EXTERN) $(FLAGS) -c $< -o $@
 
 # A host in which the library's calls to the system are watched.
-WATCHED = $(patsubst %,$(HOSTS)/%.o,system heap host gzip tours fixtures) $(HARNESS)
+WATCHED = $(patsubst %,$(HOSTS)/%.o,system heap host gzip tours fixtures $(if $(EXTERN),implementation)) $(HARNESS)
 $(HOSTS)/gzip.o: FLAGS = $(ZLIB_FLAGS)
-$(HOSTS)/fixtures.o: tests/support/fixtures.c $(HOSTS_HEADERS)
+$(HOSTS)/fixtures.o $(HOSTS)/implementation.o: $(HOSTS)/%.o: tests/support/%.c $(HOSTS_HEADERS)
 	@mkdir -p $(@D)
-	$(HOSTS_COMPILE) -include tests/hosts/intercept.h -c $< -o $@
+	$(HOSTS_COMPILE) $(HOSTS_EXTERN) -include tests/hosts/intercept.h -c $< -o $@
 $(HOSTS)/full_bounds_test.o: tests/hosts/bounds_test.c $(HOSTS_HEADERS)
 	@mkdir -p $(@D)
-	$(HOSTS_COMPILE) -DTENTHS=10 -c $< -o $@
+	$(HOSTS_COMPILE) $(EXTERN) -DTENTHS=10 -c $< -o $@
 $(HOSTS)/watched: $(patsubst %,$(HOSTS)/%_test.o,failures fork jumps bounds crowd clock)
 $(HOSTS)/full_bounds: $(HOSTS)/full_bounds_test.o
 $(HOSTS)/watched $(HOSTS)/full_bounds: $(WATCHED)
@@ -24,7 +27,7 @@ $(HOSTS)/watched $(HOSTS)/full_bounds: $(WATCHED)
 
 # One plugin linked in three ways, and once more from another version of the header.
 PLUGINS = $(patsubst %,$(HOSTS)/%.so,joined symbolic scripted other_version)
-$(HOSTS)/plugin.o: FLAGS = -fPIC -fvisibility=hidden
+$(HOSTS)/plugin.o: FLAGS = -fPIC -fvisibility=hidden $(if $(filter extern,$(LINKAGE)),-DSTAGETIMER_IMPLEMENTATION)
 $(HOSTS)/other/stagetimer.h: stagetimer.h tests/hosts/other_version.sed
 	@mkdir -p $(@D)
 	sed -f tests/hosts/other_version.sed $< > $@
@@ -32,18 +35,20 @@ $(HOSTS)/other_version.o: tests/hosts/plugin.c $(HOSTS)/other/stagetimer.h $(HOS
 	$(HOSTS_COMPILE) -iquote $(HOSTS)/other -fPIC -c $< -o $@
 $(HOSTS)/joined.so $(HOSTS)/symbolic.so $(HOSTS)/scripted.so: $(HOSTS)/plugin.o tests/hosts/plugin.map
 $(HOSTS)/other_version.so: $(HOSTS)/other_version.o
-$(HOSTS)/symbolic.so: LINKAGE = -Wl,-Bsymbolic
-$(HOSTS)/scripted.so: LINKAGE = -Wl,--version-script=tests/hosts/plugin.map
+$(HOSTS)/symbolic.so: BINDING = -Wl,-Bsymbolic
+$(HOSTS)/scripted.so: BINDING = -Wl,--version-script=tests/hosts/plugin.map
 $(PLUGINS):
-	$(COMPILE) -shared $(LINKAGE) $(filter %.o,$^) -o $@ $(LDFLAGS)
-$(HOSTS)/plugins: $(HOSTS)/plugins_test.o $(FIXTURES) | $(PLUGINS)
+	$(COMPILE) -shared $(BINDING) $(filter %.o,$^) -o $@ $(LDFLAGS)
+$(HOSTS)/plugins: $(HOSTS)/plugins_test.o $(FIXTURES) $(IMPLEMENTATION) | $(PLUGINS)
 	$(COMPILE) -rdynamic $^ -o $@ $(LDFLAGS) -ldl
 
-$(HOSTS)/lifetime $(HOSTS)/lifetime_pic: tests/hosts/lifetime.c stagetimer.h
+$(HOSTS)/lifetime: $(HOSTS)/lifetime.o $(IMPLEMENTATION)
+	$(COMPILE) $^ -o $@ $(LDFLAGS)
+$(HOSTS)/lifetime_pic: tests/hosts/lifetime.c stagetimer.h
 	@mkdir -p $(@D)
-	$(HOSTS_COMPILE) $(if $(filter %_pic,$@),-fPIC) $< -o $@ $(LDFLAGS)
+	$(HOSTS_COMPILE) -fPIC $< -o $@ $(LDFLAGS)
 tests/hosts/lifetime_test.sh: | $(HOSTS)/lifetime $(HOSTS)/lifetime_pic
-tests/hosts/linkage_test.sh: | stagetimer.h
+tests/hosts/linkage_test.sh tests/hosts/modes_test.sh: | stagetimer.h
 
 TESTS += $(HOSTS)/watched $(HOSTS)/plugins tests/hosts/lifetime_test.sh
-INTEROP_TESTS += $(HOSTS)/full_bounds tests/hosts/linkage_test.sh
+INTEROP_TESTS += $(HOSTS)/full_bounds tests/hosts/linkage_test.sh tests/hosts/modes_test.sh

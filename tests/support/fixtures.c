@@ -1,7 +1,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include "fixtures.h"
 
-static stagetimer_atomic64_ clock_ns = 1000000000;
+static uint64_t clock_ns __attribute__((aligned(8))) = 1000000000;
 static pthread_mutex_t log_mutex = PTHREAD_MUTEX_INITIALIZER;
 static char log_text[1 << 20];
 static size_t log_length;

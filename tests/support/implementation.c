@@ -1,0 +1,3 @@
+/* The library's functions, for the test files that are built with STAGETIMER_EXTERN. */
+#define STAGETIMER_IMPLEMENTATION
+#include "stagetimer.h"
