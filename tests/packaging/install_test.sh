@@ -1,5 +1,5 @@
 #!/bin/sh
-# The three ways of getting the header into a program outside the checkout, and what `make install` does.
+# The ways of getting the header into a program outside the checkout, and what `make install` does.
 # shellcheck source=tests/support/test.sh
 . "$ROOT/tests/support/test.sh"
 
@@ -20,7 +20,7 @@ works() {
 make_repository() {
     mkdir repository
     cp -Rp "$ROOT/stagetimer.h" "$ROOT/Makefile" "$ROOT/LICENSE" "$ROOT/src" "$ROOT/tests" "$ROOT/examples" \
-        "$ROOT/bench" repository
+        "$ROOT/bench" "$ROOT/CMakeLists.txt" repository
     git -C repository init -q -b main
     git -C repository add .
     git -C repository -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false \
@@ -61,12 +61,14 @@ pkg_config_finds_what_the_tarball_installs() {
     "my prefix/bin/stagetimer" report logs/* | grep -q vae.decode
 }
 
-destdir_stages_three_files_that_do_not_mention_it() {
+destdir_stages_files_that_do_not_mention_it() {
     umask 077
     make_release install PREFIX=/opt/timing DESTDIR="$PWD/stage"
-    (cd stage && find . -type f -perm -444 | sort) > installed
-    printf './opt/timing/%s\n' bin/stagetimer include/stagetimer.h lib/pkgconfig/stagetimer.pc |
-        cmp - installed
+    (cd stage && find -L . -type f -perm -444 | sort) > installed
+    printf './opt/timing/%s\n' bin/stagetimer include/stagetimer.h lib/pkgconfig/stagetimer.pc \
+        lib/libstagetimer.so lib/libstagetimer.so.1 lib/cmake/stagetimer/stagetimer-config.cmake \
+        lib/cmake/stagetimer/stagetimer-config-version.cmake | sort | cmp - installed
+    fails grep -r "$PWD" stage
     cmp stage/opt/timing/include/stagetimer.h "$ROOT/stagetimer.h"
     [ "$(PKG_CONFIG_LIBDIR=stage/opt/timing/lib/pkgconfig pkg-config --variable=includedir stagetimer)" = \
         /opt/timing/include ]
@@ -76,19 +78,61 @@ uninstall_removes_our_files_and_no_others() {
     make_release install DESTDIR="$PWD/stage"
     touch stage/usr/local/include/other.h
     make_release uninstall DESTDIR="$PWD/stage"
-    [ "$(find stage -type f)" = stage/usr/local/include/other.h ]
+    [ "$(find stage ! -type d -o -name stagetimer)" = stage/usr/local/include/other.h ]
 }
 
-cmake_fetches_the_header_from_a_git_url() {
-    make_repository
-    cmake -S "$USER_PROJECT" -B build -DSTAGETIMER_URL="file://$PWD/repository"
+python_finds_the_installed_library() {
+    make_release install PREFIX="$PWD/prefix"
+    cp "$ROOT"/examples/python/*.py .
+    LD_LIBRARY_PATH=prefix/lib python3 pipeline.py | grep first_token
+}
+
+# cmake_gives_both_targets OPTION...
+cmake_gives_both_targets() {
+    cmake -Werror=dev -S "$USER_PROJECT" -B build "$@"
+    cmake --build build --target bare
+    [ -z "$(find build -name '*stagetimer_once*.o')" ]
     cmake --build build
-    works build/app
+    works build/bare
+    works build/once
+    nm "$(find build/CMakeFiles/once.dir -name 'app.*.o')" | grep ' U stagetimer_print$'
+}
+
+cmake_adds_a_subdirectory() {
+    cmake_gives_both_targets -DFROM_FOLDER="$ROOT"
+}
+
+cmake_fetches_from_a_git_url_and_the_recipe_without_targets_still_works() {
+    make_repository
+    cmake_gives_both_targets -DFROM_URL="file://$PWD/repository"
+    works build/without_targets
+}
+
+cmake_finds_an_installation_that_has_moved() {
+    make_release install PREFIX="$PWD/first" INCLUDEDIR="$PWD/first/my headers"
+    mv first 'my prefix'
+    cmake_gives_both_targets -DCMAKE_PREFIX_PATH="$PWD/my prefix" -DLANGUAGE="$1"
+}
+
+cmake_takes_only_a_version_that_serves() {
+    make_release install PREFIX="$PWD/prefix"
+    major=${VERSION%%.*}
+    cmake -S "$USER_PROJECT" -B build -DCMAKE_PREFIX_PATH="$PWD/prefix" -DWANTED="$major.0"
+    cmake build -DWANTED="$VERSION;EXACT"
+    for wanted in "$major.99" $((major + 1)) $((major - 1)).1; do
+        fails cmake build -DWANTED="$wanted" 2> errors
+        grep "version: $VERSION" errors
+    done
 }
 
 check the_copied_header_is_enough
 check the_tarball_holds_the_tracked_files_in_one_folder
 check pkg_config_finds_what_the_tarball_installs
-check destdir_stages_three_files_that_do_not_mention_it
+check destdir_stages_files_that_do_not_mention_it
 check uninstall_removes_our_files_and_no_others
-check cmake_fetches_the_header_from_a_git_url
+check python_finds_the_installed_library
+check cmake_adds_a_subdirectory
+check cmake_fetches_from_a_git_url_and_the_recipe_without_targets_still_works
+check cmake_finds_an_installation_that_has_moved C
+check cmake_finds_an_installation_that_has_moved CXX
+check cmake_takes_only_a_version_that_serves
