@@ -1,0 +1,9 @@
+# A Python stage beside vllm-omni's wrapper. REFERENCE is the folder with that wrapper's source.
+.PHONY: bench-python
+bench-peers: bench-python
+bench-python: shared
+ifdef REFERENCE
+	@$(WITH_STAGETIMER) bench/python/peer.py "$(REFERENCE)"
+else
+	@echo "bench-python: skipped; set REFERENCE to the folder with vllm-omni's profiler"
+endif
