@@ -1,0 +1,9 @@
+/* A Python extension's C, with a bare include. Python loads an extension as ctypes does, so this one needs no
+ * Python.h. */
+#include "stagetimer.h"
+
+void attention(void) {
+    STAGETIMER_SCOPE("attention");
+    STAGETIMER_OP("softmax");
+    stagetimer_count("heads", 8);
+}
