@@ -50,6 +50,7 @@ $(BUILD)/%: %.c stagetimer.h
 
 # Each folder's rules.mk adds its programs and scripts to TESTS and INTEROP_TESTS, and its own targets.
 include $(wildcard src/*/rules.mk tests/*/rules.mk examples/rules.mk bench/rules.mk)
+include examples/python/rules.mk bench/python/rules.mk
 
 $(HARNESS): tests/support/test.c tests/support/test.h
 	@mkdir -p $(@D)
