@@ -75,9 +75,9 @@
 #include <stdio.h>
 
 #define STAGETIMER_VERSION_MAJOR 1
-#define STAGETIMER_VERSION_MINOR 0
+#define STAGETIMER_VERSION_MINOR 1
 #define STAGETIMER_VERSION_PATCH 0
-#define STAGETIMER_VERSION "1.0.0"
+#define STAGETIMER_VERSION "1.1.0"
 
 /* The functions' linkage. Without optimization gcc emits every static function that is not inline, used or
  * not. With it, noipa keeps gcc from taking the caller's own code for cold because the call leads to cold
@@ -1232,6 +1232,17 @@ STAGETIMER_NOINLINE_ void stagetimer_clear_tree_(stagetimer_tree_ *tree, uint32_
     tree->count = first;
 }
 
+/* Zeroes every item. A small tree keeps its nodes, since its next use will mostly need the same ones; any
+ * other keeps only those before `first`. */
+STAGETIMER_NOINLINE_ void stagetimer_empty_tree_(stagetimer_tree_ *tree, uint32_t first) {
+    if (tree->count > 32) {
+        stagetimer_clear_tree_(tree, first);
+    }
+    if (tree->count) {
+        memset(tree->items, 0, tree->count * tree->item_size);
+    }
+}
+
 /* Adds a child, with an item of zeros, to a tree that has room for it and does not have it. */
 STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_add_node_(stagetimer_tree_ *tree, uint32_t parent,
                                                         const stagetimer_name_ *name) {
@@ -1789,10 +1800,11 @@ typedef struct {
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
 } stagetimer_device_calls_;
 
-/* Called for stages, just outside their time, when measures are on. */
+/* Called for stages when measures are on. Some readings belong inside a stage's time, so these two read its
+ * clock: `begin` sets the start if it marks the frame as measured, and `end` returns the end. */
 typedef struct {
     void (*begin)(stagetimer_frame_ *frame);
-    void (*end)(stagetimer_frame_ *frame, uint64_t now_ticks);
+    uint64_t (*end)(stagetimer_frame_ *frame);
 } stagetimer_measure_calls_;
 
 typedef struct {
@@ -2907,8 +2919,9 @@ enum {
     STAGETIMER_FIRST_STAGE_NODE_
 };
 
+/* A node with no calls says nothing: its scope is still open, or it is left from an earlier request. */
 typedef struct {
-    uint64_t calls; /* for a value, 0 if it was never given */
+    uint64_t calls; /* for a value, 1 once it has been given */
     uint64_t total_ns, min_ns, max_ns;
     int64_t self_ns; /* below 0 for a while, if a binding inside it was merged before it was */
     uint64_t
@@ -2932,23 +2945,30 @@ static inline uint64_t stagetimer_self_ns_(const stagetimer_totals_ *totals) {
 }
 
 /* `recursive`: the time is already part of an outer call's, so only the calls and the self time count. */
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *sum, const stagetimer_totals_ *part,
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restrict sum,
+                                                     const stagetimer_totals_ *__restrict part,
                                                      bool recursive) {
-    sum->order = sum->order - 1 < part->order - 1 ? sum->order : part->order; /* 0 comes last */
-    if (!part->calls) {
+    if (STAGETIMER_RARELY_(part->order - 1 < sum->order - 1)) { /* 0 comes last */
+        sum->order = part->order;
+    }
+    if (STAGETIMER_RARELY_(!part->calls)) {
         return;
     }
-    sum->min_ns = sum->calls && sum->min_ns < part->min_ns ? sum->min_ns : part->min_ns;
-    sum->max_ns = STAGETIMER_MAX_(sum->max_ns, part->max_ns);
-    sum->calls += part->calls;
-    sum->self_ns += part->self_ns;
-    sum->batch_size = STAGETIMER_MAX_(sum->batch_size, part->batch_size);
-    sum->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
-    if (!recursive) {
-        sum->total_ns += part->total_ns;
-        sum->reported_ns += part->reported_ns;
-        sum->device_ns += part->device_ns;
+    if (STAGETIMER_RARELY_(!sum->calls || part->min_ns < sum->min_ns)) {
+        sum->min_ns = part->min_ns;
     }
+    if (STAGETIMER_RARELY_(part->max_ns > sum->max_ns)) {
+        sum->max_ns = part->max_ns;
+    }
+    if (STAGETIMER_RARELY_(part->batch_size > sum->batch_size)) {
+        sum->batch_size = part->batch_size;
+    }
+    sum->calls += part->calls;
+    sum->total_ns += recursive ? 0 : part->total_ns;
+    sum->self_ns += part->self_ns;
+    sum->reported_ns += recursive ? 0 : part->reported_ns;
+    sum->device_ns += recursive ? 0 : part->device_ns;
+    sum->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
 }
 
 /* Two amounts of one value, as one. */
@@ -2975,15 +2995,25 @@ static inline bool stagetimer_is_recursive_(const stagetimer_tree_ *tree, uint32
 
 /* Sums a tree's scopes by name, as the children of the root of `rows`. Returns false without memory. */
 STAGETIMER_NOINLINE_ bool stagetimer_sum_by_name_(stagetimer_tree_ *rows, const stagetimer_tree_ *tree) {
+    uint32_t row = STAGETIMER_ROOT_;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
         const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
-        if (totals->calls && !stagetimer_is_value_(tree->nodes[at].name)) {
-            const uint32_t row = stagetimer_child_(rows, STAGETIMER_ROOT_, tree->nodes[at].name);
-            if (!row) {
-                return false;
-            }
-            stagetimer_add_times_(stagetimer_totals_at_(rows, row), totals,
-                                  stagetimer_is_recursive_(tree, at));
+        const stagetimer_name_ *name = tree->nodes[at].name;
+        if (!totals->calls || stagetimer_is_value_(name)) {
+            continue;
+        }
+        /* Rows that are left from the last request are mostly in the same order. */
+        if (++row >= rows->count || rows->nodes[row].name != name) {
+            row = stagetimer_child_(rows, STAGETIMER_ROOT_, name);
+        }
+        if (!row) {
+            return false;
+        }
+        stagetimer_totals_ *sum = stagetimer_totals_at_(rows, row);
+        if (sum->calls) {
+            stagetimer_add_times_(sum, totals, stagetimer_is_recursive_(tree, at));
+        } else {
+            *sum = *totals; /* parents come first, so the first of a name is inside no other */
         }
     }
     return true;
@@ -3055,12 +3085,8 @@ static inline bool stagetimer_plant_tree_(stagetimer_tree_ *tree, const stagetim
 }
 
 /* Forgets what has been merged into it. */
-STAGETIMER_NOINLINE_ void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
-    stagetimer_clear_tree_(&accumulator->tree, STAGETIMER_FIRST_STAGE_NODE_);
-    if (accumulator->tree.count) {
-        memset(stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_), 0,
-               2 * sizeof(stagetimer_totals_));
-    }
+static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
+    stagetimer_empty_tree_(&accumulator->tree, STAGETIMER_FIRST_STAGE_NODE_);
     stagetimer_clear_steps_(&accumulator->steps, 1024);
     accumulator->covered_ticks = 0;
 }
@@ -3333,9 +3359,11 @@ struct stagetimer_thread_ {
     stagetimer_lane_ *lane; /* the top frame's; changed under the lock */
     stagetimer_process_ *process;
     stagetimer_scope last_handle;
-    uintptr_t traced_at;  /* the process's epoch when the next two were worked out */
-    unsigned scope_flags; /* for its next scope */
-    unsigned slow_kinds;  /* a bit for each kind of name whose next scope needs the slow path */
+    uintptr_t traced_at;    /* the process's epoch when the next three were worked out */
+    unsigned scope_flags;   /* for its next scope */
+    unsigned slow_kinds;    /* a bit for each kind of name whose next scope needs the slow path */
+    unsigned unusual_kinds; /* those, and all if the clock is not the counter: a macro's shortest way serves
+                               the others */
     /* Guards its frames, its events, its lanes' contents, its spare lanes, and changes to `forward` and
      * `serving`. */
     stagetimer_spinlock_ lock;
@@ -3589,6 +3617,7 @@ typedef struct {
     uint32_t merged_into; /* its node in the tree that it was last merged into */
     stagetimer_totals_ totals;
     uint64_t mark_ticks;
+    bool is_scope; /* rather than a value */
 } stagetimer_copied_node_;
 
 typedef struct {
@@ -3596,6 +3625,7 @@ typedef struct {
     size_t count, capacity;
     size_t step_count; /* how many of the lane's steps were complete */
     double ns_per_tick;
+    uint64_t outermost_ns; /* of the scopes right under its root */
 } stagetimer_lane_copy_;
 
 /* Under its accumulator's lock. */
@@ -3669,8 +3699,12 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_count_call_(stagetimer_lane_totals_ *t
     totals->calls++;
     totals->total_ticks += total_ticks;
     totals->self_ticks += self_ticks;
-    totals->min_ticks = STAGETIMER_MIN_(totals->min_ticks, total_ticks);
-    totals->max_ticks = STAGETIMER_MAX_(totals->max_ticks, total_ticks);
+    if (STAGETIMER_RARELY_(total_ticks < totals->min_ticks)) {
+        totals->min_ticks = total_ticks;
+    }
+    if (STAGETIMER_RARELY_(total_ticks > totals->max_ticks)) {
+        totals->max_ticks = total_ticks;
+    }
 }
 
 /* For a batch, of every member. */
@@ -3789,13 +3823,16 @@ STAGETIMER_NOINLINE_ bool stagetimer_copy_lane_(stagetimer_lane_copy_ *copy, con
     copy->nodes = (stagetimer_copied_node_ *)nodes;
     copy->count = tree->count;
     copy->ns_per_tick = rate;
+    copy->outermost_ns = 0;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
         stagetimer_copied_node_ *node = &copy->nodes[at];
         node->name = tree->nodes[at].name->plain;
         node->parent = tree->nodes[at].parent;
         node->mark_ticks = stagetimer_lane_at_(lane, at)->mark_ticks;
         node->totals.batch_size = (unsigned)lane->link_count - 1;
+        node->is_scope = !stagetimer_is_value_(node->name);
         stagetimer_convert_(&node->totals, stagetimer_lane_at_(lane, at), rate);
+        copy->outermost_ns += node->parent == STAGETIMER_ROOT_ ? node->totals.total_ns : 0;
     }
     copy->step_count = lane->steps.count;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
@@ -3849,45 +3886,55 @@ STAGETIMER_COLD_ void stagetimer_merge_nowhere_(stagetimer_tree_ *tree, stagetim
     }
 }
 
-/* Adds what the link has not taken yet to `tree`, which is its accumulator's or a copy of that. */
+/* For a node that is a value, has been merged in part, or has no place in the tree. */
+STAGETIMER_NOINLINE_ void stagetimer_merge_unusual_(stagetimer_tree_ *tree, const stagetimer_link_ *link,
+                                                    const stagetimer_lane_copy_ *copy, size_t at) {
+    stagetimer_copied_node_ *node = &copy->nodes[at];
+    stagetimer_totals_ *sum = stagetimer_totals_at_(tree, node->merged_into);
+    stagetimer_totals_ news = node->totals;
+    if (at < link->merged.count) {
+        stagetimer_subtract_(&news, &link->merged.nodes[at].totals, node->name->kind);
+    }
+    if (!node->merged_into) {
+        stagetimer_merge_nowhere_(tree, node, copy->nodes[node->parent].merged_into, news.self_ns, link);
+    } else if (!stagetimer_is_value_(node->name)) {
+        stagetimer_add_times_(sum, &news, false);
+        sum->flags |= news.calls && link->beside ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
+    } else if (news.calls) {
+        stagetimer_merge_value_(sum, node, news.amount, link, copy->ns_per_tick);
+    }
+}
+
+/* Adds what the link has not taken yet to `tree`, which is its accumulator's or a copy of that. A batch does
+ * this for every node and member, so the common case is kept short. */
 STAGETIMER_NOINLINE_ void stagetimer_merge_totals_(stagetimer_tree_ *tree, const stagetimer_link_ *link,
                                                    const stagetimer_lane_copy_ *copy) {
-    stagetimer_pipeline_ *pipeline = link->accumulator->handle.pipeline;
-    stagetimer_copied_node_ *nodes = copy->nodes;
-    const unsigned flags = link->beside ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
-    uint64_t outermost_ns = 0;
+    stagetimer_copied_node_ *const nodes = copy->nodes;
+    const size_t count = copy->count;
+    const bool is_usual = !link->beside && !link->merged.count;
+    stagetimer_tree_ now = *tree; /* in registers, which a store to an item cannot change */
     uint32_t to = STAGETIMER_ROOT_;
     nodes[STAGETIMER_ROOT_].merged_into = link->into;
-    for (size_t at = STAGETIMER_FIRST_NODE_; at < copy->count; at++) {
-        stagetimer_copied_node_ *node = &nodes[at];
-        const stagetimer_totals_ *part = &node->totals;
+    for (stagetimer_copied_node_ *node = nodes + STAGETIMER_FIRST_NODE_; node < nodes + count; node++) {
         const uint32_t parent = nodes[node->parent].merged_into;
-        stagetimer_totals_ news;
-        if (STAGETIMER_RARELY_(at < link->merged.count)) {
-            news = *part;
-            stagetimer_subtract_(&news, &link->merged.nodes[at].totals, node->name->kind);
-            part = &news;
-        }
         /* Each step of a batch runs the same scopes, so the next node is mostly the next one there too. */
-        if (++to >= tree->count || tree->nodes[to].name != node->name || tree->nodes[to].parent != parent) {
-            to = stagetimer_child_within_(pipeline, tree, parent, node->name, STAGETIMER_MAX_PATHS_);
+        if (STAGETIMER_RARELY_(++to >= now.count || now.nodes[to].name != node->name ||
+                               now.nodes[to].parent != parent)) {
+            to = stagetimer_child_within_(link->accumulator->handle.pipeline, tree, parent, node->name,
+                                          STAGETIMER_MAX_PATHS_);
+            now = *tree;
         }
         node->merged_into = to;
-        if (STAGETIMER_RARELY_(!to)) {
-            stagetimer_merge_nowhere_(tree, node, parent, part->self_ns, link);
-        } else if (!stagetimer_is_value_(node->name)) {
-            stagetimer_totals_ *sum = stagetimer_totals_at_(tree, to);
-            stagetimer_add_times_(sum, part, false);
-            sum->flags |= part->calls ? flags : 0;
-            outermost_ns += node->parent == STAGETIMER_ROOT_ ? part->total_ns : 0;
-        } else if (part->calls) {
-            stagetimer_merge_value_(stagetimer_totals_at_(tree, to), node, part->amount, link,
-                                    copy->ns_per_tick);
+        if (STAGETIMER_RARELY_(!(is_usual & node->is_scope) || !to)) {
+            stagetimer_merge_unusual_(tree, link, copy, (size_t)(node - nodes));
+        } else {
+            stagetimer_add_times_(stagetimer_totals_at_(&now, to), &node->totals, false);
         }
     }
     /* The scope that the binding lies in is another lane's, and knows nothing of these children. */
     if (link->into > STAGETIMER_ROOT_ && link->into != STAGETIMER_BESIDE_NODE_) {
-        stagetimer_totals_at_(tree, link->into)->self_ns -= (int64_t)outermost_ns;
+        stagetimer_totals_at_(tree, link->into)->self_ns -=
+            (int64_t)(copy->outermost_ns - link->merged.outermost_ns);
     }
 }
 
@@ -3929,7 +3976,7 @@ STAGETIMER_COLD_ void stagetimer_lose_lane_(const stagetimer_link_ *link) {
 STAGETIMER_COLD_ void stagetimer_merge_early_locked_(stagetimer_link_ *link) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
     stagetimer_lane_ *lane = link->lane;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0};
+    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
     STAGETIMER_CHECK_(stagetimer_is_locked_(&accumulator->lock));
     const double rate = stagetimer_rate_for_(link, stagetimer_rate_(lane->settings));
     stagetimer_lock_thread_(lane->thread);
@@ -4242,7 +4289,14 @@ static inline unsigned stagetimer_slow_kinds_(const stagetimer_lane_ *lane, unsi
 
 static inline void stagetimer_set_scope_flags_(stagetimer_thread_ *thread, unsigned flags) {
     thread->scope_flags = flags;
-    thread->slow_kinds = thread->lane ? stagetimer_slow_kinds_(thread->lane, flags) : ~0U;
+    /* The fast path does not look for room, so there must be enough for the deepest scope that it can open.
+     */
+    const bool has_room =
+        thread->lane && thread->top - thread->frames + STAGETIMER_MAX_DEPTH_ -
+                                (ptrdiff_t)thread->lane->tree.nodes[thread->top->node].depth <
+                            STAGETIMER_MAX_FRAMES_;
+    thread->slow_kinds = has_room ? stagetimer_slow_kinds_(thread->lane, flags) : ~0U;
+    thread->unusual_kinds = flags > STAGETIMER_TRACED_ ? ~0U : thread->slow_kinds;
 }
 
 /* Works out what the thread's scopes must do, now that its lane or the epoch has changed. */
@@ -4797,7 +4851,9 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_thread_ 
     if (thread->slow_kinds >> name->kind & 1) {
         stagetimer_before_start_(thread, frame);
     }
-    frame->start_ticks = stagetimer_lane_now_(lane);
+    if (!(frame->flags & STAGETIMER_MEASURED_)) {
+        frame->start_ticks = stagetimer_lane_now_(lane);
+    }
     STAGETIMER_STORE_(thread->top, frame);
     return frame->handle;
 }
@@ -4878,11 +4934,9 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_thread_ *thread
         if (frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_MARKED_) && engine) {
             engine->device.end(frame);
         }
-        const uint64_t now_ticks = stagetimer_lane_now_(lane);
-        if (frame->flags & STAGETIMER_MEASURED_ && engine) {
-            engine->measure.end(frame, now_ticks);
-        }
-        ticks = stagetimer_commit_(thread, engine, now_ticks);
+        const bool is_measured = frame->flags & STAGETIMER_MEASURED_ && engine;
+        ticks = stagetimer_commit_(thread, engine,
+                                   is_measured ? engine->measure.end(frame) : stagetimer_lane_now_(lane));
     } else {
         stagetimer_give_up_(thread, engine);
     }
@@ -5615,8 +5669,14 @@ static inline void stagetimer_leave_(const stagetimer_caller_ *caller) {
  * own lock. It allocates nothing and makes no system call. Each function here does all of its job or none of
  * it. */
 
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_ticks_without_counter_(const stagetimer_clock_ *clock) {
+    return STAGETIMER_RARELY_(STAGETIMER_LOAD_(clock->source) != STAGETIMER_MONOTONIC_TICKS_)
+               ? stagetimer_ticks_without_counter_(clock)
+               : stagetimer_monotonic_ns_();
+}
+
 STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(const stagetimer_thread_ *thread, unsigned flags) {
-    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_ticks_without_counter_(&thread->process->clock)
+    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_quick_ticks_without_counter_(&thread->process->clock)
                                           : stagetimer_counter_();
 }
 
@@ -5626,26 +5686,30 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_again_(stagetimer_thr
                                                                   const stagetimer_name_ *name,
                                                                   unsigned flags) {
     const uint32_t at = stagetimer_find_(&thread->lane->tree, thread->top->node, name);
-    if (STAGETIMER_RARELY_(!stagetimer_lane_at_(thread->lane, at)->is_quick ||
-                           !stagetimer_has_room_(thread))) {
+    if (STAGETIMER_RARELY_(!stagetimer_lane_at_(thread->lane, at)->is_quick)) {
         return 0;
     }
     stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
+    const stagetimer_scope scope = frame->handle;
     frame->start_ticks = stagetimer_quick_now_(thread, flags);
     STAGETIMER_STORE_(thread->top, frame);
-    return frame->handle;
+    if (!scope) {
+        __builtin_unreachable(); /* which spares the callers a test */
+    }
+    return scope;
 }
 
 /* The same for a scope that is new to its lane, as each is once in every request, if no limit or filter is
  * near. */
-static inline stagetimer_scope stagetimer_open_first_time_(stagetimer_thread_ *thread,
-                                                           const stagetimer_name_ *name, unsigned flags) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_first_time_(stagetimer_thread_ *thread,
+                                                                  const stagetimer_name_ *name,
+                                                                  unsigned flags) {
     stagetimer_lane_ *lane = thread->lane;
     stagetimer_tree_ *tree = &lane->tree;
     const uint32_t parent = thread->top->node;
     if (tree->count >= STAGETIMER_MIN_(tree->capacity, (uint32_t)STAGETIMER_MAX_PATHS_ / 2) ||
-        tree->nodes[parent].depth >= STAGETIMER_MAX_DEPTH_ || !stagetimer_has_room_(thread) ||
-        lane->settings->chosen.desc.targets || name->table != &thread->process->names ||
+        tree->nodes[parent].depth >= STAGETIMER_MAX_DEPTH_ || lane->settings->chosen.desc.targets ||
+        name->table != &thread->process->names ||
         !stagetimer_try_lock_(&thread->lock, STAGETIMER_HELD_BY_FAST_PATH_)) {
         return 0;
     }
@@ -5674,7 +5738,6 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_t
 STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thread, unsigned flags,
                                                          uint64_t *end_ticks) {
     stagetimer_frame_ *frame = thread->top;
-    stagetimer_lane_ *lane = frame->lane;
     *end_ticks = stagetimer_quick_now_(thread, flags);
     const uint64_t total_ticks = *end_ticks - frame->start_ticks;
     const uint64_t self_ticks = total_ticks - frame->inner_ticks;
@@ -5682,21 +5745,22 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thr
                            !stagetimer_try_lock_(&thread->lock, STAGETIMER_HELD_BY_FAST_PATH_))) {
         return false;
     }
+    stagetimer_lane_ *lane = frame->lane;
     /* The epoch is checked under the lock: a profile that stops changes it, and then visits each thread. */
     if (STAGETIMER_RARELY_(
             __atomic_load_n(&thread->process->epoch, __ATOMIC_RELAXED) != thread->traced_at ||
-            (flags & STAGETIMER_TRACED_ && thread->event_count + 1 >= STAGETIMER_EVENT_BUFFER_) ||
             (flags & STAGETIMER_IS_STEP_ &&
-             (lane->profile || !stagetimer_step_is_plain_(lane, frame->step))))) {
+             (lane->profile || !stagetimer_step_is_plain_(lane, frame->step))) ||
+            (flags & STAGETIMER_TRACED_ && thread->event_count >= STAGETIMER_EVENT_BUFFER_ - 1))) {
         stagetimer_unlock_(&thread->lock);
         return false;
     }
-    stagetimer_count_call_(stagetimer_lane_at_(lane, frame->node), total_ticks, self_ticks);
-    frame[-1].inner_ticks += total_ticks;
     if (flags & STAGETIMER_TRACED_) {
         thread->events[thread->event_count++] =
             stagetimer_pack_event_(frame->start_ticks, total_ticks, frame->node);
     }
+    stagetimer_count_call_(stagetimer_lane_at_(lane, frame->node), total_ticks, self_ticks);
+    frame[-1].inner_ticks += total_ticks;
     if (flags & STAGETIMER_IS_STEP_) {
         stagetimer_describe_step_(&lane->steps.items[lane->steps.count++], frame, *end_ticks, total_ticks);
         lane->in_step = false;
@@ -5775,17 +5839,24 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_otherwise_(stagetimer
     return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
 }
 
+/* For a plain scope that its lane did not have ready. */
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_anew_(stagetimer_site_ *site,
+                                                                 stagetimer_thread_ *thread) {
+    const stagetimer_scope scope = stagetimer_open_first_time_(thread, STAGETIMER_LOAD_(site->name),
+                                                               thread->scope_flags & STAGETIMER_TRACED_);
+    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+}
+
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site,
                                                               stagetimer_gate_ *gate) {
     stagetimer_thread_ *thread = stagetimer_thread_of_(gate);
     const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
-    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->slow_kinds >> site->kind & 1 ||
-                           thread->scope_flags > STAGETIMER_TRACED_)) {
+    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->unusual_kinds >> site->kind & 1)) {
         return stagetimer_open_site_otherwise_(site, gate);
     }
     const stagetimer_scope scope =
         stagetimer_open_again_(thread, name, thread->scope_flags & STAGETIMER_TRACED_);
-    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_otherwise_(site, gate) : scope;
+    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
 }
 
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, stagetimer_kind_ kind,
@@ -5822,14 +5893,16 @@ typedef struct {
     char text[2 * STAGETIMER_NAME_SIZE_];
 } stagetimer_formatted_;
 
-STAGETIMER_NOINLINE_ STAGETIMER_PRINTF_(2, 0) void stagetimer_format_name_(stagetimer_formatted_ *name,
-                                                                           const char *format,
-                                                                           va_list arguments) {
+/* Returns its length. */
+static inline STAGETIMER_PRINTF_(2, 0) size_t
+    stagetimer_format_name_(stagetimer_formatted_ *name, const char *format, va_list arguments) {
     const int saved_errno = errno;
-    if (!format || vsnprintf(name->text, sizeof name->text, format, arguments) < 0) {
+    const int length = format ? vsnprintf(name->text, sizeof name->text, format, arguments) : -1;
+    if (length < 0) {
         name->text[0] = '\0';
     }
     errno = saved_errno;
+    return (size_t)STAGETIMER_MIN_(STAGETIMER_MAX_(length, 0), (int)sizeof name->text - 1);
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *format, ...) {
@@ -5839,9 +5912,15 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *forma
     }
     va_list arguments;
     va_start(arguments, format);
-    stagetimer_format_name_(&name, format, arguments);
+    const size_t length = stagetimer_format_name_(&name, format, arguments);
     va_end(arguments);
-    return stagetimer_open_text_(name.text, STAGETIMER_STAGE_, NULL);
+    stagetimer_thread_ *thread = stagetimer_thread_if_on_();
+    const stagetimer_name_ *known =
+        thread && length
+            ? stagetimer_intern_(&thread->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
+            : NULL;
+    const stagetimer_scope scope = known ? stagetimer_open_quickly_(thread, known, 0) : 0;
+    return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL);
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format,
@@ -8030,6 +8109,7 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
         return;
     }
     stagetimer_take_reading_(&thread->readings->at_start[frame - thread->frames], frame->lane);
+    frame->start_ticks = stagetimer_lane_now_(frame->lane);
     frame->flags |= STAGETIMER_MEASURED_;
 }
 
@@ -8073,7 +8153,8 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_end_measures_(stagetimer_frame_ *frame, uint64_t now_ticks) {
+STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
+    const uint64_t now_ticks = stagetimer_lane_now_(frame->lane);
     const stagetimer_thread_ *thread = frame->lane->thread;
     const stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
     stagetimer_reading_ end;
@@ -8088,6 +8169,7 @@ STAGETIMER_NOINLINE_ void stagetimer_end_measures_(stagetimer_frame_ *frame, uin
     }
     stagetimer_give_memory_(frame, 0, start, &end, now_ticks);
     stagetimer_give_memory_(frame, 1, start, &end, now_ticks);
+    return now_ticks;
 }
 
 /* Waits for the device, by a sync or for `marker`, and notes how long that took. Returns stage flags. */
@@ -9318,8 +9400,8 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
 }
 
 /* Until the device answers, a scope that has ended is shown with its time on the host. */
-static inline void stagetimer_add_pending_locked_(const stagetimer_lane_copy_ *copy,
-                                                  const stagetimer_lane_ *lane, unsigned flags) {
+static inline void stagetimer_add_pending_locked_(stagetimer_lane_copy_ *copy, const stagetimer_lane_ *lane,
+                                                  unsigned flags) {
     STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
         const uint64_t ns = stagetimer_to_ns_(pending->total_ticks, copy->ns_per_tick);
         const stagetimer_totals_ call = {1,
@@ -9334,13 +9416,14 @@ static inline void stagetimer_add_pending_locked_(const stagetimer_lane_copy_ *c
                                          0,
                                          0};
         stagetimer_add_times_(&copy->nodes[pending->node].totals, &call, false);
+        copy->outermost_ns += copy->nodes[pending->node].parent == STAGETIMER_ROOT_ ? ns : 0;
     }
 }
 
 static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
                                                        const stagetimer_accumulator_ *accumulator) {
     const bool is_given_up = view->finished && view->missing == STAGETIMER_MISSING_DEVICE_TIME_;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0};
+    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
     bool copied = stagetimer_copy_tree_(&view->tree, &accumulator->tree, accumulator->tree.capacity) &&
                   stagetimer_plant_tree_(&view->tree, accumulator->handle.process);
     for (size_t i = 0; copied && i < accumulator->steps.count; i++) {
@@ -10090,17 +10173,13 @@ typedef struct stagetimer_observations_ {
     double other_ns;       /* of the stages of the request being added that the summary has no room for */
     bool has_other;
     size_t count;
-    stagetimer_observation_ items[128]; /* request by request; each one's outcome comes last */
+    stagetimer_observation_ items[512]; /* request by request; each one's outcome comes last */
 } stagetimer_observations_;
 
-/* Finds or adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
-static inline stagetimer_series_ *stagetimer_series_for_locked_(stagetimer_pipeline_ *pipeline,
-                                                                const stagetimer_series_key_ *key) {
+/* Adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
+STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pipeline_ *pipeline,
+                                                                   const stagetimer_series_key_ *key) {
     stagetimer_summary_ *summary = pipeline->summary;
-    stagetimer_series_ *series = stagetimer_find_series_(summary->set, key);
-    if (series) {
-        return series;
-    }
     if (key->stage && (key->value || key->stage != pipeline->handle.process->own.other)) {
         if (summary->set->count >= STAGETIMER_SUMMARY_SERIES_ ||
             (summary->stages.count >= (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_ &&
@@ -10110,7 +10189,7 @@ static inline stagetimer_series_ *stagetimer_series_for_locked_(stagetimer_pipel
         }
         stagetimer_child_(&summary->stages, STAGETIMER_ROOT_, key->stage);
     }
-    series = stagetimer_add_series_(summary->set, key);
+    stagetimer_series_ *series = stagetimer_add_series_(summary->set, key);
     if (!series) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
     }
@@ -10120,7 +10199,8 @@ static inline stagetimer_series_ *stagetimer_series_for_locked_(stagetimer_pipel
 /* Returns false if it has no series. */
 STAGETIMER_NOINLINE_ bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
                                                              const stagetimer_observation_ *seen) {
-    stagetimer_series_ *series = stagetimer_series_for_locked_(pipeline, &seen->key);
+    stagetimer_series_ *series = stagetimer_find_series_(pipeline->summary->set, &seen->key);
+    series = series ? series : stagetimer_new_series_locked_(pipeline, &seen->key);
     if (!series) {
         return false;
     }
@@ -10260,9 +10340,9 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *requ
     for (uint32_t at = STAGETIMER_FIRST_NODE_; is_whole && at < rows->times.count; at++) {
         const stagetimer_series_key_ key = {labels, rows->times.nodes[at].name, NULL,
                                             STAGETIMER_STAGE_SERIES_};
-        if (key.stage->kind == STAGETIMER_STAGE_) {
-            stagetimer_observe_locked_(
-                shard, key, (double)(int64_t)stagetimer_totals_at_(&rows->times, at)->reported_ns, false);
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(&rows->times, at);
+        if (totals->calls && key.stage->kind == STAGETIMER_STAGE_) {
+            stagetimer_observe_locked_(shard, key, (double)(int64_t)totals->reported_ns, false);
         }
     }
     if (!has_rows) {
@@ -10273,11 +10353,16 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *requ
     const stagetimer_series_key_ outcome = {labels, NULL, NULL, (int)request->outcome};
     stagetimer_observe_locked_(shard, outcome, (double)(int64_t)forward->total_ns,
                                !is_complete || !forward->calls);
-    if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_) {
+    /* Before the buffer is full, so that a thread seldom has to wait for another's turn. */
+    if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_ ||
+        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 2 &&
+         !stagetimer_is_locked_(&shard->pipeline->summary->lock))) {
         stagetimer_flush_observations_locked_(shard);
     }
-    stagetimer_clear_tree_(&rows->times, STAGETIMER_FIRST_NODE_);
-    stagetimer_clear_tree_(&rows->values, STAGETIMER_FIRST_NODE_);
+    stagetimer_empty_tree_(&rows->times, STAGETIMER_FIRST_NODE_);
+    if (rows->values.count) {
+        stagetimer_clear_tree_(&rows->values, STAGETIMER_FIRST_NODE_);
+    }
     stagetimer_unlock_(&shard->lock);
 }
 
@@ -15054,27 +15139,25 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profi
 STAGETIMER_HOT_ size_t stagetimer_translate_locked_(stagetimer_profile_ *profile,
                                                     const stagetimer_lane_ *lane, stagetimer_event_ *events,
                                                     size_t count) {
-    const bool is_cached = STAGETIMER_LOAD_(lane->profile) == profile->serial;
-    const uint64_t half = 1023;
-    size_t kept = 0;
-    uint32_t last_node = 0;
-    uint32_t path = 0;
-    for (size_t i = 0; i < count; i++) {
-        stagetimer_event_ event = events[i];
-        const uint32_t node = stagetimer_event_node_(event);
-        if (node && node != last_node) {
-            last_node = node;
-            path = is_cached ? *stagetimer_path_of_(lane, node) : 0;
-            path = path ? path : stagetimer_path_locked_(profile, lane, node);
+    const stagetimer_lane_totals_ *cache =
+        STAGETIMER_LOAD_(lane->profile) == profile->serial ? stagetimer_lane_at_(lane, 0) : NULL;
+    stagetimer_event_ *kept = events;
+    bool is_lost = false; /* the last event, and so its notes */
+    for (const stagetimer_event_ *event = events; event < events + count; event++) {
+        const uint32_t node = stagetimer_event_node_(*event);
+        uint32_t path = cache ? cache[node].path : 0;
+        if (STAGETIMER_RARELY_(!path || is_lost)) {
+            path = node ? stagetimer_path_locked_(profile, lane, node) : 0;
+            is_lost = node ? !path : is_lost;
         }
-        if (node) {
-            event.start = (event.start & ~half) | path >> 10;
-            event.length = (event.length & ~half) | (path & half);
+        if (!is_lost) {
+            const stagetimer_event_ change = stagetimer_pack_event_(0, 0, node ^ path);
+            kept->start = event->start ^ change.start;
+            kept->length = event->length ^ change.length;
+            kept++;
         }
-        events[kept] = event;
-        kept += path != 0;
     }
-    return kept;
+    return (size_t)(kept - events);
 }
 
 /* Gives a lane's events to the recordings that they belong in, or `only` to that one. */

@@ -74,3 +74,16 @@ static inline void measure(const char *title, const bench_case *cases, size_t co
         return (now_ns() - start) / (double)calls;                                                           \
     }                                                                                                        \
     struct takes_the_semicolon
+
+#define BENCH_CASE(name, expression)                                                                         \
+    static double name(void) {                                                                               \
+        return expression;                                                                                   \
+    }
+
+/* The floor, for a file that has included the whole header. */
+#define read_counter_twice()                                                                                 \
+    do {                                                                                                     \
+        const uint64_t first = stagetimer_counter_();                                                        \
+        OPAQUE();                                                                                            \
+        __asm__ __volatile__("" : : "r"(stagetimer_counter_() - first));                                     \
+    } while (0)

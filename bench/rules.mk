@@ -1,4 +1,4 @@
-BENCHES = scopes memory writers $(if $(HAVE_ZLIB),writers-gzip)
+BENCHES = scopes serving monotonic memory writers $(if $(HAVE_ZLIB),writers-gzip)
 
 $(BUILD)/bench/libscope.so: bench/library.c bench/measure.h stagetimer.h
 	@mkdir -p $(@D)
@@ -20,3 +20,5 @@ bench-tracy: stagetimer.h
 
 bench: $(addprefix $(BUILD)/bench/,$(BENCHES))
 	@cd $(BUILD)/bench && for program in $(BENCHES); do ./$$program || exit 1; done && "$(ROOT)/bench/size.sh"
+
+include bench/released/rules.mk

@@ -1,4 +1,4 @@
-/* What a scope and a request cost, as multiples of the floor: two raw reads of the counter. */
+/* What a scope costs, as multiples of the floor: two raw reads of the counter. */
 #include "stagetimer.h"
 #include "measure.h"
 
@@ -12,13 +12,6 @@ static void quiet(void *user, stagetimer_level level, const char *line) {
     if (level != STAGETIMER_INFO) {
         puts(line);
     }
-}
-
-static inline void read_twice(void) {
-    const uint64_t start = stagetimer_counter_();
-    OPAQUE();
-    const uint64_t ticks = stagetimer_counter_() - start;
-    __asm__ __volatile__("" : : "r"(ticks));
 }
 
 /* What people write by hand: the system's clock, a mutex, and a table keyed by name. */
@@ -52,22 +45,12 @@ static inline void nest(void) {
     OPAQUE();
 }
 
-static inline void five_stages(void) {
-    STAGETIMER_FORWARD(plain);
-    STAGETIMER_CALL("tokenizer.forward", (void)0);
-    STAGETIMER_CALL("text_encoder.forward", (void)0);
-    STAGETIMER_CALL("vae.encode", (void)0);
-    STAGETIMER_CALL("diffuse", (void)0);
-    STAGETIMER_CALL("vae.decode", (void)0);
-}
-
-static TIMED_LOOP(floor_loop, SCOPES, read_twice());
+static TIMED_LOOP(floor_loop, SCOPES, read_counter_twice());
 static TIMED_LOOP(hand_loop, SCOPES / 4, by_hand("vae.decode"));
 static TIMED_LOOP(flat_loop, SCOPES, STAGETIMER_SCOPE("vae.decode"));
 static TIMED_LOOP(nested_loop, SCOPES / 4, nest());
 static TIMED_LOOP(op_loop, SCOPES, STAGETIMER_OPF("matmul", "[[%d]]", i));
 static TIMED_LOOP(step_loop, 5000, STAGETIMER_STEP(i));
-static TIMED_LOOP(request_loop, SCOPES / 25, five_stages());
 /* Both sets of names are as long, so that formatting them costs the same. */
 static TIMED_LOOP(few_names_loop, SCOPES, STAGETIMER_SCOPEF("block %d", 10000 + i % 10));
 static TIMED_LOOP(many_names_loop, SCOPES, STAGETIMER_SCOPEF("block %d", 10000 + i % 10000));
@@ -114,24 +97,19 @@ static double on_two_threads(double (*loop)(void)) {
     return (jobs[0].ns + jobs[1].ns) / 2;
 }
 
-#define CASE(name, expression)                                                                               \
-    static double name(void) {                                                                               \
-        return expression;                                                                                   \
-    }
-
 /* clang-format off */
-CASE(flat, in_request(plain, flat_loop))
-CASE(nested, in_request(plain, nested_loop) / 4)
-CASE(in_library, in_request(plain, scope_in_library))
-CASE(traced, in_request(recorded, flat_loop))
-CASE(off, in_request(switched_off, flat_loop))
-CASE(op, in_request(plain, op_loop))
-CASE(step, in_request(plain, step_loop))
-CASE(floor_twice, on_two_threads(floor_loop))
-CASE(flat_twice, on_two_threads(flat_loop))
-CASE(hand_twice, on_two_threads(hand_loop))
-CASE(few_names, warm(few_names_loop))
-CASE(many_names, warm(many_names_loop))
+BENCH_CASE(flat, in_request(plain, flat_loop))
+BENCH_CASE(nested, in_request(plain, nested_loop) / 4)
+BENCH_CASE(in_library, in_request(plain, scope_in_library))
+BENCH_CASE(traced, in_request(recorded, flat_loop))
+BENCH_CASE(off, in_request(switched_off, flat_loop))
+BENCH_CASE(op, in_request(plain, op_loop))
+BENCH_CASE(step, in_request(plain, step_loop))
+BENCH_CASE(floor_twice, on_two_threads(floor_loop))
+BENCH_CASE(flat_twice, on_two_threads(flat_loop))
+BENCH_CASE(hand_twice, on_two_threads(hand_loop))
+BENCH_CASE(few_names, warm(few_names_loop))
+BENCH_CASE(many_names, warm(many_names_loop))
 /* clang-format on */
 
 static void check_accuracy(void) {
@@ -166,14 +144,13 @@ int main(void) {
         {"traced scope in recycled memory", traced, 0, 1.25},
         {"scope switched off", off, 0, 0.05},
         {"op with shapes, outside a profile", op, 0, 0},
-        {"step", step, 0, 0},
-        {"request of five stages", request_loop, 0, 40},
+        {"step", step, 0, 1.5},
         {"by hand: clock_gettime, mutex, table", hand_loop, 0, 0},
-        {"floor on two threads", floor_twice, 10, 0},
-        {"scope", flat_twice, 10, 1.15},
-        {"by hand", hand_twice, 10, 0},
-        {"formatted name, one of 10", few_names, 13, 0},
-        {"one of 10,000", many_names, 13, 2},
+        {"floor on two threads", floor_twice, 9, 0},
+        {"scope", flat_twice, 9, 1.15},
+        {"by hand", hand_twice, 9, 0},
+        {"formatted name, one of 10", few_names, 12, 0},
+        {"one of 10,000", many_names, 12, 2},
     };
     const stagetimer_desc desc = {.log = quiet};
     plain = stagetimer_create(&desc);

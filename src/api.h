@@ -9,9 +9,9 @@
 #include <stdio.h>
 
 #define STAGETIMER_VERSION_MAJOR 1
-#define STAGETIMER_VERSION_MINOR 0
+#define STAGETIMER_VERSION_MINOR 1
 #define STAGETIMER_VERSION_PATCH 0
-#define STAGETIMER_VERSION "1.0.0"
+#define STAGETIMER_VERSION "1.1.0"
 
 /* The functions' linkage. Without optimization gcc emits every static function that is not inline, used or
  * not. With it, noipa keeps gcc from taking the caller's own code for cold because the call leads to cold

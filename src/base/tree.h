@@ -101,6 +101,17 @@ STAGETIMER_NOINLINE_ void stagetimer_clear_tree_(stagetimer_tree_ *tree, uint32_
     tree->count = first;
 }
 
+/* Zeroes every item. A small tree keeps its nodes, since its next use will mostly need the same ones; any
+ * other keeps only those before `first`. */
+STAGETIMER_NOINLINE_ void stagetimer_empty_tree_(stagetimer_tree_ *tree, uint32_t first) {
+    if (tree->count > 32) {
+        stagetimer_clear_tree_(tree, first);
+    }
+    if (tree->count) {
+        memset(tree->items, 0, tree->count * tree->item_size);
+    }
+}
+
 /* Adds a child, with an item of zeros, to a tree that has room for it and does not have it. */
 STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_add_node_(stagetimer_tree_ *tree, uint32_t parent,
                                                         const stagetimer_name_ *name) {

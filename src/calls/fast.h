@@ -4,8 +4,14 @@
 #pragma once
 #include "../core/tracing.h"
 
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_ticks_without_counter_(const stagetimer_clock_ *clock) {
+    return STAGETIMER_RARELY_(STAGETIMER_LOAD_(clock->source) != STAGETIMER_MONOTONIC_TICKS_)
+               ? stagetimer_ticks_without_counter_(clock)
+               : stagetimer_monotonic_ns_();
+}
+
 STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(const stagetimer_thread_ *thread, unsigned flags) {
-    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_ticks_without_counter_(&thread->process->clock)
+    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_quick_ticks_without_counter_(&thread->process->clock)
                                           : stagetimer_counter_();
 }
 
@@ -15,26 +21,30 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_again_(stagetimer_thr
                                                                   const stagetimer_name_ *name,
                                                                   unsigned flags) {
     const uint32_t at = stagetimer_find_(&thread->lane->tree, thread->top->node, name);
-    if (STAGETIMER_RARELY_(!stagetimer_lane_at_(thread->lane, at)->is_quick ||
-                           !stagetimer_has_room_(thread))) {
+    if (STAGETIMER_RARELY_(!stagetimer_lane_at_(thread->lane, at)->is_quick)) {
         return 0;
     }
     stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
+    const stagetimer_scope scope = frame->handle;
     frame->start_ticks = stagetimer_quick_now_(thread, flags);
     STAGETIMER_STORE_(thread->top, frame);
-    return frame->handle;
+    if (!scope) {
+        __builtin_unreachable(); /* which spares the callers a test */
+    }
+    return scope;
 }
 
 /* The same for a scope that is new to its lane, as each is once in every request, if no limit or filter is
  * near. */
-static inline stagetimer_scope stagetimer_open_first_time_(stagetimer_thread_ *thread,
-                                                           const stagetimer_name_ *name, unsigned flags) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_first_time_(stagetimer_thread_ *thread,
+                                                                  const stagetimer_name_ *name,
+                                                                  unsigned flags) {
     stagetimer_lane_ *lane = thread->lane;
     stagetimer_tree_ *tree = &lane->tree;
     const uint32_t parent = thread->top->node;
     if (tree->count >= STAGETIMER_MIN_(tree->capacity, (uint32_t)STAGETIMER_MAX_PATHS_ / 2) ||
-        tree->nodes[parent].depth >= STAGETIMER_MAX_DEPTH_ || !stagetimer_has_room_(thread) ||
-        lane->settings->chosen.desc.targets || name->table != &thread->process->names ||
+        tree->nodes[parent].depth >= STAGETIMER_MAX_DEPTH_ || lane->settings->chosen.desc.targets ||
+        name->table != &thread->process->names ||
         !stagetimer_try_lock_(&thread->lock, STAGETIMER_HELD_BY_FAST_PATH_)) {
         return 0;
     }
@@ -63,7 +73,6 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_t
 STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thread, unsigned flags,
                                                          uint64_t *end_ticks) {
     stagetimer_frame_ *frame = thread->top;
-    stagetimer_lane_ *lane = frame->lane;
     *end_ticks = stagetimer_quick_now_(thread, flags);
     const uint64_t total_ticks = *end_ticks - frame->start_ticks;
     const uint64_t self_ticks = total_ticks - frame->inner_ticks;
@@ -71,21 +80,22 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thr
                            !stagetimer_try_lock_(&thread->lock, STAGETIMER_HELD_BY_FAST_PATH_))) {
         return false;
     }
+    stagetimer_lane_ *lane = frame->lane;
     /* The epoch is checked under the lock: a profile that stops changes it, and then visits each thread. */
     if (STAGETIMER_RARELY_(
             __atomic_load_n(&thread->process->epoch, __ATOMIC_RELAXED) != thread->traced_at ||
-            (flags & STAGETIMER_TRACED_ && thread->event_count + 1 >= STAGETIMER_EVENT_BUFFER_) ||
             (flags & STAGETIMER_IS_STEP_ &&
-             (lane->profile || !stagetimer_step_is_plain_(lane, frame->step))))) {
+             (lane->profile || !stagetimer_step_is_plain_(lane, frame->step))) ||
+            (flags & STAGETIMER_TRACED_ && thread->event_count >= STAGETIMER_EVENT_BUFFER_ - 1))) {
         stagetimer_unlock_(&thread->lock);
         return false;
     }
-    stagetimer_count_call_(stagetimer_lane_at_(lane, frame->node), total_ticks, self_ticks);
-    frame[-1].inner_ticks += total_ticks;
     if (flags & STAGETIMER_TRACED_) {
         thread->events[thread->event_count++] =
             stagetimer_pack_event_(frame->start_ticks, total_ticks, frame->node);
     }
+    stagetimer_count_call_(stagetimer_lane_at_(lane, frame->node), total_ticks, self_ticks);
+    frame[-1].inner_ticks += total_ticks;
     if (flags & STAGETIMER_IS_STEP_) {
         stagetimer_describe_step_(&lane->steps.items[lane->steps.count++], frame, *end_ticks, total_ticks);
         lane->in_step = false;

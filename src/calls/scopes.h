@@ -52,17 +52,24 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_otherwise_(stagetimer
     return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
 }
 
+/* For a plain scope that its lane did not have ready. */
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_anew_(stagetimer_site_ *site,
+                                                                 stagetimer_thread_ *thread) {
+    const stagetimer_scope scope = stagetimer_open_first_time_(thread, STAGETIMER_LOAD_(site->name),
+                                                               thread->scope_flags & STAGETIMER_TRACED_);
+    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+}
+
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site,
                                                               stagetimer_gate_ *gate) {
     stagetimer_thread_ *thread = stagetimer_thread_of_(gate);
     const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
-    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->slow_kinds >> site->kind & 1 ||
-                           thread->scope_flags > STAGETIMER_TRACED_)) {
+    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->unusual_kinds >> site->kind & 1)) {
         return stagetimer_open_site_otherwise_(site, gate);
     }
     const stagetimer_scope scope =
         stagetimer_open_again_(thread, name, thread->scope_flags & STAGETIMER_TRACED_);
-    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_otherwise_(site, gate) : scope;
+    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
 }
 
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, stagetimer_kind_ kind,
@@ -99,14 +106,16 @@ typedef struct {
     char text[2 * STAGETIMER_NAME_SIZE_];
 } stagetimer_formatted_;
 
-STAGETIMER_NOINLINE_ STAGETIMER_PRINTF_(2, 0) void stagetimer_format_name_(stagetimer_formatted_ *name,
-                                                                           const char *format,
-                                                                           va_list arguments) {
+/* Returns its length. */
+static inline STAGETIMER_PRINTF_(2, 0) size_t
+    stagetimer_format_name_(stagetimer_formatted_ *name, const char *format, va_list arguments) {
     const int saved_errno = errno;
-    if (!format || vsnprintf(name->text, sizeof name->text, format, arguments) < 0) {
+    const int length = format ? vsnprintf(name->text, sizeof name->text, format, arguments) : -1;
+    if (length < 0) {
         name->text[0] = '\0';
     }
     errno = saved_errno;
+    return (size_t)STAGETIMER_MIN_(STAGETIMER_MAX_(length, 0), (int)sizeof name->text - 1);
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *format, ...) {
@@ -116,9 +125,15 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *forma
     }
     va_list arguments;
     va_start(arguments, format);
-    stagetimer_format_name_(&name, format, arguments);
+    const size_t length = stagetimer_format_name_(&name, format, arguments);
     va_end(arguments);
-    return stagetimer_open_text_(name.text, STAGETIMER_STAGE_, NULL);
+    stagetimer_thread_ *thread = stagetimer_thread_if_on_();
+    const stagetimer_name_ *known =
+        thread && length
+            ? stagetimer_intern_(&thread->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
+            : NULL;
+    const stagetimer_scope scope = known ? stagetimer_open_quickly_(thread, known, 0) : 0;
+    return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL);
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format,

@@ -71,12 +71,8 @@ static inline bool stagetimer_plant_tree_(stagetimer_tree_ *tree, const stagetim
 }
 
 /* Forgets what has been merged into it. */
-STAGETIMER_NOINLINE_ void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
-    stagetimer_clear_tree_(&accumulator->tree, STAGETIMER_FIRST_STAGE_NODE_);
-    if (accumulator->tree.count) {
-        memset(stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_), 0,
-               2 * sizeof(stagetimer_totals_));
-    }
+static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
+    stagetimer_empty_tree_(&accumulator->tree, STAGETIMER_FIRST_STAGE_NODE_);
     stagetimer_clear_steps_(&accumulator->steps, 1024);
     accumulator->covered_ticks = 0;
 }

@@ -17,10 +17,11 @@ typedef struct {
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
 } stagetimer_device_calls_;
 
-/* Called for stages, just outside their time, when measures are on. */
+/* Called for stages when measures are on. Some readings belong inside a stage's time, so these two read its
+ * clock: `begin` sets the start if it marks the frame as measured, and `end` returns the end. */
 typedef struct {
     void (*begin)(stagetimer_frame_ *frame);
-    void (*end)(stagetimer_frame_ *frame, uint64_t now_ticks);
+    uint64_t (*end)(stagetimer_frame_ *frame);
 } stagetimer_measure_calls_;
 
 typedef struct {

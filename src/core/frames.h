@@ -87,7 +87,9 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_thread_ 
     if (thread->slow_kinds >> name->kind & 1) {
         stagetimer_before_start_(thread, frame);
     }
-    frame->start_ticks = stagetimer_lane_now_(lane);
+    if (!(frame->flags & STAGETIMER_MEASURED_)) {
+        frame->start_ticks = stagetimer_lane_now_(lane);
+    }
     STAGETIMER_STORE_(thread->top, frame);
     return frame->handle;
 }
@@ -168,11 +170,9 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_thread_ *thread
         if (frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_MARKED_) && engine) {
             engine->device.end(frame);
         }
-        const uint64_t now_ticks = stagetimer_lane_now_(lane);
-        if (frame->flags & STAGETIMER_MEASURED_ && engine) {
-            engine->measure.end(frame, now_ticks);
-        }
-        ticks = stagetimer_commit_(thread, engine, now_ticks);
+        const bool is_measured = frame->flags & STAGETIMER_MEASURED_ && engine;
+        ticks = stagetimer_commit_(thread, engine,
+                                   is_measured ? engine->measure.end(frame) : stagetimer_lane_now_(lane));
     } else {
         stagetimer_give_up_(thread, engine);
     }

@@ -37,6 +37,7 @@ typedef struct {
     uint32_t merged_into; /* its node in the tree that it was last merged into */
     stagetimer_totals_ totals;
     uint64_t mark_ticks;
+    bool is_scope; /* rather than a value */
 } stagetimer_copied_node_;
 
 typedef struct {
@@ -44,6 +45,7 @@ typedef struct {
     size_t count, capacity;
     size_t step_count; /* how many of the lane's steps were complete */
     double ns_per_tick;
+    uint64_t outermost_ns; /* of the scopes right under its root */
 } stagetimer_lane_copy_;
 
 /* Under its accumulator's lock. */
@@ -117,8 +119,12 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_count_call_(stagetimer_lane_totals_ *t
     totals->calls++;
     totals->total_ticks += total_ticks;
     totals->self_ticks += self_ticks;
-    totals->min_ticks = STAGETIMER_MIN_(totals->min_ticks, total_ticks);
-    totals->max_ticks = STAGETIMER_MAX_(totals->max_ticks, total_ticks);
+    if (STAGETIMER_RARELY_(total_ticks < totals->min_ticks)) {
+        totals->min_ticks = total_ticks;
+    }
+    if (STAGETIMER_RARELY_(total_ticks > totals->max_ticks)) {
+        totals->max_ticks = total_ticks;
+    }
 }
 
 /* For a batch, of every member. */

@@ -33,13 +33,16 @@ STAGETIMER_NOINLINE_ bool stagetimer_copy_lane_(stagetimer_lane_copy_ *copy, con
     copy->nodes = (stagetimer_copied_node_ *)nodes;
     copy->count = tree->count;
     copy->ns_per_tick = rate;
+    copy->outermost_ns = 0;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
         stagetimer_copied_node_ *node = &copy->nodes[at];
         node->name = tree->nodes[at].name->plain;
         node->parent = tree->nodes[at].parent;
         node->mark_ticks = stagetimer_lane_at_(lane, at)->mark_ticks;
         node->totals.batch_size = (unsigned)lane->link_count - 1;
+        node->is_scope = !stagetimer_is_value_(node->name);
         stagetimer_convert_(&node->totals, stagetimer_lane_at_(lane, at), rate);
+        copy->outermost_ns += node->parent == STAGETIMER_ROOT_ ? node->totals.total_ns : 0;
     }
     copy->step_count = lane->steps.count;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
@@ -93,45 +96,55 @@ STAGETIMER_COLD_ void stagetimer_merge_nowhere_(stagetimer_tree_ *tree, stagetim
     }
 }
 
-/* Adds what the link has not taken yet to `tree`, which is its accumulator's or a copy of that. */
+/* For a node that is a value, has been merged in part, or has no place in the tree. */
+STAGETIMER_NOINLINE_ void stagetimer_merge_unusual_(stagetimer_tree_ *tree, const stagetimer_link_ *link,
+                                                    const stagetimer_lane_copy_ *copy, size_t at) {
+    stagetimer_copied_node_ *node = &copy->nodes[at];
+    stagetimer_totals_ *sum = stagetimer_totals_at_(tree, node->merged_into);
+    stagetimer_totals_ news = node->totals;
+    if (at < link->merged.count) {
+        stagetimer_subtract_(&news, &link->merged.nodes[at].totals, node->name->kind);
+    }
+    if (!node->merged_into) {
+        stagetimer_merge_nowhere_(tree, node, copy->nodes[node->parent].merged_into, news.self_ns, link);
+    } else if (!stagetimer_is_value_(node->name)) {
+        stagetimer_add_times_(sum, &news, false);
+        sum->flags |= news.calls && link->beside ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
+    } else if (news.calls) {
+        stagetimer_merge_value_(sum, node, news.amount, link, copy->ns_per_tick);
+    }
+}
+
+/* Adds what the link has not taken yet to `tree`, which is its accumulator's or a copy of that. A batch does
+ * this for every node and member, so the common case is kept short. */
 STAGETIMER_NOINLINE_ void stagetimer_merge_totals_(stagetimer_tree_ *tree, const stagetimer_link_ *link,
                                                    const stagetimer_lane_copy_ *copy) {
-    stagetimer_pipeline_ *pipeline = link->accumulator->handle.pipeline;
-    stagetimer_copied_node_ *nodes = copy->nodes;
-    const unsigned flags = link->beside ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
-    uint64_t outermost_ns = 0;
+    stagetimer_copied_node_ *const nodes = copy->nodes;
+    const size_t count = copy->count;
+    const bool is_usual = !link->beside && !link->merged.count;
+    stagetimer_tree_ now = *tree; /* in registers, which a store to an item cannot change */
     uint32_t to = STAGETIMER_ROOT_;
     nodes[STAGETIMER_ROOT_].merged_into = link->into;
-    for (size_t at = STAGETIMER_FIRST_NODE_; at < copy->count; at++) {
-        stagetimer_copied_node_ *node = &nodes[at];
-        const stagetimer_totals_ *part = &node->totals;
+    for (stagetimer_copied_node_ *node = nodes + STAGETIMER_FIRST_NODE_; node < nodes + count; node++) {
         const uint32_t parent = nodes[node->parent].merged_into;
-        stagetimer_totals_ news;
-        if (STAGETIMER_RARELY_(at < link->merged.count)) {
-            news = *part;
-            stagetimer_subtract_(&news, &link->merged.nodes[at].totals, node->name->kind);
-            part = &news;
-        }
         /* Each step of a batch runs the same scopes, so the next node is mostly the next one there too. */
-        if (++to >= tree->count || tree->nodes[to].name != node->name || tree->nodes[to].parent != parent) {
-            to = stagetimer_child_within_(pipeline, tree, parent, node->name, STAGETIMER_MAX_PATHS_);
+        if (STAGETIMER_RARELY_(++to >= now.count || now.nodes[to].name != node->name ||
+                               now.nodes[to].parent != parent)) {
+            to = stagetimer_child_within_(link->accumulator->handle.pipeline, tree, parent, node->name,
+                                          STAGETIMER_MAX_PATHS_);
+            now = *tree;
         }
         node->merged_into = to;
-        if (STAGETIMER_RARELY_(!to)) {
-            stagetimer_merge_nowhere_(tree, node, parent, part->self_ns, link);
-        } else if (!stagetimer_is_value_(node->name)) {
-            stagetimer_totals_ *sum = stagetimer_totals_at_(tree, to);
-            stagetimer_add_times_(sum, part, false);
-            sum->flags |= part->calls ? flags : 0;
-            outermost_ns += node->parent == STAGETIMER_ROOT_ ? part->total_ns : 0;
-        } else if (part->calls) {
-            stagetimer_merge_value_(stagetimer_totals_at_(tree, to), node, part->amount, link,
-                                    copy->ns_per_tick);
+        if (STAGETIMER_RARELY_(!(is_usual & node->is_scope) || !to)) {
+            stagetimer_merge_unusual_(tree, link, copy, (size_t)(node - nodes));
+        } else {
+            stagetimer_add_times_(stagetimer_totals_at_(&now, to), &node->totals, false);
         }
     }
     /* The scope that the binding lies in is another lane's, and knows nothing of these children. */
     if (link->into > STAGETIMER_ROOT_ && link->into != STAGETIMER_BESIDE_NODE_) {
-        stagetimer_totals_at_(tree, link->into)->self_ns -= (int64_t)outermost_ns;
+        stagetimer_totals_at_(tree, link->into)->self_ns -=
+            (int64_t)(copy->outermost_ns - link->merged.outermost_ns);
     }
 }
 
@@ -173,7 +186,7 @@ STAGETIMER_COLD_ void stagetimer_lose_lane_(const stagetimer_link_ *link) {
 STAGETIMER_COLD_ void stagetimer_merge_early_locked_(stagetimer_link_ *link) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
     stagetimer_lane_ *lane = link->lane;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0};
+    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
     STAGETIMER_CHECK_(stagetimer_is_locked_(&accumulator->lock));
     const double rate = stagetimer_rate_for_(link, stagetimer_rate_(lane->settings));
     stagetimer_lock_thread_(lane->thread);

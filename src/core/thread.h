@@ -73,9 +73,11 @@ struct stagetimer_thread_ {
     stagetimer_lane_ *lane; /* the top frame's; changed under the lock */
     stagetimer_process_ *process;
     stagetimer_scope last_handle;
-    uintptr_t traced_at;  /* the process's epoch when the next two were worked out */
-    unsigned scope_flags; /* for its next scope */
-    unsigned slow_kinds;  /* a bit for each kind of name whose next scope needs the slow path */
+    uintptr_t traced_at;    /* the process's epoch when the next three were worked out */
+    unsigned scope_flags;   /* for its next scope */
+    unsigned slow_kinds;    /* a bit for each kind of name whose next scope needs the slow path */
+    unsigned unusual_kinds; /* those, and all if the clock is not the counter: a macro's shortest way serves
+                               the others */
     /* Guards its frames, its events, its lanes' contents, its spare lanes, and changes to `forward` and
      * `serving`. */
     stagetimer_spinlock_ lock;

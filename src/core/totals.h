@@ -10,8 +10,9 @@ enum {
     STAGETIMER_FIRST_STAGE_NODE_
 };
 
+/* A node with no calls says nothing: its scope is still open, or it is left from an earlier request. */
 typedef struct {
-    uint64_t calls; /* for a value, 0 if it was never given */
+    uint64_t calls; /* for a value, 1 once it has been given */
     uint64_t total_ns, min_ns, max_ns;
     int64_t self_ns; /* below 0 for a while, if a binding inside it was merged before it was */
     uint64_t
@@ -35,23 +36,30 @@ static inline uint64_t stagetimer_self_ns_(const stagetimer_totals_ *totals) {
 }
 
 /* `recursive`: the time is already part of an outer call's, so only the calls and the self time count. */
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *sum, const stagetimer_totals_ *part,
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restrict sum,
+                                                     const stagetimer_totals_ *__restrict part,
                                                      bool recursive) {
-    sum->order = sum->order - 1 < part->order - 1 ? sum->order : part->order; /* 0 comes last */
-    if (!part->calls) {
+    if (STAGETIMER_RARELY_(part->order - 1 < sum->order - 1)) { /* 0 comes last */
+        sum->order = part->order;
+    }
+    if (STAGETIMER_RARELY_(!part->calls)) {
         return;
     }
-    sum->min_ns = sum->calls && sum->min_ns < part->min_ns ? sum->min_ns : part->min_ns;
-    sum->max_ns = STAGETIMER_MAX_(sum->max_ns, part->max_ns);
-    sum->calls += part->calls;
-    sum->self_ns += part->self_ns;
-    sum->batch_size = STAGETIMER_MAX_(sum->batch_size, part->batch_size);
-    sum->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
-    if (!recursive) {
-        sum->total_ns += part->total_ns;
-        sum->reported_ns += part->reported_ns;
-        sum->device_ns += part->device_ns;
+    if (STAGETIMER_RARELY_(!sum->calls || part->min_ns < sum->min_ns)) {
+        sum->min_ns = part->min_ns;
     }
+    if (STAGETIMER_RARELY_(part->max_ns > sum->max_ns)) {
+        sum->max_ns = part->max_ns;
+    }
+    if (STAGETIMER_RARELY_(part->batch_size > sum->batch_size)) {
+        sum->batch_size = part->batch_size;
+    }
+    sum->calls += part->calls;
+    sum->total_ns += recursive ? 0 : part->total_ns;
+    sum->self_ns += part->self_ns;
+    sum->reported_ns += recursive ? 0 : part->reported_ns;
+    sum->device_ns += recursive ? 0 : part->device_ns;
+    sum->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
 }
 
 /* Two amounts of one value, as one. */
@@ -78,15 +86,25 @@ static inline bool stagetimer_is_recursive_(const stagetimer_tree_ *tree, uint32
 
 /* Sums a tree's scopes by name, as the children of the root of `rows`. Returns false without memory. */
 STAGETIMER_NOINLINE_ bool stagetimer_sum_by_name_(stagetimer_tree_ *rows, const stagetimer_tree_ *tree) {
+    uint32_t row = STAGETIMER_ROOT_;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
         const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
-        if (totals->calls && !stagetimer_is_value_(tree->nodes[at].name)) {
-            const uint32_t row = stagetimer_child_(rows, STAGETIMER_ROOT_, tree->nodes[at].name);
-            if (!row) {
-                return false;
-            }
-            stagetimer_add_times_(stagetimer_totals_at_(rows, row), totals,
-                                  stagetimer_is_recursive_(tree, at));
+        const stagetimer_name_ *name = tree->nodes[at].name;
+        if (!totals->calls || stagetimer_is_value_(name)) {
+            continue;
+        }
+        /* Rows that are left from the last request are mostly in the same order. */
+        if (++row >= rows->count || rows->nodes[row].name != name) {
+            row = stagetimer_child_(rows, STAGETIMER_ROOT_, name);
+        }
+        if (!row) {
+            return false;
+        }
+        stagetimer_totals_ *sum = stagetimer_totals_at_(rows, row);
+        if (sum->calls) {
+            stagetimer_add_times_(sum, totals, stagetimer_is_recursive_(tree, at));
+        } else {
+            *sum = *totals; /* parents come first, so the first of a name is inside no other */
         }
     }
     return true;

@@ -30,7 +30,14 @@ static inline unsigned stagetimer_slow_kinds_(const stagetimer_lane_ *lane, unsi
 
 static inline void stagetimer_set_scope_flags_(stagetimer_thread_ *thread, unsigned flags) {
     thread->scope_flags = flags;
-    thread->slow_kinds = thread->lane ? stagetimer_slow_kinds_(thread->lane, flags) : ~0U;
+    /* The fast path does not look for room, so there must be enough for the deepest scope that it can open.
+     */
+    const bool has_room =
+        thread->lane && thread->top - thread->frames + STAGETIMER_MAX_DEPTH_ -
+                                (ptrdiff_t)thread->lane->tree.nodes[thread->top->node].depth <
+                            STAGETIMER_MAX_FRAMES_;
+    thread->slow_kinds = has_room ? stagetimer_slow_kinds_(thread->lane, flags) : ~0U;
+    thread->unusual_kinds = flags > STAGETIMER_TRACED_ ? ~0U : thread->slow_kinds;
 }
 
 /* Works out what the thread's scopes must do, now that its lane or the epoch has changed. */

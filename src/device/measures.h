@@ -98,6 +98,7 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
         return;
     }
     stagetimer_take_reading_(&thread->readings->at_start[frame - thread->frames], frame->lane);
+    frame->start_ticks = stagetimer_lane_now_(frame->lane);
     frame->flags |= STAGETIMER_MEASURED_;
 }
 
@@ -141,7 +142,8 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_end_measures_(stagetimer_frame_ *frame, uint64_t now_ticks) {
+STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
+    const uint64_t now_ticks = stagetimer_lane_now_(frame->lane);
     const stagetimer_thread_ *thread = frame->lane->thread;
     const stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
     stagetimer_reading_ end;
@@ -156,6 +158,7 @@ STAGETIMER_NOINLINE_ void stagetimer_end_measures_(stagetimer_frame_ *frame, uin
     }
     stagetimer_give_memory_(frame, 0, start, &end, now_ticks);
     stagetimer_give_memory_(frame, 1, start, &end, now_ticks);
+    return now_ticks;
 }
 
 /* Waits for the device, by a sync or for `marker`, and notes how long that took. Returns stage flags. */

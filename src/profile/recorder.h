@@ -53,27 +53,25 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profi
 STAGETIMER_HOT_ size_t stagetimer_translate_locked_(stagetimer_profile_ *profile,
                                                     const stagetimer_lane_ *lane, stagetimer_event_ *events,
                                                     size_t count) {
-    const bool is_cached = STAGETIMER_LOAD_(lane->profile) == profile->serial;
-    const uint64_t half = 1023;
-    size_t kept = 0;
-    uint32_t last_node = 0;
-    uint32_t path = 0;
-    for (size_t i = 0; i < count; i++) {
-        stagetimer_event_ event = events[i];
-        const uint32_t node = stagetimer_event_node_(event);
-        if (node && node != last_node) {
-            last_node = node;
-            path = is_cached ? *stagetimer_path_of_(lane, node) : 0;
-            path = path ? path : stagetimer_path_locked_(profile, lane, node);
+    const stagetimer_lane_totals_ *cache =
+        STAGETIMER_LOAD_(lane->profile) == profile->serial ? stagetimer_lane_at_(lane, 0) : NULL;
+    stagetimer_event_ *kept = events;
+    bool is_lost = false; /* the last event, and so its notes */
+    for (const stagetimer_event_ *event = events; event < events + count; event++) {
+        const uint32_t node = stagetimer_event_node_(*event);
+        uint32_t path = cache ? cache[node].path : 0;
+        if (STAGETIMER_RARELY_(!path || is_lost)) {
+            path = node ? stagetimer_path_locked_(profile, lane, node) : 0;
+            is_lost = node ? !path : is_lost;
         }
-        if (node) {
-            event.start = (event.start & ~half) | path >> 10;
-            event.length = (event.length & ~half) | (path & half);
+        if (!is_lost) {
+            const stagetimer_event_ change = stagetimer_pack_event_(0, 0, node ^ path);
+            kept->start = event->start ^ change.start;
+            kept->length = event->length ^ change.length;
+            kept++;
         }
-        events[kept] = event;
-        kept += path != 0;
     }
-    return kept;
+    return (size_t)(kept - events);
 }
 
 /* Gives a lane's events to the recordings that they belong in, or `only` to that one. */

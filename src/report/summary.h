@@ -33,17 +33,13 @@ typedef struct stagetimer_observations_ {
     double other_ns;       /* of the stages of the request being added that the summary has no room for */
     bool has_other;
     size_t count;
-    stagetimer_observation_ items[128]; /* request by request; each one's outcome comes last */
+    stagetimer_observation_ items[512]; /* request by request; each one's outcome comes last */
 } stagetimer_observations_;
 
-/* Finds or adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
-static inline stagetimer_series_ *stagetimer_series_for_locked_(stagetimer_pipeline_ *pipeline,
-                                                                const stagetimer_series_key_ *key) {
+/* Adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
+STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pipeline_ *pipeline,
+                                                                   const stagetimer_series_key_ *key) {
     stagetimer_summary_ *summary = pipeline->summary;
-    stagetimer_series_ *series = stagetimer_find_series_(summary->set, key);
-    if (series) {
-        return series;
-    }
     if (key->stage && (key->value || key->stage != pipeline->handle.process->own.other)) {
         if (summary->set->count >= STAGETIMER_SUMMARY_SERIES_ ||
             (summary->stages.count >= (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_ &&
@@ -53,7 +49,7 @@ static inline stagetimer_series_ *stagetimer_series_for_locked_(stagetimer_pipel
         }
         stagetimer_child_(&summary->stages, STAGETIMER_ROOT_, key->stage);
     }
-    series = stagetimer_add_series_(summary->set, key);
+    stagetimer_series_ *series = stagetimer_add_series_(summary->set, key);
     if (!series) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
     }
@@ -63,7 +59,8 @@ static inline stagetimer_series_ *stagetimer_series_for_locked_(stagetimer_pipel
 /* Returns false if it has no series. */
 STAGETIMER_NOINLINE_ bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
                                                              const stagetimer_observation_ *seen) {
-    stagetimer_series_ *series = stagetimer_series_for_locked_(pipeline, &seen->key);
+    stagetimer_series_ *series = stagetimer_find_series_(pipeline->summary->set, &seen->key);
+    series = series ? series : stagetimer_new_series_locked_(pipeline, &seen->key);
     if (!series) {
         return false;
     }
@@ -203,9 +200,9 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *requ
     for (uint32_t at = STAGETIMER_FIRST_NODE_; is_whole && at < rows->times.count; at++) {
         const stagetimer_series_key_ key = {labels, rows->times.nodes[at].name, NULL,
                                             STAGETIMER_STAGE_SERIES_};
-        if (key.stage->kind == STAGETIMER_STAGE_) {
-            stagetimer_observe_locked_(
-                shard, key, (double)(int64_t)stagetimer_totals_at_(&rows->times, at)->reported_ns, false);
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(&rows->times, at);
+        if (totals->calls && key.stage->kind == STAGETIMER_STAGE_) {
+            stagetimer_observe_locked_(shard, key, (double)(int64_t)totals->reported_ns, false);
         }
     }
     if (!has_rows) {
@@ -216,11 +213,16 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *requ
     const stagetimer_series_key_ outcome = {labels, NULL, NULL, (int)request->outcome};
     stagetimer_observe_locked_(shard, outcome, (double)(int64_t)forward->total_ns,
                                !is_complete || !forward->calls);
-    if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_) {
+    /* Before the buffer is full, so that a thread seldom has to wait for another's turn. */
+    if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_ ||
+        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 2 &&
+         !stagetimer_is_locked_(&shard->pipeline->summary->lock))) {
         stagetimer_flush_observations_locked_(shard);
     }
-    stagetimer_clear_tree_(&rows->times, STAGETIMER_FIRST_NODE_);
-    stagetimer_clear_tree_(&rows->values, STAGETIMER_FIRST_NODE_);
+    stagetimer_empty_tree_(&rows->times, STAGETIMER_FIRST_NODE_);
+    if (rows->values.count) {
+        stagetimer_clear_tree_(&rows->values, STAGETIMER_FIRST_NODE_);
+    }
     stagetimer_unlock_(&shard->lock);
 }
 

@@ -41,8 +41,8 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
 }
 
 /* Until the device answers, a scope that has ended is shown with its time on the host. */
-static inline void stagetimer_add_pending_locked_(const stagetimer_lane_copy_ *copy,
-                                                  const stagetimer_lane_ *lane, unsigned flags) {
+static inline void stagetimer_add_pending_locked_(stagetimer_lane_copy_ *copy, const stagetimer_lane_ *lane,
+                                                  unsigned flags) {
     STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
         const uint64_t ns = stagetimer_to_ns_(pending->total_ticks, copy->ns_per_tick);
         const stagetimer_totals_ call = {1,
@@ -57,13 +57,14 @@ static inline void stagetimer_add_pending_locked_(const stagetimer_lane_copy_ *c
                                          0,
                                          0};
         stagetimer_add_times_(&copy->nodes[pending->node].totals, &call, false);
+        copy->outermost_ns += copy->nodes[pending->node].parent == STAGETIMER_ROOT_ ? ns : 0;
     }
 }
 
 static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
                                                        const stagetimer_accumulator_ *accumulator) {
     const bool is_given_up = view->finished && view->missing == STAGETIMER_MISSING_DEVICE_TIME_;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0};
+    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
     bool copied = stagetimer_copy_tree_(&view->tree, &accumulator->tree, accumulator->tree.capacity) &&
                   stagetimer_plant_tree_(&view->tree, accumulator->handle.process);
     for (size_t i = 0; copied && i < accumulator->steps.count; i++) {
