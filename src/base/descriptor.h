@@ -98,18 +98,27 @@ STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, s
     return error;
 }
 
-/* Like open, but never returns the number of a standard stream that the host has closed. */
+/* Like open, but never returns the number of a standard stream that the host has closed. Other threads may
+ * write to those at any moment, so they are filled meanwhile. Only a race can leave one to be moved from. */
 STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
-    const int descriptor = open(path, flags | O_WRONLY | O_NOCTTY | STAGETIMER_CLOEXEC_, 0666);
-    if (descriptor < 0 || descriptor > STDERR_FILENO) {
-        return descriptor;
+    int held[STDERR_FILENO + 2];
+    size_t count = 0;
+    for (int stream = 0; stream <= STDERR_FILENO; stream++) {
+        held[count] = fcntl(stream, F_GETFD) < 0 ? open("/dev/null", O_RDONLY | STAGETIMER_CLOEXEC_) : -1;
+        count += held[count] >= 0;
     }
-    const int moved = fcntl(descriptor, F_DUPFD, STDERR_FILENO + 1);
+    int descriptor = open(path, flags | O_WRONLY | O_NOCTTY | STAGETIMER_CLOEXEC_, 0666);
+    if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
+        held[count++] = descriptor;
+        descriptor = fcntl(descriptor, F_DUPFD, STDERR_FILENO + 1);
+        fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    }
     const int error = errno;
-    fcntl(moved, F_SETFD, FD_CLOEXEC);
-    close(descriptor);
+    while (count) {
+        close(held[--count]);
+    }
     errno = error;
-    return moved;
+    return descriptor;
 }
 
 /* The start of one of the kernel's files, ended with NUL. It is empty if there is none. */

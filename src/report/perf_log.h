@@ -1,13 +1,17 @@
 /* STAGETIMER_PERF_LOG: each finished request's dump, as a line. The file is opened for each, so that it can
  * be rotated and we hold no descriptor. A file takes the line in one write, which keeps it whole among
- * processes. A pipe may take only part of it, so threads take turns, and what is left of a line goes before
- * the next. */
+ * processes. A pipe may take only part of it, so threads and processes take turns, and what is left of a
+ * line goes before the next. */
 #pragma once
 #include "../base/file.h"
 #include "../core/pause.h"
 #include "json.h"
 
 enum { STAGETIMER_PIPE_PATIENCE_MS_ = 1000 };
+
+/* LOCK_EX | LOCK_NB, and LOCK_UN. Strict C hides them. */
+enum { STAGETIMER_TRY_FLOCK_ = 6, STAGETIMER_UNFLOCK_ = 8 };
+extern int stagetimer_flock_(int, int) STAGETIMER_FROM_LIBC_("flock");
 
 typedef struct stagetimer_perf_log_ {
     char path[STAGETIMER_PATH_SIZE_]; /* constant; empty if there is none */
@@ -81,8 +85,14 @@ STAGETIMER_COLD_ int stagetimer_write_to_pipe_(stagetimer_pipeline_ *pipeline, i
             return EAGAIN;
         }
     }
-    int error = stagetimer_write_patiently_(descriptor, &pipe->rest, &pipe->rest_left, &patience_ms);
+    int error = 0;
+    while (!error && stagetimer_flock_(descriptor, STAGETIMER_TRY_FLOCK_) && errno == EWOULDBLOCK) {
+        error = stagetimer_spend_patience_(&patience_ms) ? 0 : EAGAIN;
+    }
+    error =
+        error ? error : stagetimer_write_patiently_(descriptor, &pipe->rest, &pipe->rest_left, &patience_ms);
     error = error ? error : stagetimer_write_patiently_(descriptor, line, &left, &patience_ms);
+    stagetimer_flock_(descriptor, STAGETIMER_UNFLOCK_); /* a forked child may keep the descriptor open */
     STAGETIMER_STORE_(pipe->is_stuck, error == EAGAIN);
     if (error == EAGAIN && left < line->used) {
         const stagetimer_text_ written = pipe->rest;
