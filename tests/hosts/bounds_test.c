@@ -1,11 +1,6 @@
 /* Memory stays bounded however many threads, names and requests come and go. */
 #include "host.h"
 
-/* `make test` runs these at a tenth of their size, and `make test-interop` in full. */
-#ifndef TENTHS
-#define TENTHS 1
-#endif
-
 enum {
     THREADS = 10000 * TENTHS,
     NAMES = 100000 * TENTHS,

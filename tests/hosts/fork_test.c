@@ -158,3 +158,151 @@ TEST(a_lost_threads_suspension_of_the_device_does_not_last_in_the_child) {
     count_up(&capture.released);
     pthread_join(thread, NULL);
 }
+
+static pthread_mutex_t pool = PTHREAD_MUTEX_INITIALIZER;
+static int forks_begun, pool_taken;
+
+static void take_pool_for_fork(void) {
+    count_up(&forks_begun);
+    pthread_mutex_lock(&pool);
+}
+
+static void give_pool(void) {
+    pthread_mutex_unlock(&pool);
+}
+
+static void *serve_holding_the_pool(void *timer) {
+    pthread_mutex_lock(&pool);
+    count_up(&pool_taken);
+    await_count(&forks_begun, 1);
+    serve_fully(timer);
+    give_pool();
+    return NULL;
+}
+
+static void serve_in_full(void *timer) {
+    serve_fully(timer);
+}
+
+static stagetimer *handlers_timer;
+
+static void serve_from_a_handler(void) {
+    serve_fully(handlers_timer);
+}
+
+/* Handlers that were registered first prepare last, and run first afterwards. */
+TEST(fork_returns_though_the_hosts_handlers_wait_for_a_thread_that_uses_the_library_or_use_it_themselves) {
+    const stagetimer_profile_desc profile = {.dir = ".", .slower_than_ns = MS(60000)};
+    pthread_t thread;
+    pthread_atfork(take_pool_for_fork, give_pool, give_pool);
+    pthread_atfork(serve_from_a_handler, serve_from_a_handler, serve_from_a_handler);
+    handlers_timer = fake_clock_timer();
+    start_profile(handlers_timer, &profile);
+    pthread_atfork(serve_from_a_handler, serve_from_a_handler, serve_from_a_handler);
+    EXPECT_EQ(pthread_create(&thread, NULL, serve_holding_the_pool, handlers_timer), 0);
+    await_count(&pool_taken, 1);
+    EXPECT_EQ(in_child(serve_in_full, handlers_timer), 0);
+    pthread_join(thread, NULL);
+    EXPECT_EQ(stagetimer_requests(handlers_timer, STAGETIMER_SUCCEEDED), 5);
+    stagetimer_destroy(handlers_timer);
+}
+
+typedef struct {
+    stagetimer *timer, *request;
+    int stop;
+} server;
+
+static void ignore_log(void *user, stagetimer_level level, const char *line) {
+    (void)user;
+    (void)level;
+    (void)line;
+}
+
+static server start_server(void) {
+    const stagetimer_desc desc = {.log = ignore_log, .log_stages = true, .device = instant_device(NULL)};
+    stagetimer *timer = new_timer(&desc);
+    return (server){timer, stagetimer_request(timer, "shared"), 0};
+}
+
+/* One round of all that a server does. */
+static void work_a_round(server *shared, unsigned round) {
+    const stagetimer_profile_desc profiles[] = {
+        {.dir = "out", .outputs = STAGETIMER_TABLE},
+        {.dir = "out", .outputs = STAGETIMER_TABLE, .steps = 1, .warmup_steps = STAGETIMER_NO_WARMUP},
+        {.dir = "out", .outputs = STAGETIMER_TABLE, .slower_than_ns = 1}};
+    stagetimer_set_timing(shared->timer, round % 2 ? STAGETIMER_SYNC : STAGETIMER_EVENTS);
+    start_profile(shared->timer, &profiles[round % 3]);
+    {
+        STAGETIMER_USE(shared->request);
+        STAGETIMER_SCOPEF("name %u", round % 50);
+    }
+    serve_fully(shared->timer);
+    stagetimer_format_json(shared->request, NULL, 0);
+    stop_profile(shared->timer);
+    stagetimer_destroy(new_timer(NULL));
+}
+
+static void carry_on(void *argument) {
+    server *shared = argument;
+    stagetimer_reset(shared->timer);
+    for (unsigned round = 0; round < 3; round++) {
+        work_a_round(shared, round);
+    }
+    stagetimer_finish(shared->request, STAGETIMER_SUCCEEDED);
+    EXPECT(stagetimer_format_prometheus_all(NULL, 0) > 0);
+    stagetimer_dump(creat("dump", 0600));
+    stagetimer_destroy(shared->request);
+    stagetimer_destroy(shared->timer);
+}
+
+static __thread server *stopped_server; /* only on the thread that is to be stopped */
+static int allocations;
+
+static void fork_now(void *shared) {
+    EXPECT_EQ(in_child(carry_on, shared), 0);
+}
+
+static void fork_on_another_thread(void) {
+    if (stopped_server && ++allocations % (TENTHS == 10 ? 1 : 11) == 0) {
+        on_thread(fork_now, stopped_server);
+    }
+}
+
+/* Many allocations are made under one of the library's locks, with what it guards half changed. */
+TEST(a_child_works_that_is_forked_while_another_thread_is_at_any_allocation) {
+    server shared = start_server();
+    stopped_server = &shared;
+    call_before_each_allocation(fork_on_another_thread);
+    for (unsigned round = 0; round < 3; round++) {
+        work_a_round(&shared, round);
+    }
+    call_before_each_allocation(NULL);
+    EXPECT(allocations > 100);
+    stagetimer_destroy(shared.request);
+    stagetimer_destroy(shared.timer);
+}
+
+static void *work_until_stopped(void *argument) {
+    server *shared = argument;
+    for (unsigned round = 0; !__atomic_load_n(&shared->stop, __ATOMIC_ACQUIRE); round++) {
+        work_a_round(shared, round);
+    }
+    return NULL;
+}
+
+TEST(a_child_works_that_is_forked_at_any_moment_of_a_busy_server) {
+    server shared = start_server();
+    pthread_t threads[2];
+    for (int i = 0; i < 2; i++) {
+        EXPECT_EQ(pthread_create(&threads[i], NULL, work_until_stopped, &shared), 0);
+    }
+    for (int i = 0; i < FORKS * TENTHS; i++) {
+        fork_now(&shared);
+    }
+    count_up(&shared.stop);
+    for (int i = 0; i < 2; i++) {
+        pthread_join(threads[i], NULL);
+    }
+    stagetimer_destroy(shared.request);
+    stagetimer_destroy(shared.timer);
+}

@@ -14,6 +14,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the next thr
 static block blocks = {&blocks, &blocks, 0, false};
 static size_t bytes;
 static size_t peak_bytes;
+static void (*before_allocation)(void);
 
 static void lock(void) {
     pthread_mutex_lock(&mutex);
@@ -27,7 +28,15 @@ __attribute__((constructor)) static void survive_forks(void) {
     pthread_atfork(lock, unlock, unlock);
 }
 
+void call_before_each_allocation(void (*function)(void)) {
+    __atomic_store_n(&before_allocation, function, __ATOMIC_RELEASE);
+}
+
 void *watched_calloc(size_t count, size_t size) {
+    void (*const before)(void) = __atomic_load_n(&before_allocation, __ATOMIC_ACQUIRE);
+    if (before) {
+        before();
+    }
     block *added = call_fails(ALLOCATION) ? NULL : calloc(1, sizeof *added + count * size);
     if (!added) {
         return NULL;
@@ -59,12 +68,19 @@ void watched_free(void *address) {
     }
 }
 
+/* It always moves the block, but the peak does not count both: large blocks are remapped, not copied. */
 void *watched_realloc(void *address, size_t size) {
+    lock();
+    const size_t peak_before = peak_bytes;
+    unlock();
     void *moved = watched_malloc(size);
     if (moved && address) {
         const size_t old_size = ((const block *)address - 1)->size;
         memcpy(moved, address, old_size < size ? old_size : size);
         watched_free(address);
+        lock();
+        peak_bytes = bytes > peak_before ? bytes : peak_before;
+        unlock();
     }
     return moved;
 }

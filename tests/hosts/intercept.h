@@ -25,4 +25,5 @@
 #define link watched_link
 #define rename watched_rename
 #define clock_gettime watched_clock_gettime
+#define nanosleep watched_nanosleep
 #define getpid watched_getpid

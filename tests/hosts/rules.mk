@@ -17,12 +17,12 @@ $(HOSTS)/gzip.o: FLAGS = $(ZLIB_FLAGS)
 $(HOSTS)/fixtures.o $(HOSTS)/implementation.o: $(HOSTS)/%.o: tests/support/%.c $(HOSTS_HEADERS)
 	@mkdir -p $(@D)
 	$(HOSTS_COMPILE) $(HOSTS_EXTERN) -include tests/hosts/intercept.h -c $< -o $@
-$(HOSTS)/full_bounds_test.o: tests/hosts/bounds_test.c $(HOSTS_HEADERS)
+$(HOSTS)/full_%.o: tests/hosts/%.c $(HOSTS_HEADERS)
 	@mkdir -p $(@D)
 	$(HOSTS_COMPILE) $(EXTERN) -DTENTHS=10 -c $< -o $@
-$(HOSTS)/watched: $(patsubst %,$(HOSTS)/%_test.o,failures fork jumps bounds crowd clock)
-$(HOSTS)/full_bounds: $(HOSTS)/full_bounds_test.o
-$(HOSTS)/watched $(HOSTS)/full_bounds: $(WATCHED)
+$(HOSTS)/watched: $(patsubst %,$(HOSTS)/%_test.o,failures fork jumps bounds crowd clock harm hooks exits budget)
+$(HOSTS)/full_size: $(patsubst %,$(HOSTS)/full_%_test.o,bounds fork hooks exits budget)
+$(HOSTS)/watched $(HOSTS)/full_size: $(WATCHED)
 	$(COMPILE) $^ -o $@ $(LDFLAGS) $(ZLIB_LIBS)
 
 # One plugin linked in three ways, and once more from another version of the header.
@@ -51,4 +51,4 @@ tests/hosts/lifetime_test.sh: | $(HOSTS)/lifetime $(HOSTS)/lifetime_pic
 tests/hosts/linkage_test.sh tests/hosts/modes_test.sh: | stagetimer.h
 
 TESTS += $(HOSTS)/watched $(HOSTS)/plugins tests/hosts/lifetime_test.sh
-INTEROP_TESTS += $(HOSTS)/full_bounds tests/hosts/linkage_test.sh tests/hosts/modes_test.sh
+INTEROP_TESTS += $(HOSTS)/full_size tests/hosts/linkage_test.sh tests/hosts/modes_test.sh

@@ -30,8 +30,17 @@ size_t unreachable_blocks(const void *root); /* those that no chain of pointers 
 /* From now on the system's clocks are the fixtures' fake one, and the process id is 1. */
 void freeze_system(void);
 uint64_t clock_reads(void);
+/* From now on the library's sleeps are only added up. */
+void skip_sleeps(void);
+uint64_t skipped_sleep_ns(void);
 /* What the kernel names as its clock source, or "" if it will not say. */
 void pretend_clock_source(const char *name);
+void pretend_available_clock_sources(const char *names); /* each followed by a space */
+
+/* These stand for whatever else may happen at that moment: a signal, or another thread's next step. */
+void call_after_each_open(void (*function)(void));
+void call_before_each_write(void (*function)(void));
+void call_before_each_allocation(void (*function)(void));
 
 void *watched_malloc(size_t size);
 void *watched_calloc(size_t count, size_t size);
@@ -44,5 +53,6 @@ int watched_close(int descriptor);
 int watched_link(const char *from, const char *to);
 int watched_rename(const char *from, const char *to);
 int watched_clock_gettime(clockid_t id, struct timespec *now);
+int watched_nanosleep(const struct timespec *length, struct timespec *left);
 pid_t watched_getpid(void);
 int open_descriptors(void);

@@ -39,8 +39,21 @@ int warnings(void) {
 }
 
 #ifdef STAGETIMER_FAKE_CLOCK_
+static uint64_t counter_lead_ns, counter_read_ns;
+
+void advance_only_the_counter(uint64_t ns) {
+    counter_lead_ns += ns;
+}
+
+void let_counter_reads_take(uint64_t ns) {
+    counter_read_ns = ns;
+}
+
 uint64_t stagetimer_fake_counter_(void) {
-    return 3 * fake_now(NULL);
+    if (counter_read_ns) {
+        advance(counter_read_ns);
+    }
+    return 3 * (fake_now(NULL) + counter_lead_ns);
 }
 
 uint64_t stagetimer_fake_monotonic_ns_(void) {

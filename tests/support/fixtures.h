@@ -28,6 +28,10 @@ void step_back(uint64_t ns);
  * library's monotonic clock, and its counter at 3 ticks a nanosecond, so they get the hook only under
  * TEST_CLOCK_HOOK. */
 bool clock_is_a_hook(void);
+/* For such builds, while only one thread runs. The library cannot measure the counter's rate on a clock that
+ * stands still, so tests of that let each read of it take time. */
+void advance_only_the_counter(uint64_t ns);
+void let_counter_reads_take(uint64_t ns);
 
 /* Every line that has been logged, each followed by a newline. */
 void capture_log(void *user, stagetimer_level level, const char *line);

@@ -1,0 +1,277 @@
+/* The end of the process: it always comes, and a normal one loses no profile. */
+#include "host.h"
+#include <signal.h>
+
+static void exit_normally(int number) {
+    (void)number;
+    exit(0); /* NOLINT(bugprone-signal-handler): servers do it, and it must not hang */
+}
+
+static stagetimer *timer;
+
+static stagetimer *quiet_timer(void) {
+    const stagetimer_desc desc = {.log = capture_log, .device = instant_device(NULL)};
+    return new_timer(&desc);
+}
+
+static int moments_left;
+
+static void signal_at_the_chosen_moment(void) {
+    if (!--moments_left) {
+        raise(SIGTERM);
+    }
+}
+
+static void print_at_exit(void) {
+    stagetimer_format_summary(timer, NULL, 0);
+    stagetimer_destroy(stagetimer_request(timer, NULL));
+    stop_profile(timer);
+}
+
+enum { NOT_INTERRUPTED = 77 };
+
+static void serve_until_the_signal(void *profile) {
+    signal(SIGTERM, exit_normally);
+    timer = quiet_timer();
+    atexit(print_at_exit);
+    call_before_each_allocation(signal_at_the_chosen_moment);
+    call_before_each_write(signal_at_the_chosen_moment);
+    stagetimer_set_timing(timer, STAGETIMER_EVENTS);
+    start_profile(timer, profile);
+    serve_fully(timer);
+    stop_profile(timer);
+    _exit(NOT_INTERRUPTED);
+}
+
+/* Many allocations are made under one of the library's locks. */
+TEST(exit_from_a_signal_handler_ends_the_process_at_any_allocation_or_write) {
+    stagetimer_profile_desc profiles[] = {{.dir = "out"}, {.dir = "out", .slower_than_ns = MS(60000)}};
+    for (int i = 0; i < 2; i++) {
+        int status = 0;
+        for (moments_left = 1; !status; moments_left += TENTHS == 10 ? 1 : 3) {
+            status = in_child(serve_until_the_signal, &profiles[i]);
+        }
+        EXPECT(WIFEXITED(status) && WEXITSTATUS(status) == NOT_INTERRUPTED && moments_left > 30);
+    }
+}
+
+static void *interrupt_soon(void *thread) {
+    usleep((useconds_t)moments_left * 37);
+    pthread_kill(*(pthread_t *)thread, SIGTERM);
+    return NULL;
+}
+
+/* It is warm before the signal can come, since exit is not safe inside the C library's allocator. */
+static void run_scopes_until_the_signal(void *unused) {
+    const stagetimer_desc desc = {.log = capture_log};
+    const stagetimer_profile_desc profile = {.dir = "out", .slower_than_ns = MS(60000)};
+    pthread_t self = pthread_self();
+    pthread_t thread;
+    (void)unused;
+    signal(SIGTERM, exit_normally);
+    timer = new_timer(&desc);
+    start_profile(timer, &profile);
+    for (unsigned round = 0;; round++) {
+        if (round == 20) {
+            pthread_create(&thread, NULL, interrupt_soon, &self);
+            pthread_detach(thread);
+        }
+        STAGETIMER_FORWARD(timer);
+        for (int i = 0; i < 20; i++) {
+            STAGETIMER_OP("op");
+        }
+    }
+}
+
+TEST(exit_from_a_signal_handler_ends_a_process_that_is_busy_with_scopes) {
+    for (moments_left = 0; moments_left < 10 * TENTHS; moments_left++) {
+        EXPECT_EQ(in_child(run_scopes_until_the_signal, NULL), 0);
+    }
+}
+
+static int writes_begun, exits_begun;
+
+static void write_only_after_the_exit_has_begun(void) {
+    count_up(&writes_begun);
+    await_count(&exits_begun, 1);
+    sleep_ms(5);
+}
+
+static void *fail_a_request(void *unused) {
+    STAGETIMER_FORWARD(timer);
+    STAGETIMER_OP("matmul");
+    stagetimer_set_outcome(stagetimer_current(), STAGETIMER_FAILED);
+    return unused;
+}
+
+static void *stop_after_a_request(void *unused) {
+    fail_a_request(unused);
+    stop_profile(timer);
+    return unused;
+}
+
+static void *destroy_after_a_request(void *unused) {
+    fail_a_request(unused);
+    stagetimer_destroy(timer);
+    return unused;
+}
+
+typedef struct {
+    const char *variable; /* NULL to start a profile by a call */
+    void *(*worker)(void *);
+} writer;
+
+static void exit_during_a_write(void *argument) {
+    const writer *how = argument;
+    const stagetimer_profile_desc profile = {.dir = "logs"};
+    pthread_t thread;
+    timer = quiet_timer();
+    if (how->variable) {
+        setenv("STAGETIMER_PROFILE", how->variable, 1);
+    } else {
+        start_profile(timer, &profile);
+    }
+    call_before_each_write(write_only_after_the_exit_has_begun);
+    pthread_create(&thread, NULL, how->worker, NULL);
+    pthread_detach(thread);
+    await_count(&writes_begun, 1);
+    count_up(&exits_begun);
+    exit(0);
+}
+
+TEST(a_normal_exit_waits_for_a_write_that_is_under_way) {
+    writer writers[] = {{"stages", fail_a_request},
+                        {"slow:1min", fail_a_request},
+                        {NULL, stop_after_a_request},
+                        {NULL, destroy_after_a_request}};
+    for (int i = 0; i < 4; i++) {
+        EXPECT_EQ(in_child(exit_during_a_write, &writers[i]), 0);
+        EXPECT_EQ(occurrences(list_folder("logs"), ".trace.json\n"), i + 1);
+        EXPECT_LACKS(list_folder("logs"), ".tmp");
+    }
+}
+
+static void never_return(void *user, const char *path) {
+    (void)user;
+    (void)path;
+    count_up(&writes_begun);
+    for (;;) {
+        pause();
+    }
+}
+
+static void exit_while_a_file_hook_hangs(void *unused) {
+    const stagetimer_profile_desc profile = {.dir = ".", .on_file = never_return};
+    pthread_t thread;
+    skip_sleeps();
+    timer = quiet_timer();
+    start_profile(timer, &profile);
+    pthread_create(&thread, NULL, stop_after_a_request, unused);
+    pthread_detach(thread);
+    await_count(&writes_begun, 1);
+    exit(0);
+}
+
+TEST(a_normal_exit_does_not_wait_for_ever_for_a_hook) {
+    EXPECT_EQ(in_child(exit_while_a_file_hook_hangs, NULL), 0);
+    EXPECT_HAS(read_file(TRACE_NAME("profile_trace")), "\"matmul\"");
+}
+
+static int hung;
+
+static void *hang_in_a_stage(void *unused) {
+    STAGETIMER_FORWARD(timer);
+    stagetimer_set_id(stagetimer_current(), "hung");
+    stage("encode", MS(1));
+    STAGETIMER_SCOPE("all_reduce");
+    count_up(&hung);
+    for (;;) {
+        pause();
+    }
+    return unused;
+}
+
+static void end_with_a_hung_request(void *stops) {
+    const stagetimer_profile_desc profile = {.dir = ".", .slower_than_ns = MS(100)};
+    static stagetimer *volatile recent;
+    pthread_t thread;
+    timer = fake_clock_timer();
+    start_profile(timer, &profile);
+    pthread_create(&thread, NULL, hang_in_a_stage, NULL);
+    pthread_detach(thread);
+    await_count(&hung, 1);
+    advance(MS(100));
+    recent = stagetimer_request(timer, "recent");
+    advance(MS(99));
+    if (stops) {
+        _exit(stop_profile(timer) != STAGETIMER_OK);
+    }
+    exit(!recent);
+}
+
+TEST(requests_that_are_past_the_threshold_are_written_when_the_recorder_stops_or_the_process_exits) {
+    for (int stops = 0; stops < 2; stops++) {
+        EXPECT_EQ(in_child(end_with_a_hung_request, stops ? &stops : NULL), 0);
+        EXPECT_STR(list_folder("."), TRACE_NAME("hung") "\n");
+        EXPECT_HAS(read_file(TRACE_NAME("hung")), "\"name\":\"encode\",\"ts\":0.000,\"dur\":1000.000");
+        EXPECT_HAS(read_file(TRACE_NAME("hung")),
+                   "\"name\":\"all_reduce\",\"ts\":1000.000,\"dur\":199000.000");
+        EXPECT_EQ(unlink(TRACE_NAME("hung")), 0);
+    }
+}
+
+static void fail_another_request(void *unused) {
+    fail_a_request(unused);
+}
+
+/* The first request finds a bad value among the variables, and a second one runs while it logs that. */
+static void serve_from_the_log(void *user, stagetimer_level level, const char *line) {
+    (void)level;
+    if (strstr(line, "ignoring")) {
+        on_thread(fail_another_request, user);
+    }
+}
+
+TEST(a_request_that_begins_while_the_first_is_reading_the_variables_is_recorded) {
+    const stagetimer_desc desc = {.log = serve_from_the_log};
+    setenv("STAGETIMER_PROFILE", "slow:1min", 1);
+    setenv("STAGETIMER_PROFILE_REQUESTS", "some", 1);
+    timer = new_timer(&desc);
+    fail_a_request(NULL);
+    EXPECT_STR(list_folder("logs"), TRACE_NAME("1") "\n" TRACE_NAME("2") "\n");
+    stagetimer_destroy(timer);
+}
+
+enum { ARRIVALS = 4 };
+
+static int arrived;
+
+static void *arrive_with_the_others(void *unused) {
+    count_up(&arrived);
+    await_count(&arrived, ARRIVALS);
+    return fail_a_request(unused);
+}
+
+static void yield(void) {
+    sched_yield();
+}
+
+static void serve_a_first_rush(void *unused) {
+    pthread_t threads[ARRIVALS];
+    setenv("STAGETIMER_PROFILE", "slow:1min", 1);
+    timer = quiet_timer();
+    call_before_each_allocation(yield);
+    for (int i = 0; i < ARRIVALS; i++) {
+        pthread_create(&threads[i], NULL, arrive_with_the_others, unused);
+    }
+    for (int i = 0; i < ARRIVALS; i++) {
+        pthread_join(threads[i], NULL);
+    }
+}
+
+TEST(a_servers_first_requests_are_all_recorded_when_they_arrive_together) {
+    for (int run = 1; run <= 3 * TENTHS; run++) {
+        EXPECT_EQ(in_child(serve_a_first_rush, NULL), 0);
+        EXPECT_EQ(occurrences(list_folder("logs"), ".trace.json\n"), run * ARRIVALS);
+    }
+}
