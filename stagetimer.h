@@ -1385,18 +1385,27 @@ STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, s
     return error;
 }
 
-/* Like open, but never returns the number of a standard stream that the host has closed. */
+/* Like open, but never returns the number of a standard stream that the host has closed. Other threads may
+ * write to those at any moment, so they are filled meanwhile. Only a race can leave one to be moved from. */
 STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
-    const int descriptor = open(path, flags | O_WRONLY | O_NOCTTY | STAGETIMER_CLOEXEC_, 0666);
-    if (descriptor < 0 || descriptor > STDERR_FILENO) {
-        return descriptor;
+    int held[STDERR_FILENO + 2];
+    size_t count = 0;
+    for (int stream = 0; stream <= STDERR_FILENO; stream++) {
+        held[count] = fcntl(stream, F_GETFD) < 0 ? open("/dev/null", O_RDONLY | STAGETIMER_CLOEXEC_) : -1;
+        count += held[count] >= 0;
     }
-    const int moved = fcntl(descriptor, F_DUPFD, STDERR_FILENO + 1);
+    int descriptor = open(path, flags | O_WRONLY | O_NOCTTY | STAGETIMER_CLOEXEC_, 0666);
+    if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
+        held[count++] = descriptor;
+        descriptor = fcntl(descriptor, F_DUPFD, STDERR_FILENO + 1);
+        fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    }
     const int error = errno;
-    fcntl(moved, F_SETFD, FD_CLOEXEC);
-    close(descriptor);
+    while (count) {
+        close(held[--count]);
+    }
     errno = error;
-    return moved;
+    return descriptor;
 }
 
 /* The start of one of the kernel's files, ended with NUL. It is empty if there is none. */
@@ -3369,7 +3378,8 @@ struct stagetimer_thread_ {
     stagetimer_spinlock_ lock;
     uint32_t event_count;
     uint64_t last_order;
-    bool inside; /* a call of the library, and not in a hook of it */
+    bool takes_new_shapes; /* its profile has room for them */
+    bool inside;           /* a call of the library, and not in a hook of it */
     unsigned bindings;
     /* Atomic, for other threads to read: */
     bool has_key;        /* so its exit will be noticed */
@@ -4263,7 +4273,7 @@ STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_next_pipeline_(stagetimer_proc
  * those are, and where the events go, is the profile's business. */
 
 /* In what the profile's `retrace_locked` returns, beside a frame's flags. */
-enum { STAGETIMER_WITH_SHAPES_ = 1 << 30 };
+enum { STAGETIMER_WITH_SHAPES_ = 1 << 30, STAGETIMER_WITH_NEW_SHAPES_ = 1 << 29 };
 
 static inline void stagetimer_flush_events_locked_(stagetimer_thread_ *thread) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
@@ -4308,8 +4318,9 @@ STAGETIMER_NOINLINE_ void stagetimer_retrace_locked_(stagetimer_thread_ *thread)
     const unsigned flags =
         engine && STAGETIMER_LOAD_(process->profiles_started) ? engine->profile.retrace_locked(thread) : 0;
     thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
+    thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
     stagetimer_set_scope_flags_(thread,
-                                (flags & ~(unsigned)STAGETIMER_WITH_SHAPES_) |
+                                (flags % STAGETIMER_WITH_NEW_SHAPES_) |
                                     (stagetimer_uses_counter_(&process->clock) ? 0 : STAGETIMER_NO_COUNTER_));
 }
 
@@ -5072,6 +5083,17 @@ STAGETIMER_COLD_ stagetimer_survey_ stagetimer_survey_threads_(const stagetimer_
     return survey;
 }
 
+/* Whether a thread with a FORWARD open has bound itself to work that is not charged to that. */
+STAGETIMER_COLD_ bool stagetimer_has_turned_away_(stagetimer_thread_ *forwarder, const stagetimer *forward) {
+    stagetimer *serving = stagetimer_hold_published_(forwarder, &forwarder->serving);
+    bool is_charged = !serving || serving->role == STAGETIMER_A_PIPELINE_;
+    for (size_t i = 0; !is_charged && i <= stagetimer_member_count_(serving); i++) {
+        is_charged = &stagetimer_payer_(serving, i)->handle == forward;
+    }
+    stagetimer_release_(serving);
+    return !is_charged;
+}
+
 /* A reference to the process's one open forward if the thread can be taken for a worker of it, and otherwise
  * to the unattributed time. NULL if that forward is off. With `strictly`, no thread may work for anything
  * else. */
@@ -5083,8 +5105,10 @@ STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_threa
     }
     stagetimer *forward = stagetimer_hold_published_(survey->forwarder, &survey->forwarder->forward);
     const stagetimer_shard_ *shard = forward ? stagetimer_find_shard_(forward->pipeline, thread) : NULL;
+    const bool others_work =
+        survey->others_serve && (survey->others_differ || survey->others_serve != forward);
     const bool in_doubt =
-        (strictly && survey->others_serve && (survey->others_differ || survey->others_serve != forward)) ||
+        (strictly && (others_work || (forward && stagetimer_has_turned_away_(survey->forwarder, forward)))) ||
         (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
         (shard && shard->started_by == thread->serial);
     if (in_doubt) {
@@ -5805,6 +5829,19 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_if_on_(void) {
     return stagetimer_known_on_(gate) ? stagetimer_thread_of_(gate) : NULL;
 }
 
+/* Names are never freed, so one is not made for shapes that the profile would leave out. */
+static inline const stagetimer_name_ *
+stagetimer_shaped_name_(stagetimer_thread_ *thread, const stagetimer_name_ *op, const char *shapes) {
+    stagetimer_pipeline_ *pipeline = thread->lane->target->pipeline;
+    if (thread->takes_new_shapes) {
+        return stagetimer_name_of_(pipeline, shapes, STAGETIMER_SHAPE_, op, false);
+    }
+    const stagetimer_name_ *known =
+        stagetimer_intern_(&thread->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, op, false);
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_SHAPES_, !known);
+    return known ? known : op;
+}
+
 /* Opens a scope with a literal name if there is a `site`, and otherwise with `text`. `shapes` may be NULL. */
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *site, const char *text,
                                                               stagetimer_kind_ kind, const char *shapes) {
@@ -5824,7 +5861,7 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
         }
     }
     if (shapes && *shapes && thread->gate.wants_shapes) {
-        name = stagetimer_name_of_(pipeline, shapes, STAGETIMER_SHAPE_, name, false);
+        name = stagetimer_shaped_name_(thread, name, shapes);
     }
     return stagetimer_open_frame_(thread, name, 0, 0);
 }
@@ -10173,7 +10210,7 @@ typedef struct stagetimer_observations_ {
     double other_ns;       /* of the stages of the request being added that the summary has no room for */
     bool has_other;
     size_t count;
-    stagetimer_observation_ items[512]; /* request by request; each one's outcome comes last */
+    stagetimer_observation_ items[256]; /* request by request; each one's outcome comes last */
 } stagetimer_observations_;
 
 /* Adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
@@ -10355,7 +10392,7 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *requ
                                !is_complete || !forward->calls);
     /* Before the buffer is full, so that a thread seldom has to wait for another's turn. */
     if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_ ||
-        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 2 &&
+        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 4 &&
          !stagetimer_is_locked_(&shard->pipeline->summary->lock))) {
         stagetimer_flush_observations_locked_(shard);
     }
@@ -12145,8 +12182,8 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
 /* ==== src/report/perf_log.h ==== */
 /* STAGETIMER_PERF_LOG: each finished request's dump, as a line. The file is opened for each, so that it can
  * be rotated and we hold no descriptor. A file takes the line in one write, which keeps it whole among
- * processes. A pipe may take only part of it, so threads take turns, and what is left of a line goes before
- * the next. */
+ * processes. A pipe may take only part of it, so threads and processes take turns, and what is left of a
+ * line goes before the next. */
 
 /* ==== src/base/file.h ==== */
 /* Output files. Each is written under a temporary name, read back, and only then given its own, so it
@@ -12410,6 +12447,10 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
 
 enum { STAGETIMER_PIPE_PATIENCE_MS_ = 1000 };
 
+/* LOCK_EX | LOCK_NB, and LOCK_UN. Strict C hides them. */
+enum { STAGETIMER_TRY_FLOCK_ = 6, STAGETIMER_UNFLOCK_ = 8 };
+extern int stagetimer_flock_(int, int) STAGETIMER_FROM_LIBC_("flock");
+
 typedef struct stagetimer_perf_log_ {
     char path[STAGETIMER_PATH_SIZE_]; /* constant; empty if there is none */
     bool has_failed, is_torn;         /* atomic */
@@ -12482,8 +12523,14 @@ STAGETIMER_COLD_ int stagetimer_write_to_pipe_(stagetimer_pipeline_ *pipeline, i
             return EAGAIN;
         }
     }
-    int error = stagetimer_write_patiently_(descriptor, &pipe->rest, &pipe->rest_left, &patience_ms);
+    int error = 0;
+    while (!error && stagetimer_flock_(descriptor, STAGETIMER_TRY_FLOCK_) && errno == EWOULDBLOCK) {
+        error = stagetimer_spend_patience_(&patience_ms) ? 0 : EAGAIN;
+    }
+    error =
+        error ? error : stagetimer_write_patiently_(descriptor, &pipe->rest, &pipe->rest_left, &patience_ms);
     error = error ? error : stagetimer_write_patiently_(descriptor, line, &left, &patience_ms);
+    stagetimer_flock_(descriptor, STAGETIMER_UNFLOCK_); /* a forked child may keep the descriptor open */
     STAGETIMER_STORE_(pipe->is_stuck, error == EAGAIN);
     if (error == EAGAIN && left < line->used) {
         const stagetimer_text_ written = pipe->rest;
@@ -15107,6 +15154,10 @@ static inline bool stagetimer_traces_earlier_locked_(const stagetimer_profile_ *
     return profile->mode != STAGETIMER_WINDOW_MODE_ && stagetimer_traces_locked_(profile, lane);
 }
 
+static inline bool stagetimer_has_room_for_shapes_locked_(const stagetimer_profile_ *profile) {
+    return profile->paths.count < profile->path_limit / 2;
+}
+
 /* The profile's path for a node of a lane that is bound, or 0 without room. It goes on from the path of the
  * pipeline's scope that the binding lies in. */
 STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profile,
@@ -15165,7 +15216,11 @@ STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(stagetimer_profile_ *pr
                                                          const stagetimer_lane_ *lane,
                                                          stagetimer_event_ *events, size_t count,
                                                          const stagetimer_recording_ *only) {
+    const bool had_room = stagetimer_has_room_for_shapes_locked_(profile);
     count = stagetimer_translate_locked_(profile, lane, events, count);
+    if (had_room && !stagetimer_has_room_for_shapes_locked_(profile)) {
+        stagetimer_change_epoch_(profile->pipeline->handle.process);
+    }
     for (size_t i = 0; i < stagetimer_destination_count_(profile, lane->target); i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, lane->target, i);
         if (recording && (!only || recording == only)) {
@@ -15220,6 +15275,13 @@ STAGETIMER_COLD_ void stagetimer_hand_over_locked_(const stagetimer_thread_ *thr
     }
 }
 
+static inline unsigned stagetimer_tracing_flags_locked_(const stagetimer_profile_ *profile) {
+    const int shapes = STAGETIMER_WITH_SHAPES_ |
+                       (stagetimer_has_room_for_shapes_locked_(profile) ? STAGETIMER_WITH_NEW_SHAPES_ : 0);
+    return (unsigned)((int)(STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_) |
+                      (profile->desc.omit_shapes ? 0 : shapes));
+}
+
 /* Brings the lane of a binding in line with its pipeline's profile. Returns the flags for the lane's next
  * scope. */
 static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *thread,
@@ -15240,10 +15302,8 @@ static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *threa
             }
         }
     }
-    const unsigned flags = !profile || !stagetimer_traces_locked_(profile, lane)
-                               ? 0U
-                               : (unsigned)(STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_ |
-                                            (profile->desc.omit_shapes ? 0 : STAGETIMER_WITH_SHAPES_));
+    const unsigned flags =
+        profile && stagetimer_traces_locked_(profile, lane) ? stagetimer_tracing_flags_locked_(profile) : 0;
     stagetimer_unlock_profiles_(profiles);
     return flags;
 }

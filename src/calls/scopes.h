@@ -18,6 +18,19 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_if_on_(void) {
     return stagetimer_known_on_(gate) ? stagetimer_thread_of_(gate) : NULL;
 }
 
+/* Names are never freed, so one is not made for shapes that the profile would leave out. */
+static inline const stagetimer_name_ *
+stagetimer_shaped_name_(stagetimer_thread_ *thread, const stagetimer_name_ *op, const char *shapes) {
+    stagetimer_pipeline_ *pipeline = thread->lane->target->pipeline;
+    if (thread->takes_new_shapes) {
+        return stagetimer_name_of_(pipeline, shapes, STAGETIMER_SHAPE_, op, false);
+    }
+    const stagetimer_name_ *known =
+        stagetimer_intern_(&thread->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, op, false);
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_SHAPES_, !known);
+    return known ? known : op;
+}
+
 /* Opens a scope with a literal name if there is a `site`, and otherwise with `text`. `shapes` may be NULL. */
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *site, const char *text,
                                                               stagetimer_kind_ kind, const char *shapes) {
@@ -37,7 +50,7 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
         }
     }
     if (shapes && *shapes && thread->gate.wants_shapes) {
-        name = stagetimer_name_of_(pipeline, shapes, STAGETIMER_SHAPE_, name, false);
+        name = stagetimer_shaped_name_(thread, name, shapes);
     }
     return stagetimer_open_frame_(thread, name, 0, 0);
 }

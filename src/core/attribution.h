@@ -53,6 +53,17 @@ STAGETIMER_COLD_ stagetimer_survey_ stagetimer_survey_threads_(const stagetimer_
     return survey;
 }
 
+/* Whether a thread with a FORWARD open has bound itself to work that is not charged to that. */
+STAGETIMER_COLD_ bool stagetimer_has_turned_away_(stagetimer_thread_ *forwarder, const stagetimer *forward) {
+    stagetimer *serving = stagetimer_hold_published_(forwarder, &forwarder->serving);
+    bool is_charged = !serving || serving->role == STAGETIMER_A_PIPELINE_;
+    for (size_t i = 0; !is_charged && i <= stagetimer_member_count_(serving); i++) {
+        is_charged = &stagetimer_payer_(serving, i)->handle == forward;
+    }
+    stagetimer_release_(serving);
+    return !is_charged;
+}
+
 /* A reference to the process's one open forward if the thread can be taken for a worker of it, and otherwise
  * to the unattributed time. NULL if that forward is off. With `strictly`, no thread may work for anything
  * else. */
@@ -64,8 +75,10 @@ STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_threa
     }
     stagetimer *forward = stagetimer_hold_published_(survey->forwarder, &survey->forwarder->forward);
     const stagetimer_shard_ *shard = forward ? stagetimer_find_shard_(forward->pipeline, thread) : NULL;
+    const bool others_work =
+        survey->others_serve && (survey->others_differ || survey->others_serve != forward);
     const bool in_doubt =
-        (strictly && survey->others_serve && (survey->others_differ || survey->others_serve != forward)) ||
+        (strictly && (others_work || (forward && stagetimer_has_turned_away_(survey->forwarder, forward)))) ||
         (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
         (shard && shard->started_by == thread->serial);
     if (in_doubt) {

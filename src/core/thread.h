@@ -83,7 +83,8 @@ struct stagetimer_thread_ {
     stagetimer_spinlock_ lock;
     uint32_t event_count;
     uint64_t last_order;
-    bool inside; /* a call of the library, and not in a hook of it */
+    bool takes_new_shapes; /* its profile has room for them */
+    bool inside;           /* a call of the library, and not in a hook of it */
     unsigned bindings;
     /* Atomic, for other threads to read: */
     bool has_key;        /* so its exit will be noticed */

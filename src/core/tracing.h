@@ -4,7 +4,7 @@
 #include "lane.h"
 
 /* In what the profile's `retrace_locked` returns, beside a frame's flags. */
-enum { STAGETIMER_WITH_SHAPES_ = 1 << 30 };
+enum { STAGETIMER_WITH_SHAPES_ = 1 << 30, STAGETIMER_WITH_NEW_SHAPES_ = 1 << 29 };
 
 static inline void stagetimer_flush_events_locked_(stagetimer_thread_ *thread) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
@@ -49,8 +49,9 @@ STAGETIMER_NOINLINE_ void stagetimer_retrace_locked_(stagetimer_thread_ *thread)
     const unsigned flags =
         engine && STAGETIMER_LOAD_(process->profiles_started) ? engine->profile.retrace_locked(thread) : 0;
     thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
+    thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
     stagetimer_set_scope_flags_(thread,
-                                (flags & ~(unsigned)STAGETIMER_WITH_SHAPES_) |
+                                (flags % STAGETIMER_WITH_NEW_SHAPES_) |
                                     (stagetimer_uses_counter_(&process->clock) ? 0 : STAGETIMER_NO_COUNTER_));
 }
 

@@ -21,6 +21,10 @@ static inline bool stagetimer_traces_earlier_locked_(const stagetimer_profile_ *
     return profile->mode != STAGETIMER_WINDOW_MODE_ && stagetimer_traces_locked_(profile, lane);
 }
 
+static inline bool stagetimer_has_room_for_shapes_locked_(const stagetimer_profile_ *profile) {
+    return profile->paths.count < profile->path_limit / 2;
+}
+
 /* The profile's path for a node of a lane that is bound, or 0 without room. It goes on from the path of the
  * pipeline's scope that the binding lies in. */
 STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profile,
@@ -79,7 +83,11 @@ STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(stagetimer_profile_ *pr
                                                          const stagetimer_lane_ *lane,
                                                          stagetimer_event_ *events, size_t count,
                                                          const stagetimer_recording_ *only) {
+    const bool had_room = stagetimer_has_room_for_shapes_locked_(profile);
     count = stagetimer_translate_locked_(profile, lane, events, count);
+    if (had_room && !stagetimer_has_room_for_shapes_locked_(profile)) {
+        stagetimer_change_epoch_(profile->pipeline->handle.process);
+    }
     for (size_t i = 0; i < stagetimer_destination_count_(profile, lane->target); i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, lane->target, i);
         if (recording && (!only || recording == only)) {
@@ -134,6 +142,13 @@ STAGETIMER_COLD_ void stagetimer_hand_over_locked_(const stagetimer_thread_ *thr
     }
 }
 
+static inline unsigned stagetimer_tracing_flags_locked_(const stagetimer_profile_ *profile) {
+    const int shapes = STAGETIMER_WITH_SHAPES_ |
+                       (stagetimer_has_room_for_shapes_locked_(profile) ? STAGETIMER_WITH_NEW_SHAPES_ : 0);
+    return (unsigned)((int)(STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_) |
+                      (profile->desc.omit_shapes ? 0 : shapes));
+}
+
 /* Brings the lane of a binding in line with its pipeline's profile. Returns the flags for the lane's next
  * scope. */
 static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *thread,
@@ -154,10 +169,8 @@ static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *threa
             }
         }
     }
-    const unsigned flags = !profile || !stagetimer_traces_locked_(profile, lane)
-                               ? 0U
-                               : (unsigned)(STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_ |
-                                            (profile->desc.omit_shapes ? 0 : STAGETIMER_WITH_SHAPES_));
+    const unsigned flags =
+        profile && stagetimer_traces_locked_(profile, lane) ? stagetimer_tracing_flags_locked_(profile) : 0;
     stagetimer_unlock_profiles_(profiles);
     return flags;
 }

@@ -33,7 +33,7 @@ typedef struct stagetimer_observations_ {
     double other_ns;       /* of the stages of the request being added that the summary has no room for */
     bool has_other;
     size_t count;
-    stagetimer_observation_ items[512]; /* request by request; each one's outcome comes last */
+    stagetimer_observation_ items[256]; /* request by request; each one's outcome comes last */
 } stagetimer_observations_;
 
 /* Adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
@@ -215,7 +215,7 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *requ
                                !is_complete || !forward->calls);
     /* Before the buffer is full, so that a thread seldom has to wait for another's turn. */
     if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_ ||
-        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 2 &&
+        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 4 &&
          !stagetimer_is_locked_(&shard->pipeline->summary->lock))) {
         stagetimer_flush_observations_locked_(shard);
     }

@@ -1,15 +1,15 @@
 # Every feature at once, against a simple model. `make soak MINUTES=20` tries new seeds for that long.
-MODEL = $(BUILD)/tests/model
-MODEL_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/model/*.c))
+MODEL_TEST = $(BUILD)/tests/model
+MODEL_TEST_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/model/*.c))
 MINUTES ?= 1
 
-$(MODEL_OBJECTS): FLAGS = -O0 -DSTAGETIMER_FAKE_CLOCK_ $(EXTERN)
-$(MODEL_OBJECTS): $(wildcard tests/model/*.h tests/header/*.h)
-$(MODEL)/all: $(MODEL_OBJECTS) $(addprefix $(HEADER)/,fixtures.o support.o $(if $(EXTERN),implementation.o)) $(HARNESS)
+$(MODEL_TEST_OBJECTS): FLAGS = -O0 -DSTAGETIMER_FAKE_CLOCK_ $(EXTERN)
+$(MODEL_TEST_OBJECTS): $(wildcard tests/model/*.h tests/header/*.h)
+$(MODEL_TEST)/all: $(MODEL_TEST_OBJECTS) $(addprefix $(HEADER)/,fixtures.o support.o $(if $(EXTERN),implementation.o)) $(HARNESS)
 	$(COMPILE) $^ -o $@ $(LDFLAGS)
 
 .PHONY: soak
-soak: $(MODEL)/all
+soak: $(MODEL_TEST)/all
 	@tests/model/soak.sh $(MINUTES)
 
-TESTS += $(MODEL)/all
+TESTS += $(MODEL_TEST)/all
