@@ -10,6 +10,26 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_update_value_(stagetimer_lane_totals_ 
                              stagetimer_combine_(kind, stagetimer_load_double_(&totals->amount), amount));
 }
 
+/* Whether the node is the first with its name in the lane, under any scope. */
+static inline bool stagetimer_is_first_of_name_(const stagetimer_lane_ *lane, uint32_t at) {
+    uint32_t first = STAGETIMER_FIRST_NODE_;
+    while (lane->tree.nodes[first].name != lane->tree.nodes[at].name) {
+        first++;
+    }
+    return first == at;
+}
+
+static inline void stagetimer_trace_value_(stagetimer_thread_ *thread, uint32_t at, double amount,
+                                           uint64_t now_ticks) {
+    uint64_t bits;
+    memcpy(&bits, &amount, sizeof bits);
+    stagetimer_lock_thread_(thread);
+    thread->events[thread->event_count] = stagetimer_pack_event_(now_ticks, 0, at);
+    thread->events[thread->event_count + 1] = stagetimer_pack_note_(STAGETIMER_NOTE_AMOUNT_, bits);
+    stagetimer_buffered_locked_(thread, 2);
+    stagetimer_unlock_(&thread->lock);
+}
+
 /* Gives a value under a node of the thread's lane. `now_ticks` matters for a mark, and if it is `traced`. */
 STAGETIMER_NOINLINE_ void stagetimer_give_value_(stagetimer_thread_ *thread, uint32_t parent,
                                                  const stagetimer_name_ *name, double amount,
@@ -21,27 +41,20 @@ STAGETIMER_NOINLINE_ void stagetimer_give_value_(stagetimer_thread_ *thread, uin
         return;
     }
     stagetimer_lane_totals_ *totals = stagetimer_lane_at_(lane, at);
-    const bool is_first = !totals->calls;
-    if (!is_first) {
-        stagetimer_update_value_(totals, name->kind, amount);
-    }
-    if (!is_first && (!traced || name->kind == STAGETIMER_MARK_VALUE_)) {
-        return;
-    }
-    stagetimer_lock_thread_(thread);
-    if (is_first) {
+    const bool is_new = !totals->calls;
+    if (is_new) {
+        stagetimer_lock_thread_(thread);
         stagetimer_store_double_(&totals->amount, amount);
         totals->mark_ticks = now_ticks;
         totals->calls = 1;
+        stagetimer_unlock_(&thread->lock);
+    } else {
+        stagetimer_update_value_(totals, name->kind, amount);
     }
-    if (traced) {
-        uint64_t bits;
-        memcpy(&bits, &amount, sizeof bits);
-        thread->events[thread->event_count] = stagetimer_pack_event_(now_ticks, 0, at);
-        thread->events[thread->event_count + 1] = stagetimer_pack_note_(STAGETIMER_NOTE_AMOUNT_, bits);
-        stagetimer_buffered_locked_(thread, 2);
+    if (traced &&
+        (name->kind != STAGETIMER_MARK_VALUE_ || (is_new && stagetimer_is_first_of_name_(lane, at)))) {
+        stagetimer_trace_value_(thread, at, amount, now_ticks);
     }
-    stagetimer_unlock_(&thread->lock);
 }
 
 /* The value that has this name, of whichever kind, or NULL. */
@@ -60,10 +73,15 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_find_value_(stagetimer_proce
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_value_name_(stagetimer_pipeline_ *pipeline,
                                                                 const char *text, stagetimer_kind_ kind,
                                                                 bool is_ours) {
+    static const char *const kinds[] = {"count", "gauge", "mark", "measure"};
     const stagetimer_name_ *taken = stagetimer_find_value_(pipeline->handle.process, text);
-    if (taken && taken->kind != kind) {
-        stagetimer_raise_(pipeline, STAGETIMER_MIXED_VALUE_);
-        return NULL;
+    if (!taken || taken->kind == kind) {
+        return stagetimer_name_of_(pipeline, text, kind, NULL, is_ours);
     }
-    return stagetimer_name_of_(pipeline, text, kind, NULL, is_ours);
+    if (STAGETIMER_ADD_(pipeline->troubles.counts[STAGETIMER_MIXED_VALUE_], 1) == 1) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
+                        "\"%s\" is a %s, and cannot be a %s too; rename one of them", taken->text,
+                        kinds[taken->kind - STAGETIMER_COUNT_VALUE_], kinds[kind - STAGETIMER_COUNT_VALUE_]);
+    }
+    return NULL;
 }

@@ -37,6 +37,20 @@ STAGETIMER_COLD_ void stagetimer_put_timestamp_(stagetimer_text_ *out, uint64_t 
     stagetimer_put_(out, text);
 }
 
+/* Gets a value's amount, or its rate. Returns false if the dump has none for this node of the values. */
+static inline bool stagetimer_dumped_figure_(const stagetimer_view_ *view, uint32_t at, bool as_rate,
+                                             double *figure) {
+    const stagetimer_name_ *stage = stagetimer_stage_of_value_(&view->rows, at);
+    if (!stage || stage->kind != STAGETIMER_STAGE_ || stage == view->timer->process->own.beside) {
+        return false;
+    }
+    if (as_rate) {
+        return !stagetimer_is_running_(view) && stagetimer_rate_of_(&view->rows, at, figure);
+    }
+    *figure = stagetimer_row_value_at_(&view->rows, at)->amount;
+    return stagetimer_is_reported_(view->rows.values.nodes[at].name);
+}
+
 /* ,"values":{"decode":{"tokens":128}}, or the same for rates. Nothing if there are none. */
 STAGETIMER_COLD_ void stagetimer_put_values_json_(stagetimer_text_ *out, const stagetimer_view_ *view,
                                                   bool rates) {
@@ -48,6 +62,7 @@ STAGETIMER_COLD_ void stagetimer_put_values_json_(stagetimer_text_ *out, const s
         stagetimer_count_trouble_(&view->timer->pipeline->troubles, STAGETIMER_NO_MEMORY_, values->count > 0);
         return;
     }
+    /* Brings each stage's values together. */
     for (uint32_t at = 0; at < values->count; at++) {
         ranked[at].node = at;
         ranked[at].group = values->nodes[at].parent;
@@ -56,27 +71,25 @@ STAGETIMER_COLD_ void stagetimer_put_values_json_(stagetimer_text_ *out, const s
     for (uint32_t i = STAGETIMER_FIRST_NODE_; i < values->count; i++) {
         const uint32_t at = ranked[i].node;
         const stagetimer_name_ *stage = stagetimer_stage_of_value_(&view->rows, at);
-        double amount = stagetimer_row_value_at_(&view->rows, at)->amount;
-        if (!stage || stage->kind != STAGETIMER_STAGE_ || !stage->length ||
-            !(rates ? stagetimer_rate_of_(&view->rows, at, &amount)
-                    : stagetimer_is_reported_(values->nodes[at].name))) {
+        double figure = 0;
+        if (!stagetimer_dumped_figure_(view, at, rates, &figure)) {
             continue;
         }
-        if (stage != last_stage) {
-            stagetimer_putf_(out, "%s\"%s<json>\":{",
-                             last_stage ? "},"
-                             : rates    ? ",\"rates\":{"
-                                        : ",\"values\":{",
-                             stage->text);
+        if (!last_stage) {
+            stagetimer_putf_(out, ",\"%s\":{\"%s<json>\":{", rates ? "rates" : "values", stage->text);
+        } else if (stage != last_stage) {
+            stagetimer_putf_(out, "},\"%s<json>\":{", stage->text);
+        } else {
+            stagetimer_put_(out, ",");
         }
-        stagetimer_putf_(out, "%s\"%s<json>\":%g", stage == last_stage ? "," : "",
-                         values->nodes[at].name->text, amount);
+        stagetimer_putf_(out, "\"%s<json>\":%g", values->nodes[at].name->text, figure);
         last_stage = stage;
     }
     stagetimer_put_(out, last_stage ? "}}" : "");
     free(ranked);
 }
 
+/* ,"marks":["first_token"], which tells a reader that those values are times. */
 static inline void stagetimer_put_marks_json_(stagetimer_text_ *out, const stagetimer_view_ *view) {
     const stagetimer_tree_ *values = &view->rows.values;
     const uint64_t start = out->length;
@@ -104,28 +117,29 @@ STAGETIMER_COLD_ void stagetimer_put_checkpoint_(stagetimer_text_ *out, const ch
 /* Of the device if it gave any figure, and otherwise of the host. */
 static inline void stagetimer_put_memory_json_(stagetimer_text_ *out, const stagetimer_view_ *view) {
     const stagetimer_name_ *forward = view->timer->process->own.forward;
-    const int side =
+    const int side = /* each of the device's measures follows the host's */
         stagetimer_value_in_(view, forward, stagetimer_measure_name_(STAGETIMER_END_BYTES_ + 1)) != NULL;
     const stagetimer_row_value_ *peak =
         stagetimer_value_in_(view, forward, stagetimer_measure_name_(STAGETIMER_PEAK_BYTES_ + side));
     double end = 0;
-    double other = 0;
+    double growth = 0;
+    double stage_peak = 0;
     if (!peak) {
         return;
     }
     stagetimer_putf_(out, ",\"peak_memory_mb\":%.2f,\"memory_checkpoints\":{", peak->amount / (1 << 20));
     const uint64_t start = out->length;
     if (stagetimer_measure_in_(view, forward, STAGETIMER_END_BYTES_ + side, &end) &&
-        stagetimer_measure_in_(view, forward, STAGETIMER_GROWTH_BYTES_ + side, &other)) {
-        stagetimer_put_checkpoint_(out, "\"before_", "forward", end - other, end - other);
+        stagetimer_measure_in_(view, forward, STAGETIMER_GROWTH_BYTES_ + side, &growth)) {
+        stagetimer_put_checkpoint_(out, "\"before_", "forward", end - growth, end - growth);
     }
     for (size_t i = 1; i <= view->row_count; i++) {
         const stagetimer_name_ *stage =
             stagetimer_row_name_(view, i % view->row_count); /* so forward comes last */
         if (stagetimer_measure_in_(view, stage, STAGETIMER_END_BYTES_ + side, &end) &&
-            stagetimer_measure_in_(view, stage, STAGETIMER_PEAK_BYTES_ + side, &other)) {
+            stagetimer_measure_in_(view, stage, STAGETIMER_PEAK_BYTES_ + side, &stage_peak)) {
             stagetimer_put_checkpoint_(out, out->length > start ? ",\"after_" : "\"after_", stage->text, end,
-                                       other);
+                                       stage_peak);
         }
     }
     stagetimer_put_(out, "}");

@@ -26,32 +26,51 @@ STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *ou
     return view.row_count;
 }
 
+/* Among the nodes that are listed; 0 if there is none. */
+typedef struct {
+    uint32_t first_child, next_sibling;
+} stagetimer_kin_;
+
+/* A walk through a tree, for stagetimer_tree. */
 typedef struct {
     const stagetimer_tree_ *tree;
-    const uint32_t *ordered; /* from stagetimer_order_nodes_ */
-    size_t ordered_count;
-    const uint32_t
-        *first_child; /* for each node, its place in those plus 1; or 0 if no scope has ended inside it */
+    stagetimer_kin_ *kin; /* for each node */
     stagetimer_stage *out;
     size_t cap, count;
 } stagetimer_walk_;
 
-/* A scope that is still open is listed, with no calls, if one inside it has ended. */
-STAGETIMER_COLD_ void stagetimer_walk_tree_(stagetimer_walk_ *walk, uint32_t at, unsigned depth,
-                                            bool is_listed) {
-    const stagetimer_node_ *nodes = walk->tree->nodes;
-    const stagetimer_totals_ *totals = stagetimer_totals_at_(walk->tree, at);
-    if (stagetimer_is_value_(nodes[at].name) || !(totals->calls || walk->first_child[at])) {
-        return;
+/* Links the scopes that have ended, and the open ones around those. Returns false without memory. */
+static inline bool stagetimer_link_kin_(const stagetimer_walk_ *walk) {
+    size_t count = 0;
+    uint32_t *ordered = stagetimer_order_nodes_(walk->tree, &count);
+    /* Backwards, children come before their parents, and later siblings before earlier ones. */
+    for (size_t i = count; i-- > 0;) {
+        const uint32_t at = ordered[i];
+        const stagetimer_node_ *node = &walk->tree->nodes[at];
+        const bool has_ended =
+            stagetimer_totals_at_(walk->tree, at)->calls && !stagetimer_is_value_(node->name);
+        if (has_ended || walk->kin[at].first_child) {
+            walk->kin[at].next_sibling = walk->kin[node->parent].first_child;
+            walk->kin[node->parent].first_child = at;
+        }
     }
-    if (is_listed && walk->out && walk->count < walk->cap) {
-        walk->out[walk->count] = stagetimer_public_stage_(nodes[at].name, totals, depth);
-    }
-    walk->count += is_listed;
-    for (size_t i = walk->first_child[at];
-         i && i <= walk->ordered_count && nodes[walk->ordered[i - 1]].parent == at; i++) {
-        const bool is_beside = walk->ordered[i - 1] == STAGETIMER_BESIDE_NODE_;
-        stagetimer_walk_tree_(walk, walk->ordered[i - 1], depth + !is_beside, !is_beside);
+    free(ordered);
+    return count > 0;
+}
+
+/* Lists what is inside `parent`. Other threads' stages come right under forward, as its own do. */
+STAGETIMER_COLD_ void stagetimer_list_children_(stagetimer_walk_ *walk, uint32_t parent, unsigned depth) {
+    for (uint32_t at = walk->kin[parent].first_child; at; at = walk->kin[at].next_sibling) {
+        if (at == STAGETIMER_BESIDE_NODE_) {
+            stagetimer_list_children_(walk, at, depth);
+            continue;
+        }
+        if (walk->count < walk->cap) {
+            walk->out[walk->count] = stagetimer_public_stage_(walk->tree->nodes[at].name,
+                                                              stagetimer_totals_at_(walk->tree, at), depth);
+        }
+        walk->count++;
+        stagetimer_list_children_(walk, at, depth + 1);
     }
 }
 
@@ -59,25 +78,18 @@ STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out,
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
     stagetimer_open_view_(&view, caller.timer);
-    size_t count = 0;
-    uint32_t *ordered = stagetimer_order_nodes_(&view.tree, &count);
-    uint32_t *first_child = (uint32_t *)calloc(view.tree.count + 1, sizeof *first_child);
-    stagetimer_walk_ walk = {&view.tree, ordered, count, first_child, out, cap, 0};
-    /* Backwards, children come before their parents. */
-    for (size_t i = first_child ? count : 0; i > 0; i--) {
-        const stagetimer_node_ *node = &view.tree.nodes[ordered[i - 1]];
-        if (first_child[ordered[i - 1]] ||
-            (stagetimer_totals_at_(&view.tree, ordered[i - 1])->calls && !stagetimer_is_value_(node->name))) {
-            first_child[node->parent] = (uint32_t)i;
+    stagetimer_walk_ walk = {&view.tree, NULL, out, out ? cap : 0, 0};
+    if (view.tree.count) {
+        walk.kin = (stagetimer_kin_ *)calloc(view.tree.count, sizeof *walk.kin);
+        if (!walk.kin || !stagetimer_link_kin_(&walk)) {
+            stagetimer_raise_(view.timer->pipeline, STAGETIMER_NO_MEMORY_);
+        } else if (view.timer->role == STAGETIMER_A_REQUEST_) {
+            stagetimer_list_children_(&walk, STAGETIMER_ROOT_, 0);
+        } else {
+            stagetimer_list_children_(&walk, STAGETIMER_FORWARD_NODE_, 1);
         }
     }
-    if (count && first_child) {
-        stagetimer_walk_tree_(&walk, STAGETIMER_FORWARD_NODE_, 0, view.timer->role == STAGETIMER_A_REQUEST_);
-    } else if (view.tree.count) {
-        stagetimer_raise_(view.timer->pipeline, STAGETIMER_NO_MEMORY_);
-    }
-    free(first_child);
-    free(ordered);
+    free(walk.kin);
     stagetimer_close_view_(&view);
     return walk.count;
 }

@@ -35,8 +35,8 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_look_up_(const stagetimer_tree_ *tree, 
     return tree->count && parent && name ? stagetimer_find_(tree, parent, name) : 0;
 }
 
-/* The stage that a value's node belongs to: the innermost around it. A count skips steps too, so that its
- * rate is over the whole loop. */
+/* A value's home is the stage that it belongs to: the innermost around it. A count skips steps too, so that
+ * its rate is over the whole loop. In forward > decode > step > matmul, a count's home is decode. */
 STAGETIMER_COLD_ uint32_t stagetimer_home_of_(const stagetimer_tree_ *tree, uint32_t at,
                                               const stagetimer_own_names_ *own) {
     const bool is_count = tree->nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
@@ -63,9 +63,11 @@ static inline bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, 
     return up != STAGETIMER_ROOT_;
 }
 
-/* Adds a value to each scope around it, once for each name. A measure goes up only until a scope has taken
- * its own, which includes it, and never from another thread to the request's. Returns false without memory.
- */
+/* Adds a value to each scope around it, though only once to a name that recurses. Returns false without
+ * memory.
+ *
+ * A scope's own measure includes those inside it already, so a measure stops below the first scope that has
+ * one. Nor does it go from another thread to the request's. */
 STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
                                                uint32_t at, const stagetimer_own_names_ *own) {
     const stagetimer_name_ *name = tree->nodes[at].name;

@@ -11,17 +11,20 @@ static inline int stagetimer_shorter_step_first_(const void *a, const void *b) {
                                stagetimer_step_ns_((const stagetimer_step_record_ *)b));
 }
 
-/* How many steps the loop that starts with these has. Its indices go one way, up or down. It also ends where
- * the scope around the steps changes, unless that has held only one, as in an engine that opens a scope for
- * each. */
+/* Whether steps[at] belongs to the loop that starts at steps[0], whose first two steps set its direction. */
+static inline bool stagetimer_loop_goes_on_(const stagetimer_step_record_ *steps, size_t count, size_t at) {
+    const bool same_direction = (steps[at].index > steps[at - 1].index) == (steps[1].index > steps[0].index);
+    /* Some engines open a scope for each step. So a new scope ends the loop only between two runs of steps.
+     */
+    const bool new_scope = steps[at].around != steps[at - 1].around;
+    const bool ends_a_run = at >= 2 && steps[at - 1].around == steps[at - 2].around;
+    const bool starts_a_run = at + 1 < count && steps[at + 1].around == steps[at].around;
+    return same_direction && !(new_scope && ends_a_run && starts_a_run);
+}
+
 static inline size_t stagetimer_loop_length_(const stagetimer_step_record_ *steps, size_t count) {
     size_t length = 1;
-    while (length < count &&
-           (length == 1 ||
-            ((steps[length].index > steps[length - 1].index) == (steps[1].index > steps[0].index) &&
-             (steps[length].around == steps[length - 1].around ||
-              steps[length - 1].around != steps[length - 2].around || length + 1 == count ||
-              steps[length + 1].around != steps[length].around)))) {
+    while (length < count && stagetimer_loop_goes_on_(steps, count, length)) {
         length++;
     }
     return length;
@@ -35,10 +38,10 @@ static inline void stagetimer_put_loop_(stagetimer_text_ *out, stagetimer_step_r
         slowest = stagetimer_step_ns_(&steps[i]) > stagetimer_step_ns_(&slowest) ? steps[i] : slowest;
     }
     qsort(steps, count, sizeof *steps, stagetimer_shorter_step_first_);
+    const uint64_t median_ns =
+        (stagetimer_step_ns_(&steps[(count - 1) / 2]) + stagetimer_step_ns_(&steps[count / 2])) / 2;
     stagetimer_putf_(out, ": first %ju<time>, median %ju<time>, slowest %ju<time> (step %jd)\n", first_ns,
-                     (stagetimer_step_ns_(&steps[(count - 1) / 2]) + stagetimer_step_ns_(&steps[count / 2])) /
-                         2,
-                     stagetimer_step_ns_(&slowest), slowest.index);
+                     median_ns, stagetimer_step_ns_(&slowest), slowest.index);
 }
 
 /* A line for each loop. */
@@ -65,25 +68,33 @@ static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer
     }
 }
 
+/* "synchronized with cuda", "host only: cuda is unavailable". */
+static inline void stagetimer_put_timing_(stagetimer_text_ *out, const stagetimer_settings_ *settings) {
+    const stagetimer_timing timing = stagetimer_timing_of_(settings);
+    const char *device = settings->chosen.desc.device.name;
+    if (timing != STAGETIMER_HOST) {
+        stagetimer_putf_(out, "%s %s<text>",
+                         timing == STAGETIMER_SYNC ? "synchronized with" : "by device events on", device);
+    } else if (settings->chosen.timing != STAGETIMER_HOST &&
+               STAGETIMER_LOAD_(settings->found.device_is) < 0) {
+        stagetimer_putf_(out, "host only: %s<text> is unavailable", device);
+    } else {
+        stagetimer_put_(out, "host only");
+    }
+}
+
+/* "Flux, request 7, failed (host only)". */
 static inline void stagetimer_put_title_(stagetimer_text_ *out, const stagetimer_view_ *view, bool colour) {
     static const char *const outcomes[] = {"", ", failed", ", cancelled"};
     static const char *const roles[] = {"", ", request ", ", a batch", ", outside any request"};
-    static const char *const timings[] = {"synchronized with ", "by device events on ", "host only"};
-    const stagetimer_settings_ *settings = view->settings;
-    const stagetimer_timing timing = stagetimer_timing_of_(settings);
-    const bool is_missing =
-        settings->chosen.timing != STAGETIMER_HOST && STAGETIMER_LOAD_(settings->found.device_is) < 0;
-    stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", settings->chosen.desc.name,
+    stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", view->settings->chosen.desc.name,
                      roles[view->timer->role]);
     stagetimer_put_fitted_(out, view->id, 64);
     stagetimer_put_labels_text_(out, view->labels);
-    stagetimer_putf_(out, "%s%s (%s%s%s<text>%s)\n",
-                     view->timer->role != STAGETIMER_A_REQUEST_ ? ""
-                     : view->finished                           ? outcomes[view->outcome]
-                                                                : ", still running",
-                     colour ? "\033[0m" : "", timings[timing], is_missing ? ": " : "",
-                     is_missing || timing != STAGETIMER_HOST ? settings->chosen.desc.device.name : "",
-                     is_missing ? " is unavailable" : "");
+    stagetimer_put_(out, stagetimer_is_running_(view) ? ", still running" : outcomes[view->outcome]);
+    stagetimer_put_(out, colour ? "\033[0m (" : " (");
+    stagetimer_put_timing_(out, view->settings);
+    stagetimer_put_(out, ")\n");
 }
 
 static inline const char *stagetimer_why_empty_(const stagetimer_view_ *view) {
@@ -120,9 +131,8 @@ static inline void stagetimer_put_unattributed_(stagetimer_text_ *out, const sta
     uint64_t ns = 0;
     stagetimer_open_view_as_(&view, &process->unattributed->handle, false);
     for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < view.tree.count; at++) {
-        ns += view.tree.nodes[at].parent <= STAGETIMER_BESIDE_NODE_
-                  ? stagetimer_totals_at_(&view.tree, at)->reported_ns
-                  : 0;
+        const bool is_outermost = view.tree.nodes[at].parent <= STAGETIMER_BESIDE_NODE_;
+        ns += is_outermost ? stagetimer_totals_at_(&view.tree, at)->reported_ns : 0;
     }
     if (view.row_count) {
         stagetimer_putf_(out, "outside any request: %ju<time>, see stagetimer_unattributed()\n", ns);

@@ -1,104 +1,18 @@
 /* The main table of a request: its stages as a tree, with their values and what they leave unaccounted. */
 #pragma once
 #include "../base/table.h"
-#include "view.h"
+#include "shown_tree.h"
 
-enum {
-    STAGETIMER_SHOWN_ROWS_ = 60,
-    STAGETIMER_SHOWN_DEPTH_ = 12,
-    STAGETIMER_SHOWN_VALUES_ = 4,
-    STAGETIMER_BAR_WIDTH_ = 20
-};
-
-/* For each node of the table's tree. */
-typedef struct {
-    uint64_t weight; /* 0 if there is nothing to show; never less than a child's */
-    bool is_shown;
-} stagetimer_choice_of_row_;
+enum { STAGETIMER_SHOWN_VALUES_ = 4, STAGETIMER_BAR_WIDTH_ = 20 };
 
 typedef struct {
     stagetimer_table_ table;
-    stagetimer_tree_ tree; /* the view's, with direct recursion folded, and each value under its own stage */
-    stagetimer_choice_of_row_ *choices;
-    uint32_t shown[STAGETIMER_SHOWN_ROWS_]; /* in the order that siblings come in */
-    size_t shown_count;
-    uint64_t unit_ns;
+    stagetimer_shown_tree_ shown;
     uint64_t whole_ns; /* 100%; 0 where shares would mean nothing */
+    bool has_rates;
 } stagetimer_tree_table_;
 
-/* Returns false without memory. */
-static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_view_ *view) {
-    const stagetimer_tree_ *tree = &view->tree;
-    uint32_t *folded_at = (uint32_t *)calloc(tree->count, sizeof *folded_at);
-    bool is_folded = folded_at != NULL;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; is_folded && at < tree->count; at++) {
-        const stagetimer_name_ *name = tree->nodes[at].name;
-        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
-        const bool is_value = stagetimer_is_value_(name);
-        if (is_value && (!totals->calls || stagetimer_measure_of_(name) >= 0)) {
-            continue;
-        }
-        const uint32_t parent =
-            is_value ? stagetimer_home_of_(tree, at, &view->timer->process->own) : tree->nodes[at].parent;
-        const bool repeats = name == tree->nodes[parent].name;
-        folded_at[STAGETIMER_ROOT_] = STAGETIMER_ROOT_;
-        folded_at[at] = repeats ? folded_at[parent] : stagetimer_child_(folded, folded_at[parent], name);
-        is_folded = folded_at[at] != 0;
-        stagetimer_totals_ *sum = is_folded ? stagetimer_totals_at_(folded, folded_at[at]) : NULL;
-        if (sum && is_value) {
-            stagetimer_add_amount_(sum, name->kind, totals->amount);
-        } else if (sum && (parent != STAGETIMER_FORWARD_NODE_ || !repeats || sum->calls)) {
-            stagetimer_add_times_(sum, totals, repeats && sum->calls);
-        }
-    }
-    free(folded_at);
-    return is_folded;
-}
-
-/* Stages come as they were first seen, and then ops, costliest first. */
-static inline bool stagetimer_comes_after_(const stagetimer_tree_ *tree, uint32_t a, uint32_t b) {
-    const bool is_op = tree->nodes[a].name->kind == STAGETIMER_OP_;
-    if (tree->nodes[a].name->kind != tree->nodes[b].name->kind) {
-        return is_op;
-    }
-    return !is_op && stagetimer_totals_at_(tree, a)->order > stagetimer_totals_at_(tree, b)->order;
-}
-
-/* Chooses the costliest nodes. A node weighs at least as much as its children, so it is chosen first. */
-static inline void stagetimer_choose_rows_(stagetimer_tree_table_ *report) {
-    const stagetimer_tree_ *tree = &report->tree;
-    stagetimer_choice_of_row_ *choices = report->choices;
-    uint64_t longest_ns = 0;
-    for (uint32_t at = tree->count; at-- > STAGETIMER_FIRST_NODE_;) {
-        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
-        const uint64_t weight =
-            STAGETIMER_MAX_(choices[at].weight, totals->calls ? totals->reported_ns + 1 : 0);
-        stagetimer_choice_of_row_ *parent = &choices[tree->nodes[at].parent];
-        choices[at].weight = stagetimer_is_value_(tree->nodes[at].name) ? 0 : weight;
-        parent->weight = STAGETIMER_MAX_(parent->weight, weight);
-        longest_ns = STAGETIMER_MAX_(longest_ns, STAGETIMER_MAX_(totals->total_ns, totals->device_ns));
-    }
-    report->unit_ns = stagetimer_unit_for_(longest_ns);
-    while (report->shown_count < STAGETIMER_SHOWN_ROWS_) {
-        uint32_t best = 0;
-        for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < tree->count; at++) {
-            if (!choices[at].is_shown && tree->nodes[at].depth <= STAGETIMER_SHOWN_DEPTH_ &&
-                choices[at].weight > choices[best].weight) {
-                best = at;
-            }
-        }
-        if (!best) {
-            break;
-        }
-        choices[best].is_shown = true;
-        size_t place = report->shown_count++;
-        for (; place && stagetimer_comes_after_(tree, report->shown[place - 1], best); place--) {
-            report->shown[place] = report->shown[place - 1];
-        }
-        report->shown[place] = best;
-    }
-}
-
+/* Whole blocks, and then one of U+2589 to U+258F, which are seven eighths down to one. */
 static inline void stagetimer_put_bar_(stagetimer_text_ *cell, uint64_t part, uint64_t whole) {
     const size_t eighths = (size_t)((double)part / (double)whole * (STAGETIMER_BAR_WIDTH_ * 8) + 0.5);
     const char partial[] = {'\xe2', '\x96', (char)(0x90 - eighths % 8), '\0'};
@@ -106,7 +20,8 @@ static inline void stagetimer_put_bar_(stagetimer_text_ *cell, uint64_t part, ui
     stagetimer_put_(cell, eighths % 8 && !cell->ascii ? partial : "");
 }
 
-/* "128 tokens, 41.2/s", "queue up to 5", "first_token at 212 ms". `ns` is the stage's time. */
+/* "128 tokens, 41.2/s", "queue up to 5", "first_token at 212 ms". `ns` is the stage's time, or 0 for no rate.
+ */
 static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stagetimer_name_ *name,
                                               double amount, uint64_t ns) {
     if (name->kind == STAGETIMER_COUNT_VALUE_) {
@@ -127,7 +42,7 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
 /* The last cell of a row. `at` is its node, or 0 if it has none. */
 static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const stagetimer_totals_ *totals,
                                          uint32_t at) {
-    const stagetimer_tree_ *tree = &report->tree;
+    const stagetimer_tree_ *tree = &report->shown.tree;
     const char *warning = totals->flags & STAGETIMER_SYNC_FAILED      ? "sync failed"
                           : totals->flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                           : totals->flags & STAGETIMER_ON_THE_DEVICE_ ? "still on the device"
@@ -145,7 +60,8 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
             values++ < STAGETIMER_SHOWN_VALUES_) {
             stagetimer_put_(cell, cell->length > start ? "; " : "");
             stagetimer_put_value_note_(cell, tree->nodes[value].name,
-                                       stagetimer_totals_at_(tree, value)->amount, totals->reported_ns);
+                                       stagetimer_totals_at_(tree, value)->amount,
+                                       report->has_rates ? totals->reported_ns : 0);
         }
     }
     if (values > STAGETIMER_SHOWN_VALUES_) {
@@ -156,7 +72,7 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
 STAGETIMER_COLD_ void stagetimer_optional_time_(stagetimer_tree_table_ *report, stagetimer_style_ style,
                                                 bool known, uint64_t ns) {
     if (known) {
-        stagetimer_time_cell_(&report->table, style, ns, report->unit_ns);
+        stagetimer_time_cell_(&report->table, style, ns, stagetimer_unit_for_(report->shown.longest_ns));
     } else {
         stagetimer_cell_(&report->table, style, "");
     }
@@ -190,6 +106,7 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
 /* Starts a row. `rails` has a bit for each level that has more rows below, the row's own level included. */
 STAGETIMER_COLD_ stagetimer_text_ *stagetimer_branch_(stagetimer_tree_table_ *report, stagetimer_style_ style,
                                                       unsigned level, unsigned rails) {
+    /* Beside an outer level that has ended, or goes on; before a last row, or another. */
     static const char *const pieces[2][4] = {
         {"   ", "\xe2\x94\x82  ", "\xe2\x94\x94\xe2\x94\x80 ", "\xe2\x94\x9c\xe2\x94\x80 "},
         {"   ", "|  ", "`- ", "|- "}};
@@ -205,10 +122,10 @@ STAGETIMER_COLD_ size_t stagetimer_sum_children_(const stagetimer_tree_table_ *r
                                                  bool hidden, stagetimer_totals_ *sum) {
     size_t count = 0;
     memset(sum, 0, sizeof *sum);
-    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < report->tree.count; at++) {
-        if (report->tree.nodes[at].parent == parent && report->choices[at].weight &&
-            !(hidden && report->choices[at].is_shown)) {
-            stagetimer_add_times_(sum, stagetimer_totals_at_(&report->tree, at), false);
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < report->shown.tree.count; at++) {
+        if (report->shown.tree.nodes[at].parent == parent && report->shown.choices[at].weight &&
+            !(hidden && report->shown.choices[at].is_shown)) {
+            stagetimer_add_times_(sum, stagetimer_totals_at_(&report->shown.tree, at), false);
             count++;
         }
     }
@@ -218,22 +135,22 @@ STAGETIMER_COLD_ size_t stagetimer_sum_children_(const stagetimer_tree_table_ *r
 /* `more`: another row follows at this level. */
 STAGETIMER_COLD_ void stagetimer_put_children_(stagetimer_tree_table_ *report, uint32_t parent,
                                                unsigned level, unsigned rails, bool more) {
-    const stagetimer_node_ *nodes = report->tree.nodes;
+    const stagetimer_node_ *nodes = report->shown.tree.nodes;
     stagetimer_totals_ rest;
     const size_t hidden = stagetimer_sum_children_(report, parent, true, &rest);
-    size_t left = (hidden > 0) + (size_t)more;
-    for (size_t i = 0; i < report->shown_count; i++) {
-        left += nodes[report->shown[i]].parent == parent;
+    size_t left = (hidden > 0) + (size_t)more; /* rows still to come at this level */
+    for (size_t i = 0; i < report->shown.count; i++) {
+        left += nodes[report->shown.nodes[i]].parent == parent;
     }
-    for (size_t i = 0; i < report->shown_count; i++) {
-        const uint32_t at = report->shown[i];
+    for (size_t i = 0; i < report->shown.count; i++) {
+        const uint32_t at = report->shown.nodes[i];
         if (nodes[at].parent == parent) {
             const stagetimer_style_ style =
                 nodes[at].name->kind == STAGETIMER_OP_ ? STAGETIMER_DIM_ : STAGETIMER_PLAIN_;
             const unsigned own_rails = rails | (unsigned)(--left > 0) << level;
             stagetimer_put_fitted_(stagetimer_branch_(report, style, level, own_rails), nodes[at].name->text,
                                    48);
-            stagetimer_put_figures_(report, style, stagetimer_totals_at_(&report->tree, at), at);
+            stagetimer_put_figures_(report, style, stagetimer_totals_at_(&report->shown.tree, at), at);
             stagetimer_put_children_(report, at, level + 1, own_rails, false);
         }
     }
@@ -254,12 +171,13 @@ static inline bool stagetimer_has_values_(const stagetimer_tree_ *tree, uint32_t
     return false;
 }
 
+/* A batch, and what ran outside any request, have no forward: their shares are of their stages' sum. */
 static inline void stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
-    const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->tree, STAGETIMER_FORWARD_NODE_);
+    const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->shown.tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_totals_ stages;
     stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages);
     if (view->timer->role != STAGETIMER_A_REQUEST_) {
-        if (stagetimer_has_values_(&report->tree, STAGETIMER_FORWARD_NODE_)) {
+        if (stagetimer_has_values_(&report->shown.tree, STAGETIMER_FORWARD_NODE_)) {
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
             stagetimer_put_figures_(report, STAGETIMER_DIM_, forward, STAGETIMER_FORWARD_NODE_);
         }
@@ -289,29 +207,29 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
                                         const stagetimer_view_ *view, bool colour) {
     const bool by_events = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS;
     bool has_device_times = by_events && view->finished;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < report->tree.count; at++) {
-        has_device_times =
-            has_device_times || stagetimer_totals_at_(&report->tree, at)->flags & STAGETIMER_DEVICE_TIMED;
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < report->shown.tree.count; at++) {
+        has_device_times = has_device_times ||
+                           stagetimer_totals_at_(&report->shown.tree, at)->flags & STAGETIMER_DEVICE_TIMED;
     }
-    const bool has_shares = view->finished || view->timer->role != STAGETIMER_A_REQUEST_;
     const char *const headings[] = {"stage",
                                     "calls",
                                     by_events ? "host" : "total",
                                     "self",
                                     has_device_times ? "device" : "",
-                                    has_shares ? "share" : "",
+                                    stagetimer_is_running_(view) ? "" : "share",
                                     "",
                                     ""};
-    report->table = stagetimer_new_table_(STAGETIMER_COUNT_(headings), 1 | 3 << 6);
+    const unsigned left_aligned = 1U << 0 | 1U << 6 | 1U << 7; /* the name, the bar and the notes */
+    report->table = stagetimer_new_table_(STAGETIMER_COUNT_(headings), left_aligned);
     for (size_t i = 0; i < STAGETIMER_COUNT_(headings); i++) {
         stagetimer_cell_(&report->table, STAGETIMER_DIM_, headings[i]);
     }
     stagetimer_put_forward_(report, view);
-    if (report->choices[STAGETIMER_BESIDE_NODE_].weight) {
+    if (report->shown.choices[STAGETIMER_BESIDE_NODE_].weight) {
         report->whole_ns = 0;
         stagetimer_cell_(&report->table, STAGETIMER_BOLD_, "other threads and spans");
         stagetimer_put_figures_(report, STAGETIMER_BOLD_,
-                                stagetimer_totals_at_(&report->tree, STAGETIMER_BESIDE_NODE_),
+                                stagetimer_totals_at_(&report->shown.tree, STAGETIMER_BESIDE_NODE_),
                                 STAGETIMER_BESIDE_NODE_);
         stagetimer_put_children_(report, STAGETIMER_BESIDE_NODE_, 1, 0, false);
     }
@@ -322,17 +240,12 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
 static inline void stagetimer_put_tree_table_(stagetimer_text_ *out, const stagetimer_view_ *view,
                                               bool colour) {
     stagetimer_tree_table_ report;
-    memset(&report, 0, sizeof report);
-    report.tree = stagetimer_new_totals_tree_();
-    report.choices = stagetimer_fold_(&report.tree, view)
-                         ? (stagetimer_choice_of_row_ *)calloc(report.tree.count + 1, sizeof *report.choices)
-                         : NULL;
-    if (report.choices) {
-        stagetimer_choose_rows_(&report);
+    report.whole_ns = 0;
+    report.has_rates = !stagetimer_is_running_(view);
+    if (stagetimer_choose_rows_(&report.shown, view)) {
         stagetimer_put_rows_(out, &report, view, colour);
     } else {
         stagetimer_fail_text_(out, ENOMEM);
     }
-    free(report.choices);
-    stagetimer_free_tree_(&report.tree);
+    stagetimer_free_shown_tree_(&report.shown);
 }

@@ -45,17 +45,12 @@ static inline void stagetimer_add_pending_locked_(stagetimer_lane_copy_ *copy, c
                                                   unsigned flags) {
     STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
         const uint64_t ns = stagetimer_to_ns_(pending->total_ticks, copy->ns_per_tick);
-        const stagetimer_totals_ call = {1,
-                                         ns,
-                                         ns,
-                                         ns,
-                                         (int64_t)stagetimer_to_ns_(pending->self_ticks, copy->ns_per_tick),
-                                         ns,
-                                         0,
-                                         pending->stage_flags ? pending->stage_flags : flags,
-                                         0,
-                                         0,
-                                         0};
+        stagetimer_totals_ call;
+        memset(&call, 0, sizeof call);
+        call.calls = 1;
+        call.total_ns = call.min_ns = call.max_ns = call.reported_ns = ns;
+        call.self_ns = (int64_t)stagetimer_to_ns_(pending->self_ticks, copy->ns_per_tick);
+        call.flags = pending->stage_flags ? pending->stage_flags : flags;
         stagetimer_add_times_(&copy->nodes[pending->node].totals, &call, false);
         copy->outermost_ns += copy->nodes[pending->node].parent == STAGETIMER_ROOT_ ? ns : 0;
     }
@@ -92,7 +87,7 @@ static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
     return copied;
 }
 
-/* A node's place in some order. */
+/* For sorting nodes: by group, then by key, then by number. */
 typedef struct {
     uint32_t node, group;
     uint64_t key;
@@ -113,9 +108,9 @@ STAGETIMER_COLD_ uint32_t *stagetimer_order_nodes_(const stagetimer_tree_ *tree,
     *count = nodes ? stagetimer_minus_(tree->count, STAGETIMER_FIRST_NODE_) & UINT32_MAX : 0;
     for (uint32_t i = 0; i < *count; i++) {
         const uint32_t at = STAGETIMER_FIRST_NODE_ + i;
-        const stagetimer_ranked_ rank = {at, tree->nodes[at].parent,
-                                         stagetimer_totals_at_(tree, at)->order - 1};
-        ranked[i] = rank;
+        ranked[i].node = at;
+        ranked[i].group = tree->nodes[at].parent;
+        ranked[i].key = stagetimer_totals_at_(tree, at)->order - 1; /* so 0, "never seen", comes last */
     }
     if (*count) {
         qsort(ranked, *count, sizeof *ranked, stagetimer_by_rank_);
@@ -125,6 +120,34 @@ STAGETIMER_COLD_ uint32_t *stagetimer_order_nodes_(const stagetimer_tree_ *tree,
     }
     free(ranked);
     return nodes;
+}
+
+/* A mark that was given under several scopes has a node under each. Keeps only the earliest. Returns false
+ * without memory. */
+static inline bool stagetimer_keep_first_marks_(const stagetimer_tree_ *tree) {
+    stagetimer_tree_ earliest = stagetimer_new_tree_(sizeof(stagetimer_totals_ *)); /* by name */
+    uint32_t entry = STAGETIMER_ROOT_;
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < tree->count; at++) {
+        stagetimer_totals_ *mark = stagetimer_totals_at_(tree, at);
+        if (tree->nodes[at].name->kind != STAGETIMER_MARK_VALUE_ || !mark->calls) {
+            continue;
+        }
+        entry = stagetimer_child_(&earliest, STAGETIMER_ROOT_, tree->nodes[at].name);
+        if (!entry) {
+            break;
+        }
+        stagetimer_totals_ **first = (stagetimer_totals_ **)earliest.items + entry;
+        if (!*first) {
+            *first = mark;
+        } else if (mark->amount < (*first)->amount) {
+            (*first)->calls = 0;
+            *first = mark;
+        } else {
+            mark->calls = 0;
+        }
+    }
+    stagetimer_free_tree_(&earliest);
+    return entry != 0;
 }
 
 /* A FORWARD that joined an open request is not that request's total, so it has no row until the request has
@@ -177,7 +200,7 @@ STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetime
     const bool copied = stagetimer_copy_accumulator_locked_(view, accumulator);
     stagetimer_unlock_(&accumulator->lock);
     stagetimer_order_steps_(&view->steps);
-    view->failed = !copied || !stagetimer_make_rows_(view);
+    view->failed = !copied || !stagetimer_keep_first_marks_(&view->tree) || !stagetimer_make_rows_(view);
     if (view->failed) {
         stagetimer_raise_(view->timer->pipeline, STAGETIMER_NO_MEMORY_);
         stagetimer_free_tree_(&view->tree);
@@ -198,6 +221,11 @@ STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {
     free(view->steps.items);
     stagetimer_release_settings_(view->settings);
     stagetimer_release_(view->timer);
+}
+
+/* An open request has no shares, and no rates either: a count may be there before its stage's time is. */
+static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
+    return view->timer->role == STAGETIMER_A_REQUEST_ && !view->finished;
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {
