@@ -1243,15 +1243,16 @@ STAGETIMER_NOINLINE_ void stagetimer_empty_tree_(stagetimer_tree_ *tree, uint32_
     }
 }
 
-/* Adds a child, with an item of zeros, to a tree that has room for it and does not have it. */
-STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_add_node_(stagetimer_tree_ *tree, uint32_t parent,
-                                                        const stagetimer_name_ *name) {
+/* Fills the next node as a child, with an item of zeros, in a tree that has room for it and does not have it.
+ * The caller then counts it. */
+STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_fill_node_(stagetimer_tree_ *tree, uint32_t parent,
+                                                         const stagetimer_name_ *name) {
     STAGETIMER_CHECK_(tree->count < tree->capacity && parent < tree->count);
     uint32_t *bucket = stagetimer_bucket_(tree, parent, name);
     const stagetimer_node_ node = {name, parent, *bucket, tree->nodes[parent].depth + 1};
     tree->nodes[tree->count] = node;
     *bucket = tree->count;
-    return tree->count++;
+    return tree->count;
 }
 
 /* Finds or adds a child. Returns no node without memory, and under no node. */
@@ -1264,7 +1265,8 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t
     if (at || (tree->count == tree->capacity && !stagetimer_copy_tree_(tree, tree, 2 * tree->capacity))) {
         return at;
     }
-    return stagetimer_add_node_(tree, parent, name);
+    stagetimer_fill_node_(tree, parent, name);
+    return tree->count++;
 }
 
 /* ==== src/core/pipeline.h ==== */
@@ -3197,8 +3199,9 @@ static inline bool stagetimer_is_finished_(const stagetimer_request_ *request) {
 /* A thread's record, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us
  * pointing into a dead stack. A record is never freed: an exited thread's serves the next one.
  *
- * The thread pushes a frame without its lock, by filling it and then publishing it as the top. It pops and
- * changes frames under the lock. So whoever holds the lock may read every frame up to the top. */
+ * The thread pushes a frame without its lock, by filling it and then publishing it as the top; it adds a node
+ * to a lane that has room in the same way. It pops and changes frames under the lock. So whoever holds the
+ * lock may read every frame up to the top. */
 
 /* ==== src/base/system.h ==== */
 /* What the system knows about the calling thread and its process. A figure that it does not give is
@@ -3368,13 +3371,11 @@ struct stagetimer_thread_ {
     stagetimer_lane_ *lane; /* the top frame's; changed under the lock */
     stagetimer_process_ *process;
     stagetimer_scope last_handle;
-    uintptr_t traced_at;    /* the process's epoch when the next three were worked out */
-    unsigned scope_flags;   /* for its next scope */
-    unsigned slow_kinds;    /* a bit for each kind of name whose next scope needs the slow path */
-    unsigned unusual_kinds; /* those, and all if the clock is not the counter: a macro's shortest way serves
-                               the others */
-    /* Guards its frames, its events, its lanes' contents, its spare lanes, and changes to `forward` and
-     * `serving`. */
+    uintptr_t traced_at;  /* the process's epoch when the next two were worked out */
+    unsigned scope_flags; /* for its next scope */
+    unsigned slow_kinds;  /* a bit for each kind of name whose next scope needs the slow path */
+
+    /* Guards its frames, its events, its lanes' contents and its spare lanes. */
     stagetimer_spinlock_ lock;
     uint32_t event_count;
     uint64_t last_order;
@@ -3695,9 +3696,8 @@ static inline uint64_t stagetimer_lane_now_(stagetimer_lane_ *lane) {
                                               : stagetimer_ticks_(&lane->thread->process->clock);
 }
 
-/* Readies a node that has just been added. */
-static inline void stagetimer_start_node_locked_(stagetimer_lane_ *lane, uint32_t at, uint64_t now_ticks) {
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&lane->thread->lock));
+/* Readies a new node, before any reader can see it. */
+static inline void stagetimer_start_node_(stagetimer_lane_ *lane, uint32_t at, uint64_t now_ticks) {
     stagetimer_lane_totals_ *totals = stagetimer_lane_at_(lane, at);
     totals->min_ticks = UINT64_MAX;
     totals->is_quick = lane->tree.nodes[at].depth <= STAGETIMER_MAX_DEPTH_;
@@ -3824,17 +3824,18 @@ static inline void stagetimer_convert_(stagetimer_totals_ *to, const stagetimer_
 STAGETIMER_NOINLINE_ bool stagetimer_copy_lane_(stagetimer_lane_copy_ *copy, const stagetimer_lane_ *lane,
                                                 double rate) {
     const stagetimer_tree_ *tree = &lane->tree;
-    void *nodes = tree->count < copy->capacity
+    const uint32_t count = STAGETIMER_LOAD_(tree->count);
+    void *nodes = count < copy->capacity
                       ? copy->nodes
-                      : stagetimer_grow_(copy->nodes, &copy->capacity, tree->count, sizeof *copy->nodes);
+                      : stagetimer_grow_(copy->nodes, &copy->capacity, count, sizeof *copy->nodes);
     if (!nodes) {
         return false;
     }
     copy->nodes = (stagetimer_copied_node_ *)nodes;
-    copy->count = tree->count;
+    copy->count = count;
     copy->ns_per_tick = rate;
     copy->outermost_ns = 0;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < count; at++) {
         stagetimer_copied_node_ *node = &copy->nodes[at];
         node->name = tree->nodes[at].name->plain;
         node->parent = tree->nodes[at].parent;
@@ -4288,7 +4289,9 @@ static inline void stagetimer_flush_events_locked_(stagetimer_thread_ *thread) {
 static inline unsigned stagetimer_slow_kinds_(const stagetimer_lane_ *lane, unsigned scope_flags) {
     const stagetimer_choices_ *chosen = &lane->settings->chosen;
     const bool has_device = stagetimer_has_device_(lane->settings);
-    if (chosen->desc.now_ns || scope_flags & STAGETIMER_NAMES_REQUEST_ ||
+    const bool has_lost_counter =
+        STAGETIMER_LOAD_(lane->thread->process->clock.source) == STAGETIMER_IMITATED_TICKS_;
+    if (chosen->desc.now_ns || has_lost_counter || scope_flags & STAGETIMER_NAMES_REQUEST_ ||
         (has_device && scope_flags & STAGETIMER_TRACED_)) {
         return ~0U;
     }
@@ -4306,22 +4309,38 @@ static inline void stagetimer_set_scope_flags_(stagetimer_thread_ *thread, unsig
                                 (ptrdiff_t)thread->lane->tree.nodes[thread->top->node].depth <
                             STAGETIMER_MAX_FRAMES_;
     thread->slow_kinds = has_room ? stagetimer_slow_kinds_(thread->lane, flags) : ~0U;
-    thread->unusual_kinds = flags > STAGETIMER_TRACED_ ? ~0U : thread->slow_kinds;
+}
+
+/* `flags` are the profile's. */
+STAGETIMER_NOINLINE_ void stagetimer_apply_tracing_(stagetimer_thread_ *thread, uintptr_t epoch,
+                                                    unsigned flags) {
+    const unsigned clock_flag =
+        stagetimer_uses_counter_(&thread->process->clock) ? 0U : (unsigned)STAGETIMER_NO_COUNTER_;
+    thread->traced_at = epoch;
+    thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
+    thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
+    stagetimer_set_scope_flags_(thread, flags % STAGETIMER_WITH_NEW_SHAPES_ | clock_flag);
 }
 
 /* Works out what the thread's scopes must do, now that its lane or the epoch has changed. */
 STAGETIMER_NOINLINE_ void stagetimer_retrace_locked_(stagetimer_thread_ *thread) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
-    stagetimer_process_ *process = thread->process;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(process);
-    thread->traced_at = STAGETIMER_LOAD_(process->epoch);
-    const unsigned flags =
-        engine && STAGETIMER_LOAD_(process->profiles_started) ? engine->profile.retrace_locked(thread) : 0;
-    thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
-    thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
-    stagetimer_set_scope_flags_(thread,
-                                (flags % STAGETIMER_WITH_NEW_SHAPES_) |
-                                    (stagetimer_uses_counter_(&process->clock) ? 0 : STAGETIMER_NO_COUNTER_));
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
+    const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
+    const bool may_trace = engine && STAGETIMER_LOAD_(thread->process->profiles_started);
+    stagetimer_apply_tracing_(thread, epoch, may_trace ? engine->profile.retrace_locked(thread) : 0);
+}
+
+/* The same, which needs no lock in a process that has never had a profile. */
+static inline void stagetimer_retrace_(stagetimer_thread_ *thread) {
+    const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
+    if (!STAGETIMER_LOAD_(thread->process->profiles_started)) {
+        stagetimer_apply_tracing_(thread, epoch, 0);
+        return;
+    }
+    stagetimer_lock_thread_(thread);
+    stagetimer_retrace_locked_(thread);
+    stagetimer_unlock_(&thread->lock);
 }
 
 /* The next five are for the profile, under the thread's lock. */
@@ -4788,7 +4807,7 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_add_to_lane_(stagetimer_lane_ *lane, ui
     const uint32_t at =
         stagetimer_child_within_(lane->target->pipeline, &lane->tree, parent, name, STAGETIMER_MAX_PATHS_);
     if (at && timed && !stagetimer_lane_at_(lane, at)->order) {
-        stagetimer_start_node_locked_(lane, at, now_ticks);
+        stagetimer_start_node_(lane, at, now_ticks);
     }
     stagetimer_unlock_(&lane->thread->lock);
     if (!at && lane->tree.count < STAGETIMER_MAX_PATHS_) {
@@ -5035,14 +5054,14 @@ STAGETIMER_COLD_ bool stagetimer_drop_lost_scopes_(stagetimer_thread_ *thread) {
     return any_left;
 }
 
-/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. */
+/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. Others take their
+ * references under its lock, so it must take that once before it lets go of what it published earlier.
+ * Unbinding does. */
 static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetimer *forward,
                                             stagetimer *serving, int forwards) {
-    stagetimer_lock_thread_(thread);
     STAGETIMER_STORE_(thread->forward, forward);
     STAGETIMER_STORE_(thread->forwards, thread->forwards + (unsigned)forwards);
     (void)STAGETIMER_EXCHANGE_(thread->serving, serving);
-    stagetimer_unlock_(&thread->lock);
     stagetimer_change_ambient_epoch_(thread->process);
 }
 
@@ -5050,7 +5069,7 @@ static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetim
 STAGETIMER_COLD_ stagetimer *stagetimer_hold_published_(stagetimer_thread_ *thread,
                                                         stagetimer *const *field) {
     stagetimer_lock_thread_(thread);
-    stagetimer *timer = stagetimer_hold_(*field);
+    stagetimer *timer = stagetimer_hold_(STAGETIMER_LOAD_(*field));
     stagetimer_unlock_(&thread->lock);
     return timer;
 }
@@ -5169,9 +5188,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
     const uintptr_t epoch = thread->bindings ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
     const bool on = thread->bindings ? thread->lane && stagetimer_is_on_(thread->lane->target)
                                      : stagetimer_bind_ambient_(thread);
-    stagetimer_lock_thread_(thread);
-    stagetimer_retrace_locked_(thread);
-    stagetimer_unlock_(&thread->lock);
+    stagetimer_retrace_(thread);
     const bool is_settled = !look_again && thread->traced_at == bound_epoch;
     thread->gate.epoch = thread->bindings ? &process->epoch : &process->ambient_epoch;
     thread->gate.on_at = on && is_settled ? epoch : 0;
@@ -5693,15 +5710,8 @@ static inline void stagetimer_leave_(const stagetimer_caller_ *caller) {
  * own lock. It allocates nothing and makes no system call. Each function here does all of its job or none of
  * it. */
 
-STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_ticks_without_counter_(const stagetimer_clock_ *clock) {
-    return STAGETIMER_RARELY_(STAGETIMER_LOAD_(clock->source) != STAGETIMER_MONOTONIC_TICKS_)
-               ? stagetimer_ticks_without_counter_(clock)
-               : stagetimer_monotonic_ns_();
-}
-
-STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(const stagetimer_thread_ *thread, unsigned flags) {
-    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_quick_ticks_without_counter_(&thread->process->clock)
-                                          : stagetimer_counter_();
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
+    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_monotonic_ns_() : stagetimer_counter_();
 }
 
 /* Opens a scope on a thread that is known to be on, if its lane has seen it before. Returns 0 if it has not.
@@ -5715,7 +5725,7 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_again_(stagetimer_thr
     }
     stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
     const stagetimer_scope scope = frame->handle;
-    frame->start_ticks = stagetimer_quick_now_(thread, flags);
+    frame->start_ticks = stagetimer_quick_now_(flags);
     STAGETIMER_STORE_(thread->top, frame);
     if (!scope) {
         __builtin_unreachable(); /* which spares the callers a test */
@@ -5733,16 +5743,15 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_first_time_(stagetimer_thr
     const uint32_t parent = thread->top->node;
     if (tree->count >= STAGETIMER_MIN_(tree->capacity, (uint32_t)STAGETIMER_MAX_PATHS_ / 2) ||
         tree->nodes[parent].depth >= STAGETIMER_MAX_DEPTH_ || lane->settings->chosen.desc.targets ||
-        name->table != &thread->process->names ||
-        !stagetimer_try_lock_(&thread->lock, STAGETIMER_HELD_BY_FAST_PATH_)) {
+        name->table != &thread->process->names) {
         return 0;
     }
-    stagetimer_frame_ *frame =
-        stagetimer_fill_frame_(thread, name, stagetimer_add_node_(tree, parent, name), flags);
-    frame->start_ticks = stagetimer_quick_now_(thread, flags);
-    stagetimer_start_node_locked_(lane, frame->node, frame->start_ticks);
+    const uint32_t at = stagetimer_fill_node_(tree, parent, name);
+    stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
+    frame->start_ticks = stagetimer_quick_now_(flags);
+    stagetimer_start_node_(lane, at, frame->start_ticks);
+    STAGETIMER_STORE_(tree->count, at + 1);
     STAGETIMER_STORE_(thread->top, frame);
-    stagetimer_unlock_(&thread->lock);
     return frame->handle;
 }
 
@@ -5762,7 +5771,7 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_t
 STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thread, unsigned flags,
                                                          uint64_t *end_ticks) {
     stagetimer_frame_ *frame = thread->top;
-    *end_ticks = stagetimer_quick_now_(thread, flags);
+    *end_ticks = stagetimer_quick_now_(flags);
     const uint64_t total_ticks = *end_ticks - frame->start_ticks;
     const uint64_t self_ticks = total_ticks - frame->inner_ticks;
     if (STAGETIMER_RARELY_((int64_t)self_ticks < 0 ||
@@ -5866,33 +5875,34 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
     return stagetimer_open_frame_(thread, name, 0, 0);
 }
 
-/* For what the common case leaves: a first call, the monotonic clock, or the slow path. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_otherwise_(stagetimer_site_ *site,
-                                                                      stagetimer_gate_ *gate) {
-    const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
-    const stagetimer_scope scope = name && stagetimer_known_on_(gate)
-                                       ? stagetimer_open_quickly_(stagetimer_thread_of_(gate), name, 0)
-                                       : 0;
+/* The macros' way is split into small functions, each for one clock, so that none pays for another's
+ * registers. */
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_anew_(stagetimer_site_ *site,
+                                                                 stagetimer_thread_ *thread) {
+    const stagetimer_scope scope =
+        stagetimer_open_first_time_(thread, STAGETIMER_LOAD_(site->name), thread->scope_flags);
     return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
 }
 
-/* For a plain scope that its lane did not have ready. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_anew_(stagetimer_site_ *site,
-                                                                 stagetimer_thread_ *thread) {
-    const stagetimer_scope scope = stagetimer_open_first_time_(thread, STAGETIMER_LOAD_(site->name),
-                                                               thread->scope_flags & STAGETIMER_TRACED_);
-    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_monotonic_(stagetimer_site_ *site,
+                                                                      stagetimer_thread_ *thread,
+                                                                      const stagetimer_name_ *name) {
+    const stagetimer_scope scope =
+        stagetimer_open_again_(thread, name, thread->scope_flags | STAGETIMER_NO_COUNTER_);
+    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site,
                                                               stagetimer_gate_ *gate) {
     stagetimer_thread_ *thread = stagetimer_thread_of_(gate);
     const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
-    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->unusual_kinds >> site->kind & 1)) {
-        return stagetimer_open_site_otherwise_(site, gate);
+    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->slow_kinds >> site->kind & 1)) {
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL);
     }
-    const stagetimer_scope scope =
-        stagetimer_open_again_(thread, name, thread->scope_flags & STAGETIMER_TRACED_);
+    if (STAGETIMER_RARELY_(thread->scope_flags & STAGETIMER_NO_COUNTER_)) {
+        return stagetimer_open_site_monotonic_(site, thread, name);
+    }
+    const stagetimer_scope scope = stagetimer_open_again_(thread, name, thread->scope_flags);
     return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
 }
 
@@ -6029,21 +6039,30 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_is_plain_top_(const stagetimer_thread_
     return thread && thread->top->handle == scope && thread->top->flags < slow_flags;
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_close_otherwise_(stagetimer_scope scope, stagetimer_thread_ *thread) {
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_close_with_(stagetimer_thread_ *thread, unsigned flags) {
     uint64_t end_ticks;
-    if (!stagetimer_is_plain_top_(thread, scope, STAGETIMER_HOOKED_) ||
-        !stagetimer_close_quickly_(thread, thread->top->flags, &end_ticks)) {
-        stagetimer_close_slowly_(scope);
+    if (STAGETIMER_RARELY_(!stagetimer_close_quickly_(thread, flags, &end_ticks))) {
+        stagetimer_close_slowly_(thread->top->handle);
     }
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_close_monotonic_(stagetimer_thread_ *thread) {
+    stagetimer_close_with_(thread, (thread->top->flags & STAGETIMER_TRACED_) | STAGETIMER_NO_COUNTER_);
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_close_step_(stagetimer_thread_ *thread) {
+    stagetimer_close_with_(thread, thread->top->flags | STAGETIMER_IS_STEP_);
 }
 
 STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope, stagetimer_gate_ *gate) {
     stagetimer_thread_ *thread = stagetimer_thread_of_(gate);
-    uint64_t end_ticks;
-    if (STAGETIMER_RARELY_(!stagetimer_is_plain_top_(thread, scope, STAGETIMER_NO_COUNTER_))) {
-        stagetimer_close_otherwise_(scope, thread);
-    } else if (STAGETIMER_RARELY_(
-                   !stagetimer_close_quickly_(thread, thread->top->flags & STAGETIMER_TRACED_, &end_ticks))) {
+    if (!STAGETIMER_RARELY_(!stagetimer_is_plain_top_(thread, scope, STAGETIMER_NO_COUNTER_))) {
+        stagetimer_close_with_(thread, thread->top->flags & STAGETIMER_TRACED_);
+    } else if (stagetimer_is_plain_top_(thread, scope, STAGETIMER_IS_STEP_)) {
+        stagetimer_close_monotonic_(thread);
+    } else if (stagetimer_is_plain_top_(thread, scope, STAGETIMER_HOOKED_)) {
+        stagetimer_close_step_(thread);
+    } else {
         stagetimer_close_slowly_(scope);
     }
 }
@@ -10234,8 +10253,8 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
 }
 
 /* Returns false if it has no series. */
-STAGETIMER_NOINLINE_ bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
-                                                             const stagetimer_observation_ *seen) {
+static inline bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
+                                                      const stagetimer_observation_ *seen) {
     stagetimer_series_ *series = stagetimer_find_series_(pipeline->summary->set, &seen->key);
     series = series ? series : stagetimer_new_series_locked_(pipeline, &seen->key);
     if (!series) {

@@ -112,15 +112,16 @@ STAGETIMER_NOINLINE_ void stagetimer_empty_tree_(stagetimer_tree_ *tree, uint32_
     }
 }
 
-/* Adds a child, with an item of zeros, to a tree that has room for it and does not have it. */
-STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_add_node_(stagetimer_tree_ *tree, uint32_t parent,
-                                                        const stagetimer_name_ *name) {
+/* Fills the next node as a child, with an item of zeros, in a tree that has room for it and does not have it.
+ * The caller then counts it. */
+STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_fill_node_(stagetimer_tree_ *tree, uint32_t parent,
+                                                         const stagetimer_name_ *name) {
     STAGETIMER_CHECK_(tree->count < tree->capacity && parent < tree->count);
     uint32_t *bucket = stagetimer_bucket_(tree, parent, name);
     const stagetimer_node_ node = {name, parent, *bucket, tree->nodes[parent].depth + 1};
     tree->nodes[tree->count] = node;
     *bucket = tree->count;
-    return tree->count++;
+    return tree->count;
 }
 
 /* Finds or adds a child. Returns no node without memory, and under no node. */
@@ -133,5 +134,6 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t
     if (at || (tree->count == tree->capacity && !stagetimer_copy_tree_(tree, tree, 2 * tree->capacity))) {
         return at;
     }
-    return stagetimer_add_node_(tree, parent, name);
+    stagetimer_fill_node_(tree, parent, name);
+    return tree->count++;
 }

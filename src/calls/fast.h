@@ -4,15 +4,8 @@
 #pragma once
 #include "../core/tracing.h"
 
-STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_ticks_without_counter_(const stagetimer_clock_ *clock) {
-    return STAGETIMER_RARELY_(STAGETIMER_LOAD_(clock->source) != STAGETIMER_MONOTONIC_TICKS_)
-               ? stagetimer_ticks_without_counter_(clock)
-               : stagetimer_monotonic_ns_();
-}
-
-STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(const stagetimer_thread_ *thread, unsigned flags) {
-    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_quick_ticks_without_counter_(&thread->process->clock)
-                                          : stagetimer_counter_();
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
+    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_monotonic_ns_() : stagetimer_counter_();
 }
 
 /* Opens a scope on a thread that is known to be on, if its lane has seen it before. Returns 0 if it has not.
@@ -26,7 +19,7 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_again_(stagetimer_thr
     }
     stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
     const stagetimer_scope scope = frame->handle;
-    frame->start_ticks = stagetimer_quick_now_(thread, flags);
+    frame->start_ticks = stagetimer_quick_now_(flags);
     STAGETIMER_STORE_(thread->top, frame);
     if (!scope) {
         __builtin_unreachable(); /* which spares the callers a test */
@@ -44,16 +37,15 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_first_time_(stagetimer_thr
     const uint32_t parent = thread->top->node;
     if (tree->count >= STAGETIMER_MIN_(tree->capacity, (uint32_t)STAGETIMER_MAX_PATHS_ / 2) ||
         tree->nodes[parent].depth >= STAGETIMER_MAX_DEPTH_ || lane->settings->chosen.desc.targets ||
-        name->table != &thread->process->names ||
-        !stagetimer_try_lock_(&thread->lock, STAGETIMER_HELD_BY_FAST_PATH_)) {
+        name->table != &thread->process->names) {
         return 0;
     }
-    stagetimer_frame_ *frame =
-        stagetimer_fill_frame_(thread, name, stagetimer_add_node_(tree, parent, name), flags);
-    frame->start_ticks = stagetimer_quick_now_(thread, flags);
-    stagetimer_start_node_locked_(lane, frame->node, frame->start_ticks);
+    const uint32_t at = stagetimer_fill_node_(tree, parent, name);
+    stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
+    frame->start_ticks = stagetimer_quick_now_(flags);
+    stagetimer_start_node_(lane, at, frame->start_ticks);
+    STAGETIMER_STORE_(tree->count, at + 1);
     STAGETIMER_STORE_(thread->top, frame);
-    stagetimer_unlock_(&thread->lock);
     return frame->handle;
 }
 
@@ -73,7 +65,7 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_t
 STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thread, unsigned flags,
                                                          uint64_t *end_ticks) {
     stagetimer_frame_ *frame = thread->top;
-    *end_ticks = stagetimer_quick_now_(thread, flags);
+    *end_ticks = stagetimer_quick_now_(flags);
     const uint64_t total_ticks = *end_ticks - frame->start_ticks;
     const uint64_t self_ticks = total_ticks - frame->inner_ticks;
     if (STAGETIMER_RARELY_((int64_t)self_ticks < 0 ||

@@ -55,33 +55,34 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
     return stagetimer_open_frame_(thread, name, 0, 0);
 }
 
-/* For what the common case leaves: a first call, the monotonic clock, or the slow path. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_otherwise_(stagetimer_site_ *site,
-                                                                      stagetimer_gate_ *gate) {
-    const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
-    const stagetimer_scope scope = name && stagetimer_known_on_(gate)
-                                       ? stagetimer_open_quickly_(stagetimer_thread_of_(gate), name, 0)
-                                       : 0;
+/* The macros' way is split into small functions, each for one clock, so that none pays for another's
+ * registers. */
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_anew_(stagetimer_site_ *site,
+                                                                 stagetimer_thread_ *thread) {
+    const stagetimer_scope scope =
+        stagetimer_open_first_time_(thread, STAGETIMER_LOAD_(site->name), thread->scope_flags);
     return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
 }
 
-/* For a plain scope that its lane did not have ready. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_anew_(stagetimer_site_ *site,
-                                                                 stagetimer_thread_ *thread) {
-    const stagetimer_scope scope = stagetimer_open_first_time_(thread, STAGETIMER_LOAD_(site->name),
-                                                               thread->scope_flags & STAGETIMER_TRACED_);
-    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_monotonic_(stagetimer_site_ *site,
+                                                                      stagetimer_thread_ *thread,
+                                                                      const stagetimer_name_ *name) {
+    const stagetimer_scope scope =
+        stagetimer_open_again_(thread, name, thread->scope_flags | STAGETIMER_NO_COUNTER_);
+    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site,
                                                               stagetimer_gate_ *gate) {
     stagetimer_thread_ *thread = stagetimer_thread_of_(gate);
     const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
-    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->unusual_kinds >> site->kind & 1)) {
-        return stagetimer_open_site_otherwise_(site, gate);
+    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->slow_kinds >> site->kind & 1)) {
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL);
     }
-    const stagetimer_scope scope =
-        stagetimer_open_again_(thread, name, thread->scope_flags & STAGETIMER_TRACED_);
+    if (STAGETIMER_RARELY_(thread->scope_flags & STAGETIMER_NO_COUNTER_)) {
+        return stagetimer_open_site_monotonic_(site, thread, name);
+    }
+    const stagetimer_scope scope = stagetimer_open_again_(thread, name, thread->scope_flags);
     return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
 }
 
@@ -218,21 +219,30 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_is_plain_top_(const stagetimer_thread_
     return thread && thread->top->handle == scope && thread->top->flags < slow_flags;
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_close_otherwise_(stagetimer_scope scope, stagetimer_thread_ *thread) {
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_close_with_(stagetimer_thread_ *thread, unsigned flags) {
     uint64_t end_ticks;
-    if (!stagetimer_is_plain_top_(thread, scope, STAGETIMER_HOOKED_) ||
-        !stagetimer_close_quickly_(thread, thread->top->flags, &end_ticks)) {
-        stagetimer_close_slowly_(scope);
+    if (STAGETIMER_RARELY_(!stagetimer_close_quickly_(thread, flags, &end_ticks))) {
+        stagetimer_close_slowly_(thread->top->handle);
     }
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_close_monotonic_(stagetimer_thread_ *thread) {
+    stagetimer_close_with_(thread, (thread->top->flags & STAGETIMER_TRACED_) | STAGETIMER_NO_COUNTER_);
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_close_step_(stagetimer_thread_ *thread) {
+    stagetimer_close_with_(thread, thread->top->flags | STAGETIMER_IS_STEP_);
 }
 
 STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope, stagetimer_gate_ *gate) {
     stagetimer_thread_ *thread = stagetimer_thread_of_(gate);
-    uint64_t end_ticks;
-    if (STAGETIMER_RARELY_(!stagetimer_is_plain_top_(thread, scope, STAGETIMER_NO_COUNTER_))) {
-        stagetimer_close_otherwise_(scope, thread);
-    } else if (STAGETIMER_RARELY_(
-                   !stagetimer_close_quickly_(thread, thread->top->flags & STAGETIMER_TRACED_, &end_ticks))) {
+    if (!STAGETIMER_RARELY_(!stagetimer_is_plain_top_(thread, scope, STAGETIMER_NO_COUNTER_))) {
+        stagetimer_close_with_(thread, thread->top->flags & STAGETIMER_TRACED_);
+    } else if (stagetimer_is_plain_top_(thread, scope, STAGETIMER_IS_STEP_)) {
+        stagetimer_close_monotonic_(thread);
+    } else if (stagetimer_is_plain_top_(thread, scope, STAGETIMER_HOOKED_)) {
+        stagetimer_close_step_(thread);
+    } else {
         stagetimer_close_slowly_(scope);
     }
 }

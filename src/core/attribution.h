@@ -5,14 +5,14 @@
 #pragma once
 #include "frames.h"
 
-/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. */
+/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. Others take their
+ * references under its lock, so it must take that once before it lets go of what it published earlier.
+ * Unbinding does. */
 static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetimer *forward,
                                             stagetimer *serving, int forwards) {
-    stagetimer_lock_thread_(thread);
     STAGETIMER_STORE_(thread->forward, forward);
     STAGETIMER_STORE_(thread->forwards, thread->forwards + (unsigned)forwards);
     (void)STAGETIMER_EXCHANGE_(thread->serving, serving);
-    stagetimer_unlock_(&thread->lock);
     stagetimer_change_ambient_epoch_(thread->process);
 }
 
@@ -20,7 +20,7 @@ static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetim
 STAGETIMER_COLD_ stagetimer *stagetimer_hold_published_(stagetimer_thread_ *thread,
                                                         stagetimer *const *field) {
     stagetimer_lock_thread_(thread);
-    stagetimer *timer = stagetimer_hold_(*field);
+    stagetimer *timer = stagetimer_hold_(STAGETIMER_LOAD_(*field));
     stagetimer_unlock_(&thread->lock);
     return timer;
 }
@@ -139,9 +139,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
     const uintptr_t epoch = thread->bindings ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
     const bool on = thread->bindings ? thread->lane && stagetimer_is_on_(thread->lane->target)
                                      : stagetimer_bind_ambient_(thread);
-    stagetimer_lock_thread_(thread);
-    stagetimer_retrace_locked_(thread);
-    stagetimer_unlock_(&thread->lock);
+    stagetimer_retrace_(thread);
     const bool is_settled = !look_again && thread->traced_at == bound_epoch;
     thread->gate.epoch = thread->bindings ? &process->epoch : &process->ambient_epoch;
     thread->gate.on_at = on && is_settled ? epoch : 0;

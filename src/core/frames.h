@@ -13,7 +13,7 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_add_to_lane_(stagetimer_lane_ *lane, ui
     const uint32_t at =
         stagetimer_child_within_(lane->target->pipeline, &lane->tree, parent, name, STAGETIMER_MAX_PATHS_);
     if (at && timed && !stagetimer_lane_at_(lane, at)->order) {
-        stagetimer_start_node_locked_(lane, at, now_ticks);
+        stagetimer_start_node_(lane, at, now_ticks);
     }
     stagetimer_unlock_(&lane->thread->lock);
     if (!at && lane->tree.count < STAGETIMER_MAX_PATHS_) {

@@ -105,9 +105,8 @@ static inline uint64_t stagetimer_lane_now_(stagetimer_lane_ *lane) {
                                               : stagetimer_ticks_(&lane->thread->process->clock);
 }
 
-/* Readies a node that has just been added. */
-static inline void stagetimer_start_node_locked_(stagetimer_lane_ *lane, uint32_t at, uint64_t now_ticks) {
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&lane->thread->lock));
+/* Readies a new node, before any reader can see it. */
+static inline void stagetimer_start_node_(stagetimer_lane_ *lane, uint32_t at, uint64_t now_ticks) {
     stagetimer_lane_totals_ *totals = stagetimer_lane_at_(lane, at);
     totals->min_ticks = UINT64_MAX;
     totals->is_quick = lane->tree.nodes[at].depth <= STAGETIMER_MAX_DEPTH_;

@@ -24,17 +24,18 @@ static inline void stagetimer_convert_(stagetimer_totals_ *to, const stagetimer_
 STAGETIMER_NOINLINE_ bool stagetimer_copy_lane_(stagetimer_lane_copy_ *copy, const stagetimer_lane_ *lane,
                                                 double rate) {
     const stagetimer_tree_ *tree = &lane->tree;
-    void *nodes = tree->count < copy->capacity
+    const uint32_t count = STAGETIMER_LOAD_(tree->count);
+    void *nodes = count < copy->capacity
                       ? copy->nodes
-                      : stagetimer_grow_(copy->nodes, &copy->capacity, tree->count, sizeof *copy->nodes);
+                      : stagetimer_grow_(copy->nodes, &copy->capacity, count, sizeof *copy->nodes);
     if (!nodes) {
         return false;
     }
     copy->nodes = (stagetimer_copied_node_ *)nodes;
-    copy->count = tree->count;
+    copy->count = count;
     copy->ns_per_tick = rate;
     copy->outermost_ns = 0;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < count; at++) {
         stagetimer_copied_node_ *node = &copy->nodes[at];
         node->name = tree->nodes[at].name->plain;
         node->parent = tree->nodes[at].parent;

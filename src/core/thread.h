@@ -1,8 +1,9 @@
 /* A thread's record, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us
  * pointing into a dead stack. A record is never freed: an exited thread's serves the next one.
  *
- * The thread pushes a frame without its lock, by filling it and then publishing it as the top. It pops and
- * changes frames under the lock. So whoever holds the lock may read every frame up to the top. */
+ * The thread pushes a frame without its lock, by filling it and then publishing it as the top; it adds a node
+ * to a lane that has room in the same way. It pops and changes frames under the lock. So whoever holds the
+ * lock may read every frame up to the top. */
 #pragma once
 #include "../base/system.h"
 #include "events.h"
@@ -73,13 +74,11 @@ struct stagetimer_thread_ {
     stagetimer_lane_ *lane; /* the top frame's; changed under the lock */
     stagetimer_process_ *process;
     stagetimer_scope last_handle;
-    uintptr_t traced_at;    /* the process's epoch when the next three were worked out */
-    unsigned scope_flags;   /* for its next scope */
-    unsigned slow_kinds;    /* a bit for each kind of name whose next scope needs the slow path */
-    unsigned unusual_kinds; /* those, and all if the clock is not the counter: a macro's shortest way serves
-                               the others */
-    /* Guards its frames, its events, its lanes' contents, its spare lanes, and changes to `forward` and
-     * `serving`. */
+    uintptr_t traced_at;  /* the process's epoch when the next two were worked out */
+    unsigned scope_flags; /* for its next scope */
+    unsigned slow_kinds;  /* a bit for each kind of name whose next scope needs the slow path */
+
+    /* Guards its frames, its events, its lanes' contents and its spare lanes. */
     stagetimer_spinlock_ lock;
     uint32_t event_count;
     uint64_t last_order;

@@ -19,7 +19,9 @@ static inline void stagetimer_flush_events_locked_(stagetimer_thread_ *thread) {
 static inline unsigned stagetimer_slow_kinds_(const stagetimer_lane_ *lane, unsigned scope_flags) {
     const stagetimer_choices_ *chosen = &lane->settings->chosen;
     const bool has_device = stagetimer_has_device_(lane->settings);
-    if (chosen->desc.now_ns || scope_flags & STAGETIMER_NAMES_REQUEST_ ||
+    const bool has_lost_counter =
+        STAGETIMER_LOAD_(lane->thread->process->clock.source) == STAGETIMER_IMITATED_TICKS_;
+    if (chosen->desc.now_ns || has_lost_counter || scope_flags & STAGETIMER_NAMES_REQUEST_ ||
         (has_device && scope_flags & STAGETIMER_TRACED_)) {
         return ~0U;
     }
@@ -37,22 +39,38 @@ static inline void stagetimer_set_scope_flags_(stagetimer_thread_ *thread, unsig
                                 (ptrdiff_t)thread->lane->tree.nodes[thread->top->node].depth <
                             STAGETIMER_MAX_FRAMES_;
     thread->slow_kinds = has_room ? stagetimer_slow_kinds_(thread->lane, flags) : ~0U;
-    thread->unusual_kinds = flags > STAGETIMER_TRACED_ ? ~0U : thread->slow_kinds;
+}
+
+/* `flags` are the profile's. */
+STAGETIMER_NOINLINE_ void stagetimer_apply_tracing_(stagetimer_thread_ *thread, uintptr_t epoch,
+                                                    unsigned flags) {
+    const unsigned clock_flag =
+        stagetimer_uses_counter_(&thread->process->clock) ? 0U : (unsigned)STAGETIMER_NO_COUNTER_;
+    thread->traced_at = epoch;
+    thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
+    thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
+    stagetimer_set_scope_flags_(thread, flags % STAGETIMER_WITH_NEW_SHAPES_ | clock_flag);
 }
 
 /* Works out what the thread's scopes must do, now that its lane or the epoch has changed. */
 STAGETIMER_NOINLINE_ void stagetimer_retrace_locked_(stagetimer_thread_ *thread) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
-    stagetimer_process_ *process = thread->process;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(process);
-    thread->traced_at = STAGETIMER_LOAD_(process->epoch);
-    const unsigned flags =
-        engine && STAGETIMER_LOAD_(process->profiles_started) ? engine->profile.retrace_locked(thread) : 0;
-    thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
-    thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
-    stagetimer_set_scope_flags_(thread,
-                                (flags % STAGETIMER_WITH_NEW_SHAPES_) |
-                                    (stagetimer_uses_counter_(&process->clock) ? 0 : STAGETIMER_NO_COUNTER_));
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
+    const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
+    const bool may_trace = engine && STAGETIMER_LOAD_(thread->process->profiles_started);
+    stagetimer_apply_tracing_(thread, epoch, may_trace ? engine->profile.retrace_locked(thread) : 0);
+}
+
+/* The same, which needs no lock in a process that has never had a profile. */
+static inline void stagetimer_retrace_(stagetimer_thread_ *thread) {
+    const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
+    if (!STAGETIMER_LOAD_(thread->process->profiles_started)) {
+        stagetimer_apply_tracing_(thread, epoch, 0);
+        return;
+    }
+    stagetimer_lock_thread_(thread);
+    stagetimer_retrace_locked_(thread);
+    stagetimer_unlock_(&thread->lock);
 }
 
 /* The next five are for the profile, under the thread's lock. */

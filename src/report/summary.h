@@ -57,8 +57,8 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
 }
 
 /* Returns false if it has no series. */
-STAGETIMER_NOINLINE_ bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
-                                                             const stagetimer_observation_ *seen) {
+static inline bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
+                                                      const stagetimer_observation_ *seen) {
     stagetimer_series_ *series = stagetimer_find_series_(pipeline->summary->set, &seen->key);
     series = series ? series : stagetimer_new_series_locked_(pipeline, &seen->key);
     if (!series) {
