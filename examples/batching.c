@@ -1,30 +1,64 @@
-/* A small serving engine. Clients queue requests, a batcher groups them, and a worker runs each batch through
- * the model. Every client prints its request's own durations, and the one slow request leaves a trace in a
- * folder: the first argument, or "build". */
+/* A small serving engine, and how an operator looks into it. Clients queue requests at two resolutions, and a
+ * worker runs them through the model in batches. Then one request is starved of a core, and one gets stuck.
+ * The metrics and the slow requests' traces go into a folder: the first argument, or "build". */
 #include "stagetimer.h"
 #include "model/model.h"
 #include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
 
-enum { CLIENTS = 4, ROUNDS = 3, STEPS = 20, SLOW_STEPS = 8000, SLOW_MS = 400 };
+enum { CLIENTS = 4, ROUNDS = 3, STEPS = 20, SLOW_MS = 500, HOGS_A_CORE = 3, MAX_HOGS = 768 };
+
+typedef struct {
+    int pixels;
+    const char *label;
+    model *m;
+    image *sketch;
+} resolution;
 
 typedef struct job {
     stagetimer *request;
     stagetimer_span waiting;
+    const resolution *size;
     embedding *text;
     latent *z;
-    int steps;
     bool done;
     struct job *next; /* in the queue, then in its batch */
 } job;
 
-/* One lock and one condition guard the queue, the batch that is ready, and every job's `done`. */
+static resolution small = {64, "64", NULL, NULL};
+static resolution large = {128, "128", NULL, NULL};
+
+/* One lock and one condition guard the queue, `closing` and every job's `done`. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static job *queue, *ready;
+static job *queue;
 static bool closing;
-static model *m;
-static image *sketch;
+
+/* The worker holds it for each step. */
+static pthread_mutex_t weights = PTHREAD_MUTEX_INITIALIZER;
+
+static pthread_t start(void *(*body)(void *), void *argument) {
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, body, argument)) {
+        fputs("cannot start a thread\n", stderr);
+        exit(1);
+    }
+    return thread;
+}
+
+/* ---- The engine ---- */
+
+static void prepare(job *work, const char *prompt) {
+    STAGETIMER_USE(work->request);
+    const model *m = work->size->m;
+    tokens *words = tokenize(prompt);
+    work->text = STAGETIMER_CALL("text_encoder", encode_text(m, words));
+    work->z = STAGETIMER_CALL("vae.encode", vae_encode(m, work->size->sketch));
+    add_noise(m, work->z, 7);
+    free(words);
+}
 
 static void submit_and_wait(job *work) {
     work->waiting = stagetimer_begin(work->request, "queue");
@@ -38,100 +72,59 @@ static void submit_and_wait(job *work) {
     pthread_mutex_unlock(&lock);
 }
 
-static void prepare(job *work, const char *prompt) {
-    STAGETIMER_USE(work->request);
-    tokens *words = tokenize(prompt);
-    work->text = STAGETIMER_CALL("text_encoder", encode_text(m, words));
-    work->z = STAGETIMER_CALL("vae.encode", vae_encode(m, sketch));
-    add_noise(m, work->z, 7);
-    free(words);
-}
-
 static image *decode(const job *work) {
     STAGETIMER_USE(work->request);
-    return STAGETIMER_CALL("vae.decode", vae_decode(m, work->z));
+    STAGETIMER_SCOPE("vae.decode");
+    image *picture = vae_decode(work->size->m, work->z);
+    stagetimer_count("images", picture != NULL);
+    return picture;
 }
 
-static void ask(const char *id, int steps) {
-    job work = {.request = stagetimer_request(stagetimer_default(), id), .steps = steps};
+/* Returns the finished request, which the caller destroys. */
+static stagetimer *serve(const char *id, const resolution *size) {
+    job work = {.request = stagetimer_request(stagetimer_default(), id), .size = size};
+    stagetimer_set_label(work.request, "resolution", size->label);
     prepare(&work, "a red sun over the sea");
     submit_and_wait(&work);
     image *picture = decode(&work);
     stagetimer_finish(work.request, picture ? STAGETIMER_SUCCEEDED : STAGETIMER_FAILED);
-
-    char durations[512];
-    stagetimer_format_json(work.request, durations, sizeof durations);
-    printf("%-10s X-Stage-Durations: %s\n", id, durations);
-    if (steps == SLOW_STEPS) {
-        printf("\n");
-        stagetimer_print(work.request, stdout);
-    }
-    stagetimer_destroy(work.request);
     free(picture);
     free(work.text);
     free(work.z);
+    return work.request;
 }
 
-static void *client(void *name) {
-    for (int round = 1; round <= ROUNDS; round++) {
-        char id[32];
-        snprintf(id, sizeof id, "%s-%d", (const char *)name, round);
-        ask(id, STEPS);
-    }
-    return NULL;
-}
-
-/* Whatever is in the queue when the worker has taken the last batch is the next one. */
-static void *batcher(void *unused) {
-    pthread_mutex_lock(&lock);
-    while (!closing) {
-        if (queue && !ready) {
-            ready = queue;
-            queue = NULL;
-            pthread_cond_broadcast(&changed);
-        } else {
-            pthread_cond_wait(&changed, &lock);
-        }
-    }
-    pthread_mutex_unlock(&lock);
-    return unused;
-}
-
-/* Runs one step for the members that need it, and returns how many did. */
-static size_t run_step(const job *batch, int step) {
+static void run_batch(job *batch) {
     stagetimer *members[CLIENTS];
     size_t count = 0;
-    for (const job *work = batch; work; work = work->next) {
-        if (step < work->steps) {
-            members[count++] = work->request;
-        }
+    for (job *work = batch; work; work = work->next) {
+        stagetimer_end(&work->waiting);
+        members[count++] = work->request;
     }
     STAGETIMER_USE_BATCH(members, count);
-    STAGETIMER_STEP(step);
-    for (const job *work = batch; work; work = work->next) {
-        if (step < work->steps) {
-            denoise_step(m, work->z, work->text, step, work->steps);
+    STAGETIMER_SCOPE("diffuse");
+    for (int step = 0; step < STEPS; step++) {
+        STAGETIMER_STEP(step);
+        pthread_mutex_lock(&weights);
+        for (const job *work = batch; work; work = work->next) {
+            denoise_step(work->size->m, work->z, work->text, step, STEPS);
         }
+        pthread_mutex_unlock(&weights);
     }
-    return count;
 }
 
+/* Whatever is in the queue when one batch is done is the next. */
 static void *worker(void *unused) {
     pthread_mutex_lock(&lock);
     while (!closing) {
-        job *batch = ready;
+        job *batch = queue;
         if (!batch) {
             pthread_cond_wait(&changed, &lock);
             continue;
         }
-        ready = NULL;
-        pthread_cond_broadcast(&changed);
+        queue = NULL;
         pthread_mutex_unlock(&lock);
-        for (job *work = batch; work; work = work->next) {
-            stagetimer_end(&work->waiting);
-        }
-        for (int step = 0; run_step(batch, step); step++) {
-        }
+        run_batch(batch);
         pthread_mutex_lock(&lock);
         for (job *work = batch; work; work = work->next) {
             work->done = true;
@@ -142,48 +135,109 @@ static void *worker(void *unused) {
     return unused;
 }
 
-static pthread_t start(void *(*body)(void *), void *argument) {
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, body, argument)) {
-        fputs("cannot start a thread\n", stderr);
-        exit(1);
+/* ---- A normal day, and two bad ones ---- */
+
+static void *client(void *size) {
+    for (int round = 0; round < ROUNDS; round++) {
+        stagetimer_destroy(serve(NULL, size));
     }
-    return thread;
+    return NULL;
 }
 
-int main(int argc, char **argv) {
-    static char names[CLIENTS][8] = {"north", "east", "south", "west"};
-    static char metrics[1 << 16];
-    stagetimer *timer = stagetimer_default();
-    stagetimer_configure(timer, &(stagetimer_desc){.name = "Engine"});
-    m = STAGETIMER_CALL("load", model_load(64));
-    sketch = image_sketch(m);
-    stagetimer_profile_start(timer,
-                             &(stagetimer_profile_desc){.dir = argc > 1 ? argv[1] : "build",
-                                                        .slower_than_ns = SLOW_MS * UINT64_C(1000000)});
-
-    const pthread_t engine[] = {start(batcher, NULL), start(worker, NULL)};
+static void serve_clients(void) {
     pthread_t clients[CLIENTS];
     for (int i = 0; i < CLIENTS; i++) {
-        clients[i] = start(client, names[i]);
+        clients[i] = start(client, i % 2 ? &large : &small);
     }
     for (int i = 0; i < CLIENTS; i++) {
         pthread_join(clients[i], NULL);
     }
-    ask("slow", SLOW_STEPS);
+    stagetimer_print_summary(stagetimer_default(), stdout);
+}
+
+static void *hog(void *stop) {
+    while (!__atomic_load_n((const bool *)stop, __ATOMIC_RELAXED)) {
+    }
+    return NULL;
+}
+
+/* Other work takes every core, and the request's table says so. */
+static void serve_a_starved_request(void) {
+    static pthread_t hogs[MAX_HOGS];
+    bool stop = false;
+    long count = 0;
+    while (count < MAX_HOGS && count < HOGS_A_CORE * sysconf(_SC_NPROCESSORS_ONLN)) {
+        hogs[count++] = start(hog, &stop);
+    }
+    stagetimer *request = serve("starved", &large);
+    __atomic_store_n(&stop, true, __ATOMIC_RELAXED);
+    while (count) {
+        pthread_join(hogs[--count], NULL);
+    }
+    stagetimer_print(request, stdout);
+    stagetimer_destroy(request);
+}
+
+static void *unlucky_client(void *id) {
+    stagetimer_destroy(serve(id, &small));
+    return NULL;
+}
+
+/* The weights stay locked, as if a reload had hung, and the list of open requests says where that hurts. */
+static void serve_a_stuck_request(void) {
+    static char id[] = "unlucky";
+    pthread_mutex_lock(&weights);
+    const pthread_t thread = start(unlucky_client, id);
+    sleep(1);
+    stagetimer_print_open(stagetimer_default(), stdout);
+    pthread_mutex_unlock(&weights);
+    pthread_join(thread, NULL);
+}
+
+/* What a server would answer at /metrics. */
+static bool save_metrics(const char *folder) {
+    static char page[1 << 20];
+    char path[4096];
+    snprintf(path, sizeof path, "%s/metrics.txt", folder);
+    const size_t length = stagetimer_format_prometheus_all(page, sizeof page);
+    FILE *file = length < sizeof page ? fopen(path, "w") : NULL;
+    const bool written = file && fputs(page, file) >= 0;
+    const bool saved = file && !fclose(file) && written;
+    printf("%s %s\n", saved ? "The metrics are in" : "Cannot write", path);
+    return saved;
+}
+
+int main(int argc, char **argv) {
+    const char *folder = argc > 1 ? argv[1] : "build";
+    resolution *const sizes[] = {&small, &large};
+    stagetimer *timer = stagetimer_default();
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    stagetimer_configure(timer, &(stagetimer_desc){.name = "Engine"});
+    for (int i = 0; i < 2; i++) {
+        sizes[i]->m = model_load(sizes[i]->pixels);
+        sizes[i]->sketch = image_sketch(sizes[i]->m);
+    }
+    stagetimer_set_measures(timer, STAGETIMER_MEASURE_CPU | STAGETIMER_MEASURE_MEMORY);
+    stagetimer_profile_start(
+        timer, &(stagetimer_profile_desc){.dir = folder, .slower_than_ns = SLOW_MS * UINT64_C(1000000)});
+    const pthread_t engine = start(worker, NULL);
+
+    puts("\n== How fast is it, at each resolution?");
+    serve_clients();
+    puts("\n== Why was this request slow?");
+    serve_a_starved_request();
+    puts("\n== What is it stuck on?");
+    serve_a_stuck_request();
 
     pthread_mutex_lock(&lock);
     closing = true;
     pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&lock);
-    pthread_join(engine[0], NULL);
-    pthread_join(engine[1], NULL);
+    pthread_join(engine, NULL);
     stagetimer_profile_stop(timer);
-    printf("\n");
-    stagetimer_print_summary(timer, stdout);
-    stagetimer_format_prometheus(timer, metrics, sizeof metrics);
-    printf("\n%s", metrics);
-    free(sketch);
-    model_free(m);
-    return stagetimer_requests(timer, STAGETIMER_FAILED) != 0;
+    for (int i = 0; i < 2; i++) {
+        free(sizes[i]->sketch);
+        model_free(sizes[i]->m);
+    }
+    return !save_metrics(folder) || stagetimer_requests(timer, STAGETIMER_FAILED);
 }

@@ -21,13 +21,18 @@ static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE
 #endif
 }
 
-/* The second number in one of the kernel's files. A first one of 0 means that the kernel keeps no such
- * figures, unless the last says that it does. */
+/* `clock_id` is the thread's CPU clock or the process's. Whoever asks has run, so 0 is no answer. */
+static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
+    const uint64_t ns = stagetimer_system_ns_(clock_id);
+    return ns ? ns : STAGETIMER_UNKNOWN_;
+}
+
+/* The second number in one of the kernel's files. A kernel that keeps no such figures writes zeros. */
 STAGETIMER_COLD_ uint64_t stagetimer_second_figure_(const char *path) {
     char text[96];
     stagetimer_read_small_file_(path, text, sizeof text);
     const char *space = strchr(text, ' ');
-    return space && strcmp(text, "0 0 0\n") != 0 ? strtoull(space, NULL, 10) : STAGETIMER_UNKNOWN_;
+    return space && text[strspn(text, "0 \n")] ? strtoull(space, NULL, 10) : STAGETIMER_UNKNOWN_;
 }
 
 /* How long the thread has been ready to run, but waiting for a core. */
@@ -50,10 +55,15 @@ static inline stagetimer_usage_ stagetimer_read_usage_(void) {
 #ifdef __linux__
     struct rusage given;
     const int of_this_thread = 1; /* RUSAGE_THREAD, which needs a feature macro */
-    if (!getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
+    if (getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
+        return usage;
+    }
+    usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
+    /* A new thread may have had no fault, but its process has. If not, this is a sandbox that counts none. */
+    struct rusage whole;
+    if (given.ru_minflt || (!getrusage(RUSAGE_SELF, &whole) && whole.ru_minflt)) {
         usage.minor_faults = (uint64_t)given.ru_minflt;
         usage.major_faults = (uint64_t)given.ru_majflt;
-        usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
     }
 #endif
     return usage;

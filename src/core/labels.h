@@ -27,12 +27,14 @@ static inline bool stagetimer_change_label_(stagetimer_labels_ *labels, const ch
         at++;
     }
     if (at < labels->count && !strcmp(labels->items[at].key, key)) {
-        memmove(&labels->items[at], &labels->items[at + 1], (--labels->count - at) * sizeof *labels->items);
+        labels->count--;
+        memmove(&labels->items[at], &labels->items[at + 1], (labels->count - at) * sizeof *labels->items);
     }
     if (!*value || labels->count == STAGETIMER_MAX_LABELS_) {
         return !*value;
     }
-    memmove(&labels->items[at + 1], &labels->items[at], (labels->count++ - at) * sizeof *labels->items);
+    memmove(&labels->items[at + 1], &labels->items[at], (labels->count - at) * sizeof *labels->items);
+    labels->count++;
     stagetimer_copy_text_(labels->items[at].key, STAGETIMER_LABEL_SIZE_, key);
     stagetimer_copy_text_(labels->items[at].value, STAGETIMER_LABEL_SIZE_, value);
     return true;
@@ -55,20 +57,18 @@ stagetimer_label_set_(stagetimer_process_ *process, const stagetimer_labels_ *la
                      : NULL;
 }
 
-/* The label after the one whose key is `key`, or for NULL the first. Returns its key, which its value
- * follows. */
-static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
-    if (!set) {
-        return NULL;
-    }
-    for (int skipped = 0; key && skipped < 2; skipped++) {
-        key += strlen(key) + 1;
-    }
-    return !key ? set->text : key < set->text + set->length ? key : NULL;
-}
-
 static inline const char *stagetimer_label_value_(const char *key) {
     return key + strlen(key) + 1;
+}
+
+/* A set's keys, one by one. NULL starts and ends, and the set may be NULL. */
+static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
+    if (!set || !key) {
+        return set ? set->text : NULL;
+    }
+    const char *value = stagetimer_label_value_(key);
+    const char *next = value + strlen(value) + 1;
+    return next < set->text + set->length ? next : NULL;
 }
 
 /* {"resolution":"1024"} */
@@ -92,9 +92,9 @@ STAGETIMER_COLD_ void stagetimer_put_labels_text_(stagetimer_text_ *out, const s
  * Sets of (other) have some more room of their own. */
 static inline bool stagetimer_admit_label_set_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *set,
                                                bool is_other) {
-    for (size_t i = 0;
-         set && i < (is_other ? STAGETIMER_COUNT_(pipeline->label_sets) : (size_t)STAGETIMER_MAX_LABEL_SETS_);
-         i++) {
+    const size_t room =
+        is_other ? STAGETIMER_COUNT_(pipeline->label_sets) : (size_t)STAGETIMER_MAX_LABEL_SETS_;
+    for (size_t i = 0; set && i < room; i++) {
         const stagetimer_name_ *admitted = STAGETIMER_LOAD_(pipeline->label_sets[i]);
         if ((!admitted && STAGETIMER_REPLACE_(pipeline->label_sets[i], &admitted, set)) || admitted == set) {
             return true;

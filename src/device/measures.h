@@ -4,9 +4,8 @@
 #include "../core/values.h"
 #include "hooks.h"
 
-/* The first seven are differences of a reading that only rises. For the last three, each has a twin for the
- * device that follows it. */
 typedef enum {
+    /* Each of these is the rise of a reading between the stage's ends: */
     STAGETIMER_CPU_SECONDS_,
     STAGETIMER_RUNNABLE_SECONDS_,
     STAGETIMER_PROCESS_CPU_SECONDS_,
@@ -14,10 +13,14 @@ typedef enum {
     STAGETIMER_DEVICE_WAIT_CPU_SECONDS_, /* the part of that which was spent spinning */
     STAGETIMER_MINOR_FAULTS_,
     STAGETIMER_MAJOR_FAULTS_,
+    /* Memory comes in pairs. Add a `side` to the first of a pair: 0 for the host, and 1 for the device. */
     STAGETIMER_PEAK_BYTES_,
-    STAGETIMER_GROWTH_BYTES_ = STAGETIMER_PEAK_BYTES_ + 2,
-    STAGETIMER_END_BYTES_ = STAGETIMER_GROWTH_BYTES_ + 2, /* for SGLang's checkpoints only */
-    STAGETIMER_MEASURES_ = STAGETIMER_END_BYTES_ + 2
+    STAGETIMER_DEVICE_PEAK_BYTES_,
+    STAGETIMER_GROWTH_BYTES_,
+    STAGETIMER_DEVICE_GROWTH_BYTES_,
+    STAGETIMER_END_BYTES_, /* for SGLang's checkpoints only */
+    STAGETIMER_DEVICE_END_BYTES_,
+    STAGETIMER_MEASURES_
 } stagetimer_measure_;
 
 static inline const char *stagetimer_measure_name_(int measure) {
@@ -37,10 +40,13 @@ static inline const char *stagetimer_measure_name_(int measure) {
     return names[measure];
 }
 
+static inline bool stagetimer_is_peak_(int measure) {
+    return measure == STAGETIMER_PEAK_BYTES_ || measure == STAGETIMER_DEVICE_PEAK_BYTES_;
+}
+
 static inline stagetimer_kind_ stagetimer_measure_kind_(int measure) {
-    const bool is_gauge = measure >= STAGETIMER_END_BYTES_ ||
-                          (measure >= STAGETIMER_PEAK_BYTES_ && measure < STAGETIMER_GROWTH_BYTES_);
-    return is_gauge ? STAGETIMER_GAUGE_VALUE_ : STAGETIMER_MEASURE_VALUE_;
+    return stagetimer_is_peak_(measure) || measure >= STAGETIMER_END_BYTES_ ? STAGETIMER_GAUGE_VALUE_
+                                                                            : STAGETIMER_MEASURE_VALUE_;
 }
 
 /* Which measure a value's name is, or -1 for one of the program's own. */
@@ -66,10 +72,10 @@ typedef struct stagetimer_readings_ {
     stagetimer_reading_ at_start[STAGETIMER_MAX_FRAMES_];
 } stagetimer_readings_;
 
-static inline void stagetimer_take_reading_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane) {
-    stagetimer_settings_ *settings = lane->settings;
+/* The part of a reading that is slow, or that a little more time does not change. */
+static inline void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
+                                                      stagetimer_settings_ *settings) {
     const stagetimer_usage_ usage = stagetimer_read_usage_();
-    memset(reading, 0xFF, sizeof *reading); /* STAGETIMER_UNKNOWN_ */
     if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY) {
         reading->bytes[0] = stagetimer_resident_bytes_();
         reading->bytes[1] = stagetimer_device_bytes_(settings);
@@ -78,13 +84,33 @@ static inline void stagetimer_take_reading_(stagetimer_reading_ *reading, const 
     if (settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
         reading->rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
         reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
-        reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
-        reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
-        reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_system_ns_(STAGETIMER_PROCESS_CPU_);
     }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_CPU && stagetimer_has_device_(settings)) {
+}
+
+static inline void stagetimer_read_cpu_times_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane) {
+    reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_THREAD_CPU_);
+    reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_PROCESS_CPU_);
+    if (stagetimer_has_device_(lane->settings)) {
         reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = lane->thread->readings->wait_ns;
         reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = lane->thread->readings->wait_cpu_ns;
+    }
+}
+
+/* The order at the end mirrors that at the start, so that a stage is charged little of our own work. The wait
+ * for a core is read nearest to the stage, because reading a CPU clock is where Linux often takes the core.
+ */
+STAGETIMER_NOINLINE_ void stagetimer_take_reading_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane,
+                                                   bool at_start) {
+    const bool wants_cpu = lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU;
+    memset(reading, 0xFF, sizeof *reading); /* STAGETIMER_UNKNOWN_ */
+    if (wants_cpu && !at_start) {
+        reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
+        stagetimer_read_cpu_times_(reading, lane);
+    }
+    stagetimer_read_memory_and_faults_(reading, lane->settings);
+    if (wants_cpu && at_start) {
+        stagetimer_read_cpu_times_(reading, lane);
+        reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
     }
 }
 
@@ -97,7 +123,7 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
         stagetimer_raise_(frame->lane->target->pipeline, STAGETIMER_NO_MEMORY_);
         return;
     }
-    stagetimer_take_reading_(&thread->readings->at_start[frame - thread->frames], frame->lane);
+    stagetimer_take_reading_(&thread->readings->at_start[frame - thread->frames], frame->lane, true);
     frame->flags |= STAGETIMER_MEASURED_;
 }
 
@@ -106,18 +132,17 @@ STAGETIMER_NOINLINE_ void stagetimer_give_measure_(const stagetimer_frame_ *fram
                                                    uint64_t ticks) {
     stagetimer_thread_ *thread = frame->lane->thread;
     const stagetimer_name_ **name = &thread->readings->names[measure];
-    const bool is_peak = measure >= STAGETIMER_PEAK_BYTES_ && measure < STAGETIMER_GROWTH_BYTES_;
     if (!*name) {
         *name = stagetimer_value_name_(frame->lane->target->pipeline, stagetimer_measure_name_(measure),
                                        stagetimer_measure_kind_(measure), true);
     }
     if (*name) {
         stagetimer_give_value_(thread, frame->node, *name, amount, ticks,
-                               is_peak && frame->flags & STAGETIMER_TRACED_);
+                               stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
     }
 }
 
-/* `side` is 0 for the host and 1 for the device. The process's high-water mark shows a peak between the ends,
+/* The process's high-water mark shows a peak between the ends,
  * if that was its highest so far. When it came is not known, so the trace has it in the middle. */
 static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int side,
                                            const stagetimer_reading_ *start, const stagetimer_reading_ *end,
@@ -130,8 +155,9 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     if (after == STAGETIMER_UNKNOWN_) {
         return;
     }
-    if (!side && end->high_water_bytes > start->high_water_bytes && end->high_water_bytes > after) {
-        stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_, (double)end->high_water_bytes,
+    const uint64_t mark = end->high_water_bytes;
+    if (!side && mark != STAGETIMER_UNKNOWN_ && mark > start->high_water_bytes && mark > after) {
+        stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_, (double)mark,
                                  frame->start_ticks + (now_ticks - frame->start_ticks) / 2);
     }
     stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_ + side, (double)after, now_ticks);
@@ -145,9 +171,9 @@ STAGETIMER_NOINLINE_ void stagetimer_end_measures_(stagetimer_frame_ *frame, uin
     const stagetimer_thread_ *thread = frame->lane->thread;
     const stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
     stagetimer_reading_ end;
-    stagetimer_take_reading_(&end, frame->lane);
+    stagetimer_take_reading_(&end, frame->lane, false);
     for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
-        /* A reading falls only in a forked child, where the counts start again. */
+        /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
         if (end.rising[measure] != STAGETIMER_UNKNOWN_ && end.rising[measure] >= start->rising[measure]) {
             const double rise = (double)(end.rising[measure] - start->rising[measure]);
             stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise,

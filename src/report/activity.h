@@ -4,7 +4,7 @@
 #pragma once
 #include "../core/shard.h"
 
-enum { STAGETIMER_SHOWN_OPEN_ = 48 };
+enum { STAGETIMER_SHOWN_OPEN_ = 32, STAGETIMER_FOLLOWED_ENTRIES_ = 4096 };
 
 /* An open scope or span. */
 typedef struct {
@@ -19,21 +19,27 @@ typedef struct {
     uint64_t number, start_ticks;
     const stagetimer_name_ *labels;
     bool has_own_clock;
-    char id[STAGETIMER_NAME_SIZE_]; /* empty for the default */
-    stagetimer_open_stage_
-        stages[STAGETIMER_SHOWN_OPEN_]; /* thread by thread, outermost first; then the spans */
+    char id[STAGETIMER_NAME_SIZE_];
+    /* Thread by thread, outermost first; then the spans. */
+    stagetimer_open_stage_ stages[STAGETIMER_SHOWN_OPEN_];
     size_t count, left_out;
 } stagetimer_activity_;
 
-/* Its number while it is open or finishing and on, and otherwise 0. */
+STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char *from, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        to[i] = from[i];
+    }
+    to[size - 1] = '\0';
+}
+
+/* The number of a request that is on and has not finished. For anything else, 0. */
 STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_accumulator_ *accumulator) {
-    const stagetimer_request_ *request = (const stagetimer_request_ *)(const void *)accumulator;
-    const int progress =
-        accumulator->handle.role == STAGETIMER_A_REQUEST_ ? STAGETIMER_LOAD_(request->progress) : 0;
-    return (progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_) &&
-                   !STAGETIMER_LOAD_(accumulator->handle.off)
-               ? request->number
-               : 0;
+    const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    if (!request || STAGETIMER_LOAD_(accumulator->handle.off)) {
+        return 0;
+    }
+    const int progress = STAGETIMER_LOAD_(request->progress);
+    return progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_ ? request->number : 0;
 }
 
 STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
@@ -54,7 +60,7 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
     bool is_for_it = false;
     for (size_t i = 0; i < activity->count; i++) {
         if (activity->stages[i].thread == thread) {
-            return;
+            return; /* it has bound the request twice */
         }
     }
     for (const stagetimer_frame_ *frame = thread->frames + 1; frame <= top; frame++) {
@@ -79,16 +85,18 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
 STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
                                                 const stagetimer_request_ *request) {
     const stagetimer_accumulator_ *accumulator = &request->accumulator;
-    int entries = 4096;
+    int entries = STAGETIMER_FOLLOWED_ENTRIES_;
     activity->count = activity->left_out = 0;
     activity->number = stagetimer_open_number_(accumulator);
     activity->start_ticks = STAGETIMER_LOAD_(accumulator->start_ticks);
     activity->labels = STAGETIMER_LOAD_(request->label_set);
     activity->has_own_clock = request->has_own_clock;
-    for (size_t i = 0; i < sizeof activity->id; i++) {
-        activity->id[i] = ((const volatile char *)request->id)[i];
+    stagetimer_copy_name_racily_(activity->id, request->id, sizeof activity->id);
+    if (!activity->id[0]) {
+        stagetimer_text_ id = stagetimer_buffer_text_(activity->id, sizeof activity->id);
+        stagetimer_put_fixed_(&id, activity->number, 0);
+        stagetimer_terminate_(&id);
     }
-    activity->id[sizeof activity->id - 1] = '\0';
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->links.first); entry && entries--;
          entry = STAGETIMER_LOAD_(entry->next)) {
         const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
@@ -96,7 +104,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
             stagetimer_add_open_scopes_(activity, link->lane->thread, accumulator);
         }
     }
-    entries = 4096;
+    entries = STAGETIMER_FOLLOWED_ENTRIES_;
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->spans.first); entry && entries--;
          entry = STAGETIMER_LOAD_(entry->next)) {
         const stagetimer_open_span_ *span = STAGETIMER_OWNER_(entry, stagetimer_open_span_, in_target);
@@ -109,7 +117,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
     return activity->number && activity->number == stagetimer_open_number_(accumulator);
 }
 
-/* The same, for a caller that holds the pipeline and has not raised `dumps`. */
+/* The same, for a caller that holds the pipeline and may not have raised `dumps`. */
 STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
                                                 const stagetimer_request_ *request) {
     stagetimer_process_ *process = request->accumulator.handle.process;
@@ -117,13 +125,6 @@ STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
     const bool is_open = stagetimer_read_activity_(activity, request);
     STAGETIMER_SUBTRACT_(process->dumps, 1);
     return is_open;
-}
-
-STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char *from, size_t size) {
-    for (size_t i = 0; i < size; i++) {
-        to[i] = from[i];
-    }
-    to[size - 1] = '\0';
 }
 
 /* The moment that ages are counted to. */

@@ -18,15 +18,15 @@ typedef struct {
     stagetimer_page_ *pages;                 /* atomic */
 } stagetimer_histogram_;
 
-/* Times have 1, 1.5, 2, 2.5, 3.5, 5 and 7.5 in each decade from 0.5 ms to 500 s, in nanoseconds. Sizes have
- * 1, 2, 3, 4, 6, 8, 12 and so on. */
+/* Prometheus's bounds. Times go from 0.5 ms to 500 s, in nanoseconds. Sizes go 1, 2, 3, 4, 6, 8, 12 and on.
+ */
 static inline uint64_t stagetimer_bound_(size_t bound, bool of_sizes) {
-    static const uint8_t tenths[] = {10, 15, 20, 25, 35, 50, 75};
+    static const uint16_t in_a_decade[] = {50, 75, 100, 150, 200, 250, 350};
     static const uint32_t decades_us[] = {10, 100, 1000, 10000, 100000, 1000000, 10000000};
     if (of_sizes) {
-        return bound ? (uint64_t)(3 - bound % 2) << (bound - 1) / 2 : 1;
+        return bound ? (uint64_t)(bound % 2 ? 2 : 3) << (bound - 1) / 2 : 1;
     }
-    return (uint64_t)tenths[(bound + 5) % 7] * decades_us[(bound + 5) / 7] * 1000;
+    return (uint64_t)in_a_decade[bound % 7] * decades_us[bound / 7] * 1000;
 }
 
 /* Buckets are numbered by a double's own exponent and first six bits, from 2^-64 up to 2^64. Whatever is
@@ -36,7 +36,7 @@ enum { STAGETIMER_LOWEST_BITS_ = (1023 - 64) * 64, STAGETIMER_ZERO_BUCKET_ = 128
 static inline int stagetimer_bucket_of_(double value) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_;
+    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_; /* 11 bits and 6, with no sign */
     const int distance = STAGETIMER_MIN_(STAGETIMER_MAX_(above, 0), STAGETIMER_ZERO_BUCKET_ - 1);
     return STAGETIMER_ZERO_BUCKET_ + (value < 0 ? -distance : distance);
 }

@@ -5,182 +5,253 @@
 
 enum { STAGETIMER_SHOWN_MEASURED_ = 20 };
 
-/* Where a stage's time on the host went. */
+/* The table's columns after the stage. The first four are shares of the stage's time, and add up to it. */
 typedef enum {
     STAGETIMER_RUNNING_,
-    STAGETIMER_WAITING_FOR_CORE_,
+    STAGETIMER_NO_CORE_,
     STAGETIMER_BLOCKED_,
-    STAGETIMER_WAITING_FOR_DEVICE_,
-    STAGETIMER_TIME_USES_
-} stagetimer_time_use_;
+    STAGETIMER_IN_SYNC_,
+    STAGETIMER_CORES_,
+    STAGETIMER_FAULTS_,
+    STAGETIMER_HOST_PEAK_,
+    STAGETIMER_HOST_GROWTH_,
+    STAGETIMER_DEVICE_PEAK_,
+    STAGETIMER_DEVICE_GROWTH_,
+    STAGETIMER_MEASURED_COLUMNS_
+} stagetimer_measured_column_;
 
+/* One row. */
 typedef struct {
     const stagetimer_name_ *stage;
     double seconds;
-    double amounts[STAGETIMER_MEASURES_];
-    bool has[STAGETIMER_MEASURES_];
-    double uses[STAGETIMER_TIME_USES_]; /* in seconds; they add up to its time */
-    double faults;
+    double figures[STAGETIMER_MEASURED_COLUMNS_]; /* the shares are in seconds */
+    unsigned columns;                             /* a bit for each that has a figure */
 } stagetimer_measured_;
 
-/* Returns false if the row has no measures. The readings lie just outside the stage's time, so each part is
- * limited to what the others leave. */
-STAGETIMER_COLD_ bool stagetimer_read_measured_(stagetimer_measured_ *row, const stagetimer_view_ *view,
+static inline bool stagetimer_has_column_(unsigned columns, int column) {
+    return columns >> column & 1;
+}
+
+/* The readings lie just outside the stage's time, so each share is limited to what the others leave. */
+static inline void stagetimer_share_out_(stagetimer_measured_ *row) {
+    static const int surest_first[] = {STAGETIMER_IN_SYNC_, STAGETIMER_RUNNING_, STAGETIMER_NO_CORE_};
+    double left = row->seconds;
+    for (size_t i = 0; i < STAGETIMER_COUNT_(surest_first); i++) {
+        double *share = &row->figures[surest_first[i]];
+        *share = STAGETIMER_MIN_(STAGETIMER_MAX_(*share, 0), left);
+        left -= *share;
+    }
+    row->figures[STAGETIMER_BLOCKED_] = left;
+}
+
+STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const stagetimer_view_ *view,
                                                 size_t i) {
-    const double *amounts = row->amounts;
-    bool has_any = false;
+    static const int sources[STAGETIMER_MEASURED_COLUMNS_] = {
+        STAGETIMER_CPU_SECONDS_,         STAGETIMER_RUNNABLE_SECONDS_,    STAGETIMER_CPU_SECONDS_,
+        STAGETIMER_DEVICE_WAIT_SECONDS_, STAGETIMER_PROCESS_CPU_SECONDS_, STAGETIMER_MINOR_FAULTS_,
+        STAGETIMER_PEAK_BYTES_,          STAGETIMER_GROWTH_BYTES_,        STAGETIMER_DEVICE_PEAK_BYTES_,
+        STAGETIMER_DEVICE_GROWTH_BYTES_};
+    double spinning_seconds = 0;
+    double major_faults = 0;
     row->stage = stagetimer_row_name_(view, i);
     row->seconds = (double)stagetimer_row_totals_(view, i)->total_ns / 1e9;
-    for (int measure = 0; measure < STAGETIMER_MEASURES_; measure++) {
-        row->has[measure] = stagetimer_measure_in_(view, row->stage, measure, &row->amounts[measure]);
-        has_any = has_any || row->has[measure];
+    row->columns = 0;
+    for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
+        const bool has = stagetimer_measure_in_(view, row->stage, sources[column], &row->figures[column]);
+        row->columns |= (unsigned)has << column;
     }
-    const double running =
-        STAGETIMER_MAX_(amounts[STAGETIMER_CPU_SECONDS_] - amounts[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_], 0);
-    double left = row->seconds;
-    left -= row->uses[STAGETIMER_WAITING_FOR_DEVICE_] =
-        STAGETIMER_MIN_(amounts[STAGETIMER_DEVICE_WAIT_SECONDS_], left);
-    left -= row->uses[STAGETIMER_RUNNING_] = STAGETIMER_MIN_(running, left);
-    left -= row->uses[STAGETIMER_WAITING_FOR_CORE_] =
-        STAGETIMER_MIN_(amounts[STAGETIMER_RUNNABLE_SECONDS_], left);
-    row->uses[STAGETIMER_BLOCKED_] = left;
-    row->faults = amounts[STAGETIMER_MINOR_FAULTS_] + amounts[STAGETIMER_MAJOR_FAULTS_];
-    return has_any;
+    stagetimer_measure_in_(view, row->stage, STAGETIMER_DEVICE_WAIT_CPU_SECONDS_, &spinning_seconds);
+    stagetimer_measure_in_(view, row->stage, STAGETIMER_MAJOR_FAULTS_, &major_faults);
+    row->figures[STAGETIMER_RUNNING_] -= spinning_seconds;
+    row->figures[STAGETIMER_FAULTS_] += major_faults;
+    stagetimer_share_out_(row);
+    /* Other threads' CPU time is brought up to date only at the kernel's tick, some milliseconds apart. */
+    if (row->seconds < 0.02) {
+        row->columns &= ~(1U << STAGETIMER_CORES_);
+    }
 }
 
-/* The cells for which `columns` says that some row has a figure; or for a NULL row, their headings. */
-STAGETIMER_COLD_ void stagetimer_put_measured_(stagetimer_table_ *table, const stagetimer_measured_ *row,
-                                               const bool *columns, const char *device) {
-    static const int needs[] = {STAGETIMER_CPU_SECONDS_,         STAGETIMER_RUNNABLE_SECONDS_,
-                                STAGETIMER_CPU_SECONDS_,         STAGETIMER_DEVICE_WAIT_SECONDS_,
-                                STAGETIMER_PROCESS_CPU_SECONDS_, STAGETIMER_MINOR_FAULTS_,
-                                STAGETIMER_PEAK_BYTES_,          STAGETIMER_GROWTH_BYTES_,
-                                STAGETIMER_PEAK_BYTES_ + 1,      STAGETIMER_GROWTH_BYTES_ + 1};
-    const char *const headings[] = {
-        "running",     "no core", columns[STAGETIMER_RUNNABLE_SECONDS_] ? "blocked" : "not running",
-        "device sync", "cores",   "faults",
-        "host peak",   "growth",  " peak",
-        "growth"};
-    stagetimer_put_fitted_(stagetimer_cell_(table, row ? STAGETIMER_PLAIN_ : STAGETIMER_DIM_, ""),
-                           row ? row->stage->text : "stage", 32);
-    for (size_t i = 0; i < STAGETIMER_COUNT_(needs); i++) {
-        const int measure = needs[i];
-        const bool is_share = measure < STAGETIMER_MINOR_FAULTS_;
-        if (!columns[measure] || (row && (!row->has[measure] || (is_share && row->seconds <= 0)))) {
-            stagetimer_cell_(table, STAGETIMER_PLAIN_, "");
-        } else if (!row) {
-            stagetimer_cellf_(table, STAGETIMER_DIM_, "%s<text>%s", *headings[i] == ' ' ? device : "",
-                              headings[i]);
-        } else if (i < STAGETIMER_TIME_USES_) {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%.0f%%", row->uses[i] * 100 / row->seconds);
-        } else if (is_share) {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%.1f", row->amounts[measure] / row->seconds);
-        } else if (measure == STAGETIMER_MINOR_FAULTS_) {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%g<si>", row->faults);
+static inline void stagetimer_put_measured_headings_(stagetimer_table_ *table, unsigned columns,
+                                                     const char *device) {
+    static const char *const headings[STAGETIMER_MEASURED_COLUMNS_] = {
+        "running", "no core",   "blocked", "device sync", "cores",
+        "faults",  "host peak", "growth",  " peak",       "growth"};
+    stagetimer_cell_(table, STAGETIMER_DIM_, "stage");
+    for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
+        const bool is_vague =
+            column == STAGETIMER_BLOCKED_ && !stagetimer_has_column_(columns, STAGETIMER_NO_CORE_);
+        stagetimer_text_ *cell = stagetimer_cell_(table, STAGETIMER_DIM_, "");
+        if (stagetimer_has_column_(columns, column)) {
+            stagetimer_putf_(cell, "%s<text>%s", column == STAGETIMER_DEVICE_PEAK_ ? device : "",
+                             is_vague ? "not running" : headings[column]);
+        }
+    }
+}
+
+static inline void stagetimer_put_measured_row_(stagetimer_table_ *table, const stagetimer_measured_ *row) {
+    stagetimer_put_fitted_(stagetimer_cell_(table, STAGETIMER_PLAIN_, ""), row->stage->text, 32);
+    for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
+        stagetimer_text_ *cell = stagetimer_cell_(table, STAGETIMER_PLAIN_, "");
+        const double figure = row->figures[column];
+        const bool is_growth = column == STAGETIMER_HOST_GROWTH_ || column == STAGETIMER_DEVICE_GROWTH_;
+        if (!stagetimer_has_column_(row->columns, column) ||
+            (column < STAGETIMER_CORES_ && row->seconds <= 0)) {
+            continue;
+        }
+        if (column < STAGETIMER_CORES_) {
+            stagetimer_putf_(cell, "%.0f%%", figure * 100 / row->seconds);
+        } else if (column == STAGETIMER_CORES_) {
+            stagetimer_putf_(cell, "%.1f", figure / row->seconds);
+        } else if (column == STAGETIMER_FAULTS_) {
+            stagetimer_putf_(cell, "%g<si>", figure);
         } else {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%s%g<bytes>",
-                              measure >= STAGETIMER_GROWTH_BYTES_ && row->amounts[measure] > 0 ? "+" : "",
-                              row->amounts[measure]);
+            stagetimer_putf_(cell, "%s%g<bytes>", is_growth && figure > 0 ? "+" : "", figure);
         }
     }
 }
 
-/* What stands out in a stage, and the seconds that it cost; STAGETIMER_RUNNING_ stands for page faults, at
- * about a microsecond each. Waiting for a core or for faults stands out from a quarter of its time, and the
- * others from half. */
-static inline double stagetimer_standout_(const stagetimer_measured_ *row, int *use) {
-    double most = 0;
-    for (int each = 0; row->has[STAGETIMER_CPU_SECONDS_] && each < STAGETIMER_TIME_USES_; each++) {
-        const double seconds = each ? row->uses[each] : STAGETIMER_MIN_(row->faults * 1e-6, row->uses[each]);
-        if (seconds > most && seconds >= 1e-3 &&
-            seconds >= row->seconds / (each >= STAGETIMER_BLOCKED_ ? 2 : 4)) {
-            most = seconds;
-            *use = each;
-        }
-    }
-    return most;
+/* The seconds that a stage lost to a cause, which is a column; or 0 if that is too little to stand out. Being
+ * blocked and waiting for the device are common, so they must take half of its time, and the others a
+ * quarter. A page fault is taken to cost a microsecond. */
+static inline double stagetimer_lost_to_(const stagetimer_measured_ *row, int cause) {
+    const bool is_common = cause == STAGETIMER_BLOCKED_ || cause == STAGETIMER_IN_SYNC_;
+    const double seconds = cause == STAGETIMER_FAULTS_ ? STAGETIMER_MIN_(row->figures[cause] * 1e-6,
+                                                                         row->figures[STAGETIMER_RUNNING_])
+                                                       : row->figures[cause];
+    const bool stands_out = seconds >= 1e-3 && seconds >= row->seconds / (is_common ? 2 : 4);
+    return stands_out && stagetimer_has_column_(row->columns, cause) ? seconds : 0;
 }
 
-/* Names the innermost stage that has most of the largest loss. Rows come outermost first. */
-static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view) {
-    static const char *const verbs[] = {"", "waited for a core", "was blocked", "waited for the device"};
+/* Whether some call of `inner` ran inside one of `outer`. */
+static inline bool stagetimer_ran_inside_(const stagetimer_tree_ *tree, const stagetimer_name_ *inner,
+                                          const stagetimer_name_ *outer) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+        for (uint32_t up = at; tree->nodes[at].name == inner && up != STAGETIMER_ROOT_;
+             up = tree->nodes[up].parent) {
+            if (tree->nodes[up].name == outer) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+typedef struct {
     stagetimer_measured_ row;
-    size_t chosen = 0;
-    double most = 0;
-    int use = 0;
+    int cause;
+    double lost_seconds; /* 0 if nothing stands out */
+} stagetimer_standout_;
+
+/* The stage that lost most to a cause, or the innermost inside it that has most of that loss. A step says
+ * less than the name of its loop, if that has one. Rows come outermost first. */
+STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause) {
+    const stagetimer_own_names_ *own = &view->timer->process->own;
+    stagetimer_standout_ found = {{NULL, 0, {0}, 0}, cause, 0};
     for (size_t i = 0; i < view->row_count; i++) {
-        const double seconds =
-            stagetimer_read_measured_(&row, view, i) ? stagetimer_standout_(&row, &use) : 0;
-        const bool is_outer = stagetimer_row_name_(view, chosen) == view->timer->process->own.forward;
-        if (seconds > 0 && seconds >= most * (is_outer ? 0.5 : 0.9) &&
-            (row.stage != view->timer->process->own.step || is_outer || seconds > most)) {
-            chosen = i;
-            most = seconds;
+        stagetimer_measured_ row;
+        stagetimer_read_measured_(&row, view, i);
+        const double seconds = stagetimer_lost_to_(&row, cause);
+        const bool says_more = row.stage != own->step || found.row.stage == own->forward;
+        if (seconds > found.lost_seconds / 2 &&
+            (stagetimer_ran_inside_(&view->tree, row.stage, found.row.stage)
+                 ? says_more
+                 : seconds > found.lost_seconds)) {
+            found.row = row;
+            found.lost_seconds = seconds;
         }
     }
-    const uint64_t whole_ns = stagetimer_row_totals_(view, 0)->total_ns;
-    if (most * 1e9 * 20 <= (double)whole_ns) {
-        return;
+    const double request_seconds = (double)stagetimer_row_totals_(view, 0)->total_ns / 1e9;
+    found.lost_seconds = found.lost_seconds > request_seconds / 20 ? found.lost_seconds : 0;
+    return found;
+}
+
+/* One sentence, about the largest loss. Waiting for the device is what a host is for, so it comes up only if
+ * nothing else does. */
+static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+    static const int causes[] = {STAGETIMER_NO_CORE_, STAGETIMER_BLOCKED_, STAGETIMER_FAULTS_};
+    stagetimer_standout_ worst = stagetimer_standout_for_(view, STAGETIMER_IN_SYNC_);
+    double most_seconds = 0;
+    for (size_t i = 0; i < STAGETIMER_COUNT_(causes); i++) {
+        const stagetimer_standout_ found = stagetimer_standout_for_(view, causes[i]);
+        if (found.lost_seconds > most_seconds) {
+            worst = found;
+            most_seconds = found.lost_seconds;
+        }
     }
-    stagetimer_read_measured_(&row, view, chosen);
-    stagetimer_standout_(&row, &use);
-    if (use == STAGETIMER_RUNNING_) {
-        stagetimer_putf_(out, "%s<text> took %g<si> page faults\n", row.stage->text, row.faults);
-    } else {
-        stagetimer_putf_(out, "%s<text> %s for %.0f%% of its time\n", row.stage->text,
-                         use == STAGETIMER_BLOCKED_ && !row.has[STAGETIMER_RUNNABLE_SECONDS_]
-                             ? "was not running"
-                             : verbs[use],
-                         most * 100 / row.seconds);
+    const stagetimer_measured_ *row = &worst.row;
+    const char *verb = worst.cause == STAGETIMER_NO_CORE_                          ? "waited for a core"
+                       : worst.cause == STAGETIMER_IN_SYNC_                        ? "waited for the device"
+                       : stagetimer_has_column_(row->columns, STAGETIMER_NO_CORE_) ? "was blocked"
+                                                                                   : "was not running";
+    if (worst.cause == STAGETIMER_FAULTS_) {
+        stagetimer_putf_(out, "%s<text> took %g<si> page faults\n", row->stage->text,
+                         row->figures[STAGETIMER_FAULTS_]);
+    } else if (worst.lost_seconds > 0) {
+        stagetimer_putf_(out, "%s<text> %s for %.0f%% of its time\n", row->stage->text, verb,
+                         worst.lost_seconds * 100 / row->seconds);
     }
 }
 
 /* Says what was asked for and is not there. */
 static inline void stagetimer_put_unmeasured_(stagetimer_text_ *out, const stagetimer_settings_ *settings,
-                                              const bool *columns) {
+                                              unsigned columns) {
+    static const struct {
+        unsigned asked_by;
+        int column;
+        const char *text;
+    } lacks[] = {{STAGETIMER_MEASURE_CPU, STAGETIMER_RUNNING_, "a thread's CPU time"},
+                 {STAGETIMER_MEASURE_CPU, STAGETIMER_NO_CORE_, "the time spent waiting for a core"},
+                 {STAGETIMER_MEASURE_CPU, STAGETIMER_FAULTS_, "a thread's page faults"},
+                 {STAGETIMER_MEASURE_MEMORY, STAGETIMER_HOST_PEAK_, "the process's memory"}};
     const stagetimer_device *device = &settings->chosen.desc.device;
-    if (settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
-        stagetimer_put_(out, columns[STAGETIMER_RUNNABLE_SECONDS_]
-                                 ? ""
-                                 : "this system does not tell waiting for a core from being blocked\n");
-        stagetimer_put_(out, columns[STAGETIMER_MINOR_FAULTS_]
-                                 ? ""
-                                 : "this system does not count a thread's page faults\n");
+    for (size_t i = 0; i < STAGETIMER_COUNT_(lacks); i++) {
+        if (settings->chosen.measures & lacks[i].asked_by &&
+            !stagetimer_has_column_(columns, lacks[i].column)) {
+            stagetimer_putf_(out, "the system did not give %s\n", lacks[i].text);
+        }
     }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY) {
-        stagetimer_put_(
-            out, columns[STAGETIMER_PEAK_BYTES_] ? "" : "this system does not give the process's memory\n");
-    }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY &&
-        (stagetimer_is_a_device_(device) || device->memory)) {
-        stagetimer_putf_(out,
-                         columns[STAGETIMER_PEAK_BYTES_ + 1]
-                             ? "%s<text>'s memory is the whole device's, with other processes'\n"
-                             : "%s<text> gave no figure for its memory\n",
+    if (stagetimer_has_column_(columns, STAGETIMER_DEVICE_PEAK_)) {
+        stagetimer_putf_(out, "%s<text>'s memory is the whole device's, other processes included\n",
                          device->name);
+    } else if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY &&
+               (stagetimer_is_a_device_(device) || device->memory)) {
+        stagetimer_putf_(out, "%s<text> did not give its memory\n", device->name);
     }
+}
+
+/* Whether readings were taken for a row: not for an op, a span, or the total of a request that crosses
+ * threads.
+ */
+static inline bool stagetimer_was_measured_(const stagetimer_view_ *view, size_t i) {
+    const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
+    if (stagetimer_row_name_(view, i) == view->timer->process->own.forward) {
+        return request && !request->is_explicit;
+    }
+    return stagetimer_row_name_(view, i)->kind == STAGETIMER_STAGE_ &&
+           !(stagetimer_row_totals_(view, i)->flags & STAGETIMER_IS_SPAN);
 }
 
 /* For a view that has rows, and settings with measures. */
 static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stagetimer_view_ *view,
                                             bool colour) {
-    stagetimer_table_ table = stagetimer_new_table_(11, 1);
+    stagetimer_table_ table = stagetimer_new_table_(1 + STAGETIMER_MEASURED_COLUMNS_, 1);
     stagetimer_measured_ row;
-    bool columns[STAGETIMER_MEASURES_] = {false};
+    unsigned columns = 0;
+    bool was_any_measured = false;
     size_t count = 0;
     for (size_t i = 0; i < view->row_count; i++) {
         stagetimer_read_measured_(&row, view, i);
-        for (int measure = 0; measure < STAGETIMER_MEASURES_; measure++) {
-            columns[measure] = columns[measure] || row.has[measure];
-        }
+        columns |= row.columns;
+        was_any_measured = was_any_measured || row.columns || stagetimer_was_measured_(view, i);
+    }
+    if (columns) {
+        stagetimer_put_(out, "\n");
+        stagetimer_put_measured_headings_(&table, columns, view->settings->chosen.desc.device.name);
     }
     for (size_t i = 0; i < view->row_count; i++) {
-        if (stagetimer_read_measured_(&row, view, i) && count++ < STAGETIMER_SHOWN_MEASURED_) {
-            if (count == 1) {
-                stagetimer_put_(out, "\n");
-                stagetimer_put_measured_(&table, NULL, columns, view->settings->chosen.desc.device.name);
-            }
-            stagetimer_put_measured_(&table, &row, columns, NULL);
+        stagetimer_read_measured_(&row, view, i);
+        if (row.columns && count++ < STAGETIMER_SHOWN_MEASURED_) {
+            stagetimer_put_measured_row_(&table, &row);
         }
     }
     stagetimer_put_table_(out, &table, colour);
@@ -188,8 +259,8 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
         stagetimer_putf_(out, "%s and %zu more\n", stagetimer_ellipsis_(out),
                          count - STAGETIMER_SHOWN_MEASURED_);
     }
-    if (count || !(view->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
+    if (was_any_measured) {
         stagetimer_put_unmeasured_(out, view->settings, columns);
+        stagetimer_put_standout_(out, view);
     }
-    stagetimer_put_standout_(out, view);
 }

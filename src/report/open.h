@@ -1,5 +1,5 @@
-/* The requests in flight, as text and as JSON. Everything but the first two public functions is safe in a
- * signal handler. */
+/* The requests in flight, as text and as JSON. stagetimer_dump writes the text from a signal handler, so
+ * whatever it calls takes no lock, allocates nothing and needs little stack. */
 #pragma once
 #include "../base/table.h"
 #include "../host/caller.h"
@@ -16,7 +16,7 @@ typedef struct {
     stagetimer_activity_ activity;
 } stagetimer_in_flight_;
 
-/* The p99 that a stage of this age is stuck by, among requests with the same labels; or 0. `dumps` must be
+/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. `dumps` must be
  * raised. */
 STAGETIMER_RACY_ uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
                                                const stagetimer_name_ *stage, uint64_t age_ns) {
@@ -25,7 +25,7 @@ STAGETIMER_RACY_ uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *requ
     const stagetimer_series_key_ key = {request->activity.labels, stage, NULL, STAGETIMER_STAGE_SERIES_};
     const stagetimer_series_ *series = set ? stagetimer_find_series_(set, &key) : NULL;
     if (!series || series->histogram.count < STAGETIMER_STUCK_EVIDENCE_ ||
-        age_ns < STAGETIMER_STUCK_LEAST_NS_ || age_ns == STAGETIMER_UNKNOWN_) {
+        age_ns < STAGETIMER_STUCK_LEAST_NS_) {
         return 0;
     }
     const uint64_t p99_ns = (uint64_t)stagetimer_percentile_(&series->histogram, 99);
@@ -37,12 +37,13 @@ STAGETIMER_COLD_ void stagetimer_put_age_(stagetimer_text_ *out, const stagetime
                                           const stagetimer_name_ *stage, uint64_t start_ticks, bool as_json) {
     stagetimer_process_ *process = request->pipeline->handle.process;
     const uint64_t age_ns = stagetimer_age_(&request->present, &request->activity, start_ticks);
+    if (age_ns == STAGETIMER_UNKNOWN_) {
+        return;
+    }
     STAGETIMER_ADD_(process->dumps, 1);
     const uint64_t p99_ns = stagetimer_stuck_by_(request, stage, age_ns);
     STAGETIMER_SUBTRACT_(process->dumps, 1);
-    if (age_ns != STAGETIMER_UNKNOWN_) {
-        stagetimer_putf_(out, as_json ? ",\"age_ms\":%ju<ms>" : " for %ju<time>", age_ns);
-    }
+    stagetimer_putf_(out, as_json ? ",\"age_ms\":%ju<ms>" : " for %ju<time>", age_ns);
     if (p99_ns) {
         stagetimer_putf_(
             out, as_json ? ",\"stuck\":true,\"p99_ms\":%ju<ms>" : " (stuck: its p99 is %ju<time>)", p99_ns);
@@ -100,92 +101,110 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
     stagetimer_put_(out, "]");
 }
 
-STAGETIMER_COLD_ void stagetimer_put_in_flight_(stagetimer_text_ *out, const stagetimer_in_flight_ *request,
-                                                bool as_json) {
+static inline void stagetimer_put_in_flight_(stagetimer_text_ *out, const stagetimer_in_flight_ *request) {
     const stagetimer_activity_ *activity = &request->activity;
-    stagetimer_put_(out, as_json ? "{\"id\":\"" : "request ");
-    if (activity->id[0]) {
-        stagetimer_putf_(out, as_json ? "%s<json>" : "%s<text>", activity->id);
-    } else {
-        stagetimer_putf_(out, "%ju", activity->number);
-    }
-    if (as_json) {
-        stagetimer_put_(out, "\",\"labels\":");
-        stagetimer_put_labels_json_(out, activity->labels);
-    } else {
-        stagetimer_put_labels_text_(out, activity->labels);
-        stagetimer_put_(out, ": open");
-    }
+    stagetimer_putf_(out, "request %s<text>", activity->id);
+    stagetimer_put_labels_text_(out, activity->labels);
+    stagetimer_put_(out, ": open");
     stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
-                        as_json);
-    stagetimer_put_(out, as_json ? ",\"open\":" : "\n");
-    (as_json ? stagetimer_put_open_stages_json_ : stagetimer_put_open_stages_)(out, request);
-    stagetimer_put_(out, as_json ? "}" : "");
+                        false);
+    stagetimer_put_(out, "\n");
+    stagetimer_put_open_stages_(out, request);
 }
 
-enum { STAGETIMER_OLDEST_AT_ONCE_ = 64 };
+static inline void stagetimer_put_in_flight_json_(stagetimer_text_ *out,
+                                                  const stagetimer_in_flight_ *request) {
+    const stagetimer_activity_ *activity = &request->activity;
+    stagetimer_putf_(out, "{\"id\":\"%s<json>\",\"labels\":", activity->id);
+    stagetimer_put_labels_json_(out, activity->labels);
+    stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
+                        true);
+    stagetimer_put_(out, ",\"open\":");
+    stagetimer_put_open_stages_json_(out, request);
+    stagetimer_put_(out, "}");
+}
 
-/* Some open requests, oldest first. It takes no memory but this, so a long list takes several passes. */
+enum { STAGETIMER_OLDEST_AT_ONCE_ = 32 };
+
+/* Goes through a pipeline's open requests, oldest first. It has no memory to sort them in, so it finds a few
+ * at a time. */
 typedef struct {
+    const stagetimer_pipeline_ *pipeline;
+    uint64_t last_number; /* requests that start during the walk are left out, so that it ends */
     struct {
         const stagetimer_request_ *request;
         uint64_t number;
-    } items[STAGETIMER_OLDEST_AT_ONCE_];
-    size_t count;
-    size_t open; /* of all that are after the given number */
-} stagetimer_oldest_;
+    } found[STAGETIMER_OLDEST_AT_ONCE_];
+    size_t count, next;
+} stagetimer_open_walk_;
 
-/* The oldest of those that started after the request `after`, up to `last`. */
-STAGETIMER_COLD_ void stagetimer_find_oldest_(stagetimer_oldest_ *oldest,
-                                              const stagetimer_pipeline_ *pipeline, uint64_t after,
-                                              uint64_t last) {
-    oldest->count = oldest->open = 0;
+/* Finds the oldest of the open requests whose numbers are above `after`, and returns how many those are. */
+STAGETIMER_COLD_ size_t stagetimer_find_oldest_(stagetimer_open_walk_ *walk, uint64_t after) {
+    size_t open = 0;
+    walk->count = walk->next = 0;
     for (const stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(pipeline, each)) != NULL;) {
+         (each = stagetimer_next_accumulator_(walk->pipeline, each)) != NULL;) {
         const uint64_t number = stagetimer_open_number_(each);
-        if (number <= after || number > last) {
+        if (number <= after || number > walk->last_number) {
             continue;
         }
-        oldest->open++;
-        if (oldest->count == STAGETIMER_OLDEST_AT_ONCE_ && number > oldest->items[oldest->count - 1].number) {
+        open++;
+        if (walk->count == STAGETIMER_OLDEST_AT_ONCE_ && number > walk->found[walk->count - 1].number) {
             continue;
         }
-        size_t at = oldest->count < STAGETIMER_OLDEST_AT_ONCE_ ? oldest->count++ : oldest->count - 1;
-        for (; at && oldest->items[at - 1].number > number; at--) {
-            oldest->items[at] = oldest->items[at - 1];
+        size_t at = walk->count < STAGETIMER_OLDEST_AT_ONCE_ ? walk->count++ : walk->count - 1;
+        for (; at && walk->found[at - 1].number > number; at--) {
+            walk->found[at] = walk->found[at - 1];
         }
-        oldest->items[at].request = stagetimer_as_request_(&each->handle);
-        oldest->items[at].number = number;
+        walk->found[at].request = stagetimer_as_request_(&each->handle);
+        walk->found[at].number = number;
     }
+    return open;
+}
+
+/* Returns how many are open. */
+static inline size_t stagetimer_begin_open_walk_(stagetimer_open_walk_ *walk,
+                                                 const stagetimer_pipeline_ *pipeline) {
+    walk->pipeline = pipeline;
+    walk->last_number = STAGETIMER_LOAD_(pipeline->started);
+    return stagetimer_find_oldest_(walk, 0);
+}
+
+/* Reads the next that is still open. Returns false after the last. */
+STAGETIMER_COLD_ bool stagetimer_next_open_(stagetimer_open_walk_ *walk, stagetimer_activity_ *activity) {
+    while (walk->next < walk->count ||
+           (walk->count && stagetimer_find_oldest_(walk, walk->found[walk->count - 1].number))) {
+        const size_t at = walk->next++;
+        if (stagetimer_copy_activity_(activity, walk->found[at].request) &&
+            activity->number == walk->found[at].number) {
+            return true;
+        }
+    }
+    return false;
 }
 
 STAGETIMER_COLD_ void stagetimer_put_open_(stagetimer_text_ *out, const stagetimer_pipeline_ *pipeline,
                                            stagetimer_present_ present, bool as_json) {
-    const uint64_t last = STAGETIMER_LOAD_(pipeline->started);
     stagetimer_in_flight_ request;
-    stagetimer_oldest_ oldest;
-    char *name = request.activity.id; /* borrowed, since a signal handler's stack is small */
+    stagetimer_open_walk_ walk;
+    const size_t open = stagetimer_begin_open_walk_(&walk, pipeline);
+    char *name = request.activity.id; /* borrowed, to save stack */
     request.pipeline = pipeline;
     request.present = present;
-    stagetimer_find_oldest_(&oldest, pipeline, 0, last);
     stagetimer_copy_name_racily_(name, pipeline->name, sizeof pipeline->name);
-    if (as_json) {
-        stagetimer_putf_(out, "{\"pipeline\":\"%s<json>\",\"requests\":[", name);
-    } else {
-        stagetimer_putf_(out, "%s<text>: %zu request%s in flight\n", name, oldest.open,
-                         oldest.open == 1 ? "" : "s");
-    }
-    for (const uint64_t start = out->length; oldest.count;
-         stagetimer_find_oldest_(&oldest, pipeline, oldest.items[oldest.count - 1].number, last)) {
-        for (size_t i = 0; i < oldest.count; i++) {
-            if (stagetimer_copy_activity_(&request.activity, oldest.items[i].request) &&
-                request.activity.number == oldest.items[i].number) {
-                stagetimer_put_(out, as_json ? stagetimer_comma_(out, start) : "");
-                stagetimer_put_in_flight_(out, &request, as_json);
-            }
+    if (!as_json) {
+        stagetimer_putf_(out, "%s<text>: %zu request%s in flight\n", name, open, open == 1 ? "" : "s");
+        while (stagetimer_next_open_(&walk, &request.activity)) {
+            stagetimer_put_in_flight_(out, &request);
         }
+        return;
     }
-    stagetimer_put_(out, as_json ? "]}" : "");
+    stagetimer_putf_(out, "{\"pipeline\":\"%s<json>\",\"requests\":[", name);
+    for (const uint64_t start = out->length; stagetimer_next_open_(&walk, &request.activity);) {
+        stagetimer_put_(out, stagetimer_comma_(out, start));
+        stagetimer_put_in_flight_json_(out, &request);
+    }
+    stagetimer_put_(out, "]}");
 }
 
 STAGETIMER_COLD_ stagetimer_present_ stagetimer_present_in_(stagetimer_pipeline_ *pipeline) {

@@ -12,6 +12,7 @@ typedef struct stagetimer_exported_ {
     struct stagetimer_exported_ *next;
 } stagetimer_exported_;
 
+/* The histograms come first. */
 typedef enum {
     STAGETIMER_STAGE_METRIC_,
     STAGETIMER_LATENCY_METRIC_,
@@ -90,7 +91,7 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, int metric,
     for (size_t bound = 0; bound < bounds; bound++) {
         uint64_t value = stagetimer_bound_(bound, of_sizes);
         int decimals = of_sizes ? 0 : 9;
-        for (; decimals && value % 10 == 0; decimals--) {
+        for (; decimals && value % 10 == 0; decimals--) { /* "0.01", since a bound is a label's text */
             value /= 10;
         }
         within += histogram->within[bound];
@@ -109,6 +110,23 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, int metric,
     stagetimer_putf_(out, "} %ju\n", histogram->count);
 }
 
+/* The samples of a metric that come from one series each. */
+static inline void stagetimer_put_series_samples_(stagetimer_text_ *out, int metric,
+                                                  const stagetimer_exported_ *exported) {
+    for (const stagetimer_series_ *series = exported->set.first; series; series = series->next) {
+        if (stagetimer_metric_of_(&series->key) != metric) {
+            continue;
+        }
+        if (metric <= STAGETIMER_BATCH_METRIC_) {
+            stagetimer_put_histogram_(out, metric, exported, series);
+        } else {
+            stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
+            stagetimer_putf_(out, "} %g\n",
+                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max : series->total);
+        }
+    }
+}
+
 /* Every outcome, so that a rate of failures exists before the first. */
 STAGETIMER_COLD_ void stagetimer_put_outcomes_(stagetimer_text_ *out, const stagetimer_exported_ *exported,
                                                const stagetimer_name_ *labels) {
@@ -120,49 +138,38 @@ STAGETIMER_COLD_ void stagetimer_put_outcomes_(stagetimer_text_ *out, const stag
 
 static inline void stagetimer_put_metric_(stagetimer_text_ *out, int metric,
                                           const stagetimer_exported_ *exported) {
-    for (const stagetimer_series_ *series = exported->set.first; series; series = series->next) {
-        const bool is_it = stagetimer_metric_of_(&series->key) == metric;
-        if (is_it && metric <= STAGETIMER_BATCH_METRIC_) {
-            stagetimer_put_histogram_(out, metric, exported, series);
-        } else if (is_it) {
-            stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
-            stagetimer_putf_(out, "} %g\n",
-                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max : series->total);
-        } else if (metric == STAGETIMER_REQUESTS_METRIC_ && series->key.labels &&
-                   stagetimer_leads_labels_(&exported->set, series)) {
-            stagetimer_put_outcomes_(out, exported, series->key.labels);
-        }
-    }
     if (metric == STAGETIMER_REQUESTS_METRIC_) {
         stagetimer_put_outcomes_(out, exported, NULL);
-    }
-    for (unsigned trouble = 0; metric == STAGETIMER_DROPPED_METRIC_ && stagetimer_about_(trouble)->reason;
-         trouble++) {
+        for (const stagetimer_series_ *each = NULL;
+             (each = stagetimer_next_labelled_(&exported->set, each)) != NULL;) {
+            stagetimer_put_outcomes_(out, exported, each->key.labels);
+        }
+    } else if (metric == STAGETIMER_DROPPED_METRIC_) {
+        for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {
+            stagetimer_put_sample_name_(out, metric, "", exported, NULL);
+            stagetimer_putf_(out, ",reason=\"%s\"} %ju\n", stagetimer_about_(trouble)->reason,
+                             exported->dropped[trouble]);
+        }
+    } else if (metric == STAGETIMER_OPEN_METRIC_) {
         stagetimer_put_sample_name_(out, metric, "", exported, NULL);
-        stagetimer_putf_(out, ",reason=\"%s\"} %ju\n", stagetimer_about_(trouble)->reason,
-                         exported->dropped[trouble]);
-    }
-    if (metric >= STAGETIMER_OPEN_METRIC_) {
-        const bool is_age = metric == STAGETIMER_OLDEST_METRIC_;
+        stagetimer_putf_(out, "} %ju\n", exported->open);
+    } else if (metric == STAGETIMER_OLDEST_METRIC_) {
         stagetimer_put_sample_name_(out, metric, "", exported, NULL);
-        stagetimer_putf_(out, is_age ? "} %ju<s>\n" : "} %ju\n",
-                         is_age ? exported->oldest_ns : exported->open);
+        stagetimer_putf_(out, "} %ju<s>\n", exported->oldest_ns);
+    } else {
+        stagetimer_put_series_samples_(out, metric, exported);
     }
 }
 
 static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline) {
-    stagetimer_oldest_ oldest;
-    stagetimer_activity_ activity;
-    stagetimer_find_oldest_(&oldest, pipeline, 0, UINT64_MAX);
-    exported->open += oldest.open;
-    for (size_t i = 0; i < oldest.count; i++) {
-        if (stagetimer_copy_activity_(&activity, oldest.items[i].request) &&
-            activity.number == oldest.items[i].number) {
-            const stagetimer_present_ present = stagetimer_present_in_(pipeline);
-            const uint64_t age_ns = stagetimer_age_(&present, &activity, activity.start_ticks);
-            exported->oldest_ns =
-                STAGETIMER_MAX_(exported->oldest_ns, age_ns == STAGETIMER_UNKNOWN_ ? 0 : age_ns);
-            break;
+    stagetimer_open_walk_ walk;
+    stagetimer_activity_ oldest;
+    exported->open += stagetimer_begin_open_walk_(&walk, pipeline);
+    if (stagetimer_next_open_(&walk, &oldest)) {
+        const stagetimer_present_ present = stagetimer_present_in_(pipeline);
+        const uint64_t age_ns = stagetimer_age_(&present, &oldest, oldest.start_ticks);
+        if (age_ns != STAGETIMER_UNKNOWN_ && age_ns > exported->oldest_ns) {
+            exported->oldest_ns = age_ns;
         }
     }
 }
@@ -174,7 +181,10 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     while (*list && strcmp((*list)->name, name) != 0) {
         list = &(*list)->next;
     }
-    stagetimer_exported_ *exported = *list = *list ? *list : (stagetimer_exported_ *)calloc(1, sizeof **list);
+    if (!*list) {
+        *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
+    }
+    stagetimer_exported_ *exported = *list;
     if (!exported) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
         return false;

@@ -98,16 +98,20 @@ STAGETIMER_COLD_ uint64_t stagetimer_outcome_count_(const stagetimer_series_set_
     return series ? series->requests : 0;
 }
 
-/* Whether the series is the first outcome's with its labels, so that a loop can meet each set of labels once.
- */
-STAGETIMER_COLD_ bool stagetimer_leads_labels_(const stagetimer_series_set_ *set,
-                                               const stagetimer_series_ *series) {
-    int first = STAGETIMER_SUCCEEDED;
-    while (first < series->key.kind && first < STAGETIMER_CANCELLED &&
-           !stagetimer_outcome_count_(set, series->key.labels, first)) {
-        first++;
+/* One series for each set of labels, one by one: that of its first outcome. NULL starts and ends. */
+STAGETIMER_COLD_ const stagetimer_series_ *stagetimer_next_labelled_(const stagetimer_series_set_ *set,
+                                                                     const stagetimer_series_ *series) {
+    while ((series = series ? series->next : set->first) != NULL) {
+        int outcome = STAGETIMER_SUCCEEDED;
+        while (outcome < STAGETIMER_CANCELLED &&
+               !stagetimer_outcome_count_(set, series->key.labels, outcome)) {
+            outcome++;
+        }
+        if (series->key.labels && series->key.kind == outcome) {
+            break;
+        }
     }
-    return first == series->key.kind;
+    return series;
 }
 
 static inline const char *stagetimer_outcome_name_(int outcome) {

@@ -19,8 +19,7 @@ STAGETIMER_COLD_ double stagetimer_figure_(const stagetimer_series_ *series, siz
                   : histogram->sum / (double)histogram->count;
 }
 
-/* Whether it is a series of stages' times, or with `values` of values or rates, that has these labels and
- * figures. */
+/* Whether a series belongs in the list of stages for these labels, or with `values` in that of values. */
 static inline bool stagetimer_is_listed_(const stagetimer_series_ *series, const stagetimer_name_ *labels,
                                          bool values) {
     return series->key.labels == labels && series->histogram.count && series->key.stage &&
@@ -159,31 +158,33 @@ STAGETIMER_API_ size_t stagetimer_format_summary(stagetimer *timer, char *buf, s
     stagetimer_open_digest_(&digest, caller.timer);
     stagetimer_putf_(&out, "{\"pipeline\":\"%s<json>\"", digest.name);
     stagetimer_put_group_json_(&out, &digest.all, NULL);
-    for (const stagetimer_series_ *series = digest.by_labels.first; series; series = series->next) {
-        if (series->key.labels && stagetimer_leads_labels_(&digest.by_labels, series)) {
-            stagetimer_putf_(&out, ",%s{\"labels\":", has_labels ? "" : "\"by_labels\":[");
-            stagetimer_put_labels_json_(&out, series->key.labels);
-            stagetimer_put_group_json_(&out, &digest.by_labels, series->key.labels);
-            stagetimer_put_(&out, "}");
-            has_labels = true;
-        }
+    for (const stagetimer_series_ *each = NULL;
+         (each = stagetimer_next_labelled_(&digest.by_labels, each)) != NULL; has_labels = true) {
+        stagetimer_putf_(&out, ",%s{\"labels\":", has_labels ? "" : "\"by_labels\":[");
+        stagetimer_put_labels_json_(&out, each->key.labels);
+        stagetimer_put_group_json_(&out, &digest.by_labels, each->key.labels);
+        stagetimer_put_(&out, "}");
     }
     stagetimer_put_(&out, has_labels ? "]}" : "}");
     stagetimer_close_digest_(&digest);
     return stagetimer_terminate_(&out);
 }
 
+/* "decode", "tokens in decode", "tokens/s in decode", or a mark's name. */
+static inline void stagetimer_put_series_name_(stagetimer_text_ *out, const stagetimer_series_key_ *key) {
+    if (key->value) {
+        stagetimer_put_fitted_(out, key->value->text, 32);
+        if (key->value->kind == STAGETIMER_MARK_VALUE_) {
+            return;
+        }
+        stagetimer_put_(out, key->kind == STAGETIMER_RATE_SERIES_ ? "/s in " : " in ");
+    }
+    stagetimer_put_fitted_(out, key->stage->text, 48);
+}
+
 static inline void stagetimer_put_series_row_(stagetimer_table_ *table, const stagetimer_series_ *series,
                                               uint64_t unit_ns) {
-    const stagetimer_series_key_ *key = &series->key;
-    stagetimer_text_ *cell = stagetimer_cell_(table, STAGETIMER_PLAIN_, "");
-    if (key->value) {
-        stagetimer_put_fitted_(cell, key->value->text, 32);
-        stagetimer_put_(cell, key->kind == STAGETIMER_RATE_SERIES_ ? "/s in "
-                              : stagetimer_is_in_ns_(series)       ? ""
-                                                                   : " in ");
-    }
-    stagetimer_put_fitted_(cell, key->value && stagetimer_is_in_ns_(series) ? "" : key->stage->text, 48);
+    stagetimer_put_series_name_(stagetimer_cell_(table, STAGETIMER_PLAIN_, ""), &series->key);
     stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%ju", series->histogram.count);
     for (size_t figure = 0; figure < STAGETIMER_FIGURES_; figure++) {
         if (stagetimer_is_in_ns_(series)) {
@@ -195,12 +196,48 @@ static inline void stagetimer_put_series_row_(stagetimer_table_ *table, const st
     }
 }
 
-/* Measures would outnumber all the other rows, so they are left to the JSON and the metrics. */
+/* The rows of the stages, or with `values` of the values, under their headings. Measures would outnumber all
+ * the rest, so they are left to the JSON and the metrics. */
+STAGETIMER_COLD_ void stagetimer_put_series_rows_(stagetimer_table_ *table, const stagetimer_series_set_ *set,
+                                                  const stagetimer_name_ *labels, bool values,
+                                                  uint64_t unit_ns) {
+    bool has_headings = false;
+    for (const stagetimer_series_ *series = set->first; series; series = series->next) {
+        if (!stagetimer_is_listed_(series, labels, values) ||
+            (values && stagetimer_measure_of_(series->key.value) >= 0)) {
+            continue;
+        }
+        if (!has_headings) {
+            stagetimer_cell_(table, STAGETIMER_DIM_, values ? "value" : "stage");
+            stagetimer_cell_(table, STAGETIMER_DIM_, "requests");
+            for (size_t figure = 0; figure < STAGETIMER_FIGURES_; figure++) {
+                stagetimer_cell_(table, STAGETIMER_DIM_, stagetimer_figure_name_(figure));
+            }
+        }
+        has_headings = true;
+        stagetimer_put_series_row_(table, series, unit_ns);
+    }
+}
+
+/* One unit serves all the tables, so that they can be compared. */
+static inline uint64_t stagetimer_summary_unit_(const stagetimer_series_set_ *all) {
+    double longest_ns = 0;
+    for (const stagetimer_series_ *series = all->first; series; series = series->next) {
+        if (stagetimer_is_listed_(series, NULL, false)) {
+            longest_ns = STAGETIMER_MAX_(longest_ns, series->histogram.max);
+        }
+    }
+    return stagetimer_unit_for_((uint64_t)longest_ns);
+}
+
+/* The table of the requests with these labels, or for NULL of all. */
 STAGETIMER_COLD_ void stagetimer_put_group_(stagetimer_text_ *out, const stagetimer_digest_ *digest,
                                             const stagetimer_name_ *labels, bool colour) {
     const stagetimer_series_set_ *set = labels ? &digest->by_labels : &digest->all;
+    const stagetimer_series_key_ key = {labels, NULL, NULL, STAGETIMER_SUCCEEDED};
+    const stagetimer_series_ *succeeded = stagetimer_find_series_(set, &key);
+    const uint64_t unit_ns = stagetimer_summary_unit_(&digest->all);
     stagetimer_table_ table = stagetimer_new_table_(2 + STAGETIMER_FIGURES_, 1);
-    double longest_ns = 0;
     stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", digest->name,
                      labels ? "" : ", all requests");
     stagetimer_put_labels_text_(out, labels);
@@ -208,30 +245,19 @@ STAGETIMER_COLD_ void stagetimer_put_group_(stagetimer_text_ *out, const stageti
                      stagetimer_outcome_count_(set, labels, STAGETIMER_SUCCEEDED),
                      stagetimer_outcome_count_(set, labels, STAGETIMER_FAILED),
                      stagetimer_outcome_count_(set, labels, STAGETIMER_CANCELLED));
-    for (const stagetimer_series_ *series = digest->all.first; series; series = series->next) {
-        longest_ns = stagetimer_is_listed_(series, NULL, false)
-                         ? STAGETIMER_MAX_(longest_ns, series->histogram.max)
-                         : longest_ns;
-    }
-    for (int values = 0; values < 2; values++) {
-        bool has_heading = false;
-        for (const stagetimer_series_ *series = set->first; series; series = series->next) {
-            if (!stagetimer_is_listed_(series, labels, values) ||
-                (values && stagetimer_measure_of_(series->key.value) >= 0)) {
-                continue;
-            }
-            for (size_t column = 0; !has_heading && column < table.columns; column++) {
-                stagetimer_cell_(&table, STAGETIMER_DIM_,
-                                 column > 1 ? stagetimer_figure_name_(column - 2)
-                                 : column   ? "requests"
-                                 : values   ? "value"
-                                            : "stage");
-            }
-            has_heading = true;
-            stagetimer_put_series_row_(&table, series, stagetimer_unit_for_((uint64_t)longest_ns));
-        }
-    }
+    stagetimer_put_series_rows_(&table, set, labels, false, unit_ns);
+    stagetimer_put_series_rows_(&table, set, labels, true, unit_ns);
     stagetimer_put_table_(out, &table, colour);
+    if (succeeded && succeeded->requests > succeeded->histogram.count) {
+        stagetimer_putf_(out, "left out: %ju that succeeded with time missing\n",
+                         succeeded->requests - succeeded->histogram.count);
+    }
+}
+
+static inline bool stagetimer_has_outcomes_(const stagetimer_series_set_ *all) {
+    return stagetimer_outcome_count_(all, NULL, STAGETIMER_SUCCEEDED) ||
+           stagetimer_outcome_count_(all, NULL, STAGETIMER_FAILED) ||
+           stagetimer_outcome_count_(all, NULL, STAGETIMER_CANCELLED);
 }
 
 STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE *stream) {
@@ -242,25 +268,18 @@ STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FI
     const bool colour = stagetimer_wants_colour_(stream);
     stagetimer_text_ out = stagetimer_report_text_();
     stagetimer_digest_ digest;
-    bool has_requests = false;
     stagetimer_open_digest_(&digest, caller.timer);
     stagetimer_fail_text_(&out, digest.failed ? ENOMEM : 0);
-    for (const stagetimer_series_ *series = digest.by_labels.first; series; series = series->next) {
-        if (!stagetimer_leads_labels_(&digest.by_labels, series)) {
-            continue;
-        }
-        if (!has_requests) {
-            stagetimer_put_group_(&out, &digest, NULL, colour);
-        }
-        has_requests = true;
-        if (series->key.labels) {
-            stagetimer_put_(&out, "\n");
-            stagetimer_put_group_(&out, &digest, series->key.labels, colour);
-        }
-    }
-    if (!has_requests) {
+    if (stagetimer_has_outcomes_(&digest.all)) {
+        stagetimer_put_group_(&out, &digest, NULL, colour);
+    } else {
         stagetimer_put_(&out, "stagetimer: nothing to show: no request has finished with timing on since the "
                               "timer was created or reset\n");
+    }
+    for (const stagetimer_series_ *each = NULL;
+         (each = stagetimer_next_labelled_(&digest.by_labels, each)) != NULL;) {
+        stagetimer_put_(&out, "\n");
+        stagetimer_put_group_(&out, &digest, each->key.labels, colour);
     }
     stagetimer_close_digest_(&digest);
     return stagetimer_emit_(&out, stream);
