@@ -194,6 +194,9 @@ STAGETIMER_COLD_ void stagetimer_put_open_(stagetimer_text_ *out, const stagetim
     stagetimer_copy_name_racily_(name, pipeline->name, sizeof pipeline->name);
     if (!as_json) {
         stagetimer_putf_(out, "%s<text>: %zu request%s in flight\n", name, open, open == 1 ? "" : "s");
+        if (!stagetimer_is_on_(&pipeline->handle)) {
+            stagetimer_put_(out, "timing is switched off, so new requests are not listed\n");
+        }
         while (stagetimer_next_open_(&walk, &request.activity)) {
             stagetimer_put_in_flight_(out, &request);
         }
@@ -220,12 +223,12 @@ STAGETIMER_API_ stagetimer_status stagetimer_print_open(stagetimer *timer, FILE 
     if (!stream) {
         return STAGETIMER_INVALID_ARGUMENT;
     }
-    if (caller.timer) {
-        stagetimer_flush_shards_(timer->pipeline);
-        stagetimer_put_open_(&out, timer->pipeline, stagetimer_present_in_(timer->pipeline), false);
-    } else {
+    if (!caller.timer) {
         stagetimer_put_(&out, "stagetimer: nothing to show: the timer is NULL, so timing is off\n");
+        return stagetimer_emit_(&out, stream);
     }
+    stagetimer_flush_shards_(timer->pipeline);
+    stagetimer_put_open_(&out, timer->pipeline, stagetimer_present_in_(timer->pipeline), false);
     return stagetimer_emit_(&out, stream);
 }
 
@@ -253,16 +256,7 @@ static inline int stagetimer_descriptor_drain_(stagetimer_text_ *text) {
 }
 
 /* It cannot call a hook, so a pipeline with a clock of its own gets no ages. */
-STAGETIMER_API_ void stagetimer_dump(int fd) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
-    char block[512];
-    stagetimer_descriptor_text_ out = {{block, sizeof block, 0, 0, stagetimer_descriptor_drain_, 0, true},
-                                       fd};
-    if (!process) {
-        return;
-    }
-    const int saved_errno = errno;
-    const int cancel = stagetimer_forbid_cancel_();
+static inline void stagetimer_put_all_open_(stagetimer_text_ *out, stagetimer_process_ *process) {
     const stagetimer_present_ present = {stagetimer_ticks_(&process->clock),
                                          stagetimer_load_double_(&process->clock.ns_per_tick), false};
     STAGETIMER_ADD_(process->dumps, 1);
@@ -270,11 +264,25 @@ STAGETIMER_API_ void stagetimer_dump(int fd) {
          entry = STAGETIMER_LOAD_(entry->next)) {
         const stagetimer_pipeline_ *pipeline = STAGETIMER_OWNER_(entry, stagetimer_pipeline_, in_process);
         if (STAGETIMER_LOAD_(pipeline->started)) {
-            stagetimer_put_open_(&out.text, pipeline, present, false);
+            stagetimer_put_open_(out, pipeline, present, false);
         }
     }
     STAGETIMER_SUBTRACT_(process->dumps, 1);
-    stagetimer_put_(&out.text, out.text.length ? "" : "stagetimer: no request has started\n");
+}
+
+STAGETIMER_API_ void stagetimer_dump(int fd) {
+    const int saved_errno = errno;
+    const int cancel = stagetimer_forbid_cancel_();
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    char block[512];
+    stagetimer_descriptor_text_ out = {{block, sizeof block, 0, 0, stagetimer_descriptor_drain_, 0, true},
+                                       fd};
+    if (process) {
+        stagetimer_put_all_open_(&out.text, process);
+    }
+    if (!out.text.length) {
+        stagetimer_put_(&out.text, "stagetimer: no request has started\n");
+    }
     stagetimer_descriptor_drain_(&out.text);
     stagetimer_restore_cancel_(cancel);
     errno = saved_errno;
