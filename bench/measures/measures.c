@@ -1,5 +1,5 @@
-/* What the measures add to a stage, against the system calls that they need at its two ends. The kernel's files
- * are opened for each reading, here as there, since the library holds no descriptor. */
+/* What the measures add to a stage, against the system calls that they need at its two ends. The kernel's
+ * files are opened for each reading, here as there, since the library holds no descriptor. */
 #define _GNU_SOURCE
 #include "bench/measure.h"
 #include "stagetimer.h"

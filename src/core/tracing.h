@@ -4,7 +4,7 @@
 #include "lane.h"
 
 /* In what the profile's `retrace_locked` returns, beside a frame's flags. */
-enum { STAGETIMER_WITH_SHAPES_ = 1 << 30 };
+enum { STAGETIMER_WITH_SHAPES_ = 1 << 30, STAGETIMER_WITH_NEW_SHAPES_ = 1 << 29 };
 
 static inline void stagetimer_flush_events_locked_(stagetimer_thread_ *thread) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
@@ -30,7 +30,14 @@ static inline unsigned stagetimer_slow_kinds_(const stagetimer_lane_ *lane, unsi
 
 static inline void stagetimer_set_scope_flags_(stagetimer_thread_ *thread, unsigned flags) {
     thread->scope_flags = flags;
-    thread->slow_kinds = thread->lane ? stagetimer_slow_kinds_(thread->lane, flags) : ~0U;
+    /* The fast path does not look for room, so there must be enough for the deepest scope that it can open.
+     */
+    const bool has_room =
+        thread->lane && thread->top - thread->frames + STAGETIMER_MAX_DEPTH_ -
+                                (ptrdiff_t)thread->lane->tree.nodes[thread->top->node].depth <
+                            STAGETIMER_MAX_FRAMES_;
+    thread->slow_kinds = has_room ? stagetimer_slow_kinds_(thread->lane, flags) : ~0U;
+    thread->unusual_kinds = flags > STAGETIMER_TRACED_ ? ~0U : thread->slow_kinds;
 }
 
 /* Works out what the thread's scopes must do, now that its lane or the epoch has changed. */
@@ -42,8 +49,9 @@ STAGETIMER_NOINLINE_ void stagetimer_retrace_locked_(stagetimer_thread_ *thread)
     const unsigned flags =
         engine && STAGETIMER_LOAD_(process->profiles_started) ? engine->profile.retrace_locked(thread) : 0;
     thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
+    thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
     stagetimer_set_scope_flags_(thread,
-                                (flags & ~(unsigned)STAGETIMER_WITH_SHAPES_) |
+                                (flags % STAGETIMER_WITH_NEW_SHAPES_) |
                                     (stagetimer_uses_counter_(&process->clock) ? 0 : STAGETIMER_NO_COUNTER_));
 }
 

@@ -72,9 +72,9 @@ typedef struct stagetimer_readings_ {
     stagetimer_reading_ at_start[STAGETIMER_MAX_FRAMES_];
 } stagetimer_readings_;
 
-/* The part of a reading that is slow, or that a little more time does not change. */
-static inline void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
-                                                      stagetimer_settings_ *settings) {
+/* A reading has three parts. This, the slowest, is the furthest outside the stage's time. */
+STAGETIMER_NOINLINE_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
+                                                             stagetimer_settings_ *settings) {
     const stagetimer_usage_ usage = stagetimer_read_usage_();
     if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY) {
         reading->bytes[0] = stagetimer_resident_bytes_();
@@ -87,30 +87,25 @@ static inline void stagetimer_read_memory_and_faults_(stagetimer_reading_ *readi
     }
 }
 
-static inline void stagetimer_read_cpu_times_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane) {
+/* This is just outside it. */
+static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane) {
+    if (lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
+        reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
+    }
+}
+
+/* And this is inside. Linux takes the core away at a reading of a CPU clock if the thread's turn is used up,
+ * and that wait belongs to the stage that used it up. */
+STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
+                                                     const stagetimer_lane_ *lane) {
+    if (!(lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
+        return;
+    }
     reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_THREAD_CPU_);
     reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_PROCESS_CPU_);
     if (stagetimer_has_device_(lane->settings)) {
         reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = lane->thread->readings->wait_ns;
         reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = lane->thread->readings->wait_cpu_ns;
-    }
-}
-
-/* The order at the end mirrors that at the start, so that a stage is charged little of our own work. The wait
- * for a core is read nearest to the stage, because reading a CPU clock is where Linux often takes the core.
- */
-STAGETIMER_NOINLINE_ void stagetimer_take_reading_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane,
-                                                   bool at_start) {
-    const bool wants_cpu = lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU;
-    memset(reading, 0xFF, sizeof *reading); /* STAGETIMER_UNKNOWN_ */
-    if (wants_cpu && !at_start) {
-        reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
-        stagetimer_read_cpu_times_(reading, lane);
-    }
-    stagetimer_read_memory_and_faults_(reading, lane->settings);
-    if (wants_cpu && at_start) {
-        stagetimer_read_cpu_times_(reading, lane);
-        reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
     }
 }
 
@@ -123,7 +118,12 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
         stagetimer_raise_(frame->lane->target->pipeline, STAGETIMER_NO_MEMORY_);
         return;
     }
-    stagetimer_take_reading_(&thread->readings->at_start[frame - thread->frames], frame->lane, true);
+    stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
+    memset(start, 0xFF, sizeof *start); /* STAGETIMER_UNKNOWN_ */
+    stagetimer_read_memory_and_faults_(start, frame->lane->settings);
+    stagetimer_read_runnable_(start, frame->lane);
+    frame->start_ticks = stagetimer_lane_now_(frame->lane);
+    stagetimer_read_cpu_times_(start, frame->lane);
     frame->flags |= STAGETIMER_MEASURED_;
 }
 
@@ -167,11 +167,16 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_end_measures_(stagetimer_frame_ *frame, uint64_t now_ticks) {
+/* Returns the stage's end. */
+STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
     const stagetimer_thread_ *thread = frame->lane->thread;
     const stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
     stagetimer_reading_ end;
-    stagetimer_take_reading_(&end, frame->lane, false);
+    memset(&end, 0xFF, sizeof end);
+    stagetimer_read_cpu_times_(&end, frame->lane);
+    const uint64_t now_ticks = stagetimer_lane_now_(frame->lane);
+    stagetimer_read_runnable_(&end, frame->lane);
+    stagetimer_read_memory_and_faults_(&end, frame->lane->settings);
     for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
         /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
         if (end.rising[measure] != STAGETIMER_UNKNOWN_ && end.rising[measure] >= start->rising[measure]) {
@@ -182,6 +187,7 @@ STAGETIMER_NOINLINE_ void stagetimer_end_measures_(stagetimer_frame_ *frame, uin
     }
     stagetimer_give_memory_(frame, 0, start, &end, now_ticks);
     stagetimer_give_memory_(frame, 1, start, &end, now_ticks);
+    return now_ticks;
 }
 
 /* Waits for the device, by a sync or for `marker`, and notes how long that took. Returns stage flags. */

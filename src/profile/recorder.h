@@ -21,6 +21,10 @@ static inline bool stagetimer_traces_earlier_locked_(const stagetimer_profile_ *
     return profile->mode != STAGETIMER_WINDOW_MODE_ && stagetimer_traces_locked_(profile, lane);
 }
 
+static inline bool stagetimer_has_room_for_shapes_locked_(const stagetimer_profile_ *profile) {
+    return profile->paths.count < profile->path_limit / 2;
+}
+
 /* The profile's path for a node of a lane that is bound, or 0 without room. It goes on from the path of the
  * pipeline's scope that the binding lies in. */
 STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profile,
@@ -53,27 +57,25 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profi
 STAGETIMER_HOT_ size_t stagetimer_translate_locked_(stagetimer_profile_ *profile,
                                                     const stagetimer_lane_ *lane, stagetimer_event_ *events,
                                                     size_t count) {
-    const bool is_cached = STAGETIMER_LOAD_(lane->profile) == profile->serial;
-    const uint64_t half = 1023;
-    size_t kept = 0;
-    uint32_t last_node = 0;
-    uint32_t path = 0;
-    for (size_t i = 0; i < count; i++) {
-        stagetimer_event_ event = events[i];
-        const uint32_t node = stagetimer_event_node_(event);
-        if (node && node != last_node) {
-            last_node = node;
-            path = is_cached ? *stagetimer_path_of_(lane, node) : 0;
-            path = path ? path : stagetimer_path_locked_(profile, lane, node);
+    const stagetimer_lane_totals_ *cache =
+        STAGETIMER_LOAD_(lane->profile) == profile->serial ? stagetimer_lane_at_(lane, 0) : NULL;
+    stagetimer_event_ *kept = events;
+    bool is_lost = false; /* the last event, and so its notes */
+    for (const stagetimer_event_ *event = events; event < events + count; event++) {
+        const uint32_t node = stagetimer_event_node_(*event);
+        uint32_t path = cache ? cache[node].path : 0;
+        if (STAGETIMER_RARELY_(!path || is_lost)) {
+            path = node ? stagetimer_path_locked_(profile, lane, node) : 0;
+            is_lost = node ? !path : is_lost;
         }
-        if (node) {
-            event.start = (event.start & ~half) | path >> 10;
-            event.length = (event.length & ~half) | (path & half);
+        if (!is_lost) {
+            const stagetimer_event_ change = stagetimer_pack_event_(0, 0, node ^ path);
+            kept->start = event->start ^ change.start;
+            kept->length = event->length ^ change.length;
+            kept++;
         }
-        events[kept] = event;
-        kept += path != 0;
     }
-    return kept;
+    return (size_t)(kept - events);
 }
 
 /* Gives a lane's events to the recordings that they belong in, or `only` to that one. */
@@ -81,7 +83,11 @@ STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(stagetimer_profile_ *pr
                                                          const stagetimer_lane_ *lane,
                                                          stagetimer_event_ *events, size_t count,
                                                          const stagetimer_recording_ *only) {
+    const bool had_room = stagetimer_has_room_for_shapes_locked_(profile);
     count = stagetimer_translate_locked_(profile, lane, events, count);
+    if (had_room && !stagetimer_has_room_for_shapes_locked_(profile)) {
+        stagetimer_change_epoch_(profile->pipeline->handle.process);
+    }
     for (size_t i = 0; i < stagetimer_destination_count_(profile, lane->target); i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, lane->target, i);
         if (recording && (!only || recording == only)) {
@@ -136,6 +142,13 @@ STAGETIMER_COLD_ void stagetimer_hand_over_locked_(const stagetimer_thread_ *thr
     }
 }
 
+static inline unsigned stagetimer_tracing_flags_locked_(const stagetimer_profile_ *profile) {
+    const int shapes = STAGETIMER_WITH_SHAPES_ |
+                       (stagetimer_has_room_for_shapes_locked_(profile) ? STAGETIMER_WITH_NEW_SHAPES_ : 0);
+    return (unsigned)((int)(STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_) |
+                      (profile->desc.omit_shapes ? 0 : shapes));
+}
+
 /* Brings the lane of a binding in line with its pipeline's profile. Returns the flags for the lane's next
  * scope. */
 static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *thread,
@@ -156,10 +169,8 @@ static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *threa
             }
         }
     }
-    const unsigned flags = !profile || !stagetimer_traces_locked_(profile, lane)
-                               ? 0U
-                               : (unsigned)(STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_ |
-                                            (profile->desc.omit_shapes ? 0 : STAGETIMER_WITH_SHAPES_));
+    const unsigned flags =
+        profile && stagetimer_traces_locked_(profile, lane) ? stagetimer_tracing_flags_locked_(profile) : 0;
     stagetimer_unlock_profiles_(profiles);
     return flags;
 }

@@ -32,7 +32,7 @@ static inline bool stagetimer_has_column_(unsigned columns, int column) {
     return columns >> column & 1;
 }
 
-/* The readings lie just outside the stage's time, so each share is limited to what the others leave. */
+/* The readings' spans differ a little from the stage's, so each share is limited to what the others leave. */
 static inline void stagetimer_share_out_(stagetimer_measured_ *row) {
     static const int surest_first[] = {STAGETIMER_IN_SYNC_, STAGETIMER_RUNNING_, STAGETIMER_NO_CORE_};
     double left = row->seconds;
@@ -126,8 +126,8 @@ static inline double stagetimer_lost_to_(const stagetimer_measured_ *row, int ca
 static inline bool stagetimer_ran_inside_(const stagetimer_tree_ *tree, const stagetimer_name_ *inner,
                                           const stagetimer_name_ *outer) {
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
-        for (uint32_t up = at; tree->nodes[at].name == inner && up != STAGETIMER_ROOT_;
-             up = tree->nodes[up].parent) {
+        const bool is_inner = tree->nodes[at].name == inner && stagetimer_totals_at_(tree, at)->calls;
+        for (uint32_t up = at; is_inner && up != STAGETIMER_ROOT_; up = tree->nodes[up].parent) {
             if (tree->nodes[up].name == outer) {
                 return true;
             }

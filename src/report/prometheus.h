@@ -86,10 +86,10 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, int metric,
                                              const stagetimer_series_ *series) {
     const stagetimer_histogram_ *histogram = &series->histogram;
     const bool of_sizes = metric == STAGETIMER_BATCH_METRIC_;
-    const size_t bounds = of_sizes ? 20 : STAGETIMER_BOUNDS_; /* sizes up to 1024 */
+    const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(of_sizes);
     uint64_t within = 0;
-    for (size_t bound = 0; bound < bounds; bound++) {
-        uint64_t value = stagetimer_bound_(bound, of_sizes);
+    for (size_t bound = 0; bound < bounds->count; bound++) {
+        uint64_t value = (uint64_t)bounds->items[bound];
         int decimals = of_sizes ? 0 : 9;
         for (; decimals && value % 10 == 0; decimals--) { /* "0.01", since a bound is a label's text */
             value /= 10;

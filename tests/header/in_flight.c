@@ -30,13 +30,15 @@ TEST(open_requests_are_listed_oldest_first_with_their_stages_steps_and_spans) {
     STAGETIMER_STEP(7);
     advance(MS(3));
     const char *text = printed(stagetimer_print_open, timer);
-    EXPECT_HAS(text, "Pipeline: 2 requests in flight\nrequest fir\"st, size=L: open for 16.00 ms\n  thread 1");
+    EXPECT_HAS(text,
+               "Pipeline: 2 requests in flight\nrequest fir\"st, size=L: open for 16.00 ms\n  thread 1");
     EXPECT_HAS(text, ": diffuse for 5.00 ms > step 7 for 3.00 ms\n"
                      "request 2: open for 6.00 ms\n"
                      "  span: queue for 6.00 ms\n");
     const char *json = formatted(stagetimer_format_open, timer);
-    EXPECT_HAS(json, "{\"pipeline\":\"Pipeline\",\"requests\":[{\"id\":\"fir\\\"st\",\"labels\":{\"size\":\"L\"},"
-                     "\"age_ms\":16.000000,\"open\":[{\"name\":\"diffuse\",\"thread\":1,\"thread_name\":\"");
+    EXPECT_HAS(json,
+               "{\"pipeline\":\"Pipeline\",\"requests\":[{\"id\":\"fir\\\"st\",\"labels\":{\"size\":\"L\"},"
+               "\"age_ms\":16.000000,\"open\":[{\"name\":\"diffuse\",\"thread\":1,\"thread_name\":\"");
     EXPECT_HAS(json, "\",\"step\":7,\"age_ms\":3.000000}]},{\"id\":\"2\",\"labels\":{},\"age_ms\":6.000000,"
                      "\"open\":[{\"name\":\"queue\",\"span\":true,\"age_ms\":6.000000}]}]}");
     if (clock_is_a_hook()) {

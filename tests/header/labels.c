@@ -68,7 +68,8 @@ TEST(labels_that_only_failures_have_are_listed_once) {
         stagetimer_finish(request, (stagetimer_outcome)outcome);
         stagetimer_destroy(request);
         EXPECT_EQ(occurrences(printed(stagetimer_print_summary, timer), "model=new (0 succeeded"), 1);
-        EXPECT_EQ(occurrences(formatted(stagetimer_format_prometheus, timer), "\nstagetimer_requests_total"), 6);
+        EXPECT_EQ(occurrences(formatted(stagetimer_format_prometheus, timer), "\nstagetimer_requests_total"),
+                  6);
     }
 }
 

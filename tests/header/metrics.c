@@ -54,7 +54,8 @@ TEST(the_metrics_bounds_rise_by_at_most_half_and_keep_those_of_the_first_release
         at += strlen(prefix);
         const double bound = strtod(at, NULL);
         EXPECT(last == 0 || (bound > last && bound <= last * 1.5000001));
-        found += found < 19 && !strncmp(at, kept[found], strlen(kept[found])) && at[strlen(kept[found])] == '"';
+        found +=
+            found < 19 && !strncmp(at, kept[found], strlen(kept[found])) && at[strlen(kept[found])] == '"';
         last = bound;
     }
     EXPECT_EQ(found, 19);

@@ -126,7 +126,8 @@ TEST(short_steps_on_a_shared_core_keep_their_share_of_the_wait) {
 enum { FRESH_BYTES = 128 << 20 };
 
 static void touch_fresh_pages_and_keep_a_quarter(void) {
-    volatile char *bytes = mmap(NULL, FRESH_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    volatile char *bytes =
+        mmap(NULL, FRESH_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise((void *)bytes, FRESH_BYTES, MADV_NOHUGEPAGE);
     for (size_t at = 0; at < FRESH_BYTES; at += 4096) {
         bytes[at] = 1;

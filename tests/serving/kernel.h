@@ -1,5 +1,5 @@
-/* A stand-in for what Linux tells a thread about itself, in the formats of proc(5) and getrusage(2). A test sets
- * the figures. The library that is linked with it also has its allocations counted. */
+/* A stand-in for what Linux tells a thread about itself, in the formats of proc(5) and getrusage(2). A test
+ * sets the figures. The library that is linked with it also has its allocations counted. */
 #pragma once
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE

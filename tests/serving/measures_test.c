@@ -77,8 +77,9 @@ TEST(a_stages_time_splits_into_running_no_core_and_blocked) {
     EXPECT_EQ(stagetimer_value(timer, "forward", "cpu_seconds") * 1000 + 0.5, 40);
     EXPECT_HAS(formatted(stagetimer_format_prometheus, timer),
                "measure_total{pipeline=\"Pipeline\",stage=\"vae.decode\",name=\"runnable_seconds\"} 0.061\n");
-    EXPECT_HAS(formatted(stagetimer_format_summary, timer),
-               "{\"name\":\"major_faults\",\"stage\":\"forward\",\"kind\":\"measure\",\"requests\":1,\"mean\":2,");
+    EXPECT_HAS(
+        formatted(stagetimer_format_summary, timer),
+        "{\"name\":\"major_faults\",\"stage\":\"forward\",\"kind\":\"measure\",\"requests\":1,\"mean\":2,");
 }
 
 TEST(measures_are_off_by_default_and_never_taken_for_an_op) {
@@ -265,7 +266,9 @@ TEST(memory_has_each_stages_peak_and_growth) {
                                    "encode   400.0 MiB  +50.0 MiB\n"
                                    "decode   150.0 MiB  -30.0 MiB\n");
     const char *dump = formatted(stagetimer_format_perf_dump, timer);
-    EXPECT_HAS(dump, "\"peak_memory_mb\":400.00,\"memory_checkpoints\":{\"before_forward\":{\"allocated_mb\":100.00,");
+    EXPECT_HAS(
+        dump,
+        "\"peak_memory_mb\":400.00,\"memory_checkpoints\":{\"before_forward\":{\"allocated_mb\":100.00,");
     EXPECT_HAS(dump, "\"after_encode\":{\"allocated_mb\":150.00,\"reserved_mb\":150.00,"
                      "\"peak_allocated_mb\":400.00,\"peak_reserved_mb\":400.00}");
     EXPECT_HAS(dump, "\"after_forward\":{\"allocated_mb\":120.00,");

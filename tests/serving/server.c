@@ -1,6 +1,6 @@
-/* Plays the requests on its standard input on a clock of its own, one a line: "PIPELINE SIZE OUTCOME NANOSECONDS".
- * Pipeline 0 is Flux, and 1 and 2 are both Wan. Then it leaves a request hanging for two seconds, prints a port
- * of the loopback interface, and answers everything there with the metrics. */
+/* Plays the requests on its standard input on a clock of its own, one a line: "PIPELINE SIZE OUTCOME
+ * NANOSECONDS". Pipeline 0 is Flux, and 1 and 2 are both Wan. Then it leaves a request hanging for two
+ * seconds, prints a port of the loopback interface, and answers everything there with the metrics. */
 #define _POSIX_C_SOURCE 200809L
 #include "stagetimer.h"
 #include <arpa/inet.h>
@@ -38,7 +38,8 @@ static void answer(int connection) {
     while (fgets(line, sizeof line, in) && strcmp(line, "\r\n") != 0) {
     }
     const size_t length = stagetimer_format_prometheus_all(page, sizeof page);
-    dprintf(connection, "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: %zu\r\n\r\n%s",
+    dprintf(connection,
+            "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: %zu\r\n\r\n%s",
             length, page);
     fclose(in);
 }
