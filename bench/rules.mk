@@ -21,4 +21,4 @@ bench-tracy: stagetimer.h
 bench: $(addprefix $(BUILD)/bench/,$(BENCHES))
 	@cd $(BUILD)/bench && for program in $(BENCHES); do ./$$program || exit 1; done && "$(ROOT)/bench/size.sh"
 
-include bench/released/rules.mk
+include bench/released/rules.mk bench/measures/rules.mk

@@ -155,13 +155,13 @@ def test_four_ranks_under_mpirun_write_a_file_each_that_merge():
 
 
 def test_the_batching_examples_metrics_trace_and_log_are_accepted():
-    out, _ = run(BUILT / "examples/batching", ".", STAGETIMER_PERF_LOG="perf.jsonl")
-    assert out.count("X-Stage-Durations") == len([json.loads(line) for line in Path("perf.jsonl").read_text().splitlines()]) == 13
-    run("promtool", "check", "metrics", stdin=out[out.index("# HELP") :].encode())
-    trace = only("slow-*")
+    run(BUILT / "examples/batching", ".", STAGETIMER_PERF_LOG="perf.jsonl")
+    assert len([json.loads(line) for line in Path("perf.jsonl").read_text().splitlines()]) == 14
+    run("promtool", "check", "metrics", stdin=Path("metrics.txt").read_bytes())
+    trace = only("unlucky-*")
     slices = sum(event["ph"] in "Xb" for event in load(trace)["traceEvents"])
     (rows,) = perfetto(trace, slices, "select count(*) n from slice where name = 'step'")
-    assert rows == [{"n": 8000}]
+    assert rows == [{"n": 20}]
     assert "vae.decode" in run(COMMAND, "compare", "perf.jsonl", "perf.jsonl")[0]
 
 
