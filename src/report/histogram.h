@@ -18,15 +18,22 @@ typedef struct {
     stagetimer_page_ *pages;                 /* atomic */
 } stagetimer_histogram_;
 
-/* Times have 1, 1.5, 2, 2.5, 3.5, 5 and 7.5 in each decade from 0.5 ms to 500 s, in nanoseconds. Sizes have
- * 1, 2, 3, 4, 6, 8, 12 and so on. */
-static inline uint64_t stagetimer_bound_(size_t bound, bool of_sizes) {
-    static const uint8_t tenths[] = {10, 15, 20, 25, 35, 50, 75};
-    static const uint32_t decades_us[] = {10, 100, 1000, 10000, 100000, 1000000, 10000000};
-    if (of_sizes) {
-        return bound ? (uint64_t)(3 - bound % 2) << (bound - 1) / 2 : 1;
-    }
-    return (uint64_t)tenths[(bound + 5) % 7] * decades_us[(bound + 5) / 7] * 1000;
+#define STAGETIMER_DECADE_(ns) 5 * (ns), 7.5 * (ns), 10 * (ns), 15 * (ns), 20 * (ns), 25 * (ns), 35 * (ns)
+
+/* Prometheus's bounds: for times, from 0.5 ms to 500 s in nanoseconds; or for the sizes of batches. */
+typedef struct {
+    size_t count;
+    double items[STAGETIMER_BOUNDS_];
+} stagetimer_bounds_;
+
+static inline const stagetimer_bounds_ *stagetimer_bounds_of_(bool of_sizes) {
+    static const stagetimer_bounds_ times = {STAGETIMER_BOUNDS_,
+                                             {STAGETIMER_DECADE_(1e5), STAGETIMER_DECADE_(1e6),
+                                              STAGETIMER_DECADE_(1e7), STAGETIMER_DECADE_(1e8),
+                                              STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), 5e11}};
+    static const stagetimer_bounds_ sizes = {
+        20, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024}};
+    return of_sizes ? &sizes : &times;
 }
 
 /* Buckets are numbered by a double's own exponent and first six bits, from 2^-64 up to 2^64. Whatever is
@@ -36,7 +43,7 @@ enum { STAGETIMER_LOWEST_BITS_ = (1023 - 64) * 64, STAGETIMER_ZERO_BUCKET_ = 128
 static inline int stagetimer_bucket_of_(double value) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_;
+    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_; /* 11 bits and 6, with no sign */
     const int distance = STAGETIMER_MIN_(STAGETIMER_MAX_(above, 0), STAGETIMER_ZERO_BUCKET_ - 1);
     return STAGETIMER_ZERO_BUCKET_ + (value < 0 ? -distance : distance);
 }
@@ -79,11 +86,12 @@ static inline void stagetimer_widen_(stagetimer_histogram_ *histogram, uint64_t 
 static inline bool stagetimer_observe_(stagetimer_histogram_ *histogram, double value, bool of_sizes) {
     const int bucket = stagetimer_bucket_of_(value);
     stagetimer_page_ *page = stagetimer_page_of_(histogram, bucket / STAGETIMER_PAGE_BUCKETS_);
+    const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(of_sizes);
     size_t bound = 0;
     if (!page) {
         return false;
     }
-    while (bound < STAGETIMER_BOUNDS_ && value > (double)(int64_t)stagetimer_bound_(bound, of_sizes)) {
+    while (bound < bounds->count && value > bounds->items[bound]) {
         bound++;
     }
     page->counts[bucket % STAGETIMER_PAGE_BUCKETS_]++;
