@@ -153,6 +153,8 @@ def _check(status: int, what: str) -> None:
 # An exception cannot cross C. One that a sync callback raises waits here, by thread, until the call returns.
 _raised: dict[int, BaseException] = {}
 
+_OVERLAP = "stagetimer: forwards overlap on one thread, so their times are wrong; keep await and yield out"
+
 
 def _sync_hook(sync: Callable[[], object]) -> Callable[[int], int]:
     def hook(_user: int) -> int:
@@ -206,8 +208,11 @@ def _forward(timer: Timer) -> Iterator[None]:
             _set_outcome(c_void_p(request), _FAILED if isinstance(error, Exception) else _CANCELLED)
         raise
     finally:
+        was_cut_short = request != _current()
         _pop_forward(handle)
         _raise_from_sync()
+        if was_cut_short:
+            warnings.warn(_OVERLAP, stacklevel=3)
 
 
 # ---- Patching methods ----

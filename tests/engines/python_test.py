@@ -22,6 +22,7 @@ sys.path[:0] = [str(ROOT / "tests/cli"), os.environ["PYTHONPATH"]]
 import stagetimer
 from interop import events_of, run, run_tests
 
+warnings.simplefilter("error")
 clock = SimpleNamespace(ns=10**9)
 read_clock = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(lambda _user: clock.ns)
 
@@ -167,6 +168,22 @@ def test_an_exception_that_the_request_catches_does_not_fail_it():
     with timer.forward(), raises(ValueError), timer.forward(), timer.stage("retried"):
         raise ValueError
     assert title(timer) == "Flux, request 1 (host only)"
+
+
+def test_forwards_that_overlap_on_one_thread_get_a_warning():
+    def request():
+        with timer.forward():
+            yield
+
+    timer = fake_clock_timer()
+    first, second = request(), request()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for task in first, second, first, second:
+            next(task, None)
+    assert [(str(warning.message)[:28], warning.filename) for warning in caught] == [
+        ("stagetimer: forwards overlap", __file__)
+    ]
 
 
 def test_the_sync_callback_gives_queued_work_to_its_stage():
@@ -333,6 +350,11 @@ def test_the_library_is_found_beside_the_file_or_on_the_system_and_its_absence_i
     run("env", f"LD_LIBRARY_PATH={BUILT}", sys.executable, "-B", "-c", code, "")
     shutil.copy(BUILT / "libstagetimer.so.1", ".")
     assert python(code + "; print(stagetimer._BRIEF)", "").count(os.getcwd()) == 1
+
+
+def test_the_manuals_first_program_runs():
+    code = (ROOT / "docs/engines.md").read_text().split("```python\n")[1].split("```")[0]
+    assert re.search(r"decode .* 8 tokens, .*'Flux.decode': 0\.", python(code), re.DOTALL)
 
 
 def test_the_example_prints_its_table_and_writes_a_trace():
