@@ -1,6 +1,9 @@
 /* Counts, gauges and marks: whose they are, and how they add up. value_reports.c has the outputs. */
 #include "support.h"
 #include <math.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 static int64_t mark_ms(stagetimer *timer, const char *stage_name, const char *name) {
     return (int64_t)(stagetimer_value(timer, stage_name, name) * 1000 + 0.5);
@@ -325,3 +328,29 @@ TEST(past_1024_names_new_values_are_left_out_and_old_ones_go_on) {
     EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), "reason=\"values\"} 1976\n");
     EXPECT_HAS(printed(stagetimer_print, timer), "; 1020 more\n");
 }
+
+#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 33
+static void serve_with_new_names(stagetimer *timer, int first, int last) {
+    for (int request = first; request < last; request++) {
+        const stagetimer_scope forward = stagetimer_push_forward(timer);
+        for (int i = 0; i < 20; i++) {
+            char name[32];
+            sprintf(name, "user %d", 20 * request + i);
+            stagetimer_push("never popped");
+            stagetimer_count(name, 1);
+            give(1);
+        }
+        stagetimer_pop(forward);
+    }
+}
+
+/* Only glibc can say how much of the heap is in use. */
+TEST(ever_new_names_of_values_and_missing_pops_stop_taking_memory) {
+    stagetimer *timer = fake_clock_timer();
+    serve_with_new_names(timer, 0, 200);
+    const struct mallinfo2 before = mallinfo2();
+    serve_with_new_names(timer, 200, 700);
+    const struct mallinfo2 after = mallinfo2();
+    EXPECT_BETWEEN(after.uordblks + after.hblkhd, 0, before.uordblks + before.hblkhd + 4096);
+}
+#endif
