@@ -59,8 +59,7 @@
 #endif
 
 #if !defined(STAGETIMER_DISABLE) && (defined(_WIN32) || !defined(__GNUC__))
-#error                                                                                                       \
-    "stagetimer.h needs gcc or clang on Linux or macOS; define STAGETIMER_DISABLE to build without timers here"
+#error "stagetimer.h needs gcc or clang on Linux or macOS; elsewhere, define STAGETIMER_DISABLE"
 #define STAGETIMER_DISABLE /* so that this is the only error */
 #endif
 #include "api.h"

@@ -64,7 +64,8 @@ STAGETIMER_COLD_ void stagetimer_put_number_(stagetimer_text_ *text, double valu
 /* Counts below 10,000 stay whole, since people compare them digit by digit. */
 STAGETIMER_COLD_ void stagetimer_put_si_(stagetimer_text_ *text, double value) {
     const char *prefix = " kMGTPE";
-    const bool is_large = value >= 9999.5 || value <= -9999.5;
+    const double size = value < 0 ? -value : value;
+    const bool is_large = size >= 9999.5 && size < 999.5e18; /* past the last prefix it gets an exponent */
     for (; is_large && prefix[1] && (value >= 999.5 || value <= -999.5); prefix++) {
         value /= 1000;
     }

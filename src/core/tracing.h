@@ -46,7 +46,8 @@ STAGETIMER_NOINLINE_ void stagetimer_apply_tracing_(stagetimer_thread_ *thread, 
                                                     unsigned flags) {
     const unsigned clock_flag =
         stagetimer_uses_counter_(&thread->process->clock) ? 0U : (unsigned)STAGETIMER_NO_COUNTER_;
-    thread->traced_at = epoch;
+    /* The fast path would count a scope that another thread has given up, and 0 keeps it away. */
+    thread->traced_at = STAGETIMER_LOAD_(thread->has_lost_scope) ? 0 : epoch;
     thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
     thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
     stagetimer_set_scope_flags_(thread, flags % STAGETIMER_WITH_NEW_SHAPES_ | clock_flag);

@@ -31,7 +31,7 @@
       "a batch holds requests of several pipelines; only the first one's are charged")                       \
     X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
       "a scope ended on another thread than it began on, and is not timed; use stagetimer_begin and _end")   \
-    X(MIXED_VALUE, NULL, NULL, "one name is used for two kinds of value; only the first kind is kept")       \
+    X(MIXED_VALUE, NULL, NULL, NULL)                                                                         \
     X(BAD_ENABLED, NULL, "STAGETIMER_ENABLED", "1 or 0")                                                     \
     X(BAD_LOG, NULL, "STAGETIMER_LOG", "1 or 0")                                                             \
     X(BAD_ASCII, NULL, "STAGETIMER_ASCII", "1 or 0")                                                         \

@@ -65,7 +65,7 @@ static inline bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipe
         return false;
     }
     series->requests++;
-    series->total += seen->amount;
+    series->total += STAGETIMER_MAX_(seen->amount, 0); /* it is a counter, which must never fall */
     if (!seen->is_counted_only &&
         !stagetimer_observe_(&series->histogram, seen->amount, seen->key.kind == STAGETIMER_BATCH_SERIES_)) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
