@@ -59,8 +59,7 @@
 #endif
 
 #if !defined(STAGETIMER_DISABLE) && (defined(_WIN32) || !defined(__GNUC__))
-#error                                                                                                       \
-    "stagetimer.h needs gcc or clang on Linux or macOS; define STAGETIMER_DISABLE to build without timers here"
+#error "stagetimer.h needs gcc or clang on Linux or macOS; elsewhere, define STAGETIMER_DISABLE"
 #define STAGETIMER_DISABLE /* so that this is the only error */
 #endif
 
@@ -2363,7 +2362,7 @@ STAGETIMER_COLD_ size_t stagetimer_width_(const char *string) {
       "a batch holds requests of several pipelines; only the first one's are charged")                       \
     X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
       "a scope ended on another thread than it began on, and is not timed; use stagetimer_begin and _end")   \
-    X(MIXED_VALUE, NULL, NULL, "one name is used for two kinds of value; only the first kind is kept")       \
+    X(MIXED_VALUE, NULL, NULL, NULL)                                                                         \
     X(BAD_ENABLED, NULL, "STAGETIMER_ENABLED", "1 or 0")                                                     \
     X(BAD_LOG, NULL, "STAGETIMER_LOG", "1 or 0")                                                             \
     X(BAD_ASCII, NULL, "STAGETIMER_ASCII", "1 or 0")                                                         \
@@ -3225,13 +3224,18 @@ static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE
 #endif
 }
 
-/* The second number in one of the kernel's files. A first one of 0 means that the kernel keeps no such
- * figures, unless the last says that it does. */
+/* `clock_id` is the thread's CPU clock or the process's. Whoever asks has run, so 0 is no answer. */
+static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
+    const uint64_t ns = stagetimer_system_ns_(clock_id);
+    return ns ? ns : STAGETIMER_UNKNOWN_;
+}
+
+/* The second number in one of the kernel's files. A kernel that keeps no such figures writes zeros. */
 STAGETIMER_COLD_ uint64_t stagetimer_second_figure_(const char *path) {
     char text[96];
     stagetimer_read_small_file_(path, text, sizeof text);
     const char *space = strchr(text, ' ');
-    return space && strcmp(text, "0 0 0\n") != 0 ? strtoull(space, NULL, 10) : STAGETIMER_UNKNOWN_;
+    return space && text[strspn(text, "0 \n")] ? strtoull(space, NULL, 10) : STAGETIMER_UNKNOWN_;
 }
 
 /* How long the thread has been ready to run, but waiting for a core. */
@@ -3254,10 +3258,15 @@ static inline stagetimer_usage_ stagetimer_read_usage_(void) {
 #ifdef __linux__
     struct rusage given;
     const int of_this_thread = 1; /* RUSAGE_THREAD, which needs a feature macro */
-    if (!getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
+    if (getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
+        return usage;
+    }
+    usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
+    /* A new thread may have had no fault, but its process has. If not, this is a sandbox that counts none. */
+    struct rusage whole;
+    if (given.ru_minflt || (!getrusage(RUSAGE_SELF, &whole) && whole.ru_minflt)) {
         usage.minor_faults = (uint64_t)given.ru_minflt;
         usage.major_faults = (uint64_t)given.ru_majflt;
-        usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
     }
 #endif
     return usage;
@@ -4316,7 +4325,8 @@ STAGETIMER_NOINLINE_ void stagetimer_apply_tracing_(stagetimer_thread_ *thread, 
                                                     unsigned flags) {
     const unsigned clock_flag =
         stagetimer_uses_counter_(&thread->process->clock) ? 0U : (unsigned)STAGETIMER_NO_COUNTER_;
-    thread->traced_at = epoch;
+    /* The fast path would count a scope that another thread has given up, and 0 keeps it away. */
+    thread->traced_at = STAGETIMER_LOAD_(thread->has_lost_scope) ? 0 : epoch;
     thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
     thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
     stagetimer_set_scope_flags_(thread, flags % STAGETIMER_WITH_NEW_SHAPES_ | clock_flag);
@@ -6081,6 +6091,26 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_update_value_(stagetimer_lane_totals_ 
                              stagetimer_combine_(kind, stagetimer_load_double_(&totals->amount), amount));
 }
 
+/* Whether the node is the first with its name in the lane, under any scope. */
+static inline bool stagetimer_is_first_of_name_(const stagetimer_lane_ *lane, uint32_t at) {
+    uint32_t first = STAGETIMER_FIRST_NODE_;
+    while (lane->tree.nodes[first].name != lane->tree.nodes[at].name) {
+        first++;
+    }
+    return first == at;
+}
+
+static inline void stagetimer_trace_value_(stagetimer_thread_ *thread, uint32_t at, double amount,
+                                           uint64_t now_ticks) {
+    uint64_t bits;
+    memcpy(&bits, &amount, sizeof bits);
+    stagetimer_lock_thread_(thread);
+    thread->events[thread->event_count] = stagetimer_pack_event_(now_ticks, 0, at);
+    thread->events[thread->event_count + 1] = stagetimer_pack_note_(STAGETIMER_NOTE_AMOUNT_, bits);
+    stagetimer_buffered_locked_(thread, 2);
+    stagetimer_unlock_(&thread->lock);
+}
+
 /* Gives a value under a node of the thread's lane. `now_ticks` matters for a mark, and if it is `traced`. */
 STAGETIMER_NOINLINE_ void stagetimer_give_value_(stagetimer_thread_ *thread, uint32_t parent,
                                                  const stagetimer_name_ *name, double amount,
@@ -6092,27 +6122,20 @@ STAGETIMER_NOINLINE_ void stagetimer_give_value_(stagetimer_thread_ *thread, uin
         return;
     }
     stagetimer_lane_totals_ *totals = stagetimer_lane_at_(lane, at);
-    const bool is_first = !totals->calls;
-    if (!is_first) {
-        stagetimer_update_value_(totals, name->kind, amount);
-    }
-    if (!is_first && (!traced || name->kind == STAGETIMER_MARK_VALUE_)) {
-        return;
-    }
-    stagetimer_lock_thread_(thread);
-    if (is_first) {
+    const bool is_new = !totals->calls;
+    if (is_new) {
+        stagetimer_lock_thread_(thread);
         stagetimer_store_double_(&totals->amount, amount);
         totals->mark_ticks = now_ticks;
         totals->calls = 1;
+        stagetimer_unlock_(&thread->lock);
+    } else {
+        stagetimer_update_value_(totals, name->kind, amount);
     }
-    if (traced) {
-        uint64_t bits;
-        memcpy(&bits, &amount, sizeof bits);
-        thread->events[thread->event_count] = stagetimer_pack_event_(now_ticks, 0, at);
-        thread->events[thread->event_count + 1] = stagetimer_pack_note_(STAGETIMER_NOTE_AMOUNT_, bits);
-        stagetimer_buffered_locked_(thread, 2);
+    if (traced &&
+        (name->kind != STAGETIMER_MARK_VALUE_ || (is_new && stagetimer_is_first_of_name_(lane, at)))) {
+        stagetimer_trace_value_(thread, at, amount, now_ticks);
     }
-    stagetimer_unlock_(&thread->lock);
 }
 
 /* The value that has this name, of whichever kind, or NULL. */
@@ -6131,12 +6154,17 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_find_value_(stagetimer_proce
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_value_name_(stagetimer_pipeline_ *pipeline,
                                                                 const char *text, stagetimer_kind_ kind,
                                                                 bool is_ours) {
+    static const char *const kinds[] = {"count", "gauge", "mark", "measure"};
     const stagetimer_name_ *taken = stagetimer_find_value_(pipeline->handle.process, text);
-    if (taken && taken->kind != kind) {
-        stagetimer_raise_(pipeline, STAGETIMER_MIXED_VALUE_);
-        return NULL;
+    if (!taken || taken->kind == kind) {
+        return stagetimer_name_of_(pipeline, text, kind, NULL, is_ours);
     }
-    return stagetimer_name_of_(pipeline, text, kind, NULL, is_ours);
+    if (STAGETIMER_ADD_(pipeline->troubles.counts[STAGETIMER_MIXED_VALUE_], 1) == 1) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
+                        "\"%s\" is a %s, and cannot be a %s too; rename one of them", taken->text,
+                        kinds[taken->kind - STAGETIMER_COUNT_VALUE_], kinds[kind - STAGETIMER_COUNT_VALUE_]);
+    }
+    return NULL;
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_value_slowly_(const char *text, stagetimer_kind_ kind, double amount) {
@@ -6910,7 +6938,8 @@ STAGETIMER_COLD_ void stagetimer_put_number_(stagetimer_text_ *text, double valu
 /* Counts below 10,000 stay whole, since people compare them digit by digit. */
 STAGETIMER_COLD_ void stagetimer_put_si_(stagetimer_text_ *text, double value) {
     const char *prefix = " kMGTPE";
-    const bool is_large = value >= 9999.5 || value <= -9999.5;
+    const double size = value < 0 ? -value : value;
+    const bool is_large = size >= 9999.5 && size < 999.5e18; /* past the last prefix it gets an exponent */
     for (; is_large && prefix[1] && (value >= 999.5 || value <= -999.5); prefix++) {
         value /= 1000;
     }
@@ -7054,12 +7083,14 @@ static inline bool stagetimer_change_label_(stagetimer_labels_ *labels, const ch
         at++;
     }
     if (at < labels->count && !strcmp(labels->items[at].key, key)) {
-        memmove(&labels->items[at], &labels->items[at + 1], (--labels->count - at) * sizeof *labels->items);
+        labels->count--;
+        memmove(&labels->items[at], &labels->items[at + 1], (labels->count - at) * sizeof *labels->items);
     }
     if (!*value || labels->count == STAGETIMER_MAX_LABELS_) {
         return !*value;
     }
-    memmove(&labels->items[at + 1], &labels->items[at], (labels->count++ - at) * sizeof *labels->items);
+    memmove(&labels->items[at + 1], &labels->items[at], (labels->count - at) * sizeof *labels->items);
+    labels->count++;
     stagetimer_copy_text_(labels->items[at].key, STAGETIMER_LABEL_SIZE_, key);
     stagetimer_copy_text_(labels->items[at].value, STAGETIMER_LABEL_SIZE_, value);
     return true;
@@ -7082,20 +7113,18 @@ stagetimer_label_set_(stagetimer_process_ *process, const stagetimer_labels_ *la
                      : NULL;
 }
 
-/* The label after the one whose key is `key`, or for NULL the first. Returns its key, which its value
- * follows. */
-static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
-    if (!set) {
-        return NULL;
-    }
-    for (int skipped = 0; key && skipped < 2; skipped++) {
-        key += strlen(key) + 1;
-    }
-    return !key ? set->text : key < set->text + set->length ? key : NULL;
-}
-
 static inline const char *stagetimer_label_value_(const char *key) {
     return key + strlen(key) + 1;
+}
+
+/* A set's keys, one by one. NULL starts and ends, and the set may be NULL. */
+static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
+    if (!set || !key) {
+        return set ? set->text : NULL;
+    }
+    const char *value = stagetimer_label_value_(key);
+    const char *next = value + strlen(value) + 1;
+    return next < set->text + set->length ? next : NULL;
 }
 
 /* {"resolution":"1024"} */
@@ -7119,9 +7148,9 @@ STAGETIMER_COLD_ void stagetimer_put_labels_text_(stagetimer_text_ *out, const s
  * Sets of (other) have some more room of their own. */
 static inline bool stagetimer_admit_label_set_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *set,
                                                bool is_other) {
-    for (size_t i = 0;
-         set && i < (is_other ? STAGETIMER_COUNT_(pipeline->label_sets) : (size_t)STAGETIMER_MAX_LABEL_SETS_);
-         i++) {
+    const size_t room =
+        is_other ? STAGETIMER_COUNT_(pipeline->label_sets) : (size_t)STAGETIMER_MAX_LABEL_SETS_;
+    for (size_t i = 0; set && i < room; i++) {
         const stagetimer_name_ *admitted = STAGETIMER_LOAD_(pipeline->label_sets[i]);
         if ((!admitted && STAGETIMER_REPLACE_(pipeline->label_sets[i], &admitted, set)) || admitted == set) {
             return true;
@@ -8071,9 +8100,8 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accum
 /* Measures: values that the library takes itself, from readings at each stage's two ends. What the system or
  * the device does not give is left out. */
 
-/* The first seven are differences of a reading that only rises. For the last three, each has a twin for the
- * device that follows it. */
 typedef enum {
+    /* Each of these is the rise of a reading between the stage's ends: */
     STAGETIMER_CPU_SECONDS_,
     STAGETIMER_RUNNABLE_SECONDS_,
     STAGETIMER_PROCESS_CPU_SECONDS_,
@@ -8081,10 +8109,14 @@ typedef enum {
     STAGETIMER_DEVICE_WAIT_CPU_SECONDS_, /* the part of that which was spent spinning */
     STAGETIMER_MINOR_FAULTS_,
     STAGETIMER_MAJOR_FAULTS_,
+    /* Memory comes in pairs. Add a `side` to the first of a pair: 0 for the host, and 1 for the device. */
     STAGETIMER_PEAK_BYTES_,
-    STAGETIMER_GROWTH_BYTES_ = STAGETIMER_PEAK_BYTES_ + 2,
-    STAGETIMER_END_BYTES_ = STAGETIMER_GROWTH_BYTES_ + 2, /* for SGLang's checkpoints only */
-    STAGETIMER_MEASURES_ = STAGETIMER_END_BYTES_ + 2
+    STAGETIMER_DEVICE_PEAK_BYTES_,
+    STAGETIMER_GROWTH_BYTES_,
+    STAGETIMER_DEVICE_GROWTH_BYTES_,
+    STAGETIMER_END_BYTES_, /* for SGLang's checkpoints only */
+    STAGETIMER_DEVICE_END_BYTES_,
+    STAGETIMER_MEASURES_
 } stagetimer_measure_;
 
 static inline const char *stagetimer_measure_name_(int measure) {
@@ -8104,10 +8136,13 @@ static inline const char *stagetimer_measure_name_(int measure) {
     return names[measure];
 }
 
+static inline bool stagetimer_is_peak_(int measure) {
+    return measure == STAGETIMER_PEAK_BYTES_ || measure == STAGETIMER_DEVICE_PEAK_BYTES_;
+}
+
 static inline stagetimer_kind_ stagetimer_measure_kind_(int measure) {
-    const bool is_gauge = measure >= STAGETIMER_END_BYTES_ ||
-                          (measure >= STAGETIMER_PEAK_BYTES_ && measure < STAGETIMER_GROWTH_BYTES_);
-    return is_gauge ? STAGETIMER_GAUGE_VALUE_ : STAGETIMER_MEASURE_VALUE_;
+    return stagetimer_is_peak_(measure) || measure >= STAGETIMER_END_BYTES_ ? STAGETIMER_GAUGE_VALUE_
+                                                                            : STAGETIMER_MEASURE_VALUE_;
 }
 
 /* Which measure a value's name is, or -1 for one of the program's own. */
@@ -8133,10 +8168,10 @@ typedef struct stagetimer_readings_ {
     stagetimer_reading_ at_start[STAGETIMER_MAX_FRAMES_];
 } stagetimer_readings_;
 
-static inline void stagetimer_take_reading_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane) {
-    stagetimer_settings_ *settings = lane->settings;
+/* A reading has three parts. This, the slowest, is the furthest outside the stage's time. */
+STAGETIMER_NOINLINE_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
+                                                             stagetimer_settings_ *settings) {
     const stagetimer_usage_ usage = stagetimer_read_usage_();
-    memset(reading, 0xFF, sizeof *reading); /* STAGETIMER_UNKNOWN_ */
     if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY) {
         reading->bytes[0] = stagetimer_resident_bytes_();
         reading->bytes[1] = stagetimer_device_bytes_(settings);
@@ -8145,11 +8180,26 @@ static inline void stagetimer_take_reading_(stagetimer_reading_ *reading, const 
     if (settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
         reading->rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
         reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
-        reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
-        reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
-        reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_system_ns_(STAGETIMER_PROCESS_CPU_);
     }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_CPU && stagetimer_has_device_(settings)) {
+}
+
+/* This is just outside it. */
+static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane) {
+    if (lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
+        reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
+    }
+}
+
+/* And this is inside. Linux takes the core away at a reading of a CPU clock if the thread's turn is used up,
+ * and that wait belongs to the stage that used it up. */
+STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
+                                                     const stagetimer_lane_ *lane) {
+    if (!(lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
+        return;
+    }
+    reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_THREAD_CPU_);
+    reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_PROCESS_CPU_);
+    if (stagetimer_has_device_(lane->settings)) {
         reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = lane->thread->readings->wait_ns;
         reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = lane->thread->readings->wait_cpu_ns;
     }
@@ -8164,8 +8214,12 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
         stagetimer_raise_(frame->lane->target->pipeline, STAGETIMER_NO_MEMORY_);
         return;
     }
-    stagetimer_take_reading_(&thread->readings->at_start[frame - thread->frames], frame->lane);
+    stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
+    memset(start, 0xFF, sizeof *start); /* STAGETIMER_UNKNOWN_ */
+    stagetimer_read_memory_and_faults_(start, frame->lane->settings);
+    stagetimer_read_runnable_(start, frame->lane);
     frame->start_ticks = stagetimer_lane_now_(frame->lane);
+    stagetimer_read_cpu_times_(start, frame->lane);
     frame->flags |= STAGETIMER_MEASURED_;
 }
 
@@ -8174,18 +8228,17 @@ STAGETIMER_NOINLINE_ void stagetimer_give_measure_(const stagetimer_frame_ *fram
                                                    uint64_t ticks) {
     stagetimer_thread_ *thread = frame->lane->thread;
     const stagetimer_name_ **name = &thread->readings->names[measure];
-    const bool is_peak = measure >= STAGETIMER_PEAK_BYTES_ && measure < STAGETIMER_GROWTH_BYTES_;
     if (!*name) {
         *name = stagetimer_value_name_(frame->lane->target->pipeline, stagetimer_measure_name_(measure),
                                        stagetimer_measure_kind_(measure), true);
     }
     if (*name) {
         stagetimer_give_value_(thread, frame->node, *name, amount, ticks,
-                               is_peak && frame->flags & STAGETIMER_TRACED_);
+                               stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
     }
 }
 
-/* `side` is 0 for the host and 1 for the device. The process's high-water mark shows a peak between the ends,
+/* The process's high-water mark shows a peak between the ends,
  * if that was its highest so far. When it came is not known, so the trace has it in the middle. */
 static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int side,
                                            const stagetimer_reading_ *start, const stagetimer_reading_ *end,
@@ -8198,8 +8251,9 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     if (after == STAGETIMER_UNKNOWN_) {
         return;
     }
-    if (!side && end->high_water_bytes > start->high_water_bytes && end->high_water_bytes > after) {
-        stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_, (double)end->high_water_bytes,
+    const uint64_t mark = end->high_water_bytes;
+    if (!side && mark != STAGETIMER_UNKNOWN_ && mark > start->high_water_bytes && mark > after) {
+        stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_, (double)mark,
                                  frame->start_ticks + (now_ticks - frame->start_ticks) / 2);
     }
     stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_ + side, (double)after, now_ticks);
@@ -8209,14 +8263,18 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     }
 }
 
+/* Returns the stage's end. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
-    const uint64_t now_ticks = stagetimer_lane_now_(frame->lane);
     const stagetimer_thread_ *thread = frame->lane->thread;
     const stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
     stagetimer_reading_ end;
-    stagetimer_take_reading_(&end, frame->lane);
+    memset(&end, 0xFF, sizeof end);
+    stagetimer_read_cpu_times_(&end, frame->lane);
+    const uint64_t now_ticks = stagetimer_lane_now_(frame->lane);
+    stagetimer_read_runnable_(&end, frame->lane);
+    stagetimer_read_memory_and_faults_(&end, frame->lane->settings);
     for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
-        /* A reading falls only in a forked child, where the counts start again. */
+        /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
         if (end.rising[measure] != STAGETIMER_UNKNOWN_ && end.rising[measure] >= start->rising[measure]) {
             const double rise = (double)(end.rising[measure] - start->rising[measure]);
             stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise,
@@ -9154,7 +9212,7 @@ STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
  * that it follows is reused rather than freed while `dumps` is raised, and the copy is thrown away if the
  * request has ended meanwhile. A scope that begins or ends at that very moment may be missed. */
 
-enum { STAGETIMER_SHOWN_OPEN_ = 48 };
+enum { STAGETIMER_SHOWN_OPEN_ = 32, STAGETIMER_FOLLOWED_ENTRIES_ = 4096 };
 
 /* An open scope or span. */
 typedef struct {
@@ -9169,21 +9227,27 @@ typedef struct {
     uint64_t number, start_ticks;
     const stagetimer_name_ *labels;
     bool has_own_clock;
-    char id[STAGETIMER_NAME_SIZE_]; /* empty for the default */
-    stagetimer_open_stage_
-        stages[STAGETIMER_SHOWN_OPEN_]; /* thread by thread, outermost first; then the spans */
+    char id[STAGETIMER_NAME_SIZE_];
+    /* Thread by thread, outermost first; then the spans. */
+    stagetimer_open_stage_ stages[STAGETIMER_SHOWN_OPEN_];
     size_t count, left_out;
 } stagetimer_activity_;
 
-/* Its number while it is open or finishing and on, and otherwise 0. */
+STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char *from, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        to[i] = from[i];
+    }
+    to[size - 1] = '\0';
+}
+
+/* The number of a request that is on and has not finished. For anything else, 0. */
 STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_accumulator_ *accumulator) {
-    const stagetimer_request_ *request = (const stagetimer_request_ *)(const void *)accumulator;
-    const int progress =
-        accumulator->handle.role == STAGETIMER_A_REQUEST_ ? STAGETIMER_LOAD_(request->progress) : 0;
-    return (progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_) &&
-                   !STAGETIMER_LOAD_(accumulator->handle.off)
-               ? request->number
-               : 0;
+    const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    if (!request || STAGETIMER_LOAD_(accumulator->handle.off)) {
+        return 0;
+    }
+    const int progress = STAGETIMER_LOAD_(request->progress);
+    return progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_ ? request->number : 0;
 }
 
 STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
@@ -9204,7 +9268,7 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
     bool is_for_it = false;
     for (size_t i = 0; i < activity->count; i++) {
         if (activity->stages[i].thread == thread) {
-            return;
+            return; /* it has bound the request twice */
         }
     }
     for (const stagetimer_frame_ *frame = thread->frames + 1; frame <= top; frame++) {
@@ -9229,16 +9293,18 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
 STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
                                                 const stagetimer_request_ *request) {
     const stagetimer_accumulator_ *accumulator = &request->accumulator;
-    int entries = 4096;
+    int entries = STAGETIMER_FOLLOWED_ENTRIES_;
     activity->count = activity->left_out = 0;
     activity->number = stagetimer_open_number_(accumulator);
     activity->start_ticks = STAGETIMER_LOAD_(accumulator->start_ticks);
     activity->labels = STAGETIMER_LOAD_(request->label_set);
     activity->has_own_clock = request->has_own_clock;
-    for (size_t i = 0; i < sizeof activity->id; i++) {
-        activity->id[i] = ((const volatile char *)request->id)[i];
+    stagetimer_copy_name_racily_(activity->id, request->id, sizeof activity->id);
+    if (!activity->id[0]) {
+        stagetimer_text_ id = stagetimer_buffer_text_(activity->id, sizeof activity->id);
+        stagetimer_put_fixed_(&id, activity->number, 0);
+        stagetimer_terminate_(&id);
     }
-    activity->id[sizeof activity->id - 1] = '\0';
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->links.first); entry && entries--;
          entry = STAGETIMER_LOAD_(entry->next)) {
         const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
@@ -9246,7 +9312,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
             stagetimer_add_open_scopes_(activity, link->lane->thread, accumulator);
         }
     }
-    entries = 4096;
+    entries = STAGETIMER_FOLLOWED_ENTRIES_;
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->spans.first); entry && entries--;
          entry = STAGETIMER_LOAD_(entry->next)) {
         const stagetimer_open_span_ *span = STAGETIMER_OWNER_(entry, stagetimer_open_span_, in_target);
@@ -9259,7 +9325,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
     return activity->number && activity->number == stagetimer_open_number_(accumulator);
 }
 
-/* The same, for a caller that holds the pipeline and has not raised `dumps`. */
+/* The same, for a caller that holds the pipeline and may not have raised `dumps`. */
 STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
                                                 const stagetimer_request_ *request) {
     stagetimer_process_ *process = request->accumulator.handle.process;
@@ -9267,13 +9333,6 @@ STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
     const bool is_open = stagetimer_read_activity_(activity, request);
     STAGETIMER_SUBTRACT_(process->dumps, 1);
     return is_open;
-}
-
-STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char *from, size_t size) {
-    for (size_t i = 0; i < size; i++) {
-        to[i] = from[i];
-    }
-    to[size - 1] = '\0';
 }
 
 /* The moment that ages are counted to. */
@@ -9334,8 +9393,8 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_look_up_(const stagetimer_tree_ *tree, 
     return tree->count && parent && name ? stagetimer_find_(tree, parent, name) : 0;
 }
 
-/* The stage that a value's node belongs to: the innermost around it. A count skips steps too, so that its
- * rate is over the whole loop. */
+/* A value's home is the stage that it belongs to: the innermost around it. A count skips steps too, so that
+ * its rate is over the whole loop. In forward > decode > step > matmul, a count's home is decode. */
 STAGETIMER_COLD_ uint32_t stagetimer_home_of_(const stagetimer_tree_ *tree, uint32_t at,
                                               const stagetimer_own_names_ *own) {
     const bool is_count = tree->nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
@@ -9362,9 +9421,11 @@ static inline bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, 
     return up != STAGETIMER_ROOT_;
 }
 
-/* Adds a value to each scope around it, once for each name. A measure goes up only until a scope has taken
- * its own, which includes it, and never from another thread to the request's. Returns false without memory.
- */
+/* Adds a value to each scope around it, though only once to a name that recurses. Returns false without
+ * memory.
+ *
+ * A scope's own measure includes those inside it already, so a measure stops below the first scope that has
+ * one. Nor does it go from another thread to the request's. */
 STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
                                                uint32_t at, const stagetimer_own_names_ *own) {
     const stagetimer_name_ *name = tree->nodes[at].name;
@@ -9460,17 +9521,12 @@ static inline void stagetimer_add_pending_locked_(stagetimer_lane_copy_ *copy, c
                                                   unsigned flags) {
     STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
         const uint64_t ns = stagetimer_to_ns_(pending->total_ticks, copy->ns_per_tick);
-        const stagetimer_totals_ call = {1,
-                                         ns,
-                                         ns,
-                                         ns,
-                                         (int64_t)stagetimer_to_ns_(pending->self_ticks, copy->ns_per_tick),
-                                         ns,
-                                         0,
-                                         pending->stage_flags ? pending->stage_flags : flags,
-                                         0,
-                                         0,
-                                         0};
+        stagetimer_totals_ call;
+        memset(&call, 0, sizeof call);
+        call.calls = 1;
+        call.total_ns = call.min_ns = call.max_ns = call.reported_ns = ns;
+        call.self_ns = (int64_t)stagetimer_to_ns_(pending->self_ticks, copy->ns_per_tick);
+        call.flags = pending->stage_flags ? pending->stage_flags : flags;
         stagetimer_add_times_(&copy->nodes[pending->node].totals, &call, false);
         copy->outermost_ns += copy->nodes[pending->node].parent == STAGETIMER_ROOT_ ? ns : 0;
     }
@@ -9507,7 +9563,7 @@ static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
     return copied;
 }
 
-/* A node's place in some order. */
+/* For sorting nodes: by group, then by key, then by number. */
 typedef struct {
     uint32_t node, group;
     uint64_t key;
@@ -9528,9 +9584,9 @@ STAGETIMER_COLD_ uint32_t *stagetimer_order_nodes_(const stagetimer_tree_ *tree,
     *count = nodes ? stagetimer_minus_(tree->count, STAGETIMER_FIRST_NODE_) & UINT32_MAX : 0;
     for (uint32_t i = 0; i < *count; i++) {
         const uint32_t at = STAGETIMER_FIRST_NODE_ + i;
-        const stagetimer_ranked_ rank = {at, tree->nodes[at].parent,
-                                         stagetimer_totals_at_(tree, at)->order - 1};
-        ranked[i] = rank;
+        ranked[i].node = at;
+        ranked[i].group = tree->nodes[at].parent;
+        ranked[i].key = stagetimer_totals_at_(tree, at)->order - 1; /* so 0, "never seen", comes last */
     }
     if (*count) {
         qsort(ranked, *count, sizeof *ranked, stagetimer_by_rank_);
@@ -9540,6 +9596,34 @@ STAGETIMER_COLD_ uint32_t *stagetimer_order_nodes_(const stagetimer_tree_ *tree,
     }
     free(ranked);
     return nodes;
+}
+
+/* A mark that was given under several scopes has a node under each. Keeps only the earliest. Returns false
+ * without memory. */
+static inline bool stagetimer_keep_first_marks_(const stagetimer_tree_ *tree) {
+    stagetimer_tree_ earliest = stagetimer_new_tree_(sizeof(stagetimer_totals_ *)); /* by name */
+    uint32_t entry = STAGETIMER_ROOT_;
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < tree->count; at++) {
+        stagetimer_totals_ *mark = stagetimer_totals_at_(tree, at);
+        if (tree->nodes[at].name->kind != STAGETIMER_MARK_VALUE_ || !mark->calls) {
+            continue;
+        }
+        entry = stagetimer_child_(&earliest, STAGETIMER_ROOT_, tree->nodes[at].name);
+        if (!entry) {
+            break;
+        }
+        stagetimer_totals_ **first = (stagetimer_totals_ **)earliest.items + entry;
+        if (!*first) {
+            *first = mark;
+        } else if (mark->amount < (*first)->amount) {
+            (*first)->calls = 0;
+            *first = mark;
+        } else {
+            mark->calls = 0;
+        }
+    }
+    stagetimer_free_tree_(&earliest);
+    return entry != 0;
 }
 
 /* A FORWARD that joined an open request is not that request's total, so it has no row until the request has
@@ -9592,7 +9676,7 @@ STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetime
     const bool copied = stagetimer_copy_accumulator_locked_(view, accumulator);
     stagetimer_unlock_(&accumulator->lock);
     stagetimer_order_steps_(&view->steps);
-    view->failed = !copied || !stagetimer_make_rows_(view);
+    view->failed = !copied || !stagetimer_keep_first_marks_(&view->tree) || !stagetimer_make_rows_(view);
     if (view->failed) {
         stagetimer_raise_(view->timer->pipeline, STAGETIMER_NO_MEMORY_);
         stagetimer_free_tree_(&view->tree);
@@ -9613,6 +9697,11 @@ STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {
     free(view->steps.items);
     stagetimer_release_settings_(view->settings);
     stagetimer_release_(view->timer);
+}
+
+/* An open request has no shares, and no rates either: a count may be there before its stage's time is. */
+static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
+    return view->timer->role == STAGETIMER_A_REQUEST_ && !view->finished;
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {
@@ -9677,32 +9766,51 @@ STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *ou
     return view.row_count;
 }
 
+/* Among the nodes that are listed; 0 if there is none. */
+typedef struct {
+    uint32_t first_child, next_sibling;
+} stagetimer_kin_;
+
+/* A walk through a tree, for stagetimer_tree. */
 typedef struct {
     const stagetimer_tree_ *tree;
-    const uint32_t *ordered; /* from stagetimer_order_nodes_ */
-    size_t ordered_count;
-    const uint32_t
-        *first_child; /* for each node, its place in those plus 1; or 0 if no scope has ended inside it */
+    stagetimer_kin_ *kin; /* for each node */
     stagetimer_stage *out;
     size_t cap, count;
 } stagetimer_walk_;
 
-/* A scope that is still open is listed, with no calls, if one inside it has ended. */
-STAGETIMER_COLD_ void stagetimer_walk_tree_(stagetimer_walk_ *walk, uint32_t at, unsigned depth,
-                                            bool is_listed) {
-    const stagetimer_node_ *nodes = walk->tree->nodes;
-    const stagetimer_totals_ *totals = stagetimer_totals_at_(walk->tree, at);
-    if (stagetimer_is_value_(nodes[at].name) || !(totals->calls || walk->first_child[at])) {
-        return;
+/* Links the scopes that have ended, and the open ones around those. Returns false without memory. */
+static inline bool stagetimer_link_kin_(const stagetimer_walk_ *walk) {
+    size_t count = 0;
+    uint32_t *ordered = stagetimer_order_nodes_(walk->tree, &count);
+    /* Backwards, children come before their parents, and later siblings before earlier ones. */
+    for (size_t i = count; i-- > 0;) {
+        const uint32_t at = ordered[i];
+        const stagetimer_node_ *node = &walk->tree->nodes[at];
+        const bool has_ended =
+            stagetimer_totals_at_(walk->tree, at)->calls && !stagetimer_is_value_(node->name);
+        if (has_ended || walk->kin[at].first_child) {
+            walk->kin[at].next_sibling = walk->kin[node->parent].first_child;
+            walk->kin[node->parent].first_child = at;
+        }
     }
-    if (is_listed && walk->out && walk->count < walk->cap) {
-        walk->out[walk->count] = stagetimer_public_stage_(nodes[at].name, totals, depth);
-    }
-    walk->count += is_listed;
-    for (size_t i = walk->first_child[at];
-         i && i <= walk->ordered_count && nodes[walk->ordered[i - 1]].parent == at; i++) {
-        const bool is_beside = walk->ordered[i - 1] == STAGETIMER_BESIDE_NODE_;
-        stagetimer_walk_tree_(walk, walk->ordered[i - 1], depth + !is_beside, !is_beside);
+    free(ordered);
+    return count > 0;
+}
+
+/* Lists what is inside `parent`. Other threads' stages come right under forward, as its own do. */
+STAGETIMER_COLD_ void stagetimer_list_children_(stagetimer_walk_ *walk, uint32_t parent, unsigned depth) {
+    for (uint32_t at = walk->kin[parent].first_child; at; at = walk->kin[at].next_sibling) {
+        if (at == STAGETIMER_BESIDE_NODE_) {
+            stagetimer_list_children_(walk, at, depth);
+            continue;
+        }
+        if (walk->count < walk->cap) {
+            walk->out[walk->count] = stagetimer_public_stage_(walk->tree->nodes[at].name,
+                                                              stagetimer_totals_at_(walk->tree, at), depth);
+        }
+        walk->count++;
+        stagetimer_list_children_(walk, at, depth + 1);
     }
 }
 
@@ -9710,25 +9818,18 @@ STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out,
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
     stagetimer_open_view_(&view, caller.timer);
-    size_t count = 0;
-    uint32_t *ordered = stagetimer_order_nodes_(&view.tree, &count);
-    uint32_t *first_child = (uint32_t *)calloc(view.tree.count + 1, sizeof *first_child);
-    stagetimer_walk_ walk = {&view.tree, ordered, count, first_child, out, cap, 0};
-    /* Backwards, children come before their parents. */
-    for (size_t i = first_child ? count : 0; i > 0; i--) {
-        const stagetimer_node_ *node = &view.tree.nodes[ordered[i - 1]];
-        if (first_child[ordered[i - 1]] ||
-            (stagetimer_totals_at_(&view.tree, ordered[i - 1])->calls && !stagetimer_is_value_(node->name))) {
-            first_child[node->parent] = (uint32_t)i;
+    stagetimer_walk_ walk = {&view.tree, NULL, out, out ? cap : 0, 0};
+    if (view.tree.count) {
+        walk.kin = (stagetimer_kin_ *)calloc(view.tree.count, sizeof *walk.kin);
+        if (!walk.kin || !stagetimer_link_kin_(&walk)) {
+            stagetimer_raise_(view.timer->pipeline, STAGETIMER_NO_MEMORY_);
+        } else if (view.timer->role == STAGETIMER_A_REQUEST_) {
+            stagetimer_list_children_(&walk, STAGETIMER_ROOT_, 0);
+        } else {
+            stagetimer_list_children_(&walk, STAGETIMER_FORWARD_NODE_, 1);
         }
     }
-    if (count && first_child) {
-        stagetimer_walk_tree_(&walk, STAGETIMER_FORWARD_NODE_, 0, view.timer->role == STAGETIMER_A_REQUEST_);
-    } else if (view.tree.count) {
-        stagetimer_raise_(view.timer->pipeline, STAGETIMER_NO_MEMORY_);
-    }
-    free(first_child);
-    free(ordered);
+    free(walk.kin);
     stagetimer_close_view_(&view);
     return walk.count;
 }
@@ -9790,8 +9891,8 @@ STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out,
  * and leave ops out. */
 
 /* ==== src/report/open.h ==== */
-/* The requests in flight, as text and as JSON. Everything but the first two public functions is safe in a
- * signal handler. */
+/* The requests in flight, as text and as JSON. stagetimer_dump writes the text from a signal handler, so
+ * whatever it calls takes no lock, allocates nothing and needs little stack. */
 
 /* ==== src/base/table.h ==== */
 /* The one table printer: cells go in row by row, and come out in aligned columns. */
@@ -9974,15 +10075,22 @@ typedef struct {
     stagetimer_page_ *pages;                 /* atomic */
 } stagetimer_histogram_;
 
-/* Times have 1, 1.5, 2, 2.5, 3.5, 5 and 7.5 in each decade from 0.5 ms to 500 s, in nanoseconds. Sizes have
- * 1, 2, 3, 4, 6, 8, 12 and so on. */
-static inline uint64_t stagetimer_bound_(size_t bound, bool of_sizes) {
-    static const uint8_t tenths[] = {10, 15, 20, 25, 35, 50, 75};
-    static const uint32_t decades_us[] = {10, 100, 1000, 10000, 100000, 1000000, 10000000};
-    if (of_sizes) {
-        return bound ? (uint64_t)(3 - bound % 2) << (bound - 1) / 2 : 1;
-    }
-    return (uint64_t)tenths[(bound + 5) % 7] * decades_us[(bound + 5) / 7] * 1000;
+#define STAGETIMER_DECADE_(ns) 5 * (ns), 7.5 * (ns), 10 * (ns), 15 * (ns), 20 * (ns), 25 * (ns), 35 * (ns)
+
+/* Prometheus's bounds: for times, from 0.5 ms to 500 s in nanoseconds; or for the sizes of batches. */
+typedef struct {
+    size_t count;
+    double items[STAGETIMER_BOUNDS_];
+} stagetimer_bounds_;
+
+static inline const stagetimer_bounds_ *stagetimer_bounds_of_(bool of_sizes) {
+    static const stagetimer_bounds_ times = {STAGETIMER_BOUNDS_,
+                                             {STAGETIMER_DECADE_(1e5), STAGETIMER_DECADE_(1e6),
+                                              STAGETIMER_DECADE_(1e7), STAGETIMER_DECADE_(1e8),
+                                              STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), 5e11}};
+    static const stagetimer_bounds_ sizes = {
+        20, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024}};
+    return of_sizes ? &sizes : &times;
 }
 
 /* Buckets are numbered by a double's own exponent and first six bits, from 2^-64 up to 2^64. Whatever is
@@ -9992,7 +10100,7 @@ enum { STAGETIMER_LOWEST_BITS_ = (1023 - 64) * 64, STAGETIMER_ZERO_BUCKET_ = 128
 static inline int stagetimer_bucket_of_(double value) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_;
+    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_; /* 11 bits and 6, with no sign */
     const int distance = STAGETIMER_MIN_(STAGETIMER_MAX_(above, 0), STAGETIMER_ZERO_BUCKET_ - 1);
     return STAGETIMER_ZERO_BUCKET_ + (value < 0 ? -distance : distance);
 }
@@ -10035,11 +10143,12 @@ static inline void stagetimer_widen_(stagetimer_histogram_ *histogram, uint64_t 
 static inline bool stagetimer_observe_(stagetimer_histogram_ *histogram, double value, bool of_sizes) {
     const int bucket = stagetimer_bucket_of_(value);
     stagetimer_page_ *page = stagetimer_page_of_(histogram, bucket / STAGETIMER_PAGE_BUCKETS_);
+    const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(of_sizes);
     size_t bound = 0;
     if (!page) {
         return false;
     }
-    while (bound < STAGETIMER_BOUNDS_ && value > (double)(int64_t)stagetimer_bound_(bound, of_sizes)) {
+    while (bound < bounds->count && value > bounds->items[bound]) {
         bound++;
     }
     page->counts[bucket % STAGETIMER_PAGE_BUCKETS_]++;
@@ -10186,16 +10295,20 @@ STAGETIMER_COLD_ uint64_t stagetimer_outcome_count_(const stagetimer_series_set_
     return series ? series->requests : 0;
 }
 
-/* Whether the series is the first outcome's with its labels, so that a loop can meet each set of labels once.
- */
-STAGETIMER_COLD_ bool stagetimer_leads_labels_(const stagetimer_series_set_ *set,
-                                               const stagetimer_series_ *series) {
-    int first = STAGETIMER_SUCCEEDED;
-    while (first < series->key.kind && first < STAGETIMER_CANCELLED &&
-           !stagetimer_outcome_count_(set, series->key.labels, first)) {
-        first++;
+/* One series for each set of labels, one by one: that of its first outcome. NULL starts and ends. */
+STAGETIMER_COLD_ const stagetimer_series_ *stagetimer_next_labelled_(const stagetimer_series_set_ *set,
+                                                                     const stagetimer_series_ *series) {
+    while ((series = series ? series->next : set->first) != NULL) {
+        int outcome = STAGETIMER_SUCCEEDED;
+        while (outcome < STAGETIMER_CANCELLED &&
+               !stagetimer_outcome_count_(set, series->key.labels, outcome)) {
+            outcome++;
+        }
+        if (series->key.labels && series->key.kind == outcome) {
+            break;
+        }
     }
-    return first == series->key.kind;
+    return series;
 }
 
 static inline const char *stagetimer_outcome_name_(int outcome) {
@@ -10261,7 +10374,7 @@ static inline bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipe
         return false;
     }
     series->requests++;
-    series->total += seen->amount;
+    series->total += STAGETIMER_MAX_(seen->amount, 0); /* it is a counter, which must never fall */
     if (!seen->is_counted_only &&
         !stagetimer_observe_(&series->histogram, seen->amount, seen->key.kind == STAGETIMER_BATCH_SERIES_)) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
@@ -10511,7 +10624,7 @@ typedef struct {
     stagetimer_activity_ activity;
 } stagetimer_in_flight_;
 
-/* The p99 that a stage of this age is stuck by, among requests with the same labels; or 0. `dumps` must be
+/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. `dumps` must be
  * raised. */
 STAGETIMER_RACY_ uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
                                                const stagetimer_name_ *stage, uint64_t age_ns) {
@@ -10520,7 +10633,7 @@ STAGETIMER_RACY_ uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *requ
     const stagetimer_series_key_ key = {request->activity.labels, stage, NULL, STAGETIMER_STAGE_SERIES_};
     const stagetimer_series_ *series = set ? stagetimer_find_series_(set, &key) : NULL;
     if (!series || series->histogram.count < STAGETIMER_STUCK_EVIDENCE_ ||
-        age_ns < STAGETIMER_STUCK_LEAST_NS_ || age_ns == STAGETIMER_UNKNOWN_) {
+        age_ns < STAGETIMER_STUCK_LEAST_NS_) {
         return 0;
     }
     const uint64_t p99_ns = (uint64_t)stagetimer_percentile_(&series->histogram, 99);
@@ -10532,12 +10645,13 @@ STAGETIMER_COLD_ void stagetimer_put_age_(stagetimer_text_ *out, const stagetime
                                           const stagetimer_name_ *stage, uint64_t start_ticks, bool as_json) {
     stagetimer_process_ *process = request->pipeline->handle.process;
     const uint64_t age_ns = stagetimer_age_(&request->present, &request->activity, start_ticks);
+    if (age_ns == STAGETIMER_UNKNOWN_) {
+        return;
+    }
     STAGETIMER_ADD_(process->dumps, 1);
     const uint64_t p99_ns = stagetimer_stuck_by_(request, stage, age_ns);
     STAGETIMER_SUBTRACT_(process->dumps, 1);
-    if (age_ns != STAGETIMER_UNKNOWN_) {
-        stagetimer_putf_(out, as_json ? ",\"age_ms\":%ju<ms>" : " for %ju<time>", age_ns);
-    }
+    stagetimer_putf_(out, as_json ? ",\"age_ms\":%ju<ms>" : " for %ju<time>", age_ns);
     if (p99_ns) {
         stagetimer_putf_(
             out, as_json ? ",\"stuck\":true,\"p99_ms\":%ju<ms>" : " (stuck: its p99 is %ju<time>)", p99_ns);
@@ -10595,92 +10709,113 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
     stagetimer_put_(out, "]");
 }
 
-STAGETIMER_COLD_ void stagetimer_put_in_flight_(stagetimer_text_ *out, const stagetimer_in_flight_ *request,
-                                                bool as_json) {
+static inline void stagetimer_put_in_flight_(stagetimer_text_ *out, const stagetimer_in_flight_ *request) {
     const stagetimer_activity_ *activity = &request->activity;
-    stagetimer_put_(out, as_json ? "{\"id\":\"" : "request ");
-    if (activity->id[0]) {
-        stagetimer_putf_(out, as_json ? "%s<json>" : "%s<text>", activity->id);
-    } else {
-        stagetimer_putf_(out, "%ju", activity->number);
-    }
-    if (as_json) {
-        stagetimer_put_(out, "\",\"labels\":");
-        stagetimer_put_labels_json_(out, activity->labels);
-    } else {
-        stagetimer_put_labels_text_(out, activity->labels);
-        stagetimer_put_(out, ": open");
-    }
+    stagetimer_putf_(out, "request %s<text>", activity->id);
+    stagetimer_put_labels_text_(out, activity->labels);
+    stagetimer_put_(out, ": open");
     stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
-                        as_json);
-    stagetimer_put_(out, as_json ? ",\"open\":" : "\n");
-    (as_json ? stagetimer_put_open_stages_json_ : stagetimer_put_open_stages_)(out, request);
-    stagetimer_put_(out, as_json ? "}" : "");
+                        false);
+    stagetimer_put_(out, "\n");
+    stagetimer_put_open_stages_(out, request);
 }
 
-enum { STAGETIMER_OLDEST_AT_ONCE_ = 64 };
+static inline void stagetimer_put_in_flight_json_(stagetimer_text_ *out,
+                                                  const stagetimer_in_flight_ *request) {
+    const stagetimer_activity_ *activity = &request->activity;
+    stagetimer_putf_(out, "{\"id\":\"%s<json>\",\"labels\":", activity->id);
+    stagetimer_put_labels_json_(out, activity->labels);
+    stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
+                        true);
+    stagetimer_put_(out, ",\"open\":");
+    stagetimer_put_open_stages_json_(out, request);
+    stagetimer_put_(out, "}");
+}
 
-/* Some open requests, oldest first. It takes no memory but this, so a long list takes several passes. */
+enum { STAGETIMER_OLDEST_AT_ONCE_ = 32 };
+
+/* Goes through a pipeline's open requests, oldest first. It has no memory to sort them in, so it finds a few
+ * at a time. */
 typedef struct {
+    const stagetimer_pipeline_ *pipeline;
+    uint64_t last_number; /* requests that start during the walk are left out, so that it ends */
     struct {
         const stagetimer_request_ *request;
         uint64_t number;
-    } items[STAGETIMER_OLDEST_AT_ONCE_];
-    size_t count;
-    size_t open; /* of all that are after the given number */
-} stagetimer_oldest_;
+    } found[STAGETIMER_OLDEST_AT_ONCE_];
+    size_t count, next;
+} stagetimer_open_walk_;
 
-/* The oldest of those that started after the request `after`, up to `last`. */
-STAGETIMER_COLD_ void stagetimer_find_oldest_(stagetimer_oldest_ *oldest,
-                                              const stagetimer_pipeline_ *pipeline, uint64_t after,
-                                              uint64_t last) {
-    oldest->count = oldest->open = 0;
+/* Finds the oldest of the open requests whose numbers are above `after`, and returns how many those are. */
+STAGETIMER_COLD_ size_t stagetimer_find_oldest_(stagetimer_open_walk_ *walk, uint64_t after) {
+    size_t open = 0;
+    walk->count = walk->next = 0;
     for (const stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(pipeline, each)) != NULL;) {
+         (each = stagetimer_next_accumulator_(walk->pipeline, each)) != NULL;) {
         const uint64_t number = stagetimer_open_number_(each);
-        if (number <= after || number > last) {
+        if (number <= after || number > walk->last_number) {
             continue;
         }
-        oldest->open++;
-        if (oldest->count == STAGETIMER_OLDEST_AT_ONCE_ && number > oldest->items[oldest->count - 1].number) {
+        open++;
+        if (walk->count == STAGETIMER_OLDEST_AT_ONCE_ && number > walk->found[walk->count - 1].number) {
             continue;
         }
-        size_t at = oldest->count < STAGETIMER_OLDEST_AT_ONCE_ ? oldest->count++ : oldest->count - 1;
-        for (; at && oldest->items[at - 1].number > number; at--) {
-            oldest->items[at] = oldest->items[at - 1];
+        size_t at = walk->count < STAGETIMER_OLDEST_AT_ONCE_ ? walk->count++ : walk->count - 1;
+        for (; at && walk->found[at - 1].number > number; at--) {
+            walk->found[at] = walk->found[at - 1];
         }
-        oldest->items[at].request = stagetimer_as_request_(&each->handle);
-        oldest->items[at].number = number;
+        walk->found[at].request = stagetimer_as_request_(&each->handle);
+        walk->found[at].number = number;
     }
+    return open;
+}
+
+/* Returns how many are open. */
+static inline size_t stagetimer_begin_open_walk_(stagetimer_open_walk_ *walk,
+                                                 const stagetimer_pipeline_ *pipeline) {
+    walk->pipeline = pipeline;
+    walk->last_number = STAGETIMER_LOAD_(pipeline->started);
+    return stagetimer_find_oldest_(walk, 0);
+}
+
+/* Reads the next that is still open. Returns false after the last. */
+STAGETIMER_COLD_ bool stagetimer_next_open_(stagetimer_open_walk_ *walk, stagetimer_activity_ *activity) {
+    while (walk->next < walk->count ||
+           (walk->count && stagetimer_find_oldest_(walk, walk->found[walk->count - 1].number))) {
+        const size_t at = walk->next++;
+        if (stagetimer_copy_activity_(activity, walk->found[at].request) &&
+            activity->number == walk->found[at].number) {
+            return true;
+        }
+    }
+    return false;
 }
 
 STAGETIMER_COLD_ void stagetimer_put_open_(stagetimer_text_ *out, const stagetimer_pipeline_ *pipeline,
                                            stagetimer_present_ present, bool as_json) {
-    const uint64_t last = STAGETIMER_LOAD_(pipeline->started);
     stagetimer_in_flight_ request;
-    stagetimer_oldest_ oldest;
-    char *name = request.activity.id; /* borrowed, since a signal handler's stack is small */
+    stagetimer_open_walk_ walk;
+    const size_t open = stagetimer_begin_open_walk_(&walk, pipeline);
+    char *name = request.activity.id; /* borrowed, to save stack */
     request.pipeline = pipeline;
     request.present = present;
-    stagetimer_find_oldest_(&oldest, pipeline, 0, last);
     stagetimer_copy_name_racily_(name, pipeline->name, sizeof pipeline->name);
-    if (as_json) {
-        stagetimer_putf_(out, "{\"pipeline\":\"%s<json>\",\"requests\":[", name);
-    } else {
-        stagetimer_putf_(out, "%s<text>: %zu request%s in flight\n", name, oldest.open,
-                         oldest.open == 1 ? "" : "s");
-    }
-    for (const uint64_t start = out->length; oldest.count;
-         stagetimer_find_oldest_(&oldest, pipeline, oldest.items[oldest.count - 1].number, last)) {
-        for (size_t i = 0; i < oldest.count; i++) {
-            if (stagetimer_copy_activity_(&request.activity, oldest.items[i].request) &&
-                request.activity.number == oldest.items[i].number) {
-                stagetimer_put_(out, as_json ? stagetimer_comma_(out, start) : "");
-                stagetimer_put_in_flight_(out, &request, as_json);
-            }
+    if (!as_json) {
+        stagetimer_putf_(out, "%s<text>: %zu request%s in flight\n", name, open, open == 1 ? "" : "s");
+        if (!stagetimer_is_on_(&pipeline->handle)) {
+            stagetimer_put_(out, "timing is switched off, so new requests are not listed\n");
         }
+        while (stagetimer_next_open_(&walk, &request.activity)) {
+            stagetimer_put_in_flight_(out, &request);
+        }
+        return;
     }
-    stagetimer_put_(out, as_json ? "]}" : "");
+    stagetimer_putf_(out, "{\"pipeline\":\"%s<json>\",\"requests\":[", name);
+    for (const uint64_t start = out->length; stagetimer_next_open_(&walk, &request.activity);) {
+        stagetimer_put_(out, stagetimer_comma_(out, start));
+        stagetimer_put_in_flight_json_(out, &request);
+    }
+    stagetimer_put_(out, "]}");
 }
 
 STAGETIMER_COLD_ stagetimer_present_ stagetimer_present_in_(stagetimer_pipeline_ *pipeline) {
@@ -10696,12 +10831,12 @@ STAGETIMER_API_ stagetimer_status stagetimer_print_open(stagetimer *timer, FILE 
     if (!stream) {
         return STAGETIMER_INVALID_ARGUMENT;
     }
-    if (caller.timer) {
-        stagetimer_flush_shards_(timer->pipeline);
-        stagetimer_put_open_(&out, timer->pipeline, stagetimer_present_in_(timer->pipeline), false);
-    } else {
+    if (!caller.timer) {
         stagetimer_put_(&out, "stagetimer: nothing to show: the timer is NULL, so timing is off\n");
+        return stagetimer_emit_(&out, stream);
     }
+    stagetimer_flush_shards_(timer->pipeline);
+    stagetimer_put_open_(&out, timer->pipeline, stagetimer_present_in_(timer->pipeline), false);
     return stagetimer_emit_(&out, stream);
 }
 
@@ -10729,16 +10864,7 @@ static inline int stagetimer_descriptor_drain_(stagetimer_text_ *text) {
 }
 
 /* It cannot call a hook, so a pipeline with a clock of its own gets no ages. */
-STAGETIMER_API_ void stagetimer_dump(int fd) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
-    char block[512];
-    stagetimer_descriptor_text_ out = {{block, sizeof block, 0, 0, stagetimer_descriptor_drain_, 0, true},
-                                       fd};
-    if (!process) {
-        return;
-    }
-    const int saved_errno = errno;
-    const int cancel = stagetimer_forbid_cancel_();
+static inline void stagetimer_put_all_open_(stagetimer_text_ *out, stagetimer_process_ *process) {
     const stagetimer_present_ present = {stagetimer_ticks_(&process->clock),
                                          stagetimer_load_double_(&process->clock.ns_per_tick), false};
     STAGETIMER_ADD_(process->dumps, 1);
@@ -10746,11 +10872,25 @@ STAGETIMER_API_ void stagetimer_dump(int fd) {
          entry = STAGETIMER_LOAD_(entry->next)) {
         const stagetimer_pipeline_ *pipeline = STAGETIMER_OWNER_(entry, stagetimer_pipeline_, in_process);
         if (STAGETIMER_LOAD_(pipeline->started)) {
-            stagetimer_put_open_(&out.text, pipeline, present, false);
+            stagetimer_put_open_(out, pipeline, present, false);
         }
     }
     STAGETIMER_SUBTRACT_(process->dumps, 1);
-    stagetimer_put_(&out.text, out.text.length ? "" : "stagetimer: no request has started\n");
+}
+
+STAGETIMER_API_ void stagetimer_dump(int fd) {
+    const int saved_errno = errno;
+    const int cancel = stagetimer_forbid_cancel_();
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    char block[512];
+    stagetimer_descriptor_text_ out = {{block, sizeof block, 0, 0, stagetimer_descriptor_drain_, 0, true},
+                                       fd};
+    if (process) {
+        stagetimer_put_all_open_(&out.text, process);
+    }
+    if (!out.text.length) {
+        stagetimer_put_(&out.text, "stagetimer: no request has started\n");
+    }
     stagetimer_descriptor_drain_(&out.text);
     stagetimer_restore_cancel_(cancel);
     errno = saved_errno;
@@ -10789,6 +10929,20 @@ STAGETIMER_COLD_ void stagetimer_put_timestamp_(stagetimer_text_ *out, uint64_t 
     stagetimer_put_(out, text);
 }
 
+/* Gets a value's amount, or its rate. Returns false if the dump has none for this node of the values. */
+static inline bool stagetimer_dumped_figure_(const stagetimer_view_ *view, uint32_t at, bool as_rate,
+                                             double *figure) {
+    const stagetimer_name_ *stage = stagetimer_stage_of_value_(&view->rows, at);
+    if (!stage || stage->kind != STAGETIMER_STAGE_ || stage == view->timer->process->own.beside) {
+        return false;
+    }
+    if (as_rate) {
+        return !stagetimer_is_running_(view) && stagetimer_rate_of_(&view->rows, at, figure);
+    }
+    *figure = stagetimer_row_value_at_(&view->rows, at)->amount;
+    return stagetimer_is_reported_(view->rows.values.nodes[at].name);
+}
+
 /* ,"values":{"decode":{"tokens":128}}, or the same for rates. Nothing if there are none. */
 STAGETIMER_COLD_ void stagetimer_put_values_json_(stagetimer_text_ *out, const stagetimer_view_ *view,
                                                   bool rates) {
@@ -10800,6 +10954,7 @@ STAGETIMER_COLD_ void stagetimer_put_values_json_(stagetimer_text_ *out, const s
         stagetimer_count_trouble_(&view->timer->pipeline->troubles, STAGETIMER_NO_MEMORY_, values->count > 0);
         return;
     }
+    /* Brings each stage's values together. */
     for (uint32_t at = 0; at < values->count; at++) {
         ranked[at].node = at;
         ranked[at].group = values->nodes[at].parent;
@@ -10808,27 +10963,25 @@ STAGETIMER_COLD_ void stagetimer_put_values_json_(stagetimer_text_ *out, const s
     for (uint32_t i = STAGETIMER_FIRST_NODE_; i < values->count; i++) {
         const uint32_t at = ranked[i].node;
         const stagetimer_name_ *stage = stagetimer_stage_of_value_(&view->rows, at);
-        double amount = stagetimer_row_value_at_(&view->rows, at)->amount;
-        if (!stage || stage->kind != STAGETIMER_STAGE_ || !stage->length ||
-            !(rates ? stagetimer_rate_of_(&view->rows, at, &amount)
-                    : stagetimer_is_reported_(values->nodes[at].name))) {
+        double figure = 0;
+        if (!stagetimer_dumped_figure_(view, at, rates, &figure)) {
             continue;
         }
-        if (stage != last_stage) {
-            stagetimer_putf_(out, "%s\"%s<json>\":{",
-                             last_stage ? "},"
-                             : rates    ? ",\"rates\":{"
-                                        : ",\"values\":{",
-                             stage->text);
+        if (!last_stage) {
+            stagetimer_putf_(out, ",\"%s\":{\"%s<json>\":{", rates ? "rates" : "values", stage->text);
+        } else if (stage != last_stage) {
+            stagetimer_putf_(out, "},\"%s<json>\":{", stage->text);
+        } else {
+            stagetimer_put_(out, ",");
         }
-        stagetimer_putf_(out, "%s\"%s<json>\":%g", stage == last_stage ? "," : "",
-                         values->nodes[at].name->text, amount);
+        stagetimer_putf_(out, "\"%s<json>\":%g", values->nodes[at].name->text, figure);
         last_stage = stage;
     }
     stagetimer_put_(out, last_stage ? "}}" : "");
     free(ranked);
 }
 
+/* ,"marks":["first_token"], which tells a reader that those values are times. */
 static inline void stagetimer_put_marks_json_(stagetimer_text_ *out, const stagetimer_view_ *view) {
     const stagetimer_tree_ *values = &view->rows.values;
     const uint64_t start = out->length;
@@ -10856,28 +11009,29 @@ STAGETIMER_COLD_ void stagetimer_put_checkpoint_(stagetimer_text_ *out, const ch
 /* Of the device if it gave any figure, and otherwise of the host. */
 static inline void stagetimer_put_memory_json_(stagetimer_text_ *out, const stagetimer_view_ *view) {
     const stagetimer_name_ *forward = view->timer->process->own.forward;
-    const int side =
+    const int side = /* each of the device's measures follows the host's */
         stagetimer_value_in_(view, forward, stagetimer_measure_name_(STAGETIMER_END_BYTES_ + 1)) != NULL;
     const stagetimer_row_value_ *peak =
         stagetimer_value_in_(view, forward, stagetimer_measure_name_(STAGETIMER_PEAK_BYTES_ + side));
     double end = 0;
-    double other = 0;
+    double growth = 0;
+    double stage_peak = 0;
     if (!peak) {
         return;
     }
     stagetimer_putf_(out, ",\"peak_memory_mb\":%.2f,\"memory_checkpoints\":{", peak->amount / (1 << 20));
     const uint64_t start = out->length;
     if (stagetimer_measure_in_(view, forward, STAGETIMER_END_BYTES_ + side, &end) &&
-        stagetimer_measure_in_(view, forward, STAGETIMER_GROWTH_BYTES_ + side, &other)) {
-        stagetimer_put_checkpoint_(out, "\"before_", "forward", end - other, end - other);
+        stagetimer_measure_in_(view, forward, STAGETIMER_GROWTH_BYTES_ + side, &growth)) {
+        stagetimer_put_checkpoint_(out, "\"before_", "forward", end - growth, end - growth);
     }
     for (size_t i = 1; i <= view->row_count; i++) {
         const stagetimer_name_ *stage =
             stagetimer_row_name_(view, i % view->row_count); /* so forward comes last */
         if (stagetimer_measure_in_(view, stage, STAGETIMER_END_BYTES_ + side, &end) &&
-            stagetimer_measure_in_(view, stage, STAGETIMER_PEAK_BYTES_ + side, &other)) {
+            stagetimer_measure_in_(view, stage, STAGETIMER_PEAK_BYTES_ + side, &stage_peak)) {
             stagetimer_put_checkpoint_(out, out->length > start ? ",\"after_" : "\"after_", stage->text, end,
-                                       other);
+                                       stage_peak);
         }
     }
     stagetimer_put_(out, "}");
@@ -10967,182 +11121,253 @@ STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf,
 
 enum { STAGETIMER_SHOWN_MEASURED_ = 20 };
 
-/* Where a stage's time on the host went. */
+/* The table's columns after the stage. The first four are shares of the stage's time, and add up to it. */
 typedef enum {
     STAGETIMER_RUNNING_,
-    STAGETIMER_WAITING_FOR_CORE_,
+    STAGETIMER_NO_CORE_,
     STAGETIMER_BLOCKED_,
-    STAGETIMER_WAITING_FOR_DEVICE_,
-    STAGETIMER_TIME_USES_
-} stagetimer_time_use_;
+    STAGETIMER_IN_SYNC_,
+    STAGETIMER_CORES_,
+    STAGETIMER_FAULTS_,
+    STAGETIMER_HOST_PEAK_,
+    STAGETIMER_HOST_GROWTH_,
+    STAGETIMER_DEVICE_PEAK_,
+    STAGETIMER_DEVICE_GROWTH_,
+    STAGETIMER_MEASURED_COLUMNS_
+} stagetimer_measured_column_;
 
+/* One row. */
 typedef struct {
     const stagetimer_name_ *stage;
     double seconds;
-    double amounts[STAGETIMER_MEASURES_];
-    bool has[STAGETIMER_MEASURES_];
-    double uses[STAGETIMER_TIME_USES_]; /* in seconds; they add up to its time */
-    double faults;
+    double figures[STAGETIMER_MEASURED_COLUMNS_]; /* the shares are in seconds */
+    unsigned columns;                             /* a bit for each that has a figure */
 } stagetimer_measured_;
 
-/* Returns false if the row has no measures. The readings lie just outside the stage's time, so each part is
- * limited to what the others leave. */
-STAGETIMER_COLD_ bool stagetimer_read_measured_(stagetimer_measured_ *row, const stagetimer_view_ *view,
+static inline bool stagetimer_has_column_(unsigned columns, int column) {
+    return columns >> column & 1;
+}
+
+/* The readings' spans differ a little from the stage's, so each share is limited to what the others leave. */
+static inline void stagetimer_share_out_(stagetimer_measured_ *row) {
+    static const int surest_first[] = {STAGETIMER_IN_SYNC_, STAGETIMER_RUNNING_, STAGETIMER_NO_CORE_};
+    double left = row->seconds;
+    for (size_t i = 0; i < STAGETIMER_COUNT_(surest_first); i++) {
+        double *share = &row->figures[surest_first[i]];
+        *share = STAGETIMER_MIN_(STAGETIMER_MAX_(*share, 0), left);
+        left -= *share;
+    }
+    row->figures[STAGETIMER_BLOCKED_] = left;
+}
+
+STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const stagetimer_view_ *view,
                                                 size_t i) {
-    const double *amounts = row->amounts;
-    bool has_any = false;
+    static const int sources[STAGETIMER_MEASURED_COLUMNS_] = {
+        STAGETIMER_CPU_SECONDS_,         STAGETIMER_RUNNABLE_SECONDS_,    STAGETIMER_CPU_SECONDS_,
+        STAGETIMER_DEVICE_WAIT_SECONDS_, STAGETIMER_PROCESS_CPU_SECONDS_, STAGETIMER_MINOR_FAULTS_,
+        STAGETIMER_PEAK_BYTES_,          STAGETIMER_GROWTH_BYTES_,        STAGETIMER_DEVICE_PEAK_BYTES_,
+        STAGETIMER_DEVICE_GROWTH_BYTES_};
+    double spinning_seconds = 0;
+    double major_faults = 0;
     row->stage = stagetimer_row_name_(view, i);
     row->seconds = (double)stagetimer_row_totals_(view, i)->total_ns / 1e9;
-    for (int measure = 0; measure < STAGETIMER_MEASURES_; measure++) {
-        row->has[measure] = stagetimer_measure_in_(view, row->stage, measure, &row->amounts[measure]);
-        has_any = has_any || row->has[measure];
+    row->columns = 0;
+    for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
+        const bool has = stagetimer_measure_in_(view, row->stage, sources[column], &row->figures[column]);
+        row->columns |= (unsigned)has << column;
     }
-    const double running =
-        STAGETIMER_MAX_(amounts[STAGETIMER_CPU_SECONDS_] - amounts[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_], 0);
-    double left = row->seconds;
-    left -= row->uses[STAGETIMER_WAITING_FOR_DEVICE_] =
-        STAGETIMER_MIN_(amounts[STAGETIMER_DEVICE_WAIT_SECONDS_], left);
-    left -= row->uses[STAGETIMER_RUNNING_] = STAGETIMER_MIN_(running, left);
-    left -= row->uses[STAGETIMER_WAITING_FOR_CORE_] =
-        STAGETIMER_MIN_(amounts[STAGETIMER_RUNNABLE_SECONDS_], left);
-    row->uses[STAGETIMER_BLOCKED_] = left;
-    row->faults = amounts[STAGETIMER_MINOR_FAULTS_] + amounts[STAGETIMER_MAJOR_FAULTS_];
-    return has_any;
+    stagetimer_measure_in_(view, row->stage, STAGETIMER_DEVICE_WAIT_CPU_SECONDS_, &spinning_seconds);
+    stagetimer_measure_in_(view, row->stage, STAGETIMER_MAJOR_FAULTS_, &major_faults);
+    row->figures[STAGETIMER_RUNNING_] -= spinning_seconds;
+    row->figures[STAGETIMER_FAULTS_] += major_faults;
+    stagetimer_share_out_(row);
+    /* Other threads' CPU time is brought up to date only at the kernel's tick, some milliseconds apart. */
+    if (row->seconds < 0.02) {
+        row->columns &= ~(1U << STAGETIMER_CORES_);
+    }
 }
 
-/* The cells for which `columns` says that some row has a figure; or for a NULL row, their headings. */
-STAGETIMER_COLD_ void stagetimer_put_measured_(stagetimer_table_ *table, const stagetimer_measured_ *row,
-                                               const bool *columns, const char *device) {
-    static const int needs[] = {STAGETIMER_CPU_SECONDS_,         STAGETIMER_RUNNABLE_SECONDS_,
-                                STAGETIMER_CPU_SECONDS_,         STAGETIMER_DEVICE_WAIT_SECONDS_,
-                                STAGETIMER_PROCESS_CPU_SECONDS_, STAGETIMER_MINOR_FAULTS_,
-                                STAGETIMER_PEAK_BYTES_,          STAGETIMER_GROWTH_BYTES_,
-                                STAGETIMER_PEAK_BYTES_ + 1,      STAGETIMER_GROWTH_BYTES_ + 1};
-    const char *const headings[] = {
-        "running",     "no core", columns[STAGETIMER_RUNNABLE_SECONDS_] ? "blocked" : "not running",
-        "device sync", "cores",   "faults",
-        "host peak",   "growth",  " peak",
-        "growth"};
-    stagetimer_put_fitted_(stagetimer_cell_(table, row ? STAGETIMER_PLAIN_ : STAGETIMER_DIM_, ""),
-                           row ? row->stage->text : "stage", 32);
-    for (size_t i = 0; i < STAGETIMER_COUNT_(needs); i++) {
-        const int measure = needs[i];
-        const bool is_share = measure < STAGETIMER_MINOR_FAULTS_;
-        if (!columns[measure] || (row && (!row->has[measure] || (is_share && row->seconds <= 0)))) {
-            stagetimer_cell_(table, STAGETIMER_PLAIN_, "");
-        } else if (!row) {
-            stagetimer_cellf_(table, STAGETIMER_DIM_, "%s<text>%s", *headings[i] == ' ' ? device : "",
-                              headings[i]);
-        } else if (i < STAGETIMER_TIME_USES_) {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%.0f%%", row->uses[i] * 100 / row->seconds);
-        } else if (is_share) {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%.1f", row->amounts[measure] / row->seconds);
-        } else if (measure == STAGETIMER_MINOR_FAULTS_) {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%g<si>", row->faults);
+static inline void stagetimer_put_measured_headings_(stagetimer_table_ *table, unsigned columns,
+                                                     const char *device) {
+    static const char *const headings[STAGETIMER_MEASURED_COLUMNS_] = {
+        "running", "no core",   "blocked", "device sync", "cores",
+        "faults",  "host peak", "growth",  " peak",       "growth"};
+    stagetimer_cell_(table, STAGETIMER_DIM_, "stage");
+    for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
+        const bool is_vague =
+            column == STAGETIMER_BLOCKED_ && !stagetimer_has_column_(columns, STAGETIMER_NO_CORE_);
+        stagetimer_text_ *cell = stagetimer_cell_(table, STAGETIMER_DIM_, "");
+        if (stagetimer_has_column_(columns, column)) {
+            stagetimer_putf_(cell, "%s<text>%s", column == STAGETIMER_DEVICE_PEAK_ ? device : "",
+                             is_vague ? "not running" : headings[column]);
+        }
+    }
+}
+
+static inline void stagetimer_put_measured_row_(stagetimer_table_ *table, const stagetimer_measured_ *row) {
+    stagetimer_put_fitted_(stagetimer_cell_(table, STAGETIMER_PLAIN_, ""), row->stage->text, 32);
+    for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
+        stagetimer_text_ *cell = stagetimer_cell_(table, STAGETIMER_PLAIN_, "");
+        const double figure = row->figures[column];
+        const bool is_growth = column == STAGETIMER_HOST_GROWTH_ || column == STAGETIMER_DEVICE_GROWTH_;
+        if (!stagetimer_has_column_(row->columns, column) ||
+            (column < STAGETIMER_CORES_ && row->seconds <= 0)) {
+            continue;
+        }
+        if (column < STAGETIMER_CORES_) {
+            stagetimer_putf_(cell, "%.0f%%", figure * 100 / row->seconds);
+        } else if (column == STAGETIMER_CORES_) {
+            stagetimer_putf_(cell, "%.1f", figure / row->seconds);
+        } else if (column == STAGETIMER_FAULTS_) {
+            stagetimer_putf_(cell, "%g<si>", figure);
         } else {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%s%g<bytes>",
-                              measure >= STAGETIMER_GROWTH_BYTES_ && row->amounts[measure] > 0 ? "+" : "",
-                              row->amounts[measure]);
+            stagetimer_putf_(cell, "%s%g<bytes>", is_growth && figure > 0 ? "+" : "", figure);
         }
     }
 }
 
-/* What stands out in a stage, and the seconds that it cost; STAGETIMER_RUNNING_ stands for page faults, at
- * about a microsecond each. Waiting for a core or for faults stands out from a quarter of its time, and the
- * others from half. */
-static inline double stagetimer_standout_(const stagetimer_measured_ *row, int *use) {
-    double most = 0;
-    for (int each = 0; row->has[STAGETIMER_CPU_SECONDS_] && each < STAGETIMER_TIME_USES_; each++) {
-        const double seconds = each ? row->uses[each] : STAGETIMER_MIN_(row->faults * 1e-6, row->uses[each]);
-        if (seconds > most && seconds >= 1e-3 &&
-            seconds >= row->seconds / (each >= STAGETIMER_BLOCKED_ ? 2 : 4)) {
-            most = seconds;
-            *use = each;
-        }
-    }
-    return most;
+/* The seconds that a stage lost to a cause, which is a column; or 0 if that is too little to stand out. Being
+ * blocked and waiting for the device are common, so they must take half of its time, and the others a
+ * quarter. A page fault is taken to cost a microsecond. */
+static inline double stagetimer_lost_to_(const stagetimer_measured_ *row, int cause) {
+    const bool is_common = cause == STAGETIMER_BLOCKED_ || cause == STAGETIMER_IN_SYNC_;
+    const double seconds = cause == STAGETIMER_FAULTS_ ? STAGETIMER_MIN_(row->figures[cause] * 1e-6,
+                                                                         row->figures[STAGETIMER_RUNNING_])
+                                                       : row->figures[cause];
+    const bool stands_out = seconds >= 1e-3 && seconds >= row->seconds / (is_common ? 2 : 4);
+    return stands_out && stagetimer_has_column_(row->columns, cause) ? seconds : 0;
 }
 
-/* Names the innermost stage that has most of the largest loss. Rows come outermost first. */
-static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view) {
-    static const char *const verbs[] = {"", "waited for a core", "was blocked", "waited for the device"};
+/* Whether some call of `inner` ran inside one of `outer`. */
+static inline bool stagetimer_ran_inside_(const stagetimer_tree_ *tree, const stagetimer_name_ *inner,
+                                          const stagetimer_name_ *outer) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+        const bool is_inner = tree->nodes[at].name == inner && stagetimer_totals_at_(tree, at)->calls;
+        for (uint32_t up = at; is_inner && up != STAGETIMER_ROOT_; up = tree->nodes[up].parent) {
+            if (tree->nodes[up].name == outer) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+typedef struct {
     stagetimer_measured_ row;
-    size_t chosen = 0;
-    double most = 0;
-    int use = 0;
+    int cause;
+    double lost_seconds; /* 0 if nothing stands out */
+} stagetimer_standout_;
+
+/* The stage that lost most to a cause, or the innermost inside it that has most of that loss. A step says
+ * less than the name of its loop, if that has one. Rows come outermost first. */
+STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause) {
+    const stagetimer_own_names_ *own = &view->timer->process->own;
+    stagetimer_standout_ found = {{NULL, 0, {0}, 0}, cause, 0};
     for (size_t i = 0; i < view->row_count; i++) {
-        const double seconds =
-            stagetimer_read_measured_(&row, view, i) ? stagetimer_standout_(&row, &use) : 0;
-        const bool is_outer = stagetimer_row_name_(view, chosen) == view->timer->process->own.forward;
-        if (seconds > 0 && seconds >= most * (is_outer ? 0.5 : 0.9) &&
-            (row.stage != view->timer->process->own.step || is_outer || seconds > most)) {
-            chosen = i;
-            most = seconds;
+        stagetimer_measured_ row;
+        stagetimer_read_measured_(&row, view, i);
+        const double seconds = stagetimer_lost_to_(&row, cause);
+        const bool says_more = row.stage != own->step || found.row.stage == own->forward;
+        if (seconds > found.lost_seconds / 2 &&
+            (stagetimer_ran_inside_(&view->tree, row.stage, found.row.stage)
+                 ? says_more
+                 : seconds > found.lost_seconds)) {
+            found.row = row;
+            found.lost_seconds = seconds;
         }
     }
-    const uint64_t whole_ns = stagetimer_row_totals_(view, 0)->total_ns;
-    if (most * 1e9 * 20 <= (double)whole_ns) {
-        return;
+    const double request_seconds = (double)stagetimer_row_totals_(view, 0)->total_ns / 1e9;
+    found.lost_seconds = found.lost_seconds > request_seconds / 20 ? found.lost_seconds : 0;
+    return found;
+}
+
+/* One sentence, about the largest loss. Waiting for the device is what a host is for, so it comes up only if
+ * nothing else does. */
+static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+    static const int causes[] = {STAGETIMER_NO_CORE_, STAGETIMER_BLOCKED_, STAGETIMER_FAULTS_};
+    stagetimer_standout_ worst = stagetimer_standout_for_(view, STAGETIMER_IN_SYNC_);
+    double most_seconds = 0;
+    for (size_t i = 0; i < STAGETIMER_COUNT_(causes); i++) {
+        const stagetimer_standout_ found = stagetimer_standout_for_(view, causes[i]);
+        if (found.lost_seconds > most_seconds) {
+            worst = found;
+            most_seconds = found.lost_seconds;
+        }
     }
-    stagetimer_read_measured_(&row, view, chosen);
-    stagetimer_standout_(&row, &use);
-    if (use == STAGETIMER_RUNNING_) {
-        stagetimer_putf_(out, "%s<text> took %g<si> page faults\n", row.stage->text, row.faults);
-    } else {
-        stagetimer_putf_(out, "%s<text> %s for %.0f%% of its time\n", row.stage->text,
-                         use == STAGETIMER_BLOCKED_ && !row.has[STAGETIMER_RUNNABLE_SECONDS_]
-                             ? "was not running"
-                             : verbs[use],
-                         most * 100 / row.seconds);
+    const stagetimer_measured_ *row = &worst.row;
+    const char *verb = worst.cause == STAGETIMER_NO_CORE_                          ? "waited for a core"
+                       : worst.cause == STAGETIMER_IN_SYNC_                        ? "waited for the device"
+                       : stagetimer_has_column_(row->columns, STAGETIMER_NO_CORE_) ? "was blocked"
+                                                                                   : "was not running";
+    if (worst.cause == STAGETIMER_FAULTS_) {
+        stagetimer_putf_(out, "%s<text> took %g<si> page faults\n", row->stage->text,
+                         row->figures[STAGETIMER_FAULTS_]);
+    } else if (worst.lost_seconds > 0) {
+        stagetimer_putf_(out, "%s<text> %s for %.0f%% of its time\n", row->stage->text, verb,
+                         worst.lost_seconds * 100 / row->seconds);
     }
 }
 
 /* Says what was asked for and is not there. */
 static inline void stagetimer_put_unmeasured_(stagetimer_text_ *out, const stagetimer_settings_ *settings,
-                                              const bool *columns) {
+                                              unsigned columns) {
+    static const struct {
+        unsigned asked_by;
+        int column;
+        const char *text;
+    } lacks[] = {{STAGETIMER_MEASURE_CPU, STAGETIMER_RUNNING_, "a thread's CPU time"},
+                 {STAGETIMER_MEASURE_CPU, STAGETIMER_NO_CORE_, "the time spent waiting for a core"},
+                 {STAGETIMER_MEASURE_CPU, STAGETIMER_FAULTS_, "a thread's page faults"},
+                 {STAGETIMER_MEASURE_MEMORY, STAGETIMER_HOST_PEAK_, "the process's memory"}};
     const stagetimer_device *device = &settings->chosen.desc.device;
-    if (settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
-        stagetimer_put_(out, columns[STAGETIMER_RUNNABLE_SECONDS_]
-                                 ? ""
-                                 : "this system does not tell waiting for a core from being blocked\n");
-        stagetimer_put_(out, columns[STAGETIMER_MINOR_FAULTS_]
-                                 ? ""
-                                 : "this system does not count a thread's page faults\n");
+    for (size_t i = 0; i < STAGETIMER_COUNT_(lacks); i++) {
+        if (settings->chosen.measures & lacks[i].asked_by &&
+            !stagetimer_has_column_(columns, lacks[i].column)) {
+            stagetimer_putf_(out, "the system did not give %s\n", lacks[i].text);
+        }
     }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY) {
-        stagetimer_put_(
-            out, columns[STAGETIMER_PEAK_BYTES_] ? "" : "this system does not give the process's memory\n");
-    }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY &&
-        (stagetimer_is_a_device_(device) || device->memory)) {
-        stagetimer_putf_(out,
-                         columns[STAGETIMER_PEAK_BYTES_ + 1]
-                             ? "%s<text>'s memory is the whole device's, with other processes'\n"
-                             : "%s<text> gave no figure for its memory\n",
+    if (stagetimer_has_column_(columns, STAGETIMER_DEVICE_PEAK_)) {
+        stagetimer_putf_(out, "%s<text>'s memory is the whole device's, other processes included\n",
                          device->name);
+    } else if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY &&
+               (stagetimer_is_a_device_(device) || device->memory)) {
+        stagetimer_putf_(out, "%s<text> did not give its memory\n", device->name);
     }
+}
+
+/* Whether readings were taken for a row: not for an op, a span, or the total of a request that crosses
+ * threads.
+ */
+static inline bool stagetimer_was_measured_(const stagetimer_view_ *view, size_t i) {
+    const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
+    if (stagetimer_row_name_(view, i) == view->timer->process->own.forward) {
+        return request && !request->is_explicit;
+    }
+    return stagetimer_row_name_(view, i)->kind == STAGETIMER_STAGE_ &&
+           !(stagetimer_row_totals_(view, i)->flags & STAGETIMER_IS_SPAN);
 }
 
 /* For a view that has rows, and settings with measures. */
 static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stagetimer_view_ *view,
                                             bool colour) {
-    stagetimer_table_ table = stagetimer_new_table_(11, 1);
+    stagetimer_table_ table = stagetimer_new_table_(1 + STAGETIMER_MEASURED_COLUMNS_, 1);
     stagetimer_measured_ row;
-    bool columns[STAGETIMER_MEASURES_] = {false};
+    unsigned columns = 0;
+    bool was_any_measured = false;
     size_t count = 0;
     for (size_t i = 0; i < view->row_count; i++) {
         stagetimer_read_measured_(&row, view, i);
-        for (int measure = 0; measure < STAGETIMER_MEASURES_; measure++) {
-            columns[measure] = columns[measure] || row.has[measure];
-        }
+        columns |= row.columns;
+        was_any_measured = was_any_measured || row.columns || stagetimer_was_measured_(view, i);
+    }
+    if (columns) {
+        stagetimer_put_(out, "\n");
+        stagetimer_put_measured_headings_(&table, columns, view->settings->chosen.desc.device.name);
     }
     for (size_t i = 0; i < view->row_count; i++) {
-        if (stagetimer_read_measured_(&row, view, i) && count++ < STAGETIMER_SHOWN_MEASURED_) {
-            if (count == 1) {
-                stagetimer_put_(out, "\n");
-                stagetimer_put_measured_(&table, NULL, columns, view->settings->chosen.desc.device.name);
-            }
-            stagetimer_put_measured_(&table, &row, columns, NULL);
+        stagetimer_read_measured_(&row, view, i);
+        if (row.columns && count++ < STAGETIMER_SHOWN_MEASURED_) {
+            stagetimer_put_measured_row_(&table, &row);
         }
     }
     stagetimer_put_table_(out, &table, colour);
@@ -11150,44 +11375,44 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
         stagetimer_putf_(out, "%s and %zu more\n", stagetimer_ellipsis_(out),
                          count - STAGETIMER_SHOWN_MEASURED_);
     }
-    if (count || !(view->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
+    if (was_any_measured) {
         stagetimer_put_unmeasured_(out, view->settings, columns);
+        stagetimer_put_standout_(out, view);
     }
-    stagetimer_put_standout_(out, view);
 }
 
 /* ==== src/report/tree_table.h ==== */
 /* The main table of a request: its stages as a tree, with their values and what they leave unaccounted. */
 
-enum {
-    STAGETIMER_SHOWN_ROWS_ = 60,
-    STAGETIMER_SHOWN_DEPTH_ = 12,
-    STAGETIMER_SHOWN_VALUES_ = 4,
-    STAGETIMER_BAR_WIDTH_ = 20
-};
+/* ==== src/report/shown_tree.h ==== */
+/* Which of a request's call paths its table shows, and in what order. tree_table.h draws them. */
 
-/* For each node of the table's tree. */
+enum { STAGETIMER_SHOWN_ROWS_ = 60, STAGETIMER_SHOWN_DEPTH_ = 12 };
+
 typedef struct {
     uint64_t weight; /* 0 if there is nothing to show; never less than a child's */
     bool is_shown;
 } stagetimer_choice_of_row_;
 
 typedef struct {
-    stagetimer_table_ table;
-    stagetimer_tree_ tree; /* the view's, with direct recursion folded, and each value under its own stage */
-    stagetimer_choice_of_row_ *choices;
-    uint32_t shown[STAGETIMER_SHOWN_ROWS_]; /* in the order that siblings come in */
-    size_t shown_count;
-    uint64_t unit_ns;
-    uint64_t whole_ns; /* 100%; 0 where shares would mean nothing */
-} stagetimer_tree_table_;
+    stagetimer_tree_ tree; /* the view's, with direct recursion folded, and each value under its home */
+    stagetimer_choice_of_row_ *choices;     /* for each node */
+    uint32_t nodes[STAGETIMER_SHOWN_ROWS_]; /* those that are shown, in the order that siblings come in */
+    size_t count;
+    uint64_t longest_ns;
+} stagetimer_shown_tree_;
 
-/* Returns false without memory. */
+/* Copies the view's tree. A scope right inside one of the same name is added to that. Measures are left out,
+ * since they have a table of their own. Returns false without memory. */
 static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_view_ *view) {
     const stagetimer_tree_ *tree = &view->tree;
     uint32_t *folded_at = (uint32_t *)calloc(tree->count, sizeof *folded_at);
-    bool is_folded = folded_at != NULL;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; is_folded && at < tree->count; at++) {
+    if (!folded_at) {
+        return false;
+    }
+    folded_at[STAGETIMER_ROOT_] = STAGETIMER_ROOT_;
+    uint32_t at = STAGETIMER_FIRST_NODE_;
+    for (; at < tree->count; at++) {
         const stagetimer_name_ *name = tree->nodes[at].name;
         const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
         const bool is_value = stagetimer_is_value_(name);
@@ -11197,21 +11422,51 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_v
         const uint32_t parent =
             is_value ? stagetimer_home_of_(tree, at, &view->timer->process->own) : tree->nodes[at].parent;
         const bool repeats = name == tree->nodes[parent].name;
-        folded_at[STAGETIMER_ROOT_] = STAGETIMER_ROOT_;
         folded_at[at] = repeats ? folded_at[parent] : stagetimer_child_(folded, folded_at[parent], name);
-        is_folded = folded_at[at] != 0;
-        stagetimer_totals_ *sum = is_folded ? stagetimer_totals_at_(folded, folded_at[at]) : NULL;
-        if (sum && is_value) {
+        if (!folded_at[at]) {
+            break;
+        }
+        stagetimer_totals_ *sum = stagetimer_totals_at_(folded, folded_at[at]);
+        const bool joins_open_request = repeats && parent == STAGETIMER_FORWARD_NODE_ && !sum->calls;
+        if (is_value) {
             stagetimer_add_amount_(sum, name->kind, totals->amount);
-        } else if (sum && (parent != STAGETIMER_FORWARD_NODE_ || !repeats || sum->calls)) {
+        } else if (!joins_open_request) {
             stagetimer_add_times_(sum, totals, repeats && sum->calls);
         }
     }
     free(folded_at);
-    return is_folded;
+    return at == tree->count;
 }
 
-/* Stages come as they were first seen, and then ops, costliest first. */
+/* A scope weighs its time, or its heaviest child's if that is more, so that a parent is chosen first. A value
+ * has no row, but gives its stage one. */
+static inline void stagetimer_weigh_rows_(stagetimer_shown_tree_ *shown) {
+    const stagetimer_tree_ *tree = &shown->tree;
+    for (uint32_t at = tree->count; at-- > STAGETIMER_FIRST_NODE_;) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        const uint64_t weight =
+            STAGETIMER_MAX_(shown->choices[at].weight, totals->calls ? totals->reported_ns + 1 : 0);
+        stagetimer_choice_of_row_ *parent = &shown->choices[tree->nodes[at].parent];
+        shown->choices[at].weight = stagetimer_is_value_(tree->nodes[at].name) ? 0 : weight;
+        parent->weight = STAGETIMER_MAX_(parent->weight, weight);
+        shown->longest_ns =
+            STAGETIMER_MAX_(shown->longest_ns, STAGETIMER_MAX_(totals->total_ns, totals->device_ns));
+    }
+}
+
+/* 0 if none is left. */
+static inline uint32_t stagetimer_heaviest_hidden_row_(const stagetimer_shown_tree_ *shown) {
+    uint32_t heaviest = 0;
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < shown->tree.count; at++) {
+        if (!shown->choices[at].is_shown && shown->tree.nodes[at].depth <= STAGETIMER_SHOWN_DEPTH_ &&
+            shown->choices[at].weight > shown->choices[heaviest].weight) {
+            heaviest = at;
+        }
+    }
+    return heaviest;
+}
+
+/* Stages come as they were first seen. Ops follow, and stay as they were chosen, which is costliest first. */
 static inline bool stagetimer_comes_after_(const stagetimer_tree_ *tree, uint32_t a, uint32_t b) {
     const bool is_op = tree->nodes[a].name->kind == STAGETIMER_OP_;
     if (tree->nodes[a].name->kind != tree->nodes[b].name->kind) {
@@ -11220,41 +11475,44 @@ static inline bool stagetimer_comes_after_(const stagetimer_tree_ *tree, uint32_
     return !is_op && stagetimer_totals_at_(tree, a)->order > stagetimer_totals_at_(tree, b)->order;
 }
 
-/* Chooses the costliest nodes. A node weighs at least as much as its children, so it is chosen first. */
-static inline void stagetimer_choose_rows_(stagetimer_tree_table_ *report) {
-    const stagetimer_tree_ *tree = &report->tree;
-    stagetimer_choice_of_row_ *choices = report->choices;
-    uint64_t longest_ns = 0;
-    for (uint32_t at = tree->count; at-- > STAGETIMER_FIRST_NODE_;) {
-        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
-        const uint64_t weight =
-            STAGETIMER_MAX_(choices[at].weight, totals->calls ? totals->reported_ns + 1 : 0);
-        stagetimer_choice_of_row_ *parent = &choices[tree->nodes[at].parent];
-        choices[at].weight = stagetimer_is_value_(tree->nodes[at].name) ? 0 : weight;
-        parent->weight = STAGETIMER_MAX_(parent->weight, weight);
-        longest_ns = STAGETIMER_MAX_(longest_ns, STAGETIMER_MAX_(totals->total_ns, totals->device_ns));
+/* Chooses the costliest rows. Returns false without memory. Either way, the caller frees the result. */
+static inline bool stagetimer_choose_rows_(stagetimer_shown_tree_ *shown, const stagetimer_view_ *view) {
+    memset(shown, 0, sizeof *shown);
+    shown->tree = stagetimer_new_totals_tree_();
+    if (stagetimer_fold_(&shown->tree, view)) {
+        shown->choices = (stagetimer_choice_of_row_ *)calloc(shown->tree.count + 1, sizeof *shown->choices);
     }
-    report->unit_ns = stagetimer_unit_for_(longest_ns);
-    while (report->shown_count < STAGETIMER_SHOWN_ROWS_) {
-        uint32_t best = 0;
-        for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < tree->count; at++) {
-            if (!choices[at].is_shown && tree->nodes[at].depth <= STAGETIMER_SHOWN_DEPTH_ &&
-                choices[at].weight > choices[best].weight) {
-                best = at;
-            }
-        }
-        if (!best) {
-            break;
-        }
-        choices[best].is_shown = true;
-        size_t place = report->shown_count++;
-        for (; place && stagetimer_comes_after_(tree, report->shown[place - 1], best); place--) {
-            report->shown[place] = report->shown[place - 1];
-        }
-        report->shown[place] = best;
+    if (!shown->choices) {
+        return false;
     }
+    stagetimer_weigh_rows_(shown);
+    for (uint32_t at;
+         shown->count < STAGETIMER_SHOWN_ROWS_ && (at = stagetimer_heaviest_hidden_row_(shown));) {
+        size_t place = shown->count++;
+        for (; place && stagetimer_comes_after_(&shown->tree, shown->nodes[place - 1], at); place--) {
+            shown->nodes[place] = shown->nodes[place - 1];
+        }
+        shown->nodes[place] = at;
+        shown->choices[at].is_shown = true;
+    }
+    return true;
 }
 
+static inline void stagetimer_free_shown_tree_(stagetimer_shown_tree_ *shown) {
+    free(shown->choices);
+    stagetimer_free_tree_(&shown->tree);
+}
+
+enum { STAGETIMER_SHOWN_VALUES_ = 4, STAGETIMER_BAR_WIDTH_ = 20 };
+
+typedef struct {
+    stagetimer_table_ table;
+    stagetimer_shown_tree_ shown;
+    uint64_t whole_ns; /* 100%; 0 where shares would mean nothing */
+    bool has_rates;
+} stagetimer_tree_table_;
+
+/* Whole blocks, and then one of U+2589 to U+258F, which are seven eighths down to one. */
 static inline void stagetimer_put_bar_(stagetimer_text_ *cell, uint64_t part, uint64_t whole) {
     const size_t eighths = (size_t)((double)part / (double)whole * (STAGETIMER_BAR_WIDTH_ * 8) + 0.5);
     const char partial[] = {'\xe2', '\x96', (char)(0x90 - eighths % 8), '\0'};
@@ -11262,7 +11520,8 @@ static inline void stagetimer_put_bar_(stagetimer_text_ *cell, uint64_t part, ui
     stagetimer_put_(cell, eighths % 8 && !cell->ascii ? partial : "");
 }
 
-/* "128 tokens, 41.2/s", "queue up to 5", "first_token at 212 ms". `ns` is the stage's time. */
+/* "128 tokens, 41.2/s", "queue up to 5", "first_token at 212 ms". `ns` is the stage's time, or 0 for no rate.
+ */
 static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stagetimer_name_ *name,
                                               double amount, uint64_t ns) {
     if (name->kind == STAGETIMER_COUNT_VALUE_) {
@@ -11283,7 +11542,7 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
 /* The last cell of a row. `at` is its node, or 0 if it has none. */
 static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const stagetimer_totals_ *totals,
                                          uint32_t at) {
-    const stagetimer_tree_ *tree = &report->tree;
+    const stagetimer_tree_ *tree = &report->shown.tree;
     const char *warning = totals->flags & STAGETIMER_SYNC_FAILED      ? "sync failed"
                           : totals->flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                           : totals->flags & STAGETIMER_ON_THE_DEVICE_ ? "still on the device"
@@ -11301,7 +11560,8 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
             values++ < STAGETIMER_SHOWN_VALUES_) {
             stagetimer_put_(cell, cell->length > start ? "; " : "");
             stagetimer_put_value_note_(cell, tree->nodes[value].name,
-                                       stagetimer_totals_at_(tree, value)->amount, totals->reported_ns);
+                                       stagetimer_totals_at_(tree, value)->amount,
+                                       report->has_rates ? totals->reported_ns : 0);
         }
     }
     if (values > STAGETIMER_SHOWN_VALUES_) {
@@ -11312,7 +11572,7 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
 STAGETIMER_COLD_ void stagetimer_optional_time_(stagetimer_tree_table_ *report, stagetimer_style_ style,
                                                 bool known, uint64_t ns) {
     if (known) {
-        stagetimer_time_cell_(&report->table, style, ns, report->unit_ns);
+        stagetimer_time_cell_(&report->table, style, ns, stagetimer_unit_for_(report->shown.longest_ns));
     } else {
         stagetimer_cell_(&report->table, style, "");
     }
@@ -11346,6 +11606,7 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
 /* Starts a row. `rails` has a bit for each level that has more rows below, the row's own level included. */
 STAGETIMER_COLD_ stagetimer_text_ *stagetimer_branch_(stagetimer_tree_table_ *report, stagetimer_style_ style,
                                                       unsigned level, unsigned rails) {
+    /* Beside an outer level that has ended, or goes on; before a last row, or another. */
     static const char *const pieces[2][4] = {
         {"   ", "\xe2\x94\x82  ", "\xe2\x94\x94\xe2\x94\x80 ", "\xe2\x94\x9c\xe2\x94\x80 "},
         {"   ", "|  ", "`- ", "|- "}};
@@ -11361,10 +11622,10 @@ STAGETIMER_COLD_ size_t stagetimer_sum_children_(const stagetimer_tree_table_ *r
                                                  bool hidden, stagetimer_totals_ *sum) {
     size_t count = 0;
     memset(sum, 0, sizeof *sum);
-    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < report->tree.count; at++) {
-        if (report->tree.nodes[at].parent == parent && report->choices[at].weight &&
-            !(hidden && report->choices[at].is_shown)) {
-            stagetimer_add_times_(sum, stagetimer_totals_at_(&report->tree, at), false);
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < report->shown.tree.count; at++) {
+        if (report->shown.tree.nodes[at].parent == parent && report->shown.choices[at].weight &&
+            !(hidden && report->shown.choices[at].is_shown)) {
+            stagetimer_add_times_(sum, stagetimer_totals_at_(&report->shown.tree, at), false);
             count++;
         }
     }
@@ -11374,22 +11635,22 @@ STAGETIMER_COLD_ size_t stagetimer_sum_children_(const stagetimer_tree_table_ *r
 /* `more`: another row follows at this level. */
 STAGETIMER_COLD_ void stagetimer_put_children_(stagetimer_tree_table_ *report, uint32_t parent,
                                                unsigned level, unsigned rails, bool more) {
-    const stagetimer_node_ *nodes = report->tree.nodes;
+    const stagetimer_node_ *nodes = report->shown.tree.nodes;
     stagetimer_totals_ rest;
     const size_t hidden = stagetimer_sum_children_(report, parent, true, &rest);
-    size_t left = (hidden > 0) + (size_t)more;
-    for (size_t i = 0; i < report->shown_count; i++) {
-        left += nodes[report->shown[i]].parent == parent;
+    size_t left = (hidden > 0) + (size_t)more; /* rows still to come at this level */
+    for (size_t i = 0; i < report->shown.count; i++) {
+        left += nodes[report->shown.nodes[i]].parent == parent;
     }
-    for (size_t i = 0; i < report->shown_count; i++) {
-        const uint32_t at = report->shown[i];
+    for (size_t i = 0; i < report->shown.count; i++) {
+        const uint32_t at = report->shown.nodes[i];
         if (nodes[at].parent == parent) {
             const stagetimer_style_ style =
                 nodes[at].name->kind == STAGETIMER_OP_ ? STAGETIMER_DIM_ : STAGETIMER_PLAIN_;
             const unsigned own_rails = rails | (unsigned)(--left > 0) << level;
             stagetimer_put_fitted_(stagetimer_branch_(report, style, level, own_rails), nodes[at].name->text,
                                    48);
-            stagetimer_put_figures_(report, style, stagetimer_totals_at_(&report->tree, at), at);
+            stagetimer_put_figures_(report, style, stagetimer_totals_at_(&report->shown.tree, at), at);
             stagetimer_put_children_(report, at, level + 1, own_rails, false);
         }
     }
@@ -11410,12 +11671,13 @@ static inline bool stagetimer_has_values_(const stagetimer_tree_ *tree, uint32_t
     return false;
 }
 
+/* A batch, and what ran outside any request, have no forward: their shares are of their stages' sum. */
 static inline void stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
-    const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->tree, STAGETIMER_FORWARD_NODE_);
+    const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->shown.tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_totals_ stages;
     stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages);
     if (view->timer->role != STAGETIMER_A_REQUEST_) {
-        if (stagetimer_has_values_(&report->tree, STAGETIMER_FORWARD_NODE_)) {
+        if (stagetimer_has_values_(&report->shown.tree, STAGETIMER_FORWARD_NODE_)) {
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
             stagetimer_put_figures_(report, STAGETIMER_DIM_, forward, STAGETIMER_FORWARD_NODE_);
         }
@@ -11445,29 +11707,29 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
                                         const stagetimer_view_ *view, bool colour) {
     const bool by_events = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS;
     bool has_device_times = by_events && view->finished;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < report->tree.count; at++) {
-        has_device_times =
-            has_device_times || stagetimer_totals_at_(&report->tree, at)->flags & STAGETIMER_DEVICE_TIMED;
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < report->shown.tree.count; at++) {
+        has_device_times = has_device_times ||
+                           stagetimer_totals_at_(&report->shown.tree, at)->flags & STAGETIMER_DEVICE_TIMED;
     }
-    const bool has_shares = view->finished || view->timer->role != STAGETIMER_A_REQUEST_;
     const char *const headings[] = {"stage",
                                     "calls",
                                     by_events ? "host" : "total",
                                     "self",
                                     has_device_times ? "device" : "",
-                                    has_shares ? "share" : "",
+                                    stagetimer_is_running_(view) ? "" : "share",
                                     "",
                                     ""};
-    report->table = stagetimer_new_table_(STAGETIMER_COUNT_(headings), 1 | 3 << 6);
+    const unsigned left_aligned = 1U << 0 | 1U << 6 | 1U << 7; /* the name, the bar and the notes */
+    report->table = stagetimer_new_table_(STAGETIMER_COUNT_(headings), left_aligned);
     for (size_t i = 0; i < STAGETIMER_COUNT_(headings); i++) {
         stagetimer_cell_(&report->table, STAGETIMER_DIM_, headings[i]);
     }
     stagetimer_put_forward_(report, view);
-    if (report->choices[STAGETIMER_BESIDE_NODE_].weight) {
+    if (report->shown.choices[STAGETIMER_BESIDE_NODE_].weight) {
         report->whole_ns = 0;
         stagetimer_cell_(&report->table, STAGETIMER_BOLD_, "other threads and spans");
         stagetimer_put_figures_(report, STAGETIMER_BOLD_,
-                                stagetimer_totals_at_(&report->tree, STAGETIMER_BESIDE_NODE_),
+                                stagetimer_totals_at_(&report->shown.tree, STAGETIMER_BESIDE_NODE_),
                                 STAGETIMER_BESIDE_NODE_);
         stagetimer_put_children_(report, STAGETIMER_BESIDE_NODE_, 1, 0, false);
     }
@@ -11478,19 +11740,14 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
 static inline void stagetimer_put_tree_table_(stagetimer_text_ *out, const stagetimer_view_ *view,
                                               bool colour) {
     stagetimer_tree_table_ report;
-    memset(&report, 0, sizeof report);
-    report.tree = stagetimer_new_totals_tree_();
-    report.choices = stagetimer_fold_(&report.tree, view)
-                         ? (stagetimer_choice_of_row_ *)calloc(report.tree.count + 1, sizeof *report.choices)
-                         : NULL;
-    if (report.choices) {
-        stagetimer_choose_rows_(&report);
+    report.whole_ns = 0;
+    report.has_rates = !stagetimer_is_running_(view);
+    if (stagetimer_choose_rows_(&report.shown, view)) {
         stagetimer_put_rows_(out, &report, view, colour);
     } else {
         stagetimer_fail_text_(out, ENOMEM);
     }
-    free(report.choices);
-    stagetimer_free_tree_(&report.tree);
+    stagetimer_free_shown_tree_(&report.shown);
 }
 
 enum { STAGETIMER_SHOWN_LOOPS_ = 8 };
@@ -11500,17 +11757,20 @@ static inline int stagetimer_shorter_step_first_(const void *a, const void *b) {
                                stagetimer_step_ns_((const stagetimer_step_record_ *)b));
 }
 
-/* How many steps the loop that starts with these has. Its indices go one way, up or down. It also ends where
- * the scope around the steps changes, unless that has held only one, as in an engine that opens a scope for
- * each. */
+/* Whether steps[at] belongs to the loop that starts at steps[0], whose first two steps set its direction. */
+static inline bool stagetimer_loop_goes_on_(const stagetimer_step_record_ *steps, size_t count, size_t at) {
+    const bool same_direction = (steps[at].index > steps[at - 1].index) == (steps[1].index > steps[0].index);
+    /* Some engines open a scope for each step. So a new scope ends the loop only between two runs of steps.
+     */
+    const bool new_scope = steps[at].around != steps[at - 1].around;
+    const bool ends_a_run = at >= 2 && steps[at - 1].around == steps[at - 2].around;
+    const bool starts_a_run = at + 1 < count && steps[at + 1].around == steps[at].around;
+    return same_direction && !(new_scope && ends_a_run && starts_a_run);
+}
+
 static inline size_t stagetimer_loop_length_(const stagetimer_step_record_ *steps, size_t count) {
     size_t length = 1;
-    while (length < count &&
-           (length == 1 ||
-            ((steps[length].index > steps[length - 1].index) == (steps[1].index > steps[0].index) &&
-             (steps[length].around == steps[length - 1].around ||
-              steps[length - 1].around != steps[length - 2].around || length + 1 == count ||
-              steps[length + 1].around != steps[length].around)))) {
+    while (length < count && stagetimer_loop_goes_on_(steps, count, length)) {
         length++;
     }
     return length;
@@ -11524,10 +11784,10 @@ static inline void stagetimer_put_loop_(stagetimer_text_ *out, stagetimer_step_r
         slowest = stagetimer_step_ns_(&steps[i]) > stagetimer_step_ns_(&slowest) ? steps[i] : slowest;
     }
     qsort(steps, count, sizeof *steps, stagetimer_shorter_step_first_);
+    const uint64_t median_ns =
+        (stagetimer_step_ns_(&steps[(count - 1) / 2]) + stagetimer_step_ns_(&steps[count / 2])) / 2;
     stagetimer_putf_(out, ": first %ju<time>, median %ju<time>, slowest %ju<time> (step %jd)\n", first_ns,
-                     (stagetimer_step_ns_(&steps[(count - 1) / 2]) + stagetimer_step_ns_(&steps[count / 2])) /
-                         2,
-                     stagetimer_step_ns_(&slowest), slowest.index);
+                     median_ns, stagetimer_step_ns_(&slowest), slowest.index);
 }
 
 /* A line for each loop. */
@@ -11554,25 +11814,33 @@ static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer
     }
 }
 
+/* "synchronized with cuda", "host only: cuda is unavailable". */
+static inline void stagetimer_put_timing_(stagetimer_text_ *out, const stagetimer_settings_ *settings) {
+    const stagetimer_timing timing = stagetimer_timing_of_(settings);
+    const char *device = settings->chosen.desc.device.name;
+    if (timing != STAGETIMER_HOST) {
+        stagetimer_putf_(out, "%s %s<text>",
+                         timing == STAGETIMER_SYNC ? "synchronized with" : "by device events on", device);
+    } else if (settings->chosen.timing != STAGETIMER_HOST &&
+               STAGETIMER_LOAD_(settings->found.device_is) < 0) {
+        stagetimer_putf_(out, "host only: %s<text> is unavailable", device);
+    } else {
+        stagetimer_put_(out, "host only");
+    }
+}
+
+/* "Flux, request 7, failed (host only)". */
 static inline void stagetimer_put_title_(stagetimer_text_ *out, const stagetimer_view_ *view, bool colour) {
     static const char *const outcomes[] = {"", ", failed", ", cancelled"};
     static const char *const roles[] = {"", ", request ", ", a batch", ", outside any request"};
-    static const char *const timings[] = {"synchronized with ", "by device events on ", "host only"};
-    const stagetimer_settings_ *settings = view->settings;
-    const stagetimer_timing timing = stagetimer_timing_of_(settings);
-    const bool is_missing =
-        settings->chosen.timing != STAGETIMER_HOST && STAGETIMER_LOAD_(settings->found.device_is) < 0;
-    stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", settings->chosen.desc.name,
+    stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", view->settings->chosen.desc.name,
                      roles[view->timer->role]);
     stagetimer_put_fitted_(out, view->id, 64);
     stagetimer_put_labels_text_(out, view->labels);
-    stagetimer_putf_(out, "%s%s (%s%s%s<text>%s)\n",
-                     view->timer->role != STAGETIMER_A_REQUEST_ ? ""
-                     : view->finished                           ? outcomes[view->outcome]
-                                                                : ", still running",
-                     colour ? "\033[0m" : "", timings[timing], is_missing ? ": " : "",
-                     is_missing || timing != STAGETIMER_HOST ? settings->chosen.desc.device.name : "",
-                     is_missing ? " is unavailable" : "");
+    stagetimer_put_(out, stagetimer_is_running_(view) ? ", still running" : outcomes[view->outcome]);
+    stagetimer_put_(out, colour ? "\033[0m (" : " (");
+    stagetimer_put_timing_(out, view->settings);
+    stagetimer_put_(out, ")\n");
 }
 
 static inline const char *stagetimer_why_empty_(const stagetimer_view_ *view) {
@@ -11609,9 +11877,8 @@ static inline void stagetimer_put_unattributed_(stagetimer_text_ *out, const sta
     uint64_t ns = 0;
     stagetimer_open_view_as_(&view, &process->unattributed->handle, false);
     for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < view.tree.count; at++) {
-        ns += view.tree.nodes[at].parent <= STAGETIMER_BESIDE_NODE_
-                  ? stagetimer_totals_at_(&view.tree, at)->reported_ns
-                  : 0;
+        const bool is_outermost = view.tree.nodes[at].parent <= STAGETIMER_BESIDE_NODE_;
+        ns += is_outermost ? stagetimer_totals_at_(&view.tree, at)->reported_ns : 0;
     }
     if (view.row_count) {
         stagetimer_putf_(out, "outside any request: %ju<time>, see stagetimer_unattributed()\n", ns);
@@ -11689,8 +11956,7 @@ STAGETIMER_COLD_ double stagetimer_figure_(const stagetimer_series_ *series, siz
                   : histogram->sum / (double)histogram->count;
 }
 
-/* Whether it is a series of stages' times, or with `values` of values or rates, that has these labels and
- * figures. */
+/* Whether a series belongs in the list of stages for these labels, or with `values` in that of values. */
 static inline bool stagetimer_is_listed_(const stagetimer_series_ *series, const stagetimer_name_ *labels,
                                          bool values) {
     return series->key.labels == labels && series->histogram.count && series->key.stage &&
@@ -11829,31 +12095,33 @@ STAGETIMER_API_ size_t stagetimer_format_summary(stagetimer *timer, char *buf, s
     stagetimer_open_digest_(&digest, caller.timer);
     stagetimer_putf_(&out, "{\"pipeline\":\"%s<json>\"", digest.name);
     stagetimer_put_group_json_(&out, &digest.all, NULL);
-    for (const stagetimer_series_ *series = digest.by_labels.first; series; series = series->next) {
-        if (series->key.labels && stagetimer_leads_labels_(&digest.by_labels, series)) {
-            stagetimer_putf_(&out, ",%s{\"labels\":", has_labels ? "" : "\"by_labels\":[");
-            stagetimer_put_labels_json_(&out, series->key.labels);
-            stagetimer_put_group_json_(&out, &digest.by_labels, series->key.labels);
-            stagetimer_put_(&out, "}");
-            has_labels = true;
-        }
+    for (const stagetimer_series_ *each = NULL;
+         (each = stagetimer_next_labelled_(&digest.by_labels, each)) != NULL; has_labels = true) {
+        stagetimer_putf_(&out, ",%s{\"labels\":", has_labels ? "" : "\"by_labels\":[");
+        stagetimer_put_labels_json_(&out, each->key.labels);
+        stagetimer_put_group_json_(&out, &digest.by_labels, each->key.labels);
+        stagetimer_put_(&out, "}");
     }
     stagetimer_put_(&out, has_labels ? "]}" : "}");
     stagetimer_close_digest_(&digest);
     return stagetimer_terminate_(&out);
 }
 
+/* "decode", "tokens in decode", "tokens/s in decode", or a mark's name. */
+static inline void stagetimer_put_series_name_(stagetimer_text_ *out, const stagetimer_series_key_ *key) {
+    if (key->value) {
+        stagetimer_put_fitted_(out, key->value->text, 32);
+        if (key->value->kind == STAGETIMER_MARK_VALUE_) {
+            return;
+        }
+        stagetimer_put_(out, key->kind == STAGETIMER_RATE_SERIES_ ? "/s in " : " in ");
+    }
+    stagetimer_put_fitted_(out, key->stage->text, 48);
+}
+
 static inline void stagetimer_put_series_row_(stagetimer_table_ *table, const stagetimer_series_ *series,
                                               uint64_t unit_ns) {
-    const stagetimer_series_key_ *key = &series->key;
-    stagetimer_text_ *cell = stagetimer_cell_(table, STAGETIMER_PLAIN_, "");
-    if (key->value) {
-        stagetimer_put_fitted_(cell, key->value->text, 32);
-        stagetimer_put_(cell, key->kind == STAGETIMER_RATE_SERIES_ ? "/s in "
-                              : stagetimer_is_in_ns_(series)       ? ""
-                                                                   : " in ");
-    }
-    stagetimer_put_fitted_(cell, key->value && stagetimer_is_in_ns_(series) ? "" : key->stage->text, 48);
+    stagetimer_put_series_name_(stagetimer_cell_(table, STAGETIMER_PLAIN_, ""), &series->key);
     stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%ju", series->histogram.count);
     for (size_t figure = 0; figure < STAGETIMER_FIGURES_; figure++) {
         if (stagetimer_is_in_ns_(series)) {
@@ -11865,12 +12133,48 @@ static inline void stagetimer_put_series_row_(stagetimer_table_ *table, const st
     }
 }
 
-/* Measures would outnumber all the other rows, so they are left to the JSON and the metrics. */
+/* The rows of the stages, or with `values` of the values, under their headings. Measures would outnumber all
+ * the rest, so they are left to the JSON and the metrics. */
+STAGETIMER_COLD_ void stagetimer_put_series_rows_(stagetimer_table_ *table, const stagetimer_series_set_ *set,
+                                                  const stagetimer_name_ *labels, bool values,
+                                                  uint64_t unit_ns) {
+    bool has_headings = false;
+    for (const stagetimer_series_ *series = set->first; series; series = series->next) {
+        if (!stagetimer_is_listed_(series, labels, values) ||
+            (values && stagetimer_measure_of_(series->key.value) >= 0)) {
+            continue;
+        }
+        if (!has_headings) {
+            stagetimer_cell_(table, STAGETIMER_DIM_, values ? "value" : "stage");
+            stagetimer_cell_(table, STAGETIMER_DIM_, "requests");
+            for (size_t figure = 0; figure < STAGETIMER_FIGURES_; figure++) {
+                stagetimer_cell_(table, STAGETIMER_DIM_, stagetimer_figure_name_(figure));
+            }
+        }
+        has_headings = true;
+        stagetimer_put_series_row_(table, series, unit_ns);
+    }
+}
+
+/* One unit serves all the tables, so that they can be compared. */
+static inline uint64_t stagetimer_summary_unit_(const stagetimer_series_set_ *all) {
+    double longest_ns = 0;
+    for (const stagetimer_series_ *series = all->first; series; series = series->next) {
+        if (stagetimer_is_listed_(series, NULL, false)) {
+            longest_ns = STAGETIMER_MAX_(longest_ns, series->histogram.max);
+        }
+    }
+    return stagetimer_unit_for_((uint64_t)longest_ns);
+}
+
+/* The table of the requests with these labels, or for NULL of all. */
 STAGETIMER_COLD_ void stagetimer_put_group_(stagetimer_text_ *out, const stagetimer_digest_ *digest,
                                             const stagetimer_name_ *labels, bool colour) {
     const stagetimer_series_set_ *set = labels ? &digest->by_labels : &digest->all;
+    const stagetimer_series_key_ key = {labels, NULL, NULL, STAGETIMER_SUCCEEDED};
+    const stagetimer_series_ *succeeded = stagetimer_find_series_(set, &key);
+    const uint64_t unit_ns = stagetimer_summary_unit_(&digest->all);
     stagetimer_table_ table = stagetimer_new_table_(2 + STAGETIMER_FIGURES_, 1);
-    double longest_ns = 0;
     stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", digest->name,
                      labels ? "" : ", all requests");
     stagetimer_put_labels_text_(out, labels);
@@ -11878,30 +12182,19 @@ STAGETIMER_COLD_ void stagetimer_put_group_(stagetimer_text_ *out, const stageti
                      stagetimer_outcome_count_(set, labels, STAGETIMER_SUCCEEDED),
                      stagetimer_outcome_count_(set, labels, STAGETIMER_FAILED),
                      stagetimer_outcome_count_(set, labels, STAGETIMER_CANCELLED));
-    for (const stagetimer_series_ *series = digest->all.first; series; series = series->next) {
-        longest_ns = stagetimer_is_listed_(series, NULL, false)
-                         ? STAGETIMER_MAX_(longest_ns, series->histogram.max)
-                         : longest_ns;
-    }
-    for (int values = 0; values < 2; values++) {
-        bool has_heading = false;
-        for (const stagetimer_series_ *series = set->first; series; series = series->next) {
-            if (!stagetimer_is_listed_(series, labels, values) ||
-                (values && stagetimer_measure_of_(series->key.value) >= 0)) {
-                continue;
-            }
-            for (size_t column = 0; !has_heading && column < table.columns; column++) {
-                stagetimer_cell_(&table, STAGETIMER_DIM_,
-                                 column > 1 ? stagetimer_figure_name_(column - 2)
-                                 : column   ? "requests"
-                                 : values   ? "value"
-                                            : "stage");
-            }
-            has_heading = true;
-            stagetimer_put_series_row_(&table, series, stagetimer_unit_for_((uint64_t)longest_ns));
-        }
-    }
+    stagetimer_put_series_rows_(&table, set, labels, false, unit_ns);
+    stagetimer_put_series_rows_(&table, set, labels, true, unit_ns);
     stagetimer_put_table_(out, &table, colour);
+    if (succeeded && succeeded->requests > succeeded->histogram.count) {
+        stagetimer_putf_(out, "left out: %ju that succeeded with time missing\n",
+                         succeeded->requests - succeeded->histogram.count);
+    }
+}
+
+static inline bool stagetimer_has_outcomes_(const stagetimer_series_set_ *all) {
+    return stagetimer_outcome_count_(all, NULL, STAGETIMER_SUCCEEDED) ||
+           stagetimer_outcome_count_(all, NULL, STAGETIMER_FAILED) ||
+           stagetimer_outcome_count_(all, NULL, STAGETIMER_CANCELLED);
 }
 
 STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE *stream) {
@@ -11912,25 +12205,18 @@ STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FI
     const bool colour = stagetimer_wants_colour_(stream);
     stagetimer_text_ out = stagetimer_report_text_();
     stagetimer_digest_ digest;
-    bool has_requests = false;
     stagetimer_open_digest_(&digest, caller.timer);
     stagetimer_fail_text_(&out, digest.failed ? ENOMEM : 0);
-    for (const stagetimer_series_ *series = digest.by_labels.first; series; series = series->next) {
-        if (!stagetimer_leads_labels_(&digest.by_labels, series)) {
-            continue;
-        }
-        if (!has_requests) {
-            stagetimer_put_group_(&out, &digest, NULL, colour);
-        }
-        has_requests = true;
-        if (series->key.labels) {
-            stagetimer_put_(&out, "\n");
-            stagetimer_put_group_(&out, &digest, series->key.labels, colour);
-        }
-    }
-    if (!has_requests) {
+    if (stagetimer_has_outcomes_(&digest.all)) {
+        stagetimer_put_group_(&out, &digest, NULL, colour);
+    } else {
         stagetimer_put_(&out, "stagetimer: nothing to show: no request has finished with timing on since the "
                               "timer was created or reset\n");
+    }
+    for (const stagetimer_series_ *each = NULL;
+         (each = stagetimer_next_labelled_(&digest.by_labels, each)) != NULL;) {
+        stagetimer_put_(&out, "\n");
+        stagetimer_put_group_(&out, &digest, each->key.labels, colour);
     }
     stagetimer_close_digest_(&digest);
     return stagetimer_emit_(&out, stream);
@@ -11980,6 +12266,7 @@ typedef struct stagetimer_exported_ {
     struct stagetimer_exported_ *next;
 } stagetimer_exported_;
 
+/* The histograms come first. */
 typedef enum {
     STAGETIMER_STAGE_METRIC_,
     STAGETIMER_LATENCY_METRIC_,
@@ -12053,12 +12340,12 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, int metric,
                                              const stagetimer_series_ *series) {
     const stagetimer_histogram_ *histogram = &series->histogram;
     const bool of_sizes = metric == STAGETIMER_BATCH_METRIC_;
-    const size_t bounds = of_sizes ? 20 : STAGETIMER_BOUNDS_; /* sizes up to 1024 */
+    const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(of_sizes);
     uint64_t within = 0;
-    for (size_t bound = 0; bound < bounds; bound++) {
-        uint64_t value = stagetimer_bound_(bound, of_sizes);
+    for (size_t bound = 0; bound < bounds->count; bound++) {
+        uint64_t value = (uint64_t)bounds->items[bound];
         int decimals = of_sizes ? 0 : 9;
-        for (; decimals && value % 10 == 0; decimals--) {
+        for (; decimals && value % 10 == 0; decimals--) { /* "0.01", since a bound is a label's text */
             value /= 10;
         }
         within += histogram->within[bound];
@@ -12077,6 +12364,23 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, int metric,
     stagetimer_putf_(out, "} %ju\n", histogram->count);
 }
 
+/* The samples of a metric that come from one series each. */
+static inline void stagetimer_put_series_samples_(stagetimer_text_ *out, int metric,
+                                                  const stagetimer_exported_ *exported) {
+    for (const stagetimer_series_ *series = exported->set.first; series; series = series->next) {
+        if (stagetimer_metric_of_(&series->key) != metric) {
+            continue;
+        }
+        if (metric <= STAGETIMER_BATCH_METRIC_) {
+            stagetimer_put_histogram_(out, metric, exported, series);
+        } else {
+            stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
+            stagetimer_putf_(out, "} %g\n",
+                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max : series->total);
+        }
+    }
+}
+
 /* Every outcome, so that a rate of failures exists before the first. */
 STAGETIMER_COLD_ void stagetimer_put_outcomes_(stagetimer_text_ *out, const stagetimer_exported_ *exported,
                                                const stagetimer_name_ *labels) {
@@ -12088,49 +12392,38 @@ STAGETIMER_COLD_ void stagetimer_put_outcomes_(stagetimer_text_ *out, const stag
 
 static inline void stagetimer_put_metric_(stagetimer_text_ *out, int metric,
                                           const stagetimer_exported_ *exported) {
-    for (const stagetimer_series_ *series = exported->set.first; series; series = series->next) {
-        const bool is_it = stagetimer_metric_of_(&series->key) == metric;
-        if (is_it && metric <= STAGETIMER_BATCH_METRIC_) {
-            stagetimer_put_histogram_(out, metric, exported, series);
-        } else if (is_it) {
-            stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
-            stagetimer_putf_(out, "} %g\n",
-                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max : series->total);
-        } else if (metric == STAGETIMER_REQUESTS_METRIC_ && series->key.labels &&
-                   stagetimer_leads_labels_(&exported->set, series)) {
-            stagetimer_put_outcomes_(out, exported, series->key.labels);
-        }
-    }
     if (metric == STAGETIMER_REQUESTS_METRIC_) {
         stagetimer_put_outcomes_(out, exported, NULL);
-    }
-    for (unsigned trouble = 0; metric == STAGETIMER_DROPPED_METRIC_ && stagetimer_about_(trouble)->reason;
-         trouble++) {
+        for (const stagetimer_series_ *each = NULL;
+             (each = stagetimer_next_labelled_(&exported->set, each)) != NULL;) {
+            stagetimer_put_outcomes_(out, exported, each->key.labels);
+        }
+    } else if (metric == STAGETIMER_DROPPED_METRIC_) {
+        for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {
+            stagetimer_put_sample_name_(out, metric, "", exported, NULL);
+            stagetimer_putf_(out, ",reason=\"%s\"} %ju\n", stagetimer_about_(trouble)->reason,
+                             exported->dropped[trouble]);
+        }
+    } else if (metric == STAGETIMER_OPEN_METRIC_) {
         stagetimer_put_sample_name_(out, metric, "", exported, NULL);
-        stagetimer_putf_(out, ",reason=\"%s\"} %ju\n", stagetimer_about_(trouble)->reason,
-                         exported->dropped[trouble]);
-    }
-    if (metric >= STAGETIMER_OPEN_METRIC_) {
-        const bool is_age = metric == STAGETIMER_OLDEST_METRIC_;
+        stagetimer_putf_(out, "} %ju\n", exported->open);
+    } else if (metric == STAGETIMER_OLDEST_METRIC_) {
         stagetimer_put_sample_name_(out, metric, "", exported, NULL);
-        stagetimer_putf_(out, is_age ? "} %ju<s>\n" : "} %ju\n",
-                         is_age ? exported->oldest_ns : exported->open);
+        stagetimer_putf_(out, "} %ju<s>\n", exported->oldest_ns);
+    } else {
+        stagetimer_put_series_samples_(out, metric, exported);
     }
 }
 
 static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline) {
-    stagetimer_oldest_ oldest;
-    stagetimer_activity_ activity;
-    stagetimer_find_oldest_(&oldest, pipeline, 0, UINT64_MAX);
-    exported->open += oldest.open;
-    for (size_t i = 0; i < oldest.count; i++) {
-        if (stagetimer_copy_activity_(&activity, oldest.items[i].request) &&
-            activity.number == oldest.items[i].number) {
-            const stagetimer_present_ present = stagetimer_present_in_(pipeline);
-            const uint64_t age_ns = stagetimer_age_(&present, &activity, activity.start_ticks);
-            exported->oldest_ns =
-                STAGETIMER_MAX_(exported->oldest_ns, age_ns == STAGETIMER_UNKNOWN_ ? 0 : age_ns);
-            break;
+    stagetimer_open_walk_ walk;
+    stagetimer_activity_ oldest;
+    exported->open += stagetimer_begin_open_walk_(&walk, pipeline);
+    if (stagetimer_next_open_(&walk, &oldest)) {
+        const stagetimer_present_ present = stagetimer_present_in_(pipeline);
+        const uint64_t age_ns = stagetimer_age_(&present, &oldest, oldest.start_ticks);
+        if (age_ns != STAGETIMER_UNKNOWN_ && age_ns > exported->oldest_ns) {
+            exported->oldest_ns = age_ns;
         }
     }
 }
@@ -12142,7 +12435,10 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     while (*list && strcmp((*list)->name, name) != 0) {
         list = &(*list)->next;
     }
-    stagetimer_exported_ *exported = *list = *list ? *list : (stagetimer_exported_ *)calloc(1, sizeof **list);
+    if (!*list) {
+        *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
+    }
+    stagetimer_exported_ *exported = *list;
     if (!exported) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
         return false;
