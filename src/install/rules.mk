@@ -25,7 +25,7 @@ $(BUILD)/libstagetimer.so: $(BUILD)/$(SONAME)
 $(BUILD)/$(SONAME): stagetimer.h
 	@mkdir -p $(@D)
 	$(COMPILE) -DSTAGETIMER_IMPLEMENTATION -DSTAGETIMER_SHARED_LIBRARY_ $(ZLIB_FLAGS) -fPIC -shared \
-	    -Wl,$(SONAME_FLAG) -x c $< -o $@ $(LDFLAGS) $(ZLIB_LIBS)
+	    -Wl,$(SONAME_FLAG) -include $< -x c /dev/null -o $@ $(LDFLAGS) $(ZLIB_LIBS)
 
 # The paths go in through printf, since sed would take some characters for its own. pkg-config needs their
 # spaces escaped.
