@@ -304,13 +304,16 @@ def test_a_profile_is_written_after_an_exception_and_says_when_it_cannot_start()
 
 def test_a_profile_that_is_still_running_at_exit_is_written_while_python_can_still_sync():
     code = """if True:
-        import os, stagetimer
-        os.environ["STAGETIMER_PROFILE"] = "steps"
-        timer = stagetimer.Timer(sync=lambda: None)
-        left_open = timer.forward()
-        left_open.__enter__()
-        with timer.step(0):
-            pass"""
+        import stagetimer, threading
+        timer, has_served = stagetimer.Timer(sync=lambda: None), threading.Event()
+        def serve():
+            with timer.profile("logs"):
+                with timer.forward(), timer.step(0):
+                    pass
+                has_served.set()
+                threading.Event().wait()
+        threading.Thread(target=serve, daemon=True).start()
+        has_served.wait()"""
     assert "stagetimer: wrote" in python(code)
     assert any(event["name"] == "step" for event in events_of(next(Path("logs").iterdir())))
 
