@@ -605,9 +605,6 @@ STAGETIMER_ZEROS_(stagetimer_capture, ascend_capture, (void), STAGETIMER_NONE_)
 /* NOLINTEND(bugprone-macro-parentheses, readability-non-const-parameter) */
 #else
 
-/* ==== src/macros.h ==== */
-/* What the macros expand to. Each declares a variable whose cleanup ends its scope. */
-
 /* ==== src/gate.h ==== */
 /* All that a macro does inline: it looks at its thread's gate, and calls the library unless scopes are off.
  */
@@ -729,6 +726,9 @@ __attribute__((used)) static void (*const stagetimer_needs_cuda_)(void) =
 #ifdef __cplusplus
 }
 #endif
+
+/* ==== src/macros.h ==== */
+/* What the macros expand to. Each declares a variable whose cleanup ends its scope. */
 
 #define STAGETIMER_PASTE_(a, b) a##b
 #define STAGETIMER_JOIN_(a, b) STAGETIMER_PASTE_(a, b)
@@ -860,53 +860,6 @@ STAGETIMER_GATE_ void stagetimer_end_use_(const stagetimer_scope *scope) {
 
 #if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
 
-/* ==== src/implementation.h ==== */
-/* Every module, layer by layer. A layer includes only those before it. docs/architecture.md has the map. */
-
-/* clang-format off */
-
-/* ==== src/calls/scopes.h ==== */
-/* Opening and closing scopes, for the macros and for push and pop. Each entry tries the fast path, and falls
- * back on one slow function. */
-
-/* ==== src/core/attribution.h ==== */
-/* Which request a thread's scopes are charged to. The answer is kept in its gate until an epoch changes.
- *
- * Each thread publishes what its bindings are for, in `forward` and `serving`. A thread with no binding looks
- * at all of those, so threads that do have one share nothing. */
-
-/* ==== src/core/frames.h ==== */
-/* A scope's begin and end in full, with hooks, limits and repairs. The fast path in calls/fast.h leaves to
- * these whatever it cannot do by arithmetic alone. */
-
-/* ==== src/core/binding.h ==== */
-/* Bindings: frames that send the scopes above them to a lane. Binding opens the lane and links it to its
- * accumulators. It closes, and is merged into them, when it is unbound and has no pending scope left. */
-
-/* ==== src/core/merge.h ==== */
-/* From a lane to its accumulators. The lane is first copied into nanoseconds, which is the one place where a
- * request's ticks are converted, and the copy is then added to each tree. */
-
-/* ==== src/core/lane.h ==== */
-/* A lane: what one thread has timed under one binding, in ticks. Its contents are under its thread's lock.
- * Readers copy them and never change them, so reading one member of a batch costs the others nothing. */
-
-/* ==== src/core/accumulator.h ==== */
-/* What scopes are charged to. Its own tree holds the lanes that have closed; the lanes that are linked to it
- * hold the rest, and a reader adds the two. */
-
-/* ==== src/core/naming.h ==== */
-/* Users' names and their places in a tree, within the limits on both. */
-
-/* ==== src/base/tree.h ==== */
-/* A tree of call paths. It knows only names and parents; what is kept for each node is its owner's choice,
- * and lies in a parallel array of items. Nodes are numbered as they are added, so parents come before
- * children. */
-
-/* ==== src/base/names.h ==== */
-/* Names, each stored once, so that they compare by address. A name is a copy and is never removed, so it
- * outlives the plugin or the buffer that it came from. Neither finding nor adding one takes a lock. */
-
 /* ==== src/base/platform.h ==== */
 /* What we need from the compiler and the system: headers, attributes, atomics and checks. */
 #include <errno.h>
@@ -951,6 +904,7 @@ int fileno(FILE *);
 
 /* Names a function of libc without its header, whose other names could clash with the program's own. */
 #define STAGETIMER_QUOTE_(text) #text
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): strings are joined */
 #define STAGETIMER_PREFIXED_(prefix, name) __asm__(STAGETIMER_QUOTE_(prefix) name)
 #define STAGETIMER_FROM_LIBC_(name) STAGETIMER_PREFIXED_(__USER_LABEL_PREFIX__, name)
 
@@ -1051,6 +1005,10 @@ static inline void stagetimer_restore_cancel_(int before) {
     pthread_setcancelstate(before, &before);
 }
 
+/* ==== src/base/names.h ==== */
+/* Names, each stored once, so that they compare by address. A name is a copy and is never removed, so it
+ * outlives the plugin or the buffer that it came from. Neither finding nor adding one takes a lock. */
+
 enum { STAGETIMER_NAME_SIZE_ = 256, STAGETIMER_NAME_BUCKETS_ = 1 << 15 };
 
 typedef struct stagetimer_name_ {
@@ -1133,6 +1091,11 @@ STAGETIMER_COLD_ void stagetimer_free_names_(stagetimer_names_ *table) {
         }
     }
 }
+
+/* ==== src/base/tree.h ==== */
+/* A tree of call paths. It knows only names and parents; what is kept for each node is its owner's choice,
+ * and lies in a parallel array of items. Nodes are numbered as they are added, so parents come before
+ * children. */
 
 enum {
     STAGETIMER_NO_NODE_, /* "not recorded"; it has an item, which stays zero */
@@ -1268,25 +1231,6 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t
     return tree->count++;
 }
 
-/* ==== src/core/pipeline.h ==== */
-/* The one public handle, and the pipeline behind it. */
-
-/* ==== src/core/process.h ==== */
-/* The state that the whole process shares. A steady request only reads it.
- *
- * Threads learn of changes through two epochs. A thread remembers the epoch at which it last worked out what
- * its scopes must do, and works it out again when that has changed. */
-
-/* ==== src/base/clock.h ==== */
-/* The process's clock. Scopes keep raw ticks, which become nanoseconds later, at the clock's rate.
- *
- * On the CPU's counter, the rate is measured against the monotonic clock again and again, each time over the
- * period since the last. A period that disagrees had a pause in it, such as a suspend, and is thrown away. If
- * several in a row disagree, the counter is given up. */
-
-/* ==== src/base/counter.h ==== */
-/* The raw sources of time: the system's clocks, and the CPU's counter with whether it can be trusted. */
-
 /* ==== src/base/descriptor.h ==== */
 /* Opening, reading and writing without harm to the host: none of our descriptors stands in for a closed
  * stderr, and none of our writes raises a signal. Functions that can fail return 0 or an errno. */
@@ -1420,6 +1364,9 @@ STAGETIMER_COLD_ void stagetimer_read_small_file_(const char *path, char *text, 
     }
     stagetimer_restore_cancel_(cancel);
 }
+
+/* ==== src/base/counter.h ==== */
+/* The raw sources of time: the system's clocks, and the CPU's counter with whether it can be trusted. */
 
 /* A test build brings its own counter and monotonic clock. */
 #ifdef STAGETIMER_FAKE_CLOCK_
@@ -1565,6 +1512,13 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_unlock_(stagetimer_spinlock_ *lock) {
 static inline bool stagetimer_break_lock_(stagetimer_spinlock_ *lock) {
     return stagetimer_is_locked_(lock) && STAGETIMER_EXCHANGE_(lock->holder, 0);
 }
+
+/* ==== src/base/clock.h ==== */
+/* The process's clock. Scopes keep raw ticks, which become nanoseconds later, at the clock's rate.
+ *
+ * On the CPU's counter, the rate is measured against the monotonic clock again and again, each time over the
+ * period since the last. A period that disagrees had a pause in it, such as a suspend, and is thrown away. If
+ * several in a row disagree, the counter is given up. */
 
 enum { STAGETIMER_MAX_DISAGREEMENTS_ = 3 };
 
@@ -1758,11 +1712,6 @@ STAGETIMER_COLD_ void stagetimer_repair_list_(stagetimer_list_ *list) {
     }
 }
 
-/* ==== src/core/engine.h ==== */
-/* What the core calls in the layers above it. It goes by pointer so that a file that only opens scopes does
- * not contain them. Every file that names or creates a timer offers its own copy, and the first on offer
- * runs. */
-
 /* ==== src/core/types.h ==== */
 /* The core's concepts. Each struct is defined in the module that owns it, and only that module writes it.
  *
@@ -1797,6 +1746,11 @@ typedef struct stagetimer_thread_ stagetimer_thread_;
 typedef struct stagetimer_frame_ stagetimer_frame_;
 typedef struct stagetimer_lane_ stagetimer_lane_;
 typedef struct stagetimer_engine_ stagetimer_engine_;
+
+/* ==== src/core/engine.h ==== */
+/* What the core calls in the layers above it. It goes by pointer so that a file that only opens scopes does
+ * not contain them. Every file that names or creates a timer offers its own copy, and the first on offer
+ * runs. */
 
 /* Called for the scopes that have a device. */
 typedef struct {
@@ -1877,6 +1831,12 @@ struct stagetimer_engine_ {
     bool names_default; /* so its switches count for the default timer */
     stagetimer_engine_ *next;
 };
+
+/* ==== src/core/process.h ==== */
+/* The state that the whole process shares. A steady request only reads it.
+ *
+ * Threads learn of changes through two epochs. A thread remembers the epoch at which it last worked out what
+ * its scopes must do, and works it out again when that has changed. */
 
 enum { STAGETIMER_CACHE_LINE_ = 64 };
 
@@ -2001,10 +1961,6 @@ static inline void stagetimer_set_process_rank_(stagetimer_process_ *process, un
     process->world_size = world_size;
     stagetimer_unlock_(&process->lock);
 }
-
-/* ==== src/core/settings.h ==== */
-/* A pipeline's description, with the environment applied. A change makes new settings, and open requests keep
- * those that they started with. */
 
 /* ==== src/base/env.h ==== */
 /* Settings as people type them: stray spaces, either case, lists with commas. */
@@ -2152,9 +2108,6 @@ STAGETIMER_COLD_ bool stagetimer_matches_(stagetimer_word_ pattern, const char *
     return true;
 }
 
-/* ==== src/base/utf8.h ==== */
-/* UTF-8: decoding that never fails, repair, and the width of characters on a terminal. */
-
 /* ==== src/base/text.h ==== */
 /* The one text sink, behind callers' buffers, the heap and files, and the numbers that go into it.
  * Nothing here depends on the locale. */
@@ -2254,6 +2207,9 @@ STAGETIMER_HOT_ void stagetimer_put_fixed_(stagetimer_text_ *text, uint64_t valu
 static inline uint64_t stagetimer_divide_rounded_(uint64_t value, uint64_t divisor) {
     return value / divisor + (value % divisor >= (divisor + 1) / 2);
 }
+
+/* ==== src/base/utf8.h ==== */
+/* UTF-8: decoding that never fails, repair, and the width of characters on a terminal. */
 
 #define STAGETIMER_ELLIPSIS_ "\xe2\x80\xa6"
 enum { STAGETIMER_REPLACEMENT_ = 0xFFFD };
@@ -2405,6 +2361,10 @@ static inline uint32_t stagetimer_take_troubles_(stagetimer_troubles_ *troubles)
                : 0;
 }
 
+/* ==== src/core/settings.h ==== */
+/* A pipeline's description, with the environment applied. A change makes new settings, and open requests keep
+ * those that they started with. */
+
 enum { STAGETIMER_DEVICE_NAME_SIZE_ = 64 };
 
 /* What the program has asked for. */
@@ -2549,6 +2509,9 @@ static inline bool stagetimer_same_clock_(const stagetimer_settings_ *a, const s
     return a->chosen.desc.now_ns == b->chosen.desc.now_ns;
 }
 
+/* ==== src/core/pipeline.h ==== */
+/* The one public handle, and the pipeline behind it. */
+
 enum { STAGETIMER_SHARD_BUCKETS_ = 64, STAGETIMER_MAX_LABEL_SETS_ = 64 };
 
 typedef enum {
@@ -2692,6 +2655,9 @@ static inline bool stagetimer_switches_count_locked_(const stagetimer_engine_ *e
     return pipeline == pipeline->handle.process->default_pipeline ? engine->names_default
                                                                   : engine == pipeline->maker;
 }
+
+/* ==== src/core/naming.h ==== */
+/* Users' names and their places in a tree, within the limits on both. */
 
 enum { STAGETIMER_MAX_NAMES_ = 65536, STAGETIMER_MAX_VALUE_NAMES_ = 1024 };
 
@@ -3029,6 +2995,10 @@ STAGETIMER_NOINLINE_ bool stagetimer_sum_by_name_(stagetimer_tree_ *rows, const 
     return true;
 }
 
+/* ==== src/core/accumulator.h ==== */
+/* What scopes are charged to. Its own tree holds the lanes that have closed; the lanes that are linked to it
+ * hold the rest, and a reader adds the two. */
+
 /* For a start that has not been read yet. */
 #define STAGETIMER_NOT_YET_ UINT64_MAX
 
@@ -3190,18 +3160,6 @@ static inline bool stagetimer_is_finished_(const stagetimer_request_ *request) {
     return STAGETIMER_LOAD_(request->progress) == STAGETIMER_FINISHED_;
 }
 
-/* ==== src/core/hooks.h ==== */
-/* Calls into the program. While a hook runs, the thread's scopes are off, it cannot be cancelled, and the
- * hook's pipeline cannot be destroyed under it. */
-
-/* ==== src/core/thread.h ==== */
-/* A thread's record, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us
- * pointing into a dead stack. A record is never freed: an exited thread's serves the next one.
- *
- * The thread pushes a frame without its lock, by filling it and then publishing it as the top; it adds a node
- * to a lane that has room in the same way. It pops and changes frames under the lock. So whoever holds the
- * lock may read every frame up to the top. */
-
 /* ==== src/base/system.h ==== */
 /* What the system knows about the calling thread and its process. A figure that it does not give is
  * STAGETIMER_UNKNOWN_. Files are opened for each reading, so that we hold none that the host could close. */
@@ -3314,6 +3272,14 @@ static inline stagetimer_note_ stagetimer_note_kind_(stagetimer_event_ note) {
 static inline uint64_t stagetimer_note_value_(stagetimer_event_ note) {
     return (note.start >> 18) << 32 | note.length >> 10;
 }
+
+/* ==== src/core/thread.h ==== */
+/* A thread's record, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us
+ * pointing into a dead stack. A record is never freed: an exited thread's serves the next one.
+ *
+ * The thread pushes a frame without its lock, by filling it and then publishing it as the top; it adds a node
+ * to a lane that has room in the same way. It pops and changes frames under the lock. So whoever holds the
+ * lock may read every frame up to the top. */
 
 enum {
     STAGETIMER_MAX_DEPTH_ = 256,
@@ -3483,6 +3449,10 @@ static inline uint64_t stagetimer_next_order_(stagetimer_thread_ *thread, uint64
     return thread->last_order = STAGETIMER_MAX_(now_ticks, thread->last_order + 1);
 }
 
+/* ==== src/core/hooks.h ==== */
+/* Calls into the program. While a hook runs, the thread's scopes are off, it cannot be cancelled, and the
+ * hook's pipeline cannot be destroyed under it. */
+
 /* A thread's `hooks` is how many it is in, plus this for each that calls a device. */
 enum { STAGETIMER_DEVICE_HOOK_ = 256 };
 
@@ -3603,6 +3573,10 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_ticks_since_(const stagetimer_settings_
     }
     return stagetimer_minus_(now, start_ticks);
 }
+
+/* ==== src/core/lane.h ==== */
+/* A lane: what one thread has timed under one binding, in ticks. Its contents are under its thread's lock.
+ * Readers copy them and never change them, so reading one member of a batch costs the others nothing. */
 
 #define STAGETIMER_NO_STEP_ SIZE_MAX
 
@@ -3811,6 +3785,10 @@ static inline bool stagetimer_serves_(const stagetimer_lane_ *lane, const staget
     }
     return false;
 }
+
+/* ==== src/core/merge.h ==== */
+/* From a lane to its accumulators. The lane is first copied into nanoseconds, which is the one place where a
+ * request's ticks are converted, and the copy is then added to each tree. */
 
 static inline void stagetimer_convert_(stagetimer_totals_ *to, const stagetimer_lane_totals_ *from,
                                        double rate) {
@@ -4415,6 +4393,10 @@ static inline void stagetimer_buffered_locked_(stagetimer_thread_ *thread, uint3
     }
 }
 
+/* ==== src/core/binding.h ==== */
+/* Bindings: frames that send the scopes above them to a lane. Binding opens the lane and links it to its
+ * accumulators. It closes, and is merged into them, when it is unbound and has no pending scope left. */
+
 STAGETIMER_COLD_ stagetimer_lane_ *stagetimer_new_lane_(stagetimer_thread_ *thread) {
     stagetimer_lane_ *lane = (stagetimer_lane_ *)calloc(1, sizeof *lane);
     if (lane) {
@@ -4612,9 +4594,6 @@ STAGETIMER_NOINLINE_ void stagetimer_unbind_(stagetimer_thread_ *thread) {
     }
 }
 
-/* ==== src/core/log.h ==== */
-/* A pipeline's log. No lock may be held. */
-
 /* ==== src/base/escape.h ==== */
 /* Users' text stays text: one escaper for each format. All of them repair invalid UTF-8. */
 
@@ -4737,6 +4716,9 @@ STAGETIMER_COLD_ void stagetimer_put_file_name_(stagetimer_text_ *text, const ch
     stagetimer_put_(text, text->length == first ? "unnamed" : "");
 }
 
+/* ==== src/core/log.h ==== */
+/* A pipeline's log. No lock may be held. */
+
 /* Sends one line, with its control characters spelled out. */
 STAGETIMER_COLD_ void stagetimer_log_line_(const stagetimer_settings_ *settings, stagetimer_level level,
                                            const char *raw) {
@@ -4807,6 +4789,10 @@ static inline void stagetimer_log_troubles_(stagetimer_pipeline_ *pipeline) {
         stagetimer_log_each_trouble_(pipeline, troubles);
     }
 }
+
+/* ==== src/core/frames.h ==== */
+/* A scope's begin and end in full, with hooks, limits and repairs. The fast path in calls/fast.h leaves to
+ * these whatever it cannot do by arithmetic alone. */
 
 /* Adds a child to the lane's tree, unless a limit makes it one that is there. Unless it is `timed`, it only
  * remembers that `targets` filters the name out. */
@@ -5064,6 +5050,12 @@ STAGETIMER_COLD_ bool stagetimer_drop_lost_scopes_(stagetimer_thread_ *thread) {
     return any_left;
 }
 
+/* ==== src/core/attribution.h ==== */
+/* Which request a thread's scopes are charged to. The answer is kept in its gate until an epoch changes.
+ *
+ * Each thread publishes what its bindings are for, in `forward` and `serving`. A thread with no binding looks
+ * at all of those, so threads that do have one share nothing. */
+
 /* Says what the thread works for. `forwards` is how many more FORWARDs it has open. Others take their
  * references under its lock, so it must take that once before it lets go of what it published earlier.
  * Unbinding does. */
@@ -5156,7 +5148,7 @@ static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, stagetime
 static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process, stagetimer_thread_ *worker) {
     stagetimer *served = worker ? stagetimer_hold_published_(worker, &worker->serving) : NULL;
     STAGETIMER_ADD_(process->unattributed_visits, 1);
-    if (stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
+    if (served && stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
         stagetimer_raise_(served->pipeline, STAGETIMER_UNBOUND_THREAD_);
         stagetimer_log_troubles_(served->pipeline);
     }
@@ -5250,17 +5242,6 @@ STAGETIMER_NOINLINE_ stagetimer *stagetimer_charged_for_(const stagetimer_thread
     return request || !stagetimer_is_on_(timer) ? request
                                                 : stagetimer_hold_(&timer->process->unattributed->handle);
 }
-
-/* ==== src/host/caller.h ==== */
-/* What every call of the library does first and last, unless the fast path serves it: it finds the thread's
- * record, keeps errno, and logs the troubles that came up.
- *
- * It also notices a call that has interrupted another, as when a signal handler calls exit and an exit
- * handler then uses the library. The thread may hold any of our locks at that point, so such a call does
- * nothing. */
-
-/* ==== src/host/first_use.h ==== */
-/* The first use in a process and on a thread, and a thread's exit. */
 
 /* ==== src/host/fork.h ==== */
 /* Forking. We take no lock before a fork: the host's own handlers may be waiting for a thread that needs it.
@@ -5462,6 +5443,9 @@ __attribute__((destructor(101))) static void stagetimer_unloading_ends_(void) {
 }
 #endif
 
+/* ==== src/host/first_use.h ==== */
+/* The first use in a process and on a thread, and a thread's exit. */
+
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_own_name_(stagetimer_process_ *process, const char *text,
                                                               stagetimer_kind_ kind) {
     return stagetimer_intern_(&process->names, text, strlen(text), kind, NULL, true);
@@ -5658,6 +5642,14 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_proces
     return thread;
 }
 
+/* ==== src/host/caller.h ==== */
+/* What every call of the library does first and last, unless the fast path serves it: it finds the thread's
+ * record, keeps errno, and logs the troubles that came up.
+ *
+ * It also notices a call that has interrupted another, as when a signal handler calls exit and an exit
+ * handler then uses the library. The thread may hold any of our locks at that point, so such a call does
+ * nothing. */
+
 typedef struct {
     stagetimer *timer;          /* NULL if the call is to do nothing with it */
     stagetimer_thread_ *thread; /* NULL then too, and without memory */
@@ -5834,6 +5826,10 @@ stagetimer_known_name_(stagetimer_thread_ *thread, const char *text, stagetimer_
     }
     return *recent;
 }
+
+/* ==== src/calls/scopes.h ==== */
+/* Opening and closing scopes, for the macros and for push and pop. Each entry tries the fast path, and falls
+ * back on one slow function. */
 
 /* Where a file has a default device, its first scope must give that to the default timer. */
 #ifdef STAGETIMER_CUDA
@@ -6036,9 +6032,12 @@ static inline stagetimer_frame_ *stagetimer_own_frame_(stagetimer_thread_ *threa
 STAGETIMER_NOINLINE_ void stagetimer_close_slowly_(stagetimer_scope scope) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     const stagetimer_frame_ *frame = stagetimer_own_frame_(caller.thread, scope);
-    if (frame && frame == caller.thread->top) {
+    if (!frame || !caller.thread) {
+        return;
+    }
+    if (frame == caller.thread->top) {
         stagetimer_close_frame_(caller.thread);
-    } else if (frame) {
+    } else {
         stagetimer_unwind_(caller.thread, frame - 1);
     }
 }
@@ -6076,9 +6075,6 @@ STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope, stag
         stagetimer_close_slowly_(scope);
     }
 }
-
-/* ==== src/calls/values.h ==== */
-/* stagetimer_count, _gauge and _mark. */
 
 /* ==== src/core/values.h ==== */
 /* Counts, gauges, marks and measures. Each is a node of the lane's tree, under the scope that it was given
@@ -6167,6 +6163,9 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_value_name_(stagetimer_pipel
     return NULL;
 }
 
+/* ==== src/calls/values.h ==== */
+/* stagetimer_count, _gauge and _mark. */
+
 STAGETIMER_NOINLINE_ void stagetimer_value_slowly_(const char *text, stagetimer_kind_ kind, double amount) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_thread_ *thread = caller.thread;
@@ -6214,9 +6213,6 @@ STAGETIMER_API_ void stagetimer_gauge(const char *name, double level) {
 STAGETIMER_API_ void stagetimer_mark(const char *name) {
     stagetimer_take_value_(name, STAGETIMER_MARK_VALUE_, 0);
 }
-
-/* ==== src/calls/bindings.h ==== */
-/* FORWARD, USE and USE_BATCH, as macros and as pushes; and pop, which ends any kind of frame. */
 
 /* ==== src/core/batch.h ==== */
 /* Making a batch from the handles that the program passed. */
@@ -6287,9 +6283,6 @@ static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *threa
     STAGETIMER_STORE_(taken->handle.off, !batch->member_count);
     return &taken->handle;
 }
-
-/* ==== src/core/request.h ==== */
-/* A request's life: its start, where a lane belongs in it, and its finish. */
 
 /* ==== src/core/recent.h ==== */
 /* Which request a pipeline's timer stands for when it is read: the one that the thread last used, or the one
@@ -6370,6 +6363,9 @@ STAGETIMER_COLD_ void stagetimer_forget_recent_(const stagetimer_pipeline_ *pipe
         stagetimer_release_(finished);
     }
 }
+
+/* ==== src/core/request.h ==== */
+/* A request's life: its start, where a lane belongs in it, and its finish. */
 
 /* With one reference. It stays off if its pipeline is off now. Without memory it is NULL, and the thread is
  * left with no request to read rather than with an earlier one. */
@@ -6612,6 +6608,9 @@ STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *reques
     }
     stagetimer_log_troubles_(pipeline);
 }
+
+/* ==== src/calls/bindings.h ==== */
+/* FORWARD, USE and USE_BATCH, as macros and as pushes; and pop, which ends any kind of frame. */
 
 static inline stagetimer_caller_ stagetimer_enter_for_(stagetimer *timer) {
     return stagetimer_is_valid_(timer) ? stagetimer_enter_(timer) : stagetimer_enter_thread_();
@@ -6866,13 +6865,6 @@ STAGETIMER_API_ stagetimer *stagetimer_current(void) {
     return thread && thread->bindings && thread->lane ? thread->lane->target : NULL;
 }
 
-/* ==== src/calls/requests.h ==== */
-/* The program's calls on requests, and its references to handles. */
-
-/* ==== src/core/labels.h ==== */
-/* A request's labels. Outside the request they travel as one name, a label set, whose text is each key and
- * each value followed by NUL. */
-
 /* ==== src/base/format.h ==== */
 /* The one formatter. It takes printf's conversions, so that the compiler checks their arguments, and a style
  * in angle brackets after one says how it is written:
@@ -7060,6 +7052,10 @@ static inline const char *stagetimer_comma_(const stagetimer_text_ *text, uint64
     return text->length > start ? "," : "";
 }
 
+/* ==== src/core/labels.h ==== */
+/* A request's labels. Outside the request they travel as one name, a label set, whose text is each key and
+ * each value followed by NUL. */
+
 /* Why a key cannot be used, or NULL. */
 static inline const char *stagetimer_key_fault_(const char *key) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
@@ -7164,6 +7160,9 @@ static inline void stagetimer_forget_label_sets_(stagetimer_pipeline_ *pipeline)
         STAGETIMER_STORE_(pipeline->label_sets[i], NULL);
     }
 }
+
+/* ==== src/calls/requests.h ==== */
+/* The program's calls on requests, and its references to handles. */
 
 /* The requests that a call on a handle is about, one by one: itself, or a batch's members. NULL after the
  * last. */
@@ -7389,8 +7388,9 @@ STAGETIMER_NOINLINE_ bool stagetimer_aim_span_(stagetimer_open_span_ *span, cons
                                                const char *stage) {
     stagetimer_thread_ *thread = caller->thread;
     memset(span, 0, sizeof *span);
-    span->target =
-        thread && !stagetimer_in_hook_(thread) ? stagetimer_charged_for_(thread, caller->timer) : NULL;
+    span->target = thread && caller->timer && !stagetimer_in_hook_(thread)
+                       ? stagetimer_charged_for_(thread, caller->timer)
+                       : NULL;
     if (stagetimer_is_on_(span->target)) {
         span->settings = stagetimer_settings_for_(stagetimer_as_accumulator_(span->target));
         span->name = stagetimer_name_of_(span->target->pipeline, stage, STAGETIMER_STAGE_, NULL, false);
@@ -7556,21 +7556,6 @@ STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope) {
     }
 }
 
-/* ==== src/device/scopes.h ==== */
-/* What the device does at a scope's two ends: a sync, a marker, or nothing. */
-
-/* ==== src/device/collect.h ==== */
-/* Asking the device about the intervals that wait, and counting their scopes. */
-
-/* ==== src/device/intervals.h ==== */
-/* A pipeline's device queue. An interval is the pair of markers around one scope. It is taken from the
- * queue's spares as the scope begins, waits in the queue once the scope has ended, and is counted when the
- * device has passed it.
- *
- * Nobody ever waits for another thread here, since that one may be in a hook. A thread that wants an answer
- * pins the interval, which keeps its markers as they are, and asks the device itself. Several may do so at
- * once. */
-
 /* ==== src/device/hooks.h ==== */
 /* Calling a device's hooks. Those that answer with stage flags return 0 for success,
  * STAGETIMER_DEVICE_SKIPPED for "not now" and STAGETIMER_SYNC_FAILED for an error. */
@@ -7735,6 +7720,15 @@ STAGETIMER_COLD_ uint64_t stagetimer_device_bytes_(stagetimer_settings_ *setting
                ? bytes
                : STAGETIMER_UNKNOWN_;
 }
+
+/* ==== src/device/intervals.h ==== */
+/* A pipeline's device queue. An interval is the pair of markers around one scope. It is taken from the
+ * queue's spares as the scope begins, waits in the queue once the scope has ended, and is counted when the
+ * device has passed it.
+ *
+ * Nobody ever waits for another thread here, since that one may be in a hook. A thread that wants an answer
+ * pins the interval, which keeps its markers as they are, and asks the device itself. Several may do so at
+ * once. */
 
 enum {
     STAGETIMER_MAX_INTERVALS_ = 2048,
@@ -7943,6 +7937,9 @@ static inline void stagetimer_forget_queue_after_fork_(stagetimer_queue_ *queue)
     queue->tickets = tickets;
     queue->is_closed = is_closed;
 }
+
+/* ==== src/device/collect.h ==== */
+/* Asking the device about the intervals that wait, and counting their scopes. */
 
 /* With more than this waiting, the oldest may be on a slow stream while later ones are ready. */
 enum { STAGETIMER_SHORT_QUEUE_ = 16 };
@@ -8299,6 +8296,9 @@ STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_lane_ *lane, void 
     return flags;
 }
 
+/* ==== src/device/scopes.h ==== */
+/* What the device does at a scope's two ends: a sync, a marker, or nothing. */
+
 /* By a sync, or for `marker`. Returns stage flags. */
 STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_lane_ *lane, void *marker) {
     if (STAGETIMER_RARELY_(lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU &&
@@ -8408,12 +8408,6 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
                                             : stagetimer_wait_by_marker_(settings, NULL);
 }
 
-/* ==== src/device/runtimes/all.h ==== */
-/* The built-in devices and captures, and what this file's build switches give to timers. */
-
-/* ==== src/device/runtimes/ascend.h ==== */
-/* Huawei's Ascend, found at run time: sync without events, and a capture by its profiler. */
-
 /* ==== src/device/runtimes/library.h ==== */
 /* Finding a runtime's functions in the copy that the program has loaded. Nothing is ever loaded here, and
  * only a program that names such a runtime refers to dlopen. */
@@ -8494,6 +8488,9 @@ static inline stagetimer_device stagetimer_plain_device_(const char *name, void 
     const stagetimer_device device = {name, user, sync, NULL, NULL, NULL, NULL, probe, NULL, NULL};
     return device;
 }
+
+/* ==== src/device/runtimes/ascend.h ==== */
+/* Huawei's Ascend, found at run time: sync without events, and a capture by its profiler. */
 
 typedef struct {
     int (*sync_device)(void);
@@ -8620,10 +8617,6 @@ STAGETIMER_API_ stagetimer_capture stagetimer_ascend_capture(void) {
     const stagetimer_capture capture = {".msprof", NULL, stagetimer_aclprof_start_, stagetimer_aclprof_stop_};
     return capture;
 }
-
-/* ==== src/device/runtimes/cuda.h ==== */
-/* CUDA, under STAGETIMER_CUDA. It is called directly, since nvcc links its runtime statically, where dlsym
- * finds nothing. */
 
 /* ==== src/device/runtimes/gpu.h ==== */
 /* The hooks of CUDA and HIP, whose calls and error codes mirror each other. Each hook is a visit, which
@@ -8795,6 +8788,10 @@ static inline void stagetimer_gpu_release_(stagetimer_visit_ visit, void *event)
                                           NULL};                                                             \
         return device;                                                                                       \
     }
+
+/* ==== src/device/runtimes/cuda.h ==== */
+/* CUDA, under STAGETIMER_CUDA. It is called directly, since nvcc links its runtime statically, where dlsym
+ * finds nothing. */
 
 #ifdef STAGETIMER_CUDA
 #include <cuda_runtime_api.h>
@@ -9192,6 +9189,9 @@ STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
     return device;
 }
 
+/* ==== src/device/runtimes/all.h ==== */
+/* The built-in devices and captures, and what this file's build switches give to timers. */
+
 /* A function that returns the default timer's device, and one that opens a vendor's range for a name or
  * closes it for NULL. */
 #ifndef STAGETIMER_DEFAULT_DEVICE_
@@ -9200,12 +9200,6 @@ STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
 #ifndef STAGETIMER_RANGE_
 #define STAGETIMER_RANGE_ NULL
 #endif
-
-/* ==== src/report/read.h ==== */
-/* One request as numbers and structs. */
-
-/* ==== src/report/view.h ==== */
-/* Reading a request: which one a handle means, and a copy of it that can be formatted without a lock. */
 
 /* ==== src/report/activity.h ==== */
 /* What an open request is doing right now. It is read with no lock, so that a signal handler can: everything
@@ -9482,6 +9476,9 @@ STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
 }
 
+/* ==== src/report/view.h ==== */
+/* Reading a request: which one a handle means, and a copy of it that can be formatted without a lock. */
+
 /* Among a copy's stage flags: some call has ended on the host, and the device has not answered for it yet. */
 enum { STAGETIMER_ON_THE_DEVICE_ = 1 << 16 };
 
@@ -9743,6 +9740,9 @@ static inline bool stagetimer_activity_of_(const stagetimer_view_ *view, stageti
     return request && !view->finished && stagetimer_copy_activity_(activity, request);
 }
 
+/* ==== src/report/read.h ==== */
+/* One request as numbers and structs. */
+
 static inline stagetimer_stage stagetimer_public_stage_(const stagetimer_name_ *name,
                                                         const stagetimer_totals_ *totals, unsigned depth) {
     const unsigned flags = (totals->flags & ~(unsigned)STAGETIMER_ON_THE_DEVICE_) |
@@ -9882,17 +9882,6 @@ STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out,
     stagetimer_close_view_(&view);
     return view.steps.count;
 }
-
-/* ==== src/report/table.h ==== */
-/* What stagetimer_print prints: a title, the tables, and the lines under them. */
-
-/* ==== src/report/json.h ==== */
-/* One request as JSON: vllm-omni's stage_durations and SGLang's performance dump. Both are one line of ASCII,
- * and leave ops out. */
-
-/* ==== src/report/open.h ==== */
-/* The requests in flight, as text and as JSON. stagetimer_dump writes the text from a signal handler, so
- * whatever it calls takes no lock, allocates nothing and needs little stack. */
 
 /* ==== src/base/table.h ==== */
 /* The one table printer: cells go in row by row, and come out in aligned columns. */
@@ -10047,15 +10036,6 @@ STAGETIMER_COLD_ void stagetimer_put_table_(stagetimer_text_ *out, stagetimer_ta
     free(table->cells.data);
 }
 
-/* ==== src/report/summary.h ==== */
-/* The summary over all of a pipeline's requests. A request is turned into observations as it finishes. Those
- * wait in its shard until there are many or somebody reads, so that short requests on different threads share
- * nothing. */
-
-/* ==== src/report/series.h ==== */
-/* A set of series: histograms, each with a key that says what it is of. A pipeline's summary is one, and so
- * is the copy that a reader makes. */
-
 /* ==== src/report/histogram.h ==== */
 /* A histogram of any finite numbers. Each power of two is a page of 64 buckets, so the middle of a bucket is
  * within 0.8% of every value in it. Only the pages that are used take memory. */
@@ -10201,6 +10181,10 @@ STAGETIMER_RACY_ double stagetimer_percentile_(const stagetimer_histogram_ *hist
     return histogram->max;
 }
 
+/* ==== src/report/series.h ==== */
+/* A set of series: histograms, each with a key that says what it is of. A pipeline's summary is one, and so
+ * is the copy that a reader makes. */
+
 typedef enum {
     /* First, each stagetimer_outcome stands for the latency of the requests that had it. */
     STAGETIMER_STAGE_SERIES_ = STAGETIMER_CANCELLED + 1,
@@ -10316,6 +10300,11 @@ static inline const char *stagetimer_outcome_name_(int outcome) {
            : outcome == STAGETIMER_FAILED  ? "failed"
                                            : "cancelled";
 }
+
+/* ==== src/report/summary.h ==== */
+/* The summary over all of a pipeline's requests. A request is turned into observations as it finishes. Those
+ * wait in its shard until there are many or somebody reads, so that short requests on different threads share
+ * nothing. */
 
 enum {
     STAGETIMER_SUMMARY_STAGES_ = 512,
@@ -10614,6 +10603,10 @@ static inline void stagetimer_repair_summary_(stagetimer_summary_ *summary) {
     }
 }
 
+/* ==== src/report/open.h ==== */
+/* The requests in flight, as text and as JSON. stagetimer_dump writes the text from a signal handler, so
+ * whatever it calls takes no lock, allocates nothing and needs little stack. */
+
 /* A stage is stuck once it has been open for this many times its p99, if enough requests have given one. */
 enum { STAGETIMER_STUCK_TIMES_ = 3, STAGETIMER_STUCK_EVIDENCE_ = 5, STAGETIMER_STUCK_LEAST_NS_ = 10000000 };
 
@@ -10895,6 +10888,10 @@ STAGETIMER_API_ void stagetimer_dump(int fd) {
     stagetimer_restore_cancel_(cancel);
     errno = saved_errno;
 }
+
+/* ==== src/report/json.h ==== */
+/* One request as JSON: vllm-omni's stage_durations and SGLang's performance dump. Both are one line of ASCII,
+ * and leave ops out. */
 
 STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
@@ -11381,9 +11378,6 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
     }
 }
 
-/* ==== src/report/tree_table.h ==== */
-/* The main table of a request: its stages as a tree, with their values and what they leave unaccounted. */
-
 /* ==== src/report/shown_tree.h ==== */
 /* Which of a request's call paths its table shows, and in what order. tree_table.h draws them. */
 
@@ -11502,6 +11496,9 @@ static inline void stagetimer_free_shown_tree_(stagetimer_shown_tree_ *shown) {
     free(shown->choices);
     stagetimer_free_tree_(&shown->tree);
 }
+
+/* ==== src/report/tree_table.h ==== */
+/* The main table of a request: its stages as a tree, with their values and what they leave unaccounted. */
 
 enum { STAGETIMER_SHOWN_VALUES_ = 4, STAGETIMER_BAR_WIDTH_ = 20 };
 
@@ -11749,6 +11746,9 @@ static inline void stagetimer_put_tree_table_(stagetimer_text_ *out, const stage
     }
     stagetimer_free_shown_tree_(&report.shown);
 }
+
+/* ==== src/report/table.h ==== */
+/* What stagetimer_print prints: a title, the tables, and the lines under them. */
 
 enum { STAGETIMER_SHOWN_LOOPS_ = 8 };
 
@@ -12494,12 +12494,6 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
 }
 
-/* ==== src/report/perf_log.h ==== */
-/* STAGETIMER_PERF_LOG: each finished request's dump, as a line. The file is opened for each, so that it can
- * be rotated and we hold no descriptor. A file takes the line in one write, which keeps it whole among
- * processes. A pipe may take only part of it, so threads and processes take turns, and what is left of a
- * line goes before the next. */
-
 /* ==== src/base/file.h ==== */
 /* Output files. Each is written under a temporary name, read back, and only then given its own, so it
  * appears complete or not at all. Functions return 0 or an errno. */
@@ -12760,6 +12754,12 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
     stagetimer_restore_cancel_(pause->cancel);
 }
 
+/* ==== src/report/perf_log.h ==== */
+/* STAGETIMER_PERF_LOG: each finished request's dump, as a line. The file is opened for each, so that it can
+ * be rotated and we hold no descriptor. A file takes the line in one write, which keeps it whole among
+ * processes. A pipe may take only part of it, so threads and processes take turns, and what is left of a
+ * line goes before the next. */
+
 enum { STAGETIMER_PIPE_PATIENCE_MS_ = 1000 };
 
 /* LOCK_EX | LOCK_NB, and LOCK_UN. Strict C hides them. */
@@ -12788,7 +12788,9 @@ STAGETIMER_COLD_ stagetimer_perf_log_ *stagetimer_read_perf_log_variable_(staget
         return NULL;
     }
     const bool is_bad = given.length && stagetimer_absolute_(log->path, given);
-    log->path[0] = is_bad ? '\0' : log->path[0];
+    if (is_bad) {
+        log->path[0] = '\0';
+    }
     if (!STAGETIMER_REPLACE_(pipeline->perf_log, &earlier, log)) {
         free(log);
         return earlier;
@@ -12924,12 +12926,6 @@ static inline void stagetimer_log_request_(stagetimer_request_ *request) {
         stagetimer_log_dump_(request, log);
     }
 }
-
-/* ==== src/formats/order.h ==== */
-/* Puts a finished recording in the order that viewers need, and its device time on the host's clock. */
-
-/* ==== src/formats/recording.h ==== */
-/* A recording: the events of one trace, as a profile fills it and the writers read it. */
 
 /* ==== src/formats/ops.h ==== */
 /* The op aggregator, for the header and the command alike. Plain events go into a tree of call paths:
@@ -13089,6 +13085,9 @@ STAGETIMER_COLD_ size_t stagetimer_op_stack_(const stagetimer_ops_ *ops, uint32_
     return count;
 }
 
+/* ==== src/formats/recording.h ==== */
+/* A recording: the events of one trace, as a profile fills it and the writers read it. */
+
 /* One thread's events, in the order they ended until they are sorted. */
 typedef struct {
     uint64_t thread; /* its serial */
@@ -13188,6 +13187,9 @@ typedef struct {
     unsigned rank, world_size;
     bool omit_shapes, omit_stacks;
 } stagetimer_result_;
+
+/* ==== src/formats/order.h ==== */
+/* Puts a finished recording in the order that viewers need, and its device time on the host's clock. */
 
 static inline bool stagetimer_encloses_(const stagetimer_tree_ *paths, stagetimer_event_ outer,
                                         stagetimer_event_ inner) {
@@ -13331,9 +13333,6 @@ STAGETIMER_COLD_ void stagetimer_sort_recording_(stagetimer_recorded_ *recorded,
     }
     recorded->is_sorted = true;
 }
-
-/* ==== src/formats/outputs.h ==== */
-/* The one list of a profile's outputs. A new one is a file with its writer, and a row here. */
 
 /* ==== src/formats/ops_table.h ==== */
 /* The op table, with PyTorch's columns. */
@@ -13480,9 +13479,6 @@ STAGETIMER_COLD_ void stagetimer_put_stacks_(stagetimer_text_ *out, const staget
     free(stack_of);
     stagetimer_free_tree_(&stacks);
 }
-
-/* ==== src/formats/trace.h ==== */
-/* A sorted recording as a Chrome trace. docs/profiles.md describes the format. */
 
 /* ==== src/formats/trace_track.h ==== */
 /* One thread's track of a Chrome trace: its slices, counts, gauges and marks. */
@@ -13786,6 +13782,9 @@ static inline void stagetimer_init_track_writer_(stagetimer_track_writer_ *write
     stagetimer_fail_text_(out, writer->texts ? writer->heads.error : ENOMEM);
 }
 
+/* ==== src/formats/trace.h ==== */
+/* A sorted recording as a Chrome trace. docs/profiles.md describes the format. */
+
 enum { STAGETIMER_TRACE_FORMAT_ = 1 };
 
 /* A device's track has this in its tid, the device's number in the next six bits, and its thread's below
@@ -13907,10 +13906,6 @@ STAGETIMER_COLD_ void stagetimer_put_trace_(stagetimer_text_ *out, const stageti
     free(writer);
 }
 
-/* ==== src/formats/workbook.h ==== */
-/* The Excel workbook: one sheet for each grouping of the ops, with vllm-omni's column names. Text goes into
- * inline strings, which no spreadsheet evaluates. */
-
 /* ==== src/base/zip.h ==== */
 /* A zip archive of stored members, which needs no zlib and which every spreadsheet program reads. */
 
@@ -13990,6 +13985,10 @@ STAGETIMER_COLD_ void stagetimer_zip_finish_(stagetimer_zip_ *zip) {
     stagetimer_fail_text_(out, out->length > UINT32_MAX ? EFBIG : zip->directory.error);
     free(zip->directory.data);
 }
+
+/* ==== src/formats/workbook.h ==== */
+/* The Excel workbook: one sheet for each grouping of the ops, with vllm-omni's column names. Text goes into
+ * inline strings, which no spreadsheet evaluates. */
 
 #define STAGETIMER_XML_ "<?xml version=\"1.0\" encoding=\"UTF-8\" standalone=\"yes\"?>\n"
 #define STAGETIMER_OOXML_ "http://schemas.openxmlformats.org/"
@@ -14242,6 +14241,9 @@ STAGETIMER_COLD_ void stagetimer_put_workbook_(stagetimer_text_ *out, const stag
     free(xml.data);
 }
 
+/* ==== src/formats/outputs.h ==== */
+/* The one list of a profile's outputs. A new one is a file with its writer, and a row here. */
+
 typedef struct {
     const char *name;   /* in STAGETIMER_PROFILE_OUTPUTS */
     unsigned bit;       /* in a description's `outputs`; several files may share one */
@@ -14289,14 +14291,6 @@ static inline unsigned stagetimer_all_outputs_(void) {
     }
     return bits;
 }
-
-/* ==== src/timers.h ==== */
-/* The public functions that bring the engine with them: getting a timer, configuring it, and starting its
- * profile. */
-
-/* ==== src/engine.h ==== */
-/* This file's copy of the engine. It is offered to the process when the file first names or creates a timer
- * or starts a profile, and withdrawn if its library is unloaded. */
 
 /* ==== src/configure.h ==== */
 /* Making a pipeline's settings from the program's choices and the build switches, and replacing them. */
@@ -14397,16 +14391,6 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
     stagetimer_release_settings_(earlier);
     return STAGETIMER_OK;
 }
-
-/* ==== src/profile/requests.h ==== */
-/* What profiles do as a request begins and ends, and after a fork. Without a profile, a request takes no lock
- * here. */
-
-/* ==== src/profile/variables.h ==== */
-/* Profiles with no code. A pipeline reads the variables that ask for them at its first request. */
-
-/* ==== src/profile/start.h ==== */
-/* Starting a profile: checking its description, filling in the defaults, and beginning to record. */
 
 /* ==== src/base/gzip.h ==== */
 /* The gzip codec, under STAGETIMER_ZLIB. It writes one member, and accepts nothing else on reading back. */
@@ -14533,32 +14517,6 @@ STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size) 
     stagetimer_set_process_rank_(caller.thread->process, (unsigned)rank, (unsigned)world_size);
     return STAGETIMER_OK;
 }
-
-/* ==== src/profile/stop.h ==== */
-/* Stopping a profile, and what can be done with it afterwards. Files are written with no lock held, so other
- * requests keep running. */
-
-/* ==== src/profile/landing.h ==== */
-/* What the flight recorder does with a request: it gives it a recording as it begins, and writes that if it
- * turns out slow or failed, or is overdue when the recorder stops. */
-
-/* ==== src/profile/capture.h ==== */
-/* A vendor's capture beside a profile, and waiting for the device around it. */
-
-/* ==== src/profile/files.h ==== */
-/* A profile's files: their names, and writing each whether or not the others failed. All are written before
- * any hook hears of one, so that an exit need not wait for a hook to have them. */
-
-/* ==== src/profile/profile.h ==== */
-/* A profile, and a pipeline's profiles.
- *
- * Starting and stopping call hooks, and no thread may wait for another that is in one. So a profile that
- * stops gives up its pipeline's one place at once, and stays among the live ones only until it has taken what
- * is still on its way. */
-
-/* ==== src/profile/flight.h ==== */
-/* The flight recorder's recordings: each open request has one, and a finished one's is recycled. Everything
- * here runs under the profile's lock. */
 
 /* ==== src/profile/recording.h ==== */
 /* Filling a recording within a budget, which pays for all the memory that it holds. What does not fit is
@@ -14820,6 +14778,10 @@ STAGETIMER_COLD_ void stagetimer_free_recorded_(stagetimer_recorded_ *recorded) 
     memset(recorded, 0, sizeof *recorded);
 }
 
+/* ==== src/profile/flight.h ==== */
+/* The flight recorder's recordings: each open request has one, and a finished one's is recycled. Everything
+ * here runs under the profile's lock. */
+
 typedef struct {
     stagetimer_list_ attached, spares;
     size_t spare_bytes; /* no more than a quarter of the budget */
@@ -14889,10 +14851,9 @@ static inline void stagetimer_free_recording_(stagetimer_recording_ *recording) 
 /* None may be attached. */
 static inline void stagetimer_free_flight_(stagetimer_flight_ *flight) {
     STAGETIMER_CHECK_(!flight->attached.first);
-    while (flight->spares.first) {
-        stagetimer_recording_ *recording =
-            STAGETIMER_OWNER_(flight->spares.first, stagetimer_recording_, in_flight);
-        stagetimer_remove_(&flight->spares, &recording->in_flight);
+    for (stagetimer_entry_ *entry = flight->spares.first; entry;) {
+        stagetimer_recording_ *recording = STAGETIMER_OWNER_(entry, stagetimer_recording_, in_flight);
+        entry = entry->next;
         stagetimer_free_recording_(recording);
     }
 }
@@ -14957,6 +14918,13 @@ static inline stagetimer_window_move_ stagetimer_window_scope_ended_(stagetimer_
     return scope == window->loop && window->steps_in_loop > 1 ? STAGETIMER_WINDOW_CLOSES_
                                                               : STAGETIMER_WINDOW_STAYS_;
 }
+
+/* ==== src/profile/profile.h ==== */
+/* A profile, and a pipeline's profiles.
+ *
+ * Starting and stopping call hooks, and no thread may wait for another that is in one. So a profile that
+ * stops gives up its pipeline's one place at once, and stays among the live ones only until it has taken what
+ * is still on its way. */
 
 typedef enum { STAGETIMER_WHOLE_MODE_, STAGETIMER_WINDOW_MODE_, STAGETIMER_FLIGHT_MODE_ } stagetimer_mode_;
 
@@ -15112,6 +15080,10 @@ static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, u
         (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
     recording->recorded.ns_per_tick = ns_per_tick;
 }
+
+/* ==== src/profile/files.h ==== */
+/* A profile's files: their names, and writing each whether or not the others failed. All are written before
+ * any hook hears of one, so that an exit need not wait for a hook to have them. */
 
 /* The writing of one set of files. No other thread touches what it uses, so no lock is held. */
 typedef struct {
@@ -15327,6 +15299,9 @@ static inline const char *stagetimer_device_name_(char name[STAGETIMER_DEVICE_NA
     stagetimer_release_settings_(settings);
     return !has_device_times ? NULL : strcmp(name, "cpu") != 0 ? name : "device";
 }
+
+/* ==== src/profile/capture.h ==== */
+/* A vendor's capture beside a profile, and waiting for the device around it. */
 #include <dirent.h>
 
 /* A capture may be a folder. */
@@ -15754,6 +15729,10 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
     stagetimer_unlock_(stagetimer_lock_of_(profile));
 }
 
+/* ==== src/profile/landing.h ==== */
+/* What the flight recorder does with a request: it gives it a recording as it begins, and writes that if it
+ * turns out slow or failed, or is overdue when the recorder stops. */
+
 /* A thread counts as writing from before it claims something until that is on the disk, and an exit waits for
  * it. */
 static inline void stagetimer_count_writes_(const stagetimer_process_ *process, int change) {
@@ -15926,6 +15905,10 @@ STAGETIMER_COLD_ void stagetimer_land_all_(stagetimer_profile_ *profile, bool wr
         stagetimer_release_(held);
     }
 }
+
+/* ==== src/profile/stop.h ==== */
+/* Stopping a profile, and what can be done with it afterwards. Files are written with no lock held, so other
+ * requests keep running. */
 
 /* Writes a stopped profile's unwritten outputs, and keeps its events only if some failed. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_write_profile_(stagetimer_profile_ *profile) {
@@ -16224,6 +16207,9 @@ static inline void stagetimer_forget_codec_(const stagetimer_pipeline_ *pipeline
     }
 }
 
+/* ==== src/profile/start.h ==== */
+/* Starting a profile: checking its description, filling in the defaults, and beginning to record. */
+
 /* An eighth of max_bytes is for the paths. Each costs about this much, with its totals and its room to grow.
  * A tiny budget still gets enough of them for any pipeline's stages. */
 enum { STAGETIMER_BYTES_A_PATH_ = 128, STAGETIMER_FEWEST_PATHS_ = 1024 };
@@ -16399,6 +16385,9 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_profile_(stagetimer_pipeline
     return status;
 }
 
+/* ==== src/profile/variables.h ==== */
+/* Profiles with no code. A pipeline reads the variables that ask for them at its first request. */
+
 typedef struct stagetimer_variables_ {
     /* Constant: */
     bool profiles;
@@ -16516,6 +16505,10 @@ STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *va
                         "STAGETIMER_PROFILE skips the requests that start while another profile is running");
     }
 }
+
+/* ==== src/profile/requests.h ==== */
+/* What profiles do as a request begins and ends, and after a fork. Without a profile, a request takes no lock
+ * here. */
 
 static inline bool stagetimer_has_live_profile_(const stagetimer_pipeline_ *pipeline) {
     const stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
@@ -16722,6 +16715,10 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(const stagetimer_frame_ *frame
     }
 }
 
+/* ==== src/engine.h ==== */
+/* This file's copy of the engine. It is offered to the process when the file first names or creates a timer
+ * or starts a profile, and withdrawn if its library is unloaded. */
+
 STAGETIMER_COLD_ void stagetimer_pipeline_destroyed_(stagetimer_pipeline_ *pipeline) {
     stagetimer_close_profiles_(pipeline);
     stagetimer_collect_queue_(pipeline, STAGETIMER_OR_WITHOUT_);
@@ -16896,6 +16893,10 @@ static inline stagetimer_process_ *stagetimer_with_engine_(stagetimer_offering_ 
     return process;
 }
 
+/* ==== src/timers.h ==== */
+/* The public functions that bring the engine with them: getting a timer, configuring it, and starting its
+ * profile. */
+
 STAGETIMER_API_ stagetimer *stagetimer_default(void) {
     stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_OFFERED_FOR_DEFAULT_);
     return process ? &process->default_pipeline->handle : NULL;
@@ -16990,6 +16991,11 @@ STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
     return stagetimer_start_profile_(timer->pipeline, desc ? desc : &defaults, &offer->engine, follows,
                                      false);
 }
+
+/* ==== src/implementation.h ==== */
+/* Every module, layer by layer. A layer includes only those before it. docs/architecture.md has the map. */
+
+/* clang-format off */
 /* clang-format on */
 #endif
 #endif

@@ -43,6 +43,7 @@ int fileno(FILE *);
 
 /* Names a function of libc without its header, whose other names could clash with the program's own. */
 #define STAGETIMER_QUOTE_(text) #text
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): strings are joined */
 #define STAGETIMER_PREFIXED_(prefix, name) __asm__(STAGETIMER_QUOTE_(prefix) name)
 #define STAGETIMER_FROM_LIBC_(name) STAGETIMER_PREFIXED_(__USER_LABEL_PREFIX__, name)
 

@@ -206,9 +206,12 @@ static inline stagetimer_frame_ *stagetimer_own_frame_(stagetimer_thread_ *threa
 STAGETIMER_NOINLINE_ void stagetimer_close_slowly_(stagetimer_scope scope) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     const stagetimer_frame_ *frame = stagetimer_own_frame_(caller.thread, scope);
-    if (frame && frame == caller.thread->top) {
+    if (!frame || !caller.thread) {
+        return;
+    }
+    if (frame == caller.thread->top) {
         stagetimer_close_frame_(caller.thread);
-    } else if (frame) {
+    } else {
         stagetimer_unwind_(caller.thread, frame - 1);
     }
 }

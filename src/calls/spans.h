@@ -44,8 +44,9 @@ STAGETIMER_NOINLINE_ bool stagetimer_aim_span_(stagetimer_open_span_ *span, cons
                                                const char *stage) {
     stagetimer_thread_ *thread = caller->thread;
     memset(span, 0, sizeof *span);
-    span->target =
-        thread && !stagetimer_in_hook_(thread) ? stagetimer_charged_for_(thread, caller->timer) : NULL;
+    span->target = thread && caller->timer && !stagetimer_in_hook_(thread)
+                       ? stagetimer_charged_for_(thread, caller->timer)
+                       : NULL;
     if (stagetimer_is_on_(span->target)) {
         span->settings = stagetimer_settings_for_(stagetimer_as_accumulator_(span->target));
         span->name = stagetimer_name_of_(span->target->pipeline, stage, STAGETIMER_STAGE_, NULL, false);

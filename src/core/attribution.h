@@ -97,7 +97,7 @@ static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, stagetime
 static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process, stagetimer_thread_ *worker) {
     stagetimer *served = worker ? stagetimer_hold_published_(worker, &worker->serving) : NULL;
     STAGETIMER_ADD_(process->unattributed_visits, 1);
-    if (stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
+    if (served && stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
         stagetimer_raise_(served->pipeline, STAGETIMER_UNBOUND_THREAD_);
         stagetimer_log_troubles_(served->pipeline);
     }

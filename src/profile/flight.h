@@ -73,10 +73,9 @@ static inline void stagetimer_free_recording_(stagetimer_recording_ *recording) 
 /* None may be attached. */
 static inline void stagetimer_free_flight_(stagetimer_flight_ *flight) {
     STAGETIMER_CHECK_(!flight->attached.first);
-    while (flight->spares.first) {
-        stagetimer_recording_ *recording =
-            STAGETIMER_OWNER_(flight->spares.first, stagetimer_recording_, in_flight);
-        stagetimer_remove_(&flight->spares, &recording->in_flight);
+    for (stagetimer_entry_ *entry = flight->spares.first; entry;) {
+        stagetimer_recording_ *recording = STAGETIMER_OWNER_(entry, stagetimer_recording_, in_flight);
+        entry = entry->next;
         stagetimer_free_recording_(recording);
     }
 }

@@ -35,7 +35,9 @@ STAGETIMER_COLD_ stagetimer_perf_log_ *stagetimer_read_perf_log_variable_(staget
         return NULL;
     }
     const bool is_bad = given.length && stagetimer_absolute_(log->path, given);
-    log->path[0] = is_bad ? '\0' : log->path[0];
+    if (is_bad) {
+        log->path[0] = '\0';
+    }
     if (!STAGETIMER_REPLACE_(pipeline->perf_log, &earlier, log)) {
         free(log);
         return earlier;
