@@ -2,19 +2,18 @@
 #include "command.h"
 #include "slices.h"
 
-enum { SHOWN_OF_A_KIND = 10, FILE_FAULT = FAULT_KINDS };
+enum { SHOWN_OF_A_KIND = 10, FILE_FAULT = FAULT_KINDS /* and up, by flaw_kind */ };
 
 typedef struct {
     trace *reader;
     slices *slices;
     LIST(place) places; /* of each event */
-    uint64_t counts[FAULT_KINDS + 1], faults, shown;
+    uint64_t counts[FILE_FAULT + FLAW_FATAL + 1], faults, shown;
 } checking;
 
 static void print_line(const char *where, const char *message) {
     sink line = new_sink();
-    stagetimer_put_visible_(&line, format("%s: %s", where, message));
-    stagetimer_put_(&line, "\n");
+    stagetimer_putf_(&line, "%s<text>: %s<text>\n", where, message);
     print(&line, stdout);
 }
 
@@ -26,10 +25,10 @@ static bool count_fault(checking *check, int kind) {
     return shown;
 }
 
-static void on_flaw(const source *file, flaw_kind kind, place where, const char *message) {
+static void on_flaw(source *file, flaw_kind kind, place where, const char *message) {
     if (kind == FLAW_NOTE) {
         print_line(source_locate(file, where), format("note: %s", message));
-    } else if (count_fault(file->user, FILE_FAULT) || kind != FLAW_REPAIRED) {
+    } else if (count_fault(file->user, FILE_FAULT + (int)kind)) {
         print_line(source_locate(file, where), message);
     }
     if (kind == FLAW_FATAL) {
@@ -40,9 +39,6 @@ static void on_flaw(const source *file, flaw_kind kind, place where, const char 
 static void on_event(void *user, const trace_event *event) {
     checking *check = user;
     APPEND(check->places, input_place(&check->reader->in, event->text.at));
-    if (!event->phase) {
-        input_flaw(&check->reader->in, FLAW_REPAIRED, event->text.at, "an event without a one-letter \"ph\"");
-    }
     slices_add(check->slices, event);
 }
 
@@ -58,18 +54,19 @@ static const char *explain(const checking *check, const slice_fault *fault) {
     }
     const place where = check->places.at[fault->other_event];
     const char *name = quoted(fault->name);
-    const char *other =
-        format("%s at %" PRIu64 ":%" PRIu64, quoted(fault->other_name), where.line, where.column);
+    const char *other = format("%s at %ju:%ju", quoted(fault->other_name), where.line, where.column);
     switch (fault->kind) {
     case FAULT_NO_TIME:
         return format("%s lacks \"ts\" or \"dur\"", name);
     case FAULT_NEGATIVE:
         return format("%s has a negative duration", name);
+    case FAULT_STRAY:
+        return format("%s has a stray time, far from the other events'", name);
     case FAULT_UNCLOSED:
         return format("%s is unclosed: it begins and never ends", name);
     case FAULT_OVERLAP:
-        return format("%s overlaps %s: it starts inside it and ends %s after it", name, other,
-                      duration_text((uint64_t)fault->excess_ns));
+        return format("%s overlaps %s: it starts inside it and ends %ju<time> after it", name, other,
+                      (uint64_t)fault->excess_ns);
     default:
         return format("%s starts with its parent %s but is written first, so viewers swap them", name, other);
     }
@@ -88,9 +85,9 @@ static exit_status run(char **arguments) {
     source *file = source_open(arguments[0]);
     file->on_flaw = on_flaw;
     file->user = &check;
-    check.reader = trace_open(file);
+    check.reader = trace_open(input_open(file));
     trace_read(check.reader, on_event, &check);
-    slices_finish(check.slices, file);
+    slices_finish(check.slices, check.reader, KEEP_FRAMES);
     SORT(check.slices->faults, in_file_order);
     for (uint32_t i = 0; i < check.slices->faults.count; i++) {
         const slice_fault *fault = &check.slices->faults.at[i];
@@ -104,10 +101,10 @@ static exit_status run(char **arguments) {
         on_flaw(file, FLAW_LOSS, (place){0, 0}, "there are no events, so viewers show nothing");
     }
     const char *verdict = !check.faults ? "ok"
-                                        : format("%" PRIu64 " fault%s%s", check.faults, plural(check.faults),
+                                        : format("%ju fault%s%s", check.faults, plural(check.faults),
                                                  check.shown < check.faults ? " (not all are shown)" : "");
-    print_line(file->name, format("%s; %" PRIu32 " event%s, %" PRIu32 " slice%s", verdict, events,
-                                  plural(events), count, plural(count)));
+    print_line(file->name,
+               format("%s; %u event%s, %u slice%s", verdict, events, plural(events), count, plural(count)));
     return check.faults ? EXIT_FOUND : EXIT_FINE;
 }
 

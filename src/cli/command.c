@@ -11,18 +11,20 @@ static NORETURN void print_and_stop(const char *text) {
 }
 
 static const char *overview(void) {
-    const char *text = "Usage: stagetimer COMMAND [OPTION...] FILE...\n\nCommands:\n";
+    sink list = new_sink();
     for (size_t i = 0; i < STAGETIMER_COUNT_(commands); i++) {
-        text = format("%s  %-8s %s\n", text, commands[i]->name, commands[i]->summary);
+        stagetimer_putf_(&list, "  %s", commands[i]->name);
+        stagetimer_put_repeated_(&list, " ", 9 - strlen(commands[i]->name));
+        stagetimer_putf_(&list, "%s\n", commands[i]->summary);
     }
-    return format("%s\n"
+    return format("Usage: stagetimer COMMAND [OPTION...] FILE...\n\nCommands:\n%s\n"
                   "Examples:\n"
                   "  stagetimer report logs/run.trace.json.gz\n"
                   "  stagetimer compare main.log branch.log\n\n"
                   "A FILE of - is standard input. `stagetimer COMMAND --help` describes a command, and\n"
                   "--version prints the version. The exit status is 1 for a regression or a fault, and 2\n"
                   "for bad usage or unreadable input.\n",
-                  text);
+                  text_of(&list));
 }
 
 static bool asks_for_help(const char *argument) {
@@ -56,28 +58,32 @@ exit_status run_command(char **arguments) {
     return run_guarded(dispatch, arguments);
 }
 
-/* Takes "--name", "--name VALUE" or "--name=VALUE", and returns the last argument that it used. */
-static char **parse_option(const command *self, char **at, const option *options) {
-    const size_t length = strcspn(*at, "=");
-    const char *value = (*at)[length] ? *at + length + 1 : NULL;
-    if (asks_for_help(*at)) {
+static const option *find_option(const command *self, const char *argument, const option *options) {
+    const size_t length = strcspn(argument, "=");
+    if (asks_for_help(argument)) {
         print_and_stop(self->help);
     }
-    while (options->name && (strlen(options->name) != length || strncmp(options->name, *at, length) != 0)) {
-        options++;
-    }
-    if (!options->name) {
-        fail("%s has no option %s; see `stagetimer %s --help`", self->name, *at, self->name);
-    }
-    if (options->value) {
-        *options->value = value ? value : *++at;
-        if (!*options->value || !**options->value) {
-            fail("%s needs a value; see `stagetimer %s --help`", options->name, self->name);
+    for (; options->name; options++) {
+        if (strlen(options->name) == length && !strncmp(options->name, argument, length)) {
+            return options;
         }
-    } else if (value) {
-        fail("%s takes no value", options->name);
-    } else {
-        *options->is_set = true;
+    }
+    fail("%s has no option %s; see `stagetimer %s --help`", self->name, argument, self->name);
+}
+
+/* Takes "--name", "--name VALUE" or "--name=VALUE", and returns the last argument that it used. */
+static char **take_option(const command *self, char **at, const option *found) {
+    const char *equals = strchr(*at, '=');
+    if (found->value) {
+        *found->value = equals ? equals + 1 : *++at;
+        if (!*found->value || !**found->value) {
+            fail("%s needs a value; see `stagetimer %s --help`", found->name, self->name);
+        }
+    } else if (equals) {
+        fail("%s takes no value%s", found->name,
+             found->is_set ? "" : " after =; put a space before each file");
+    } else if (found->is_set) {
+        *found->is_set = true;
     }
     return at;
 }
@@ -94,7 +100,11 @@ size_t parse_arguments(const command *self, char **arguments, const option *opti
         } else if (!strcmp(*at, "--")) {
             only_files = true;
         } else {
-            at = parse_option(self, at, options);
+            const option *found = find_option(self, *at, options);
+            at = take_option(self, at, found);
+            if (!found->value && !found->is_set) {
+                arguments[count++] = (char *)found->name;
+            }
         }
     }
     if (count < least || count > most) {

@@ -9,7 +9,8 @@ typedef struct {
 
 extern const command proton_command, report_command, merge_command, compare_command, check_command;
 
-/* An option with a value, or else a switch. A list of them ends with one that has no name. */
+/* An option with a value, or a switch. One that is neither divides the files: its very `name` stays among
+ * them. A list of options ends with one that has no name. */
 typedef struct {
     const char *name;
     const char **value;

@@ -1,51 +1,14 @@
-/* `stagetimer compare`: each stage's change between two runs, and whether it is a regression. */
+/* `stagetimer compare`: each stage's change between two sides, and whether it is a regression. */
 #include "command.h"
-#include "requests.h"
+#include "log.h"
+#include "output.h"
+#include "page.h"
+#include "trace_run.h"
 
-typedef enum { SAME, NOISE, FASTER, SLOWER, ADDED, MISSING, VERDICTS } verdict;
+enum { TRACE_ROWS = 50 };
 
-typedef struct {
-    double tolerance; /* as a fraction of the base */
-    int64_t min_delta_ns;
-} thresholds;
-
-enum { COLUMNS = 6 };
-
-static int64_t median(const samples *sorted) {
-    return sorted->count ? (sorted->at[(sorted->count - 1) / 2].ns + sorted->at[sorted->count / 2].ns) / 2
-                         : 0;
-}
-
-/* Whether the 95% confidence intervals of two medians are apart. Each runs between the samples that are
- * sqrt(n) places from the middle, which assumes nothing about how times are distributed. The shorter run sets
- * the width of both. Up to eight samples that is all of them, so the slowest is left out from four on:
- * otherwise one warm-up request would hide any regression. */
-static bool are_apart(const samples *fast, const samples *slow) {
-    const uint64_t least = STAGETIMER_MIN_(fast->count, slow->count);
-    uint64_t outside = 0;
-    while (2 * (outside + 1) < least &&
-           (least - 2 * (outside + 1)) * (least - 2 * (outside + 1)) >= 4 * least) {
-        outside++;
-    }
-    const uint64_t above = STAGETIMER_MAX_(outside * fast->count / least, fast->count >= 4 ? 1U : 0U);
-    return fast->at[fast->count - 1 - above].ns < slow->at[outside * slow->count / least].ns;
-}
-
-static verdict judge(const samples *base, const samples *changed, const thresholds *limits) {
-    if (!base->count || !changed->count) {
-        return base->count ? MISSING : ADDED;
-    }
-    const int64_t delta = median(changed) - median(base);
-    const int64_t size = delta < 0 ? -delta : delta;
-    /* Half a nanosecond keeps a change of exactly the tolerance within it, however the product rounds. */
-    if (size <= limits->min_delta_ns || (double)size <= limits->tolerance * (double)median(base) + 0.5) {
-        return SAME;
-    }
-    if (delta > 0) {
-        return are_apart(base, changed) ? SLOWER : NOISE;
-    }
-    return are_apart(changed, base) ? FASTER : NOISE;
-}
+static const char base_option[] = "--base";
+static const char new_option[] = "--new";
 
 /* A name in a code span, where Markdown gives meaning only to backticks and, in a table, to bars. */
 static void put_code_span(sink *out, const char *name) {
@@ -66,77 +29,65 @@ static void put_code_span(sink *out, const char *name) {
 }
 
 typedef struct {
-    bool is_markdown;
-    sink text;
+    sink *markdown; /* or NULL */
     stagetimer_table_ table;
-} comparison;
+    bool has_calls;
+} printing;
 
-static void add_row(comparison *shown, stagetimer_style_ style, const char *const cells[COLUMNS]) {
+static void put_row(printing *shown, stagetimer_style_ style, const row_cells *cells) {
     const bool is_heading = style == STAGETIMER_BOLD_;
-    for (size_t i = 0; i < COLUMNS; i++) {
-        if (!shown->is_markdown) {
-            stagetimer_put_fitted_(stagetimer_cell_(&shown->table, style, ""), cells[i], 70);
+    for (size_t i = 0; i < CELLS; i++) {
+        if (i == CELL_CALLS && !shown->has_calls) {
             continue;
         }
-        stagetimer_put_(&shown->text, i ? " " : "| ");
-        (i || is_heading ? stagetimer_put_ : put_code_span)(&shown->text, cells[i]);
-        stagetimer_put_(&shown->text, i + 1 < COLUMNS ? " |" : " |\n");
-    }
-    if (is_heading && shown->is_markdown) {
-        stagetimer_put_(&shown->text, "|:--|--:|--:|--:|--:|:--|\n");
-    }
-}
-
-static verdict add_stage(comparison *shown, const char *name, const samples *base, const samples *changed,
-                         const thresholds *limits) {
-    static const char *const words[VERDICTS] = {"", "noise", "faster", "REGRESSION", "new", "missing"};
-    const verdict result = judge(base, changed, limits);
-    const int64_t delta = median(changed) - median(base);
-    const char *sign = delta < 0 ? "-" : "+";
-    const char *const cells[COLUMNS] = {
-        name,
-        base->count ? duration_text((uint64_t)median(base)) : "",
-        changed->count ? duration_text((uint64_t)median(changed)) : "",
-        result < ADDED ? format("%s%s", sign, duration_text((uint64_t)(delta < 0 ? -delta : delta))) : "",
-        result < ADDED && median(base) ? format("%+.1f%%", (double)delta * 100 / (double)median(base)) : "",
-        words[result]};
-    add_row(shown,
-            result == SLOWER   ? STAGETIMER_YELLOW_
-            : result == FASTER ? STAGETIMER_CYAN_
-                               : STAGETIMER_PLAIN_,
-            cells);
-    return result;
-}
-
-static uint32_t most_samples(const timings *all) {
-    uint32_t most = 0;
-    for (uint32_t i = 0; i < all->stages.count; i++) {
-        most = STAGETIMER_MAX_(most, all->stages.at[i].count);
-    }
-    return most;
-}
-
-/* Adds the base's stages in their order, then the new ones. Returns how many are regressions. */
-static uint32_t add_stages(comparison *shown, timings runs[2], const thresholds *limits) {
-    uint32_t regressions = 0;
-    for (int run = 0; run < 2; run++) {
-        for (uint32_t i = 0; i < runs[run].stages.count; i++) {
-            const char *name = format("%s", map_key(&runs[run].names, i));
-            const samples *base = timings_sorted(&runs[0], name);
-            if (!run || !base->count) {
-                regressions += add_stage(shown, name, base, timings_sorted(&runs[1], name), limits) == SLOWER;
-            }
+        if (!shown->markdown) {
+            stagetimer_put_fitted_(stagetimer_cell_(&shown->table, style, ""), cells->at[i], 70);
+            continue;
         }
+        stagetimer_put_(shown->markdown, i ? " " : "| ");
+        (i || is_heading ? stagetimer_put_ : put_code_span)(shown->markdown, cells->at[i]);
+        stagetimer_put_(shown->markdown, i + 1 < CELLS ? " |" : " |\n");
     }
-    return regressions;
+    if (is_heading && shown->markdown) {
+        stagetimer_putf_(shown->markdown, "|:--|--:|--:|--:|--:|%s:--|\n", shown->has_calls ? "--:|" : "");
+    }
 }
 
-static bool share_a_stage(timings runs[2]) {
-    bool shared = false;
-    for (uint32_t i = 0; i < runs[0].stages.count && !shared; i++) {
-        shared = timings_sorted(&runs[1], map_key(&runs[0].names, i))->count > 0;
+/* A trace can have thousands of ops, so past the costliest only those with a verdict are shown. */
+static bool is_shown(const comparison *made, uint32_t row) {
+    const verdict found = made->rows.at[row].found.verdict;
+    return !compares_traces(made) || row < TRACE_ROWS || found == WORSE || found == BETTER;
+}
+
+static void put_rows(sink *out, const comparison *made, bool as_markdown, FILE *stream) {
+    printing shown = {.markdown = as_markdown ? out : NULL};
+    uint32_t hidden = 0;
+    for (uint32_t i = 0; i < made->rows.count && !shown.has_calls; i++) {
+        shown.has_calls = is_shown(made, i) && *cells_of(made, &made->rows.at[i]).at[CELL_CALLS];
     }
-    return shared;
+    const size_t columns = shown.has_calls ? CELLS : CELLS - 1;
+    shown.table = stagetimer_new_table_(columns, 1U | 1U << (columns - 1));
+    put_row(&shown, STAGETIMER_BOLD_,
+            &(row_cells){
+                {compares_traces(made) ? "Op" : "Stage", "Base", "New", "Change", "%", "Calls", "Verdict"}});
+    for (uint32_t i = 0; i < made->rows.count; i++) {
+        const verdict found = made->rows.at[i].found.verdict;
+        if (is_shown(made, i)) {
+            const row_cells cells = cells_of(made, &made->rows.at[i]);
+            put_row(&shown,
+                    found == WORSE    ? STAGETIMER_YELLOW_
+                    : found == BETTER ? STAGETIMER_CYAN_
+                                      : STAGETIMER_PLAIN_,
+                    &cells);
+        }
+        hidden += !is_shown(made, i);
+    }
+    put_table(out, &shown.table, stream);
+    stagetimer_put_(out, "\n");
+    if (hidden) {
+        stagetimer_putf_(out, "%u more row%s no change past the thresholds, or are on one side only.\n",
+                         hidden, hidden == 1 ? " has" : "s have");
+    }
 }
 
 /* The percent sign is required, since 0.1 could mean a tenth of either. */
@@ -150,47 +101,123 @@ static double parse_tolerance(const char *value) {
     return percent / 100;
 }
 
+static double parse_stat(const char *value) {
+    const int word = stagetimer_choice_(word_of(value), "min, median, max");
+    double percent = word * 50;
+    const bool is_valid = word >= 0 || ((*value | 0x20) == 'p' && is_digit(value[1]) &&
+                                        json_number(word_of(value + 1), &percent));
+    if (!is_valid || percent > 100) {
+        fail("--stat is '%s', but must be a percentile such as p90 or p99.9, or one of min, median, max",
+             value);
+    }
+    return percent;
+}
+
+typedef struct {
+    const char *path;
+    side side;
+} named_run;
+
+typedef LIST(named_run) named_runs;
+
+/* Two files, or any number after each of --base and --new. */
+static named_runs find_runs(char *const *files, size_t count) {
+    named_runs runs = {0};
+    uint32_t counts[SIDES + 1] = {0};
+    side current = SIDES;
+    for (size_t i = 0; i < count; i++) {
+        if (files[i] == base_option || files[i] == new_option) {
+            current = files[i] == base_option ? BASE : NEW;
+        } else {
+            APPEND(runs, ((named_run){files[i], current}));
+            counts[current]++;
+        }
+    }
+    if (current == SIDES && count == 2) {
+        runs.at[0].side = BASE;
+        runs.at[1].side = NEW;
+    } else if (current == SIDES) {
+        fail("compare takes 2 files, not %zu; for more, use --base FILE... --new FILE...", count);
+    } else if (counts[SIDES] || !counts[BASE] || !counts[NEW]) {
+        fail("compare needs each file after --base or --new, and at least one after each");
+    } else if (runs.count > 2 && STAGETIMER_MIN_(counts[BASE], counts[NEW]) < 3) {
+        warn("with fewer than 3 runs on a side, noise between runs can pass for a change");
+    }
+    return runs;
+}
+
+static void read_runs(run_logs sides[SIDES], const named_runs *runs) {
+    LIST(const profile *) traces = {0};
+    for (uint32_t i = 0; i < runs->count; i++) {
+        const named_run *run = &runs->at[i];
+        input in = input_open(source_open(run->path));
+        const bool is_trace = input_peek(&in) != EOF && trace_is_next(&in);
+        if (i && is_trace != (traces.count > 0)) {
+            fail("%s is a trace and %s is not; compare traces with traces, and logs with logs",
+                 is_trace ? run->path : runs->at[0].path, is_trace ? runs->at[0].path : run->path);
+        }
+        if (is_trace) {
+            APPEND(traces, profile_read(in));
+        } else {
+            APPEND(sides[run->side], log_read(in));
+        }
+    }
+    const trace_divisor divisor = common_divisor(traces.at, traces.count);
+    for (uint32_t i = 0; i < traces.count; i++) {
+        APPEND(sides[runs->at[i].side], trace_run(traces.at[i], divisor));
+    }
+}
+
 static exit_status run(char **arguments) {
-    static const char *const headings[COLUMNS] = {"Stage", "Base", "New", "Change", "%", "Verdict"};
     const char *tolerance = "10%";
     const char *min_delta = "1ms";
-    comparison shown = {false, new_sink(), stagetimer_new_table_(COLUMNS, 1U | 1U << (COLUMNS - 1))};
-    const option options[] = {{"--tolerance", &tolerance, NULL},
-                              {"--min-delta", &min_delta, NULL},
-                              {"--markdown", NULL, &shown.is_markdown},
-                              {NULL, NULL, NULL}};
-    parse_arguments(&compare_command, arguments, options, 2, 2);
-    const thresholds limits = {parse_tolerance(tolerance), parse_duration("--min-delta", min_delta)};
-    const request_file *base = requests_read(arguments[0]);
-    const request_file *changed = requests_read(arguments[1]);
-    timings runs[2] = {requests_timings(base, changed), requests_timings(changed, base)};
-    if (!share_a_stage(runs)) {
-        fail("%s and %s have no stage in common: they start with \"%.100s\" and \"%.100s\"", base->name,
-             changed->name, map_key(&runs[0].names, 0), map_key(&runs[1].names, 0));
+    const char *stat = NULL;
+    const char *page = NULL;
+    bool as_markdown = false;
+    comparison_rule rule = {.metric = METRIC_TIME};
+    const option options[] = {{base_option, NULL, NULL},         {new_option, NULL, NULL},
+                              {"--tolerance", &tolerance, NULL}, {"--min-delta", &min_delta, NULL},
+                              {"--stat", &stat, NULL},           {"--by", &rule.labels, NULL},
+                              {"--metric", &rule.metric, NULL},  {"--markdown", NULL, &as_markdown},
+                              {"--html", &page, NULL},           {NULL, NULL, NULL}};
+    const named_runs runs =
+        find_runs(arguments, parse_arguments(&compare_command, arguments, options, 0, SIZE_MAX));
+    rule.tolerance = parse_tolerance(tolerance);
+    rule.min_delta_ns = (double)parse_duration("--min-delta", min_delta);
+    rule.percent = stat ? parse_stat(stat) : -1;
+    run_logs sides[SIDES] = {{0}, {0}};
+    read_runs(sides, &runs);
+    FILE *stream = output_check_all(&page, 1);
+    const comparison made = compare_runs(sides, &rule);
+    if (stat && compares_traces(&made)) {
+        fail("--stat is for logs: a trace gives one figure for each op");
     }
-    add_row(&shown, STAGETIMER_BOLD_, headings);
-    const uint32_t regressions = add_stages(&shown, runs, &limits);
-    sink *out = &shown.text;
-    stagetimer_put_table_(out, &shown.table, stagetimer_wants_colour_(stdout));
-    stagetimer_put_(out, regressions ? format("\n%" PRIu32, regressions) : "\nNo");
-    stagetimer_put_(
-        out, format(" regression%s above %g%% and %s. Requests: %" PRIu32 " base, %" PRIu32 " new.\n",
-                    plural(regressions), limits.tolerance * 100, duration_text((uint64_t)limits.min_delta_ns),
-                    most_samples(&runs[0]), most_samples(&runs[1])));
-    print(out, stdout);
-    return regressions ? EXIT_FOUND : EXIT_FINE;
+    if (page) {
+        write_comparison_page(page, &made);
+    }
+    sink results = new_report();
+    put_rows(&results, &made, as_markdown, stream);
+    put_conclusion(&results, &made);
+    output_commit(&results, stream);
+    return made.regressions ? EXIT_FOUND : EXIT_FINE;
 }
 
 const command compare_command = {
-    "compare", "Show each stage's change between two runs, and fail on a regression",
-    "Usage: stagetimer compare BASE NEW [OPTION...]\n\n"
-    "Each file holds performance dumps, stage_durations objects, or a log with \"took\" lines. A stage has\n"
-    "regressed if its median grew by more than both thresholds, and by more than the requests' own noise.\n"
-    "Exits 1 if any has.\n\n"
-    "  --tolerance P%    the growth to allow (default 10%)\n"
-    "  --min-delta TIME  ignore changes up to this (default 1ms)\n"
-    "  --markdown        print a Markdown table\n\n"
+    "compare", "Show each stage's change between two builds, and fail on a regression",
+    "Usage: stagetimer compare BASE NEW [OPTION...]\n"
+    "       stagetimer compare --base FILE... --new FILE... [OPTION...]\n\n"
+    "Each file is one run: performance dumps, stage_durations objects, a log with stages' lines, or a\n"
+    "trace. Exits 1 if more requests fail, or if a stage's median or tail is worse by more than both\n"
+    "thresholds and more than noise. On a shared machine, give several alternating runs of each side.\n\n"
+    "  --tolerance P%    the change to allow (default 10%)\n"
+    "  --min-delta TIME  ignore changes of time up to this (default 1ms)\n"
+    "  --stat pN         judge this percentile only, such as p99\n"
+    "  --by LABEL,...    judge each kind of request apart\n"
+    "  --metric NAME     judge a value, such as cpu_seconds or host_bytes, or a rate, such as tokens/s\n"
+    "  --markdown        print a Markdown table\n"
+    "  --html FILE       also write a page with both sides' distributions\n\n"
     "Examples:\n"
-    "  stagetimer compare main.json branch.json --tolerance 5%\n"
+    "  stagetimer compare main.jsonl branch.jsonl --by resolution\n"
+    "  stagetimer compare --base main-*.jsonl --new branch-*.jsonl --html compare.html\n"
     "  ./server 2>&1 | stagetimer compare main.log - --markdown\n",
     run};

@@ -63,7 +63,7 @@ input input_open(source *file) {
                                                       : UTF8;
     fill(&in, in.encoding == UTF8 ? used : 0);
     if (in.encoding != UTF8) {
-        input_flaw(&in, FLAW_REPAIRED, in.at, "the text is UTF-16, and viewers need UTF-8");
+        input_flaw(&in, FLAW_FORM, in.at, "the text is UTF-16, and viewers need UTF-8");
     }
     return in;
 }
@@ -96,7 +96,7 @@ int input_peek(input *in) {
         if (memcmp(in->at, "\xef\xbb\xbf", 3) != 0) {
             return in->at == in->end ? EOF : (unsigned char)*in->at;
         }
-        input_flaw(in, FLAW_REPAIRED, in->at, "a byte-order mark, which viewers refuse");
+        input_flaw(in, FLAW_FORM, in->at, "a byte-order mark, which viewers refuse");
         in->at += 3;
     }
 }

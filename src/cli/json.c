@@ -53,15 +53,17 @@ static const char *skip_special(json_scan *scan, const char *at) {
     if (*at == '\\') {
         const size_t length = json_escape_length(at);
         if (!length) {
-            note_flaw(scan, at, "a backslash that starts no escape");
+            note_flaw(scan, at,
+                      "a backslash that starts no escape; every backslash of this string is read as text, as "
+                      "in a Windows path");
         }
         return at + (length ? length : 1);
     }
     const uint32_t code = stagetimer_decode_(&next);
     if (code < ' ') {
-        note_flaw(scan, at, "a control character in a string");
+        note_flaw(scan, at, "a control character in a string, read as if it were escaped");
     } else if (next == at + 1) {
-        note_flaw(scan, at, "a byte that is not UTF-8");
+        note_flaw(scan, at, "a byte that is not UTF-8, read as U+FFFD");
     }
     return next;
 }
@@ -76,7 +78,9 @@ STAGETIMER_ALWAYS_INLINE_ const char *skip_string(json_scan *scan, const char *a
 }
 
 static const char *skip_word(json_scan *scan, const char *at) {
-    static const char *const words[] = {"true", "false", "null", "NaN", "Infinity", "-Infinity"};
+    /* After JSON's own: what Python and printf write for numbers that are not finite. */
+    static const char *const words[] = {"true",      "false", "null", "NaN", "Infinity",
+                                        "-Infinity", "nan",   "-nan", "inf", "-inf"};
     for (size_t i = 0; i < STAGETIMER_COUNT_(words); i++) {
         size_t same = 0;
         while (words[i][same] && words[i][same] == at[same]) {
@@ -84,7 +88,7 @@ static const char *skip_word(json_scan *scan, const char *at) {
         }
         if (!words[i][same]) {
             if (i > 2) {
-                note_flaw(scan, at, "NaN or Infinity, which JSON does not have");
+                note_flaw(scan, at, "NaN or Infinity, which JSON does not have, read as null");
             }
             return at + same;
         }
@@ -101,11 +105,15 @@ STAGETIMER_ALWAYS_INLINE_ const char *skip_number(json_scan *scan, const char *a
         return skip_word(scan, at);
     }
     if (digits[0] == '0' && is_digit(digits[1])) {
-        return refuse(scan, at, "a number with a leading zero");
+        note_flaw(scan, at, "a number with a leading zero, read as decimal");
     }
     at = skip_digits(digits);
     if (*at == '.') {
         at = skip_digits(at + 1);
+        if (at[-1] == '.' && *at) {
+            note_flaw(scan, at, "a number that ends in its point, read as a whole number");
+            return at;
+        }
     }
     if (is_digit(at[-1]) && (*at | 0x20) == 'e') {
         at = skip_digits(at + 1 + (at[1] == '-' || at[1] == '+'));
@@ -125,6 +133,11 @@ STAGETIMER_ALWAYS_INLINE_ const char *skip_to_value(json_scan *scan, const char 
         return refuse(scan, at, *close == '}' ? "expected ',' or '}'" : "expected ',' or ']'");
     }
     at = skip_space(scan, at + !first);
+    if (*at == *close) {
+        note_flaw(scan, at, "a comma before a closing bracket, read as if it were not there");
+        *close = 0;
+        return at + 1;
+    }
     if (*close == ']') {
         return at;
     }

@@ -43,6 +43,16 @@ static inline bool json_starts(json value, char first) {
     return value.length && *value.at == first;
 }
 
+/* A walk over an object's members, or over nothing if `value` is not an object. */
+static inline json_cursor json_members(json value) {
+    return json_enter(json_starts(value, '{') ? value.at : NULL);
+}
+
+/* Whether it is missing or null. */
+static inline bool json_is_absent(json value) {
+    return !value.length || (value.length == 4 && !memcmp(value.at, "null", 4));
+}
+
 /* Whether `value` is the string `text`, written without escapes. */
 STAGETIMER_ALWAYS_INLINE_ bool json_is(json value, const char *text) {
     return value.length == strlen(text) + 2 && *value.at == '"' && !memcmp(value.at + 1, text, strlen(text));
@@ -60,13 +70,14 @@ static inline size_t json_escape_length(const char *at) {
 bool json_repeats(sink *last, json value);
 /* A number, in quotes or not, times 10^decimals and rounded. False for anything else, and past MAX_NS. */
 bool json_fixed(json value, int decimals, int64_t *result);
+/* A number, in quotes or not. False for anything else, and for one whose square would overflow. */
+bool json_number(json value, double *result);
 /* A string's text in valid UTF-8 without NUL, or another value as it is spelled. */
 void json_put_text(sink *out, json value);
-const char *json_text(json value);
+char *json_text(json value);
 /* The value as strict JSON, with `comma` for each comma and no other white space. */
 void json_put_value(sink *out, json value, const char *comma);
 /* The cursor's member, followed by a comma. */
 void json_put_member(sink *out, const json_cursor *cursor);
-void json_put_string(sink *out, const char *text);
 void json_put_microseconds(sink *out, int64_t ns);
 void put_utf8(sink *out, uint32_t code);

@@ -50,6 +50,18 @@ bool json_fixed(json value, int decimals, int64_t *result) {
     return true;
 }
 
+bool json_number(json value, double *result) {
+    char *end;
+    value = json_starts(value, '"') ? stagetimer_trim_(value.at + 1, value.length - 2) : value;
+    if (!value.length || strspn(value.at, "+-.0123456789eE") < value.length) {
+        return false;
+    }
+    const double number = strtod(value.at, &end);
+    const bool valid = end == value.at + value.length && number > -1e100 && number < 1e100;
+    *result = valid ? number : *result;
+    return valid;
+}
+
 bool json_repeats(sink *last, json value) {
     if (value.length && value.length == last->used && !memcmp(last->data, value.at, value.length)) {
         return true;
@@ -75,11 +87,29 @@ static uint32_t escaped_unit(const char *at) {
     return (uint32_t)strtoul(digits, NULL, 16);
 }
 
+/* Whether the rest of a string has a backslash that starts no escape. Its writer then escaped none, so the
+ * others are text too: "pkg\nn\utils" has no newline. */
+static bool has_bare_backslash(const char *at) {
+    while (*(at += strcspn(at, "\"\\")) == '\\') {
+        if (!json_escape_length(at)) {
+            return true;
+        }
+        at += 2;
+    }
+    return false;
+}
+
+/* The length of the escape at `at`, or 0. Among bare backslashes only those count that decided where the
+ * string ends. */
+static size_t escape_at(const char *at, bool is_bare) {
+    return *at != '\\' || (is_bare && at[1] != '"' && at[1] != '\\') ? 0 : json_escape_length(at);
+}
+
 /* Takes one character from the inside of a string. */
-static uint32_t take_character(const char **at) {
+static uint32_t take_character(const char **at, bool is_bare) {
     static const char letters[] = "b\bf\fn\nr\rt\t\"\"\\\\//";
     const char *start = *at;
-    const size_t length = *start == '\\' ? json_escape_length(start) : 0;
+    const size_t length = escape_at(start, is_bare);
     *at += length;
     if (length != 6) {
         return length ? (uint32_t)strchr(letters, start[1])[1] : stagetimer_decode_(at);
@@ -105,8 +135,9 @@ static const char *put_plain(sink *out, const char *start) {
 
 void json_put_text(sink *out, json value) {
     if (json_starts(value, '"')) {
-        for (const char *at = put_plain(out, value.at + 1); *at != '"'; at = put_plain(out, at)) {
-            put_utf8(out, take_character(&at));
+        const char *at = put_plain(out, value.at + 1);
+        for (const bool is_bare = *at != '"' && has_bare_backslash(at); *at != '"'; at = put_plain(out, at)) {
+            put_utf8(out, take_character(&at, is_bare));
         }
     } else if (value.length) {
         /* Some writers turn the id 7 into 7.0. */
@@ -115,17 +146,19 @@ void json_put_text(sink *out, json value) {
     }
 }
 
-const char *json_text(json value) {
+char *json_text(json value) {
     sink text = new_sink();
     json_put_text(&text, value);
-    return text_of(&text);
+    stagetimer_terminate_(&text);
+    return text.data;
 }
 
 /* Copies the string at `at`, repairing its flaws, and returns where it ends. */
 static const char *put_strict_string(sink *out, const char *at) {
     stagetimer_put_bytes_(out, "\"", 1);
-    for (at = put_plain(out, at + 1); *at != '"'; at = put_plain(out, at)) {
-        const size_t escape = *at == '\\' ? json_escape_length(at) : 0;
+    at = put_plain(out, at + 1);
+    for (const bool is_bare = *at != '"' && has_bare_backslash(at); *at != '"'; at = put_plain(out, at)) {
+        const size_t escape = escape_at(at, is_bare);
         if (escape) {
             stagetimer_put_bytes_(out, at, escape);
             at += escape;
@@ -139,24 +172,36 @@ static const char *put_strict_string(sink *out, const char *at) {
     return at + 1;
 }
 
+/* Copies a number or a word, repairing its flaws. */
+static void put_strict_word(sink *out, stagetimer_word_ word) {
+    const size_t sign = *word.at == '-';
+    const char *digits = word.at + sign;
+    const char *const end = word.at + word.length - (word.at[word.length - 1] == '.');
+    if (!is_digit(*digits)) {
+        stagetimer_put_(out, *digits == 't' ? "true" : *digits == 'f' ? "false" : "null");
+        return;
+    }
+    while (digits[0] == '0' && is_digit(digits[1])) {
+        digits++;
+    }
+    stagetimer_put_bytes_(out, "-", sign);
+    stagetimer_put_bytes_(out, digits, (size_t)(end - digits));
+}
+
 void json_put_value(sink *out, json value, const char *comma) {
     const char *const end = value.at + value.length;
-    for (const char *at = value.at; at < end;) {
-        const char *start = at;
-        /* Outside strings, only NaN and Infinity have these capitals. */
-        while (at<end && * at> ' ' && *at != '"' && *at != ',' && *at != 'N' && *at != 'I') {
-            at++;
-        }
-        const bool minus_infinity = at < end && at > start && at[-1] == '-';
-        stagetimer_put_bytes_(out, start, (size_t)(at - start) - minus_infinity);
-        if (at == end) {
-            break;
-        }
+    for (const char *at = value.at; at < end; at += strspn(at, " \t\r\n")) {
         if (*at == '"') {
             at = put_strict_string(out, at);
+        } else if (*at == ',') {
+            at += 1 + strspn(at + 1, " \t\r\n");
+            stagetimer_put_(out, *at == ']' || *at == '}' ? "" : comma);
+        } else if (strchr("[]{}:", *at)) {
+            stagetimer_put_bytes_(out, at++, 1);
         } else {
-            stagetimer_put_(out, *at == ',' ? comma : *at > ' ' ? "null" : "");
-            at += *at == 'N' ? strlen("NaN") : *at == 'I' ? strlen("Infinity") : 1;
+            const size_t length = STAGETIMER_MIN_(strcspn(at, ",]} \t\r\n"), (size_t)(end - at));
+            put_strict_word(out, (stagetimer_word_){at, length});
+            at += length;
         }
     }
 }
@@ -170,12 +215,6 @@ void json_put_member(sink *out, const json_cursor *cursor) {
         stagetimer_put_bytes_(out, cursor->key.at, cursor->key.length + 1 + cursor->value.length);
     }
     stagetimer_put_bytes_(out, ",", 1);
-}
-
-void json_put_string(sink *out, const char *text) {
-    stagetimer_put_(out, "\"");
-    stagetimer_put_json_(out, text);
-    stagetimer_put_(out, "\"");
 }
 
 void json_put_microseconds(sink *out, int64_t ns) {

@@ -3,23 +3,22 @@
 #include "command.h"
 #include "output.h"
 #include "store.h"
-#include "tally.h"
-#include "timings.h"
+#include "stragglers.h"
 
 /* The year 2001: an earlier time is not from the wall clock. */
 #define EARLIEST_WALL_NS INT64_C(1000000000000000000)
 
 typedef struct {
     trace *reader;
-    slices *slices;
-    stagetimer_ops_ *ops;
+    profile *profile;
     store kept;
     map pids, ids;
     uint32_t pids_before, ids_before; /* how many the traces before this one took */
     LIST(const char *) process_names;
     char phase; /* of the event being stored */
     int64_t earliest_ns, shift_ns;
-    uint32_t rank;
+    uint32_t rank, position; /* on the command line */
+    uint32_t twin;           /* the position of the other producer's trace of the same process, or NONE */
 } rank_trace;
 
 typedef struct {
@@ -58,10 +57,10 @@ static bool renumber(void *user, const json_cursor *member) {
 static void on_event(void *user, const trace_event *event) {
     rank_trace *part = user;
     const bool is_metadata = event->phase == 'M';
-    slices_add(part->slices, event);
+    profile_add(part->profile, event);
     if (is_metadata && json_is(event->name, "process_name")) {
-        const uint32_t process = process_of(part, event->pid);
-        part->process_names.at[process] = json_text(json_member(event->args, "name"));
+        const uint32_t number = process_of(part, event->pid);
+        part->process_names.at[number] = json_text(json_member(event->args, "name"));
     } else if (!is_metadata || !json_is(event->name, "process_sort_index")) {
         const size_t offset = part->kept.text.used;
         /* Also for an event without a pid, which would otherwise share one with other ranks. */
@@ -71,9 +70,27 @@ static void on_event(void *user, const trace_event *event) {
         part->phase = event->phase;
         stored_event stored = store_text(&part->kept, offset, event, renumber, part);
         stored.has_start = stored.has_start && !is_metadata;
-        part->earliest_ns = STAGETIMER_MIN_(part->earliest_ns, stored.has_start ? stored.start_ns : MAX_NS);
         APPEND(part->kept.events, stored);
     }
+}
+
+/* A stray time would become the origin, or stretch the timeline over years. */
+static void leave_out_strays(rank_trace *part) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < part->kept.events.count; i++) {
+        const stored_event event = part->kept.events.at[i];
+        if (!event.has_start ||
+            !trace_is_stray(part->reader, event.start_ns, event.start_ns + event.duration_ns)) {
+            part->earliest_ns = STAGETIMER_MIN_(part->earliest_ns, event.has_start ? event.start_ns : MAX_NS);
+            part->kept.events.at[count++] = event;
+        }
+    }
+    const uint32_t strays = part->kept.events.count - count;
+    if (strays) {
+        warn("%s: leaving %u stray event%s out of the merged trace", part->reader->in.file->name, strays,
+             plural(strays));
+    }
+    part->kept.events.count = count;
 }
 
 /* From the trace, or else from a file name with "rank3" or "rank-3" in it. NONE if neither says. */
@@ -90,22 +107,63 @@ static uint32_t stated_rank(const trace *reader) {
 static int by_rank(const void *a, const void *b) {
     const rank_trace *left = a;
     const rank_trace *right = b;
-    return COMPARE(left->rank, right->rank);
+    return left->rank != right->rank ? COMPARE(left->rank, right->rank)
+                                     : COMPARE(left->position, right->position);
+}
+
+/* Ours and another producer's, with our process id in both. Ranks in containers may share an id, so their
+ * numbers must not differ either. */
+static bool are_one_process(const rank_trace *ours, const rank_trace *theirs) {
+    if (!ours->reader->is_ours || theirs->reader->is_ours || !map_count(&ours->pids) ||
+        (ours->rank != NONE && theirs->rank != NONE && ours->rank != theirs->rank)) {
+        return false;
+    }
+    for (uint32_t i = 0; i < map_count(&theirs->pids); i++) {
+        if (!strcmp(map_key(&theirs->pids, i), map_key(&ours->pids, 0))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void find_twins(rank_traces all) {
+    for (rank_trace *ours = all.at; ours < all.end; ours++) {
+        for (rank_trace *theirs = all.at; theirs < all.end && ours->twin == NONE; theirs++) {
+            if (theirs->twin == NONE && are_one_process(ours, theirs)) {
+                ours->twin = theirs->position;
+                theirs->twin = ours->position;
+                ours->rank = theirs->rank = STAGETIMER_MIN_(ours->rank, theirs->rank);
+            }
+        }
+    }
+}
+
+static bool follows_its_twin(const rank_trace *part) {
+    return part->twin < part->position;
+}
+
+static const rank_trace *first_without_own_rank(rank_traces all) {
+    map taken = {0};
+    for (const rank_trace *part = all.at; part < all.end; part++) {
+        const uint32_t known = map_count(&taken);
+        const bool is_repeated = map_text(&taken, word_of(format("%u", part->rank))) < known;
+        if (part->rank == NONE || (is_repeated && !follows_its_twin(part))) {
+            return part;
+        }
+    }
+    return NULL;
 }
 
 static void assign_ranks(rank_traces all) {
-    map taken = {0};
-    for (rank_trace *part = all.at; part < all.end; part++) {
-        part->rank = stated_rank(part->reader);
-        map_text(&taken, word_of(format("%" PRIu32, part->rank)));
-        if (part->rank == NONE || map_count(&taken) <= (size_t)(part - all.at)) {
-            warn("%s has no rank of its own, so the ranks are numbered from 0 in the order given",
-                 part->reader->in.file->name);
-            for (part = all.at; part < all.end; part++) {
-                part->rank = (uint32_t)(part - all.at);
-            }
-            return;
+    find_twins(all);
+    const rank_trace *unranked = first_without_own_rank(all);
+    if (unranked) {
+        uint32_t count = 0;
+        for (rank_trace *part = all.at; part < all.end; part++) {
+            part->rank = follows_its_twin(part) ? all.at[part->twin].rank : count++;
         }
+        warn("%s has no rank of its own, so the ranks are numbered from 0 in the order given",
+             unranked->reader->in.file->name);
     }
     sort(all.at, (size_t)(all.end - all.at), sizeof *all.at, by_rank);
 }
@@ -147,14 +205,12 @@ static sink merged_extras(rank_traces all) {
     for (const rank_trace *part = all.at; part < all.end; part++) {
         stagetimer_put_(&extras, part == all.at ? "{" : ",{");
         stagetimer_put_bytes_(&extras, part->reader->extras.data, part->reader->extras.used);
-        stagetimer_put_(&extras, format("\"rank\":%" PRIu32 "}", part->rank));
+        stagetimer_putf_(&extras, "\"rank\":%u}", part->rank);
         device = device ? device : part->reader->device;
     }
     stagetimer_put_(&extras, "],");
     if (device) {
-        stagetimer_put_(&extras, "\"stagetimer\":{\"format\":1,\"device\":");
-        json_put_string(&extras, device);
-        stagetimer_put_(&extras, "},");
+        stagetimer_putf_(&extras, "\"stagetimer\":{\"format\":1,\"device\":\"%s<json>\"},", device);
     }
     return extras;
 }
@@ -168,11 +224,12 @@ static void write_merged(rank_traces all, const char *path) {
         total += part->kept.events.count;
         for (uint32_t i = 0; i < part->process_names.count; i++) {
             const uint32_t pid = part->pids_before + i + 1;
-            writer_name(&writer, pid, NONE,
-                        format("rank %" PRIu32 ": %s", part->rank, part->process_names.at[i]));
-            writer_event(&writer, format("\"name\":\"process_sort_index\",\"ph\":\"M\",\"pid\":%" PRIu32
-                                         ",\"args\":{\"sort_index\":%" PRIu32 "}}",
-                                         pid, position++));
+            writer_name(&writer, pid, NONE, format("rank %u: %s", part->rank, part->process_names.at[i]));
+            writer_event(
+                &writer,
+                format(
+                    "\"name\":\"process_sort_index\",\"ph\":\"M\",\"pid\":%u,\"args\":{\"sort_index\":%u}}",
+                    pid, position++));
         }
     }
     for (const rank_trace *part = all.at; part < all.end; part++) {
@@ -186,58 +243,31 @@ static void write_merged(rank_traces all, const char *path) {
         }
     }
     writer_close(&writer);
-    output_commit();
 }
 
-/* Adds each rank's rows that have all of `flags`, the longest first. */
-static void gather(timings *stages, rank_traces all, unsigned flags) {
-    for (const rank_trace *part = all.at; part < all.end; part++) {
-        const stagetimer_op_rows_ *rows = tally_rows(part->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU);
-        for (size_t i = 0; i < rows->count; i++) {
-            const stagetimer_op_row_ *row = &rows->items[i];
-            const char *name = stagetimer_op_name_(part->ops, row->path);
-            const uint64_t host_ns = STAGETIMER_MIN_(row->totals.total_ns, (uint64_t)MAX_NS);
-            const uint64_t device_ns = STAGETIMER_MIN_(row->totals.device_ns, (uint64_t)MAX_NS);
-            if ((row->totals.flags & flags) != flags) {
-                continue;
-            }
-            if (host_ns || !device_ns) {
-                timings_add(stages, name, part->rank, (int64_t)host_ns);
-            }
-            if (device_ns) {
-                timings_add(stages, format("%s (%s)", name, part->ops->device), part->rank,
-                            (int64_t)device_ns);
-            }
-        }
+static void put_ranks(sink *out, rank_traces all, FILE *stream) {
+    const size_t count = (size_t)(all.end - all.at);
+    if (all.at->rank == all.end[-1].rank) {
+        stagetimer_putf_(out, "%zu trace%s of one process, as rank %u.\n", count, plural(count),
+                         all.at->rank);
+        return;
     }
+    ranked_profile *ranks = allocate(count, sizeof *ranks);
+    for (size_t i = 0; i < count; i++) {
+        ranks[i] = (ranked_profile){all.at[i].profile, all.at[i].rank};
+    }
+    stagetimer_table_ table = straggler_table(ranks, count);
+    put_table(out, &table, stream);
 }
 
-static void print_stages(rank_traces all, FILE *stream) {
-    static const char *const headings[] = {"Stage", "Ranks",   "Fastest", "",      "Median",
-                                           "",      "Slowest", "",        "Spread"};
-    timings stages = {0};
-    gather(&stages, all, TALLY_STAGE);
-    if (!stages.stages.count) {
-        gather(&stages, all, 0);
-    }
-    const unsigned left_aligned = 1U | 1U << 3 | 1U << 5 | 1U << 7;
-    stagetimer_table_ table = stagetimer_new_table_(STAGETIMER_COUNT_(headings), left_aligned);
-    for (size_t i = 0; i < STAGETIMER_COUNT_(headings); i++) {
-        stagetimer_cell_(&table, STAGETIMER_BOLD_, headings[i]);
-    }
-    for (uint32_t i = 0; i < stages.stages.count; i++) {
-        const char *name = format("%s", map_key(&stages.names, i));
-        const samples *ranks = timings_sorted(&stages, name);
-        const sample shown[] = {ranks->at[0], ranks->at[(ranks->count - 1) / 2], ranks->at[ranks->count - 1]};
-        stagetimer_put_fitted_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), name, 55);
-        stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), ranks->count, 0);
-        for (size_t j = 0; j < STAGETIMER_COUNT_(shown); j++) {
-            stagetimer_duration_cell_(&table, STAGETIMER_PLAIN_, (uint64_t)shown[j].ns);
-            stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_DIM_, "rank "), shown[j].owner, 0);
-        }
-        stagetimer_duration_cell_(&table, STAGETIMER_PLAIN_, (uint64_t)(shown[2].ns - shown[0].ns));
-    }
-    print_table(&table, stream);
+static void read_part(rank_trace *part, const char *path, const char *output) {
+    part->profile = profile_open(input_open(source_open(path)));
+    part->reader = part->profile->reader;
+    output_check(output);
+    trace_read(part->reader, on_event, part);
+    profile_finish(part->profile);
+    leave_out_strays(part);
+    part->rank = stated_rank(part->reader);
 }
 
 static exit_status run(char **arguments) {
@@ -250,20 +280,22 @@ static exit_status run(char **arguments) {
     rank_traces all = {allocate(count, sizeof *all.at), NULL};
     all.end = all.at + count;
     for (rank_trace *part = all.at; part < all.end; part++) {
-        *part = (rank_trace){.slices = slices_new(), .kept.text = new_sink(), .earliest_ns = MAX_NS};
+        *part = (rank_trace){.kept.text = new_sink(),
+                             .earliest_ns = MAX_NS,
+                             .position = (uint32_t)(part - all.at),
+                             .twin = NONE};
         if (part > all.at) {
             part->pids_before = part[-1].pids_before + map_count(&part[-1].pids);
             part->ids_before = part[-1].ids_before + map_count(&part[-1].ids);
         }
-        part->reader = trace_open(source_open(arguments[part - all.at]));
-        output_check(path);
-        trace_read(part->reader, on_event, part);
-        part->ops = tally(part->slices, part->reader);
-        release(part->slices->list.at);
+        read_part(part, arguments[part->position], path);
     }
     assign_ranks(all);
     write_merged(all, path);
-    print_stages(all, strcmp(path, "-") ? stdout : stderr);
+    FILE *stream = strcmp(path, "-") ? stdout : stderr;
+    sink results = new_report();
+    put_ranks(&results, all, stream);
+    output_commit(&results, stream);
     return EXIT_FINE;
 }
 
@@ -271,7 +303,8 @@ const command merge_command = {
     "merge", "Put several ranks' traces on one timeline",
     "Usage: stagetimer merge TRACE... -o OUT\n\n"
     "Aligns the traces by their wall-clock origins, and renumbers processes, flows and async slices so\n"
-    "that none collide. Prints the fastest, the median and the slowest rank of each stage.\n\n"
+    "that none collide. Prints the fastest, the median and the slowest rank of each stage. Our trace and\n"
+    "another profiler's of the same process are one rank.\n\n"
     "  -o OUT  the merged trace; compressed if it ends in .gz, and - is standard output\n\n"
     "Examples:\n"
     "  stagetimer merge logs/*-global-rank*.trace.json.gz -o merged.json.gz\n",

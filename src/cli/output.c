@@ -17,6 +17,7 @@ typedef struct {
     LIST(struct stat) inputs;
     pending *volatile files; /* also read by the signal handler */
     open_output *current;
+    volatile sig_atomic_t are_complete;
 } outputs;
 
 static outputs *volatile active;
@@ -28,6 +29,11 @@ static void remove_temporaries(void) {
 }
 
 static void on_signal(int number) {
+    /* A reader that has seen enough of the results, as `head` has, is no reason to lose finished files. */
+    const bool keeps_files = number == SIGPIPE && active && active->are_complete;
+    for (const pending *file = keeps_files ? active->files : NULL; file; file = file->next) {
+        rename(file->temporary, file->target);
+    }
     remove_temporaries();
     raise(number);
 }
@@ -62,7 +68,7 @@ static outputs *state(void) {
 
 const char *folder_of(const char *path) {
     const char *slash = strrchr(path, '/');
-    return slash ? format("%.*s", (int)(slash - path) + (slash == path), path) : ".";
+    return slash ? word_text((stagetimer_word_){path, (size_t)(slash - path) + (slash == path)}) : ".";
 }
 
 void output_protect(const struct stat *input) {
@@ -89,6 +95,22 @@ void output_check(const char *path) {
             fail("will not overwrite the input %s; send the output elsewhere", path);
         }
     }
+}
+
+FILE *output_check_all(const char *const *paths, size_t count) {
+    FILE *stream = stdout;
+    for (size_t i = 0; i < count; i++) {
+        for (size_t other = 0; paths[i] && other < i; other++) {
+            if (paths[other] && !strcmp(paths[other], paths[i])) {
+                fail("%s is named for two outputs", paths[i]);
+            }
+        }
+        if (paths[i]) {
+            output_check(paths[i]);
+            stream = strcmp(paths[i], "-") ? stream : stderr;
+        }
+    }
+    return stream;
 }
 
 static int drain_stream(sink *text) {
@@ -149,7 +171,9 @@ void output_close(sink *text) {
     release(out);
 }
 
-void output_commit(void) {
+void output_commit(const sink *results, FILE *stream) {
+    state()->are_complete = true;
+    print(results, stream);
     for (outputs *all = state(); all->files; all->files = all->files->next) {
         if (rename(all->files->temporary, all->files->target)) {
             fail("cannot write %s: %s", all->files->target, strerror(errno));

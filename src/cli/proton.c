@@ -52,11 +52,8 @@ static void put_sm_track(regrouping *work, const cta_launch *launch, json tid) {
         stagetimer_put_(&work->scratch, " ");
         json_put_text(&work->scratch, tid);
     }
-    stagetimer_put_(out, "\"pid\":");
-    json_put_string(out, map_key(&work->ctas.processes, launch->process));
-    stagetimer_put_(out, ",\"tid\":");
-    json_put_string(out, text_of(&work->scratch));
-    stagetimer_put_(out, ",");
+    stagetimer_putf_(out, "\"pid\":\"%s<json>\",\"tid\":\"%s<json>\",",
+                     map_key(&work->ctas.processes, launch->process), text_of(&work->scratch));
 }
 
 static bool is_repeated_metadata(regrouping *work, const trace_event *event) {
@@ -139,7 +136,6 @@ static uint32_t write_events(regrouping *work, trace_writer *writer, const excer
 static void write_slots(regrouping *work, trace_writer *writer, const excerpt *part) {
     uint32_t pids = 0;
     uint32_t tids = 0;
-    char text[96];
     work->files++;
     for (const invocation *call = part->first; call < part->end; call++) {
         for (const cta_run *cta = call->ctas; cta < call->ctas + call->count; cta++) {
@@ -152,20 +148,18 @@ static void write_slots(regrouping *work, trace_writer *writer, const excerpt *p
                 writer_name(writer, numbers->pid, NONE, map_key(&work->ctas.processes, launch->process));
             }
             if (cta->slot == numbers->tids.count) { /* slots come into use in order */
-                snprintf(text, sizeof text, "slot%" PRIu32, cta->slot);
-                writer_name(writer, numbers->pid, tids, text);
+                char *name = format("slot%u", cta->slot);
+                writer_name(writer, numbers->pid, tids, name);
+                release(name);
                 APPEND(numbers->tids, tids++);
             }
-            sink *out = writer_event(writer, "\"name\":");
-            json_put_string(out, map_key(&work->ctas.labels, launch->label));
-            snprintf(text, sizeof text, ",\"cat\":\"cta\",\"ph\":\"X\",\"pid\":%" PRIu32 ",\"tid\":%" PRIu32,
-                     numbers->pid, numbers->tids.at[cta->slot]);
-            stagetimer_put_(out, text);
-            stagetimer_put_(out, ",\"ts\":");
+            sink *out = writer_event(writer, "");
+            stagetimer_putf_(
+                out, "\"name\":\"%s<json>\",\"cat\":\"cta\",\"ph\":\"X\",\"pid\":%u,\"tid\":%u,\"ts\":",
+                map_key(&work->ctas.labels, launch->label), numbers->pid, numbers->tids.at[cta->slot]);
             json_put_microseconds(out, shown_time(part, cta->start));
-            stagetimer_put_(out, ",\"dur\":");
-            json_put_microseconds(out, shown_time(part, cta->end) - shown_time(part, cta->start));
-            stagetimer_put_(out, "}");
+            stagetimer_putf_(out, ",\"dur\":%ju<us>}",
+                             (uint64_t)(shown_time(part, cta->end) - shown_time(part, cta->start)));
             count_written(work);
         }
     }
@@ -209,34 +203,29 @@ static void read_invocations(regrouping *work) {
              name);
     }
     if (work->strangers && work->group == GROUP_SLOT) {
-        warn("%s: leaving out %" PRIu32 " event%s on no CTA; --group sm keeps them", name, work->strangers,
+        warn("%s: leaving out %u event%s on no CTA; --group sm keeps them", name, work->strangers,
              plural(work->strangers));
     }
     if (work->incomplete) {
-        warn("%s has %" PRIu32 " slice%s without a start or a duration; see `stagetimer check`", name,
+        warn("%s has %u slice%s without a start or a duration; see `stagetimer check`", name,
              work->incomplete, plural(work->incomplete));
     }
     work->numbers = allocate(map_count(&all->processes), sizeof *work->numbers);
     work->to_write = work->group == GROUP_SLOT ? cta_count : work->kept.events.count;
 }
 
-static void print_invocations(const ctas *all) {
-    static const char *const headings[] = {"Invocation", "Duration",       "CTAs",
-                                           "SMs",        "Peak occupancy", "Mean occupancy"};
-    stagetimer_table_ table = stagetimer_new_table_(STAGETIMER_COUNT_(headings), 0);
-    for (size_t i = 0; i < STAGETIMER_COUNT_(headings); i++) {
-        stagetimer_cell_(&table, STAGETIMER_BOLD_, headings[i]);
-    }
+static void put_invocations(sink *out, const ctas *all) {
+    stagetimer_table_ table = new_table("Invocation,Duration,CTAs,SMs,Peak occupancy,Mean occupancy", 0);
     for (uint32_t i = 0; i < all->invocations.count; i++) {
         const invocation *call = &all->invocations.at[i];
-        stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), i, 0);
+        stagetimer_cellf_(&table, STAGETIMER_PLAIN_, "%u", i);
         stagetimer_duration_cell_(&table, STAGETIMER_PLAIN_, (uint64_t)(call->end - call->start));
-        stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), call->count, 0);
-        stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), call->sms, 0);
-        stagetimer_put_fixed_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""), call->peak, 0);
-        stagetimer_cell_(&table, STAGETIMER_PLAIN_, format("%.2f", call->mean));
+        stagetimer_cellf_(&table, STAGETIMER_PLAIN_, "%u", call->count);
+        stagetimer_cellf_(&table, STAGETIMER_PLAIN_, "%u", call->sms);
+        stagetimer_cellf_(&table, STAGETIMER_PLAIN_, "%u", call->peak);
+        stagetimer_cellf_(&table, STAGETIMER_PLAIN_, "%.2f", call->mean);
     }
-    print_table(&table, stdout);
+    put_table(out, &table, stdout);
 }
 
 /* The outputs' common start: the folder, and the input's name without its extensions. */
@@ -249,32 +238,32 @@ static const char *stem_of(const char *folder, const char *path) {
     for (size_t i = STAGETIMER_COUNT_(extensions); i-- > 0;) {
         length = ends_with(name, extensions[i]) ? strlen(name) - strlen(extensions[i]) : length;
     }
-    return format("%s%s%.*s", folder, ends_with(folder, "/") ? "" : "/", (int)length, name);
+    return format("%s%s%s", folder, ends_with(folder, "/") ? "" : "/",
+                  word_text((stagetimer_word_){name, length}));
 }
 
 /* The complete trace's path, or for `number` other than NONE an invocation's. */
 static const char *path_for(const char *stem, uint32_t number) {
-    return format("%s%s.trace.json%s", stem, number == NONE ? "" : format("_invocation_%" PRIu32, number),
+    return format("%s%s.trace.json%s", stem, number == NONE ? "" : format("_invocation_%u", number),
                   stagetimer_trace_codec_()->suffix);
 }
 
 static void write_files(regrouping *work, const char *stem, bool split, double scale) {
     const invocation *calls = work->ctas.invocations.at;
     const uint32_t count = work->ctas.invocations.count;
-    sink paths = new_sink();
+    sink results = new_sink();
     work->to_write *= split ? 2 : 1;
     write_file(work, path_for(stem, NONE), &(excerpt){calls, calls + count, 0, 1}, 0);
-    stagetimer_put_visible_(&paths, path_for(stem, NONE));
+    stagetimer_putf_(&results, "%s<text>\n", path_for(stem, NONE));
     for (uint32_t i = 0, next_event = 0; split && i < count; i++) {
         const excerpt part = {&calls[i], &calls[i + 1], calls[i].start, scale};
         const char *path = path_for(stem, i);
         next_event = write_file(work, path, &part, next_event);
-        stagetimer_put_(&paths, "\n");
-        stagetimer_put_visible_(&paths, path);
+        stagetimer_putf_(&results, "%s<text>\n", path);
     }
-    output_commit();
-    stagetimer_put_(&paths, "\n\n");
-    print(&paths, stdout);
+    stagetimer_put_(&results, "\n");
+    put_invocations(&results, &work->ctas);
+    output_commit(&results, stdout);
 }
 
 static double parse_scale(const char *value) {
@@ -303,7 +292,7 @@ static exit_status run(char **arguments) {
                        .ctas.last_args = new_sink(),
                        .kept.text = new_sink(),
                        .scratch = new_sink()};
-    work.reader = trace_open(source_open(arguments[0]));
+    work.reader = trace_open(input_open(source_open(arguments[0])));
     folder = folder ? folder : folder_of(arguments[0]);
     const char *stem = stem_of(folder, arguments[0]);
     output_check(path_for(stem, NONE));
@@ -313,7 +302,6 @@ static exit_status run(char **arguments) {
         fail("cannot write to %s: %s; choose another folder with -o", folder, strerror(error));
     }
     write_files(&work, stem, !no_split, factor);
-    print_invocations(&work.ctas);
     return EXIT_FINE;
 }
 

@@ -1,10 +1,22 @@
-/* `stagetimer report`: the op table, workbook and stacks of any trace. */
+/* `stagetimer report`: the ops of a trace, or the summary of a log. */
 #include "command.h"
+#include "log.h"
 #include "output.h"
-#include "tally.h"
-#include "../formats/ops_table.h"
+#include "page.h"
+#include "trace_tables.h"
 #include "../formats/stacks.h"
 #include "../formats/workbook.h"
+
+typedef enum { PAGE, WORKBOOK, CPU_STACKS, DEVICE_STACKS, FILE_KINDS } file_kind;
+
+typedef struct {
+    const char *by; /* a grouping for a trace, or labels for a log */
+    stagetimer_sort order;
+    size_t limit;
+    bool as_json;
+    const char *paths[FILE_KINDS];
+    FILE *stream; /* for the results */
+} report_options;
 
 /* Takes our short keys, the workbook's column names, and PyTorch's, which lack their "_us". */
 static stagetimer_sort parse_sort(const char *key) {
@@ -34,74 +46,8 @@ static size_t parse_limit(const char *value) {
     return (size_t)STAGETIMER_MIN_(limit, SIZE_MAX);
 }
 
-static void put_times(sink *out, const char *device, uint64_t self_ns, uint64_t total_ns) {
-    for (int total = 0; total < 2; total++) {
-        stagetimer_put_(out, total ? ",\"" : ",\"self_");
-        stagetimer_put_json_(out, device);
-        stagetimer_put_(out, "_time_total_us\":");
-        stagetimer_put_fixed_(out, total ? total_ns : self_ns, 3);
-    }
-}
-
-static void put_row(sink *out, const stagetimer_ops_ *ops, const stagetimer_op_row_ *row,
-                    stagetimer_grouping by) {
-    stagetimer_put_(out, "{\"name\":");
-    json_put_string(out, stagetimer_op_name_(ops, row->path));
-    stagetimer_put_(out, ",\"count\":");
-    stagetimer_put_fixed_(out, row->totals.calls, 0);
-    stagetimer_put_(out, ",\"device_type\":");
-    json_put_string(out, ops->device && row->totals.device_ns ? ops->device : "cpu");
-    put_times(out, "cpu", row->totals.self_ns, row->totals.total_ns);
-    if (ops->device) {
-        put_times(out, ops->device, row->totals.self_device_ns, row->totals.device_ns);
-    }
-    if (by == STAGETIMER_BY_SHAPE) {
-        stagetimer_put_(out, ",\"input_shapes\":");
-        json_put_string(out, stagetimer_op_shapes_(ops, row->path));
-    } else if (by == STAGETIMER_BY_STACK) {
-        const char *frames[STAGETIMER_STACK_FRAMES_];
-        const size_t depth = stagetimer_op_stack_(ops, row->path, frames);
-        stagetimer_put_(out, ",\"stack\":\"");
-        for (size_t i = 0; i < depth; i++) {
-            stagetimer_put_(out, i ? "\\n" : "");
-            stagetimer_put_json_(out, frames[i]);
-        }
-        stagetimer_put_(out, "\"");
-    }
-    stagetimer_put_(out, "}");
-}
-
-static void put_rows(sink *out, stagetimer_ops_ *ops, const stagetimer_ops_desc *view) {
-    const stagetimer_op_rows_ *rows = tally_rows(ops, view->by, view->sort);
-    stagetimer_put_(out, "[");
-    for (size_t i = 0; i < rows->count && (!view->limit || i < view->limit); i++) {
-        stagetimer_put_(out, i ? ",\n" : "\n");
-        put_row(out, ops, &rows->items[i], view->by);
-    }
-    stagetimer_put_(out, "\n]\n");
-}
-
-typedef enum { WORKBOOK, CPU_STACKS, DEVICE_STACKS, FILE_KINDS } file_kind;
-
-/* Returns whether one of the files takes standard output. */
-static bool check_files(const char *const paths[FILE_KINDS]) {
-    bool takes_stdout = false;
-    for (int kind = 0; kind < FILE_KINDS; kind++) {
-        for (int other = 0; paths[kind] && other < kind; other++) {
-            if (paths[other] && !strcmp(paths[other], paths[kind])) {
-                fail("%s is named for two outputs", paths[kind]);
-            }
-        }
-        if (paths[kind]) {
-            output_check(paths[kind]);
-            takes_stdout = takes_stdout || !strcmp(paths[kind], "-");
-        }
-    }
-    return takes_stdout;
-}
-
-static void write_files(const char *const paths[FILE_KINDS], stagetimer_ops_ *ops) {
-    for (int kind = 0; kind < FILE_KINDS; kind++) {
+static void write_op_files(const char *const paths[FILE_KINDS], const stagetimer_ops_ *ops) {
+    for (file_kind kind = WORKBOOK; kind < FILE_KINDS; kind++) {
         if (paths[kind]) {
             sink *out = output_open(paths[kind]);
             if (kind == WORKBOOK) {
@@ -112,60 +58,93 @@ static void write_files(const char *const paths[FILE_KINDS], stagetimer_ops_ *op
             output_close(out);
         }
     }
-    output_commit();
+}
+
+static void report_trace(sink *results, input in, const report_options *asked) {
+    const stagetimer_grouping by =
+        (stagetimer_grouping)parse_choice("--by", asked->by ? asked->by : "name", "name, shape, stack");
+    const profile *made = profile_read(in);
+    if (asked->paths[DEVICE_STACKS] && !made->ops.device) {
+        fail("%s has no device time for --device-stacks", in.file->name);
+    }
+    if (by == STAGETIMER_BY_SHAPE && !made->slices->has_shapes) {
+        warn("%s has no shapes, so the rows are by name; record them with STAGETIMER_OPF, or PyTorch's "
+             "record_shapes=True",
+             in.file->name);
+    }
+    const op_view view = {by, profile_rows(&made->ops, by, asked->order), asked->limit};
+    write_op_files(asked->paths, &made->ops);
+    if (asked->paths[PAGE]) {
+        write_trace_page(asked->paths[PAGE], made, &view);
+    }
+    if (asked->as_json) {
+        put_ops_json(results, &made->ops, &view);
+    } else {
+        put_trace_text(results, made, &view, asked->stream);
+    }
+}
+
+static void report_log(sink *results, input in, const report_options *asked) {
+    const run_log *run = log_read(in);
+    if (asked->order || asked->paths[WORKBOOK] || asked->paths[CPU_STACKS] || asked->paths[DEVICE_STACKS]) {
+        fail("%s is a log, and --sort, --xlsx and the stacks are for traces", run->name);
+    }
+    const log_summary made = summarize(run, asked->by);
+    if (asked->paths[PAGE]) {
+        write_log_page(asked->paths[PAGE], &made);
+    }
+    if (asked->as_json) {
+        put_summary_json(results, &made, asked->limit);
+    } else {
+        put_summary_text(results, &made, asked->limit, asked->stream);
+    }
 }
 
 static exit_status run(char **arguments) {
-    const char *by = "name";
     const char *order = NULL;
     const char *limit = NULL;
-    const char *paths[FILE_KINDS] = {NULL};
-    bool as_json = false;
-    const option options[] = {{"--by", &by, NULL},
+    report_options asked = {0};
+    const option options[] = {{"--by", &asked.by, NULL},
                               {"--sort", &order, NULL},
                               {"--limit", &limit, NULL},
-                              {"--json", NULL, &as_json},
-                              {"--xlsx", &paths[WORKBOOK], NULL},
-                              {"--stacks", &paths[CPU_STACKS], NULL},
-                              {"--device-stacks", &paths[DEVICE_STACKS], NULL},
+                              {"--json", NULL, &asked.as_json},
+                              {"--html", &asked.paths[PAGE], NULL},
+                              {"--xlsx", &asked.paths[WORKBOOK], NULL},
+                              {"--stacks", &asked.paths[CPU_STACKS], NULL},
+                              {"--device-stacks", &asked.paths[DEVICE_STACKS], NULL},
                               {NULL, NULL, NULL}};
     parse_arguments(&report_command, arguments, options, 1, 1);
-    const stagetimer_ops_desc view = {.by =
-                                          (stagetimer_grouping)parse_choice("--by", by, "name, shape, stack"),
-                                      .sort = order ? parse_sort(order) : STAGETIMER_SORT_DEFAULT,
-                                      .limit = limit ? parse_limit(limit) : 0};
-    trace *reader = trace_open(source_open(arguments[0]));
-    FILE *stream = check_files(paths) ? stderr : stdout;
-    slices *all = slices_new();
-    trace_read(reader, slices_add, all);
-    stagetimer_ops_ *ops = tally(all, reader);
-    if (paths[DEVICE_STACKS] && !ops->device) {
-        fail("%s has no device time for --device-stacks", reader->in.file->name);
-    }
-    write_files(paths, ops);
-    sink out = new_sink();
-    if (as_json) {
-        put_rows(&out, ops, &view);
+    asked.order = order ? parse_sort(order) : STAGETIMER_SORT_DEFAULT;
+    asked.limit = limit ? parse_limit(limit) : asked.as_json ? SIZE_MAX : 50;
+    input in = input_open(source_open(arguments[0]));
+    asked.stream = output_check_all(asked.paths, FILE_KINDS);
+    sink results = new_report();
+    if (trace_is_next(&in)) {
+        report_trace(&results, in, &asked);
     } else {
-        stagetimer_put_ops_table_(&out, ops, &view, stagetimer_wants_colour_(stream));
+        report_log(&results, in, &asked);
     }
-    print(&out, stream);
+    output_commit(&results, asked.stream);
     return EXIT_FINE;
 }
 
 const command report_command = {
-    "report", "Tabulate the ops of any Chrome trace",
-    "Usage: stagetimer report TRACE [OPTION...]\n\n"
-    "Prints the op table of a Chrome trace. Kernels' time is credited to the ops that launched them.\n\n"
-    "  --by name|shape|stack  what makes a row (default name)\n"
+    "report", "Tabulate the ops of any Chrome trace, or sum up a log of requests",
+    "Usage: stagetimer report FILE [OPTION...]\n\n"
+    "For a trace, prints the op table, with device time credited to the ops that launched it. For a log,\n"
+    "prints each stage's percentiles, and which stages make the slowest requests slow.\n\n"
+    "  --by name|shape|stack  for a trace, what makes a row (default name)\n"
+    "  --by LABEL,...         for a log, the labels to split it by (default all)\n"
     "  --sort KEY             self-cpu, cpu, self-device, device, calls, or a column of the workbook\n"
     "                         (default self-device, then self-cpu)\n"
-    "  --limit N|all          how many rows (default 50, or all with --json)\n"
-    "  --json                 print an array of rows, with the workbook's column names\n"
+    "  --limit N|all          how many rows in a table (default 50, or all with --json)\n"
+    "  --json                 print an array of rows\n"
+    "  --html FILE            also write a page with charts, which needs no other file\n"
     "  --xlsx FILE            also write an Excel workbook with all three groupings\n"
-    "  --stacks FILE          also write folded stacks of CPU time, for a flame graph\n"
+    "  --stacks FILE          also write folded stacks of time on the host, for a flame graph\n"
     "  --device-stacks FILE   the same for device time\n\n"
     "Examples:\n"
     "  stagetimer report run.trace.json.gz --by shape --limit 10\n"
-    "  stagetimer report run.trace.json.gz --xlsx ops.xlsx --stacks stacks.txt\n",
+    "  stagetimer report run.trace.json.gz --html report.html --xlsx ops.xlsx\n"
+    "  stagetimer report requests.jsonl --by resolution\n",
     run};

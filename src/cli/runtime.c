@@ -12,8 +12,10 @@ static block blocks = {&blocks, &blocks, NULL, NULL};
 static jmp_buf way_out;
 static exit_status outcome;
 static bool bar_is_drawn;
+static sink warnings;
 
 exit_status run_guarded(exit_status (*body)(char **arguments), char **arguments) {
+    warnings.data = NULL;
     if (!setjmp(way_out)) {
         outcome = body(arguments);
     }
@@ -65,26 +67,27 @@ void progress(const char *verb, uint64_t done, uint64_t total) {
         fprintf(stderr, "\r%s [%-*.*s] %3d%%", verb, WIDTH, percent * WIDTH / 100,
                 "##############################", percent);
     } else {
-        fprintf(stderr, "\r%s %" PRIu64 " MiB", verb, done >> 20);
+        fprintf(stderr, "\r%s %ju MiB", verb, (uintmax_t)(done >> 20));
     }
 }
 
-/* Allocates nothing, since it also reports the lack of memory. */
-STAGETIMER_PRINTF_(2, 0) static void say(const char *prefix, const char *pattern, va_list values) {
-    char message[8192];
-    char visible[sizeof message];
+/* Allocates nothing, since it also reports the lack of memory. The line is valid until the next call. */
+static const char *say(const char *prefix, const char *pattern, va_list *values) {
+    static char visible[8192];
+    char message[sizeof visible];
+    sink raw = stagetimer_buffer_text_(message, sizeof message);
     sink line = stagetimer_buffer_text_(visible, sizeof visible);
-    vsnprintf(message, sizeof message, pattern, values);
-    stagetimer_put_visible_(&line, message);
-    stagetimer_terminate_(&line);
+    stagetimer_vputf_(&raw, pattern, values);
+    stagetimer_put_visible_(&line, text_of(&raw));
     erase_bar();
-    fprintf(stderr, "stagetimer: %s%s\n", prefix, visible);
+    fprintf(stderr, "stagetimer: %s%s\n", prefix, text_of(&line));
+    return visible;
 }
 
 void fail(const char *pattern, ...) {
     va_list values;
     va_start(values, pattern);
-    say("", pattern, values);
+    say("", pattern, &values);
     va_end(values);
     stop(EXIT_UNUSABLE);
 }
@@ -92,8 +95,14 @@ void fail(const char *pattern, ...) {
 void warn(const char *pattern, ...) {
     va_list values;
     va_start(values, pattern);
-    say("warning: ", pattern, values);
+    const char *line = say("warning: ", pattern, &values);
     va_end(values);
+    warnings = warnings.data ? warnings : new_sink();
+    stagetimer_putf_(&warnings, "%s\n", line);
+}
+
+const char *warnings_so_far(void) {
+    return warnings.data ? text_of(&warnings) : NULL;
 }
 
 void print(const sink *text, FILE *stream) {
@@ -106,10 +115,29 @@ void print(const sink *text, FILE *stream) {
     }
 }
 
-void print_table(stagetimer_table_ *table, FILE *stream) {
-    sink text = new_sink();
-    stagetimer_put_table_(&text, table, stagetimer_wants_colour_(stream));
-    print(&text, stream);
+void put_table(sink *out, stagetimer_table_ *table, FILE *stream) {
+    stagetimer_put_table_(out, table, stagetimer_wants_colour_(stream));
+}
+
+stagetimer_table_ new_table(const char *headings, unsigned left_aligned) {
+    stagetimer_table_ table = stagetimer_new_table_(0, left_aligned);
+    for (bool more = true; more; table.columns++) {
+        const size_t length = strcspn(headings, ",");
+        stagetimer_put_bytes_(stagetimer_cell_(&table, STAGETIMER_BOLD_, ""), headings, length);
+        more = headings[length];
+        headings += length + 1;
+    }
+    return table;
+}
+
+void name_cell(stagetimer_table_ *table, const char *name) {
+    stagetimer_put_fitted_(stagetimer_cell_(table, STAGETIMER_PLAIN_, ""), name, 55);
+}
+
+void put_more(sink *out, size_t count, size_t limit) {
+    if (count > limit) {
+        stagetimer_putf_(out, "%s and %zu more\n", stagetimer_ellipsis_(out), count - limit);
+    }
 }
 
 void *resize(void *memory, size_t count, size_t size) {
@@ -153,15 +181,17 @@ void sort(void *items, size_t count, size_t size, int (*compare)(const void *, c
 }
 
 char *format(const char *pattern, ...) {
+    sink text = new_sink();
     va_list values;
     va_start(values, pattern);
-    const size_t size = (size_t)vsnprintf(NULL, 0, pattern, values) + 1;
+    stagetimer_vputf_(&text, pattern, &values);
     va_end(values);
-    char *text = allocate(size, 1);
-    va_start(values, pattern);
-    vsnprintf(text, size, pattern, values);
-    va_end(values);
-    return text;
+    stagetimer_terminate_(&text);
+    return text.data;
+}
+
+char *word_text(stagetimer_word_ word) {
+    return memcpy(allocate(word.length + 1, 1), word.at, word.length);
 }
 
 static int enlarge(sink *text) {
@@ -176,13 +206,13 @@ sink new_sink(void) {
     return text;
 }
 
+sink new_report(void) {
+    sink text = new_sink();
+    text.ascii = stagetimer_wants_ascii_();
+    return text;
+}
+
 const char *text_of(sink *text) {
     stagetimer_terminate_(text);
     return text->data;
-}
-
-const char *duration_text(uint64_t ns) {
-    sink text = new_sink();
-    stagetimer_put_time_(&text, ns);
-    return text_of(&text);
 }

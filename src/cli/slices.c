@@ -1,40 +1,22 @@
 #include "slices.h"
 
-enum { MAX_SLICE_DEPTH = 10000 };
-
-static void free_names(void *object) {
-    stagetimer_free_names_(&((slices *)object)->names);
-}
+#define PYTORCH_STEP "ProfilerStep#"
 
 slices *slices_new(void) {
     slices *all = allocate(1, sizeof *all);
     all->scratch = new_sink();
     all->shapeless_args = new_sink();
-    defer(free_names, all);
     return all;
 }
 
-static slice_kind kind_of(slices *all, json category) {
-    static const struct {
-        const char *category;
-        slice_kind kind;
-        const char *device;
-    } known[] = {{"stage", SLICE_STAGE, NULL},           {"span", SLICE_STAGE, NULL},
-                 {"device", SLICE_DEVICE, NULL},         {"user_annotation", SLICE_STAGE, NULL},
-                 {"cuda_runtime", SLICE_LAUNCH, "cuda"}, {"cuda_driver", SLICE_LAUNCH, "cuda"},
-                 {"xpu_runtime", SLICE_LAUNCH, "xpu"},   {"Runtime", SLICE_LAUNCH, "cuda"},
-                 {"kernel", SLICE_KERNEL, NULL},         {"Kernel", SLICE_KERNEL, NULL},
-                 {"gpu_memcpy", SLICE_KERNEL, NULL},     {"Memcpy", SLICE_KERNEL, NULL},
-                 {"gpu_memset", SLICE_KERNEL, NULL},     {"Memset", SLICE_KERNEL, NULL},
-                 {"cuda_sync", SLICE_WAIT, NULL},        {"gpu_user_annotation", SLICE_MIRROR, NULL},
-                 {"Trace", SLICE_SESSION, NULL}};
-    for (size_t i = 0; category.length > 2 && i < STAGETIMER_COUNT_(known); i++) {
-        if (category.at[1] == known[i].category[0] && json_is(category, known[i].category)) {
-            all->device = known[i].device ? known[i].device : all->device;
-            return known[i].kind;
-        }
+static const producer_rule *category_rule(slices *all, json category) {
+    const uint32_t number = map_values(&all->categories, &category, 1);
+    if (number == all->category_rules.count) {
+        const producer_rule *rule = rule_for(BY_CATEGORY, map_key(&all->categories, number));
+        all->device = rule && rule->device ? rule->device : all->device;
+        APPEND(all->category_rules, rule);
     }
-    return SLICE_OP;
+    return all->category_rules.at[number];
 }
 
 /* ["4", "8"] is the same shape as [4, 8]. */
@@ -51,8 +33,7 @@ static void unquote_numbers(sink *text) {
     text->used = (size_t)(out - text->data);
 }
 
-static const stagetimer_name_ *intern(slices *all, json value, stagetimer_kind_ kind,
-                                      const stagetimer_name_ *op) {
+static const stagetimer_name_ *intern(slices *all, json value, name_group group, const stagetimer_name_ *op) {
     all->scratch.used = 0;
     if (json_starts(value, '[') || json_starts(value, '{')) {
         json_put_value(&all->scratch, value, ", ");
@@ -60,55 +41,154 @@ static const stagetimer_name_ *intern(slices *all, json value, stagetimer_kind_ 
     } else {
         json_put_text(&all->scratch, value);
     }
-    stagetimer_put_(&all->scratch, all->scratch.used || op ? "" : "(unnamed)");
-    const stagetimer_name_ *name =
-        stagetimer_intern_(&all->names, all->scratch.data, all->scratch.used, kind, op, true);
-    if (!name) {
-        fail("out of memory");
+    if (!all->scratch.used && !op) {
+        stagetimer_put_(&all->scratch, "(unnamed)");
     }
-    return name;
+    return name_for(&all->names, group, (stagetimer_word_){all->scratch.data, all->scratch.used}, op);
 }
 
-static uint32_t track_number(slices *all, const trace_event *event) {
-    json values[4];
-    return map_values(&all->tracks, values, track_of(event, values));
-}
-
-static void add_fault(slices *all, fault_kind kind, const slice *faulty, const slice *other) {
+void slices_add_fault(slices *all, fault_kind kind, const slice *faulty, const slice *other) {
     const slice_fault fault = {kind,         faulty->event, other->event,
                                faulty->name, other->name,   faulty->end - other->end};
     APPEND(all->faults, fault);
 }
 
+/* An id may be used again, so an end takes the latest start. One that comes first gets its start later. */
 static void add_flow(slices *all, const trace_event *event) {
-    const uint32_t number = map_values(&all->flow_ids, (json[]){event->cat, event->id}, 2);
-    if (number == all->flows.count) {
-        APPEND(all->flows, ((flow){{NONE, NONE}, {0, 0}}));
+    all->scratch.used = 0;
+    json_put_text(&all->scratch, event->cat);
+    if (!rule_for(BY_FLOW_CATEGORY, text_of(&all->scratch))) {
+        return;
     }
-    all->flows.at[number].tracks[event->phase == 'f'] = track_number(all, event);
-    all->flows.at[number].ns[event->phase == 'f'] = event->start_ns;
+    int64_t depth = 0;
+    json_fixed(json_member(event->args, "depth"), 0, &depth);
+    const flow_end here = {event->start_ns, tracks_number(&all->tracks, event),
+                           depth > 0 && depth < NONE ? (uint32_t)depth : 0};
+    const uint32_t id = map_values(&all->flow_ids, (json[]){event->cat, event->id}, 2);
+    if (id == all->flow_starts.count) {
+        APPEND(all->flow_starts, ((flow_end){.track = NONE}));
+    }
+    if (event->phase == 's') {
+        all->flow_starts.at[id] = here;
+    } else {
+        APPEND(all->flows, ((flow){all->flow_starts.at[id], here, id}));
+    }
+}
+
+static slice_note *note_of(slices *all, slice *made) {
+    if (made->note == NONE) {
+        made->note = all->notes.count;
+        APPEND(all->notes, ((slice_note){.is_step = false}));
+    }
+    return &all->notes.at[made->note];
+}
+
+static void note_step(slices *all, slice *made, json index) {
+    slice_note *note = note_of(all, made);
+    note->is_step = json_fixed(index, 0, &note->step);
+}
+
+static void note_our_args(slices *all, slice *made, json args) {
+    for (json_cursor member = json_members(args); json_next(&member);) {
+        const bool is_stack = json_is(member.key, "stack") && json_starts(member.value, '[');
+        const bool is_counts = json_is(member.key, "counts") && json_starts(member.value, '{');
+        if (json_is(member.key, "step")) {
+            note_step(all, made, member.value);
+        }
+        for (json_cursor item = json_enter(is_stack || is_counts ? member.value.at : NULL);
+             json_next(&item);) {
+            slice_note *note = note_of(all, made);
+            double amount = 0;
+            if (is_stack) {
+                APPEND(note->stack, intern(all, item.value, NAME_STAGE, NULL));
+            } else if (json_number(item.value, &amount)) {
+                APPEND(note->counts, ((counted){intern(all, item.key, NAME_OP, NULL), amount}));
+            }
+        }
+    }
+}
+
+/* The correlation of the latest launcher with this name. */
+static uint32_t *launcher_named(slices *all, json name) {
+    const uint32_t number = map_values(&all->launcher_names, &name, 1);
+    if (number == all->latest_launchers.count) {
+        APPEND(all->latest_launchers, NONE);
+    }
+    return &all->latest_launchers.at[number];
+}
+
+/* Correlation numbers repeat between the ranks of a merged trace. */
+static uint32_t correlation_of(slices *all, const trace_event *event) {
+    const json correlation = json_member(event->args, "correlation");
+    if (!correlation.length) {
+        const json launcher = json_member(event->args, "parent_name");
+        return launcher.length ? *launcher_named(all, launcher) : NONE;
+    }
+    all->scratch.used = 0;
+    stagetimer_put_(&all->scratch, process_of_event(&all->tracks, event)->rank);
+    json_put_text(&all->scratch, correlation);
+    return map_text(&all->correlations, word_of(text_of(&all->scratch)));
+}
+
+static void make_launcher(slices *all, slice *made, json name) {
+    all->scratch.used = 0;
+    stagetimer_putf_(&all->scratch, "event %u", made->event);
+    made->correlation = map_text(&all->correlations, word_of(text_of(&all->scratch)));
+    *launcher_named(all, name) = made->correlation;
+}
+
+static void name_slice(slices *all, slice *made, json name) {
+    const size_t head = strlen("\"" PYTORCH_STEP);
+    if (name.length > head + 1 && starts_with(name.at, "\"" PYTORCH_STEP) && !made->is_ours) {
+        made->name = name_for(&all->names, NAME_OP, word_of("ProfilerStep*"), NULL);
+        note_step(all, made, (json){name.at + head, name.length - head - 1});
+        return;
+    }
+    const bool is_stage = made->is_ours && made->kind != SLICE_OP;
+    made->name = intern(all, name,
+                        made->kind == SLICE_KERNEL ? NAME_KERNEL
+                        : is_stage                 ? NAME_STAGE
+                                                   : NAME_OP,
+                        NULL);
+}
+
+static void add_shapes(slices *all, slice *made, json args, const producer_rule *rule) {
+    if (!json_repeats(&all->shapeless_args, args)) {
+        const json shapes = json_member(args, rule && rule->shapes_key ? rule->shapes_key : "Input Dims");
+        if (shapes.length) {
+            made->name = intern(all, shapes, NAME_SHAPES, made->name);
+            all->shapeless_args.used = 0;
+            all->has_shapes = true;
+        }
+    }
 }
 
 static slice describe(slices *all, const trace_event *event) {
+    const producer_rule *rule = category_rule(all, event->cat);
+    rule = rule && rule->kind == SLICE_SPAN && !has_phase(event, "be") ? NULL : rule;
     slice made = {.start = event->start_ns,
                   .end = event->start_ns + (event->phase == 'X' ? event->duration_ns : 0),
-                  .track = track_number(all, event),
+                  .track = tracks_number(&all->tracks, event),
                   .event = event->number,
                   .correlation = NONE,
-                  .kind = kind_of(all, event->cat),
-                  .phase = event->phase};
-    /* Another kind of name, since a compiled kernel is often called the same as the op that launches it. */
-    made.name =
-        intern(all, event->name, made.kind == SLICE_KERNEL ? STAGETIMER_STAGE_ : STAGETIMER_OP_, NULL);
+                  .note = NONE,
+                  .kind = (uint8_t)(rule ? rule->kind : SLICE_OP),
+                  .phase = event->phase,
+                  .has_category = rule != NULL,
+                  .is_ours = rule && rule->flags & RULE_OURS};
+    name_slice(all, &made, event->name);
     if (made.kind == SLICE_LAUNCH || made.kind == SLICE_KERNEL) {
-        const json correlation = json_member(event->args, "correlation");
-        made.correlation = correlation.length ? map_values(&all->correlations, &correlation, 1) : NONE;
-    } else if (!json_repeats(&all->shapeless_args, event->args)) {
-        const json shapes = json_member(event->args, "Input Dims");
-        if (shapes.length) {
-            made.name = intern(all, shapes, STAGETIMER_SHAPE_, made.name);
-            all->shapeless_args.used = 0;
-        }
+        made.correlation = correlation_of(all, event);
+    } else {
+        add_shapes(all, &made, event->args, rule);
+    }
+    if (is_on_device(made.kind) && !all->tracks.tracks.at[made.track].device) {
+        all->tracks.tracks.at[made.track].device = json_text(json_member(event->args, "device"));
+    }
+    if (made.is_ours) {
+        note_our_args(all, &made, event->args);
+    } else if (rule && rule->flags & RULE_NAMED_BY_KERNELS) {
+        make_launcher(all, &made, event->name);
     }
     return made;
 }
@@ -118,9 +198,9 @@ void slices_add(void *user, const trace_event *event) {
     if (has_phase(event, "X" BEGIN_PHASES END_PHASES)) {
         const slice made = describe(all, event);
         if (!event->ts.length || (event->phase == 'X' && !event->dur.length)) {
-            add_fault(all, FAULT_NO_TIME, &made, &made);
+            slices_add_fault(all, FAULT_NO_TIME, &made, &made);
         } else if (made.end < made.start) {
-            add_fault(all, FAULT_NEGATIVE, &made, &made);
+            slices_add_fault(all, FAULT_NEGATIVE, &made, &made);
         } else if (event->phase == 'X') {
             APPEND(all->list, made);
         } else if (has_phase(event, BEGIN_PHASES)) {
@@ -129,86 +209,9 @@ void slices_add(void *user, const trace_event *event) {
         } else {
             pairs_add(&all->pairs, event, NONE);
         }
-    } else if (has_phase(event, "sf") && (json_is(event->cat, "device") || json_is(event->cat, "ac2g"))) {
+    } else if (has_phase(event, "sf")) {
         add_flow(all, event);
-    }
-}
-
-/* A slice that never ends loses its track, and so its place in the list. */
-static void close_pairs(slices *all) {
-    pairs_match(&all->pairs);
-    for (uint32_t i = 0; i < all->pairs.marks.count; i++) {
-        const pair_mark *mark = &all->pairs.marks.at[i];
-        slice *begun = mark->item == NONE ? NULL : &all->list.at[mark->item];
-        if (begun && mark->partner != NONE) {
-            begun->end = all->pairs.marks.at[mark->partner].ns;
-        } else if (begun) {
-            add_fault(all, FAULT_UNCLOSED, begun, begun);
-            begun->track = NONE;
-        } else if (mark->partner == NONE) {
-            APPEND(all->faults, ((slice_fault){.kind = FAULT_UNOPENED, .event = mark->event}));
-        }
-    }
-}
-
-static int outermost_first(const void *a, const void *b) {
-    const slice *left = a;
-    const slice *right = b;
-    return left->start != right->start ? COMPARE(left->start, right->start)
-           : left->end != right->end   ? COMPARE(right->end, left->end)
-                                       : COMPARE(left->event, right->event);
-}
-
-/* Deals the slices to their tracks in one pass, which leaves only small sorts. */
-static void sort_slices(slices *all) {
-    const uint32_t tracks = map_count(&all->tracks);
-    uint32_t *next = allocate((size_t)tracks + 1, sizeof *next);
-    for (uint32_t i = 0; i < all->list.count; i++) {
-        if (all->list.at[i].track != NONE) {
-            next[all->list.at[i].track + 1]++;
-        }
-    }
-    for (uint32_t track = 0; track < tracks; track++) {
-        next[track + 1] += next[track];
-    }
-    slice *sorted = resize(NULL, next[tracks], sizeof *sorted);
-    for (uint32_t i = 0; i < all->list.count; i++) {
-        if (all->list.at[i].track != NONE) {
-            sorted[next[all->list.at[i].track]++] = all->list.at[i];
-        }
-    }
-    for (uint32_t track = 0, first = 0; track < tracks; first = next[track++]) {
-        sort(sorted + first, next[track] - first, sizeof *sorted, outermost_first);
-    }
-    release(all->list.at);
-    all->list.at = sorted;
-    all->list.count = all->list.capacity = next[tracks];
-    release(next);
-}
-
-void slices_finish(slices *all, const source *file) {
-    close_pairs(all);
-    sort_slices(all);
-    slice *list = all->list.at;
-    for (uint32_t i = 0, depth = 0; i < all->list.count; i++, depth++) {
-        slice *inner = &list[i];
-        const bool on_thread = inner->phase == 'X' || inner->phase == 'B';
-        uint32_t up = i && list[i - 1].track == inner->track ? i - 1 : NONE;
-        for (; up != NONE && (list[up].end < inner->end || list[up].end <= inner->start); depth--) {
-            if (on_thread && list[up].end > inner->start) {
-                add_fault(all, FAULT_OVERLAP, inner, &list[up]);
-            }
-            up = list[up].parent;
-        }
-        inner->parent = up;
-        depth = up == NONE ? 0 : depth;
-        if (on_thread && up != NONE && list[up].start == inner->start && list[up].event > inner->event &&
-            inner->end > inner->start) {
-            add_fault(all, FAULT_ORDER, inner, &list[up]);
-        }
-        if (depth >= MAX_SLICE_DEPTH) {
-            fail("%s: event %" PRIu32 " is nested deeper than the limit of 10,000 slices", file->name,
-                 inner->event + 1);
-        }
+    } else if (event->phase == 'M') {
+        tracks_describe(&all->tracks, event);
     }
 }

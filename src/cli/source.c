@@ -3,15 +3,28 @@
 #include "output.h"
 
 const char *source_locate(const source *file, place where) {
-    return where.line ? format("%s:%" PRIu64 ":%" PRIu64, file->name, where.line, where.column) : file->name;
+    return where.line ? format("%s:%ju:%ju", file->name, where.line, where.column) : file->name;
 }
 
-static void warn_or_fail(const source *file, flaw_kind kind, place where, const char *message) {
+enum { WARNINGS_OF_A_KIND = 5 };
+
+static void warn_or_fail(source *file, flaw_kind kind, place where, const char *message) {
     if (kind == FLAW_FATAL) {
         fail("%s: %s", source_locate(file, where), message);
     }
-    if (kind != FLAW_REPAIRED) {
+    if (kind != FLAW_FORM && ++file->warned[kind] <= WARNINGS_OF_A_KIND) {
         warn("%s: %s", source_locate(file, where), message);
+    }
+}
+
+void source_sum_up(const source *file) {
+    static const char *const what[FLAW_FATAL] = {"there is something to note", "", "a value was repaired",
+                                                 "something was left out"};
+    for (flaw_kind kind = FLAW_NOTE; kind < FLAW_FATAL; kind++) {
+        const uint64_t more = stagetimer_minus_(file->warned[kind], WARNINGS_OF_A_KIND);
+        if (more) {
+            warn("%s: and %ju more place%s where %s", file->name, more, plural(more), what[kind]);
+        }
     }
 }
 
@@ -50,9 +63,9 @@ static void start_gzip(source *file) {
     }
 }
 
-static void gzip_flaw(const source *file, flaw_kind kind, const char *message) {
+static void gzip_flaw(source *file, flaw_kind kind, const char *message) {
     const uint64_t offset = file->bytes_read - (file->end - file->start);
-    char *located = format("byte %" PRIu64 ": %s", offset, message);
+    char *located = format("byte %ju: %s", offset, message);
     file->on_flaw(file, kind, (place){0, 0}, located);
     release(located);
 }
@@ -65,7 +78,7 @@ static bool start_member(source *file) {
         file->has_ended = true;
         return false;
     }
-    gzip_flaw(file, FLAW_REPAIRED, "another gzip member starts here, and viewers read only the first");
+    gzip_flaw(file, FLAW_FORM, "another gzip member starts here, and viewers read only the first");
     file->between_members = false;
     return inflateReset(file->gzip) == Z_OK;
 }

@@ -20,9 +20,7 @@ trace_writer writer_open(const char *path, const sink *extras, int64_t base_ns) 
     stagetimer_put_(out, "{");
     stagetimer_put_bytes_(out, extras->data, extras->used);
     if (base_ns >= 0) {
-        stagetimer_put_(out, "\"baseTimeNanoseconds\":");
-        stagetimer_putf_(out, "%jd", base_ns);
-        stagetimer_put_(out, ",");
+        stagetimer_putf_(out, "\"baseTimeNanoseconds\":%jd,", base_ns);
     }
     stagetimer_put_(out, "\"traceEvents\":[");
     return (trace_writer){out, 0};
@@ -50,15 +48,11 @@ void writer_stored(trace_writer *writer, const store *kept, const stored_event *
 
 void writer_name(trace_writer *writer, uint32_t pid, uint32_t tid, const char *name) {
     sink *out = writer_event(writer, tid == NONE ? "\"name\":\"process_name\"" : "\"name\":\"thread_name\"");
-    stagetimer_put_(out, ",\"ph\":\"M\",\"pid\":");
-    stagetimer_put_fixed_(out, pid, 0);
+    stagetimer_putf_(out, ",\"ph\":\"M\",\"pid\":%u", pid);
     if (tid != NONE) {
-        stagetimer_put_(out, ",\"tid\":");
-        stagetimer_put_fixed_(out, tid, 0);
+        stagetimer_putf_(out, ",\"tid\":%u", tid);
     }
-    stagetimer_put_(out, ",\"args\":{\"name\":");
-    json_put_string(out, name);
-    stagetimer_put_(out, "}}");
+    stagetimer_putf_(out, ",\"args\":{\"name\":\"%s<json>\"}}", name);
 }
 
 void writer_close(trace_writer *writer) {

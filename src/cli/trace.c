@@ -7,13 +7,15 @@ typedef struct {
     input *in;
     trace_handler *handler;
     void *user;
-    bool is_trace;   /* whether anything so far showed that */
+    bool is_trace; /* whether anything so far showed that */
+    sink message;
     unsigned arrays; /* of events, so far */
 } reading;
 
-trace *trace_open(source *file) {
+trace *trace_open(input in) {
     trace *reader = allocate(1, sizeof *reader);
-    *reader = (trace){.in = input_open(file), .base_ns = -1, .rank = -1, .extras = new_sink()};
+    *reader = (trace){
+        .in = in, .base_ns = -1, .rank = -1, .extras = new_sink(), .stride = 1, .first_nonzero_ns = MAX_NS};
     return reader;
 }
 
@@ -40,6 +42,38 @@ static bool accept_scan(input *in, const json_scan *scan) {
     }
     in->at = scan->at;
     return true;
+}
+
+/* Moves past something broken: to where its brackets close, to the comma or the bracket that follows it, or
+ * to the next line that starts with a brace. A string ends with its line. It stops at a NUL. */
+static void skip_broken(input *in) {
+    uint64_t depth = 0;
+    bool in_string = false;
+    for (;;) {
+        if (input_extend(in, in->at + 1)) {
+            continue;
+        }
+        const char byte = *in->at;
+        if (!byte || (!depth && !in_string && strchr(",]", byte))) {
+            return;
+        }
+        in->at += in_string && byte == '\\' && (in->at[1] == '"' || in->at[1] == '\\') ? 2 : 1;
+        in_string = byte != '\n' && in_string != (byte == '"');
+        depth += !in_string && (byte == '{' || byte == '[');
+        const bool closes = !in_string && depth && (byte == '}' || byte == ']') && !--depth;
+        if (closes || (*in->at == '{' && (byte == '\n' || (!depth && !in_string)))) {
+            return;
+        }
+    }
+}
+
+/* Reports a loss. The message is built in place, since a file may have millions. */
+static void leave_out(reading *read, const char *at, const char *why, const char *what) {
+    read->message.used = 0;
+    stagetimer_putf_(&read->message, "%s; leaving out %s", why, what);
+    input_place(read->in, STAGETIMER_MIN_(at, read->in->at));
+    input lookahead = *read->in; /* reading may go on before `at` */
+    input_flaw(&lookahead, FLAW_LOSS, at, text_of(&read->message));
 }
 
 static void report_flaw(input *in, const json_scan *scan) {
@@ -77,7 +111,7 @@ static void scan_event(input *in, trace_event *event, json_cursor *cursor) {
             const size_t count = json_next_many(cursor, members, STAGETIMER_COUNT_(members));
             for (size_t i = 0; i < count; i++) {
                 json *field = field_for(event, members[i].key);
-                if (field && *members[i].value.at != 'n') { /* null is as good as absent */
+                if (field && !json_is_absent(members[i].value)) {
                     *field = members[i].value;
                 }
             }
@@ -86,32 +120,90 @@ static void scan_event(input *in, trace_event *event, json_cursor *cursor) {
     event->text = (json){in->at, (size_t)(cursor->scan.at - in->at)};
 }
 
-/* Whether the object at hand has "traceEvents", found without scanning those. */
-static bool holds_events(input *in) {
+/* Which of "traceEvents" and "ph" the object at `offset` from here has first, found without scanning the
+ * events. 0 for neither, and -1 if it is broken before either. */
+static int telling_key(input *in, size_t offset) {
     json_cursor cursor;
     do {
-        for (cursor = json_enter(in->at); json_next_key(&cursor);) {
-            if (json_is(cursor.key, "traceEvents")) {
-                return true;
+        for (cursor = json_enter(in->at + offset); json_next_key(&cursor);) {
+            if (json_is(cursor.key, "traceEvents") || json_is(cursor.key, "ph")) {
+                return cursor.key.at[1];
             }
             cursor.value = json_scan_value(&cursor.scan);
         }
     } while (input_extend(in, cursor.scan.at));
+    return cursor.scan.error ? -1 : 0;
+}
+
+/* For text that starts with something broken: whether there seem to be events further on. */
+static bool events_follow(const input *in) {
+    return strstr(in->at, "\"ph\"") != NULL;
+}
+
+bool trace_is_next(input *in) {
+    const int first = input_peek(in);
+    size_t offset = 0;
+    do {
+        offset = first == '[' ? 1 + strspn(in->at + 1, " \t\r\n") : 0;
+    } while (input_extend(in, in->at + offset));
+    if (in->at + offset == in->end || (first == '[' && in->at[offset] == ']')) {
+        return true;
+    }
+    const int key = in->at[offset] == '{' ? telling_key(in, offset) : -1;
+    return key < 0 ? (first == '[' || first == '{') && events_follow(in) : key > 0;
+}
+
+static bool read_time(reading *read, const char *key, json value, int decimals, int64_t *ns) {
+    if (!value.length || json_fixed(value, decimals, ns)) {
+        return true;
+    }
+    char why[160];
+    sink text = stagetimer_buffer_text_(why, sizeof why);
+    stagetimer_putf_(&text, "\"%s\" is ", key);
+    stagetimer_put_bytes_(&text, value.at, STAGETIMER_MIN_(value.length, 40));
+    stagetimer_putf_(&text, ", which is not a number of %sseconds within 95 years of zero",
+                     decimals ? "micro" : "nano");
+    leave_out(read, value.at, text_of(&text), decimals ? "the event" : "the trace's origin");
     return false;
 }
 
-static int64_t read_time(input *in, const char *key, json value, int decimals) {
-    int64_t ns = 0;
-    if (value.length && !json_fixed(value, decimals, &ns)) {
-        input_flaw(in, FLAW_FATAL, value.at,
-                   format("\"%s\" is %.*s, which is not a number of %sseconds within 95 years of zero", key,
-                          (int)STAGETIMER_MIN_(value.length, 40), value.at, decimals ? "micro" : "nano"));
+static void sample_time(trace *reader, int64_t ns) {
+    reader->first_nonzero_ns = ns ? STAGETIMER_MIN_(reader->first_nonzero_ns, ns) : reader->first_nonzero_ns;
+    if (reader->timed_events++ & (reader->stride - 1)) {
+        return;
     }
-    return ns;
+    if (reader->sample_count == TRACE_SAMPLES) {
+        reader->sample_count /= 2;
+        reader->stride *= 2;
+        for (size_t i = 0; i < reader->sample_count; i++) {
+            reader->samples[i] = reader->samples[2 * i];
+        }
+    }
+    reader->samples[reader->sample_count++] = ns;
+}
+
+static int earliest_first(const void *a, const void *b) {
+    return COMPARE(*(const int64_t *)a, *(const int64_t *)b);
+}
+
+bool trace_is_stray(const trace *reader, int64_t start_ns, int64_t end_ns) {
+    const int64_t hour_ns = INT64_C(3600000000000);
+    const int64_t year_ns = hour_ns * 24 * 365;
+    /* Zero is what a producer writes for a time that it failed to take. In our traces it is the start. */
+    const bool is_unset =
+        !start_ns && !reader->is_ours && reader->median_ns && reader->first_nonzero_ns - end_ns > hour_ns;
+    return is_unset || start_ns < reader->median_ns - year_ns || end_ns > reader->median_ns + year_ns;
 }
 
 static bool deliver(reading *read, trace_event *event, const json_cursor *cursor) {
-    if (!accept_scan(read->in, &cursor->scan)) {
+    const json_scan *scan = &cursor->scan;
+    if (scan->error && *scan->at && scan->depth <= JSON_MAX_DEPTH &&
+        (read->is_trace || events_follow(read->in))) {
+        leave_out(read, scan->at, scan->error, "the event");
+        skip_broken(read->in);
+        return true;
+    }
+    if (!accept_scan(read->in, scan)) {
         return false;
     }
     if (read->is_trace && !cursor->value.at) { /* some writers end with {}, to use up the last comma */
@@ -124,13 +216,22 @@ static bool deliver(reading *read, trace_event *event, const json_cursor *cursor
     if (read->trace->events == NONE - 1) {
         fail("%s has more than four billion events; split it", read->in->file->name);
     }
-    event->phase = (char)(json_starts(event->ph, '"') && event->ph.length == 3 ? event->ph.at[1] : 0);
-    event->start_ns = read_time(read->in, "ts", event->ts, 3);
-    event->duration_ns = read_time(read->in, "dur", event->dur, 3);
-    event->number = read->trace->events++;
     read->is_trace = true;
+    if (!read_time(read, "ts", event->ts, 3, &event->start_ns) ||
+        !read_time(read, "dur", event->dur, 3, &event->duration_ns)) {
+        return true;
+    }
+    event->phase = (char)(json_starts(event->ph, '"') && event->ph.length == 3 ? event->ph.at[1] : 0);
+    event->number = read->trace->events++;
+    if (event->ts.length && event->phase != 'M') {
+        sample_time(read->trace, event->start_ns);
+    }
     read->handler(read->user, event);
-    report_flaw(read->in, &cursor->scan);
+    if (!event->phase) {
+        input_flaw(read->in, FLAW_LOSS, event->text.at,
+                   "an event without a one-letter \"ph\", which is neither drawn nor counted");
+    }
+    report_flaw(read->in, scan);
     return true;
 }
 
@@ -138,7 +239,7 @@ static bool deliver(reading *read, trace_event *event, const json_cursor *cursor
 static bool read_array(reading *read, bool may_stay_open) {
     input *in = read->in;
     if (read->arrays++) {
-        input_flaw(in, FLAW_REPAIRED, in->at, "a second trace starts here, and viewers read only the first");
+        input_flaw(in, FLAW_FORM, in->at, "a second trace starts here, and viewers read only the first");
     }
     in->at++;
     const uint32_t before = read->trace->events;
@@ -151,9 +252,16 @@ static bool read_array(reading *read, bool may_stay_open) {
             read->is_trace = true;
             return true;
         }
-        if (!separated || *in->at != '{') {
-            return stop_at(in, in->at,
-                           separated ? "expected an event, which starts with '{'" : "expected ',' or ']'");
+        if (!*in->at || (*in->at != '{' && !read->is_trace && !events_follow(in))) {
+            return stop_at(in, in->at, "expected an event, which starts with '{'");
+        }
+        if (*in->at != '{') {
+            leave_out(read, in->at, "expected an event, which starts with '{'", "what is here");
+            skip_broken(in);
+            continue;
+        }
+        if (!separated) {
+            input_flaw(in, FLAW_FORM, in->at, "no comma before this event, which strict JSON parsers refuse");
         }
         scan_event(in, &event, &cursor);
         if (!deliver(read, &event, &cursor)) {
@@ -161,16 +269,18 @@ static bool read_array(reading *read, bool may_stay_open) {
         }
     }
     if (separated && read->trace->events > before) {
-        input_flaw(in, FLAW_REPAIRED, in->at - 1, "a comma before ']', which strict JSON parsers refuse");
+        input_flaw(in, FLAW_FORM, in->at - 1, "a comma before ']', which strict JSON parsers refuse");
     }
     read->is_trace = true;
     return true;
 }
 
-static void note_extra(trace *reader, const char *key, json value) {
-    int64_t dropped = 0;
+static void note_extra(reading *read, const char *key, json value) {
+    trace *reader = read->trace;
     if (!strcmp(key, "baseTimeNanoseconds")) {
-        reader->base_ns = *value.at == 'n' ? -1 : read_time(&reader->in, key, value, 0);
+        if (!json_is_absent(value)) {
+            read_time(read, key, value, 0, &reader->base_ns);
+        }
         return;
     }
     if (!strcmp(key, "distributedInfo")) {
@@ -178,13 +288,16 @@ static void note_extra(trace *reader, const char *key, json value) {
     } else if (!strcmp(key, "stagetimer")) {
         const json device = json_member(value, "device");
         reader->device = json_starts(device, '"') ? json_text(device) : NULL;
-        if (json_fixed(json_member(value, "dropped_events"), 0, &dropped) && dropped > 0) {
+        reader->is_ours = true;
+        if (json_fixed(json_member(value, "dropped_events"), 0, &reader->dropped_events) &&
+            reader->dropped_events > 0) {
             input_flaw(&reader->in, FLAW_NOTE, value.at,
-                       format("the profile's buffer was full, and it dropped %" PRId64 " events", dropped));
+                       format("the profile's buffer was full, and it dropped %jd events; totals from this "
+                              "trace are lower than those in the profile's own tables",
+                              reader->dropped_events));
         }
     }
-    json_put_string(&reader->extras, key);
-    stagetimer_put_(&reader->extras, ":");
+    stagetimer_putf_(&reader->extras, "\"%s<json>\":", key);
     json_put_value(&reader->extras, value, ",");
     stagetimer_put_(&reader->extras, ",");
 }
@@ -212,7 +325,7 @@ static bool read_member(reading *read) {
     if (!accept_scan(in, &scan) || (in->at == in->end && is_digit(in->at[-1]))) {
         return false; /* a number at the very end may have lost digits */
     }
-    note_extra(read->trace, key, value);
+    note_extra(read, key, value);
     report_flaw(in, &scan);
     return true;
 }
@@ -221,10 +334,10 @@ static bool read_object(reading *read) {
     input *in = read->in;
     trace_event event;
     json_cursor cursor;
-    if (!holds_events(in)) {
+    if (telling_key(in, 0) != 't') {
         scan_event(in, &event, &cursor);
         if (!read->is_trace && !cursor.scan.error && event.ph.length) {
-            input_flaw(in, FLAW_REPAIRED, in->at, "the events are not in an array, which viewers need");
+            input_flaw(in, FLAW_FORM, in->at, "the events are not in an array, which viewers need");
         }
         return deliver(read, &event, &cursor);
     }
@@ -240,18 +353,27 @@ static bool read_object(reading *read) {
 
 void trace_read(trace *reader, trace_handler *handler, void *user) {
     input *in = &reader->in;
-    reading read = {reader, in, handler, user, false, 0};
+    reading read = {.trace = reader, .in = in, .handler = handler, .user = user, .message = new_sink()};
     bool whole = true;
     for (int first; whole && (first = input_peek(in)) != EOF; take(in, ',')) {
-        whole = first == '['   ? read_array(&read, true)
-                : first == '{' ? read_object(&read)
-                               : stop_at(in, in->at, "not a Chrome trace: expected '{' or '['");
+        if (first == '[' || first == '{') {
+            whole = first == '[' ? read_array(&read, true) : read_object(&read);
+        } else if (first && read.is_trace) {
+            leave_out(&read, in->at, "expected '{' or '['", "what is here");
+            in->at += first == ']';
+            skip_broken(in);
+        } else {
+            whole = stop_at(in, in->at, "not a Chrome trace: expected '{' or '['");
+        }
     }
     if (!whole || in->file->is_cut) {
         input_flaw(in, read.is_trace ? FLAW_LOSS : FLAW_FATAL, in->end,
-                   format("the %s is cut off here, after %" PRIu32 " whole event%s",
+                   format("the %s is cut off here, after %u whole event%s",
                           in->file->is_cut ? "gzip data" : "file", reader->events, plural(reader->events)));
     } else if (!read.is_trace) {
         input_flaw(in, FLAW_FATAL, in->end, "not a Chrome trace: the file is empty");
     }
+    source_sum_up(in->file);
+    sort(reader->samples, reader->sample_count, sizeof *reader->samples, earliest_first);
+    reader->median_ns = reader->samples[reader->sample_count / 2];
 }

@@ -75,7 +75,9 @@ test_new_and_missing_stages_are_shown_and_pass() {
 test_failed_requests_are_left_out_and_pipelines_kept_apart() {
     sed 's/succeeded/failed/; s/60.0/999/p; s/failed/cancelled/p; s/cancelled/succeeded/; s/Flux/Wan/' \
         "$SAMPLES/dump.json" | cat - "$SAMPLES/dump.json" >new
-    exits 0 compare "$SAMPLES/dump.json" new
+    exits 1 compare "$SAMPLES/dump.json" new
+    has out '(failed) 0 of 1 1 of 4 REGRESSION'
+    has out '(cancelled) 0 of 1 1 of 4 noise'
     has err 'leaving out 2 failed or cancelled requests'
     has out 'Flux.diffuse 60.00 ms 60.00 ms'
     has out 'Wan.diffuse 999.00 ms new'

@@ -82,22 +82,54 @@ test_a_long_value_outgrows_the_window() {
 }
 
 test_errors_name_the_file_the_place_and_the_cause() {
-    printf '[\n%s,\n  {"ph" "X"}]' "$(slice a 0 1)" >file
-    refuses "file:3:9: expected ':'" report file
-    echo "[$(slice a '"soon"' 1)]" >file
-    refuses 'file:1:44: "ts" is "soon", which is not a number' report file
-    echo "[$(slice a 1e30 1)]" >file
-    refuses 'within 95 years' report file
-    refuses 'not a Chrome trace' report "$SAMPLES/dump.json"
+    printf '{"traceEvents":[],\n  "key" 1}' >file
+    refuses "file:2:9: expected ':'" report file
+    refuses 'not a Chrome trace' merge "$SAMPLES/dump.json" -o merged
+    echo '{"model":"flux"}' >file
+    refuses 'expected a Chrome trace, performance dumps' report file
     refuses 'standard input:1:1: not a Chrome trace: the file is empty' report -
     refuses 'cannot read nowhere: No such file' report nowhere
     refuses 'cannot read .: Is a directory' report .
+}
+
+# survives EVENT WARNING: the events on either side of this one are read, from any kind of file.
+survives() {
+    for form in '[%s,\n%s,\n%s]' '{"traceEvents":[%s,%s,%s]}' '%s\n%s\n%s\n'; do
+        # shellcheck disable=SC2059 # the form is the format
+        printf "$form" "$(slice kept 0 1)" "$1" "$(slice kept 5 2)" >file
+        exits 0 report file --json
+        has out '"name":"kept","count":2,"device_type":"cpu","self_cpu_time_total_us":3.000'
+        [ "$(grep -c name out)" = 1 ]
+        has err "$2"
+        exits 1 check file
+    done
+}
+
+test_one_bad_event_is_left_out_with_a_warning() {
+    survives '{"ph" "X","args":{"a":"}"}}' "expected ':'; leaving out the event"
+    survives "$(slice a '"soon"' 1)" '"ts" is "soon", which is not a number'
+    survives "$(slice a 1 1e30)" 'within 95 years of zero; leaving out the event'
+    survives '{"ph":"C","ts":1,"args":{"a":nan,"b":-inf}}' 'read as null'
+    survives '{"ph":"i","ts":1,"args":{"a":undefined}}' 'expected a JSON value; leaving out the event'
+    survives null 'leaving out what is here'
+    survives "$(slice a 1700000000000000 1)" 'not counting 1 event with a stray time'
+}
+
+test_a_windows_path_keeps_its_backslashes() {
+    printf '[%s]' "$(slice 'pkg\nn\utils\base.py' 0 1)" >file
+    exits 0 report file
+    has out 'pkg\nn\utils\base.py 100.0%'
+    has err 'file:1:26: a backslash that starts no escape'
+    printf '[%s]' "$(slice 'torch\nn\base.py(1): f' 0 1)" >file
+    exits 0 report file
+    has err 'it may be a Windows path'
 }
 
 test_flaws_are_repaired_on_the_way_through() {
     printf '[{"ph":"X","ts":0,"dur":1,"name":"a\377\tC:\\dir","args":{"x":NaN,"y":[-Infinity, -1]}}]' >file
     exits 0 merge file -o merged
     has merged "$(printf '"a\357\277\275\\u0009C:\\u005cdir","args":{"x":null,"y":[null,-1]}')"
+    has err 'file:1:36: a byte that is not UTF-8, read as U+FFFD'
     exits 0 check merged
 }
 

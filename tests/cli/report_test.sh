@@ -24,7 +24,7 @@ test_kernels_are_credited_to_their_ops_and_counted_once() {
     row fused 1 6 8 5 5
     row Memcpy HtoD 1 0 0 2 2
     exits 0 report "$SAMPLES/pytorch.json"
-    has out 'Self time in all: 50.00 µs on the CPU, 37.00 µs on cuda'
+    has out 'Self time in all: 50.00 µs on the host, 37.00 µs on cuda'
 }
 
 test_pairs_match_by_time_and_recursion_counts_once() {

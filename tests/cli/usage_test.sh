@@ -22,7 +22,7 @@ test_bad_usage_says_what_is_wrong() {
     refuses 'report has no option --bye' report x --bye
     refuses '--by needs a value' report x --by
     refuses '--json takes no value' report x --json=1
-    refuses 'one of name, shape, stack' report x --by=colour
+    refuses 'one of name, shape, stack' report "$SAMPLES/ours.json" --by=colour
     refuses "--limit is '-3'" report x --limit -3
     refuses 'with its unit' proton x --gap 1000
     refuses 'above 0' proton x --scale nan

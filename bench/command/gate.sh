@@ -1,0 +1,37 @@
+#!/bin/sh
+# gate.sh STAGETIMER EXAMPLE SLOWER_EXAMPLE
+#
+# Runs the manual's recipe for CI 20 times on an unchanged program, and 20 times on a slower one. Exits 1 with
+# more than 1 false alarm, or fewer than 18 catches. The two trials of a pair share their base's runs.
+set -eu
+stagetimer=$1 example=$2 slower=$3
+rounds=15
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+
+serve() {
+    STAGETIMER_PERF_LOG=$folder/$2.jsonl "$1" "$folder" >/dev/null 2>&1
+}
+
+# Prints compare's status: 1 for a regression.
+judge() {
+    "$stagetimer" compare --base "$folder"/base-*.jsonl --new "$folder/$1"-*.jsonl >/dev/null && status=0 || status=$?
+    [ "$status" -lt 2 ] && echo "$status"
+}
+
+alarms=0
+catches=0
+for trial in $(seq 20); do
+    rm -f "$folder"/*
+    for round in $(seq $rounds); do
+        serve "$example" "same-$round"
+        serve "$example" "base-$round"
+        serve "$slower" "slower-$round"
+    done
+    alarm=$(judge same)
+    catch=$(judge slower)
+    alarms=$((alarms + alarm))
+    catches=$((catches + catch))
+    echo "after $trial trials: $alarms false alarms, $catches catches"
+done
+[ "$alarms" -le 1 ] && [ "$catches" -ge 18 ]

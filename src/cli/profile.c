@@ -1,0 +1,332 @@
+#include "profile.h"
+#include "links.h"
+
+typedef struct {
+    profile *made;
+    const slice *list;
+    uint32_t count;
+    uint32_t *links;
+    uint32_t *paths; /* for each slice, its node among the ops */
+    map count_keys;
+} tallying;
+
+static void free_trees(void *object) {
+    profile *made = object;
+    stagetimer_free_tree_(&made->ops.tree);
+    stagetimer_free_tree_(&made->spans.tree);
+}
+
+profile *profile_open(input in) {
+    profile *made = allocate(1, sizeof *made);
+    *made = (profile){.reader = trace_open(in),
+                      .slices = slices_new(),
+                      .ops = stagetimer_new_ops_(),
+                      .spans = stagetimer_new_ops_()};
+    defer(free_trees, made);
+    return made;
+}
+
+void profile_add(void *user, const trace_event *event) {
+    profile *made = user;
+    slices_add(made->slices, event);
+    values_add(&made->values, &made->slices->tracks, event);
+}
+
+uint32_t path_under(stagetimer_tree_ *tree, uint32_t parent, const stagetimer_name_ *name) {
+    const uint32_t path = stagetimer_child_(tree, parent, name);
+    if (!path) {
+        fail("out of memory");
+    }
+    return path;
+}
+
+static uint32_t count_call(stagetimer_tree_ *tree, uint32_t parent, const slice *call, unsigned flags) {
+    const uint64_t ns = (uint64_t)(call->end - call->start);
+    const uint32_t path = path_under(tree, parent, call->name);
+    stagetimer_ops_add_(tree, path, is_on_device(call->kind) ? 0 : ns, is_on_device(call->kind) ? ns : 0);
+    stagetimer_op_at_(tree, path)->flags |= flags;
+    return path;
+}
+
+/* The path of the slice `at`, or the root if there is none or it is not among the ops. */
+static uint32_t path_of(const tallying *work, uint32_t at) {
+    return at != NONE && work->paths[at] ? work->paths[at] : STAGETIMER_ROOT_;
+}
+
+static void add_count(tallying *work, const char *name, const stagetimer_name_ *stage, double amount) {
+    char *key = format("%u %s", stage ? stage->hash : NONE, name);
+    const uint32_t number = map_text(&work->count_keys, word_of(key));
+    if (number == work->made->counts.count) {
+        APPEND(work->made->counts, ((count_total){name, stage, 0, 0}));
+    }
+    work->made->counts.at[number].amount += amount;
+    release(key);
+}
+
+/* A count in a step or an op belongs to the stage around it. */
+static const stagetimer_name_ *stage_around(const stagetimer_tree_ *tree, uint32_t path) {
+    for (; path != STAGETIMER_ROOT_; path = tree->nodes[path].parent) {
+        const stagetimer_name_ *name = tree->nodes[path].name;
+        if (name->kind == STAGETIMER_STAGE_ && strcmp(name->text, "step") != 0) {
+            return name;
+        }
+    }
+    return NULL;
+}
+
+static void take_note(tallying *work, uint32_t at, const slice_note *note) {
+    const slice *call = &work->list[at];
+    for (uint32_t i = 0; i < note->counts.count; i++) {
+        add_count(work, note->counts.at[i].name->text, stage_around(&work->made->ops.tree, work->paths[at]),
+                  note->counts.at[i].amount);
+    }
+    if (note->is_step) {
+        const slice *device = work->links[at] == NONE ? NULL : &work->list[work->links[at]];
+        const step_time step = {call->start, note->step, (uint64_t)(call->end - call->start),
+                                device ? (uint64_t)(device->end - device->start) : 0};
+        APPEND(work->made->steps, step);
+    }
+}
+
+static void count_host_slice(tallying *work, uint32_t at) {
+    static const unsigned flags[SLICE_DEVICE] = {[SLICE_STAGE] = PATH_STAGE,
+                                                 [SLICE_REPEAT] = PATH_NOT_WORK,
+                                                 [SLICE_SESSION] = PATH_NOT_WORK | PATH_SESSION};
+    const slice *call = &work->list[at];
+    const slice_note *note = call->note == NONE ? NULL : &work->made->slices->notes.at[call->note];
+    stagetimer_tree_ *tree = &work->made->ops.tree;
+    uint32_t parent = path_of(work, note && note->stack.count ? NONE : call->parent);
+    for (uint32_t i = 0; note && i < note->stack.count; i++) {
+        parent = path_under(tree, parent, note->stack.at[i]);
+    }
+    work->paths[at] = count_call(tree, parent, call, flags[call->kind]);
+    if (note) {
+        take_note(work, at, note);
+    }
+}
+
+/* Our kernels keep their own time, as in the header's table. PyTorch gives a kernel's to the op around its
+ * launch, so everyone else's go there. */
+static void count_kernel(tallying *work, uint32_t at) {
+    profile *made = work->made;
+    const slice *kernel = &work->list[at];
+    const process *owner = process_of_track(&made->slices->tracks, kernel->track);
+    const bool is_ours =
+        kernel->correlation == NONE && (owner->is_ours || (made->reader->is_ours && !*owner->rank));
+    uint32_t host = work->links[at];
+    while (host != NONE && work->list[host].kind == SLICE_LAUNCH && work->list[host].parent != NONE) {
+        host = work->list[host].parent;
+    }
+    uint32_t parent = path_of(work, host);
+    if (is_ours && parent == STAGETIMER_ROOT_) {
+        parent = path_under(&made->ops.tree, parent,
+                            name_for(&made->slices->names, NAME_STAGE, word_of("(unattributed)"), NULL));
+    }
+    count_call(&made->ops.tree, parent, kernel,
+               PATH_KERNEL | (is_ours || parent == STAGETIMER_ROOT_ ? 0 : PATH_CREDITED));
+}
+
+static void count_device_slice(tallying *work, uint32_t at) {
+    stagetimer_tree_ *tree = &work->made->ops.tree;
+    const slice *device = &work->list[at];
+    if (device->kind == SLICE_KERNEL) {
+        count_kernel(work, at);
+    } else if (device->kind != SLICE_DEVICE) {
+        count_call(tree, STAGETIMER_ROOT_, device, PATH_NOT_WORK);
+    } else if (path_of(work, work->links[at]) == STAGETIMER_ROOT_) {
+        work->paths[at] = count_call(tree, path_of(work, device->parent), device, 0);
+    } else {
+        work->paths[at] = work->paths[work->links[at]];
+        stagetimer_op_at_(tree, work->paths[at])->device_ns += (uint64_t)(device->end - device->start);
+    }
+}
+
+/* Self times add up to the work that was done: a kernel's goes to its op, and waiting has none. */
+static void settle_self_times(stagetimer_tree_ *tree) {
+    stagetimer_ops_finish_(tree);
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+        stagetimer_op_ *totals = stagetimer_op_at_(tree, at);
+        if (totals->flags & PATH_CREDITED) {
+            stagetimer_op_at_(tree, tree->nodes[at].parent)->self_device_ns += totals->self_device_ns;
+        }
+        if (totals->flags & (PATH_CREDITED | PATH_NOT_WORK)) {
+            totals->self_ns = totals->self_device_ns = 0;
+        }
+    }
+}
+
+static void count_slices(tallying *work) {
+    profile *made = work->made;
+    const char *device = made->reader->device ? made->reader->device : made->slices->device;
+    for (uint32_t i = 0; i < work->count; i++) {
+        if (work->list[i].kind == SLICE_SPAN) {
+            count_call(&made->spans.tree, STAGETIMER_ROOT_, &work->list[i], PATH_STAGE);
+        } else if (!is_on_device(work->list[i].kind)) {
+            count_host_slice(work, i);
+        }
+    }
+    made->ops.device = made->reader->device;
+    for (uint32_t i = 0; i < work->count; i++) {
+        const slice_kind kind = work->list[i].kind;
+        if (is_on_device(kind) && kind != SLICE_MIRROR) {
+            count_device_slice(work, i);
+            device = device || kind == SLICE_DEVICE || kind == SLICE_UNKNOWN ? device : "cuda";
+            made->ops.device = device ? device : "device";
+        }
+    }
+    settle_self_times(&made->ops.tree);
+}
+
+/* Adds the counts from outside any slice, and gives the others their stages' times. */
+static void finish_counts(tallying *work) {
+    profile *made = work->made;
+    const series *loose = &made->values.counts;
+    if (made->counts.count) {
+        const stagetimer_op_rows_ *rows = profile_rows(&made->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU);
+        uint64_t *ns_by_name = allocate(made->slices->names.all.count, sizeof *ns_by_name);
+        for (const stagetimer_op_row_ *row = rows->items; row < rows->items + rows->count; row++) {
+            ns_by_name[made->ops.tree.nodes[row->path].name->plain->hash] =
+                STAGETIMER_MAX_(row->totals.total_ns, row->totals.device_ns);
+        }
+        for (count_total *count = made->counts.at; count < made->counts.at + made->counts.count; count++) {
+            count->stage_ns = count->stage ? ns_by_name[count->stage->hash] : 0;
+        }
+    }
+    for (uint32_t i = 0; i < loose->lists.count; i++) {
+        for (uint32_t j = 0; j < loose->lists.at[i].count; j++) {
+            add_count(work, loose->names.at[i], NULL, loose->lists.at[i].at[j].amount);
+        }
+    }
+}
+
+static void cover(profile *made, int64_t start_ns, int64_t end_ns) {
+    made->start_ns = STAGETIMER_MIN_(made->start_ns, start_ns);
+    made->end_ns = STAGETIMER_MAX_(made->end_ns, end_ns);
+}
+
+static void find_extent(const tallying *work) {
+    profile *made = work->made;
+    const series *timed[] = {&made->values.gauges, &made->values.marks};
+    made->start_ns = INT64_MAX;
+    made->end_ns = INT64_MIN;
+    for (uint32_t i = 0; i < work->count; i++) {
+        if (work->list[i].kind != SLICE_SESSION) {
+            cover(made, work->list[i].start, work->list[i].end);
+        }
+    }
+    for (size_t kind = 0; kind < STAGETIMER_COUNT_(timed); kind++) {
+        for (uint32_t i = 0; i < timed[kind]->lists.count; i++) {
+            const samples *list = &timed[kind]->lists.at[i];
+            cover(made, list->at[0].at, list->at[list->count - 1].at);
+        }
+    }
+    if (made->start_ns > made->end_ns) {
+        made->start_ns = made->end_ns = 0;
+    }
+}
+
+static void warn_of_faults(const slices *all, const char *file, uint32_t stray_values) {
+    uint32_t counts[FAULT_KINDS] = {[FAULT_STRAY] = stray_values};
+    for (uint32_t i = 0; i < all->faults.count; i++) {
+        counts[all->faults.at[i].kind < FAULT_STRAY ? FAULT_NO_TIME : all->faults.at[i].kind]++;
+    }
+    if (counts[FAULT_NO_TIME]) {
+        warn("%s: not counting %u slice%s without a start or an end; see `stagetimer check`", file,
+             counts[FAULT_NO_TIME], plural(counts[FAULT_NO_TIME]));
+    }
+    if (counts[FAULT_STRAY]) {
+        warn("%s: not counting %u event%s with a stray time, far from the others'; see `stagetimer check`",
+             file, counts[FAULT_STRAY], plural(counts[FAULT_STRAY]));
+    }
+    if (counts[FAULT_OVERLAP]) {
+        warn("%s: counting the slices of %u overlap%s side by side; see `stagetimer check`", file,
+             counts[FAULT_OVERLAP], plural(counts[FAULT_OVERLAP]));
+    }
+    if (all->cut_frames) {
+        warn("%s: ending %u Python frame%s at the edge of a slice that it crosses, so that no time counts "
+             "twice",
+             file, all->cut_frames, plural(all->cut_frames));
+    }
+}
+
+static void warn_of_unknown_tracks(slices *all, const char *file) {
+    uint32_t count = 0;
+    uint32_t first_track = NONE;
+    for (uint32_t i = 0; i < all->list.count; i++) {
+        if (all->list.at[i].kind == SLICE_UNKNOWN && !count++) {
+            first_track = all->list.at[i].track;
+        }
+    }
+    if (count) {
+        warn("%s: \"%s\" looks like a device's track, but not like one that stagetimer knows; %u slice%s on "
+             "such tracks get a device total and no self time",
+             file, track_title(&all->tracks, first_track), count, plural(count));
+    }
+}
+
+/* Valid JSON, so the reader cannot tell; but nobody means these characters in a name. */
+static void warn_of_paths(const names *table, const char *file) {
+    for (uint32_t i = 0; i < table->all.count; i++) {
+        const char *name = table->all.at[i]->text;
+        if (strpbrk(name, "\b\f") || (strpbrk(name, "\n\r\t") && strstr(name, ".py("))) {
+            warn("%s: the name \"%s\" has a control character; it may be a Windows path whose backslashes "
+                 "were not escaped",
+                 file, name);
+            return;
+        }
+    }
+}
+
+static int earliest_step_first(const void *a, const void *b) {
+    return COMPARE(((const step_time *)a)->start_ns, ((const step_time *)b)->start_ns);
+}
+
+void profile_finish(profile *made) {
+    slices *all = made->slices;
+    const char *file = made->reader->in.file->name;
+    slices_finish(all, made->reader, CUT_FRAMES);
+    warn_of_faults(all, file, values_finish(&made->values, made->reader));
+    warn_of_unknown_tracks(all, file);
+    if (!made->reader->is_ours) {
+        warn_of_paths(&all->names, file);
+    }
+    tallying work = {.made = made,
+                     .list = all->list.at,
+                     .count = all->list.count,
+                     .links = link_slices(all),
+                     .paths = allocate(all->list.count, sizeof(uint32_t))};
+    count_slices(&work);
+    finish_counts(&work);
+    find_extent(&work);
+    SORT(made->steps, earliest_step_first);
+    if (made->ops.device) {
+        made->devices = measure_devices(all, made->ops.device);
+    }
+    release(work.links);
+    release(work.paths);
+    release(all->list.at);
+    all->list.at = NULL;
+    all->list.count = all->list.capacity = 0;
+}
+
+profile *profile_read(input in) {
+    profile *made = profile_open(in);
+    trace_read(made->reader, profile_add, made);
+    profile_finish(made);
+    return made;
+}
+
+static void free_rows(void *rows) {
+    free(((stagetimer_op_rows_ *)rows)->items);
+}
+
+const stagetimer_op_rows_ *profile_rows(const stagetimer_ops_ *ops, stagetimer_grouping by,
+                                        stagetimer_sort order) {
+    stagetimer_op_rows_ *rows = allocate(1, sizeof *rows);
+    defer(free_rows, rows);
+    *rows = stagetimer_op_rows_of_(ops, by, order);
+    if (!rows->items) {
+        fail("out of memory");
+    }
+    return rows;
+}
