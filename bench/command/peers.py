@@ -62,7 +62,7 @@ def beside_reference(stagetimer: Path, oracle: Path, trace: Path) -> list[bool]:
     ours, report = best(proton, [stagetimer, "report", trace])
     print(f"proton: {ours}; reference: {theirs}; report: {report}")
     results = [
-        judge("as fast", theirs.seconds / ours.seconds, least=20),
+        judge("as fast", theirs.seconds / ours.seconds, least=30),
         judge("less memory", theirs.mib / ours.mib, least=10),
         judge("report's time over proton's", report.seconds / ours.seconds, most=2),
     ]
@@ -86,6 +86,16 @@ def scaling(stagetimer: Path, title: str, small: Path, large: Path) -> list[bool
     return results
 
 
+def distinct_names(stagetimer: Path, small: Path, large: Path) -> bool:
+    for path, count in ((small, 100_000), (large, 1_000_000)):
+        with path.open("w") as file:
+            for i in range(count):
+                file.write(f'{{"ph":"X","name":"op{i}","pid":1,"tid":1,"ts":{i * 10},"dur":{i * 7919 % 9973 / 1000}}}\n')
+    short, long = best([stagetimer, "report", small], [stagetimer, "report", large])
+    print("Ten times the distinct names:")
+    return judge(f"report, {short.seconds:.3f} s to {long.seconds:.3f} s", long.seconds / short.seconds, most=12)
+
+
 def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
@@ -98,6 +108,7 @@ def main() -> None:
         generate(small, *crowded, "--events=100000", "--resident=2500")
         generate(large, *crowded, "--resident=25000")
         results += scaling(stagetimer, "2,500 and 25,000 CTAs at once on one SM", small, large)
+        results.append(distinct_names(stagetimer, small, large))
     sys.exit(not all(results))
 
 

@@ -20,20 +20,23 @@ static const char *const style[] = {
     ".note,small,footer{color:var(--dim);font-size:13px;font-weight:400}footer{margin-top:18px}",
     "section,.tile{background:var(--card);border:1px solid var(--line);border-radius:8px}",
     "section{margin-top:14px;padding:16px 18px}section:empty{display:none}",
-    ".tiles{display:grid;grid-template-columns:repeat(auto-fit,minmax(150px,1fr));gap:10px}",
-    ".tile{padding:11px 14px}.tile>*{display:block}.tile b{font-size:21px;font-weight:600}",
+    ".tiles{display:flex;flex-wrap:wrap;gap:10px}.tile{flex:1 1 150px;padding:11px 14px}",
+    ".tile>*{display:block}.tile b{font-size:21px;font-weight:600}",
     ".warnings{border-left:4px solid var(--warn)}.warnings ul{margin:0;padding-left:18px}",
     ".scroll{overflow-x:auto}.scroll+.scroll{margin-top:14px}table{width:100%;border-collapse:collapse}",
     "th,td{padding:5px 0 5px 14px;text-align:right;white-space:nowrap;border-top:1px solid var(--line)}",
     "th{border:0;color:var(--dim);font-size:12px;font-weight:600;white-space:normal;vertical-align:bottom}",
     "th:first-child,td:first-child{padding-left:0}.left,.name{text-align:left}",
     "td.name{white-space:normal;min-width:110px}.plot{width:36%;padding-left:22px;text-align:left}",
+    "td.left{white-space:normal;overflow-wrap:anywhere;min-width:150px}td.left:empty{min-width:0;padding:0}",
+    "table:not(.plots){font-size:13px}table:not(.plots) :is(td,th)+*{padding-left:11px}",
     ".bar{height:8px;min-width:1px;margin:3px 0;border-radius:2px;background:currentColor}",
     "svg{display:block}svg text{font-size:11px;fill:var(--dim)}.grid{stroke:var(--line)}",
     ".axes{margin:0 4px 0 66px}.axes>svg,.axes svg svg,.spread svg{overflow:visible}",
     "path{vector-effect:non-scaling-stroke}.solid{fill:currentColor}rect.solid:hover{opacity:.6}",
     ".wash{fill:currentColor;opacity:var(--wash)}.stroke{fill:none;stroke:currentColor;stroke-width:1.5}",
     ".dots{stroke:currentColor;stroke-width:6;stroke-linecap:round;opacity:.8}",
+    ".dots.bad{stroke-width:8;stroke-linecap:square;opacity:1}.key i.bad{border-radius:0}",
     ".mark{stroke:var(--ink);stroke-width:1.5}.tail{stroke-dasharray:2 2}",
     ".flame rect{fill:currentColor;fill-opacity:var(--wash);stroke:var(--card);stroke-width:2}",
     ".flame svg:hover rect{fill-opacity:.6}.flame text{fill:var(--ink);font-size:12px}",
@@ -45,14 +48,12 @@ static const char *const style[] = {
     ".c4{color:var(--c4)}.c5{color:var(--c5)}.bad{color:var(--bad)}.good{color:var(--good)}.dim{color:var(--"
     "dim)}",
     /* On a narrow window a row's plot goes under its figures. */
-    "@media(max-width:720px){body{padding:18px 10px;font-size:13px}section{padding:14px "
-    "12px}h1{font-size:18px}"
-    ".wide{display:none}.plots tr{display:flex;flex-wrap:wrap;border-top:1px solid var(--line)}"
-    ".plots tr:first-child,.plots td{border:0}.plots td,.plots th{flex:0 0 70px;padding:5px 0 2px}"
-    ".plots .name{flex:1 1 0;min-width:0}.plots td.plot{flex:0 0 100%;padding:0 0 6px}.plots "
-    "th.plot{display:none}"
-    ".plots .verdict{flex:0 0 100%;text-align:left;padding:0 0 4px}.plots .verdict:empty,.plots "
-    "th.verdict{display:none}}",
+    "@media(max-width:760px){body{padding:18px 10px;font-size:13px}section{padding:14px 12px}",
+    "h1,.tile b{font-size:17px}.wide{display:none}.plots{font-size:12px}",
+    ".plots tr{display:flex;flex-wrap:wrap;border-top:1px solid var(--line)}.plots tr:first-child{border:0}",
+    ".plots td,.plots th{flex:0 0 72px;padding:5px 0 2px;border:0}.plots .name{flex:1 1 0;min-width:0}",
+    ".plots td.plot,.plots td.verdict{flex:0 0 100%;padding:0 0 6px;text-align:left}",
+    ".plots th.plot,.plots th.verdict,.plots .verdict:empty{display:none}}",
 };
 
 /* Control characters are spelled out, as in a terminal. */

@@ -19,10 +19,15 @@ static bool starts_at(const slices *all, uint32_t at, flow_end end) {
     return at < all->list.count && all->list.at[at].track == end.track && all->list.at[at].start == end.ns;
 }
 
+/* From 1, and with the scopes around it that are only named in a "stack". */
 static uint32_t depth_of(const slices *all, uint32_t at) {
     uint32_t depth = 0;
     for (; at != NONE; at = all->list.at[at].parent) {
+        const uint32_t note = all->list.at[at].note;
         depth++;
+        if (note != NONE && all->notes.at[note].stack.count) {
+            return depth + all->notes.at[note].stack.count;
+        }
     }
     return depth;
 }

@@ -11,6 +11,7 @@ typedef struct {
     bool is_in_line;        /* values point into `line`, not into the window */
     const char *json_error; /* the first, which matters unless the file turns out to be a log of lines */
     place json_error_at;
+    uint32_t broken_values;
 } reading;
 
 static place place_of(const reading *read, const char *at) {
@@ -105,7 +106,7 @@ static bool read_json(reading *read) {
         input_flaw(in, FLAW_LOSS, in->at = in->end, "the file is cut off here; leaving out the last request");
         return true;
     }
-    if (scan.error && !read->json_error && (next == '"' || next == '{')) {
+    if (scan.error && (next == '"' || next == '{') && !read->broken_values++) {
         read->json_error = scan.error;
         read->json_error_at = place_of(read, scan.at);
     }
@@ -123,15 +124,20 @@ static run_log *new_run(const source *file, request_form form) {
 static run_log *best_form(reading *read) {
     source *file = read->in.file;
     stage_lines *lines = read->took.lines.count ? &read->took : &read->console;
-    if (read->json_error && !lines->lines.count) {
-        file->on_flaw(file, FLAW_FATAL, read->json_error_at, read->json_error);
-    }
     if (read->objects.dumps->requests.count) {
+        if (read->broken_values) { /* as a crash leaves them in a log that goes on */
+            file->on_flaw(file, FLAW_LOSS, read->json_error_at,
+                          format("%s; leaving out %u line%s of broken JSON, from here on", read->json_error,
+                                 read->broken_values, plural(read->broken_values)));
+        }
         return read->objects.dumps;
     }
     if (lines->lines.count) {
         stage_lines_finish(lines);
         return lines->run;
+    }
+    if (read->broken_values) { /* pieces of it may look like stage_durations */
+        file->on_flaw(file, FLAW_FATAL, read->json_error_at, read->json_error);
     }
     if (read->odd_value_at.line) {
         file->on_flaw(file, FLAW_LOSS, read->odd_value_at,

@@ -50,6 +50,10 @@ static void fold(stagetimer_tree_ *tree, const stagetimer_tree_ *ops, outline_ki
         node->weight_ns += kind == OUTLINE_HOST     ? totals->self_ns
                            : kind == OUTLINE_DEVICE ? totals->self_device_ns
                                                     : 0;
+        if (kind == OUTLINE_DEVICE && totals->flags & PATH_CREDITED) { /* drawn as a frame in its launcher */
+            node->weight_ns += totals->device_ns;
+            folded_at(tree, folded_as[path->parent])->node.weight_ns -= totals->device_ns;
+        }
     }
     release(folded_as);
 }

@@ -8,7 +8,7 @@ enum {
     MOST_DEVICES = 8,
     MOST_STAGES = 100,
     MOST_STAGE_LEVELS = 10,
-    MOST_FRAMES = 700,
+    MOST_FRAMES = 800,
     MOST_FRAME_LEVELS = 64,
     MOST_BARS = 300,
     MOST_GAUGES = 12,
@@ -40,10 +40,8 @@ static void put_tiles(sink *out, const profile *made, const op_view *view) {
         const bool by_device = all.self_device_ns > 0;
         const double percent = by_device ? stagetimer_percent_(top->totals.self_device_ns, all.self_device_ns)
                                          : stagetimer_percent_(top->totals.self_ns, all.self_ns);
-        char name[32];
-        stagetimer_copy_text_(name, sizeof name, stagetimer_op_name_(&made->ops, top->path));
-        html_tile(out, "Costliest op", name,
-                  format("%.1f%% of the %s's time", percent, by_device ? "device" : "host"));
+        html_tile(out, by_device ? "Costliest on the device" : "Costliest op", format("%.1f%%", percent),
+                  stagetimer_op_name_(&made->ops, top->path));
     }
     html_end_tiles(out);
 }
@@ -115,7 +113,7 @@ static void put_frame(sink *out, const outline_node *frame, uint64_t whole_time)
 
 static void put_flame(sink *out, const profile *made, outline_kind kind) {
     const outline frames = make_outline(&made->ops, kind, MOST_FRAMES, MOST_FRAME_LEVELS);
-    const uint64_t least_ns = frames.weight_ns / 2000 + 1;
+    const uint64_t least_ns = frames.weight_ns / 400 + 1;
     uint32_t levels = 0;
     if (!frames.weight_ns) {
         return;

@@ -10,11 +10,11 @@ typedef struct {
     uint32_t band_sizes[BAND_SLOWEST + 1];
 } summing;
 
-/* The slowest tenth, and a fifth around the median, so that no single request's accidents decide. */
+/* The slowest tenth, and 2% either side of the median, so that no single request's accidents decide. */
 static void mark_bands(summing *work, const samples *totals) {
     const uint32_t middle = percentile_place(totals->count, 50);
-    const uint32_t reach = totals->count / 10;
-    const uint32_t slowest = STAGETIMER_MAX_(reach, 1U);
+    const uint32_t reach = totals->count / 50;
+    const uint32_t slowest = STAGETIMER_MAX_(totals->count / 10, 1U);
     for (uint32_t i = 0; i < totals->count; i++) {
         const bool is_median = i + reach >= middle && i <= middle + reach;
         work->bands[totals->at[i].at] = i >= totals->count - slowest ? BAND_SLOWEST

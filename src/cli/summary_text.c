@@ -15,11 +15,10 @@ void put_outcomes(sink *out, const uint32_t outcomes[OUTCOMES]) {
 
 void put_tail_sentence(sink *out, const summary_part *part) {
     const bool is_one = part->slow_requests == 1;
-    stagetimer_putf_(out, "The slowest %s %ju<time>%s, which is %ju<time> more than %s",
+    stagetimer_putf_(out, "The slowest %s %ju<time>%s, which is %ju<time> more than the median request",
                      is_one ? "request takes" : format("%u requests take", part->slow_requests),
                      whole_ns(part->whole.slowest_ns), is_one ? "" : " on average",
-                     whole_ns(added_ns(&part->whole)),
-                     part->group->totals.count < 10 ? "the median one" : "those around the median");
+                     whole_ns(added_ns(&part->whole)));
     stagetimer_put_(out, part->causes.count ? ":" : ", all of it outside the stages.");
 }
 

@@ -51,14 +51,14 @@ static double gap_between(const samples *low, const samples *high, double percen
 
 /* A busy machine only makes a run worse, and may spoil most of them, so the best runs say most. This counts
  * the runs of one side that beat every run of the other. They are enough if equal sides would have so many
- * only one time in twenty, or if they are all that the side has. */
+ * only one time in eight, or if they are all that the side has. */
 static bool runs_are_apart(const samples *better, const samples *worse) {
     double chance = 1;
     uint32_t ahead = 0;
     for (; ahead < better->count && better->at[ahead].amount < worse->at[0].amount; ahead++) {
         chance *= (double)(better->count - ahead) / (better->count + worse->count - ahead);
     }
-    return chance <= 0.05 || ahead == better->count;
+    return chance <= 1.0 / 8 || ahead == better->count;
 }
 
 static bool is_past(double change, double base, const thresholds *limits) {

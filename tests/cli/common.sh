@@ -41,6 +41,19 @@ slice() {
     printf '{"ph":"X","name":"%s","pid":1,"tid":1,"ts":%s,"dur":%s}' "$@"
 }
 
+# row NAME COUNT SELF_CPU CPU [SELF_DEVICE DEVICE]: the JSON in `out` has this row.
+row() {
+    sed 's/"device_type":"[a-z]*",//; s/"[a-z_]*"://g; s/[{}"]//g; s/\.000//g; s/,/ /g; s/^/|/; s/$/ /' out >rows
+    has rows "|$* "
+}
+
+# log FILE COUNT CODE: a performance log. For each n from 0, the awk CODE may set ms, kind and outcome.
+log() {
+    awk "BEGIN { for (n = 0; n < $2; n++) { ms = 100; kind = \"small\"; outcome = \"succeeded\"; $3"'
+        printf "{\"tag\":\"P\",\"outcome\":\"%s\",\"labels\":{\"kind\":\"%s\"},", outcome, kind
+        printf "\"total_duration_ms\":%g,\"steps\":[{\"name\":\"decode\",\"duration_ms\":%g}]}\n", ms + 1, ms } }' >"$1"
+}
+
 # Runs every function of the calling script whose name starts with test_, and in a zlib build gzip_test_.
 check_all() {
     sed -n 's/^\([a-z]*_[a-z0-9_]*\)() {$/\1/p' "$0" | while read -r name; do

@@ -112,7 +112,7 @@ test_bad_input_is_refused_with_its_place() {
     requests base 100
     requests new 100 '"slow"'
     refuses 'new:2:42: expected a duration' compare base new
-    requests new '1 2' 100
+    requests new '1 2'
     refuses "new:1:44: expected ',' or '}'" compare base new
     echo '{"steps":[{"duration_ms":1}]}' >new
     refuses 'new:1:11: expected a stage' compare base new
@@ -128,6 +128,48 @@ test_names_stay_text_in_markdown() {
     exits 0 compare file file --markdown
     has out '|:--|--:|'
     has out '| `` a\|`<b>\n `` | 1.00 s | 1.00 s |'
+}
+
+test_a_key_may_end_in_its_unit() {
+    echo '{"stage_durations":{"a":2.0,"wait_ms":0.2,"b_us":7},"peak_memory_mb":100}' >base
+    echo '{"stage_durations":{"a":2.0,"wait_ms":0.3,"b_us":7},"peak_memory_mb":200}' >new
+    exits 0 compare base new
+    has out 'wait_ms 200.00 µs 300.00 µs'
+    has out 'b_us 7.00 µs'
+    exits 1 compare base new --metric peak_memory_mb
+    has out 'forward 100.0 MiB 200.0 MiB'
+}
+
+test_workers_without_labels_share_their_lines_evenly() {
+    for diffuse in 2.0 0.5; do
+        took '' P.diffuse $diffuse '' P.tile 0.1 '' P.tile 0.1 '' P.forward 2.2 >one
+        sed p one >round
+        { took '' P.forward 2.2 && cat round round; } >two
+        exits 0 compare one two --stat max
+        has out 'P.tile 200.00 ms 200.00 ms'
+        has err 'two seems to mix the lines of several workers'
+        fails has err 'one seems'
+    done
+}
+
+test_lines_without_a_forward_are_calls() {
+    took '' P.transformer.forward 0.1 '' P.transformer.forward 0.1 >base
+    cat base base >new
+    exits 0 compare base new
+    has err 'its lines are not requests'
+    has err 'from 2 calls to 4, which is 2 times as many'
+    has out 'Lines: 2 base, 4 new'
+}
+
+test_sglangs_baselines_and_console_lines_are_read() {
+    sed 's/0.0400/0.0800/' "$SAMPLES/sglang-console.log" >once
+    cat once once >new
+    exits 1 compare "$SAMPLES/sglang-baseline.json" new
+    has out 'DenoisingStage 900.00 ms 900.00 ms'
+    has out 'DecodingStage 40.00 ms 80.00 ms'
+    has out '(mean step) 450.00 ms missing'
+    has out 'forward 950.00 ms missing'
+    has out 'Requests: 1 base, 2 new'
 }
 
 check_all

@@ -16,9 +16,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!file || fwrite(data, 1, size, file) != size || fclose(file)) {
         abort();
     }
-    RUN("compare", "input.json", "input.json", "--markdown");
+    char *const metrics[] = {"time", "tokens/s", "host_bytes"};
+    RUN("compare", "input.json", "input.json", "--markdown", "--html", "/dev/null");
+    RUN("compare", "--base", "input.json", "input.json", "--new", "input.json", "--metric", metrics[size % 3],
+        size % 2 ? "--by=resolution" : "--stat=p99");
     RUN("check", "input.json");
-    if (RUN("report", "input.json", "--by", "stack", "--stacks", "/dev/null") != EXIT_FINE) {
+    RUN("report", "input.json", "--html", "/dev/null");
+    if (RUN("report", "input.json", "--by", "stack", "--json", "--stacks", "/dev/null") != EXIT_FINE) {
         return 0;
     }
     RUN("merge", "input.json", "input.json", "-o", "/dev/null");

@@ -64,4 +64,42 @@ test_a_trace_without_slices_merges() {
     has merged '"traceEvents":['
 }
 
+test_our_trace_and_pytorchs_of_one_process_are_one_rank() {
+    exits 0 merge "$SAMPLES/pytorch.json" "$SAMPLES/values.json" -o merged
+    has out '2 traces of one process, as rank 0'
+    fails has out Slowest
+    has merged 'rank 0: Spans'
+    has merged 'rank 0: Flux'
+    [ ! -s err ]
+}
+
+test_two_such_processes_are_two_ranks() {
+    sed 's/"rank":0/"rank":1/; s/"pid":5/"pid":6/' "$SAMPLES/values.json" >ours.json
+    sed 's/"pid":5/"pid":6/; s/"block"/"decode"/' "$SAMPLES/pytorch.json" >theirs.json
+    exits 0 merge theirs.json "$SAMPLES/values.json" "$SAMPLES/pytorch.json" ours.json -o merged
+    has out 'decode 2 10.00 ms rank 0 10.00 ms rank 0 10.00 ms rank 1 0 ns'
+    has out 'forward 2 20.00 ms'
+    [ ! -s err ]
+}
+
+test_a_stray_time_moves_nothing_else() {
+    echo "[$(slice forward 1700000000000000 900)]" >rank0
+    for stray in 0 -5 2900000000000000; do
+        echo "[$(slice forward 1700000000000500 900),$(slice lost $stray 0),$(slice a 1700000000000600 1)]" >rank1
+        exits 0 merge rank0 rank1 -o merged
+        has merged '"pid":2,"ph":"X","name":"forward","tid":1,"ts":500.000'
+        fails has merged lost
+        has err 'rank1: leaving 1 stray event out'
+    done
+}
+
+test_a_failed_merge_leaves_no_output() {
+    mkdir folder
+    echo hello >text
+    refuses 'not a Chrome trace' merge "$SAMPLES/ours.json" text -o folder/merged
+    fails stagetimer merge "$SAMPLES/ours.json" "$SAMPLES/ours.json" -o folder/merged >&- 2>err
+    has err 'cannot write the results'
+    [ -z "$(ls -A folder)" ]
+}
+
 check_all

@@ -9,21 +9,23 @@ from interop import ROOT, events_of, generate, perfetto, run_tests, shared, stag
 
 HEALTH = (ROOT / "tests/tools/trace-health.sql").read_text()
 KERNELS = "('kernel', 'gpu_memcpy', 'gpu_memset')"
+FOLDED_NAME = "iif(name glob 'ProfilerStep#*', 'ProfilerStep*', name)"
 
 # Perfetto has a slice for every copy that PyTorch draws of an annotation on the GPU's track. The scope ran
 # once, so Perfetto's count is the wrong one for an op table. The total counts recursion once.
-TOTALS = """
-select name, count(*) as count,  sum(iif(exists(
+TOTALS = f"""
+select {FOLDED_NAME} as name, count(*) as count, sum(iif(exists(
     select 1 from ancestor_slice(s.id) a where a.name = s.name and a.category is s.category), 0, dur)) as ns
-from slice s where category is not 'gpu_user_annotation' group by name"""
+from slice s where category is not 'gpu_user_annotation' group by 1"""
 
 # Perfetto puts the calls of a thread whose tid is negative on the main thread, inside scopes that did not
 # make them. The {} takes their correlation numbers, so that they do not count as children.
-SELF_TIMES = """
+SELF_TIMES = f"""
 with inside as (select parent_id as id, sum(dur) as ns from slice
-    where coalesce(extract_arg(arg_set_id, 'args.correlation'), -1) not in ({}) group by parent_id)
-select name, sum(dur - coalesce(ns, 0)) as ns, count(*) as count from slice left join inside using (id)
-where category in ('cpu_op', 'user_annotation', 'cuda_runtime') group by name"""
+    where coalesce(extract_arg(arg_set_id, 'args.correlation'), -1) not in ({{}}) group by parent_id)
+select {FOLDED_NAME} as name, sum(dur - coalesce(ns, 0)) as ns, count(*) as count
+from slice left join inside using (id)
+where category in ('cpu_op', 'user_annotation', 'cuda_runtime') group by 1"""
 
 CREDITS = f"""
 select op.name, sum(kernel.dur) as ns, count(*) as count from flow
@@ -67,6 +69,16 @@ def test_self_times_and_kernels_credits_agree_on_pytorchs_traces():
             assert close(ours[row["name"]]["self_cpu_time_total_us"], row, 20 * row["count"]), row
         for row in credits:
             assert close(ours[row["name"]]["self_cuda_time_total_us"], row), (ours[row["name"]], row)
+
+
+def test_ascends_device_time_is_that_of_its_hardware_tracks():
+    trace = shared("traces/devices/ascend-trace-view.json.gz")
+    events = events_of(trace)
+    hardware = {e["pid"] for e in events if e["ph"] == "M" and e["args"].get("name") == "Ascend Hardware"}
+    work = [e for e in events if e["ph"] == "X" and e["pid"] in hardware and "WAIT" not in e["name"]]
+    rows = json.loads(stagetimer("report", trace, "--json"))
+    assert abs(sum(row["self_npu_time_total_us"] for row in rows) - sum(float(e["dur"]) for e in work)) < 0.5
+    assert work and not {"Free", "Computing"} & {row["name"] for row in rows}
 
 
 def test_merged_ranks_keep_their_slices_flows_and_processes():

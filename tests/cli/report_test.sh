@@ -3,12 +3,6 @@
 # shellcheck source=tests/cli/common.sh
 . "$ROOT/tests/cli/common.sh"
 
-# row NAME COUNT SELF_CPU CPU [SELF_DEVICE DEVICE]: the JSON in `out` has this row.
-row() {
-    sed 's/"device_type":"[a-z]*",//; s/"[a-z_]*"://g; s/[{}"]//g; s/\.000//g; s/,/ /g; s/^/|/' out >rows
-    has rows "|$* "
-}
-
 test_our_device_slices_are_credited_through_their_flows() {
     exits 0 report "$SAMPLES/ours.json" --json
     has out '"count":1,"device_type":"xpu","self_cpu_time_total_us":47.999,"cpu_time_total_us":60.000,"self_xpu_time_total_us":110.000,"xpu_time_total_us":150.000}'
@@ -70,6 +64,40 @@ test_faulty_slices_are_warned_about() {
     sed 's/"dropped_events":0/"dropped_events":12/' "$SAMPLES/ours.json" >file
     exits 0 report file
     has err 'dropped 12 events'
+}
+
+test_spans_have_a_table_of_their_own_and_no_self_time() {
+    exits 0 report "$SAMPLES/values.json"
+    has out 'Self time in all: 20.00 ms on the host'
+    has out 'Span or request Total Mean # of Calls'
+    has out 'forward 20.00 ms 20.00 ms 1'
+    exits 0 report "$SAMPLES/values.json" --json
+    fails has out forward
+}
+
+test_counts_gauges_and_marks_are_shown() {
+    exits 0 report "$SAMPLES/values.json"
+    has out 'tokens decode 128 12.8k/s'
+    grep '^tokens  *diffuse  *20$' out
+    has out 'retries (no stage) 2'
+    has out 'host_bytes 1.0 MiB 3.0 MiB 2.0 MiB 3'
+    has out 'first_token 12.00 ms 1'
+}
+
+test_our_kernels_go_under_the_scope_at_their_flows_depth() {
+    exits 0 report "$SAMPLES/values.json" --stacks host --device-stacks device
+    has host 'forward;diffuse;step 9000'
+    has device 'forward;diffuse;step;matmul;gemm 3000'
+    has device 'forward;diffuse;step;copy 2000'
+    has device '(unattributed);fill 1000'
+    [ "$(tail -n 1 out)" = "Busy, of the trace's 20.00 ms: cuda 0 20.0% (4.00 ms), cuda 1 5.0% (1.00 ms)" ]
+}
+
+test_by_shape_says_when_there_are_no_shapes() {
+    exits 0 report "$SAMPLES/values.json" --by shape
+    has err 'has no shapes'
+    exits 0 report "$SAMPLES/ours.json" --by shape
+    [ ! -s err ]
 }
 
 check_all

@@ -4,6 +4,9 @@ CLI_INTEROP_TESTS = $(wildcard tests/cli/*_interop.py)
 TESTS += $(CLI_TESTS)
 INTEROP_TESTS += $(CLI_INTEROP_TESTS)
 test test-interop: $(BUILD)/stagetimer
+test: $(BUILD)/tests/cli/producer
+
+$(BUILD)/tests/cli/producer: FLAGS = -O0
 
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 600

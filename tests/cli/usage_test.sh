@@ -28,6 +28,9 @@ test_bad_usage_says_what_is_wrong() {
     refuses 'above 0' proton x --scale nan
     refuses 'such as 10%' compare x y --tolerance 0.1
     refuses 'compare takes 2 files, not 1' compare x
+    refuses 'at least one after each' compare --base x y
+    refuses 'each file after --base or --new' compare x --base y --new z
+    refuses 'such as p90' compare x y --stat p101
     refuses 'only once' compare - -
     refuses 'merge needs -o' merge x y
     refuses 'cannot read --json' report -- --json

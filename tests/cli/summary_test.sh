@@ -1,0 +1,60 @@
+#!/bin/sh
+# stagetimer report, on logs.
+# shellcheck source=tests/cli/common.sh
+. "$ROOT/tests/cli/common.sh"
+
+test_percentiles_are_by_stage_and_by_label() {
+    log file 100 'ms = n + 1; if (n >= 60) kind = "large"'
+    exits 0 report file
+    has out 'P: 100 requests, 100 succeeded'
+    has out 'decode 100 50.50 ms 50.00 ms 90.00 ms 99.00 ms 100.00 ms'
+    has out 'P kind=large: 40 requests'
+    has out 'decode 40 80.50 ms 80.00 ms 96.00 ms 100.00 ms 100.00 ms'
+    exits 0 report file --json
+    has out '{"group":"P kind=small","name":"decode","requests":60,"mean_ms":30.500000,"p50_ms":30.000000,"p90_ms":54.000000,"p99_ms":60.000000,"max_ms":60.000000}'
+}
+
+test_the_stages_that_make_the_slowest_slow_are_named() {
+    exits 0 report "$SAMPLES/values.jsonl"
+    has out 'The slowest request takes 400.00 ms, which is 300.00 ms more than the median request:'
+    has out 'queue 10.00 ms 235.00 ms 225.00 ms 75%'
+    has out 'decode 80.00 ms 155.00 ms 75.00 ms 25%'
+    log file 100 'if (n % 10 == 3) ms = 300'
+    exits 0 report file
+    has out 'The slowest 10 requests take 301.00 ms on average, which is 200.00 ms more'
+}
+
+test_failed_and_incomplete_requests_are_counted_but_not_timed() {
+    exits 0 report "$SAMPLES/values.jsonl"
+    has out 'Flux: 4 requests, 2 succeeded, 1 failed, 1 incomplete'
+    has out 'decode 2 117.50 ms'
+    has err 'leaving out 1 incomplete request'
+}
+
+test_values_marks_and_rates_have_their_units() {
+    exits 0 report "$SAMPLES/values.jsonl"
+    has out 'tokens forward 1 128'
+    has out 'first_token forward 1 20.00 ms'
+    has out 'tokens/s decode 1 1600/s'
+    has out 'peak_memory_mb forward 1 100.0 MiB'
+    has out 'allocated_mb after_decode 1 64.0 MiB'
+}
+
+test_every_form_of_log_is_summed_up() {
+    for file in dump.json sglang.jsonl durations.json took.log; do
+        exits 0 report - <"$SAMPLES/$file"
+        grep 'vae.decode  *[12]  *30.00 ms' out
+    done
+    refuses 'are for traces' report "$SAMPLES/took.log" --xlsx book
+    refuses "label 'shape' for --by; its labels are: none" report "$SAMPLES/took.log" --by shape
+}
+
+test_a_broken_line_is_left_out_with_a_warning() {
+    log whole 2 ''
+    { head -c 70 whole && echo && cat whole && echo '{"total_duration_ms":1 2}'; } >file
+    exits 0 report file
+    has out 'P: 2 requests'
+    has err 'file:1:71: a line ends inside a string; leaving out 2 lines of broken JSON'
+}
+
+check_all
