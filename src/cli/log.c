@@ -32,17 +32,22 @@ static bool read_value(reading *read, json value, bool alone) {
     return found;
 }
 
-/* Copies a line without its NUL bytes and colour codes, also where JSON has escaped those. */
+/* Copies a line without its NUL bytes and colour codes, also where JSON has escaped those. A no-break space,
+ * as in text that was pasted from a page, becomes a space. */
 static const char *plain_line(sink *line, const char *at, const char *end) {
     line->used = 0;
     while (at < end) {
-        const size_t escape = !strncmp(at, "\033[", 2) ? 2 : !strncmp(at, "\\u001b[", 7) ? 7 : 0;
-        const size_t length =
-            escape ? escape + strspn(at + escape, "0123456789;?") + 1 : 1 + strcspn(at + 1, "\033\\\n\r");
-        if (!escape) {
+        const size_t escape = starts_with(at, "\033[") ? 2 : starts_with(at, "\\u001b[") ? 7 : 0;
+        if (escape) {
+            at += escape + strspn(at + escape, "0123456789;?") + 1;
+        } else if (starts_with(at, "\xc2\xa0")) {
+            stagetimer_put_(line, " ");
+            at += 2;
+        } else {
+            const size_t length = 1 + strcspn(at + 1, "\033\\\n\r\xc2");
             stagetimer_put_bytes_(line, at + !*at, length - !*at);
+            at += length;
         }
-        at += length;
     }
     stagetimer_put_bytes_(line, "\0\0\0\0\0\0\0\0", JSON_PADDING);
     return text_of(line);

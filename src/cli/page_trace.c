@@ -36,7 +36,7 @@ static void put_tiles(sink *out, const profile *made, const op_view *view) {
     }
     if (view->rows->count) {
         const stagetimer_op_row_ *top =
-            profile_rows(&made->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_DEFAULT)->items;
+            op_rows(&made->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_DEFAULT, 1)->items;
         const bool by_device = all.self_device_ns > 0;
         const double percent = by_device ? stagetimer_percent_(top->totals.self_device_ns, all.self_device_ns)
                                          : stagetimer_percent_(top->totals.self_ns, all.self_ns);

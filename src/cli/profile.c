@@ -1,4 +1,5 @@
 #include "profile.h"
+#include "doubts.h"
 #include "links.h"
 
 typedef struct {
@@ -182,7 +183,7 @@ static void finish_counts(tallying *work) {
     profile *made = work->made;
     const series *loose = &made->values.counts;
     if (made->counts.count) {
-        const stagetimer_op_rows_ *rows = profile_rows(&made->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU);
+        const stagetimer_op_rows_ *rows = op_rows(&made->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU, 1);
         uint64_t *ns_by_name = allocate(made->slices->names.all.count, sizeof *ns_by_name);
         for (const stagetimer_op_row_ *row = rows->items; row < rows->items + rows->count; row++) {
             ns_by_name[made->ops.tree.nodes[row->path].name->plain->hash] =
@@ -225,71 +226,14 @@ static void find_extent(const tallying *work) {
     }
 }
 
-static void warn_of_faults(const slices *all, const char *file, uint32_t stray_values) {
-    uint32_t counts[FAULT_KINDS] = {[FAULT_STRAY] = stray_values};
-    for (uint32_t i = 0; i < all->faults.count; i++) {
-        counts[all->faults.at[i].kind < FAULT_STRAY ? FAULT_NO_TIME : all->faults.at[i].kind]++;
-    }
-    if (counts[FAULT_NO_TIME]) {
-        warn("%s: not counting %u slice%s without a start or an end; see `stagetimer check`", file,
-             counts[FAULT_NO_TIME], plural(counts[FAULT_NO_TIME]));
-    }
-    if (counts[FAULT_STRAY]) {
-        warn("%s: not counting %u event%s with a stray time, far from the others'; see `stagetimer check`",
-             file, counts[FAULT_STRAY], plural(counts[FAULT_STRAY]));
-    }
-    if (counts[FAULT_OVERLAP]) {
-        warn("%s: counting the slices of %u overlap%s side by side; see `stagetimer check`", file,
-             counts[FAULT_OVERLAP], plural(counts[FAULT_OVERLAP]));
-    }
-    if (all->cut_frames) {
-        warn("%s: ending %u Python frame%s at the edge of a slice that it crosses, so that no time counts "
-             "twice",
-             file, all->cut_frames, plural(all->cut_frames));
-    }
-}
-
-static void warn_of_unknown_tracks(slices *all, const char *file) {
-    uint32_t count = 0;
-    uint32_t first_track = NONE;
-    for (uint32_t i = 0; i < all->list.count; i++) {
-        if (all->list.at[i].kind == SLICE_UNKNOWN && !count++) {
-            first_track = all->list.at[i].track;
-        }
-    }
-    if (count) {
-        warn("%s: \"%s\" looks like a device's track, but not like one that stagetimer knows; %u slice%s on "
-             "such tracks get a device total and no self time",
-             file, track_title(&all->tracks, first_track), count, plural(count));
-    }
-}
-
-/* Valid JSON, so the reader cannot tell; but nobody means these characters in a name. */
-static void warn_of_paths(const names *table, const char *file) {
-    for (uint32_t i = 0; i < table->all.count; i++) {
-        const char *name = table->all.at[i]->text;
-        if (strpbrk(name, "\b\f") || (strpbrk(name, "\n\r\t") && strstr(name, ".py("))) {
-            warn("%s: the name \"%s\" has a control character; it may be a Windows path whose backslashes "
-                 "were not escaped",
-                 file, name);
-            return;
-        }
-    }
-}
-
 static int earliest_step_first(const void *a, const void *b) {
     return COMPARE(((const step_time *)a)->start_ns, ((const step_time *)b)->start_ns);
 }
 
 void profile_finish(profile *made) {
     slices *all = made->slices;
-    const char *file = made->reader->in.file->name;
     slices_finish(all, made->reader, CUT_FRAMES);
-    warn_of_faults(all, file, values_finish(&made->values, made->reader));
-    warn_of_unknown_tracks(all, file);
-    if (!made->reader->is_ours) {
-        warn_of_paths(&all->names, file);
-    }
+    warn_of_doubts(all, made->reader, values_finish(&made->values, made->reader));
     tallying work = {.made = made,
                      .list = all->list.at,
                      .count = all->list.count,
@@ -314,19 +258,4 @@ profile *profile_read(input in) {
     trace_read(made->reader, profile_add, made);
     profile_finish(made);
     return made;
-}
-
-static void free_rows(void *rows) {
-    free(((stagetimer_op_rows_ *)rows)->items);
-}
-
-const stagetimer_op_rows_ *profile_rows(const stagetimer_ops_ *ops, stagetimer_grouping by,
-                                        stagetimer_sort order) {
-    stagetimer_op_rows_ *rows = allocate(1, sizeof *rows);
-    defer(free_rows, rows);
-    *rows = stagetimer_op_rows_of_(ops, by, order);
-    if (!rows->items) {
-        fail("out of memory");
-    }
-    return rows;
 }

@@ -1,8 +1,8 @@
 /* A trace, summed up. Its slices go into the header's own op aggregator, so that both give the same rows. */
 #pragma once
 #include "busy.h"
+#include "rows.h"
 #include "values.h"
-#include "../formats/ops.h"
 
 /* Flags in the aggregator's totals. */
 enum {
@@ -44,8 +44,5 @@ void profile_add(void *user, const trace_event *event);
 void profile_finish(profile *made);
 /* All three. */
 profile *profile_read(input in);
-/* They last until the command ends. */
-const stagetimer_op_rows_ *profile_rows(const stagetimer_ops_ *ops, stagetimer_grouping by,
-                                        stagetimer_sort order);
 /* Finds or adds a child in any tree. */
 uint32_t path_under(stagetimer_tree_ *tree, uint32_t parent, const stagetimer_name_ *name);

@@ -72,7 +72,7 @@ static void report_trace(sink *results, input in, const report_options *asked) {
              "record_shapes=True",
              in.file->name);
     }
-    const op_view view = {by, profile_rows(&made->ops, by, asked->order), asked->limit};
+    const op_view view = {by, op_rows(&made->ops, by, asked->order, asked->limit), asked->limit};
     write_op_files(asked->paths, &made->ops);
     if (asked->paths[PAGE]) {
         write_trace_page(asked->paths[PAGE], made, &view);

@@ -13,7 +13,7 @@ static void add_time(series *stages, const char *name, uint32_t rank, uint64_t n
 
 /* Adds the rows that have all of `flags`, the longest first. */
 static void gather(series *stages, const stagetimer_ops_ *ops, uint32_t rank, unsigned flags) {
-    const stagetimer_op_rows_ *rows = profile_rows(ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU);
+    const stagetimer_op_rows_ *rows = op_rows(ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU, SIZE_MAX);
     for (const stagetimer_op_row_ *row = rows->items; row < rows->items + rows->count; row++) {
         const char *name = stagetimer_op_name_(ops, row->path);
         if ((row->totals.flags & flags) != flags) {

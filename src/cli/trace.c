@@ -150,7 +150,10 @@ bool trace_is_next(input *in) {
         return true;
     }
     const int key = in->at[offset] == '{' ? telling_key(in, offset) : -1;
-    return key < 0 ? (first == '[' || first == '{') && events_follow(in) : key > 0;
+    if (first != '[' && first != '{') { /* a trace after other text: its reader says what is wrong */
+        return strstr(in->at, "\"traceEvents\"") || strstr(in->at, "{\"ph\"");
+    }
+    return key < 0 ? events_follow(in) : key > 0;
 }
 
 static bool read_time(reading *read, const char *key, json value, int decimals, int64_t *ns) {
@@ -347,7 +350,13 @@ static bool read_object(reading *read) {
         if (!read_member(read)) {
             return false;
         }
-    } while (take(in, ','));
+        if (!take(in, ',')) {
+            break;
+        }
+        if (input_peek(in) == '}') {
+            input_flaw(in, FLAW_FORM, in->at, "a comma before '}', which strict JSON parsers refuse");
+        }
+    } while (*in->at != '}');
     return take(in, '}') || stop_at(in, in->at, "expected ',' or '}'");
 }
 

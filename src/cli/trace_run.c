@@ -41,7 +41,7 @@ static void add_op(run_log *run, const char *name, uint64_t ns, uint64_t calls, 
 }
 
 static void add_ops(run_log *run, const stagetimer_ops_ *ops, const char *suffix, double divisor) {
-    const stagetimer_op_rows_ *rows = profile_rows(ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_DEFAULT);
+    const stagetimer_op_rows_ *rows = op_rows(ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_DEFAULT, SIZE_MAX);
     for (const stagetimer_op_row_ *row = rows->items; row < rows->items + rows->count; row++) {
         const char *name = stagetimer_op_name_(ops, row->path);
         const stagetimer_op_ *totals = &row->totals;

@@ -3,7 +3,7 @@
 #include "../formats/ops_table.h"
 
 static stagetimer_table_ spans_table(const profile *made, size_t count) {
-    const stagetimer_op_rows_ *rows = profile_rows(&made->spans, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU);
+    const stagetimer_op_rows_ *rows = op_rows(&made->spans, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU, count);
     stagetimer_table_ table = new_table("Span or request,Total,Mean,# of Calls", 1);
     for (size_t i = 0; i < count && i < rows->count; i++) {
         const stagetimer_op_ *totals = &rows->items[i].totals;

@@ -111,10 +111,11 @@ static inline int stagetimer_costliest_op_first_(const void *a, const void *b) {
     return STAGETIMER_COMPARE_(left->path, right->path);
 }
 
-/* One row for each name, each name and shape, or each stack. The caller frees `items`, which is NULL without
- * memory. */
-STAGETIMER_COLD_ stagetimer_op_rows_ stagetimer_op_rows_of_(const stagetimer_ops_ *ops,
-                                                            stagetimer_grouping by, stagetimer_sort sort) {
+/* One row for each name, each name and shape, or each stack, with its key but in no order. The caller frees
+ * `items`, which is NULL without memory. */
+STAGETIMER_COLD_ stagetimer_op_rows_ stagetimer_unsorted_op_rows_(const stagetimer_ops_ *ops,
+                                                                  stagetimer_grouping by,
+                                                                  stagetimer_sort sort) {
     stagetimer_op_rows_ rows = {NULL, 0};
     stagetimer_tree_ groups = stagetimer_new_tree_(sizeof(stagetimer_op_row_));
     uint32_t *row_of = (uint32_t *)calloc(ops->tree.count + 1, sizeof *row_of);
@@ -130,11 +131,18 @@ STAGETIMER_COLD_ stagetimer_op_rows_ stagetimer_op_rows_of_(const stagetimer_ops
             rows.items[rows.count++] = row;
         }
     }
+    free(row_of);
+    stagetimer_free_tree_(&groups);
+    return rows;
+}
+
+/* The same rows, the costliest first. */
+STAGETIMER_COLD_ stagetimer_op_rows_ stagetimer_op_rows_of_(const stagetimer_ops_ *ops,
+                                                            stagetimer_grouping by, stagetimer_sort sort) {
+    const stagetimer_op_rows_ rows = stagetimer_unsorted_op_rows_(ops, by, sort);
     if (rows.count) {
         qsort(rows.items, rows.count, sizeof *rows.items, stagetimer_costliest_op_first_);
     }
-    free(row_of);
-    stagetimer_free_tree_(&groups);
     return rows;
 }
 

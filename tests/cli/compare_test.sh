@@ -162,7 +162,7 @@ test_lines_without_a_forward_are_calls() {
 }
 
 test_sglangs_baselines_and_console_lines_are_read() {
-    sed 's/0.0400/0.0800/' "$SAMPLES/sglang-console.log" >once
+    sed "s/ 0.0400/$(printf '\302\240')0.0800/" "$SAMPLES/sglang-console.log" >once
     cat once once >new
     exits 1 compare "$SAMPLES/sglang-baseline.json" new
     has out 'DenoisingStage 900.00 ms 900.00 ms'

@@ -23,6 +23,11 @@ test_an_array_may_be_bare_and_stay_open() {
     [ ! -s err ]
 }
 
+test_a_last_comma_changes_nothing() {
+    sed 's/^}*],"stagetimer".*/],}/; s/4, 8]/4, 8,]/' "$SAMPLES/ours.json" >file
+    reads_like_the_sample
+}
+
 test_events_may_come_one_a_line() {
     events >file
     reads_like_the_sample
@@ -85,6 +90,8 @@ test_errors_name_the_file_the_place_and_the_cause() {
     printf '{"traceEvents":[],\n  "key" 1}' >file
     refuses "file:2:9: expected ':'" report file
     refuses 'not a Chrome trace' merge "$SAMPLES/dump.json" -o merged
+    echo '# my trace' | cat - "$SAMPLES/ours.json" >file
+    refuses "file:1:1: not a Chrome trace: expected '{' or '['" report file
     echo '{"model":"flux"}' >file
     refuses 'expected a Chrome trace, performance dumps' report file
     refuses 'standard input:1:1: not a Chrome trace: the file is empty' report -

@@ -54,6 +54,13 @@ test_the_table_has_fifty_rows_and_json_all() {
     refuses 'no device time' report file --device-stacks stacks
 }
 
+test_a_limit_keeps_the_costliest_rows_in_order() {
+    awk 'BEGIN { while (n++ < 60) printf "{\"ph\":\"X\",\"name\":\"op%d\",\"tid\":%d,\"ts\":1,\"dur\":%d}\n", n, n, n * 37 % 23 }' >file
+    stagetimer report file --json | head -n 8 | tr -d , >wanted
+    exits 0 report file --json --limit 7
+    sed '$d' out | tr -d , | cmp wanted -
+}
+
 test_faulty_slices_are_warned_about() {
     echo "[$(slice a 0 5),$(slice b 3 5),{\"ph\":\"B\",\"name\":\"open\",\"ts\":1}]" >file
     exits 0 report file --json
