@@ -79,7 +79,8 @@ def beside_reference(stagetimer: Path, oracle: Path, trace: Path) -> list[bool]:
 def scaling(stagetimer: Path, title: str, small: Path, large: Path) -> list[bool]:
     print(f"Ten times the input, {title}:")
     results = []
-    for command in (["proton", "-o", small.with_name("out")], ["report"]):
+    commands: list[Command] = [["proton", "-o", small.with_name("out")], ["report"]]
+    for command in commands:
         short, long = best([stagetimer, *command, small], [stagetimer, *command, large])
         what = f"{command[0]}, {short.seconds:.3f} s to {long.seconds:.3f} s"
         results.append(judge(what, long.seconds / short.seconds, most=12))
@@ -90,10 +91,13 @@ def distinct_names(stagetimer: Path, small: Path, large: Path) -> bool:
     for path, count in ((small, 100_000), (large, 1_000_000)):
         with path.open("w") as file:
             for i in range(count):
-                file.write(f'{{"ph":"X","name":"op{i}","pid":1,"tid":1,"ts":{i * 10},"dur":{i * 7919 % 9973 / 1000}}}\n')
+                duration = i * 7919 % 9973 / 1000
+                file.write(f'{{"ph":"X","name":"op{i}","pid":1,"tid":1,"ts":{i * 10},"dur":{duration}}}\n')
     short, long = best([stagetimer, "report", small], [stagetimer, "report", large])
     print("Ten times the distinct names:")
-    return judge(f"report, {short.seconds:.3f} s to {long.seconds:.3f} s", long.seconds / short.seconds, most=12)
+    return judge(
+        f"report, {short.seconds:.3f} s to {long.seconds:.3f} s", long.seconds / short.seconds, most=12
+    )
 
 
 def main() -> None:

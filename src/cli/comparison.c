@@ -181,7 +181,7 @@ static void compare_group(comparing *work, const char *group) {
 static NORETURN void refuse_sides(const comparison *made) {
     const run_log *base = made->sides[BASE].at[0];
     const run_log *changed = made->sides[NEW].at[0];
-    if (!has_success(base) || !has_success(changed)) {
+    if (!has_success(base) || !has_success(changed) || !made->rows.count) {
         fail("%s has no times of a whole, successful request",
              has_success(base) ? changed->name : base->name);
     }
@@ -195,8 +195,7 @@ static void warn_of_calls(const comparison *made) {
     enum { MOST_WARNINGS = 5 };
     for (uint32_t i = 0, warned = 0; i < made->rows.count && warned < MOST_WARNINGS; i++) {
         const compared_row *row = &made->rows.at[i];
-        if (row->kind == ROW_STAGE && row->calls[BASE] && row->calls[NEW] &&
-            row->calls[BASE] != row->calls[NEW]) {
+        if (row->kind == ROW_STAGE && calls_differ(row)) {
             warn("\"%s\" went from %g<si> calls to %g<si>, which is %g<si> times as many; only the time of "
                  "one call is judged",
                  row->name, row->calls[BASE], row->calls[NEW], row->calls[NEW] / row->calls[BASE]);

@@ -40,6 +40,10 @@ static inline bool counts_requests(const compared_row *row) {
     return row->kind == ROW_FAILED || row->kind == ROW_CANCELLED;
 }
 
+static inline bool calls_differ(const compared_row *row) {
+    return row->calls[BASE] > 0 && row->calls[NEW] > 0 && row->calls[BASE] != row->calls[NEW];
+}
+
 static inline bool compares_traces(const comparison *made) {
     return made->sides[BASE].at[0]->form == FORM_TRACE;
 }

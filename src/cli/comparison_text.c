@@ -32,7 +32,7 @@ row_cells cells_of(const comparison *made, const compared_row *row) {
     if (base != 0) {
         cells.at[CELL_PERCENT] = format("%s%.1f%%", sign, magnitude(change * 100 / base));
     }
-    if (row->calls[BASE] && row->calls[NEW] && row->calls[BASE] != row->calls[NEW]) {
+    if (calls_differ(row)) {
         cells.at[CELL_CALLS] = format("%g<si> to %g<si>", row->calls[BASE], row->calls[NEW]);
     }
     return cells;

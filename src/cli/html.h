@@ -5,6 +5,7 @@
 /* Opens the file, and puts the page's head. */
 sink *page_open(const char *path, const char *kind, const char *title);
 void page_close(sink *out);
+void html_style(sink *out);
 
 /* A name as text. Past a few hundred bytes it is cut. */
 void html_name(sink *out, const char *name);

@@ -27,8 +27,8 @@ enum {
 };
 
 typedef struct {
-    rule_subject subject;
     const char *pattern; /* in lower case; 0 stands for any number, and * for any text */
+    rule_subject subject;
     slice_kind kind;
     const char *device; /* names the device columns, if it tells */
     unsigned flags;

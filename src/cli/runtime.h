@@ -59,11 +59,12 @@ const char *text_of(sink *text);
         type *at; /* NOLINT(bugprone-macro-parentheses) */                                                   \
         uint32_t count, capacity;                                                                            \
     }
+#define ITEM_SIZE(list) sizeof(*(list).at) /* NOLINT(bugprone-sizeof-expression): items may be pointers */
 #define APPEND(list, item)                                                                                   \
     ((list).at =                                                                                             \
-         (list).count < (list).capacity ? (list).at : grow((list).at, &(list).capacity, sizeof(*(list).at)), \
+         (list).count < (list).capacity ? (list).at : grow((list).at, &(list).capacity, ITEM_SIZE(list)),    \
      (list).at[(list).count] = (item), (void)(list).count++)
-#define SORT(list, compare) sort((list).at, (list).count, sizeof(*(list).at), compare)
+#define SORT(list, compare) sort((list).at, (list).count, ITEM_SIZE(list), compare)
 void *grow(void *items, uint32_t *capacity, size_t size) __attribute__((returns_nonnull));
 void sort(void *items, size_t count, size_t size, int (*compare)(const void *, const void *));
 

@@ -63,12 +63,13 @@ static void explain_tail(summing *work, summary_part *part) {
     part->causes.count = STAGETIMER_MIN_(part->causes.count, (uint32_t)MOST_CAUSES);
 }
 
-/* `parts` are the groups of `rule`, which come out in the same order for any metric. */
-static void add_values(summary_part *parts, const run_log *run, grouping_rule rule, uint32_t metric) {
+/* The parts from `first` on are the groups of `rule`, which come out in the same order for any metric. */
+static void add_values(log_summary *made, uint32_t first, grouping_rule rule, uint32_t metric) {
+    const run_log *run = made->run;
     rule.metric = map_key(&run->metrics, metric);
     const unit kind = run->units.at[metric];
     const request_groups groups = group_requests(run, &rule);
-    for (uint32_t i = 0; i < groups.list.count; i++) {
+    for (uint32_t i = 0; first + i < made->parts.count; i++) {
         const series *stages = &groups.list.at[i].stages;
         bool has_whole = false;
         for (uint32_t stage = 0; stage < stages->names.count; stage++) {
@@ -76,8 +77,9 @@ static void add_values(summary_part *parts, const run_log *run, grouping_rule ru
         }
         for (uint32_t stage = 0; stage < stages->names.count; stage++) {
             if (kind == UNIT_RATE || !has_whole || !strcmp(stages->names.at[stage], "forward")) {
-                APPEND(parts[i].values, ((summary_value){rule.metric, stages->names.at[stage], kind,
-                                                         &stages->lists.at[stage]}));
+                APPEND(
+                    made->parts.at[first + i].values,
+                    ((summary_value){rule.metric, stages->names.at[stage], kind, &stages->lists.at[stage]}));
             }
         }
     }
@@ -97,7 +99,7 @@ static void add_parts(log_summary *made, const char *labels) {
     }
     for (uint32_t metric = 0; metric < run->units.count && metric < MOST_METRICS; metric++) {
         if (strcmp(map_key(&run->metrics, metric), METRIC_TIME) != 0) {
-            add_values(made->parts.at + first, run, rule, metric);
+            add_values(made, first, rule, metric);
         }
     }
 }

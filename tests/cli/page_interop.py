@@ -38,29 +38,30 @@ function inspect(view) {
         spill: page.documentElement.scrollWidth - view.innerWidth,
         crowded: all.filter((node) => node.tagName == 'TD' && node.scrollWidth > node.clientWidth + 1).length,
         fetched: view.performance.getEntriesByType('resource').length,
-        shapes: [...page.querySelectorAll('rect,path.solid,.bar')].filter((node) => node.getBoundingClientRect().height).length,
+        shapes: [...page.querySelectorAll('rect,path.solid,.bar')]
+            .filter((node) => node.getBoundingClientRect().height).length,
     };
 }
 const frames = PAGES.flatMap((src) => [360, 1200].map((width) =>
     document.body.appendChild(Object.assign(document.createElement('iframe'), {src, width, height: 800}))));
-onload = () => { document.querySelector('pre').textContent = JSON.stringify(frames.map((frame) => inspect(frame.contentWindow))); };
+onload = () => {
+    document.querySelector('pre').textContent = JSON.stringify(frames.map((frame) => inspect(frame.contentWindow)));
+};
 </script>"""
 
-OUR_TAGS = set(
-    "header main footer section div span small b i br h1 h2 h3 p ul li table tbody tr th td "
-    "svg title text line rect path".split()
-)
+OUR_TAGS = "header main footer section div span small b i br h1 h2 h3 p ul li table tbody tr th td"
+OUR_SVG_TAGS = "svg title text line rect path"
+FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync
+    --disable-component-update --allow-file-access-from-files --hide-scrollbars --user-data-dir=profile"""
 
 
 def inspect(pages, dark=False):
     Path("inspector.html").write_text(INSPECTOR.replace("PAGES", json.dumps(pages)))
     chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
     assert chromium, "install chromium, or set CHROMIUM"
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync "
-        "--disable-component-update --allow-file-access-from-files --hide-scrollbars --user-data-dir=profile"
-    ).split()
-    flags += ["--no-sandbox"] * (os.geteuid() == 0) + [f"--blink-settings=preferredColorScheme={int(not dark)}"]
+    flags = [*FLAGS.split(), f"--blink-settings=preferredColorScheme={int(not dark)}"]
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
     dom = run(chromium, *flags, "--dump-dom", Path("inspector.html").resolve().as_uri())
     views = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom, re.DOTALL)[1]))
     assert len(views) == 2 * len(pages)
@@ -123,7 +124,8 @@ def test_pages_are_legible_in_light_and_dark_and_fit_a_narrow_window():
 
 def test_names_stay_text():
     for view in inspect(pages_for(*write_inputs(HOSTILE, depth=2, readings=3, requests=20, labels=5))):
-        assert set(view["tags"]) <= OUR_TAGS and view["headings"] == 1 and view["spill"] <= 0, view
+        assert set(view["tags"]) <= {*OUR_TAGS.split(), *OUR_SVG_TAGS.split()}, view
+        assert view["headings"] == 1 and view["spill"] <= 0, view
         assert all(name in view["text"] for name in HOSTILE), view["text"]
 
 
