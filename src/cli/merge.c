@@ -80,7 +80,7 @@ static void leave_out_strays(rank_trace *part) {
     for (uint32_t i = 0; i < part->kept.events.count; i++) {
         const stored_event event = part->kept.events.at[i];
         if (!event.has_start ||
-            !trace_is_stray(part->reader, event.start_ns, event.start_ns + event.duration_ns)) {
+            !is_stray(&part->reader->times, event.start_ns, event.start_ns + event.duration_ns)) {
             part->earliest_ns = STAGETIMER_MIN_(part->earliest_ns, event.has_start ? event.start_ns : MAX_NS);
             part->kept.events.at[count++] = event;
         }

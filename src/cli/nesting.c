@@ -51,7 +51,7 @@ static void sort_slices(slices *all, const trace *reader) {
     uint32_t *next = allocate((size_t)track_count + 1, sizeof *next);
     for (uint32_t i = 0; i < all->list.count; i++) {
         slice *one = &all->list.at[i];
-        if (one->track != NONE && trace_is_stray(reader, one->start, one->end)) {
+        if (one->track != NONE && is_stray(&reader->times, one->start, one->end)) {
             leave_out(all, FAULT_STRAY, one);
         } else if (one->track != NONE) {
             next[one->track + 1]++;

@@ -2,6 +2,8 @@
  * that read a part of it return false if the file ends inside that part. */
 #include "trace.h"
 
+#define EVENTS_KEY "\"traceEvents\""
+
 typedef struct {
     trace *trace;
     input *in;
@@ -14,9 +16,16 @@ typedef struct {
 
 trace *trace_open(input in) {
     trace *reader = allocate(1, sizeof *reader);
-    *reader = (trace){
-        .in = in, .base_ns = -1, .rank = -1, .extras = new_sink(), .stride = 1, .first_nonzero_ns = MAX_NS};
+    *reader = (trace){.in = in, .base_ns = -1, .rank = -1, .extras = new_sink()};
     return reader;
+}
+
+/* Moves past NUL bytes, and returns whether anything follows them. */
+static bool skip_zeros(input *in) {
+    while (!*in->at && (in->at < in->end || input_extend(in, in->at))) {
+        in->at += in->at < in->end && !*in->at;
+    }
+    return in->at < in->end;
 }
 
 /* Deals with a byte that cannot be there. It returns only if that is the end of the file, or the start of
@@ -24,10 +33,8 @@ trace *trace_open(input in) {
 static bool stop_at(input *in, const char *at, const char *error) {
     const place where = input_place(in, at);
     const bool is_nul = !*at;
-    for (in->at = at; !*in->at && (in->at < in->end || input_extend(in, in->at));) {
-        in->at += in->at < in->end && !*in->at;
-    }
-    if (in->at < in->end) {
+    in->at = at;
+    if (skip_zeros(in)) {
         in->file->on_flaw(in->file, FLAW_FATAL, where, is_nul ? "a NUL byte" : error);
     }
     return false;
@@ -151,9 +158,9 @@ bool trace_is_next(input *in) {
     }
     const int key = in->at[offset] == '{' ? telling_key(in, offset) : -1;
     if (first != '[' && first != '{') { /* a trace after other text: its reader says what is wrong */
-        return strstr(in->at, "\"traceEvents\"") || strstr(in->at, "{\"ph\"");
+        return strstr(in->at, EVENTS_KEY) || strstr(in->at, "{\"ph\"");
     }
-    return key < 0 ? events_follow(in) : key > 0;
+    return key > 0 || ((key < 0 || first == '[') && events_follow(in));
 }
 
 static bool read_time(reading *read, const char *key, json value, int decimals, int64_t *ns) {
@@ -170,38 +177,15 @@ static bool read_time(reading *read, const char *key, json value, int decimals, 
     return false;
 }
 
-static void sample_time(trace *reader, int64_t ns) {
-    reader->first_nonzero_ns = ns ? STAGETIMER_MIN_(reader->first_nonzero_ns, ns) : reader->first_nonzero_ns;
-    if (reader->timed_events++ & (reader->stride - 1)) {
-        return;
-    }
-    if (reader->sample_count == TRACE_SAMPLES) {
-        reader->sample_count /= 2;
-        reader->stride *= 2;
-        for (size_t i = 0; i < reader->sample_count; i++) {
-            reader->samples[i] = reader->samples[2 * i];
-        }
-    }
-    reader->samples[reader->sample_count++] = ns;
-}
-
-static int earliest_first(const void *a, const void *b) {
-    return COMPARE(*(const int64_t *)a, *(const int64_t *)b);
-}
-
-bool trace_is_stray(const trace *reader, int64_t start_ns, int64_t end_ns) {
-    const int64_t hour_ns = INT64_C(3600000000000);
-    const int64_t year_ns = hour_ns * 24 * 365;
-    /* Zero is what a producer writes for a time that it failed to take. In our traces it is the start. */
-    const bool is_unset =
-        !start_ns && !reader->is_ours && reader->median_ns && reader->first_nonzero_ns - end_ns > hour_ns;
-    return is_unset || start_ns < reader->median_ns - year_ns || end_ns > reader->median_ns + year_ns;
+/* Whether a scan met broken JSON, rather than the file's end or a limit. */
+static bool is_broken(const json_scan *scan) {
+    return scan->error && *scan->at && scan->depth <= JSON_MAX_DEPTH;
 }
 
 static bool deliver(reading *read, trace_event *event, const json_cursor *cursor) {
     const json_scan *scan = &cursor->scan;
-    if (scan->error && *scan->at && scan->depth <= JSON_MAX_DEPTH &&
-        (read->is_trace || events_follow(read->in))) {
+    read->is_trace = read->is_trace || ((read->arrays || is_broken(scan)) && events_follow(read->in));
+    if (is_broken(scan) && read->is_trace) {
         leave_out(read, scan->at, scan->error, "the event");
         skip_broken(read->in);
         return true;
@@ -227,7 +211,7 @@ static bool deliver(reading *read, trace_event *event, const json_cursor *cursor
     event->phase = (char)(json_starts(event->ph, '"') && event->ph.length == 3 ? event->ph.at[1] : 0);
     event->number = read->trace->events++;
     if (event->ts.length && event->phase != 'M') {
-        sample_time(read->trace, event->start_ns);
+        strays_note(&read->trace->times, event->start_ns);
     }
     read->handler(read->user, event);
     if (!event->phase) {
@@ -235,6 +219,26 @@ static bool deliver(reading *read, trace_event *event, const json_cursor *cursor
                    "an event without a one-letter \"ph\", which is neither drawn nor counted");
     }
     report_flaw(read->in, scan);
+    return true;
+}
+
+/* Moves past what stands in an event's place. */
+static bool skip_non_event(reading *read) {
+    static const char why[] = "expected an event, which starts with '{'";
+    input *in = read->in;
+    if (!*in->at) {
+        const place where = input_place(in, in->at);
+        const bool goes_on = skip_zeros(in);
+        if (goes_on) {
+            in->file->on_flaw(in->file, FLAW_LOSS, where, "NUL bytes, in place of events that may be lost");
+        }
+        return goes_on;
+    }
+    if (!read->is_trace && !events_follow(in)) {
+        return stop_at(in, in->at, why);
+    }
+    leave_out(read, in->at, why, "what is here");
+    skip_broken(in);
     return true;
 }
 
@@ -255,12 +259,10 @@ static bool read_array(reading *read, bool may_stay_open) {
             read->is_trace = true;
             return true;
         }
-        if (!*in->at || (*in->at != '{' && !read->is_trace && !events_follow(in))) {
-            return stop_at(in, in->at, "expected an event, which starts with '{'");
-        }
         if (*in->at != '{') {
-            leave_out(read, in->at, "expected an event, which starts with '{'", "what is here");
-            skip_broken(in);
+            if (!skip_non_event(read)) {
+                return false;
+            }
             continue;
         }
         if (!separated) {
@@ -325,6 +327,11 @@ static bool read_member(reading *read) {
         return first == '[' ? read_array(read, false) : stop_at(in, in->at, "expected an array of events");
     }
     value = input_scan(in, &scan);
+    if (is_broken(&scan)) {
+        leave_out(read, scan.at, scan.error, "this key");
+        skip_broken(in);
+        return true;
+    }
     if (!accept_scan(in, &scan) || (in->at == in->end && is_digit(in->at[-1]))) {
         return false; /* a number at the very end may have lost digits */
     }
@@ -333,11 +340,25 @@ static bool read_member(reading *read) {
     return true;
 }
 
+/* After a value that ran on too far, as "C:\logs\" does: finds the events, if they are still to come. */
+static bool skip_to_events(reading *read) {
+    input *in = read->in;
+    const char *from =
+        in->at - (in->at > in->window); /* the value may have ended with the key's first quote */
+    const char *key = read->arrays || *in->at == '}' ? NULL : strstr(from, EVENTS_KEY);
+    if (key) {
+        leave_out(read, in->at, "expected ',' or '}'", "the keys from here to the events");
+        in->at = key;
+    }
+    return key != NULL;
+}
+
 static bool read_object(reading *read) {
     input *in = read->in;
     trace_event event;
     json_cursor cursor;
-    if (telling_key(in, 0) != 't') {
+    const int key = telling_key(in, 0);
+    if (key != 't' && (key >= 0 || read->is_trace || !strstr(in->at, EVENTS_KEY))) {
         scan_event(in, &event, &cursor);
         if (!read->is_trace && !cursor.scan.error && event.ph.length) {
             input_flaw(in, FLAW_FORM, in->at, "the events are not in an array, which viewers need");
@@ -350,7 +371,7 @@ static bool read_object(reading *read) {
         if (!read_member(read)) {
             return false;
         }
-        if (!take(in, ',')) {
+        if (!take(in, ',') && !skip_to_events(read)) {
             break;
         }
         if (input_peek(in) == '}') {
@@ -383,6 +404,5 @@ void trace_read(trace *reader, trace_handler *handler, void *user) {
         input_flaw(in, FLAW_FATAL, in->end, "not a Chrome trace: the file is empty");
     }
     source_sum_up(in->file);
-    sort(reader->samples, reader->sample_count, sizeof *reader->samples, earliest_first);
-    reader->median_ns = reader->samples[reader->sample_count / 2];
+    strays_finish(&reader->times, reader->is_ours);
 }

@@ -1,6 +1,7 @@
 /* The one reader of Chrome traces. It hands over one event at a time, and keeps none. */
 #pragma once
 #include "input.h"
+#include "strays.h"
 
 /* Its values point into the window, and last until the next event. */
 typedef struct {
@@ -10,8 +11,6 @@ typedef struct {
     char phase;
 } trace_event;
 
-enum { TRACE_SAMPLES = 256 };
-
 typedef struct {
     input in;
     uint32_t events;
@@ -20,10 +19,7 @@ typedef struct {
     bool is_ours;
     int64_t dropped_events;
     sink extras; /* the keys beside the events, except the base time: "key":value, each with a comma */
-    /* For telling strays: the starts of every `stride`th event that has one, and what is known of all. */
-    int64_t samples[TRACE_SAMPLES];
-    uint32_t sample_count, stride, timed_events;
-    int64_t median_ns, first_nonzero_ns;
+    usual_times times;
 } trace;
 
 typedef void trace_handler(void *user, const trace_event *event);
@@ -32,8 +28,6 @@ typedef void trace_handler(void *user, const trace_event *event);
 bool trace_is_next(input *in);
 trace *trace_open(input in);
 void trace_read(trace *reader, trace_handler *handler, void *user);
-/* After reading: whether an event's times lie so far from the others' that they cannot be right. */
-bool trace_is_stray(const trace *reader, int64_t start_ns, int64_t end_ns);
 
 static inline bool has_phase(const trace_event *event, const char *phases) {
     while (*phases && *phases != event->phase) {

@@ -69,7 +69,7 @@ static uint32_t finish_series(series *all, const trace *reader) {
         samples *list = &all->lists.at[i];
         uint32_t kept = 0;
         for (uint32_t j = 0; j < list->count; j++) {
-            if (!trace_is_stray(reader, list->at[j].at, list->at[j].at)) {
+            if (!is_stray(&reader->times, list->at[j].at, list->at[j].at)) {
                 list->at[kept++] = list->at[j];
             }
         }

@@ -93,6 +93,14 @@ test_a_stray_time_moves_nothing_else() {
     done
 }
 
+test_a_zero_is_stray_only_if_long_before_the_rest() {
+    echo "[$(slice first 0 5),$(slice first 0 5),$(slice first 0 5),$(slice a 9000000000 1),$(slice b 9000000001 1)]" >file
+    exits 0 merge file -o merged
+    fails has merged first
+    sed 's/"dur":5/"dur":8000000000/g' file | stagetimer merge - -o merged
+    has merged first
+}
+
 test_a_failed_merge_leaves_no_output() {
     mkdir folder
     echo hello >text

@@ -122,6 +122,18 @@ test_one_bad_event_is_left_out_with_a_warning() {
     survives "$(slice a 1700000000000000 1)" 'not counting 1 event with a stray time'
 }
 
+test_what_is_broken_around_the_events_loses_none() {
+    for form in '{"a":{"b":nccl},"traceEvents":[%s]}' '{"name":"C:\\logs\\","traceEvents":[%s]}' \
+        '{"traceEvents":[%s],"a":{"b":None},"c":1}' '[{"name":"no phase"},%s]' '[{"ph":"i"},\000\000%s]'; do
+        # shellcheck disable=SC2059 # the form is the format
+        printf "$form" "$(slice kept 0 1)" >file
+        exits 0 report file --json
+        row kept 1 1 1
+        has err 'warning: file:1:'
+        fails has err 'cut off'
+    done
+}
+
 test_a_windows_path_keeps_its_backslashes() {
     printf '[%s]' "$(slice 'pkg\nn\utils\base.py' 0 1)" >file
     exits 0 report file
