@@ -1,8 +1,11 @@
 #include "chart.h"
 
 /* Shapes are drawn in these units, and then stretched. */
-enum { WIDTH = 1000, HEIGHT = 200 };
-enum { TOP_MARGIN = 8, LABEL_HEIGHT = 20 };
+#define WIDTH 1000
+#define HEIGHT 200
+/* In pixels. */
+#define TOP_MARGIN 8
+#define LABEL_HEIGHT 20
 
 static double fraction_of(bounds span, double amount) {
     const double fraction = span.high > span.low ? (amount - span.low) / (span.high - span.low) : 0.5;
@@ -98,11 +101,11 @@ void chart_close(const chart *drawn) {
 
 /* The levels within one column become a stroke through their extremes, so no peak is lost. */
 static void put_level_path(const chart *drawn, const samples *levels, int64_t origin) {
-    enum { COLUMN = 2 };
+    const double column = 2;
     for (const sample *level = levels->at, *end = level + levels->count; level < end;) {
         const double x = x_of(drawn, (double)(level->at - origin));
         const sample *first = level;
-        while (level < end && x_of(drawn, (double)(level->at - origin)) < x + COLUMN) {
+        while (level < end && x_of(drawn, (double)(level->at - origin)) < x + column) {
             level++;
         }
         const bounds reached = samples_bounds(&(samples){(sample *)first, (uint32_t)(level - first), 0});
@@ -133,7 +136,7 @@ void chart_dots(const chart *drawn, const samples *dots, const char *colour) {
     for (uint32_t i = 0; i < dots->count; i++) {
         const double x = x_of(drawn, (double)dots->at[i].at);
         const double y = y_of(drawn, dots->at[i].amount);
-        bool *cell = &is_drawn[(size_t)(y / CELL) * COLUMNS + (size_t)(x / CELL)];
+        bool *cell = &is_drawn[(size_t)y / CELL * COLUMNS + (size_t)x / CELL];
         if (!*cell) {
             stagetimer_putf_(drawn->out, "M%.0f %.0fh0", x, y);
         }
@@ -175,7 +178,8 @@ static double place_in(bounds span, double amount) {
     return fraction_of(span, amount);
 }
 
-enum { BINS = 40, BIN_WIDTH = WIDTH / BINS };
+#define BINS 40
+#define BIN_WIDTH 25 /* so that they fill the width */
 
 static void put_mark(sink *out, const char *classes, bounds span, double amount, int from, int to) {
     const double x = place_in(span, amount) * (WIDTH - BIN_WIDTH) + BIN_WIDTH / 2.0;

@@ -85,8 +85,8 @@ static void put_rows(sink *out, const comparison *made, bool as_markdown, FILE *
     put_table(out, &shown.table, stream);
     stagetimer_put_(out, "\n");
     if (hidden) {
-        stagetimer_putf_(out, "%u more row%s no change past the thresholds, or are on one side only.\n",
-                         hidden, hidden == 1 ? " has" : "s have");
+        stagetimer_putf_(out, "%u more row%s neither better nor worse.\n", hidden,
+                         hidden == 1 ? " is" : "s are");
     }
 }
 
