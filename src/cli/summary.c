@@ -63,6 +63,11 @@ static void explain_tail(summing *work, summary_part *part) {
     part->causes.count = STAGETIMER_MIN_(part->causes.count, (uint32_t)MOST_CAUSES);
 }
 
+/* The outermost stage, or the last memory checkpoint. */
+static bool is_whole_request(const char *stage) {
+    return !strcmp(stage, "forward") || !strcmp(stage, "after_forward");
+}
+
 /* The parts from `first` on are the groups of `rule`, which come out in the same order for any metric. */
 static void add_values(log_summary *made, uint32_t first, grouping_rule rule, uint32_t metric) {
     const run_log *run = made->run;
@@ -73,10 +78,10 @@ static void add_values(log_summary *made, uint32_t first, grouping_rule rule, ui
         const series *stages = &groups.list.at[i].stages;
         bool has_whole = false;
         for (uint32_t stage = 0; stage < stages->names.count; stage++) {
-            has_whole = has_whole || !strcmp(stages->names.at[stage], "forward");
+            has_whole = has_whole || is_whole_request(stages->names.at[stage]);
         }
         for (uint32_t stage = 0; stage < stages->names.count; stage++) {
-            if (kind == UNIT_RATE || !has_whole || !strcmp(stages->names.at[stage], "forward")) {
+            if (kind == UNIT_RATE || !has_whole || is_whole_request(stages->names.at[stage])) {
                 APPEND(
                     made->parts.at[first + i].values,
                     ((summary_value){rule.metric, stages->names.at[stage], kind, &stages->lists.at[stage]}));

@@ -37,7 +37,8 @@ test_values_marks_and_rates_have_their_units() {
     has out 'first_token forward 1 20.00 ms'
     has out 'tokens/s decode 1 1600/s'
     has out 'peak_memory_mb forward 1 100.0 MiB'
-    has out 'allocated_mb after_decode 1 64.0 MiB'
+    has out 'allocated_mb after_forward 1 32.0 MiB'
+    fails has out after_decode
 }
 
 test_every_form_of_log_is_summed_up() {
