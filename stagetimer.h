@@ -13039,10 +13039,11 @@ static inline int stagetimer_costliest_op_first_(const void *a, const void *b) {
     return STAGETIMER_COMPARE_(left->path, right->path);
 }
 
-/* One row for each name, each name and shape, or each stack. The caller frees `items`, which is NULL without
- * memory. */
-STAGETIMER_COLD_ stagetimer_op_rows_ stagetimer_op_rows_of_(const stagetimer_ops_ *ops,
-                                                            stagetimer_grouping by, stagetimer_sort sort) {
+/* One row for each name, each name and shape, or each stack, with its key but in no order. The caller frees
+ * `items`, which is NULL without memory. */
+STAGETIMER_COLD_ stagetimer_op_rows_ stagetimer_unsorted_op_rows_(const stagetimer_ops_ *ops,
+                                                                  stagetimer_grouping by,
+                                                                  stagetimer_sort sort) {
     stagetimer_op_rows_ rows = {NULL, 0};
     stagetimer_tree_ groups = stagetimer_new_tree_(sizeof(stagetimer_op_row_));
     uint32_t *row_of = (uint32_t *)calloc(ops->tree.count + 1, sizeof *row_of);
@@ -13058,11 +13059,18 @@ STAGETIMER_COLD_ stagetimer_op_rows_ stagetimer_op_rows_of_(const stagetimer_ops
             rows.items[rows.count++] = row;
         }
     }
+    free(row_of);
+    stagetimer_free_tree_(&groups);
+    return rows;
+}
+
+/* The same rows, the costliest first. */
+STAGETIMER_COLD_ stagetimer_op_rows_ stagetimer_op_rows_of_(const stagetimer_ops_ *ops,
+                                                            stagetimer_grouping by, stagetimer_sort sort) {
+    const stagetimer_op_rows_ rows = stagetimer_unsorted_op_rows_(ops, by, sort);
     if (rows.count) {
         qsort(rows.items, rows.count, sizeof *rows.items, stagetimer_costliest_op_first_);
     }
-    free(row_of);
-    stagetimer_free_tree_(&groups);
     return rows;
 }
 
@@ -13372,27 +13380,21 @@ static inline void stagetimer_ops_detail_(stagetimer_table_ *table, const staget
     stagetimer_put_fitted_(cell, by == STAGETIMER_BY_SHAPE ? stagetimer_op_shapes_(ops, path) : "", 120);
 }
 
-static inline void stagetimer_ops_footer_(stagetimer_text_ *out, const stagetimer_ops_ *ops,
-                                          const stagetimer_op_ *all, size_t hidden_rows) {
-    if (hidden_rows) {
-        stagetimer_putf_(out, "%s and %zu more\n", stagetimer_ellipsis_(out), hidden_rows);
+/* The self times of all the rows. */
+static inline stagetimer_op_ stagetimer_sum_rows_(const stagetimer_op_rows_ *rows) {
+    stagetimer_op_ all = {0, 0, 0, 0, 0, 0};
+    for (size_t i = 0; i < rows->count; i++) {
+        stagetimer_sum_op_(&all, &rows->items[i].totals, true);
     }
-    stagetimer_putf_(out, "Self time in all: %ju<time> on the CPU", all->self_ns);
-    if (ops->device) {
-        stagetimer_putf_(out, ", %ju<time> on %s<text>", all->self_device_ns, ops->device);
-    }
-    stagetimer_put_(out, "\n");
+    return all;
 }
 
-STAGETIMER_COLD_ void stagetimer_put_ops_table_(stagetimer_text_ *out, const stagetimer_ops_ *ops,
-                                                const stagetimer_ops_desc *desc, bool colour) {
+/* The first `shown` rows, with their shares of all of them. */
+STAGETIMER_COLD_ stagetimer_table_ stagetimer_ops_table_(const stagetimer_ops_ *ops,
+                                                         const stagetimer_op_rows_ *rows, size_t shown,
+                                                         stagetimer_grouping by) {
     static const char *const details[] = {"", "Input Shapes", "Stack"};
-    const stagetimer_op_rows_ rows = stagetimer_op_rows_of_(ops, desc->by, desc->sort);
-    stagetimer_op_ all = {0, 0, 0, 0, 0, 0};
-    stagetimer_fail_text_(out, rows.items ? 0 : ENOMEM);
-    for (size_t i = 0; i < rows.count; i++) {
-        stagetimer_sum_op_(&all, &rows.items[i].totals, true);
-    }
+    const stagetimer_op_ all = stagetimer_sum_rows_(rows);
     const size_t columns = ops->device ? 13 : 8;
     stagetimer_table_ table = stagetimer_new_table_(columns, 1U | 1U << (columns - 1));
     stagetimer_cell_(&table, STAGETIMER_BOLD_, "Name");
@@ -13401,23 +13403,45 @@ STAGETIMER_COLD_ void stagetimer_put_ops_table_(stagetimer_text_ *out, const sta
         stagetimer_ops_headings_(&table, ops->device);
     }
     stagetimer_cell_(&table, STAGETIMER_BOLD_, "# of Calls");
-    stagetimer_cell_(&table, STAGETIMER_BOLD_, details[desc->by]);
-    const size_t limit = desc->limit ? desc->limit : 50;
-    const size_t shown = STAGETIMER_MIN_(rows.count, limit);
+    stagetimer_cell_(&table, STAGETIMER_BOLD_, details[by]);
     for (size_t i = 0; i < shown; i++) {
-        const stagetimer_op_ *row = &rows.items[i].totals;
+        const stagetimer_op_ *row = &rows->items[i].totals;
         stagetimer_put_fitted_(stagetimer_cell_(&table, STAGETIMER_PLAIN_, ""),
-                               stagetimer_op_name_(ops, rows.items[i].path), 55);
+                               stagetimer_op_name_(ops, rows->items[i].path), 55);
         stagetimer_ops_times_(&table, row->self_ns, row->total_ns, row->calls, all.self_ns);
         if (ops->device) {
             stagetimer_ops_times_(&table, row->self_device_ns, row->device_ns, row->calls,
                                   all.self_device_ns);
         }
         stagetimer_cellf_(&table, STAGETIMER_PLAIN_, "%ju", row->calls);
-        stagetimer_ops_detail_(&table, ops, rows.items[i].path, desc->by);
+        stagetimer_ops_detail_(&table, ops, rows->items[i].path, by);
     }
+    return table;
+}
+
+/* The columns say CPU, as PyTorch's do. Their time is wall time, so the sentence says host. */
+static inline void stagetimer_ops_footer_(stagetimer_text_ *out, const stagetimer_ops_ *ops,
+                                          const stagetimer_op_rows_ *rows, size_t shown) {
+    const stagetimer_op_ all = stagetimer_sum_rows_(rows);
+    if (shown < rows->count) {
+        stagetimer_putf_(out, "%s and %zu more\n", stagetimer_ellipsis_(out), rows->count - shown);
+    }
+    stagetimer_putf_(out, "Self time in all: %ju<time> on the host", all.self_ns);
+    if (ops->device) {
+        stagetimer_putf_(out, ", %ju<time> on %s<text>", all.self_device_ns, ops->device);
+    }
+    stagetimer_put_(out, "\n");
+}
+
+STAGETIMER_COLD_ void stagetimer_put_ops_table_(stagetimer_text_ *out, const stagetimer_ops_ *ops,
+                                                const stagetimer_ops_desc *desc, bool colour) {
+    const stagetimer_op_rows_ rows = stagetimer_op_rows_of_(ops, desc->by, desc->sort);
+    const size_t limit = desc->limit ? desc->limit : 50;
+    const size_t shown = STAGETIMER_MIN_(rows.count, limit);
+    stagetimer_table_ table = stagetimer_ops_table_(ops, &rows, shown, desc->by);
+    stagetimer_fail_text_(out, rows.items ? 0 : ENOMEM);
     stagetimer_put_table_(out, &table, colour);
-    stagetimer_ops_footer_(out, ops, &all, rows.count - shown);
+    stagetimer_ops_footer_(out, ops, &rows, shown);
     free(rows.items);
 }
 

@@ -114,7 +114,9 @@ static void read_dump(dump_reader *read, json dump) {
     read_total(read, json_member(dump, "total_duration_ms"));
     read_values(read, json_member(dump, "values"), "", json_member(dump, "marks"));
     read_values(read, json_member(dump, "rates"), "/s", no_marks);
-    read_values(read, json_member(dump, "memory_checkpoints"), "", no_marks);
+    if (!json_member(dump, "values").length) { /* our own checkpoints only repeat those */
+        read_values(read, json_member(dump, "memory_checkpoints"), "", no_marks);
+    }
     read_peak_memory(read->dumps, dump);
 }
 

@@ -27,7 +27,7 @@ TEST(the_op_table_sums_all_threads_and_is_logged) {
                            "encode        12.5%   2.00 ms        12.5%    2.00 ms       2.00 ms           1\n"
                            "diffuse        0.0%      0 ns        18.8%    3.00 ms       3.00 ms           1\n"
                            "step           0.0%      0 ns        18.8%    3.00 ms       1.00 ms           3\n"
-                           "Self time in all: 16.00 ms on the CPU\n";
+                           "Self time in all: 16.00 ms on the host\n";
     EXPECT_STR(
         ops_table(profiled((stagetimer_profile_desc){.outputs = STAGETIMER_TABLE}), (stagetimer_ops_desc){0}),
         expected);
