@@ -22,12 +22,15 @@ test_bad_usage_says_what_is_wrong() {
     refuses 'report has no option --bye' report x --bye
     refuses '--by needs a value' report x --by
     refuses '--json takes no value' report x --json=1
-    refuses 'one of name, shape, stack' report x --by=colour
+    refuses 'one of name, shape, stack' report "$SAMPLES/ours.json" --by=colour
     refuses "--limit is '-3'" report x --limit -3
     refuses 'with its unit' proton x --gap 1000
     refuses 'above 0' proton x --scale nan
     refuses 'such as 10%' compare x y --tolerance 0.1
     refuses 'compare takes 2 files, not 1' compare x
+    refuses 'at least one after each' compare --base x y
+    refuses 'each file after --base or --new' compare x --base y --new z
+    refuses 'such as p90' compare x y --stat p101
     refuses 'only once' compare - -
     refuses 'merge needs -o' merge x y
     refuses 'cannot read --json' report -- --json
