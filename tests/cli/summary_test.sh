@@ -37,6 +37,9 @@ test_values_marks_and_rates_have_their_units() {
     has out 'first_token forward 1 20.00 ms'
     has out 'tokens/s decode 1 1600/s'
     has out 'peak_memory_mb forward 1 100.0 MiB'
+    fails has out allocated_mb
+    sed 's/"values"/"not_sglangs"/' "$SAMPLES/values.jsonl" >sglang.jsonl
+    exits 0 report sglang.jsonl
     has out 'allocated_mb after_forward 1 32.0 MiB'
     fails has out after_decode
 }
