@@ -37,6 +37,27 @@ static double system_calls(unsigned measures) {
     return (now_ns() - start) / CALLS;
 }
 
+/* For comparison: what both would need if the two files were kept open. */
+static double calls_on_open_files(void) {
+    const int files[] = {open("/proc/thread-self/schedstat", O_RDONLY), open("/proc/self/statm", O_RDONLY)};
+    struct rusage usage;
+    struct timespec now;
+    char text[96];
+    const double start = now_ns();
+    for (int end = 0; end < 2 * CALLS; end++) {
+        getrusage(RUSAGE_THREAD, &usage);
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+        clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+        if (pread(files[0], text, sizeof text, 0) <= 0 || pread(files[1], text, sizeof text, 0) <= 0) {
+            exit(1);
+        }
+    }
+    const double ns = now_ns() - start;
+    close(files[0]);
+    close(files[1]);
+    return ns / CALLS;
+}
+
 static double stages(unsigned measures) {
     stagetimer_set_measures(stagetimer_default(), measures);
     STAGETIMER_FORWARD(stagetimer_default());
@@ -81,7 +102,8 @@ int main(void) {
                                 {"a stage with memory", memory_stage, 2, 1.5},
                                 {"the system calls for both", both_calls, 4, 0},
                                 {"a stage with both", both_stage, 4, 1.5},
-                                {"a stage with both, and its share of a request", both_requests, 4, 1.5},
+                                {"a stage with both, in a short request", both_requests, 4, 1.5},
+                                {"the calls, if the files were kept open", calls_on_open_files, 4, 0},
                                 {"a stage with neither", plain_stage, 4, 0}};
     measure("Measures", cases, sizeof cases / sizeof *cases, 41);
     return 0;

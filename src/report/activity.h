@@ -32,6 +32,13 @@ STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char
     to[size - 1] = '\0';
 }
 
+/* Returns the thread's number in reports. */
+STAGETIMER_RACY_ size_t stagetimer_identify_thread_(const stagetimer_thread_ *thread,
+                                                    char name[STAGETIMER_THREAD_NAME_SIZE_]) {
+    stagetimer_copy_name_racily_(name, thread->name, STAGETIMER_THREAD_NAME_SIZE_);
+    return thread->slot + 1;
+}
+
 /* The number of a request that is on and has not finished. For anything else, 0. */
 STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_accumulator_ *accumulator) {
     const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
@@ -42,12 +49,27 @@ STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_accumulator_ 
     return progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_ ? request->number : 0;
 }
 
+STAGETIMER_COLD_ void stagetimer_acquire_bucket_(const stagetimer_names_ *table, uint32_t hash) {
+    (void)STAGETIMER_LOAD_(table->buckets[hash % STAGETIMER_NAME_BUCKETS_]);
+}
+
+/* Takes a name that was found without a lock, so that ordinary code may read its text. The load pairs with
+ * the one that added the name, and is outside this function because gcc's ThreadSanitizer would not see it
+ * here. */
+STAGETIMER_RACY_ const stagetimer_name_ *stagetimer_take_name_(const stagetimer_name_ *name) {
+    if (name) {
+        stagetimer_acquire_bucket_(name->table, name->plain->hash);
+    }
+    return name ? name->plain : NULL;
+}
+
 STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
-                                                 const stagetimer_open_stage_ *stage) {
+                                                 stagetimer_open_stage_ stage) {
+    stage.name = stagetimer_take_name_(stage.name);
     if (activity->count == STAGETIMER_SHOWN_OPEN_) {
         activity->left_out++;
-    } else if (stage->name && stage->start_ticks != STAGETIMER_NOT_YET_) {
-        activity->stages[activity->count++] = *stage;
+    } else if (stage.name && stage.start_ticks != STAGETIMER_NOT_YET_) {
+        activity->stages[activity->count++] = stage;
     }
 }
 
@@ -75,7 +97,7 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
         const stagetimer_open_stage_ stage = {frame->name, thread, frame->start_ticks, frame->step,
                                               (frame->flags & STAGETIMER_IS_STEP_) != 0};
         if (is_for_it && !(frame->flags & (STAGETIMER_BINDING_ | STAGETIMER_IS_REQUEST_))) {
-            stagetimer_add_open_stage_(activity, &stage);
+            stagetimer_add_open_stage_(activity, stage);
         }
     }
 }
@@ -89,7 +111,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
     activity->count = activity->left_out = 0;
     activity->number = stagetimer_open_number_(accumulator);
     activity->start_ticks = STAGETIMER_LOAD_(accumulator->start_ticks);
-    activity->labels = STAGETIMER_LOAD_(request->label_set);
+    activity->labels = stagetimer_take_name_(STAGETIMER_LOAD_(request->label_set));
     activity->has_own_clock = request->has_own_clock;
     stagetimer_copy_name_racily_(activity->id, request->id, sizeof activity->id);
     if (!activity->id[0]) {
@@ -111,7 +133,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
         const stagetimer_open_stage_ stage = {span->name, NULL, STAGETIMER_LOAD_(span->start_ticks), 0,
                                               false};
         if (span != &request->span) {
-            stagetimer_add_open_stage_(activity, &stage);
+            stagetimer_add_open_stage_(activity, stage);
         }
     }
     return activity->number && activity->number == stagetimer_open_number_(accumulator);

@@ -16,33 +16,35 @@ typedef struct {
     stagetimer_activity_ activity;
 } stagetimer_in_flight_;
 
-/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. `dumps` must be
- * raised. */
-STAGETIMER_RACY_ uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
-                                               const stagetimer_name_ *stage, uint64_t age_ns) {
+/* 0 if too few requests have given one. */
+STAGETIMER_RACY_ uint64_t stagetimer_p99_of_(const stagetimer_histogram_ *histogram) {
+    return histogram->count < STAGETIMER_STUCK_EVIDENCE_
+               ? 0
+               : (uint64_t)STAGETIMER_MAX_(stagetimer_percentile_(histogram, 99), 1);
+}
+
+/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. */
+static inline uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
+                                            const stagetimer_name_ *stage, uint64_t age_ns) {
+    stagetimer_process_ *process = request->pipeline->handle.process;
     const stagetimer_summary_ *summary = STAGETIMER_LOAD_(request->pipeline->summary);
-    const stagetimer_series_set_ *set = summary ? STAGETIMER_LOAD_(summary->set) : NULL;
     const stagetimer_series_key_ key = {request->activity.labels, stage, NULL, STAGETIMER_STAGE_SERIES_};
+    STAGETIMER_ADD_(process->dumps, 1);
+    const stagetimer_series_set_ *set = summary ? STAGETIMER_LOAD_(summary->set) : NULL;
     const stagetimer_series_ *series = set ? stagetimer_find_series_(set, &key) : NULL;
-    if (!series || series->histogram.count < STAGETIMER_STUCK_EVIDENCE_ ||
-        age_ns < STAGETIMER_STUCK_LEAST_NS_) {
-        return 0;
-    }
-    const uint64_t p99_ns = (uint64_t)stagetimer_percentile_(&series->histogram, 99);
-    return age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? STAGETIMER_MAX_(p99_ns, 1U) : 0;
+    const uint64_t p99_ns = series ? stagetimer_p99_of_(&series->histogram) : 0;
+    STAGETIMER_SUBTRACT_(process->dumps, 1);
+    return age_ns >= STAGETIMER_STUCK_LEAST_NS_ && age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? p99_ns : 0;
 }
 
 /* How long something has been open, and whether it is stuck. */
 STAGETIMER_COLD_ void stagetimer_put_age_(stagetimer_text_ *out, const stagetimer_in_flight_ *request,
                                           const stagetimer_name_ *stage, uint64_t start_ticks, bool as_json) {
-    stagetimer_process_ *process = request->pipeline->handle.process;
     const uint64_t age_ns = stagetimer_age_(&request->present, &request->activity, start_ticks);
     if (age_ns == STAGETIMER_UNKNOWN_) {
         return;
     }
-    STAGETIMER_ADD_(process->dumps, 1);
     const uint64_t p99_ns = stagetimer_stuck_by_(request, stage, age_ns);
-    STAGETIMER_SUBTRACT_(process->dumps, 1);
     stagetimer_putf_(out, as_json ? ",\"age_ms\":%ju<ms>" : " for %ju<time>", age_ns);
     if (p99_ns) {
         stagetimer_putf_(
@@ -60,11 +62,10 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
         if (!stage->thread) {
             stagetimer_put_(out, "  span: ");
         } else if (!i || stage->thread != stage[-1].thread) {
-            stagetimer_copy_name_racily_(thread, stage->thread->name, sizeof thread);
-            stagetimer_putf_(out, *thread ? "  thread %zu (%s<text>): " : "  thread %zu%s: ",
-                             stage->thread->slot + 1, thread);
+            const size_t number = stagetimer_identify_thread_(stage->thread, thread);
+            stagetimer_putf_(out, *thread ? "  thread %zu (%s<text>): " : "  thread %zu%s: ", number, thread);
         }
-        stagetimer_putf_(out, "%s<text>", stage->name->plain->text);
+        stagetimer_putf_(out, "%s<text>", stage->name->text);
         if (stage->is_step) {
             stagetimer_putf_(out, " %jd", stage->step);
         }
@@ -84,11 +85,10 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
     for (size_t i = 0; i < request->activity.count; i++) {
         const stagetimer_open_stage_ *stage = &request->activity.stages[i];
         char thread[STAGETIMER_THREAD_NAME_SIZE_];
-        stagetimer_putf_(out, "%s{\"name\":\"%s<json>\"", i ? "," : "", stage->name->plain->text);
+        stagetimer_putf_(out, "%s{\"name\":\"%s<json>\"", i ? "," : "", stage->name->text);
         if (stage->thread) {
-            stagetimer_copy_name_racily_(thread, stage->thread->name, sizeof thread);
-            stagetimer_putf_(out, ",\"thread\":%zu,\"thread_name\":\"%s<json>\"", stage->thread->slot + 1,
-                             thread);
+            const size_t number = stagetimer_identify_thread_(stage->thread, thread);
+            stagetimer_putf_(out, ",\"thread\":%zu,\"thread_name\":\"%s<json>\"", number, thread);
         } else {
             stagetimer_put_(out, ",\"span\":true");
         }

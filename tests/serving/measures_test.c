@@ -185,6 +185,17 @@ TEST(each_member_of_a_batch_gets_its_measures_and_a_span_has_none) {
     }
 }
 
+TEST(the_table_of_measures_stops_at_20_rows_and_the_sentence_does_not) {
+    stagetimer *timer = measuring(STAGETIMER_MEASURE_CPU);
+    {
+        STAGETIMER_FORWARD(timer);
+        for (char name[] = "a"; *name <= 'z'; name[0]++) {
+            spend(name, 1, *name == 'z' ? 9 : 0, 0);
+        }
+    }
+    EXPECT_HAS(measures_of(timer), " and 7 more\nz waited for a core for 90% of its time\n");
+}
+
 /* ---- What a system cannot give ---- */
 
 TEST(without_scheduler_figures_the_rest_is_called_not_running) {

@@ -58,9 +58,9 @@ def start_prometheus(stack, target):
     Path("prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    log = stack.enter_context(Path("prometheus.log").open("w"))
     options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"]
-    prometheus = start(stack, "prometheus", *options, stderr=log)
+    with Path("prometheus.log").open("w") as log:
+        prometheus = start(stack, "prometheus", *options, stderr=log)
     deadline = time.monotonic() + 60
     while prometheus.poll() is None and time.monotonic() < deadline:
         if "Server is ready" in Path("prometheus.log").read_text() and query(port, "sum_over_time(up[5m]) >= 2"):

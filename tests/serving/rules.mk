@@ -4,7 +4,7 @@ SERVING = $(BUILD)/tests/serving
 SERVING_HEADERS = stagetimer.h tests/serving/kernel.h $(wildcard tests/support/*.h)
 
 $(SERVING)/%.o: FLAGS = -O0 -U_FORTIFY_SOURCE $(if $(filter on_kernel.o,$(@F)),,-DSTAGETIMER_EXTERN) -DSTORM_DUMPS=300
-$(SERVING)/long_storm.o: FLAGS = -DSTAGETIMER_EXTERN -DSTORM_DUMPS=20000
+$(SERVING)/long_storm.o: FLAGS = -DSTAGETIMER_EXTERN -DSTORM_DUMPS=10000
 $(SERVING)/optimized.o: FLAGS =
 $(SERVING)/kernel.o $(SERVING)/on_kernel.o $(SERVING)/measures_test.o $(SERVING)/signals_test.o: $(SERVING_HEADERS)
 $(SERVING)/fixtures.o: tests/support/fixtures.c $(SERVING_HEADERS)

@@ -148,3 +148,42 @@ TEST(dumps_from_a_storm_of_signals_neither_hang_nor_allocate_nor_miss_a_request)
     EXPECT_HAS(printed(stagetimer_print_open, shared), ": 1 request in flight\n");
     stagetimer_destroy(constant);
 }
+
+/* ---- A watchdog ---- */
+
+static int turn; /* relaxed, so that ThreadSanitizer sees only the order that the library itself makes */
+
+static void pass_the_turn_and_wait(int mine, int awaited) {
+    __atomic_store_n(&turn, mine, __ATOMIC_RELAXED);
+    while (__atomic_load_n(&turn, __ATOMIC_RELAXED) != awaited) {
+        sched_yield();
+    }
+}
+
+static void *hang_in_new_stages(void *request) {
+    while (!__atomic_load_n(&turn, __ATOMIC_RELAXED)) {
+        sched_yield();
+    }
+    stagetimer_destroy(stagetimer_request(request, NULL));
+    stagetimer_set_label(request, "size", "L");
+    stagetimer_span waiting = stagetimer_begin(request, "queue");
+    STAGETIMER_USE(request);
+    STAGETIMER_SCOPE("diffuse");
+    pass_the_turn_and_wait(2, 3);
+    stagetimer_end(&waiting);
+    return NULL;
+}
+
+TEST(a_watchdogs_dump_sees_what_another_thread_has_just_begun) {
+    pthread_t worker;
+    stagetimer *request = stagetimer_request(stagetimer_default(), "hung");
+    EXPECT_EQ(pthread_create(&worker, NULL, hang_in_new_stages, request), 0);
+    pass_the_turn_and_wait(1, 2);
+    stagetimer_dump(open("dump", O_WRONLY | O_CREAT, 0600));
+    __atomic_store_n(&turn, 3, __ATOMIC_RELAXED);
+    pthread_join(worker, NULL);
+    EXPECT_HAS(read_file("dump"), "request hung, size=L: open for ");
+    EXPECT_HAS(read_file("dump"), ": diffuse for ");
+    EXPECT_HAS(read_file("dump"), "  span: queue for ");
+    stagetimer_destroy(request);
+}
