@@ -57,8 +57,9 @@ STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const
     row->seconds = (double)stagetimer_row_totals_(view, i)->total_ns / 1e9;
     row->columns = 0;
     for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
-        const bool has = stagetimer_measure_in_(view, row->stage, sources[column], &row->figures[column]);
-        row->columns |= (unsigned)has << column;
+        if (stagetimer_measure_in_(view, row->stage, sources[column], &row->figures[column])) {
+            row->columns |= 1U << column;
+        }
     }
     stagetimer_measure_in_(view, row->stage, STAGETIMER_DEVICE_WAIT_CPU_SECONDS_, &spinning_seconds);
     stagetimer_measure_in_(view, row->stage, STAGETIMER_MAJOR_FAULTS_, &major_faults);

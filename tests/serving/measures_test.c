@@ -248,6 +248,11 @@ TEST(a_reading_that_fails_at_one_end_gives_no_difference) {
         EXPECT_HAS(dump, "\"process_cpu_seconds\":0,\"host_bytes\":104857600}}");
         EXPECT_LACKS(dump, "runnable");
     }
+    {
+        STAGETIMER_FORWARD(timer);
+        kernel.lacks_usage = true;
+    }
+    EXPECT_EQ(stagetimer_value(timer, "forward", "host_bytes"), MIB(100));
 }
 
 /* ---- Memory ---- */
@@ -324,7 +329,8 @@ static void serve_on_gpu(stagetimer *timer, int no_core_ms) {
     spend("encode", 10, no_core_ms, 0);
     STAGETIMER_SCOPE("diffuse");
     run(MS(10));
-    gpu.busy_ns = MS(90);
+    advance(MS(5));
+    gpu.busy_ns = MS(85);
     gpu.bytes += MIB(512);
 }
 
@@ -333,8 +339,8 @@ TEST(a_wait_in_the_devices_sync_is_called_that_whether_it_sleeps_or_spins) {
     for (int spins = 0; spins < 2; spins++) {
         gpu.spins = spins;
         serve_on_gpu(timer, 0);
-        EXPECT_HAS(measures_of(timer), "\ndiffuse      10%       0%       0%          90%  ");
-        EXPECT_STR(last_line_of(timer), "diffuse waited for the device for 90% of its time\n");
+        EXPECT_HAS(measures_of(timer), "\ndiffuse      10%       0%       5%          85%  ");
+        EXPECT_STR(last_line_of(timer), "diffuse waited for the device for 85% of its time\n");
     }
     serve_on_gpu(timer, 30);
     EXPECT_STR(last_line_of(timer), "encode waited for a core for 75% of its time\n");

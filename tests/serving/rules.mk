@@ -3,7 +3,7 @@ ifeq ($(shell uname),Linux)
 SERVING = $(BUILD)/tests/serving
 SERVING_HEADERS = stagetimer.h tests/serving/kernel.h $(wildcard tests/support/*.h)
 
-$(SERVING)/%.o: FLAGS = -O0 -U_FORTIFY_SOURCE $(if $(filter on_kernel.o,$(@F)),,-DSTAGETIMER_EXTERN) -DSTORM_DUMPS=300
+$(SERVING)/%.o: FLAGS = -O0 -U_FORTIFY_SOURCE $(if $(filter on_kernel.o,$(@F)),,-DSTAGETIMER_EXTERN)
 $(SERVING)/long_storm.o: FLAGS = -DSTAGETIMER_EXTERN -DSTORM_DUMPS=10000
 $(SERVING)/optimized.o: FLAGS =
 $(SERVING)/kernel.o $(SERVING)/on_kernel.o $(SERVING)/measures_test.o $(SERVING)/signals_test.o: $(SERVING_HEADERS)

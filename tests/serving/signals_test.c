@@ -77,6 +77,10 @@ TEST(a_dump_to_a_closed_pipe_or_a_bad_descriptor_does_no_harm) {
 
 /* ---- A storm ---- */
 
+#ifndef STORM_DUMPS
+#define STORM_DUMPS 300
+#endif
+
 enum { WORKERS = 3 };
 
 static int dumps, dumps_that_allocated, rounds;
