@@ -96,7 +96,7 @@ static void dump_and_return(int number) {
 
 /* Makes, changes and frees everything that a dump reads. */
 static void churn(stagetimer *timer, size_t count) {
-    stagetimer *members[8];
+    stagetimer *members[8] = {NULL};
     for (size_t i = 0; i < count; i++) {
         members[i] = stagetimer_request(timer, i % 2 ? "odd" : NULL);
         stagetimer_set_label(members[i], "size", i % 3 ? "S" : "L");
