@@ -77,6 +77,10 @@ TEST(a_dump_to_a_closed_pipe_or_a_bad_descriptor_does_no_harm) {
 
 /* ---- A storm ---- */
 
+#ifndef STORM_DUMPS
+#define STORM_DUMPS 300
+#endif
+
 enum { WORKERS = 3 };
 
 static int dumps, dumps_that_allocated, rounds;
@@ -92,7 +96,7 @@ static void dump_and_return(int number) {
 
 /* Makes, changes and frees everything that a dump reads. */
 static void churn(stagetimer *timer, size_t count) {
-    stagetimer *members[8];
+    stagetimer *members[8] = {NULL};
     for (size_t i = 0; i < count; i++) {
         members[i] = stagetimer_request(timer, i % 2 ? "odd" : NULL);
         stagetimer_set_label(members[i], "size", i % 3 ? "S" : "L");
@@ -147,4 +151,43 @@ TEST(dumps_from_a_storm_of_signals_neither_hang_nor_allocate_nor_miss_a_request)
     EXPECT_HAS(read_file("dump"), "  span: queue for ");
     EXPECT_HAS(printed(stagetimer_print_open, shared), ": 1 request in flight\n");
     stagetimer_destroy(constant);
+}
+
+/* ---- A watchdog ---- */
+
+static int turn; /* relaxed, so that ThreadSanitizer sees only the order that the library itself makes */
+
+static void pass_the_turn_and_wait(int mine, int awaited) {
+    __atomic_store_n(&turn, mine, __ATOMIC_RELAXED);
+    while (__atomic_load_n(&turn, __ATOMIC_RELAXED) != awaited) {
+        sched_yield();
+    }
+}
+
+static void *hang_in_new_stages(void *request) {
+    while (!__atomic_load_n(&turn, __ATOMIC_RELAXED)) {
+        sched_yield();
+    }
+    stagetimer_destroy(stagetimer_request(request, NULL));
+    stagetimer_set_label(request, "size", "L");
+    stagetimer_span waiting = stagetimer_begin(request, "queue");
+    STAGETIMER_USE(request);
+    STAGETIMER_SCOPE("diffuse");
+    pass_the_turn_and_wait(2, 3);
+    stagetimer_end(&waiting);
+    return NULL;
+}
+
+TEST(a_watchdogs_dump_sees_what_another_thread_has_just_begun) {
+    pthread_t worker;
+    stagetimer *request = stagetimer_request(stagetimer_default(), "hung");
+    EXPECT_EQ(pthread_create(&worker, NULL, hang_in_new_stages, request), 0);
+    pass_the_turn_and_wait(1, 2);
+    stagetimer_dump(open("dump", O_WRONLY | O_CREAT, 0600));
+    __atomic_store_n(&turn, 3, __ATOMIC_RELAXED);
+    pthread_join(worker, NULL);
+    EXPECT_HAS(read_file("dump"), "request hung, size=L: open for ");
+    EXPECT_HAS(read_file("dump"), ": diffuse for ");
+    EXPECT_HAS(read_file("dump"), "  span: queue for ");
+    stagetimer_destroy(request);
 }
