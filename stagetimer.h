@@ -9234,6 +9234,13 @@ STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char
     to[size - 1] = '\0';
 }
 
+/* Returns the thread's number in reports. */
+STAGETIMER_RACY_ size_t stagetimer_identify_thread_(const stagetimer_thread_ *thread,
+                                                    char name[STAGETIMER_THREAD_NAME_SIZE_]) {
+    stagetimer_copy_name_racily_(name, thread->name, STAGETIMER_THREAD_NAME_SIZE_);
+    return thread->slot + 1;
+}
+
 /* The number of a request that is on and has not finished. For anything else, 0. */
 STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_accumulator_ *accumulator) {
     const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
@@ -9244,12 +9251,27 @@ STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_accumulator_ 
     return progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_ ? request->number : 0;
 }
 
+STAGETIMER_COLD_ void stagetimer_acquire_bucket_(const stagetimer_names_ *table, uint32_t hash) {
+    (void)STAGETIMER_LOAD_(table->buckets[hash % STAGETIMER_NAME_BUCKETS_]);
+}
+
+/* Takes a name that was found without a lock, so that ordinary code may read its text. The load pairs with
+ * the one that added the name, and is outside this function because gcc's ThreadSanitizer would not see it
+ * here. */
+STAGETIMER_RACY_ const stagetimer_name_ *stagetimer_take_name_(const stagetimer_name_ *name) {
+    if (name) {
+        stagetimer_acquire_bucket_(name->table, name->plain->hash);
+    }
+    return name ? name->plain : NULL;
+}
+
 STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
-                                                 const stagetimer_open_stage_ *stage) {
+                                                 stagetimer_open_stage_ stage) {
+    stage.name = stagetimer_take_name_(stage.name);
     if (activity->count == STAGETIMER_SHOWN_OPEN_) {
         activity->left_out++;
-    } else if (stage->name && stage->start_ticks != STAGETIMER_NOT_YET_) {
-        activity->stages[activity->count++] = *stage;
+    } else if (stage.name && stage.start_ticks != STAGETIMER_NOT_YET_) {
+        activity->stages[activity->count++] = stage;
     }
 }
 
@@ -9277,7 +9299,7 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
         const stagetimer_open_stage_ stage = {frame->name, thread, frame->start_ticks, frame->step,
                                               (frame->flags & STAGETIMER_IS_STEP_) != 0};
         if (is_for_it && !(frame->flags & (STAGETIMER_BINDING_ | STAGETIMER_IS_REQUEST_))) {
-            stagetimer_add_open_stage_(activity, &stage);
+            stagetimer_add_open_stage_(activity, stage);
         }
     }
 }
@@ -9291,7 +9313,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
     activity->count = activity->left_out = 0;
     activity->number = stagetimer_open_number_(accumulator);
     activity->start_ticks = STAGETIMER_LOAD_(accumulator->start_ticks);
-    activity->labels = STAGETIMER_LOAD_(request->label_set);
+    activity->labels = stagetimer_take_name_(STAGETIMER_LOAD_(request->label_set));
     activity->has_own_clock = request->has_own_clock;
     stagetimer_copy_name_racily_(activity->id, request->id, sizeof activity->id);
     if (!activity->id[0]) {
@@ -9313,7 +9335,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
         const stagetimer_open_stage_ stage = {span->name, NULL, STAGETIMER_LOAD_(span->start_ticks), 0,
                                               false};
         if (span != &request->span) {
-            stagetimer_add_open_stage_(activity, &stage);
+            stagetimer_add_open_stage_(activity, stage);
         }
     }
     return activity->number && activity->number == stagetimer_open_number_(accumulator);
@@ -10309,6 +10331,7 @@ static inline const char *stagetimer_outcome_name_(int outcome) {
 enum {
     STAGETIMER_SUMMARY_STAGES_ = 512,
     STAGETIMER_SUMMARY_SERIES_ = 4096,
+    STAGETIMER_SERIES_FOR_TIMES_ = 1024,   /* of those, so that values never crowd out the stages' times */
     STAGETIMER_SHORT_REQUEST_NS_ = 1000000 /* a longer one goes into the summary at once */
 };
 
@@ -10339,7 +10362,8 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
                                                                    const stagetimer_series_key_ *key) {
     stagetimer_summary_ *summary = pipeline->summary;
     if (key->stage && (key->value || key->stage != pipeline->handle.process->own.other)) {
-        if (summary->set->count >= STAGETIMER_SUMMARY_SERIES_ ||
+        if (summary->set->count + (key->value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >=
+                STAGETIMER_SUMMARY_SERIES_ ||
             (summary->stages.count >= (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_ &&
              !stagetimer_find_(&summary->stages, STAGETIMER_ROOT_, key->stage))) {
             stagetimer_raise_(pipeline, STAGETIMER_SUMMARY_FULL_);
@@ -10617,33 +10641,35 @@ typedef struct {
     stagetimer_activity_ activity;
 } stagetimer_in_flight_;
 
-/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. `dumps` must be
- * raised. */
-STAGETIMER_RACY_ uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
-                                               const stagetimer_name_ *stage, uint64_t age_ns) {
+/* 0 if too few requests have given one. */
+STAGETIMER_RACY_ uint64_t stagetimer_p99_of_(const stagetimer_histogram_ *histogram) {
+    return histogram->count < STAGETIMER_STUCK_EVIDENCE_
+               ? 0
+               : (uint64_t)STAGETIMER_MAX_(stagetimer_percentile_(histogram, 99), 1);
+}
+
+/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. */
+static inline uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
+                                            const stagetimer_name_ *stage, uint64_t age_ns) {
+    stagetimer_process_ *process = request->pipeline->handle.process;
     const stagetimer_summary_ *summary = STAGETIMER_LOAD_(request->pipeline->summary);
-    const stagetimer_series_set_ *set = summary ? STAGETIMER_LOAD_(summary->set) : NULL;
     const stagetimer_series_key_ key = {request->activity.labels, stage, NULL, STAGETIMER_STAGE_SERIES_};
+    STAGETIMER_ADD_(process->dumps, 1);
+    const stagetimer_series_set_ *set = summary ? STAGETIMER_LOAD_(summary->set) : NULL;
     const stagetimer_series_ *series = set ? stagetimer_find_series_(set, &key) : NULL;
-    if (!series || series->histogram.count < STAGETIMER_STUCK_EVIDENCE_ ||
-        age_ns < STAGETIMER_STUCK_LEAST_NS_) {
-        return 0;
-    }
-    const uint64_t p99_ns = (uint64_t)stagetimer_percentile_(&series->histogram, 99);
-    return age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? STAGETIMER_MAX_(p99_ns, 1U) : 0;
+    const uint64_t p99_ns = series ? stagetimer_p99_of_(&series->histogram) : 0;
+    STAGETIMER_SUBTRACT_(process->dumps, 1);
+    return age_ns >= STAGETIMER_STUCK_LEAST_NS_ && age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? p99_ns : 0;
 }
 
 /* How long something has been open, and whether it is stuck. */
 STAGETIMER_COLD_ void stagetimer_put_age_(stagetimer_text_ *out, const stagetimer_in_flight_ *request,
                                           const stagetimer_name_ *stage, uint64_t start_ticks, bool as_json) {
-    stagetimer_process_ *process = request->pipeline->handle.process;
     const uint64_t age_ns = stagetimer_age_(&request->present, &request->activity, start_ticks);
     if (age_ns == STAGETIMER_UNKNOWN_) {
         return;
     }
-    STAGETIMER_ADD_(process->dumps, 1);
     const uint64_t p99_ns = stagetimer_stuck_by_(request, stage, age_ns);
-    STAGETIMER_SUBTRACT_(process->dumps, 1);
     stagetimer_putf_(out, as_json ? ",\"age_ms\":%ju<ms>" : " for %ju<time>", age_ns);
     if (p99_ns) {
         stagetimer_putf_(
@@ -10661,11 +10687,10 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
         if (!stage->thread) {
             stagetimer_put_(out, "  span: ");
         } else if (!i || stage->thread != stage[-1].thread) {
-            stagetimer_copy_name_racily_(thread, stage->thread->name, sizeof thread);
-            stagetimer_putf_(out, *thread ? "  thread %zu (%s<text>): " : "  thread %zu%s: ",
-                             stage->thread->slot + 1, thread);
+            const size_t number = stagetimer_identify_thread_(stage->thread, thread);
+            stagetimer_putf_(out, *thread ? "  thread %zu (%s<text>): " : "  thread %zu%s: ", number, thread);
         }
-        stagetimer_putf_(out, "%s<text>", stage->name->plain->text);
+        stagetimer_putf_(out, "%s<text>", stage->name->text);
         if (stage->is_step) {
             stagetimer_putf_(out, " %jd", stage->step);
         }
@@ -10685,11 +10710,10 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
     for (size_t i = 0; i < request->activity.count; i++) {
         const stagetimer_open_stage_ *stage = &request->activity.stages[i];
         char thread[STAGETIMER_THREAD_NAME_SIZE_];
-        stagetimer_putf_(out, "%s{\"name\":\"%s<json>\"", i ? "," : "", stage->name->plain->text);
+        stagetimer_putf_(out, "%s{\"name\":\"%s<json>\"", i ? "," : "", stage->name->text);
         if (stage->thread) {
-            stagetimer_copy_name_racily_(thread, stage->thread->name, sizeof thread);
-            stagetimer_putf_(out, ",\"thread\":%zu,\"thread_name\":\"%s<json>\"", stage->thread->slot + 1,
-                             thread);
+            const size_t number = stagetimer_identify_thread_(stage->thread, thread);
+            stagetimer_putf_(out, ",\"thread\":%zu,\"thread_name\":\"%s<json>\"", number, thread);
         } else {
             stagetimer_put_(out, ",\"span\":true");
         }
@@ -11170,8 +11194,9 @@ STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const
     row->seconds = (double)stagetimer_row_totals_(view, i)->total_ns / 1e9;
     row->columns = 0;
     for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
-        const bool has = stagetimer_measure_in_(view, row->stage, sources[column], &row->figures[column]);
-        row->columns |= (unsigned)has << column;
+        if (stagetimer_measure_in_(view, row->stage, sources[column], &row->figures[column])) {
+            row->columns |= 1U << column;
+        }
     }
     stagetimer_measure_in_(view, row->stage, STAGETIMER_DEVICE_WAIT_CPU_SECONDS_, &spinning_seconds);
     stagetimer_measure_in_(view, row->stage, STAGETIMER_MAJOR_FAULTS_, &major_faults);

@@ -11,6 +11,7 @@
 enum {
     STAGETIMER_SUMMARY_STAGES_ = 512,
     STAGETIMER_SUMMARY_SERIES_ = 4096,
+    STAGETIMER_SERIES_FOR_TIMES_ = 1024,   /* of those, so that values never crowd out the stages' times */
     STAGETIMER_SHORT_REQUEST_NS_ = 1000000 /* a longer one goes into the summary at once */
 };
 
@@ -41,7 +42,8 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
                                                                    const stagetimer_series_key_ *key) {
     stagetimer_summary_ *summary = pipeline->summary;
     if (key->stage && (key->value || key->stage != pipeline->handle.process->own.other)) {
-        if (summary->set->count >= STAGETIMER_SUMMARY_SERIES_ ||
+        if (summary->set->count + (key->value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >=
+                STAGETIMER_SUMMARY_SERIES_ ||
             (summary->stages.count >= (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_ &&
              !stagetimer_find_(&summary->stages, STAGETIMER_ROOT_, key->stage))) {
             stagetimer_raise_(pipeline, STAGETIMER_SUMMARY_FULL_);

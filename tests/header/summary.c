@@ -122,3 +122,22 @@ TEST(a_performance_log_that_cannot_be_written_says_so_once) {
     EXPECT_EQ(warnings(), 1);
     EXPECT_HAS(logged(), "Is a directory; set STAGETIMER_PERF_LOG");
 }
+
+TEST(values_do_not_crowd_the_stages_times_out_of_the_summary) {
+    stagetimer *timer = fake_clock_timer();
+    char name[16];
+    for (int size = 0; size < 10; size++) {
+        STAGETIMER_FORWARD(timer);
+        snprintf(name, sizeof name, "%d", size);
+        stagetimer_set_label(stagetimer_current(), "size", name);
+        STAGETIMER_SCOPE("work");
+        for (int i = 0; i < 500; i++) {
+            snprintf(name, sizeof name, "level %d", i);
+            stagetimer_gauge(name, 1);
+        }
+    }
+    stagetimer_stage_summary stages[3];
+    EXPECT_EQ(stagetimer_summary(timer, stages, 3), 2);
+    EXPECT_EQ(stages[1].requests, 10);
+    EXPECT_HAS(logged(), "series in the summary");
+}
