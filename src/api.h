@@ -17,7 +17,7 @@
  * not. With it, noipa keeps gcc from taking the caller's own code for cold because the call leads to cold
  * code. */
 #if defined(STAGETIMER_DISABLE) && defined(__GNUC__)
-#define STAGETIMER_API_ static inline __attribute__((always_inline, unused))
+#define STAGETIMER_API_ static inline __attribute__((always_inline))
 #elif defined(STAGETIMER_DISABLE)
 #define STAGETIMER_API_ static inline
 #elif defined(STAGETIMER_IMPLEMENTATION) && defined(STAGETIMER_SHARED_LIBRARY_)
@@ -27,8 +27,10 @@
 #elif defined(STAGETIMER_EXTERN)
 #define STAGETIMER_API_ extern
 #elif !defined(__OPTIMIZE__)
-#define STAGETIMER_API_ static inline __attribute__((unused))
-#elif defined(__clang__) || defined(__NVCC__) || __GNUC__ < 8
+#define STAGETIMER_API_ static inline
+#elif defined(__clang__)
+#define STAGETIMER_API_ static inline __attribute__((noinline)) /* it can warn of using what is `unused` */
+#elif defined(__NVCC__) || __GNUC__ < 8
 #define STAGETIMER_API_ static __attribute__((noinline, unused))
 #else
 #define STAGETIMER_API_ static __attribute__((noipa, unused))
