@@ -2,18 +2,27 @@
  * checked, in the dead arm of a conditional, which also keeps them from looking unused. */
 #pragma once
 #include "api.h"
+#include "tokens.h"
 #include <string.h>
 
+/* As when they are on, the macros are declarations, for C that keeps those before its statements. */
+#if defined(__GNUC__) && !defined(__cplusplus)
+#define STAGETIMER_IGNORE_(...)                                                                              \
+    const int STAGETIMER_UNIQUE_ __attribute__((unused)) = 1 ? 0 : ((void)(__VA_ARGS__), 0)
+#else
 #define STAGETIMER_IGNORE_(...) (1 ? (void)0 : (void)(__VA_ARGS__))
-#define STAGETIMER_FORWARD_(timer) STAGETIMER_IGNORE_(timer)
-#define STAGETIMER_LITERAL_(name, kind) (void)sizeof("" name "")
+#endif
+#define STAGETIMER_FORWARD_(timer) STAGETIMER_IGNORE_(stagetimer_push_forward(timer))
+#define STAGETIMER_LITERAL_(name, kind) STAGETIMER_IGNORE_(sizeof STAGETIMER_TEXT_OF_(name))
 #define STAGETIMER_SCOPEF_(...) STAGETIMER_IGNORE_(printf(__VA_ARGS__))
 #define STAGETIMER_STEP_(index) STAGETIMER_IGNORE_(index)
-#define STAGETIMER_OPF_(name, ...) (STAGETIMER_SCOPE(name), STAGETIMER_SCOPEF(__VA_ARGS__))
-#define STAGETIMER_USE_(request) STAGETIMER_IGNORE_(request)
-#define STAGETIMER_USE_BATCH_(requests, count) STAGETIMER_IGNORE_((void)(requests), count)
-#define STAGETIMER_SUSPEND_DEVICE_() (void)0
-#define STAGETIMER_CALL_(name, ...) (STAGETIMER_SCOPE(name), (__VA_ARGS__))
+#define STAGETIMER_OPF_(name, ...)                                                                           \
+    STAGETIMER_IGNORE_((void)sizeof STAGETIMER_TEXT_OF_(name), printf(__VA_ARGS__))
+#define STAGETIMER_USE_(request) STAGETIMER_IGNORE_(stagetimer_push_forward(request))
+#define STAGETIMER_USE_BATCH_(requests, count)                                                               \
+    STAGETIMER_IGNORE_((void)(count), stagetimer_push_use(requests, 0))
+#define STAGETIMER_SUSPEND_DEVICE_() STAGETIMER_IGNORE_(0)
+#define STAGETIMER_CALL_(name, ...) ((void)sizeof STAGETIMER_TEXT_OF_(name), (__VA_ARGS__))
 
 /* Each function takes its parameters, says that it has used them, and returns a value. */
 /* NOLINTBEGIN(bugprone-macro-parentheses, readability-non-const-parameter) */

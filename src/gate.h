@@ -71,6 +71,19 @@ STAGETIMER_FOR_MACROS_ void stagetimer_close_binding_(stagetimer_scope scope, in
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_suspend_(void);
 STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope);
 
+/* gcc before 14 forgets in the files that import a module that a variable is thread-local. */
+stagetimer_gate_ *stagetimer_fetch_gate_(void) __attribute__((visibility("hidden")));
+#ifdef STAGETIMER_IMPLEMENTATION
+stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-headers) */
+    return stagetimer_gate_v2_;
+}
+#endif
+#if defined(STAGETIMER_EXTERN) && defined(__cpp_modules) && !defined(__clang__) && __GNUC__ < 14
+#define STAGETIMER_THIS_GATE_ stagetimer_fetch_gate_()
+#else
+#define STAGETIMER_THIS_GATE_ stagetimer_gate_v2_
+#endif
+
 STAGETIMER_GATE_ bool stagetimer_known_off_(const stagetimer_gate_ *gate) {
     return gate && __atomic_load_n(gate->epoch, __ATOMIC_RELAXED) == gate->off_at;
 }
@@ -80,18 +93,18 @@ STAGETIMER_GATE_ bool stagetimer_known_on_(const stagetimer_gate_ *gate) {
 }
 
 STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
-    const stagetimer_gate_ *gate = stagetimer_gate_v2_;
+    const stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
     return !stagetimer_known_off_(gate) && (!stagetimer_known_on_(gate) || gate->wants_shapes);
 }
 
 STAGETIMER_GATE_ stagetimer_scope stagetimer_open_(stagetimer_site_ *site) {
-    stagetimer_gate_ *gate = stagetimer_gate_v2_;
+    stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
     return stagetimer_known_off_(gate) ? 0 : stagetimer_open_site_(site, gate);
 }
 
 STAGETIMER_GATE_ void stagetimer_close_(const stagetimer_scope *scope) {
     if (*scope) {
-        stagetimer_close_scope_(*scope, stagetimer_gate_v2_);
+        stagetimer_close_scope_(*scope, STAGETIMER_THIS_GATE_);
     }
 }
 

@@ -1,12 +1,8 @@
 /* What the macros expand to. Each declares a variable whose cleanup ends its scope. */
 #pragma once
 #include "gate.h"
+#include "tokens.h"
 
-#define STAGETIMER_PASTE_(a, b) a##b
-#define STAGETIMER_JOIN_(a, b) STAGETIMER_PASTE_(a, b)
-/* Calls `macro` with a new name for the variable as its first argument. */
-#define STAGETIMER_UNIQUE_(macro, ...)                                                                       \
-    macro(STAGETIMER_JOIN_(stagetimer_, STAGETIMER_JOIN_(__COUNTER__, _)), __VA_ARGS__)
 #define STAGETIMER_SITE_(id) STAGETIMER_JOIN_(id, site_)
 
 /* A jump into a scope would run its cleanup on garbage. C++ and clang refuse such a jump; gcc does so too
@@ -14,42 +10,46 @@
 #if defined(__cplusplus) || defined(__clang__)
 #define STAGETIMER_NO_JUMPS_(id)
 #else
+/* clang-format off */
 #define STAGETIMER_NO_JUMPS_(id)                                                                             \
-    typedef char STAGETIMER_JOIN_(id, no_jump_into_scope_)[((void)0, 1)] __attribute__((unused));
+    _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wvla\"")                               \
+    typedef char STAGETIMER_JOIN_(id, no_jump_into_scope_)[((void)0, 1)] __attribute__((unused));            \
+    _Pragma("GCC diagnostic pop")
+/* clang-format on */
 #endif
 
-#define STAGETIMER_GUARD_(id, close, scope)                                                                  \
-    STAGETIMER_NO_JUMPS_(id) stagetimer_scope id __attribute__((cleanup(close), unused)) = scope
-#define STAGETIMER_AT_SITE_(id, name, kind, scope)                                                           \
-    static stagetimer_site_ STAGETIMER_SITE_(id) = {STAGETIMER_NULL_, "" name "", kind};                     \
-    STAGETIMER_GUARD_(id, stagetimer_close_, scope)
+#define STAGETIMER_GUARD_(id, close)                                                                         \
+    STAGETIMER_NO_JUMPS_(id) stagetimer_scope id __attribute__((cleanup(close)))
+#define STAGETIMER_UNUSED_GUARD_(id, close) STAGETIMER_GUARD_(id, close) __attribute__((unused))
+#define STAGETIMER_AT_SITE_(id, name, kind)                                                                  \
+    static stagetimer_site_ STAGETIMER_SITE_(id) = {STAGETIMER_NULL_, STAGETIMER_TEXT_OF_(name), kind};      \
+    STAGETIMER_UNUSED_GUARD_(id, stagetimer_close_)
 
 #define STAGETIMER_NAMED_LITERAL_(id, name, kind)                                                            \
-    STAGETIMER_AT_SITE_(id, name, kind, stagetimer_open_(&STAGETIMER_SITE_(id)))
+    STAGETIMER_AT_SITE_(id, name, kind) = stagetimer_open_(&STAGETIMER_SITE_(id))
 #define STAGETIMER_NAMED_OPF_(id, name, ...)                                                                 \
-    STAGETIMER_AT_SITE_(id, name, STAGETIMER_OP_,                                                            \
-                        stagetimer_may_want_shapes_()                                                        \
-                            ? stagetimer_open_shaped_(&STAGETIMER_SITE_(id), __VA_ARGS__)                    \
-                            : stagetimer_open_(&STAGETIMER_SITE_(id)))
+    STAGETIMER_AT_SITE_(id, name, STAGETIMER_OP_) =                                                          \
+        stagetimer_may_want_shapes_() ? stagetimer_open_shaped_(&STAGETIMER_SITE_(id), __VA_ARGS__)          \
+                                      : stagetimer_open_(&STAGETIMER_SITE_(id))
 #define STAGETIMER_NAMED_FORWARD_(id, timer)                                                                 \
-    STAGETIMER_GUARD_(id, stagetimer_end_forward_,                                                           \
-                      stagetimer_open_forward_(timer, &(id), stagetimer_exceptions_()))
+    STAGETIMER_GUARD_(id, stagetimer_end_forward_) =                                                         \
+        stagetimer_open_forward_(timer, &(id), stagetimer_exceptions_())
 #define STAGETIMER_NAMED_USE_(id, open, ...)                                                                 \
-    STAGETIMER_GUARD_(id, stagetimer_end_use_, open(__VA_ARGS__, &(id)))
+    STAGETIMER_GUARD_(id, stagetimer_end_use_) = open(__VA_ARGS__, &(id))
 
-#define STAGETIMER_LITERAL_(name, kind) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_LITERAL_, name, kind)
-#define STAGETIMER_OPF_(name, ...) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_OPF_, name, __VA_ARGS__)
-#define STAGETIMER_FORWARD_(timer) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_FORWARD_, timer)
-#define STAGETIMER_USE_(request) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_USE_, stagetimer_open_use_, request)
+#define STAGETIMER_LITERAL_(name, kind) STAGETIMER_NAMED_LITERAL_(STAGETIMER_UNIQUE_, name, kind)
+#define STAGETIMER_OPF_(name, ...) STAGETIMER_NAMED_OPF_(STAGETIMER_UNIQUE_, name, __VA_ARGS__)
+#define STAGETIMER_FORWARD_(timer) STAGETIMER_NAMED_FORWARD_(STAGETIMER_UNIQUE_, timer)
+#define STAGETIMER_USE_(request) STAGETIMER_NAMED_USE_(STAGETIMER_UNIQUE_, stagetimer_open_use_, request)
 #define STAGETIMER_USE_BATCH_(requests, count)                                                               \
-    STAGETIMER_UNIQUE_(STAGETIMER_NAMED_USE_, stagetimer_open_batch_, requests, STAGETIMER_AS_(size_t, count))
+    STAGETIMER_NAMED_USE_(STAGETIMER_UNIQUE_, stagetimer_open_batch_, requests, STAGETIMER_AS_(size_t, count))
 #define STAGETIMER_SCOPEF_(...)                                                                              \
-    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_close_, stagetimer_open_named_(__VA_ARGS__))
+    STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) = stagetimer_open_named_(__VA_ARGS__)
 #define STAGETIMER_STEP_(index)                                                                              \
-    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_close_,                                                 \
-                       stagetimer_push_step(STAGETIMER_AS_(int64_t, index)))
+    STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) =                                        \
+        stagetimer_push_step(STAGETIMER_AS_(int64_t, index))
 #define STAGETIMER_SUSPEND_DEVICE_()                                                                         \
-    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_resume_, stagetimer_suspend_())
+    STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_resume_) = stagetimer_suspend_()
 
 #ifdef __cplusplus
 extern "C++" {
@@ -103,13 +103,14 @@ struct __attribute__((visibility("hidden"))) stagetimer_call_ {
 
 #define STAGETIMER_CALL_(name, ...)                                                                          \
     (stagetimer_call_([] {                                                                                   \
-         static stagetimer_site_ stagetimer_call_site_ = {nullptr, "" name "", STAGETIMER_STAGE_};           \
+         static stagetimer_site_ stagetimer_call_site_ = {nullptr, STAGETIMER_TEXT_OF_(name),                \
+                                                          STAGETIMER_STAGE_};                                \
          return &stagetimer_call_site_;                                                                      \
      }()),                                                                                                   \
      (__VA_ARGS__))
 #else
 #define STAGETIMER_NULL_ NULL
-#define STAGETIMER_AS_(type, value) (type)(value)
+#define STAGETIMER_AS_(type, value) ((type) + (value)) /* the sign refuses a pointer */
 
 STAGETIMER_GATE_ int stagetimer_exceptions_(void) {
     return 0;
@@ -117,7 +118,7 @@ STAGETIMER_GATE_ int stagetimer_exceptions_(void) {
 
 #define STAGETIMER_CALL_(name, ...)                                                                          \
     __extension__({                                                                                          \
-        STAGETIMER_SCOPE(name);                                                                              \
+        STAGETIMER_NAMED_LITERAL_(STAGETIMER_UNIQUE_, name, STAGETIMER_STAGE_);                              \
         __VA_ARGS__;                                                                                         \
     })
 #endif

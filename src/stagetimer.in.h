@@ -64,6 +64,7 @@
 #define STAGETIMER_DISABLE /* so that this is the only error */
 #endif
 #include "api.h"
+#include "tokens.h"
 #include "wrap.h"
 
 #ifdef STAGETIMER_DISABLE
@@ -72,7 +73,12 @@
 #include "macros.h"
 
 #if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
+/* gcc's optimizer gives these even in a system header. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Waggregate-return"
+#pragma GCC diagnostic ignored "-Wnull-dereference"
 #include "implementation.h"
+#pragma GCC diagnostic pop
 #endif
 #endif
 #endif

@@ -1,10 +1,14 @@
 /* What C++ adds: exceptions, references and temporaries. */
 #include "tests/support/fixtures.h"
 #include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <vector>
+#ifdef __cpp_impl_coroutine
+#include <coroutine>
+#endif
 
 static int fail_after(uint64_t ns) {
     advance(ns);
@@ -93,3 +97,99 @@ TEST(call_ends_with_its_own_expression_and_nothing_dangles) {
     EXPECT_EQ(stage_of(timer, "b").total_ns, MS(2));
     EXPECT_EQ(stage_of(timer, "void").total_ns, MS(4));
 }
+
+struct shape {
+    virtual int sides() const = 0;
+    virtual ~shape() = default;
+};
+
+struct square : shape {
+    int sides() const override {
+        return 4;
+    }
+};
+
+struct with_a_comma {
+    int value;
+};
+
+template <typename Left> int operator,(Left &&, const with_a_comma &) {
+    return -1;
+}
+
+TEST(call_yields_arrays_functions_abstract_objects_and_types_with_their_own_comma) {
+    stagetimer *timer = fake_clock_timer();
+    int numbers[3] = {1, 2, 3};
+    volatile int changing = 5;
+    square tile;
+    STAGETIMER_FORWARD(timer);
+    auto &array = STAGETIMER_CALL("a", numbers);
+    EXPECT_EQ(sizeof array, sizeof numbers);
+    EXPECT_EQ(STAGETIMER_CALL("a", slowly)(0).size(), 40);
+    EXPECT_EQ(STAGETIMER_CALL("a", static_cast<shape &&>(tile)).sides(), 4);
+    EXPECT_EQ(STAGETIMER_CALL("a", changing), 5);
+    EXPECT_EQ(STAGETIMER_CALL("a", with_a_comma{7}).value, 7);
+    EXPECT_EQ(stage_of(timer, "a").calls, 5);
+}
+
+#if __cplusplus >= 201703L
+struct connection {
+    std::mutex lock;
+    int id;
+};
+
+static connection connect_after(uint64_t ns) {
+    advance(ns);
+    return connection{{}, 9};
+}
+
+TEST(call_yields_a_value_that_cannot_be_moved) {
+    stagetimer *timer = fake_clock_timer();
+    STAGETIMER_FORWARD(timer);
+    const connection made = STAGETIMER_CALL("connect", connect_after(MS(2)));
+    advance(MS(1));
+    EXPECT_EQ(made.id, 9);
+    EXPECT_EQ(stage_of(timer, "connect").total_ns, MS(2));
+}
+#endif
+
+#ifdef __cpp_impl_coroutine
+struct job {
+    struct promise_type {
+        job get_return_object() {
+            return {std::coroutine_handle<promise_type>::from_promise(*this)};
+        }
+        std::suspend_never initial_suspend() {
+            return {};
+        }
+        std::suspend_never final_suspend() noexcept {
+            return {};
+        }
+        void return_void() {
+        }
+        void unhandled_exception() {
+        }
+    };
+    std::coroutine_handle<promise_type> handle;
+};
+
+static job serve_with_a_wait(stagetimer *timer) {
+    STAGETIMER_FORWARD(timer);
+    STAGETIMER_SCOPE("waiting");
+    co_await std::suspend_always{};
+}
+
+TEST(a_coroutine_that_ends_on_another_thread_leaves_its_first_thread_unharmed) {
+    stagetimer *timer = fake_clock_timer();
+    const job waiting = serve_with_a_wait(timer);
+    on_thread([](void *address) { std::coroutine_handle<>::from_address(address).resume(); },
+              waiting.handle.address());
+    for (int i = 0; i < 5; i++) {
+        STAGETIMER_FORWARD(timer);
+        stage("decode", MS(10));
+    }
+    EXPECT_EQ(stagetimer_requests(timer, STAGETIMER_SUCCEEDED), 5);
+    EXPECT_EQ(stage_of(timer, "forward").total_ns, MS(10));
+    EXPECT_EQ(occurrences(logged(), "ended on another thread"), 1);
+}
+#endif

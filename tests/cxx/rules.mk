@@ -1,8 +1,11 @@
 # The order of a comma's operands, and how exceptions are counted, differ between compilers and standards.
-CXX_TESTS = $(foreach cxx,g++ clang++,$(foreach year,11 17,$(BUILD)/tests/cxx/$(cxx)/$(year)))
+CXX_TESTS = $(foreach cxx,g++ clang++,$(foreach year,11 17 20,$(BUILD)/tests/cxx/$(cxx)/$(year)))
 
-$(CXX_TESTS): tests/cxx/cxx.cc stagetimer.h $(FIXTURES)
+# C++17 is a bare include, and the others are extern files.
+$(CXX_TESTS): tests/cxx/cxx.cc stagetimer.h $(FIXTURES) $(IMPLEMENTATION)
 	@mkdir -p $(@D)
-	$(notdir $(@D)) -std=c++$(@F) -pthread -I. $(WARNINGS) $(CXXFLAGS) $< $(FIXTURES) -o $@ $(LDFLAGS)
+	$(notdir $(@D)) -std=c++$(@F) -pthread -I. $(CHECKED) $(if $(filter-out 17,$(@F)),$(EXTERN)) $(WARNINGS) \
+	    $(CXXFLAGS) $(filter %.cc %.o,$^) -o $@ $(LDFLAGS)
 
-INTEROP_TESTS += $(CXX_TESTS)
+tests/cxx/module_test.sh: | $(BUILD)/tests/support/implementation.o
+INTEROP_TESTS += $(CXX_TESTS) tests/cxx/module_test.sh
