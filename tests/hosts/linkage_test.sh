@@ -47,6 +47,30 @@ files_may_disagree_on_build_switches() {
     gzip -dc "$TRACE.gz" | grep -q '"in_shared_cxx"'
 }
 
+# The program and each shared library have an implementation, and two files stay bare includes.
+extern_files_implementations_and_bare_files_share_one_state() {
+    c=$1 cxx=$2
+    shift 2
+    set -- -pthread -I"$ROOT" -Wall -Wextra -Werror "$@"
+    "$c" "$@" -c "$SOURCES/main.c" -DSTAGETIMER_EXTERN
+    "$c" "$@" -c "$SOURCES/part.c" -DPART=in_c -o in_c.o
+    "$c" "$@" -c "$SOURCES/part.c" -DPART=with_switch -DSTAGETIMER_IMPLEMENTATION -o with_switch.o
+    "$c" "$@" -c "$SOURCES/part.c" -DPART=disabled -DSTAGETIMER_DISABLE -o disabled.o
+    "$cxx" "$@" -c -x c++ "$SOURCES/part.c" -DPART=in_cxx -DSTAGETIMER_EXTERN -o in_cxx.o
+    "$c" "$@" -c -fPIC "$SOURCES/part.c" -DPART=in_archive -DSTAGETIMER_EXTERN -o archived.o
+    "$c" "$@" -shared -fPIC "$SOURCES/part.c" -DPART=in_shared_c -o libshared_c.so
+    "$cxx" "$@" -shared -fPIC archived.o -x c++ "$SOURCES/part.c" -DPART=in_shared_cxx \
+        -DSTAGETIMER_IMPLEMENTATION -o libshared_cxx.so
+    "$cxx" "$@" main.o in_c.o in_cxx.o with_switch.o disabled.o ./libshared_c.so ./libshared_cxx.so -o program
+    ./program > out
+    for part in in_c in_cxx with_switch in_archive in_shared_c in_shared_cxx; do
+        grep -q "\"Pipeline.$part\"" out
+        grep -q "\"$part\"" "$TRACE"
+    done
+}
+
+check extern_files_implementations_and_bare_files_share_one_state gcc g++ -fvisibility=hidden
+check extern_files_implementations_and_bare_files_share_one_state clang clang++
 check c_and_cxx_files_and_static_and_shared_libraries_share_one_state gcc g++
 check c_and_cxx_files_and_static_and_shared_libraries_share_one_state gcc clang++ -fvisibility=hidden
 check c_and_cxx_files_and_static_and_shared_libraries_share_one_state gcc g++ -O1 -flto -fvisibility=hidden

@@ -42,13 +42,15 @@ $(PLUGINS):
 $(HOSTS)/plugins: $(HOSTS)/plugins_test.o $(FIXTURES) $(IMPLEMENTATION) | $(PLUGINS)
 	$(COMPILE) -rdynamic $^ -o $@ $(LDFLAGS) -ldl
 
-$(HOSTS)/lifetime: $(HOSTS)/lifetime.o $(IMPLEMENTATION)
+$(HOSTS)/lifetime $(HOSTS)/privileges: %: %.o $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LDFLAGS)
 $(HOSTS)/lifetime_pic: tests/hosts/lifetime.c stagetimer.h
 	@mkdir -p $(@D)
 	$(HOSTS_COMPILE) -fPIC $< -o $@ $(LDFLAGS)
 tests/hosts/lifetime_test.sh: | $(HOSTS)/lifetime $(HOSTS)/lifetime_pic
-tests/hosts/linkage_test.sh tests/hosts/modes_test.sh: | stagetimer.h
+HOSTS_SCRIPTS = $(patsubst %,tests/hosts/%_test.sh,linkage modes versions privileges)
+$(HOSTS_SCRIPTS): | stagetimer.h
+tests/hosts/privileges_test.sh: | $(HOSTS)/privileges
 
 TESTS += $(HOSTS)/watched $(HOSTS)/plugins tests/hosts/lifetime_test.sh
-INTEROP_TESTS += $(HOSTS)/full_size tests/hosts/linkage_test.sh tests/hosts/modes_test.sh
+INTEROP_TESTS += $(HOSTS)/full_size $(HOSTS_SCRIPTS)

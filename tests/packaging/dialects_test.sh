@@ -1,5 +1,5 @@
 #!/bin/sh
-# No warnings, in any dialect and with any switch. Most checks only parse; some warnings need the optimizer.
+# The header's own code has no warnings, in any dialect and with any switch. Most checks only parse; some warnings need the optimizer.
 # shellcheck source=tests/support/test.sh
 . "$ROOT/tests/support/test.sh"
 
@@ -13,19 +13,21 @@ strictly() {
     gcc-c++*) compiler=g++ language=c++ ;;
     clang-c++*) compiler=clang++ language=c++ ;;
     esac
-    "$compiler" -x $language -std="$standard" -I"$ROOT" -Wall -Wextra -Wpedantic -Wshadow -Wconversion \
-        -Werror "$@"
+    "$compiler" -x $language -std="$standard" -I"$ROOT" -DSTAGETIMER_CHECKED_ -Wall -Wextra -Wpedantic \
+        -Wshadow -Wconversion -Werror "$@"
 }
 
 every_macro_parses_without_a_warning() {
-    for switch in -DNO_SWITCH -DSTAGETIMER_ZLIB -DSTAGETIMER_DISABLE; do
+    for switch in -DNO_SWITCH -DSTAGETIMER_EXTERN -DSTAGETIMER_DISABLE; do
         strictly "$@" -fsyntax-only $switch "$HERE/every_macro.c"
-        strictly "$@" -fsyntax-only $switch -pthread -fPIC -O2 "$HERE/every_macro.c"
     done
+    strictly "$@" -fsyntax-only -DSTAGETIMER_IMPLEMENTATION -DSTAGETIMER_ZLIB -pthread -fPIC -O2 \
+        "$HERE/every_macro.c"
 }
 
 other_headers_and_plain_global_names_may_come_first() {
-    strictly "$@" -fsyntax-only -DSTAGETIMER_ZLIB -include "$HERE/neighbours.h" "$HERE/every_macro.c"
+    strictly "$@" -fsyntax-only -USTAGETIMER_CHECKED_ -DSTAGETIMER_ZLIB -include "$HERE/neighbours.h" \
+        "$HERE/every_macro.c"
 }
 
 an_unused_header_gives_no_warning_and_may_be_included_twice() {
@@ -44,14 +46,17 @@ cxx_may_include_it_inside_extern_c() {
     strictly "$@" -fsyntax-only user.cc
 }
 
-# The modules' one loop leaves stagetimer_unwind_ declared but not defined in a few of them.
+# As an implementation, since a module has all the prototypes but only some of the definitions.
 every_module_compiles_alone() {
     find "$ROOT/src" -name '*.h' ! -path '*/cli/*' > modules
     grep -q engine.h modules
     while read -r module; do
         printf '#include "%s"\nextern int not_empty;\n' "$module" > alone.c
-        strictly "$@" -fsyntax-only -pthread -Wno-error alone.c 2> messages
-        [ "$(grep 'warning: ' messages | grep -vc stagetimer_unwind_)" = 0 ]
+        case $module in
+        */disabled.h) linkage=-DSTAGETIMER_DISABLE ;;
+        *) linkage=-DSTAGETIMER_IMPLEMENTATION ;;
+        esac
+        strictly "$@" -fsyntax-only -pthread $linkage alone.c
     done < modules
 }
 

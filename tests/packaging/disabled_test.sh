@@ -61,6 +61,24 @@ the_link_line_stays_the_same_when_disabled() {
     [ ! -e logs ]
 }
 
+disabled_functions_answer_as_for_a_null_timer() {
+    gcc -pthread -I"$ROOT" "$HERE/null_answers.c" -o enabled
+    gcc -DSTAGETIMER_DISABLE -I"$ROOT" "$HERE/null_answers.c" -o disabled
+    ./enabled > expected
+    grep -q '^stagetimer_format_json 2 {}$' expected
+    ./disabled | diff expected -
+}
+
+it_wins_over_the_other_switches() {
+    gcc -DSTAGETIMER_DISABLE "$@" -I"$ROOT" -c "$HERE/every_macro.c"
+    nm every_macro.o > symbols
+    grep -q ' T serve$' symbols
+    fails grep ' [A-Z] stagetimer_' symbols
+}
+
+check disabled_functions_answer_as_for_a_null_timer
+check it_wins_over_the_other_switches -DSTAGETIMER_EXTERN
+check it_wins_over_the_other_switches -DSTAGETIMER_IMPLEMENTATION
 for level in -O0 -O2; do
     check nothing_is_left_but_the_forwarders gcc $level
     check nothing_is_left_but_the_forwarders clang $level

@@ -73,6 +73,27 @@ FUNCTION(size_t, stagetimer_format_json, stagetimer *, char *, size_t);
 FUNCTION(size_t, stagetimer_format_perf_dump, stagetimer *, char *, size_t);
 FUNCTION(size_t, stagetimer_format_summary, stagetimer *, char *, size_t);
 FUNCTION(size_t, stagetimer_format_prometheus, stagetimer *, char *, size_t);
+FUNCTION(size_t, stagetimer_format_prometheus_all, char *, size_t);
+FUNCTION(size_t, stagetimer_format_table, stagetimer *, char *, size_t);
+FUNCTION(size_t, stagetimer_format_open, stagetimer *, char *, size_t);
+FUNCTION(size_t, stagetimer_tree, stagetimer *, stagetimer_stage *, size_t);
+FUNCTION(stagetimer_status, stagetimer_print_open, stagetimer *, FILE *);
+FUNCTION(void, stagetimer_dump, int);
+FUNCTION(stagetimer_scope, stagetimer_push, const char *);
+FUNCTION(stagetimer_scope, stagetimer_push_op, const char *, const char *);
+FUNCTION(stagetimer_scope, stagetimer_push_step, int64_t);
+FUNCTION(stagetimer_scope, stagetimer_push_forward, stagetimer *);
+FUNCTION(stagetimer_scope, stagetimer_push_use, stagetimer *const *, size_t);
+FUNCTION(uint64_t, stagetimer_pop, stagetimer_scope);
+FUNCTION(bool, stagetimer_wants_shapes, void);
+FUNCTION(void, stagetimer_count, const char *, double);
+FUNCTION(void, stagetimer_gauge, const char *, double);
+FUNCTION(void, stagetimer_mark, const char *);
+FUNCTION(double, stagetimer_value, stagetimer *, const char *, const char *);
+FUNCTION(void, stagetimer_set_label, stagetimer *, const char *, const char *);
+FUNCTION(stagetimer_status, stagetimer_set_measures, stagetimer *, unsigned);
+FUNCTION(stagetimer_status, stagetimer_set_log, stagetimer *,
+         void (*)(void *, stagetimer_level, const char *), void *);
 FUNCTION(stagetimer_device, stagetimer_hip, void);
 FUNCTION(stagetimer_device, stagetimer_ascend, void);
 FUNCTION(stagetimer_device, stagetimer_hip_stream, void *);
@@ -87,6 +108,8 @@ FUNCTION(stagetimer_device, stagetimer_cuda, void);
 FUNCTION(stagetimer_device, stagetimer_cuda_stream, void *);
 FUNCTION(stagetimer_capture, stagetimer_cuda_capture, void);
 #endif
+
+HOLDS(a_scope_stays_64_bits, HAS_TYPE((stagetimer_scope)0, uint64_t));
 
 CONSTANT(STAGETIMER_VERSION_MAJOR, 1);
 CONSTANT(STAGETIMER_OK, 0);
@@ -105,6 +128,8 @@ CONSTANT(STAGETIMER_CANCELLED, 2);
 CONSTANT(STAGETIMER_SYNC, 0);
 CONSTANT(STAGETIMER_EVENTS, 1);
 CONSTANT(STAGETIMER_HOST, 2);
+CONSTANT(STAGETIMER_MEASURE_CPU, 1);
+CONSTANT(STAGETIMER_MEASURE_MEMORY, 2);
 CONSTANT(STAGETIMER_BY_NAME, 0);
 CONSTANT(STAGETIMER_BY_SHAPE, 1);
 CONSTANT(STAGETIMER_BY_STACK, 2);
@@ -135,6 +160,8 @@ NEXT(stagetimer_device, mark, poll, int (*)(void *, void *, bool));
 NEXT(stagetimer_device, poll, elapsed, int (*)(void *, void *, void *, int64_t *));
 NEXT(stagetimer_device, elapsed, release, void (*)(void *, void *));
 NEXT(stagetimer_device, release, probe, int (*)(void *, char *, size_t));
+NEXT(stagetimer_device, probe, memory, int (*)(void *, uint64_t *));
+NEXT(stagetimer_device, memory, device_of, int (*)(void *, void *));
 
 FIRST(stagetimer_desc, name, const char *);
 NEXT(stagetimer_desc, name, targets, const char *);
@@ -153,6 +180,7 @@ NEXT(stagetimer_stage, min_ns, max_ns, uint64_t);
 NEXT(stagetimer_stage, max_ns, device_ns, uint64_t);
 NEXT(stagetimer_stage, device_ns, flags, unsigned);
 NEXT(stagetimer_stage, flags, batch_size, unsigned);
+NEXT(stagetimer_stage, batch_size, depth, unsigned);
 
 FIRST(stagetimer_step, index, int64_t);
 NEXT(stagetimer_step, index, total_ns, uint64_t);

@@ -25,7 +25,21 @@ the_list_has_every_public_name() {
     public_names_in < text > defined
     public_names_in < "$LIST" > listed
     grep -qx STAGETIMER_SCOPE defined
-    [ -z "$(comm -23 defined listed)" ]
+    comm -23 defined listed > unlisted
+    fails grep . unlisted
+}
+
+# A prototype alone would pass the checks above, and fail in a user's link.
+every_function_has_a_disabled_form() {
+    {
+        echo '#include "stagetimer.h"'
+        echo 'void (*functions[])(void) = {'
+        sed -n 's/^FUNCTION([^,]*, \([a-z_]*\),.*/(void (*)(void))\1,/p' "$LIST"
+        echo '}; int main(void) { return 0; }'
+    } > all.c
+    grep -q stagetimer_print all.c
+    # shellcheck disable=SC2086 # a list of options
+    $CC -std=c99 -I"$ROOT" -DSTAGETIMER_DISABLE all.c -o all $LDFLAGS
 }
 
 the_version_string_matches_its_numbers() {
@@ -39,4 +53,5 @@ the_version_string_matches_its_numbers() {
 check no_public_name_has_gone_or_changed
 check every_public_name_is_there_when_disabled
 check the_list_has_every_public_name
+check every_function_has_a_disabled_form
 check the_version_string_matches_its_numbers

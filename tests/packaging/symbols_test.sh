@@ -50,18 +50,53 @@ every_type_and_constant_has_the_prefix() {
 it_never_exits_aborts_opens_a_socket_starts_a_thread_or_handles_a_signal() {
     compile_every_function
     nm --undefined-only all.o | awk '{ print $2 }' > needed
-    grep -qx pthread_mutex_lock needed
+    grep -qx pthread_key_create needed
     fails grep -xE '_*(exit|Exit|quick_exit|abort|assert_fail|raise|kill|socket|fork|system|popen)' needed
-    fails grep -E 'signal|sigaction|pthread_create|thrd_create' needed
+    fails grep -E '^_*(bsd_|sysv_)?signal|sigaction|pthread_create|thrd_create' needed
 }
 
 a_program_that_asks_for_no_device_does_not_link_dlopen() {
     gcc "$1" -pthread -I"$ROOT" -c "$ROOT/tests/packaging/every_macro.c"
     nm --undefined-only every_macro.o > needed
-    grep -q pthread_mutex_lock needed
+    grep -q pthread_key_create needed
     fails grep 'dlopen\|dlsym' needed
 }
 
+# The public functions, but for CUDA's, which need a switch.
+public_functions() {
+    sed -n 's/^FUNCTION([^,]*, \([a-z_]*\),.*/\1/p' "$ROOT/tests/packaging/public_names.c" | grep -v cuda | sort
+}
+
+# This also shows that the switch wins over STAGETIMER_EXTERN.
+an_implementation_defines_every_public_function_with_c_linkage() {
+    "$@" -pthread -DSTAGETIMER_EXTERN -DSTAGETIMER_IMPLEMENTATION -c "$ROOT/stagetimer.h" -o all.o
+    nm --defined-only --extern-only all.o | awk '$2 == "T" && $3 !~ /_$/ { print $3 }' | sort > defined
+    public_functions | diff - defined
+}
+
+an_extern_file_defines_nothing() {
+    "$@" -DSTAGETIMER_EXTERN -I"$ROOT" -c "$ROOT/tests/packaging/every_macro.c"
+    nm every_macro.o > symbols
+    grep -q ' U stagetimer_print$' symbols
+    fails grep ' [TtVW] stagetimer_\|pthread' symbols
+}
+
+a_librarys_copy_of_the_functions_is_hidden() {
+    echo '#include "stagetimer.h"' > implementation.c
+    "$@" -fPIC -pthread -I"$ROOT" -DSTAGETIMER_IMPLEMENTATION -c implementation.c
+    "$@" -fPIC -pthread -I"$ROOT" -DSTAGETIMER_EXTERN -c "$ROOT/tests/packaging/every_macro.c"
+    "$1" -shared -pthread implementation.o every_macro.o -o library.so
+    nm --dynamic library.so | grep stagetimer > symbols
+    [ -s symbols ]
+    fails grep -v ' stagetimer_[a-z_]*_v[0-9][0-9]*_$' symbols
+}
+
+for rule in an_implementation_defines_every_public_function_with_c_linkage an_extern_file_defines_nothing \
+    a_librarys_copy_of_the_functions_is_hidden; do
+    check $rule gcc -x c
+    check $rule clang++ -x c++
+done
+check a_librarys_copy_of_the_functions_is_hidden g++ -x c++
 check every_symbol_has_the_prefix
 check the_only_global_symbols_are_weak_and_versioned
 check every_macro_has_the_prefix
