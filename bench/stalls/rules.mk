@@ -1,0 +1,6 @@
+$(BUILD)/bench/stalls/stalls: bench/stalls/stalls.c bench/stalls/jobs.c bench/stalls/jobs.h bench/measure.h
+
+.PHONY: bench-stalls
+bench: bench-stalls
+bench-stalls: $(BUILD)/bench/stalls/stalls
+	@cd $(<D) && ./stalls
