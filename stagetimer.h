@@ -59,8 +59,7 @@
 #endif
 
 #if !defined(STAGETIMER_DISABLE) && (defined(_WIN32) || !defined(__GNUC__))
-#error                                                                                                       \
-    "stagetimer.h needs gcc or clang on Linux or macOS; define STAGETIMER_DISABLE to build without timers here"
+#error "stagetimer.h needs gcc or clang on Linux or macOS; elsewhere, define STAGETIMER_DISABLE"
 #define STAGETIMER_DISABLE /* so that this is the only error */
 #endif
 
@@ -606,9 +605,6 @@ STAGETIMER_ZEROS_(stagetimer_capture, ascend_capture, (void), STAGETIMER_NONE_)
 /* NOLINTEND(bugprone-macro-parentheses, readability-non-const-parameter) */
 #else
 
-/* ==== src/macros.h ==== */
-/* What the macros expand to. Each declares a variable whose cleanup ends its scope. */
-
 /* ==== src/gate.h ==== */
 /* All that a macro does inline: it looks at its thread's gate, and calls the library unless scopes are off.
  */
@@ -730,6 +726,9 @@ __attribute__((used)) static void (*const stagetimer_needs_cuda_)(void) =
 #ifdef __cplusplus
 }
 #endif
+
+/* ==== src/macros.h ==== */
+/* What the macros expand to. Each declares a variable whose cleanup ends its scope. */
 
 #define STAGETIMER_PASTE_(a, b) a##b
 #define STAGETIMER_JOIN_(a, b) STAGETIMER_PASTE_(a, b)
@@ -861,53 +860,6 @@ STAGETIMER_GATE_ void stagetimer_end_use_(const stagetimer_scope *scope) {
 
 #if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
 
-/* ==== src/implementation.h ==== */
-/* Every module, layer by layer. A layer includes only those before it. docs/architecture.md has the map. */
-
-/* clang-format off */
-
-/* ==== src/calls/scopes.h ==== */
-/* Opening and closing scopes, for the macros and for push and pop. Each entry tries the fast path, and falls
- * back on one slow function. */
-
-/* ==== src/core/attribution.h ==== */
-/* Which request a thread's scopes are charged to. The answer is kept in its gate until an epoch changes.
- *
- * Each thread publishes what its bindings are for, in `forward` and `serving`. A thread with no binding looks
- * at all of those, so threads that do have one share nothing. */
-
-/* ==== src/core/frames.h ==== */
-/* A scope's begin and end in full, with hooks, limits and repairs. The fast path in calls/fast.h leaves to
- * these whatever it cannot do by arithmetic alone. */
-
-/* ==== src/core/binding.h ==== */
-/* Bindings: frames that send the scopes above them to a lane. Binding opens the lane and links it to its
- * accumulators. It closes, and is merged into them, when it is unbound and has no pending scope left. */
-
-/* ==== src/core/merge.h ==== */
-/* From a lane to its accumulators. The lane is first copied into nanoseconds, which is the one place where a
- * request's ticks are converted, and the copy is then added to each tree. */
-
-/* ==== src/core/lane.h ==== */
-/* A lane: what one thread has timed under one binding, in ticks. Its contents are under its thread's lock.
- * Readers copy them and never change them, so reading one member of a batch costs the others nothing. */
-
-/* ==== src/core/accumulator.h ==== */
-/* What scopes are charged to. Its own tree holds the lanes that have closed; the lanes that are linked to it
- * hold the rest, and a reader adds the two. */
-
-/* ==== src/core/naming.h ==== */
-/* Users' names and their places in a tree, within the limits on both. */
-
-/* ==== src/base/tree.h ==== */
-/* A tree of call paths. It knows only names and parents; what is kept for each node is its owner's choice,
- * and lies in a parallel array of items. Nodes are numbered as they are added, so parents come before
- * children. */
-
-/* ==== src/base/names.h ==== */
-/* Names, each stored once, so that they compare by address. A name is a copy and is never removed, so it
- * outlives the plugin or the buffer that it came from. Neither finding nor adding one takes a lock. */
-
 /* ==== src/base/platform.h ==== */
 /* What we need from the compiler and the system: headers, attributes, atomics and checks. */
 #include <errno.h>
@@ -952,6 +904,7 @@ int fileno(FILE *);
 
 /* Names a function of libc without its header, whose other names could clash with the program's own. */
 #define STAGETIMER_QUOTE_(text) #text
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): strings are joined */
 #define STAGETIMER_PREFIXED_(prefix, name) __asm__(STAGETIMER_QUOTE_(prefix) name)
 #define STAGETIMER_FROM_LIBC_(name) STAGETIMER_PREFIXED_(__USER_LABEL_PREFIX__, name)
 
@@ -1052,6 +1005,10 @@ static inline void stagetimer_restore_cancel_(int before) {
     pthread_setcancelstate(before, &before);
 }
 
+/* ==== src/base/names.h ==== */
+/* Names, each stored once, so that they compare by address. A name is a copy and is never removed, so it
+ * outlives the plugin or the buffer that it came from. Neither finding nor adding one takes a lock. */
+
 enum { STAGETIMER_NAME_SIZE_ = 256, STAGETIMER_NAME_BUCKETS_ = 1 << 15 };
 
 typedef struct stagetimer_name_ {
@@ -1134,6 +1091,11 @@ STAGETIMER_COLD_ void stagetimer_free_names_(stagetimer_names_ *table) {
         }
     }
 }
+
+/* ==== src/base/tree.h ==== */
+/* A tree of call paths. It knows only names and parents; what is kept for each node is its owner's choice,
+ * and lies in a parallel array of items. Nodes are numbered as they are added, so parents come before
+ * children. */
 
 enum {
     STAGETIMER_NO_NODE_, /* "not recorded"; it has an item, which stays zero */
@@ -1243,15 +1205,16 @@ STAGETIMER_NOINLINE_ void stagetimer_empty_tree_(stagetimer_tree_ *tree, uint32_
     }
 }
 
-/* Adds a child, with an item of zeros, to a tree that has room for it and does not have it. */
-STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_add_node_(stagetimer_tree_ *tree, uint32_t parent,
-                                                        const stagetimer_name_ *name) {
+/* Fills the next node as a child, with an item of zeros, in a tree that has room for it and does not have it.
+ * The caller then counts it. */
+STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_fill_node_(stagetimer_tree_ *tree, uint32_t parent,
+                                                         const stagetimer_name_ *name) {
     STAGETIMER_CHECK_(tree->count < tree->capacity && parent < tree->count);
     uint32_t *bucket = stagetimer_bucket_(tree, parent, name);
     const stagetimer_node_ node = {name, parent, *bucket, tree->nodes[parent].depth + 1};
     tree->nodes[tree->count] = node;
     *bucket = tree->count;
-    return tree->count++;
+    return tree->count;
 }
 
 /* Finds or adds a child. Returns no node without memory, and under no node. */
@@ -1264,27 +1227,9 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t
     if (at || (tree->count == tree->capacity && !stagetimer_copy_tree_(tree, tree, 2 * tree->capacity))) {
         return at;
     }
-    return stagetimer_add_node_(tree, parent, name);
+    stagetimer_fill_node_(tree, parent, name);
+    return tree->count++;
 }
-
-/* ==== src/core/pipeline.h ==== */
-/* The one public handle, and the pipeline behind it. */
-
-/* ==== src/core/process.h ==== */
-/* The state that the whole process shares. A steady request only reads it.
- *
- * Threads learn of changes through two epochs. A thread remembers the epoch at which it last worked out what
- * its scopes must do, and works it out again when that has changed. */
-
-/* ==== src/base/clock.h ==== */
-/* The process's clock. Scopes keep raw ticks, which become nanoseconds later, at the clock's rate.
- *
- * On the CPU's counter, the rate is measured against the monotonic clock again and again, each time over the
- * period since the last. A period that disagrees had a pause in it, such as a suspend, and is thrown away. If
- * several in a row disagree, the counter is given up. */
-
-/* ==== src/base/counter.h ==== */
-/* The raw sources of time: the system's clocks, and the CPU's counter with whether it can be trusted. */
 
 /* ==== src/base/descriptor.h ==== */
 /* Opening, reading and writing without harm to the host: none of our descriptors stands in for a closed
@@ -1385,18 +1330,27 @@ STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, s
     return error;
 }
 
-/* Like open, but never returns the number of a standard stream that the host has closed. */
+/* Like open, but never returns the number of a standard stream that the host has closed. Other threads may
+ * write to those at any moment, so they are filled meanwhile. Only a race can leave one to be moved from. */
 STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
-    const int descriptor = open(path, flags | O_WRONLY | O_NOCTTY | STAGETIMER_CLOEXEC_, 0666);
-    if (descriptor < 0 || descriptor > STDERR_FILENO) {
-        return descriptor;
+    int held[STDERR_FILENO + 2];
+    size_t count = 0;
+    for (int stream = 0; stream <= STDERR_FILENO; stream++) {
+        held[count] = fcntl(stream, F_GETFD) < 0 ? open("/dev/null", O_RDONLY | STAGETIMER_CLOEXEC_) : -1;
+        count += held[count] >= 0;
     }
-    const int moved = fcntl(descriptor, F_DUPFD, STDERR_FILENO + 1);
+    int descriptor = open(path, flags | O_WRONLY | O_NOCTTY | STAGETIMER_CLOEXEC_, 0666);
+    if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
+        held[count++] = descriptor;
+        descriptor = fcntl(descriptor, F_DUPFD, STDERR_FILENO + 1);
+        fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    }
     const int error = errno;
-    fcntl(moved, F_SETFD, FD_CLOEXEC);
-    close(descriptor);
+    while (count) {
+        close(held[--count]);
+    }
     errno = error;
-    return moved;
+    return descriptor;
 }
 
 /* The start of one of the kernel's files, ended with NUL. It is empty if there is none. */
@@ -1410,6 +1364,9 @@ STAGETIMER_COLD_ void stagetimer_read_small_file_(const char *path, char *text, 
     }
     stagetimer_restore_cancel_(cancel);
 }
+
+/* ==== src/base/counter.h ==== */
+/* The raw sources of time: the system's clocks, and the CPU's counter with whether it can be trusted. */
 
 /* A test build brings its own counter and monotonic clock. */
 #ifdef STAGETIMER_FAKE_CLOCK_
@@ -1555,6 +1512,13 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_unlock_(stagetimer_spinlock_ *lock) {
 static inline bool stagetimer_break_lock_(stagetimer_spinlock_ *lock) {
     return stagetimer_is_locked_(lock) && STAGETIMER_EXCHANGE_(lock->holder, 0);
 }
+
+/* ==== src/base/clock.h ==== */
+/* The process's clock. Scopes keep raw ticks, which become nanoseconds later, at the clock's rate.
+ *
+ * On the CPU's counter, the rate is measured against the monotonic clock again and again, each time over the
+ * period since the last. A period that disagrees had a pause in it, such as a suspend, and is thrown away. If
+ * several in a row disagree, the counter is given up. */
 
 enum { STAGETIMER_MAX_DISAGREEMENTS_ = 3 };
 
@@ -1748,11 +1712,6 @@ STAGETIMER_COLD_ void stagetimer_repair_list_(stagetimer_list_ *list) {
     }
 }
 
-/* ==== src/core/engine.h ==== */
-/* What the core calls in the layers above it. It goes by pointer so that a file that only opens scopes does
- * not contain them. Every file that names or creates a timer offers its own copy, and the first on offer
- * runs. */
-
 /* ==== src/core/types.h ==== */
 /* The core's concepts. Each struct is defined in the module that owns it, and only that module writes it.
  *
@@ -1787,6 +1746,11 @@ typedef struct stagetimer_thread_ stagetimer_thread_;
 typedef struct stagetimer_frame_ stagetimer_frame_;
 typedef struct stagetimer_lane_ stagetimer_lane_;
 typedef struct stagetimer_engine_ stagetimer_engine_;
+
+/* ==== src/core/engine.h ==== */
+/* What the core calls in the layers above it. It goes by pointer so that a file that only opens scopes does
+ * not contain them. Every file that names or creates a timer offers its own copy, and the first on offer
+ * runs. */
 
 /* Called for the scopes that have a device. */
 typedef struct {
@@ -1867,6 +1831,12 @@ struct stagetimer_engine_ {
     bool names_default; /* so its switches count for the default timer */
     stagetimer_engine_ *next;
 };
+
+/* ==== src/core/process.h ==== */
+/* The state that the whole process shares. A steady request only reads it.
+ *
+ * Threads learn of changes through two epochs. A thread remembers the epoch at which it last worked out what
+ * its scopes must do, and works it out again when that has changed. */
 
 enum { STAGETIMER_CACHE_LINE_ = 64 };
 
@@ -1991,10 +1961,6 @@ static inline void stagetimer_set_process_rank_(stagetimer_process_ *process, un
     process->world_size = world_size;
     stagetimer_unlock_(&process->lock);
 }
-
-/* ==== src/core/settings.h ==== */
-/* A pipeline's description, with the environment applied. A change makes new settings, and open requests keep
- * those that they started with. */
 
 /* ==== src/base/env.h ==== */
 /* Settings as people type them: stray spaces, either case, lists with commas. */
@@ -2142,9 +2108,6 @@ STAGETIMER_COLD_ bool stagetimer_matches_(stagetimer_word_ pattern, const char *
     return true;
 }
 
-/* ==== src/base/utf8.h ==== */
-/* UTF-8: decoding that never fails, repair, and the width of characters on a terminal. */
-
 /* ==== src/base/text.h ==== */
 /* The one text sink, behind callers' buffers, the heap and files, and the numbers that go into it.
  * Nothing here depends on the locale. */
@@ -2244,6 +2207,9 @@ STAGETIMER_HOT_ void stagetimer_put_fixed_(stagetimer_text_ *text, uint64_t valu
 static inline uint64_t stagetimer_divide_rounded_(uint64_t value, uint64_t divisor) {
     return value / divisor + (value % divisor >= (divisor + 1) / 2);
 }
+
+/* ==== src/base/utf8.h ==== */
+/* UTF-8: decoding that never fails, repair, and the width of characters on a terminal. */
 
 #define STAGETIMER_ELLIPSIS_ "\xe2\x80\xa6"
 enum { STAGETIMER_REPLACEMENT_ = 0xFFFD };
@@ -2352,7 +2318,7 @@ STAGETIMER_COLD_ size_t stagetimer_width_(const char *string) {
       "a batch holds requests of several pipelines; only the first one's are charged")                       \
     X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
       "a scope ended on another thread than it began on, and is not timed; use stagetimer_begin and _end")   \
-    X(MIXED_VALUE, NULL, NULL, "one name is used for two kinds of value; only the first kind is kept")       \
+    X(MIXED_VALUE, NULL, NULL, NULL)                                                                         \
     X(BAD_ENABLED, NULL, "STAGETIMER_ENABLED", "1 or 0")                                                     \
     X(BAD_LOG, NULL, "STAGETIMER_LOG", "1 or 0")                                                             \
     X(BAD_ASCII, NULL, "STAGETIMER_ASCII", "1 or 0")                                                         \
@@ -2394,6 +2360,10 @@ static inline uint32_t stagetimer_take_troubles_(stagetimer_troubles_ *troubles)
                ? raised & ~__atomic_fetch_or(&troubles->logged, raised, __ATOMIC_ACQ_REL)
                : 0;
 }
+
+/* ==== src/core/settings.h ==== */
+/* A pipeline's description, with the environment applied. A change makes new settings, and open requests keep
+ * those that they started with. */
 
 enum { STAGETIMER_DEVICE_NAME_SIZE_ = 64 };
 
@@ -2539,6 +2509,9 @@ static inline bool stagetimer_same_clock_(const stagetimer_settings_ *a, const s
     return a->chosen.desc.now_ns == b->chosen.desc.now_ns;
 }
 
+/* ==== src/core/pipeline.h ==== */
+/* The one public handle, and the pipeline behind it. */
+
 enum { STAGETIMER_SHARD_BUCKETS_ = 64, STAGETIMER_MAX_LABEL_SETS_ = 64 };
 
 typedef enum {
@@ -2682,6 +2655,9 @@ static inline bool stagetimer_switches_count_locked_(const stagetimer_engine_ *e
     return pipeline == pipeline->handle.process->default_pipeline ? engine->names_default
                                                                   : engine == pipeline->maker;
 }
+
+/* ==== src/core/naming.h ==== */
+/* Users' names and their places in a tree, within the limits on both. */
 
 enum { STAGETIMER_MAX_NAMES_ = 65536, STAGETIMER_MAX_VALUE_NAMES_ = 1024 };
 
@@ -3019,6 +2995,10 @@ STAGETIMER_NOINLINE_ bool stagetimer_sum_by_name_(stagetimer_tree_ *rows, const 
     return true;
 }
 
+/* ==== src/core/accumulator.h ==== */
+/* What scopes are charged to. Its own tree holds the lanes that have closed; the lanes that are linked to it
+ * hold the rest, and a reader adds the two. */
+
 /* For a start that has not been read yet. */
 #define STAGETIMER_NOT_YET_ UINT64_MAX
 
@@ -3180,17 +3160,6 @@ static inline bool stagetimer_is_finished_(const stagetimer_request_ *request) {
     return STAGETIMER_LOAD_(request->progress) == STAGETIMER_FINISHED_;
 }
 
-/* ==== src/core/hooks.h ==== */
-/* Calls into the program. While a hook runs, the thread's scopes are off, it cannot be cancelled, and the
- * hook's pipeline cannot be destroyed under it. */
-
-/* ==== src/core/thread.h ==== */
-/* A thread's record, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us
- * pointing into a dead stack. A record is never freed: an exited thread's serves the next one.
- *
- * The thread pushes a frame without its lock, by filling it and then publishing it as the top. It pops and
- * changes frames under the lock. So whoever holds the lock may read every frame up to the top. */
-
 /* ==== src/base/system.h ==== */
 /* What the system knows about the calling thread and its process. A figure that it does not give is
  * STAGETIMER_UNKNOWN_. Files are opened for each reading, so that we hold none that the host could close. */
@@ -3213,13 +3182,18 @@ static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE
 #endif
 }
 
-/* The second number in one of the kernel's files. A first one of 0 means that the kernel keeps no such
- * figures, unless the last says that it does. */
+/* `clock_id` is the thread's CPU clock or the process's. Whoever asks has run, so 0 is no answer. */
+static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
+    const uint64_t ns = stagetimer_system_ns_(clock_id);
+    return ns ? ns : STAGETIMER_UNKNOWN_;
+}
+
+/* The second number in one of the kernel's files. A kernel that keeps no such figures writes zeros. */
 STAGETIMER_COLD_ uint64_t stagetimer_second_figure_(const char *path) {
     char text[96];
     stagetimer_read_small_file_(path, text, sizeof text);
     const char *space = strchr(text, ' ');
-    return space && strcmp(text, "0 0 0\n") != 0 ? strtoull(space, NULL, 10) : STAGETIMER_UNKNOWN_;
+    return space && text[strspn(text, "0 \n")] ? strtoull(space, NULL, 10) : STAGETIMER_UNKNOWN_;
 }
 
 /* How long the thread has been ready to run, but waiting for a core. */
@@ -3242,10 +3216,15 @@ static inline stagetimer_usage_ stagetimer_read_usage_(void) {
 #ifdef __linux__
     struct rusage given;
     const int of_this_thread = 1; /* RUSAGE_THREAD, which needs a feature macro */
-    if (!getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
+    if (getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
+        return usage;
+    }
+    usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
+    /* A new thread may have had no fault, but its process has. If not, this is a sandbox that counts none. */
+    struct rusage whole;
+    if (given.ru_minflt || (!getrusage(RUSAGE_SELF, &whole) && whole.ru_minflt)) {
         usage.minor_faults = (uint64_t)given.ru_minflt;
         usage.major_faults = (uint64_t)given.ru_majflt;
-        usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
     }
 #endif
     return usage;
@@ -3293,6 +3272,14 @@ static inline stagetimer_note_ stagetimer_note_kind_(stagetimer_event_ note) {
 static inline uint64_t stagetimer_note_value_(stagetimer_event_ note) {
     return (note.start >> 18) << 32 | note.length >> 10;
 }
+
+/* ==== src/core/thread.h ==== */
+/* A thread's record, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us
+ * pointing into a dead stack. A record is never freed: an exited thread's serves the next one.
+ *
+ * The thread pushes a frame without its lock, by filling it and then publishing it as the top; it adds a node
+ * to a lane that has room in the same way. It pops and changes frames under the lock. So whoever holds the
+ * lock may read every frame up to the top. */
 
 enum {
     STAGETIMER_MAX_DEPTH_ = 256,
@@ -3359,17 +3346,16 @@ struct stagetimer_thread_ {
     stagetimer_lane_ *lane; /* the top frame's; changed under the lock */
     stagetimer_process_ *process;
     stagetimer_scope last_handle;
-    uintptr_t traced_at;    /* the process's epoch when the next three were worked out */
-    unsigned scope_flags;   /* for its next scope */
-    unsigned slow_kinds;    /* a bit for each kind of name whose next scope needs the slow path */
-    unsigned unusual_kinds; /* those, and all if the clock is not the counter: a macro's shortest way serves
-                               the others */
-    /* Guards its frames, its events, its lanes' contents, its spare lanes, and changes to `forward` and
-     * `serving`. */
+    uintptr_t traced_at;  /* the process's epoch when the next two were worked out */
+    unsigned scope_flags; /* for its next scope */
+    unsigned slow_kinds;  /* a bit for each kind of name whose next scope needs the slow path */
+
+    /* Guards its frames, its events, its lanes' contents and its spare lanes. */
     stagetimer_spinlock_ lock;
     uint32_t event_count;
     uint64_t last_order;
-    bool inside; /* a call of the library, and not in a hook of it */
+    bool takes_new_shapes; /* its profile has room for them */
+    bool inside;           /* a call of the library, and not in a hook of it */
     unsigned bindings;
     /* Atomic, for other threads to read: */
     bool has_key;        /* so its exit will be noticed */
@@ -3462,6 +3448,10 @@ static inline bool stagetimer_ended_elsewhere_(const stagetimer_frame_ *frame) {
 static inline uint64_t stagetimer_next_order_(stagetimer_thread_ *thread, uint64_t now_ticks) {
     return thread->last_order = STAGETIMER_MAX_(now_ticks, thread->last_order + 1);
 }
+
+/* ==== src/core/hooks.h ==== */
+/* Calls into the program. While a hook runs, the thread's scopes are off, it cannot be cancelled, and the
+ * hook's pipeline cannot be destroyed under it. */
 
 /* A thread's `hooks` is how many it is in, plus this for each that calls a device. */
 enum { STAGETIMER_DEVICE_HOOK_ = 256 };
@@ -3584,6 +3574,10 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_ticks_since_(const stagetimer_settings_
     return stagetimer_minus_(now, start_ticks);
 }
 
+/* ==== src/core/lane.h ==== */
+/* A lane: what one thread has timed under one binding, in ticks. Its contents are under its thread's lock.
+ * Readers copy them and never change them, so reading one member of a batch costs the others nothing. */
+
 #define STAGETIMER_NO_STEP_ SIZE_MAX
 
 /* What a lane keeps for each call path. */
@@ -3685,9 +3679,8 @@ static inline uint64_t stagetimer_lane_now_(stagetimer_lane_ *lane) {
                                               : stagetimer_ticks_(&lane->thread->process->clock);
 }
 
-/* Readies a node that has just been added. */
-static inline void stagetimer_start_node_locked_(stagetimer_lane_ *lane, uint32_t at, uint64_t now_ticks) {
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&lane->thread->lock));
+/* Readies a new node, before any reader can see it. */
+static inline void stagetimer_start_node_(stagetimer_lane_ *lane, uint32_t at, uint64_t now_ticks) {
     stagetimer_lane_totals_ *totals = stagetimer_lane_at_(lane, at);
     totals->min_ticks = UINT64_MAX;
     totals->is_quick = lane->tree.nodes[at].depth <= STAGETIMER_MAX_DEPTH_;
@@ -3793,6 +3786,10 @@ static inline bool stagetimer_serves_(const stagetimer_lane_ *lane, const staget
     return false;
 }
 
+/* ==== src/core/merge.h ==== */
+/* From a lane to its accumulators. The lane is first copied into nanoseconds, which is the one place where a
+ * request's ticks are converted, and the copy is then added to each tree. */
+
 static inline void stagetimer_convert_(stagetimer_totals_ *to, const stagetimer_lane_totals_ *from,
                                        double rate) {
     to->calls = from->calls;
@@ -3814,17 +3811,18 @@ static inline void stagetimer_convert_(stagetimer_totals_ *to, const stagetimer_
 STAGETIMER_NOINLINE_ bool stagetimer_copy_lane_(stagetimer_lane_copy_ *copy, const stagetimer_lane_ *lane,
                                                 double rate) {
     const stagetimer_tree_ *tree = &lane->tree;
-    void *nodes = tree->count < copy->capacity
+    const uint32_t count = STAGETIMER_LOAD_(tree->count);
+    void *nodes = count < copy->capacity
                       ? copy->nodes
-                      : stagetimer_grow_(copy->nodes, &copy->capacity, tree->count, sizeof *copy->nodes);
+                      : stagetimer_grow_(copy->nodes, &copy->capacity, count, sizeof *copy->nodes);
     if (!nodes) {
         return false;
     }
     copy->nodes = (stagetimer_copied_node_ *)nodes;
-    copy->count = tree->count;
+    copy->count = count;
     copy->ns_per_tick = rate;
     copy->outermost_ns = 0;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < count; at++) {
         stagetimer_copied_node_ *node = &copy->nodes[at];
         node->name = tree->nodes[at].name->plain;
         node->parent = tree->nodes[at].parent;
@@ -4263,7 +4261,7 @@ STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_next_pipeline_(stagetimer_proc
  * those are, and where the events go, is the profile's business. */
 
 /* In what the profile's `retrace_locked` returns, beside a frame's flags. */
-enum { STAGETIMER_WITH_SHAPES_ = 1 << 30 };
+enum { STAGETIMER_WITH_SHAPES_ = 1 << 30, STAGETIMER_WITH_NEW_SHAPES_ = 1 << 29 };
 
 static inline void stagetimer_flush_events_locked_(stagetimer_thread_ *thread) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
@@ -4278,7 +4276,9 @@ static inline void stagetimer_flush_events_locked_(stagetimer_thread_ *thread) {
 static inline unsigned stagetimer_slow_kinds_(const stagetimer_lane_ *lane, unsigned scope_flags) {
     const stagetimer_choices_ *chosen = &lane->settings->chosen;
     const bool has_device = stagetimer_has_device_(lane->settings);
-    if (chosen->desc.now_ns || scope_flags & STAGETIMER_NAMES_REQUEST_ ||
+    const bool has_lost_counter =
+        STAGETIMER_LOAD_(lane->thread->process->clock.source) == STAGETIMER_IMITATED_TICKS_;
+    if (chosen->desc.now_ns || has_lost_counter || scope_flags & STAGETIMER_NAMES_REQUEST_ ||
         (has_device && scope_flags & STAGETIMER_TRACED_)) {
         return ~0U;
     }
@@ -4296,21 +4296,39 @@ static inline void stagetimer_set_scope_flags_(stagetimer_thread_ *thread, unsig
                                 (ptrdiff_t)thread->lane->tree.nodes[thread->top->node].depth <
                             STAGETIMER_MAX_FRAMES_;
     thread->slow_kinds = has_room ? stagetimer_slow_kinds_(thread->lane, flags) : ~0U;
-    thread->unusual_kinds = flags > STAGETIMER_TRACED_ ? ~0U : thread->slow_kinds;
+}
+
+/* `flags` are the profile's. */
+STAGETIMER_NOINLINE_ void stagetimer_apply_tracing_(stagetimer_thread_ *thread, uintptr_t epoch,
+                                                    unsigned flags) {
+    const unsigned clock_flag =
+        stagetimer_uses_counter_(&thread->process->clock) ? 0U : (unsigned)STAGETIMER_NO_COUNTER_;
+    /* The fast path would count a scope that another thread has given up, and 0 keeps it away. */
+    thread->traced_at = STAGETIMER_LOAD_(thread->has_lost_scope) ? 0 : epoch;
+    thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
+    thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
+    stagetimer_set_scope_flags_(thread, flags % STAGETIMER_WITH_NEW_SHAPES_ | clock_flag);
 }
 
 /* Works out what the thread's scopes must do, now that its lane or the epoch has changed. */
 STAGETIMER_NOINLINE_ void stagetimer_retrace_locked_(stagetimer_thread_ *thread) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
-    stagetimer_process_ *process = thread->process;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(process);
-    thread->traced_at = STAGETIMER_LOAD_(process->epoch);
-    const unsigned flags =
-        engine && STAGETIMER_LOAD_(process->profiles_started) ? engine->profile.retrace_locked(thread) : 0;
-    thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
-    stagetimer_set_scope_flags_(thread,
-                                (flags & ~(unsigned)STAGETIMER_WITH_SHAPES_) |
-                                    (stagetimer_uses_counter_(&process->clock) ? 0 : STAGETIMER_NO_COUNTER_));
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
+    const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
+    const bool may_trace = engine && STAGETIMER_LOAD_(thread->process->profiles_started);
+    stagetimer_apply_tracing_(thread, epoch, may_trace ? engine->profile.retrace_locked(thread) : 0);
+}
+
+/* The same, which needs no lock in a process that has never had a profile. */
+static inline void stagetimer_retrace_(stagetimer_thread_ *thread) {
+    const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
+    if (!STAGETIMER_LOAD_(thread->process->profiles_started)) {
+        stagetimer_apply_tracing_(thread, epoch, 0);
+        return;
+    }
+    stagetimer_lock_thread_(thread);
+    stagetimer_retrace_locked_(thread);
+    stagetimer_unlock_(&thread->lock);
 }
 
 /* The next five are for the profile, under the thread's lock. */
@@ -4374,6 +4392,10 @@ static inline void stagetimer_buffered_locked_(stagetimer_thread_ *thread, uint3
         stagetimer_flush_events_locked_(thread);
     }
 }
+
+/* ==== src/core/binding.h ==== */
+/* Bindings: frames that send the scopes above them to a lane. Binding opens the lane and links it to its
+ * accumulators. It closes, and is merged into them, when it is unbound and has no pending scope left. */
 
 STAGETIMER_COLD_ stagetimer_lane_ *stagetimer_new_lane_(stagetimer_thread_ *thread) {
     stagetimer_lane_ *lane = (stagetimer_lane_ *)calloc(1, sizeof *lane);
@@ -4572,9 +4594,6 @@ STAGETIMER_NOINLINE_ void stagetimer_unbind_(stagetimer_thread_ *thread) {
     }
 }
 
-/* ==== src/core/log.h ==== */
-/* A pipeline's log. No lock may be held. */
-
 /* ==== src/base/escape.h ==== */
 /* Users' text stays text: one escaper for each format. All of them repair invalid UTF-8. */
 
@@ -4697,6 +4716,9 @@ STAGETIMER_COLD_ void stagetimer_put_file_name_(stagetimer_text_ *text, const ch
     stagetimer_put_(text, text->length == first ? "unnamed" : "");
 }
 
+/* ==== src/core/log.h ==== */
+/* A pipeline's log. No lock may be held. */
+
 /* Sends one line, with its control characters spelled out. */
 STAGETIMER_COLD_ void stagetimer_log_line_(const stagetimer_settings_ *settings, stagetimer_level level,
                                            const char *raw) {
@@ -4768,6 +4790,10 @@ static inline void stagetimer_log_troubles_(stagetimer_pipeline_ *pipeline) {
     }
 }
 
+/* ==== src/core/frames.h ==== */
+/* A scope's begin and end in full, with hooks, limits and repairs. The fast path in calls/fast.h leaves to
+ * these whatever it cannot do by arithmetic alone. */
+
 /* Adds a child to the lane's tree, unless a limit makes it one that is there. Unless it is `timed`, it only
  * remembers that `targets` filters the name out. */
 STAGETIMER_NOINLINE_ uint32_t stagetimer_add_to_lane_(stagetimer_lane_ *lane, uint32_t parent,
@@ -4777,7 +4803,7 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_add_to_lane_(stagetimer_lane_ *lane, ui
     const uint32_t at =
         stagetimer_child_within_(lane->target->pipeline, &lane->tree, parent, name, STAGETIMER_MAX_PATHS_);
     if (at && timed && !stagetimer_lane_at_(lane, at)->order) {
-        stagetimer_start_node_locked_(lane, at, now_ticks);
+        stagetimer_start_node_(lane, at, now_ticks);
     }
     stagetimer_unlock_(&lane->thread->lock);
     if (!at && lane->tree.count < STAGETIMER_MAX_PATHS_) {
@@ -5024,14 +5050,20 @@ STAGETIMER_COLD_ bool stagetimer_drop_lost_scopes_(stagetimer_thread_ *thread) {
     return any_left;
 }
 
-/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. */
+/* ==== src/core/attribution.h ==== */
+/* Which request a thread's scopes are charged to. The answer is kept in its gate until an epoch changes.
+ *
+ * Each thread publishes what its bindings are for, in `forward` and `serving`. A thread with no binding looks
+ * at all of those, so threads that do have one share nothing. */
+
+/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. Others take their
+ * references under its lock, so it must take that once before it lets go of what it published earlier.
+ * Unbinding does. */
 static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetimer *forward,
                                             stagetimer *serving, int forwards) {
-    stagetimer_lock_thread_(thread);
     STAGETIMER_STORE_(thread->forward, forward);
     STAGETIMER_STORE_(thread->forwards, thread->forwards + (unsigned)forwards);
     (void)STAGETIMER_EXCHANGE_(thread->serving, serving);
-    stagetimer_unlock_(&thread->lock);
     stagetimer_change_ambient_epoch_(thread->process);
 }
 
@@ -5039,7 +5071,7 @@ static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetim
 STAGETIMER_COLD_ stagetimer *stagetimer_hold_published_(stagetimer_thread_ *thread,
                                                         stagetimer *const *field) {
     stagetimer_lock_thread_(thread);
-    stagetimer *timer = stagetimer_hold_(*field);
+    stagetimer *timer = stagetimer_hold_(STAGETIMER_LOAD_(*field));
     stagetimer_unlock_(&thread->lock);
     return timer;
 }
@@ -5072,6 +5104,17 @@ STAGETIMER_COLD_ stagetimer_survey_ stagetimer_survey_threads_(const stagetimer_
     return survey;
 }
 
+/* Whether a thread with a FORWARD open has bound itself to work that is not charged to that. */
+STAGETIMER_COLD_ bool stagetimer_has_turned_away_(stagetimer_thread_ *forwarder, const stagetimer *forward) {
+    stagetimer *serving = stagetimer_hold_published_(forwarder, &forwarder->serving);
+    bool is_charged = !serving || serving->role == STAGETIMER_A_PIPELINE_;
+    for (size_t i = 0; !is_charged && i <= stagetimer_member_count_(serving); i++) {
+        is_charged = &stagetimer_payer_(serving, i)->handle == forward;
+    }
+    stagetimer_release_(serving);
+    return !is_charged;
+}
+
 /* A reference to the process's one open forward if the thread can be taken for a worker of it, and otherwise
  * to the unattributed time. NULL if that forward is off. With `strictly`, no thread may work for anything
  * else. */
@@ -5083,8 +5126,10 @@ STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_threa
     }
     stagetimer *forward = stagetimer_hold_published_(survey->forwarder, &survey->forwarder->forward);
     const stagetimer_shard_ *shard = forward ? stagetimer_find_shard_(forward->pipeline, thread) : NULL;
+    const bool others_work =
+        survey->others_serve && (survey->others_differ || survey->others_serve != forward);
     const bool in_doubt =
-        (strictly && survey->others_serve && (survey->others_differ || survey->others_serve != forward)) ||
+        (strictly && (others_work || (forward && stagetimer_has_turned_away_(survey->forwarder, forward)))) ||
         (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
         (shard && shard->started_by == thread->serial);
     if (in_doubt) {
@@ -5103,7 +5148,7 @@ static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, stagetime
 static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process, stagetimer_thread_ *worker) {
     stagetimer *served = worker ? stagetimer_hold_published_(worker, &worker->serving) : NULL;
     STAGETIMER_ADD_(process->unattributed_visits, 1);
-    if (stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
+    if (served && stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
         stagetimer_raise_(served->pipeline, STAGETIMER_UNBOUND_THREAD_);
         stagetimer_log_troubles_(served->pipeline);
     }
@@ -5145,9 +5190,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
     const uintptr_t epoch = thread->bindings ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
     const bool on = thread->bindings ? thread->lane && stagetimer_is_on_(thread->lane->target)
                                      : stagetimer_bind_ambient_(thread);
-    stagetimer_lock_thread_(thread);
-    stagetimer_retrace_locked_(thread);
-    stagetimer_unlock_(&thread->lock);
+    stagetimer_retrace_(thread);
     const bool is_settled = !look_again && thread->traced_at == bound_epoch;
     thread->gate.epoch = thread->bindings ? &process->epoch : &process->ambient_epoch;
     thread->gate.on_at = on && is_settled ? epoch : 0;
@@ -5199,17 +5242,6 @@ STAGETIMER_NOINLINE_ stagetimer *stagetimer_charged_for_(const stagetimer_thread
     return request || !stagetimer_is_on_(timer) ? request
                                                 : stagetimer_hold_(&timer->process->unattributed->handle);
 }
-
-/* ==== src/host/caller.h ==== */
-/* What every call of the library does first and last, unless the fast path serves it: it finds the thread's
- * record, keeps errno, and logs the troubles that came up.
- *
- * It also notices a call that has interrupted another, as when a signal handler calls exit and an exit
- * handler then uses the library. The thread may hold any of our locks at that point, so such a call does
- * nothing. */
-
-/* ==== src/host/first_use.h ==== */
-/* The first use in a process and on a thread, and a thread's exit. */
 
 /* ==== src/host/fork.h ==== */
 /* Forking. We take no lock before a fork: the host's own handlers may be waiting for a thread that needs it.
@@ -5411,6 +5443,9 @@ __attribute__((destructor(101))) static void stagetimer_unloading_ends_(void) {
 }
 #endif
 
+/* ==== src/host/first_use.h ==== */
+/* The first use in a process and on a thread, and a thread's exit. */
+
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_own_name_(stagetimer_process_ *process, const char *text,
                                                               stagetimer_kind_ kind) {
     return stagetimer_intern_(&process->names, text, strlen(text), kind, NULL, true);
@@ -5607,6 +5642,14 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_proces
     return thread;
 }
 
+/* ==== src/host/caller.h ==== */
+/* What every call of the library does first and last, unless the fast path serves it: it finds the thread's
+ * record, keeps errno, and logs the troubles that came up.
+ *
+ * It also notices a call that has interrupted another, as when a signal handler calls exit and an exit
+ * handler then uses the library. The thread may hold any of our locks at that point, so such a call does
+ * nothing. */
+
 typedef struct {
     stagetimer *timer;          /* NULL if the call is to do nothing with it */
     stagetimer_thread_ *thread; /* NULL then too, and without memory */
@@ -5669,15 +5712,8 @@ static inline void stagetimer_leave_(const stagetimer_caller_ *caller) {
  * own lock. It allocates nothing and makes no system call. Each function here does all of its job or none of
  * it. */
 
-STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_ticks_without_counter_(const stagetimer_clock_ *clock) {
-    return STAGETIMER_RARELY_(STAGETIMER_LOAD_(clock->source) != STAGETIMER_MONOTONIC_TICKS_)
-               ? stagetimer_ticks_without_counter_(clock)
-               : stagetimer_monotonic_ns_();
-}
-
-STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(const stagetimer_thread_ *thread, unsigned flags) {
-    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_quick_ticks_without_counter_(&thread->process->clock)
-                                          : stagetimer_counter_();
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
+    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_monotonic_ns_() : stagetimer_counter_();
 }
 
 /* Opens a scope on a thread that is known to be on, if its lane has seen it before. Returns 0 if it has not.
@@ -5691,7 +5727,7 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_again_(stagetimer_thr
     }
     stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
     const stagetimer_scope scope = frame->handle;
-    frame->start_ticks = stagetimer_quick_now_(thread, flags);
+    frame->start_ticks = stagetimer_quick_now_(flags);
     STAGETIMER_STORE_(thread->top, frame);
     if (!scope) {
         __builtin_unreachable(); /* which spares the callers a test */
@@ -5709,16 +5745,15 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_first_time_(stagetimer_thr
     const uint32_t parent = thread->top->node;
     if (tree->count >= STAGETIMER_MIN_(tree->capacity, (uint32_t)STAGETIMER_MAX_PATHS_ / 2) ||
         tree->nodes[parent].depth >= STAGETIMER_MAX_DEPTH_ || lane->settings->chosen.desc.targets ||
-        name->table != &thread->process->names ||
-        !stagetimer_try_lock_(&thread->lock, STAGETIMER_HELD_BY_FAST_PATH_)) {
+        name->table != &thread->process->names) {
         return 0;
     }
-    stagetimer_frame_ *frame =
-        stagetimer_fill_frame_(thread, name, stagetimer_add_node_(tree, parent, name), flags);
-    frame->start_ticks = stagetimer_quick_now_(thread, flags);
-    stagetimer_start_node_locked_(lane, frame->node, frame->start_ticks);
+    const uint32_t at = stagetimer_fill_node_(tree, parent, name);
+    stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
+    frame->start_ticks = stagetimer_quick_now_(flags);
+    stagetimer_start_node_(lane, at, frame->start_ticks);
+    STAGETIMER_STORE_(tree->count, at + 1);
     STAGETIMER_STORE_(thread->top, frame);
-    stagetimer_unlock_(&thread->lock);
     return frame->handle;
 }
 
@@ -5738,7 +5773,7 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_t
 STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thread, unsigned flags,
                                                          uint64_t *end_ticks) {
     stagetimer_frame_ *frame = thread->top;
-    *end_ticks = stagetimer_quick_now_(thread, flags);
+    *end_ticks = stagetimer_quick_now_(flags);
     const uint64_t total_ticks = *end_ticks - frame->start_ticks;
     const uint64_t self_ticks = total_ticks - frame->inner_ticks;
     if (STAGETIMER_RARELY_((int64_t)self_ticks < 0 ||
@@ -5792,6 +5827,10 @@ stagetimer_known_name_(stagetimer_thread_ *thread, const char *text, stagetimer_
     return *recent;
 }
 
+/* ==== src/calls/scopes.h ==== */
+/* Opening and closing scopes, for the macros and for push and pop. Each entry tries the fast path, and falls
+ * back on one slow function. */
+
 /* Where a file has a default device, its first scope must give that to the default timer. */
 #ifdef STAGETIMER_CUDA
 #define STAGETIMER_BEFORE_SLOW_SCOPE_() (void)stagetimer_default()
@@ -5803,6 +5842,19 @@ stagetimer_known_name_(stagetimer_thread_ *thread, const char *text, stagetimer_
 STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_if_on_(void) {
     stagetimer_gate_ *gate = stagetimer_gate_v2_;
     return stagetimer_known_on_(gate) ? stagetimer_thread_of_(gate) : NULL;
+}
+
+/* Names are never freed, so one is not made for shapes that the profile would leave out. */
+static inline const stagetimer_name_ *
+stagetimer_shaped_name_(stagetimer_thread_ *thread, const stagetimer_name_ *op, const char *shapes) {
+    stagetimer_pipeline_ *pipeline = thread->lane->target->pipeline;
+    if (thread->takes_new_shapes) {
+        return stagetimer_name_of_(pipeline, shapes, STAGETIMER_SHAPE_, op, false);
+    }
+    const stagetimer_name_ *known =
+        stagetimer_intern_(&thread->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, op, false);
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_SHAPES_, !known);
+    return known ? known : op;
 }
 
 /* Opens a scope with a literal name if there is a `site`, and otherwise with `text`. `shapes` may be NULL. */
@@ -5824,38 +5876,39 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
         }
     }
     if (shapes && *shapes && thread->gate.wants_shapes) {
-        name = stagetimer_name_of_(pipeline, shapes, STAGETIMER_SHAPE_, name, false);
+        name = stagetimer_shaped_name_(thread, name, shapes);
     }
     return stagetimer_open_frame_(thread, name, 0, 0);
 }
 
-/* For what the common case leaves: a first call, the monotonic clock, or the slow path. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_otherwise_(stagetimer_site_ *site,
-                                                                      stagetimer_gate_ *gate) {
-    const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
-    const stagetimer_scope scope = name && stagetimer_known_on_(gate)
-                                       ? stagetimer_open_quickly_(stagetimer_thread_of_(gate), name, 0)
-                                       : 0;
+/* The macros' way is split into small functions, each for one clock, so that none pays for another's
+ * registers. */
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_anew_(stagetimer_site_ *site,
+                                                                 stagetimer_thread_ *thread) {
+    const stagetimer_scope scope =
+        stagetimer_open_first_time_(thread, STAGETIMER_LOAD_(site->name), thread->scope_flags);
     return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
 }
 
-/* For a plain scope that its lane did not have ready. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_anew_(stagetimer_site_ *site,
-                                                                 stagetimer_thread_ *thread) {
-    const stagetimer_scope scope = stagetimer_open_first_time_(thread, STAGETIMER_LOAD_(site->name),
-                                                               thread->scope_flags & STAGETIMER_TRACED_);
-    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_monotonic_(stagetimer_site_ *site,
+                                                                      stagetimer_thread_ *thread,
+                                                                      const stagetimer_name_ *name) {
+    const stagetimer_scope scope =
+        stagetimer_open_again_(thread, name, thread->scope_flags | STAGETIMER_NO_COUNTER_);
+    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site,
                                                               stagetimer_gate_ *gate) {
     stagetimer_thread_ *thread = stagetimer_thread_of_(gate);
     const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
-    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->unusual_kinds >> site->kind & 1)) {
-        return stagetimer_open_site_otherwise_(site, gate);
+    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->slow_kinds >> site->kind & 1)) {
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL);
     }
-    const stagetimer_scope scope =
-        stagetimer_open_again_(thread, name, thread->scope_flags & STAGETIMER_TRACED_);
+    if (STAGETIMER_RARELY_(thread->scope_flags & STAGETIMER_NO_COUNTER_)) {
+        return stagetimer_open_site_monotonic_(site, thread, name);
+    }
+    const stagetimer_scope scope = stagetimer_open_again_(thread, name, thread->scope_flags);
     return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
 }
 
@@ -5979,9 +6032,12 @@ static inline stagetimer_frame_ *stagetimer_own_frame_(stagetimer_thread_ *threa
 STAGETIMER_NOINLINE_ void stagetimer_close_slowly_(stagetimer_scope scope) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     const stagetimer_frame_ *frame = stagetimer_own_frame_(caller.thread, scope);
-    if (frame && frame == caller.thread->top) {
+    if (!frame || !caller.thread) {
+        return;
+    }
+    if (frame == caller.thread->top) {
         stagetimer_close_frame_(caller.thread);
-    } else if (frame) {
+    } else {
         stagetimer_unwind_(caller.thread, frame - 1);
     }
 }
@@ -5992,27 +6048,33 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_is_plain_top_(const stagetimer_thread_
     return thread && thread->top->handle == scope && thread->top->flags < slow_flags;
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_close_otherwise_(stagetimer_scope scope, stagetimer_thread_ *thread) {
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_close_with_(stagetimer_thread_ *thread, unsigned flags) {
     uint64_t end_ticks;
-    if (!stagetimer_is_plain_top_(thread, scope, STAGETIMER_HOOKED_) ||
-        !stagetimer_close_quickly_(thread, thread->top->flags, &end_ticks)) {
-        stagetimer_close_slowly_(scope);
+    if (STAGETIMER_RARELY_(!stagetimer_close_quickly_(thread, flags, &end_ticks))) {
+        stagetimer_close_slowly_(thread->top->handle);
     }
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_close_monotonic_(stagetimer_thread_ *thread) {
+    stagetimer_close_with_(thread, (thread->top->flags & STAGETIMER_TRACED_) | STAGETIMER_NO_COUNTER_);
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_close_step_(stagetimer_thread_ *thread) {
+    stagetimer_close_with_(thread, thread->top->flags | STAGETIMER_IS_STEP_);
 }
 
 STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope, stagetimer_gate_ *gate) {
     stagetimer_thread_ *thread = stagetimer_thread_of_(gate);
-    uint64_t end_ticks;
-    if (STAGETIMER_RARELY_(!stagetimer_is_plain_top_(thread, scope, STAGETIMER_NO_COUNTER_))) {
-        stagetimer_close_otherwise_(scope, thread);
-    } else if (STAGETIMER_RARELY_(
-                   !stagetimer_close_quickly_(thread, thread->top->flags & STAGETIMER_TRACED_, &end_ticks))) {
+    if (!STAGETIMER_RARELY_(!stagetimer_is_plain_top_(thread, scope, STAGETIMER_NO_COUNTER_))) {
+        stagetimer_close_with_(thread, thread->top->flags & STAGETIMER_TRACED_);
+    } else if (stagetimer_is_plain_top_(thread, scope, STAGETIMER_IS_STEP_)) {
+        stagetimer_close_monotonic_(thread);
+    } else if (stagetimer_is_plain_top_(thread, scope, STAGETIMER_HOOKED_)) {
+        stagetimer_close_step_(thread);
+    } else {
         stagetimer_close_slowly_(scope);
     }
 }
-
-/* ==== src/calls/values.h ==== */
-/* stagetimer_count, _gauge and _mark. */
 
 /* ==== src/core/values.h ==== */
 /* Counts, gauges, marks and measures. Each is a node of the lane's tree, under the scope that it was given
@@ -6023,6 +6085,26 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_update_value_(stagetimer_lane_totals_ 
                                                         stagetimer_kind_ kind, double amount) {
     stagetimer_store_double_(&totals->amount,
                              stagetimer_combine_(kind, stagetimer_load_double_(&totals->amount), amount));
+}
+
+/* Whether the node is the first with its name in the lane, under any scope. */
+static inline bool stagetimer_is_first_of_name_(const stagetimer_lane_ *lane, uint32_t at) {
+    uint32_t first = STAGETIMER_FIRST_NODE_;
+    while (lane->tree.nodes[first].name != lane->tree.nodes[at].name) {
+        first++;
+    }
+    return first == at;
+}
+
+static inline void stagetimer_trace_value_(stagetimer_thread_ *thread, uint32_t at, double amount,
+                                           uint64_t now_ticks) {
+    uint64_t bits;
+    memcpy(&bits, &amount, sizeof bits);
+    stagetimer_lock_thread_(thread);
+    thread->events[thread->event_count] = stagetimer_pack_event_(now_ticks, 0, at);
+    thread->events[thread->event_count + 1] = stagetimer_pack_note_(STAGETIMER_NOTE_AMOUNT_, bits);
+    stagetimer_buffered_locked_(thread, 2);
+    stagetimer_unlock_(&thread->lock);
 }
 
 /* Gives a value under a node of the thread's lane. `now_ticks` matters for a mark, and if it is `traced`. */
@@ -6036,27 +6118,20 @@ STAGETIMER_NOINLINE_ void stagetimer_give_value_(stagetimer_thread_ *thread, uin
         return;
     }
     stagetimer_lane_totals_ *totals = stagetimer_lane_at_(lane, at);
-    const bool is_first = !totals->calls;
-    if (!is_first) {
-        stagetimer_update_value_(totals, name->kind, amount);
-    }
-    if (!is_first && (!traced || name->kind == STAGETIMER_MARK_VALUE_)) {
-        return;
-    }
-    stagetimer_lock_thread_(thread);
-    if (is_first) {
+    const bool is_new = !totals->calls;
+    if (is_new) {
+        stagetimer_lock_thread_(thread);
         stagetimer_store_double_(&totals->amount, amount);
         totals->mark_ticks = now_ticks;
         totals->calls = 1;
+        stagetimer_unlock_(&thread->lock);
+    } else {
+        stagetimer_update_value_(totals, name->kind, amount);
     }
-    if (traced) {
-        uint64_t bits;
-        memcpy(&bits, &amount, sizeof bits);
-        thread->events[thread->event_count] = stagetimer_pack_event_(now_ticks, 0, at);
-        thread->events[thread->event_count + 1] = stagetimer_pack_note_(STAGETIMER_NOTE_AMOUNT_, bits);
-        stagetimer_buffered_locked_(thread, 2);
+    if (traced &&
+        (name->kind != STAGETIMER_MARK_VALUE_ || (is_new && stagetimer_is_first_of_name_(lane, at)))) {
+        stagetimer_trace_value_(thread, at, amount, now_ticks);
     }
-    stagetimer_unlock_(&thread->lock);
 }
 
 /* The value that has this name, of whichever kind, or NULL. */
@@ -6075,13 +6150,21 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_find_value_(stagetimer_proce
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_value_name_(stagetimer_pipeline_ *pipeline,
                                                                 const char *text, stagetimer_kind_ kind,
                                                                 bool is_ours) {
+    static const char *const kinds[] = {"count", "gauge", "mark", "measure"};
     const stagetimer_name_ *taken = stagetimer_find_value_(pipeline->handle.process, text);
-    if (taken && taken->kind != kind) {
-        stagetimer_raise_(pipeline, STAGETIMER_MIXED_VALUE_);
-        return NULL;
+    if (!taken || taken->kind == kind) {
+        return stagetimer_name_of_(pipeline, text, kind, NULL, is_ours);
     }
-    return stagetimer_name_of_(pipeline, text, kind, NULL, is_ours);
+    if (STAGETIMER_ADD_(pipeline->troubles.counts[STAGETIMER_MIXED_VALUE_], 1) == 1) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
+                        "\"%s\" is a %s, and cannot be a %s too; rename one of them", taken->text,
+                        kinds[taken->kind - STAGETIMER_COUNT_VALUE_], kinds[kind - STAGETIMER_COUNT_VALUE_]);
+    }
+    return NULL;
 }
+
+/* ==== src/calls/values.h ==== */
+/* stagetimer_count, _gauge and _mark. */
 
 STAGETIMER_NOINLINE_ void stagetimer_value_slowly_(const char *text, stagetimer_kind_ kind, double amount) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
@@ -6130,9 +6213,6 @@ STAGETIMER_API_ void stagetimer_gauge(const char *name, double level) {
 STAGETIMER_API_ void stagetimer_mark(const char *name) {
     stagetimer_take_value_(name, STAGETIMER_MARK_VALUE_, 0);
 }
-
-/* ==== src/calls/bindings.h ==== */
-/* FORWARD, USE and USE_BATCH, as macros and as pushes; and pop, which ends any kind of frame. */
 
 /* ==== src/core/batch.h ==== */
 /* Making a batch from the handles that the program passed. */
@@ -6203,9 +6283,6 @@ static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *threa
     STAGETIMER_STORE_(taken->handle.off, !batch->member_count);
     return &taken->handle;
 }
-
-/* ==== src/core/request.h ==== */
-/* A request's life: its start, where a lane belongs in it, and its finish. */
 
 /* ==== src/core/recent.h ==== */
 /* Which request a pipeline's timer stands for when it is read: the one that the thread last used, or the one
@@ -6286,6 +6363,9 @@ STAGETIMER_COLD_ void stagetimer_forget_recent_(const stagetimer_pipeline_ *pipe
         stagetimer_release_(finished);
     }
 }
+
+/* ==== src/core/request.h ==== */
+/* A request's life: its start, where a lane belongs in it, and its finish. */
 
 /* With one reference. It stays off if its pipeline is off now. Without memory it is NULL, and the thread is
  * left with no request to read rather than with an earlier one. */
@@ -6528,6 +6608,9 @@ STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *reques
     }
     stagetimer_log_troubles_(pipeline);
 }
+
+/* ==== src/calls/bindings.h ==== */
+/* FORWARD, USE and USE_BATCH, as macros and as pushes; and pop, which ends any kind of frame. */
 
 static inline stagetimer_caller_ stagetimer_enter_for_(stagetimer *timer) {
     return stagetimer_is_valid_(timer) ? stagetimer_enter_(timer) : stagetimer_enter_thread_();
@@ -6782,13 +6865,6 @@ STAGETIMER_API_ stagetimer *stagetimer_current(void) {
     return thread && thread->bindings && thread->lane ? thread->lane->target : NULL;
 }
 
-/* ==== src/calls/requests.h ==== */
-/* The program's calls on requests, and its references to handles. */
-
-/* ==== src/core/labels.h ==== */
-/* A request's labels. Outside the request they travel as one name, a label set, whose text is each key and
- * each value followed by NUL. */
-
 /* ==== src/base/format.h ==== */
 /* The one formatter. It takes printf's conversions, so that the compiler checks their arguments, and a style
  * in angle brackets after one says how it is written:
@@ -6854,7 +6930,8 @@ STAGETIMER_COLD_ void stagetimer_put_number_(stagetimer_text_ *text, double valu
 /* Counts below 10,000 stay whole, since people compare them digit by digit. */
 STAGETIMER_COLD_ void stagetimer_put_si_(stagetimer_text_ *text, double value) {
     const char *prefix = " kMGTPE";
-    const bool is_large = value >= 9999.5 || value <= -9999.5;
+    const double size = value < 0 ? -value : value;
+    const bool is_large = size >= 9999.5 && size < 999.5e18; /* past the last prefix it gets an exponent */
     for (; is_large && prefix[1] && (value >= 999.5 || value <= -999.5); prefix++) {
         value /= 1000;
     }
@@ -6975,6 +7052,10 @@ static inline const char *stagetimer_comma_(const stagetimer_text_ *text, uint64
     return text->length > start ? "," : "";
 }
 
+/* ==== src/core/labels.h ==== */
+/* A request's labels. Outside the request they travel as one name, a label set, whose text is each key and
+ * each value followed by NUL. */
+
 /* Why a key cannot be used, or NULL. */
 static inline const char *stagetimer_key_fault_(const char *key) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
@@ -6998,12 +7079,14 @@ static inline bool stagetimer_change_label_(stagetimer_labels_ *labels, const ch
         at++;
     }
     if (at < labels->count && !strcmp(labels->items[at].key, key)) {
-        memmove(&labels->items[at], &labels->items[at + 1], (--labels->count - at) * sizeof *labels->items);
+        labels->count--;
+        memmove(&labels->items[at], &labels->items[at + 1], (labels->count - at) * sizeof *labels->items);
     }
     if (!*value || labels->count == STAGETIMER_MAX_LABELS_) {
         return !*value;
     }
-    memmove(&labels->items[at + 1], &labels->items[at], (labels->count++ - at) * sizeof *labels->items);
+    memmove(&labels->items[at + 1], &labels->items[at], (labels->count - at) * sizeof *labels->items);
+    labels->count++;
     stagetimer_copy_text_(labels->items[at].key, STAGETIMER_LABEL_SIZE_, key);
     stagetimer_copy_text_(labels->items[at].value, STAGETIMER_LABEL_SIZE_, value);
     return true;
@@ -7026,20 +7109,18 @@ stagetimer_label_set_(stagetimer_process_ *process, const stagetimer_labels_ *la
                      : NULL;
 }
 
-/* The label after the one whose key is `key`, or for NULL the first. Returns its key, which its value
- * follows. */
-static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
-    if (!set) {
-        return NULL;
-    }
-    for (int skipped = 0; key && skipped < 2; skipped++) {
-        key += strlen(key) + 1;
-    }
-    return !key ? set->text : key < set->text + set->length ? key : NULL;
-}
-
 static inline const char *stagetimer_label_value_(const char *key) {
     return key + strlen(key) + 1;
+}
+
+/* A set's keys, one by one. NULL starts and ends, and the set may be NULL. */
+static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
+    if (!set || !key) {
+        return set ? set->text : NULL;
+    }
+    const char *value = stagetimer_label_value_(key);
+    const char *next = value + strlen(value) + 1;
+    return next < set->text + set->length ? next : NULL;
 }
 
 /* {"resolution":"1024"} */
@@ -7063,9 +7144,9 @@ STAGETIMER_COLD_ void stagetimer_put_labels_text_(stagetimer_text_ *out, const s
  * Sets of (other) have some more room of their own. */
 static inline bool stagetimer_admit_label_set_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *set,
                                                bool is_other) {
-    for (size_t i = 0;
-         set && i < (is_other ? STAGETIMER_COUNT_(pipeline->label_sets) : (size_t)STAGETIMER_MAX_LABEL_SETS_);
-         i++) {
+    const size_t room =
+        is_other ? STAGETIMER_COUNT_(pipeline->label_sets) : (size_t)STAGETIMER_MAX_LABEL_SETS_;
+    for (size_t i = 0; set && i < room; i++) {
         const stagetimer_name_ *admitted = STAGETIMER_LOAD_(pipeline->label_sets[i]);
         if ((!admitted && STAGETIMER_REPLACE_(pipeline->label_sets[i], &admitted, set)) || admitted == set) {
             return true;
@@ -7079,6 +7160,9 @@ static inline void stagetimer_forget_label_sets_(stagetimer_pipeline_ *pipeline)
         STAGETIMER_STORE_(pipeline->label_sets[i], NULL);
     }
 }
+
+/* ==== src/calls/requests.h ==== */
+/* The program's calls on requests, and its references to handles. */
 
 /* The requests that a call on a handle is about, one by one: itself, or a batch's members. NULL after the
  * last. */
@@ -7304,8 +7388,9 @@ STAGETIMER_NOINLINE_ bool stagetimer_aim_span_(stagetimer_open_span_ *span, cons
                                                const char *stage) {
     stagetimer_thread_ *thread = caller->thread;
     memset(span, 0, sizeof *span);
-    span->target =
-        thread && !stagetimer_in_hook_(thread) ? stagetimer_charged_for_(thread, caller->timer) : NULL;
+    span->target = thread && caller->timer && !stagetimer_in_hook_(thread)
+                       ? stagetimer_charged_for_(thread, caller->timer)
+                       : NULL;
     if (stagetimer_is_on_(span->target)) {
         span->settings = stagetimer_settings_for_(stagetimer_as_accumulator_(span->target));
         span->name = stagetimer_name_of_(span->target->pipeline, stage, STAGETIMER_STAGE_, NULL, false);
@@ -7471,21 +7556,6 @@ STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope) {
     }
 }
 
-/* ==== src/device/scopes.h ==== */
-/* What the device does at a scope's two ends: a sync, a marker, or nothing. */
-
-/* ==== src/device/collect.h ==== */
-/* Asking the device about the intervals that wait, and counting their scopes. */
-
-/* ==== src/device/intervals.h ==== */
-/* A pipeline's device queue. An interval is the pair of markers around one scope. It is taken from the
- * queue's spares as the scope begins, waits in the queue once the scope has ended, and is counted when the
- * device has passed it.
- *
- * Nobody ever waits for another thread here, since that one may be in a hook. A thread that wants an answer
- * pins the interval, which keeps its markers as they are, and asks the device itself. Several may do so at
- * once. */
-
 /* ==== src/device/hooks.h ==== */
 /* Calling a device's hooks. Those that answer with stage flags return 0 for success,
  * STAGETIMER_DEVICE_SKIPPED for "not now" and STAGETIMER_SYNC_FAILED for an error. */
@@ -7650,6 +7720,15 @@ STAGETIMER_COLD_ uint64_t stagetimer_device_bytes_(stagetimer_settings_ *setting
                ? bytes
                : STAGETIMER_UNKNOWN_;
 }
+
+/* ==== src/device/intervals.h ==== */
+/* A pipeline's device queue. An interval is the pair of markers around one scope. It is taken from the
+ * queue's spares as the scope begins, waits in the queue once the scope has ended, and is counted when the
+ * device has passed it.
+ *
+ * Nobody ever waits for another thread here, since that one may be in a hook. A thread that wants an answer
+ * pins the interval, which keeps its markers as they are, and asks the device itself. Several may do so at
+ * once. */
 
 enum {
     STAGETIMER_MAX_INTERVALS_ = 2048,
@@ -7859,6 +7938,9 @@ static inline void stagetimer_forget_queue_after_fork_(stagetimer_queue_ *queue)
     queue->is_closed = is_closed;
 }
 
+/* ==== src/device/collect.h ==== */
+/* Asking the device about the intervals that wait, and counting their scopes. */
+
 /* With more than this waiting, the oldest may be on a slow stream while later ones are ready. */
 enum { STAGETIMER_SHORT_QUEUE_ = 16 };
 
@@ -8015,9 +8097,8 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accum
 /* Measures: values that the library takes itself, from readings at each stage's two ends. What the system or
  * the device does not give is left out. */
 
-/* The first seven are differences of a reading that only rises. For the last three, each has a twin for the
- * device that follows it. */
 typedef enum {
+    /* Each of these is the rise of a reading between the stage's ends: */
     STAGETIMER_CPU_SECONDS_,
     STAGETIMER_RUNNABLE_SECONDS_,
     STAGETIMER_PROCESS_CPU_SECONDS_,
@@ -8025,10 +8106,14 @@ typedef enum {
     STAGETIMER_DEVICE_WAIT_CPU_SECONDS_, /* the part of that which was spent spinning */
     STAGETIMER_MINOR_FAULTS_,
     STAGETIMER_MAJOR_FAULTS_,
+    /* Memory comes in pairs. Add a `side` to the first of a pair: 0 for the host, and 1 for the device. */
     STAGETIMER_PEAK_BYTES_,
-    STAGETIMER_GROWTH_BYTES_ = STAGETIMER_PEAK_BYTES_ + 2,
-    STAGETIMER_END_BYTES_ = STAGETIMER_GROWTH_BYTES_ + 2, /* for SGLang's checkpoints only */
-    STAGETIMER_MEASURES_ = STAGETIMER_END_BYTES_ + 2
+    STAGETIMER_DEVICE_PEAK_BYTES_,
+    STAGETIMER_GROWTH_BYTES_,
+    STAGETIMER_DEVICE_GROWTH_BYTES_,
+    STAGETIMER_END_BYTES_, /* for SGLang's checkpoints only */
+    STAGETIMER_DEVICE_END_BYTES_,
+    STAGETIMER_MEASURES_
 } stagetimer_measure_;
 
 static inline const char *stagetimer_measure_name_(int measure) {
@@ -8048,10 +8133,13 @@ static inline const char *stagetimer_measure_name_(int measure) {
     return names[measure];
 }
 
+static inline bool stagetimer_is_peak_(int measure) {
+    return measure == STAGETIMER_PEAK_BYTES_ || measure == STAGETIMER_DEVICE_PEAK_BYTES_;
+}
+
 static inline stagetimer_kind_ stagetimer_measure_kind_(int measure) {
-    const bool is_gauge = measure >= STAGETIMER_END_BYTES_ ||
-                          (measure >= STAGETIMER_PEAK_BYTES_ && measure < STAGETIMER_GROWTH_BYTES_);
-    return is_gauge ? STAGETIMER_GAUGE_VALUE_ : STAGETIMER_MEASURE_VALUE_;
+    return stagetimer_is_peak_(measure) || measure >= STAGETIMER_END_BYTES_ ? STAGETIMER_GAUGE_VALUE_
+                                                                            : STAGETIMER_MEASURE_VALUE_;
 }
 
 /* Which measure a value's name is, or -1 for one of the program's own. */
@@ -8077,10 +8165,10 @@ typedef struct stagetimer_readings_ {
     stagetimer_reading_ at_start[STAGETIMER_MAX_FRAMES_];
 } stagetimer_readings_;
 
-static inline void stagetimer_take_reading_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane) {
-    stagetimer_settings_ *settings = lane->settings;
+/* A reading has three parts. This, the slowest, is the furthest outside the stage's time. */
+STAGETIMER_NOINLINE_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
+                                                             stagetimer_settings_ *settings) {
     const stagetimer_usage_ usage = stagetimer_read_usage_();
-    memset(reading, 0xFF, sizeof *reading); /* STAGETIMER_UNKNOWN_ */
     if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY) {
         reading->bytes[0] = stagetimer_resident_bytes_();
         reading->bytes[1] = stagetimer_device_bytes_(settings);
@@ -8089,11 +8177,26 @@ static inline void stagetimer_take_reading_(stagetimer_reading_ *reading, const 
     if (settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
         reading->rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
         reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
-        reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
-        reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
-        reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_system_ns_(STAGETIMER_PROCESS_CPU_);
     }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_CPU && stagetimer_has_device_(settings)) {
+}
+
+/* This is just outside it. */
+static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane) {
+    if (lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
+        reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
+    }
+}
+
+/* And this is inside. Linux takes the core away at a reading of a CPU clock if the thread's turn is used up,
+ * and that wait belongs to the stage that used it up. */
+STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
+                                                     const stagetimer_lane_ *lane) {
+    if (!(lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
+        return;
+    }
+    reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_THREAD_CPU_);
+    reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_PROCESS_CPU_);
+    if (stagetimer_has_device_(lane->settings)) {
         reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = lane->thread->readings->wait_ns;
         reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = lane->thread->readings->wait_cpu_ns;
     }
@@ -8108,8 +8211,12 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
         stagetimer_raise_(frame->lane->target->pipeline, STAGETIMER_NO_MEMORY_);
         return;
     }
-    stagetimer_take_reading_(&thread->readings->at_start[frame - thread->frames], frame->lane);
+    stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
+    memset(start, 0xFF, sizeof *start); /* STAGETIMER_UNKNOWN_ */
+    stagetimer_read_memory_and_faults_(start, frame->lane->settings);
+    stagetimer_read_runnable_(start, frame->lane);
     frame->start_ticks = stagetimer_lane_now_(frame->lane);
+    stagetimer_read_cpu_times_(start, frame->lane);
     frame->flags |= STAGETIMER_MEASURED_;
 }
 
@@ -8118,18 +8225,17 @@ STAGETIMER_NOINLINE_ void stagetimer_give_measure_(const stagetimer_frame_ *fram
                                                    uint64_t ticks) {
     stagetimer_thread_ *thread = frame->lane->thread;
     const stagetimer_name_ **name = &thread->readings->names[measure];
-    const bool is_peak = measure >= STAGETIMER_PEAK_BYTES_ && measure < STAGETIMER_GROWTH_BYTES_;
     if (!*name) {
         *name = stagetimer_value_name_(frame->lane->target->pipeline, stagetimer_measure_name_(measure),
                                        stagetimer_measure_kind_(measure), true);
     }
     if (*name) {
         stagetimer_give_value_(thread, frame->node, *name, amount, ticks,
-                               is_peak && frame->flags & STAGETIMER_TRACED_);
+                               stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
     }
 }
 
-/* `side` is 0 for the host and 1 for the device. The process's high-water mark shows a peak between the ends,
+/* The process's high-water mark shows a peak between the ends,
  * if that was its highest so far. When it came is not known, so the trace has it in the middle. */
 static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int side,
                                            const stagetimer_reading_ *start, const stagetimer_reading_ *end,
@@ -8142,8 +8248,9 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     if (after == STAGETIMER_UNKNOWN_) {
         return;
     }
-    if (!side && end->high_water_bytes > start->high_water_bytes && end->high_water_bytes > after) {
-        stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_, (double)end->high_water_bytes,
+    const uint64_t mark = end->high_water_bytes;
+    if (!side && mark != STAGETIMER_UNKNOWN_ && mark > start->high_water_bytes && mark > after) {
+        stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_, (double)mark,
                                  frame->start_ticks + (now_ticks - frame->start_ticks) / 2);
     }
     stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_ + side, (double)after, now_ticks);
@@ -8153,14 +8260,18 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     }
 }
 
+/* Returns the stage's end. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
-    const uint64_t now_ticks = stagetimer_lane_now_(frame->lane);
     const stagetimer_thread_ *thread = frame->lane->thread;
     const stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
     stagetimer_reading_ end;
-    stagetimer_take_reading_(&end, frame->lane);
+    memset(&end, 0xFF, sizeof end);
+    stagetimer_read_cpu_times_(&end, frame->lane);
+    const uint64_t now_ticks = stagetimer_lane_now_(frame->lane);
+    stagetimer_read_runnable_(&end, frame->lane);
+    stagetimer_read_memory_and_faults_(&end, frame->lane->settings);
     for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
-        /* A reading falls only in a forked child, where the counts start again. */
+        /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
         if (end.rising[measure] != STAGETIMER_UNKNOWN_ && end.rising[measure] >= start->rising[measure]) {
             const double rise = (double)(end.rising[measure] - start->rising[measure]);
             stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise,
@@ -8184,6 +8295,9 @@ STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_lane_ *lane, void 
     readings->wait_cpu_ns += stagetimer_system_ns_(STAGETIMER_THREAD_CPU_) - start_cpu_ns;
     return flags;
 }
+
+/* ==== src/device/scopes.h ==== */
+/* What the device does at a scope's two ends: a sync, a marker, or nothing. */
 
 /* By a sync, or for `marker`. Returns stage flags. */
 STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_lane_ *lane, void *marker) {
@@ -8294,12 +8408,6 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
                                             : stagetimer_wait_by_marker_(settings, NULL);
 }
 
-/* ==== src/device/runtimes/all.h ==== */
-/* The built-in devices and captures, and what this file's build switches give to timers. */
-
-/* ==== src/device/runtimes/ascend.h ==== */
-/* Huawei's Ascend, found at run time: sync without events, and a capture by its profiler. */
-
 /* ==== src/device/runtimes/library.h ==== */
 /* Finding a runtime's functions in the copy that the program has loaded. Nothing is ever loaded here, and
  * only a program that names such a runtime refers to dlopen. */
@@ -8380,6 +8488,9 @@ static inline stagetimer_device stagetimer_plain_device_(const char *name, void 
     const stagetimer_device device = {name, user, sync, NULL, NULL, NULL, NULL, probe, NULL, NULL};
     return device;
 }
+
+/* ==== src/device/runtimes/ascend.h ==== */
+/* Huawei's Ascend, found at run time: sync without events, and a capture by its profiler. */
 
 typedef struct {
     int (*sync_device)(void);
@@ -8506,10 +8617,6 @@ STAGETIMER_API_ stagetimer_capture stagetimer_ascend_capture(void) {
     const stagetimer_capture capture = {".msprof", NULL, stagetimer_aclprof_start_, stagetimer_aclprof_stop_};
     return capture;
 }
-
-/* ==== src/device/runtimes/cuda.h ==== */
-/* CUDA, under STAGETIMER_CUDA. It is called directly, since nvcc links its runtime statically, where dlsym
- * finds nothing. */
 
 /* ==== src/device/runtimes/gpu.h ==== */
 /* The hooks of CUDA and HIP, whose calls and error codes mirror each other. Each hook is a visit, which
@@ -8681,6 +8788,10 @@ static inline void stagetimer_gpu_release_(stagetimer_visit_ visit, void *event)
                                           NULL};                                                             \
         return device;                                                                                       \
     }
+
+/* ==== src/device/runtimes/cuda.h ==== */
+/* CUDA, under STAGETIMER_CUDA. It is called directly, since nvcc links its runtime statically, where dlsym
+ * finds nothing. */
 
 #ifdef STAGETIMER_CUDA
 #include <cuda_runtime_api.h>
@@ -9078,6 +9189,9 @@ STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
     return device;
 }
 
+/* ==== src/device/runtimes/all.h ==== */
+/* The built-in devices and captures, and what this file's build switches give to timers. */
+
 /* A function that returns the default timer's device, and one that opens a vendor's range for a name or
  * closes it for NULL. */
 #ifndef STAGETIMER_DEFAULT_DEVICE_
@@ -9087,18 +9201,12 @@ STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
 #define STAGETIMER_RANGE_ NULL
 #endif
 
-/* ==== src/report/read.h ==== */
-/* One request as numbers and structs. */
-
-/* ==== src/report/view.h ==== */
-/* Reading a request: which one a handle means, and a copy of it that can be formatted without a lock. */
-
 /* ==== src/report/activity.h ==== */
 /* What an open request is doing right now. It is read with no lock, so that a signal handler can: everything
  * that it follows is reused rather than freed while `dumps` is raised, and the copy is thrown away if the
  * request has ended meanwhile. A scope that begins or ends at that very moment may be missed. */
 
-enum { STAGETIMER_SHOWN_OPEN_ = 48 };
+enum { STAGETIMER_SHOWN_OPEN_ = 32, STAGETIMER_FOLLOWED_ENTRIES_ = 4096 };
 
 /* An open scope or span. */
 typedef struct {
@@ -9113,21 +9221,27 @@ typedef struct {
     uint64_t number, start_ticks;
     const stagetimer_name_ *labels;
     bool has_own_clock;
-    char id[STAGETIMER_NAME_SIZE_]; /* empty for the default */
-    stagetimer_open_stage_
-        stages[STAGETIMER_SHOWN_OPEN_]; /* thread by thread, outermost first; then the spans */
+    char id[STAGETIMER_NAME_SIZE_];
+    /* Thread by thread, outermost first; then the spans. */
+    stagetimer_open_stage_ stages[STAGETIMER_SHOWN_OPEN_];
     size_t count, left_out;
 } stagetimer_activity_;
 
-/* Its number while it is open or finishing and on, and otherwise 0. */
+STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char *from, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        to[i] = from[i];
+    }
+    to[size - 1] = '\0';
+}
+
+/* The number of a request that is on and has not finished. For anything else, 0. */
 STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_accumulator_ *accumulator) {
-    const stagetimer_request_ *request = (const stagetimer_request_ *)(const void *)accumulator;
-    const int progress =
-        accumulator->handle.role == STAGETIMER_A_REQUEST_ ? STAGETIMER_LOAD_(request->progress) : 0;
-    return (progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_) &&
-                   !STAGETIMER_LOAD_(accumulator->handle.off)
-               ? request->number
-               : 0;
+    const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    if (!request || STAGETIMER_LOAD_(accumulator->handle.off)) {
+        return 0;
+    }
+    const int progress = STAGETIMER_LOAD_(request->progress);
+    return progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_ ? request->number : 0;
 }
 
 STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
@@ -9148,7 +9262,7 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
     bool is_for_it = false;
     for (size_t i = 0; i < activity->count; i++) {
         if (activity->stages[i].thread == thread) {
-            return;
+            return; /* it has bound the request twice */
         }
     }
     for (const stagetimer_frame_ *frame = thread->frames + 1; frame <= top; frame++) {
@@ -9173,16 +9287,18 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
 STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
                                                 const stagetimer_request_ *request) {
     const stagetimer_accumulator_ *accumulator = &request->accumulator;
-    int entries = 4096;
+    int entries = STAGETIMER_FOLLOWED_ENTRIES_;
     activity->count = activity->left_out = 0;
     activity->number = stagetimer_open_number_(accumulator);
     activity->start_ticks = STAGETIMER_LOAD_(accumulator->start_ticks);
     activity->labels = STAGETIMER_LOAD_(request->label_set);
     activity->has_own_clock = request->has_own_clock;
-    for (size_t i = 0; i < sizeof activity->id; i++) {
-        activity->id[i] = ((const volatile char *)request->id)[i];
+    stagetimer_copy_name_racily_(activity->id, request->id, sizeof activity->id);
+    if (!activity->id[0]) {
+        stagetimer_text_ id = stagetimer_buffer_text_(activity->id, sizeof activity->id);
+        stagetimer_put_fixed_(&id, activity->number, 0);
+        stagetimer_terminate_(&id);
     }
-    activity->id[sizeof activity->id - 1] = '\0';
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->links.first); entry && entries--;
          entry = STAGETIMER_LOAD_(entry->next)) {
         const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
@@ -9190,7 +9306,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
             stagetimer_add_open_scopes_(activity, link->lane->thread, accumulator);
         }
     }
-    entries = 4096;
+    entries = STAGETIMER_FOLLOWED_ENTRIES_;
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->spans.first); entry && entries--;
          entry = STAGETIMER_LOAD_(entry->next)) {
         const stagetimer_open_span_ *span = STAGETIMER_OWNER_(entry, stagetimer_open_span_, in_target);
@@ -9203,7 +9319,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
     return activity->number && activity->number == stagetimer_open_number_(accumulator);
 }
 
-/* The same, for a caller that holds the pipeline and has not raised `dumps`. */
+/* The same, for a caller that holds the pipeline and may not have raised `dumps`. */
 STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
                                                 const stagetimer_request_ *request) {
     stagetimer_process_ *process = request->accumulator.handle.process;
@@ -9211,13 +9327,6 @@ STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
     const bool is_open = stagetimer_read_activity_(activity, request);
     STAGETIMER_SUBTRACT_(process->dumps, 1);
     return is_open;
-}
-
-STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char *from, size_t size) {
-    for (size_t i = 0; i < size; i++) {
-        to[i] = from[i];
-    }
-    to[size - 1] = '\0';
 }
 
 /* The moment that ages are counted to. */
@@ -9278,8 +9387,8 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_look_up_(const stagetimer_tree_ *tree, 
     return tree->count && parent && name ? stagetimer_find_(tree, parent, name) : 0;
 }
 
-/* The stage that a value's node belongs to: the innermost around it. A count skips steps too, so that its
- * rate is over the whole loop. */
+/* A value's home is the stage that it belongs to: the innermost around it. A count skips steps too, so that
+ * its rate is over the whole loop. In forward > decode > step > matmul, a count's home is decode. */
 STAGETIMER_COLD_ uint32_t stagetimer_home_of_(const stagetimer_tree_ *tree, uint32_t at,
                                               const stagetimer_own_names_ *own) {
     const bool is_count = tree->nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
@@ -9306,9 +9415,11 @@ static inline bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, 
     return up != STAGETIMER_ROOT_;
 }
 
-/* Adds a value to each scope around it, once for each name. A measure goes up only until a scope has taken
- * its own, which includes it, and never from another thread to the request's. Returns false without memory.
- */
+/* Adds a value to each scope around it, though only once to a name that recurses. Returns false without
+ * memory.
+ *
+ * A scope's own measure includes those inside it already, so a measure stops below the first scope that has
+ * one. Nor does it go from another thread to the request's. */
 STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
                                                uint32_t at, const stagetimer_own_names_ *own) {
     const stagetimer_name_ *name = tree->nodes[at].name;
@@ -9365,6 +9476,9 @@ STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
 }
 
+/* ==== src/report/view.h ==== */
+/* Reading a request: which one a handle means, and a copy of it that can be formatted without a lock. */
+
 /* Among a copy's stage flags: some call has ended on the host, and the device has not answered for it yet. */
 enum { STAGETIMER_ON_THE_DEVICE_ = 1 << 16 };
 
@@ -9404,17 +9518,12 @@ static inline void stagetimer_add_pending_locked_(stagetimer_lane_copy_ *copy, c
                                                   unsigned flags) {
     STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
         const uint64_t ns = stagetimer_to_ns_(pending->total_ticks, copy->ns_per_tick);
-        const stagetimer_totals_ call = {1,
-                                         ns,
-                                         ns,
-                                         ns,
-                                         (int64_t)stagetimer_to_ns_(pending->self_ticks, copy->ns_per_tick),
-                                         ns,
-                                         0,
-                                         pending->stage_flags ? pending->stage_flags : flags,
-                                         0,
-                                         0,
-                                         0};
+        stagetimer_totals_ call;
+        memset(&call, 0, sizeof call);
+        call.calls = 1;
+        call.total_ns = call.min_ns = call.max_ns = call.reported_ns = ns;
+        call.self_ns = (int64_t)stagetimer_to_ns_(pending->self_ticks, copy->ns_per_tick);
+        call.flags = pending->stage_flags ? pending->stage_flags : flags;
         stagetimer_add_times_(&copy->nodes[pending->node].totals, &call, false);
         copy->outermost_ns += copy->nodes[pending->node].parent == STAGETIMER_ROOT_ ? ns : 0;
     }
@@ -9451,7 +9560,7 @@ static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
     return copied;
 }
 
-/* A node's place in some order. */
+/* For sorting nodes: by group, then by key, then by number. */
 typedef struct {
     uint32_t node, group;
     uint64_t key;
@@ -9472,9 +9581,9 @@ STAGETIMER_COLD_ uint32_t *stagetimer_order_nodes_(const stagetimer_tree_ *tree,
     *count = nodes ? stagetimer_minus_(tree->count, STAGETIMER_FIRST_NODE_) & UINT32_MAX : 0;
     for (uint32_t i = 0; i < *count; i++) {
         const uint32_t at = STAGETIMER_FIRST_NODE_ + i;
-        const stagetimer_ranked_ rank = {at, tree->nodes[at].parent,
-                                         stagetimer_totals_at_(tree, at)->order - 1};
-        ranked[i] = rank;
+        ranked[i].node = at;
+        ranked[i].group = tree->nodes[at].parent;
+        ranked[i].key = stagetimer_totals_at_(tree, at)->order - 1; /* so 0, "never seen", comes last */
     }
     if (*count) {
         qsort(ranked, *count, sizeof *ranked, stagetimer_by_rank_);
@@ -9484,6 +9593,34 @@ STAGETIMER_COLD_ uint32_t *stagetimer_order_nodes_(const stagetimer_tree_ *tree,
     }
     free(ranked);
     return nodes;
+}
+
+/* A mark that was given under several scopes has a node under each. Keeps only the earliest. Returns false
+ * without memory. */
+static inline bool stagetimer_keep_first_marks_(const stagetimer_tree_ *tree) {
+    stagetimer_tree_ earliest = stagetimer_new_tree_(sizeof(stagetimer_totals_ *)); /* by name */
+    uint32_t entry = STAGETIMER_ROOT_;
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < tree->count; at++) {
+        stagetimer_totals_ *mark = stagetimer_totals_at_(tree, at);
+        if (tree->nodes[at].name->kind != STAGETIMER_MARK_VALUE_ || !mark->calls) {
+            continue;
+        }
+        entry = stagetimer_child_(&earliest, STAGETIMER_ROOT_, tree->nodes[at].name);
+        if (!entry) {
+            break;
+        }
+        stagetimer_totals_ **first = (stagetimer_totals_ **)earliest.items + entry;
+        if (!*first) {
+            *first = mark;
+        } else if (mark->amount < (*first)->amount) {
+            (*first)->calls = 0;
+            *first = mark;
+        } else {
+            mark->calls = 0;
+        }
+    }
+    stagetimer_free_tree_(&earliest);
+    return entry != 0;
 }
 
 /* A FORWARD that joined an open request is not that request's total, so it has no row until the request has
@@ -9536,7 +9673,7 @@ STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetime
     const bool copied = stagetimer_copy_accumulator_locked_(view, accumulator);
     stagetimer_unlock_(&accumulator->lock);
     stagetimer_order_steps_(&view->steps);
-    view->failed = !copied || !stagetimer_make_rows_(view);
+    view->failed = !copied || !stagetimer_keep_first_marks_(&view->tree) || !stagetimer_make_rows_(view);
     if (view->failed) {
         stagetimer_raise_(view->timer->pipeline, STAGETIMER_NO_MEMORY_);
         stagetimer_free_tree_(&view->tree);
@@ -9557,6 +9694,11 @@ STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {
     free(view->steps.items);
     stagetimer_release_settings_(view->settings);
     stagetimer_release_(view->timer);
+}
+
+/* An open request has no shares, and no rates either: a count may be there before its stage's time is. */
+static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
+    return view->timer->role == STAGETIMER_A_REQUEST_ && !view->finished;
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {
@@ -9598,6 +9740,9 @@ static inline bool stagetimer_activity_of_(const stagetimer_view_ *view, stageti
     return request && !view->finished && stagetimer_copy_activity_(activity, request);
 }
 
+/* ==== src/report/read.h ==== */
+/* One request as numbers and structs. */
+
 static inline stagetimer_stage stagetimer_public_stage_(const stagetimer_name_ *name,
                                                         const stagetimer_totals_ *totals, unsigned depth) {
     const unsigned flags = (totals->flags & ~(unsigned)STAGETIMER_ON_THE_DEVICE_) |
@@ -9621,32 +9766,51 @@ STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *ou
     return view.row_count;
 }
 
+/* Among the nodes that are listed; 0 if there is none. */
+typedef struct {
+    uint32_t first_child, next_sibling;
+} stagetimer_kin_;
+
+/* A walk through a tree, for stagetimer_tree. */
 typedef struct {
     const stagetimer_tree_ *tree;
-    const uint32_t *ordered; /* from stagetimer_order_nodes_ */
-    size_t ordered_count;
-    const uint32_t
-        *first_child; /* for each node, its place in those plus 1; or 0 if no scope has ended inside it */
+    stagetimer_kin_ *kin; /* for each node */
     stagetimer_stage *out;
     size_t cap, count;
 } stagetimer_walk_;
 
-/* A scope that is still open is listed, with no calls, if one inside it has ended. */
-STAGETIMER_COLD_ void stagetimer_walk_tree_(stagetimer_walk_ *walk, uint32_t at, unsigned depth,
-                                            bool is_listed) {
-    const stagetimer_node_ *nodes = walk->tree->nodes;
-    const stagetimer_totals_ *totals = stagetimer_totals_at_(walk->tree, at);
-    if (stagetimer_is_value_(nodes[at].name) || !(totals->calls || walk->first_child[at])) {
-        return;
+/* Links the scopes that have ended, and the open ones around those. Returns false without memory. */
+static inline bool stagetimer_link_kin_(const stagetimer_walk_ *walk) {
+    size_t count = 0;
+    uint32_t *ordered = stagetimer_order_nodes_(walk->tree, &count);
+    /* Backwards, children come before their parents, and later siblings before earlier ones. */
+    for (size_t i = count; i-- > 0;) {
+        const uint32_t at = ordered[i];
+        const stagetimer_node_ *node = &walk->tree->nodes[at];
+        const bool has_ended =
+            stagetimer_totals_at_(walk->tree, at)->calls && !stagetimer_is_value_(node->name);
+        if (has_ended || walk->kin[at].first_child) {
+            walk->kin[at].next_sibling = walk->kin[node->parent].first_child;
+            walk->kin[node->parent].first_child = at;
+        }
     }
-    if (is_listed && walk->out && walk->count < walk->cap) {
-        walk->out[walk->count] = stagetimer_public_stage_(nodes[at].name, totals, depth);
-    }
-    walk->count += is_listed;
-    for (size_t i = walk->first_child[at];
-         i && i <= walk->ordered_count && nodes[walk->ordered[i - 1]].parent == at; i++) {
-        const bool is_beside = walk->ordered[i - 1] == STAGETIMER_BESIDE_NODE_;
-        stagetimer_walk_tree_(walk, walk->ordered[i - 1], depth + !is_beside, !is_beside);
+    free(ordered);
+    return count > 0;
+}
+
+/* Lists what is inside `parent`. Other threads' stages come right under forward, as its own do. */
+STAGETIMER_COLD_ void stagetimer_list_children_(stagetimer_walk_ *walk, uint32_t parent, unsigned depth) {
+    for (uint32_t at = walk->kin[parent].first_child; at; at = walk->kin[at].next_sibling) {
+        if (at == STAGETIMER_BESIDE_NODE_) {
+            stagetimer_list_children_(walk, at, depth);
+            continue;
+        }
+        if (walk->count < walk->cap) {
+            walk->out[walk->count] = stagetimer_public_stage_(walk->tree->nodes[at].name,
+                                                              stagetimer_totals_at_(walk->tree, at), depth);
+        }
+        walk->count++;
+        stagetimer_list_children_(walk, at, depth + 1);
     }
 }
 
@@ -9654,25 +9818,18 @@ STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out,
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
     stagetimer_open_view_(&view, caller.timer);
-    size_t count = 0;
-    uint32_t *ordered = stagetimer_order_nodes_(&view.tree, &count);
-    uint32_t *first_child = (uint32_t *)calloc(view.tree.count + 1, sizeof *first_child);
-    stagetimer_walk_ walk = {&view.tree, ordered, count, first_child, out, cap, 0};
-    /* Backwards, children come before their parents. */
-    for (size_t i = first_child ? count : 0; i > 0; i--) {
-        const stagetimer_node_ *node = &view.tree.nodes[ordered[i - 1]];
-        if (first_child[ordered[i - 1]] ||
-            (stagetimer_totals_at_(&view.tree, ordered[i - 1])->calls && !stagetimer_is_value_(node->name))) {
-            first_child[node->parent] = (uint32_t)i;
+    stagetimer_walk_ walk = {&view.tree, NULL, out, out ? cap : 0, 0};
+    if (view.tree.count) {
+        walk.kin = (stagetimer_kin_ *)calloc(view.tree.count, sizeof *walk.kin);
+        if (!walk.kin || !stagetimer_link_kin_(&walk)) {
+            stagetimer_raise_(view.timer->pipeline, STAGETIMER_NO_MEMORY_);
+        } else if (view.timer->role == STAGETIMER_A_REQUEST_) {
+            stagetimer_list_children_(&walk, STAGETIMER_ROOT_, 0);
+        } else {
+            stagetimer_list_children_(&walk, STAGETIMER_FORWARD_NODE_, 1);
         }
     }
-    if (count && first_child) {
-        stagetimer_walk_tree_(&walk, STAGETIMER_FORWARD_NODE_, 0, view.timer->role == STAGETIMER_A_REQUEST_);
-    } else if (view.tree.count) {
-        stagetimer_raise_(view.timer->pipeline, STAGETIMER_NO_MEMORY_);
-    }
-    free(first_child);
-    free(ordered);
+    free(walk.kin);
     stagetimer_close_view_(&view);
     return walk.count;
 }
@@ -9725,17 +9882,6 @@ STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out,
     stagetimer_close_view_(&view);
     return view.steps.count;
 }
-
-/* ==== src/report/table.h ==== */
-/* What stagetimer_print prints: a title, the tables, and the lines under them. */
-
-/* ==== src/report/json.h ==== */
-/* One request as JSON: vllm-omni's stage_durations and SGLang's performance dump. Both are one line of ASCII,
- * and leave ops out. */
-
-/* ==== src/report/open.h ==== */
-/* The requests in flight, as text and as JSON. Everything but the first two public functions is safe in a
- * signal handler. */
 
 /* ==== src/base/table.h ==== */
 /* The one table printer: cells go in row by row, and come out in aligned columns. */
@@ -9890,15 +10036,6 @@ STAGETIMER_COLD_ void stagetimer_put_table_(stagetimer_text_ *out, stagetimer_ta
     free(table->cells.data);
 }
 
-/* ==== src/report/summary.h ==== */
-/* The summary over all of a pipeline's requests. A request is turned into observations as it finishes. Those
- * wait in its shard until there are many or somebody reads, so that short requests on different threads share
- * nothing. */
-
-/* ==== src/report/series.h ==== */
-/* A set of series: histograms, each with a key that says what it is of. A pipeline's summary is one, and so
- * is the copy that a reader makes. */
-
 /* ==== src/report/histogram.h ==== */
 /* A histogram of any finite numbers. Each power of two is a page of 64 buckets, so the middle of a bucket is
  * within 0.8% of every value in it. Only the pages that are used take memory. */
@@ -9918,15 +10055,22 @@ typedef struct {
     stagetimer_page_ *pages;                 /* atomic */
 } stagetimer_histogram_;
 
-/* Times have 1, 1.5, 2, 2.5, 3.5, 5 and 7.5 in each decade from 0.5 ms to 500 s, in nanoseconds. Sizes have
- * 1, 2, 3, 4, 6, 8, 12 and so on. */
-static inline uint64_t stagetimer_bound_(size_t bound, bool of_sizes) {
-    static const uint8_t tenths[] = {10, 15, 20, 25, 35, 50, 75};
-    static const uint32_t decades_us[] = {10, 100, 1000, 10000, 100000, 1000000, 10000000};
-    if (of_sizes) {
-        return bound ? (uint64_t)(3 - bound % 2) << (bound - 1) / 2 : 1;
-    }
-    return (uint64_t)tenths[(bound + 5) % 7] * decades_us[(bound + 5) / 7] * 1000;
+#define STAGETIMER_DECADE_(ns) 5 * (ns), 7.5 * (ns), 10 * (ns), 15 * (ns), 20 * (ns), 25 * (ns), 35 * (ns)
+
+/* Prometheus's bounds: for times, from 0.5 ms to 500 s in nanoseconds; or for the sizes of batches. */
+typedef struct {
+    size_t count;
+    double items[STAGETIMER_BOUNDS_];
+} stagetimer_bounds_;
+
+static inline const stagetimer_bounds_ *stagetimer_bounds_of_(bool of_sizes) {
+    static const stagetimer_bounds_ times = {STAGETIMER_BOUNDS_,
+                                             {STAGETIMER_DECADE_(1e5), STAGETIMER_DECADE_(1e6),
+                                              STAGETIMER_DECADE_(1e7), STAGETIMER_DECADE_(1e8),
+                                              STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), 5e11}};
+    static const stagetimer_bounds_ sizes = {
+        20, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024}};
+    return of_sizes ? &sizes : &times;
 }
 
 /* Buckets are numbered by a double's own exponent and first six bits, from 2^-64 up to 2^64. Whatever is
@@ -9936,7 +10080,7 @@ enum { STAGETIMER_LOWEST_BITS_ = (1023 - 64) * 64, STAGETIMER_ZERO_BUCKET_ = 128
 static inline int stagetimer_bucket_of_(double value) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_;
+    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_; /* 11 bits and 6, with no sign */
     const int distance = STAGETIMER_MIN_(STAGETIMER_MAX_(above, 0), STAGETIMER_ZERO_BUCKET_ - 1);
     return STAGETIMER_ZERO_BUCKET_ + (value < 0 ? -distance : distance);
 }
@@ -9979,11 +10123,12 @@ static inline void stagetimer_widen_(stagetimer_histogram_ *histogram, uint64_t 
 static inline bool stagetimer_observe_(stagetimer_histogram_ *histogram, double value, bool of_sizes) {
     const int bucket = stagetimer_bucket_of_(value);
     stagetimer_page_ *page = stagetimer_page_of_(histogram, bucket / STAGETIMER_PAGE_BUCKETS_);
+    const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(of_sizes);
     size_t bound = 0;
     if (!page) {
         return false;
     }
-    while (bound < STAGETIMER_BOUNDS_ && value > (double)(int64_t)stagetimer_bound_(bound, of_sizes)) {
+    while (bound < bounds->count && value > bounds->items[bound]) {
         bound++;
     }
     page->counts[bucket % STAGETIMER_PAGE_BUCKETS_]++;
@@ -10035,6 +10180,10 @@ STAGETIMER_RACY_ double stagetimer_percentile_(const stagetimer_histogram_ *hist
     }
     return histogram->max;
 }
+
+/* ==== src/report/series.h ==== */
+/* A set of series: histograms, each with a key that says what it is of. A pipeline's summary is one, and so
+ * is the copy that a reader makes. */
 
 typedef enum {
     /* First, each stagetimer_outcome stands for the latency of the requests that had it. */
@@ -10130,16 +10279,20 @@ STAGETIMER_COLD_ uint64_t stagetimer_outcome_count_(const stagetimer_series_set_
     return series ? series->requests : 0;
 }
 
-/* Whether the series is the first outcome's with its labels, so that a loop can meet each set of labels once.
- */
-STAGETIMER_COLD_ bool stagetimer_leads_labels_(const stagetimer_series_set_ *set,
-                                               const stagetimer_series_ *series) {
-    int first = STAGETIMER_SUCCEEDED;
-    while (first < series->key.kind && first < STAGETIMER_CANCELLED &&
-           !stagetimer_outcome_count_(set, series->key.labels, first)) {
-        first++;
+/* One series for each set of labels, one by one: that of its first outcome. NULL starts and ends. */
+STAGETIMER_COLD_ const stagetimer_series_ *stagetimer_next_labelled_(const stagetimer_series_set_ *set,
+                                                                     const stagetimer_series_ *series) {
+    while ((series = series ? series->next : set->first) != NULL) {
+        int outcome = STAGETIMER_SUCCEEDED;
+        while (outcome < STAGETIMER_CANCELLED &&
+               !stagetimer_outcome_count_(set, series->key.labels, outcome)) {
+            outcome++;
+        }
+        if (series->key.labels && series->key.kind == outcome) {
+            break;
+        }
     }
-    return first == series->key.kind;
+    return series;
 }
 
 static inline const char *stagetimer_outcome_name_(int outcome) {
@@ -10147,6 +10300,11 @@ static inline const char *stagetimer_outcome_name_(int outcome) {
            : outcome == STAGETIMER_FAILED  ? "failed"
                                            : "cancelled";
 }
+
+/* ==== src/report/summary.h ==== */
+/* The summary over all of a pipeline's requests. A request is turned into observations as it finishes. Those
+ * wait in its shard until there are many or somebody reads, so that short requests on different threads share
+ * nothing. */
 
 enum {
     STAGETIMER_SUMMARY_STAGES_ = 512,
@@ -10173,7 +10331,7 @@ typedef struct stagetimer_observations_ {
     double other_ns;       /* of the stages of the request being added that the summary has no room for */
     bool has_other;
     size_t count;
-    stagetimer_observation_ items[512]; /* request by request; each one's outcome comes last */
+    stagetimer_observation_ items[256]; /* request by request; each one's outcome comes last */
 } stagetimer_observations_;
 
 /* Adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
@@ -10197,15 +10355,15 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
 }
 
 /* Returns false if it has no series. */
-STAGETIMER_NOINLINE_ bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
-                                                             const stagetimer_observation_ *seen) {
+static inline bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
+                                                      const stagetimer_observation_ *seen) {
     stagetimer_series_ *series = stagetimer_find_series_(pipeline->summary->set, &seen->key);
     series = series ? series : stagetimer_new_series_locked_(pipeline, &seen->key);
     if (!series) {
         return false;
     }
     series->requests++;
-    series->total += seen->amount;
+    series->total += STAGETIMER_MAX_(seen->amount, 0); /* it is a counter, which must never fall */
     if (!seen->is_counted_only &&
         !stagetimer_observe_(&series->histogram, seen->amount, seen->key.kind == STAGETIMER_BATCH_SERIES_)) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
@@ -10355,7 +10513,7 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *requ
                                !is_complete || !forward->calls);
     /* Before the buffer is full, so that a thread seldom has to wait for another's turn. */
     if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_ ||
-        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 2 &&
+        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 4 &&
          !stagetimer_is_locked_(&shard->pipeline->summary->lock))) {
         stagetimer_flush_observations_locked_(shard);
     }
@@ -10445,6 +10603,10 @@ static inline void stagetimer_repair_summary_(stagetimer_summary_ *summary) {
     }
 }
 
+/* ==== src/report/open.h ==== */
+/* The requests in flight, as text and as JSON. stagetimer_dump writes the text from a signal handler, so
+ * whatever it calls takes no lock, allocates nothing and needs little stack. */
+
 /* A stage is stuck once it has been open for this many times its p99, if enough requests have given one. */
 enum { STAGETIMER_STUCK_TIMES_ = 3, STAGETIMER_STUCK_EVIDENCE_ = 5, STAGETIMER_STUCK_LEAST_NS_ = 10000000 };
 
@@ -10455,7 +10617,7 @@ typedef struct {
     stagetimer_activity_ activity;
 } stagetimer_in_flight_;
 
-/* The p99 that a stage of this age is stuck by, among requests with the same labels; or 0. `dumps` must be
+/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. `dumps` must be
  * raised. */
 STAGETIMER_RACY_ uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
                                                const stagetimer_name_ *stage, uint64_t age_ns) {
@@ -10464,7 +10626,7 @@ STAGETIMER_RACY_ uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *requ
     const stagetimer_series_key_ key = {request->activity.labels, stage, NULL, STAGETIMER_STAGE_SERIES_};
     const stagetimer_series_ *series = set ? stagetimer_find_series_(set, &key) : NULL;
     if (!series || series->histogram.count < STAGETIMER_STUCK_EVIDENCE_ ||
-        age_ns < STAGETIMER_STUCK_LEAST_NS_ || age_ns == STAGETIMER_UNKNOWN_) {
+        age_ns < STAGETIMER_STUCK_LEAST_NS_) {
         return 0;
     }
     const uint64_t p99_ns = (uint64_t)stagetimer_percentile_(&series->histogram, 99);
@@ -10476,12 +10638,13 @@ STAGETIMER_COLD_ void stagetimer_put_age_(stagetimer_text_ *out, const stagetime
                                           const stagetimer_name_ *stage, uint64_t start_ticks, bool as_json) {
     stagetimer_process_ *process = request->pipeline->handle.process;
     const uint64_t age_ns = stagetimer_age_(&request->present, &request->activity, start_ticks);
+    if (age_ns == STAGETIMER_UNKNOWN_) {
+        return;
+    }
     STAGETIMER_ADD_(process->dumps, 1);
     const uint64_t p99_ns = stagetimer_stuck_by_(request, stage, age_ns);
     STAGETIMER_SUBTRACT_(process->dumps, 1);
-    if (age_ns != STAGETIMER_UNKNOWN_) {
-        stagetimer_putf_(out, as_json ? ",\"age_ms\":%ju<ms>" : " for %ju<time>", age_ns);
-    }
+    stagetimer_putf_(out, as_json ? ",\"age_ms\":%ju<ms>" : " for %ju<time>", age_ns);
     if (p99_ns) {
         stagetimer_putf_(
             out, as_json ? ",\"stuck\":true,\"p99_ms\":%ju<ms>" : " (stuck: its p99 is %ju<time>)", p99_ns);
@@ -10539,92 +10702,113 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
     stagetimer_put_(out, "]");
 }
 
-STAGETIMER_COLD_ void stagetimer_put_in_flight_(stagetimer_text_ *out, const stagetimer_in_flight_ *request,
-                                                bool as_json) {
+static inline void stagetimer_put_in_flight_(stagetimer_text_ *out, const stagetimer_in_flight_ *request) {
     const stagetimer_activity_ *activity = &request->activity;
-    stagetimer_put_(out, as_json ? "{\"id\":\"" : "request ");
-    if (activity->id[0]) {
-        stagetimer_putf_(out, as_json ? "%s<json>" : "%s<text>", activity->id);
-    } else {
-        stagetimer_putf_(out, "%ju", activity->number);
-    }
-    if (as_json) {
-        stagetimer_put_(out, "\",\"labels\":");
-        stagetimer_put_labels_json_(out, activity->labels);
-    } else {
-        stagetimer_put_labels_text_(out, activity->labels);
-        stagetimer_put_(out, ": open");
-    }
+    stagetimer_putf_(out, "request %s<text>", activity->id);
+    stagetimer_put_labels_text_(out, activity->labels);
+    stagetimer_put_(out, ": open");
     stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
-                        as_json);
-    stagetimer_put_(out, as_json ? ",\"open\":" : "\n");
-    (as_json ? stagetimer_put_open_stages_json_ : stagetimer_put_open_stages_)(out, request);
-    stagetimer_put_(out, as_json ? "}" : "");
+                        false);
+    stagetimer_put_(out, "\n");
+    stagetimer_put_open_stages_(out, request);
 }
 
-enum { STAGETIMER_OLDEST_AT_ONCE_ = 64 };
+static inline void stagetimer_put_in_flight_json_(stagetimer_text_ *out,
+                                                  const stagetimer_in_flight_ *request) {
+    const stagetimer_activity_ *activity = &request->activity;
+    stagetimer_putf_(out, "{\"id\":\"%s<json>\",\"labels\":", activity->id);
+    stagetimer_put_labels_json_(out, activity->labels);
+    stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
+                        true);
+    stagetimer_put_(out, ",\"open\":");
+    stagetimer_put_open_stages_json_(out, request);
+    stagetimer_put_(out, "}");
+}
 
-/* Some open requests, oldest first. It takes no memory but this, so a long list takes several passes. */
+enum { STAGETIMER_OLDEST_AT_ONCE_ = 32 };
+
+/* Goes through a pipeline's open requests, oldest first. It has no memory to sort them in, so it finds a few
+ * at a time. */
 typedef struct {
+    const stagetimer_pipeline_ *pipeline;
+    uint64_t last_number; /* requests that start during the walk are left out, so that it ends */
     struct {
         const stagetimer_request_ *request;
         uint64_t number;
-    } items[STAGETIMER_OLDEST_AT_ONCE_];
-    size_t count;
-    size_t open; /* of all that are after the given number */
-} stagetimer_oldest_;
+    } found[STAGETIMER_OLDEST_AT_ONCE_];
+    size_t count, next;
+} stagetimer_open_walk_;
 
-/* The oldest of those that started after the request `after`, up to `last`. */
-STAGETIMER_COLD_ void stagetimer_find_oldest_(stagetimer_oldest_ *oldest,
-                                              const stagetimer_pipeline_ *pipeline, uint64_t after,
-                                              uint64_t last) {
-    oldest->count = oldest->open = 0;
+/* Finds the oldest of the open requests whose numbers are above `after`, and returns how many those are. */
+STAGETIMER_COLD_ size_t stagetimer_find_oldest_(stagetimer_open_walk_ *walk, uint64_t after) {
+    size_t open = 0;
+    walk->count = walk->next = 0;
     for (const stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(pipeline, each)) != NULL;) {
+         (each = stagetimer_next_accumulator_(walk->pipeline, each)) != NULL;) {
         const uint64_t number = stagetimer_open_number_(each);
-        if (number <= after || number > last) {
+        if (number <= after || number > walk->last_number) {
             continue;
         }
-        oldest->open++;
-        if (oldest->count == STAGETIMER_OLDEST_AT_ONCE_ && number > oldest->items[oldest->count - 1].number) {
+        open++;
+        if (walk->count == STAGETIMER_OLDEST_AT_ONCE_ && number > walk->found[walk->count - 1].number) {
             continue;
         }
-        size_t at = oldest->count < STAGETIMER_OLDEST_AT_ONCE_ ? oldest->count++ : oldest->count - 1;
-        for (; at && oldest->items[at - 1].number > number; at--) {
-            oldest->items[at] = oldest->items[at - 1];
+        size_t at = walk->count < STAGETIMER_OLDEST_AT_ONCE_ ? walk->count++ : walk->count - 1;
+        for (; at && walk->found[at - 1].number > number; at--) {
+            walk->found[at] = walk->found[at - 1];
         }
-        oldest->items[at].request = stagetimer_as_request_(&each->handle);
-        oldest->items[at].number = number;
+        walk->found[at].request = stagetimer_as_request_(&each->handle);
+        walk->found[at].number = number;
     }
+    return open;
+}
+
+/* Returns how many are open. */
+static inline size_t stagetimer_begin_open_walk_(stagetimer_open_walk_ *walk,
+                                                 const stagetimer_pipeline_ *pipeline) {
+    walk->pipeline = pipeline;
+    walk->last_number = STAGETIMER_LOAD_(pipeline->started);
+    return stagetimer_find_oldest_(walk, 0);
+}
+
+/* Reads the next that is still open. Returns false after the last. */
+STAGETIMER_COLD_ bool stagetimer_next_open_(stagetimer_open_walk_ *walk, stagetimer_activity_ *activity) {
+    while (walk->next < walk->count ||
+           (walk->count && stagetimer_find_oldest_(walk, walk->found[walk->count - 1].number))) {
+        const size_t at = walk->next++;
+        if (stagetimer_copy_activity_(activity, walk->found[at].request) &&
+            activity->number == walk->found[at].number) {
+            return true;
+        }
+    }
+    return false;
 }
 
 STAGETIMER_COLD_ void stagetimer_put_open_(stagetimer_text_ *out, const stagetimer_pipeline_ *pipeline,
                                            stagetimer_present_ present, bool as_json) {
-    const uint64_t last = STAGETIMER_LOAD_(pipeline->started);
     stagetimer_in_flight_ request;
-    stagetimer_oldest_ oldest;
-    char *name = request.activity.id; /* borrowed, since a signal handler's stack is small */
+    stagetimer_open_walk_ walk;
+    const size_t open = stagetimer_begin_open_walk_(&walk, pipeline);
+    char *name = request.activity.id; /* borrowed, to save stack */
     request.pipeline = pipeline;
     request.present = present;
-    stagetimer_find_oldest_(&oldest, pipeline, 0, last);
     stagetimer_copy_name_racily_(name, pipeline->name, sizeof pipeline->name);
-    if (as_json) {
-        stagetimer_putf_(out, "{\"pipeline\":\"%s<json>\",\"requests\":[", name);
-    } else {
-        stagetimer_putf_(out, "%s<text>: %zu request%s in flight\n", name, oldest.open,
-                         oldest.open == 1 ? "" : "s");
-    }
-    for (const uint64_t start = out->length; oldest.count;
-         stagetimer_find_oldest_(&oldest, pipeline, oldest.items[oldest.count - 1].number, last)) {
-        for (size_t i = 0; i < oldest.count; i++) {
-            if (stagetimer_copy_activity_(&request.activity, oldest.items[i].request) &&
-                request.activity.number == oldest.items[i].number) {
-                stagetimer_put_(out, as_json ? stagetimer_comma_(out, start) : "");
-                stagetimer_put_in_flight_(out, &request, as_json);
-            }
+    if (!as_json) {
+        stagetimer_putf_(out, "%s<text>: %zu request%s in flight\n", name, open, open == 1 ? "" : "s");
+        if (!stagetimer_is_on_(&pipeline->handle)) {
+            stagetimer_put_(out, "timing is switched off, so new requests are not listed\n");
         }
+        while (stagetimer_next_open_(&walk, &request.activity)) {
+            stagetimer_put_in_flight_(out, &request);
+        }
+        return;
     }
-    stagetimer_put_(out, as_json ? "]}" : "");
+    stagetimer_putf_(out, "{\"pipeline\":\"%s<json>\",\"requests\":[", name);
+    for (const uint64_t start = out->length; stagetimer_next_open_(&walk, &request.activity);) {
+        stagetimer_put_(out, stagetimer_comma_(out, start));
+        stagetimer_put_in_flight_json_(out, &request);
+    }
+    stagetimer_put_(out, "]}");
 }
 
 STAGETIMER_COLD_ stagetimer_present_ stagetimer_present_in_(stagetimer_pipeline_ *pipeline) {
@@ -10640,12 +10824,12 @@ STAGETIMER_API_ stagetimer_status stagetimer_print_open(stagetimer *timer, FILE 
     if (!stream) {
         return STAGETIMER_INVALID_ARGUMENT;
     }
-    if (caller.timer) {
-        stagetimer_flush_shards_(timer->pipeline);
-        stagetimer_put_open_(&out, timer->pipeline, stagetimer_present_in_(timer->pipeline), false);
-    } else {
+    if (!caller.timer) {
         stagetimer_put_(&out, "stagetimer: nothing to show: the timer is NULL, so timing is off\n");
+        return stagetimer_emit_(&out, stream);
     }
+    stagetimer_flush_shards_(timer->pipeline);
+    stagetimer_put_open_(&out, timer->pipeline, stagetimer_present_in_(timer->pipeline), false);
     return stagetimer_emit_(&out, stream);
 }
 
@@ -10673,16 +10857,7 @@ static inline int stagetimer_descriptor_drain_(stagetimer_text_ *text) {
 }
 
 /* It cannot call a hook, so a pipeline with a clock of its own gets no ages. */
-STAGETIMER_API_ void stagetimer_dump(int fd) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
-    char block[512];
-    stagetimer_descriptor_text_ out = {{block, sizeof block, 0, 0, stagetimer_descriptor_drain_, 0, true},
-                                       fd};
-    if (!process) {
-        return;
-    }
-    const int saved_errno = errno;
-    const int cancel = stagetimer_forbid_cancel_();
+static inline void stagetimer_put_all_open_(stagetimer_text_ *out, stagetimer_process_ *process) {
     const stagetimer_present_ present = {stagetimer_ticks_(&process->clock),
                                          stagetimer_load_double_(&process->clock.ns_per_tick), false};
     STAGETIMER_ADD_(process->dumps, 1);
@@ -10690,15 +10865,33 @@ STAGETIMER_API_ void stagetimer_dump(int fd) {
          entry = STAGETIMER_LOAD_(entry->next)) {
         const stagetimer_pipeline_ *pipeline = STAGETIMER_OWNER_(entry, stagetimer_pipeline_, in_process);
         if (STAGETIMER_LOAD_(pipeline->started)) {
-            stagetimer_put_open_(&out.text, pipeline, present, false);
+            stagetimer_put_open_(out, pipeline, present, false);
         }
     }
     STAGETIMER_SUBTRACT_(process->dumps, 1);
-    stagetimer_put_(&out.text, out.text.length ? "" : "stagetimer: no request has started\n");
+}
+
+STAGETIMER_API_ void stagetimer_dump(int fd) {
+    const int saved_errno = errno;
+    const int cancel = stagetimer_forbid_cancel_();
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    char block[512];
+    stagetimer_descriptor_text_ out = {{block, sizeof block, 0, 0, stagetimer_descriptor_drain_, 0, true},
+                                       fd};
+    if (process) {
+        stagetimer_put_all_open_(&out.text, process);
+    }
+    if (!out.text.length) {
+        stagetimer_put_(&out.text, "stagetimer: no request has started\n");
+    }
     stagetimer_descriptor_drain_(&out.text);
     stagetimer_restore_cancel_(cancel);
     errno = saved_errno;
 }
+
+/* ==== src/report/json.h ==== */
+/* One request as JSON: vllm-omni's stage_durations and SGLang's performance dump. Both are one line of ASCII,
+ * and leave ops out. */
 
 STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
@@ -10733,6 +10926,20 @@ STAGETIMER_COLD_ void stagetimer_put_timestamp_(stagetimer_text_ *out, uint64_t 
     stagetimer_put_(out, text);
 }
 
+/* Gets a value's amount, or its rate. Returns false if the dump has none for this node of the values. */
+static inline bool stagetimer_dumped_figure_(const stagetimer_view_ *view, uint32_t at, bool as_rate,
+                                             double *figure) {
+    const stagetimer_name_ *stage = stagetimer_stage_of_value_(&view->rows, at);
+    if (!stage || stage->kind != STAGETIMER_STAGE_ || stage == view->timer->process->own.beside) {
+        return false;
+    }
+    if (as_rate) {
+        return !stagetimer_is_running_(view) && stagetimer_rate_of_(&view->rows, at, figure);
+    }
+    *figure = stagetimer_row_value_at_(&view->rows, at)->amount;
+    return stagetimer_is_reported_(view->rows.values.nodes[at].name);
+}
+
 /* ,"values":{"decode":{"tokens":128}}, or the same for rates. Nothing if there are none. */
 STAGETIMER_COLD_ void stagetimer_put_values_json_(stagetimer_text_ *out, const stagetimer_view_ *view,
                                                   bool rates) {
@@ -10744,6 +10951,7 @@ STAGETIMER_COLD_ void stagetimer_put_values_json_(stagetimer_text_ *out, const s
         stagetimer_count_trouble_(&view->timer->pipeline->troubles, STAGETIMER_NO_MEMORY_, values->count > 0);
         return;
     }
+    /* Brings each stage's values together. */
     for (uint32_t at = 0; at < values->count; at++) {
         ranked[at].node = at;
         ranked[at].group = values->nodes[at].parent;
@@ -10752,27 +10960,25 @@ STAGETIMER_COLD_ void stagetimer_put_values_json_(stagetimer_text_ *out, const s
     for (uint32_t i = STAGETIMER_FIRST_NODE_; i < values->count; i++) {
         const uint32_t at = ranked[i].node;
         const stagetimer_name_ *stage = stagetimer_stage_of_value_(&view->rows, at);
-        double amount = stagetimer_row_value_at_(&view->rows, at)->amount;
-        if (!stage || stage->kind != STAGETIMER_STAGE_ || !stage->length ||
-            !(rates ? stagetimer_rate_of_(&view->rows, at, &amount)
-                    : stagetimer_is_reported_(values->nodes[at].name))) {
+        double figure = 0;
+        if (!stagetimer_dumped_figure_(view, at, rates, &figure)) {
             continue;
         }
-        if (stage != last_stage) {
-            stagetimer_putf_(out, "%s\"%s<json>\":{",
-                             last_stage ? "},"
-                             : rates    ? ",\"rates\":{"
-                                        : ",\"values\":{",
-                             stage->text);
+        if (!last_stage) {
+            stagetimer_putf_(out, ",\"%s\":{\"%s<json>\":{", rates ? "rates" : "values", stage->text);
+        } else if (stage != last_stage) {
+            stagetimer_putf_(out, "},\"%s<json>\":{", stage->text);
+        } else {
+            stagetimer_put_(out, ",");
         }
-        stagetimer_putf_(out, "%s\"%s<json>\":%g", stage == last_stage ? "," : "",
-                         values->nodes[at].name->text, amount);
+        stagetimer_putf_(out, "\"%s<json>\":%g", values->nodes[at].name->text, figure);
         last_stage = stage;
     }
     stagetimer_put_(out, last_stage ? "}}" : "");
     free(ranked);
 }
 
+/* ,"marks":["first_token"], which tells a reader that those values are times. */
 static inline void stagetimer_put_marks_json_(stagetimer_text_ *out, const stagetimer_view_ *view) {
     const stagetimer_tree_ *values = &view->rows.values;
     const uint64_t start = out->length;
@@ -10800,28 +11006,29 @@ STAGETIMER_COLD_ void stagetimer_put_checkpoint_(stagetimer_text_ *out, const ch
 /* Of the device if it gave any figure, and otherwise of the host. */
 static inline void stagetimer_put_memory_json_(stagetimer_text_ *out, const stagetimer_view_ *view) {
     const stagetimer_name_ *forward = view->timer->process->own.forward;
-    const int side =
+    const int side = /* each of the device's measures follows the host's */
         stagetimer_value_in_(view, forward, stagetimer_measure_name_(STAGETIMER_END_BYTES_ + 1)) != NULL;
     const stagetimer_row_value_ *peak =
         stagetimer_value_in_(view, forward, stagetimer_measure_name_(STAGETIMER_PEAK_BYTES_ + side));
     double end = 0;
-    double other = 0;
+    double growth = 0;
+    double stage_peak = 0;
     if (!peak) {
         return;
     }
     stagetimer_putf_(out, ",\"peak_memory_mb\":%.2f,\"memory_checkpoints\":{", peak->amount / (1 << 20));
     const uint64_t start = out->length;
     if (stagetimer_measure_in_(view, forward, STAGETIMER_END_BYTES_ + side, &end) &&
-        stagetimer_measure_in_(view, forward, STAGETIMER_GROWTH_BYTES_ + side, &other)) {
-        stagetimer_put_checkpoint_(out, "\"before_", "forward", end - other, end - other);
+        stagetimer_measure_in_(view, forward, STAGETIMER_GROWTH_BYTES_ + side, &growth)) {
+        stagetimer_put_checkpoint_(out, "\"before_", "forward", end - growth, end - growth);
     }
     for (size_t i = 1; i <= view->row_count; i++) {
         const stagetimer_name_ *stage =
             stagetimer_row_name_(view, i % view->row_count); /* so forward comes last */
         if (stagetimer_measure_in_(view, stage, STAGETIMER_END_BYTES_ + side, &end) &&
-            stagetimer_measure_in_(view, stage, STAGETIMER_PEAK_BYTES_ + side, &other)) {
+            stagetimer_measure_in_(view, stage, STAGETIMER_PEAK_BYTES_ + side, &stage_peak)) {
             stagetimer_put_checkpoint_(out, out->length > start ? ",\"after_" : "\"after_", stage->text, end,
-                                       other);
+                                       stage_peak);
         }
     }
     stagetimer_put_(out, "}");
@@ -10911,182 +11118,253 @@ STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf,
 
 enum { STAGETIMER_SHOWN_MEASURED_ = 20 };
 
-/* Where a stage's time on the host went. */
+/* The table's columns after the stage. The first four are shares of the stage's time, and add up to it. */
 typedef enum {
     STAGETIMER_RUNNING_,
-    STAGETIMER_WAITING_FOR_CORE_,
+    STAGETIMER_NO_CORE_,
     STAGETIMER_BLOCKED_,
-    STAGETIMER_WAITING_FOR_DEVICE_,
-    STAGETIMER_TIME_USES_
-} stagetimer_time_use_;
+    STAGETIMER_IN_SYNC_,
+    STAGETIMER_CORES_,
+    STAGETIMER_FAULTS_,
+    STAGETIMER_HOST_PEAK_,
+    STAGETIMER_HOST_GROWTH_,
+    STAGETIMER_DEVICE_PEAK_,
+    STAGETIMER_DEVICE_GROWTH_,
+    STAGETIMER_MEASURED_COLUMNS_
+} stagetimer_measured_column_;
 
+/* One row. */
 typedef struct {
     const stagetimer_name_ *stage;
     double seconds;
-    double amounts[STAGETIMER_MEASURES_];
-    bool has[STAGETIMER_MEASURES_];
-    double uses[STAGETIMER_TIME_USES_]; /* in seconds; they add up to its time */
-    double faults;
+    double figures[STAGETIMER_MEASURED_COLUMNS_]; /* the shares are in seconds */
+    unsigned columns;                             /* a bit for each that has a figure */
 } stagetimer_measured_;
 
-/* Returns false if the row has no measures. The readings lie just outside the stage's time, so each part is
- * limited to what the others leave. */
-STAGETIMER_COLD_ bool stagetimer_read_measured_(stagetimer_measured_ *row, const stagetimer_view_ *view,
+static inline bool stagetimer_has_column_(unsigned columns, int column) {
+    return columns >> column & 1;
+}
+
+/* The readings' spans differ a little from the stage's, so each share is limited to what the others leave. */
+static inline void stagetimer_share_out_(stagetimer_measured_ *row) {
+    static const int surest_first[] = {STAGETIMER_IN_SYNC_, STAGETIMER_RUNNING_, STAGETIMER_NO_CORE_};
+    double left = row->seconds;
+    for (size_t i = 0; i < STAGETIMER_COUNT_(surest_first); i++) {
+        double *share = &row->figures[surest_first[i]];
+        *share = STAGETIMER_MIN_(STAGETIMER_MAX_(*share, 0), left);
+        left -= *share;
+    }
+    row->figures[STAGETIMER_BLOCKED_] = left;
+}
+
+STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const stagetimer_view_ *view,
                                                 size_t i) {
-    const double *amounts = row->amounts;
-    bool has_any = false;
+    static const int sources[STAGETIMER_MEASURED_COLUMNS_] = {
+        STAGETIMER_CPU_SECONDS_,         STAGETIMER_RUNNABLE_SECONDS_,    STAGETIMER_CPU_SECONDS_,
+        STAGETIMER_DEVICE_WAIT_SECONDS_, STAGETIMER_PROCESS_CPU_SECONDS_, STAGETIMER_MINOR_FAULTS_,
+        STAGETIMER_PEAK_BYTES_,          STAGETIMER_GROWTH_BYTES_,        STAGETIMER_DEVICE_PEAK_BYTES_,
+        STAGETIMER_DEVICE_GROWTH_BYTES_};
+    double spinning_seconds = 0;
+    double major_faults = 0;
     row->stage = stagetimer_row_name_(view, i);
     row->seconds = (double)stagetimer_row_totals_(view, i)->total_ns / 1e9;
-    for (int measure = 0; measure < STAGETIMER_MEASURES_; measure++) {
-        row->has[measure] = stagetimer_measure_in_(view, row->stage, measure, &row->amounts[measure]);
-        has_any = has_any || row->has[measure];
+    row->columns = 0;
+    for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
+        const bool has = stagetimer_measure_in_(view, row->stage, sources[column], &row->figures[column]);
+        row->columns |= (unsigned)has << column;
     }
-    const double running =
-        STAGETIMER_MAX_(amounts[STAGETIMER_CPU_SECONDS_] - amounts[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_], 0);
-    double left = row->seconds;
-    left -= row->uses[STAGETIMER_WAITING_FOR_DEVICE_] =
-        STAGETIMER_MIN_(amounts[STAGETIMER_DEVICE_WAIT_SECONDS_], left);
-    left -= row->uses[STAGETIMER_RUNNING_] = STAGETIMER_MIN_(running, left);
-    left -= row->uses[STAGETIMER_WAITING_FOR_CORE_] =
-        STAGETIMER_MIN_(amounts[STAGETIMER_RUNNABLE_SECONDS_], left);
-    row->uses[STAGETIMER_BLOCKED_] = left;
-    row->faults = amounts[STAGETIMER_MINOR_FAULTS_] + amounts[STAGETIMER_MAJOR_FAULTS_];
-    return has_any;
+    stagetimer_measure_in_(view, row->stage, STAGETIMER_DEVICE_WAIT_CPU_SECONDS_, &spinning_seconds);
+    stagetimer_measure_in_(view, row->stage, STAGETIMER_MAJOR_FAULTS_, &major_faults);
+    row->figures[STAGETIMER_RUNNING_] -= spinning_seconds;
+    row->figures[STAGETIMER_FAULTS_] += major_faults;
+    stagetimer_share_out_(row);
+    /* Other threads' CPU time is brought up to date only at the kernel's tick, some milliseconds apart. */
+    if (row->seconds < 0.02) {
+        row->columns &= ~(1U << STAGETIMER_CORES_);
+    }
 }
 
-/* The cells for which `columns` says that some row has a figure; or for a NULL row, their headings. */
-STAGETIMER_COLD_ void stagetimer_put_measured_(stagetimer_table_ *table, const stagetimer_measured_ *row,
-                                               const bool *columns, const char *device) {
-    static const int needs[] = {STAGETIMER_CPU_SECONDS_,         STAGETIMER_RUNNABLE_SECONDS_,
-                                STAGETIMER_CPU_SECONDS_,         STAGETIMER_DEVICE_WAIT_SECONDS_,
-                                STAGETIMER_PROCESS_CPU_SECONDS_, STAGETIMER_MINOR_FAULTS_,
-                                STAGETIMER_PEAK_BYTES_,          STAGETIMER_GROWTH_BYTES_,
-                                STAGETIMER_PEAK_BYTES_ + 1,      STAGETIMER_GROWTH_BYTES_ + 1};
-    const char *const headings[] = {
-        "running",     "no core", columns[STAGETIMER_RUNNABLE_SECONDS_] ? "blocked" : "not running",
-        "device sync", "cores",   "faults",
-        "host peak",   "growth",  " peak",
-        "growth"};
-    stagetimer_put_fitted_(stagetimer_cell_(table, row ? STAGETIMER_PLAIN_ : STAGETIMER_DIM_, ""),
-                           row ? row->stage->text : "stage", 32);
-    for (size_t i = 0; i < STAGETIMER_COUNT_(needs); i++) {
-        const int measure = needs[i];
-        const bool is_share = measure < STAGETIMER_MINOR_FAULTS_;
-        if (!columns[measure] || (row && (!row->has[measure] || (is_share && row->seconds <= 0)))) {
-            stagetimer_cell_(table, STAGETIMER_PLAIN_, "");
-        } else if (!row) {
-            stagetimer_cellf_(table, STAGETIMER_DIM_, "%s<text>%s", *headings[i] == ' ' ? device : "",
-                              headings[i]);
-        } else if (i < STAGETIMER_TIME_USES_) {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%.0f%%", row->uses[i] * 100 / row->seconds);
-        } else if (is_share) {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%.1f", row->amounts[measure] / row->seconds);
-        } else if (measure == STAGETIMER_MINOR_FAULTS_) {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%g<si>", row->faults);
+static inline void stagetimer_put_measured_headings_(stagetimer_table_ *table, unsigned columns,
+                                                     const char *device) {
+    static const char *const headings[STAGETIMER_MEASURED_COLUMNS_] = {
+        "running", "no core",   "blocked", "device sync", "cores",
+        "faults",  "host peak", "growth",  " peak",       "growth"};
+    stagetimer_cell_(table, STAGETIMER_DIM_, "stage");
+    for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
+        const bool is_vague =
+            column == STAGETIMER_BLOCKED_ && !stagetimer_has_column_(columns, STAGETIMER_NO_CORE_);
+        stagetimer_text_ *cell = stagetimer_cell_(table, STAGETIMER_DIM_, "");
+        if (stagetimer_has_column_(columns, column)) {
+            stagetimer_putf_(cell, "%s<text>%s", column == STAGETIMER_DEVICE_PEAK_ ? device : "",
+                             is_vague ? "not running" : headings[column]);
+        }
+    }
+}
+
+static inline void stagetimer_put_measured_row_(stagetimer_table_ *table, const stagetimer_measured_ *row) {
+    stagetimer_put_fitted_(stagetimer_cell_(table, STAGETIMER_PLAIN_, ""), row->stage->text, 32);
+    for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
+        stagetimer_text_ *cell = stagetimer_cell_(table, STAGETIMER_PLAIN_, "");
+        const double figure = row->figures[column];
+        const bool is_growth = column == STAGETIMER_HOST_GROWTH_ || column == STAGETIMER_DEVICE_GROWTH_;
+        if (!stagetimer_has_column_(row->columns, column) ||
+            (column < STAGETIMER_CORES_ && row->seconds <= 0)) {
+            continue;
+        }
+        if (column < STAGETIMER_CORES_) {
+            stagetimer_putf_(cell, "%.0f%%", figure * 100 / row->seconds);
+        } else if (column == STAGETIMER_CORES_) {
+            stagetimer_putf_(cell, "%.1f", figure / row->seconds);
+        } else if (column == STAGETIMER_FAULTS_) {
+            stagetimer_putf_(cell, "%g<si>", figure);
         } else {
-            stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%s%g<bytes>",
-                              measure >= STAGETIMER_GROWTH_BYTES_ && row->amounts[measure] > 0 ? "+" : "",
-                              row->amounts[measure]);
+            stagetimer_putf_(cell, "%s%g<bytes>", is_growth && figure > 0 ? "+" : "", figure);
         }
     }
 }
 
-/* What stands out in a stage, and the seconds that it cost; STAGETIMER_RUNNING_ stands for page faults, at
- * about a microsecond each. Waiting for a core or for faults stands out from a quarter of its time, and the
- * others from half. */
-static inline double stagetimer_standout_(const stagetimer_measured_ *row, int *use) {
-    double most = 0;
-    for (int each = 0; row->has[STAGETIMER_CPU_SECONDS_] && each < STAGETIMER_TIME_USES_; each++) {
-        const double seconds = each ? row->uses[each] : STAGETIMER_MIN_(row->faults * 1e-6, row->uses[each]);
-        if (seconds > most && seconds >= 1e-3 &&
-            seconds >= row->seconds / (each >= STAGETIMER_BLOCKED_ ? 2 : 4)) {
-            most = seconds;
-            *use = each;
-        }
-    }
-    return most;
+/* The seconds that a stage lost to a cause, which is a column; or 0 if that is too little to stand out. Being
+ * blocked and waiting for the device are common, so they must take half of its time, and the others a
+ * quarter. A page fault is taken to cost a microsecond. */
+static inline double stagetimer_lost_to_(const stagetimer_measured_ *row, int cause) {
+    const bool is_common = cause == STAGETIMER_BLOCKED_ || cause == STAGETIMER_IN_SYNC_;
+    const double seconds = cause == STAGETIMER_FAULTS_ ? STAGETIMER_MIN_(row->figures[cause] * 1e-6,
+                                                                         row->figures[STAGETIMER_RUNNING_])
+                                                       : row->figures[cause];
+    const bool stands_out = seconds >= 1e-3 && seconds >= row->seconds / (is_common ? 2 : 4);
+    return stands_out && stagetimer_has_column_(row->columns, cause) ? seconds : 0;
 }
 
-/* Names the innermost stage that has most of the largest loss. Rows come outermost first. */
-static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view) {
-    static const char *const verbs[] = {"", "waited for a core", "was blocked", "waited for the device"};
+/* Whether some call of `inner` ran inside one of `outer`. */
+static inline bool stagetimer_ran_inside_(const stagetimer_tree_ *tree, const stagetimer_name_ *inner,
+                                          const stagetimer_name_ *outer) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+        const bool is_inner = tree->nodes[at].name == inner && stagetimer_totals_at_(tree, at)->calls;
+        for (uint32_t up = at; is_inner && up != STAGETIMER_ROOT_; up = tree->nodes[up].parent) {
+            if (tree->nodes[up].name == outer) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+typedef struct {
     stagetimer_measured_ row;
-    size_t chosen = 0;
-    double most = 0;
-    int use = 0;
+    int cause;
+    double lost_seconds; /* 0 if nothing stands out */
+} stagetimer_standout_;
+
+/* The stage that lost most to a cause, or the innermost inside it that has most of that loss. A step says
+ * less than the name of its loop, if that has one. Rows come outermost first. */
+STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause) {
+    const stagetimer_own_names_ *own = &view->timer->process->own;
+    stagetimer_standout_ found = {{NULL, 0, {0}, 0}, cause, 0};
     for (size_t i = 0; i < view->row_count; i++) {
-        const double seconds =
-            stagetimer_read_measured_(&row, view, i) ? stagetimer_standout_(&row, &use) : 0;
-        const bool is_outer = stagetimer_row_name_(view, chosen) == view->timer->process->own.forward;
-        if (seconds > 0 && seconds >= most * (is_outer ? 0.5 : 0.9) &&
-            (row.stage != view->timer->process->own.step || is_outer || seconds > most)) {
-            chosen = i;
-            most = seconds;
+        stagetimer_measured_ row;
+        stagetimer_read_measured_(&row, view, i);
+        const double seconds = stagetimer_lost_to_(&row, cause);
+        const bool says_more = row.stage != own->step || found.row.stage == own->forward;
+        if (seconds > found.lost_seconds / 2 &&
+            (stagetimer_ran_inside_(&view->tree, row.stage, found.row.stage)
+                 ? says_more
+                 : seconds > found.lost_seconds)) {
+            found.row = row;
+            found.lost_seconds = seconds;
         }
     }
-    const uint64_t whole_ns = stagetimer_row_totals_(view, 0)->total_ns;
-    if (most * 1e9 * 20 <= (double)whole_ns) {
-        return;
+    const double request_seconds = (double)stagetimer_row_totals_(view, 0)->total_ns / 1e9;
+    found.lost_seconds = found.lost_seconds > request_seconds / 20 ? found.lost_seconds : 0;
+    return found;
+}
+
+/* One sentence, about the largest loss. Waiting for the device is what a host is for, so it comes up only if
+ * nothing else does. */
+static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+    static const int causes[] = {STAGETIMER_NO_CORE_, STAGETIMER_BLOCKED_, STAGETIMER_FAULTS_};
+    stagetimer_standout_ worst = stagetimer_standout_for_(view, STAGETIMER_IN_SYNC_);
+    double most_seconds = 0;
+    for (size_t i = 0; i < STAGETIMER_COUNT_(causes); i++) {
+        const stagetimer_standout_ found = stagetimer_standout_for_(view, causes[i]);
+        if (found.lost_seconds > most_seconds) {
+            worst = found;
+            most_seconds = found.lost_seconds;
+        }
     }
-    stagetimer_read_measured_(&row, view, chosen);
-    stagetimer_standout_(&row, &use);
-    if (use == STAGETIMER_RUNNING_) {
-        stagetimer_putf_(out, "%s<text> took %g<si> page faults\n", row.stage->text, row.faults);
-    } else {
-        stagetimer_putf_(out, "%s<text> %s for %.0f%% of its time\n", row.stage->text,
-                         use == STAGETIMER_BLOCKED_ && !row.has[STAGETIMER_RUNNABLE_SECONDS_]
-                             ? "was not running"
-                             : verbs[use],
-                         most * 100 / row.seconds);
+    const stagetimer_measured_ *row = &worst.row;
+    const char *verb = worst.cause == STAGETIMER_NO_CORE_                          ? "waited for a core"
+                       : worst.cause == STAGETIMER_IN_SYNC_                        ? "waited for the device"
+                       : stagetimer_has_column_(row->columns, STAGETIMER_NO_CORE_) ? "was blocked"
+                                                                                   : "was not running";
+    if (worst.cause == STAGETIMER_FAULTS_) {
+        stagetimer_putf_(out, "%s<text> took %g<si> page faults\n", row->stage->text,
+                         row->figures[STAGETIMER_FAULTS_]);
+    } else if (worst.lost_seconds > 0) {
+        stagetimer_putf_(out, "%s<text> %s for %.0f%% of its time\n", row->stage->text, verb,
+                         worst.lost_seconds * 100 / row->seconds);
     }
 }
 
 /* Says what was asked for and is not there. */
 static inline void stagetimer_put_unmeasured_(stagetimer_text_ *out, const stagetimer_settings_ *settings,
-                                              const bool *columns) {
+                                              unsigned columns) {
+    static const struct {
+        unsigned asked_by;
+        int column;
+        const char *text;
+    } lacks[] = {{STAGETIMER_MEASURE_CPU, STAGETIMER_RUNNING_, "a thread's CPU time"},
+                 {STAGETIMER_MEASURE_CPU, STAGETIMER_NO_CORE_, "the time spent waiting for a core"},
+                 {STAGETIMER_MEASURE_CPU, STAGETIMER_FAULTS_, "a thread's page faults"},
+                 {STAGETIMER_MEASURE_MEMORY, STAGETIMER_HOST_PEAK_, "the process's memory"}};
     const stagetimer_device *device = &settings->chosen.desc.device;
-    if (settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
-        stagetimer_put_(out, columns[STAGETIMER_RUNNABLE_SECONDS_]
-                                 ? ""
-                                 : "this system does not tell waiting for a core from being blocked\n");
-        stagetimer_put_(out, columns[STAGETIMER_MINOR_FAULTS_]
-                                 ? ""
-                                 : "this system does not count a thread's page faults\n");
+    for (size_t i = 0; i < STAGETIMER_COUNT_(lacks); i++) {
+        if (settings->chosen.measures & lacks[i].asked_by &&
+            !stagetimer_has_column_(columns, lacks[i].column)) {
+            stagetimer_putf_(out, "the system did not give %s\n", lacks[i].text);
+        }
     }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY) {
-        stagetimer_put_(
-            out, columns[STAGETIMER_PEAK_BYTES_] ? "" : "this system does not give the process's memory\n");
-    }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY &&
-        (stagetimer_is_a_device_(device) || device->memory)) {
-        stagetimer_putf_(out,
-                         columns[STAGETIMER_PEAK_BYTES_ + 1]
-                             ? "%s<text>'s memory is the whole device's, with other processes'\n"
-                             : "%s<text> gave no figure for its memory\n",
+    if (stagetimer_has_column_(columns, STAGETIMER_DEVICE_PEAK_)) {
+        stagetimer_putf_(out, "%s<text>'s memory is the whole device's, other processes included\n",
                          device->name);
+    } else if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY &&
+               (stagetimer_is_a_device_(device) || device->memory)) {
+        stagetimer_putf_(out, "%s<text> did not give its memory\n", device->name);
     }
+}
+
+/* Whether readings were taken for a row: not for an op, a span, or the total of a request that crosses
+ * threads.
+ */
+static inline bool stagetimer_was_measured_(const stagetimer_view_ *view, size_t i) {
+    const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
+    if (stagetimer_row_name_(view, i) == view->timer->process->own.forward) {
+        return request && !request->is_explicit;
+    }
+    return stagetimer_row_name_(view, i)->kind == STAGETIMER_STAGE_ &&
+           !(stagetimer_row_totals_(view, i)->flags & STAGETIMER_IS_SPAN);
 }
 
 /* For a view that has rows, and settings with measures. */
 static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stagetimer_view_ *view,
                                             bool colour) {
-    stagetimer_table_ table = stagetimer_new_table_(11, 1);
+    stagetimer_table_ table = stagetimer_new_table_(1 + STAGETIMER_MEASURED_COLUMNS_, 1);
     stagetimer_measured_ row;
-    bool columns[STAGETIMER_MEASURES_] = {false};
+    unsigned columns = 0;
+    bool was_any_measured = false;
     size_t count = 0;
     for (size_t i = 0; i < view->row_count; i++) {
         stagetimer_read_measured_(&row, view, i);
-        for (int measure = 0; measure < STAGETIMER_MEASURES_; measure++) {
-            columns[measure] = columns[measure] || row.has[measure];
-        }
+        columns |= row.columns;
+        was_any_measured = was_any_measured || row.columns || stagetimer_was_measured_(view, i);
+    }
+    if (columns) {
+        stagetimer_put_(out, "\n");
+        stagetimer_put_measured_headings_(&table, columns, view->settings->chosen.desc.device.name);
     }
     for (size_t i = 0; i < view->row_count; i++) {
-        if (stagetimer_read_measured_(&row, view, i) && count++ < STAGETIMER_SHOWN_MEASURED_) {
-            if (count == 1) {
-                stagetimer_put_(out, "\n");
-                stagetimer_put_measured_(&table, NULL, columns, view->settings->chosen.desc.device.name);
-            }
-            stagetimer_put_measured_(&table, &row, columns, NULL);
+        stagetimer_read_measured_(&row, view, i);
+        if (row.columns && count++ < STAGETIMER_SHOWN_MEASURED_) {
+            stagetimer_put_measured_row_(&table, &row);
         }
     }
     stagetimer_put_table_(out, &table, colour);
@@ -11094,44 +11372,41 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
         stagetimer_putf_(out, "%s and %zu more\n", stagetimer_ellipsis_(out),
                          count - STAGETIMER_SHOWN_MEASURED_);
     }
-    if (count || !(view->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
+    if (was_any_measured) {
         stagetimer_put_unmeasured_(out, view->settings, columns);
+        stagetimer_put_standout_(out, view);
     }
-    stagetimer_put_standout_(out, view);
 }
 
-/* ==== src/report/tree_table.h ==== */
-/* The main table of a request: its stages as a tree, with their values and what they leave unaccounted. */
+/* ==== src/report/shown_tree.h ==== */
+/* Which of a request's call paths its table shows, and in what order. tree_table.h draws them. */
 
-enum {
-    STAGETIMER_SHOWN_ROWS_ = 60,
-    STAGETIMER_SHOWN_DEPTH_ = 12,
-    STAGETIMER_SHOWN_VALUES_ = 4,
-    STAGETIMER_BAR_WIDTH_ = 20
-};
+enum { STAGETIMER_SHOWN_ROWS_ = 60, STAGETIMER_SHOWN_DEPTH_ = 12 };
 
-/* For each node of the table's tree. */
 typedef struct {
     uint64_t weight; /* 0 if there is nothing to show; never less than a child's */
     bool is_shown;
 } stagetimer_choice_of_row_;
 
 typedef struct {
-    stagetimer_table_ table;
-    stagetimer_tree_ tree; /* the view's, with direct recursion folded, and each value under its own stage */
-    stagetimer_choice_of_row_ *choices;
-    uint32_t shown[STAGETIMER_SHOWN_ROWS_]; /* in the order that siblings come in */
-    size_t shown_count;
-    uint64_t unit_ns;
-    uint64_t whole_ns; /* 100%; 0 where shares would mean nothing */
-} stagetimer_tree_table_;
+    stagetimer_tree_ tree; /* the view's, with direct recursion folded, and each value under its home */
+    stagetimer_choice_of_row_ *choices;     /* for each node */
+    uint32_t nodes[STAGETIMER_SHOWN_ROWS_]; /* those that are shown, in the order that siblings come in */
+    size_t count;
+    uint64_t longest_ns;
+} stagetimer_shown_tree_;
 
-/* Returns false without memory. */
+/* Copies the view's tree. A scope right inside one of the same name is added to that. Measures are left out,
+ * since they have a table of their own. Returns false without memory. */
 static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_view_ *view) {
     const stagetimer_tree_ *tree = &view->tree;
     uint32_t *folded_at = (uint32_t *)calloc(tree->count, sizeof *folded_at);
-    bool is_folded = folded_at != NULL;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; is_folded && at < tree->count; at++) {
+    if (!folded_at) {
+        return false;
+    }
+    folded_at[STAGETIMER_ROOT_] = STAGETIMER_ROOT_;
+    uint32_t at = STAGETIMER_FIRST_NODE_;
+    for (; at < tree->count; at++) {
         const stagetimer_name_ *name = tree->nodes[at].name;
         const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
         const bool is_value = stagetimer_is_value_(name);
@@ -11141,21 +11416,51 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_v
         const uint32_t parent =
             is_value ? stagetimer_home_of_(tree, at, &view->timer->process->own) : tree->nodes[at].parent;
         const bool repeats = name == tree->nodes[parent].name;
-        folded_at[STAGETIMER_ROOT_] = STAGETIMER_ROOT_;
         folded_at[at] = repeats ? folded_at[parent] : stagetimer_child_(folded, folded_at[parent], name);
-        is_folded = folded_at[at] != 0;
-        stagetimer_totals_ *sum = is_folded ? stagetimer_totals_at_(folded, folded_at[at]) : NULL;
-        if (sum && is_value) {
+        if (!folded_at[at]) {
+            break;
+        }
+        stagetimer_totals_ *sum = stagetimer_totals_at_(folded, folded_at[at]);
+        const bool joins_open_request = repeats && parent == STAGETIMER_FORWARD_NODE_ && !sum->calls;
+        if (is_value) {
             stagetimer_add_amount_(sum, name->kind, totals->amount);
-        } else if (sum && (parent != STAGETIMER_FORWARD_NODE_ || !repeats || sum->calls)) {
+        } else if (!joins_open_request) {
             stagetimer_add_times_(sum, totals, repeats && sum->calls);
         }
     }
     free(folded_at);
-    return is_folded;
+    return at == tree->count;
 }
 
-/* Stages come as they were first seen, and then ops, costliest first. */
+/* A scope weighs its time, or its heaviest child's if that is more, so that a parent is chosen first. A value
+ * has no row, but gives its stage one. */
+static inline void stagetimer_weigh_rows_(stagetimer_shown_tree_ *shown) {
+    const stagetimer_tree_ *tree = &shown->tree;
+    for (uint32_t at = tree->count; at-- > STAGETIMER_FIRST_NODE_;) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        const uint64_t weight =
+            STAGETIMER_MAX_(shown->choices[at].weight, totals->calls ? totals->reported_ns + 1 : 0);
+        stagetimer_choice_of_row_ *parent = &shown->choices[tree->nodes[at].parent];
+        shown->choices[at].weight = stagetimer_is_value_(tree->nodes[at].name) ? 0 : weight;
+        parent->weight = STAGETIMER_MAX_(parent->weight, weight);
+        shown->longest_ns =
+            STAGETIMER_MAX_(shown->longest_ns, STAGETIMER_MAX_(totals->total_ns, totals->device_ns));
+    }
+}
+
+/* 0 if none is left. */
+static inline uint32_t stagetimer_heaviest_hidden_row_(const stagetimer_shown_tree_ *shown) {
+    uint32_t heaviest = 0;
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < shown->tree.count; at++) {
+        if (!shown->choices[at].is_shown && shown->tree.nodes[at].depth <= STAGETIMER_SHOWN_DEPTH_ &&
+            shown->choices[at].weight > shown->choices[heaviest].weight) {
+            heaviest = at;
+        }
+    }
+    return heaviest;
+}
+
+/* Stages come as they were first seen. Ops follow, and stay as they were chosen, which is costliest first. */
 static inline bool stagetimer_comes_after_(const stagetimer_tree_ *tree, uint32_t a, uint32_t b) {
     const bool is_op = tree->nodes[a].name->kind == STAGETIMER_OP_;
     if (tree->nodes[a].name->kind != tree->nodes[b].name->kind) {
@@ -11164,41 +11469,47 @@ static inline bool stagetimer_comes_after_(const stagetimer_tree_ *tree, uint32_
     return !is_op && stagetimer_totals_at_(tree, a)->order > stagetimer_totals_at_(tree, b)->order;
 }
 
-/* Chooses the costliest nodes. A node weighs at least as much as its children, so it is chosen first. */
-static inline void stagetimer_choose_rows_(stagetimer_tree_table_ *report) {
-    const stagetimer_tree_ *tree = &report->tree;
-    stagetimer_choice_of_row_ *choices = report->choices;
-    uint64_t longest_ns = 0;
-    for (uint32_t at = tree->count; at-- > STAGETIMER_FIRST_NODE_;) {
-        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
-        const uint64_t weight =
-            STAGETIMER_MAX_(choices[at].weight, totals->calls ? totals->reported_ns + 1 : 0);
-        stagetimer_choice_of_row_ *parent = &choices[tree->nodes[at].parent];
-        choices[at].weight = stagetimer_is_value_(tree->nodes[at].name) ? 0 : weight;
-        parent->weight = STAGETIMER_MAX_(parent->weight, weight);
-        longest_ns = STAGETIMER_MAX_(longest_ns, STAGETIMER_MAX_(totals->total_ns, totals->device_ns));
+/* Chooses the costliest rows. Returns false without memory. Either way, the caller frees the result. */
+static inline bool stagetimer_choose_rows_(stagetimer_shown_tree_ *shown, const stagetimer_view_ *view) {
+    memset(shown, 0, sizeof *shown);
+    shown->tree = stagetimer_new_totals_tree_();
+    if (stagetimer_fold_(&shown->tree, view)) {
+        shown->choices = (stagetimer_choice_of_row_ *)calloc(shown->tree.count + 1, sizeof *shown->choices);
     }
-    report->unit_ns = stagetimer_unit_for_(longest_ns);
-    while (report->shown_count < STAGETIMER_SHOWN_ROWS_) {
-        uint32_t best = 0;
-        for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < tree->count; at++) {
-            if (!choices[at].is_shown && tree->nodes[at].depth <= STAGETIMER_SHOWN_DEPTH_ &&
-                choices[at].weight > choices[best].weight) {
-                best = at;
-            }
-        }
-        if (!best) {
-            break;
-        }
-        choices[best].is_shown = true;
-        size_t place = report->shown_count++;
-        for (; place && stagetimer_comes_after_(tree, report->shown[place - 1], best); place--) {
-            report->shown[place] = report->shown[place - 1];
-        }
-        report->shown[place] = best;
+    if (!shown->choices) {
+        return false;
     }
+    stagetimer_weigh_rows_(shown);
+    for (uint32_t at;
+         shown->count < STAGETIMER_SHOWN_ROWS_ && (at = stagetimer_heaviest_hidden_row_(shown));) {
+        size_t place = shown->count++;
+        for (; place && stagetimer_comes_after_(&shown->tree, shown->nodes[place - 1], at); place--) {
+            shown->nodes[place] = shown->nodes[place - 1];
+        }
+        shown->nodes[place] = at;
+        shown->choices[at].is_shown = true;
+    }
+    return true;
 }
 
+static inline void stagetimer_free_shown_tree_(stagetimer_shown_tree_ *shown) {
+    free(shown->choices);
+    stagetimer_free_tree_(&shown->tree);
+}
+
+/* ==== src/report/tree_table.h ==== */
+/* The main table of a request: its stages as a tree, with their values and what they leave unaccounted. */
+
+enum { STAGETIMER_SHOWN_VALUES_ = 4, STAGETIMER_BAR_WIDTH_ = 20 };
+
+typedef struct {
+    stagetimer_table_ table;
+    stagetimer_shown_tree_ shown;
+    uint64_t whole_ns; /* 100%; 0 where shares would mean nothing */
+    bool has_rates;
+} stagetimer_tree_table_;
+
+/* Whole blocks, and then one of U+2589 to U+258F, which are seven eighths down to one. */
 static inline void stagetimer_put_bar_(stagetimer_text_ *cell, uint64_t part, uint64_t whole) {
     const size_t eighths = (size_t)((double)part / (double)whole * (STAGETIMER_BAR_WIDTH_ * 8) + 0.5);
     const char partial[] = {'\xe2', '\x96', (char)(0x90 - eighths % 8), '\0'};
@@ -11206,7 +11517,8 @@ static inline void stagetimer_put_bar_(stagetimer_text_ *cell, uint64_t part, ui
     stagetimer_put_(cell, eighths % 8 && !cell->ascii ? partial : "");
 }
 
-/* "128 tokens, 41.2/s", "queue up to 5", "first_token at 212 ms". `ns` is the stage's time. */
+/* "128 tokens, 41.2/s", "queue up to 5", "first_token at 212 ms". `ns` is the stage's time, or 0 for no rate.
+ */
 static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stagetimer_name_ *name,
                                               double amount, uint64_t ns) {
     if (name->kind == STAGETIMER_COUNT_VALUE_) {
@@ -11227,7 +11539,7 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
 /* The last cell of a row. `at` is its node, or 0 if it has none. */
 static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const stagetimer_totals_ *totals,
                                          uint32_t at) {
-    const stagetimer_tree_ *tree = &report->tree;
+    const stagetimer_tree_ *tree = &report->shown.tree;
     const char *warning = totals->flags & STAGETIMER_SYNC_FAILED      ? "sync failed"
                           : totals->flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                           : totals->flags & STAGETIMER_ON_THE_DEVICE_ ? "still on the device"
@@ -11245,7 +11557,8 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
             values++ < STAGETIMER_SHOWN_VALUES_) {
             stagetimer_put_(cell, cell->length > start ? "; " : "");
             stagetimer_put_value_note_(cell, tree->nodes[value].name,
-                                       stagetimer_totals_at_(tree, value)->amount, totals->reported_ns);
+                                       stagetimer_totals_at_(tree, value)->amount,
+                                       report->has_rates ? totals->reported_ns : 0);
         }
     }
     if (values > STAGETIMER_SHOWN_VALUES_) {
@@ -11256,7 +11569,7 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
 STAGETIMER_COLD_ void stagetimer_optional_time_(stagetimer_tree_table_ *report, stagetimer_style_ style,
                                                 bool known, uint64_t ns) {
     if (known) {
-        stagetimer_time_cell_(&report->table, style, ns, report->unit_ns);
+        stagetimer_time_cell_(&report->table, style, ns, stagetimer_unit_for_(report->shown.longest_ns));
     } else {
         stagetimer_cell_(&report->table, style, "");
     }
@@ -11290,6 +11603,7 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
 /* Starts a row. `rails` has a bit for each level that has more rows below, the row's own level included. */
 STAGETIMER_COLD_ stagetimer_text_ *stagetimer_branch_(stagetimer_tree_table_ *report, stagetimer_style_ style,
                                                       unsigned level, unsigned rails) {
+    /* Beside an outer level that has ended, or goes on; before a last row, or another. */
     static const char *const pieces[2][4] = {
         {"   ", "\xe2\x94\x82  ", "\xe2\x94\x94\xe2\x94\x80 ", "\xe2\x94\x9c\xe2\x94\x80 "},
         {"   ", "|  ", "`- ", "|- "}};
@@ -11305,10 +11619,10 @@ STAGETIMER_COLD_ size_t stagetimer_sum_children_(const stagetimer_tree_table_ *r
                                                  bool hidden, stagetimer_totals_ *sum) {
     size_t count = 0;
     memset(sum, 0, sizeof *sum);
-    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < report->tree.count; at++) {
-        if (report->tree.nodes[at].parent == parent && report->choices[at].weight &&
-            !(hidden && report->choices[at].is_shown)) {
-            stagetimer_add_times_(sum, stagetimer_totals_at_(&report->tree, at), false);
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < report->shown.tree.count; at++) {
+        if (report->shown.tree.nodes[at].parent == parent && report->shown.choices[at].weight &&
+            !(hidden && report->shown.choices[at].is_shown)) {
+            stagetimer_add_times_(sum, stagetimer_totals_at_(&report->shown.tree, at), false);
             count++;
         }
     }
@@ -11318,22 +11632,22 @@ STAGETIMER_COLD_ size_t stagetimer_sum_children_(const stagetimer_tree_table_ *r
 /* `more`: another row follows at this level. */
 STAGETIMER_COLD_ void stagetimer_put_children_(stagetimer_tree_table_ *report, uint32_t parent,
                                                unsigned level, unsigned rails, bool more) {
-    const stagetimer_node_ *nodes = report->tree.nodes;
+    const stagetimer_node_ *nodes = report->shown.tree.nodes;
     stagetimer_totals_ rest;
     const size_t hidden = stagetimer_sum_children_(report, parent, true, &rest);
-    size_t left = (hidden > 0) + (size_t)more;
-    for (size_t i = 0; i < report->shown_count; i++) {
-        left += nodes[report->shown[i]].parent == parent;
+    size_t left = (hidden > 0) + (size_t)more; /* rows still to come at this level */
+    for (size_t i = 0; i < report->shown.count; i++) {
+        left += nodes[report->shown.nodes[i]].parent == parent;
     }
-    for (size_t i = 0; i < report->shown_count; i++) {
-        const uint32_t at = report->shown[i];
+    for (size_t i = 0; i < report->shown.count; i++) {
+        const uint32_t at = report->shown.nodes[i];
         if (nodes[at].parent == parent) {
             const stagetimer_style_ style =
                 nodes[at].name->kind == STAGETIMER_OP_ ? STAGETIMER_DIM_ : STAGETIMER_PLAIN_;
             const unsigned own_rails = rails | (unsigned)(--left > 0) << level;
             stagetimer_put_fitted_(stagetimer_branch_(report, style, level, own_rails), nodes[at].name->text,
                                    48);
-            stagetimer_put_figures_(report, style, stagetimer_totals_at_(&report->tree, at), at);
+            stagetimer_put_figures_(report, style, stagetimer_totals_at_(&report->shown.tree, at), at);
             stagetimer_put_children_(report, at, level + 1, own_rails, false);
         }
     }
@@ -11354,12 +11668,13 @@ static inline bool stagetimer_has_values_(const stagetimer_tree_ *tree, uint32_t
     return false;
 }
 
+/* A batch, and what ran outside any request, have no forward: their shares are of their stages' sum. */
 static inline void stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
-    const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->tree, STAGETIMER_FORWARD_NODE_);
+    const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->shown.tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_totals_ stages;
     stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages);
     if (view->timer->role != STAGETIMER_A_REQUEST_) {
-        if (stagetimer_has_values_(&report->tree, STAGETIMER_FORWARD_NODE_)) {
+        if (stagetimer_has_values_(&report->shown.tree, STAGETIMER_FORWARD_NODE_)) {
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
             stagetimer_put_figures_(report, STAGETIMER_DIM_, forward, STAGETIMER_FORWARD_NODE_);
         }
@@ -11389,29 +11704,29 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
                                         const stagetimer_view_ *view, bool colour) {
     const bool by_events = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS;
     bool has_device_times = by_events && view->finished;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < report->tree.count; at++) {
-        has_device_times =
-            has_device_times || stagetimer_totals_at_(&report->tree, at)->flags & STAGETIMER_DEVICE_TIMED;
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < report->shown.tree.count; at++) {
+        has_device_times = has_device_times ||
+                           stagetimer_totals_at_(&report->shown.tree, at)->flags & STAGETIMER_DEVICE_TIMED;
     }
-    const bool has_shares = view->finished || view->timer->role != STAGETIMER_A_REQUEST_;
     const char *const headings[] = {"stage",
                                     "calls",
                                     by_events ? "host" : "total",
                                     "self",
                                     has_device_times ? "device" : "",
-                                    has_shares ? "share" : "",
+                                    stagetimer_is_running_(view) ? "" : "share",
                                     "",
                                     ""};
-    report->table = stagetimer_new_table_(STAGETIMER_COUNT_(headings), 1 | 3 << 6);
+    const unsigned left_aligned = 1U << 0 | 1U << 6 | 1U << 7; /* the name, the bar and the notes */
+    report->table = stagetimer_new_table_(STAGETIMER_COUNT_(headings), left_aligned);
     for (size_t i = 0; i < STAGETIMER_COUNT_(headings); i++) {
         stagetimer_cell_(&report->table, STAGETIMER_DIM_, headings[i]);
     }
     stagetimer_put_forward_(report, view);
-    if (report->choices[STAGETIMER_BESIDE_NODE_].weight) {
+    if (report->shown.choices[STAGETIMER_BESIDE_NODE_].weight) {
         report->whole_ns = 0;
         stagetimer_cell_(&report->table, STAGETIMER_BOLD_, "other threads and spans");
         stagetimer_put_figures_(report, STAGETIMER_BOLD_,
-                                stagetimer_totals_at_(&report->tree, STAGETIMER_BESIDE_NODE_),
+                                stagetimer_totals_at_(&report->shown.tree, STAGETIMER_BESIDE_NODE_),
                                 STAGETIMER_BESIDE_NODE_);
         stagetimer_put_children_(report, STAGETIMER_BESIDE_NODE_, 1, 0, false);
     }
@@ -11422,20 +11737,18 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
 static inline void stagetimer_put_tree_table_(stagetimer_text_ *out, const stagetimer_view_ *view,
                                               bool colour) {
     stagetimer_tree_table_ report;
-    memset(&report, 0, sizeof report);
-    report.tree = stagetimer_new_totals_tree_();
-    report.choices = stagetimer_fold_(&report.tree, view)
-                         ? (stagetimer_choice_of_row_ *)calloc(report.tree.count + 1, sizeof *report.choices)
-                         : NULL;
-    if (report.choices) {
-        stagetimer_choose_rows_(&report);
+    report.whole_ns = 0;
+    report.has_rates = !stagetimer_is_running_(view);
+    if (stagetimer_choose_rows_(&report.shown, view)) {
         stagetimer_put_rows_(out, &report, view, colour);
     } else {
         stagetimer_fail_text_(out, ENOMEM);
     }
-    free(report.choices);
-    stagetimer_free_tree_(&report.tree);
+    stagetimer_free_shown_tree_(&report.shown);
 }
+
+/* ==== src/report/table.h ==== */
+/* What stagetimer_print prints: a title, the tables, and the lines under them. */
 
 enum { STAGETIMER_SHOWN_LOOPS_ = 8 };
 
@@ -11444,17 +11757,20 @@ static inline int stagetimer_shorter_step_first_(const void *a, const void *b) {
                                stagetimer_step_ns_((const stagetimer_step_record_ *)b));
 }
 
-/* How many steps the loop that starts with these has. Its indices go one way, up or down. It also ends where
- * the scope around the steps changes, unless that has held only one, as in an engine that opens a scope for
- * each. */
+/* Whether steps[at] belongs to the loop that starts at steps[0], whose first two steps set its direction. */
+static inline bool stagetimer_loop_goes_on_(const stagetimer_step_record_ *steps, size_t count, size_t at) {
+    const bool same_direction = (steps[at].index > steps[at - 1].index) == (steps[1].index > steps[0].index);
+    /* Some engines open a scope for each step. So a new scope ends the loop only between two runs of steps.
+     */
+    const bool new_scope = steps[at].around != steps[at - 1].around;
+    const bool ends_a_run = at >= 2 && steps[at - 1].around == steps[at - 2].around;
+    const bool starts_a_run = at + 1 < count && steps[at + 1].around == steps[at].around;
+    return same_direction && !(new_scope && ends_a_run && starts_a_run);
+}
+
 static inline size_t stagetimer_loop_length_(const stagetimer_step_record_ *steps, size_t count) {
     size_t length = 1;
-    while (length < count &&
-           (length == 1 ||
-            ((steps[length].index > steps[length - 1].index) == (steps[1].index > steps[0].index) &&
-             (steps[length].around == steps[length - 1].around ||
-              steps[length - 1].around != steps[length - 2].around || length + 1 == count ||
-              steps[length + 1].around != steps[length].around)))) {
+    while (length < count && stagetimer_loop_goes_on_(steps, count, length)) {
         length++;
     }
     return length;
@@ -11468,10 +11784,10 @@ static inline void stagetimer_put_loop_(stagetimer_text_ *out, stagetimer_step_r
         slowest = stagetimer_step_ns_(&steps[i]) > stagetimer_step_ns_(&slowest) ? steps[i] : slowest;
     }
     qsort(steps, count, sizeof *steps, stagetimer_shorter_step_first_);
+    const uint64_t median_ns =
+        (stagetimer_step_ns_(&steps[(count - 1) / 2]) + stagetimer_step_ns_(&steps[count / 2])) / 2;
     stagetimer_putf_(out, ": first %ju<time>, median %ju<time>, slowest %ju<time> (step %jd)\n", first_ns,
-                     (stagetimer_step_ns_(&steps[(count - 1) / 2]) + stagetimer_step_ns_(&steps[count / 2])) /
-                         2,
-                     stagetimer_step_ns_(&slowest), slowest.index);
+                     median_ns, stagetimer_step_ns_(&slowest), slowest.index);
 }
 
 /* A line for each loop. */
@@ -11498,25 +11814,33 @@ static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer
     }
 }
 
+/* "synchronized with cuda", "host only: cuda is unavailable". */
+static inline void stagetimer_put_timing_(stagetimer_text_ *out, const stagetimer_settings_ *settings) {
+    const stagetimer_timing timing = stagetimer_timing_of_(settings);
+    const char *device = settings->chosen.desc.device.name;
+    if (timing != STAGETIMER_HOST) {
+        stagetimer_putf_(out, "%s %s<text>",
+                         timing == STAGETIMER_SYNC ? "synchronized with" : "by device events on", device);
+    } else if (settings->chosen.timing != STAGETIMER_HOST &&
+               STAGETIMER_LOAD_(settings->found.device_is) < 0) {
+        stagetimer_putf_(out, "host only: %s<text> is unavailable", device);
+    } else {
+        stagetimer_put_(out, "host only");
+    }
+}
+
+/* "Flux, request 7, failed (host only)". */
 static inline void stagetimer_put_title_(stagetimer_text_ *out, const stagetimer_view_ *view, bool colour) {
     static const char *const outcomes[] = {"", ", failed", ", cancelled"};
     static const char *const roles[] = {"", ", request ", ", a batch", ", outside any request"};
-    static const char *const timings[] = {"synchronized with ", "by device events on ", "host only"};
-    const stagetimer_settings_ *settings = view->settings;
-    const stagetimer_timing timing = stagetimer_timing_of_(settings);
-    const bool is_missing =
-        settings->chosen.timing != STAGETIMER_HOST && STAGETIMER_LOAD_(settings->found.device_is) < 0;
-    stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", settings->chosen.desc.name,
+    stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", view->settings->chosen.desc.name,
                      roles[view->timer->role]);
     stagetimer_put_fitted_(out, view->id, 64);
     stagetimer_put_labels_text_(out, view->labels);
-    stagetimer_putf_(out, "%s%s (%s%s%s<text>%s)\n",
-                     view->timer->role != STAGETIMER_A_REQUEST_ ? ""
-                     : view->finished                           ? outcomes[view->outcome]
-                                                                : ", still running",
-                     colour ? "\033[0m" : "", timings[timing], is_missing ? ": " : "",
-                     is_missing || timing != STAGETIMER_HOST ? settings->chosen.desc.device.name : "",
-                     is_missing ? " is unavailable" : "");
+    stagetimer_put_(out, stagetimer_is_running_(view) ? ", still running" : outcomes[view->outcome]);
+    stagetimer_put_(out, colour ? "\033[0m (" : " (");
+    stagetimer_put_timing_(out, view->settings);
+    stagetimer_put_(out, ")\n");
 }
 
 static inline const char *stagetimer_why_empty_(const stagetimer_view_ *view) {
@@ -11553,9 +11877,8 @@ static inline void stagetimer_put_unattributed_(stagetimer_text_ *out, const sta
     uint64_t ns = 0;
     stagetimer_open_view_as_(&view, &process->unattributed->handle, false);
     for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < view.tree.count; at++) {
-        ns += view.tree.nodes[at].parent <= STAGETIMER_BESIDE_NODE_
-                  ? stagetimer_totals_at_(&view.tree, at)->reported_ns
-                  : 0;
+        const bool is_outermost = view.tree.nodes[at].parent <= STAGETIMER_BESIDE_NODE_;
+        ns += is_outermost ? stagetimer_totals_at_(&view.tree, at)->reported_ns : 0;
     }
     if (view.row_count) {
         stagetimer_putf_(out, "outside any request: %ju<time>, see stagetimer_unattributed()\n", ns);
@@ -11633,8 +11956,7 @@ STAGETIMER_COLD_ double stagetimer_figure_(const stagetimer_series_ *series, siz
                   : histogram->sum / (double)histogram->count;
 }
 
-/* Whether it is a series of stages' times, or with `values` of values or rates, that has these labels and
- * figures. */
+/* Whether a series belongs in the list of stages for these labels, or with `values` in that of values. */
 static inline bool stagetimer_is_listed_(const stagetimer_series_ *series, const stagetimer_name_ *labels,
                                          bool values) {
     return series->key.labels == labels && series->histogram.count && series->key.stage &&
@@ -11773,31 +12095,33 @@ STAGETIMER_API_ size_t stagetimer_format_summary(stagetimer *timer, char *buf, s
     stagetimer_open_digest_(&digest, caller.timer);
     stagetimer_putf_(&out, "{\"pipeline\":\"%s<json>\"", digest.name);
     stagetimer_put_group_json_(&out, &digest.all, NULL);
-    for (const stagetimer_series_ *series = digest.by_labels.first; series; series = series->next) {
-        if (series->key.labels && stagetimer_leads_labels_(&digest.by_labels, series)) {
-            stagetimer_putf_(&out, ",%s{\"labels\":", has_labels ? "" : "\"by_labels\":[");
-            stagetimer_put_labels_json_(&out, series->key.labels);
-            stagetimer_put_group_json_(&out, &digest.by_labels, series->key.labels);
-            stagetimer_put_(&out, "}");
-            has_labels = true;
-        }
+    for (const stagetimer_series_ *each = NULL;
+         (each = stagetimer_next_labelled_(&digest.by_labels, each)) != NULL; has_labels = true) {
+        stagetimer_putf_(&out, ",%s{\"labels\":", has_labels ? "" : "\"by_labels\":[");
+        stagetimer_put_labels_json_(&out, each->key.labels);
+        stagetimer_put_group_json_(&out, &digest.by_labels, each->key.labels);
+        stagetimer_put_(&out, "}");
     }
     stagetimer_put_(&out, has_labels ? "]}" : "}");
     stagetimer_close_digest_(&digest);
     return stagetimer_terminate_(&out);
 }
 
+/* "decode", "tokens in decode", "tokens/s in decode", or a mark's name. */
+static inline void stagetimer_put_series_name_(stagetimer_text_ *out, const stagetimer_series_key_ *key) {
+    if (key->value) {
+        stagetimer_put_fitted_(out, key->value->text, 32);
+        if (key->value->kind == STAGETIMER_MARK_VALUE_) {
+            return;
+        }
+        stagetimer_put_(out, key->kind == STAGETIMER_RATE_SERIES_ ? "/s in " : " in ");
+    }
+    stagetimer_put_fitted_(out, key->stage->text, 48);
+}
+
 static inline void stagetimer_put_series_row_(stagetimer_table_ *table, const stagetimer_series_ *series,
                                               uint64_t unit_ns) {
-    const stagetimer_series_key_ *key = &series->key;
-    stagetimer_text_ *cell = stagetimer_cell_(table, STAGETIMER_PLAIN_, "");
-    if (key->value) {
-        stagetimer_put_fitted_(cell, key->value->text, 32);
-        stagetimer_put_(cell, key->kind == STAGETIMER_RATE_SERIES_ ? "/s in "
-                              : stagetimer_is_in_ns_(series)       ? ""
-                                                                   : " in ");
-    }
-    stagetimer_put_fitted_(cell, key->value && stagetimer_is_in_ns_(series) ? "" : key->stage->text, 48);
+    stagetimer_put_series_name_(stagetimer_cell_(table, STAGETIMER_PLAIN_, ""), &series->key);
     stagetimer_cellf_(table, STAGETIMER_PLAIN_, "%ju", series->histogram.count);
     for (size_t figure = 0; figure < STAGETIMER_FIGURES_; figure++) {
         if (stagetimer_is_in_ns_(series)) {
@@ -11809,12 +12133,48 @@ static inline void stagetimer_put_series_row_(stagetimer_table_ *table, const st
     }
 }
 
-/* Measures would outnumber all the other rows, so they are left to the JSON and the metrics. */
+/* The rows of the stages, or with `values` of the values, under their headings. Measures would outnumber all
+ * the rest, so they are left to the JSON and the metrics. */
+STAGETIMER_COLD_ void stagetimer_put_series_rows_(stagetimer_table_ *table, const stagetimer_series_set_ *set,
+                                                  const stagetimer_name_ *labels, bool values,
+                                                  uint64_t unit_ns) {
+    bool has_headings = false;
+    for (const stagetimer_series_ *series = set->first; series; series = series->next) {
+        if (!stagetimer_is_listed_(series, labels, values) ||
+            (values && stagetimer_measure_of_(series->key.value) >= 0)) {
+            continue;
+        }
+        if (!has_headings) {
+            stagetimer_cell_(table, STAGETIMER_DIM_, values ? "value" : "stage");
+            stagetimer_cell_(table, STAGETIMER_DIM_, "requests");
+            for (size_t figure = 0; figure < STAGETIMER_FIGURES_; figure++) {
+                stagetimer_cell_(table, STAGETIMER_DIM_, stagetimer_figure_name_(figure));
+            }
+        }
+        has_headings = true;
+        stagetimer_put_series_row_(table, series, unit_ns);
+    }
+}
+
+/* One unit serves all the tables, so that they can be compared. */
+static inline uint64_t stagetimer_summary_unit_(const stagetimer_series_set_ *all) {
+    double longest_ns = 0;
+    for (const stagetimer_series_ *series = all->first; series; series = series->next) {
+        if (stagetimer_is_listed_(series, NULL, false)) {
+            longest_ns = STAGETIMER_MAX_(longest_ns, series->histogram.max);
+        }
+    }
+    return stagetimer_unit_for_((uint64_t)longest_ns);
+}
+
+/* The table of the requests with these labels, or for NULL of all. */
 STAGETIMER_COLD_ void stagetimer_put_group_(stagetimer_text_ *out, const stagetimer_digest_ *digest,
                                             const stagetimer_name_ *labels, bool colour) {
     const stagetimer_series_set_ *set = labels ? &digest->by_labels : &digest->all;
+    const stagetimer_series_key_ key = {labels, NULL, NULL, STAGETIMER_SUCCEEDED};
+    const stagetimer_series_ *succeeded = stagetimer_find_series_(set, &key);
+    const uint64_t unit_ns = stagetimer_summary_unit_(&digest->all);
     stagetimer_table_ table = stagetimer_new_table_(2 + STAGETIMER_FIGURES_, 1);
-    double longest_ns = 0;
     stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", digest->name,
                      labels ? "" : ", all requests");
     stagetimer_put_labels_text_(out, labels);
@@ -11822,30 +12182,19 @@ STAGETIMER_COLD_ void stagetimer_put_group_(stagetimer_text_ *out, const stageti
                      stagetimer_outcome_count_(set, labels, STAGETIMER_SUCCEEDED),
                      stagetimer_outcome_count_(set, labels, STAGETIMER_FAILED),
                      stagetimer_outcome_count_(set, labels, STAGETIMER_CANCELLED));
-    for (const stagetimer_series_ *series = digest->all.first; series; series = series->next) {
-        longest_ns = stagetimer_is_listed_(series, NULL, false)
-                         ? STAGETIMER_MAX_(longest_ns, series->histogram.max)
-                         : longest_ns;
-    }
-    for (int values = 0; values < 2; values++) {
-        bool has_heading = false;
-        for (const stagetimer_series_ *series = set->first; series; series = series->next) {
-            if (!stagetimer_is_listed_(series, labels, values) ||
-                (values && stagetimer_measure_of_(series->key.value) >= 0)) {
-                continue;
-            }
-            for (size_t column = 0; !has_heading && column < table.columns; column++) {
-                stagetimer_cell_(&table, STAGETIMER_DIM_,
-                                 column > 1 ? stagetimer_figure_name_(column - 2)
-                                 : column   ? "requests"
-                                 : values   ? "value"
-                                            : "stage");
-            }
-            has_heading = true;
-            stagetimer_put_series_row_(&table, series, stagetimer_unit_for_((uint64_t)longest_ns));
-        }
-    }
+    stagetimer_put_series_rows_(&table, set, labels, false, unit_ns);
+    stagetimer_put_series_rows_(&table, set, labels, true, unit_ns);
     stagetimer_put_table_(out, &table, colour);
+    if (succeeded && succeeded->requests > succeeded->histogram.count) {
+        stagetimer_putf_(out, "left out: %ju that succeeded with time missing\n",
+                         succeeded->requests - succeeded->histogram.count);
+    }
+}
+
+static inline bool stagetimer_has_outcomes_(const stagetimer_series_set_ *all) {
+    return stagetimer_outcome_count_(all, NULL, STAGETIMER_SUCCEEDED) ||
+           stagetimer_outcome_count_(all, NULL, STAGETIMER_FAILED) ||
+           stagetimer_outcome_count_(all, NULL, STAGETIMER_CANCELLED);
 }
 
 STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE *stream) {
@@ -11856,25 +12205,18 @@ STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FI
     const bool colour = stagetimer_wants_colour_(stream);
     stagetimer_text_ out = stagetimer_report_text_();
     stagetimer_digest_ digest;
-    bool has_requests = false;
     stagetimer_open_digest_(&digest, caller.timer);
     stagetimer_fail_text_(&out, digest.failed ? ENOMEM : 0);
-    for (const stagetimer_series_ *series = digest.by_labels.first; series; series = series->next) {
-        if (!stagetimer_leads_labels_(&digest.by_labels, series)) {
-            continue;
-        }
-        if (!has_requests) {
-            stagetimer_put_group_(&out, &digest, NULL, colour);
-        }
-        has_requests = true;
-        if (series->key.labels) {
-            stagetimer_put_(&out, "\n");
-            stagetimer_put_group_(&out, &digest, series->key.labels, colour);
-        }
-    }
-    if (!has_requests) {
+    if (stagetimer_has_outcomes_(&digest.all)) {
+        stagetimer_put_group_(&out, &digest, NULL, colour);
+    } else {
         stagetimer_put_(&out, "stagetimer: nothing to show: no request has finished with timing on since the "
                               "timer was created or reset\n");
+    }
+    for (const stagetimer_series_ *each = NULL;
+         (each = stagetimer_next_labelled_(&digest.by_labels, each)) != NULL;) {
+        stagetimer_put_(&out, "\n");
+        stagetimer_put_group_(&out, &digest, each->key.labels, colour);
     }
     stagetimer_close_digest_(&digest);
     return stagetimer_emit_(&out, stream);
@@ -11924,6 +12266,7 @@ typedef struct stagetimer_exported_ {
     struct stagetimer_exported_ *next;
 } stagetimer_exported_;
 
+/* The histograms come first. */
 typedef enum {
     STAGETIMER_STAGE_METRIC_,
     STAGETIMER_LATENCY_METRIC_,
@@ -11997,12 +12340,12 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, int metric,
                                              const stagetimer_series_ *series) {
     const stagetimer_histogram_ *histogram = &series->histogram;
     const bool of_sizes = metric == STAGETIMER_BATCH_METRIC_;
-    const size_t bounds = of_sizes ? 20 : STAGETIMER_BOUNDS_; /* sizes up to 1024 */
+    const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(of_sizes);
     uint64_t within = 0;
-    for (size_t bound = 0; bound < bounds; bound++) {
-        uint64_t value = stagetimer_bound_(bound, of_sizes);
+    for (size_t bound = 0; bound < bounds->count; bound++) {
+        uint64_t value = (uint64_t)bounds->items[bound];
         int decimals = of_sizes ? 0 : 9;
-        for (; decimals && value % 10 == 0; decimals--) {
+        for (; decimals && value % 10 == 0; decimals--) { /* "0.01", since a bound is a label's text */
             value /= 10;
         }
         within += histogram->within[bound];
@@ -12021,6 +12364,23 @@ static inline void stagetimer_put_histogram_(stagetimer_text_ *out, int metric,
     stagetimer_putf_(out, "} %ju\n", histogram->count);
 }
 
+/* The samples of a metric that come from one series each. */
+static inline void stagetimer_put_series_samples_(stagetimer_text_ *out, int metric,
+                                                  const stagetimer_exported_ *exported) {
+    for (const stagetimer_series_ *series = exported->set.first; series; series = series->next) {
+        if (stagetimer_metric_of_(&series->key) != metric) {
+            continue;
+        }
+        if (metric <= STAGETIMER_BATCH_METRIC_) {
+            stagetimer_put_histogram_(out, metric, exported, series);
+        } else {
+            stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
+            stagetimer_putf_(out, "} %g\n",
+                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max : series->total);
+        }
+    }
+}
+
 /* Every outcome, so that a rate of failures exists before the first. */
 STAGETIMER_COLD_ void stagetimer_put_outcomes_(stagetimer_text_ *out, const stagetimer_exported_ *exported,
                                                const stagetimer_name_ *labels) {
@@ -12032,49 +12392,38 @@ STAGETIMER_COLD_ void stagetimer_put_outcomes_(stagetimer_text_ *out, const stag
 
 static inline void stagetimer_put_metric_(stagetimer_text_ *out, int metric,
                                           const stagetimer_exported_ *exported) {
-    for (const stagetimer_series_ *series = exported->set.first; series; series = series->next) {
-        const bool is_it = stagetimer_metric_of_(&series->key) == metric;
-        if (is_it && metric <= STAGETIMER_BATCH_METRIC_) {
-            stagetimer_put_histogram_(out, metric, exported, series);
-        } else if (is_it) {
-            stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
-            stagetimer_putf_(out, "} %g\n",
-                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max : series->total);
-        } else if (metric == STAGETIMER_REQUESTS_METRIC_ && series->key.labels &&
-                   stagetimer_leads_labels_(&exported->set, series)) {
-            stagetimer_put_outcomes_(out, exported, series->key.labels);
-        }
-    }
     if (metric == STAGETIMER_REQUESTS_METRIC_) {
         stagetimer_put_outcomes_(out, exported, NULL);
-    }
-    for (unsigned trouble = 0; metric == STAGETIMER_DROPPED_METRIC_ && stagetimer_about_(trouble)->reason;
-         trouble++) {
+        for (const stagetimer_series_ *each = NULL;
+             (each = stagetimer_next_labelled_(&exported->set, each)) != NULL;) {
+            stagetimer_put_outcomes_(out, exported, each->key.labels);
+        }
+    } else if (metric == STAGETIMER_DROPPED_METRIC_) {
+        for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {
+            stagetimer_put_sample_name_(out, metric, "", exported, NULL);
+            stagetimer_putf_(out, ",reason=\"%s\"} %ju\n", stagetimer_about_(trouble)->reason,
+                             exported->dropped[trouble]);
+        }
+    } else if (metric == STAGETIMER_OPEN_METRIC_) {
         stagetimer_put_sample_name_(out, metric, "", exported, NULL);
-        stagetimer_putf_(out, ",reason=\"%s\"} %ju\n", stagetimer_about_(trouble)->reason,
-                         exported->dropped[trouble]);
-    }
-    if (metric >= STAGETIMER_OPEN_METRIC_) {
-        const bool is_age = metric == STAGETIMER_OLDEST_METRIC_;
+        stagetimer_putf_(out, "} %ju\n", exported->open);
+    } else if (metric == STAGETIMER_OLDEST_METRIC_) {
         stagetimer_put_sample_name_(out, metric, "", exported, NULL);
-        stagetimer_putf_(out, is_age ? "} %ju<s>\n" : "} %ju\n",
-                         is_age ? exported->oldest_ns : exported->open);
+        stagetimer_putf_(out, "} %ju<s>\n", exported->oldest_ns);
+    } else {
+        stagetimer_put_series_samples_(out, metric, exported);
     }
 }
 
 static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline) {
-    stagetimer_oldest_ oldest;
-    stagetimer_activity_ activity;
-    stagetimer_find_oldest_(&oldest, pipeline, 0, UINT64_MAX);
-    exported->open += oldest.open;
-    for (size_t i = 0; i < oldest.count; i++) {
-        if (stagetimer_copy_activity_(&activity, oldest.items[i].request) &&
-            activity.number == oldest.items[i].number) {
-            const stagetimer_present_ present = stagetimer_present_in_(pipeline);
-            const uint64_t age_ns = stagetimer_age_(&present, &activity, activity.start_ticks);
-            exported->oldest_ns =
-                STAGETIMER_MAX_(exported->oldest_ns, age_ns == STAGETIMER_UNKNOWN_ ? 0 : age_ns);
-            break;
+    stagetimer_open_walk_ walk;
+    stagetimer_activity_ oldest;
+    exported->open += stagetimer_begin_open_walk_(&walk, pipeline);
+    if (stagetimer_next_open_(&walk, &oldest)) {
+        const stagetimer_present_ present = stagetimer_present_in_(pipeline);
+        const uint64_t age_ns = stagetimer_age_(&present, &oldest, oldest.start_ticks);
+        if (age_ns != STAGETIMER_UNKNOWN_ && age_ns > exported->oldest_ns) {
+            exported->oldest_ns = age_ns;
         }
     }
 }
@@ -12086,7 +12435,10 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     while (*list && strcmp((*list)->name, name) != 0) {
         list = &(*list)->next;
     }
-    stagetimer_exported_ *exported = *list = *list ? *list : (stagetimer_exported_ *)calloc(1, sizeof **list);
+    if (!*list) {
+        *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
+    }
+    stagetimer_exported_ *exported = *list;
     if (!exported) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
         return false;
@@ -12141,12 +12493,6 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
     }
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
 }
-
-/* ==== src/report/perf_log.h ==== */
-/* STAGETIMER_PERF_LOG: each finished request's dump, as a line. The file is opened for each, so that it can
- * be rotated and we hold no descriptor. A file takes the line in one write, which keeps it whole among
- * processes. A pipe may take only part of it, so threads take turns, and what is left of a line goes before
- * the next. */
 
 /* ==== src/base/file.h ==== */
 /* Output files. Each is written under a temporary name, read back, and only then given its own, so it
@@ -12408,7 +12754,17 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
     stagetimer_restore_cancel_(pause->cancel);
 }
 
+/* ==== src/report/perf_log.h ==== */
+/* STAGETIMER_PERF_LOG: each finished request's dump, as a line. The file is opened for each, so that it can
+ * be rotated and we hold no descriptor. A file takes the line in one write, which keeps it whole among
+ * processes. A pipe may take only part of it, so threads and processes take turns, and what is left of a
+ * line goes before the next. */
+
 enum { STAGETIMER_PIPE_PATIENCE_MS_ = 1000 };
+
+/* LOCK_EX | LOCK_NB, and LOCK_UN. Strict C hides them. */
+enum { STAGETIMER_TRY_FLOCK_ = 6, STAGETIMER_UNFLOCK_ = 8 };
+extern int stagetimer_flock_(int, int) STAGETIMER_FROM_LIBC_("flock");
 
 typedef struct stagetimer_perf_log_ {
     char path[STAGETIMER_PATH_SIZE_]; /* constant; empty if there is none */
@@ -12432,7 +12788,9 @@ STAGETIMER_COLD_ stagetimer_perf_log_ *stagetimer_read_perf_log_variable_(staget
         return NULL;
     }
     const bool is_bad = given.length && stagetimer_absolute_(log->path, given);
-    log->path[0] = is_bad ? '\0' : log->path[0];
+    if (is_bad) {
+        log->path[0] = '\0';
+    }
     if (!STAGETIMER_REPLACE_(pipeline->perf_log, &earlier, log)) {
         free(log);
         return earlier;
@@ -12482,8 +12840,14 @@ STAGETIMER_COLD_ int stagetimer_write_to_pipe_(stagetimer_pipeline_ *pipeline, i
             return EAGAIN;
         }
     }
-    int error = stagetimer_write_patiently_(descriptor, &pipe->rest, &pipe->rest_left, &patience_ms);
+    int error = 0;
+    while (!error && stagetimer_flock_(descriptor, STAGETIMER_TRY_FLOCK_) && errno == EWOULDBLOCK) {
+        error = stagetimer_spend_patience_(&patience_ms) ? 0 : EAGAIN;
+    }
+    error =
+        error ? error : stagetimer_write_patiently_(descriptor, &pipe->rest, &pipe->rest_left, &patience_ms);
     error = error ? error : stagetimer_write_patiently_(descriptor, line, &left, &patience_ms);
+    stagetimer_flock_(descriptor, STAGETIMER_UNFLOCK_); /* a forked child may keep the descriptor open */
     STAGETIMER_STORE_(pipe->is_stuck, error == EAGAIN);
     if (error == EAGAIN && left < line->used) {
         const stagetimer_text_ written = pipe->rest;
@@ -12562,12 +12926,6 @@ static inline void stagetimer_log_request_(stagetimer_request_ *request) {
         stagetimer_log_dump_(request, log);
     }
 }
-
-/* ==== src/formats/order.h ==== */
-/* Puts a finished recording in the order that viewers need, and its device time on the host's clock. */
-
-/* ==== src/formats/recording.h ==== */
-/* A recording: the events of one trace, as a profile fills it and the writers read it. */
 
 /* ==== src/formats/ops.h ==== */
 /* The op aggregator, for the header and the command alike. Plain events go into a tree of call paths:
@@ -12727,6 +13085,9 @@ STAGETIMER_COLD_ size_t stagetimer_op_stack_(const stagetimer_ops_ *ops, uint32_
     return count;
 }
 
+/* ==== src/formats/recording.h ==== */
+/* A recording: the events of one trace, as a profile fills it and the writers read it. */
+
 /* One thread's events, in the order they ended until they are sorted. */
 typedef struct {
     uint64_t thread; /* its serial */
@@ -12826,6 +13187,9 @@ typedef struct {
     unsigned rank, world_size;
     bool omit_shapes, omit_stacks;
 } stagetimer_result_;
+
+/* ==== src/formats/order.h ==== */
+/* Puts a finished recording in the order that viewers need, and its device time on the host's clock. */
 
 static inline bool stagetimer_encloses_(const stagetimer_tree_ *paths, stagetimer_event_ outer,
                                         stagetimer_event_ inner) {
@@ -12969,9 +13333,6 @@ STAGETIMER_COLD_ void stagetimer_sort_recording_(stagetimer_recorded_ *recorded,
     }
     recorded->is_sorted = true;
 }
-
-/* ==== src/formats/outputs.h ==== */
-/* The one list of a profile's outputs. A new one is a file with its writer, and a row here. */
 
 /* ==== src/formats/ops_table.h ==== */
 /* The op table, with PyTorch's columns. */
@@ -13118,9 +13479,6 @@ STAGETIMER_COLD_ void stagetimer_put_stacks_(stagetimer_text_ *out, const staget
     free(stack_of);
     stagetimer_free_tree_(&stacks);
 }
-
-/* ==== src/formats/trace.h ==== */
-/* A sorted recording as a Chrome trace. docs/profiles.md describes the format. */
 
 /* ==== src/formats/trace_track.h ==== */
 /* One thread's track of a Chrome trace: its slices, counts, gauges and marks. */
@@ -13424,6 +13782,9 @@ static inline void stagetimer_init_track_writer_(stagetimer_track_writer_ *write
     stagetimer_fail_text_(out, writer->texts ? writer->heads.error : ENOMEM);
 }
 
+/* ==== src/formats/trace.h ==== */
+/* A sorted recording as a Chrome trace. docs/profiles.md describes the format. */
+
 enum { STAGETIMER_TRACE_FORMAT_ = 1 };
 
 /* A device's track has this in its tid, the device's number in the next six bits, and its thread's below
@@ -13545,10 +13906,6 @@ STAGETIMER_COLD_ void stagetimer_put_trace_(stagetimer_text_ *out, const stageti
     free(writer);
 }
 
-/* ==== src/formats/workbook.h ==== */
-/* The Excel workbook: one sheet for each grouping of the ops, with vllm-omni's column names. Text goes into
- * inline strings, which no spreadsheet evaluates. */
-
 /* ==== src/base/zip.h ==== */
 /* A zip archive of stored members, which needs no zlib and which every spreadsheet program reads. */
 
@@ -13628,6 +13985,10 @@ STAGETIMER_COLD_ void stagetimer_zip_finish_(stagetimer_zip_ *zip) {
     stagetimer_fail_text_(out, out->length > UINT32_MAX ? EFBIG : zip->directory.error);
     free(zip->directory.data);
 }
+
+/* ==== src/formats/workbook.h ==== */
+/* The Excel workbook: one sheet for each grouping of the ops, with vllm-omni's column names. Text goes into
+ * inline strings, which no spreadsheet evaluates. */
 
 #define STAGETIMER_XML_ "<?xml version=\"1.0\" encoding=\"UTF-8\" standalone=\"yes\"?>\n"
 #define STAGETIMER_OOXML_ "http://schemas.openxmlformats.org/"
@@ -13880,6 +14241,9 @@ STAGETIMER_COLD_ void stagetimer_put_workbook_(stagetimer_text_ *out, const stag
     free(xml.data);
 }
 
+/* ==== src/formats/outputs.h ==== */
+/* The one list of a profile's outputs. A new one is a file with its writer, and a row here. */
+
 typedef struct {
     const char *name;   /* in STAGETIMER_PROFILE_OUTPUTS */
     unsigned bit;       /* in a description's `outputs`; several files may share one */
@@ -13927,14 +14291,6 @@ static inline unsigned stagetimer_all_outputs_(void) {
     }
     return bits;
 }
-
-/* ==== src/timers.h ==== */
-/* The public functions that bring the engine with them: getting a timer, configuring it, and starting its
- * profile. */
-
-/* ==== src/engine.h ==== */
-/* This file's copy of the engine. It is offered to the process when the file first names or creates a timer
- * or starts a profile, and withdrawn if its library is unloaded. */
 
 /* ==== src/configure.h ==== */
 /* Making a pipeline's settings from the program's choices and the build switches, and replacing them. */
@@ -14035,16 +14391,6 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
     stagetimer_release_settings_(earlier);
     return STAGETIMER_OK;
 }
-
-/* ==== src/profile/requests.h ==== */
-/* What profiles do as a request begins and ends, and after a fork. Without a profile, a request takes no lock
- * here. */
-
-/* ==== src/profile/variables.h ==== */
-/* Profiles with no code. A pipeline reads the variables that ask for them at its first request. */
-
-/* ==== src/profile/start.h ==== */
-/* Starting a profile: checking its description, filling in the defaults, and beginning to record. */
 
 /* ==== src/base/gzip.h ==== */
 /* The gzip codec, under STAGETIMER_ZLIB. It writes one member, and accepts nothing else on reading back. */
@@ -14171,32 +14517,6 @@ STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size) 
     stagetimer_set_process_rank_(caller.thread->process, (unsigned)rank, (unsigned)world_size);
     return STAGETIMER_OK;
 }
-
-/* ==== src/profile/stop.h ==== */
-/* Stopping a profile, and what can be done with it afterwards. Files are written with no lock held, so other
- * requests keep running. */
-
-/* ==== src/profile/landing.h ==== */
-/* What the flight recorder does with a request: it gives it a recording as it begins, and writes that if it
- * turns out slow or failed, or is overdue when the recorder stops. */
-
-/* ==== src/profile/capture.h ==== */
-/* A vendor's capture beside a profile, and waiting for the device around it. */
-
-/* ==== src/profile/files.h ==== */
-/* A profile's files: their names, and writing each whether or not the others failed. All are written before
- * any hook hears of one, so that an exit need not wait for a hook to have them. */
-
-/* ==== src/profile/profile.h ==== */
-/* A profile, and a pipeline's profiles.
- *
- * Starting and stopping call hooks, and no thread may wait for another that is in one. So a profile that
- * stops gives up its pipeline's one place at once, and stays among the live ones only until it has taken what
- * is still on its way. */
-
-/* ==== src/profile/flight.h ==== */
-/* The flight recorder's recordings: each open request has one, and a finished one's is recycled. Everything
- * here runs under the profile's lock. */
 
 /* ==== src/profile/recording.h ==== */
 /* Filling a recording within a budget, which pays for all the memory that it holds. What does not fit is
@@ -14458,6 +14778,10 @@ STAGETIMER_COLD_ void stagetimer_free_recorded_(stagetimer_recorded_ *recorded) 
     memset(recorded, 0, sizeof *recorded);
 }
 
+/* ==== src/profile/flight.h ==== */
+/* The flight recorder's recordings: each open request has one, and a finished one's is recycled. Everything
+ * here runs under the profile's lock. */
+
 typedef struct {
     stagetimer_list_ attached, spares;
     size_t spare_bytes; /* no more than a quarter of the budget */
@@ -14527,10 +14851,9 @@ static inline void stagetimer_free_recording_(stagetimer_recording_ *recording) 
 /* None may be attached. */
 static inline void stagetimer_free_flight_(stagetimer_flight_ *flight) {
     STAGETIMER_CHECK_(!flight->attached.first);
-    while (flight->spares.first) {
-        stagetimer_recording_ *recording =
-            STAGETIMER_OWNER_(flight->spares.first, stagetimer_recording_, in_flight);
-        stagetimer_remove_(&flight->spares, &recording->in_flight);
+    for (stagetimer_entry_ *entry = flight->spares.first; entry;) {
+        stagetimer_recording_ *recording = STAGETIMER_OWNER_(entry, stagetimer_recording_, in_flight);
+        entry = entry->next;
         stagetimer_free_recording_(recording);
     }
 }
@@ -14595,6 +14918,13 @@ static inline stagetimer_window_move_ stagetimer_window_scope_ended_(stagetimer_
     return scope == window->loop && window->steps_in_loop > 1 ? STAGETIMER_WINDOW_CLOSES_
                                                               : STAGETIMER_WINDOW_STAYS_;
 }
+
+/* ==== src/profile/profile.h ==== */
+/* A profile, and a pipeline's profiles.
+ *
+ * Starting and stopping call hooks, and no thread may wait for another that is in one. So a profile that
+ * stops gives up its pipeline's one place at once, and stays among the live ones only until it has taken what
+ * is still on its way. */
 
 typedef enum { STAGETIMER_WHOLE_MODE_, STAGETIMER_WINDOW_MODE_, STAGETIMER_FLIGHT_MODE_ } stagetimer_mode_;
 
@@ -14750,6 +15080,10 @@ static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, u
         (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
     recording->recorded.ns_per_tick = ns_per_tick;
 }
+
+/* ==== src/profile/files.h ==== */
+/* A profile's files: their names, and writing each whether or not the others failed. All are written before
+ * any hook hears of one, so that an exit need not wait for a hook to have them. */
 
 /* The writing of one set of files. No other thread touches what it uses, so no lock is held. */
 typedef struct {
@@ -14965,6 +15299,9 @@ static inline const char *stagetimer_device_name_(char name[STAGETIMER_DEVICE_NA
     stagetimer_release_settings_(settings);
     return !has_device_times ? NULL : strcmp(name, "cpu") != 0 ? name : "device";
 }
+
+/* ==== src/profile/capture.h ==== */
+/* A vendor's capture beside a profile, and waiting for the device around it. */
 #include <dirent.h>
 
 /* A capture may be a folder. */
@@ -15107,6 +15444,10 @@ static inline bool stagetimer_traces_earlier_locked_(const stagetimer_profile_ *
     return profile->mode != STAGETIMER_WINDOW_MODE_ && stagetimer_traces_locked_(profile, lane);
 }
 
+static inline bool stagetimer_has_room_for_shapes_locked_(const stagetimer_profile_ *profile) {
+    return profile->paths.count < profile->path_limit / 2;
+}
+
 /* The profile's path for a node of a lane that is bound, or 0 without room. It goes on from the path of the
  * pipeline's scope that the binding lies in. */
 STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profile,
@@ -15165,7 +15506,11 @@ STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(stagetimer_profile_ *pr
                                                          const stagetimer_lane_ *lane,
                                                          stagetimer_event_ *events, size_t count,
                                                          const stagetimer_recording_ *only) {
+    const bool had_room = stagetimer_has_room_for_shapes_locked_(profile);
     count = stagetimer_translate_locked_(profile, lane, events, count);
+    if (had_room && !stagetimer_has_room_for_shapes_locked_(profile)) {
+        stagetimer_change_epoch_(profile->pipeline->handle.process);
+    }
     for (size_t i = 0; i < stagetimer_destination_count_(profile, lane->target); i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, lane->target, i);
         if (recording && (!only || recording == only)) {
@@ -15220,6 +15565,13 @@ STAGETIMER_COLD_ void stagetimer_hand_over_locked_(const stagetimer_thread_ *thr
     }
 }
 
+static inline unsigned stagetimer_tracing_flags_locked_(const stagetimer_profile_ *profile) {
+    const int shapes = STAGETIMER_WITH_SHAPES_ |
+                       (stagetimer_has_room_for_shapes_locked_(profile) ? STAGETIMER_WITH_NEW_SHAPES_ : 0);
+    return (unsigned)((int)(STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_) |
+                      (profile->desc.omit_shapes ? 0 : shapes));
+}
+
 /* Brings the lane of a binding in line with its pipeline's profile. Returns the flags for the lane's next
  * scope. */
 static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *thread,
@@ -15240,10 +15592,8 @@ static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *threa
             }
         }
     }
-    const unsigned flags = !profile || !stagetimer_traces_locked_(profile, lane)
-                               ? 0U
-                               : (unsigned)(STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_ |
-                                            (profile->desc.omit_shapes ? 0 : STAGETIMER_WITH_SHAPES_));
+    const unsigned flags =
+        profile && stagetimer_traces_locked_(profile, lane) ? stagetimer_tracing_flags_locked_(profile) : 0;
     stagetimer_unlock_profiles_(profiles);
     return flags;
 }
@@ -15378,6 +15728,10 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
     profile->life = STAGETIMER_CEASED_;
     stagetimer_unlock_(stagetimer_lock_of_(profile));
 }
+
+/* ==== src/profile/landing.h ==== */
+/* What the flight recorder does with a request: it gives it a recording as it begins, and writes that if it
+ * turns out slow or failed, or is overdue when the recorder stops. */
 
 /* A thread counts as writing from before it claims something until that is on the disk, and an exit waits for
  * it. */
@@ -15551,6 +15905,10 @@ STAGETIMER_COLD_ void stagetimer_land_all_(stagetimer_profile_ *profile, bool wr
         stagetimer_release_(held);
     }
 }
+
+/* ==== src/profile/stop.h ==== */
+/* Stopping a profile, and what can be done with it afterwards. Files are written with no lock held, so other
+ * requests keep running. */
 
 /* Writes a stopped profile's unwritten outputs, and keeps its events only if some failed. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_write_profile_(stagetimer_profile_ *profile) {
@@ -15849,6 +16207,9 @@ static inline void stagetimer_forget_codec_(const stagetimer_pipeline_ *pipeline
     }
 }
 
+/* ==== src/profile/start.h ==== */
+/* Starting a profile: checking its description, filling in the defaults, and beginning to record. */
+
 /* An eighth of max_bytes is for the paths. Each costs about this much, with its totals and its room to grow.
  * A tiny budget still gets enough of them for any pipeline's stages. */
 enum { STAGETIMER_BYTES_A_PATH_ = 128, STAGETIMER_FEWEST_PATHS_ = 1024 };
@@ -16024,6 +16385,9 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_profile_(stagetimer_pipeline
     return status;
 }
 
+/* ==== src/profile/variables.h ==== */
+/* Profiles with no code. A pipeline reads the variables that ask for them at its first request. */
+
 typedef struct stagetimer_variables_ {
     /* Constant: */
     bool profiles;
@@ -16141,6 +16505,10 @@ STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *va
                         "STAGETIMER_PROFILE skips the requests that start while another profile is running");
     }
 }
+
+/* ==== src/profile/requests.h ==== */
+/* What profiles do as a request begins and ends, and after a fork. Without a profile, a request takes no lock
+ * here. */
 
 static inline bool stagetimer_has_live_profile_(const stagetimer_pipeline_ *pipeline) {
     const stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
@@ -16347,6 +16715,10 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(const stagetimer_frame_ *frame
     }
 }
 
+/* ==== src/engine.h ==== */
+/* This file's copy of the engine. It is offered to the process when the file first names or creates a timer
+ * or starts a profile, and withdrawn if its library is unloaded. */
+
 STAGETIMER_COLD_ void stagetimer_pipeline_destroyed_(stagetimer_pipeline_ *pipeline) {
     stagetimer_close_profiles_(pipeline);
     stagetimer_collect_queue_(pipeline, STAGETIMER_OR_WITHOUT_);
@@ -16521,6 +16893,10 @@ static inline stagetimer_process_ *stagetimer_with_engine_(stagetimer_offering_ 
     return process;
 }
 
+/* ==== src/timers.h ==== */
+/* The public functions that bring the engine with them: getting a timer, configuring it, and starting its
+ * profile. */
+
 STAGETIMER_API_ stagetimer *stagetimer_default(void) {
     stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_OFFERED_FOR_DEFAULT_);
     return process ? &process->default_pipeline->handle : NULL;
@@ -16615,6 +16991,11 @@ STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
     return stagetimer_start_profile_(timer->pipeline, desc ? desc : &defaults, &offer->engine, follows,
                                      false);
 }
+
+/* ==== src/implementation.h ==== */
+/* Every module, layer by layer. A layer includes only those before it. docs/architecture.md has the map. */
+
+/* clang-format off */
 /* clang-format on */
 #endif
 #endif

@@ -5,14 +5,14 @@
 #pragma once
 #include "frames.h"
 
-/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. */
+/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. Others take their
+ * references under its lock, so it must take that once before it lets go of what it published earlier.
+ * Unbinding does. */
 static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetimer *forward,
                                             stagetimer *serving, int forwards) {
-    stagetimer_lock_thread_(thread);
     STAGETIMER_STORE_(thread->forward, forward);
     STAGETIMER_STORE_(thread->forwards, thread->forwards + (unsigned)forwards);
     (void)STAGETIMER_EXCHANGE_(thread->serving, serving);
-    stagetimer_unlock_(&thread->lock);
     stagetimer_change_ambient_epoch_(thread->process);
 }
 
@@ -20,7 +20,7 @@ static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetim
 STAGETIMER_COLD_ stagetimer *stagetimer_hold_published_(stagetimer_thread_ *thread,
                                                         stagetimer *const *field) {
     stagetimer_lock_thread_(thread);
-    stagetimer *timer = stagetimer_hold_(*field);
+    stagetimer *timer = stagetimer_hold_(STAGETIMER_LOAD_(*field));
     stagetimer_unlock_(&thread->lock);
     return timer;
 }
@@ -53,6 +53,17 @@ STAGETIMER_COLD_ stagetimer_survey_ stagetimer_survey_threads_(const stagetimer_
     return survey;
 }
 
+/* Whether a thread with a FORWARD open has bound itself to work that is not charged to that. */
+STAGETIMER_COLD_ bool stagetimer_has_turned_away_(stagetimer_thread_ *forwarder, const stagetimer *forward) {
+    stagetimer *serving = stagetimer_hold_published_(forwarder, &forwarder->serving);
+    bool is_charged = !serving || serving->role == STAGETIMER_A_PIPELINE_;
+    for (size_t i = 0; !is_charged && i <= stagetimer_member_count_(serving); i++) {
+        is_charged = &stagetimer_payer_(serving, i)->handle == forward;
+    }
+    stagetimer_release_(serving);
+    return !is_charged;
+}
+
 /* A reference to the process's one open forward if the thread can be taken for a worker of it, and otherwise
  * to the unattributed time. NULL if that forward is off. With `strictly`, no thread may work for anything
  * else. */
@@ -64,8 +75,10 @@ STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_threa
     }
     stagetimer *forward = stagetimer_hold_published_(survey->forwarder, &survey->forwarder->forward);
     const stagetimer_shard_ *shard = forward ? stagetimer_find_shard_(forward->pipeline, thread) : NULL;
+    const bool others_work =
+        survey->others_serve && (survey->others_differ || survey->others_serve != forward);
     const bool in_doubt =
-        (strictly && survey->others_serve && (survey->others_differ || survey->others_serve != forward)) ||
+        (strictly && (others_work || (forward && stagetimer_has_turned_away_(survey->forwarder, forward)))) ||
         (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
         (shard && shard->started_by == thread->serial);
     if (in_doubt) {
@@ -84,7 +97,7 @@ static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, stagetime
 static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process, stagetimer_thread_ *worker) {
     stagetimer *served = worker ? stagetimer_hold_published_(worker, &worker->serving) : NULL;
     STAGETIMER_ADD_(process->unattributed_visits, 1);
-    if (stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
+    if (served && stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
         stagetimer_raise_(served->pipeline, STAGETIMER_UNBOUND_THREAD_);
         stagetimer_log_troubles_(served->pipeline);
     }
@@ -126,9 +139,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
     const uintptr_t epoch = thread->bindings ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
     const bool on = thread->bindings ? thread->lane && stagetimer_is_on_(thread->lane->target)
                                      : stagetimer_bind_ambient_(thread);
-    stagetimer_lock_thread_(thread);
-    stagetimer_retrace_locked_(thread);
-    stagetimer_unlock_(&thread->lock);
+    stagetimer_retrace_(thread);
     const bool is_settled = !look_again && thread->traced_at == bound_epoch;
     thread->gate.epoch = thread->bindings ? &process->epoch : &process->ambient_epoch;
     thread->gate.on_at = on && is_settled ? epoch : 0;

@@ -33,7 +33,7 @@ typedef struct stagetimer_observations_ {
     double other_ns;       /* of the stages of the request being added that the summary has no room for */
     bool has_other;
     size_t count;
-    stagetimer_observation_ items[512]; /* request by request; each one's outcome comes last */
+    stagetimer_observation_ items[256]; /* request by request; each one's outcome comes last */
 } stagetimer_observations_;
 
 /* Adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
@@ -57,15 +57,15 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
 }
 
 /* Returns false if it has no series. */
-STAGETIMER_NOINLINE_ bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
-                                                             const stagetimer_observation_ *seen) {
+static inline bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
+                                                      const stagetimer_observation_ *seen) {
     stagetimer_series_ *series = stagetimer_find_series_(pipeline->summary->set, &seen->key);
     series = series ? series : stagetimer_new_series_locked_(pipeline, &seen->key);
     if (!series) {
         return false;
     }
     series->requests++;
-    series->total += seen->amount;
+    series->total += STAGETIMER_MAX_(seen->amount, 0); /* it is a counter, which must never fall */
     if (!seen->is_counted_only &&
         !stagetimer_observe_(&series->histogram, seen->amount, seen->key.kind == STAGETIMER_BATCH_SERIES_)) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
@@ -215,7 +215,7 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *requ
                                !is_complete || !forward->calls);
     /* Before the buffer is full, so that a thread seldom has to wait for another's turn. */
     if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_ ||
-        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 2 &&
+        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 4 &&
          !stagetimer_is_locked_(&shard->pipeline->summary->lock))) {
         stagetimer_flush_observations_locked_(shard);
     }
