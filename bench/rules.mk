@@ -22,3 +22,4 @@ bench: $(addprefix $(BUILD)/bench/,$(BENCHES))
 	@cd $(BUILD)/bench && for program in $(BENCHES); do ./$$program || exit 1; done && "$(ROOT)/bench/size.sh"
 
 include bench/released/rules.mk bench/measures/rules.mk
+include bench/stalls/rules.mk
