@@ -109,3 +109,61 @@ TEST(every_way_of_reading_a_time_gives_nanoseconds) {
     stagetimer_destroy(request);
     stagetimer_destroy(timer);
 }
+
+static stagetimer *watched_request;
+static stagetimer_stage seen_by_the_hook;
+
+static int poll_and_read(void *user, void *marker, bool wait) {
+    if (wait && !seen_by_the_hook.calls) {
+        seen_by_the_hook = stage_of(watched_request, "launch");
+    }
+    return fake_device(true).poll(user, marker, wait);
+}
+
+TEST(host_times_that_stand_in_for_device_times_are_nanoseconds_too) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    stagetimer_device device = fake_device(true);
+    device.poll = poll_and_read;
+    stagetimer_set_device(timer, device);
+    watched_request = stagetimer_request(timer, NULL);
+    {
+        STAGETIMER_USE(watched_request);
+        {
+            STAGETIMER_SCOPE("launch");
+            enqueue(MS(125));
+            advance(MS(2));
+        }
+        STAGETIMER_SUSPEND_DEVICE();
+        stage("launch", MS(5));
+    }
+    stagetimer_finish(watched_request, STAGETIMER_SUCCEEDED);
+    EXPECT(seen_by_the_hook.total_ns == MS(7) && seen_by_the_hook.self_ns == MS(7));
+    EXPECT_EQ(stagetimer_seconds(watched_request, "launch") * 1e6 + 0.5, 130000);
+    stagetimer_destroy(watched_request);
+    stagetimer_destroy(timer);
+}
+
+TEST(the_flight_recorders_threshold_for_open_requests_is_in_nanoseconds) {
+    stagetimer *timer = fake_clock_timer();
+    start_profile(timer, (stagetimer_profile_desc){.slower_than_ns = MS(100)});
+    stagetimer *late = stagetimer_request(timer, "late");
+    advance(MS(2));
+    stagetimer *in_time = stagetimer_request(timer, "in_time");
+    advance(MS(99));
+    stagetimer_profile_stop(timer);
+    EXPECT_STR(list_folder("logs"), "late-full_stages-global-rank0.trace.json\n");
+    stagetimer_destroy(in_time);
+    stagetimer_destroy(late);
+    stagetimer_destroy(timer);
+}
+
+TEST(the_measured_wait_for_the_device_is_in_seconds) {
+    stagetimer *timer = device_timer(STAGETIMER_SYNC);
+    stagetimer_set_measures(timer, STAGETIMER_MEASURE_CPU);
+    {
+        STAGETIMER_FORWARD(timer);
+        launch("diffuse", MS(40));
+    }
+    EXPECT_EQ(stagetimer_value(timer, "diffuse", "device_wait_seconds") * 1e6 + 0.5, 40000);
+    stagetimer_destroy(timer);
+}

@@ -270,7 +270,9 @@ static void fork_on_another_thread(void) {
 
 /* Many allocations are made under one of the library's locks, with what it guards half changed. */
 TEST(a_child_works_that_is_forked_while_another_thread_is_at_any_allocation) {
+    pthread_atfork(NULL, NULL, serve_from_a_handler); /* it runs before the library's own */
     server shared = start_server();
+    handlers_timer = shared.timer;
     stopped_server = &shared;
     call_before_each_allocation(fork_on_another_thread);
     for (unsigned round = 0; round < 3; round++) {

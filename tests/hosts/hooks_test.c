@@ -37,12 +37,17 @@ static void fork_and_serve(void *unused) {
 }
 
 static void (*visit)(void *);
+static bool visits_in_place;    /* on the hook's own thread */
 static int calls, visited_call; /* 0 is every call */
 
 static void in_hook(void) {
     if (!is_visitor && (++calls == visited_call || !visited_call)) {
         visits++;
-        on_thread(visit, NULL);
+        if (visits_in_place) {
+            visit(NULL);
+        } else {
+            on_thread(visit, NULL);
+        }
     }
 }
 
@@ -73,11 +78,31 @@ static int stop_hook(void *user) {
     return 0;
 }
 
+static uint64_t clock_hook(void *user) {
+    in_hook();
+    return fake_now(user);
+}
+
+static int probe_hook(void *user, char *why, size_t why_size) {
+    return start_hook(user, NULL, why, why_size);
+}
+
+static int memory_hook(void *user, uint64_t *used_bytes) {
+    *used_bytes = 1;
+    return stop_hook(user);
+}
+
 static void run_with(stagetimer_timing timing, stagetimer_profile_desc profile) {
-    const stagetimer_desc desc = {.log = log_hook, .log_stages = true, .device = instant_device(in_hook)};
+    stagetimer_desc desc = {.log = log_hook, .log_stages = true, .device = instant_device(in_hook)};
+    desc.device.probe = probe_hook;
+    desc.device.memory = memory_hook;
+    desc.now_ns = TENTHS == 10 ? clock_hook : NULL;
+    is_visitor = true; /* until there is something to visit */
     timer = new_timer(&desc);
+    stagetimer_set_measures(timer, TENTHS == 10 ? STAGETIMER_MEASURE_MEMORY : 0);
     stagetimer_set_timing(timer, timing);
     held = stagetimer_request(timer, NULL);
+    is_visitor = false;
     profile.dir = "out";
     profile.on_file = file_hook;
     start_profile(timer, &profile);
@@ -90,7 +115,6 @@ static void run_with(stagetimer_timing timing, stagetimer_profile_desc profile) 
     is_visitor = true; /* nobody may use a timer that is being destroyed */
     stagetimer_destroy(held);
     stagetimer_destroy(timer);
-    is_visitor = false;
 }
 
 static void run_in_every_mode(void) {
@@ -125,4 +149,26 @@ TEST(profiles_stop_and_start_while_another_thread_is_in_any_hook) {
 
 TEST(a_child_works_that_is_forked_while_another_thread_is_in_any_hook) {
     visit_in_each_hook(fork_and_serve);
+}
+
+static void fork_and_return(void *unused) {
+    int status = -1;
+    (void)unused;
+    const pid_t forked = fork();
+    if (forked) {
+        EXPECT(waitpid(forked, &status, 0) == forked && status == 0);
+    }
+}
+
+TEST(a_hook_may_fork_and_return_in_both_processes) {
+    const pid_t parent = getpid();
+    visit = fork_and_return;
+    visits_in_place = true;
+    for (calls = visited_call = 1; visited_call <= calls; visited_call += TENTHS == 10 ? 1 : 7) {
+        run_in_every_mode();
+        if (getpid() != parent) {
+            _exit(0);
+        }
+    }
+    EXPECT(visits > 10);
 }
