@@ -191,12 +191,14 @@ static inline stagetimer_device stagetimer_cuda_stream(void *stream);
 /* The calling thread's current device, with its markers in the null stream; or one hipStream_t. */
 STAGETIMER_API_ stagetimer_device stagetimer_hip(void);
 STAGETIMER_API_ stagetimer_device stagetimer_hip_stream(void *stream);
-/* The device of the calling thread's context; or one aclrtStream. */
+/* The device of the calling thread's context; or one aclrtStream, which has events. */
 STAGETIMER_API_ stagetimer_device stagetimer_ascend(void);
 STAGETIMER_API_ stagetimer_device stagetimer_ascend_stream(void *stream);
 /* A ze_command_queue_handle_t; or the ze_command_list_handle_t of an immediate list. */
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_queue(void *queue);
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_list(void *list);
+/* The same list, with events. Scopes then append to it, which only one thread at a time may do. */
+STAGETIMER_API_ stagetimer_device stagetimer_level_zero_events(void *list);
 /* A cl_command_queue, which has events if it was made with CL_QUEUE_PROFILING_ENABLE. */
 STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue);
 

@@ -79,6 +79,7 @@ FUNCTION(stagetimer_device, stagetimer_hip_stream, void *);
 FUNCTION(stagetimer_device, stagetimer_ascend_stream, void *);
 FUNCTION(stagetimer_device, stagetimer_level_zero_queue, void *);
 FUNCTION(stagetimer_device, stagetimer_level_zero_list, void *);
+FUNCTION(stagetimer_device, stagetimer_level_zero_events, void *);
 FUNCTION(stagetimer_device, stagetimer_opencl, void *);
 FUNCTION(stagetimer_capture, stagetimer_ascend_capture, void);
 FUNCTION(stagetimer_capture, stagetimer_metal_capture, void *);
