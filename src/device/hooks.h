@@ -6,6 +6,16 @@
 /* What settings warn about once, in their `found.warnings`. */
 enum { STAGETIMER_WARNED_OF_TIMING_ = 1, STAGETIMER_WARNED_OF_ERROR_ = 2 };
 
+/* A built-in device's answer for a thread that has not started it, and so has queued nothing. */
+enum { STAGETIMER_NO_WORK_ = STAGETIMER_NOT_NOW + 1 };
+
+/* For a built-in device's hook: whether its thread is starting or stopping a profile, and so waits for the
+ * other threads' work too. */
+static inline bool stagetimer_syncs_for_a_profile_(void) {
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    return thread && STAGETIMER_LOAD_(thread->writes);
+}
+
 static inline bool stagetimer_is_first_warning_(stagetimer_settings_ *settings, unsigned warning) {
     return !(__atomic_fetch_or(&settings->found.warnings, warning, __ATOMIC_ACQ_REL) & warning);
 }
@@ -20,7 +30,7 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *h
                                                        stagetimer_settings_ *settings, const char *call,
                                                        int code) {
     stagetimer_leave_hook_(hook);
-    if (!code || code == STAGETIMER_NOT_NOW) {
+    if (!code || code == STAGETIMER_NOT_NOW || code == STAGETIMER_NO_WORK_) {
         return code ? (unsigned)STAGETIMER_DEVICE_SKIPPED : 0U;
     }
     if (call && stagetimer_is_first_warning_(settings, STAGETIMER_WARNED_OF_ERROR_)) {
@@ -102,12 +112,20 @@ static inline unsigned stagetimer_sync_(stagetimer_settings_ *settings) {
                : (unsigned)STAGETIMER_DEVICE_SKIPPED;
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_enqueue_marker_(stagetimer_settings_ *settings, void **marker) {
+/* `has_no_work`, which may be NULL, tells a thread that has not started the device from other reasons to
+ * skip. */
+STAGETIMER_NOINLINE_ unsigned stagetimer_enqueue_marker_(stagetimer_settings_ *settings, void **marker,
+                                                         bool *has_no_work) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
-    return stagetimer_enter_device_(&hook, settings)
-               ? stagetimer_leave_device_(&hook, settings, "mark", device->mark(device->user, marker))
-               : (unsigned)STAGETIMER_DEVICE_SKIPPED;
+    if (!stagetimer_enter_device_(&hook, settings)) {
+        return STAGETIMER_DEVICE_SKIPPED;
+    }
+    const int code = device->mark(device->user, marker);
+    if (has_no_work) {
+        *has_no_work = code == STAGETIMER_NO_WORK_;
+    }
+    return stagetimer_leave_device_(&hook, settings, "mark", code);
 }
 
 STAGETIMER_NOINLINE_ unsigned stagetimer_poll_(stagetimer_settings_ *settings, void *marker, bool wait) {
@@ -132,7 +150,7 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_elapsed_(stagetimer_settings_ *settings
 }
 
 /* These two only look at or free a marker, which a graph capture allows. */
-STAGETIMER_COLD_ uint32_t stagetimer_device_of_(const stagetimer_settings_ *settings, void *marker) {
+STAGETIMER_NOINLINE_ uint32_t stagetimer_device_of_(const stagetimer_settings_ *settings, void *marker) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     int number = 0;

@@ -45,6 +45,8 @@ typedef struct stagetimer_queue_ {
     stagetimer_entry_ *cursor; /* the waiting one to look at next, besides the oldest */
     size_t taken, waiting_count;
     stagetimer_atomic64_ tickets; /* atomic */
+    uint32_t devices;             /* atomic: a bit for each that a scope has ended on */
+    uint64_t last_thread;         /* the serial of the last to end a scope with markers */
     bool is_closed;               /* its pipeline is being destroyed */
     stagetimer_anchor_ anchors[STAGETIMER_MAX_ANCHORS_];
 } stagetimer_queue_;
@@ -190,7 +192,7 @@ STAGETIMER_COLD_ bool stagetimer_wait_by_marker_(stagetimer_settings_ *settings,
                                                  stagetimer_device_time_ *tie) {
     stagetimer_interval_ *interval = stagetimer_take_interval_(settings, 0);
     const uint64_t enqueued_ticks = stagetimer_now_(settings, 0);
-    const bool waited = interval && !stagetimer_enqueue_marker_(settings, &interval->markers[0]) &&
+    const bool waited = interval && !stagetimer_enqueue_marker_(settings, &interval->markers[0], NULL) &&
                         !stagetimer_poll_(settings, interval->markers[0], true);
     if (waited && tie) {
         memset(tie, 0, sizeof *tie);
@@ -201,12 +203,13 @@ STAGETIMER_COLD_ bool stagetimer_wait_by_marker_(stagetimer_settings_ *settings,
     return waited;
 }
 
-/* Whether no scope of the pipeline waits for its device. */
-static inline bool stagetimer_queue_is_empty_(stagetimer_queue_ *queue) {
+/* Whether the thread may enqueue a marker outside any scope, to tie the clocks. No scope may be waiting, and
+ * the last must have been its own: some runtimes let only one thread at a time use a queue. */
+static inline bool stagetimer_may_tie_(stagetimer_queue_ *queue, const stagetimer_thread_ *thread) {
     stagetimer_lock_(&queue->lock);
-    const bool is_empty = !queue->waiting_count;
+    const bool may = !queue->waiting_count && queue->last_thread == thread->serial;
     stagetimer_unlock_(&queue->lock);
-    return is_empty;
+    return may;
 }
 
 static inline void stagetimer_forget_queue_after_fork_(stagetimer_queue_ *queue) {

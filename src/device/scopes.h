@@ -12,17 +12,25 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_lane_ *lane
     return marker ? stagetimer_poll_(lane->settings, marker, true) : stagetimer_sync_(lane->settings);
 }
 
-static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, size_t reserve) {
+static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_stage) {
     stagetimer_settings_ *settings = frame->lane->settings;
+    bool has_no_work = false;
     stagetimer_collect_queue_(settings->pipeline, STAGETIMER_IF_READY_);
-    stagetimer_interval_ *interval = stagetimer_take_interval_(settings, reserve);
+    stagetimer_interval_ *interval =
+        stagetimer_take_interval_(settings, is_stage ? 0 : STAGETIMER_STAGE_RESERVE_);
     if (!interval) {
         frame->stage_flags = STAGETIMER_DEVICE_SKIPPED;
         return;
     }
     memset(&interval->time, 0, sizeof interval->time);
     interval->time.enqueued_ticks = stagetimer_lane_now_(frame->lane);
-    frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[0]);
+    frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[0], &has_no_work);
+    if (has_no_work) { /* a stage may be the one that starts the device on this thread, so its end syncs */
+        stagetimer_unpin_(interval);
+        frame->stage_flags = 0;
+        frame->flags |= is_stage ? (unsigned)STAGETIMER_SYNCS_ : 0U;
+        return;
+    }
     frame->pending = &interval->pending;
     frame->flags |= STAGETIMER_MARKED_;
 }
@@ -46,8 +54,52 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) 
         frame->flags |= STAGETIMER_SYNCS_;
         frame->stage_flags = stagetimer_wait_for_device_(frame->lane, NULL);
     } else if (timing != STAGETIMER_HOST && stagetimer_has_events_(&settings->chosen.desc.device)) {
-        stagetimer_begin_interval_(frame, is_stage ? 0 : STAGETIMER_STAGE_RESERVE_);
+        stagetimer_begin_interval_(frame, is_stage);
     }
+}
+
+/* Whether a scope's two markers are on one device. Notes which those are. */
+static inline bool stagetimer_is_on_one_device_(stagetimer_interval_ *interval) {
+    const uint32_t first = stagetimer_device_of_(interval->settings, interval->markers[0]);
+    const uint32_t last = stagetimer_device_of_(interval->settings, interval->markers[1]);
+    __atomic_fetch_or(&stagetimer_queue_of_(interval)->devices, 1U << first % 32 | 1U << last % 32,
+                      __ATOMIC_RELEASE);
+    return first == last;
+}
+
+/* A request's one wait comes before its clock stops, so that its total is its true latency. Its last marker
+ * says nothing of other devices, so with several it waits for its scopes too. */
+static inline void stagetimer_wait_for_request_(stagetimer_lane_ *lane,
+                                                const stagetimer_interval_ *interval) {
+    const uint32_t devices = STAGETIMER_LOAD_(stagetimer_queue_of_(interval)->devices);
+    stagetimer_wait_for_device_(lane, interval->markers[1]);
+    if (devices & (devices - 1)) {
+        stagetimer_collect_(lane->links[0].accumulator, true);
+    }
+}
+
+/* No time lies between markers on two devices. A request has been waited for, so it keeps its host time, and
+ * its first marker still ties that device's clock to the host's. */
+STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
+    stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
+    stagetimer_lane_ *lane = frame->lane;
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->thread->process);
+    const bool is_request = frame->flags & STAGETIMER_IS_REQUEST_;
+    const bool ties = is_request && frame->flags & STAGETIMER_TRACED_ && engine &&
+                      !stagetimer_poll_(lane->settings, interval->markers[0], true);
+    stagetimer_device_time_ tie = interval->time;
+    tie.host_ticks = frame->start_ticks;
+    if (ties) {
+        stagetimer_place_on_device_(interval, &tie);
+    }
+    stagetimer_lock_thread_(lane->thread);
+    if (ties) {
+        engine->profile.add_device_time_locked(lane, lane->profile, &tie);
+    }
+    frame->flags &= ~(unsigned)STAGETIMER_MARKED_;
+    stagetimer_unlock_(&lane->thread->lock);
+    frame->stage_flags = is_request ? 0U : (unsigned)STAGETIMER_DEVICE_SKIPPED;
+    stagetimer_unpin_(interval);
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
@@ -65,11 +117,15 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
     frame->stage_flags |= stagetimer_is_inherited_(interval) ? (unsigned)STAGETIMER_DEVICE_SKIPPED : 0U;
     if (!frame->stage_flags) {
-        frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[1]);
+        frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[1], NULL);
     }
-    /* The request's one wait comes before its clock stops, so that its total is its true latency. */
+    const bool has_moved = !frame->stage_flags && !stagetimer_is_on_one_device_(interval);
     if (!frame->stage_flags && frame->flags & STAGETIMER_IS_REQUEST_) {
-        stagetimer_wait_for_device_(frame->lane, interval->markers[1]);
+        stagetimer_wait_for_request_(frame->lane, interval);
+    }
+    if (has_moved) {
+        stagetimer_drop_markers_(frame);
+        return;
     }
     interval->paused_ns = frame->flags & STAGETIMER_HAS_PAUSES_
                               ? (int64_t)stagetimer_to_ns_(frame->paused_ticks, stagetimer_rate_(settings))
@@ -94,6 +150,7 @@ STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_fra
     if (!stagetimer_is_inherited_(interval)) {
         stagetimer_append_(&queue->waiting, &interval->in_queue);
         queue->waiting_count++;
+        queue->last_thread = lane->thread->serial;
     }
     stagetimer_unlock_(&queue->lock);
 }

@@ -64,10 +64,15 @@ static inline int stagetimer_by_track_and_start_(const void *a, const void *b) {
 }
 
 /* `key` is the offset between the clocks that a slice demands. A neighbour on the same device demands its own
- * too, less 125 ppm of drift. */
-static inline void stagetimer_pass_offset_(stagetimer_slice_ *to, const stagetimer_slice_ *from) {
+ * too, less 125 ppm of drift. Slices that were enqueued together share one offset however long they ran, or
+ * they would overlap. */
+static inline void stagetimer_pass_offset_(const stagetimer_recorded_ *recorded, stagetimer_slice_ *to,
+                                           const stagetimer_slice_ *from) {
     if (to->time.device == from->time.device) {
-        const int64_t demanded = from->key - llabs(to->time.at_ns - from->time.at_ns) / 8000;
+        const int64_t on_device_ns = llabs(to->time.at_ns - from->time.at_ns);
+        const int64_t on_host_ns = stagetimer_recorded_ns_(
+            recorded, llabs((int64_t)(to->time.enqueued_ticks - from->time.enqueued_ticks)));
+        const int64_t demanded = from->key - STAGETIMER_MIN_(on_device_ns, on_host_ns) / 8000;
         to->key = STAGETIMER_MAX_(to->key, demanded);
     }
 }
@@ -83,10 +88,10 @@ static inline void stagetimer_align_slices_(const stagetimer_recorded_ *recorded
             stagetimer_since_origin_ns_(recorded, slices[i].time.enqueued_ticks) - slices[i].time.at_ns;
     }
     for (size_t i = 1; i < count; i++) {
-        stagetimer_pass_offset_(&slices[i], &slices[i - 1]);
+        stagetimer_pass_offset_(recorded, &slices[i], &slices[i - 1]);
     }
     for (size_t i = count - 1; i > 0; i--) {
-        stagetimer_pass_offset_(&slices[i - 1], &slices[i]);
+        stagetimer_pass_offset_(recorded, &slices[i - 1], &slices[i]);
     }
     for (size_t i = 0; i < count; i++) {
         const int64_t host_ns =

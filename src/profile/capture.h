@@ -112,7 +112,7 @@ STAGETIMER_COLD_ void stagetimer_tie_clocks_(stagetimer_profile_ *profile, stage
     stagetimer_device_time_ tie;
     if (queue && thread && !stagetimer_in_hook_(thread) && STAGETIMER_LOAD_(profile->has_device_times) &&
         stagetimer_timing_of_(settings) != STAGETIMER_HOST &&
-        stagetimer_has_events_(&settings->chosen.desc.device) && stagetimer_queue_is_empty_(queue) &&
+        stagetimer_has_events_(&settings->chosen.desc.device) && stagetimer_may_tie_(queue, thread) &&
         stagetimer_wait_by_marker_(settings, &tie)) {
         stagetimer_lock_(stagetimer_lock_of_(profile));
         if (recording ||

@@ -47,6 +47,7 @@ TEST(runtime_under_another_name_is_found_in_the_global_scope) {
     queue *stream = new_queue(0);
     load_globally(STANDINS "/old_ascend.so");
     expect_synchronized(stagetimer_ascend_stream(stream), stream, "npu");
+    EXPECT(!stagetimer_ascend_stream(stream).mark);
 }
 
 TEST(missing_function_is_named) {
@@ -99,6 +100,81 @@ TEST(ascend_stream_ruins_neither_its_own_graph_nor_another) {
     }
     EXPECT_EQ(this_thread()->capture_mode, GLOBAL_MODE);
     stagetimer_destroy(timer);
+}
+
+TEST(ascend_stream_has_device_time) {
+    queue *stream = new_queue(0);
+    load("libascendcl.so");
+    expect_device_time_in_profile(stagetimer_ascend_stream(stream), stream, "npu");
+}
+
+TEST(ascend_has_memory) {
+    queue *stream = new_queue(0);
+    load("libascendcl.so");
+    expect_memory_measured(stagetimer_ascend_stream(stream), stream);
+}
+
+static void expect_reversed_pair_to_be_negative(stagetimer_device device, queue *into) {
+    void *markers[2] = {NULL, NULL};
+    char why[256];
+    int64_t ns = 0;
+    EXPECT_EQ(device.probe(into, why, sizeof why), 0);
+    EXPECT_EQ(device.mark(into, &markers[0]), 0);
+    launch(into, MS(70));
+    EXPECT_EQ(device.mark(into, &markers[1]), 0);
+    EXPECT_EQ(device.poll(into, markers[1], false), STAGETIMER_NOT_NOW);
+    EXPECT_EQ(device.poll(into, markers[1], true), 0);
+    EXPECT_EQ(device.elapsed(into, markers[1], markers[0], &ns), 0);
+    EXPECT_EQ(ns, -(int64_t)MS(70));
+    device.release(into, markers[0]);
+    device.release(into, markers[1]);
+}
+
+TEST(markers_may_be_compared_in_either_order) {
+    queue *stream = new_queue(0);
+    load("libascendcl.so");
+    load("libze_loader.so.1");
+    expect_reversed_pair_to_be_negative(stagetimer_level_zero_events(stream), stream);
+    expect_reversed_pair_to_be_negative(stagetimer_ascend_stream(stream), stream);
+}
+
+TEST(level_zero_list_has_device_time_across_a_wrap_of_its_clock) {
+    queue *list = new_queue(0);
+    load("libze_loader.so.1");
+    expect_device_time_in_profile(stagetimer_level_zero_events(list), list, "xpu");
+}
+
+static void stop(void *timer) {
+    EXPECT_EQ(stop_profile(timer), STAGETIMER_OK);
+}
+
+TEST(level_zero_list_is_not_appended_to_by_the_thread_that_stops_a_profile) {
+    queue *list = new_queue(0);
+    load("libze_loader.so.1");
+    stagetimer *timer = timer_on(stagetimer_level_zero_events(list), STAGETIMER_EVENTS);
+    start_capture(timer, (stagetimer_capture){0});
+    run_request(timer, list);
+    on_thread(stop, timer);
+    EXPECT(list->appender == this_thread());
+    stagetimer_destroy(timer);
+}
+
+TEST(level_zero_failures_flag_the_stage_and_leak_nothing) {
+    static const char *const calls[] = {"GetContext",    "Properties", "MemAlloc", "PoolCreate",
+                                        "zeEventCreate", "Barrier",    "Timestamp"};
+    queue *list = new_queue(0);
+    load("libze_loader.so.1");
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
+        stagetimer *timer = timer_on(stagetimer_level_zero_events(list), STAGETIMER_EVENTS);
+        fail_calls(calls[i], 0x70000003);
+        run_request(timer, list);
+        EXPECT_EQ(stage_of(timer, "decode").flags, STAGETIMER_SYNC_FAILED);
+        fail_calls(NULL, 0);
+        run_request(timer, list);
+        EXPECT_EQ(stage_of(timer, "decode").device_ns, MS(10));
+        stagetimer_destroy(timer);
+        EXPECT_EQ(machine.live_events + machine.live_allocations, 0);
+    }
 }
 
 TEST(level_zero_syncs_a_queue_or_a_list) {

@@ -1,8 +1,6 @@
 /* The built-in captures, against the stand-ins. metal_test.c has Metal's messages. */
 #include "rig.h"
 
-#define BASE "p-full_stages-global-rank0"
-
 static void expect_refused(stagetimer_capture capture, const char *cause) {
     stagetimer *timer = fake_clock_timer();
     EXPECT_EQ(start_capture(timer, capture), STAGETIMER_CAPTURE_FAILED);
@@ -25,6 +23,9 @@ TEST(cuda_range_closes_after_a_sync) {
 }
 
 TEST(cuda_range_that_cannot_open_says_why) {
+    expect_refused(stagetimer_cuda_capture(), "call cudaSetDevice first");
+    EXPECT(!machine.is_started);
+    use_device(0);
     fail_calls("cudaProfilerStart", 5);
     expect_refused(stagetimer_cuda_capture(),
                    "(error 5), so the profile does not start: cudaProfilerStart failed");
@@ -49,19 +50,20 @@ TEST(host_only_timer_probes_its_device_before_the_captures_sync) {
 }
 
 static void load_ascend(void) {
+    use_device(1);
     load("libascendcl.so");
     load("libmsprofiler.so");
 }
 
 TEST(ascend_capture_lands_beside_the_trace) {
     load_ascend();
-    this_thread()->device = 1;
     stagetimer *timer = timer_on(stagetimer_ascend(), STAGETIMER_SYNC);
     EXPECT_EQ(start_capture(timer, stagetimer_ascend_capture()), STAGETIMER_OK);
     EXPECT_LACKS(list_folder("out"), BASE);
     EXPECT_EQ(stop_profile(timer), STAGETIMER_OK);
     EXPECT_HAS(machine.journal, "aclprofInit aclprofCreateConfig aclprofStart ");
-    EXPECT_HAS(machine.journal, "aclrtSynchronizeDevice aclprofStop aclprofDestroyConfig aclprofFinalize ");
+    EXPECT_HAS(machine.journal, "aclprofStop aclprofDestroyConfig aclprofFinalize ");
+    EXPECT_HAS(strstr(machine.journal, "aclrtSynchronizeDevice"), "aclprofStop");
     EXPECT_STR(list_folder("out"), BASE ".msprof\n" BASE ".trace.json\n");
     EXPECT_STR(read_file("out/" BASE ".msprof/PROF"), "device 1, metrics 1, data 7");
     stagetimer_destroy(timer);

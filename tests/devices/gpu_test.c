@@ -9,6 +9,7 @@ typedef struct {
 
 static const runtime cuda = {"cuda", stagetimer_cuda, stagetimer_cuda_stream};
 static const runtime hip = {"hip", stagetimer_hip, stagetimer_hip_stream};
+static const runtime hip_6 = {"hip", stagetimer_hip, stagetimer_hip_stream};
 
 #define GPU_TEST(name)                                                                                       \
     static void name(const runtime *gpu);                                                                    \
@@ -16,8 +17,12 @@ static const runtime hip = {"hip", stagetimer_hip, stagetimer_hip_stream};
         name(&cuda);                                                                                         \
     }                                                                                                        \
     TEST(hip_##name) {                                                                                       \
-        load("libamdhip64.so.6");                                                                            \
+        load("libamdhip64.so.7");                                                                            \
         name(&hip);                                                                                          \
+    }                                                                                                        \
+    TEST(hip_6_##name) {                                                                                     \
+        load("libamdhip64.so.6");                                                                            \
+        name(&hip_6);                                                                                        \
     }                                                                                                        \
     static void name(const runtime *gpu)
 
@@ -42,17 +47,20 @@ GPU_TEST(host_timing_makes_no_call) {
 }
 
 GPU_TEST(missing_driver_is_named) {
+    machine.absent = gpu == &cuda ? "libcuda" : "/dev/kfd";
     fail_calls("", 35);
     expect_host_only(gpu->device(), "no driver");
 }
 
 GPU_TEST(missing_device_is_named) {
+    use_device(0);
     machine.devices = 0;
     expect_host_only(gpu->device(), "no device (error 100)");
     EXPECT_EQ(this_thread()->last_error, 0);
 }
 
 GPU_TEST(runtime_that_cannot_start_gives_its_error) {
+    use_device(0);
     fail_calls("GetDeviceCount", 802);
     expect_host_only(gpu->device(), "cannot start (error 802)");
 }
@@ -124,7 +132,7 @@ GPU_TEST(elapsed_spans_streams_and_may_be_negative) {
 GPU_TEST(pooled_events_follow_the_thread_to_another_device) {
     stagetimer *timer = timer_on(gpu->device(), STAGETIMER_EVENTS);
     for (int request = 0; request < 3; request++) {
-        this_thread()->device = request % 2;
+        use_device(request % 2);
         {
             STAGETIMER_FORWARD(timer);
             enqueue("decode", &machine.queues[request % 2], MS(10 + request));
@@ -174,17 +182,23 @@ GPU_TEST(scope_in_a_graph_capture_is_flagged_and_leaves_the_graph) {
 
 static void run_request_on_first_queue(void *timer) {
     run_request(timer, &machine.queues[MAX_DEVICES]);
+}
+
+static void time_request_on_first_queue(void *timer) {
+    run_request_on_first_queue(timer);
     EXPECT_EQ(stagetimer_seconds(timer, "decode") * 1000 + 0.5, 10);
 }
 
+/* HIP 6 refuses the sync, as contexts_test.c shows. */
 GPU_TEST(capture_of_another_stream_survives_on_any_thread) {
+    void (*const run)(void *) = gpu == &hip_6 ? run_request_on_first_queue : time_request_on_first_queue;
     queue *timed = new_queue(0);
     queue *captured = new_queue(0);
     for (stagetimer_timing timing = STAGETIMER_SYNC; timing <= STAGETIMER_EVENTS; timing++) {
         stagetimer *timer = timer_on(gpu->stream(timed), timing);
         begin_capture(captured);
-        on_thread(run_request_on_first_queue, timer);
-        run_request_on_first_queue(timer);
+        on_thread(run, timer);
+        run(timer);
         EXPECT_EQ(end_capture(captured), 0);
         EXPECT_EQ(this_thread()->capture_mode, GLOBAL_MODE);
         stagetimer_destroy(timer);
@@ -215,7 +229,7 @@ GPU_TEST(unread_error_stays_for_the_host) {
         run_request(timer, stream);
         EXPECT_EQ(this_thread()->last_error, 9);
         EXPECT_EQ(stage_of(timer, "decode").flags & STAGETIMER_SYNC_FAILED,
-                  gpu == &hip ? STAGETIMER_SYNC_FAILED : 0);
+                  gpu == &hip_6 ? STAGETIMER_SYNC_FAILED : 0);
         this_thread()->last_error = 0;
         run_request(timer, stream);
         EXPECT_EQ(stagetimer_seconds(timer, "decode") * 1000 + 0.5, 10);
@@ -265,6 +279,17 @@ GPU_TEST(runtime_that_unloads_is_left_in_silence) {
     EXPECT_EQ(stop_profile(timer), STAGETIMER_OK);
     stagetimer_destroy(timer);
     EXPECT_EQ(warnings(), 0);
+}
+
+GPU_TEST(memory_is_that_of_the_working_device) {
+    use_device(1);
+    expect_memory_measured(gpu->device(), new_queue(1));
+    EXPECT(!machine.contexts[0].active);
+}
+
+TEST(null_stream_is_the_default_stream_of_the_file_that_names_it) {
+    EXPECT_EQ((uintptr_t)stagetimer_cuda_stream(NULL).user, 1);
+    EXPECT_EQ((uintptr_t)per_thread_default_stream().user, 2);
 }
 
 TEST(default_timer_synchronizes_cuda_by_itself) {

@@ -39,6 +39,15 @@ TEST(default_device_is_captured_beside_the_trace) {
     stagetimer_destroy(timer);
 }
 
+TEST(command_line_tool_without_a_default_device_gets_the_first) {
+    stagetimer *timer = enabled_timer();
+    metal.links_core_graphics = false;
+    EXPECT_EQ(start(timer, "out", NULL), STAGETIMER_OK);
+    stagetimer_destroy(timer);
+    EXPECT_STR(read_file("out/" BASE ".gputrace/target"), "Device");
+    EXPECT_EQ(metal.live_objects, 0);
+}
+
 TEST(given_queue_is_captured_and_not_released) {
     stagetimer *timer = enabled_timer();
     EXPECT_EQ(start(timer, "out", new_command_queue()), STAGETIMER_OK);
@@ -61,7 +70,7 @@ TEST(programs_own_capture_is_reported_and_left_running) {
 
 TEST(missing_device_is_named) {
     metal.has_device = false;
-    expect_refused(enabled_timer(), "out", "no default Metal device");
+    expect_refused(enabled_timer(), "out", "no Metal device");
 }
 
 TEST(path_that_foundation_cannot_hold_raises_no_exception) {

@@ -2,31 +2,36 @@
 # on a GPU in `make test-gpu`.
 DEVICES = $(BUILD)/tests/devices
 STANDINS = $(abspath $(DEVICES))/standin
-STANDIN_LIBRARIES = $(addprefix $(STANDINS)/,libamdhip64.so.6 libascendcl.so libmsprofiler.so \
-    libze_loader.so.1 libOpenCL.so.1 old_ascend.so old_level_zero.so old_opencl.so)
-STANDIN_OBJECTS = $(addprefix $(DEVICES)/,rig.o gpu_test.o bound_test.o capture_test.o \
-    standin/machine.o standin/gpu.o)
+STANDIN_LIBRARIES = $(addprefix $(STANDINS)/,libcuda.so.1 libamdhip64.so.6 libamdhip64.so.7 \
+    libascendcl.so libmsprofiler.so libze_loader.so.1 libOpenCL.so.1 \
+    renamed_hip.so old_ascend.so old_level_zero.so old_opencl.so)
+RIG = $(addprefix $(DEVICES)/,rig.o standin/machine.o standin/gpu.o)
+STANDIN_TESTS = $(addprefix $(DEVICES)/,per_thread.o gpu_test.o contexts_test.o bound_test.o capture_test.o)
+STANDIN_FLAGS = -O0 -DSTAGETIMER_CUDA -DSTAGETIMER_EXTERN -Itests/devices/standin -DSTANDINS='"$(STANDINS)"'
+# The old kind of search path comes before LD_LIBRARY_PATH, and holds for a sanitizer's dlopen too.
+STANDIN_LINK = -rdynamic -Wl,--disable-new-dtags,-rpath,$(STANDINS),--wrap=dlopen,--wrap=access -ldl
 
 # The stand-ins are ELF libraries with the vendors' Linux names.
 ifeq ($(shell uname),Linux)
 TESTS += $(DEVICES)/standins
 endif
 
-$(STANDIN_OBJECTS): FLAGS = -Wno-shadow -DSTAGETIMER_CUDA -Itests/devices/standin -DSTANDINS='"$(STANDINS)"'
-$(DEVICES)/rig.o: FLAGS += -O0 # it only sets tests up, and compiles in a fifth of the time
-$(STANDIN_OBJECTS): tests/devices/rig.h $(wildcard tests/devices/standin/*.h)
-$(DEVICES)/standins: $(STANDIN_OBJECTS) $(FIXTURES) $(STANDIN_LIBRARIES)
-	$(COMPILE) $(filter %.o,$^) -o $@ $(LDFLAGS) -rdynamic -Wl,-rpath,$(STANDINS) -ldl
+$(RIG) $(STANDIN_TESTS): FLAGS = $(STANDIN_FLAGS)
+$(DEVICES)/rig.o: FLAGS += -DSTAGETIMER_IMPLEMENTATION
+$(RIG) $(STANDIN_TESTS): tests/devices/rig.h $(wildcard tests/devices/standin/*.h)
+$(DEVICES)/standins: $(RIG) $(STANDIN_TESTS) $(FIXTURES) $(STANDIN_LIBRARIES)
+	$(COMPILE) $(filter %.o,$^) -o $@ $(LDFLAGS) $(STANDIN_LINK)
 
-$(STANDINS)/libamdhip64.so.6: tests/devices/standin/gpu.c
+$(STANDINS)/libcuda.so.1: tests/devices/standin/driver.c
+$(STANDINS)/libamdhip64.so.6 $(STANDINS)/libamdhip64.so.7 $(STANDINS)/renamed_hip.so: tests/devices/standin/gpu.c
 $(STANDINS)/libascendcl.so $(STANDINS)/old_ascend.so: tests/devices/standin/ascend.c
 $(STANDINS)/libmsprofiler.so: tests/devices/standin/msprofiler.c
 $(STANDINS)/libze_loader.so.1 $(STANDINS)/old_level_zero.so: tests/devices/standin/level_zero.c
 $(STANDINS)/libOpenCL.so.1 $(STANDINS)/old_opencl.so: tests/devices/standin/opencl.c
 $(STANDIN_LIBRARIES): tests/devices/standin/machine.h
 	@mkdir -p $(@D)
-	$(COMPILE) -DAS_HIP $(if $(filter old_%,$(@F)),-DOLD) -fPIC -shared -Wl,-soname,$(@F) $(filter %.c,$^) \
-	    -o $@ $(LDFLAGS)
+	$(COMPILE) -O0 -DHIP_MAJOR=$(if $(filter %.6,$@),6,7) $(if $(filter old_%,$(@F)),-DOLD) -fPIC -shared \
+	    -Wl,-soname,$(@F) $(filter %.c,$^) -o $@ $(LDFLAGS)
 
 # OpenCL. Without HWLOC_COMPONENTS, PoCL's search for the machine's layout tries to reach X displays.
 export HWLOC_COMPONENTS ?= -gl

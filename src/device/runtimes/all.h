@@ -1,9 +1,9 @@
 /* The built-in devices and captures, and what this file's build switches give to timers. */
 #pragma once
-#include "ascend.h"
+#include "ascend_capture.h"
 #include "cuda.h"
 #include "hip.h"
-#include "level_zero.h"
+#include "level_zero_events.h"
 #include "metal.h"
 #include "nvtx.h"
 #include "opencl.h"

@@ -1,4 +1,4 @@
-/* Intel's Level Zero, found at run time. It can sync, and has no events. */
+/* Intel's Level Zero, found at run time: waiting for a queue or an immediate list. */
 #pragma once
 #include "library.h"
 

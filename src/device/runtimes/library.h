@@ -35,24 +35,28 @@ static inline void *stagetimer_loaded_(const char *const *files, const char *nam
     }
 }
 
-/* Returns whether the table had been filled already; with a `count` of 0, that is all it does. */
-static inline bool stagetimer_fill_once_(void *table, void *const *functions, size_t count) {
+/* Returns whether the table had been filled already; with a `size` of 0, that is all it does. */
+static inline bool stagetimer_fill_once_(void *table, const void *functions, size_t size) {
     static stagetimer_spinlock_ lock; /* guards the filling of tables; never held while the loader runs */
     void *first = NULL;
     stagetimer_lock_(&lock);
     memcpy(&first, table, sizeof first);
-    memcpy(table, functions, first ? 0 : count * sizeof first);
+    memcpy(table, functions, first ? 0 : size);
     stagetimer_unlock_(&lock);
     return first != NULL;
+}
+
+static inline bool stagetimer_is_bound_(void *table) {
+    return stagetimer_fill_once_(table, "", 0);
 }
 
 /* Fills `table`, a zeroed struct of function pointers in the order of `names`, once. Both lists end with
  * NULL, and a name that starts with '?' may be missing. Returns 0, or -1 with the cause in `why`. */
 STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, const char *const *files, const char *const *names,
                                               char *why, size_t why_size) {
-    void *found[16] = {NULL};
+    void *found[24] = {NULL};
     size_t count = 0;
-    if (stagetimer_fill_once_(table, found, 0)) {
+    if (stagetimer_is_bound_(table)) {
         return 0;
     }
     void *library = stagetimer_loaded_(files, names[0]);
@@ -69,7 +73,7 @@ STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, const char *const *fi
                  files[0], names[count]);
         return -1;
     }
-    stagetimer_fill_once_(table, found, count);
+    stagetimer_fill_once_(table, found, count * sizeof *found);
     return 0;
 }
 

@@ -5,6 +5,7 @@
 
 typedef struct {
     void *(*default_device)(void);
+    void *(*all_devices)(void); /* NULL outside macOS */
     void *(*class_named)(const char *name);
     void *(*selector)(const char *name);
     void (*send)(void);
@@ -36,6 +37,16 @@ static inline void *stagetimer_metal_manager_(void) {
                                 "sharedCaptureManager");
 }
 
+/* A command-line tool that does not link CoreGraphics has no default device, but can list them. */
+static inline void *stagetimer_metal_device_(void) {
+    const stagetimer_metal_calls_ *call = stagetimer_metal_();
+    void *device = stagetimer_objc_get_(call->default_device(), "autorelease");
+    return device || !call->all_devices
+               ? device
+               : stagetimer_objc_get_(stagetimer_objc_get_(call->all_devices(), "autorelease"),
+                                      "firstObject");
+}
+
 /* Returns NULL, or the reason for failing, which lasts as long as the autorelease pool. */
 static inline const char *stagetimer_metal_begin_(void *target, const char *path) {
     const long to_document = 2;
@@ -45,11 +56,11 @@ static inline const char *stagetimer_metal_begin_(void *target, const char *path
                           "supportsDestination:", to_document)) {
         return "Metal cannot write a GPU trace";
     }
-    target = target ? target : stagetimer_objc_get_(stagetimer_metal_()->default_device(), "autorelease");
+    target = target ? target : stagetimer_metal_device_();
     void *url = stagetimer_objc_make_(
         "NSURL", "fileURLWithPath:", stagetimer_objc_make_("NSString", "stringWithUTF8String:", path));
     if (!target || !url) {
-        return target ? "the path is not UTF-8" : "there is no default Metal device";
+        return target ? "the path is not UTF-8" : "there is no Metal device";
     }
     void *desc = stagetimer_objc_get_(
         stagetimer_objc_get_(stagetimer_metal_()->class_named("MTLCaptureDescriptor"), "new"), "autorelease");
@@ -68,6 +79,7 @@ static inline const char *stagetimer_metal_begin_(void *target, const char *path
 static inline int stagetimer_metal_start_(void *target, const char *path, char *why, size_t why_size) {
     static const char *const files[] = {"/System/Library/Frameworks/Metal.framework/Metal", NULL};
     static const char *const names[] = {"MTLCreateSystemDefaultDevice",
+                                        "?MTLCopyAllDevices",
                                         "objc_getClass",
                                         "sel_registerName",
                                         "objc_msgSend",

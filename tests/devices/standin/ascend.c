@@ -1,7 +1,19 @@
-/* The stand-in for libascendcl.so. With OLD it is a release that has no graphs. */
+/* The stand-in for libascendcl.so. With OLD it is a release that has no graphs, and no reusable events. */
 #include "machine.h"
 
-enum { CAPTURE_RUINED = 107027 };
+enum { BAD_PARAMETER = 107000, NO_CONTEXT = 107002, OTHER_CONTEXT = 107003, CAPTURE_RUINED = 107027 };
+enum { TIMELINE = 8, HBM = 1 };
+
+/* Nothing creates a context by itself. */
+#define ENTER()                                                                                              \
+    const int failure = called(__func__);                                                                    \
+    if (failure || !this_thread()->context) {                                                                \
+        return failure ? failure : NO_CONTEXT;                                                               \
+    }
+
+static queue *queue_of(void *stream) {
+    return stream ? stream : &machine.queues[this_thread()->device];
+}
 
 int aclrtGetDeviceCount(uint32_t *count) {
     *count = (uint32_t)machine.devices;
@@ -9,26 +21,89 @@ int aclrtGetDeviceCount(uint32_t *count) {
 }
 
 int aclrtGetDevice(int32_t *device) {
+    ENTER()
     *device = this_thread()->device;
-    return called(__func__);
+    return 0;
+}
+
+int aclrtGetCurrentContext(void **context) {
+    ENTER()
+    *context = this_thread()->context;
+    return 0;
+}
+
+/* A thread cannot go back to having none. */
+int aclrtSetCurrentContext(void *context) {
+    if (context) {
+        set_context(context);
+    }
+    return context ? called(__func__) : BAD_PARAMETER;
 }
 
 int aclrtSynchronizeDevice(void) {
-    const int failure = called(__func__);
-    return failure ? failure : sync_device(this_thread()->device) ? CAPTURE_RUINED : 0;
+    ENTER()
+    return sync_device(this_thread()->device) ? CAPTURE_RUINED : 0;
 }
 
 int aclrtSynchronizeStream(void *stream) {
-    const int failure = called(__func__);
-    return failure ? failure : sync_queue(stream) ? CAPTURE_RUINED : 0;
+    ENTER()
+    return queue_of(stream)->device != this_thread()->device ? OTHER_CONTEXT
+           : sync_queue(queue_of(stream))                    ? CAPTURE_RUINED
+                                                             : 0;
+}
+
+int aclrtGetMemInfo(int kind, size_t *free_bytes, size_t *total_bytes) {
+    ENTER()
+    *total_bytes = kind == HBM ? (size_t)1 << 30 : 0;
+    *free_bytes = kind == HBM ? *total_bytes - (size_t)this_thread()->context->used_bytes : 0;
+    return 0;
+}
+
+int aclrtRecordEvent(void *handle, void *stream) {
+    ENTER()
+    record_event(live_event(handle), queue_of(stream));
+    return 0;
+}
+
+int aclrtQueryEventStatus(void *handle, int *status) {
+    ENTER()
+    *status = has_passed(live_event(handle)->at_ns);
+    return make_unsafe_call() ? CAPTURE_RUINED : 0;
+}
+
+int aclrtSynchronizeEvent(void *handle) {
+    ENTER()
+    wait_until(live_event(handle)->at_ns);
+    return make_unsafe_call() ? CAPTURE_RUINED : 0;
+}
+
+/* What a reversed pair gives is not documented, so it is an error here. */
+int aclrtEventElapsedTime(float *ms, void *from, void *to) {
+    ENTER()
+    const event *first = live_event(from);
+    const event *second = live_event(to);
+    *ms = (float)((double)(second->at_ns - first->at_ns) / 1e6);
+    return first->at_ns <= second->at_ns && has_passed(second->at_ns) ? 0 : BAD_PARAMETER;
+}
+
+int aclrtDestroyEvent(void *handle) {
+    ENTER()
+    destroy_event(handle);
+    return 0;
 }
 
 #ifndef OLD
+int aclrtCreateEventExWithFlag(void **made, uint32_t flags) {
+    ENTER()
+    *made = flags & TIMELINE ? new_event(this_thread()->device) : NULL;
+    return 0;
+}
+
 int aclmdlRICaptureGetInfo(void *stream, int *status, void **graph) {
-    const queue *asked = stream;
-    *status = asked->capturer != NULL;
+    ENTER()
+    *status = queue_of(stream)->capturer != NULL;
     *graph = NULL;
-    return called(__func__);
+    return 0;
 }
 
 int aclmdlRICaptureThreadExchangeMode(int *mode) {

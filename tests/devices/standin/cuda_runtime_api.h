@@ -1,5 +1,6 @@
 /* The stand-in for the CUDA toolkit's header. */
 #pragma once
+#include <stddef.h>
 
 #define CUDART_VERSION 13000
 #define cudaStreamLegacy ((cudaStream_t)0x1) /* NOLINT(performance-no-int-to-ptr) */
@@ -23,3 +24,4 @@ cudaError_t cudaEventQuery(void *handle);
 cudaError_t cudaEventSynchronize(void *handle);
 cudaError_t cudaEventElapsedTime(float *ms, void *from, void *to);
 cudaError_t cudaEventDestroy(void *handle);
+cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes);

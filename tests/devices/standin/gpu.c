@@ -1,16 +1,24 @@
-/* The stand-in for the CUDA runtime, or with AS_HIP for HIP 6, where each call overwrites the last error. */
+/* The stand-in for the CUDA runtime, or with HIP_MAJOR for that version of HIP. */
 #include "machine.h"
 
-#ifdef AS_HIP
+/* Before HIP 7, each call overwrites the last error. HIP 6.0 also ignores the relaxed capture mode. */
+#ifdef HIP_MAJOR
 #define API(name) hip##name
-enum { SUCCESS_IS_STORED = true };
+enum { SUCCESS_IS_STORED = HIP_MAJOR < 7, IGNORES_RELAXED_MODE = HIP_MAJOR < 7, HAS_CONTEXTS = false };
 #else
 #include "cuda_runtime_api.h"
 #define API(name) cuda##name
-enum { SUCCESS_IS_STORED = false };
+enum { SUCCESS_IS_STORED = false, IGNORES_RELAXED_MODE = false, HAS_CONTEXTS = true };
 #endif
 
-enum { NO_DEVICE = 100, BAD_HANDLE = 400, NOT_READY = 600, CAPTURE_RUINED = 900, CAPTURE_IMPLICIT = 906 };
+enum {
+    NO_DRIVER = 35,
+    NO_DEVICE = 100,
+    BAD_HANDLE = 400,
+    NOT_READY = 600,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_IMPLICIT = 906
+};
 
 static int answer(int code) {
     if (SUCCESS_IS_STORED || (code && code != NOT_READY)) {
@@ -19,24 +27,40 @@ static int answer(int code) {
     return code;
 }
 
-/* A call that is made to fail leaves its outputs untouched. */
-#define ENTER()                                                                                              \
-    const int failure = called(__func__);                                                                    \
+/* Any call starts the driver. One that is made to fail leaves its outputs untouched. */
+#define ENTER_WITHOUT_CONTEXT()                                                                              \
+    const int failure = start_driver() ? called(__func__) : NO_DRIVER;                                       \
     if (failure) {                                                                                           \
         return answer(failure);                                                                              \
     }
 
+/* In CUDA most calls also create a context. HIP has none to create. */
+#define ENTER()                                                                                              \
+    ENTER_WITHOUT_CONTEXT()                                                                                  \
+    if (HAS_CONTEXTS) {                                                                                      \
+        need_context();                                                                                      \
+    }
+
+static bool is_refused_by_a_capture(void) {
+    for (int i = 0; IGNORES_RELAXED_MODE && i < machine.queue_count; i++) {
+        if (machine.queues[i].capturer) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static queue *queue_of(void *stream) {
-    return (uintptr_t)stream > 1 ? stream : &machine.queues[this_thread()->device];
+    return (uintptr_t)stream > 2 ? stream : &machine.queues[this_thread()->device];
 }
 
 int API(PeekAtLastError)(void) {
-    ENTER()
+    ENTER_WITHOUT_CONTEXT()
     return this_thread()->last_error;
 }
 
 int API(GetLastError)(void) {
-    ENTER()
+    ENTER_WITHOUT_CONTEXT()
     const int code = this_thread()->last_error;
     this_thread()->last_error = 0;
     return code;
@@ -51,31 +75,34 @@ int API(ThreadExchangeStreamCaptureMode)(int *mode) {
 }
 
 int API(GetDeviceCount)(int *count) {
-    ENTER()
+    ENTER_WITHOUT_CONTEXT()
     *count = machine.devices;
     return answer(machine.devices ? 0 : NO_DEVICE);
 }
 
 int API(GetDevice)(int *device) {
-    ENTER()
+    ENTER_WITHOUT_CONTEXT()
     *device = this_thread()->device;
     return answer(0);
 }
 
 int API(SetDevice)(int device) {
-    ENTER()
+    ENTER_WITHOUT_CONTEXT()
     this_thread()->device = device;
+    if (HAS_CONTEXTS) {
+        use_device(device);
+    }
     return answer(0);
 }
 
 int API(DeviceSynchronize)(void) {
     ENTER()
-    return answer(sync_device(this_thread()->device) ? CAPTURE_RUINED : 0);
+    return answer(sync_device(this_thread()->device) ? CAPTURE_UNSUPPORTED : 0);
 }
 
 int API(StreamSynchronize)(void *stream) {
     ENTER()
-    return answer(sync_queue(queue_of(stream)) ? CAPTURE_RUINED : 0);
+    return answer(is_refused_by_a_capture() || sync_queue(queue_of(stream)) ? CAPTURE_UNSUPPORTED : 0);
 }
 
 int API(StreamIsCapturing)(void *stream, int *status) {
@@ -108,7 +135,7 @@ int API(EventRecord)(void *handle, void *stream) {
 
 int API(EventQuery)(void *handle) {
     ENTER()
-    return answer(make_unsafe_call()                      ? CAPTURE_RUINED
+    return answer(make_unsafe_call()                      ? CAPTURE_UNSUPPORTED
                   : has_passed(live_event(handle)->at_ns) ? 0
                                                           : NOT_READY);
 }
@@ -116,7 +143,7 @@ int API(EventQuery)(void *handle) {
 int API(EventSynchronize)(void *handle) {
     ENTER()
     wait_until(live_event(handle)->at_ns);
-    return answer(make_unsafe_call() ? CAPTURE_RUINED : 0);
+    return answer(make_unsafe_call() ? CAPTURE_UNSUPPORTED : 0);
 }
 
 int API(EventElapsedTime)(float *ms, void *from, void *to) {
@@ -139,22 +166,43 @@ int API(EventDestroy)(void *handle) {
     return answer(0);
 }
 
-#ifdef AS_HIP
+int API(MemGetInfo)(size_t *free_bytes, size_t *total_bytes) {
+    ENTER()
+    *total_bytes = (size_t)1 << 30;
+    *free_bytes = *total_bytes - (size_t)machine.contexts[this_thread()->device].used_bytes;
+    return answer(make_unsafe_call() ? CAPTURE_UNSUPPORTED : 0);
+}
+
+#ifdef HIP_MAJOR
 int hipGetStreamDeviceId(void *stream) {
     return queue_of(stream)->device;
+}
+
+int hipRuntimeGetVersion(int *version) {
+    ENTER()
+    *version = HIP_MAJOR * 10000000;
+    return answer(0);
+}
+
+/* Of the library under HIP, which the first call of HIP's starts. */
+int hsa_system_get_info(int attribute, void *value) {
+    *(uint16_t *)value = !attribute;
+    return machine.is_started ? 0 : 0x100B;
 }
 #else
 int cudaStreamGetDevice(void *stream, int *device) {
     ENTER()
     *device = queue_of(stream)->device;
-    return answer(0);
+    return answer(queue_of(stream)->capturer ? CAPTURE_UNSUPPORTED : 0);
 }
 
 int cudaProfilerStart(void) {
-    return answer(called(__func__));
+    ENTER()
+    return answer(0);
 }
 
 int cudaProfilerStop(void) {
-    return answer(called(__func__));
+    ENTER()
+    return answer(0);
 }
 #endif

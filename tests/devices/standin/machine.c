@@ -1,10 +1,58 @@
 #include "machine.h"
 #include "../../support/fixtures.h"
+#include <dlfcn.h>
 
-accelerator machine = {.devices = MAX_DEVICES, .queue_count = MAX_DEVICES, .queues = {[1] = {.device = 1}}};
+accelerator machine = {.devices = MAX_DEVICES,
+                       .contexts = {[1] = {.device = 1}},
+                       .queue_count = MAX_DEVICES,
+                       .queues = {[1] = {.device = 1}},
+                       .cupti = {.version = 130001, .kernel_record_size = 216, .ticks_a_ns = 1}};
+
+static bool is_absent(const char *file) {
+    return file && machine.absent && strstr(file, machine.absent);
+}
+
+/* With the linker's --wrap, the files that a program finds are the test's choice and not this computer's. */
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+void *__real_dlopen(const char *file, int mode);
+int __real_access(const char *file, int mode);
+
+void *__wrap_dlopen(const char *file, int mode) {
+    return __real_dlopen(is_absent(file) ? "/absent.so" : file, mode);
+}
+
+int __wrap_access(const char *file, int mode) {
+    return is_absent(file) ? -1 : strcmp(file, "/dev/kfd") != 0 ? __real_access(file, mode) : 0;
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+bool start_driver(void) {
+    machine.is_started =
+        machine.is_started || (!is_absent("libcuda.so.1") && dlopen(STANDINS "/libcuda.so.1", RTLD_NOW));
+    return machine.is_started;
+}
+
+void set_context(device_context *context) {
+    this_thread()->context = context;
+    this_thread()->device = context ? context->device : 0;
+}
+
+void use_device(int device) {
+    start_driver();
+    machine.contexts[device].active = true;
+    set_context(&machine.contexts[device]);
+}
+
+void need_context(void) {
+    if (!this_thread()->context) {
+        use_device(this_thread()->device);
+    }
+}
 
 queue *new_queue(int device) {
     queue *made = &machine.queues[machine.queue_count++];
+    need_context();
+    machine.contexts[device].active = true;
     made->device = device;
     made->profiling = true;
     return made;
@@ -14,12 +62,31 @@ static uint64_t next_start_ns(const queue *into) {
     return has_passed(into->idle_at_ns) ? fake_now(NULL) : into->idle_at_ns;
 }
 
-void launch(queue *into, uint64_t ns) {
-    if (into->capturer) {
-        into->graph_nodes++;
-    } else {
-        into->idle_at_ns = next_start_ns(into) + ns;
+static void run(queue *into, const work *nodes, int count, bool is_graph) {
+    uint64_t starts_ns[16];
+    need_context();
+    into->graph_nodes += into->capturer ? count : 0;
+    for (int i = 0; i < count && !into->capturer; i++) {
+        starts_ns[i] = i && nodes[i].overlaps ? starts_ns[i - 1] : next_start_ns(into);
+        if (starts_ns[i] + nodes[i].ns > into->idle_at_ns) {
+            into->idle_at_ns = starts_ns[i] + nodes[i].ns;
+        }
     }
+    if (machine.observer) {
+        machine.observer(&(submission){into, nodes, into->capturer ? NULL : starts_ns, count, is_graph});
+    }
+}
+
+void submit(queue *into, work one) {
+    run(into, &one, 1, false);
+}
+
+void launch(queue *into, uint64_t ns) {
+    submit(into, (work){.name = "spin", .ns = ns});
+}
+
+void launch_graph(queue *into, const work *nodes, int count) {
+    run(into, nodes, count, true);
 }
 
 void begin_capture(queue *captured) {
@@ -47,6 +114,10 @@ int called(const char *name) {
     snprintf(machine.journal + length, sizeof machine.journal - length, "%s ", name);
     machine.calls++;
     return machine.failing && strstr(name, machine.failing) ? machine.failure : 0;
+}
+
+uint64_t machine_now(void) {
+    return fake_now(NULL);
 }
 
 bool has_passed(uint64_t ns) {
@@ -86,6 +157,7 @@ bool sync_device(int device) {
             idle_at_ns = each->idle_at_ns;
         }
     }
+    machine.contexts[device].syncs++;
     wait_until(idle_at_ns);
     return ruined;
 }

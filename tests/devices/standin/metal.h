@@ -3,7 +3,7 @@
 #include <stdbool.h>
 
 typedef struct {
-    bool has_device, capturing;
+    bool has_device, links_core_graphics, capturing;
     int open_pools, live_objects; /* devices and descriptors */
 } metal_state;
 

@@ -3,7 +3,7 @@
 #import <Foundation/Foundation.h>
 #include <sys/stat.h>
 
-metal_state metal = {.has_device = true};
+metal_state metal = {.has_device = true, .links_core_graphics = true};
 
 @interface Counted : NSObject
 @end
@@ -80,7 +80,11 @@ void *new_command_queue(void) {
 }
 
 void *MTLCreateSystemDefaultDevice(void) {
-    return metal.has_device ? [Device new] : nil;
+    return metal.has_device && metal.links_core_graphics ? [Device new] : nil;
+}
+
+void *MTLCopyAllDevices(void) {
+    return [[NSArray alloc] initWithObjects:metal.has_device ? [[Device new] autorelease] : nil, nil];
 }
 
 /* What Apple's runtime has and GNU's lacks. Every argument that is sent fits an integer register. */

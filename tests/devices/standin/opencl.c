@@ -6,7 +6,7 @@
 enum { COMPLETE = 0, QUEUED = 3, NO_PROFILING = -7, BAD_VALUE = -30 };
 enum { PROPERTIES = 0x1093, STATUS = 0x11d3, END = 0x1283, PROFILING_ENABLE = 2 };
 
-static void submit(queue *flushed) {
+static void submit_markers(queue *flushed) {
     for (event *each = machine.events; each < machine.events + machine.made_events; each++) {
         if (each->recorded_in == flushed && !each->submitted) {
             record_event(each, flushed);
@@ -27,12 +27,12 @@ static int reply(bool known, const void *value, size_t size, void *out, size_t r
 }
 
 int clFlush(void *handle) {
-    submit(handle);
+    submit_markers(handle);
     return called(__func__);
 }
 
 int clFinish(void *handle) {
-    submit(handle);
+    submit_markers(handle);
     sync_queue(handle);
     return called(__func__);
 }
@@ -58,7 +58,7 @@ int clEnqueueMarkerWithWaitList(void *handle, unsigned count, void *const *after
 int clWaitForEvents(unsigned count, void *const *handles) {
     for (unsigned i = 0; i < count; i++) {
         const event *awaited = live_event(handles[i]);
-        submit(awaited->recorded_in);
+        submit_markers(awaited->recorded_in);
         wait_until(awaited->at_ns);
     }
     return called(__func__);
