@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,4 +25,5 @@
 #define link watched_link
 #define rename watched_rename
 #define clock_gettime watched_clock_gettime
+#define nanosleep watched_nanosleep
 #define getpid watched_getpid
