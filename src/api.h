@@ -336,6 +336,7 @@ typedef struct {
     unsigned max_files;      /* how many requests the flight recorder writes; default 100 */
     void *user;
     void (*on_file)(void *user, const char *path); /* each finished file's absolute path */
+    bool kernels; /* under STAGETIMER_CUDA: record every kernel, copy and fill, through CUPTI */
 } stagetimer_profile_desc;
 
 typedef enum { STAGETIMER_BY_NAME, STAGETIMER_BY_SHAPE, STAGETIMER_BY_STACK } stagetimer_grouping;

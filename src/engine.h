@@ -3,6 +3,7 @@
 #pragma once
 #include "configure.h"
 #include "device/runtimes/all.h"
+#include "kernels/finder.h"
 #include "profile/requests.h"
 #include "profile/steps.h"
 #include "report/perf_log.h"
@@ -54,6 +55,7 @@ static inline void stagetimer_fill_engine_(stagetimer_engine_ *engine) {
     engine->switches.trace_codec = stagetimer_trace_codec_();
     engine->switches.default_device = STAGETIMER_DEFAULT_DEVICE_;
     engine->switches.range = STAGETIMER_RANGE_;
+    engine->switches.finder = STAGETIMER_FINDER_;
 }
 
 typedef enum {

@@ -31,6 +31,7 @@ typedef enum {
     STAGETIMER_MARK_VALUE_,    /* keeps the earliest */
     STAGETIMER_MEASURE_VALUE_, /* adds up over a stage's calls, and includes the scopes inside it already */
     STAGETIMER_LABELS_,        /* a request's labels, all together */
+    STAGETIMER_KERNEL_,        /* one that a profile has found */
     STAGETIMER_KINDS_
 } stagetimer_kind_;
 

@@ -71,6 +71,7 @@ typedef struct {
     const struct stagetimer_codec_ *trace_codec;
     stagetimer_device (*default_device)(void); /* or NULL */
     void (*range)(const char *name);           /* or NULL: opens a vendor's range, or closes it for NULL */
+    const struct stagetimer_finder_ *(*finder)(void); /* or NULL: of kernels */
 } stagetimer_switches_;
 
 struct stagetimer_engine_ {

@@ -3,6 +3,7 @@
 #include "../core/pause.h"
 #include "../device/scopes.h"
 #include "files.h"
+#include "kernels.h"
 #include <dirent.h>
 
 /* A capture may be a folder. */
@@ -53,15 +54,18 @@ STAGETIMER_COLD_ bool stagetimer_start_capture_(stagetimer_profile_ *profile) {
     stagetimer_capturing_ *capture = &profile->capture;
     stagetimer_hook_ hook;
     char why[512] = "";
-    int code = -1;
-    if (hooks->suffix) {
+    int code = hooks->start ? -1 : 0;
+    if (hooks->start && hooks->suffix) {
         stagetimer_temporary_name_(capture->path, profile->folder, capture->suffix);
     }
-    if (stagetimer_enter_hook_(&hook, profile->pipeline)) {
+    if (hooks->start && stagetimer_enter_hook_(&hook, profile->pipeline)) {
         code = hooks->start(hooks->user, hooks->suffix ? capture->path : NULL, why, sizeof why);
         stagetimer_leave_hook_(&hook);
     }
     capture->is_running = !code;
+    if (!code && capture->finder) {
+        capture->finder->start(profile);
+    }
     if (code) {
         stagetimer_discard_capture_(capture);
         stagetimer_log_(profile->pipeline, STAGETIMER_ERROR,
@@ -76,7 +80,11 @@ STAGETIMER_COLD_ void stagetimer_stop_capture_(stagetimer_profile_ *profile) {
     const stagetimer_capture *hooks = &profile->desc.capture;
     stagetimer_capturing_ *capture = &profile->capture;
     stagetimer_hook_ hook;
-    if (capture->is_running && hooks->stop && stagetimer_enter_hook_(&hook, profile->pipeline)) {
+    if (capture->is_running && capture->finder) {
+        capture->finder->stop(profile);
+    }
+    if (capture->is_running && hooks->start && hooks->stop &&
+        stagetimer_enter_hook_(&hook, profile->pipeline)) {
         const int code = hooks->stop(hooks->user);
         stagetimer_leave_hook_(&hook);
         if (code) {

@@ -26,6 +26,7 @@ typedef enum {
 
 /* A vendor's capture. It belongs to the thread that the profile is `busy` with, or that has stopped it. */
 typedef struct {
+    const struct stagetimer_finder_ *finder; /* of kernels, or NULL: it runs as one more capture */
     bool is_running;
     stagetimer_status status;
     char suffix[64];

@@ -256,6 +256,7 @@ STAGETIMER_COLD_ void stagetimer_free_recorded_(stagetimer_recorded_ *recorded) 
     free(recorded->tracks);
     free(recorded->slices);
     free(recorded->spans);
+    free(recorded->kernels);
     free(recorded->overflow);
     memset(recorded, 0, sizeof *recorded);
 }

@@ -93,7 +93,7 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
     if (is_vacant) {
         profile->serial = STAGETIMER_ADD_(pipeline->handle.process->profiles_started, 1);
         profile->follows = stagetimer_hold_(follows);
-        profile->life = profile->desc.capture.start && profile->mode == STAGETIMER_WHOLE_MODE_
+        profile->life = stagetimer_has_capture_(profile) && profile->mode == STAGETIMER_WHOLE_MODE_
                             ? STAGETIMER_STARTING_
                             : STAGETIMER_RECORDING_;
         if (profile->life == STAGETIMER_STARTING_) {
@@ -159,6 +159,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_profile_(stagetimer_pipeline
     profile->from_variables = from_variables;
     stagetimer_find_rank_(pipeline, &profile->rank, &profile->world_size);
     const bool is_this_rank = !desc->ranks || stagetimer_listed_(desc->ranks, profile->rank);
+    profile->capture.finder = is_this_rank ? stagetimer_choose_finder_(profile) : NULL;
     stagetimer_status status =
         !is_this_rank ? STAGETIMER_OK
         : stagetimer_choose_folder_(pipeline, profile->folder, desc->dir)
@@ -166,7 +167,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_profile_(stagetimer_pipeline
             : STAGETIMER_IO_ERROR;
     if (is_this_rank && !status) {
         stagetimer_write_at_exit_();
-        if (desc->capture.start && profile->mode == STAGETIMER_WHOLE_MODE_) {
+        if (stagetimer_has_capture_(profile) && profile->mode == STAGETIMER_WHOLE_MODE_) {
             status = stagetimer_start_with_capture_(profile);
         } else {
             stagetimer_log_start_(profile);

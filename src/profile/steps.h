@@ -62,7 +62,7 @@ STAGETIMER_COLD_ void stagetimer_move_window_locked_(stagetimer_profile_ *profil
                                                      stagetimer_window_move_ move) {
     const bool has_work =
         !profile->busy && (move == STAGETIMER_WINDOW_CLOSES_ ||
-                           (move == STAGETIMER_WINDOW_OPENS_ && profile->desc.capture.start));
+                           (move == STAGETIMER_WINDOW_OPENS_ && stagetimer_has_capture_(profile)));
     if (has_work) {
         stagetimer_begin_busy_locked_(stagetimer_hold_profile_(profile), thread);
     }

@@ -102,7 +102,9 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile
     stagetimer_log_(pipeline, STAGETIMER_INFO, "profile stopped");
     stagetimer_warn_of_short_window_(pipeline, &profile->window);
     stagetimer_aggregate_(&profile->ops.tree, &profile->whole.recorded);
-    profile->ops.device = stagetimer_device_name_(profile->device, pipeline, profile->has_device_times);
+    if (!profile->ops.device) { /* found kernels have named theirs */
+        profile->ops.device = stagetimer_device_name_(profile->device, pipeline, profile->has_device_times);
+    }
     profile->unwritten = profile->desc.outputs;
     const stagetimer_status status = stagetimer_write_profile_(profile);
     stagetimer_keep_as_last_(pipeline, profile);
