@@ -47,6 +47,7 @@ typedef struct stagetimer_queue_ {
     stagetimer_atomic64_ tickets; /* atomic */
     uint32_t devices;             /* atomic: a bit for each that a scope has ended on */
     uint64_t last_thread;         /* the serial of the last to end a scope with markers */
+    bool yields_to_kernels;       /* atomic: a profile finds kernels, and takes no time from markers */
     bool is_closed;               /* its pipeline is being destroyed */
     stagetimer_anchor_ anchors[STAGETIMER_MAX_ANCHORS_];
 } stagetimer_queue_;
@@ -65,13 +66,31 @@ static inline bool stagetimer_is_inherited_(const stagetimer_interval_ *interval
     return interval->forks_survived != interval->settings->pipeline->handle.process->forks_survived;
 }
 
+/* NULL without memory. */
+static inline stagetimer_queue_ *stagetimer_queue_for_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
+    return queue ? queue
+                 : (stagetimer_queue_ *)stagetimer_make_part_(pipeline, &pipeline->queue, sizeof *queue);
+}
+
+static inline void stagetimer_yield_to_kernels_(stagetimer_pipeline_ *pipeline, bool yields) {
+    stagetimer_queue_ *queue = stagetimer_queue_for_(pipeline);
+    if (queue) {
+        STAGETIMER_STORE_(queue->yields_to_kernels, yields);
+    }
+}
+
+/* Whether the profile wants the time between a scope's markers. */
+static inline bool stagetimer_traces_markers_(const stagetimer_frame_ *frame) {
+    const stagetimer_queue_ *queue = STAGETIMER_LOAD_(frame->lane->settings->pipeline->queue);
+    return frame->flags & STAGETIMER_TRACED_ && !(queue && STAGETIMER_LOAD_(queue->yields_to_kernels));
+}
+
 /* A pinned interval, unless fewer than `reserve` would be left, or memory has run out. */
 STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_take_interval_(stagetimer_settings_ *settings,
                                                                      size_t reserve) {
     stagetimer_pipeline_ *pipeline = settings->pipeline;
-    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
-    queue =
-        queue ? queue : (stagetimer_queue_ *)stagetimer_make_part_(pipeline, &pipeline->queue, sizeof *queue);
+    stagetimer_queue_ *queue = stagetimer_queue_for_(pipeline);
     if (!queue) {
         return NULL;
     }

@@ -39,6 +39,9 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
 STAGETIMER_NOINLINE_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) {
     stagetimer_settings_ *settings = frame->lane->settings;
     const bool is_stage = frame->name->kind == STAGETIMER_STAGE_;
+    if (!is_stage && !stagetimer_traces_markers_(frame)) {
+        return;
+    }
     if (STAGETIMER_RARELY_(!STAGETIMER_LOAD_(settings->found.timing))) {
         const stagetimer_presence_ presence = stagetimer_decide_timing_(settings);
         /* The stage may be the one that starts the device, so its end asks again. */
@@ -85,7 +88,7 @@ STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     stagetimer_lane_ *lane = frame->lane;
     const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->thread->process);
     const bool is_request = frame->flags & STAGETIMER_IS_REQUEST_;
-    const bool ties = is_request && frame->flags & STAGETIMER_TRACED_ && engine &&
+    const bool ties = is_request && stagetimer_traces_markers_(frame) && engine &&
                       !stagetimer_poll_(lane->settings, interval->markers[0], true);
     stagetimer_device_time_ tie = interval->time;
     tie.host_ticks = frame->start_ticks;
@@ -144,7 +147,7 @@ STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_fra
     interval->time.thread = lane->thread->serial;
     interval->time.host_ticks = frame->start_ticks;
     interval->time.path =
-        frame->flags & STAGETIMER_TRACED_ && engine ? engine->profile.path_locked(frame) : 0;
+        stagetimer_traces_markers_(frame) && engine ? engine->profile.path_locked(frame) : 0;
     stagetimer_lock_(&queue->lock);
     interval->time.order = interval->pending.ticket = STAGETIMER_ADD_(queue->tickets, 1);
     if (!stagetimer_is_inherited_(interval)) {

@@ -24,7 +24,20 @@ typedef struct {
     char *id;         /* owned; may be NULL */
 } stagetimer_recorded_span_;
 
-/* The totals of one path's events that did not fit. */
+/* A kernel, a copy or a fill that was found. */
+typedef struct {
+    int64_t at_ns, ns; /* since the origin, once the recording has them all */
+    uint64_t bytes;
+    uint64_t thread, scope_ticks; /* the serial of the thread that launched it, and the start of its scope */
+    const char *category;
+    const stagetimer_name_ *name;
+    uint32_t depth; /* of that scope; 0 if it has none */
+    uint32_t device, stream;
+} stagetimer_kernel_;
+
+struct stagetimer_track_writer_;
+
+/* The totals of one path's events that did not fit, or of its found kernels. */
 typedef struct {
     uint64_t calls, ticks, device_ns;
 } stagetimer_overflow_;
@@ -35,12 +48,14 @@ typedef struct {
     double ns_per_tick;
     uint64_t dropped;
     bool is_sorted;
-    size_t track_count, slice_count, span_count;
+    void (*put_kernels)(struct stagetimer_track_writer_ *writer); /* set by whoever found some */
+    size_t track_count, slice_count, span_count, kernel_count;
     stagetimer_track_ *tracks;
     stagetimer_slice_ *slices;
     stagetimer_recorded_span_ *spans;
+    stagetimer_kernel_ *kernels;
     stagetimer_overflow_ *overflow; /* by path */
-    size_t track_capacity, slice_capacity, span_capacity, overflow_capacity;
+    size_t track_capacity, slice_capacity, span_capacity, kernel_capacity, overflow_capacity;
 } stagetimer_recorded_;
 
 /* An event's ends in ticks since the origin, clipped to the recording. False if it is wholly outside. */

@@ -5,18 +5,25 @@
 enum { STAGETIMER_TRACE_FORMAT_ = 1 };
 
 /* A device's track has this in its tid, the device's number in the next six bits, and its thread's below
- * those. */
-enum { STAGETIMER_DEVICE_TID_ = 1 << 30, STAGETIMER_THREAD_TID_BITS_ = 24 };
+ * those. The tracks of found kernels count up from where a last device's would. */
+enum {
+    STAGETIMER_DEVICE_TID_ = 1 << 30,
+    STAGETIMER_THREAD_TID_BITS_ = 24,
+    STAGETIMER_KERNEL_TID_ = STAGETIMER_DEVICE_TID_ + (63 << STAGETIMER_THREAD_TID_BITS_)
+};
 
-STAGETIMER_COLD_ void stagetimer_move_to_(stagetimer_track_writer_ *writer, uint64_t thread,
-                                          const stagetimer_device_time_ *on_device) {
+STAGETIMER_COLD_ void stagetimer_move_to_tid_(stagetimer_track_writer_ *writer, uint64_t tid) {
     stagetimer_text_ place = stagetimer_buffer_text_(writer->place, sizeof writer->place);
-    const uint64_t tid = on_device ? STAGETIMER_DEVICE_TID_ +
-                                         (on_device->device % 64 << STAGETIMER_THREAD_TID_BITS_) +
-                                         thread % (1 << STAGETIMER_THREAD_TID_BITS_)
-                                   : thread % STAGETIMER_DEVICE_TID_;
-    stagetimer_putf_(&place, ",\"pid\":%d,\"tid\":%ju", (int)getpid(), tid);
+    stagetimer_putf_(&place, ",\"pid\":%d,\"tid\":%ju", writer->pid, tid);
     writer->place_length = stagetimer_terminate_(&place);
+}
+
+static inline void stagetimer_move_to_(stagetimer_track_writer_ *writer, uint64_t thread,
+                                       const stagetimer_device_time_ *on_device) {
+    stagetimer_move_to_tid_(writer, on_device ? STAGETIMER_DEVICE_TID_ +
+                                                    (on_device->device % 63 << STAGETIMER_THREAD_TID_BITS_) +
+                                                    thread % (1 << STAGETIMER_THREAD_TID_BITS_)
+                                              : thread % STAGETIMER_DEVICE_TID_);
 }
 
 /* Names the current track, and leaves the name's quotes open. */
@@ -115,6 +122,9 @@ STAGETIMER_COLD_ void stagetimer_put_trace_(stagetimer_text_ *out, const stageti
     }
     stagetimer_put_slices_(writer, result->ops->device);
     stagetimer_put_spans_(writer);
+    if (recorded->put_kernels) {
+        recorded->put_kernels(writer);
+    }
     stagetimer_putf_(out, "\n],\"stagetimer\":{\"format\":%d,\"dropped_events\":%ju",
                      STAGETIMER_TRACE_FORMAT_, recorded->dropped);
     stagetimer_putf_(out, result->ops->device ? ",\"device\":\"%s<json>\"}}\n" : "}}\n", result->ops->device);

@@ -20,12 +20,13 @@ typedef struct {
     bool holds_counts;
 } stagetimer_path_text_;
 
-typedef struct {
+typedef struct stagetimer_track_writer_ {
     const stagetimer_recorded_ *recorded;
     const stagetimer_tree_ *paths;
     stagetimer_text_ *out;
     stagetimer_text_ heads;
     stagetimer_path_text_ *texts;
+    int pid;
     char place[48]; /* the current track's pid and tid */
     size_t place_length;
     char triples[4 * 1000 + 2]; /* "000" to "999" */
@@ -285,6 +286,7 @@ static inline void stagetimer_init_track_writer_(stagetimer_track_writer_ *write
     writer->recorded = result->recorded;
     writer->paths = paths;
     writer->out = out;
+    writer->pid = (int)getpid();
     writer->heads = stagetimer_heap_text_();
     writer->texts = (stagetimer_path_text_ *)calloc(paths->count + 1, sizeof *writer->texts);
     for (size_t value = 0; value < 1000; value++) {

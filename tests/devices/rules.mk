@@ -2,11 +2,11 @@
 # on a GPU in `make test-gpu`.
 DEVICES = $(BUILD)/tests/devices
 STANDINS = $(abspath $(DEVICES))/standin
-STANDIN_LIBRARIES = $(addprefix $(STANDINS)/,libcuda.so.1 libamdhip64.so.6 libamdhip64.so.7 \
+STANDIN_LIBRARIES = $(addprefix $(STANDINS)/,libcuda.so.1 libcupti.so.13 libamdhip64.so.6 libamdhip64.so.7 \
     libascendcl.so libmsprofiler.so libze_loader.so.1 libOpenCL.so.1 \
     renamed_hip.so old_ascend.so old_level_zero.so old_opencl.so)
 RIG = $(addprefix $(DEVICES)/,rig.o standin/machine.o standin/gpu.o)
-STANDIN_TESTS = $(addprefix $(DEVICES)/,per_thread.o gpu_test.o contexts_test.o bound_test.o capture_test.o)
+STANDIN_TESTS = $(addprefix $(DEVICES)/,per_thread.o gpu_test.o contexts_test.o bound_test.o capture_test.o kernels_test.o)
 STANDIN_FLAGS = -O0 -DSTAGETIMER_CUDA -DSTAGETIMER_EXTERN -Itests/devices/standin -DSTANDINS='"$(STANDINS)"'
 # The old kind of search path comes before LD_LIBRARY_PATH, and holds for a sanitizer's dlopen too.
 STANDIN_LINK = -rdynamic -Wl,--disable-new-dtags,-rpath,$(STANDINS),--wrap=dlopen,--wrap=access -ldl
@@ -25,6 +25,7 @@ $(DEVICES)/standins: $(RIG) $(STANDIN_TESTS) $(FIXTURES) $(STANDIN_LIBRARIES)
 $(STANDINS)/libcuda.so.1: tests/devices/standin/driver.c
 $(STANDINS)/libamdhip64.so.6 $(STANDINS)/libamdhip64.so.7 $(STANDINS)/renamed_hip.so: tests/devices/standin/gpu.c
 $(STANDINS)/libascendcl.so $(STANDINS)/old_ascend.so: tests/devices/standin/ascend.c
+$(STANDINS)/libcupti.so.13: tests/devices/standin/cupti.c
 $(STANDINS)/libmsprofiler.so: tests/devices/standin/msprofiler.c
 $(STANDINS)/libze_loader.so.1 $(STANDINS)/old_level_zero.so: tests/devices/standin/level_zero.c
 $(STANDINS)/libOpenCL.so.1 $(STANDINS)/old_opencl.so: tests/devices/standin/opencl.c
