@@ -25,6 +25,7 @@ static void probe_devices(void) {
         stagetimer_ascend_stream(NULL),
         stagetimer_level_zero_queue(&never_used),
         stagetimer_level_zero_list(NULL),
+        stagetimer_level_zero_events(NULL),
         stagetimer_opencl(NULL)};
     for (size_t i = 0; i < sizeof devices / sizeof *devices; i++) {
         char why[256];

@@ -6,7 +6,8 @@ STANDIN_LIBRARIES = $(addprefix $(STANDINS)/,libcuda.so.1 libcupti.so.13 libamdh
     libascendcl.so libmsprofiler.so libze_loader.so.1 libOpenCL.so.1 \
     renamed_hip.so old_ascend.so old_level_zero.so old_opencl.so)
 RIG = $(addprefix $(DEVICES)/,rig.o standin/machine.o standin/gpu.o)
-STANDIN_TESTS = $(addprefix $(DEVICES)/,per_thread.o gpu_test.o contexts_test.o bound_test.o capture_test.o kernels_test.o)
+STANDIN_TESTS = $(addprefix $(DEVICES)/,per_thread.o gpu_test.o contexts_test.o bound_test.o capture_test.o kernels_test.o \
+    launchers_test.o)
 STANDIN_FLAGS = -O0 -DSTAGETIMER_CUDA -DSTAGETIMER_EXTERN -Itests/devices/standin -DSTANDINS='"$(STANDINS)"'
 # The old kind of search path comes before LD_LIBRARY_PATH, and holds for a sanitizer's dlopen too.
 STANDIN_LINK = -rdynamic -Wl,--disable-new-dtags,-rpath,$(STANDINS),--wrap=dlopen,--wrap=access -ldl
@@ -33,6 +34,15 @@ $(STANDIN_LIBRARIES): tests/devices/standin/machine.h
 	@mkdir -p $(@D)
 	$(COMPILE) -O0 -DHIP_MAJOR=$(if $(filter %.6,$@),6,7) $(if $(filter old_%,$(@F)),-DOLD) -fPIC -shared \
 	    -Wl,-soname,$(@F) $(filter %.c,$^) -o $@ $(LDFLAGS)
+
+# The files of a profile with found kernels, in their real readers.
+INTEROP_TESTS += tests/devices/kernels.sh
+tests/devices/kernels.sh: | $(DEVICES)/kernels_profile $(BUILD)/stagetimer
+
+$(DEVICES)/kernels_profile.o: FLAGS = $(STANDIN_FLAGS)
+$(DEVICES)/kernels_profile.o: tests/devices/rig.h $(wildcard tests/devices/standin/*.h)
+$(DEVICES)/kernels_profile: $(DEVICES)/kernels_profile.o $(RIG) $(FIXTURES) $(STANDIN_LIBRARIES)
+	$(COMPILE) $(filter %.o,$^) -o $@ $(LDFLAGS) $(STANDIN_LINK)
 
 # OpenCL. Without HWLOC_COMPONENTS, PoCL's search for the machine's layout tries to reach X displays.
 export HWLOC_COMPONENTS ?= -gl
@@ -79,16 +89,17 @@ CUDA_HOME := $(realpath $(shell $(NVCC) --dryrun -x cu -E /dev/null 2>&1 | sed -
 endif
 export CUDA_HOME
 NVCCFLAGS ?= -O2
-CUDA_PROGRAMS = $(BUILD)/examples/cuda $(DEVICES)/cuda_test
+CUDA_PROGRAMS = $(BUILD)/examples/cuda $(DEVICES)/cuda_test $(BUILD)/bench/devices/cuda
 INTEROP_TESTS += tests/devices/vendors.sh
 
 $(DEVICES)/every_device: FLAGS = -DSTAGETIMER_CUDA -isystem $(CUDA_HOME)/include
 $(DEVICES)/every_device: LIBS = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcudart -ldl
 $(DEVICES)/cuda_test: $(FIXTURES)
+$(DEVICES)/cuda_test $(BUILD)/bench/devices/cuda: tests/devices/spin.h
 $(CUDA_PROGRAMS): $(BUILD)/%: %.cu stagetimer.h
 	@mkdir -p $(@D)
 	$(NVCC) -DSTAGETIMER_CUDA -I. -Xcompiler -Wall,-Wextra $(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS) \
-	    $(filter %.cu %.o,$^) -o $@
+	    $(filter %.cu %.o,$^) -o $@ -ldl
 tests/devices/vendors.sh: | $(DEVICES)/every_device $(CUDA_PROGRAMS)
 
 cuda-home:
@@ -97,5 +108,11 @@ cuda-home:
 run-cuda: $(BUILD)/examples/cuda
 	@$<
 
-test-gpu: $(DEVICES)/cuda_test
-	@tests/support/run $<
+# Built apart, for the GPU that is there. The figures are printed even if a test fails.
+GPU_PROGRAMS = $(addprefix $(BUILD)/gpu/,tests/devices/cuda_test bench/devices/cuda)
+test-gpu:
+	@nvidia-smi -L || { echo 'make test-gpu needs an NVIDIA GPU and its driver.'; exit 1; }
+	@$(MAKE) -s BUILD=$(BUILD)/gpu NVCCFLAGS='$(NVCCFLAGS) -arch=native' $(GPU_PROGRAMS)
+	@export LD_LIBRARY_PATH=$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}$(CUDA_HOME)/extras/CUPTI/lib64:$(CUDA_HOME)/lib64; \
+	    tests/support/run $(word 1,$(GPU_PROGRAMS)); status=$$?; \
+	    $(word 2,$(GPU_PROGRAMS)) $(BUILD)/gpu/profiles && exit $$status

@@ -8,9 +8,10 @@ template <typename T>
 struct plain : std::conditional<std::is_enum<T>::value && sizeof(T) == sizeof(int), int, T> {};
 template <> struct plain<void> { using type = void; };
 template <typename T> struct plain<const T> : std::add_const<typename plain<T>::type> {};
+template <typename T> using opaque = std::conditional_t<std::is_const<T>::value, const void, void>;
 template <typename T>
 struct plain<T *>
-    : std::add_pointer<typename plain<std::conditional_t<std::is_class<T>::value, void, T>>::type> {};
+    : std::add_pointer<typename plain<std::conditional_t<std::is_class<T>::value, opaque<T>, T>>::type> {};
 template <typename Result, typename... Parameters> struct plain<Result(Parameters...)> {
     using type = typename plain<Result>::type(typename plain<Parameters>::type...);
 };
@@ -19,15 +20,101 @@ template <typename Result, typename... Parameters> struct plain<Result(Parameter
     static_assert(std::is_same<decltype(ours), plain<decltype(theirs)>::type *>::value, #theirs)
 #define SAME_VALUE(ours, theirs) static_assert(static_cast<long>(ours) == static_cast<long>(theirs), #theirs)
 
+#define SAME_FIELD(our_type, ours, their_type, theirs)                                                       \
+    static_assert(offsetof(our_type, ours) == offsetof(their_type, theirs) &&                                \
+                      sizeof(our_type::ours) == sizeof(their_type::theirs),                                  \
+                  #their_type "::" #theirs)
+
 #if defined(STAGETIMER_CUDA)
+#include <cuda.h>
+#include <cupti.h>
 #include <cuda_profiler_api.h> // conflicts with the header's own declarations, if they differ
 #define API(name) cuda##name
 SAME_VALUE(STAGETIMER_GPU_UNLOADING_, cudaErrorCudartUnloading);
+SAME_VALUE(STAGETIMER_GPU_NO_MEMORY_, cudaErrorMemoryAllocation);
+SAME_TYPE(stagetimer_cu_calls_::current, cuCtxGetCurrent);
+SAME_TYPE(stagetimer_cu_calls_::push, cuCtxPushCurrent_v2);
+SAME_TYPE(stagetimer_cu_calls_::pop, cuCtxPopCurrent_v2);
+SAME_TYPE(stagetimer_cu_calls_::context_of, cuStreamGetCtx);
+SAME_TYPE(stagetimer_cu_calls_::primary_state, cuDevicePrimaryCtxGetState);
+SAME_TYPE(stagetimer_cu_calls_::retain_primary, cuDevicePrimaryCtxRetain);
+SAME_TYPE(stagetimer_cu_calls_::release_primary, cuDevicePrimaryCtxRelease_v2);
+
+SAME_TYPE(stagetimer_cupti_calls_::version, cuptiGetVersion);
+SAME_TYPE(stagetimer_cupti_calls_::now, cuptiGetTimestamp);
+SAME_TYPE(stagetimer_cupti_calls_::subscribe, cuptiSubscribe);
+SAME_TYPE(stagetimer_cupti_calls_::unsubscribe, cuptiUnsubscribe);
+SAME_TYPE(stagetimer_cupti_calls_::enable_domain, cuptiEnableDomain);
+SAME_TYPE(stagetimer_cupti_calls_::register_buffers, cuptiActivityRegisterCallbacks);
+SAME_TYPE(stagetimer_cupti_calls_::enable, cuptiActivityEnable);
+SAME_TYPE(stagetimer_cupti_calls_::disable, cuptiActivityDisable);
+SAME_TYPE(stagetimer_cupti_calls_::flush, cuptiActivityFlushAll);
+SAME_TYPE(stagetimer_cupti_calls_::next_record, cuptiActivityGetNextRecord);
+SAME_TYPE(stagetimer_cupti_calls_::dropped, cuptiActivityGetNumDroppedRecords);
+SAME_VALUE(STAGETIMER_CUPTI_COPY_, CUPTI_ACTIVITY_KIND_MEMCPY);
+SAME_VALUE(STAGETIMER_CUPTI_FILL_, CUPTI_ACTIVITY_KIND_MEMSET);
+SAME_VALUE(STAGETIMER_CUPTI_KERNEL_, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+SAME_VALUE(STAGETIMER_CUPTI_PEER_COPY_, CUPTI_ACTIVITY_KIND_MEMCPY2);
+SAME_VALUE(STAGETIMER_CUPTI_DRIVER_, CUPTI_CB_DOMAIN_DRIVER_API);
+SAME_VALUE(STAGETIMER_CUPTI_RUNTIME_, CUPTI_CB_DOMAIN_RUNTIME_API);
+SAME_VALUE(STAGETIMER_CUPTI_TAKEN_, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED);
+SAME_VALUE(0, CUPTI_API_ENTER);
+SAME_VALUE(1, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+SAME_VALUE(1, CUPTI_ACTIVITY_MEMCPY_KIND_HTOD);
+SAME_VALUE(2, CUPTI_ACTIVITY_MEMCPY_KIND_DTOH);
+SAME_VALUE(8, CUPTI_ACTIVITY_MEMCPY_KIND_DTOD);
+SAME_VALUE(10, CUPTI_ACTIVITY_MEMCPY_KIND_PTOP);
+SAME_FIELD(stagetimer_cupti_call_, has_returned, CUpti_CallbackData, callbackSite);
+SAME_FIELD(stagetimer_cupti_call_, function, CUpti_CallbackData, functionName);
+SAME_FIELD(stagetimer_cupti_call_, correlation, CUpti_CallbackData, correlationId);
+
+template <typename Ours, typename Record> constexpr bool has_our_times_and_place() {
+    SAME_FIELD(Ours, kind, Record, kind);
+    SAME_FIELD(Ours, start, Record, start);
+    SAME_FIELD(Ours, end, Record, end);
+    SAME_FIELD(Ours, device, Record, deviceId);
+    SAME_FIELD(Ours, stream, Record, streamId);
+    return true;
+}
+
+template <typename Record> constexpr bool is_kernel() {
+    SAME_FIELD(stagetimer_cupti_kernel_, correlation, Record, correlationId);
+    SAME_FIELD(stagetimer_cupti_kernel_, name, Record, name);
+    SAME_FIELD(stagetimer_cupti_kernel_, graph, Record, graphId);
+    return has_our_times_and_place<stagetimer_cupti_kernel_, Record>() &&
+           sizeof(stagetimer_cupti_kernel_) <= sizeof(Record);
+}
+
+template <typename Record> constexpr bool is_copy_or_fill() {
+    SAME_FIELD(stagetimer_cupti_copy_, bytes, Record, bytes);
+    SAME_FIELD(stagetimer_cupti_copy_, correlation, Record, correlationId);
+    SAME_FIELD(stagetimer_cupti_copy_, graph, Record, graphId);
+    return has_our_times_and_place<stagetimer_cupti_copy_, Record>();
+}
+
+static_assert(is_kernel<CUpti_ActivityKernel5>() && is_kernel<CUpti_ActivityKernel6>() &&
+              is_kernel<CUpti_ActivityKernel7>() && is_kernel<CUpti_ActivityKernel8>() &&
+              is_kernel<CUpti_ActivityKernel9>() && is_kernel<CUpti_ActivityKernel10>());
+static_assert(is_copy_or_fill<CUpti_ActivityMemcpy4>() && is_copy_or_fill<CUpti_ActivityMemcpy5>() &&
+              is_copy_or_fill<CUpti_ActivityMemcpy6>() && is_copy_or_fill<CUpti_ActivityMemset3>() &&
+              is_copy_or_fill<CUpti_ActivityMemset4>());
+static_assert(has_our_times_and_place<stagetimer_cupti_copy_, CUpti_ActivityMemcpyPtoP4>() &&
+              sizeof(stagetimer_cupti_copy_) <= sizeof(CUpti_ActivityMemcpyPtoP4));
+SAME_FIELD(stagetimer_cupti_copy_, direction, CUpti_ActivityMemcpy6, copyKind);
+SAME_FIELD(stagetimer_cupti_copy_, direction, CUpti_ActivityMemcpyPtoP4, copyKind);
+SAME_FIELD(stagetimer_cupti_copy_, bytes, CUpti_ActivityMemcpyPtoP4, bytes);
+SAME_FIELD(stagetimer_cupti_copy_, peer_correlation, CUpti_ActivityMemcpyPtoP4, correlationId);
+SAME_FIELD(stagetimer_cupti_copy_, peer_graph, CUpti_ActivityMemcpyPtoP4, graphId);
 #elif defined(CHECK_HIP)
 #include <hip/hip_runtime_api.h>
+#include <hsa/hsa.h>
 #define API(name) hip##name
 SAME_VALUE(STAGETIMER_GPU_UNLOADING_, hipErrorDeinitialized);
 SAME_TYPE(stagetimer_gpu_calls_::device_of, hipGetStreamDeviceId);
+SAME_TYPE(stagetimer_hip_calls_::version, hipRuntimeGetVersion);
+SAME_TYPE(stagetimer_hip_calls_::hsa_info, hsa_system_get_info);
+SAME_VALUE(0, HSA_SYSTEM_INFO_VERSION_MAJOR);
+SAME_VALUE(STAGETIMER_GPU_NO_MEMORY_, hipErrorOutOfMemory);
 #endif
 
 #ifdef API
@@ -46,12 +133,13 @@ SAME_TYPE(stagetimer_gpu_calls_::query, API(EventQuery));
 SAME_TYPE(stagetimer_gpu_calls_::wait, API(EventSynchronize));
 SAME_TYPE(stagetimer_gpu_calls_::elapsed, API(EventElapsedTime));
 SAME_TYPE(stagetimer_gpu_calls_::destroy, API(EventDestroy));
+SAME_TYPE(stagetimer_gpu_calls_::memory, API(MemGetInfo));
 SAME_VALUE(0, API(StreamCaptureStatusNone));
 SAME_VALUE(0, API(EventDefault));
 SAME_VALUE(STAGETIMER_GPU_RELAXED_, API(StreamCaptureModeRelaxed));
 SAME_VALUE(STAGETIMER_GPU_NO_DRIVER_, API(ErrorInsufficientDriver));
 SAME_VALUE(STAGETIMER_GPU_NO_DEVICE_, API(ErrorNoDevice));
-SAME_VALUE(STAGETIMER_GPU_BAD_DEVICE_, API(ErrorInvalidDevice));
+SAME_VALUE(STAGETIMER_GPU_IN_CAPTURE_, API(ErrorStreamCaptureUnsupported));
 SAME_VALUE(STAGETIMER_GPU_NOT_READY_, API(ErrorNotReady));
 SAME_VALUE(STAGETIMER_GPU_IMPLICIT_, API(ErrorStreamCaptureImplicit));
 #else
@@ -72,6 +160,38 @@ SAME_VALUE(STAGETIMER_CL_PROPERTIES_, CL_QUEUE_PROPERTIES);
 SAME_VALUE(STAGETIMER_CL_STATUS_, CL_EVENT_COMMAND_EXECUTION_STATUS);
 SAME_VALUE(STAGETIMER_CL_END_, CL_PROFILING_COMMAND_END);
 SAME_TYPE(stagetimer_ze_calls_::sync_queue, zeCommandQueueSynchronize);
+SAME_TYPE(stagetimer_ze_event_calls_::properties, zeDeviceGetProperties);
+SAME_TYPE(stagetimer_ze_event_calls_::allocate, zeMemAllocHost);
+SAME_TYPE(stagetimer_ze_event_calls_::free_memory, zeMemFree);
+SAME_TYPE(stagetimer_ze_event_calls_::create_pool, zeEventPoolCreate);
+SAME_TYPE(stagetimer_ze_event_calls_::destroy_pool, zeEventPoolDestroy);
+SAME_TYPE(stagetimer_ze_event_calls_::create, zeEventCreate);
+SAME_TYPE(stagetimer_ze_event_calls_::destroy, zeEventDestroy);
+SAME_TYPE(stagetimer_ze_event_calls_::reset, zeEventHostReset);
+SAME_TYPE(stagetimer_ze_event_calls_::wait, zeEventHostSynchronize);
+SAME_TYPE(stagetimer_ze_event_calls_::barrier, zeCommandListAppendBarrier);
+SAME_TYPE(stagetimer_ze_event_calls_::stamp, zeCommandListAppendWriteGlobalTimestamp);
+SAME_VALUE(STAGETIMER_ZE_NOT_READY_, ZE_RESULT_NOT_READY);
+SAME_VALUE(STAGETIMER_ZE_NO_MEMORY_, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+SAME_VALUE(STAGETIMER_ZE_HOST_VISIBLE_, ZE_EVENT_POOL_FLAG_HOST_VISIBLE);
+SAME_VALUE(STAGETIMER_ZE_HOST_SCOPE_, ZE_EVENT_SCOPE_FLAG_HOST);
+SAME_VALUE(STAGETIMER_ZE_POOL_, ZE_STRUCTURE_TYPE_EVENT_POOL_DESC);
+SAME_VALUE(STAGETIMER_ZE_EVENT_, ZE_STRUCTURE_TYPE_EVENT_DESC);
+SAME_VALUE(STAGETIMER_ZE_HOST_MEMORY_, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+SAME_VALUE(STAGETIMER_ZE_PROPERTIES_, ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2);
+SAME_FIELD(stagetimer_ze_desc_, values[0], ze_host_mem_alloc_desc_t, flags);
+SAME_FIELD(stagetimer_ze_desc_, values[0], ze_event_pool_desc_t, flags);
+SAME_FIELD(stagetimer_ze_desc_, values[1], ze_event_pool_desc_t, count);
+SAME_FIELD(stagetimer_ze_desc_, values[0], ze_event_desc_t, index);
+SAME_FIELD(stagetimer_ze_desc_, values[1], ze_event_desc_t, signal);
+SAME_FIELD(stagetimer_ze_desc_, values[2], ze_event_desc_t, wait);
+SAME_FIELD(stagetimer_ze_properties_, cycles_a_second, ze_device_properties_t, timerResolution);
+SAME_FIELD(stagetimer_ze_properties_, valid_bits, ze_device_properties_t, timestampValidBits);
+SAME_VALUE(sizeof(stagetimer_ze_properties_), sizeof(ze_device_properties_t));
+#ifdef HAS_LIST_CONTEXT
+SAME_TYPE(stagetimer_ze_event_calls_::context_of, zeCommandListGetContextHandle);
+SAME_TYPE(stagetimer_ze_event_calls_::device_of, zeCommandListGetDeviceHandle);
+#endif
 #ifdef HAS_LIST_SYNC
 SAME_TYPE(stagetimer_ze_calls_::sync_list, zeCommandListHostSynchronize);
 #endif

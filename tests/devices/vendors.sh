@@ -34,6 +34,9 @@ types_match_opencl_and_level_zero() {
     if echo '#include <level_zero/ze_api.h>' | cc -E - | grep -q zeCommandListHostSynchronize; then
         set -- -DHAS_LIST_SYNC
     fi
+    if echo '#include <level_zero/ze_api.h>' | cc -E - | grep -q zeCommandListGetContextHandle; then
+        set -- "$@" -DHAS_LIST_CONTEXT
+    fi
     strictly clang++ -std=c++17 -fsyntax-only "$@" "$HERE/signatures.cc"
 }
 
@@ -65,8 +68,17 @@ only_a_named_runtime_refers_to_dlopen() {
     done
 }
 
+# Where a driver is installed, nothing loads it, since the program has not.
+has_driver() {
+    /sbin/ldconfig -p | grep -q libcuda.so.1
+}
+
 expect_cuda_to_be_unavailable() {
     "$1" >out 2>log
+    if has_driver; then
+        grep '^cuda: the program has not started the GPU yet' out
+        return
+    fi
     test "$(wc -l <log)" -eq 1
     grep -E 'cuda is unavailable: no (driver|device).*timing is host only' log
     grep -F '(host only: cuda is unavailable)' out
@@ -90,7 +102,35 @@ real_cuda_without_a_device_from_cu() {
 }
 
 real_hip_without_a_device() {
-    "$BUILT/tests/devices/every_device" libamdhip64.so | grep '^hip: no device'
+    "$BUILT/tests/devices/every_device" libamdhip64.so | grep -E '^hip: (no device|the program has not started)'
+}
+
+real_cupti_without_a_driver_warns_once_and_the_profile_goes_on() {
+    STAGETIMER_PROFILE=stages STAGETIMER_PROFILE_KERNELS=1 STAGETIMER_TIMING=host \
+        LD_LIBRARY_PATH=$CUDA_HOME/extras/CUPTI/lib64:$CUDA_HOME/lib64 "$BUILT/tests/devices/every_device" >out 2>log
+    grep '"name":"matmul"' logs/*.trace.json
+    has_driver || test "$(grep -c 'without finding kernels: CUPTI cannot start.*no driver (error 999)' log)" -eq 1
+}
+
+real_driver_has_every_function_that_is_looked_for() {
+    grep -o '"cu[A-Z][A-Za-z0-9_]*"' "$ROOT/stagetimer.h" | tr -d '"' | sort >wanted
+    nm -D "$CUDA_HOME/lib64/stubs/libcuda.so" | awk '{ print $3 }' | sort >there
+    test "$(comm -12 wanted there | wc -l)" -eq "$(wc -l <wanted)"
+    test -s wanted
+}
+
+build_without_cuda_has_no_cupti_and_says_so() {
+    strictly cc -std=c99 "$HERE/every_device.c" -o program
+    fails grep -i cupti program
+    STAGETIMER_PROFILE=stages STAGETIMER_PROFILE_KERNELS=1 ./program 2>&1 | grep 'kernels: build with STAGETIMER_CUDA'
+}
+
+extern_file_with_cuda_does_not_link_to_an_implementation_without() {
+    printf '#include "stagetimer.h"\nint main(void) { STAGETIMER_SCOPE("a"); return 0; }\n' >app.c
+    strictly cc -DSTAGETIMER_IMPLEMENTATION -x c -c "$ROOT/stagetimer.h" -o implementation.o
+    strictly cc -DSTAGETIMER_EXTERN app.c implementation.o
+    fails with_cuda cc -O2 -DSTAGETIMER_EXTERN app.c implementation.o 2>log
+    grep stagetimer_implementation_with_STAGETIMER_CUDA_ log
 }
 
 real_level_zero_loader_is_found() {
@@ -118,5 +158,9 @@ check real_cuda_without_a_device_from_c
 check real_cuda_without_a_device_from_cxx
 check real_cuda_without_a_device_from_cu
 check real_hip_without_a_device
+check real_cupti_without_a_driver_warns_once_and_the_profile_goes_on
+check real_driver_has_every_function_that_is_looked_for
+check build_without_cuda_has_no_cupti_and_says_so
+check extern_file_with_cuda_does_not_link_to_an_implementation_without
 check real_level_zero_loader_is_found
 check stages_are_nvtx_ranges_and_ops_are_not
