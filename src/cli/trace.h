@@ -1,6 +1,7 @@
 /* The one reader of Chrome traces. It hands over one event at a time, and keeps none. */
 #pragma once
 #include "input.h"
+#include "strays.h"
 
 /* Its values point into the window, and last until the next event. */
 typedef struct {
@@ -15,12 +16,17 @@ typedef struct {
     uint32_t events;
     int64_t base_ns, rank; /* -1 if the trace does not say */
     const char *device;
+    bool is_ours;
+    int64_t dropped_events;
     sink extras; /* the keys beside the events, except the base time: "key":value, each with a comma */
+    usual_times times;
 } trace;
 
 typedef void trace_handler(void *user, const trace_event *event);
 
-trace *trace_open(source *file);
+/* Whether the text at hand is meant as a trace, rather than as a log. It reads nothing away. */
+bool trace_is_next(input *in);
+trace *trace_open(input in);
 void trace_read(trace *reader, trace_handler *handler, void *user);
 
 static inline bool has_phase(const trace_event *event, const char *phases) {
