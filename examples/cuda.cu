@@ -1,6 +1,8 @@
-/* One pipeline of CUDA kernels, timed three ways, and then as a graph that is captured with its scopes in
- * place. `make run-cuda` builds it with -DSTAGETIMER_CUDA and runs it. */
+/* One pipeline of CUDA kernels, timed three ways, then as a graph that is captured with its scopes in
+ * place, and then with its kernels found automatically. `make run-cuda` builds it with -DSTAGETIMER_CUDA and
+ * runs it. */
 #include "stagetimer.h"
+#include <stdlib.h>
 
 enum { BLOCKS = 4096, THREADS = 256, STEPS = 8 };
 
@@ -70,6 +72,16 @@ static void show(void (*request)(const model &), const model &m, stagetimer_timi
     putchar('\n');
 }
 
+/* A profile that finds each kernel by itself. It logs its op table, and how busy the GPU was. */
+static void show_kernels(const model &m) {
+    stagetimer_profile_desc profile = {};
+    profile.outputs = STAGETIMER_TABLE;
+    profile.kernels = true;
+    stagetimer_profile_start(stagetimer_default(), &profile);
+    forward(m);
+    stagetimer_profile_stop(stagetimer_default());
+}
+
 int main() {
     const size_t bytes = sizeof(float) * BLOCKS * THREADS;
     model m;
@@ -84,8 +96,9 @@ int main() {
     stagetimer_set_device(stagetimer_default(), stagetimer_cuda_stream(m.stream));
     show(forward, m, STAGETIMER_EVENTS);
     show(forward_as_graph, m, STAGETIMER_EVENTS);
+    show_kernels(m);
 
-    stagetimer_configure(stagetimer_default(), nullptr); /* lets go of the stream before it is destroyed */
+    stagetimer_set_device(stagetimer_default(), stagetimer_cuda()); /* lets go of the stream before it goes */
     cudaFree(m.image);
     cudaStreamDestroy(m.stream);
     return 0;

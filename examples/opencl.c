@@ -98,7 +98,7 @@ int main(void) {
         putchar('\n');
     }
 
-    stagetimer_configure(timer, NULL); /* takes the device away, and its markers, before the queue goes */
+    stagetimer_set_device(timer, (stagetimer_device){0}); /* frees its markers before the queue goes */
     free_model(&m);
     return 0;
 }

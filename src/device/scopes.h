@@ -112,8 +112,11 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
             stagetimer_decide_timing_(settings) == STAGETIMER_DEVICE_NOT_ASKED_) {
             frame->stage_flags |= STAGETIMER_DEVICE_SKIPPED;
         }
-        if (stagetimer_timing_of_(settings) != STAGETIMER_HOST) {
+        if (stagetimer_timing_of_(settings) != STAGETIMER_HOST && settings->chosen.desc.device.sync) {
             frame->stage_flags |= stagetimer_wait_for_device_(frame->lane, NULL);
+        } else if (stagetimer_timing_of_(settings) != STAGETIMER_HOST &&
+                   !stagetimer_wait_by_marker_(settings, NULL)) {
+            frame->stage_flags |= STAGETIMER_DEVICE_SKIPPED;
         }
         return;
     }

@@ -39,7 +39,8 @@ static inline stagetimer_finding_ *stagetimer_this_finding_(void) {
 }
 
 static inline bool stagetimer_is_forked_(const stagetimer_finding_ *finding) {
-    return STAGETIMER_LOAD_(finding->process)->forks_survived != STAGETIMER_LOAD_(finding->forks_survived);
+    const stagetimer_process_ *process = STAGETIMER_LOAD_(finding->process);
+    return process->forks_survived != STAGETIMER_LOAD_(finding->forks_survived);
 }
 
 /* The profile, or NULL. Either way the callback ends by taking one off `holders`. */

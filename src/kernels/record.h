@@ -101,6 +101,12 @@ static inline int stagetimer_by_stream_and_start_(const void *a, const void *b) 
 static inline void stagetimer_log_busy_(stagetimer_pipeline_ *pipeline, const stagetimer_recorded_ *recorded,
                                         int64_t from_ns, bool is_partial) {
     const stagetimer_kernel_ *end = recorded->kernels + recorded->kernel_count;
+    int64_t to_ns = stagetimer_recorded_ns_(recorded, recorded->length_ticks);
+    for (const stagetimer_kernel_ *kernel = recorded->kernels; kernel < end; kernel++) {
+        from_ns = STAGETIMER_MIN_(from_ns, kernel->at_ns);
+        to_ns = STAGETIMER_MAX_(to_ns, kernel->at_ns + kernel->ns);
+    }
+    const int64_t all_ns = to_ns - from_ns;
     for (const stagetimer_kernel_ *kernel = recorded->kernels; kernel < end;) {
         const stagetimer_kernel_ *first = kernel;
         int64_t busy_ns = 0;
@@ -110,8 +116,6 @@ static inline void stagetimer_log_busy_(stagetimer_pipeline_ *pipeline, const st
             until_ns = STAGETIMER_MAX_(kernel->at_ns + kernel->ns, until_ns);
             busy_ns += until_ns - start_ns;
         }
-        const int64_t length_ns = stagetimer_recorded_ns_(recorded, recorded->length_ticks);
-        const int64_t all_ns = STAGETIMER_MAX_(length_ns, until_ns) - STAGETIMER_MIN_(from_ns, first->at_ns);
         stagetimer_log_(pipeline, STAGETIMER_INFO,
                         "cuda:%u was busy for %s%.1f%% of %.2f ms; kernels, copies and fills: %zu",
                         first->device, is_partial ? "at least " : "",

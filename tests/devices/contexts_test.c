@@ -87,6 +87,12 @@ TEST(stage_that_gives_its_thread_a_context_is_waited_for) {
     EXPECT(!machine.contexts[0].active);
 }
 
+TEST(stage_that_starts_a_device_with_only_events_is_waited_for) {
+    stagetimer_device device = stagetimer_cuda();
+    device.sync = NULL;
+    run_stage_that_starts_the_gpu(timer_on(device, STAGETIMER_EVENTS));
+}
+
 static void expect_cpu_thread_left_alone(stagetimer_device device, queue *stream) {
     for (stagetimer_timing timing = STAGETIMER_SYNC; timing <= STAGETIMER_EVENTS; timing++) {
         stagetimer *timer = timer_on(device, timing);

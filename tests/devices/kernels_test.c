@@ -236,6 +236,7 @@ static void expect_buffers_within_budget(void) {
 
 TEST(cupti_that_keeps_its_buffers_gets_no_more_than_the_budget_allows) {
     expect_buffers_within_budget();
+    EXPECT_HAS(read_file(STACKS), "(unattributed);spin "); /* their launches have been forgotten */
     EXPECT_BETWEEN(machine.cupti.most_held_bytes, 1 << 17, 1 << 18);
 }
 

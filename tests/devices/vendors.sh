@@ -112,6 +112,20 @@ real_cupti_without_a_driver_warns_once_and_the_profile_goes_on() {
     has_driver || test "$(grep -c 'without finding kernels: CUPTI cannot start.*no driver (error 999)' log)" -eq 1
 }
 
+library_that_has_asked_for_kernels_stays_loaded() {
+    printf '#include "stagetimer.h"\nvoid run(void) { STAGETIMER_FORWARD(stagetimer_default()); }\n' >plugin.c
+    with_cuda cc -fPIC -shared plugin.c -o plugin.so -L"$CUDA_HOME/lib64" -Wl,-rpath,"$CUDA_HOME/lib64" -lcudart
+    cat >host.py <<'END'
+import ctypes, _ctypes
+plugin = ctypes.CDLL("./plugin.so")
+plugin.run()
+_ctypes.dlclose(plugin._handle)
+print("plugin.so" in open("/proc/self/maps").read())
+END
+    test "$(STAGETIMER_PROFILE=stages python3 host.py)" = False
+    test "$(STAGETIMER_PROFILE=stages STAGETIMER_PROFILE_KERNELS=1 python3 host.py)" = True
+}
+
 real_driver_has_every_function_that_is_looked_for() {
     grep -o '"cu[A-Z][A-Za-z0-9_]*"' "$ROOT/stagetimer.h" | tr -d '"' | sort >wanted
     nm -D "$CUDA_HOME/lib64/stubs/libcuda.so" | awk '{ print $3 }' | sort >there
@@ -159,6 +173,7 @@ check real_cuda_without_a_device_from_cxx
 check real_cuda_without_a_device_from_cu
 check real_hip_without_a_device
 check real_cupti_without_a_driver_warns_once_and_the_profile_goes_on
+check library_that_has_asked_for_kernels_stays_loaded
 check real_driver_has_every_function_that_is_looked_for
 check build_without_cuda_has_no_cupti_and_says_so
 check extern_file_with_cuda_does_not_link_to_an_implementation_without

@@ -36,10 +36,15 @@ static void *subscriber_user;
 static void (*request)(uint8_t **, size_t *, size_t *);
 static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 static int domains;
-static uint32_t correlation = UINT32_MAX - 40; /* about to wrap */
+static uint32_t calls = UINT32_MAX - 40; /* about to wrap */
 static size_t dropped;
 static buffer buffers[MAX_BUFFERS];
 static int buffer_count;
+
+/* Calls are not seen in the order of their numbers, as when threads overtake each other. */
+static uint32_t number_of(uint32_t call) {
+    return call ^ 1;
+}
 
 static uint64_t clock_at(uint64_t ns) {
     return 1700000000000000000U + ns * machine.cupti.ticks_a_ns;
@@ -134,12 +139,12 @@ static void write_record(const submission *call, int node) {
     put32(record + layouts[done->kind].device, (uint32_t)call->into->device);
     put32(record + layouts[done->kind].stream, (uint32_t)(call->into - machine.queues) + 10);
     put32(record + layouts[done->kind].correlation,
-          correlation + (uint32_t)(call->is_graph ? machine.cupti.graph_id_error : 0));
+          number_of(calls + (uint32_t)(call->is_graph ? machine.cupti.graph_id_error : 0)));
     put32(record + layouts[done->kind].graph, call->is_graph);
 }
 
 static void call_back(int domain, int site, const char *function) {
-    const callback_data data = {.site = site, .function = function, .correlation = correlation};
+    const callback_data data = {.site = site, .function = function, .correlation = number_of(calls)};
     if (domains >> domain & 1) {
         on_call(subscriber_user, domain, 0, &data);
     }
@@ -153,7 +158,7 @@ static void observe(const submission *call) {
                                            {"cudaMemsetAsync", "cuMemsetD8Async"},
                                            {"cudaGraphLaunch", "cuGraphLaunch"}};
     const char *const *name = names[call->is_graph ? 4 : call->nodes[0].kind];
-    if (++correlation % 2) {
+    if (++calls % 2) {
         call_back(RUNTIME_DOMAIN, 0, name[0]);
     }
     call_back(DRIVER_DOMAIN, 0, name[1]);
