@@ -22,6 +22,7 @@ sys.path[:0] = [str(ROOT / "tests/cli"), os.environ["PYTHONPATH"]]
 import stagetimer
 from interop import events_of, run, run_tests
 
+warnings.simplefilter("error")
 clock = SimpleNamespace(ns=10**9)
 read_clock = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(lambda _user: clock.ns)
 
@@ -169,6 +170,22 @@ def test_an_exception_that_the_request_catches_does_not_fail_it():
     assert title(timer) == "Flux, request 1 (host only)"
 
 
+def test_forwards_that_overlap_on_one_thread_get_a_warning():
+    def request():
+        with timer.forward():
+            yield
+
+    timer = fake_clock_timer()
+    first, second = request(), request()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for task in first, second, first, second:
+            next(task, None)
+    assert [(str(warning.message)[:28], warning.filename) for warning in caught] == [
+        ("stagetimer: forwards overlap", __file__)
+    ]
+
+
 def test_the_sync_callback_gives_queued_work_to_its_stage():
     queued = []
     timer = fake_clock_timer(sync=lambda: advance(queued.pop() if queued else 0))
@@ -287,13 +304,16 @@ def test_a_profile_is_written_after_an_exception_and_says_when_it_cannot_start()
 
 def test_a_profile_that_is_still_running_at_exit_is_written_while_python_can_still_sync():
     code = """if True:
-        import os, stagetimer
-        os.environ["STAGETIMER_PROFILE"] = "steps"
-        timer = stagetimer.Timer(sync=lambda: None)
-        left_open = timer.forward()
-        left_open.__enter__()
-        with timer.step(0):
-            pass"""
+        import stagetimer, threading
+        timer, has_served = stagetimer.Timer(sync=lambda: None), threading.Event()
+        def serve():
+            with timer.profile("logs"):
+                with timer.forward(), timer.step(0):
+                    pass
+                has_served.set()
+                threading.Event().wait()
+        threading.Thread(target=serve, daemon=True).start()
+        has_served.wait()"""
     assert "stagetimer: wrote" in python(code)
     assert any(event["name"] == "step" for event in events_of(next(Path("logs").iterdir())))
 
@@ -333,6 +353,11 @@ def test_the_library_is_found_beside_the_file_or_on_the_system_and_its_absence_i
     run("env", f"LD_LIBRARY_PATH={BUILT}", sys.executable, "-B", "-c", code, "")
     shutil.copy(BUILT / "libstagetimer.so.1", ".")
     assert python(code + "; print(stagetimer._BRIEF)", "").count(os.getcwd()) == 1
+
+
+def test_the_manuals_first_program_runs():
+    code = (ROOT / "docs/engines.md").read_text().split("```python\n")[1].split("```")[0]
+    assert re.search(r"decode .* 8 tokens, .*'Flux.decode': 0\.", python(code), re.DOTALL)
 
 
 def test_the_example_prints_its_table_and_writes_a_trace():
