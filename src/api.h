@@ -193,12 +193,14 @@ static inline stagetimer_device stagetimer_cuda_stream(void *stream);
 /* The calling thread's current device, with its markers in the null stream; or one hipStream_t. */
 STAGETIMER_API_ stagetimer_device stagetimer_hip(void);
 STAGETIMER_API_ stagetimer_device stagetimer_hip_stream(void *stream);
-/* The device of the calling thread's context; or one aclrtStream. */
+/* The device of the calling thread's context; or one aclrtStream, which has events. */
 STAGETIMER_API_ stagetimer_device stagetimer_ascend(void);
 STAGETIMER_API_ stagetimer_device stagetimer_ascend_stream(void *stream);
 /* A ze_command_queue_handle_t; or the ze_command_list_handle_t of an immediate list. */
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_queue(void *queue);
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_list(void *list);
+/* The same list, with events. Scopes then append to it, which only one thread at a time may do. */
+STAGETIMER_API_ stagetimer_device stagetimer_level_zero_events(void *list);
 /* A cl_command_queue, which has events if it was made with CL_QUEUE_PROFILING_ENABLE. */
 STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue);
 
@@ -336,6 +338,7 @@ typedef struct {
     unsigned max_files;      /* how many requests the flight recorder writes; default 100 */
     void *user;
     void (*on_file)(void *user, const char *path); /* each finished file's absolute path */
+    bool kernels; /* under STAGETIMER_CUDA: record every kernel, copy and fill, through CUPTI */
 } stagetimer_profile_desc;
 
 typedef enum { STAGETIMER_BY_NAME, STAGETIMER_BY_SHAPE, STAGETIMER_BY_STACK } stagetimer_grouping;
