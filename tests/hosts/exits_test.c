@@ -2,6 +2,12 @@
 #include "host.h"
 #include <signal.h>
 
+/* The thread sanitizer would report the handlers, which are what is being tested. */
+const char *
+__tsan_default_options(void) { /* NOLINT(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
+    return "report_signal_unsafe=0";
+}
+
 static void exit_normally(int number) {
     (void)number;
     exit(0); /* NOLINT(bugprone-signal-handler): servers do it, and it must not hang */
@@ -55,7 +61,10 @@ TEST(exit_from_a_signal_handler_ends_the_process_at_any_allocation_or_write) {
     }
 }
 
+static int warm;
+
 static void *interrupt_soon(void *thread) {
+    await_count(&warm, 1);
     usleep((useconds_t)moments_left * 37);
     pthread_kill(*(pthread_t *)thread, SIGTERM);
     return NULL;
@@ -71,10 +80,11 @@ static void run_scopes_until_the_signal(void *unused) {
     signal(SIGTERM, exit_normally);
     timer = new_timer(&desc);
     start_profile(timer, &profile);
+    pthread_create(&thread, NULL, interrupt_soon, &self);
+    pthread_detach(thread);
     for (unsigned round = 0;; round++) {
         if (round == 20) {
-            pthread_create(&thread, NULL, interrupt_soon, &self);
-            pthread_detach(thread);
+            count_up(&warm);
         }
         STAGETIMER_FORWARD(timer);
         for (int i = 0; i < 20; i++) {

@@ -284,6 +284,12 @@ TEST(a_child_works_that_is_forked_while_another_thread_is_at_any_allocation) {
     stagetimer_destroy(shared.timer);
 }
 
+/* The sanitizers' own allocators can be left locked in a child. */
+#if !defined(__has_feature)
+#define __has_feature(feature) 0
+#endif
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && !__has_feature(address_sanitizer) &&  \
+    !__has_feature(thread_sanitizer)
 static void *work_until_stopped(void *argument) {
     server *shared = argument;
     for (unsigned round = 0; !__atomic_load_n(&shared->stop, __ATOMIC_ACQUIRE); round++) {
@@ -308,3 +314,4 @@ TEST(a_child_works_that_is_forked_at_any_moment_of_a_busy_server) {
     stagetimer_destroy(shared.request);
     stagetimer_destroy(shared.timer);
 }
+#endif
