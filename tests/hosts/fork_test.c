@@ -284,6 +284,41 @@ TEST(a_child_works_that_is_forked_while_another_thread_is_at_any_allocation) {
     stagetimer_destroy(shared.timer);
 }
 
+static void expect_the_first_stage_or_a_note(void *request) {
+    EXPECT(stage_of(request, "first").calls == 1 || strstr(printed(stagetimer_print, request), "is missing"));
+}
+
+static __thread stagetimer *watched_request;
+
+static void fork_and_read(void *request) {
+    EXPECT_EQ(in_child(expect_the_first_stage_or_a_note, request), 0);
+}
+
+static void fork_a_reader(void) {
+    if (watched_request) {
+        allocations++;
+        on_thread(fork_and_read, watched_request);
+    }
+}
+
+TEST(a_request_that_loses_times_to_a_fork_says_so_in_the_child) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    {
+        STAGETIMER_USE(request);
+        stage("first", MS(1));
+        watched_request = request;
+        call_before_each_allocation(fork_a_reader);
+        for (int i = 0; i < 20; i++) {
+            STAGETIMER_SCOPEF("name %d", i);
+        }
+    }
+    call_before_each_allocation(NULL);
+    EXPECT(allocations > 2);
+    stagetimer_destroy(request);
+    stagetimer_destroy(timer);
+}
+
 /* The sanitizers' own allocators can be left locked in a child. */
 #if !defined(__has_feature)
 #define __has_feature(feature) 0

@@ -3,7 +3,7 @@
 # shellcheck source=tests/support/test.sh
 . "$ROOT/tests/support/test.sh"
 
-# These ask for a language older than the header's, or for remarks on every system header or template.
+# These ask for a language older than the header's, or warn of every system header, or of the user's own template.
 NOT_FOR_US='-W(traditional|c90-c99-compat|system-headers|templates|error|fatal-errors|abi$|chkp|hsa)'
 
 # Every switch that gcc lists for a language, and the highest level of those that have levels.
