@@ -82,7 +82,7 @@
  * not. With it, noipa keeps gcc from taking the caller's own code for cold because the call leads to cold
  * code. */
 #if defined(STAGETIMER_DISABLE) && defined(__GNUC__)
-#define STAGETIMER_API_ static inline __attribute__((always_inline, unused))
+#define STAGETIMER_API_ static inline __attribute__((always_inline))
 #elif defined(STAGETIMER_DISABLE)
 #define STAGETIMER_API_ static inline
 #elif defined(STAGETIMER_IMPLEMENTATION) && defined(STAGETIMER_SHARED_LIBRARY_)
@@ -92,8 +92,10 @@
 #elif defined(STAGETIMER_EXTERN)
 #define STAGETIMER_API_ extern
 #elif !defined(__OPTIMIZE__)
-#define STAGETIMER_API_ static inline __attribute__((unused))
-#elif defined(__clang__) || defined(__NVCC__) || __GNUC__ < 8
+#define STAGETIMER_API_ static inline
+#elif defined(__clang__)
+#define STAGETIMER_API_ static inline __attribute__((noinline)) /* it can warn of using what is `unused` */
+#elif defined(__NVCC__) || __GNUC__ < 8
 #define STAGETIMER_API_ static __attribute__((noinline, unused))
 #else
 #define STAGETIMER_API_ static __attribute__((noipa, unused))
@@ -256,12 +258,14 @@ static inline stagetimer_device stagetimer_cuda_stream(void *stream);
 /* The calling thread's current device, with its markers in the null stream; or one hipStream_t. */
 STAGETIMER_API_ stagetimer_device stagetimer_hip(void);
 STAGETIMER_API_ stagetimer_device stagetimer_hip_stream(void *stream);
-/* The device of the calling thread's context; or one aclrtStream. */
+/* The device of the calling thread's context; or one aclrtStream, which has events. */
 STAGETIMER_API_ stagetimer_device stagetimer_ascend(void);
 STAGETIMER_API_ stagetimer_device stagetimer_ascend_stream(void *stream);
 /* A ze_command_queue_handle_t; or the ze_command_list_handle_t of an immediate list. */
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_queue(void *queue);
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_list(void *list);
+/* The same list, with events. Scopes then append to it, which only one thread at a time may do. */
+STAGETIMER_API_ stagetimer_device stagetimer_level_zero_events(void *list);
 /* A cl_command_queue, which has events if it was made with CL_QUEUE_PROFILING_ENABLE. */
 STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue);
 
@@ -399,6 +403,7 @@ typedef struct {
     unsigned max_files;      /* how many requests the flight recorder writes; default 100 */
     void *user;
     void (*on_file)(void *user, const char *path); /* each finished file's absolute path */
+    bool kernels; /* under STAGETIMER_CUDA: record every kernel, copy and fill, through CUPTI */
 } stagetimer_profile_desc;
 
 typedef enum { STAGETIMER_BY_NAME, STAGETIMER_BY_SHAPE, STAGETIMER_BY_STACK } stagetimer_grouping;
@@ -449,6 +454,15 @@ STAGETIMER_API_ stagetimer_capture stagetimer_cuda_capture(void);
 }
 #endif
 
+/* ==== src/tokens.h ==== */
+/* What the macros and their disabled forms both make of names. */
+
+#define STAGETIMER_PASTE_(a, b) a##b
+#define STAGETIMER_JOIN_(a, b) STAGETIMER_PASTE_(a, b)
+/* A new name for a variable each time. Passed to a macro, it is one name throughout that macro. */
+#define STAGETIMER_UNIQUE_ STAGETIMER_JOIN_(stagetimer_, STAGETIMER_JOIN_(__COUNTER__, _))
+#define STAGETIMER_TEXT_OF_(name) ("" name "") /* must be a literal; STAGETIMER_SCOPEF takes any name */
+
 /* ==== src/wrap.h ==== */
 /* The forwarders for the linker's --wrap. They are there with STAGETIMER_DISABLE too, so that the link line
  * need not change. */
@@ -476,16 +490,24 @@ STAGETIMER_API_ stagetimer_capture stagetimer_cuda_capture(void);
  * checked, in the dead arm of a conditional, which also keeps them from looking unused. */
 #include <string.h>
 
+/* As when they are on, the macros are declarations, for C that keeps those before its statements. */
+#if defined(__GNUC__) && !defined(__cplusplus)
+#define STAGETIMER_IGNORE_(...)                                                                              \
+    const int STAGETIMER_UNIQUE_ __attribute__((unused)) = 1 ? 0 : ((void)(__VA_ARGS__), 0)
+#else
 #define STAGETIMER_IGNORE_(...) (1 ? (void)0 : (void)(__VA_ARGS__))
-#define STAGETIMER_FORWARD_(timer) STAGETIMER_IGNORE_(timer)
-#define STAGETIMER_LITERAL_(name, kind) (void)sizeof("" name "")
+#endif
+#define STAGETIMER_FORWARD_(timer) STAGETIMER_IGNORE_(stagetimer_push_forward(timer))
+#define STAGETIMER_LITERAL_(name, kind) STAGETIMER_IGNORE_(sizeof STAGETIMER_TEXT_OF_(name))
 #define STAGETIMER_SCOPEF_(...) STAGETIMER_IGNORE_(printf(__VA_ARGS__))
 #define STAGETIMER_STEP_(index) STAGETIMER_IGNORE_(index)
-#define STAGETIMER_OPF_(name, ...) (STAGETIMER_SCOPE(name), STAGETIMER_SCOPEF(__VA_ARGS__))
-#define STAGETIMER_USE_(request) STAGETIMER_IGNORE_(request)
-#define STAGETIMER_USE_BATCH_(requests, count) STAGETIMER_IGNORE_((void)(requests), count)
-#define STAGETIMER_SUSPEND_DEVICE_() (void)0
-#define STAGETIMER_CALL_(name, ...) (STAGETIMER_SCOPE(name), (__VA_ARGS__))
+#define STAGETIMER_OPF_(name, ...)                                                                           \
+    STAGETIMER_IGNORE_((void)sizeof STAGETIMER_TEXT_OF_(name), printf(__VA_ARGS__))
+#define STAGETIMER_USE_(request) STAGETIMER_IGNORE_(stagetimer_push_forward(request))
+#define STAGETIMER_USE_BATCH_(requests, count)                                                               \
+    STAGETIMER_IGNORE_((void)(count), stagetimer_push_use(requests, 0))
+#define STAGETIMER_SUSPEND_DEVICE_() STAGETIMER_IGNORE_(0)
+#define STAGETIMER_CALL_(name, ...) ((void)sizeof STAGETIMER_TEXT_OF_(name), (__VA_ARGS__))
 
 /* Each function takes its parameters, says that it has used them, and returns a value. */
 /* NOLINTBEGIN(bugprone-macro-parentheses, readability-non-const-parameter) */
@@ -597,6 +619,7 @@ STAGETIMER_ZEROS_(stagetimer_device, ascend, (void), STAGETIMER_NONE_)
 STAGETIMER_ZEROS_(stagetimer_device, ascend_stream, (void *a_), STAGETIMER_ONE_)
 STAGETIMER_ZEROS_(stagetimer_device, level_zero_queue, (void *a_), STAGETIMER_ONE_)
 STAGETIMER_ZEROS_(stagetimer_device, level_zero_list, (void *a_), STAGETIMER_ONE_)
+STAGETIMER_ZEROS_(stagetimer_device, level_zero_events, (void *a_), STAGETIMER_ONE_)
 STAGETIMER_ZEROS_(stagetimer_device, opencl, (void *a_), STAGETIMER_ONE_)
 STAGETIMER_ZEROS_(stagetimer_capture, metal_capture, (void *a_), STAGETIMER_ONE_)
 STAGETIMER_ZEROS_(stagetimer_capture, cuda_capture, (void), STAGETIMER_NONE_)
@@ -637,6 +660,7 @@ typedef enum {
     STAGETIMER_MARK_VALUE_,    /* keeps the earliest */
     STAGETIMER_MEASURE_VALUE_, /* adds up over a stage's calls, and includes the scopes inside it already */
     STAGETIMER_LABELS_,        /* a request's labels, all together */
+    STAGETIMER_KERNEL_,        /* one that a profile has found */
     STAGETIMER_KINDS_
 } stagetimer_kind_;
 
@@ -677,6 +701,19 @@ STAGETIMER_FOR_MACROS_ void stagetimer_close_binding_(stagetimer_scope scope, in
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_suspend_(void);
 STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope);
 
+/* gcc before 14 forgets in the files that import a module that a variable is thread-local. */
+stagetimer_gate_ *stagetimer_fetch_gate_(void) __attribute__((visibility("hidden")));
+#ifdef STAGETIMER_IMPLEMENTATION
+stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-headers) */
+    return stagetimer_gate_v2_;
+}
+#endif
+#if defined(STAGETIMER_EXTERN) && defined(__cpp_modules) && !defined(__clang__) && __GNUC__ < 14
+#define STAGETIMER_THIS_GATE_ stagetimer_fetch_gate_()
+#else
+#define STAGETIMER_THIS_GATE_ stagetimer_gate_v2_
+#endif
+
 STAGETIMER_GATE_ bool stagetimer_known_off_(const stagetimer_gate_ *gate) {
     return gate && __atomic_load_n(gate->epoch, __ATOMIC_RELAXED) == gate->off_at;
 }
@@ -686,18 +723,18 @@ STAGETIMER_GATE_ bool stagetimer_known_on_(const stagetimer_gate_ *gate) {
 }
 
 STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
-    const stagetimer_gate_ *gate = stagetimer_gate_v2_;
+    const stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
     return !stagetimer_known_off_(gate) && (!stagetimer_known_on_(gate) || gate->wants_shapes);
 }
 
 STAGETIMER_GATE_ stagetimer_scope stagetimer_open_(stagetimer_site_ *site) {
-    stagetimer_gate_ *gate = stagetimer_gate_v2_;
+    stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
     return stagetimer_known_off_(gate) ? 0 : stagetimer_open_site_(site, gate);
 }
 
 STAGETIMER_GATE_ void stagetimer_close_(const stagetimer_scope *scope) {
     if (*scope) {
-        stagetimer_close_scope_(*scope, stagetimer_gate_v2_);
+        stagetimer_close_scope_(*scope, STAGETIMER_THIS_GATE_);
     }
 }
 
@@ -730,11 +767,6 @@ __attribute__((used)) static void (*const stagetimer_needs_cuda_)(void) =
 /* ==== src/macros.h ==== */
 /* What the macros expand to. Each declares a variable whose cleanup ends its scope. */
 
-#define STAGETIMER_PASTE_(a, b) a##b
-#define STAGETIMER_JOIN_(a, b) STAGETIMER_PASTE_(a, b)
-/* Calls `macro` with a new name for the variable as its first argument. */
-#define STAGETIMER_UNIQUE_(macro, ...)                                                                       \
-    macro(STAGETIMER_JOIN_(stagetimer_, STAGETIMER_JOIN_(__COUNTER__, _)), __VA_ARGS__)
 #define STAGETIMER_SITE_(id) STAGETIMER_JOIN_(id, site_)
 
 /* A jump into a scope would run its cleanup on garbage. C++ and clang refuse such a jump; gcc does so too
@@ -742,42 +774,46 @@ __attribute__((used)) static void (*const stagetimer_needs_cuda_)(void) =
 #if defined(__cplusplus) || defined(__clang__)
 #define STAGETIMER_NO_JUMPS_(id)
 #else
+/* clang-format off */
 #define STAGETIMER_NO_JUMPS_(id)                                                                             \
-    typedef char STAGETIMER_JOIN_(id, no_jump_into_scope_)[((void)0, 1)] __attribute__((unused));
+    _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wvla\"")                               \
+    typedef char STAGETIMER_JOIN_(id, no_jump_into_scope_)[((void)0, 1)] __attribute__((unused));            \
+    _Pragma("GCC diagnostic pop")
+/* clang-format on */
 #endif
 
-#define STAGETIMER_GUARD_(id, close, scope)                                                                  \
-    STAGETIMER_NO_JUMPS_(id) stagetimer_scope id __attribute__((cleanup(close), unused)) = scope
-#define STAGETIMER_AT_SITE_(id, name, kind, scope)                                                           \
-    static stagetimer_site_ STAGETIMER_SITE_(id) = {STAGETIMER_NULL_, "" name "", kind};                     \
-    STAGETIMER_GUARD_(id, stagetimer_close_, scope)
+#define STAGETIMER_GUARD_(id, close)                                                                         \
+    STAGETIMER_NO_JUMPS_(id) stagetimer_scope id __attribute__((cleanup(close)))
+#define STAGETIMER_UNUSED_GUARD_(id, close) STAGETIMER_GUARD_(id, close) __attribute__((unused))
+#define STAGETIMER_AT_SITE_(id, name, kind)                                                                  \
+    static stagetimer_site_ STAGETIMER_SITE_(id) = {STAGETIMER_NULL_, STAGETIMER_TEXT_OF_(name), kind};      \
+    STAGETIMER_UNUSED_GUARD_(id, stagetimer_close_)
 
 #define STAGETIMER_NAMED_LITERAL_(id, name, kind)                                                            \
-    STAGETIMER_AT_SITE_(id, name, kind, stagetimer_open_(&STAGETIMER_SITE_(id)))
+    STAGETIMER_AT_SITE_(id, name, kind) = stagetimer_open_(&STAGETIMER_SITE_(id))
 #define STAGETIMER_NAMED_OPF_(id, name, ...)                                                                 \
-    STAGETIMER_AT_SITE_(id, name, STAGETIMER_OP_,                                                            \
-                        stagetimer_may_want_shapes_()                                                        \
-                            ? stagetimer_open_shaped_(&STAGETIMER_SITE_(id), __VA_ARGS__)                    \
-                            : stagetimer_open_(&STAGETIMER_SITE_(id)))
+    STAGETIMER_AT_SITE_(id, name, STAGETIMER_OP_) =                                                          \
+        stagetimer_may_want_shapes_() ? stagetimer_open_shaped_(&STAGETIMER_SITE_(id), __VA_ARGS__)          \
+                                      : stagetimer_open_(&STAGETIMER_SITE_(id))
 #define STAGETIMER_NAMED_FORWARD_(id, timer)                                                                 \
-    STAGETIMER_GUARD_(id, stagetimer_end_forward_,                                                           \
-                      stagetimer_open_forward_(timer, &(id), stagetimer_exceptions_()))
+    STAGETIMER_GUARD_(id, stagetimer_end_forward_) =                                                         \
+        stagetimer_open_forward_(timer, &(id), stagetimer_exceptions_())
 #define STAGETIMER_NAMED_USE_(id, open, ...)                                                                 \
-    STAGETIMER_GUARD_(id, stagetimer_end_use_, open(__VA_ARGS__, &(id)))
+    STAGETIMER_GUARD_(id, stagetimer_end_use_) = open(__VA_ARGS__, &(id))
 
-#define STAGETIMER_LITERAL_(name, kind) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_LITERAL_, name, kind)
-#define STAGETIMER_OPF_(name, ...) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_OPF_, name, __VA_ARGS__)
-#define STAGETIMER_FORWARD_(timer) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_FORWARD_, timer)
-#define STAGETIMER_USE_(request) STAGETIMER_UNIQUE_(STAGETIMER_NAMED_USE_, stagetimer_open_use_, request)
+#define STAGETIMER_LITERAL_(name, kind) STAGETIMER_NAMED_LITERAL_(STAGETIMER_UNIQUE_, name, kind)
+#define STAGETIMER_OPF_(name, ...) STAGETIMER_NAMED_OPF_(STAGETIMER_UNIQUE_, name, __VA_ARGS__)
+#define STAGETIMER_FORWARD_(timer) STAGETIMER_NAMED_FORWARD_(STAGETIMER_UNIQUE_, timer)
+#define STAGETIMER_USE_(request) STAGETIMER_NAMED_USE_(STAGETIMER_UNIQUE_, stagetimer_open_use_, request)
 #define STAGETIMER_USE_BATCH_(requests, count)                                                               \
-    STAGETIMER_UNIQUE_(STAGETIMER_NAMED_USE_, stagetimer_open_batch_, requests, STAGETIMER_AS_(size_t, count))
+    STAGETIMER_NAMED_USE_(STAGETIMER_UNIQUE_, stagetimer_open_batch_, requests, STAGETIMER_AS_(size_t, count))
 #define STAGETIMER_SCOPEF_(...)                                                                              \
-    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_close_, stagetimer_open_named_(__VA_ARGS__))
+    STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) = stagetimer_open_named_(__VA_ARGS__)
 #define STAGETIMER_STEP_(index)                                                                              \
-    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_close_,                                                 \
-                       stagetimer_push_step(STAGETIMER_AS_(int64_t, index)))
+    STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) =                                        \
+        stagetimer_push_step(STAGETIMER_AS_(int64_t, index))
 #define STAGETIMER_SUSPEND_DEVICE_()                                                                         \
-    STAGETIMER_UNIQUE_(STAGETIMER_GUARD_, stagetimer_resume_, stagetimer_suspend_())
+    STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_resume_) = stagetimer_suspend_()
 
 #ifdef __cplusplus
 extern "C++" {
@@ -831,13 +867,14 @@ struct __attribute__((visibility("hidden"))) stagetimer_call_ {
 
 #define STAGETIMER_CALL_(name, ...)                                                                          \
     (stagetimer_call_([] {                                                                                   \
-         static stagetimer_site_ stagetimer_call_site_ = {nullptr, "" name "", STAGETIMER_STAGE_};           \
+         static stagetimer_site_ stagetimer_call_site_ = {nullptr, STAGETIMER_TEXT_OF_(name),                \
+                                                          STAGETIMER_STAGE_};                                \
          return &stagetimer_call_site_;                                                                      \
      }()),                                                                                                   \
      (__VA_ARGS__))
 #else
 #define STAGETIMER_NULL_ NULL
-#define STAGETIMER_AS_(type, value) (type)(value)
+#define STAGETIMER_AS_(type, value) ((type) + (value)) /* the sign refuses a pointer */
 
 STAGETIMER_GATE_ int stagetimer_exceptions_(void) {
     return 0;
@@ -845,7 +882,7 @@ STAGETIMER_GATE_ int stagetimer_exceptions_(void) {
 
 #define STAGETIMER_CALL_(name, ...)                                                                          \
     __extension__({                                                                                          \
-        STAGETIMER_SCOPE(name);                                                                              \
+        STAGETIMER_NAMED_LITERAL_(STAGETIMER_UNIQUE_, name, STAGETIMER_STAGE_);                              \
         __VA_ARGS__;                                                                                         \
     })
 #endif
@@ -859,6 +896,10 @@ STAGETIMER_GATE_ void stagetimer_end_use_(const stagetimer_scope *scope) {
 }
 
 #if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
+/* gcc's optimizer gives these even in a system header. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Waggregate-return"
+#pragma GCC diagnostic ignored "-Wnull-dereference"
 
 /* ==== src/base/platform.h ==== */
 /* What we need from the compiler and the system: headers, attributes, atomics and checks. */
@@ -1818,6 +1859,7 @@ typedef struct {
     const struct stagetimer_codec_ *trace_codec;
     stagetimer_device (*default_device)(void); /* or NULL */
     void (*range)(const char *name);           /* or NULL: opens a vendor's range, or closes it for NULL */
+    const struct stagetimer_finder_ *(*finder)(void); /* or NULL: of kernels */
 } stagetimer_switches_;
 
 struct stagetimer_engine_ {
@@ -1854,7 +1896,8 @@ struct stagetimer_process_ {
     /* Atomic, and seldom changed: */
     uintptr_t epoch; /* odd; a timer was switched or configured, or a profile began or ceased to record */
     stagetimer_engine_ *engine;
-    stagetimer_thread_ *threads; /* only ever added to */
+    stagetimer_thread_ *threads;    /* only ever added to */
+    stagetimer_thread_ *forwarders; /* likewise: those of them that have ever had a FORWARD */
     stagetimer_atomic64_ profiles_started;
     unsigned suspensions; /* of device calls */
     unsigned waiters;     /* for a thread that was preempted while it held its lock */
@@ -2544,6 +2587,7 @@ struct stagetimer_pipeline_ {
     stagetimer_settings_ *settings;
     stagetimer_shard_ *shards[STAGETIMER_SHARD_BUCKETS_];                /* core/shard.h */
     const stagetimer_name_ *label_sets[STAGETIMER_MAX_LABEL_SETS_ + 16]; /* core/labels.h */
+    size_t label_sets_made;
     /* Atomic, and set once. Each belongs to the module of its name. */
     struct stagetimer_summary_ *summary;
     struct stagetimer_queue_ *queue;
@@ -2825,6 +2869,18 @@ static inline int stagetimer_earlier_step_first_(const void *a, const void *b) {
                : STAGETIMER_COMPARE_(left->place, right->place);
 }
 
+/* Whether two threads' steps can be the same step. A worker may have no scope around its own. */
+static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const stagetimer_step_record_ *b) {
+    return a->index == b->index && (a->around == b->around || !a->around || !b->around);
+}
+
+/* Whether a step is the one before it, entered again. */
+static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *step,
+                                            const stagetimer_step_record_ *before) {
+    return step->thread == before->thread ? step->index == before->index
+                                          : stagetimer_are_twins_(step, before);
+}
+
 /* Where a thread stands in a series that is being put in order. */
 typedef struct {
     size_t next;     /* the entry after the one that its last step went to */
@@ -2836,12 +2892,12 @@ typedef struct {
 static inline size_t stagetimer_find_twin_step_(const stagetimer_step_record_ *items, size_t count,
                                                 const stagetimer_step_record_ *step,
                                                 const stagetimer_step_cursor_ *cursor) {
-    if (cursor->is_lagging && cursor->next < count && items[cursor->next].index == step->index) {
+    if (cursor->is_lagging && cursor->next < count && stagetimer_are_twins_(&items[cursor->next], step)) {
         return cursor->next;
     }
     const bool overlaps = count && step->start_ticks < items[count - 1].end_ticks;
     for (size_t at = count; overlaps && at-- > cursor->next && count - at <= STAGETIMER_STEP_LAG_;) {
-        if (items[at].index == step->index && items[at].thread != step->thread) {
+        if (stagetimer_are_twins_(&items[at], step) && items[at].thread != step->thread) {
             return at;
         }
     }
@@ -2856,10 +2912,12 @@ STAGETIMER_COLD_ size_t stagetimer_order_steps_(stagetimer_steps_ *steps) {
     size_t count = 0;
     size_t left_out = 0;
     memset(cursors, 0, sizeof cursors);
+    bool is_sorted = true;
     for (size_t i = 0; i < steps->count; i++) {
         items[i].place = (uint32_t)i;
+        is_sorted = is_sorted && (!i || items[i - 1].start_ticks <= items[i].start_ticks);
     }
-    if (steps->count > 1) {
+    if (!is_sorted) {
         qsort(items, steps->count, sizeof *items, stagetimer_earlier_step_first_);
     }
     for (size_t i = 0; i < steps->count; i++) {
@@ -2869,7 +2927,7 @@ STAGETIMER_COLD_ size_t stagetimer_order_steps_(stagetimer_steps_ *steps) {
         cursor->is_lagging = at < count;
         if (at < count) {
             stagetimer_join_steps_(&items[at], &step, true);
-        } else if (count && items[count - 1].index == step.index &&
+        } else if (count && stagetimer_repeats_step_(&step, &items[count - 1]) &&
                    !(steps->is_cut && step.start_ticks >= steps->cut_ticks)) {
             stagetimer_join_steps_(&items[--at], &step, false);
         } else if (count < STAGETIMER_MAX_STEPS_) {
@@ -3357,6 +3415,8 @@ struct stagetimer_thread_ {
     bool takes_new_shapes; /* its profile has room for them */
     bool inside;           /* a call of the library, and not in a hook of it */
     unsigned bindings;
+    bool is_forwarder; /* it is in the process's list of those, before the next one */
+    stagetimer_thread_ *next_forwarder;
     /* Atomic, for other threads to read: */
     bool has_key;        /* so its exit will be noticed */
     bool has_lost_scope; /* some frame may have ended elsewhere */
@@ -3372,6 +3432,7 @@ struct stagetimer_thread_ {
     char name[STAGETIMER_THREAD_NAME_SIZE_];
     stagetimer_thread_ *next, *next_unused;
     stagetimer_lane_ *lanes, *spare_lanes; /* core/lane.h */
+    unsigned spare_lane_count;             /* atomic: of those that have memory */
     struct stagetimer_readings_ *readings; /* device/measures.h */
     const stagetimer_name_ *recent_names[STAGETIMER_RECENT_NAMES_];
     stagetimer_frame_ frames[STAGETIMER_MAX_FRAMES_]; /* the first is never used */
@@ -3642,7 +3703,8 @@ struct stagetimer_lane_ {
     stagetimer_atomic64_ profile; /* the profile's: the serial of the one that its events go to, or 0 */
     uint64_t
         handed_over; /* the profile's: the serial of the last that has stopped and taken its open scopes */
-    size_t refs;     /* atomic: its binding, and each pending scope */
+    uint64_t outermost_ticks; /* of its outermost scopes, once its binding has been popped */
+    size_t refs;              /* atomic: its binding, and each pending scope */
     /* Constant while it is in use: */
     stagetimer_thread_ *thread;
     stagetimer *target;             /* counted */
@@ -4024,7 +4086,7 @@ static inline void stagetimer_merge_finally_locked_(stagetimer_link_ *link, doub
  * So walking the shards finds every open request without a list that threads would share, and a steady
  * request touches no reference count but its own. A shard holds its pipeline while any of them is in use. */
 
-enum { STAGETIMER_FURNISHED_SPARES_ = 256 }; /* how many of a shard's spares keep their trees */
+enum { STAGETIMER_SPARE_BYTES_ = 256 << 10 }; /* of trees and steps, that a shard keeps with its spares */
 
 struct stagetimer_shard_ {
     /* Constant: */
@@ -4036,7 +4098,7 @@ struct stagetimer_shard_ {
     stagetimer_accumulator_ *accumulators; /* atomic: only ever added to */
     stagetimer_spinlock_ lock;             /* guards the rest */
     stagetimer_accumulator_ *spare_requests, *spare_batches;
-    size_t in_use, spare_count;
+    size_t in_use, spare_bytes;
     stagetimer *last_used;     /* counted: what its thread last started or joined */
     uint64_t used_by;          /* that thread's serial */
     stagetimer *last_finished; /* counted */
@@ -4146,6 +4208,11 @@ STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) 
     free(pipeline);
 }
 
+static inline size_t stagetimer_contents_bytes_(const stagetimer_accumulator_ *accumulator) {
+    return accumulator->tree.capacity * (sizeof(stagetimer_node_) + sizeof(stagetimer_totals_)) +
+           accumulator->steps.capacity * sizeof(stagetimer_step_record_);
+}
+
 /* Returns whether its shard has none in use any more. */
 static inline bool stagetimer_return_to_shard_(stagetimer_accumulator_ *accumulator) {
     stagetimer_shard_ *shard = accumulator->shard;
@@ -4154,11 +4221,13 @@ static inline bool stagetimer_return_to_shard_(stagetimer_accumulator_ *accumula
     STAGETIMER_CHECK_(!accumulator->links.first && !accumulator->spans.first);
     accumulator->handle.layout = 0;
     stagetimer_lock_(&shard->lock);
-    if (STAGETIMER_RARELY_(++shard->spare_count > STAGETIMER_FURNISHED_SPARES_)) {
+    stagetimer_empty_accumulator_(accumulator);
+    if (STAGETIMER_RARELY_(shard->spare_bytes + stagetimer_contents_bytes_(accumulator) >
+                           STAGETIMER_SPARE_BYTES_)) {
         stagetimer_free_tree_(&accumulator->tree);
         stagetimer_clear_steps_(&accumulator->steps, 0);
     }
-    stagetimer_empty_accumulator_(accumulator);
+    shard->spare_bytes += stagetimer_contents_bytes_(accumulator);
     accumulator->next_spare = *spares;
     STAGETIMER_STORE_(*spares, accumulator);
     const bool was_last = !--shard->in_use;
@@ -4209,7 +4278,7 @@ stagetimer_take_from_shard_(stagetimer_shard_ *shard, stagetimer_role_ role, sta
     stagetimer_accumulator_ *taken = *spares;
     if (taken) {
         *spares = taken->next_spare;
-        shard->spare_count--;
+        shard->spare_bytes -= stagetimer_contents_bytes_(taken);
     } else {
         taken = stagetimer_new_accumulator_(shard, role);
     }
@@ -4409,18 +4478,38 @@ STAGETIMER_COLD_ stagetimer_lane_ *stagetimer_new_lane_(stagetimer_thread_ *thre
 }
 
 STAGETIMER_COLD_ bool stagetimer_make_room_for_links_(stagetimer_lane_ *lane, size_t count) {
-    stagetimer_link_ *links = (stagetimer_link_ *)calloc(2 * count, sizeof *links);
+    stagetimer_link_ *links = (stagetimer_link_ *)calloc(count + count / 4, sizeof *links);
     stagetimer_link_ *earlier = lane->links;
     if (links) {
         lane->links = links;
-        lane->link_capacity = 2 * count;
+        lane->link_capacity = count + count / 4;
         free(earlier && stagetimer_dumps_have_ended_(lane->thread->process) ? earlier : NULL);
     }
     return links != NULL;
 }
 
+/* Frees all but the lane itself, which a thread that has pinned one of its intervals may still look at. */
+STAGETIMER_COLD_ void stagetimer_shrink_lane_(stagetimer_lane_ *lane) {
+    stagetimer_free_tree_(&lane->tree);
+    stagetimer_clear_steps_(&lane->steps, 0);
+    free(lane->copy.nodes);
+    memset(&lane->copy, 0, sizeof lane->copy);
+    STAGETIMER_STORE_(lane->link_count, 0);
+    if (stagetimer_dumps_have_ended_(lane->thread->process)) {
+        free(lane->links);
+        lane->links = NULL;
+        lane->link_capacity = 0;
+    }
+}
+
+/* A few spares keep their memory, unless they have grown so large that their tree has been freed. */
 static inline void stagetimer_spare_lane_(stagetimer_lane_ *lane) {
+    if (STAGETIMER_RARELY_(!lane->tree.count || STAGETIMER_LOAD_(lane->thread->spare_lane_count) >= 8)) {
+        stagetimer_shrink_lane_(lane);
+    }
     stagetimer_lock_thread_(lane->thread);
+    STAGETIMER_STORE_(lane->thread->spare_lane_count,
+                      lane->thread->spare_lane_count + (lane->tree.count > 0));
     lane->next_spare = lane->thread->spare_lanes;
     STAGETIMER_STORE_(lane->thread->spare_lanes, lane);
     stagetimer_unlock_(&lane->thread->lock);
@@ -4433,6 +4522,7 @@ static inline stagetimer_lane_ *stagetimer_take_lane_(stagetimer_thread_ *thread
     stagetimer_lock_thread_(thread);
     stagetimer_lane_ *lane = thread->spare_lanes ? thread->spare_lanes : stagetimer_new_lane_(thread);
     thread->spare_lanes = lane ? lane->next_spare : NULL;
+    STAGETIMER_STORE_(thread->spare_lane_count, thread->spare_lane_count - (lane && lane->tree.count));
     stagetimer_unlock_(&thread->lock);
     if (!lane) {
         return NULL;
@@ -4447,7 +4537,7 @@ static inline stagetimer_lane_ *stagetimer_take_lane_(stagetimer_thread_ *thread
     STAGETIMER_STORE_(lane->link_count, link_count);
     lane->resets = STAGETIMER_LOAD_(accumulator->resets);
     lane->steps_merged = lane->copy.count = 0;
-    lane->latest_ticks = lane->skew_ticks = lane->handed_over = 0;
+    lane->latest_ticks = lane->skew_ticks = lane->handed_over = lane->outermost_ticks = 0;
     lane->in_step = false;
     STAGETIMER_STORE_(lane->profile, 0);
     STAGETIMER_STORE_(lane->refs, 1);
@@ -4479,8 +4569,9 @@ static inline void stagetimer_link_lane_(stagetimer_lane_ *lane, size_t i,
 STAGETIMER_NOINLINE_ void stagetimer_set_top_(stagetimer_thread_ *thread, stagetimer_frame_ *top) {
     stagetimer_lock_thread_(thread);
     stagetimer_flush_events_locked_(thread);
-    if (top < thread->top && !(thread->top->flags & STAGETIMER_OWNS_LANE_)) {
-        top->inner_ticks += thread->top->inner_ticks;
+    if (top < thread->top) {
+        const bool ends_lane = thread->top->flags & STAGETIMER_OWNS_LANE_;
+        *(ends_lane ? &thread->lane->outermost_ticks : &top->inner_ticks) += thread->top->inner_ticks;
     }
     STAGETIMER_STORE_(thread->top, top);
     thread->lane = top->lane;
@@ -4521,26 +4612,25 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_thread_ *thr
     return frame;
 }
 
-/* `outermost_ticks` is the time of the lane's outermost scopes. */
-static inline void stagetimer_unbind_link_locked_(stagetimer_link_ *link, uint64_t outermost_ticks) {
+static inline void stagetimer_unbind_link_locked_(stagetimer_link_ *link) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
     stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     link->is_bound = false;
-    accumulator->covered_ticks += link->into == STAGETIMER_FORWARD_NODE_ ? outermost_ticks : 0;
+    accumulator->covered_ticks += link->into == STAGETIMER_FORWARD_NODE_ ? link->lane->outermost_ticks : 0;
     if (request && request->own_lane == link->lane) {
         request->own_lane = NULL;
     }
 }
 
 /* Merges a lane that nothing writes to any more. For one that is still bound, it is the unbinding too. */
-STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane, uint64_t outermost_ticks) {
+STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane) {
     stagetimer *target = lane->target;
     const double rate = stagetimer_rate_(lane->settings);
     for (size_t i = 0; i < lane->link_count; i++) {
         stagetimer_link_ *link = &lane->links[i];
         stagetimer_lock_(&link->accumulator->lock);
         if (link->is_bound) {
-            stagetimer_unbind_link_locked_(link, outermost_ticks);
+            stagetimer_unbind_link_locked_(link);
         }
         stagetimer_merge_finally_locked_(link, rate);
         stagetimer_unlock_(&link->accumulator->lock);
@@ -4551,10 +4641,6 @@ STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane, uint64_
     }
     stagetimer_clear_tree_(&lane->tree, STAGETIMER_FIRST_NODE_);
     stagetimer_clear_steps_(&lane->steps, (size_t)2 * STAGETIMER_MAX_STEPS_);
-    if (STAGETIMER_RARELY_(!lane->tree.count)) { /* it was large, and so was its copy */
-        free(lane->copy.nodes);
-        memset(&lane->copy, 0, sizeof lane->copy);
-    }
     stagetimer_spare_lane_(lane);
     stagetimer_release_(target);
 }
@@ -4562,16 +4648,16 @@ STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane, uint64_
 /* No lock may be held. */
 static inline void stagetimer_release_lane_(stagetimer_lane_ *lane) {
     if (!STAGETIMER_SUBTRACT_(lane->refs, 1)) {
-        stagetimer_close_lane_(lane, 0);
+        stagetimer_close_lane_(lane);
     }
 }
 
 /* Leaves the lane to be closed by whoever counts its last pending scope. */
-STAGETIMER_COLD_ void stagetimer_leave_to_device_(stagetimer_lane_ *lane, uint64_t outermost_ticks) {
+STAGETIMER_COLD_ void stagetimer_leave_to_device_(stagetimer_lane_ *lane) {
     for (size_t i = 0; i < lane->link_count; i++) {
         stagetimer_link_ *link = &lane->links[i];
         stagetimer_lock_(&link->accumulator->lock);
-        stagetimer_unbind_link_locked_(link, outermost_ticks);
+        stagetimer_unbind_link_locked_(link);
         stagetimer_remove_(&link->accumulator->links, &link->in_accumulator);
         stagetimer_append_(&link->accumulator->links, &link->in_accumulator);
         stagetimer_unlock_(&link->accumulator->lock);
@@ -4588,9 +4674,9 @@ STAGETIMER_NOINLINE_ void stagetimer_unbind_(stagetimer_thread_ *thread) {
         return;
     }
     if (STAGETIMER_LOAD_(frame->lane->refs) == 1) {
-        stagetimer_close_lane_(frame->lane, frame->inner_ticks);
+        stagetimer_close_lane_(frame->lane);
     } else {
-        stagetimer_leave_to_device_(frame->lane, frame->inner_ticks);
+        stagetimer_leave_to_device_(frame->lane);
     }
 }
 
@@ -4966,6 +5052,10 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_thread_ *thread
     } else {
         stagetimer_give_up_(thread, engine);
     }
+    if (STAGETIMER_RARELY_(frame->flags & STAGETIMER_MARKED_) &&
+        STAGETIMER_LOAD_(settings->pipeline->destroyed) && engine) {
+        engine->device.collect(stagetimer_as_accumulator_(lane->target), false); /* nobody else will */
+    }
     lane->in_step = lane->in_step && !(frame->flags & STAGETIMER_IS_STEP_);
     if (is_stage && settings->chosen.range) {
         settings->chosen.range(NULL);
@@ -5061,6 +5151,11 @@ STAGETIMER_COLD_ bool stagetimer_drop_lost_scopes_(stagetimer_thread_ *thread) {
  * Unbinding does. */
 static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetimer *forward,
                                             stagetimer *serving, int forwards) {
+    if (STAGETIMER_RARELY_(forwards > 0 && !thread->is_forwarder)) {
+        thread->is_forwarder = true;
+        while (!STAGETIMER_REPLACE_(thread->process->forwarders, &thread->next_forwarder, thread)) {
+        }
+    }
     STAGETIMER_STORE_(thread->forward, forward);
     STAGETIMER_STORE_(thread->forwards, thread->forwards + (unsigned)forwards);
     (void)STAGETIMER_EXCHANGE_(thread->serving, serving);
@@ -5076,37 +5171,26 @@ STAGETIMER_COLD_ stagetimer *stagetimer_hold_published_(stagetimer_thread_ *thre
     return timer;
 }
 
-typedef struct {
-    stagetimer_thread_ *forwarder;  /* the one thread that has a FORWARD open, if there is just one */
-    stagetimer_thread_ *worker;     /* some thread that has a binding */
-    const stagetimer *others_serve; /* what the threads with only USE are for */
-    bool others_differ;             /* that is more than one thing */
-} stagetimer_survey_;
-
-STAGETIMER_COLD_ stagetimer_survey_ stagetimer_survey_threads_(const stagetimer_process_ *process) {
-    stagetimer_survey_ survey = {NULL, NULL, NULL, false};
-    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
-        const stagetimer *serving = STAGETIMER_LOAD_AFTER_(thread->serving);
-        const bool forwards = serving && STAGETIMER_LOAD_(thread->forwards);
-        if (forwards && survey.forwarder) {
-            survey.forwarder = NULL;
-            break;
-        }
-        survey.worker = serving && !survey.forwarder ? thread : survey.worker;
-        if (forwards) {
-            survey.forwarder = thread;
-        } else if (serving) {
-            survey.others_differ =
-                survey.others_differ || (survey.others_serve && survey.others_serve != serving);
-            survey.others_serve = serving;
+/* The one thread that has a FORWARD open, or NULL if none or several have. */
+STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer_process_ *process) {
+    stagetimer_thread_ *found = NULL;
+    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_AFTER_(process->forwarders); thread;
+         thread = thread->next_forwarder) {
+        if (STAGETIMER_LOAD_AFTER_(thread->serving) && STAGETIMER_LOAD_(thread->forwards)) {
+            if (found) {
+                return NULL;
+            }
+            found = thread;
         }
     }
-    return survey;
+    return found;
 }
 
-/* Whether a thread with a FORWARD open has bound itself to work that is not charged to that. */
-STAGETIMER_COLD_ bool stagetimer_has_turned_away_(stagetimer_thread_ *forwarder, const stagetimer *forward) {
-    stagetimer *serving = stagetimer_hold_published_(forwarder, &forwarder->serving);
+/* Whether a thread is bound to work that is not charged to `forward`. */
+STAGETIMER_COLD_ bool stagetimer_works_for_another_(stagetimer_thread_ *thread, const stagetimer *forward) {
+    const stagetimer *seen = STAGETIMER_LOAD_AFTER_(thread->serving);
+    stagetimer *serving =
+        seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
     bool is_charged = !serving || serving->role == STAGETIMER_A_PIPELINE_;
     for (size_t i = 0; !is_charged && i <= stagetimer_member_count_(serving); i++) {
         is_charged = &stagetimer_payer_(serving, i)->handle == forward;
@@ -5118,24 +5202,21 @@ STAGETIMER_COLD_ bool stagetimer_has_turned_away_(stagetimer_thread_ *forwarder,
 /* A reference to the process's one open forward if the thread can be taken for a worker of it, and otherwise
  * to the unattributed time. NULL if that forward is off. With `strictly`, no thread may work for anything
  * else. */
-STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_thread_ *thread,
-                                                          const stagetimer_survey_ *survey, bool strictly) {
-    stagetimer *unattributed = &thread->process->unattributed->handle;
-    if (!survey->forwarder) {
-        return stagetimer_hold_(unattributed);
-    }
-    stagetimer *forward = stagetimer_hold_published_(survey->forwarder, &survey->forwarder->forward);
+STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_thread_ *thread, bool strictly) {
+    const stagetimer_process_ *process = thread->process;
+    stagetimer_thread_ *forwarder = stagetimer_lone_forwarder_(process);
+    stagetimer *forward = forwarder ? stagetimer_hold_published_(forwarder, &forwarder->forward) : NULL;
     const stagetimer_shard_ *shard = forward ? stagetimer_find_shard_(forward->pipeline, thread) : NULL;
-    const bool others_work =
-        survey->others_serve && (survey->others_differ || survey->others_serve != forward);
-    const bool in_doubt =
-        (strictly && (others_work || (forward && stagetimer_has_turned_away_(survey->forwarder, forward)))) ||
-        (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
-        (shard && shard->started_by == thread->serial);
+    bool in_doubt = !forwarder || (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
+                    (shard && shard->started_by == thread->serial);
+    for (stagetimer_thread_ *other = STAGETIMER_LOAD_(process->threads); strictly && other && !in_doubt;
+         other = other->next) {
+        in_doubt = stagetimer_works_for_another_(other, forward);
+    }
     if (in_doubt) {
         stagetimer_release_(forward);
     }
-    return in_doubt ? stagetimer_hold_(unattributed) : forward;
+    return in_doubt ? stagetimer_hold_(&process->unattributed->handle) : forward;
 }
 
 static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, stagetimer *target) {
@@ -5144,10 +5225,16 @@ static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, stagetime
            (accumulator->settings || lane->settings == STAGETIMER_LOAD_(target->pipeline->settings));
 }
 
-/* A request that some thread is bound to warns at once. Any other notices the count when it finishes. */
-static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process, stagetimer_thread_ *worker) {
+/* Each request that is open now notices the count when it finishes, and warns. One that may never finish
+ * should warn too, so some thread's is asked to at once; but only now and then, since that means looking at
+ * every thread. */
+static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process) {
+    const unsigned visits = STAGETIMER_ADD_(process->unattributed_visits, 1);
+    stagetimer_thread_ *worker = visits < 64 || visits % 64 == 0 ? STAGETIMER_LOAD_(process->threads) : NULL;
+    while (worker && !STAGETIMER_LOAD_(worker->serving)) {
+        worker = worker->next;
+    }
     stagetimer *served = worker ? stagetimer_hold_published_(worker, &worker->serving) : NULL;
-    STAGETIMER_ADD_(process->unattributed_visits, 1);
     if (served && stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
         stagetimer_raise_(served->pipeline, STAGETIMER_UNBOUND_THREAD_);
         stagetimer_log_troubles_(served->pipeline);
@@ -5158,8 +5245,7 @@ static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process, sta
 /* Gives a thread with no binding of its own the lane that it should have. Returns whether its scopes are on.
  */
 STAGETIMER_COLD_ bool stagetimer_bind_ambient_(stagetimer_thread_ *thread) {
-    const stagetimer_survey_ survey = stagetimer_survey_threads_(thread->process);
-    stagetimer *target = stagetimer_open_forward_for_(thread, &survey, true);
+    stagetimer *target = stagetimer_open_forward_for_(thread, true);
     while (thread->top->flags & STAGETIMER_BINDING_ && !thread->top->binding.close &&
            !stagetimer_lane_fits_(thread->lane, target)) {
         stagetimer_unbind_(thread);
@@ -5169,7 +5255,7 @@ STAGETIMER_COLD_ bool stagetimer_bind_ambient_(stagetimer_thread_ *thread) {
         stagetimer_set_top_(thread, stagetimer_bind_(thread, target, true, NULL));
     }
     if (on && target->role == STAGETIMER_THE_UNATTRIBUTED_) {
-        stagetimer_warn_of_unbound_(thread->process, survey.worker);
+        stagetimer_warn_of_unbound_(thread->process);
     }
     if (target) {
         stagetimer_log_troubles_(target->pipeline);
@@ -5221,8 +5307,7 @@ static inline stagetimer *stagetimer_enclosing_(const stagetimer_thread_ *thread
 /* A reference to the pipeline's open forward, if the thread can be taken for a worker of it. */
 STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_of_(const stagetimer_thread_ *thread,
                                                          const stagetimer_pipeline_ *pipeline) {
-    const stagetimer_survey_ survey = stagetimer_survey_threads_(thread->process);
-    stagetimer *forward = stagetimer_open_forward_for_(thread, &survey, false);
+    stagetimer *forward = stagetimer_open_forward_for_(thread, false);
     if (forward && forward->pipeline == pipeline && forward->role != STAGETIMER_THE_UNATTRIBUTED_) {
         return forward;
     }
@@ -5351,7 +5436,8 @@ STAGETIMER_COLD_ void stagetimer_before_fork_(void) {
 }
 
 STAGETIMER_COLD_ void stagetimer_after_fork_in_parent_(void) {
-    STAGETIMER_SUBTRACT_(STAGETIMER_LOAD_(stagetimer_process_v2_)->forks_under_way, 1);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    STAGETIMER_SUBTRACT_(process->forks_under_way, 1);
 }
 
 STAGETIMER_COLD_ void stagetimer_after_fork_in_child_(void) {
@@ -6391,7 +6477,9 @@ stagetimer_start_request_(stagetimer_thread_ *thread, stagetimer_pipeline_ *pipe
         request->labels->count = 0;
         STAGETIMER_STORE_(request->label_set, NULL);
     }
-    STAGETIMER_STORE_(taken->handle.off, STAGETIMER_LOAD_(pipeline->handle.off));
+    const bool is_off = STAGETIMER_LOAD_(pipeline->handle.off);
+    STAGETIMER_STORE_(taken->handle.off, is_off);
+    STAGETIMER_STORE_(taken->handle.switched_off, is_off);
     STAGETIMER_STORE_(request->progress, STAGETIMER_OPEN_);
     if (!STAGETIMER_LOAD_(pipeline->concurrent) && STAGETIMER_ADD_(pipeline->open, 1) > 1) {
         (void)STAGETIMER_EXCHANGE_(pipeline->concurrent, true);
@@ -6512,7 +6600,9 @@ static inline void stagetimer_find_missing_locked_(stagetimer_request_ *request)
  * taken off the self time already. */
 static inline void stagetimer_time_explicit_locked_(stagetimer_request_ *request, uint64_t ns) {
     stagetimer_totals_ *forward = stagetimer_totals_at_(&request->accumulator.tree, STAGETIMER_FORWARD_NODE_);
-    ns = STAGETIMER_MAX_(ns, (uint64_t)-forward->self_ns);
+    const uint64_t covered_ns = (uint64_t)-forward->self_ns;
+    /* Its stages were converted at slightly other rates, and must not add up to more than it for that. */
+    ns = covered_ns > ns && covered_ns - ns <= ns / 256 + 16 ? covered_ns : ns;
     forward->calls = forward->order = 1;
     forward->total_ns = forward->min_ns = forward->max_ns = ns;
     forward->self_ns += (int64_t)ns;
@@ -6674,14 +6764,14 @@ static inline stagetimer_frame_ *stagetimer_fill_explicit_binding_(stagetimer_th
     return frame;
 }
 
-/* A thread that is bound to nothing works for something that is off. That is published as a pipeline, which
- * no request can be taken for. */
+/* A FORWARD of NULL works for something that is off. That is published as a pipeline, which no request can be
+ * taken for. */
 static inline void stagetimer_push_binding_(stagetimer_thread_ *thread, stagetimer_frame_ *frame,
                                             stagetimer *forward, int forwards) {
     stagetimer *target = frame->lane ? frame->lane->target : NULL;
     const bool is_work = target && target->role != STAGETIMER_THE_UNATTRIBUTED_;
     stagetimer *serving = is_work ? target : thread->serving;
-    if (!serving && (!target || forwards)) {
+    if (!serving && forwards) {
         serving = &thread->process->default_pipeline->handle;
     }
     stagetimer_gate_v2_ = &thread->gate;
@@ -6866,16 +6956,18 @@ STAGETIMER_API_ stagetimer *stagetimer_current(void) {
 }
 
 /* ==== src/base/format.h ==== */
-/* The one formatter. It takes printf's conversions, so that the compiler checks their arguments, and a style
- * in angle brackets after one says how it is written:
+/* clang-format off */
+/* The one formatter. It takes printf's conversions, so that the compiler checks their arguments. A style in
+ * angle brackets after one says how it is written:
  *
- *     %s  %c  %d  %u  %zu  %ju  %jd  %.2f  %%     as printf does in the C locale; %ju takes a uint64_t
- *     %s<text>  %s<json>  %s<label>  %s<file>     users' text, for a terminal, JSON, Prometheus or a file's
- * name %ju<time>                                   nanoseconds for people: "812 ns", "48.21 ms" %ju<s>
- * %ju<ms>  %ju<us>                    nanoseconds as a bare number of that unit: 0.048213 %g  %g<si>
- * %g<bytes>                       a number in full; to three digits, "41.2k"; "1.50 GiB"
+ *     %s %c %d %u %zu %ju %jd %.2f %%          as printf does in the C locale; %ju takes a uint64_t
+ *     %s<text> %s<json> %s<label> %s<file>     users' text, for a terminal, JSON, Prometheus or a file's name
+ *     %ju<time>                                nanoseconds for people: "812 ns", "48.21 ms"
+ *     %ju<s> %ju<ms> %ju<us>                   nanoseconds as a bare number of that unit: 0.048213
+ *     %g %g<si> %g<bytes>                      a number in full; to three digits, "41.2k"; "1.50 GiB"
  *
  * All but %g is safe in a signal handler. */
+/* clang-format on */
 
 /* There, uint64_t is not uintmax_t, though it is as wide. */
 #ifdef __APPLE__
@@ -7056,6 +7148,8 @@ static inline const char *stagetimer_comma_(const stagetimer_text_ *text, uint64
 /* A request's labels. Outside the request they travel as one name, a label set, whose text is each key and
  * each value followed by NUL. */
 
+enum { STAGETIMER_LABEL_SETS_MADE_ = 4096 };
+
 /* Why a key cannot be used, or NULL. */
 static inline const char *stagetimer_key_fault_(const char *key) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
@@ -7093,9 +7187,11 @@ static inline bool stagetimer_change_label_(stagetimer_labels_ *labels, const ch
 }
 
 /* The labels as one name; with `as_other`, with (other) for each value. NULL for no labels, without memory,
- * and for a new set past the process's limit. Those with (other) may use twice that. */
+ * and for a new set past a limit. Names are never freed, so one pipeline may make only a part of the
+ * process's, and sets of (other) get the same again. */
 STAGETIMER_COLD_ const stagetimer_name_ *
-stagetimer_label_set_(stagetimer_process_ *process, const stagetimer_labels_ *labels, bool as_other) {
+stagetimer_label_set_(stagetimer_pipeline_ *pipeline, const stagetimer_labels_ *labels, bool as_other) {
+    stagetimer_names_ *names = &pipeline->handle.process->names;
     char bytes[sizeof labels->items + 1];
     stagetimer_text_ text = stagetimer_buffer_text_(bytes, sizeof bytes);
     for (size_t i = 0; i < labels->count; i++) {
@@ -7103,10 +7199,18 @@ stagetimer_label_set_(stagetimer_process_ *process, const stagetimer_labels_ *la
         stagetimer_put_bytes_(&text, labels->items[i].key, strlen(labels->items[i].key) + 1);
         stagetimer_put_bytes_(&text, value, strlen(value) + 1);
     }
-    const bool add = STAGETIMER_LOAD_(process->names.counts[STAGETIMER_LABELS_]) <
-                     (size_t)STAGETIMER_MAX_NAMES_ << as_other;
-    return text.used ? stagetimer_intern_(&process->names, bytes, text.used, STAGETIMER_LABELS_, NULL, add)
-                     : NULL;
+    const stagetimer_name_ *set =
+        stagetimer_intern_(names, bytes, text.used, STAGETIMER_LABELS_, NULL, false);
+    if (set || !text.used) {
+        return set;
+    }
+    if (STAGETIMER_LOAD_(pipeline->label_sets_made) >= (size_t)STAGETIMER_LABEL_SETS_MADE_ << as_other ||
+        STAGETIMER_LOAD_(names->counts[STAGETIMER_LABELS_]) >= (size_t)STAGETIMER_MAX_NAMES_ << as_other) {
+        stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
+        return NULL;
+    }
+    STAGETIMER_ADD_(pipeline->label_sets_made, 1);
+    return stagetimer_intern_(names, bytes, text.used, STAGETIMER_LABELS_, NULL, true);
 }
 
 static inline const char *stagetimer_label_value_(const char *key) {
@@ -7205,11 +7309,10 @@ static inline void stagetimer_give_label_(stagetimer_request_ *request, const ch
     } else if (stagetimer_is_open_(request) && !stagetimer_change_label_(request->labels, key, value)) {
         stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
     } else if (stagetimer_is_open_(request)) {
-        const stagetimer_name_ *set = stagetimer_label_set_(pipeline->handle.process, request->labels, false);
-        STAGETIMER_STORE_(request->label_set,
-                          set || !request->labels->count
-                              ? set
-                              : stagetimer_label_set_(pipeline->handle.process, request->labels, true));
+        const stagetimer_name_ *set = stagetimer_label_set_(pipeline, request->labels, false);
+        STAGETIMER_STORE_(request->label_set, set || !request->labels->count
+                                                  ? set
+                                                  : stagetimer_label_set_(pipeline, request->labels, true));
     }
     stagetimer_unlock_(&request->accumulator.lock);
 }
@@ -7354,6 +7457,7 @@ STAGETIMER_API_ const char *stagetimer_strerror(stagetimer_status status) {
 static inline bool stagetimer_add_covered_locked_(const stagetimer_lane_ *lane, uint64_t *ticks) {
     const stagetimer_thread_ *thread = lane->thread;
     bool any_open = false;
+    *ticks += lane->outermost_ticks;
     for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(thread->top); frame > thread->frames; frame--) {
         if (frame->lane == lane) {
             any_open = any_open || !(frame->flags & STAGETIMER_BINDING_);
@@ -7563,6 +7667,16 @@ STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope) {
 /* What settings warn about once, in their `found.warnings`. */
 enum { STAGETIMER_WARNED_OF_TIMING_ = 1, STAGETIMER_WARNED_OF_ERROR_ = 2 };
 
+/* A built-in device's answer for a thread that has not started it, and so has queued nothing. */
+enum { STAGETIMER_NO_WORK_ = STAGETIMER_NOT_NOW + 1 };
+
+/* For a built-in device's hook: whether its thread is starting or stopping a profile, and so waits for the
+ * other threads' work too. */
+static inline bool stagetimer_syncs_for_a_profile_(void) {
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    return thread && STAGETIMER_LOAD_(thread->writes);
+}
+
 static inline bool stagetimer_is_first_warning_(stagetimer_settings_ *settings, unsigned warning) {
     return !(__atomic_fetch_or(&settings->found.warnings, warning, __ATOMIC_ACQ_REL) & warning);
 }
@@ -7577,7 +7691,7 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *h
                                                        stagetimer_settings_ *settings, const char *call,
                                                        int code) {
     stagetimer_leave_hook_(hook);
-    if (!code || code == STAGETIMER_NOT_NOW) {
+    if (!code || code == STAGETIMER_NOT_NOW || code == STAGETIMER_NO_WORK_) {
         return code ? (unsigned)STAGETIMER_DEVICE_SKIPPED : 0U;
     }
     if (call && stagetimer_is_first_warning_(settings, STAGETIMER_WARNED_OF_ERROR_)) {
@@ -7659,12 +7773,20 @@ static inline unsigned stagetimer_sync_(stagetimer_settings_ *settings) {
                : (unsigned)STAGETIMER_DEVICE_SKIPPED;
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_enqueue_marker_(stagetimer_settings_ *settings, void **marker) {
+/* `has_no_work`, which may be NULL, tells a thread that has not started the device from other reasons to
+ * skip. */
+STAGETIMER_NOINLINE_ unsigned stagetimer_enqueue_marker_(stagetimer_settings_ *settings, void **marker,
+                                                         bool *has_no_work) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
-    return stagetimer_enter_device_(&hook, settings)
-               ? stagetimer_leave_device_(&hook, settings, "mark", device->mark(device->user, marker))
-               : (unsigned)STAGETIMER_DEVICE_SKIPPED;
+    if (!stagetimer_enter_device_(&hook, settings)) {
+        return STAGETIMER_DEVICE_SKIPPED;
+    }
+    const int code = device->mark(device->user, marker);
+    if (has_no_work) {
+        *has_no_work = code == STAGETIMER_NO_WORK_;
+    }
+    return stagetimer_leave_device_(&hook, settings, "mark", code);
 }
 
 STAGETIMER_NOINLINE_ unsigned stagetimer_poll_(stagetimer_settings_ *settings, void *marker, bool wait) {
@@ -7689,7 +7811,7 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_elapsed_(stagetimer_settings_ *settings
 }
 
 /* These two only look at or free a marker, which a graph capture allows. */
-STAGETIMER_COLD_ uint32_t stagetimer_device_of_(const stagetimer_settings_ *settings, void *marker) {
+STAGETIMER_NOINLINE_ uint32_t stagetimer_device_of_(const stagetimer_settings_ *settings, void *marker) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     int number = 0;
@@ -7766,6 +7888,9 @@ typedef struct stagetimer_queue_ {
     stagetimer_entry_ *cursor; /* the waiting one to look at next, besides the oldest */
     size_t taken, waiting_count;
     stagetimer_atomic64_ tickets; /* atomic */
+    uint32_t devices;             /* atomic: a bit for each that a scope has ended on */
+    uint64_t last_thread;         /* the serial of the last to end a scope with markers */
+    bool yields_to_kernels;       /* atomic: a profile finds kernels, and takes no time from markers */
     bool is_closed;               /* its pipeline is being destroyed */
     stagetimer_anchor_ anchors[STAGETIMER_MAX_ANCHORS_];
 } stagetimer_queue_;
@@ -7784,13 +7909,31 @@ static inline bool stagetimer_is_inherited_(const stagetimer_interval_ *interval
     return interval->forks_survived != interval->settings->pipeline->handle.process->forks_survived;
 }
 
+/* NULL without memory. */
+static inline stagetimer_queue_ *stagetimer_queue_for_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
+    return queue ? queue
+                 : (stagetimer_queue_ *)stagetimer_make_part_(pipeline, &pipeline->queue, sizeof *queue);
+}
+
+static inline void stagetimer_yield_to_kernels_(stagetimer_pipeline_ *pipeline, bool yields) {
+    stagetimer_queue_ *queue = stagetimer_queue_for_(pipeline);
+    if (queue) {
+        STAGETIMER_STORE_(queue->yields_to_kernels, yields);
+    }
+}
+
+/* Whether the profile wants the time between a scope's markers. */
+static inline bool stagetimer_traces_markers_(const stagetimer_frame_ *frame) {
+    const stagetimer_queue_ *queue = STAGETIMER_LOAD_(frame->lane->settings->pipeline->queue);
+    return frame->flags & STAGETIMER_TRACED_ && !(queue && STAGETIMER_LOAD_(queue->yields_to_kernels));
+}
+
 /* A pinned interval, unless fewer than `reserve` would be left, or memory has run out. */
 STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_take_interval_(stagetimer_settings_ *settings,
                                                                      size_t reserve) {
     stagetimer_pipeline_ *pipeline = settings->pipeline;
-    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
-    queue =
-        queue ? queue : (stagetimer_queue_ *)stagetimer_make_part_(pipeline, &pipeline->queue, sizeof *queue);
+    stagetimer_queue_ *queue = stagetimer_queue_for_(pipeline);
     if (!queue) {
         return NULL;
     }
@@ -7823,7 +7966,8 @@ STAGETIMER_COLD_ void stagetimer_free_interval_(stagetimer_interval_ *interval) 
 /* Whether the queue keeps markers of these settings for later use. */
 static inline bool stagetimer_keeps_locked_(const stagetimer_queue_ *queue,
                                             const stagetimer_settings_ *settings) {
-    return !queue->is_closed && settings == STAGETIMER_LOAD_(settings->pipeline->settings);
+    return !queue->is_closed && !STAGETIMER_LOAD_(settings->pipeline->destroyed) &&
+           settings == STAGETIMER_LOAD_(settings->pipeline->settings);
 }
 
 /* No lock may be held. */
@@ -7911,7 +8055,7 @@ STAGETIMER_COLD_ bool stagetimer_wait_by_marker_(stagetimer_settings_ *settings,
                                                  stagetimer_device_time_ *tie) {
     stagetimer_interval_ *interval = stagetimer_take_interval_(settings, 0);
     const uint64_t enqueued_ticks = stagetimer_now_(settings, 0);
-    const bool waited = interval && !stagetimer_enqueue_marker_(settings, &interval->markers[0]) &&
+    const bool waited = interval && !stagetimer_enqueue_marker_(settings, &interval->markers[0], NULL) &&
                         !stagetimer_poll_(settings, interval->markers[0], true);
     if (waited && tie) {
         memset(tie, 0, sizeof *tie);
@@ -7922,12 +8066,13 @@ STAGETIMER_COLD_ bool stagetimer_wait_by_marker_(stagetimer_settings_ *settings,
     return waited;
 }
 
-/* Whether no scope of the pipeline waits for its device. */
-static inline bool stagetimer_queue_is_empty_(stagetimer_queue_ *queue) {
+/* Whether the thread may enqueue a marker outside any scope, to tie the clocks. No scope may be waiting, and
+ * the last must have been its own: some runtimes let only one thread at a time use a queue. */
+static inline bool stagetimer_may_tie_(stagetimer_queue_ *queue, const stagetimer_thread_ *thread) {
     stagetimer_lock_(&queue->lock);
-    const bool is_empty = !queue->waiting_count;
+    const bool may = !queue->waiting_count && queue->last_thread == thread->serial;
     stagetimer_unlock_(&queue->lock);
-    return is_empty;
+    return may;
 }
 
 static inline void stagetimer_forget_queue_after_fork_(stagetimer_queue_ *queue) {
@@ -8308,17 +8453,25 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_lane_ *lane
     return marker ? stagetimer_poll_(lane->settings, marker, true) : stagetimer_sync_(lane->settings);
 }
 
-static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, size_t reserve) {
+static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_stage) {
     stagetimer_settings_ *settings = frame->lane->settings;
+    bool has_no_work = false;
     stagetimer_collect_queue_(settings->pipeline, STAGETIMER_IF_READY_);
-    stagetimer_interval_ *interval = stagetimer_take_interval_(settings, reserve);
+    stagetimer_interval_ *interval =
+        stagetimer_take_interval_(settings, is_stage ? 0 : STAGETIMER_STAGE_RESERVE_);
     if (!interval) {
         frame->stage_flags = STAGETIMER_DEVICE_SKIPPED;
         return;
     }
     memset(&interval->time, 0, sizeof interval->time);
     interval->time.enqueued_ticks = stagetimer_lane_now_(frame->lane);
-    frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[0]);
+    frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[0], &has_no_work);
+    if (has_no_work) { /* a stage may be the one that starts the device on this thread, so its end syncs */
+        stagetimer_unpin_(interval);
+        frame->stage_flags = 0;
+        frame->flags |= is_stage ? (unsigned)STAGETIMER_SYNCS_ : 0U;
+        return;
+    }
     frame->pending = &interval->pending;
     frame->flags |= STAGETIMER_MARKED_;
 }
@@ -8327,6 +8480,9 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, size_t r
 STAGETIMER_NOINLINE_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) {
     stagetimer_settings_ *settings = frame->lane->settings;
     const bool is_stage = frame->name->kind == STAGETIMER_STAGE_;
+    if (!is_stage && !stagetimer_traces_markers_(frame)) {
+        return;
+    }
     if (STAGETIMER_RARELY_(!STAGETIMER_LOAD_(settings->found.timing))) {
         const stagetimer_presence_ presence = stagetimer_decide_timing_(settings);
         /* The stage may be the one that starts the device, so its end asks again. */
@@ -8342,8 +8498,52 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) 
         frame->flags |= STAGETIMER_SYNCS_;
         frame->stage_flags = stagetimer_wait_for_device_(frame->lane, NULL);
     } else if (timing != STAGETIMER_HOST && stagetimer_has_events_(&settings->chosen.desc.device)) {
-        stagetimer_begin_interval_(frame, is_stage ? 0 : STAGETIMER_STAGE_RESERVE_);
+        stagetimer_begin_interval_(frame, is_stage);
     }
+}
+
+/* Whether a scope's two markers are on one device. Notes which those are. */
+static inline bool stagetimer_is_on_one_device_(stagetimer_interval_ *interval) {
+    const uint32_t first = stagetimer_device_of_(interval->settings, interval->markers[0]);
+    const uint32_t last = stagetimer_device_of_(interval->settings, interval->markers[1]);
+    __atomic_fetch_or(&stagetimer_queue_of_(interval)->devices, 1U << first % 32 | 1U << last % 32,
+                      __ATOMIC_RELEASE);
+    return first == last;
+}
+
+/* A request's one wait comes before its clock stops, so that its total is its true latency. Its last marker
+ * says nothing of other devices, so with several it waits for its scopes too. */
+static inline void stagetimer_wait_for_request_(stagetimer_lane_ *lane,
+                                                const stagetimer_interval_ *interval) {
+    const uint32_t devices = STAGETIMER_LOAD_(stagetimer_queue_of_(interval)->devices);
+    stagetimer_wait_for_device_(lane, interval->markers[1]);
+    if (devices & (devices - 1)) {
+        stagetimer_collect_(lane->links[0].accumulator, true);
+    }
+}
+
+/* No time lies between markers on two devices. A request has been waited for, so it keeps its host time, and
+ * its first marker still ties that device's clock to the host's. */
+STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
+    stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
+    stagetimer_lane_ *lane = frame->lane;
+    const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->thread->process);
+    const bool is_request = frame->flags & STAGETIMER_IS_REQUEST_;
+    const bool ties = is_request && stagetimer_traces_markers_(frame) && engine &&
+                      !stagetimer_poll_(lane->settings, interval->markers[0], true);
+    stagetimer_device_time_ tie = interval->time;
+    tie.host_ticks = frame->start_ticks;
+    if (ties) {
+        stagetimer_place_on_device_(interval, &tie);
+    }
+    stagetimer_lock_thread_(lane->thread);
+    if (ties) {
+        engine->profile.add_device_time_locked(lane, lane->profile, &tie);
+    }
+    frame->flags &= ~(unsigned)STAGETIMER_MARKED_;
+    stagetimer_unlock_(&lane->thread->lock);
+    frame->stage_flags = is_request ? 0U : (unsigned)STAGETIMER_DEVICE_SKIPPED;
+    stagetimer_unpin_(interval);
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
@@ -8353,19 +8553,26 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
             stagetimer_decide_timing_(settings) == STAGETIMER_DEVICE_NOT_ASKED_) {
             frame->stage_flags |= STAGETIMER_DEVICE_SKIPPED;
         }
-        if (stagetimer_timing_of_(settings) != STAGETIMER_HOST) {
+        if (stagetimer_timing_of_(settings) != STAGETIMER_HOST && settings->chosen.desc.device.sync) {
             frame->stage_flags |= stagetimer_wait_for_device_(frame->lane, NULL);
+        } else if (stagetimer_timing_of_(settings) != STAGETIMER_HOST &&
+                   !stagetimer_wait_by_marker_(settings, NULL)) {
+            frame->stage_flags |= STAGETIMER_DEVICE_SKIPPED;
         }
         return;
     }
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
     frame->stage_flags |= stagetimer_is_inherited_(interval) ? (unsigned)STAGETIMER_DEVICE_SKIPPED : 0U;
     if (!frame->stage_flags) {
-        frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[1]);
+        frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[1], NULL);
     }
-    /* The request's one wait comes before its clock stops, so that its total is its true latency. */
+    const bool has_moved = !frame->stage_flags && !stagetimer_is_on_one_device_(interval);
     if (!frame->stage_flags && frame->flags & STAGETIMER_IS_REQUEST_) {
-        stagetimer_wait_for_device_(frame->lane, interval->markers[1]);
+        stagetimer_wait_for_request_(frame->lane, interval);
+    }
+    if (has_moved) {
+        stagetimer_drop_markers_(frame);
+        return;
     }
     interval->paused_ns = frame->flags & STAGETIMER_HAS_PAUSES_
                               ? (int64_t)stagetimer_to_ns_(frame->paused_ticks, stagetimer_rate_(settings))
@@ -8384,12 +8591,13 @@ STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_fra
     interval->time.thread = lane->thread->serial;
     interval->time.host_ticks = frame->start_ticks;
     interval->time.path =
-        frame->flags & STAGETIMER_TRACED_ && engine ? engine->profile.path_locked(frame) : 0;
+        stagetimer_traces_markers_(frame) && engine ? engine->profile.path_locked(frame) : 0;
     stagetimer_lock_(&queue->lock);
     interval->time.order = interval->pending.ticket = STAGETIMER_ADD_(queue->tickets, 1);
     if (!stagetimer_is_inherited_(interval)) {
         stagetimer_append_(&queue->waiting, &interval->in_queue);
         queue->waiting_count++;
+        queue->last_thread = lane->thread->serial;
     }
     stagetimer_unlock_(&queue->lock);
 }
@@ -8444,24 +8652,28 @@ static inline void *stagetimer_loaded_(const char *const *files, const char *nam
     }
 }
 
-/* Returns whether the table had been filled already; with a `count` of 0, that is all it does. */
-static inline bool stagetimer_fill_once_(void *table, void *const *functions, size_t count) {
+/* Returns whether the table had been filled already; with a `size` of 0, that is all it does. */
+static inline bool stagetimer_fill_once_(void *table, const void *functions, size_t size) {
     static stagetimer_spinlock_ lock; /* guards the filling of tables; never held while the loader runs */
     void *first = NULL;
     stagetimer_lock_(&lock);
     memcpy(&first, table, sizeof first);
-    memcpy(table, functions, first ? 0 : count * sizeof first);
+    memcpy(table, functions, first ? 0 : size);
     stagetimer_unlock_(&lock);
     return first != NULL;
+}
+
+static inline bool stagetimer_is_bound_(void *table) {
+    return stagetimer_fill_once_(table, "", 0);
 }
 
 /* Fills `table`, a zeroed struct of function pointers in the order of `names`, once. Both lists end with
  * NULL, and a name that starts with '?' may be missing. Returns 0, or -1 with the cause in `why`. */
 STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, const char *const *files, const char *const *names,
                                               char *why, size_t why_size) {
-    void *found[16] = {NULL};
+    void *found[24] = {NULL};
     size_t count = 0;
-    if (stagetimer_fill_once_(table, found, 0)) {
+    if (stagetimer_is_bound_(table)) {
         return 0;
     }
     void *library = stagetimer_loaded_(files, names[0]);
@@ -8478,7 +8690,7 @@ STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, const char *const *fi
                  files[0], names[count]);
         return -1;
     }
-    stagetimer_fill_once_(table, found, count);
+    stagetimer_fill_once_(table, found, count * sizeof *found);
     return 0;
 }
 
@@ -8489,16 +8701,279 @@ static inline stagetimer_device stagetimer_plain_device_(const char *name, void 
     return device;
 }
 
+/* ==== src/device/runtimes/gpu.h ==== */
+/* The hooks of CUDA, HIP and Ascend, whose calls mirror each other. Each hook is a visit, which leaves the
+ * thread's last error, capture mode, context and current device as it found them. */
+
+enum {
+    STAGETIMER_GPU_RELAXED_ = 2, /* the capture mode in which our calls cannot ruin another stream's graph */
+    STAGETIMER_GPU_NO_MEMORY_ = 2,
+    STAGETIMER_GPU_UNLOADING_ = 4,
+    STAGETIMER_GPU_NO_DRIVER_ = 35,
+    STAGETIMER_GPU_NO_DEVICE_ = 100,
+    STAGETIMER_GPU_NOT_READY_ = 600,
+    STAGETIMER_GPU_IN_CAPTURE_ = 900,
+    STAGETIMER_GPU_IMPLICIT_ = 906 /* the legacy stream's answer while a blocking stream captures */
+};
+
+typedef struct {
+    int (*peek_error)(void);
+    int (*take_error)(void);
+    int (*exchange_mode)(int *mode);
+    int (*count_devices)(int *count);
+    int (*get_device)(int *device);
+    int (*set_device)(int device);
+    int (*sync_device)(void);
+    int (*sync_stream)(void *stream);
+    int (*is_capturing)(void *stream, int *status);
+    int (*create)(void **event, unsigned flags);
+    int (*record)(void *event, void *stream);
+    int (*query)(void *event);
+    int (*wait)(void *event);
+    int (*elapsed)(float *ms, void *from, void *to);
+    int (*destroy)(void *event);
+    int (*memory)(size_t *free_bytes, size_t *total_bytes);
+    int (*device_of)(void *stream); /* NULL where a visit is always on its stream's device */
+} stagetimer_gpu_calls_;
+
+typedef struct {
+    void *event;
+    void *context; /* that the event was made in; NULL in HIP */
+    int device;
+    size_t order; /* of its last recording, among all markers' */
+} stagetimer_marker_;
+
+typedef struct {
+    const stagetimer_gpu_calls_ *call;
+    void *context;
+    void *own_context;            /* the thread's, before the visit */
+    void (*give_back)(void *own); /* set if the thread has borrowed `context` */
+    int busy_code;                /* one more error that means "not now" in this runtime, or 0 */
+    int host_error, host_mode;
+    int code; /* the first failure; with one, no further call is made */
+    bool relaxed;
+} stagetimer_visit_;
+
+static inline stagetimer_visit_ stagetimer_new_visit_(const stagetimer_gpu_calls_ *call) {
+    const stagetimer_visit_ visit = {call, NULL, NULL, NULL, 0, 0, STAGETIMER_GPU_RELAXED_, 0, false};
+    return visit;
+}
+
+/* The error that the host has yet to read, or 0. */
+static inline int stagetimer_unread_error_(const stagetimer_gpu_calls_ *call) {
+    const int code = call->peek_error();
+    return code == STAGETIMER_GPU_NOT_READY_ ? 0 : code;
+}
+
+/* Begins a visit, unless it has a code already. */
+STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_gpu_enter_(stagetimer_visit_ visit) {
+    if (!visit.code) {
+        visit.host_error = stagetimer_unread_error_(visit.call);
+        visit.code = visit.call->exchange_mode(&visit.host_mode);
+        visit.relaxed = !visit.code;
+        if (visit.code && !visit.host_error) {
+            visit.call->take_error();
+        }
+    }
+    return visit;
+}
+
+STAGETIMER_NOINLINE_ int stagetimer_gpu_leave_(stagetimer_visit_ visit, int code) {
+    if (visit.relaxed) {
+        visit.call->exchange_mode(&visit.host_mode);
+    }
+    if (visit.relaxed && !visit.host_error) {
+        visit.call->take_error();
+    }
+    if (visit.give_back) {
+        visit.give_back(visit.own_context);
+    }
+    const bool later = code == STAGETIMER_GPU_NOT_READY_ || code == STAGETIMER_GPU_IMPLICIT_ ||
+                       code == STAGETIMER_GPU_UNLOADING_ || (code && code == visit.busy_code);
+    return later ? (int)STAGETIMER_NOT_NOW : code;
+}
+
+/* 0 if the stream may be used, or what the hook must answer. */
+static inline int stagetimer_gpu_ask_(stagetimer_visit_ visit, void *stream) {
+    int capturing = 0;
+    const int code = visit.code ? visit.code : visit.call->is_capturing(stream, &capturing);
+    return !code && capturing ? (int)STAGETIMER_NOT_NOW : code;
+}
+
+/* It starts the driver, but creates no context. */
+STAGETIMER_COLD_ int stagetimer_gpu_probe_(const stagetimer_gpu_calls_ *call, char *why, size_t why_size) {
+    int count = 0;
+    const int host_error = stagetimer_unread_error_(call);
+    int code = call->count_devices(&count);
+    code = !code && !count ? (int)STAGETIMER_GPU_NO_DEVICE_ : code;
+    const char *reason = code == STAGETIMER_GPU_NO_DRIVER_   ? "no driver, or one older than the runtime"
+                         : code == STAGETIMER_GPU_NO_DEVICE_ ? "no device"
+                                                             : NULL;
+    snprintf(why, why_size, "%s (error %d)", reason ? reason : "the runtime cannot start", code);
+    if (!host_error) {
+        call->take_error();
+    }
+    /* Another error that was there before us is the host's, and no reason to give the device up for good. */
+    return reason || code != host_error ? code : 0;
+}
+
+static inline int stagetimer_not_started_(char *why, size_t why_size) {
+    return stagetimer_because_(STAGETIMER_NOT_NOW, "the program has not started the GPU yet", why, why_size);
+}
+
+static inline int stagetimer_gpu_sync_(stagetimer_visit_ visit, void *stream, bool whole_device) {
+    int code = stagetimer_gpu_ask_(visit, stream);
+    code = code ? code : whole_device ? visit.call->sync_device() : visit.call->sync_stream(stream);
+    return stagetimer_gpu_leave_(visit, code == STAGETIMER_NO_WORK_ ? 0 : code);
+}
+
+/* Gives the marker an event of the stream's device, which need not be the thread's. One that it has from an
+ * earlier use may be another device's. */
+static inline int stagetimer_gpu_prepare_(stagetimer_visit_ visit, void *stream, stagetimer_marker_ *marker) {
+    const stagetimer_gpu_calls_ *call = visit.call;
+    int current = 0;
+    int code = call->get_device(&current);
+    const int device = call->device_of ? call->device_of(stream) : current;
+    if (code || (marker->event && marker->device == device && marker->context == visit.context)) {
+        return code;
+    }
+    if (marker->event) {
+        call->destroy(marker->event);
+        marker->event = NULL;
+    }
+    marker->device = device;
+    marker->context = visit.context;
+    const bool moved = device >= 0 && device != current && !call->set_device(device);
+    code = call->create(&marker->event, 0);
+    if (moved) {
+        call->set_device(current);
+    }
+    return code;
+}
+
+static inline int stagetimer_gpu_mark_(stagetimer_visit_ visit, void *stream, void **handle) {
+    static size_t recordings; /* atomic */
+    int code = stagetimer_gpu_ask_(visit, stream);
+    if (!code && !*handle && (*handle = calloc(1, sizeof(stagetimer_marker_))) == NULL) {
+        code = STAGETIMER_GPU_NO_MEMORY_;
+    }
+    stagetimer_marker_ *marker = (stagetimer_marker_ *)*handle;
+    code = code ? code : stagetimer_gpu_prepare_(visit, stream, marker);
+    if (!code) {
+        marker->order = STAGETIMER_ADD_(recordings, 1);
+        code = visit.call->record(marker->event, stream);
+    }
+    return stagetimer_gpu_leave_(visit, code);
+}
+
+static inline int stagetimer_gpu_poll_(stagetimer_visit_ visit, void *stream,
+                                       const stagetimer_marker_ *marker, bool wait) {
+    const int code = stagetimer_gpu_ask_(visit, stream);
+    return stagetimer_gpu_leave_(visit, code   ? code
+                                        : wait ? visit.call->wait(marker->event)
+                                               : visit.call->query(marker->event));
+}
+
+/* The runtime gets the two in the order that they were recorded, since Ascend promises no more. */
+static inline int stagetimer_gpu_elapsed_(stagetimer_visit_ visit, void *stream,
+                                          const stagetimer_marker_ *from, const stagetimer_marker_ *to,
+                                          int64_t *ns) {
+    const bool reversed = to->order - from->order > SIZE_MAX / 2;
+    float ms = 0;
+    int code = stagetimer_gpu_ask_(visit, stream);
+    code =
+        code ? code : visit.call->elapsed(&ms, (reversed ? to : from)->event, (reversed ? from : to)->event);
+    *ns = (int64_t)((double)ms * (reversed ? -1e6 : 1e6));
+    return stagetimer_gpu_leave_(visit, code);
+}
+
+/* Asks nothing of the stream, which may be gone by now. */
+static inline void stagetimer_gpu_release_(stagetimer_visit_ visit, stagetimer_marker_ *marker) {
+    stagetimer_gpu_leave_(visit, visit.code || !marker->event ? 0 : visit.call->destroy(marker->event));
+    free(marker);
+}
+
+static inline int stagetimer_gpu_memory_(stagetimer_visit_ visit, void *stream, uint64_t *used_bytes) {
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    int code = stagetimer_gpu_ask_(visit, stream);
+    code = code ? code : visit.call->memory(&free_bytes, &total_bytes);
+    *used_bytes = total_bytes - free_bytes;
+    return stagetimer_gpu_leave_(visit, code);
+}
+
+static inline int stagetimer_gpu_device_of_(void *stream, void *marker) {
+    (void)stream;
+    return ((const stagetimer_marker_ *)marker)->device;
+}
+
+/* A hook's `user` is its stream, so each runtime needs entry points of its own. This defines them, and
+ * stagetimer_NAME_device_, from three functions of the runtime's: stagetimer_NAME_probe_, _wait_ and _visit_.
+ * A visit is to the place of its marker, or for NULL to that of its stream. */
+#define STAGETIMER_GPU_HOOKS_(name)                                                                          \
+    static inline int stagetimer_##name##_sync_all_(void *stream) {                                          \
+        return stagetimer_##name##_wait_(stream, true);                                                      \
+    }                                                                                                        \
+    static inline int stagetimer_##name##_sync_(void *stream) {                                              \
+        return stagetimer_##name##_wait_(stream, false);                                                     \
+    }                                                                                                        \
+    static inline int stagetimer_##name##_mark_(void *stream, void **marker) {                               \
+        return stagetimer_gpu_mark_(stagetimer_##name##_visit_(stream, NULL), stream, marker);               \
+    }                                                                                                        \
+    static inline int stagetimer_##name##_poll_(void *stream, void *handle, bool wait) {                     \
+        const stagetimer_marker_ *marker = (const stagetimer_marker_ *)handle;                               \
+        return stagetimer_gpu_poll_(stagetimer_##name##_visit_(stream, marker), stream, marker, wait);       \
+    }                                                                                                        \
+    static inline int stagetimer_##name##_elapsed_(void *stream, void *from, void *to, int64_t *ns) {        \
+        const stagetimer_marker_ *first = (const stagetimer_marker_ *)from;                                  \
+        return stagetimer_gpu_elapsed_(stagetimer_##name##_visit_(stream, first), stream, first,             \
+                                       (const stagetimer_marker_ *)to, ns);                                  \
+    }                                                                                                        \
+    static inline void stagetimer_##name##_release_(void *stream, void *handle) {                            \
+        stagetimer_marker_ *marker = (stagetimer_marker_ *)handle;                                           \
+        stagetimer_gpu_release_(stagetimer_##name##_visit_(stream, marker), marker);                         \
+    }                                                                                                        \
+    static inline int stagetimer_##name##_memory_(void *stream, uint64_t *used_bytes) {                      \
+        return stagetimer_gpu_memory_(stagetimer_##name##_visit_(stream, NULL), stream, used_bytes);         \
+    }                                                                                                        \
+    static inline stagetimer_device stagetimer_##name##_device_(void *stream, int (*sync)(void *)) {         \
+        const stagetimer_device device = {#name,                                                             \
+                                          stream,                                                            \
+                                          sync,                                                              \
+                                          stagetimer_##name##_mark_,                                         \
+                                          stagetimer_##name##_poll_,                                         \
+                                          stagetimer_##name##_elapsed_,                                      \
+                                          stagetimer_##name##_release_,                                      \
+                                          stagetimer_##name##_probe_,                                        \
+                                          stagetimer_##name##_memory_,                                       \
+                                          stagetimer_gpu_device_of_};                                        \
+        return device;                                                                                       \
+    }
+
 /* ==== src/device/runtimes/ascend.h ==== */
-/* Huawei's Ascend, found at run time: sync without events, and a capture by its profiler. */
+/* Huawei's Ascend, found at run time. Its calls are given the shape of CUDA's, so that it shares those hooks.
+ */
+
+enum { STAGETIMER_ACL_TIMELINE_ = 8, STAGETIMER_ACL_HBM_ = 1, STAGETIMER_ACL_COMPLETE_ = 1 };
 
 typedef struct {
     int (*sync_device)(void);
     int (*sync_stream)(void *stream);
     int (*count_devices)(uint32_t *count);
     int (*get_device)(int32_t *device);
-    int (*capture_info)(void *stream, int *status, void **graph); /* NULL in releases without graphs */
-    int (*exchange_mode)(int *mode);                              /* likewise */
+    int (*get_context)(void **context);
+    int (*set_context)(void *context);
+    int (*record)(void *event, void *stream);
+    int (*query)(void *event, int *status);
+    int (*wait)(void *event);
+    int (*elapsed)(float *ms, void *from, void *to);
+    int (*destroy)(void *event);
+    int (*memory)(int kind, size_t *free_bytes, size_t *total_bytes);
+    /* NULL in older releases: */
+    int (*create)(void **event, uint32_t flags);
+    int (*capture_info)(void *stream, int *status, void **graph);
+    int (*exchange_mode)(int *mode);
+    void *last_context; /* atomic: that a hook has found on its thread */
 } stagetimer_acl_calls_;
 
 static inline stagetimer_acl_calls_ *stagetimer_acl_(void) {
@@ -8506,18 +8981,22 @@ static inline stagetimer_acl_calls_ *stagetimer_acl_(void) {
     return &calls;
 }
 
-static inline int stagetimer_acl_probe_(void *stream, char *why, size_t why_size) {
+static inline int stagetimer_bind_acl_(char *why, size_t why_size) {
     static const char *const files[] = {"libascendcl.so", NULL};
-    static const char *const names[] = {"aclrtSynchronizeDevice",
-                                        "aclrtSynchronizeStream",
-                                        "aclrtGetDeviceCount",
-                                        "aclrtGetDevice",
-                                        "?aclmdlRICaptureGetInfo",
-                                        "?aclmdlRICaptureThreadExchangeMode",
-                                        NULL};
+    /* clang-format off */
+    static const char *const names[] = {
+        "aclrtSynchronizeDevice", "aclrtSynchronizeStream", "aclrtGetDeviceCount", "aclrtGetDevice",
+        "aclrtGetCurrentContext", "aclrtSetCurrentContext", "aclrtRecordEvent", "?aclrtQueryEventStatus",
+        "aclrtSynchronizeEvent", "aclrtEventElapsedTime", "aclrtDestroyEvent", "aclrtGetMemInfo",
+        "?aclrtCreateEventExWithFlag", "?aclmdlRICaptureGetInfo", "?aclmdlRICaptureThreadExchangeMode", NULL};
+    /* clang-format on */
+    return stagetimer_bind_library_(stagetimer_acl_(), files, names, why, why_size);
+}
+
+static inline int stagetimer_npu_probe_(void *stream, char *why, size_t why_size) {
     uint32_t count = 0;
     (void)stream;
-    if (stagetimer_bind_library_(stagetimer_acl_(), files, names, why, why_size)) {
+    if (stagetimer_bind_acl_(why, why_size)) {
         return -1;
     }
     const int code = stagetimer_acl_()->count_devices(&count);
@@ -8525,34 +9004,121 @@ static inline int stagetimer_acl_probe_(void *stream, char *why, size_t why_size
     return code ? code : -!count;
 }
 
-static inline int stagetimer_acl_sync_all_(void *user) {
-    (void)user;
-    return stagetimer_acl_()->sync_device();
+/* Ascend keeps no last error. */
+static inline int stagetimer_acl_no_error_(void) {
+    return 0;
 }
 
-static inline int stagetimer_acl_sync_(void *stream) {
-    const stagetimer_acl_calls_ *call = stagetimer_acl_();
-    int capturing = 0;
-    int mode = 2; /* relaxed, so that the sync cannot ruin another stream's graph */
+static inline int stagetimer_acl_exchange_mode_(int *mode) {
+    if (stagetimer_acl_()->exchange_mode) {
+        stagetimer_acl_()->exchange_mode(mode);
+    }
+    return 0;
+}
+
+static inline int stagetimer_acl_is_capturing_(void *stream, int *status) {
     void *graph = NULL;
-    if (call->capture_info && !call->capture_info(stream, &capturing, &graph) && capturing) {
-        return STAGETIMER_NOT_NOW;
+    if (!stagetimer_acl_()->capture_info || stagetimer_acl_()->capture_info(stream, status, &graph)) {
+        *status = 0;
     }
-    const bool relaxed = call->exchange_mode && !call->exchange_mode(&mode);
-    const int code = call->sync_stream(stream);
-    if (relaxed) {
-        call->exchange_mode(&mode);
-    }
-    return code;
+    return 0;
 }
 
+static inline int stagetimer_acl_create_(void **event, unsigned flags) {
+    return stagetimer_acl_()->create(event, flags | STAGETIMER_ACL_TIMELINE_);
+}
+
+static inline int stagetimer_acl_query_(void *event) {
+    int status = 0;
+    const int code = stagetimer_acl_()->query(event, &status);
+    return code || status == STAGETIMER_ACL_COMPLETE_ ? code : (int)STAGETIMER_NOT_NOW;
+}
+
+static inline int stagetimer_acl_memory_(size_t *free_bytes, size_t *total_bytes) {
+    const int code = stagetimer_acl_()->memory(STAGETIMER_ACL_HBM_, free_bytes, total_bytes);
+    return code ? code : -!*total_bytes;
+}
+
+static inline stagetimer_gpu_calls_ stagetimer_acl_as_cuda_(void) {
+    const stagetimer_acl_calls_ *acl = stagetimer_acl_();
+    const stagetimer_gpu_calls_ calls = {stagetimer_acl_no_error_,
+                                         stagetimer_acl_no_error_,
+                                         stagetimer_acl_exchange_mode_,
+                                         NULL,
+                                         acl->get_device,
+                                         NULL,
+                                         acl->sync_device,
+                                         acl->sync_stream,
+                                         stagetimer_acl_is_capturing_,
+                                         stagetimer_acl_create_,
+                                         acl->record,
+                                         stagetimer_acl_query_,
+                                         acl->wait,
+                                         acl->elapsed,
+                                         acl->destroy,
+                                         stagetimer_acl_memory_,
+                                         NULL};
+    return calls;
+}
+
+/* A thread cannot go back to having no context, so one that had none keeps what it borrowed. */
+static inline void stagetimer_acl_give_back_(void *own) {
+    if (own) {
+        stagetimer_acl_()->set_context(own);
+    }
+}
+
+/* A thread without a context cannot have queued any work, so it borrows one only for a marker or a profile.
+ */
+STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_npu_visit_(void *stream, const stagetimer_marker_ *marker) {
+    static stagetimer_gpu_calls_ calls;
+    stagetimer_acl_calls_ *acl = stagetimer_acl_();
+    const stagetimer_gpu_calls_ made = stagetimer_acl_as_cuda_();
+    stagetimer_fill_once_(&calls, &made, sizeof made);
+    stagetimer_visit_ visit = stagetimer_new_visit_(&calls);
+    (void)stream;
+    if (!acl->get_context(&visit.own_context) && visit.own_context) {
+        STAGETIMER_STORE_(acl->last_context, visit.own_context);
+    }
+    visit.context = marker ? marker->context : visit.own_context;
+    if (!visit.context && stagetimer_syncs_for_a_profile_()) {
+        visit.context = STAGETIMER_LOAD_(acl->last_context);
+    }
+    if (!visit.context) {
+        visit.code = STAGETIMER_NO_WORK_;
+    } else if (visit.context != visit.own_context) {
+        visit.code = acl->set_context(visit.context);
+        visit.give_back = stagetimer_acl_give_back_;
+    }
+    return stagetimer_gpu_enter_(visit);
+}
+
+static inline int stagetimer_npu_wait_(void *stream, bool whole_device) {
+    return stagetimer_gpu_sync_(stagetimer_npu_visit_(stream, NULL), stream, whole_device);
+}
+
+STAGETIMER_GPU_HOOKS_(npu)
+
+/* It has no events, because no stream's would see the work of the others. */
 STAGETIMER_API_ stagetimer_device stagetimer_ascend(void) {
-    return stagetimer_plain_device_("npu", NULL, stagetimer_acl_sync_all_, stagetimer_acl_probe_);
+    stagetimer_device device = stagetimer_npu_device_(NULL, stagetimer_npu_sync_all_);
+    device.mark = NULL;
+    return device;
 }
 
 STAGETIMER_API_ stagetimer_device stagetimer_ascend_stream(void *stream) {
-    return stagetimer_plain_device_("npu", stream, stagetimer_acl_sync_, stagetimer_acl_probe_);
+    stagetimer_device device = stagetimer_npu_device_(stream, stagetimer_npu_sync_);
+    const int saved_errno = errno;
+    char why[128];
+    if (stagetimer_bind_acl_(why, sizeof why) || !stagetimer_acl_()->create || !stagetimer_acl_()->query) {
+        device.mark = NULL;
+    }
+    errno = saved_errno;
+    return device;
 }
+
+/* ==== src/device/runtimes/ascend_capture.h ==== */
+/* A capture by Ascend's profiler. */
 
 typedef struct {
     int (*init)(const char *folder, size_t length);
@@ -8587,7 +9153,7 @@ static inline int stagetimer_aclprof_start_(void *user, const char *path, char *
     enum { stagetimer_pipe_utilization_ = 1, stagetimer_calls_tasks_and_metrics_ = 7 };
     stagetimer_aclprof_calls_ *call = stagetimer_aclprof_();
     int32_t current = 0;
-    if (stagetimer_acl_probe_(user, why, why_size) ||
+    if (stagetimer_npu_probe_(user, why, why_size) ||
         stagetimer_bind_library_(call, files, names, why, why_size)) {
         return -1;
     }
@@ -8618,176 +9184,84 @@ STAGETIMER_API_ stagetimer_capture stagetimer_ascend_capture(void) {
     return capture;
 }
 
-/* ==== src/device/runtimes/gpu.h ==== */
-/* The hooks of CUDA and HIP, whose calls and error codes mirror each other. Each hook is a visit, which
- * leaves the thread's last error, capture mode and current device as it found them. */
+/* ==== src/device/runtimes/cuda_driver.h ==== */
+/* CUDA's contexts, asked of the driver. Any call of the runtime would load the driver, after which a forked
+ * worker cannot use it, and most would create a context on GPU 0. Nothing here does either. */
 
-enum {
-    STAGETIMER_GPU_RELAXED_ = 2, /* the capture mode in which our calls cannot ruin another stream's graph */
-    STAGETIMER_GPU_UNLOADING_ = 4,
-    STAGETIMER_GPU_NO_DRIVER_ = 35,
-    STAGETIMER_GPU_NO_DEVICE_ = 100,
-    STAGETIMER_GPU_BAD_DEVICE_ = 101,
-    STAGETIMER_GPU_NOT_READY_ = 600,
-    STAGETIMER_GPU_IMPLICIT_ = 906 /* the legacy stream's answer while a blocking stream captures */
-};
-
+#ifdef STAGETIMER_CUDA
 typedef struct {
-    int (*peek_error)(void);
-    int (*take_error)(void);
-    int (*exchange_mode)(int *mode);
-    int (*count_devices)(int *count);
-    int (*get_device)(int *device);
-    int (*set_device)(int device);
-    int (*sync_device)(void);
-    int (*sync_stream)(void *stream);
-    int (*is_capturing)(void *stream, int *status);
-    int (*create)(void **event, unsigned flags);
-    int (*record)(void *event, void *stream);
-    int (*query)(void *event);
-    int (*wait)(void *event);
-    int (*elapsed)(float *ms, void *from, void *to);
-    int (*destroy)(void *event);
-    int (*device_of)(void *stream); /* negative if unknown */
-} stagetimer_gpu_calls_;
+    int (*current)(void **context);
+    int (*push)(void *context);
+    int (*pop)(void **context);
+    int (*context_of)(void *stream, void **context);
+    int (*primary_state)(int device, unsigned *flags, int *is_active);
+    int (*retain_primary)(void **context, int device);
+    int (*release_primary)(int device);
+} stagetimer_cu_calls_;
 
-typedef struct {
-    const stagetimer_gpu_calls_ *call;
-    int host_error, host_mode;
-    int code; /* the first failure; with one, no further call is made */
-    bool relaxed;
-} stagetimer_visit_;
-
-/* Where a call that succeeds `erases` the last error, none is made until the host has read its own. */
-STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_gpu_enter_(const stagetimer_gpu_calls_ *call, bool erases) {
-    stagetimer_visit_ visit = {call, call->peek_error(), STAGETIMER_GPU_RELAXED_, 0, false};
-    visit.host_error = visit.host_error == STAGETIMER_GPU_NOT_READY_ ? 0 : visit.host_error;
-    visit.code = erases && visit.host_error ? visit.host_error : call->exchange_mode(&visit.host_mode);
-    visit.relaxed = !visit.code;
-    return visit;
+static inline stagetimer_cu_calls_ *stagetimer_cu_(void) {
+    static stagetimer_cu_calls_ calls;
+    return &calls;
 }
 
-STAGETIMER_NOINLINE_ int stagetimer_gpu_leave_(stagetimer_visit_ visit, int code) {
-    if (visit.relaxed) {
-        visit.call->exchange_mode(&visit.host_mode);
+/* 0 once the driver is bound, STAGETIMER_NOT_NOW until the program has loaded it, and otherwise -1 with the
+ * cause in `why`. The rest of this file needs a 0. */
+STAGETIMER_COLD_ int stagetimer_bind_driver_(char *why, size_t why_size) {
+    static const char *const files[] = {"libcuda.so.1", NULL};
+    static const char *const names[] = {"cuCtxGetCurrent",
+                                        "cuCtxPushCurrent_v2",
+                                        "cuCtxPopCurrent_v2",
+                                        "cuStreamGetCtx",
+                                        "cuDevicePrimaryCtxGetState",
+                                        "cuDevicePrimaryCtxRetain",
+                                        "cuDevicePrimaryCtxRelease_v2",
+                                        NULL};
+    if (stagetimer_is_bound_(stagetimer_cu_())) {
+        return 0;
     }
-    if (!visit.host_error) {
-        visit.call->take_error();
+    /* For a file that is there but not loaded, glibc has no message, and musl has this one. */
+    if (!dlopen(files[0], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
+        const char *message = dlerror();
+        if (!message || strstr(message, "not already loaded")) {
+            return STAGETIMER_NOT_NOW;
+        }
     }
-    const bool later = code == STAGETIMER_GPU_NOT_READY_ || code == STAGETIMER_GPU_IMPLICIT_ ||
-                       code == STAGETIMER_GPU_UNLOADING_;
-    return later ? (int)STAGETIMER_NOT_NOW : code;
+    return stagetimer_bind_library_(stagetimer_cu_(), files, names, why, why_size);
 }
 
-/* 0 if the stream may be used, or what the hook must answer. */
-static inline int stagetimer_gpu_ask_(stagetimer_visit_ visit, void *stream) {
-    int capturing = 0;
-    const int code = visit.code ? visit.code : visit.call->is_capturing(stream, &capturing);
-    return !code && capturing ? (int)STAGETIMER_NOT_NOW : code;
+/* NULL for a thread that has never used CUDA. */
+static inline void *stagetimer_own_context_(void) {
+    void *context = NULL;
+    return stagetimer_cu_()->current(&context) ? NULL : context;
 }
 
-static inline int stagetimer_gpu_probe_(stagetimer_visit_ visit, char *why, size_t why_size) {
-    int count = 0;
-    int code = visit.code ? visit.code : visit.call->count_devices(&count);
-    code = code == STAGETIMER_GPU_BAD_DEVICE_ || (!code && !count) ? (int)STAGETIMER_GPU_NO_DEVICE_ : code;
-    const char *reason = code == STAGETIMER_GPU_NO_DRIVER_   ? "no driver, or one older than the runtime"
-                         : code == STAGETIMER_GPU_NO_DEVICE_ ? "no device"
-                                                             : NULL;
-    snprintf(why, why_size, "%s (error %d)", reason ? reason : "the runtime cannot start", code);
-    stagetimer_gpu_leave_(visit, code);
-    /* Another error that was there before us is the host's, and no reason to give the device up for good. */
-    return reason || code != visit.host_error ? code : 0;
-}
-
-static inline int stagetimer_gpu_sync_(stagetimer_visit_ visit, void *stream, bool whole_device) {
-    const int code = stagetimer_gpu_ask_(visit, stream);
-    return stagetimer_gpu_leave_(visit, code           ? code
-                                        : whole_device ? visit.call->sync_device()
-                                                       : visit.call->sync_stream(stream));
-}
-
-/* Replaces `*event` with one of the stream's device, which need not be the thread's. */
-static inline int stagetimer_gpu_renew_(const stagetimer_gpu_calls_ *call, void *stream, void **event) {
-    int current = 0;
-    if (*event) {
-        call->destroy(*event);
-        *event = NULL;
+/* The primary context of the next device after `*device` on which the program has one, or NULL. Start from
+ * -1. */
+STAGETIMER_COLD_ void *stagetimer_next_context_(int *device) {
+    const stagetimer_cu_calls_ *call = stagetimer_cu_();
+    unsigned flags = 0;
+    int is_active = 0;
+    void *context = NULL;
+    while (!call->primary_state(++*device, &flags, &is_active)) {
+        if (is_active && !call->retain_primary(&context, *device)) {
+            call->release_primary(*device); /* the program's own reference keeps it */
+            return context;
+        }
     }
-    const int owner = call->device_of(stream);
-    const bool moved =
-        owner >= 0 && !call->get_device(&current) && owner != current && !call->set_device(owner);
-    const int code = call->create(event, 0);
-    if (moved) {
-        call->set_device(current);
-    }
-    return code;
+    return NULL;
 }
 
-static inline int stagetimer_gpu_mark_(stagetimer_visit_ visit, void *stream, void **event) {
-    int code = stagetimer_gpu_ask_(visit, stream);
-    if (!code && (!*event || visit.call->record(*event, stream))) { /* a pooled one may be another device's */
-        code = stagetimer_gpu_renew_(visit.call, stream, event);
-        code = code ? code : visit.call->record(*event, stream);
-    }
-    return stagetimer_gpu_leave_(visit, code);
+/* The thread's context, or else any that the program has, or else NULL. */
+static inline void *stagetimer_any_context_(void) {
+    void *own = stagetimer_own_context_();
+    int device = -1;
+    return own ? own : stagetimer_next_context_(&device);
 }
 
-static inline int stagetimer_gpu_poll_(stagetimer_visit_ visit, void *stream, void *event, bool wait) {
-    const int code = stagetimer_gpu_ask_(visit, stream);
-    return stagetimer_gpu_leave_(visit, code   ? code
-                                        : wait ? visit.call->wait(event)
-                                               : visit.call->query(event));
+static inline void stagetimer_pop_context_(void *own) {
+    stagetimer_cu_()->pop(&own);
 }
-
-static inline int stagetimer_gpu_elapsed_(stagetimer_visit_ visit, void *stream, void *from, void *to,
-                                          int64_t *ns) {
-    float ms = 0;
-    int code = stagetimer_gpu_ask_(visit, stream);
-    code = code ? code : visit.call->elapsed(&ms, from, to);
-    *ns = (int64_t)((double)ms * 1e6);
-    return stagetimer_gpu_leave_(visit, code);
-}
-
-/* Asks nothing of the stream, which may be gone by now. */
-static inline void stagetimer_gpu_release_(stagetimer_visit_ visit, void *event) {
-    stagetimer_gpu_leave_(visit, visit.code ? visit.code : visit.call->destroy(event));
-}
-
-/* A hook's `user` is its stream, so each runtime needs entry points of its own. From the runtime's
- * stagetimer_NAME_visit_ and _probe_, this defines them and stagetimer_NAME_device_. */
-#define STAGETIMER_GPU_HOOKS_(name)                                                                          \
-    static inline int stagetimer_##name##_sync_all_(void *stream) {                                          \
-        return stagetimer_gpu_sync_(stagetimer_##name##_visit_(), stream, true);                             \
-    }                                                                                                        \
-    static inline int stagetimer_##name##_sync_(void *stream) {                                              \
-        return stagetimer_gpu_sync_(stagetimer_##name##_visit_(), stream, false);                            \
-    }                                                                                                        \
-    static inline int stagetimer_##name##_mark_(void *stream, void **event) {                                \
-        return stagetimer_gpu_mark_(stagetimer_##name##_visit_(), stream, event);                            \
-    }                                                                                                        \
-    static inline int stagetimer_##name##_poll_(void *stream, void *event, bool wait) {                      \
-        return stagetimer_gpu_poll_(stagetimer_##name##_visit_(), stream, event, wait);                      \
-    }                                                                                                        \
-    static inline int stagetimer_##name##_elapsed_(void *stream, void *from, void *to, int64_t *ns) {        \
-        return stagetimer_gpu_elapsed_(stagetimer_##name##_visit_(), stream, from, to, ns);                  \
-    }                                                                                                        \
-    static inline void stagetimer_##name##_release_(void *stream, void *event) {                             \
-        (void)stream;                                                                                        \
-        stagetimer_gpu_release_(stagetimer_##name##_visit_(), event);                                        \
-    }                                                                                                        \
-    static inline stagetimer_device stagetimer_##name##_device_(void *stream, int (*sync)(void *)) {         \
-        const stagetimer_device device = {#name,                                                             \
-                                          stream,                                                            \
-                                          sync,                                                              \
-                                          stagetimer_##name##_mark_,                                         \
-                                          stagetimer_##name##_poll_,                                         \
-                                          stagetimer_##name##_elapsed_,                                      \
-                                          stagetimer_##name##_release_,                                      \
-                                          stagetimer_##name##_probe_,                                        \
-                                          NULL,                                                              \
-                                          NULL};                                                             \
-        return device;                                                                                       \
-    }
+#endif
 
 /* ==== src/device/runtimes/cuda.h ==== */
 /* CUDA, under STAGETIMER_CUDA. It is called directly, since nvcc links its runtime statically, where dlsym
@@ -8806,20 +9280,11 @@ cudaError_t cudaProfilerStop(void);
 }
 #endif
 
-static inline int stagetimer_cuda_device_of_(void *stream) {
-    int device = -1;
-#if CUDART_VERSION >= 12080
-    cudaStreamGetDevice((cudaStream_t)stream, &device);
-#endif
-    (void)stream;
-    return device;
-}
-
 /* CUDA's handles are pointers and its enumerations are ints, so only the spelling of the types differs. */
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define STAGETIMER_CUDA_CALL_(function, parameters) (int(*) parameters)(void (*)(void))(function)
 
-static inline stagetimer_visit_ stagetimer_cuda_visit_(void) {
+static inline const stagetimer_gpu_calls_ *stagetimer_cuda_calls_(void) {
     static const stagetimer_gpu_calls_ calls = {
         STAGETIMER_CUDA_CALL_(cudaPeekAtLastError, (void)),
         STAGETIMER_CUDA_CALL_(cudaGetLastError, (void)),
@@ -8836,13 +9301,65 @@ static inline stagetimer_visit_ stagetimer_cuda_visit_(void) {
         STAGETIMER_CUDA_CALL_(cudaEventSynchronize, (void *)),
         STAGETIMER_CUDA_CALL_(cudaEventElapsedTime, (float *, void *, void *)),
         STAGETIMER_CUDA_CALL_(cudaEventDestroy, (void *)),
-        stagetimer_cuda_device_of_};
-    return stagetimer_gpu_enter_(&calls, false);
+        STAGETIMER_CUDA_CALL_(cudaMemGetInfo, (size_t *, size_t *)),
+        NULL};
+    return &calls;
 }
 
-static inline int stagetimer_cuda_probe_(void *stream, char *why, size_t why_size) {
-    (void)stream;
-    return stagetimer_gpu_probe_(stagetimer_cuda_visit_(), why, why_size);
+/* The thread borrows `context` unless it is its own. With NULL there is no work, and no call is made. */
+STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_cuda_visit_in_(void *context) {
+    stagetimer_visit_ visit = stagetimer_new_visit_(stagetimer_cuda_calls_());
+    visit.context = context;
+    if (!context) {
+        visit.code = STAGETIMER_NO_WORK_;
+    } else if (context != stagetimer_own_context_()) {
+        visit.code = stagetimer_cu_()->push(context);
+        visit.give_back = visit.code ? NULL : stagetimer_pop_context_;
+    }
+    return stagetimer_gpu_enter_(visit);
+}
+
+/* The two default streams, 1 and 2, are those of the thread's own context. */
+static inline void *stagetimer_context_for_(void *stream) {
+    void *context = NULL;
+    return (uintptr_t)stream > 2 && !stagetimer_cu_()->context_of(stream, &context)
+               ? context
+               : stagetimer_own_context_();
+}
+
+static inline stagetimer_visit_ stagetimer_cuda_visit_(void *stream, const stagetimer_marker_ *marker) {
+    return stagetimer_cuda_visit_in_(marker ? marker->context : stagetimer_context_for_(stream));
+}
+
+STAGETIMER_COLD_ int stagetimer_cuda_probe_(void *stream, char *why, size_t why_size) {
+    int code = stagetimer_bind_driver_(why, why_size);
+    if (code == -1) { /* no driver seems to be installed; the runtime looks in more places, and knows why */
+        code = stagetimer_gpu_probe_(stagetimer_cuda_calls_(), why, why_size);
+        code = code ? code : stagetimer_bind_driver_(why, why_size);
+    }
+    if (code == STAGETIMER_NOT_NOW ||
+        (!code && !stagetimer_context_for_(stream) && !stagetimer_any_context_())) {
+        return stagetimer_not_started_(why, why_size);
+    }
+    return code ? code : stagetimer_gpu_probe_(stagetimer_cuda_calls_(), why, why_size);
+}
+
+/* Waits for every GPU that the program has started. */
+STAGETIMER_COLD_ int stagetimer_sync_every_gpu_(void) {
+    int device = -1;
+    int code = 0;
+    for (void *context; (context = stagetimer_next_context_(&device)) != NULL;) {
+        const int result = stagetimer_gpu_sync_(stagetimer_cuda_visit_in_(context), cudaStreamLegacy, true);
+        code = code ? code : result;
+    }
+    return code;
+}
+
+static inline int stagetimer_cuda_wait_(void *stream, bool whole_device) {
+    void *context = stagetimer_context_for_(stream);
+    return !context && stagetimer_syncs_for_a_profile_()
+               ? stagetimer_sync_every_gpu_()
+               : stagetimer_gpu_sync_(stagetimer_cuda_visit_in_(context), stream, whole_device);
 }
 
 STAGETIMER_GPU_HOOKS_(cuda)
@@ -8866,19 +9383,23 @@ static inline int stagetimer_cuda_start_(void *user, const char *path, char *why
     (void)path;
     const int missing = stagetimer_cuda_probe_(user, why, why_size);
     if (missing) {
-        return missing;
+        return missing == STAGETIMER_NOT_NOW
+                   ? stagetimer_because_(-1, "CUDA has no context yet; call cudaSetDevice first", why,
+                                         why_size)
+                   : missing;
     }
-    const stagetimer_visit_ visit = stagetimer_cuda_visit_();
-    const int code = (int)cudaProfilerStart();
+    const stagetimer_visit_ visit = stagetimer_cuda_visit_in_(stagetimer_any_context_());
+    const int code = visit.code ? visit.code : (int)cudaProfilerStart();
     stagetimer_gpu_leave_(visit, code);
     return stagetimer_because_(code, "cudaProfilerStart failed", why, why_size);
 }
 
 static inline int stagetimer_cuda_stop_(void *user) {
     (void)user;
-    const stagetimer_visit_ visit = stagetimer_cuda_visit_();
-    const int code = stagetimer_gpu_leave_(visit, (int)cudaProfilerStop());
-    return code == STAGETIMER_NOT_NOW ? 0 : code; /* a runtime that unloads ends the range itself */
+    const stagetimer_visit_ visit = stagetimer_cuda_visit_in_(stagetimer_any_context_());
+    const int code = stagetimer_gpu_leave_(visit, visit.code ? visit.code : (int)cudaProfilerStop());
+    /* A runtime that unloads ends the range itself. */
+    return code == STAGETIMER_NOT_NOW || code == STAGETIMER_NO_WORK_ ? 0 : code;
 }
 
 STAGETIMER_API_ stagetimer_capture stagetimer_cuda_capture(void) {
@@ -8888,19 +9409,56 @@ STAGETIMER_API_ stagetimer_capture stagetimer_cuda_capture(void) {
 #endif
 
 /* ==== src/device/runtimes/hip.h ==== */
-/* AMD's HIP, found at run time. */
+/* AMD's HIP, found at run time. It has no contexts: a thread that never chose a device is on device 0. */
 
-static inline stagetimer_gpu_calls_ *stagetimer_hip_calls_(void) {
-    static stagetimer_gpu_calls_ calls;
+typedef struct {
+    stagetimer_gpu_calls_ gpu;
+    int (*version)(int *version);
+    int (*hsa_info)(int attribute, void *value); /* of the library under HIP; may be NULL */
+    /* Atomic: */
+    int major;             /* of its version; 0 until that is known */
+    uint32_t used_devices; /* a bit for each that a stage has run on */
+} stagetimer_hip_calls_;
+
+static inline stagetimer_hip_calls_ *stagetimer_hip_(void) {
+    static stagetimer_hip_calls_ calls;
     return &calls;
 }
 
-/* In versions 5 and 6, HIP's last error is the result of the last call, even of one that succeeded. */
-static inline stagetimer_visit_ stagetimer_hip_visit_(void) {
-    return stagetimer_gpu_enter_(stagetimer_hip_calls_(), true);
+/* Before version 7, any call overwrites the last error, even the one that tells the version. Returns the
+ * host's error if it would be lost that way. */
+static inline int stagetimer_hip_error_at_risk_(void) {
+    stagetimer_hip_calls_ *hip = stagetimer_hip_();
+    const int code = STAGETIMER_LOAD_(hip->major) >= 7 ? 0 : stagetimer_unread_error_(&hip->gpu);
+    int version = 0;
+    if (!code && !STAGETIMER_LOAD_(hip->major) && !hip->version(&version)) {
+        STAGETIMER_STORE_(hip->major, version / 10000000);
+    }
+    return code;
 }
 
-static inline int stagetimer_hip_probe_(void *stream, char *why, size_t why_size) {
+STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_hip_visit_(void *stream, const stagetimer_marker_ *marker) {
+    stagetimer_hip_calls_ *hip = stagetimer_hip_();
+    stagetimer_visit_ visit = stagetimer_new_visit_(&hip->gpu);
+    int device = 0;
+    (void)stream;
+    visit.code = stagetimer_hip_error_at_risk_();
+    visit.busy_code = STAGETIMER_GPU_IN_CAPTURE_; /* 5.7 and 6.0 ignore the relaxed mode */
+    if (!visit.code && !marker && !stagetimer_syncs_for_a_profile_() && !hip->gpu.get_device(&device) &&
+        device < 32) {
+        __atomic_fetch_or(&hip->used_devices, 1U << device, __ATOMIC_RELEASE);
+    }
+    return stagetimer_gpu_enter_(visit);
+}
+
+/* Whether the library under HIP says that it is not running. Unlike any call of HIP's, asking does not start
+ * it. */
+static inline bool stagetimer_hip_is_down_(void) {
+    uint16_t major = 0;
+    return stagetimer_hip_()->hsa_info && stagetimer_hip_()->hsa_info(0, &major);
+}
+
+STAGETIMER_COLD_ int stagetimer_hip_probe_(void *stream, char *why, size_t why_size) {
     static const char *const files[] = {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6",
                                         "libamdhip64.so.5", NULL};
     /* clang-format off */
@@ -8908,11 +9466,47 @@ static inline int stagetimer_hip_probe_(void *stream, char *why, size_t why_size
         "hipPeekAtLastError", "hipGetLastError", "hipThreadExchangeStreamCaptureMode", "hipGetDeviceCount",
         "hipGetDevice", "hipSetDevice", "hipDeviceSynchronize", "hipStreamSynchronize",
         "hipStreamIsCapturing", "hipEventCreateWithFlags", "hipEventRecord", "hipEventQuery",
-        "hipEventSynchronize", "hipEventElapsedTime", "hipEventDestroy", "hipGetStreamDeviceId", NULL};
+        "hipEventSynchronize", "hipEventElapsedTime", "hipEventDestroy", "hipMemGetInfo",
+        "hipGetStreamDeviceId", "hipRuntimeGetVersion", "?hsa_system_get_info", NULL};
     /* clang-format on */
+    stagetimer_hip_calls_ *hip = stagetimer_hip_();
     (void)stream;
-    const int missing = stagetimer_bind_library_(stagetimer_hip_calls_(), files, names, why, why_size);
-    return missing ? missing : stagetimer_gpu_probe_(stagetimer_hip_visit_(), why, why_size);
+    if (!stagetimer_is_bound_(hip)) {
+        if (dlopen(files[1], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
+            STAGETIMER_STORE_(hip->major, 7);
+        }
+        if (stagetimer_bind_library_(hip, files, names, why, why_size)) {
+            return -1;
+        }
+    }
+    /* Without the kernel's driver there is nothing to wake, and HIP may say what is missing. */
+    if (stagetimer_hip_is_down_() && !access("/dev/kfd", F_OK)) {
+        return stagetimer_not_started_(why, why_size);
+    }
+    /* An unread error is the host's, and says nothing of the device, unless it is how HIP failed to start. */
+    const int code = stagetimer_hip_error_at_risk_();
+    const bool failed_to_start =
+        code == STAGETIMER_GPU_NO_DRIVER_ || code == STAGETIMER_GPU_NO_DEVICE_ || stagetimer_hip_is_down_();
+    return code && !failed_to_start ? 0 : stagetimer_gpu_probe_(&hip->gpu, why, why_size);
+}
+
+/* For a profile, which any thread may stop, it waits for the devices that stages have run on. */
+static inline int stagetimer_hip_wait_(void *stream, bool whole_device) {
+    const stagetimer_visit_ visit = stagetimer_hip_visit_(stream, NULL);
+    const uint32_t used = STAGETIMER_LOAD_(stagetimer_hip_()->used_devices);
+    int own = 0;
+    int code = 0;
+    if (stream || !used || visit.code || !stagetimer_syncs_for_a_profile_() || visit.call->get_device(&own)) {
+        return stagetimer_gpu_sync_(visit, stream, whole_device);
+    }
+    for (int device = 0; device < 32; device++) {
+        if (used >> device & 1 && !visit.call->set_device(device)) {
+            const int result = stagetimer_gpu_sync_(stagetimer_hip_visit_(NULL, NULL), NULL, whole_device);
+            code = code ? code : result;
+        }
+    }
+    visit.call->set_device(own);
+    return stagetimer_gpu_leave_(visit, code);
 }
 
 STAGETIMER_GPU_HOOKS_(hip)
@@ -8926,7 +9520,7 @@ STAGETIMER_API_ stagetimer_device stagetimer_hip_stream(void *stream) {
 }
 
 /* ==== src/device/runtimes/level_zero.h ==== */
-/* Intel's Level Zero, found at run time. It can sync, and has no events. */
+/* Intel's Level Zero, found at run time: waiting for a queue or an immediate list. */
 
 typedef struct {
     int (*sync_queue)(void *queue, uint64_t timeout_ns);
@@ -8968,12 +9562,185 @@ STAGETIMER_API_ stagetimer_device stagetimer_level_zero_list(void *list) {
     return stagetimer_plain_device_("xpu", list, stagetimer_ze_sync_list_, stagetimer_ze_probe_list_);
 }
 
+/* ==== src/device/runtimes/level_zero_events.h ==== */
+/* Device time on Level Zero. A marker is a timestamp that an immediate list writes into host memory, with an
+ * event that says when it has. */
+
+enum {
+    STAGETIMER_ZE_NOT_READY_ = 1,
+    STAGETIMER_ZE_NO_MEMORY_ = 0x70000002,
+    STAGETIMER_ZE_HOST_VISIBLE_ = 1,
+    STAGETIMER_ZE_HOST_SCOPE_ = 4,
+    /* The types of descriptions: */
+    STAGETIMER_ZE_POOL_ = 0x10,
+    STAGETIMER_ZE_EVENT_ = 0x11,
+    STAGETIMER_ZE_HOST_MEMORY_ = 0x16,
+    STAGETIMER_ZE_PROPERTIES_ = 0x20006 /* the one that gives the timer in cycles a second */
+};
+
+/* A pool's values are its flags and its size. An event's are its index, and the scopes of its signal and its
+ * wait. */
+typedef struct {
+    int type;
+    const void *next;
+    uint32_t values[3];
+} stagetimer_ze_desc_;
+
+typedef struct {
+    int type;
+    void *next;
+    uint32_t identity[6];
+    uint64_t largest_allocation;
+    uint32_t sizes[7];
+    uint64_t cycles_a_second;
+    uint32_t valid_bits, kernel_valid_bits;
+    char uuid[16], name[256];
+} stagetimer_ze_properties_;
+
+typedef struct {
+    int (*context_of)(void *list, void **context);
+    int (*device_of)(void *list, void **device);
+    int (*properties)(void *device, void *properties);
+    int (*allocate)(void *context, const void *desc, size_t size, size_t alignment, void **memory);
+    int (*free_memory)(void *context, void *memory);
+    int (*create_pool)(void *context, const void *desc, uint32_t count, void **devices, void **pool);
+    int (*destroy_pool)(void *pool);
+    int (*create)(void *pool, const void *desc, void **event);
+    int (*destroy)(void *event);
+    int (*reset)(void *event);
+    int (*wait)(void *event, uint64_t timeout_ns);
+    int (*barrier)(void *list, void *signal, uint32_t count, void **after);
+    int (*stamp)(void *list, uint64_t *cycles, void *signal, uint32_t count, void **after);
+} stagetimer_ze_event_calls_;
+
+typedef struct {
+    void *context, *pool, *event;
+    void *cycles; /* a uint64_t that the device writes */
+    uint64_t cycles_a_second;
+    uint32_t valid_bits;
+    bool is_appended;
+} stagetimer_ze_marker_;
+
+static inline stagetimer_ze_event_calls_ *stagetimer_ze_events_(void) {
+    static stagetimer_ze_event_calls_ calls;
+    return &calls;
+}
+
+/* Before a marker is reused or freed, the device must be done with it. It nearly always is. */
+static inline int stagetimer_ze_take_back_(stagetimer_ze_marker_ *marker) {
+    const int code = marker->is_appended ? stagetimer_ze_events_()->wait(marker->event, UINT64_MAX) : 0;
+    marker->is_appended = code != 0;
+    return code;
+}
+
+static inline void stagetimer_ze_release_(void *list, void *handle) {
+    const stagetimer_ze_event_calls_ *call = stagetimer_ze_events_();
+    stagetimer_ze_marker_ *marker = (stagetimer_ze_marker_ *)handle;
+    (void)list;
+    stagetimer_ze_take_back_(marker);
+    if (marker->event) {
+        call->destroy(marker->event);
+    }
+    if (marker->pool) {
+        call->destroy_pool(marker->pool);
+    }
+    if (marker->cycles) {
+        call->free_memory(marker->context, marker->cycles);
+    }
+    free(marker);
+}
+
+/* Fills a zeroed marker. */
+STAGETIMER_COLD_ int stagetimer_ze_prepare_(void *list, stagetimer_ze_marker_ *marker) {
+    const stagetimer_ze_event_calls_ *call = stagetimer_ze_events_();
+    const stagetimer_ze_desc_ memory = {STAGETIMER_ZE_HOST_MEMORY_, NULL, {0, 0, 0}};
+    const stagetimer_ze_desc_ pool = {STAGETIMER_ZE_POOL_, NULL, {STAGETIMER_ZE_HOST_VISIBLE_, 1, 0}};
+    const stagetimer_ze_desc_ event = {
+        STAGETIMER_ZE_EVENT_, NULL, {0, STAGETIMER_ZE_HOST_SCOPE_, STAGETIMER_ZE_HOST_SCOPE_}};
+    stagetimer_ze_properties_ properties;
+    void *device = NULL;
+    memset(&properties, 0, sizeof properties);
+    properties.type = STAGETIMER_ZE_PROPERTIES_;
+    int code = call->context_of(list, &marker->context);
+    code = code ? code : call->device_of(list, &device);
+    code = code ? code : call->properties(device, &properties);
+    code = code ? code : -(!properties.cycles_a_second || !properties.valid_bits);
+    marker->cycles_a_second = properties.cycles_a_second;
+    marker->valid_bits = STAGETIMER_MIN_(properties.valid_bits, 64U);
+    code = code ? code : call->allocate(marker->context, &memory, 8, 8, &marker->cycles);
+    code = code ? code : call->create_pool(marker->context, &pool, 1, &device, &marker->pool);
+    return code ? code : call->create(marker->pool, &event, &marker->event);
+}
+
+/* The barrier keeps the timestamp behind the earlier work of a list that runs out of order. */
+static inline int stagetimer_ze_mark_(void *list, void **handle) {
+    const stagetimer_ze_event_calls_ *call = stagetimer_ze_events_();
+    stagetimer_ze_marker_ *marker = (stagetimer_ze_marker_ *)(*handle ? *handle : calloc(1, sizeof *marker));
+    int code = !marker   ? (int)STAGETIMER_ZE_NO_MEMORY_
+               : *handle ? stagetimer_ze_take_back_(marker)
+                         : stagetimer_ze_prepare_(list, marker);
+    if (code && marker && !*handle) {
+        stagetimer_ze_release_(list, marker);
+    }
+    if (code) {
+        return code;
+    }
+    *handle = marker;
+    code = call->reset(marker->event);
+    code = code ? code : call->barrier(list, NULL, 0, NULL);
+    code = code ? code : call->stamp(list, (uint64_t *)marker->cycles, marker->event, 0, NULL);
+    marker->is_appended = !code;
+    return code;
+}
+
+static inline int stagetimer_ze_poll_(void *list, void *marker, bool wait) {
+    const int code =
+        stagetimer_ze_events_()->wait(((stagetimer_ze_marker_ *)marker)->event, wait ? UINT64_MAX : 0);
+    (void)list;
+    return code == STAGETIMER_ZE_NOT_READY_ ? (int)STAGETIMER_NOT_NOW : code;
+}
+
+/* The counter wraps, so a difference is a signed number of its valid bits. */
+static inline int stagetimer_ze_elapsed_(void *list, void *from, void *to, int64_t *ns) {
+    const stagetimer_ze_marker_ *first = (const stagetimer_ze_marker_ *)from;
+    const stagetimer_ze_marker_ *second = (const stagetimer_ze_marker_ *)to;
+    const uint32_t unused_bits = 64 - first->valid_bits;
+    const uint64_t difference = *(const uint64_t *)second->cycles - *(const uint64_t *)first->cycles;
+    const int64_t cycles = (int64_t)(difference << unused_bits) >> unused_bits;
+    (void)list;
+    *ns = (int64_t)((double)cycles * 1e9 / (double)first->cycles_a_second);
+    return 0;
+}
+
+STAGETIMER_API_ stagetimer_device stagetimer_level_zero_events(void *list) {
+    static const char *const files[] = {"libze_loader.so.1", NULL};
+    /* clang-format off */
+    static const char *const names[] = {
+        "zeCommandListGetContextHandle", "zeCommandListGetDeviceHandle", "zeDeviceGetProperties",
+        "zeMemAllocHost", "zeMemFree", "zeEventPoolCreate", "zeEventPoolDestroy", "zeEventCreate",
+        "zeEventDestroy", "zeEventHostReset", "zeEventHostSynchronize", "zeCommandListAppendBarrier",
+        "zeCommandListAppendWriteGlobalTimestamp", NULL};
+    /* clang-format on */
+    stagetimer_device device = stagetimer_level_zero_list(list);
+    const int saved_errno = errno;
+    char why[128];
+    if (!stagetimer_bind_library_(stagetimer_ze_events_(), files, names, why, sizeof why)) {
+        device.mark = stagetimer_ze_mark_;
+        device.poll = stagetimer_ze_poll_;
+        device.elapsed = stagetimer_ze_elapsed_;
+        device.release = stagetimer_ze_release_;
+    }
+    errno = saved_errno;
+    return device;
+}
+
 /* ==== src/device/runtimes/metal.h ==== */
 /* A Metal GPU trace, through the Objective-C runtime, so that it needs no Objective-C and no framework at
  * link time. objc_msgSend is cast to each method's own type, since it is not variadic on arm64. */
 
 typedef struct {
     void *(*default_device)(void);
+    void *(*all_devices)(void); /* NULL outside macOS */
     void *(*class_named)(const char *name);
     void *(*selector)(const char *name);
     void (*send)(void);
@@ -9005,6 +9772,16 @@ static inline void *stagetimer_metal_manager_(void) {
                                 "sharedCaptureManager");
 }
 
+/* A command-line tool that does not link CoreGraphics has no default device, but can list them. */
+static inline void *stagetimer_metal_device_(void) {
+    const stagetimer_metal_calls_ *call = stagetimer_metal_();
+    void *device = stagetimer_objc_get_(call->default_device(), "autorelease");
+    return device || !call->all_devices
+               ? device
+               : stagetimer_objc_get_(stagetimer_objc_get_(call->all_devices(), "autorelease"),
+                                      "firstObject");
+}
+
 /* Returns NULL, or the reason for failing, which lasts as long as the autorelease pool. */
 static inline const char *stagetimer_metal_begin_(void *target, const char *path) {
     const long to_document = 2;
@@ -9014,11 +9791,11 @@ static inline const char *stagetimer_metal_begin_(void *target, const char *path
                           "supportsDestination:", to_document)) {
         return "Metal cannot write a GPU trace";
     }
-    target = target ? target : stagetimer_objc_get_(stagetimer_metal_()->default_device(), "autorelease");
+    target = target ? target : stagetimer_metal_device_();
     void *url = stagetimer_objc_make_(
         "NSURL", "fileURLWithPath:", stagetimer_objc_make_("NSString", "stringWithUTF8String:", path));
     if (!target || !url) {
-        return target ? "the path is not UTF-8" : "there is no default Metal device";
+        return target ? "the path is not UTF-8" : "there is no Metal device";
     }
     void *desc = stagetimer_objc_get_(
         stagetimer_objc_get_(stagetimer_metal_()->class_named("MTLCaptureDescriptor"), "new"), "autorelease");
@@ -9037,6 +9814,7 @@ static inline const char *stagetimer_metal_begin_(void *target, const char *path
 static inline int stagetimer_metal_start_(void *target, const char *path, char *why, size_t why_size) {
     static const char *const files[] = {"/System/Library/Frameworks/Metal.framework/Metal", NULL};
     static const char *const names[] = {"MTLCreateSystemDefaultDevice",
+                                        "?MTLCopyAllDevices",
                                         "objc_getClass",
                                         "sel_registerName",
                                         "objc_msgSend",
@@ -9504,6 +10282,13 @@ STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t
 /* Among a copy's stage flags: some call has ended on the host, and the device has not answered for it yet. */
 enum { STAGETIMER_ON_THE_DEVICE_ = 1 << 16 };
 
+/* How much work a reader wants done. */
+typedef enum {
+    STAGETIMER_READY_TOTALS_, /* without waiting for the device */
+    STAGETIMER_TOTALS_,
+    STAGETIMER_TOTALS_AND_STEPS_
+} stagetimer_extent_;
+
 typedef struct {
     stagetimer *timer;              /* counted: what is read. NULL if there is no request to read */
     stagetimer_settings_ *settings; /* counted; NULL for a NULL timer */
@@ -9552,12 +10337,13 @@ static inline void stagetimer_add_pending_locked_(stagetimer_lane_copy_ *copy, c
 }
 
 static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
-                                                       const stagetimer_accumulator_ *accumulator) {
+                                                       const stagetimer_accumulator_ *accumulator,
+                                                       bool with_steps) {
     const bool is_given_up = view->finished && view->missing == STAGETIMER_MISSING_DEVICE_TIME_;
     stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
     bool copied = stagetimer_copy_tree_(&view->tree, &accumulator->tree, accumulator->tree.capacity) &&
                   stagetimer_plant_tree_(&view->tree, accumulator->handle.process);
-    for (size_t i = 0; copied && i < accumulator->steps.count; i++) {
+    for (size_t i = 0; copied && with_steps && i < accumulator->steps.count; i++) {
         copied = stagetimer_append_step_(&view->steps, &accumulator->steps.items[i]);
     }
     view->steps.is_cut = accumulator->steps.is_cut;
@@ -9571,6 +10357,8 @@ static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
             stagetimer_add_pending_locked_(&copy, lane,
                                            is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED
                                                        : (unsigned)STAGETIMER_ON_THE_DEVICE_);
+        }
+        if (copied && with_steps) {
             stagetimer_merge_steps_(&view->steps, link, &copy);
         }
         stagetimer_unlock_(&lane->thread->lock);
@@ -9665,8 +10453,10 @@ static inline bool stagetimer_make_rows_(stagetimer_view_ *view) {
     return view->row_order != NULL;
 }
 
-/* `timer` may be NULL. Unless it `may_wait`, it takes only the answers that the device has ready. */
-STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetimer *timer, bool may_wait) {
+/* `timer` may be NULL. Unattributed scopes have no request whose finish waits for the device, so reading them
+ * does. */
+STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *timer,
+                                            stagetimer_extent_ extent) {
     memset(view, 0, sizeof *view);
     view->tree = stagetimer_new_totals_tree_();
     view->rows = stagetimer_new_rows_();
@@ -9681,7 +10471,8 @@ STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetime
     const stagetimer_engine_ *engine = stagetimer_engine_of_(view->timer->process);
     view->settings = stagetimer_settings_for_(accumulator);
     if (engine && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
-        engine->device.collect(accumulator, may_wait && view->timer->role == STAGETIMER_THE_UNATTRIBUTED_);
+        engine->device.collect(accumulator, extent != STAGETIMER_READY_TOTALS_ &&
+                                                view->timer->role == STAGETIMER_THE_UNATTRIBUTED_);
     }
     stagetimer_lock_(&accumulator->lock);
     view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
@@ -9692,7 +10483,8 @@ STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetime
         stagetimer_id_locked_(request, view->id);
     }
     view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
-    const bool copied = stagetimer_copy_accumulator_locked_(view, accumulator);
+    const bool copied =
+        stagetimer_copy_accumulator_locked_(view, accumulator, extent == STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_unlock_(&accumulator->lock);
     stagetimer_order_steps_(&view->steps);
     view->failed = !copied || !stagetimer_keep_first_marks_(&view->tree) || !stagetimer_make_rows_(view);
@@ -9702,11 +10494,6 @@ STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetime
         stagetimer_free_rows_(&view->rows);
         view->steps.count = 0;
     }
-}
-
-/* Unattributed scopes have no request whose finish waits for the device, so reading them does. */
-static inline void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *timer) {
-    stagetimer_open_view_as_(view, timer, true);
 }
 
 STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {
@@ -9779,7 +10566,7 @@ static inline stagetimer_stage stagetimer_public_stage_(const stagetimer_name_ *
 STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *out, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     for (size_t i = 0; out && i < view.row_count && i < cap; i++) {
         out[i] =
             stagetimer_public_stage_(stagetimer_row_name_(&view, i), stagetimer_row_totals_(&view, i), 0);
@@ -9839,7 +10626,7 @@ STAGETIMER_COLD_ void stagetimer_list_children_(stagetimer_walk_ *walk, uint32_t
 STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     stagetimer_walk_ walk = {&view.tree, NULL, out, out ? cap : 0, 0};
     if (view.tree.count) {
         walk.kin = (stagetimer_kin_ *)calloc(view.tree.count, sizeof *walk.kin);
@@ -9873,7 +10660,7 @@ STAGETIMER_COLD_ uint32_t stagetimer_row_named_(const stagetimer_tree_ *rows, co
 STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     const uint32_t at = stagetimer_row_named_(&view.rows.times, view.timer, stage);
     const double seconds = at ? (double)stagetimer_totals_at_(&view.rows.times, at)->reported_ns / 1e9 : 0;
     stagetimer_close_view_(&view);
@@ -9883,7 +10670,7 @@ STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) 
 STAGETIMER_API_ double stagetimer_value(stagetimer *timer, const char *stage, const char *name) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     const uint32_t at = stagetimer_row_named_(&view.rows.values, view.timer, stage);
     const stagetimer_row_value_ *value =
         at ? stagetimer_value_in_(&view, view.rows.values.nodes[at].name, name) : NULL;
@@ -9895,7 +10682,7 @@ STAGETIMER_API_ double stagetimer_value(stagetimer *timer, const char *stage, co
 STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_AND_STEPS_);
     for (size_t i = 0; out && i < view.steps.count && i < cap; i++) {
         const stagetimer_step_record_ *record = &view.steps.items[i];
         const stagetimer_step step = {record->index, record->host_ns, record->device_ns};
@@ -10499,7 +11286,7 @@ stagetimer_labels_for_summary_locked_(const stagetimer_request_ *request) {
         return set;
     }
     stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
-    set = stagetimer_label_set_(pipeline->handle.process, request->labels, true);
+    set = stagetimer_label_set_(pipeline, request->labels, true);
     return stagetimer_admit_label_set_(pipeline, set, true) ? set : NULL;
 }
 
@@ -10921,7 +11708,7 @@ STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     stagetimer_put_(&out, "{");
     for (size_t i = 0; i < view.row_count; i++) {
         if (stagetimer_row_name_(&view, i)->kind == STAGETIMER_STAGE_) {
@@ -11097,7 +11884,7 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
     stagetimer_in_flight_ open;
     stagetimer_view_ view;
     bool is_open = false;
-    stagetimer_open_view_(&view, timer);
+    stagetimer_open_view_(&view, timer, STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_put_(out, "{\"timestamp\":\"");
     stagetimer_put_timestamp_(out, stagetimer_system_ns_(STAGETIMER_REALTIME_));
     stagetimer_putf_(out,
@@ -11815,9 +12602,28 @@ static inline void stagetimer_put_loop_(stagetimer_text_ *out, stagetimer_step_r
                      median_ns, stagetimer_step_ns_(&slowest), slowest.index);
 }
 
+static inline int stagetimer_by_scope_around_(const void *a, const void *b) {
+    const stagetimer_name_ *left = ((const stagetimer_step_record_ *)a)->around;
+    const stagetimer_name_ *right = ((const stagetimer_step_record_ *)b)->around;
+    const int by_name = strcmp(left ? left->text : "", right ? right->text : "");
+    return by_name ? by_name : stagetimer_earlier_step_first_(a, b);
+}
+
+/* Loops that ran side by side have their steps mixed. This parts them. */
+static inline void stagetimer_part_loops_(const stagetimer_steps_ *steps) {
+    for (size_t i = 1; i < steps->count; i++) {
+        const stagetimer_step_record_ *step = &steps->items[i];
+        if (step->start_ticks < step[-1].end_ticks && step->around != step[-1].around) {
+            qsort(steps->items, steps->count, sizeof *step, stagetimer_by_scope_around_);
+            return;
+        }
+    }
+}
+
 /* A line for each loop. */
 static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer_steps_ *steps) {
     size_t loops = 0;
+    stagetimer_part_loops_(steps);
     for (size_t at = 0, length; at < steps->count; at += length) {
         length = stagetimer_loop_length_(steps->items + at, steps->count - at);
         if (loops++ >= STAGETIMER_SHOWN_LOOPS_) {
@@ -11900,7 +12706,7 @@ static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetim
 static inline void stagetimer_put_unattributed_(stagetimer_text_ *out, const stagetimer_process_ *process) {
     stagetimer_view_ view;
     uint64_t ns = 0;
-    stagetimer_open_view_as_(&view, &process->unattributed->handle, false);
+    stagetimer_open_view_(&view, &process->unattributed->handle, STAGETIMER_READY_TOTALS_);
     for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < view.tree.count; at++) {
         const bool is_outermost = view.tree.nodes[at].parent <= STAGETIMER_BESIDE_NODE_;
         ns += is_outermost ? stagetimer_totals_at_(&view.tree, at)->reported_ns : 0;
@@ -11915,7 +12721,7 @@ STAGETIMER_COLD_ void stagetimer_put_report_(stagetimer_text_ *out, stagetimer *
     stagetimer_in_flight_ open;
     stagetimer_view_ view;
     bool is_open = false;
-    stagetimer_open_view_(&view, timer);
+    stagetimer_open_view_(&view, timer, STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_fail_text_(out, view.failed ? ENOMEM : 0);
     const uint64_t age_ns = stagetimer_total_of_(&view, &open, &is_open);
     const bool has_table = view.row_count || view.rows.values.count;
@@ -12750,6 +13556,9 @@ STAGETIMER_COLD_ stagetimer_pause_ stagetimer_begin_pause_(const stagetimer_sett
     stagetimer_pause_ pause = {settings, stagetimer_find_thread_(settings->pipeline->handle.process), 0,
                                stagetimer_forbid_cancel_()};
     const stagetimer_settings_ *drained = NULL;
+    if (pause.thread && stagetimer_in_hook_(pause.thread)) {
+        pause.thread = NULL; /* the hook may be running in a pause already */
+    }
     for (const stagetimer_frame_ *frame = pause.thread ? pause.thread->top : NULL;
          pause.thread && frame > pause.thread->frames; frame--) {
         if (frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_MARKED_) && frame->lane->settings != drained) {
@@ -13142,7 +13951,20 @@ typedef struct {
     char *id;         /* owned; may be NULL */
 } stagetimer_recorded_span_;
 
-/* The totals of one path's events that did not fit. */
+/* A kernel, a copy or a fill that was found. */
+typedef struct {
+    int64_t at_ns, ns; /* since the origin, once the recording has them all */
+    uint64_t bytes;
+    uint64_t thread, scope_ticks; /* the serial of the thread that launched it, and the start of its scope */
+    const char *category;
+    const stagetimer_name_ *name;
+    uint32_t depth; /* of that scope; 0 if it has none */
+    uint32_t device, stream;
+} stagetimer_kernel_;
+
+struct stagetimer_track_writer_;
+
+/* The totals of one path's events that did not fit, or of its found kernels. */
 typedef struct {
     uint64_t calls, ticks, device_ns;
 } stagetimer_overflow_;
@@ -13153,12 +13975,14 @@ typedef struct {
     double ns_per_tick;
     uint64_t dropped;
     bool is_sorted;
-    size_t track_count, slice_count, span_count;
+    void (*put_kernels)(struct stagetimer_track_writer_ *writer); /* set by whoever found some */
+    size_t track_count, slice_count, span_count, kernel_count;
     stagetimer_track_ *tracks;
     stagetimer_slice_ *slices;
     stagetimer_recorded_span_ *spans;
+    stagetimer_kernel_ *kernels;
     stagetimer_overflow_ *overflow; /* by path */
-    size_t track_capacity, slice_capacity, span_capacity, overflow_capacity;
+    size_t track_capacity, slice_capacity, span_capacity, kernel_capacity, overflow_capacity;
 } stagetimer_recorded_;
 
 /* An event's ends in ticks since the origin, clipped to the recording. False if it is wholly outside. */
@@ -13286,10 +14110,15 @@ static inline int stagetimer_by_track_and_start_(const void *a, const void *b) {
 }
 
 /* `key` is the offset between the clocks that a slice demands. A neighbour on the same device demands its own
- * too, less 125 ppm of drift. */
-static inline void stagetimer_pass_offset_(stagetimer_slice_ *to, const stagetimer_slice_ *from) {
+ * too, less 125 ppm of drift. Slices that were enqueued together share one offset however long they ran, or
+ * they would overlap. */
+static inline void stagetimer_pass_offset_(const stagetimer_recorded_ *recorded, stagetimer_slice_ *to,
+                                           const stagetimer_slice_ *from) {
     if (to->time.device == from->time.device) {
-        const int64_t demanded = from->key - llabs(to->time.at_ns - from->time.at_ns) / 8000;
+        const int64_t on_device_ns = llabs(to->time.at_ns - from->time.at_ns);
+        const int64_t on_host_ns = stagetimer_recorded_ns_(
+            recorded, llabs((int64_t)(to->time.enqueued_ticks - from->time.enqueued_ticks)));
+        const int64_t demanded = from->key - STAGETIMER_MIN_(on_device_ns, on_host_ns) / 8000;
         to->key = STAGETIMER_MAX_(to->key, demanded);
     }
 }
@@ -13305,10 +14134,10 @@ static inline void stagetimer_align_slices_(const stagetimer_recorded_ *recorded
             stagetimer_since_origin_ns_(recorded, slices[i].time.enqueued_ticks) - slices[i].time.at_ns;
     }
     for (size_t i = 1; i < count; i++) {
-        stagetimer_pass_offset_(&slices[i], &slices[i - 1]);
+        stagetimer_pass_offset_(recorded, &slices[i], &slices[i - 1]);
     }
     for (size_t i = count - 1; i > 0; i--) {
-        stagetimer_pass_offset_(&slices[i - 1], &slices[i]);
+        stagetimer_pass_offset_(recorded, &slices[i - 1], &slices[i]);
     }
     for (size_t i = 0; i < count; i++) {
         const int64_t host_ns =
@@ -13549,12 +14378,13 @@ typedef struct {
     bool holds_counts;
 } stagetimer_path_text_;
 
-typedef struct {
+typedef struct stagetimer_track_writer_ {
     const stagetimer_recorded_ *recorded;
     const stagetimer_tree_ *paths;
     stagetimer_text_ *out;
     stagetimer_text_ heads;
     stagetimer_path_text_ *texts;
+    int pid;
     char place[48]; /* the current track's pid and tid */
     size_t place_length;
     char triples[4 * 1000 + 2]; /* "000" to "999" */
@@ -13814,6 +14644,7 @@ static inline void stagetimer_init_track_writer_(stagetimer_track_writer_ *write
     writer->recorded = result->recorded;
     writer->paths = paths;
     writer->out = out;
+    writer->pid = (int)getpid();
     writer->heads = stagetimer_heap_text_();
     writer->texts = (stagetimer_path_text_ *)calloc(paths->count + 1, sizeof *writer->texts);
     for (size_t value = 0; value < 1000; value++) {
@@ -13837,18 +14668,25 @@ static inline void stagetimer_init_track_writer_(stagetimer_track_writer_ *write
 enum { STAGETIMER_TRACE_FORMAT_ = 1 };
 
 /* A device's track has this in its tid, the device's number in the next six bits, and its thread's below
- * those. */
-enum { STAGETIMER_DEVICE_TID_ = 1 << 30, STAGETIMER_THREAD_TID_BITS_ = 24 };
+ * those. The tracks of found kernels count up from where a last device's would. */
+enum {
+    STAGETIMER_DEVICE_TID_ = 1 << 30,
+    STAGETIMER_THREAD_TID_BITS_ = 24,
+    STAGETIMER_KERNEL_TID_ = STAGETIMER_DEVICE_TID_ + (63 << STAGETIMER_THREAD_TID_BITS_)
+};
 
-STAGETIMER_COLD_ void stagetimer_move_to_(stagetimer_track_writer_ *writer, uint64_t thread,
-                                          const stagetimer_device_time_ *on_device) {
+STAGETIMER_COLD_ void stagetimer_move_to_tid_(stagetimer_track_writer_ *writer, uint64_t tid) {
     stagetimer_text_ place = stagetimer_buffer_text_(writer->place, sizeof writer->place);
-    const uint64_t tid = on_device ? STAGETIMER_DEVICE_TID_ +
-                                         (on_device->device % 64 << STAGETIMER_THREAD_TID_BITS_) +
-                                         thread % (1 << STAGETIMER_THREAD_TID_BITS_)
-                                   : thread % STAGETIMER_DEVICE_TID_;
-    stagetimer_putf_(&place, ",\"pid\":%d,\"tid\":%ju", (int)getpid(), tid);
+    stagetimer_putf_(&place, ",\"pid\":%d,\"tid\":%ju", writer->pid, tid);
     writer->place_length = stagetimer_terminate_(&place);
+}
+
+static inline void stagetimer_move_to_(stagetimer_track_writer_ *writer, uint64_t thread,
+                                       const stagetimer_device_time_ *on_device) {
+    stagetimer_move_to_tid_(writer, on_device ? STAGETIMER_DEVICE_TID_ +
+                                                    (on_device->device % 63 << STAGETIMER_THREAD_TID_BITS_) +
+                                                    thread % (1 << STAGETIMER_THREAD_TID_BITS_)
+                                              : thread % STAGETIMER_DEVICE_TID_);
 }
 
 /* Names the current track, and leaves the name's quotes open. */
@@ -13947,6 +14785,9 @@ STAGETIMER_COLD_ void stagetimer_put_trace_(stagetimer_text_ *out, const stageti
     }
     stagetimer_put_slices_(writer, result->ops->device);
     stagetimer_put_spans_(writer);
+    if (recorded->put_kernels) {
+        recorded->put_kernels(writer);
+    }
     stagetimer_putf_(out, "\n],\"stagetimer\":{\"format\":%d,\"dropped_events\":%ju",
                      STAGETIMER_TRACE_FORMAT_, recorded->dropped);
     stagetimer_putf_(out, result->ops->device ? ",\"device\":\"%s<json>\"}}\n" : "}}\n", result->ops->device);
@@ -14330,6 +15171,7 @@ static inline const stagetimer_output_ *stagetimer_outputs_(void) {
         {"workbook", STAGETIMER_WORKBOOK, ".ops.xlsx", false, stagetimer_write_workbook_},
         {"table", STAGETIMER_TABLE, NULL, false, stagetimer_write_table_},
         {NULL, 0, NULL, false, NULL}};
+    STAGETIMER_CHECK_(STAGETIMER_COUNT_(outputs) <= STAGETIMER_MAX_OUTPUTS_);
     return outputs;
 }
 
@@ -14438,132 +15280,6 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
         stagetimer_release_markers_(pipeline->queue, false);
     }
     stagetimer_release_settings_(earlier);
-    return STAGETIMER_OK;
-}
-
-/* ==== src/base/gzip.h ==== */
-/* The gzip codec, under STAGETIMER_ZLIB. It writes one member, and accepts nothing else on reading back. */
-
-#ifdef STAGETIMER_ZLIB
-#include <zlib.h>
-
-enum { STAGETIMER_GZIP_WINDOW_ = 15 + 16 };
-
-static inline int stagetimer_gzip_write_(stagetimer_file_ *file, bool last) {
-    z_stream *stream = (z_stream *)file->codec_state;
-    if (!stream) {
-        stream = (z_stream *)calloc(1, sizeof *stream);
-        /* Level 1 is three times as fast as the default, for files a sixth larger. */
-        if (!stream || deflateInit2(stream, 1, Z_DEFLATED, STAGETIMER_GZIP_WINDOW_, 8, Z_DEFAULT_STRATEGY)) {
-            free(stream);
-            return ENOMEM;
-        }
-        file->codec_state = stream;
-    }
-    char *packed = file->text.data + STAGETIMER_BLOCK_SIZE_;
-    int error = 0;
-    stream->next_in = (Bytef *)file->text.data;
-    stream->avail_in = (uInt)file->text.used;
-    do {
-        stream->next_out = (Bytef *)packed;
-        stream->avail_out = STAGETIMER_BLOCK_SIZE_;
-        deflate(stream, last ? Z_FINISH : Z_NO_FLUSH);
-        error = stagetimer_write_all_(file->descriptor, packed, STAGETIMER_BLOCK_SIZE_ - stream->avail_out);
-    } while (!error && !stream->avail_out);
-    if (last) {
-        deflateEnd(stream);
-        free(stream);
-        file->codec_state = NULL;
-    }
-    return error;
-}
-
-static inline int stagetimer_gzip_verify_(stagetimer_file_ *file) {
-    z_stream stream;
-    memset(&stream, 0, sizeof stream);
-    if (inflateInit2(&stream, STAGETIMER_GZIP_WINDOW_)) {
-        return ENOMEM;
-    }
-    uint64_t length = 0;
-    size_t count = 0;
-    int result = Z_OK;
-    int error = 0;
-    while (!error && result == Z_OK) {
-        if (!stream.avail_in) {
-            error = stagetimer_read_block_(file->descriptor, file->text.data, &count);
-            stream.next_in = (Bytef *)file->text.data;
-            stream.avail_in = (uInt)count;
-        }
-        stream.next_out = (Bytef *)file->text.data + STAGETIMER_BLOCK_SIZE_;
-        stream.avail_out = STAGETIMER_BLOCK_SIZE_;
-        result = inflate(&stream, Z_NO_FLUSH); /* checks the CRC at the member's end */
-        length += STAGETIMER_BLOCK_SIZE_ - stream.avail_out;
-    }
-    error = error ? error : stagetimer_read_block_(file->descriptor, file->text.data, &count);
-    const bool whole = result == Z_STREAM_END && length == file->text.length && !stream.avail_in && !count;
-    inflateEnd(&stream);
-    return error ? error : result == Z_MEM_ERROR ? ENOMEM : whole ? 0 : EBADMSG;
-}
-#endif
-
-/* The codec for traces: gzip if this file was built with zlib, or else plain. */
-static inline const stagetimer_codec_ *stagetimer_trace_codec_(void) {
-#ifdef STAGETIMER_ZLIB
-    static const stagetimer_codec_ codec = {".gz", stagetimer_gzip_write_, stagetimer_gzip_verify_};
-    return &codec;
-#else
-    return stagetimer_plain_();
-#endif
-}
-
-/* ==== src/profile/ranks.h ==== */
-/* This process's rank among those that a launcher started. */
-
-/* The first of the comma-separated variables that is set to a number. */
-STAGETIMER_COLD_ unsigned stagetimer_first_number_(stagetimer_pipeline_ *pipeline, const char *variables,
-                                                   unsigned otherwise) {
-    for (stagetimer_word_ word; (word = stagetimer_next_item_(&variables)).length;) {
-        char variable[32] = "";
-        uint64_t number = 0;
-        memcpy(variable, word.at, word.length);
-        word = stagetimer_env_(variable);
-        if (stagetimer_parse_count_(word, &number) && number <= INT32_MAX) {
-            return (unsigned)number;
-        }
-        if (word.length) {
-            stagetimer_reject_variable_(pipeline, variable, "a whole number");
-        }
-    }
-    return otherwise;
-}
-
-/* Slurm's variables come last, because the launchers that run under it inherit them. */
-STAGETIMER_COLD_ void stagetimer_find_rank_(stagetimer_pipeline_ *pipeline, unsigned *rank,
-                                            unsigned *world_size) {
-    stagetimer_process_ *process = pipeline->handle.process;
-    stagetimer_lock_(&process->lock);
-    *rank = process->rank;
-    *world_size = process->world_size;
-    stagetimer_unlock_(&process->lock);
-    if (!*world_size) {
-        *rank = stagetimer_first_number_(
-            pipeline,
-            "RANK,OMPI_COMM_WORLD_RANK,MV2_COMM_WORLD_RANK,PMIX_RANK,PMI_RANK,PALS_RANKID,SLURM_PROCID", 0);
-        *world_size = stagetimer_first_number_(
-            pipeline, "WORLD_SIZE,OMPI_COMM_WORLD_SIZE,MV2_COMM_WORLD_SIZE,PMI_SIZE,SLURM_NTASKS", 1);
-        *world_size = STAGETIMER_MAX_(*world_size, *rank + 1);
-    }
-}
-
-STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size) {
-    if (rank < 0 || rank >= world_size) {
-        return STAGETIMER_INVALID_ARGUMENT;
-    }
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    if (!caller.thread) {
-        return STAGETIMER_OUT_OF_MEMORY;
-    }
-    stagetimer_set_process_rank_(caller.thread->process, (unsigned)rank, (unsigned)world_size);
     return STAGETIMER_OK;
 }
 
@@ -14823,6 +15539,7 @@ STAGETIMER_COLD_ void stagetimer_free_recorded_(stagetimer_recorded_ *recorded) 
     free(recorded->tracks);
     free(recorded->slices);
     free(recorded->spans);
+    free(recorded->kernels);
     free(recorded->overflow);
     memset(recorded, 0, sizeof *recorded);
 }
@@ -14992,6 +15709,7 @@ typedef enum {
 
 /* A vendor's capture. It belongs to the thread that the profile is `busy` with, or that has stopped it. */
 typedef struct {
+    const struct stagetimer_finder_ *finder; /* of kernels, or NULL: it runs as one more capture */
     bool is_running;
     stagetimer_status status;
     char suffix[64];
@@ -15060,7 +15778,9 @@ static inline void stagetimer_unlock_profiles_(stagetimer_profiles_ *profiles) {
 }
 
 static inline stagetimer_spinlock_ *stagetimer_lock_of_(const stagetimer_profile_ *profile) {
-    return &STAGETIMER_LOAD_(profile->pipeline->profiles)->lock;
+    /* Through a variable, since nvcc crashes on the address of a member behind an atomic load. */
+    stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(profile->pipeline->profiles);
+    return &profiles->lock;
 }
 
 /* The live profile with this serial, if it has got no further than `life`. `profiles` may be NULL. */
@@ -15130,347 +15850,334 @@ static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, u
     recording->recorded.ns_per_tick = ns_per_tick;
 }
 
-/* ==== src/profile/files.h ==== */
-/* A profile's files: their names, and writing each whether or not the others failed. All are written before
- * any hook hears of one, so that an exit need not wait for a hook to have them. */
+/* ==== src/profile/kernels.h ==== */
+/* Whether a profile finds kernels by itself, and who does that for it. The finder is in kernels/, and only
+ * files with STAGETIMER_CUDA have one. */
 
-/* The writing of one set of files. No other thread touches what it uses, so no lock is held. */
+/* They are called where a capture's hooks are. If `start` fails, it warns and the profile goes on. */
+typedef struct stagetimer_finder_ {
+    void (*start)(stagetimer_profile_ *profile);
+    void (*stop)(stagetimer_profile_ *profile);
+} stagetimer_finder_;
+
+STAGETIMER_COLD_ void stagetimer_go_on_without_kernels_(const stagetimer_profile_ *profile, const char *why) {
+    stagetimer_log_(profile->pipeline, STAGETIMER_WARNING, "the profile goes on without finding kernels: %s",
+                    why);
+}
+
+/* NULL unless the description or the variable asks for one. */
+static inline const stagetimer_finder_ *stagetimer_choose_finder_(const stagetimer_profile_ *profile) {
+    stagetimer_process_ *process = profile->pipeline->handle.process;
+    const stagetimer_word_ variable = stagetimer_env_("STAGETIMER_PROFILE_KERNELS");
+    const stagetimer_finder_ *(*finder)(void) = profile->starter->switches.finder;
+    if (variable.length && stagetimer_switch_(variable) < 0) {
+        stagetimer_reject_variable_(profile->pipeline, "STAGETIMER_PROFILE_KERNELS", "1 or 0");
+    }
+    if (!profile->desc.kernels && stagetimer_switch_(variable) != 1) {
+        return NULL;
+    }
+    stagetimer_lock_(&process->lock);
+    for (const stagetimer_engine_ *engine = process->engine; engine && !finder; engine = engine->next) {
+        finder = engine->switches.finder;
+    }
+    stagetimer_unlock_(&process->lock);
+    if (!finder || profile->mode == STAGETIMER_FLIGHT_MODE_) {
+        stagetimer_go_on_without_kernels_(profile, finder ? "the flight recorder cannot"
+                                                          : "build with STAGETIMER_CUDA");
+        return NULL;
+    }
+    return finder();
+}
+
+/* Whether something must be started and stopped with the recording. */
+static inline bool stagetimer_has_capture_(const stagetimer_profile_ *profile) {
+    return profile->desc.capture.start || profile->capture.finder;
+}
+
+/* ==== src/kernels/names.h ==== */
+/* Kernels' names: readable ones, if the program has loaded a C++ library that can demangle them. */
+
+#ifdef STAGETIMER_CUDA
 typedef struct {
-    const stagetimer_profile_ *profile;
-    stagetimer_result_ result;
-    const char *id;
-    unsigned copy; /* from 2 up it follows the id, because the plain name was taken */
-    stagetimer_status status;
-    char path[STAGETIMER_PATH_SIZE_];
-} stagetimer_job_;
+    char *(*demangle)(const char *mangled, char *buffer, size_t *size, int *status); /* may be NULL */
+    stagetimer_spinlock_ lock;                                                       /* guards the rest */
+    struct {
+        uint64_t hash; /* of the mangled name */
+        const stagetimer_name_ *name;
+    } recent[1024];
+} stagetimer_kernel_names_;
 
-/* What became of one file. */
+static inline void stagetimer_reset_kernel_names_(stagetimer_kernel_names_ *names) {
+    static const char *const files[] = {"libstdc++.so.6", "libc++abi.so.1", NULL};
+    static const char *const functions[] = {"__cxa_demangle", NULL};
+    char why[128];
+    memset(names, 0, sizeof *names);
+    stagetimer_bind_library_(names, files, functions, why, sizeof why);
+}
+
+/* NULL past the limit on names, and without memory. */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_new_kernel_name_(const stagetimer_kernel_names_ *names,
+                                                                     stagetimer_names_ *table,
+                                                                     const char *mangled) {
+    char copy[STAGETIMER_NAME_SIZE_];
+    int status = 0;
+    /* Without the prefix, a C kernel called "f" would come back as "float". */
+    char *readable =
+        names->demangle && !strncmp(mangled, "_Z", 2) ? names->demangle(mangled, NULL, NULL, &status) : NULL;
+    const char *text = readable ? readable : mangled;
+    const size_t length =
+        stagetimer_copy_text_(copy, sizeof copy, strncmp(text, "void ", 5) ? text : text + 5);
+    free(readable);
+    return stagetimer_intern_(table, copy, length, STAGETIMER_KERNEL_, NULL,
+                              STAGETIMER_LOAD_(table->counts[STAGETIMER_KERNEL_]) < STAGETIMER_MAX_NAMES_);
+}
+
+/* Demangling takes longer than many a kernel, so recent names are remembered. */
+static inline const stagetimer_name_ *
+stagetimer_kernel_name_(stagetimer_kernel_names_ *names, stagetimer_process_ *process, const char *mangled) {
+    const size_t length = strlen(mangled);
+    const uint64_t hash =
+        (uint64_t)stagetimer_hash_(mangled, length, 1) << 32 | stagetimer_hash_(mangled, length, 2);
+    const size_t at = (size_t)(hash % STAGETIMER_COUNT_(names->recent));
+    stagetimer_lock_(&names->lock);
+    const stagetimer_name_ *name = names->recent[at].hash == hash ? names->recent[at].name : NULL;
+    stagetimer_unlock_(&names->lock);
+    if (!name && (name = stagetimer_new_kernel_name_(names, &process->names, mangled)) != NULL) {
+        stagetimer_lock_(&names->lock);
+        names->recent[at].hash = hash;
+        names->recent[at].name = name;
+        stagetimer_unlock_(&names->lock);
+    }
+    return name ? name : process->own.other_op;
+}
+#endif
+
+/* ==== src/formats/trace_kernels.h ==== */
+/* Found kernels in a Chrome trace: a track for each device and stream, and an arrow from each kernel's scope.
+ */
+
+#ifdef STAGETIMER_CUDA
+/* A track cannot hold slices that overlap, as a graph's branches may. So a stream gets more rows when it
+ * needs them. */
 typedef struct {
-    bool was_tried;
-    int error;
-    unsigned copy;
-} stagetimer_delivery_;
+    size_t count;
+    uint32_t tracks; /* of all streams so far */
+    struct {
+        uint32_t track;
+        int64_t free_at_ns;
+    } rows[128]; /* as many kernels as a GPU runs at once */
+} stagetimer_stream_rows_;
 
-STAGETIMER_COLD_ void stagetimer_name_file_(stagetimer_job_ *job, unsigned copy, const char *suffix,
-                                            const char *last_suffix) {
-    const stagetimer_profile_ *profile = job->profile;
-    const char *star = strchr(suffix, '*');
-    stagetimer_text_ text = stagetimer_buffer_text_(job->path, sizeof job->path);
-    stagetimer_putf_(&text, "%s/%s<file>", profile->folder[1] ? profile->folder : "", job->id);
-    stagetimer_putf_(&text, copy > 1 ? "-%u-" : "-", copy);
-    if (profile->mode == STAGETIMER_WINDOW_MODE_) {
-        stagetimer_putf_(&text, "%ju_steps",
-                         profile->window.steps > 0 ? (uint64_t)profile->window.steps
-                                                   : stagetimer_steps_recorded_(&profile->window));
-    } else {
-        stagetimer_put_(&text, "full_stages");
+/* Finds the kernel a row, and returns its track. */
+static inline uint32_t stagetimer_track_for_(stagetimer_track_writer_ *writer,
+                                             stagetimer_stream_rows_ *stream,
+                                             const stagetimer_kernel_ *kernel) {
+    size_t row = 0;
+    while (row < stream->count && row + 1 < STAGETIMER_COUNT_(stream->rows) &&
+           stream->rows[row].free_at_ns > kernel->at_ns) {
+        row++;
     }
-    stagetimer_putf_(&text, "-global-rank%u", profile->rank);
-    stagetimer_put_bytes_(&text, suffix, star ? (size_t)(star - suffix) : strlen(suffix));
-    if (star) {
-        stagetimer_putf_(&text, "%s<file>%s", job->result.ops->device ? job->result.ops->device : "device",
-                         star + 1);
+    if (row == stream->count) {
+        stream->rows[stream->count++].track = stream->tracks++;
+        stagetimer_move_to_tid_(writer, STAGETIMER_KERNEL_TID_ + stream->rows[row].track);
+        stagetimer_name_track_(writer, "cuda");
+        stagetimer_putf_(writer->out, row ? ":%u stream %u (%zu)\"}}" : ":%u stream %u\"}}", kernel->device,
+                         kernel->stream, row + 1);
     }
-    stagetimer_put_(&text, last_suffix);
-    stagetimer_terminate_(&text);
+    stream->rows[row].free_at_ns = kernel->at_ns + kernel->ns;
+    return STAGETIMER_KERNEL_TID_ + stream->rows[row].track;
 }
 
-STAGETIMER_COLD_ bool stagetimer_is_taken_(stagetimer_job_ *job, const char *suffix,
-                                           const char *last_suffix) {
-    stagetimer_name_file_(job, job->copy, suffix, last_suffix);
-    return !access(job->path, F_OK);
-}
-
-/* Moves on to a base name that no file of any kind has, so that a profile's files stay together. */
-STAGETIMER_COLD_ void stagetimer_choose_base_(stagetimer_job_ *job) {
-    for (bool taken = true; taken;) {
-        job->copy++;
-        taken = stagetimer_is_taken_(job, "", job->profile->capture.suffix);
-        for (const stagetimer_output_ *output = stagetimer_outputs_(); output->name && !taken; output++) {
-            taken =
-                output->suffix && (stagetimer_is_taken_(job, output->suffix, "") ||
-                                   (output->compresses && stagetimer_is_taken_(job, output->suffix, ".gz")));
+/* They must be sorted by device, stream and start. */
+STAGETIMER_NOINLINE_ void stagetimer_put_kernels_(stagetimer_track_writer_ *writer) {
+    const stagetimer_recorded_ *recorded = writer->recorded;
+    stagetimer_text_ *out = writer->out;
+    stagetimer_stream_rows_ stream = {0, 0, {{0, 0}}};
+    for (size_t i = 0; i < recorded->kernel_count && !out->error; i++) {
+        const stagetimer_kernel_ *kernel = &recorded->kernels[i];
+        const size_t id = recorded->slice_count + recorded->span_count + i + 1;
+        if (i && (kernel->device != kernel[-1].device || kernel->stream != kernel[-1].stream)) {
+            stream.count = 0;
+        }
+        const uint32_t track = stagetimer_track_for_(writer, &stream, kernel);
+        stagetimer_move_to_tid_(writer, track);
+        stagetimer_put_head_(writer, 'X', kernel->category, kernel->name->text, kernel->at_ns);
+        stagetimer_putf_(out, ",\"dur\":%ju<us>%s,\"args\":{\"device\":%u,\"stream\":%u",
+                         (uint64_t)kernel->ns, writer->place, kernel->device, kernel->stream);
+        stagetimer_putf_(out, kernel->bytes ? ",\"bytes\":%ju}}" : "}}", kernel->bytes);
+        if (kernel->depth) {
+            stagetimer_move_to_(writer, kernel->thread, NULL);
+            stagetimer_put_head_(writer, 's', kernel->category, "launch",
+                                 stagetimer_clipped_ns_(recorded, kernel->scope_ticks));
+            stagetimer_putf_(out, ",\"id\":%zu%s,\"args\":{\"depth\":%u}}", id, writer->place, kernel->depth);
+            stagetimer_move_to_tid_(writer, track);
+            stagetimer_put_head_(writer, 'f', kernel->category, "launch", kernel->at_ns);
+            stagetimer_putf_(out, ",\"bp\":\"e\",\"id\":%zu%s}", id, writer->place);
         }
     }
 }
+#endif
 
-/* Gives a finished file its name. */
-STAGETIMER_COLD_ stagetimer_delivery_ stagetimer_deliver_(stagetimer_job_ *job, const char *temporary,
-                                                          const char *suffix, const char *last_suffix) {
-    stagetimer_delivery_ delivery = {true, EEXIST, 0};
-    for (int attempt = 0; delivery.error == EEXIST && attempt < 1000; attempt++) {
-        if (attempt) {
-            stagetimer_choose_base_(job); /* another process got there first */
-        }
-        stagetimer_name_file_(job, delivery.copy = job->copy, suffix, last_suffix);
-        delivery.error = stagetimer_publish_(temporary, job->path);
-    }
-    return delivery;
+/* ==== src/device/runtimes/cupti.h ==== */
+/* CUPTI, NVIDIA's tracing library, as far as finding kernels needs it. It is never linked, and its header is
+ * not needed. Its records only ever grow at their ends, so these are their beginnings. */
+
+#ifdef STAGETIMER_CUDA
+enum {
+    /* Kinds of record: */
+    STAGETIMER_CUPTI_COPY_ = 1,
+    STAGETIMER_CUPTI_FILL_ = 2,
+    STAGETIMER_CUPTI_KERNEL_ = 10, /* the kind that lets kernels overlap */
+    STAGETIMER_CUPTI_PEER_COPY_ = 22,
+    /* Domains of callbacks: */
+    STAGETIMER_CUPTI_DRIVER_ = 1,
+    STAGETIMER_CUPTI_RUNTIME_ = 2,
+    /* Versions: */
+    STAGETIMER_CUPTI_OLDEST_ = 14,     /* CUDA 11.1 */
+    STAGETIMER_CUPTI_TAKES_A_NO_ = 27, /* earlier ones can crash if they are refused a buffer */
+    STAGETIMER_CUPTI_TAKEN_ = 39       /* an error: another tool has subscribed */
+};
+
+typedef struct {
+    uint32_t kind, unused_1[3];
+    uint64_t start, end, unused_2;
+    uint32_t device, unused_3, stream, unused_4[10], correlation;
+    uint64_t unused_5, name; /* the address of its mangled name */
+    uint32_t unused_6[11], graph;
+} stagetimer_cupti_kernel_;
+
+/* A fill too. */
+typedef struct {
+    uint32_t kind;
+    uint8_t direction, unused_1[3];
+    uint64_t bytes, start, end;
+    uint32_t device, unused_2, stream, correlation, unused_3[3], peer_correlation, unused_4[2], graph,
+        unused_5, peer_graph;
+} stagetimer_cupti_copy_;
+
+/* A call of the program's to CUDA. */
+typedef struct {
+    int has_returned;
+    const char *function;
+    const void *unused_1[4];
+    uint32_t unused_2;
+    const void *unused_3;
+    uint32_t correlation;
+} stagetimer_cupti_call_;
+
+typedef struct {
+    int (*version)(uint32_t *version);
+    int (*now)(uint64_t *time);
+    int (*subscribe)(void **subscriber, void (*on_call)(void *, int, uint32_t, const void *), void *user);
+    int (*unsubscribe)(void *subscriber);
+    int (*enable_domain)(uint32_t enable, void *subscriber, int domain);
+    int (*register_buffers)(void (*give)(uint8_t **, size_t *, size_t *),
+                            void (*take)(void *, uint32_t, uint8_t *, size_t, size_t));
+    int (*enable)(int kind);
+    int (*disable)(int kind);
+    int (*flush)(uint32_t also_unfinished);
+    int (*next_record)(uint8_t *buffer, size_t size, void **record);
+    int (*dropped)(void *context, uint32_t stream, size_t *count);
+} stagetimer_cupti_calls_;
+
+static inline stagetimer_cupti_calls_ *stagetimer_cupti_(void) {
+    static stagetimer_cupti_calls_ calls;
+    return &calls;
 }
 
-static inline const stagetimer_codec_ *stagetimer_codec_for_(const stagetimer_job_ *job,
-                                                             const stagetimer_output_ *output) {
-    return output->compresses && job->profile->codec ? job->profile->codec : stagetimer_plain_();
+/* Programs rarely load it, so this is the one library that we do load: the one that goes with the runtime. */
+STAGETIMER_COLD_ int stagetimer_bind_cupti_(char *why, size_t why_size) {
+    /* clang-format off */
+    static const char *const names[] = {
+        "cuptiGetVersion", "cuptiGetTimestamp", "cuptiSubscribe", "cuptiUnsubscribe", "cuptiEnableDomain",
+        "cuptiActivityRegisterCallbacks", "cuptiActivityEnable", "cuptiActivityDisable",
+        "cuptiActivityFlushAll", "cuptiActivityGetNextRecord", "cuptiActivityGetNumDroppedRecords", NULL};
+    /* clang-format on */
+    char file[32];
+    const char *const files[] = {file, "libcupti.so.13", "libcupti.so.12", NULL};
+#if CUDART_VERSION < 12000
+    snprintf(file, sizeof file, "libcupti.so.%d.%d", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+#else
+    snprintf(file, sizeof file, "libcupti.so.%d", CUDART_VERSION / 1000);
+#endif
+    if (!stagetimer_bind_library_(stagetimer_cupti_(), files, names, why, why_size)) {
+        return 0;
+    }
+    if (!dlopen(file, RTLD_LAZY)) {
+        snprintf(why, why_size, "cannot load CUPTI (%.200s); add its folder to LD_LIBRARY_PATH", dlerror());
+        return -1;
+    }
+    return stagetimer_bind_library_(stagetimer_cupti_(), files, names, why, why_size);
 }
 
-STAGETIMER_COLD_ stagetimer_delivery_ stagetimer_write_file_(stagetimer_job_ *job,
-                                                             const stagetimer_output_ *output) {
-    const stagetimer_codec_ *codec = stagetimer_codec_for_(job, output);
-    stagetimer_file_ file;
-    stagetimer_file_open_(&file, job->profile->folder, codec);
-    output->write(&file.text, &job->result);
-    stagetimer_delivery_ delivery = {true, stagetimer_file_close_(&file), job->copy};
-    if (!delivery.error &&
-        (delivery = stagetimer_deliver_(job, file.temporary, output->suffix, codec->suffix)).error) {
-        unlink(file.temporary);
+/* Switches the records of kernels, copies and fills on or off. Returns the first error. */
+static inline int stagetimer_switch_records_(bool on) {
+    static const int kinds[] = {STAGETIMER_CUPTI_KERNEL_, STAGETIMER_CUPTI_COPY_, STAGETIMER_CUPTI_FILL_,
+                                STAGETIMER_CUPTI_PEER_COPY_};
+    int code = 0;
+    for (size_t i = 0; i < STAGETIMER_COUNT_(kinds); i++) {
+        const int result = (on ? stagetimer_cupti_()->enable : stagetimer_cupti_()->disable)(kinds[i]);
+        code = code ? code : result;
     }
-    return delivery;
+    return code;
 }
 
-/* Tells the log and the program's hook of a file. Returns whether it is there. */
-STAGETIMER_COLD_ bool stagetimer_announce_(stagetimer_job_ *job, stagetimer_delivery_ delivery,
-                                           const char *suffix, const char *last_suffix) {
-    const stagetimer_profile_ *profile = job->profile;
-    stagetimer_hook_ hook;
-    stagetimer_name_file_(job, delivery.copy, suffix, last_suffix);
-    if (delivery.error) {
-        job->status = delivery.error == ENOMEM ? STAGETIMER_OUT_OF_MEMORY : STAGETIMER_IO_ERROR;
-        stagetimer_log_(profile->pipeline, STAGETIMER_ERROR, "cannot write %s: %s%s", job->path,
-                        stagetimer_file_error_(delivery.error),
-                        profile->mode == STAGETIMER_FLIGHT_MODE_
-                            ? ""
-                            : "; stagetimer_profile_save can write it to another folder");
-        return false;
-    }
-    stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "wrote %s", job->path);
-    if (profile->desc.on_file && stagetimer_enter_hook_(&hook, profile->pipeline)) {
-        profile->desc.on_file(profile->desc.user, job->path);
-        stagetimer_leave_hook_(&hook);
-    }
-    return true;
+/* A kernel, a copy or a fill. Its times are on CUPTI's clock, and 0 if it had not finished. */
+typedef struct {
+    const char *category; /* as PyTorch's traces have it; NULL for any other record */
+    const char *name;     /* lasts only as long as the record */
+    uint64_t start, end, bytes;
+    uint32_t device, stream, correlation;
+    bool is_in_graph;
+} stagetimer_gpu_work_;
+
+static inline stagetimer_gpu_work_ stagetimer_read_kernel_(const void *record) {
+    stagetimer_cupti_kernel_ kernel;
+    memcpy(&kernel, record, sizeof kernel);
+    const char *name = (const char *)(uintptr_t)kernel.name; /* NOLINT(performance-no-int-to-ptr) */
+    const stagetimer_gpu_work_ work = {"kernel",
+                                       name && *name ? name : "(unnamed)",
+                                       kernel.start,
+                                       kernel.end,
+                                       0,
+                                       kernel.device,
+                                       kernel.stream,
+                                       kernel.correlation,
+                                       kernel.graph != 0};
+    return work;
 }
 
-static inline bool stagetimer_log_output_(stagetimer_job_ *job, const stagetimer_output_ *output) {
-    stagetimer_text_ text = stagetimer_report_text_();
-    stagetimer_settings_ *settings = stagetimer_current_settings_(job->profile->pipeline);
-    output->write(&text, &job->result);
-    stagetimer_terminate_(&text);
-    for (char *line = text.data, *end; line && !text.error && (end = strchr(line, '\n')) != NULL;
-         line = end + 1) {
-        *end = '\0';
-        stagetimer_log_line_(settings, STAGETIMER_INFO, line);
+static inline stagetimer_gpu_work_ stagetimer_read_record_(const void *record) {
+    static const char *const copies[] = {"Memcpy",      "Memcpy HtoD", "Memcpy DtoH", "Memcpy HtoA",
+                                         "Memcpy AtoH", "Memcpy AtoA", "Memcpy AtoD", "Memcpy DtoA",
+                                         "Memcpy DtoD", "Memcpy HtoH", "Memcpy PtoP"};
+    stagetimer_cupti_copy_ copy;
+    memset(&copy, 0, sizeof copy);
+    memcpy(&copy.kind, record, sizeof copy.kind);
+    if (copy.kind == STAGETIMER_CUPTI_KERNEL_) {
+        return stagetimer_read_kernel_(record);
     }
-    if (text.error) {
-        job->status = STAGETIMER_OUT_OF_MEMORY;
-        stagetimer_log_(settings->pipeline, STAGETIMER_ERROR, "cannot make the %s: out of memory",
-                        output->name);
+    const bool is_fill = copy.kind == STAGETIMER_CUPTI_FILL_;
+    const bool is_peer = copy.kind == STAGETIMER_CUPTI_PEER_COPY_;
+    const bool is_work = is_fill || is_peer || copy.kind == STAGETIMER_CUPTI_COPY_;
+    if (is_work) {
+        memcpy(&copy, record, is_peer ? sizeof copy : offsetof(stagetimer_cupti_copy_, unused_5));
     }
-    stagetimer_release_settings_(settings);
-    free(text.data);
-    return !text.error;
+    const stagetimer_gpu_work_ work = {
+        !is_work  ? NULL
+        : is_fill ? "gpu_memset"
+                  : "gpu_memcpy",
+        is_fill ? "Memset" : copies[copy.direction < STAGETIMER_COUNT_(copies) ? copy.direction : 0],
+        copy.start,
+        copy.end,
+        copy.bytes,
+        copy.device,
+        copy.stream,
+        is_peer ? copy.peer_correlation : copy.correlation,
+        (is_peer ? copy.peer_graph : copy.graph) != 0};
+    return work;
 }
-
-static inline void stagetimer_warn_of_dropped_(stagetimer_pipeline_ *pipeline,
-                                               const stagetimer_recording_ *recording) {
-    if (recording->recorded.dropped || recording->starved) {
-        stagetimer_log_(pipeline, STAGETIMER_WARNING, "%llu events were dropped from the trace; %s%s",
-                        (unsigned long long)recording->recorded.dropped,
-                        recording->starved ? "memory ran out" : "raise max_bytes to keep them",
-                        recording->inexact   ? ", so the tables lack some too"
-                        : recording->starved ? ", and some detail is missing"
-                                             : "");
-    }
-}
-
-/* `ops` has the recording's totals. Returns the outputs that failed. */
-STAGETIMER_COLD_ unsigned stagetimer_write_outputs_(stagetimer_job_ *job, const stagetimer_profile_ *profile,
-                                                    stagetimer_recording_ *recording,
-                                                    const stagetimer_ops_ *ops, unsigned wanted) {
-    const stagetimer_result_ result = {&recording->recorded,
-                                       ops,
-                                       profile->settings->chosen.desc.name,
-                                       profile->rank,
-                                       profile->world_size,
-                                       profile->desc.omit_shapes,
-                                       profile->desc.omit_stacks};
-    const stagetimer_output_ *outputs = stagetimer_outputs_();
-    stagetimer_delivery_ deliveries[STAGETIMER_MAX_OUTPUTS_];
-    unsigned failed = 0;
-    memset(deliveries, 0, sizeof deliveries);
-    job->profile = profile;
-    job->result = result;
-    job->copy = 0;
-    stagetimer_sort_recording_(&recording->recorded, &ops->tree);
-    stagetimer_make_folder_(profile->folder); /* it may have gone; each file reports its own failure */
-    stagetimer_choose_base_(job);
-    for (size_t i = 0; outputs[i].name; i++) {
-        if (wanted & outputs[i].bit && outputs[i].suffix &&
-            (ops->device || !strchr(outputs[i].suffix, '*'))) {
-            deliveries[i] = stagetimer_write_file_(job, &outputs[i]);
-        }
-    }
-    for (size_t i = 0; outputs[i].name; i++) {
-        const bool is_logged = wanted & outputs[i].bit && !outputs[i].suffix && !profile->rank;
-        if (is_logged ? !stagetimer_log_output_(job, &outputs[i])
-                      : deliveries[i].was_tried &&
-                            !stagetimer_announce_(job, deliveries[i], outputs[i].suffix,
-                                                  stagetimer_codec_for_(job, &outputs[i])->suffix)) {
-            failed |= outputs[i].bit;
-        }
-    }
-    stagetimer_warn_of_dropped_(profile->pipeline, recording);
-    return failed;
-}
-
-/* Resolves and creates the folder for a profile's files. */
-STAGETIMER_COLD_ bool stagetimer_choose_folder_(stagetimer_pipeline_ *pipeline,
-                                                char folder[STAGETIMER_PATH_SIZE_], const char *dir) {
-    stagetimer_word_ given = {dir, dir ? strlen(dir) : 0};
-    given = given.length ? given : stagetimer_env_("STAGETIMER_PROFILE_DIR");
-    given = given.length ? given : stagetimer_env_("SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
-    given = given.length ? given : stagetimer_env_("SGLANG_TORCH_PROFILER_DIR");
-    given = given.length ? given : stagetimer_trim_("logs", 4);
-    int error = stagetimer_absolute_(folder, given);
-    error = error ? error : stagetimer_make_folder_(folder);
-    if (error) {
-        stagetimer_log_(pipeline, STAGETIMER_ERROR, "cannot write to %.*s: %s; set %s to a writable folder",
-                        (int)STAGETIMER_MIN_(given.length, 1000U), given.at, strerror(error),
-                        dir && *dir ? "dir" : "STAGETIMER_PROFILE_DIR");
-    }
-    return !error;
-}
-
-/* What the device's columns are called, or NULL if there are none. */
-static inline const char *stagetimer_device_name_(char name[STAGETIMER_DEVICE_NAME_SIZE_],
-                                                  stagetimer_pipeline_ *pipeline, bool has_device_times) {
-    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
-    memcpy(name, settings->chosen.desc.device.name, STAGETIMER_DEVICE_NAME_SIZE_);
-    stagetimer_release_settings_(settings);
-    return !has_device_times ? NULL : strcmp(name, "cpu") != 0 ? name : "device";
-}
-
-/* ==== src/profile/capture.h ==== */
-/* A vendor's capture beside a profile, and waiting for the device around it. */
-#include <dirent.h>
-
-/* A capture may be a folder. */
-STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
-    const size_t length = strlen(path);
-    DIR *folder =
-        unlink(path) && errno != ENOENT ? opendir(path) : NULL; /* a link is removed, not followed */
-    if (!folder) {
-        return;
-    }
-    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
-        const size_t name_size = strlen(entry->d_name) + 1;
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-            length + name_size < STAGETIMER_PATH_SIZE_) {
-            path[length] = '/';
-            memcpy(path + length + 1, entry->d_name, name_size);
-            stagetimer_remove_all_(path);
-            path[length] = '\0';
-        }
-    }
-    closedir(folder);
-    rmdir(path);
-}
-
-static inline void stagetimer_discard_capture_(stagetimer_capturing_ *capture) {
-    if (capture->path[0]) {
-        stagetimer_remove_all_(capture->path);
-        capture->path[0] = '\0';
-    }
-}
-
-/* Waits for the pipeline's device. Stopping a capture with work in flight can crash its tool, so with
- * `for_capture` it waits even if timing is host only. */
-STAGETIMER_COLD_ void stagetimer_quiesce_(stagetimer_pipeline_ *pipeline, bool for_capture) {
-    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
-    if (stagetimer_has_device_(settings) && !STAGETIMER_LOAD_(settings->found.timing)) {
-        stagetimer_decide_timing_(settings);
-    }
-    if (stagetimer_timing_of_(settings) != STAGETIMER_HOST ||
-        (for_capture && stagetimer_probe_(settings) == STAGETIMER_DEVICE_THERE_)) {
-        stagetimer_sync_(settings);
-    }
-    stagetimer_release_settings_(settings);
-}
-
-STAGETIMER_COLD_ bool stagetimer_start_capture_(stagetimer_profile_ *profile) {
-    const stagetimer_capture *hooks = &profile->desc.capture;
-    stagetimer_capturing_ *capture = &profile->capture;
-    stagetimer_hook_ hook;
-    char why[512] = "";
-    int code = -1;
-    if (hooks->suffix) {
-        stagetimer_temporary_name_(capture->path, profile->folder, capture->suffix);
-    }
-    if (stagetimer_enter_hook_(&hook, profile->pipeline)) {
-        code = hooks->start(hooks->user, hooks->suffix ? capture->path : NULL, why, sizeof why);
-        stagetimer_leave_hook_(&hook);
-    }
-    capture->is_running = !code;
-    if (code) {
-        stagetimer_discard_capture_(capture);
-        stagetimer_log_(profile->pipeline, STAGETIMER_ERROR,
-                        "cannot start the capture (error %d), so the profile does not start%s%.511s", code,
-                        *why ? ": " : "", why);
-    }
-    return !code;
-}
-
-/* The device must be idle. */
-STAGETIMER_COLD_ void stagetimer_stop_capture_(stagetimer_profile_ *profile) {
-    const stagetimer_capture *hooks = &profile->desc.capture;
-    stagetimer_capturing_ *capture = &profile->capture;
-    stagetimer_hook_ hook;
-    if (capture->is_running && hooks->stop && stagetimer_enter_hook_(&hook, profile->pipeline)) {
-        const int code = hooks->stop(hooks->user);
-        stagetimer_leave_hook_(&hook);
-        if (code) {
-            capture->status = STAGETIMER_CAPTURE_FAILED;
-            stagetimer_discard_capture_(capture);
-            stagetimer_log_(profile->pipeline, STAGETIMER_ERROR, "the capture failed to stop, with error %d",
-                            code);
-        }
-    }
-    capture->is_running = false;
-}
-
-/* A capture that cannot be given its name is left under its temporary one, rather than lost. */
-static inline void stagetimer_deliver_capture_(stagetimer_job_ *job, stagetimer_capturing_ *capture) {
-    stagetimer_pipeline_ *pipeline = job->profile->pipeline;
-    if (capture->path[0] && access(capture->path, F_OK)) {
-        stagetimer_log_(pipeline, STAGETIMER_WARNING, "the capture wrote no %s file", capture->suffix);
-    } else if (capture->path[0] &&
-               !stagetimer_announce_(job, stagetimer_deliver_(job, capture->path, "", capture->suffix), "",
-                                     capture->suffix)) {
-        stagetimer_log_(pipeline, STAGETIMER_WARNING, "the capture is left at %s", capture->path);
-    }
-    capture->path[0] = '\0';
-}
-
-/* Ties the device's clock to the host's, by a marker on a queue that is empty. A request does not wait for
- * others' work to do that. With no `recording`, it goes to the profile's own while that is live. */
-STAGETIMER_COLD_ void stagetimer_tie_clocks_(stagetimer_profile_ *profile, stagetimer_recording_ *recording) {
-    stagetimer_pipeline_ *pipeline = profile->pipeline;
-    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
-    const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
-    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
-    stagetimer_device_time_ tie;
-    if (queue && thread && !stagetimer_in_hook_(thread) && STAGETIMER_LOAD_(profile->has_device_times) &&
-        stagetimer_timing_of_(settings) != STAGETIMER_HOST &&
-        stagetimer_has_events_(&settings->chosen.desc.device) && stagetimer_queue_is_empty_(queue) &&
-        stagetimer_wait_by_marker_(settings, &tie)) {
-        stagetimer_lock_(stagetimer_lock_of_(profile));
-        if (recording ||
-            stagetimer_find_profile_locked_(pipeline->profiles, profile->serial, STAGETIMER_CEASED_)) {
-            stagetimer_record_device_time_(pipeline, recording ? recording : &profile->whole, &tie);
-        }
-        stagetimer_unlock_(stagetimer_lock_of_(profile));
-    }
-    stagetimer_release_settings_(settings);
-}
+#endif
 
 /* ==== src/profile/recorder.h ==== */
 /* How threads' scopes, spans and device times get into a profile. Threads learn of it through the epoch, and
@@ -15751,6 +16458,15 @@ static inline void stagetimer_begin_ceasing_locked_(stagetimer_profile_ *profile
     stagetimer_change_epoch_(profile->pipeline->handle.process);
 }
 
+static inline bool stagetimer_is_bound_to_locked_(const stagetimer_thread_ *thread,
+                                                  const stagetimer_pipeline_ *pipeline) {
+    const stagetimer_frame_ *frame = STAGETIMER_LOAD_(thread->top);
+    while (frame > thread->frames && !(frame->lane && frame->lane->target->pipeline == pipeline)) {
+        frame--;
+    }
+    return frame > thread->frames;
+}
+
 /* Takes what every thread has buffered or open, one thread at a time. The epoch has changed, so none can add
  * an event behind our back. No hook runs. */
 STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
@@ -15759,7 +16475,9 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
         stagetimer_lock_thread_(thread);
         stagetimer_flush_events_locked_(thread);
-        stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(pipeline);
+        stagetimer_profiles_ *profiles = stagetimer_is_bound_to_locked_(thread, pipeline)
+                                             ? stagetimer_lock_live_profiles_(pipeline)
+                                             : NULL;
         if (profiles) {
             stagetimer_hand_over_locked_(thread, profiles);
         }
@@ -15776,6 +16494,1029 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
     stagetimer_lock_(stagetimer_lock_of_(profile));
     profile->life = STAGETIMER_CEASED_;
     stagetimer_unlock_(stagetimer_lock_of_(profile));
+}
+
+/* ==== src/kernels/launches.h ==== */
+/* Which scope launched a kernel. Each launch is noted as the program makes it, under a number that CUPTI
+ * repeats in the records of all that it ran. Those come later, in any order. */
+
+#ifdef STAGETIMER_CUDA
+typedef struct {
+    uint64_t thread, scope_ticks; /* the serial of the launching thread, and the start of its scope */
+    uint32_t correlation;
+    uint32_t path; /* of that scope; 0 if the profile has none */
+    bool is_graph;
+    bool is_outside; /* it came before or after the recording */
+} stagetimer_launch_;
+
+/* The latest launches, in the order of their numbers. Guarded by the profile's lock. */
+typedef struct {
+    stagetimer_launch_ *ring;
+    size_t capacity;
+    uint64_t count; /* of all that were noted */
+} stagetimer_launches_;
+
+static inline stagetimer_launch_ *stagetimer_launch_at_(const stagetimer_launches_ *launches, uint64_t i) {
+    return &launches->ring[i % launches->capacity];
+}
+
+/* The place of the first launch whose number is not below this one. The numbers wrap. */
+static inline uint64_t stagetimer_place_of_launch_(const stagetimer_launches_ *launches,
+                                                   uint32_t correlation) {
+    uint64_t low = stagetimer_minus_(launches->count, launches->capacity);
+    for (uint64_t high = launches->count; low < high;) {
+        const uint64_t middle = low + (high - low) / 2;
+        if ((int32_t)(stagetimer_launch_at_(launches, middle)->correlation - correlation) < 0) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+/* A call of the runtime's and the driver's call inside it share a number, and threads overtake each other. */
+static inline void stagetimer_add_launch_(stagetimer_launches_ *launches, const stagetimer_launch_ *launch) {
+    const uint64_t oldest = stagetimer_minus_(launches->count + 1, launches->capacity);
+    uint64_t place = launches->count;
+    while (place > oldest &&
+           (int32_t)(stagetimer_launch_at_(launches, place - 1)->correlation - launch->correlation) >= 0) {
+        place--;
+    }
+    if (place < launches->count &&
+        stagetimer_launch_at_(launches, place)->correlation == launch->correlation) {
+        return;
+    }
+    for (uint64_t i = launches->count++; i > place; i--) {
+        *stagetimer_launch_at_(launches, i) = *stagetimer_launch_at_(launches, i - 1);
+    }
+    *stagetimer_launch_at_(launches, place) = *launch;
+}
+
+/* The thread's innermost scope of the profile's pipeline, if the profile records that. Needs both locks. */
+static inline const stagetimer_frame_ *stagetimer_launcher_locked_(const stagetimer_profile_ *profile,
+                                                                   const stagetimer_thread_ *thread) {
+    for (const stagetimer_frame_ *frame = thread->top; frame > thread->frames; frame--) {
+        const stagetimer_lane_ *lane = frame->lane;
+        if (lane && !(frame->flags & STAGETIMER_BINDING_) && lane->target->pipeline == profile->pipeline) {
+            const bool is_traced = lane->profile == profile->serial
+                                       ? frame->flags & STAGETIMER_TRACED_
+                                       : stagetimer_traces_earlier_locked_(profile, lane);
+            return is_traced && stagetimer_same_clock_(lane->settings, profile->settings) ? frame : NULL;
+        }
+    }
+    return NULL;
+}
+
+/* On the launching thread. */
+static inline void stagetimer_note_launch_(stagetimer_profile_ *profile, stagetimer_launches_ *launches,
+                                           uint32_t correlation, bool is_graph) {
+    stagetimer_thread_ *thread = stagetimer_find_thread_(profile->pipeline->handle.process);
+    stagetimer_launch_ launch = {0, 0, correlation, 0, is_graph, false};
+    if (thread) {
+        stagetimer_lock_thread_(thread);
+    }
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    launch.is_outside = profile->life != STAGETIMER_RECORDING_;
+    const stagetimer_frame_ *frame =
+        thread && !launch.is_outside ? stagetimer_launcher_locked_(profile, thread) : NULL;
+    if (frame) {
+        launch.thread = thread->serial;
+        launch.scope_ticks = frame->start_ticks;
+        launch.path = stagetimer_path_locked_(profile, frame->lane, frame->node);
+    }
+    stagetimer_add_launch_(launches, &launch);
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    if (thread) {
+        stagetimer_unlock_(&thread->lock);
+    }
+}
+
+/* All zeros if it is not known. Some versions of CUPTI give a graph's nodes a wrong number, so those are
+ * believed only if it is a graph's. */
+static inline stagetimer_launch_ stagetimer_launch_of_(const stagetimer_launches_ *launches,
+                                                       const stagetimer_gpu_work_ *work) {
+    const stagetimer_launch_ unknown = {0, 0, 0, 0, false, false};
+    const uint64_t place = stagetimer_place_of_launch_(launches, work->correlation);
+    const stagetimer_launch_ *launch = stagetimer_launch_at_(launches, place);
+    return place < launches->count && launch->correlation == work->correlation &&
+                   (launch->is_graph || !work->is_in_graph)
+               ? *launch
+               : unknown;
+}
+#endif
+
+/* ==== src/kernels/record.h ==== */
+/* Found kernels in a recording. Each is added to the totals of a path under its scope's, and kept for the
+ * trace if the budget allows. Their times stay on CUPTI's clock until the last has come. */
+
+#ifdef STAGETIMER_CUDA
+static inline uint32_t stagetimer_kernel_path_locked_(stagetimer_profile_ *profile, uint32_t parent,
+                                                      const stagetimer_name_ *name) {
+    stagetimer_pipeline_ *pipeline = profile->pipeline;
+    const uint32_t path =
+        stagetimer_child_within_(pipeline, &profile->paths, parent, name, profile->path_limit);
+    return path ? path
+                : stagetimer_child_within_(pipeline, &profile->paths, parent,
+                                           pipeline->handle.process->own.other_op, profile->path_limit);
+}
+
+/* Totals that have no events are kept as those of dropped events are. */
+static inline void stagetimer_add_totals_(stagetimer_recording_ *recording, uint32_t path, uint64_t time) {
+    const stagetimer_overflow_ part = {1, 0, time};
+    if (path) {
+        stagetimer_add_overflow_(recording, path, part);
+        recording->recorded.dropped--;
+    }
+    recording->inexact = recording->inexact || !path;
+}
+
+/* `origin` is the time on CUPTI's clock at which it was started. */
+static inline void stagetimer_record_kernel_locked_(stagetimer_profile_ *profile,
+                                                    const stagetimer_gpu_work_ *work,
+                                                    const stagetimer_name_ *name,
+                                                    const stagetimer_launch_ *launch, uint64_t origin) {
+    stagetimer_recording_ *recording = &profile->whole;
+    stagetimer_recorded_ *recorded = &recording->recorded;
+    uint32_t parent = launch->path;
+    if (!parent) {
+        static const char text[] = "(unattributed)";
+        const stagetimer_name_ *nobody = stagetimer_intern_(&profile->pipeline->handle.process->names, text,
+                                                            sizeof text - 1, STAGETIMER_OP_, NULL, true);
+        parent = nobody ? stagetimer_kernel_path_locked_(profile, STAGETIMER_ROOT_, nobody) : 0;
+        stagetimer_add_totals_(recording, parent, 0);
+    }
+    const stagetimer_kernel_ kernel = {(int64_t)(work->start - origin),
+                                       (int64_t)(work->end - work->start),
+                                       work->bytes,
+                                       launch->thread,
+                                       launch->scope_ticks,
+                                       work->category,
+                                       name,
+                                       launch->path ? profile->paths.nodes[parent].depth : 0,
+                                       work->device,
+                                       work->stream};
+    stagetimer_add_totals_(recording, stagetimer_kernel_path_locked_(profile, parent, name),
+                           (uint64_t)kernel.ns);
+    void *kernels = stagetimer_make_room_(recording, recorded->kernels, &recorded->kernel_capacity,
+                                          recorded->kernel_count + 1, sizeof kernel, false);
+    if (kernels) {
+        recorded->kernels = (stagetimer_kernel_ *)kernels;
+        recorded->kernels[recorded->kernel_count++] = kernel;
+    } else {
+        stagetimer_count_dropped_(profile->pipeline, recording, recorded->dropped++);
+    }
+}
+
+/* Puts the kernels of a recording that has ended on the host's clock. CUPTI's origin was at `origin_ns`. No
+ * kernel starts before its scope, since viewers drop an arrow that points backwards. */
+static inline void stagetimer_convert_kernels_(stagetimer_recorded_ *recorded, int64_t origin_ns,
+                                               double ns_per_unit) {
+    for (size_t i = 0; i < recorded->kernel_count; i++) {
+        stagetimer_kernel_ *kernel = &recorded->kernels[i];
+        const int64_t start_ns = origin_ns + (int64_t)((double)kernel->at_ns * ns_per_unit);
+        const int64_t end_ns = origin_ns + (int64_t)((double)(kernel->at_ns + kernel->ns) * ns_per_unit);
+        const int64_t scope_ns = kernel->depth ? stagetimer_clipped_ns_(recorded, kernel->scope_ticks) : 0;
+        kernel->at_ns = STAGETIMER_MAX_(start_ns, scope_ns);
+        kernel->ns = end_ns - start_ns;
+    }
+    for (size_t path = 0; path < recorded->overflow_capacity; path++) {
+        recorded->overflow[path].device_ns =
+            (uint64_t)((double)recorded->overflow[path].device_ns * ns_per_unit + 0.5);
+    }
+}
+
+static inline int stagetimer_by_device_and_start_(const void *a, const void *b) {
+    const stagetimer_kernel_ *left = (const stagetimer_kernel_ *)a;
+    const stagetimer_kernel_ *right = (const stagetimer_kernel_ *)b;
+    return left->device != right->device ? STAGETIMER_COMPARE_(left->device, right->device)
+                                         : STAGETIMER_COMPARE_(left->at_ns, right->at_ns);
+}
+
+static inline int stagetimer_by_stream_and_start_(const void *a, const void *b) {
+    const stagetimer_kernel_ *left = (const stagetimer_kernel_ *)a;
+    const stagetimer_kernel_ *right = (const stagetimer_kernel_ *)b;
+    return left->device == right->device && left->stream != right->stream
+               ? STAGETIMER_COMPARE_(left->stream, right->stream)
+               : stagetimer_by_device_and_start_(a, b);
+}
+
+/* Logs how much of the time since `from_ns` each GPU had work. The kernels must be sorted by device and
+ * start. */
+static inline void stagetimer_log_busy_(stagetimer_pipeline_ *pipeline, const stagetimer_recorded_ *recorded,
+                                        int64_t from_ns, bool is_partial) {
+    const stagetimer_kernel_ *end = recorded->kernels + recorded->kernel_count;
+    int64_t to_ns = stagetimer_recorded_ns_(recorded, recorded->length_ticks);
+    for (const stagetimer_kernel_ *kernel = recorded->kernels; kernel < end; kernel++) {
+        from_ns = STAGETIMER_MIN_(from_ns, kernel->at_ns);
+        to_ns = STAGETIMER_MAX_(to_ns, kernel->at_ns + kernel->ns);
+    }
+    const int64_t all_ns = to_ns - from_ns;
+    for (const stagetimer_kernel_ *kernel = recorded->kernels; kernel < end;) {
+        const stagetimer_kernel_ *first = kernel;
+        int64_t busy_ns = 0;
+        int64_t until_ns = 0;
+        for (; kernel < end && kernel->device == first->device; kernel++) {
+            const int64_t start_ns = STAGETIMER_MAX_(kernel->at_ns, until_ns);
+            until_ns = STAGETIMER_MAX_(kernel->at_ns + kernel->ns, until_ns);
+            busy_ns += until_ns - start_ns;
+        }
+        stagetimer_log_(pipeline, STAGETIMER_INFO,
+                        "cuda:%u was busy for %s%.1f%% of %.2f ms; kernels, copies and fills: %zu",
+                        first->device, is_partial ? "at least " : "",
+                        stagetimer_percent_((uint64_t)busy_ns, (uint64_t)all_ns), (double)all_ns / 1e6,
+                        (size_t)(kernel - first));
+    }
+}
+
+/* Once no more can come. `missed` counts those that CUPTI could not record. */
+STAGETIMER_COLD_ void stagetimer_finish_kernels_(stagetimer_profile_ *profile, int64_t origin_ns,
+                                                 double ns_per_unit, uint64_t missed) {
+    stagetimer_recorded_ *recorded = &profile->whole.recorded;
+    stagetimer_convert_kernels_(recorded, origin_ns, ns_per_unit);
+    recorded->put_kernels = stagetimer_put_kernels_;
+    profile->ops.device = "cuda";
+    if (recorded->kernel_count) {
+        qsort(recorded->kernels, recorded->kernel_count, sizeof *recorded->kernels,
+              stagetimer_by_device_and_start_);
+        stagetimer_log_busy_(profile->pipeline, recorded, STAGETIMER_MAX_(origin_ns, 0),
+                             missed || recorded->dropped);
+        qsort(recorded->kernels, recorded->kernel_count, sizeof *recorded->kernels,
+              stagetimer_by_stream_and_start_);
+    } else if (!missed && !recorded->dropped) {
+        stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "no kernel ran while the profile recorded");
+    }
+    if (missed) {
+        recorded->dropped += missed;
+        profile->whole.inexact = true;
+    }
+}
+#endif
+
+/* ==== src/kernels/finder.h ==== */
+/* Finding kernels through CUPTI, for one profile at a time. CUPTI calls us on the program's threads and on
+ * its own, also after we have let go of it, so every callback first takes a hold on the profile. */
+
+#ifdef STAGETIMER_CUDA
+enum { STAGETIMER_SMALLEST_BUFFER_ = 16 << 10, STAGETIMER_LARGEST_BUFFER_ = 4 << 20 };
+
+/* One moment on both clocks. */
+typedef struct {
+    uint64_t ticks, cupti_time;
+} stagetimer_both_clocks_;
+
+typedef struct {
+    /* Atomic: */
+    bool is_taken, is_attached, waits_for_exit;
+    stagetimer_profile_ *profile; /* NULL once callbacks must leave it alone */
+    stagetimer_process_ *process;
+    unsigned forks_survived; /* the process's count at the start; a forked child leaves everything alone */
+    unsigned holders;        /* callbacks that may be using the profile */
+    uint32_t version;
+    size_t buffer_size, buffer_limit, buffer_bytes; /* of one; of all that CUPTI may have, and that it has */
+    size_t missed;
+    /* Set before `profile` is: */
+    void *subscriber;
+    stagetimer_both_clocks_ start;
+    stagetimer_launches_ launches;
+    stagetimer_kernel_names_ names;
+    uint64_t scratch[STAGETIMER_SMALLEST_BUFFER_ / 8]; /* for a version that cannot be refused a buffer */
+} stagetimer_finding_;
+
+static inline stagetimer_finding_ *stagetimer_this_finding_(void) {
+    static stagetimer_finding_ finding;
+    return &finding;
+}
+
+static inline bool stagetimer_is_forked_(const stagetimer_finding_ *finding) {
+    const stagetimer_process_ *process = STAGETIMER_LOAD_(finding->process);
+    return process->forks_survived != STAGETIMER_LOAD_(finding->forks_survived);
+}
+
+/* The profile, or NULL. Either way the callback ends by taking one off `holders`. */
+static inline stagetimer_profile_ *stagetimer_hold_finding_(stagetimer_finding_ *finding) {
+    STAGETIMER_ADD_(finding->holders, 1);
+    stagetimer_profile_ *profile = STAGETIMER_LOAD_AFTER_(finding->profile);
+    return profile && !stagetimer_is_forked_(finding) ? profile : NULL;
+}
+
+/* Takes the last records, and lets go of CUPTI. Work that is still running has no time. */
+STAGETIMER_COLD_ void stagetimer_detach_(stagetimer_finding_ *finding) {
+    const stagetimer_cupti_calls_ *cupti = stagetimer_cupti_();
+    size_t dropped = 0;
+    if (STAGETIMER_EXCHANGE_(finding->is_attached, false)) {
+        cupti->flush(0);
+        stagetimer_switch_records_(false);
+        cupti->flush(1);
+        STAGETIMER_ADD_(finding->missed, cupti->dropped(NULL, 0, &dropped) ? 0 : dropped);
+        cupti->unsubscribe(finding->subscriber);
+    }
+}
+
+static inline void stagetimer_wait_for_kernels_(const stagetimer_finding_ *finding) {
+    char why[128];
+    if (STAGETIMER_LOAD_(finding->is_attached) && !stagetimer_bind_driver_(why, sizeof why)) {
+        stagetimer_sync_every_gpu_();
+    }
+}
+
+/* It is registered after CUDA has started, and so runs before CUDA is torn down. The profile may be written
+ * later. */
+STAGETIMER_COLD_ void stagetimer_detach_at_exit_(void) {
+    stagetimer_finding_ *finding = stagetimer_this_finding_();
+    if (!stagetimer_is_forked_(finding)) {
+        if (!STAGETIMER_LOAD_(finding->process->suspensions)) {
+            stagetimer_wait_for_kernels_(finding);
+        }
+        stagetimer_detach_(finding);
+    }
+}
+
+static inline void stagetimer_on_call_(void *user, int domain, uint32_t id, const void *data) {
+    stagetimer_finding_ *finding = (stagetimer_finding_ *)user;
+    const stagetimer_cupti_call_ *call = (const stagetimer_cupti_call_ *)data;
+    (void)id;
+    if ((domain != STAGETIMER_CUPTI_DRIVER_ && domain != STAGETIMER_CUPTI_RUNTIME_) || !call->function ||
+        !(strstr(call->function, "Launch") || strstr(call->function, "Memcpy") ||
+          strstr(call->function, "Memset"))) {
+        return;
+    }
+    stagetimer_profile_ *profile = stagetimer_hold_finding_(finding);
+    if (profile && !call->has_returned) {
+        stagetimer_note_launch_(profile, &finding->launches, call->correlation,
+                                strstr(call->function, "Graph") != NULL);
+    }
+    STAGETIMER_SUBTRACT_(finding->holders, 1);
+    if (profile && call->has_returned && !STAGETIMER_EXCHANGE_(finding->waits_for_exit, true)) {
+        STAGETIMER_AT_EXIT_(stagetimer_detach_at_exit_);
+    }
+}
+
+static inline void stagetimer_give_buffer_(uint8_t **buffer, size_t *size, size_t *max_records) {
+    stagetimer_finding_ *finding = stagetimer_this_finding_();
+    *max_records = 0;
+    *size = STAGETIMER_LOAD_(finding->buffer_size);
+    *buffer = STAGETIMER_ADD_(finding->buffer_bytes, *size) <= STAGETIMER_LOAD_(finding->buffer_limit)
+                  ? (uint8_t *)malloc(*size)
+                  : NULL;
+    if (!*buffer) {
+        const bool needs_one = STAGETIMER_LOAD_(finding->version) < STAGETIMER_CUPTI_TAKES_A_NO_;
+        STAGETIMER_SUBTRACT_(finding->buffer_bytes, *size);
+        *buffer = needs_one ? (uint8_t *)finding->scratch : NULL;
+        *size = needs_one ? sizeof finding->scratch : 0;
+    }
+}
+
+static inline void stagetimer_take_record_(stagetimer_finding_ *finding, stagetimer_profile_ *profile,
+                                           const stagetimer_gpu_work_ *work) {
+    const stagetimer_name_ *name =
+        stagetimer_kernel_name_(&finding->names, profile->pipeline->handle.process, work->name);
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    const stagetimer_launch_ launch = stagetimer_launch_of_(&finding->launches, work);
+    if (!launch.is_outside && (!work->start || work->end < work->start)) {
+        STAGETIMER_ADD_(finding->missed, 1);
+    } else if (!launch.is_outside) {
+        stagetimer_record_kernel_locked_(profile, work, name, &launch, finding->start.cupti_time);
+    }
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+}
+
+/* The records are read at once, mostly on CUPTI's own thread, so that a long profile needs few buffers. */
+static inline void stagetimer_take_buffer_(void *context, uint32_t stream, uint8_t *buffer, size_t size,
+                                           size_t filled) {
+    stagetimer_finding_ *finding = stagetimer_this_finding_();
+    void *record = NULL;
+    (void)context;
+    (void)stream;
+    if (buffer == (uint8_t *)finding->scratch) { /* threads may have shared it, so it is not read */
+        STAGETIMER_ADD_(finding->missed, filled / sizeof(stagetimer_cupti_kernel_));
+        return;
+    }
+    stagetimer_profile_ *profile = stagetimer_hold_finding_(finding);
+    while (profile && filled && !stagetimer_cupti_()->next_record(buffer, filled, &record)) {
+        const stagetimer_gpu_work_ work = stagetimer_read_record_(record);
+        if (work.category) {
+            stagetimer_take_record_(finding, profile, &work);
+        }
+    }
+    STAGETIMER_SUBTRACT_(finding->holders, 1);
+    STAGETIMER_SUBTRACT_(finding->buffer_bytes, size);
+    free(buffer);
+}
+
+/* Subscribing comes first: it is what fails without a driver, and buffers must not be taken from another
+ * tool. */
+static inline int stagetimer_attach_(stagetimer_finding_ *finding, char *why, size_t why_size) {
+    const stagetimer_cupti_calls_ *cupti = stagetimer_cupti_();
+    uint32_t version = 0;
+    if (stagetimer_bind_cupti_(why, why_size) ||
+        stagetimer_because_(cupti->version(&version) || version < STAGETIMER_CUPTI_OLDEST_,
+                            "CUPTI is older than CUDA 11.1", why, why_size)) {
+        return -1;
+    }
+    STAGETIMER_STORE_(finding->version, version);
+    int code = cupti->subscribe(&finding->subscriber, stagetimer_on_call_, finding);
+    if (code) {
+        snprintf(why, why_size,
+                 code == STAGETIMER_CUPTI_TAKEN_
+                     ? "another tool, such as Nsight or PyTorch's profiler, has CUPTI (error %d)"
+                     : "CUPTI cannot start, as when there is no driver (error %d)",
+                 code);
+        return code;
+    }
+    STAGETIMER_STORE_(finding->is_attached, true);
+    code = cupti->register_buffers(stagetimer_give_buffer_, stagetimer_take_buffer_);
+    code = code ? code : cupti->enable_domain(1, finding->subscriber, STAGETIMER_CUPTI_RUNTIME_);
+    code = code ? code : cupti->enable_domain(1, finding->subscriber, STAGETIMER_CUPTI_DRIVER_);
+    code = code ? code : stagetimer_switch_records_(true);
+    if (code) {
+        snprintf(why, why_size, "CUPTI refuses to record (error %d)", code);
+        stagetimer_detach_(finding);
+    }
+    return code;
+}
+
+static inline stagetimer_both_clocks_ stagetimer_read_both_clocks_(const stagetimer_settings_ *settings) {
+    stagetimer_both_clocks_ moment = {stagetimer_now_(settings, 0), 0};
+    stagetimer_cupti_()->now(&moment.cupti_time);
+    moment.ticks += stagetimer_minus_(stagetimer_now_(settings, 0), moment.ticks) / 2;
+    return moment;
+}
+
+/* A quarter of the budget is for CUPTI's buffers, and a sixteenth for the launches. */
+static inline int stagetimer_prepare_finding_(stagetimer_finding_ *finding,
+                                              const stagetimer_profile_ *profile, char *why,
+                                              size_t why_size) {
+    const size_t budget = profile->budget.limit;
+    const size_t buffer_size = STAGETIMER_MIN_(budget / 256 / 8 * 8, (size_t)STAGETIMER_LARGEST_BUFFER_);
+    if (budget / 32 < STAGETIMER_SMALLEST_BUFFER_) {
+        return stagetimer_because_(-1, "max_bytes is too small; give it 1 MiB or more", why, why_size);
+    }
+    STAGETIMER_STORE_(finding->buffer_size,
+                      STAGETIMER_MAX_(buffer_size, (size_t)STAGETIMER_SMALLEST_BUFFER_));
+    STAGETIMER_STORE_(finding->buffer_limit, budget / 4);
+    STAGETIMER_STORE_(finding->missed, 0);
+    STAGETIMER_STORE_(finding->forks_survived, profile->pipeline->handle.process->forks_survived);
+    STAGETIMER_STORE_(finding->process, profile->pipeline->handle.process);
+    stagetimer_reset_kernel_names_(&finding->names);
+    finding->launches.count = 0;
+    finding->launches.capacity = STAGETIMER_MIN_(budget / 16 / sizeof(stagetimer_launch_), (size_t)1 << 20);
+    finding->launches.ring =
+        (stagetimer_launch_ *)malloc(finding->launches.capacity * sizeof(stagetimer_launch_));
+    return stagetimer_because_(!finding->launches.ring, "out of memory", why, why_size);
+}
+
+static inline void stagetimer_give_up_finding_(stagetimer_finding_ *finding) {
+    free(finding->launches.ring);
+    finding->launches.ring = NULL;
+    STAGETIMER_STORE_(finding->is_taken, false);
+}
+
+STAGETIMER_COLD_ void stagetimer_start_finding_(stagetimer_profile_ *profile) {
+    stagetimer_finding_ *finding = stagetimer_this_finding_();
+    char why[320];
+    if (STAGETIMER_EXCHANGE_(finding->is_taken, true)) {
+        stagetimer_go_on_without_kernels_(profile, "another profile is finding them");
+        return;
+    }
+    const int cancel = stagetimer_forbid_cancel_();
+    if (stagetimer_prepare_finding_(finding, profile, why, sizeof why) ||
+        stagetimer_attach_(finding, why, sizeof why)) {
+        stagetimer_give_up_finding_(finding);
+        stagetimer_go_on_without_kernels_(profile, why);
+    } else {
+        stagetimer_lock_(stagetimer_lock_of_(profile));
+        stagetimer_pay_(&profile->whole,
+                        finding->buffer_limit + finding->launches.capacity * sizeof(stagetimer_launch_));
+        stagetimer_unlock_(stagetimer_lock_of_(profile));
+        stagetimer_yield_to_kernels_(profile->pipeline, true);
+        finding->start = stagetimer_read_both_clocks_(profile->settings);
+        STAGETIMER_STORE_(finding->profile, profile);
+    }
+    stagetimer_restore_cancel_(cancel);
+}
+
+/* PyTorch may have given CUPTI a clock of its own, so the length of its unit is measured. */
+STAGETIMER_COLD_ void stagetimer_stop_finding_(stagetimer_profile_ *profile) {
+    stagetimer_finding_ *finding = stagetimer_this_finding_();
+    stagetimer_hook_ hook;
+    if (STAGETIMER_LOAD_(finding->profile) != profile || stagetimer_is_forked_(finding)) {
+        return;
+    }
+    if (stagetimer_enter_device_(&hook, profile->settings)) {
+        stagetimer_wait_for_kernels_(finding);
+        stagetimer_leave_hook_(&hook);
+    }
+    const stagetimer_both_clocks_ end = stagetimer_read_both_clocks_(profile->settings);
+    stagetimer_detach_(finding);
+    (void)STAGETIMER_EXCHANGE_(finding->profile, NULL);
+    for (unsigned attempt = 0; STAGETIMER_LOAD_AFTER_(finding->holders); attempt++) {
+        stagetimer_back_off_(attempt);
+    }
+    const int64_t start_ns = stagetimer_since_origin_ns_(&profile->whole.recorded, finding->start.ticks);
+    const int64_t length_ns = stagetimer_since_origin_ns_(&profile->whole.recorded, end.ticks) - start_ns;
+    const uint64_t units = stagetimer_minus_(end.cupti_time, finding->start.cupti_time);
+    stagetimer_finish_kernels_(profile, start_ns,
+                               units && length_ns > 0 ? (double)length_ns / (double)units : 1,
+                               STAGETIMER_LOAD_(finding->missed));
+    stagetimer_yield_to_kernels_(profile->pipeline, false);
+    stagetimer_give_up_finding_(finding);
+}
+
+/* CUPTI cannot be made to forget our callbacks, so a library that offers them is never unloaded. */
+#if STAGETIMER_UNLOADABLE_
+extern int stagetimer_dladdr_(const void *address, const char *info[4]) STAGETIMER_FROM_LIBC_("dladdr");
+#endif
+
+STAGETIMER_COLD_ const stagetimer_finder_ *stagetimer_cupti_finder_(void) {
+    static const stagetimer_finder_ finder = {stagetimer_start_finding_, stagetimer_stop_finding_};
+#if STAGETIMER_UNLOADABLE_
+    const char *info[4] = {NULL};
+    if (stagetimer_dladdr_(&finder, info) && !dlopen(info[0], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
+        dlerror(); /* it is the program itself */
+    }
+#endif
+    return &finder;
+}
+
+#define STAGETIMER_FINDER_ stagetimer_cupti_finder_
+#else
+#define STAGETIMER_FINDER_ NULL
+#endif
+
+/* ==== src/base/gzip.h ==== */
+/* The gzip codec, under STAGETIMER_ZLIB. It writes one member, and accepts nothing else on reading back. */
+
+#ifdef STAGETIMER_ZLIB
+#include <zlib.h>
+
+enum { STAGETIMER_GZIP_WINDOW_ = 15 + 16 };
+
+static inline int stagetimer_gzip_write_(stagetimer_file_ *file, bool last) {
+    z_stream *stream = (z_stream *)file->codec_state;
+    if (!stream) {
+        stream = (z_stream *)calloc(1, sizeof *stream);
+        /* Level 1 is three times as fast as the default, for files a sixth larger. */
+        if (!stream || deflateInit2(stream, 1, Z_DEFLATED, STAGETIMER_GZIP_WINDOW_, 8, Z_DEFAULT_STRATEGY)) {
+            free(stream);
+            return ENOMEM;
+        }
+        file->codec_state = stream;
+    }
+    char *packed = file->text.data + STAGETIMER_BLOCK_SIZE_;
+    int error = 0;
+    stream->next_in = (Bytef *)file->text.data;
+    stream->avail_in = (uInt)file->text.used;
+    do {
+        stream->next_out = (Bytef *)packed;
+        stream->avail_out = STAGETIMER_BLOCK_SIZE_;
+        deflate(stream, last ? Z_FINISH : Z_NO_FLUSH);
+        error = stagetimer_write_all_(file->descriptor, packed, STAGETIMER_BLOCK_SIZE_ - stream->avail_out);
+    } while (!error && !stream->avail_out);
+    if (last) {
+        deflateEnd(stream);
+        free(stream);
+        file->codec_state = NULL;
+    }
+    return error;
+}
+
+static inline int stagetimer_gzip_verify_(stagetimer_file_ *file) {
+    z_stream stream;
+    memset(&stream, 0, sizeof stream);
+    if (inflateInit2(&stream, STAGETIMER_GZIP_WINDOW_)) {
+        return ENOMEM;
+    }
+    uint64_t length = 0;
+    size_t count = 0;
+    int result = Z_OK;
+    int error = 0;
+    while (!error && result == Z_OK) {
+        if (!stream.avail_in) {
+            error = stagetimer_read_block_(file->descriptor, file->text.data, &count);
+            stream.next_in = (Bytef *)file->text.data;
+            stream.avail_in = (uInt)count;
+        }
+        stream.next_out = (Bytef *)file->text.data + STAGETIMER_BLOCK_SIZE_;
+        stream.avail_out = STAGETIMER_BLOCK_SIZE_;
+        result = inflate(&stream, Z_NO_FLUSH); /* checks the CRC at the member's end */
+        length += STAGETIMER_BLOCK_SIZE_ - stream.avail_out;
+    }
+    error = error ? error : stagetimer_read_block_(file->descriptor, file->text.data, &count);
+    const bool whole = result == Z_STREAM_END && length == file->text.length && !stream.avail_in && !count;
+    inflateEnd(&stream);
+    return error ? error : result == Z_MEM_ERROR ? ENOMEM : whole ? 0 : EBADMSG;
+}
+#endif
+
+/* The codec for traces: gzip if this file was built with zlib, or else plain. */
+static inline const stagetimer_codec_ *stagetimer_trace_codec_(void) {
+#ifdef STAGETIMER_ZLIB
+    static const stagetimer_codec_ codec = {".gz", stagetimer_gzip_write_, stagetimer_gzip_verify_};
+    return &codec;
+#else
+    return stagetimer_plain_();
+#endif
+}
+
+/* ==== src/profile/ranks.h ==== */
+/* This process's rank among those that a launcher started. */
+
+/* The first of the comma-separated variables that is set to a number. */
+STAGETIMER_COLD_ unsigned stagetimer_first_number_(stagetimer_pipeline_ *pipeline, const char *variables,
+                                                   unsigned otherwise) {
+    for (stagetimer_word_ word; (word = stagetimer_next_item_(&variables)).length;) {
+        char variable[32] = "";
+        uint64_t number = 0;
+        memcpy(variable, word.at, word.length);
+        word = stagetimer_env_(variable);
+        if (stagetimer_parse_count_(word, &number) && number <= INT32_MAX) {
+            return (unsigned)number;
+        }
+        if (word.length) {
+            stagetimer_reject_variable_(pipeline, variable, "a whole number");
+        }
+    }
+    return otherwise;
+}
+
+/* Slurm's variables come last, because the launchers that run under it inherit them. */
+STAGETIMER_COLD_ void stagetimer_find_rank_(stagetimer_pipeline_ *pipeline, unsigned *rank,
+                                            unsigned *world_size) {
+    stagetimer_process_ *process = pipeline->handle.process;
+    stagetimer_lock_(&process->lock);
+    *rank = process->rank;
+    *world_size = process->world_size;
+    stagetimer_unlock_(&process->lock);
+    if (!*world_size) {
+        *rank = stagetimer_first_number_(
+            pipeline,
+            "RANK,OMPI_COMM_WORLD_RANK,MV2_COMM_WORLD_RANK,PMIX_RANK,PMI_RANK,PALS_RANKID,SLURM_PROCID", 0);
+        *world_size = stagetimer_first_number_(
+            pipeline, "WORLD_SIZE,OMPI_COMM_WORLD_SIZE,MV2_COMM_WORLD_SIZE,PMI_SIZE,SLURM_NTASKS", 1);
+        *world_size = STAGETIMER_MAX_(*world_size, *rank + 1);
+    }
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size) {
+    if (rank < 0 || rank >= world_size) {
+        return STAGETIMER_INVALID_ARGUMENT;
+    }
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    if (!caller.thread) {
+        return STAGETIMER_OUT_OF_MEMORY;
+    }
+    stagetimer_set_process_rank_(caller.thread->process, (unsigned)rank, (unsigned)world_size);
+    return STAGETIMER_OK;
+}
+
+/* ==== src/profile/files.h ==== */
+/* A profile's files: their names, and writing each whether or not the others failed. All are written before
+ * any hook hears of one, so that an exit need not wait for a hook to have them. */
+
+/* The writing of one set of files. No other thread touches what it uses, so no lock is held. */
+typedef struct {
+    const stagetimer_profile_ *profile;
+    stagetimer_result_ result;
+    const char *id;
+    unsigned copy; /* from 2 up it follows the id, because the plain name was taken */
+    stagetimer_status status;
+    char path[STAGETIMER_PATH_SIZE_];
+} stagetimer_job_;
+
+/* What became of one file. */
+typedef struct {
+    bool was_tried;
+    int error;
+    unsigned copy;
+} stagetimer_delivery_;
+
+STAGETIMER_COLD_ void stagetimer_name_file_(stagetimer_job_ *job, unsigned copy, const char *suffix,
+                                            const char *last_suffix) {
+    const stagetimer_profile_ *profile = job->profile;
+    const char *star = strchr(suffix, '*');
+    stagetimer_text_ text = stagetimer_buffer_text_(job->path, sizeof job->path);
+    stagetimer_putf_(&text, "%s/%s<file>", profile->folder[1] ? profile->folder : "", job->id);
+    stagetimer_putf_(&text, copy > 1 ? "-%u-" : "-", copy);
+    if (profile->mode == STAGETIMER_WINDOW_MODE_) {
+        stagetimer_putf_(&text, "%ju_steps",
+                         profile->window.steps > 0 ? (uint64_t)profile->window.steps
+                                                   : stagetimer_steps_recorded_(&profile->window));
+    } else {
+        stagetimer_put_(&text, "full_stages");
+    }
+    stagetimer_putf_(&text, "-global-rank%u", profile->rank);
+    stagetimer_put_bytes_(&text, suffix, star ? (size_t)(star - suffix) : strlen(suffix));
+    if (star) {
+        stagetimer_putf_(&text, "%s<file>%s", job->result.ops->device ? job->result.ops->device : "device",
+                         star + 1);
+    }
+    stagetimer_put_(&text, last_suffix);
+    stagetimer_terminate_(&text);
+}
+
+STAGETIMER_COLD_ bool stagetimer_is_taken_(stagetimer_job_ *job, const char *suffix,
+                                           const char *last_suffix) {
+    stagetimer_name_file_(job, job->copy, suffix, last_suffix);
+    return !access(job->path, F_OK);
+}
+
+/* Moves on to a base name that no file of any kind has, so that a profile's files stay together. */
+STAGETIMER_COLD_ void stagetimer_choose_base_(stagetimer_job_ *job) {
+    for (bool taken = true; taken;) {
+        job->copy++;
+        taken = stagetimer_is_taken_(job, "", job->profile->capture.suffix);
+        for (const stagetimer_output_ *output = stagetimer_outputs_(); output->name && !taken; output++) {
+            taken =
+                output->suffix && (stagetimer_is_taken_(job, output->suffix, "") ||
+                                   (output->compresses && stagetimer_is_taken_(job, output->suffix, ".gz")));
+        }
+    }
+}
+
+/* Gives a finished file its name. */
+STAGETIMER_COLD_ stagetimer_delivery_ stagetimer_deliver_(stagetimer_job_ *job, const char *temporary,
+                                                          const char *suffix, const char *last_suffix) {
+    stagetimer_delivery_ delivery = {true, EEXIST, 0};
+    for (int attempt = 0; delivery.error == EEXIST && attempt < 1000; attempt++) {
+        if (attempt) {
+            stagetimer_choose_base_(job); /* another process got there first */
+        }
+        stagetimer_name_file_(job, delivery.copy = job->copy, suffix, last_suffix);
+        delivery.error = stagetimer_publish_(temporary, job->path);
+    }
+    return delivery;
+}
+
+static inline const stagetimer_codec_ *stagetimer_codec_for_(const stagetimer_job_ *job,
+                                                             const stagetimer_output_ *output) {
+    return output->compresses && job->profile->codec ? job->profile->codec : stagetimer_plain_();
+}
+
+STAGETIMER_COLD_ stagetimer_delivery_ stagetimer_write_file_(stagetimer_job_ *job,
+                                                             const stagetimer_output_ *output) {
+    const stagetimer_codec_ *codec = stagetimer_codec_for_(job, output);
+    stagetimer_file_ file;
+    stagetimer_file_open_(&file, job->profile->folder, codec);
+    output->write(&file.text, &job->result);
+    stagetimer_delivery_ delivery = {true, stagetimer_file_close_(&file), job->copy};
+    if (!delivery.error &&
+        (delivery = stagetimer_deliver_(job, file.temporary, output->suffix, codec->suffix)).error) {
+        unlink(file.temporary);
+    }
+    return delivery;
+}
+
+/* Tells the log and the program's hook of a file. Returns whether it is there. */
+STAGETIMER_COLD_ bool stagetimer_announce_(stagetimer_job_ *job, stagetimer_delivery_ delivery,
+                                           const char *suffix, const char *last_suffix) {
+    const stagetimer_profile_ *profile = job->profile;
+    stagetimer_hook_ hook;
+    stagetimer_name_file_(job, delivery.copy, suffix, last_suffix);
+    if (delivery.error) {
+        job->status = delivery.error == ENOMEM ? STAGETIMER_OUT_OF_MEMORY : STAGETIMER_IO_ERROR;
+        stagetimer_log_(profile->pipeline, STAGETIMER_ERROR, "cannot write %s: %s%s", job->path,
+                        stagetimer_file_error_(delivery.error),
+                        profile->mode == STAGETIMER_FLIGHT_MODE_
+                            ? ""
+                            : "; stagetimer_profile_save can write it to another folder");
+        return false;
+    }
+    stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "wrote %s", job->path);
+    if (profile->desc.on_file && stagetimer_enter_hook_(&hook, profile->pipeline)) {
+        profile->desc.on_file(profile->desc.user, job->path);
+        stagetimer_leave_hook_(&hook);
+    }
+    return true;
+}
+
+static inline bool stagetimer_log_output_(stagetimer_job_ *job, const stagetimer_output_ *output) {
+    stagetimer_text_ text = stagetimer_report_text_();
+    stagetimer_settings_ *settings = stagetimer_current_settings_(job->profile->pipeline);
+    output->write(&text, &job->result);
+    stagetimer_terminate_(&text);
+    for (char *line = text.data, *end; line && !text.error && (end = strchr(line, '\n')) != NULL;
+         line = end + 1) {
+        *end = '\0';
+        stagetimer_log_line_(settings, STAGETIMER_INFO, line);
+    }
+    if (text.error) {
+        job->status = STAGETIMER_OUT_OF_MEMORY;
+        stagetimer_log_(settings->pipeline, STAGETIMER_ERROR, "cannot make the %s: out of memory",
+                        output->name);
+    }
+    stagetimer_release_settings_(settings);
+    free(text.data);
+    return !text.error;
+}
+
+static inline void stagetimer_warn_of_dropped_(stagetimer_pipeline_ *pipeline,
+                                               const stagetimer_recording_ *recording) {
+    if (recording->recorded.dropped || recording->starved) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING, "%llu events were dropped from the trace; %s%s",
+                        (unsigned long long)recording->recorded.dropped,
+                        recording->starved ? "memory ran out" : "raise max_bytes to keep them",
+                        recording->inexact   ? ", so the tables lack some too"
+                        : recording->starved ? ", and some detail is missing"
+                                             : "");
+    }
+}
+
+/* `ops` has the recording's totals. Returns the outputs that failed. */
+STAGETIMER_COLD_ unsigned stagetimer_write_outputs_(stagetimer_job_ *job, const stagetimer_profile_ *profile,
+                                                    stagetimer_recording_ *recording,
+                                                    const stagetimer_ops_ *ops, unsigned wanted) {
+    const stagetimer_result_ result = {&recording->recorded,
+                                       ops,
+                                       profile->settings->chosen.desc.name,
+                                       profile->rank,
+                                       profile->world_size,
+                                       profile->desc.omit_shapes,
+                                       profile->desc.omit_stacks};
+    const stagetimer_output_ *outputs = stagetimer_outputs_();
+    stagetimer_delivery_ deliveries[STAGETIMER_MAX_OUTPUTS_];
+    unsigned failed = 0;
+    memset(deliveries, 0, sizeof deliveries);
+    job->profile = profile;
+    job->result = result;
+    job->copy = 0;
+    stagetimer_sort_recording_(&recording->recorded, &ops->tree);
+    stagetimer_make_folder_(profile->folder); /* it may have gone; each file reports its own failure */
+    stagetimer_choose_base_(job);
+    for (size_t i = 0; outputs[i].name; i++) {
+        if (wanted & outputs[i].bit && outputs[i].suffix &&
+            (ops->device || !strchr(outputs[i].suffix, '*'))) {
+            deliveries[i] = stagetimer_write_file_(job, &outputs[i]);
+        }
+    }
+    for (size_t i = 0; outputs[i].name; i++) {
+        const bool is_logged = wanted & outputs[i].bit && !outputs[i].suffix && !profile->rank;
+        if (is_logged ? !stagetimer_log_output_(job, &outputs[i])
+                      : deliveries[i].was_tried &&
+                            !stagetimer_announce_(job, deliveries[i], outputs[i].suffix,
+                                                  stagetimer_codec_for_(job, &outputs[i])->suffix)) {
+            failed |= outputs[i].bit;
+        }
+    }
+    stagetimer_warn_of_dropped_(profile->pipeline, recording);
+    return failed;
+}
+
+/* Resolves and creates the folder for a profile's files. */
+STAGETIMER_COLD_ bool stagetimer_choose_folder_(stagetimer_pipeline_ *pipeline,
+                                                char folder[STAGETIMER_PATH_SIZE_], const char *dir) {
+    stagetimer_word_ given = {dir, dir ? strlen(dir) : 0};
+    given = given.length ? given : stagetimer_env_("STAGETIMER_PROFILE_DIR");
+    given = given.length ? given : stagetimer_env_("SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
+    given = given.length ? given : stagetimer_env_("SGLANG_TORCH_PROFILER_DIR");
+    given = given.length ? given : stagetimer_trim_("logs", 4);
+    int error = stagetimer_absolute_(folder, given);
+    error = error ? error : stagetimer_make_folder_(folder);
+    if (error) {
+        stagetimer_log_(pipeline, STAGETIMER_ERROR, "cannot write to %.*s: %s; set %s to a writable folder",
+                        (int)STAGETIMER_MIN_(given.length, 1000U), given.at, strerror(error),
+                        dir && *dir ? "dir" : "STAGETIMER_PROFILE_DIR");
+    }
+    return !error;
+}
+
+/* What the device's columns are called, or NULL if there are none. */
+static inline const char *stagetimer_device_name_(char name[STAGETIMER_DEVICE_NAME_SIZE_],
+                                                  stagetimer_pipeline_ *pipeline, bool has_device_times) {
+    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
+    memcpy(name, settings->chosen.desc.device.name, STAGETIMER_DEVICE_NAME_SIZE_);
+    stagetimer_release_settings_(settings);
+    return !has_device_times ? NULL : strcmp(name, "cpu") != 0 ? name : "device";
+}
+
+/* ==== src/profile/capture.h ==== */
+/* A vendor's capture beside a profile, and waiting for the device around it. */
+#include <dirent.h>
+
+/* A capture may be a folder. */
+STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
+    const size_t length = strlen(path);
+    DIR *folder =
+        unlink(path) && errno != ENOENT ? opendir(path) : NULL; /* a link is removed, not followed */
+    if (!folder) {
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
+        const size_t name_size = strlen(entry->d_name) + 1;
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+            length + name_size < STAGETIMER_PATH_SIZE_) {
+            path[length] = '/';
+            memcpy(path + length + 1, entry->d_name, name_size);
+            stagetimer_remove_all_(path);
+            path[length] = '\0';
+        }
+    }
+    closedir(folder);
+    rmdir(path);
+}
+
+static inline void stagetimer_discard_capture_(stagetimer_capturing_ *capture) {
+    if (capture->path[0]) {
+        stagetimer_remove_all_(capture->path);
+        capture->path[0] = '\0';
+    }
+}
+
+/* Waits for the pipeline's device. Stopping a capture with work in flight can crash its tool, so with
+ * `for_capture` it waits even if timing is host only. */
+STAGETIMER_COLD_ void stagetimer_quiesce_(stagetimer_pipeline_ *pipeline, bool for_capture) {
+    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
+    if (stagetimer_has_device_(settings) && !STAGETIMER_LOAD_(settings->found.timing)) {
+        stagetimer_decide_timing_(settings);
+    }
+    if (stagetimer_timing_of_(settings) != STAGETIMER_HOST ||
+        (for_capture && stagetimer_probe_(settings) == STAGETIMER_DEVICE_THERE_)) {
+        stagetimer_sync_(settings);
+    }
+    stagetimer_release_settings_(settings);
+}
+
+STAGETIMER_COLD_ bool stagetimer_start_capture_(stagetimer_profile_ *profile) {
+    const stagetimer_capture *hooks = &profile->desc.capture;
+    stagetimer_capturing_ *capture = &profile->capture;
+    stagetimer_hook_ hook;
+    char why[512] = "";
+    int code = hooks->start ? -1 : 0;
+    if (hooks->start && hooks->suffix) {
+        stagetimer_temporary_name_(capture->path, profile->folder, capture->suffix);
+    }
+    if (hooks->start && stagetimer_enter_hook_(&hook, profile->pipeline)) {
+        code = hooks->start(hooks->user, hooks->suffix ? capture->path : NULL, why, sizeof why);
+        stagetimer_leave_hook_(&hook);
+    }
+    capture->is_running = !code;
+    if (!code && capture->finder) {
+        capture->finder->start(profile);
+    }
+    if (code) {
+        stagetimer_discard_capture_(capture);
+        stagetimer_log_(profile->pipeline, STAGETIMER_ERROR,
+                        "cannot start the capture (error %d), so the profile does not start%s%.511s", code,
+                        *why ? ": " : "", why);
+    }
+    return !code;
+}
+
+/* The device must be idle. */
+STAGETIMER_COLD_ void stagetimer_stop_capture_(stagetimer_profile_ *profile) {
+    const stagetimer_capture *hooks = &profile->desc.capture;
+    stagetimer_capturing_ *capture = &profile->capture;
+    stagetimer_hook_ hook;
+    if (capture->is_running && capture->finder) {
+        capture->finder->stop(profile);
+    }
+    if (capture->is_running && hooks->start && hooks->stop &&
+        stagetimer_enter_hook_(&hook, profile->pipeline)) {
+        const int code = hooks->stop(hooks->user);
+        stagetimer_leave_hook_(&hook);
+        if (code) {
+            capture->status = STAGETIMER_CAPTURE_FAILED;
+            stagetimer_discard_capture_(capture);
+            stagetimer_log_(profile->pipeline, STAGETIMER_ERROR, "the capture failed to stop, with error %d",
+                            code);
+        }
+    }
+    capture->is_running = false;
+}
+
+/* A capture that cannot be given its name is left under its temporary one, rather than lost. */
+static inline void stagetimer_deliver_capture_(stagetimer_job_ *job, stagetimer_capturing_ *capture) {
+    stagetimer_pipeline_ *pipeline = job->profile->pipeline;
+    if (capture->path[0] && access(capture->path, F_OK)) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING, "the capture wrote no %s file", capture->suffix);
+    } else if (capture->path[0] &&
+               !stagetimer_announce_(job, stagetimer_deliver_(job, capture->path, "", capture->suffix), "",
+                                     capture->suffix)) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING, "the capture is left at %s", capture->path);
+    }
+    capture->path[0] = '\0';
+}
+
+/* Ties the device's clock to the host's, by a marker on a queue that is empty. A request does not wait for
+ * others' work to do that. With no `recording`, it goes to the profile's own while that is live. */
+STAGETIMER_COLD_ void stagetimer_tie_clocks_(stagetimer_profile_ *profile, stagetimer_recording_ *recording) {
+    stagetimer_pipeline_ *pipeline = profile->pipeline;
+    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
+    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
+    stagetimer_device_time_ tie;
+    if (queue && thread && !stagetimer_in_hook_(thread) && STAGETIMER_LOAD_(profile->has_device_times) &&
+        stagetimer_timing_of_(settings) != STAGETIMER_HOST &&
+        stagetimer_has_events_(&settings->chosen.desc.device) && stagetimer_may_tie_(queue, thread) &&
+        stagetimer_wait_by_marker_(settings, &tie)) {
+        stagetimer_lock_(stagetimer_lock_of_(profile));
+        if (recording ||
+            stagetimer_find_profile_locked_(pipeline->profiles, profile->serial, STAGETIMER_CEASED_)) {
+            stagetimer_record_device_time_(pipeline, recording ? recording : &profile->whole, &tie);
+        }
+        stagetimer_unlock_(stagetimer_lock_of_(profile));
+    }
+    stagetimer_release_settings_(settings);
 }
 
 /* ==== src/profile/landing.h ==== */
@@ -15820,6 +17561,23 @@ STAGETIMER_NOINLINE_ void stagetimer_recycle_(stagetimer_profile_ *profile,
     }
 }
 
+/* Requests need the lock too, so it is held only for a plain copy of the nodes, which never change. */
+static inline bool stagetimer_copy_paths_(stagetimer_tree_ *copy, const stagetimer_profile_ *profile) {
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    stagetimer_tree_ paths = profile->paths;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    paths.nodes = (stagetimer_node_ *)calloc(paths.count + 1, sizeof *paths.nodes);
+    for (uint32_t at = 0; paths.nodes && at < paths.count; at += 4096) {
+        stagetimer_lock_(stagetimer_lock_of_(profile));
+        memcpy(paths.nodes + at, profile->paths.nodes + at,
+               STAGETIMER_MIN_(paths.count - at, 4096U) * sizeof *paths.nodes);
+        stagetimer_unlock_(stagetimer_lock_of_(profile));
+    }
+    const bool copied = paths.nodes && stagetimer_copy_tree_(copy, &paths, paths.capacity);
+    free(paths.nodes);
+    return copied;
+}
+
 /* Writes a detached recording that has its end, and recycles it. */
 STAGETIMER_COLD_ void stagetimer_write_flight_(stagetimer_profile_ *profile, stagetimer_recording_ *recording,
                                                stagetimer_request_ *request) {
@@ -15834,9 +17592,7 @@ STAGETIMER_COLD_ void stagetimer_write_flight_(stagetimer_profile_ *profile, sta
     stagetimer_lock_(&request->accumulator.lock);
     stagetimer_id_locked_(request, id);
     stagetimer_unlock_(&request->accumulator.lock);
-    stagetimer_lock_(stagetimer_lock_of_(profile));
-    const bool copied = stagetimer_copy_tree_(&ops.tree, &profile->paths, profile->paths.capacity);
-    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    const bool copied = stagetimer_copy_paths_(&ops.tree, profile);
     ops.device =
         stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
     job.id = id;
@@ -15883,8 +17639,13 @@ static inline void stagetimer_gather_flight_(stagetimer_profile_ *profile, stage
 STAGETIMER_COLD_ void stagetimer_write_finished_(stagetimer_profile_ *profile,
                                                  stagetimer_recording_ *recording,
                                                  stagetimer_request_ *request) {
-    const uint64_t end_ticks = stagetimer_now_(profile->settings, recording->recorded.origin_ticks);
+    uint64_t end_ticks = stagetimer_now_(profile->settings, recording->recorded.origin_ticks);
     stagetimer_gather_flight_(profile, recording, &request->accumulator, end_ticks);
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    /* A recorder that is stopping has taken nothing since. */
+    end_ticks =
+        profile->life == STAGETIMER_RECORDING_ ? end_ticks : STAGETIMER_MIN_(end_ticks, profile->end_ticks);
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
     stagetimer_end_recording_(recording, end_ticks, stagetimer_rate_(profile->settings));
     const stagetimer_pause_ pause =
         stagetimer_begin_pause_(request->accumulator.settings, stagetimer_drain_device_);
@@ -15893,12 +17654,20 @@ STAGETIMER_COLD_ void stagetimer_write_finished_(stagetimer_profile_ *profile,
     stagetimer_end_pause_(&pause);
 }
 
+STAGETIMER_COLD_ uint64_t stagetimer_age_of_(const stagetimer_accumulator_ *accumulator) {
+    const uint64_t ticks = stagetimer_minus_(stagetimer_now_(accumulator->settings, 0),
+                                             STAGETIMER_LOAD_(accumulator->start_ticks));
+    return stagetimer_to_ns_(ticks, stagetimer_rate_(accumulator->settings));
+}
+
 /* For a request that has finished, and had a recording a moment ago. */
 STAGETIMER_NOINLINE_ void stagetimer_land_(stagetimer_request_ *request) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     stagetimer_lock_(&accumulator->lock);
-    const uint64_t ns = stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_)->total_ns;
+    const stagetimer_totals_ forward = *stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_unlock_(&accumulator->lock);
+    /* Under a suspension, the forward may still be waiting to be counted. */
+    const uint64_t ns = forward.calls ? forward.total_ns : stagetimer_age_of_(accumulator);
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(accumulator->handle.pipeline);
     stagetimer_profile_ *profile = stagetimer_hold_profile_(stagetimer_find_profile_locked_(
         profiles, STAGETIMER_LOAD_(request->recording_profile), STAGETIMER_CEASED_));
@@ -16057,7 +17826,9 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile
     stagetimer_log_(pipeline, STAGETIMER_INFO, "profile stopped");
     stagetimer_warn_of_short_window_(pipeline, &profile->window);
     stagetimer_aggregate_(&profile->ops.tree, &profile->whole.recorded);
-    profile->ops.device = stagetimer_device_name_(profile->device, pipeline, profile->has_device_times);
+    if (!profile->ops.device) { /* found kernels have named theirs */
+        profile->ops.device = stagetimer_device_name_(profile->device, pipeline, profile->has_device_times);
+    }
     profile->unwritten = profile->desc.outputs;
     const stagetimer_status status = stagetimer_write_profile_(profile);
     stagetimer_keep_as_last_(pipeline, profile);
@@ -16155,10 +17926,19 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_running_(const stagetimer_pip
 
 /* For a pipeline that is being destroyed. */
 static inline void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline) {
+    const stagetimer_thread_ *self = stagetimer_find_thread_(pipeline->handle.process);
     stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
     if (profiles) {
         stagetimer_lock_(&profiles->lock);
         profiles->is_closed = true;
+        /* A stop that is left to another thread would come after the hooks have ended, and so never reach the
+         * capture. */
+        for (unsigned attempt = 0;
+             profiles->running && profiles->running->busy && profiles->running->busy != self; attempt++) {
+            stagetimer_unlock_(&profiles->lock);
+            stagetimer_back_off_(attempt);
+            stagetimer_lock_(&profiles->lock);
+        }
         stagetimer_unlock_(&profiles->lock);
         stagetimer_stop_running_(pipeline, STAGETIMER_STOP_AND_WRITE_);
         stagetimer_keep_as_last_(pipeline, NULL);
@@ -16348,7 +18128,7 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
     if (is_vacant) {
         profile->serial = STAGETIMER_ADD_(pipeline->handle.process->profiles_started, 1);
         profile->follows = stagetimer_hold_(follows);
-        profile->life = profile->desc.capture.start && profile->mode == STAGETIMER_WHOLE_MODE_
+        profile->life = stagetimer_has_capture_(profile) && profile->mode == STAGETIMER_WHOLE_MODE_
                             ? STAGETIMER_STARTING_
                             : STAGETIMER_RECORDING_;
         if (profile->life == STAGETIMER_STARTING_) {
@@ -16414,6 +18194,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_profile_(stagetimer_pipeline
     profile->from_variables = from_variables;
     stagetimer_find_rank_(pipeline, &profile->rank, &profile->world_size);
     const bool is_this_rank = !desc->ranks || stagetimer_listed_(desc->ranks, profile->rank);
+    profile->capture.finder = is_this_rank ? stagetimer_choose_finder_(profile) : NULL;
     stagetimer_status status =
         !is_this_rank ? STAGETIMER_OK
         : stagetimer_choose_folder_(pipeline, profile->folder, desc->dir)
@@ -16421,7 +18202,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_profile_(stagetimer_pipeline
             : STAGETIMER_IO_ERROR;
     if (is_this_rank && !status) {
         stagetimer_write_at_exit_();
-        if (desc->capture.start && profile->mode == STAGETIMER_WHOLE_MODE_) {
+        if (stagetimer_has_capture_(profile) && profile->mode == STAGETIMER_WHOLE_MODE_) {
             status = stagetimer_start_with_capture_(profile);
         } else {
             stagetimer_log_start_(profile);
@@ -16580,18 +18361,18 @@ STAGETIMER_NOINLINE_ void stagetimer_profile_request_ended_(stagetimer_request_ 
     const stagetimer *timer = &request->accumulator.handle;
     if (STAGETIMER_LOAD_(request->recording_profile)) {
         stagetimer_land_(request);
-        return;
     }
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(timer->pipeline);
     if (!profiles) {
         return;
     }
-    stagetimer_profile_ *profile = stagetimer_hold_profile_(profiles->running);
+    const bool is_flight = profiles->running && profiles->running->mode == STAGETIMER_FLIGHT_MODE_;
+    stagetimer_profile_ *profile = stagetimer_hold_profile_(is_flight ? NULL : profiles->running);
     const bool is_followed = profile && profile->follows == timer;
     stagetimer_unlock_profiles_(profiles);
     if (is_followed) {
         stagetimer_stop_profile_(profile, STAGETIMER_STOP_AND_WRITE_);
-    } else if (profile && profile->mode != STAGETIMER_FLIGHT_MODE_) {
+    } else if (profile) {
         stagetimer_tie_clocks_(profile, NULL);
     }
     stagetimer_release_profile_(profile);
@@ -16718,7 +18499,7 @@ STAGETIMER_COLD_ void stagetimer_move_window_locked_(stagetimer_profile_ *profil
                                                      stagetimer_window_move_ move) {
     const bool has_work =
         !profile->busy && (move == STAGETIMER_WINDOW_CLOSES_ ||
-                           (move == STAGETIMER_WINDOW_OPENS_ && profile->desc.capture.start));
+                           (move == STAGETIMER_WINDOW_OPENS_ && stagetimer_has_capture_(profile)));
     if (has_work) {
         stagetimer_begin_busy_locked_(stagetimer_hold_profile_(profile), thread);
     }
@@ -16815,6 +18596,7 @@ static inline void stagetimer_fill_engine_(stagetimer_engine_ *engine) {
     engine->switches.trace_codec = stagetimer_trace_codec_();
     engine->switches.default_device = STAGETIMER_DEFAULT_DEVICE_;
     engine->switches.range = STAGETIMER_RANGE_;
+    engine->switches.finder = STAGETIMER_FINDER_;
 }
 
 typedef enum {
@@ -17046,6 +18828,7 @@ STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
 
 /* clang-format off */
 /* clang-format on */
+#pragma GCC diagnostic pop
 #endif
 #endif
 #endif

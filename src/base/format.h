@@ -1,13 +1,15 @@
-/* The one formatter. It takes printf's conversions, so that the compiler checks their arguments, and a style
- * in angle brackets after one says how it is written:
+/* clang-format off */
+/* The one formatter. It takes printf's conversions, so that the compiler checks their arguments. A style in
+ * angle brackets after one says how it is written:
  *
- *     %s  %c  %d  %u  %zu  %ju  %jd  %.2f  %%     as printf does in the C locale; %ju takes a uint64_t
- *     %s<text>  %s<json>  %s<label>  %s<file>     users' text, for a terminal, JSON, Prometheus or a file's
- * name %ju<time>                                   nanoseconds for people: "812 ns", "48.21 ms" %ju<s>
- * %ju<ms>  %ju<us>                    nanoseconds as a bare number of that unit: 0.048213 %g  %g<si>
- * %g<bytes>                       a number in full; to three digits, "41.2k"; "1.50 GiB"
+ *     %s %c %d %u %zu %ju %jd %.2f %%          as printf does in the C locale; %ju takes a uint64_t
+ *     %s<text> %s<json> %s<label> %s<file>     users' text, for a terminal, JSON, Prometheus or a file's name
+ *     %ju<time>                                nanoseconds for people: "812 ns", "48.21 ms"
+ *     %ju<s> %ju<ms> %ju<us>                   nanoseconds as a bare number of that unit: 0.048213
+ *     %g %g<si> %g<bytes>                      a number in full; to three digits, "41.2k"; "1.50 GiB"
  *
  * All but %g is safe in a signal handler. */
+/* clang-format on */
 #pragma once
 #include "escape.h"
 

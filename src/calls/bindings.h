@@ -66,14 +66,14 @@ static inline stagetimer_frame_ *stagetimer_fill_explicit_binding_(stagetimer_th
     return frame;
 }
 
-/* A thread that is bound to nothing works for something that is off. That is published as a pipeline, which
- * no request can be taken for. */
+/* A FORWARD of NULL works for something that is off. That is published as a pipeline, which no request can be
+ * taken for. */
 static inline void stagetimer_push_binding_(stagetimer_thread_ *thread, stagetimer_frame_ *frame,
                                             stagetimer *forward, int forwards) {
     stagetimer *target = frame->lane ? frame->lane->target : NULL;
     const bool is_work = target && target->role != STAGETIMER_THE_UNATTRIBUTED_;
     stagetimer *serving = is_work ? target : thread->serving;
-    if (!serving && (!target || forwards)) {
+    if (!serving && forwards) {
         serving = &thread->process->default_pipeline->handle;
     }
     stagetimer_gate_v2_ = &thread->gate;

@@ -45,11 +45,10 @@ static inline void stagetimer_give_label_(stagetimer_request_ *request, const ch
     } else if (stagetimer_is_open_(request) && !stagetimer_change_label_(request->labels, key, value)) {
         stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
     } else if (stagetimer_is_open_(request)) {
-        const stagetimer_name_ *set = stagetimer_label_set_(pipeline->handle.process, request->labels, false);
-        STAGETIMER_STORE_(request->label_set,
-                          set || !request->labels->count
-                              ? set
-                              : stagetimer_label_set_(pipeline->handle.process, request->labels, true));
+        const stagetimer_name_ *set = stagetimer_label_set_(pipeline, request->labels, false);
+        STAGETIMER_STORE_(request->label_set, set || !request->labels->count
+                                                  ? set
+                                                  : stagetimer_label_set_(pipeline, request->labels, true));
     }
     stagetimer_unlock_(&request->accumulator.lock);
 }

@@ -10,6 +10,7 @@
 static inline bool stagetimer_add_covered_locked_(const stagetimer_lane_ *lane, uint64_t *ticks) {
     const stagetimer_thread_ *thread = lane->thread;
     bool any_open = false;
+    *ticks += lane->outermost_ticks;
     for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(thread->top); frame > thread->frames; frame--) {
         if (frame->lane == lane) {
             any_open = any_open || !(frame->flags & STAGETIMER_BINDING_);

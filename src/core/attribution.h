@@ -10,6 +10,11 @@
  * Unbinding does. */
 static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetimer *forward,
                                             stagetimer *serving, int forwards) {
+    if (STAGETIMER_RARELY_(forwards > 0 && !thread->is_forwarder)) {
+        thread->is_forwarder = true;
+        while (!STAGETIMER_REPLACE_(thread->process->forwarders, &thread->next_forwarder, thread)) {
+        }
+    }
     STAGETIMER_STORE_(thread->forward, forward);
     STAGETIMER_STORE_(thread->forwards, thread->forwards + (unsigned)forwards);
     (void)STAGETIMER_EXCHANGE_(thread->serving, serving);
@@ -25,37 +30,26 @@ STAGETIMER_COLD_ stagetimer *stagetimer_hold_published_(stagetimer_thread_ *thre
     return timer;
 }
 
-typedef struct {
-    stagetimer_thread_ *forwarder;  /* the one thread that has a FORWARD open, if there is just one */
-    stagetimer_thread_ *worker;     /* some thread that has a binding */
-    const stagetimer *others_serve; /* what the threads with only USE are for */
-    bool others_differ;             /* that is more than one thing */
-} stagetimer_survey_;
-
-STAGETIMER_COLD_ stagetimer_survey_ stagetimer_survey_threads_(const stagetimer_process_ *process) {
-    stagetimer_survey_ survey = {NULL, NULL, NULL, false};
-    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
-        const stagetimer *serving = STAGETIMER_LOAD_AFTER_(thread->serving);
-        const bool forwards = serving && STAGETIMER_LOAD_(thread->forwards);
-        if (forwards && survey.forwarder) {
-            survey.forwarder = NULL;
-            break;
-        }
-        survey.worker = serving && !survey.forwarder ? thread : survey.worker;
-        if (forwards) {
-            survey.forwarder = thread;
-        } else if (serving) {
-            survey.others_differ =
-                survey.others_differ || (survey.others_serve && survey.others_serve != serving);
-            survey.others_serve = serving;
+/* The one thread that has a FORWARD open, or NULL if none or several have. */
+STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer_process_ *process) {
+    stagetimer_thread_ *found = NULL;
+    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_AFTER_(process->forwarders); thread;
+         thread = thread->next_forwarder) {
+        if (STAGETIMER_LOAD_AFTER_(thread->serving) && STAGETIMER_LOAD_(thread->forwards)) {
+            if (found) {
+                return NULL;
+            }
+            found = thread;
         }
     }
-    return survey;
+    return found;
 }
 
-/* Whether a thread with a FORWARD open has bound itself to work that is not charged to that. */
-STAGETIMER_COLD_ bool stagetimer_has_turned_away_(stagetimer_thread_ *forwarder, const stagetimer *forward) {
-    stagetimer *serving = stagetimer_hold_published_(forwarder, &forwarder->serving);
+/* Whether a thread is bound to work that is not charged to `forward`. */
+STAGETIMER_COLD_ bool stagetimer_works_for_another_(stagetimer_thread_ *thread, const stagetimer *forward) {
+    const stagetimer *seen = STAGETIMER_LOAD_AFTER_(thread->serving);
+    stagetimer *serving =
+        seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
     bool is_charged = !serving || serving->role == STAGETIMER_A_PIPELINE_;
     for (size_t i = 0; !is_charged && i <= stagetimer_member_count_(serving); i++) {
         is_charged = &stagetimer_payer_(serving, i)->handle == forward;
@@ -67,24 +61,21 @@ STAGETIMER_COLD_ bool stagetimer_has_turned_away_(stagetimer_thread_ *forwarder,
 /* A reference to the process's one open forward if the thread can be taken for a worker of it, and otherwise
  * to the unattributed time. NULL if that forward is off. With `strictly`, no thread may work for anything
  * else. */
-STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_thread_ *thread,
-                                                          const stagetimer_survey_ *survey, bool strictly) {
-    stagetimer *unattributed = &thread->process->unattributed->handle;
-    if (!survey->forwarder) {
-        return stagetimer_hold_(unattributed);
-    }
-    stagetimer *forward = stagetimer_hold_published_(survey->forwarder, &survey->forwarder->forward);
+STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_thread_ *thread, bool strictly) {
+    const stagetimer_process_ *process = thread->process;
+    stagetimer_thread_ *forwarder = stagetimer_lone_forwarder_(process);
+    stagetimer *forward = forwarder ? stagetimer_hold_published_(forwarder, &forwarder->forward) : NULL;
     const stagetimer_shard_ *shard = forward ? stagetimer_find_shard_(forward->pipeline, thread) : NULL;
-    const bool others_work =
-        survey->others_serve && (survey->others_differ || survey->others_serve != forward);
-    const bool in_doubt =
-        (strictly && (others_work || (forward && stagetimer_has_turned_away_(survey->forwarder, forward)))) ||
-        (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
-        (shard && shard->started_by == thread->serial);
+    bool in_doubt = !forwarder || (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
+                    (shard && shard->started_by == thread->serial);
+    for (stagetimer_thread_ *other = STAGETIMER_LOAD_(process->threads); strictly && other && !in_doubt;
+         other = other->next) {
+        in_doubt = stagetimer_works_for_another_(other, forward);
+    }
     if (in_doubt) {
         stagetimer_release_(forward);
     }
-    return in_doubt ? stagetimer_hold_(unattributed) : forward;
+    return in_doubt ? stagetimer_hold_(&process->unattributed->handle) : forward;
 }
 
 static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, stagetimer *target) {
@@ -93,10 +84,16 @@ static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, stagetime
            (accumulator->settings || lane->settings == STAGETIMER_LOAD_(target->pipeline->settings));
 }
 
-/* A request that some thread is bound to warns at once. Any other notices the count when it finishes. */
-static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process, stagetimer_thread_ *worker) {
+/* Each request that is open now notices the count when it finishes, and warns. One that may never finish
+ * should warn too, so some thread's is asked to at once; but only now and then, since that means looking at
+ * every thread. */
+static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process) {
+    const unsigned visits = STAGETIMER_ADD_(process->unattributed_visits, 1);
+    stagetimer_thread_ *worker = visits < 64 || visits % 64 == 0 ? STAGETIMER_LOAD_(process->threads) : NULL;
+    while (worker && !STAGETIMER_LOAD_(worker->serving)) {
+        worker = worker->next;
+    }
     stagetimer *served = worker ? stagetimer_hold_published_(worker, &worker->serving) : NULL;
-    STAGETIMER_ADD_(process->unattributed_visits, 1);
     if (served && stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
         stagetimer_raise_(served->pipeline, STAGETIMER_UNBOUND_THREAD_);
         stagetimer_log_troubles_(served->pipeline);
@@ -107,8 +104,7 @@ static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process, sta
 /* Gives a thread with no binding of its own the lane that it should have. Returns whether its scopes are on.
  */
 STAGETIMER_COLD_ bool stagetimer_bind_ambient_(stagetimer_thread_ *thread) {
-    const stagetimer_survey_ survey = stagetimer_survey_threads_(thread->process);
-    stagetimer *target = stagetimer_open_forward_for_(thread, &survey, true);
+    stagetimer *target = stagetimer_open_forward_for_(thread, true);
     while (thread->top->flags & STAGETIMER_BINDING_ && !thread->top->binding.close &&
            !stagetimer_lane_fits_(thread->lane, target)) {
         stagetimer_unbind_(thread);
@@ -118,7 +114,7 @@ STAGETIMER_COLD_ bool stagetimer_bind_ambient_(stagetimer_thread_ *thread) {
         stagetimer_set_top_(thread, stagetimer_bind_(thread, target, true, NULL));
     }
     if (on && target->role == STAGETIMER_THE_UNATTRIBUTED_) {
-        stagetimer_warn_of_unbound_(thread->process, survey.worker);
+        stagetimer_warn_of_unbound_(thread->process);
     }
     if (target) {
         stagetimer_log_troubles_(target->pipeline);
@@ -170,8 +166,7 @@ static inline stagetimer *stagetimer_enclosing_(const stagetimer_thread_ *thread
 /* A reference to the pipeline's open forward, if the thread can be taken for a worker of it. */
 STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_of_(const stagetimer_thread_ *thread,
                                                          const stagetimer_pipeline_ *pipeline) {
-    const stagetimer_survey_ survey = stagetimer_survey_threads_(thread->process);
-    stagetimer *forward = stagetimer_open_forward_for_(thread, &survey, false);
+    stagetimer *forward = stagetimer_open_forward_for_(thread, false);
     if (forward && forward->pipeline == pipeline && forward->role != STAGETIMER_THE_UNATTRIBUTED_) {
         return forward;
     }

@@ -17,18 +17,38 @@ STAGETIMER_COLD_ stagetimer_lane_ *stagetimer_new_lane_(stagetimer_thread_ *thre
 }
 
 STAGETIMER_COLD_ bool stagetimer_make_room_for_links_(stagetimer_lane_ *lane, size_t count) {
-    stagetimer_link_ *links = (stagetimer_link_ *)calloc(2 * count, sizeof *links);
+    stagetimer_link_ *links = (stagetimer_link_ *)calloc(count + count / 4, sizeof *links);
     stagetimer_link_ *earlier = lane->links;
     if (links) {
         lane->links = links;
-        lane->link_capacity = 2 * count;
+        lane->link_capacity = count + count / 4;
         free(earlier && stagetimer_dumps_have_ended_(lane->thread->process) ? earlier : NULL);
     }
     return links != NULL;
 }
 
+/* Frees all but the lane itself, which a thread that has pinned one of its intervals may still look at. */
+STAGETIMER_COLD_ void stagetimer_shrink_lane_(stagetimer_lane_ *lane) {
+    stagetimer_free_tree_(&lane->tree);
+    stagetimer_clear_steps_(&lane->steps, 0);
+    free(lane->copy.nodes);
+    memset(&lane->copy, 0, sizeof lane->copy);
+    STAGETIMER_STORE_(lane->link_count, 0);
+    if (stagetimer_dumps_have_ended_(lane->thread->process)) {
+        free(lane->links);
+        lane->links = NULL;
+        lane->link_capacity = 0;
+    }
+}
+
+/* A few spares keep their memory, unless they have grown so large that their tree has been freed. */
 static inline void stagetimer_spare_lane_(stagetimer_lane_ *lane) {
+    if (STAGETIMER_RARELY_(!lane->tree.count || STAGETIMER_LOAD_(lane->thread->spare_lane_count) >= 8)) {
+        stagetimer_shrink_lane_(lane);
+    }
     stagetimer_lock_thread_(lane->thread);
+    STAGETIMER_STORE_(lane->thread->spare_lane_count,
+                      lane->thread->spare_lane_count + (lane->tree.count > 0));
     lane->next_spare = lane->thread->spare_lanes;
     STAGETIMER_STORE_(lane->thread->spare_lanes, lane);
     stagetimer_unlock_(&lane->thread->lock);
@@ -41,6 +61,7 @@ static inline stagetimer_lane_ *stagetimer_take_lane_(stagetimer_thread_ *thread
     stagetimer_lock_thread_(thread);
     stagetimer_lane_ *lane = thread->spare_lanes ? thread->spare_lanes : stagetimer_new_lane_(thread);
     thread->spare_lanes = lane ? lane->next_spare : NULL;
+    STAGETIMER_STORE_(thread->spare_lane_count, thread->spare_lane_count - (lane && lane->tree.count));
     stagetimer_unlock_(&thread->lock);
     if (!lane) {
         return NULL;
@@ -55,7 +76,7 @@ static inline stagetimer_lane_ *stagetimer_take_lane_(stagetimer_thread_ *thread
     STAGETIMER_STORE_(lane->link_count, link_count);
     lane->resets = STAGETIMER_LOAD_(accumulator->resets);
     lane->steps_merged = lane->copy.count = 0;
-    lane->latest_ticks = lane->skew_ticks = lane->handed_over = 0;
+    lane->latest_ticks = lane->skew_ticks = lane->handed_over = lane->outermost_ticks = 0;
     lane->in_step = false;
     STAGETIMER_STORE_(lane->profile, 0);
     STAGETIMER_STORE_(lane->refs, 1);
@@ -87,8 +108,9 @@ static inline void stagetimer_link_lane_(stagetimer_lane_ *lane, size_t i,
 STAGETIMER_NOINLINE_ void stagetimer_set_top_(stagetimer_thread_ *thread, stagetimer_frame_ *top) {
     stagetimer_lock_thread_(thread);
     stagetimer_flush_events_locked_(thread);
-    if (top < thread->top && !(thread->top->flags & STAGETIMER_OWNS_LANE_)) {
-        top->inner_ticks += thread->top->inner_ticks;
+    if (top < thread->top) {
+        const bool ends_lane = thread->top->flags & STAGETIMER_OWNS_LANE_;
+        *(ends_lane ? &thread->lane->outermost_ticks : &top->inner_ticks) += thread->top->inner_ticks;
     }
     STAGETIMER_STORE_(thread->top, top);
     thread->lane = top->lane;
@@ -129,26 +151,25 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_thread_ *thr
     return frame;
 }
 
-/* `outermost_ticks` is the time of the lane's outermost scopes. */
-static inline void stagetimer_unbind_link_locked_(stagetimer_link_ *link, uint64_t outermost_ticks) {
+static inline void stagetimer_unbind_link_locked_(stagetimer_link_ *link) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
     stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     link->is_bound = false;
-    accumulator->covered_ticks += link->into == STAGETIMER_FORWARD_NODE_ ? outermost_ticks : 0;
+    accumulator->covered_ticks += link->into == STAGETIMER_FORWARD_NODE_ ? link->lane->outermost_ticks : 0;
     if (request && request->own_lane == link->lane) {
         request->own_lane = NULL;
     }
 }
 
 /* Merges a lane that nothing writes to any more. For one that is still bound, it is the unbinding too. */
-STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane, uint64_t outermost_ticks) {
+STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane) {
     stagetimer *target = lane->target;
     const double rate = stagetimer_rate_(lane->settings);
     for (size_t i = 0; i < lane->link_count; i++) {
         stagetimer_link_ *link = &lane->links[i];
         stagetimer_lock_(&link->accumulator->lock);
         if (link->is_bound) {
-            stagetimer_unbind_link_locked_(link, outermost_ticks);
+            stagetimer_unbind_link_locked_(link);
         }
         stagetimer_merge_finally_locked_(link, rate);
         stagetimer_unlock_(&link->accumulator->lock);
@@ -159,10 +180,6 @@ STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane, uint64_
     }
     stagetimer_clear_tree_(&lane->tree, STAGETIMER_FIRST_NODE_);
     stagetimer_clear_steps_(&lane->steps, (size_t)2 * STAGETIMER_MAX_STEPS_);
-    if (STAGETIMER_RARELY_(!lane->tree.count)) { /* it was large, and so was its copy */
-        free(lane->copy.nodes);
-        memset(&lane->copy, 0, sizeof lane->copy);
-    }
     stagetimer_spare_lane_(lane);
     stagetimer_release_(target);
 }
@@ -170,16 +187,16 @@ STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane, uint64_
 /* No lock may be held. */
 static inline void stagetimer_release_lane_(stagetimer_lane_ *lane) {
     if (!STAGETIMER_SUBTRACT_(lane->refs, 1)) {
-        stagetimer_close_lane_(lane, 0);
+        stagetimer_close_lane_(lane);
     }
 }
 
 /* Leaves the lane to be closed by whoever counts its last pending scope. */
-STAGETIMER_COLD_ void stagetimer_leave_to_device_(stagetimer_lane_ *lane, uint64_t outermost_ticks) {
+STAGETIMER_COLD_ void stagetimer_leave_to_device_(stagetimer_lane_ *lane) {
     for (size_t i = 0; i < lane->link_count; i++) {
         stagetimer_link_ *link = &lane->links[i];
         stagetimer_lock_(&link->accumulator->lock);
-        stagetimer_unbind_link_locked_(link, outermost_ticks);
+        stagetimer_unbind_link_locked_(link);
         stagetimer_remove_(&link->accumulator->links, &link->in_accumulator);
         stagetimer_append_(&link->accumulator->links, &link->in_accumulator);
         stagetimer_unlock_(&link->accumulator->lock);
@@ -196,8 +213,8 @@ STAGETIMER_NOINLINE_ void stagetimer_unbind_(stagetimer_thread_ *thread) {
         return;
     }
     if (STAGETIMER_LOAD_(frame->lane->refs) == 1) {
-        stagetimer_close_lane_(frame->lane, frame->inner_ticks);
+        stagetimer_close_lane_(frame->lane);
     } else {
-        stagetimer_leave_to_device_(frame->lane, frame->inner_ticks);
+        stagetimer_leave_to_device_(frame->lane);
     }
 }

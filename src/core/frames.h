@@ -176,6 +176,10 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_thread_ *thread
     } else {
         stagetimer_give_up_(thread, engine);
     }
+    if (STAGETIMER_RARELY_(frame->flags & STAGETIMER_MARKED_) &&
+        STAGETIMER_LOAD_(settings->pipeline->destroyed) && engine) {
+        engine->device.collect(stagetimer_as_accumulator_(lane->target), false); /* nobody else will */
+    }
     lane->in_step = lane->in_step && !(frame->flags & STAGETIMER_IS_STEP_);
     if (is_stage && settings->chosen.range) {
         settings->chosen.range(NULL);

@@ -4,6 +4,8 @@
 #include "../base/format.h"
 #include "accumulator.h"
 
+enum { STAGETIMER_LABEL_SETS_MADE_ = 4096 };
+
 /* Why a key cannot be used, or NULL. */
 static inline const char *stagetimer_key_fault_(const char *key) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
@@ -41,9 +43,11 @@ static inline bool stagetimer_change_label_(stagetimer_labels_ *labels, const ch
 }
 
 /* The labels as one name; with `as_other`, with (other) for each value. NULL for no labels, without memory,
- * and for a new set past the process's limit. Those with (other) may use twice that. */
+ * and for a new set past a limit. Names are never freed, so one pipeline may make only a part of the
+ * process's, and sets of (other) get the same again. */
 STAGETIMER_COLD_ const stagetimer_name_ *
-stagetimer_label_set_(stagetimer_process_ *process, const stagetimer_labels_ *labels, bool as_other) {
+stagetimer_label_set_(stagetimer_pipeline_ *pipeline, const stagetimer_labels_ *labels, bool as_other) {
+    stagetimer_names_ *names = &pipeline->handle.process->names;
     char bytes[sizeof labels->items + 1];
     stagetimer_text_ text = stagetimer_buffer_text_(bytes, sizeof bytes);
     for (size_t i = 0; i < labels->count; i++) {
@@ -51,10 +55,18 @@ stagetimer_label_set_(stagetimer_process_ *process, const stagetimer_labels_ *la
         stagetimer_put_bytes_(&text, labels->items[i].key, strlen(labels->items[i].key) + 1);
         stagetimer_put_bytes_(&text, value, strlen(value) + 1);
     }
-    const bool add = STAGETIMER_LOAD_(process->names.counts[STAGETIMER_LABELS_]) <
-                     (size_t)STAGETIMER_MAX_NAMES_ << as_other;
-    return text.used ? stagetimer_intern_(&process->names, bytes, text.used, STAGETIMER_LABELS_, NULL, add)
-                     : NULL;
+    const stagetimer_name_ *set =
+        stagetimer_intern_(names, bytes, text.used, STAGETIMER_LABELS_, NULL, false);
+    if (set || !text.used) {
+        return set;
+    }
+    if (STAGETIMER_LOAD_(pipeline->label_sets_made) >= (size_t)STAGETIMER_LABEL_SETS_MADE_ << as_other ||
+        STAGETIMER_LOAD_(names->counts[STAGETIMER_LABELS_]) >= (size_t)STAGETIMER_MAX_NAMES_ << as_other) {
+        stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
+        return NULL;
+    }
+    STAGETIMER_ADD_(pipeline->label_sets_made, 1);
+    return stagetimer_intern_(names, bytes, text.used, STAGETIMER_LABELS_, NULL, true);
 }
 
 static inline const char *stagetimer_label_value_(const char *key) {

@@ -68,7 +68,8 @@ struct stagetimer_lane_ {
     stagetimer_atomic64_ profile; /* the profile's: the serial of the one that its events go to, or 0 */
     uint64_t
         handed_over; /* the profile's: the serial of the last that has stopped and taken its open scopes */
-    size_t refs;     /* atomic: its binding, and each pending scope */
+    uint64_t outermost_ticks; /* of its outermost scopes, once its binding has been popped */
+    size_t refs;              /* atomic: its binding, and each pending scope */
     /* Constant while it is in use: */
     stagetimer_thread_ *thread;
     stagetimer *target;             /* counted */

@@ -18,6 +18,9 @@ STAGETIMER_COLD_ stagetimer_pause_ stagetimer_begin_pause_(const stagetimer_sett
     stagetimer_pause_ pause = {settings, stagetimer_find_thread_(settings->pipeline->handle.process), 0,
                                stagetimer_forbid_cancel_()};
     const stagetimer_settings_ *drained = NULL;
+    if (pause.thread && stagetimer_in_hook_(pause.thread)) {
+        pause.thread = NULL; /* the hook may be running in a pause already */
+    }
     for (const stagetimer_frame_ *frame = pause.thread ? pause.thread->top : NULL;
          pause.thread && frame > pause.thread->frames; frame--) {
         if (frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_MARKED_) && frame->lane->settings != drained) {

@@ -35,6 +35,7 @@ struct stagetimer_pipeline_ {
     stagetimer_settings_ *settings;
     stagetimer_shard_ *shards[STAGETIMER_SHARD_BUCKETS_];                /* core/shard.h */
     const stagetimer_name_ *label_sets[STAGETIMER_MAX_LABEL_SETS_ + 16]; /* core/labels.h */
+    size_t label_sets_made;
     /* Atomic, and set once. Each belongs to the module of its name. */
     struct stagetimer_summary_ *summary;
     struct stagetimer_queue_ *queue;

@@ -23,7 +23,8 @@ struct stagetimer_process_ {
     /* Atomic, and seldom changed: */
     uintptr_t epoch; /* odd; a timer was switched or configured, or a profile began or ceased to record */
     stagetimer_engine_ *engine;
-    stagetimer_thread_ *threads; /* only ever added to */
+    stagetimer_thread_ *threads;    /* only ever added to */
+    stagetimer_thread_ *forwarders; /* likewise: those of them that have ever had a FORWARD */
     stagetimer_atomic64_ profiles_started;
     unsigned suspensions; /* of device calls */
     unsigned waiters;     /* for a thread that was preempted while it held its lock */

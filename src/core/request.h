@@ -27,7 +27,9 @@ stagetimer_start_request_(stagetimer_thread_ *thread, stagetimer_pipeline_ *pipe
         request->labels->count = 0;
         STAGETIMER_STORE_(request->label_set, NULL);
     }
-    STAGETIMER_STORE_(taken->handle.off, STAGETIMER_LOAD_(pipeline->handle.off));
+    const bool is_off = STAGETIMER_LOAD_(pipeline->handle.off);
+    STAGETIMER_STORE_(taken->handle.off, is_off);
+    STAGETIMER_STORE_(taken->handle.switched_off, is_off);
     STAGETIMER_STORE_(request->progress, STAGETIMER_OPEN_);
     if (!STAGETIMER_LOAD_(pipeline->concurrent) && STAGETIMER_ADD_(pipeline->open, 1) > 1) {
         (void)STAGETIMER_EXCHANGE_(pipeline->concurrent, true);
@@ -148,7 +150,9 @@ static inline void stagetimer_find_missing_locked_(stagetimer_request_ *request)
  * taken off the self time already. */
 static inline void stagetimer_time_explicit_locked_(stagetimer_request_ *request, uint64_t ns) {
     stagetimer_totals_ *forward = stagetimer_totals_at_(&request->accumulator.tree, STAGETIMER_FORWARD_NODE_);
-    ns = STAGETIMER_MAX_(ns, (uint64_t)-forward->self_ns);
+    const uint64_t covered_ns = (uint64_t)-forward->self_ns;
+    /* Its stages were converted at slightly other rates, and must not add up to more than it for that. */
+    ns = covered_ns > ns && covered_ns - ns <= ns / 256 + 16 ? covered_ns : ns;
     forward->calls = forward->order = 1;
     forward->total_ns = forward->min_ns = forward->max_ns = ns;
     forward->self_ns += (int64_t)ns;

@@ -7,7 +7,7 @@
 #include "accumulator.h"
 #include "thread.h"
 
-enum { STAGETIMER_FURNISHED_SPARES_ = 256 }; /* how many of a shard's spares keep their trees */
+enum { STAGETIMER_SPARE_BYTES_ = 256 << 10 }; /* of trees and steps, that a shard keeps with its spares */
 
 struct stagetimer_shard_ {
     /* Constant: */
@@ -19,7 +19,7 @@ struct stagetimer_shard_ {
     stagetimer_accumulator_ *accumulators; /* atomic: only ever added to */
     stagetimer_spinlock_ lock;             /* guards the rest */
     stagetimer_accumulator_ *spare_requests, *spare_batches;
-    size_t in_use, spare_count;
+    size_t in_use, spare_bytes;
     stagetimer *last_used;     /* counted: what its thread last started or joined */
     uint64_t used_by;          /* that thread's serial */
     stagetimer *last_finished; /* counted */
@@ -129,6 +129,11 @@ STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) 
     free(pipeline);
 }
 
+static inline size_t stagetimer_contents_bytes_(const stagetimer_accumulator_ *accumulator) {
+    return accumulator->tree.capacity * (sizeof(stagetimer_node_) + sizeof(stagetimer_totals_)) +
+           accumulator->steps.capacity * sizeof(stagetimer_step_record_);
+}
+
 /* Returns whether its shard has none in use any more. */
 static inline bool stagetimer_return_to_shard_(stagetimer_accumulator_ *accumulator) {
     stagetimer_shard_ *shard = accumulator->shard;
@@ -137,11 +142,13 @@ static inline bool stagetimer_return_to_shard_(stagetimer_accumulator_ *accumula
     STAGETIMER_CHECK_(!accumulator->links.first && !accumulator->spans.first);
     accumulator->handle.layout = 0;
     stagetimer_lock_(&shard->lock);
-    if (STAGETIMER_RARELY_(++shard->spare_count > STAGETIMER_FURNISHED_SPARES_)) {
+    stagetimer_empty_accumulator_(accumulator);
+    if (STAGETIMER_RARELY_(shard->spare_bytes + stagetimer_contents_bytes_(accumulator) >
+                           STAGETIMER_SPARE_BYTES_)) {
         stagetimer_free_tree_(&accumulator->tree);
         stagetimer_clear_steps_(&accumulator->steps, 0);
     }
-    stagetimer_empty_accumulator_(accumulator);
+    shard->spare_bytes += stagetimer_contents_bytes_(accumulator);
     accumulator->next_spare = *spares;
     STAGETIMER_STORE_(*spares, accumulator);
     const bool was_last = !--shard->in_use;
@@ -192,7 +199,7 @@ stagetimer_take_from_shard_(stagetimer_shard_ *shard, stagetimer_role_ role, sta
     stagetimer_accumulator_ *taken = *spares;
     if (taken) {
         *spares = taken->next_spare;
-        shard->spare_count--;
+        shard->spare_bytes -= stagetimer_contents_bytes_(taken);
     } else {
         taken = stagetimer_new_accumulator_(shard, role);
     }

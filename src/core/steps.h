@@ -81,6 +81,18 @@ static inline int stagetimer_earlier_step_first_(const void *a, const void *b) {
                : STAGETIMER_COMPARE_(left->place, right->place);
 }
 
+/* Whether two threads' steps can be the same step. A worker may have no scope around its own. */
+static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const stagetimer_step_record_ *b) {
+    return a->index == b->index && (a->around == b->around || !a->around || !b->around);
+}
+
+/* Whether a step is the one before it, entered again. */
+static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *step,
+                                            const stagetimer_step_record_ *before) {
+    return step->thread == before->thread ? step->index == before->index
+                                          : stagetimer_are_twins_(step, before);
+}
+
 /* Where a thread stands in a series that is being put in order. */
 typedef struct {
     size_t next;     /* the entry after the one that its last step went to */
@@ -92,12 +104,12 @@ typedef struct {
 static inline size_t stagetimer_find_twin_step_(const stagetimer_step_record_ *items, size_t count,
                                                 const stagetimer_step_record_ *step,
                                                 const stagetimer_step_cursor_ *cursor) {
-    if (cursor->is_lagging && cursor->next < count && items[cursor->next].index == step->index) {
+    if (cursor->is_lagging && cursor->next < count && stagetimer_are_twins_(&items[cursor->next], step)) {
         return cursor->next;
     }
     const bool overlaps = count && step->start_ticks < items[count - 1].end_ticks;
     for (size_t at = count; overlaps && at-- > cursor->next && count - at <= STAGETIMER_STEP_LAG_;) {
-        if (items[at].index == step->index && items[at].thread != step->thread) {
+        if (stagetimer_are_twins_(&items[at], step) && items[at].thread != step->thread) {
             return at;
         }
     }
@@ -112,10 +124,12 @@ STAGETIMER_COLD_ size_t stagetimer_order_steps_(stagetimer_steps_ *steps) {
     size_t count = 0;
     size_t left_out = 0;
     memset(cursors, 0, sizeof cursors);
+    bool is_sorted = true;
     for (size_t i = 0; i < steps->count; i++) {
         items[i].place = (uint32_t)i;
+        is_sorted = is_sorted && (!i || items[i - 1].start_ticks <= items[i].start_ticks);
     }
-    if (steps->count > 1) {
+    if (!is_sorted) {
         qsort(items, steps->count, sizeof *items, stagetimer_earlier_step_first_);
     }
     for (size_t i = 0; i < steps->count; i++) {
@@ -125,7 +139,7 @@ STAGETIMER_COLD_ size_t stagetimer_order_steps_(stagetimer_steps_ *steps) {
         cursor->is_lagging = at < count;
         if (at < count) {
             stagetimer_join_steps_(&items[at], &step, true);
-        } else if (count && items[count - 1].index == step.index &&
+        } else if (count && stagetimer_repeats_step_(&step, &items[count - 1]) &&
                    !(steps->is_cut && step.start_ticks >= steps->cut_ticks)) {
             stagetimer_join_steps_(&items[--at], &step, false);
         } else if (count < STAGETIMER_MAX_STEPS_) {

@@ -85,6 +85,8 @@ struct stagetimer_thread_ {
     bool takes_new_shapes; /* its profile has room for them */
     bool inside;           /* a call of the library, and not in a hook of it */
     unsigned bindings;
+    bool is_forwarder; /* it is in the process's list of those, before the next one */
+    stagetimer_thread_ *next_forwarder;
     /* Atomic, for other threads to read: */
     bool has_key;        /* so its exit will be noticed */
     bool has_lost_scope; /* some frame may have ended elsewhere */
@@ -100,6 +102,7 @@ struct stagetimer_thread_ {
     char name[STAGETIMER_THREAD_NAME_SIZE_];
     stagetimer_thread_ *next, *next_unused;
     stagetimer_lane_ *lanes, *spare_lanes; /* core/lane.h */
+    unsigned spare_lane_count;             /* atomic: of those that have memory */
     struct stagetimer_readings_ *readings; /* device/measures.h */
     const stagetimer_name_ *recent_names[STAGETIMER_RECENT_NAMES_];
     stagetimer_frame_ frames[STAGETIMER_MAX_FRAMES_]; /* the first is never used */

@@ -123,7 +123,8 @@ STAGETIMER_COLD_ void stagetimer_free_interval_(stagetimer_interval_ *interval) 
 /* Whether the queue keeps markers of these settings for later use. */
 static inline bool stagetimer_keeps_locked_(const stagetimer_queue_ *queue,
                                             const stagetimer_settings_ *settings) {
-    return !queue->is_closed && settings == STAGETIMER_LOAD_(settings->pipeline->settings);
+    return !queue->is_closed && !STAGETIMER_LOAD_(settings->pipeline->destroyed) &&
+           settings == STAGETIMER_LOAD_(settings->pipeline->settings);
 }
 
 /* No lock may be held. */

@@ -107,7 +107,8 @@ STAGETIMER_COLD_ void stagetimer_before_fork_(void) {
 }
 
 STAGETIMER_COLD_ void stagetimer_after_fork_in_parent_(void) {
-    STAGETIMER_SUBTRACT_(STAGETIMER_LOAD_(stagetimer_process_v2_)->forks_under_way, 1);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    STAGETIMER_SUBTRACT_(process->forks_under_way, 1);
 }
 
 STAGETIMER_COLD_ void stagetimer_after_fork_in_child_(void) {

@@ -43,6 +43,23 @@ STAGETIMER_NOINLINE_ void stagetimer_recycle_(stagetimer_profile_ *profile,
     }
 }
 
+/* Requests need the lock too, so it is held only for a plain copy of the nodes, which never change. */
+static inline bool stagetimer_copy_paths_(stagetimer_tree_ *copy, const stagetimer_profile_ *profile) {
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    stagetimer_tree_ paths = profile->paths;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    paths.nodes = (stagetimer_node_ *)calloc(paths.count + 1, sizeof *paths.nodes);
+    for (uint32_t at = 0; paths.nodes && at < paths.count; at += 4096) {
+        stagetimer_lock_(stagetimer_lock_of_(profile));
+        memcpy(paths.nodes + at, profile->paths.nodes + at,
+               STAGETIMER_MIN_(paths.count - at, 4096U) * sizeof *paths.nodes);
+        stagetimer_unlock_(stagetimer_lock_of_(profile));
+    }
+    const bool copied = paths.nodes && stagetimer_copy_tree_(copy, &paths, paths.capacity);
+    free(paths.nodes);
+    return copied;
+}
+
 /* Writes a detached recording that has its end, and recycles it. */
 STAGETIMER_COLD_ void stagetimer_write_flight_(stagetimer_profile_ *profile, stagetimer_recording_ *recording,
                                                stagetimer_request_ *request) {
@@ -57,9 +74,7 @@ STAGETIMER_COLD_ void stagetimer_write_flight_(stagetimer_profile_ *profile, sta
     stagetimer_lock_(&request->accumulator.lock);
     stagetimer_id_locked_(request, id);
     stagetimer_unlock_(&request->accumulator.lock);
-    stagetimer_lock_(stagetimer_lock_of_(profile));
-    const bool copied = stagetimer_copy_tree_(&ops.tree, &profile->paths, profile->paths.capacity);
-    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    const bool copied = stagetimer_copy_paths_(&ops.tree, profile);
     ops.device =
         stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
     job.id = id;
@@ -106,8 +121,13 @@ static inline void stagetimer_gather_flight_(stagetimer_profile_ *profile, stage
 STAGETIMER_COLD_ void stagetimer_write_finished_(stagetimer_profile_ *profile,
                                                  stagetimer_recording_ *recording,
                                                  stagetimer_request_ *request) {
-    const uint64_t end_ticks = stagetimer_now_(profile->settings, recording->recorded.origin_ticks);
+    uint64_t end_ticks = stagetimer_now_(profile->settings, recording->recorded.origin_ticks);
     stagetimer_gather_flight_(profile, recording, &request->accumulator, end_ticks);
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    /* A recorder that is stopping has taken nothing since. */
+    end_ticks =
+        profile->life == STAGETIMER_RECORDING_ ? end_ticks : STAGETIMER_MIN_(end_ticks, profile->end_ticks);
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
     stagetimer_end_recording_(recording, end_ticks, stagetimer_rate_(profile->settings));
     const stagetimer_pause_ pause =
         stagetimer_begin_pause_(request->accumulator.settings, stagetimer_drain_device_);
@@ -116,12 +136,20 @@ STAGETIMER_COLD_ void stagetimer_write_finished_(stagetimer_profile_ *profile,
     stagetimer_end_pause_(&pause);
 }
 
+STAGETIMER_COLD_ uint64_t stagetimer_age_of_(const stagetimer_accumulator_ *accumulator) {
+    const uint64_t ticks = stagetimer_minus_(stagetimer_now_(accumulator->settings, 0),
+                                             STAGETIMER_LOAD_(accumulator->start_ticks));
+    return stagetimer_to_ns_(ticks, stagetimer_rate_(accumulator->settings));
+}
+
 /* For a request that has finished, and had a recording a moment ago. */
 STAGETIMER_NOINLINE_ void stagetimer_land_(stagetimer_request_ *request) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     stagetimer_lock_(&accumulator->lock);
-    const uint64_t ns = stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_)->total_ns;
+    const stagetimer_totals_ forward = *stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_unlock_(&accumulator->lock);
+    /* Under a suspension, the forward may still be waiting to be counted. */
+    const uint64_t ns = forward.calls ? forward.total_ns : stagetimer_age_of_(accumulator);
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(accumulator->handle.pipeline);
     stagetimer_profile_ *profile = stagetimer_hold_profile_(stagetimer_find_profile_locked_(
         profiles, STAGETIMER_LOAD_(request->recording_profile), STAGETIMER_CEASED_));

@@ -95,7 +95,9 @@ static inline void stagetimer_unlock_profiles_(stagetimer_profiles_ *profiles) {
 }
 
 static inline stagetimer_spinlock_ *stagetimer_lock_of_(const stagetimer_profile_ *profile) {
-    return &STAGETIMER_LOAD_(profile->pipeline->profiles)->lock;
+    /* Through a variable, since nvcc crashes on the address of a member behind an atomic load. */
+    stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(profile->pipeline->profiles);
+    return &profiles->lock;
 }
 
 /* The live profile with this serial, if it has got no further than `life`. `profiles` may be NULL. */

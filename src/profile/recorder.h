@@ -279,6 +279,15 @@ static inline void stagetimer_begin_ceasing_locked_(stagetimer_profile_ *profile
     stagetimer_change_epoch_(profile->pipeline->handle.process);
 }
 
+static inline bool stagetimer_is_bound_to_locked_(const stagetimer_thread_ *thread,
+                                                  const stagetimer_pipeline_ *pipeline) {
+    const stagetimer_frame_ *frame = STAGETIMER_LOAD_(thread->top);
+    while (frame > thread->frames && !(frame->lane && frame->lane->target->pipeline == pipeline)) {
+        frame--;
+    }
+    return frame > thread->frames;
+}
+
 /* Takes what every thread has buffered or open, one thread at a time. The epoch has changed, so none can add
  * an event behind our back. No hook runs. */
 STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
@@ -287,7 +296,9 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
         stagetimer_lock_thread_(thread);
         stagetimer_flush_events_locked_(thread);
-        stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(pipeline);
+        stagetimer_profiles_ *profiles = stagetimer_is_bound_to_locked_(thread, pipeline)
+                                             ? stagetimer_lock_live_profiles_(pipeline)
+                                             : NULL;
         if (profiles) {
             stagetimer_hand_over_locked_(thread, profiles);
         }

@@ -24,18 +24,18 @@ STAGETIMER_NOINLINE_ void stagetimer_profile_request_ended_(stagetimer_request_ 
     const stagetimer *timer = &request->accumulator.handle;
     if (STAGETIMER_LOAD_(request->recording_profile)) {
         stagetimer_land_(request);
-        return;
     }
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(timer->pipeline);
     if (!profiles) {
         return;
     }
-    stagetimer_profile_ *profile = stagetimer_hold_profile_(profiles->running);
+    const bool is_flight = profiles->running && profiles->running->mode == STAGETIMER_FLIGHT_MODE_;
+    stagetimer_profile_ *profile = stagetimer_hold_profile_(is_flight ? NULL : profiles->running);
     const bool is_followed = profile && profile->follows == timer;
     stagetimer_unlock_profiles_(profiles);
     if (is_followed) {
         stagetimer_stop_profile_(profile, STAGETIMER_STOP_AND_WRITE_);
-    } else if (profile && profile->mode != STAGETIMER_FLIGHT_MODE_) {
+    } else if (profile) {
         stagetimer_tie_clocks_(profile, NULL);
     }
     stagetimer_release_profile_(profile);

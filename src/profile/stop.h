@@ -202,10 +202,19 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_running_(const stagetimer_pip
 
 /* For a pipeline that is being destroyed. */
 static inline void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline) {
+    const stagetimer_thread_ *self = stagetimer_find_thread_(pipeline->handle.process);
     stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
     if (profiles) {
         stagetimer_lock_(&profiles->lock);
         profiles->is_closed = true;
+        /* A stop that is left to another thread would come after the hooks have ended, and so never reach the
+         * capture. */
+        for (unsigned attempt = 0;
+             profiles->running && profiles->running->busy && profiles->running->busy != self; attempt++) {
+            stagetimer_unlock_(&profiles->lock);
+            stagetimer_back_off_(attempt);
+            stagetimer_lock_(&profiles->lock);
+        }
         stagetimer_unlock_(&profiles->lock);
         stagetimer_stop_running_(pipeline, STAGETIMER_STOP_AND_WRITE_);
         stagetimer_keep_as_last_(pipeline, NULL);

@@ -8,7 +8,7 @@ STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_text_ out = stagetimer_buffer_text_(buf, cap);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     stagetimer_put_(&out, "{");
     for (size_t i = 0; i < view.row_count; i++) {
         if (stagetimer_row_name_(&view, i)->kind == STAGETIMER_STAGE_) {
@@ -184,7 +184,7 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
     stagetimer_in_flight_ open;
     stagetimer_view_ view;
     bool is_open = false;
-    stagetimer_open_view_(&view, timer);
+    stagetimer_open_view_(&view, timer, STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_put_(out, "{\"timestamp\":\"");
     stagetimer_put_timestamp_(out, stagetimer_system_ns_(STAGETIMER_REALTIME_));
     stagetimer_putf_(out,

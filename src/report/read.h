@@ -17,7 +17,7 @@ static inline stagetimer_stage stagetimer_public_stage_(const stagetimer_name_ *
 STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *out, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     for (size_t i = 0; out && i < view.row_count && i < cap; i++) {
         out[i] =
             stagetimer_public_stage_(stagetimer_row_name_(&view, i), stagetimer_row_totals_(&view, i), 0);
@@ -77,7 +77,7 @@ STAGETIMER_COLD_ void stagetimer_list_children_(stagetimer_walk_ *walk, uint32_t
 STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     stagetimer_walk_ walk = {&view.tree, NULL, out, out ? cap : 0, 0};
     if (view.tree.count) {
         walk.kin = (stagetimer_kin_ *)calloc(view.tree.count, sizeof *walk.kin);
@@ -111,7 +111,7 @@ STAGETIMER_COLD_ uint32_t stagetimer_row_named_(const stagetimer_tree_ *rows, co
 STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     const uint32_t at = stagetimer_row_named_(&view.rows.times, view.timer, stage);
     const double seconds = at ? (double)stagetimer_totals_at_(&view.rows.times, at)->reported_ns / 1e9 : 0;
     stagetimer_close_view_(&view);
@@ -121,7 +121,7 @@ STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) 
 STAGETIMER_API_ double stagetimer_value(stagetimer *timer, const char *stage, const char *name) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     const uint32_t at = stagetimer_row_named_(&view.rows.values, view.timer, stage);
     const stagetimer_row_value_ *value =
         at ? stagetimer_value_in_(&view, view.rows.values.nodes[at].name, name) : NULL;
@@ -133,7 +133,7 @@ STAGETIMER_API_ double stagetimer_value(stagetimer *timer, const char *stage, co
 STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
-    stagetimer_open_view_(&view, caller.timer);
+    stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_AND_STEPS_);
     for (size_t i = 0; out && i < view.steps.count && i < cap; i++) {
         const stagetimer_step_record_ *record = &view.steps.items[i];
         const stagetimer_step step = {record->index, record->host_ns, record->device_ns};

@@ -179,7 +179,7 @@ stagetimer_labels_for_summary_locked_(const stagetimer_request_ *request) {
         return set;
     }
     stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
-    set = stagetimer_label_set_(pipeline->handle.process, request->labels, true);
+    set = stagetimer_label_set_(pipeline, request->labels, true);
     return stagetimer_admit_label_set_(pipeline, set, true) ? set : NULL;
 }
 

@@ -44,9 +44,28 @@ static inline void stagetimer_put_loop_(stagetimer_text_ *out, stagetimer_step_r
                      median_ns, stagetimer_step_ns_(&slowest), slowest.index);
 }
 
+static inline int stagetimer_by_scope_around_(const void *a, const void *b) {
+    const stagetimer_name_ *left = ((const stagetimer_step_record_ *)a)->around;
+    const stagetimer_name_ *right = ((const stagetimer_step_record_ *)b)->around;
+    const int by_name = strcmp(left ? left->text : "", right ? right->text : "");
+    return by_name ? by_name : stagetimer_earlier_step_first_(a, b);
+}
+
+/* Loops that ran side by side have their steps mixed. This parts them. */
+static inline void stagetimer_part_loops_(const stagetimer_steps_ *steps) {
+    for (size_t i = 1; i < steps->count; i++) {
+        const stagetimer_step_record_ *step = &steps->items[i];
+        if (step->start_ticks < step[-1].end_ticks && step->around != step[-1].around) {
+            qsort(steps->items, steps->count, sizeof *step, stagetimer_by_scope_around_);
+            return;
+        }
+    }
+}
+
 /* A line for each loop. */
 static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer_steps_ *steps) {
     size_t loops = 0;
+    stagetimer_part_loops_(steps);
     for (size_t at = 0, length; at < steps->count; at += length) {
         length = stagetimer_loop_length_(steps->items + at, steps->count - at);
         if (loops++ >= STAGETIMER_SHOWN_LOOPS_) {
@@ -129,7 +148,7 @@ static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetim
 static inline void stagetimer_put_unattributed_(stagetimer_text_ *out, const stagetimer_process_ *process) {
     stagetimer_view_ view;
     uint64_t ns = 0;
-    stagetimer_open_view_as_(&view, &process->unattributed->handle, false);
+    stagetimer_open_view_(&view, &process->unattributed->handle, STAGETIMER_READY_TOTALS_);
     for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < view.tree.count; at++) {
         const bool is_outermost = view.tree.nodes[at].parent <= STAGETIMER_BESIDE_NODE_;
         ns += is_outermost ? stagetimer_totals_at_(&view.tree, at)->reported_ns : 0;
@@ -144,7 +163,7 @@ STAGETIMER_COLD_ void stagetimer_put_report_(stagetimer_text_ *out, stagetimer *
     stagetimer_in_flight_ open;
     stagetimer_view_ view;
     bool is_open = false;
-    stagetimer_open_view_(&view, timer);
+    stagetimer_open_view_(&view, timer, STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_fail_text_(out, view.failed ? ENOMEM : 0);
     const uint64_t age_ns = stagetimer_total_of_(&view, &open, &is_open);
     const bool has_table = view.row_count || view.rows.values.count;

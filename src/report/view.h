@@ -9,6 +9,13 @@
 /* Among a copy's stage flags: some call has ended on the host, and the device has not answered for it yet. */
 enum { STAGETIMER_ON_THE_DEVICE_ = 1 << 16 };
 
+/* How much work a reader wants done. */
+typedef enum {
+    STAGETIMER_READY_TOTALS_, /* without waiting for the device */
+    STAGETIMER_TOTALS_,
+    STAGETIMER_TOTALS_AND_STEPS_
+} stagetimer_extent_;
+
 typedef struct {
     stagetimer *timer;              /* counted: what is read. NULL if there is no request to read */
     stagetimer_settings_ *settings; /* counted; NULL for a NULL timer */
@@ -57,12 +64,13 @@ static inline void stagetimer_add_pending_locked_(stagetimer_lane_copy_ *copy, c
 }
 
 static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
-                                                       const stagetimer_accumulator_ *accumulator) {
+                                                       const stagetimer_accumulator_ *accumulator,
+                                                       bool with_steps) {
     const bool is_given_up = view->finished && view->missing == STAGETIMER_MISSING_DEVICE_TIME_;
     stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
     bool copied = stagetimer_copy_tree_(&view->tree, &accumulator->tree, accumulator->tree.capacity) &&
                   stagetimer_plant_tree_(&view->tree, accumulator->handle.process);
-    for (size_t i = 0; copied && i < accumulator->steps.count; i++) {
+    for (size_t i = 0; copied && with_steps && i < accumulator->steps.count; i++) {
         copied = stagetimer_append_step_(&view->steps, &accumulator->steps.items[i]);
     }
     view->steps.is_cut = accumulator->steps.is_cut;
@@ -76,6 +84,8 @@ static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
             stagetimer_add_pending_locked_(&copy, lane,
                                            is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED
                                                        : (unsigned)STAGETIMER_ON_THE_DEVICE_);
+        }
+        if (copied && with_steps) {
             stagetimer_merge_steps_(&view->steps, link, &copy);
         }
         stagetimer_unlock_(&lane->thread->lock);
@@ -170,8 +180,10 @@ static inline bool stagetimer_make_rows_(stagetimer_view_ *view) {
     return view->row_order != NULL;
 }
 
-/* `timer` may be NULL. Unless it `may_wait`, it takes only the answers that the device has ready. */
-STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetimer *timer, bool may_wait) {
+/* `timer` may be NULL. Unattributed scopes have no request whose finish waits for the device, so reading them
+ * does. */
+STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *timer,
+                                            stagetimer_extent_ extent) {
     memset(view, 0, sizeof *view);
     view->tree = stagetimer_new_totals_tree_();
     view->rows = stagetimer_new_rows_();
@@ -186,7 +198,8 @@ STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetime
     const stagetimer_engine_ *engine = stagetimer_engine_of_(view->timer->process);
     view->settings = stagetimer_settings_for_(accumulator);
     if (engine && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
-        engine->device.collect(accumulator, may_wait && view->timer->role == STAGETIMER_THE_UNATTRIBUTED_);
+        engine->device.collect(accumulator, extent != STAGETIMER_READY_TOTALS_ &&
+                                                view->timer->role == STAGETIMER_THE_UNATTRIBUTED_);
     }
     stagetimer_lock_(&accumulator->lock);
     view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
@@ -197,7 +210,8 @@ STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetime
         stagetimer_id_locked_(request, view->id);
     }
     view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
-    const bool copied = stagetimer_copy_accumulator_locked_(view, accumulator);
+    const bool copied =
+        stagetimer_copy_accumulator_locked_(view, accumulator, extent == STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_unlock_(&accumulator->lock);
     stagetimer_order_steps_(&view->steps);
     view->failed = !copied || !stagetimer_keep_first_marks_(&view->tree) || !stagetimer_make_rows_(view);
@@ -207,11 +221,6 @@ STAGETIMER_COLD_ void stagetimer_open_view_as_(stagetimer_view_ *view, stagetime
         stagetimer_free_rows_(&view->rows);
         view->steps.count = 0;
     }
-}
-
-/* Unattributed scopes have no request whose finish waits for the device, so reading them does. */
-static inline void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *timer) {
-    stagetimer_open_view_as_(view, timer, true);
 }
 
 STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {

@@ -181,15 +181,19 @@ TEST(past_16_more_combinations_of_keys_requests_count_without_labels) {
                "requests_total{pipeline=\"Pipeline\",outcome=\"succeeded\"} 5\n");
 }
 
-TEST(past_65536_combinations_of_labels_in_the_process_dumps_have_other_too) {
+TEST(past_4096_combinations_dumps_have_other_too_but_not_another_pipelines) {
     stagetimer *timer = fake_clock_timer();
     STAGETIMER_FORWARD(timer);
-    for (int i = 1; i <= 65536; i++) {
+    for (int i = 1; i <= 4096; i++) {
         char text[16];
         snprintf(text, sizeof text, "%d", i);
         stagetimer_set_label(stagetimer_current(), "id", text);
     }
-    EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer), "{\"id\":\"65536\"}");
+    EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer), "{\"id\":\"4096\"}");
     stagetimer_set_label(stagetimer_current(), "id", "new");
     EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer), "{\"id\":\"(other)\"}");
+    stagetimer *other = fake_clock_timer();
+    STAGETIMER_FORWARD(other);
+    stagetimer_set_label(stagetimer_current(), "size", "512");
+    EXPECT_HAS(formatted(stagetimer_format_perf_dump, other), "{\"size\":\"512\"}");
 }

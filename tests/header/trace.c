@@ -37,7 +37,7 @@ TEST(stop_is_idempotent_and_a_second_start_is_refused) {
 
 TEST(a_bad_description_is_refused_with_its_cause) {
     const stagetimer_profile_desc bad[] = {{.steps = -2},
-                                           {.outputs = 16},
+                                           {.outputs = 1U << 31},
                                            {.ranks = "3-1"},
                                            {.capture.suffix = "/x"},
                                            {.steps = 1, .slower_than_ns = 1}};

@@ -70,3 +70,66 @@ TEST(requests_and_batches_with_ever_new_ids_take_no_more_memory) {
     EXPECT_EQ(heap_peak_bytes(), warm_bytes);
     stagetimer_destroy(timer);
 }
+
+static int mark_nothing(void *user, void **marker) {
+    *marker = user;
+    return 0;
+}
+
+static int answer_if_waited_for(void *user, void *marker, bool wait) {
+    (void)user;
+    (void)marker;
+    return wait ? 0 : STAGETIMER_NOT_NOW;
+}
+
+static int no_time(void *user, void *from, void *to, int64_t *ns) {
+    *ns = user != from || from != to;
+    return 0;
+}
+
+static void release_nothing(void *user, void *marker) {
+    (void)user;
+    (void)marker;
+}
+
+/* Its device is always behind. */
+static stagetimer *lagging_timer(void) {
+    stagetimer_desc desc = fake_desc();
+    desc.device = (stagetimer_device){
+        .mark = mark_nothing, .poll = answer_if_waited_for, .elapsed = no_time, .release = release_nothing};
+    return stagetimer_create(&desc);
+}
+
+TEST(a_stage_that_outlives_its_request_and_its_pipeline_does_not_keep_them) {
+    size_t warm_bytes = 0;
+    for (int round = 0; round < 5; round++) {
+        stagetimer *timer = lagging_timer();
+        stagetimer *request = stagetimer_request(timer, NULL);
+        warm_bytes = round == 1 ? heap_bytes() : warm_bytes;
+        EXPECT(round < 2 || heap_bytes() == warm_bytes);
+        STAGETIMER_USE(request);
+        STAGETIMER_SCOPE("diffuse");
+        stagetimer_destroy(request);
+        stagetimer_destroy(timer);
+    }
+}
+
+TEST(a_burst_of_large_requests_far_ahead_of_the_device_leaves_little_behind) {
+    stagetimer *timer = lagging_timer();
+    stagetimer *members[200];
+    serve(timer);
+    const size_t warm_bytes = heap_bytes();
+    for (int i = 0; i < 200; i++) {
+        members[i] = stagetimer_request(timer, NULL);
+    }
+    for (int step = 0; step < 200; step++) {
+        STAGETIMER_USE_BATCH(members, 200);
+        STAGETIMER_STEP(step);
+    }
+    for (int i = 0; i < 200; i++) {
+        stagetimer_destroy(members[i]);
+    }
+    serve(timer); /* the last batch stays readable until then */
+    EXPECT_BETWEEN(heap_bytes() - warm_bytes, 0, 3 << 19);
+    stagetimer_destroy(timer);
+}
