@@ -14,7 +14,8 @@ typedef enum {
     STAGETIMER_MISSING_SWITCHED_OFF_,
     STAGETIMER_MISSING_DEVICE_TIME_,
     STAGETIMER_MISSING_SCOPE_, /* one ended on another thread */
-    STAGETIMER_MISSING_MEMORY_
+    STAGETIMER_MISSING_MEMORY_,
+    STAGETIMER_MISSING_FORKED_
 } stagetimer_missing_;
 
 struct stagetimer_accumulator_ {

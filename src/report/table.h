@@ -134,9 +134,12 @@ static inline const char *stagetimer_why_empty_(const stagetimer_view_ *view) {
 }
 
 static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetimer_view_ *view) {
-    static const char *const reasons[] = {"", "timing was switched off part-way",
+    static const char *const reasons[] = {"",
+                                          "timing was switched off part-way",
                                           "the device did not answer for every stage",
-                                          "a scope ended on another thread", "memory ran out"};
+                                          "a scope ended on another thread",
+                                          "memory ran out",
+                                          "the process forked while another thread was recording"};
     if (view->missing) {
         stagetimer_putf_(
             out, "time is missing%s: %s\n",
