@@ -41,10 +41,15 @@ STAGETIMER_COLD_ void stagetimer_repair_accumulator_(stagetimer_accumulator_ *ac
         memset(&accumulator->steps, 0, sizeof accumulator->steps);
         accumulator->tree = stagetimer_new_totals_tree_();
         stagetimer_plant_tree_(&accumulator->tree, accumulator->handle.process);
-        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_FORKED_);
         STAGETIMER_EACH_(stagetimer_link_, link, accumulator->links, in_accumulator) {
             link->into = STAGETIMER_MIN_(link->into, (uint32_t)STAGETIMER_BESIDE_NODE_);
             memset(&link->merged, 0, sizeof link->merged);
+        }
+    }
+    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
+        if (!link->lane->tree.count) { /* its thread was changing it */
+            stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_FORKED_);
         }
     }
     if (request && request->own_lane && request->own_lane->thread != self) {
