@@ -1,6 +1,8 @@
 #define _POSIX_C_SOURCE 200809L
 #include "jobs.h"
 #include "stagetimer.h"
+#include <pthread.h>
+#include <unistd.h>
 
 enum { LAYERS = 40, QUEUED_STEPS = 50, MAX_SIZE = 10000 };
 

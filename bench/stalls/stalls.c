@@ -9,6 +9,8 @@
 #include "../measure.h"
 #include "jobs.h"
 #include <malloc.h>
+#include <pthread.h>
+#include <sched.h>
 
 enum { ROUNDS = 7, MAX_GROWTH = 15 }; /* ten, and some for sorting and for caches */
 

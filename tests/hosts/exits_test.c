@@ -24,7 +24,7 @@ static int moments_left;
 
 static void signal_at_the_chosen_moment(void) {
     if (!--moments_left) {
-        raise(SIGTERM);
+        raise(SIGINT);
     }
 }
 
@@ -37,7 +37,7 @@ static void print_at_exit(void) {
 enum { NOT_INTERRUPTED = 77 };
 
 static void serve_until_the_signal(void *profile) {
-    signal(SIGTERM, exit_normally);
+    signal(SIGINT, exit_normally);
     timer = quiet_timer();
     atexit(print_at_exit);
     call_before_each_allocation(signal_at_the_chosen_moment);
@@ -66,7 +66,7 @@ static int warm;
 static void *interrupt_soon(void *thread) {
     await_count(&warm, 1);
     usleep((useconds_t)moments_left * 37);
-    pthread_kill(*(pthread_t *)thread, SIGTERM);
+    pthread_kill(*(pthread_t *)thread, SIGINT);
     return NULL;
 }
 
@@ -77,7 +77,7 @@ static void run_scopes_until_the_signal(void *unused) {
     pthread_t self = pthread_self();
     pthread_t thread;
     (void)unused;
-    signal(SIGTERM, exit_normally);
+    signal(SIGINT, exit_normally);
     timer = new_timer(&desc);
     start_profile(timer, &profile);
     pthread_create(&thread, NULL, interrupt_soon, &self);
