@@ -203,6 +203,46 @@ TEST(window_finds_the_kernels_of_its_steps_only) {
     EXPECT_STR(read_file("out/p-2_steps-global-rank0.stacks_cuda.txt"), "forward;step;spin 6000\n");
 }
 
+TEST(kernel_between_a_windows_steps_is_unattributed) {
+    queue *stream = new_queue(0);
+    stagetimer *timer = profile_with(STAGETIMER_HOST, (stagetimer_profile_desc){.steps = 2, .kernels = true});
+    {
+        STAGETIMER_FORWARD(timer);
+        for (int i = 0; i < 2; i++) {
+            STAGETIMER_STEP(i);
+        }
+        launch(stream, MS(1));
+    }
+    finish(timer);
+    EXPECT_STR(read_file("out/p-2_steps-global-rank0.stacks_cuda.txt"), "(unattributed);spin 1000\n");
+}
+
+/* The profile's first line is logged after CUPTI has started, and before the recording does. */
+static void launch_in_the_log(void *into, stagetimer_level level, const char *line) {
+    if (level == STAGETIMER_INFO && strstr(line, "profiling")) {
+        run_kernel(into, "early", MS(1));
+    }
+}
+
+TEST(kernel_from_before_the_recording_is_left_out) {
+    queue *stream = new_queue(0);
+    stagetimer *timer = timer_on(stagetimer_cuda(), STAGETIMER_SYNC);
+    stagetimer_set_log(timer, launch_in_the_log, stream);
+    stagetimer_profile_start(timer, &(stagetimer_profile_desc){.dir = "out", .id = "p", .kernels = true});
+    run_request(timer, stream);
+    finish(timer);
+    EXPECT_EQ(occurrences(read_file(TRACE), KERNEL_SLICE), 2);
+}
+
+TEST(next_profile_has_marked_ops_again) {
+    stagetimer *timer = finding_timer(STAGETIMER_SYNC);
+    stagetimer_profile_discard(timer);
+    start_capture(timer, (stagetimer_capture){0});
+    run_attention(timer, new_queue(0));
+    finish(timer);
+    EXPECT_HAS(read_file(TRACE), "\"cat\":\"device\",\"name\":\"attention\"");
+}
+
 static void run_many(stagetimer *timer, queue *stream, int count) {
     STAGETIMER_FORWARD(timer);
     for (int i = 0; i < count; i++) {
@@ -220,7 +260,7 @@ TEST(totals_stay_exact_past_max_bytes) {
     finish(timer);
     EXPECT_HAS(read_file(STACKS), "forward;even;spin 10000\n");
     EXPECT_HAS(read_file(STACKS), "forward;odd;spin 20000\n");
-    EXPECT_BETWEEN(occurrences(read_file(TRACE), KERNEL_SLICE), 5000, (1 << 20) * 5 / 8 / 60);
+    EXPECT_BETWEEN(occurrences(read_file(TRACE), KERNEL_SLICE), 5000, (1 << 20) * 5 / 8 / 80);
     EXPECT_HAS(logged(), "events were dropped from the trace; raise max_bytes to keep them\n");
     EXPECT_HAS(logged(), "was busy for at least");
 }
