@@ -30,7 +30,8 @@ typedef struct {
     stagetimer_both_clocks_ start;
     stagetimer_launches_ launches;
     stagetimer_kernel_names_ names;
-    uint64_t scratch[STAGETIMER_SMALLEST_BUFFER_ / 8]; /* for a version that cannot be refused a buffer */
+    /* For a version that cannot be refused a buffer: */
+    uint8_t scratch[STAGETIMER_SMALLEST_BUFFER_] __attribute__((aligned(8)));
 } stagetimer_finding_;
 
 static inline stagetimer_finding_ *stagetimer_this_finding_(void) {
@@ -112,7 +113,7 @@ static inline void stagetimer_give_buffer_(uint8_t **buffer, size_t *size, size_
     if (!*buffer) {
         const bool needs_one = STAGETIMER_LOAD_(finding->version) < STAGETIMER_CUPTI_TAKES_A_NO_;
         STAGETIMER_SUBTRACT_(finding->buffer_bytes, *size);
-        *buffer = needs_one ? (uint8_t *)finding->scratch : NULL;
+        *buffer = needs_one ? finding->scratch : NULL;
         *size = needs_one ? sizeof finding->scratch : 0;
     }
 }
@@ -138,7 +139,7 @@ static inline void stagetimer_take_buffer_(void *context, uint32_t stream, uint8
     void *record = NULL;
     (void)context;
     (void)stream;
-    if (buffer == (uint8_t *)finding->scratch) { /* threads may have shared it, so it is not read */
+    if (buffer == finding->scratch) { /* threads may have shared it, so it is not read */
         STAGETIMER_ADD_(finding->missed, filled / sizeof(stagetimer_cupti_kernel_));
         return;
     }

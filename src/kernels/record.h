@@ -69,8 +69,9 @@ static inline void stagetimer_convert_kernels_(stagetimer_recorded_ *recorded, i
                                                double ns_per_unit) {
     for (size_t i = 0; i < recorded->kernel_count; i++) {
         stagetimer_kernel_ *kernel = &recorded->kernels[i];
-        const int64_t start_ns = origin_ns + (int64_t)((double)kernel->at_ns * ns_per_unit);
-        const int64_t end_ns = origin_ns + (int64_t)((double)(kernel->at_ns + kernel->ns) * ns_per_unit);
+        const int64_t start_ns = origin_ns + (int64_t)((double)kernel->at_ns * ns_per_unit + 0.5);
+        const int64_t end_ns =
+            origin_ns + (int64_t)((double)(kernel->at_ns + kernel->ns) * ns_per_unit + 0.5);
         const int64_t scope_ns = kernel->depth ? stagetimer_clipped_ns_(recorded, kernel->scope_ticks) : 0;
         kernel->at_ns = STAGETIMER_MAX_(start_ns, scope_ns);
         kernel->ns = end_ns - start_ns;

@@ -38,8 +38,8 @@ TEST(cpu_stages_leave_the_driver_unloaded) {
         EXPECT_EQ(summarized_requests(timer), 1);
         stagetimer_destroy(timer);
     }
-    EXPECT(!is_driver_loaded());
     EXPECT(!dlerror());
+    EXPECT(!is_driver_loaded());
     EXPECT_EQ(warnings(), 0);
 }
 

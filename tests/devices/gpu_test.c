@@ -47,7 +47,11 @@ GPU_TEST(host_timing_makes_no_call) {
 }
 
 GPU_TEST(missing_driver_is_named) {
+#ifdef __GLIBC__
     machine.absent = gpu == &cuda ? "libcuda" : "/dev/kfd";
+#else
+    use_device(0); /* musl does not say whether a library that is not loaded is installed */
+#endif
     fail_calls("", 35);
     expect_host_only(gpu->device(), "no driver");
 }
@@ -127,6 +131,8 @@ GPU_TEST(elapsed_spans_streams_and_may_be_negative) {
     EXPECT_EQ(first.poll(first.user, markers[0], true), 0);
     EXPECT_EQ(first.elapsed(first.user, markers[0], markers[1], &ns), 0);
     EXPECT_EQ(ns, -(int64_t)MS(7));
+    first.release(first.user, markers[0]);
+    first.release(first.user, markers[1]);
 }
 
 GPU_TEST(pooled_events_follow_the_thread_to_another_device) {

@@ -269,7 +269,7 @@ static void expect_buffers_within_budget(void) {
     stagetimer *timer =
         profile_with(STAGETIMER_HOST, (stagetimer_profile_desc){.max_bytes = 1 << 20, .kernels = true});
     machine.cupti.holds_buffers = true;
-    run_many(timer, new_queue(0), 2000);
+    run_many(timer, new_queue(0), 3000);
     finish(timer);
     EXPECT_HAS(logged(), "so the tables lack some too");
 }
