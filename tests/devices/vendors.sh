@@ -101,6 +101,15 @@ real_cuda_without_a_device_from_cu() {
     expect_cuda_to_be_unavailable ./program
 }
 
+# The toolkit's stub plays a driver that is installed.
+real_cuda_leaves_an_installed_driver_unloaded() {
+    ln -s "$CUDA_HOME/lib64/stubs/libcuda.so" libcuda.so.1
+    LD_LIBRARY_PATH=$PWD LD_DEBUG=files "$BUILT/tests/devices/every_device" >out 2>log
+    grep 'calling init: .*libcudart' log
+    fails grep 'calling init: .*libcuda\.so' log
+    grep '^cuda: the program has not started the GPU yet' out
+}
+
 real_hip_without_a_device() {
     "$BUILT/tests/devices/every_device" libamdhip64.so | grep -E '^hip: (no device|the program has not started)'
 }
@@ -171,6 +180,7 @@ check only_a_named_runtime_refers_to_dlopen
 check real_cuda_without_a_device_from_c
 check real_cuda_without_a_device_from_cxx
 check real_cuda_without_a_device_from_cu
+check real_cuda_leaves_an_installed_driver_unloaded
 check real_hip_without_a_device
 check real_cupti_without_a_driver_warns_once_and_the_profile_goes_on
 check library_that_has_asked_for_kernels_stays_loaded
