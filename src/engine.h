@@ -50,7 +50,7 @@ static inline void stagetimer_fill_engine_(stagetimer_engine_ *engine) {
     engine->profile.add_device_time_locked = stagetimer_add_device_time_locked_;
     engine->profile.add_span_locked = stagetimer_add_span_locked_;
     engine->lifetime.destroyed = stagetimer_pipeline_destroyed_;
-    engine->lifetime.freed = stagetimer_free_summary_;
+    engine->lifetime.freed = stagetimer_reset_summary_;
     engine->lifetime.forked = stagetimer_pipeline_forked_;
     engine->switches.trace_codec = stagetimer_trace_codec_();
     engine->switches.default_device = STAGETIMER_DEFAULT_DEVICE_;

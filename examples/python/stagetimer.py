@@ -88,6 +88,7 @@ class _ProfileDesc(ctypes.Structure):
         ("max_files", c_uint),
         ("user", c_void_p),
         ("on_file", _FileHook),
+        ("kernels", c_bool),
     )
 
 

@@ -279,6 +279,13 @@ STAGETIMER_COLD_ void stagetimer_reset_summary_(stagetimer_pipeline_ *pipeline) 
         return;
     }
     stagetimer_flush_shards_(pipeline);
+    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer_lock_(&shard->lock);
+        if (shard->observations) {
+            stagetimer_free_rows_(&shard->observations->rows);
+        }
+        stagetimer_unlock_(&shard->lock);
+    }
     stagetimer_lock_(&summary->lock);
     stagetimer_series_set_ *set = STAGETIMER_EXCHANGE_(summary->set, NULL);
     stagetimer_free_tree_(&summary->stages);
@@ -288,15 +295,6 @@ STAGETIMER_COLD_ void stagetimer_reset_summary_(stagetimer_pipeline_ *pipeline) 
     if (set && stagetimer_dumps_have_ended_(pipeline->handle.process)) {
         stagetimer_clear_series_(set);
         free(set);
-    }
-}
-
-STAGETIMER_COLD_ void stagetimer_free_summary_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_reset_summary_(pipeline);
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        if (shard->observations) {
-            stagetimer_free_rows_(&shard->observations->rows);
-        }
     }
 }
 
