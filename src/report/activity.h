@@ -2,6 +2,7 @@
  * that it follows is reused rather than freed while `dumps` is raised, and the copy is thrown away if the
  * request has ended meanwhile. A scope that begins or ends at that very moment may be missed. */
 #pragma once
+#include "../core/lane.h"
 #include "../core/shard.h"
 
 enum { STAGETIMER_SHOWN_OPEN_ = 32, STAGETIMER_FOLLOWED_ENTRIES_ = 4096 };
