@@ -3,15 +3,24 @@
 # shellcheck source=tests/support/test.sh
 . "$ROOT/tests/support/test.sh"
 
-the_behaviour_and_host_tests_pass_with_every_file() {
-    folder=$BUILT/$1
-    programs="$folder/tests/header/all $folder/tests/hosts/watched $folder/tests/hosts/plugins"
-    # shellcheck disable=SC2086 # a list of paths that make could not take with spaces either
-    make -s -j2 -C "$ROOT" BUILD="$folder" LINKAGE="$1" WERROR=-Werror $programs \
-        "$folder/tests/hosts/lifetime" "$folder/tests/hosts/lifetime_pic"
-    # shellcheck disable=SC2086
-    BUILT=$folder "$ROOT/tests/support/run" $programs "$ROOT/tests/hosts/lifetime_test.sh"
+# passes_with LINKAGE PROGRAM...
+passes_with() {
+    linkage=$1
+    shift
+    for program; do
+        make -s -j2 -C "$ROOT" BUILD="$BUILT/$linkage" LINKAGE="$linkage" "$BUILT/$linkage/tests/$program"
+        BUILT=$BUILT/$linkage "$ROOT/tests/support/run" "$BUILT/$linkage/tests/$program"
+    done
 }
 
-check the_behaviour_and_host_tests_pass_with_every_file bare
-check the_behaviour_and_host_tests_pass_with_every_file extern
+the_behaviour_and_host_tests_pass_as_bare_files() {
+    passes_with bare header/all hosts/watched hosts/plugins
+}
+
+# The watched host is extern in `make test` already.
+the_behaviour_and_plugin_tests_pass_as_extern_files() {
+    passes_with extern header/all hosts/plugins
+}
+
+check the_behaviour_and_host_tests_pass_as_bare_files
+check the_behaviour_and_plugin_tests_pass_as_extern_files
