@@ -1167,7 +1167,7 @@ static inline stagetimer_tree_ stagetimer_new_tree_(size_t item_size) {
 }
 
 static inline void stagetimer_free_tree_(stagetimer_tree_ *tree) {
-    free(tree->nodes);
+    free(tree->nodes); /* NOLINT(clang-analyzer-unix.Malloc): it misses the next line, so far down */
     *tree = stagetimer_new_tree_(tree->item_size);
 }
 
@@ -1836,9 +1836,9 @@ typedef struct {
      * scope. */
     void (*step_begins)(stagetimer_thread_ *thread, int64_t index);
     void (*scope_ended)(const stagetimer_frame_ *frame);
-    /* Under the thread's lock. `retrace` brings its lanes in line with the running profiles, and returns the
-     * flags for its next scope. `flush` takes its events. */
-    unsigned (*retrace_locked)(stagetimer_thread_ *thread);
+    /* Under the thread's lock. `update_tracing` brings its lanes in line with the running profiles, and
+     * returns the flags for its next scope. `flush` takes its events. */
+    unsigned (*update_tracing_locked)(stagetimer_thread_ *thread);
     void (*flush_locked)(stagetimer_thread_ *thread);
     uint32_t (*path_locked)(const stagetimer_frame_ *frame);
     void (*add_device_time_locked)(const stagetimer_lane_ *lane, uint64_t profile,
@@ -1894,7 +1894,7 @@ struct stagetimer_process_ {
     stagetimer_accumulator_ *unattributed;
     stagetimer_clock_ clock; /* has its own rules */
     /* Atomic, and seldom changed: */
-    uintptr_t epoch; /* odd; a timer was switched or configured, or a profile began or ceased to record */
+    uintptr_t epoch; /* odd; a timer was switched or configured, or a profile began or stopped recording */
     stagetimer_engine_ *engine;
     stagetimer_thread_ *threads;    /* only ever added to */
     stagetimer_thread_ *forwarders; /* likewise: those of them that have ever had a FORWARD */
@@ -2420,10 +2420,17 @@ typedef struct {
     void (*range)(const char *name); /* a build switch's */
 } stagetimer_choices_;
 
+typedef enum {
+    STAGETIMER_DEVICE_NOT_ASKED_, /* yet, or because device calls are suspended */
+    STAGETIMER_DEVICE_THERE_,
+    STAGETIMER_DEVICE_MISSING_,
+    STAGETIMER_DEVICE_ASLEEP_ /* the program has not started it yet, so it has no work */
+} stagetimer_presence_;
+
 /* What has been found out since. Every field is atomic. */
 typedef struct {
     int timing;        /* 0 until the device is probed; then 1 + the timing in use */
-    int device_is;     /* 0 until then; 1 if it is there, and -1 if it is not */
+    int presence;      /* a stagetimer_presence_: not asked, there or missing */
     unsigned warnings; /* device/hooks.h */
     bool targets_checked;
 } stagetimer_findings_;
@@ -2714,26 +2721,28 @@ static inline const stagetimer_name_ *stagetimer_other_for_(const stagetimer_pro
                                        : NULL;
 }
 
-/* Why a new name of this kind cannot be added; without a reason, STAGETIMER_NO_MEMORY_. */
-static inline stagetimer_trouble_ stagetimer_name_limit_(const stagetimer_names_ *names,
-                                                         stagetimer_kind_ kind) {
-    const bool is_value = kind > STAGETIMER_SHAPE_;
-    const int first = (int)(is_value                    ? STAGETIMER_COUNT_VALUE_
-                            : kind == STAGETIMER_SHAPE_ ? kind
-                                                        : STAGETIMER_STAGE_);
-    const int last = (int)(is_value                    ? STAGETIMER_MARK_VALUE_
-                           : kind == STAGETIMER_SHAPE_ ? kind
-                                                       : STAGETIMER_OP_);
-    size_t count = 0;
-    for (int counted = first; counted <= last; counted++) {
-        count += STAGETIMER_LOAD_(names->counts[counted]);
+/* Stages and ops share a limit, shapes have their own, and so have values. If this kind's is reached, it
+ * sets *why. */
+static inline bool stagetimer_has_room_for_name_(const stagetimer_names_ *names, stagetimer_kind_ kind,
+                                                 stagetimer_trouble_ *why) {
+    size_t count =
+        STAGETIMER_LOAD_(names->counts[STAGETIMER_STAGE_]) + STAGETIMER_LOAD_(names->counts[STAGETIMER_OP_]);
+    size_t limit = STAGETIMER_MAX_NAMES_;
+    stagetimer_trouble_ trouble = STAGETIMER_TOO_MANY_NAMES_;
+    if (kind == STAGETIMER_SHAPE_) {
+        count = STAGETIMER_LOAD_(names->counts[STAGETIMER_SHAPE_]);
+        trouble = STAGETIMER_TOO_MANY_SHAPES_;
+    } else if (kind >= STAGETIMER_COUNT_VALUE_) {
+        count = STAGETIMER_LOAD_(names->counts[STAGETIMER_COUNT_VALUE_]) +
+                STAGETIMER_LOAD_(names->counts[STAGETIMER_GAUGE_VALUE_]) +
+                STAGETIMER_LOAD_(names->counts[STAGETIMER_MARK_VALUE_]);
+        limit = STAGETIMER_MAX_VALUE_NAMES_;
+        trouble = STAGETIMER_TOO_MANY_VALUES_;
     }
-    if (count < (is_value ? STAGETIMER_MAX_VALUE_NAMES_ : STAGETIMER_MAX_NAMES_)) {
-        return STAGETIMER_NO_MEMORY_;
+    if (count >= limit) {
+        *why = trouble;
     }
-    return is_value                    ? STAGETIMER_TOO_MANY_VALUES_
-           : kind == STAGETIMER_SHAPE_ ? STAGETIMER_TOO_MANY_SHAPES_
-                                       : STAGETIMER_TOO_MANY_NAMES_;
+    return count < limit;
 }
 
 /* A user's name, repaired and cut. `op` is given for shapes only. Past the limit a scope is (other), shapes
@@ -2748,14 +2757,13 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline
         text = "(unnamed)";
     }
     const size_t length = stagetimer_copy_text_(copy, sizeof copy, text);
-    const stagetimer_trouble_ limit =
-        is_literal ? STAGETIMER_NO_MEMORY_ : stagetimer_name_limit_(&process->names, kind);
-    const stagetimer_name_ *name =
-        stagetimer_intern_(&process->names, copy, length, kind, op, limit == STAGETIMER_NO_MEMORY_);
+    stagetimer_trouble_ why_not = STAGETIMER_NO_MEMORY_;
+    const bool may_add = is_literal || stagetimer_has_room_for_name_(&process->names, kind, &why_not);
+    const stagetimer_name_ *name = stagetimer_intern_(&process->names, copy, length, kind, op, may_add);
     if (name) {
         return name;
     }
-    stagetimer_raise_(pipeline, limit);
+    stagetimer_raise_(pipeline, why_not);
     return op ? op : stagetimer_other_for_(process, kind);
 }
 
@@ -3066,7 +3074,8 @@ typedef enum {
     STAGETIMER_MISSING_SWITCHED_OFF_,
     STAGETIMER_MISSING_DEVICE_TIME_,
     STAGETIMER_MISSING_SCOPE_, /* one ended on another thread */
-    STAGETIMER_MISSING_MEMORY_
+    STAGETIMER_MISSING_MEMORY_,
+    STAGETIMER_MISSING_FORKED_
 } stagetimer_missing_;
 
 struct stagetimer_accumulator_ {
@@ -3086,7 +3095,7 @@ struct stagetimer_accumulator_ {
         links; /* those of bound lanes, newest first; then those that wait for the device, oldest first */
     stagetimer_list_ spans; /* that are open */
     stagetimer_open_span_ *spare_spans;
-    uint64_t covered_ticks; /* by the spans and unbound lanes that took a share of it */
+    uint64_t accounted_ticks; /* what its ended spans and lanes have taken as their share so far */
 };
 
 struct stagetimer_open_span_ {
@@ -3097,8 +3106,8 @@ struct stagetimer_open_span_ {
     const stagetimer_name_ *name;
     stagetimer_atomic64_ start_ticks; /* atomic */
     uint64_t order;
-    uint64_t covered_ticks; /* of its target when it began */
-    uint64_t profile;       /* the serial of the last that it was given to */
+    uint64_t accounted_ticks; /* of its target when it began */
+    uint64_t profile;         /* the serial of the last that it was given to */
 };
 
 static inline stagetimer_accumulator_ *stagetimer_as_accumulator_(stagetimer *timer) {
@@ -3116,7 +3125,7 @@ static inline void stagetimer_init_accumulator_(stagetimer_accumulator_ *accumul
 }
 
 /* Gives a tree its two fixed nodes, unless it has them. Returns false without memory. */
-static inline bool stagetimer_plant_tree_(stagetimer_tree_ *tree, const stagetimer_process_ *process) {
+static inline bool stagetimer_add_fixed_nodes_(stagetimer_tree_ *tree, const stagetimer_process_ *process) {
     return tree->count >= STAGETIMER_FIRST_STAGE_NODE_ ||
            stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, process->own.forward),
                              process->own.beside);
@@ -3126,7 +3135,7 @@ static inline bool stagetimer_plant_tree_(stagetimer_tree_ *tree, const stagetim
 static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
     stagetimer_empty_tree_(&accumulator->tree, STAGETIMER_FIRST_STAGE_NODE_);
     stagetimer_clear_steps_(&accumulator->steps, 1024);
-    accumulator->covered_ticks = 0;
+    accumulator->accounted_ticks = 0;
 }
 
 /* The first reason is kept. */
@@ -3205,7 +3214,7 @@ static inline size_t stagetimer_member_count_(const stagetimer *timer) {
 }
 
 /* What work for `target` is charged to: for 0 the target itself, and from 1 on a batch's members. */
-static inline stagetimer_accumulator_ *stagetimer_payer_(stagetimer *target, size_t i) {
+static inline stagetimer_accumulator_ *stagetimer_charged_at_(stagetimer *target, size_t i) {
     return i ? &stagetimer_as_batch_(target)->members[i - 1]->accumulator
              : stagetimer_as_accumulator_(target);
 }
@@ -3349,7 +3358,7 @@ enum {
     STAGETIMER_HELD_BY_FAST_PATH_ = 2 /* as its lock's holder */
 };
 
-/* A frame's flags. */
+/* A frame's flags, in the order of what they cost: closing a scope picks its way by comparing them. */
 enum {
     /* The fast path can end a scope that has only these: */
     STAGETIMER_TRACED_ = 1,
@@ -3404,9 +3413,9 @@ struct stagetimer_thread_ {
     stagetimer_lane_ *lane; /* the top frame's; changed under the lock */
     stagetimer_process_ *process;
     stagetimer_scope last_handle;
-    uintptr_t traced_at;  /* the process's epoch when the next two were worked out */
-    unsigned scope_flags; /* for its next scope */
-    unsigned slow_kinds;  /* a bit for each kind of name whose next scope needs the slow path */
+    uintptr_t flags_epoch; /* the process's epoch when the next two were worked out */
+    unsigned scope_flags;  /* for its next scope */
+    unsigned slow_kinds;   /* a bit for each kind of name whose next scope needs the slow path */
 
     /* Guards its frames, its events, its lanes' contents and its spare lanes. */
     stagetimer_spinlock_ lock;
@@ -3517,6 +3526,14 @@ static inline uint64_t stagetimer_next_order_(stagetimer_thread_ *thread, uint64
 /* A thread's `hooks` is how many it is in, plus this for each that calls a device. */
 enum { STAGETIMER_DEVICE_HOOK_ = 256 };
 
+static inline unsigned stagetimer_hook_depth_(unsigned hooks) {
+    return hooks % STAGETIMER_DEVICE_HOOK_;
+}
+
+static inline bool stagetimer_calls_device_(unsigned hooks) {
+    return hooks >= STAGETIMER_DEVICE_HOOK_;
+}
+
 /* The thread as it was before. */
 typedef struct {
     stagetimer_thread_ *thread;
@@ -3534,10 +3551,10 @@ static inline bool stagetimer_in_hook_(const stagetimer_thread_ *thread) {
 static inline bool stagetimer_enter_hook_as_(stagetimer_hook_ *hook, stagetimer_thread_ *thread,
                                              stagetimer_pipeline_ *pipeline, bool calls_device) {
     const unsigned hooks = thread ? __atomic_load_n(&thread->hooks, __ATOMIC_RELAXED) : 0;
-    if (!thread || hooks % STAGETIMER_DEVICE_HOOK_ == STAGETIMER_MAX_HOOK_DEPTH_) {
+    if (!thread || stagetimer_hook_depth_(hooks) == STAGETIMER_MAX_HOOK_DEPTH_) {
         return false;
     }
-    STAGETIMER_STORE_(thread->hooked[hooks % STAGETIMER_DEVICE_HOOK_], pipeline);
+    STAGETIMER_STORE_(thread->hooked[stagetimer_hook_depth_(hooks)], pipeline);
     (void)STAGETIMER_EXCHANGE_(thread->hooks, hooks + 1 + (calls_device ? STAGETIMER_DEVICE_HOOK_ : 0));
     if (STAGETIMER_LOAD_AFTER_(pipeline->destroyed) ||
         (calls_device && STAGETIMER_LOAD_AFTER_(thread->process->suspensions))) {
@@ -3578,7 +3595,7 @@ STAGETIMER_COLD_ void stagetimer_end_hooks_(stagetimer_pipeline_ *pipeline) {
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
         unsigned attempt = 0;
         for (unsigned level = 0;
-             thread != self && level < STAGETIMER_LOAD_AFTER_(thread->hooks) % STAGETIMER_DEVICE_HOOK_;) {
+             thread != self && level < stagetimer_hook_depth_(STAGETIMER_LOAD_AFTER_(thread->hooks));) {
             if (STAGETIMER_LOAD_(thread->hooked[level]) == pipeline) {
                 stagetimer_back_off_(attempt++);
             } else {
@@ -3594,7 +3611,7 @@ static inline void stagetimer_suspend_devices_(const stagetimer_thread_ *self) {
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->process->threads); thread;
          thread = thread->next) {
         for (unsigned attempt = 0;
-             thread != self && STAGETIMER_LOAD_AFTER_(thread->hooks) >= STAGETIMER_DEVICE_HOOK_; attempt++) {
+             thread != self && stagetimer_calls_device_(STAGETIMER_LOAD_AFTER_(thread->hooks)); attempt++) {
             stagetimer_back_off_(attempt);
         }
     }
@@ -3688,8 +3705,8 @@ typedef struct {
     stagetimer_entry_ in_accumulator;
     stagetimer_accumulator_ *accumulator; /* held by the lane's target */
     stagetimer_lane_ *lane;
-    uint32_t into; /* the node of the accumulator's tree that the lane's root is */
-    bool beside;   /* it is not the request's own thread */
+    uint32_t root_node; /* the node of the accumulator's tree that the lane's root is */
+    bool beside;        /* it is not the request's own thread */
     bool is_bound;
     stagetimer_lane_copy_
         merged; /* what it has taken already, if it finished or was reset before the lane closed */
@@ -3765,7 +3782,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_count_call_(stagetimer_lane_totals_ *t
 /* For a batch, of every member. */
 STAGETIMER_COLD_ void stagetimer_note_missing_in_(stagetimer *target, stagetimer_missing_ why) {
     for (size_t i = 0; i <= stagetimer_member_count_(target); i++) {
-        stagetimer_note_missing_(stagetimer_payer_(target, i), why);
+        stagetimer_note_missing_(stagetimer_charged_at_(target, i), why);
     }
 }
 
@@ -3974,7 +3991,7 @@ STAGETIMER_NOINLINE_ void stagetimer_merge_totals_(stagetimer_tree_ *tree, const
     const bool is_usual = !link->beside && !link->merged.count;
     stagetimer_tree_ now = *tree; /* in registers, which a store to an item cannot change */
     uint32_t to = STAGETIMER_ROOT_;
-    nodes[STAGETIMER_ROOT_].merged_into = link->into;
+    nodes[STAGETIMER_ROOT_].merged_into = link->root_node;
     for (stagetimer_copied_node_ *node = nodes + STAGETIMER_FIRST_NODE_; node < nodes + count; node++) {
         const uint32_t parent = nodes[node->parent].merged_into;
         /* Each step of a batch runs the same scopes, so the next node is mostly the next one there too. */
@@ -3992,8 +4009,8 @@ STAGETIMER_NOINLINE_ void stagetimer_merge_totals_(stagetimer_tree_ *tree, const
         }
     }
     /* The scope that the binding lies in is another lane's, and knows nothing of these children. */
-    if (link->into > STAGETIMER_ROOT_ && link->into != STAGETIMER_BESIDE_NODE_) {
-        stagetimer_totals_at_(tree, link->into)->self_ns -=
+    if (link->root_node > STAGETIMER_ROOT_ && link->root_node != STAGETIMER_BESIDE_NODE_) {
+        stagetimer_totals_at_(tree, link->root_node)->self_ns -=
             (int64_t)(copy->outermost_ns - link->merged.outermost_ns);
     }
 }
@@ -4296,18 +4313,18 @@ stagetimer_take_from_shard_(stagetimer_shard_ *shard, stagetimer_role_ role, sta
             settings ? stagetimer_hold_settings_(settings) : stagetimer_current_settings_(pipeline);
         stagetimer_release_settings_(earlier);
     }
-    const bool planted = stagetimer_plant_tree_(&taken->tree, pipeline->handle.process);
+    const bool has_nodes = stagetimer_add_fixed_nodes_(&taken->tree, pipeline->handle.process);
     taken->handle.layout = STAGETIMER_LAYOUT_;
     STAGETIMER_STORE_(taken->handle.off, false);
     STAGETIMER_STORE_(taken->handle.switched_off, 0);
     STAGETIMER_STORE_(taken->start_ticks, STAGETIMER_NOT_YET_);
     STAGETIMER_STORE_(taken->missing, STAGETIMER_NOTHING_MISSING_);
     STAGETIMER_STORE_(taken->handle.refs, 1);
-    if (!planted) {
+    if (!has_nodes) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
         stagetimer_release_(&taken->handle);
     }
-    return planted ? taken : NULL;
+    return has_nodes ? taken : NULL;
 }
 
 /* The process's pipelines that have not been destroyed, one by one. NULL starts and ends. Each is held until
@@ -4329,7 +4346,7 @@ STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_next_pipeline_(stagetimer_proc
 /* What the core does for a profile: it marks the frames that are traced, and buffers their events. Which
  * those are, and where the events go, is the profile's business. */
 
-/* In what the profile's `retrace_locked` returns, beside a frame's flags. */
+/* In what the profile's `update_tracing_locked` returns, beside a frame's flags. */
 enum { STAGETIMER_WITH_SHAPES_ = 1 << 30, STAGETIMER_WITH_NEW_SHAPES_ = 1 << 29 };
 
 static inline void stagetimer_flush_events_locked_(stagetimer_thread_ *thread) {
@@ -4373,30 +4390,31 @@ STAGETIMER_NOINLINE_ void stagetimer_apply_tracing_(stagetimer_thread_ *thread, 
     const unsigned clock_flag =
         stagetimer_uses_counter_(&thread->process->clock) ? 0U : (unsigned)STAGETIMER_NO_COUNTER_;
     /* The fast path would count a scope that another thread has given up, and 0 keeps it away. */
-    thread->traced_at = STAGETIMER_LOAD_(thread->has_lost_scope) ? 0 : epoch;
+    thread->flags_epoch = STAGETIMER_LOAD_(thread->has_lost_scope) ? 0 : epoch;
     thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
     thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
-    stagetimer_set_scope_flags_(thread, flags % STAGETIMER_WITH_NEW_SHAPES_ | clock_flag);
+    const unsigned shape_flags = STAGETIMER_WITH_SHAPES_ | STAGETIMER_WITH_NEW_SHAPES_;
+    stagetimer_set_scope_flags_(thread, (flags & ~shape_flags) | clock_flag);
 }
 
 /* Works out what the thread's scopes must do, now that its lane or the epoch has changed. */
-STAGETIMER_NOINLINE_ void stagetimer_retrace_locked_(stagetimer_thread_ *thread) {
+STAGETIMER_NOINLINE_ void stagetimer_update_scope_flags_locked_(stagetimer_thread_ *thread) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
     const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
     const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
     const bool may_trace = engine && STAGETIMER_LOAD_(thread->process->profiles_started);
-    stagetimer_apply_tracing_(thread, epoch, may_trace ? engine->profile.retrace_locked(thread) : 0);
+    stagetimer_apply_tracing_(thread, epoch, may_trace ? engine->profile.update_tracing_locked(thread) : 0);
 }
 
 /* The same, which needs no lock in a process that has never had a profile. */
-static inline void stagetimer_retrace_(stagetimer_thread_ *thread) {
+static inline void stagetimer_update_scope_flags_(stagetimer_thread_ *thread) {
     const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
     if (!STAGETIMER_LOAD_(thread->process->profiles_started)) {
         stagetimer_apply_tracing_(thread, epoch, 0);
         return;
     }
     stagetimer_lock_thread_(thread);
-    stagetimer_retrace_locked_(thread);
+    stagetimer_update_scope_flags_locked_(thread);
     stagetimer_unlock_(&thread->lock);
 }
 
@@ -4549,12 +4567,12 @@ static inline stagetimer_lane_ *stagetimer_take_lane_(stagetimer_thread_ *thread
  * tree it belongs; otherwise that is beside the request's own thread. */
 static inline void stagetimer_link_lane_(stagetimer_lane_ *lane, size_t i,
                                          void (*place)(stagetimer_link_ *link)) {
-    stagetimer_accumulator_ *accumulator = stagetimer_payer_(lane->target, i);
+    stagetimer_accumulator_ *accumulator = stagetimer_charged_at_(lane->target, i);
     stagetimer_link_ *link = &lane->links[i];
     link->accumulator = accumulator;
     link->lane = lane;
     link->beside = accumulator->handle.role == STAGETIMER_A_REQUEST_;
-    link->into = link->beside ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
+    link->root_node = link->beside ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
     link->is_bound = true;
     memset(&link->merged, 0, sizeof link->merged);
     stagetimer_lock_(&accumulator->lock);
@@ -4616,7 +4634,8 @@ static inline void stagetimer_unbind_link_locked_(stagetimer_link_ *link) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
     stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     link->is_bound = false;
-    accumulator->covered_ticks += link->into == STAGETIMER_FORWARD_NODE_ ? link->lane->outermost_ticks : 0;
+    accumulator->accounted_ticks +=
+        link->root_node == STAGETIMER_FORWARD_NODE_ ? link->lane->outermost_ticks : 0;
     if (request && request->own_lane == link->lane) {
         request->own_lane = NULL;
     }
@@ -4960,7 +4979,7 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_thread_ 
     if (thread->scope_flags & STAGETIMER_NAMES_REQUEST_) {
         stagetimer_set_scope_flags_(thread, thread->scope_flags & ~(unsigned)STAGETIMER_NAMES_REQUEST_);
     }
-    if (thread->slow_kinds >> name->kind & 1) {
+    if (thread->slow_kinds >> frame->name->kind & 1) {
         stagetimer_before_start_(thread, frame);
     }
     if (!(frame->flags & STAGETIMER_MEASURED_)) {
@@ -4998,8 +5017,8 @@ static inline uint64_t stagetimer_commit_(stagetimer_thread_ *thread, const stag
                           frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0);
     const uint64_t total_ticks = self_ticks + frame->inner_ticks;
     stagetimer_lock_thread_(thread);
-    if (STAGETIMER_LOAD_(thread->process->epoch) != thread->traced_at) {
-        stagetimer_retrace_locked_(thread);
+    if (STAGETIMER_LOAD_(thread->process->epoch) != thread->flags_epoch) {
+        stagetimer_update_scope_flags_locked_(thread);
     }
     const size_t step = frame->flags & STAGETIMER_IS_STEP_
                             ? stagetimer_add_step_locked_(frame, now_ticks, total_ticks)
@@ -5193,24 +5212,25 @@ STAGETIMER_COLD_ bool stagetimer_works_for_another_(stagetimer_thread_ *thread, 
         seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
     bool is_charged = !serving || serving->role == STAGETIMER_A_PIPELINE_;
     for (size_t i = 0; !is_charged && i <= stagetimer_member_count_(serving); i++) {
-        is_charged = &stagetimer_payer_(serving, i)->handle == forward;
+        is_charged = &stagetimer_charged_at_(serving, i)->handle == forward;
     }
     stagetimer_release_(serving);
     return !is_charged;
 }
 
 /* A reference to the process's one open forward if the thread can be taken for a worker of it, and otherwise
- * to the unattributed time. NULL if that forward is off. With `strictly`, no thread may work for anything
- * else. */
-STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_thread_ *thread, bool strictly) {
+ * to the unattributed time. NULL if that forward is off. With `unless_others_work`, no thread may work for
+ * anything else. */
+STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_(const stagetimer_thread_ *thread,
+                                                       bool unless_others_work) {
     const stagetimer_process_ *process = thread->process;
     stagetimer_thread_ *forwarder = stagetimer_lone_forwarder_(process);
     stagetimer *forward = forwarder ? stagetimer_hold_published_(forwarder, &forwarder->forward) : NULL;
     const stagetimer_shard_ *shard = forward ? stagetimer_find_shard_(forward->pipeline, thread) : NULL;
     bool in_doubt = !forwarder || (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
                     (shard && shard->started_by == thread->serial);
-    for (stagetimer_thread_ *other = STAGETIMER_LOAD_(process->threads); strictly && other && !in_doubt;
-         other = other->next) {
+    for (stagetimer_thread_ *other = STAGETIMER_LOAD_(process->threads);
+         unless_others_work && other && !in_doubt; other = other->next) {
         in_doubt = stagetimer_works_for_another_(other, forward);
     }
     if (in_doubt) {
@@ -5245,7 +5265,7 @@ static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process) {
 /* Gives a thread with no binding of its own the lane that it should have. Returns whether its scopes are on.
  */
 STAGETIMER_COLD_ bool stagetimer_bind_ambient_(stagetimer_thread_ *thread) {
-    stagetimer *target = stagetimer_open_forward_for_(thread, true);
+    stagetimer *target = stagetimer_guess_request_(thread, true);
     while (thread->top->flags & STAGETIMER_BINDING_ && !thread->top->binding.close &&
            !stagetimer_lane_fits_(thread->lane, target)) {
         stagetimer_unbind_(thread);
@@ -5276,8 +5296,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
     const uintptr_t epoch = thread->bindings ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
     const bool on = thread->bindings ? thread->lane && stagetimer_is_on_(thread->lane->target)
                                      : stagetimer_bind_ambient_(thread);
-    stagetimer_retrace_(thread);
-    const bool is_settled = !look_again && thread->traced_at == bound_epoch;
+    stagetimer_update_scope_flags_(thread);
+    const bool is_settled = !look_again && thread->flags_epoch == bound_epoch;
     thread->gate.epoch = thread->bindings ? &process->epoch : &process->ambient_epoch;
     thread->gate.on_at = on && is_settled ? epoch : 0;
     thread->gate.off_at = !on && is_settled ? epoch : 0;
@@ -5305,9 +5325,9 @@ static inline stagetimer *stagetimer_enclosing_(const stagetimer_thread_ *thread
 }
 
 /* A reference to the pipeline's open forward, if the thread can be taken for a worker of it. */
-STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_of_(const stagetimer_thread_ *thread,
-                                                         const stagetimer_pipeline_ *pipeline) {
-    stagetimer *forward = stagetimer_open_forward_for_(thread, false);
+STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_of_(const stagetimer_thread_ *thread,
+                                                          const stagetimer_pipeline_ *pipeline) {
+    stagetimer *forward = stagetimer_guess_request_(thread, false);
     if (forward && forward->pipeline == pipeline && forward->role != STAGETIMER_THE_UNATTRIBUTED_) {
         return forward;
     }
@@ -5323,7 +5343,7 @@ STAGETIMER_NOINLINE_ stagetimer *stagetimer_charged_for_(const stagetimer_thread
         return stagetimer_hold_(timer);
     }
     stagetimer *request = stagetimer_hold_(stagetimer_enclosing_(thread, timer->pipeline));
-    request = request ? request : stagetimer_open_forward_of_(thread, timer->pipeline);
+    request = request ? request : stagetimer_guess_request_of_(thread, timer->pipeline);
     return request || !stagetimer_is_on_(timer) ? request
                                                 : stagetimer_hold_(&timer->process->unattributed->handle);
 }
@@ -5369,11 +5389,16 @@ STAGETIMER_COLD_ void stagetimer_repair_accumulator_(stagetimer_accumulator_ *ac
         stagetimer_repair_list_(&accumulator->spans);
         memset(&accumulator->steps, 0, sizeof accumulator->steps);
         accumulator->tree = stagetimer_new_totals_tree_();
-        stagetimer_plant_tree_(&accumulator->tree, accumulator->handle.process);
-        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
+        stagetimer_add_fixed_nodes_(&accumulator->tree, accumulator->handle.process);
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_FORKED_);
         STAGETIMER_EACH_(stagetimer_link_, link, accumulator->links, in_accumulator) {
-            link->into = STAGETIMER_MIN_(link->into, (uint32_t)STAGETIMER_BESIDE_NODE_);
+            link->root_node = STAGETIMER_MIN_(link->root_node, (uint32_t)STAGETIMER_BESIDE_NODE_);
             memset(&link->merged, 0, sizeof link->merged);
+        }
+    }
+    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
+        if (!link->lane->tree.count) { /* its thread was changing it */
+            stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_FORKED_);
         }
     }
     if (request && request->own_lane && request->own_lane->thread != self) {
@@ -5567,7 +5592,7 @@ static inline bool stagetimer_init_process_(stagetimer_process_ *process) {
     if (settings) {
         stagetimer_replace_settings_(pipeline, settings);
     }
-    return settings && stagetimer_plant_tree_(&unattributed->tree, process);
+    return settings && stagetimer_add_fixed_nodes_(&unattributed->tree, process);
 }
 
 /* Threads may race to make it, and all get the winner's. NULL without memory. */
@@ -5804,9 +5829,9 @@ STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
 
 /* Opens a scope on a thread that is known to be on, if its lane has seen it before. Returns 0 if it has not.
  */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_again_(stagetimer_thread_ *thread,
-                                                                  const stagetimer_name_ *name,
-                                                                  unsigned flags) {
+STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_known_node_(stagetimer_thread_ *thread,
+                                                                       const stagetimer_name_ *name,
+                                                                       unsigned flags) {
     const uint32_t at = stagetimer_find_(&thread->lane->tree, thread->top->node, name);
     if (STAGETIMER_RARELY_(!stagetimer_lane_at_(thread->lane, at)->is_quick)) {
         return 0;
@@ -5823,9 +5848,9 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_again_(stagetimer_thr
 
 /* The same for a scope that is new to its lane, as each is once in every request, if no limit or filter is
  * near. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_first_time_(stagetimer_thread_ *thread,
-                                                                  const stagetimer_name_ *name,
-                                                                  unsigned flags) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_new_node_(stagetimer_thread_ *thread,
+                                                                const stagetimer_name_ *name,
+                                                                unsigned flags) {
     stagetimer_lane_ *lane = thread->lane;
     stagetimer_tree_ *tree = &lane->tree;
     const uint32_t parent = thread->top->node;
@@ -5850,8 +5875,8 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_t
     if (thread->slow_kinds >> name->kind & 1) {
         return 0;
     }
-    const stagetimer_scope scope = stagetimer_open_again_(thread, name, flags | thread->scope_flags);
-    return scope ? scope : stagetimer_open_first_time_(thread, name, flags | thread->scope_flags);
+    const stagetimer_scope scope = stagetimer_open_known_node_(thread, name, flags | thread->scope_flags);
+    return scope ? scope : stagetimer_open_new_node_(thread, name, flags | thread->scope_flags);
 }
 
 /* Ends the top frame, whose flags are `flags` and none of the slow ones. Returns false if the slow path must.
@@ -5869,7 +5894,7 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thr
     stagetimer_lane_ *lane = frame->lane;
     /* The epoch is checked under the lock: a profile that stops changes it, and then visits each thread. */
     if (STAGETIMER_RARELY_(
-            __atomic_load_n(&thread->process->epoch, __ATOMIC_RELAXED) != thread->traced_at ||
+            __atomic_load_n(&thread->process->epoch, __ATOMIC_RELAXED) != thread->flags_epoch ||
             (flags & STAGETIMER_IS_STEP_ &&
              (lane->profile || !stagetimer_step_is_plain_(lane, frame->step))) ||
             (flags & STAGETIMER_TRACED_ && thread->event_count >= STAGETIMER_EVENT_BUFFER_ - 1))) {
@@ -5969,10 +5994,10 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
 
 /* The macros' way is split into small functions, each for one clock, so that none pays for another's
  * registers. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_anew_(stagetimer_site_ *site,
-                                                                 stagetimer_thread_ *thread) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_new_node_(stagetimer_site_ *site,
+                                                                     stagetimer_thread_ *thread) {
     const stagetimer_scope scope =
-        stagetimer_open_first_time_(thread, STAGETIMER_LOAD_(site->name), thread->scope_flags);
+        stagetimer_open_new_node_(thread, STAGETIMER_LOAD_(site->name), thread->scope_flags);
     return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
 }
 
@@ -5980,8 +6005,8 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_monotonic_(stagetimer
                                                                       stagetimer_thread_ *thread,
                                                                       const stagetimer_name_ *name) {
     const stagetimer_scope scope =
-        stagetimer_open_again_(thread, name, thread->scope_flags | STAGETIMER_NO_COUNTER_);
-    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
+        stagetimer_open_known_node_(thread, name, thread->scope_flags | STAGETIMER_NO_COUNTER_);
+    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_new_node_(site, thread) : scope;
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site,
@@ -5994,8 +6019,8 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *
     if (STAGETIMER_RARELY_(thread->scope_flags & STAGETIMER_NO_COUNTER_)) {
         return stagetimer_open_site_monotonic_(site, thread, name);
     }
-    const stagetimer_scope scope = stagetimer_open_again_(thread, name, thread->scope_flags);
-    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
+    const stagetimer_scope scope = stagetimer_open_known_node_(thread, name, thread->scope_flags);
+    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_new_node_(site, thread) : scope;
 }
 
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, stagetimer_kind_ kind,
@@ -6503,7 +6528,7 @@ static inline void stagetimer_id_locked_(const stagetimer_request_ *request, cha
 /* The node of the request's tree that a node of the linked lane is merged into. */
 STAGETIMER_NOINLINE_ uint32_t stagetimer_counterpart_locked_(const stagetimer_link_ *link, uint32_t at) {
     if (at == STAGETIMER_ROOT_) {
-        return link->into;
+        return link->root_node;
     }
     const stagetimer_node_ *node = &link->lane->tree.nodes[at];
     return stagetimer_child_within_(link->accumulator->handle.pipeline, &link->accumulator->tree,
@@ -6525,14 +6550,15 @@ STAGETIMER_NOINLINE_ void stagetimer_place_link_locked_(stagetimer_link_ *link) 
             while (frame->lane != outer->lane) {
                 frame--;
             }
-            link->into = stagetimer_counterpart_locked_(outer, frame->node);
+            link->root_node = stagetimer_counterpart_locked_(outer, frame->node);
             link->beside = outer->beside;
             return;
         }
     }
     if (!request->own_lane && stagetimer_is_open_(request)) {
         request->own_lane = link->lane;
-        link->into = request->is_explicit ? (uint32_t)STAGETIMER_FORWARD_NODE_ : (uint32_t)STAGETIMER_ROOT_;
+        link->root_node =
+            request->is_explicit ? (uint32_t)STAGETIMER_FORWARD_NODE_ : (uint32_t)STAGETIMER_ROOT_;
         link->beside = false;
     }
 }
@@ -6575,7 +6601,7 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64
         stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
     }
     if (link->is_bound || !is_owed) {
-        link->into = STAGETIMER_BESIDE_NODE_;
+        link->root_node = STAGETIMER_BESIDE_NODE_;
         link->beside = true;
     }
 }
@@ -6890,7 +6916,7 @@ STAGETIMER_API_ stagetimer_scope stagetimer_push_use(stagetimer *const *requests
 STAGETIMER_COLD_ void stagetimer_fail_binding_(const stagetimer_frame_ *frame) {
     stagetimer *target = frame->lane ? frame->lane->target : NULL;
     for (size_t i = 0; target && i <= stagetimer_member_count_(target); i++) {
-        stagetimer_request_ *request = stagetimer_as_request_(&stagetimer_payer_(target, i)->handle);
+        stagetimer_request_ *request = stagetimer_as_request_(&stagetimer_charged_at_(target, i)->handle);
         if (request && (i || request->is_explicit || frame->flags & STAGETIMER_IS_REQUEST_)) {
             stagetimer_give_outcome_(request, STAGETIMER_FAILED);
         }
@@ -7471,7 +7497,7 @@ static inline bool stagetimer_add_covered_locked_(const stagetimer_lane_ *lane, 
  * or, with `or_open`, on the host. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_covered_locked_(const stagetimer_accumulator_ *accumulator,
                                                          bool or_open) {
-    uint64_t ticks = accumulator->covered_ticks;
+    uint64_t ticks = accumulator->accounted_ticks;
     bool is_known = true;
     STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
         if (!link->is_bound || !is_known) {
@@ -7479,7 +7505,7 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_covered_locked_(const stagetimer_accumu
         }
         stagetimer_lock_thread_(link->lane->thread);
         const bool any_open =
-            link->into == STAGETIMER_FORWARD_NODE_ && stagetimer_add_covered_locked_(link->lane, &ticks);
+            link->root_node == STAGETIMER_FORWARD_NODE_ && stagetimer_add_covered_locked_(link->lane, &ticks);
         is_known = !link->lane->pending.first && !(any_open && or_open);
         stagetimer_unlock_(&link->lane->thread->lock);
     }
@@ -7538,7 +7564,7 @@ static inline void stagetimer_charge_span_locked_(stagetimer_accumulator_ *accum
 STAGETIMER_NOINLINE_ void stagetimer_complete_span_(const stagetimer_open_span_ *span, uint64_t ns,
                                                     size_t first) {
     for (size_t i = first; i <= stagetimer_member_count_(span->target); i++) {
-        stagetimer_accumulator_ *accumulator = stagetimer_payer_(span->target, i);
+        stagetimer_accumulator_ *accumulator = stagetimer_charged_at_(span->target, i);
         stagetimer_lock_(&accumulator->lock);
         stagetimer_charge_span_locked_(accumulator, span, ns, false);
         stagetimer_unlock_(&accumulator->lock);
@@ -7561,7 +7587,7 @@ STAGETIMER_API_ stagetimer_span stagetimer_begin(stagetimer *timer, const char *
     stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(aimed.target);
     aimed.start_ticks = STAGETIMER_NOT_YET_;
     stagetimer_lock_(&accumulator->lock);
-    aimed.covered_ticks = stagetimer_covered_locked_(accumulator, false);
+    aimed.accounted_ticks = stagetimer_covered_locked_(accumulator, false);
     span.open_ = accumulator->spare_spans ? accumulator->spare_spans
                                           : (stagetimer_open_span_ *)calloc(1, sizeof *span.open_);
     if (span.open_) {
@@ -7594,9 +7620,9 @@ STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
     const uint64_t ns = stagetimer_to_ns_(ticks, stagetimer_rate_(open->settings));
     stagetimer_lock_(&accumulator->lock);
     const bool has_share = request && request->is_explicit && !stagetimer_is_finished_(request) &&
-                           open->covered_ticks != STAGETIMER_NOT_YET_ &&
-                           open->covered_ticks == stagetimer_covered_locked_(accumulator, true);
-    accumulator->covered_ticks += has_share ? ticks : 0;
+                           open->accounted_ticks != STAGETIMER_NOT_YET_ &&
+                           open->accounted_ticks == stagetimer_covered_locked_(accumulator, true);
+    accumulator->accounted_ticks += has_share ? ticks : 0;
     stagetimer_charge_span_locked_(accumulator, open, ns, has_share);
     stagetimer_remove_(&accumulator->spans, &open->in_target);
     if (engine) {
@@ -7706,21 +7732,17 @@ static inline bool stagetimer_has_events_(const stagetimer_device *device) {
     return device->mark && device->poll && device->elapsed && device->release;
 }
 
-typedef enum {
-    STAGETIMER_DEVICE_THERE_,
-    STAGETIMER_DEVICE_MISSING_,
-    STAGETIMER_DEVICE_ASLEEP_,   /* the program has not started it yet, so it has no work */
-    STAGETIMER_DEVICE_NOT_ASKED_ /* device calls are suspended */
-} stagetimer_presence_;
-
 /* No other hook of a device runs until this has found it there. */
 STAGETIMER_COLD_ stagetimer_presence_ stagetimer_probe_(stagetimer_settings_ *settings) {
     const stagetimer_device *device = &settings->chosen.desc.device;
-    const int known = STAGETIMER_LOAD_(settings->found.device_is);
+    const stagetimer_presence_ known = (stagetimer_presence_)STAGETIMER_LOAD_(settings->found.presence);
     char why[256] = "";
     stagetimer_hook_ hook;
-    if (known || !device->probe) {
-        return known < 0 ? STAGETIMER_DEVICE_MISSING_ : STAGETIMER_DEVICE_THERE_;
+    if (known != STAGETIMER_DEVICE_NOT_ASKED_) {
+        return known;
+    }
+    if (!device->probe) {
+        return STAGETIMER_DEVICE_THERE_;
     }
     if (!stagetimer_enter_device_(&hook, settings)) {
         return STAGETIMER_DEVICE_NOT_ASKED_;
@@ -7730,13 +7752,14 @@ STAGETIMER_COLD_ stagetimer_presence_ stagetimer_probe_(stagetimer_settings_ *se
     if (code == STAGETIMER_NOT_NOW) {
         return STAGETIMER_DEVICE_ASLEEP_;
     }
-    STAGETIMER_STORE_(settings->found.device_is, code ? -1 : 1);
+    const stagetimer_presence_ found = code ? STAGETIMER_DEVICE_MISSING_ : STAGETIMER_DEVICE_THERE_;
+    STAGETIMER_STORE_(settings->found.presence, (int)found);
     if (code && settings->chosen.timing != STAGETIMER_HOST &&
         stagetimer_is_first_warning_(settings, STAGETIMER_WARNED_OF_TIMING_)) {
         stagetimer_log_(settings->pipeline, STAGETIMER_WARNING,
                         "%s is unavailable: %.255s; timing is host only", device->name, why);
     }
-    return code ? STAGETIMER_DEVICE_MISSING_ : STAGETIMER_DEVICE_THERE_;
+    return found;
 }
 
 /* Decides the timing, if the device answers. That waits for the first stage, so that a timer that is off, or
@@ -8127,24 +8150,25 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
 }
 
 typedef enum {
-    STAGETIMER_IF_READY_,
-    STAGETIMER_WAITING_,
-    STAGETIMER_OR_WITHOUT_ /* waiting; and if the device cannot be asked now, without its time */
-} stagetimer_patience_;
+    STAGETIMER_DO_NOT_WAIT_,
+    STAGETIMER_WAIT_,
+    STAGETIMER_WAIT_OR_GIVE_UP_ /* waiting; and if the device cannot be asked now, without its time */
+} stagetimer_wait_mode_;
 
 /* Counts a pinned interval's scope, and unpins it. Returns false if the device has not answered. */
-STAGETIMER_NOINLINE_ bool stagetimer_redeem_(stagetimer_interval_ *interval, stagetimer_patience_ patience) {
+STAGETIMER_NOINLINE_ bool stagetimer_resolve_interval_(stagetimer_interval_ *interval,
+                                                       stagetimer_wait_mode_ wait_mode) {
     stagetimer_settings_ *settings = interval->settings;
     stagetimer_device_time_ time = interval->time;
     unsigned flags = stagetimer_is_inherited_(interval) ? (unsigned)STAGETIMER_DEVICE_SKIPPED
                                                         : interval->pending.stage_flags;
     bool is_answered = true;
     if (!flags) {
-        flags = stagetimer_poll_(settings, interval->markers[1], patience != STAGETIMER_IF_READY_);
+        flags = stagetimer_poll_(settings, interval->markers[1], wait_mode != STAGETIMER_DO_NOT_WAIT_);
         flags = flags ? flags
                       : stagetimer_elapsed_(settings, "elapsed", interval->markers[0], interval->markers[1],
                                             &time.ns);
-        is_answered = flags != STAGETIMER_DEVICE_SKIPPED || patience == STAGETIMER_OR_WITHOUT_;
+        is_answered = flags != STAGETIMER_DEVICE_SKIPPED || wait_mode == STAGETIMER_WAIT_OR_GIVE_UP_;
     }
     time.ns = STAGETIMER_MAX_(time.ns - interval->paused_ns, 0);
     if (time.path && !flags) {
@@ -8181,17 +8205,17 @@ STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_pin_waiting_(stagetimer_qu
 /* Counts the pipeline's scopes that have ended so far, from the oldest on, until the device does not answer.
  * Then it does the same from the cursor on, so that a slow stream holds up no other's. */
 STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *pipeline,
-                                                    stagetimer_patience_ patience) {
+                                                    stagetimer_wait_mode_ wait_mode) {
     stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
     const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
-    if (!queue || !thread || (stagetimer_in_hook_(thread) && patience != STAGETIMER_OR_WITHOUT_)) {
+    if (!queue || !thread || (stagetimer_in_hook_(thread) && wait_mode != STAGETIMER_WAIT_OR_GIVE_UP_)) {
         return;
     }
     const uint64_t last_ticket = STAGETIMER_LOAD_(queue->tickets);
     for (int at_cursor = 0; at_cursor < 2; at_cursor++) {
         stagetimer_interval_ *interval;
         while ((interval = stagetimer_pin_waiting_(queue, last_ticket, at_cursor)) != NULL &&
-               stagetimer_redeem_(interval, patience)) {
+               stagetimer_resolve_interval_(interval, wait_mode)) {
         }
     }
 }
@@ -8233,7 +8257,7 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accum
     stagetimer_interval_ *interval;
     while (queue && thread && !stagetimer_in_hook_(thread) &&
            (interval = stagetimer_pin_pending_of_(accumulator, queue, last_ticket)) != NULL &&
-           stagetimer_redeem_(interval, wait ? STAGETIMER_WAITING_ : STAGETIMER_IF_READY_)) {
+           stagetimer_resolve_interval_(interval, wait ? STAGETIMER_WAIT_ : STAGETIMER_DO_NOT_WAIT_)) {
     }
     return last_ticket;
 }
@@ -8456,7 +8480,7 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_lane_ *lane
 static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_stage) {
     stagetimer_settings_ *settings = frame->lane->settings;
     bool has_no_work = false;
-    stagetimer_collect_queue_(settings->pipeline, STAGETIMER_IF_READY_);
+    stagetimer_collect_queue_(settings->pipeline, STAGETIMER_DO_NOT_WAIT_);
     stagetimer_interval_ *interval =
         stagetimer_take_interval_(settings, is_stage ? 0 : STAGETIMER_STAGE_RESERVE_);
     if (!interval) {
@@ -10137,9 +10161,11 @@ typedef struct {
 } stagetimer_present_;
 
 STAGETIMER_COLD_ stagetimer_present_ stagetimer_present_of_(const stagetimer_settings_ *settings) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a view of an open request has settings */
+    const bool is_own_clock = settings->chosen.desc.now_ns != NULL;
     const uint64_t ticks = stagetimer_now_(settings, STAGETIMER_NOT_YET_);
     const stagetimer_present_ present = {ticks, ticks == STAGETIMER_NOT_YET_ ? 0 : stagetimer_rate_(settings),
-                                         settings->chosen.desc.now_ns != NULL};
+                                         is_own_clock};
     return present;
 }
 
@@ -10316,7 +10342,7 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
         return stagetimer_hold_(&timer->process->unattributed->handle);
     }
     stagetimer *request = stagetimer_last_used_(pipeline, thread);
-    request = request || !thread ? request : stagetimer_open_forward_of_(thread, pipeline);
+    request = request || !thread ? request : stagetimer_guess_request_of_(thread, pipeline);
     return request ? request : stagetimer_last_finished_(pipeline);
 }
 
@@ -10342,7 +10368,7 @@ static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
     const bool is_given_up = view->finished && view->missing == STAGETIMER_MISSING_DEVICE_TIME_;
     stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
     bool copied = stagetimer_copy_tree_(&view->tree, &accumulator->tree, accumulator->tree.capacity) &&
-                  stagetimer_plant_tree_(&view->tree, accumulator->handle.process);
+                  stagetimer_add_fixed_nodes_(&view->tree, accumulator->handle.process);
     for (size_t i = 0; copied && with_steps && i < accumulator->steps.count; i++) {
         copied = stagetimer_append_step_(&view->steps, &accumulator->steps.items[i]);
     }
@@ -10511,6 +10537,7 @@ static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a view that failed has no rows to ask for */
     return view->rows.times.nodes[view->row_order[i]].name;
 }
 
@@ -11002,6 +11029,10 @@ typedef enum {
     STAGETIMER_RATE_SERIES_
 } stagetimer_series_kind_;
 
+static inline bool stagetimer_is_outcome_(int kind) {
+    return kind < STAGETIMER_STAGE_SERIES_;
+}
+
 typedef struct {
     const stagetimer_name_ *labels, *stage, *value; /* each may be NULL */
     int kind;
@@ -11196,12 +11227,13 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_observations_locked_(const stagetimer
     for (size_t i = 0; summary->set && i < observations->count; i++) {
         const stagetimer_observation_ *seen = &observations->items[i];
         const bool is_stage = seen->key.kind == STAGETIMER_STAGE_SERIES_;
-        if (((is_stage && seen->key.stage == other) || !stagetimer_add_observation_locked_(pipeline, seen)) &&
-            is_stage) {
+        const bool is_other = is_stage && seen->key.stage == other;
+        const bool added = !is_other && stagetimer_add_observation_locked_(pipeline, seen);
+        if (is_stage && !added) {
             observations->other_ns += seen->amount;
             observations->has_other = true;
         }
-        if (observations->has_other && seen->key.kind < STAGETIMER_STAGE_SERIES_) {
+        if (observations->has_other && stagetimer_is_outcome_(seen->key.kind)) {
             const stagetimer_observation_ rest = {
                 {seen->key.labels, other, NULL, STAGETIMER_STAGE_SERIES_}, observations->other_ns, false};
             stagetimer_add_observation_locked_(pipeline, &rest);
@@ -11223,7 +11255,7 @@ static inline void stagetimer_observe_locked_(const stagetimer_shard_ *shard, st
     observations->items[observations->count++] = seen;
 }
 
-STAGETIMER_COLD_ bool stagetimer_furnish_shard_locked_(stagetimer_shard_ *shard) {
+STAGETIMER_COLD_ bool stagetimer_allocate_observations_locked_(stagetimer_shard_ *shard) {
     stagetimer_pipeline_ *pipeline = shard->pipeline;
     if (!STAGETIMER_LOAD_(pipeline->summary) &&
         !stagetimer_make_part_(pipeline, &pipeline->summary, sizeof(stagetimer_summary_))) {
@@ -11242,7 +11274,7 @@ STAGETIMER_COLD_ bool stagetimer_furnish_shard_locked_(stagetimer_shard_ *shard)
 static inline bool stagetimer_lock_for_observing_(stagetimer_shard_ *shard) {
     stagetimer_lock_(&shard->lock);
     const bool can = !STAGETIMER_LOAD_(shard->pipeline->destroyed) &&
-                     (shard->observations || stagetimer_furnish_shard_locked_(shard));
+                     (shard->observations || stagetimer_allocate_observations_locked_(shard));
     if (!can) {
         stagetimer_unlock_(&shard->lock);
     }
@@ -11386,6 +11418,13 @@ STAGETIMER_COLD_ void stagetimer_reset_summary_(stagetimer_pipeline_ *pipeline) 
         return;
     }
     stagetimer_flush_shards_(pipeline);
+    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer_lock_(&shard->lock);
+        if (shard->observations) {
+            stagetimer_free_rows_(&shard->observations->rows);
+        }
+        stagetimer_unlock_(&shard->lock);
+    }
     stagetimer_lock_(&summary->lock);
     stagetimer_series_set_ *set = STAGETIMER_EXCHANGE_(summary->set, NULL);
     stagetimer_free_tree_(&summary->stages);
@@ -11395,15 +11434,6 @@ STAGETIMER_COLD_ void stagetimer_reset_summary_(stagetimer_pipeline_ *pipeline) 
     if (set && stagetimer_dumps_have_ended_(pipeline->handle.process)) {
         stagetimer_clear_series_(set);
         free(set);
-    }
-}
-
-STAGETIMER_COLD_ void stagetimer_free_summary_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_reset_summary_(pipeline);
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        if (shard->observations) {
-            stagetimer_free_rows_(&shard->observations->rows);
-        }
     }
 }
 
@@ -12653,7 +12683,7 @@ static inline void stagetimer_put_timing_(stagetimer_text_ *out, const stagetime
         stagetimer_putf_(out, "%s %s<text>",
                          timing == STAGETIMER_SYNC ? "synchronized with" : "by device events on", device);
     } else if (settings->chosen.timing != STAGETIMER_HOST &&
-               STAGETIMER_LOAD_(settings->found.device_is) < 0) {
+               STAGETIMER_LOAD_(settings->found.presence) == STAGETIMER_DEVICE_MISSING_) {
         stagetimer_putf_(out, "host only: %s<text> is unavailable", device);
     } else {
         stagetimer_put_(out, "host only");
@@ -12692,9 +12722,12 @@ static inline const char *stagetimer_why_empty_(const stagetimer_view_ *view) {
 }
 
 static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetimer_view_ *view) {
-    static const char *const reasons[] = {"", "timing was switched off part-way",
+    static const char *const reasons[] = {"",
+                                          "timing was switched off part-way",
                                           "the device did not answer for every stage",
-                                          "a scope ended on another thread", "memory ran out"};
+                                          "a scope ended on another thread",
+                                          "memory ran out",
+                                          "the process forked while another thread was recording"};
     if (view->missing) {
         stagetimer_putf_(
             out, "time is missing%s: %s\n",
@@ -13060,7 +13093,7 @@ static inline void stagetimer_reset_unattributed_(stagetimer_accumulator_ *unatt
         stagetimer_merge_early_locked_(link);
     }
     stagetimer_empty_accumulator_(unattributed);
-    stagetimer_plant_tree_(&unattributed->tree, unattributed->handle.process);
+    stagetimer_add_fixed_nodes_(&unattributed->tree, unattributed->handle.process);
     STAGETIMER_STORE_(unattributed->missing, STAGETIMER_NOTHING_MISSING_);
     STAGETIMER_ADD_(unattributed->resets, 1);
     stagetimer_unlock_(&unattributed->lock);
@@ -13158,7 +13191,7 @@ STAGETIMER_COLD_ void stagetimer_put_sample_name_(stagetimer_text_ *out, int met
     if (key && key->value) {
         stagetimer_putf_(out, ",name=\"%s<label>\"", key->value->text);
     }
-    if (key && key->kind < STAGETIMER_STAGE_SERIES_) {
+    if (key && stagetimer_is_outcome_(key->kind)) {
         stagetimer_putf_(out, ",outcome=\"%s\"", stagetimer_outcome_name_(key->kind));
     }
     for (const char *label = NULL; key && (label = stagetimer_next_label_(key->labels, label)) != NULL;) {
@@ -15171,7 +15204,8 @@ static inline const stagetimer_output_ *stagetimer_outputs_(void) {
         {"workbook", STAGETIMER_WORKBOOK, ".ops.xlsx", false, stagetimer_write_workbook_},
         {"table", STAGETIMER_TABLE, NULL, false, stagetimer_write_table_},
         {NULL, 0, NULL, false, NULL}};
-    STAGETIMER_CHECK_(STAGETIMER_COUNT_(outputs) <= STAGETIMER_MAX_OUTPUTS_);
+    STAGETIMER_CHECK_(STAGETIMER_COUNT_(outputs) <=
+                      STAGETIMER_MAX_OUTPUTS_); /* NOLINT(bugprone-sizeof-expression) */
     return outputs;
 }
 
@@ -15241,7 +15275,7 @@ static inline void stagetimer_keep_findings_(stagetimer_findings_ *found, const 
     found->targets_checked = !(changes & STAGETIMER_NEW_DESC_) && STAGETIMER_LOAD_(earlier->targets_checked);
     if (changes & (STAGETIMER_NEW_LOG_ | STAGETIMER_NEW_MEASURES_)) {
         found->timing = STAGETIMER_LOAD_(earlier->timing);
-        found->device_is = STAGETIMER_LOAD_(earlier->device_is);
+        found->presence = STAGETIMER_LOAD_(earlier->presence);
         found->warnings = STAGETIMER_LOAD_(earlier->warnings);
     }
 }
@@ -15274,7 +15308,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
                         earlier->chosen.desc.device.name);
     }
     if (!(changes & (STAGETIMER_NEW_LOG_ | STAGETIMER_NEW_MEASURES_))) {
-        stagetimer_collect_queue_(pipeline, STAGETIMER_WAITING_);
+        stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_);
     }
     if (STAGETIMER_LOAD_(pipeline->queue)) {
         stagetimer_release_markers_(pipeline->queue, false);
@@ -15316,6 +15350,11 @@ static inline size_t stagetimer_affordable_(const stagetimer_recording_ *recordi
 static inline void stagetimer_pay_(stagetimer_recording_ *recording, size_t bytes) {
     recording->bytes += bytes;
     recording->budget->used += bytes;
+}
+
+static inline void stagetimer_refund_(stagetimer_recording_ *recording, size_t bytes) {
+    recording->bytes -= bytes;
+    recording->budget->used -= bytes;
 }
 
 /* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
@@ -15498,7 +15537,8 @@ STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
                                         recorded->span_count + 1, sizeof span, false);
     recorded->spans = spans ? (stagetimer_recorded_span_ *)spans : recorded->spans;
     if (!spans || stagetimer_affordable_(recording, false) < id_size) {
-        stagetimer_count_dropped_(pipeline, recording, recorded->dropped++);
+        stagetimer_count_dropped_(pipeline, recording, recorded->dropped);
+        recorded->dropped++;
         return;
     }
     span.id = id_size ? (char *)malloc(id_size) : NULL;
@@ -15515,7 +15555,7 @@ STAGETIMER_NOINLINE_ void stagetimer_restart_recording_(stagetimer_recording_ *r
                                                         uint64_t origin_ticks, uint64_t wall_ns) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     for (size_t i = 0; i < recorded->span_count; i++) {
-        stagetimer_pay_(recording, recorded->spans[i].id ? 0 - (strlen(recorded->spans[i].id) + 1) : 0);
+        stagetimer_refund_(recording, recorded->spans[i].id ? strlen(recorded->spans[i].id) + 1 : 0);
         free(recorded->spans[i].id);
     }
     if (recorded->overflow) {
@@ -15694,12 +15734,14 @@ static inline stagetimer_window_move_ stagetimer_window_scope_ended_(stagetimer_
 
 typedef enum { STAGETIMER_WHOLE_MODE_, STAGETIMER_WINDOW_MODE_, STAGETIMER_FLIGHT_MODE_ } stagetimer_mode_;
 
+/* A stop takes a profile through the last two: stagetimer_stop_recording_ collects, and then the profile is
+ * retired from the live ones and written. */
 typedef enum {
     STAGETIMER_STARTING_, /* its capture is */
     STAGETIMER_RECORDING_,
-    STAGETIMER_CEASING_, /* it has its end, and takes what was buffered or open then */
-    STAGETIMER_CEASED_   /* it takes only device times */
-} stagetimer_stage_of_life_;
+    STAGETIMER_COLLECTING_,     /* it has its end, and takes what was buffered or open then */
+    STAGETIMER_AWAITING_DEVICE_ /* it takes only device times */
+} stagetimer_profile_state_;
 
 typedef enum {
     STAGETIMER_KEEP_GOING_,
@@ -15735,7 +15777,7 @@ typedef struct stagetimer_profile_ {
     stagetimer_capturing_ capture;
     /* Under the lock of its pipeline's profiles while it is live: */
     stagetimer_entry_ in_live;
-    stagetimer_stage_of_life_ life;
+    stagetimer_profile_state_ state;
     const stagetimer_thread_ *busy; /* with its capture's hooks; a stop is left to that thread meanwhile */
     stagetimer_stop_ deferred;
     stagetimer *follows; /* counted: the one request that it records, if there is one */
@@ -15783,14 +15825,14 @@ static inline stagetimer_spinlock_ *stagetimer_lock_of_(const stagetimer_profile
     return &profiles->lock;
 }
 
-/* The live profile with this serial, if it has got no further than `life`. `profiles` may be NULL. */
+/* The live profile with this serial, if it has got no further than `state`. `profiles` may be NULL. */
 STAGETIMER_NOINLINE_ stagetimer_profile_ *
 stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t serial,
-                                stagetimer_stage_of_life_ life) {
+                                stagetimer_profile_state_ state) {
     for (stagetimer_entry_ *entry = profiles ? profiles->live.last : NULL; entry; entry = entry->previous) {
         stagetimer_profile_ *profile = STAGETIMER_OWNER_(entry, stagetimer_profile_, in_live);
         if (profile->serial == serial) {
-            return profile->life <= life ? profile : NULL;
+            return profile->state <= state ? profile : NULL;
         }
     }
     return NULL;
@@ -15800,7 +15842,7 @@ stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t s
 static inline stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
                                                                const stagetimer_settings_ *settings) {
     stagetimer_profile_ *profile = profiles ? profiles->running : NULL;
-    return profile && profile->life == STAGETIMER_RECORDING_ &&
+    return profile && profile->state == STAGETIMER_RECORDING_ &&
                    stagetimer_same_clock_(profile->settings, settings)
                ? profile
                : NULL;
@@ -15832,7 +15874,7 @@ STAGETIMER_COLD_ void stagetimer_release_profile_(stagetimer_profile_ *profile) 
 static inline stagetimer_recording_ *stagetimer_destination_locked_(stagetimer_profile_ *profile,
                                                                     stagetimer *target, size_t i) {
     if (profile->mode == STAGETIMER_FLIGHT_MODE_) {
-        return stagetimer_recording_of_(stagetimer_payer_(target, i), profile->serial);
+        return stagetimer_recording_of_(stagetimer_charged_at_(target, i), profile->serial);
     }
     return i ? NULL : &profile->whole;
 }
@@ -16279,7 +16321,7 @@ STAGETIMER_NOINLINE_ void stagetimer_take_events_locked_(stagetimer_thread_ *thr
     const stagetimer_lane_ *lane = thread->lane;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
     stagetimer_profile_ *profile =
-        stagetimer_find_profile_locked_(profiles, lane->profile, STAGETIMER_CEASING_);
+        stagetimer_find_profile_locked_(profiles, lane->profile, STAGETIMER_COLLECTING_);
     if (profile && lane->handed_over < profile->serial) {
         stagetimer_give_events_locked_(profile, lane, thread->events, thread->event_count, NULL);
     }
@@ -16310,7 +16352,7 @@ STAGETIMER_COLD_ void stagetimer_hand_over_locked_(const stagetimer_thread_ *thr
     const stagetimer_frame_ *top = STAGETIMER_LOAD_(thread->top);
     STAGETIMER_EACH_(stagetimer_profile_, profile, profiles->live, in_live) {
         for (const stagetimer_frame_ *frame = top;
-             profile->life == STAGETIMER_CEASING_ && frame > thread->frames; frame--) {
+             profile->state == STAGETIMER_COLLECTING_ && frame > thread->frames; frame--) {
             if (frame->lane && frame->lane->target->pipeline == profile->pipeline) {
                 stagetimer_clip_frame_locked_(profile, frame, profile->end_ticks, NULL);
                 if (frame->flags & STAGETIMER_OWNS_LANE_) {
@@ -16330,8 +16372,8 @@ static inline unsigned stagetimer_tracing_flags_locked_(const stagetimer_profile
 
 /* Brings the lane of a binding in line with its pipeline's profile. Returns the flags for the lane's next
  * scope. */
-static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *thread,
-                                                       stagetimer_frame_ *binding) {
+static inline unsigned stagetimer_update_lane_tracing_locked_(stagetimer_thread_ *thread,
+                                                              stagetimer_frame_ *binding) {
     stagetimer_lane_ *lane = binding->lane;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
     const stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, lane->settings);
@@ -16354,12 +16396,12 @@ static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *threa
     return flags;
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_retrace_thread_locked_(stagetimer_thread_ *thread) {
+STAGETIMER_NOINLINE_ unsigned stagetimer_update_thread_tracing_locked_(stagetimer_thread_ *thread) {
     unsigned flags = 0;
     stagetimer_flush_events_locked_(thread);
     for (stagetimer_frame_ *frame = thread->frames + 1; frame <= thread->top; frame++) {
         if (frame->flags & STAGETIMER_OWNS_LANE_) {
-            const unsigned lane_flags = stagetimer_retrace_lane_locked_(thread, frame);
+            const unsigned lane_flags = stagetimer_update_lane_tracing_locked_(thread, frame);
             flags = frame->lane == thread->lane ? lane_flags : flags;
         }
     }
@@ -16380,7 +16422,8 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_frame_path_locked_(const stagetimer_fra
 STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_lane_ *lane, uint64_t serial,
                                                              const stagetimer_device_time_ *time) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
-    stagetimer_profile_ *profile = stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_CEASED_);
+    stagetimer_profile_ *profile =
+        stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
     for (size_t i = 0; profile && i < stagetimer_destination_count_(profile, lane->target); i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, lane->target, i);
         if (recording && (int64_t)(time->host_ticks - recording->recorded.origin_ticks) >= 0) {
@@ -16404,7 +16447,7 @@ STAGETIMER_COLD_ void stagetimer_give_span_locked_(stagetimer_profile_ *profile,
         NULL};
     bool is_followed = !profile->follows;
     for (size_t i = 0; !is_followed && i <= stagetimer_member_count_(span->target); i++) {
-        is_followed = &stagetimer_payer_(span->target, i)->handle == profile->follows;
+        is_followed = &stagetimer_charged_at_(span->target, i)->handle == profile->follows;
     }
     if (!is_followed || profile->mode == STAGETIMER_WINDOW_MODE_ || STAGETIMER_LOAD_(span->target->off) ||
         !stagetimer_same_clock_(profile->settings, span->settings) || recorded.start_ticks > end_ticks) {
@@ -16427,11 +16470,11 @@ STAGETIMER_NOINLINE_ void stagetimer_offer_span_locked_(stagetimer_open_span_ *s
         return;
     }
     STAGETIMER_EACH_(stagetimer_profile_, profile, profiles->live, in_live) {
-        const bool is_ceasing = profile->life == STAGETIMER_CEASING_;
+        const bool is_collecting = profile->state == STAGETIMER_COLLECTING_;
         if (span->profile < profile->serial &&
-            (is_ceasing || (has_ended && profile->life == STAGETIMER_RECORDING_))) {
+            (is_collecting || (has_ended && profile->state == STAGETIMER_RECORDING_))) {
             stagetimer_give_span_locked_(
-                profile, span, is_ceasing ? STAGETIMER_MIN_(end_ticks, profile->end_ticks) : end_ticks);
+                profile, span, is_collecting ? STAGETIMER_MIN_(end_ticks, profile->end_ticks) : end_ticks);
             span->profile = profile->serial;
         }
     }
@@ -16450,9 +16493,9 @@ static inline void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulator) 
     stagetimer_unlock_(&accumulator->lock);
 }
 
-/* Makes a profile that is recording begin to cease. The caller goes on with stagetimer_cease_. */
+/* Gives a profile that is recording its end. The caller goes on with stagetimer_stop_recording_. */
 static inline void stagetimer_begin_ceasing_locked_(stagetimer_profile_ *profile, uint64_t end_ticks) {
-    profile->life = STAGETIMER_CEASING_;
+    profile->state = STAGETIMER_COLLECTING_;
     profile->end_ticks = end_ticks;
     stagetimer_end_recording_(&profile->whole, end_ticks, stagetimer_rate_(profile->settings));
     stagetimer_change_epoch_(profile->pipeline->handle.process);
@@ -16469,7 +16512,7 @@ static inline bool stagetimer_is_bound_to_locked_(const stagetimer_thread_ *thre
 
 /* Takes what every thread has buffered or open, one thread at a time. The epoch has changed, so none can add
  * an event behind our back. No hook runs. */
-STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
+STAGETIMER_COLD_ void stagetimer_stop_recording_(stagetimer_profile_ *profile) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_process_ *process = pipeline->handle.process;
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
@@ -16492,7 +16535,7 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
         stagetimer_clip_spans_(process->unattributed);
     }
     stagetimer_lock_(stagetimer_lock_of_(profile));
-    profile->life = STAGETIMER_CEASED_;
+    profile->state = STAGETIMER_AWAITING_DEVICE_;
     stagetimer_unlock_(stagetimer_lock_of_(profile));
 }
 
@@ -16577,7 +16620,7 @@ static inline void stagetimer_note_launch_(stagetimer_profile_ *profile, stageti
         stagetimer_lock_thread_(thread);
     }
     stagetimer_lock_(stagetimer_lock_of_(profile));
-    launch.is_outside = profile->life != STAGETIMER_RECORDING_;
+    launch.is_outside = profile->state != STAGETIMER_RECORDING_;
     const stagetimer_frame_ *frame =
         thread && !launch.is_outside ? stagetimer_launcher_locked_(profile, thread) : NULL;
     if (frame) {
@@ -16664,7 +16707,8 @@ static inline void stagetimer_record_kernel_locked_(stagetimer_profile_ *profile
         recorded->kernels = (stagetimer_kernel_ *)kernels;
         recorded->kernels[recorded->kernel_count++] = kernel;
     } else {
-        stagetimer_count_dropped_(profile->pipeline, recording, recorded->dropped++);
+        stagetimer_count_dropped_(profile->pipeline, recording, recorded->dropped);
+        recorded->dropped++;
     }
 }
 
@@ -16674,8 +16718,9 @@ static inline void stagetimer_convert_kernels_(stagetimer_recorded_ *recorded, i
                                                double ns_per_unit) {
     for (size_t i = 0; i < recorded->kernel_count; i++) {
         stagetimer_kernel_ *kernel = &recorded->kernels[i];
-        const int64_t start_ns = origin_ns + (int64_t)((double)kernel->at_ns * ns_per_unit);
-        const int64_t end_ns = origin_ns + (int64_t)((double)(kernel->at_ns + kernel->ns) * ns_per_unit);
+        const int64_t start_ns = origin_ns + (int64_t)((double)kernel->at_ns * ns_per_unit + 0.5);
+        const int64_t end_ns =
+            origin_ns + (int64_t)((double)(kernel->at_ns + kernel->ns) * ns_per_unit + 0.5);
         const int64_t scope_ns = kernel->depth ? stagetimer_clipped_ns_(recorded, kernel->scope_ticks) : 0;
         kernel->at_ns = STAGETIMER_MAX_(start_ns, scope_ns);
         kernel->ns = end_ns - start_ns;
@@ -16780,7 +16825,8 @@ typedef struct {
     stagetimer_both_clocks_ start;
     stagetimer_launches_ launches;
     stagetimer_kernel_names_ names;
-    uint64_t scratch[STAGETIMER_SMALLEST_BUFFER_ / 8]; /* for a version that cannot be refused a buffer */
+    /* For a version that cannot be refused a buffer: */
+    uint8_t scratch[STAGETIMER_SMALLEST_BUFFER_] __attribute__((aligned(8)));
 } stagetimer_finding_;
 
 static inline stagetimer_finding_ *stagetimer_this_finding_(void) {
@@ -16862,7 +16908,7 @@ static inline void stagetimer_give_buffer_(uint8_t **buffer, size_t *size, size_
     if (!*buffer) {
         const bool needs_one = STAGETIMER_LOAD_(finding->version) < STAGETIMER_CUPTI_TAKES_A_NO_;
         STAGETIMER_SUBTRACT_(finding->buffer_bytes, *size);
-        *buffer = needs_one ? (uint8_t *)finding->scratch : NULL;
+        *buffer = needs_one ? finding->scratch : NULL;
         *size = needs_one ? sizeof finding->scratch : 0;
     }
 }
@@ -16888,7 +16934,7 @@ static inline void stagetimer_take_buffer_(void *context, uint32_t stream, uint8
     void *record = NULL;
     (void)context;
     (void)stream;
-    if (buffer == (uint8_t *)finding->scratch) { /* threads may have shared it, so it is not read */
+    if (buffer == finding->scratch) { /* threads may have shared it, so it is not read */
         STAGETIMER_ADD_(finding->missed, filled / sizeof(stagetimer_cupti_kernel_));
         return;
     }
@@ -17510,8 +17556,8 @@ STAGETIMER_COLD_ void stagetimer_tie_clocks_(stagetimer_profile_ *profile, stage
         stagetimer_has_events_(&settings->chosen.desc.device) && stagetimer_may_tie_(queue, thread) &&
         stagetimer_wait_by_marker_(settings, &tie)) {
         stagetimer_lock_(stagetimer_lock_of_(profile));
-        if (recording ||
-            stagetimer_find_profile_locked_(pipeline->profiles, profile->serial, STAGETIMER_CEASED_)) {
+        if (recording || stagetimer_find_profile_locked_(pipeline->profiles, profile->serial,
+                                                         STAGETIMER_AWAITING_DEVICE_)) {
             stagetimer_record_device_time_(pipeline, recording ? recording : &profile->whole, &tie);
         }
         stagetimer_unlock_(stagetimer_lock_of_(profile));
@@ -17519,7 +17565,7 @@ STAGETIMER_COLD_ void stagetimer_tie_clocks_(stagetimer_profile_ *profile, stage
     stagetimer_release_settings_(settings);
 }
 
-/* ==== src/profile/landing.h ==== */
+/* ==== src/profile/flight_files.h ==== */
 /* What the flight recorder does with a request: it gives it a recording as it begins, and writes that if it
  * turns out slow or failed, or is overdue when the recorder stops. */
 
@@ -17532,7 +17578,7 @@ static inline void stagetimer_count_writes_(const stagetimer_process_ *process, 
     }
 }
 
-static inline void stagetimer_begin_flight_(stagetimer_request_ *request) {
+static inline void stagetimer_begin_flight_recording_(stagetimer_request_ *request) {
     const stagetimer_settings_ *settings = request->accumulator.settings;
     const uint64_t now_ticks = stagetimer_now_(settings, 0);
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(settings->pipeline);
@@ -17544,7 +17590,7 @@ static inline void stagetimer_begin_flight_(stagetimer_request_ *request) {
 }
 
 /* Whether there is a file left for a request that deserves one. It takes it. */
-static inline bool stagetimer_take_file_locked_(stagetimer_profile_ *profile) {
+static inline bool stagetimer_reserve_file_locked_(stagetimer_profile_ *profile) {
     const bool is_left = profile->flight.files < profile->desc.max_files;
     profile->flight.files += is_left;
     stagetimer_count_trouble_(&profile->pipeline->troubles, STAGETIMER_TOO_MANY_FILES_, !is_left);
@@ -17608,8 +17654,10 @@ STAGETIMER_COLD_ void stagetimer_write_flight_(stagetimer_profile_ *profile, sta
 
 /* Takes what threads that are still bound to a finished request have buffered or open for it, and its open
  * spans. */
-static inline void stagetimer_gather_flight_(stagetimer_profile_ *profile, stagetimer_recording_ *recording,
-                                             stagetimer_accumulator_ *accumulator, uint64_t end_ticks) {
+static inline void stagetimer_take_unfinished_work_(stagetimer_profile_ *profile,
+                                                    stagetimer_recording_ *recording,
+                                                    stagetimer_accumulator_ *accumulator,
+                                                    uint64_t end_ticks) {
     stagetimer_lock_(&accumulator->lock);
     STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
         stagetimer_thread_ *thread = link->lane->thread;
@@ -17640,11 +17688,11 @@ STAGETIMER_COLD_ void stagetimer_write_finished_(stagetimer_profile_ *profile,
                                                  stagetimer_recording_ *recording,
                                                  stagetimer_request_ *request) {
     uint64_t end_ticks = stagetimer_now_(profile->settings, recording->recorded.origin_ticks);
-    stagetimer_gather_flight_(profile, recording, &request->accumulator, end_ticks);
+    stagetimer_take_unfinished_work_(profile, recording, &request->accumulator, end_ticks);
     stagetimer_lock_(stagetimer_lock_of_(profile));
     /* A recorder that is stopping has taken nothing since. */
     end_ticks =
-        profile->life == STAGETIMER_RECORDING_ ? end_ticks : STAGETIMER_MIN_(end_ticks, profile->end_ticks);
+        profile->state == STAGETIMER_RECORDING_ ? end_ticks : STAGETIMER_MIN_(end_ticks, profile->end_ticks);
     stagetimer_unlock_(stagetimer_lock_of_(profile));
     stagetimer_end_recording_(recording, end_ticks, stagetimer_rate_(profile->settings));
     const stagetimer_pause_ pause =
@@ -17661,7 +17709,7 @@ STAGETIMER_COLD_ uint64_t stagetimer_age_of_(const stagetimer_accumulator_ *accu
 }
 
 /* For a request that has finished, and had a recording a moment ago. */
-STAGETIMER_NOINLINE_ void stagetimer_land_(stagetimer_request_ *request) {
+STAGETIMER_NOINLINE_ void stagetimer_end_flight_recording_(stagetimer_request_ *request) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     stagetimer_lock_(&accumulator->lock);
     const stagetimer_totals_ forward = *stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
@@ -17670,11 +17718,11 @@ STAGETIMER_NOINLINE_ void stagetimer_land_(stagetimer_request_ *request) {
     const uint64_t ns = forward.calls ? forward.total_ns : stagetimer_age_of_(accumulator);
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(accumulator->handle.pipeline);
     stagetimer_profile_ *profile = stagetimer_hold_profile_(stagetimer_find_profile_locked_(
-        profiles, STAGETIMER_LOAD_(request->recording_profile), STAGETIMER_CEASED_));
+        profiles, STAGETIMER_LOAD_(request->recording_profile), STAGETIMER_AWAITING_DEVICE_));
     stagetimer_recording_ *recording = profile ? request->recording : NULL;
     const bool is_written = recording && !STAGETIMER_LOAD_(accumulator->handle.off) &&
                             (request->outcome == STAGETIMER_FAILED || ns > profile->desc.slower_than_ns) &&
-                            stagetimer_take_file_locked_(profile);
+                            stagetimer_reserve_file_locked_(profile);
     if (is_written) {
         recording->is_claimed = true;
         stagetimer_count_writes_(accumulator->handle.process, 1);
@@ -17691,9 +17739,9 @@ STAGETIMER_NOINLINE_ void stagetimer_land_(stagetimer_request_ *request) {
     stagetimer_release_profile_(profile);
 }
 
-/* Detaches the recordings of a flight recorder that has ceased. With `write`, those of the requests that are
- * already past the threshold are written: they are the ones that hung. */
-STAGETIMER_COLD_ void stagetimer_land_all_(stagetimer_profile_ *profile, bool write) {
+/* Detaches the recordings of a flight recorder that has stopped recording. With `write`, those of the
+ * requests that are already past the threshold are written: they are the ones that hung. */
+STAGETIMER_COLD_ void stagetimer_end_all_flight_recordings_(stagetimer_profile_ *profile, bool write) {
     const double rate = stagetimer_rate_(profile->settings);
     for (;;) {
         stagetimer_lock_(stagetimer_lock_of_(profile));
@@ -17711,7 +17759,7 @@ STAGETIMER_COLD_ void stagetimer_land_all_(stagetimer_profile_ *profile, bool wr
         const bool is_overdue = write && !STAGETIMER_LOAD_(request->accumulator.handle.off) &&
                                 stagetimer_to_ns_((uint64_t)recording->recorded.length_ticks, rate) >
                                     profile->desc.slower_than_ns &&
-                                stagetimer_take_file_locked_(profile);
+                                stagetimer_reserve_file_locked_(profile);
         stagetimer *held = is_overdue ? stagetimer_hold_(&request->accumulator.handle) : NULL;
         stagetimer_detach_recording_(&profile->flight, recording);
         stagetimer_unlock_(stagetimer_lock_of_(profile));
@@ -17778,8 +17826,8 @@ static inline void stagetimer_warn_of_short_window_(stagetimer_pipeline_ *pipeli
     }
 }
 
-/* Takes a profile that has ceased off the live ones. From then on only the caller touches it, but for the
- * flight recordings that other threads have claimed. */
+/* Takes a profile that has stopped recording off the live ones. From then on only the caller touches it, but
+ * for the flight recordings that other threads have claimed. */
 static inline void stagetimer_retire_profile_(stagetimer_profile_ *profile) {
     stagetimer_lock_(stagetimer_lock_of_(profile));
     stagetimer_remove_(&profile->pipeline->profiles->live, &profile->in_live);
@@ -17805,11 +17853,11 @@ static inline bool stagetimer_is_worth_writing_(const stagetimer_profile_ *profi
     return !is_empty || !(STAGETIMER_LOAD_(profile->pipeline->handle.off) || profile->is_inherited);
 }
 
-/* For a profile with one recording that has ceased. It takes the live ones' reference. */
+/* For a profile with one recording that has stopped recording. It takes the live ones' reference. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile_ *profile, bool write) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_stop_capture_(profile);
-    stagetimer_collect_queue_(pipeline, STAGETIMER_WAITING_);
+    stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_);
     stagetimer_tie_clocks_(profile, NULL);
     stagetimer_retire_profile_(profile);
     write = write && stagetimer_is_worth_writing_(profile);
@@ -17837,8 +17885,8 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile
 
 /* It does not wait for the device, which may be what a request hangs on. */
 static inline stagetimer_status stagetimer_finish_flight_(stagetimer_profile_ *profile, bool write) {
-    stagetimer_collect_queue_(profile->pipeline, STAGETIMER_IF_READY_);
-    stagetimer_land_all_(profile, write);
+    stagetimer_collect_queue_(profile->pipeline, STAGETIMER_DO_NOT_WAIT_);
+    stagetimer_end_all_flight_recordings_(profile, write);
     stagetimer_retire_profile_(profile);
     stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "profile stopped");
     stagetimer_release_profile_(profile);
@@ -17862,7 +17910,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_profile_(stagetimer_profile_ 
     const uint64_t end_ticks = stagetimer_now_(profile->settings, 0);
     stagetimer_lock_(&profiles->lock);
     const bool is_ours = profiles->running == profile && !profile->busy;
-    const bool ceases = is_ours && profile->life == STAGETIMER_RECORDING_;
+    const bool stops_recording = is_ours && profile->state == STAGETIMER_RECORDING_;
     if (is_ours) {
         profiles->running = NULL;
     } else if (profile->busy && profile->busy == stagetimer_find_thread_(process)) {
@@ -17870,12 +17918,12 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_profile_(stagetimer_profile_ 
     } else if (!profile->deferred) {
         profile->deferred = how;
     }
-    if (ceases) {
+    if (stops_recording) {
         stagetimer_begin_ceasing_locked_(profile, end_ticks);
     }
     stagetimer_unlock_(&profiles->lock);
-    if (ceases) {
-        stagetimer_cease_(profile);
+    if (stops_recording) {
+        stagetimer_stop_recording_(profile);
     }
     if (is_ours) {
         const stagetimer_pause_ pause =
@@ -18128,10 +18176,10 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
     if (is_vacant) {
         profile->serial = STAGETIMER_ADD_(pipeline->handle.process->profiles_started, 1);
         profile->follows = stagetimer_hold_(follows);
-        profile->life = stagetimer_has_capture_(profile) && profile->mode == STAGETIMER_WHOLE_MODE_
-                            ? STAGETIMER_STARTING_
-                            : STAGETIMER_RECORDING_;
-        if (profile->life == STAGETIMER_STARTING_) {
+        profile->state = stagetimer_has_capture_(profile) && profile->mode == STAGETIMER_WHOLE_MODE_
+                             ? STAGETIMER_STARTING_
+                             : STAGETIMER_RECORDING_;
+        if (profile->state == STAGETIMER_STARTING_) {
             stagetimer_begin_busy_locked_(profile, thread);
         }
         stagetimer_append_(&profiles->live, &stagetimer_hold_profile_(profile)->in_live);
@@ -18161,7 +18209,7 @@ static inline stagetimer_status stagetimer_start_with_capture_(stagetimer_profil
     const uint64_t origin_ticks = stagetimer_now_(profile->settings, 0);
     stagetimer_lock_(&profiles->lock);
     stagetimer_restart_recording_(&profile->whole, origin_ticks, stagetimer_system_ns_(STAGETIMER_REALTIME_));
-    profile->life = started ? STAGETIMER_RECORDING_ : STAGETIMER_CEASED_;
+    profile->state = started ? STAGETIMER_RECORDING_ : STAGETIMER_AWAITING_DEVICE_;
     profiles->running = started ? profile : NULL;
     stagetimer_change_epoch_(profile->pipeline->handle.process);
     stagetimer_unlock_(&profiles->lock);
@@ -18353,14 +18401,14 @@ STAGETIMER_NOINLINE_ void stagetimer_profile_request_began_(stagetimer_request_ 
         stagetimer_start_from_variables_(variables, request);
     }
     if (stagetimer_has_live_profile_(pipeline)) {
-        stagetimer_begin_flight_(request);
+        stagetimer_begin_flight_recording_(request);
     }
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_profile_request_ended_(stagetimer_request_ *request) {
     const stagetimer *timer = &request->accumulator.handle;
     if (STAGETIMER_LOAD_(request->recording_profile)) {
-        stagetimer_land_(request);
+        stagetimer_end_flight_recording_(request);
     }
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(timer->pipeline);
     if (!profiles) {
@@ -18414,7 +18462,7 @@ STAGETIMER_COLD_ void stagetimer_repair_profiles_(stagetimer_profiles_ *profiles
     stagetimer_release_profile_(was_locked ? NULL : profiles->last);
     profiles->last = NULL;
     memset(&profiles->live, 0, sizeof profiles->live);
-    profiles->running = profile = profile && profile->life == STAGETIMER_RECORDING_ ? profile : NULL;
+    profiles->running = profile = profile && profile->state == STAGETIMER_RECORDING_ ? profile : NULL;
     if (!profile) {
         return;
     }
@@ -18474,7 +18522,7 @@ static inline void stagetimer_close_window_(stagetimer_profile_ *profile) {
     stagetimer_begin_ceasing_locked_(profile, end_ticks);
     const stagetimer_request_ *request = stagetimer_as_request_(profile->follows);
     stagetimer_unlock_(stagetimer_lock_of_(profile));
-    stagetimer_cease_(profile);
+    stagetimer_stop_recording_(profile);
     if (profile->capture.is_running) {
         stagetimer_quiesce_(profile->pipeline, true);
         const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, stagetimer_drain_device_);
@@ -18493,10 +18541,11 @@ static inline void stagetimer_open_window_(stagetimer_profile_ *profile) {
     stagetimer_end_busy_(profile, started ? STAGETIMER_KEEP_GOING_ : STAGETIMER_STOP_AND_DISCARD_);
 }
 
-/* Unlocks the profiles, and acts on the window's move. Whether scopes are recorded has changed, on every
+/* Whether scopes are recorded has changed, on every
  * thread. */
-STAGETIMER_COLD_ void stagetimer_move_window_locked_(stagetimer_profile_ *profile, stagetimer_thread_ *thread,
-                                                     stagetimer_window_move_ move) {
+STAGETIMER_COLD_ void stagetimer_unlock_and_move_window_(stagetimer_profile_ *profile,
+                                                         stagetimer_thread_ *thread,
+                                                         stagetimer_window_move_ move) {
     const bool has_work =
         !profile->busy && (move == STAGETIMER_WINDOW_CLOSES_ ||
                            (move == STAGETIMER_WINDOW_OPENS_ && stagetimer_has_capture_(profile)));
@@ -18523,14 +18572,14 @@ STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_thread_ *thread, in
         loop--;
     }
     loop = loop->lane == thread->lane ? loop : NULL;
-    stagetimer_move_window_locked_(
+    stagetimer_unlock_and_move_window_(
         profile, thread,
         stagetimer_window_step_begins_(&profile->window, thread->lane, index, loop ? loop->handle : 0));
     stagetimer_lock_thread_(thread);
     if (loop) {
         stagetimer_watch_frame_locked_(loop);
     }
-    stagetimer_retrace_locked_(thread);
+    stagetimer_update_scope_flags_locked_(thread);
     stagetimer_unlock_(&thread->lock);
 }
 
@@ -18538,8 +18587,8 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(const stagetimer_frame_ *frame
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(frame->lane->target->pipeline);
     stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, frame->lane, false);
     if (profile) {
-        stagetimer_move_window_locked_(profile, frame->lane->thread,
-                                       stagetimer_window_scope_ended_(&profile->window, frame->handle));
+        stagetimer_unlock_and_move_window_(profile, frame->lane->thread,
+                                           stagetimer_window_scope_ended_(&profile->window, frame->handle));
     } else {
         stagetimer_unlock_profiles_(profiles);
     }
@@ -18551,7 +18600,7 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(const stagetimer_frame_ *frame
 
 STAGETIMER_COLD_ void stagetimer_pipeline_destroyed_(stagetimer_pipeline_ *pipeline) {
     stagetimer_close_profiles_(pipeline);
-    stagetimer_collect_queue_(pipeline, STAGETIMER_OR_WITHOUT_);
+    stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_OR_GIVE_UP_);
     if (STAGETIMER_LOAD_(pipeline->queue)) {
         stagetimer_release_markers_(pipeline->queue, true);
     }
@@ -18585,13 +18634,13 @@ static inline void stagetimer_fill_engine_(stagetimer_engine_ *engine) {
     engine->profile.request_ended = stagetimer_profile_request_ended_;
     engine->profile.step_begins = stagetimer_step_begins_;
     engine->profile.scope_ended = stagetimer_scope_ended_;
-    engine->profile.retrace_locked = stagetimer_retrace_thread_locked_;
+    engine->profile.update_tracing_locked = stagetimer_update_thread_tracing_locked_;
     engine->profile.flush_locked = stagetimer_take_events_locked_;
     engine->profile.path_locked = stagetimer_frame_path_locked_;
     engine->profile.add_device_time_locked = stagetimer_add_device_time_locked_;
     engine->profile.add_span_locked = stagetimer_add_span_locked_;
     engine->lifetime.destroyed = stagetimer_pipeline_destroyed_;
-    engine->lifetime.freed = stagetimer_free_summary_;
+    engine->lifetime.freed = stagetimer_reset_summary_;
     engine->lifetime.forked = stagetimer_pipeline_forked_;
     engine->switches.trace_codec = stagetimer_trace_codec_();
     engine->switches.default_device = STAGETIMER_DEFAULT_DEVICE_;

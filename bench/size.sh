@@ -30,9 +30,9 @@ SERVES='{ STAGETIMER_FORWARD(stagetimer_default()); STAGETIMER_SCOPE("a"); STAGE
     stagetimer_print(stagetimer_default(), stdout)'
 
 row "only includes it" "" 0
-row "only opens scopes" 'STAGETIMER_SCOPE("a"); STAGETIMER_OP("b")' 12288
+row "only opens scopes" 'STAGETIMER_SCOPE("a"); STAGETIMER_OP("b")' 21504
 row "starts requests on a timer that it is passed" 'STAGETIMER_FORWARD(t); STAGETIMER_SCOPE("a")' 0
-row "opens scopes, starts a request and prints" "$SERVES" 0
+row "opens scopes, starts a request and prints" "$SERVES" 117760
 row "does that with STAGETIMER_EXTERN" "$SERVES" 2048 -DSTAGETIMER_EXTERN
 row "has STAGETIMER_IMPLEMENTATION" "" 0 -DSTAGETIMER_IMPLEMENTATION
 

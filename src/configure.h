@@ -57,7 +57,7 @@ static inline void stagetimer_keep_findings_(stagetimer_findings_ *found, const 
     found->targets_checked = !(changes & STAGETIMER_NEW_DESC_) && STAGETIMER_LOAD_(earlier->targets_checked);
     if (changes & (STAGETIMER_NEW_LOG_ | STAGETIMER_NEW_MEASURES_)) {
         found->timing = STAGETIMER_LOAD_(earlier->timing);
-        found->device_is = STAGETIMER_LOAD_(earlier->device_is);
+        found->presence = STAGETIMER_LOAD_(earlier->presence);
         found->warnings = STAGETIMER_LOAD_(earlier->warnings);
     }
 }
@@ -90,7 +90,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
                         earlier->chosen.desc.device.name);
     }
     if (!(changes & (STAGETIMER_NEW_LOG_ | STAGETIMER_NEW_MEASURES_))) {
-        stagetimer_collect_queue_(pipeline, STAGETIMER_WAITING_);
+        stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_);
     }
     if (STAGETIMER_LOAD_(pipeline->queue)) {
         stagetimer_release_markers_(pipeline->queue, false);

@@ -10,7 +10,7 @@
 
 STAGETIMER_COLD_ void stagetimer_pipeline_destroyed_(stagetimer_pipeline_ *pipeline) {
     stagetimer_close_profiles_(pipeline);
-    stagetimer_collect_queue_(pipeline, STAGETIMER_OR_WITHOUT_);
+    stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_OR_GIVE_UP_);
     if (STAGETIMER_LOAD_(pipeline->queue)) {
         stagetimer_release_markers_(pipeline->queue, true);
     }
@@ -44,7 +44,7 @@ static inline void stagetimer_fill_engine_(stagetimer_engine_ *engine) {
     engine->profile.request_ended = stagetimer_profile_request_ended_;
     engine->profile.step_begins = stagetimer_step_begins_;
     engine->profile.scope_ended = stagetimer_scope_ended_;
-    engine->profile.retrace_locked = stagetimer_retrace_thread_locked_;
+    engine->profile.update_tracing_locked = stagetimer_update_thread_tracing_locked_;
     engine->profile.flush_locked = stagetimer_take_events_locked_;
     engine->profile.path_locked = stagetimer_frame_path_locked_;
     engine->profile.add_device_time_locked = stagetimer_add_device_time_locked_;

@@ -33,7 +33,7 @@ static inline stagetimer_tree_ stagetimer_new_tree_(size_t item_size) {
 }
 
 static inline void stagetimer_free_tree_(stagetimer_tree_ *tree) {
-    free(tree->nodes);
+    free(tree->nodes); /* NOLINT(clang-analyzer-unix.Malloc): it misses the next line, so far down */
     *tree = stagetimer_new_tree_(tree->item_size);
 }
 

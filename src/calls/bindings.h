@@ -192,7 +192,7 @@ STAGETIMER_API_ stagetimer_scope stagetimer_push_use(stagetimer *const *requests
 STAGETIMER_COLD_ void stagetimer_fail_binding_(const stagetimer_frame_ *frame) {
     stagetimer *target = frame->lane ? frame->lane->target : NULL;
     for (size_t i = 0; target && i <= stagetimer_member_count_(target); i++) {
-        stagetimer_request_ *request = stagetimer_as_request_(&stagetimer_payer_(target, i)->handle);
+        stagetimer_request_ *request = stagetimer_as_request_(&stagetimer_charged_at_(target, i)->handle);
         if (request && (i || request->is_explicit || frame->flags & STAGETIMER_IS_REQUEST_)) {
             stagetimer_give_outcome_(request, STAGETIMER_FAILED);
         }

@@ -10,9 +10,9 @@ STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
 
 /* Opens a scope on a thread that is known to be on, if its lane has seen it before. Returns 0 if it has not.
  */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_again_(stagetimer_thread_ *thread,
-                                                                  const stagetimer_name_ *name,
-                                                                  unsigned flags) {
+STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_known_node_(stagetimer_thread_ *thread,
+                                                                       const stagetimer_name_ *name,
+                                                                       unsigned flags) {
     const uint32_t at = stagetimer_find_(&thread->lane->tree, thread->top->node, name);
     if (STAGETIMER_RARELY_(!stagetimer_lane_at_(thread->lane, at)->is_quick)) {
         return 0;
@@ -29,9 +29,9 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_again_(stagetimer_thr
 
 /* The same for a scope that is new to its lane, as each is once in every request, if no limit or filter is
  * near. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_first_time_(stagetimer_thread_ *thread,
-                                                                  const stagetimer_name_ *name,
-                                                                  unsigned flags) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_new_node_(stagetimer_thread_ *thread,
+                                                                const stagetimer_name_ *name,
+                                                                unsigned flags) {
     stagetimer_lane_ *lane = thread->lane;
     stagetimer_tree_ *tree = &lane->tree;
     const uint32_t parent = thread->top->node;
@@ -56,8 +56,8 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_t
     if (thread->slow_kinds >> name->kind & 1) {
         return 0;
     }
-    const stagetimer_scope scope = stagetimer_open_again_(thread, name, flags | thread->scope_flags);
-    return scope ? scope : stagetimer_open_first_time_(thread, name, flags | thread->scope_flags);
+    const stagetimer_scope scope = stagetimer_open_known_node_(thread, name, flags | thread->scope_flags);
+    return scope ? scope : stagetimer_open_new_node_(thread, name, flags | thread->scope_flags);
 }
 
 /* Ends the top frame, whose flags are `flags` and none of the slow ones. Returns false if the slow path must.
@@ -75,7 +75,7 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thr
     stagetimer_lane_ *lane = frame->lane;
     /* The epoch is checked under the lock: a profile that stops changes it, and then visits each thread. */
     if (STAGETIMER_RARELY_(
-            __atomic_load_n(&thread->process->epoch, __ATOMIC_RELAXED) != thread->traced_at ||
+            __atomic_load_n(&thread->process->epoch, __ATOMIC_RELAXED) != thread->flags_epoch ||
             (flags & STAGETIMER_IS_STEP_ &&
              (lane->profile || !stagetimer_step_is_plain_(lane, frame->step))) ||
             (flags & STAGETIMER_TRACED_ && thread->event_count >= STAGETIMER_EVENT_BUFFER_ - 1))) {

@@ -57,10 +57,10 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
 
 /* The macros' way is split into small functions, each for one clock, so that none pays for another's
  * registers. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_anew_(stagetimer_site_ *site,
-                                                                 stagetimer_thread_ *thread) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_new_node_(stagetimer_site_ *site,
+                                                                     stagetimer_thread_ *thread) {
     const stagetimer_scope scope =
-        stagetimer_open_first_time_(thread, STAGETIMER_LOAD_(site->name), thread->scope_flags);
+        stagetimer_open_new_node_(thread, STAGETIMER_LOAD_(site->name), thread->scope_flags);
     return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
 }
 
@@ -68,8 +68,8 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_monotonic_(stagetimer
                                                                       stagetimer_thread_ *thread,
                                                                       const stagetimer_name_ *name) {
     const stagetimer_scope scope =
-        stagetimer_open_again_(thread, name, thread->scope_flags | STAGETIMER_NO_COUNTER_);
-    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
+        stagetimer_open_known_node_(thread, name, thread->scope_flags | STAGETIMER_NO_COUNTER_);
+    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_new_node_(site, thread) : scope;
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site,
@@ -82,8 +82,8 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *
     if (STAGETIMER_RARELY_(thread->scope_flags & STAGETIMER_NO_COUNTER_)) {
         return stagetimer_open_site_monotonic_(site, thread, name);
     }
-    const stagetimer_scope scope = stagetimer_open_again_(thread, name, thread->scope_flags);
-    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_anew_(site, thread) : scope;
+    const stagetimer_scope scope = stagetimer_open_known_node_(thread, name, thread->scope_flags);
+    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_new_node_(site, thread) : scope;
 }
 
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, stagetimer_kind_ kind,

@@ -24,7 +24,7 @@ static inline bool stagetimer_add_covered_locked_(const stagetimer_lane_ *lane, 
  * or, with `or_open`, on the host. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_covered_locked_(const stagetimer_accumulator_ *accumulator,
                                                          bool or_open) {
-    uint64_t ticks = accumulator->covered_ticks;
+    uint64_t ticks = accumulator->accounted_ticks;
     bool is_known = true;
     STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
         if (!link->is_bound || !is_known) {
@@ -32,7 +32,7 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_covered_locked_(const stagetimer_accumu
         }
         stagetimer_lock_thread_(link->lane->thread);
         const bool any_open =
-            link->into == STAGETIMER_FORWARD_NODE_ && stagetimer_add_covered_locked_(link->lane, &ticks);
+            link->root_node == STAGETIMER_FORWARD_NODE_ && stagetimer_add_covered_locked_(link->lane, &ticks);
         is_known = !link->lane->pending.first && !(any_open && or_open);
         stagetimer_unlock_(&link->lane->thread->lock);
     }
@@ -91,7 +91,7 @@ static inline void stagetimer_charge_span_locked_(stagetimer_accumulator_ *accum
 STAGETIMER_NOINLINE_ void stagetimer_complete_span_(const stagetimer_open_span_ *span, uint64_t ns,
                                                     size_t first) {
     for (size_t i = first; i <= stagetimer_member_count_(span->target); i++) {
-        stagetimer_accumulator_ *accumulator = stagetimer_payer_(span->target, i);
+        stagetimer_accumulator_ *accumulator = stagetimer_charged_at_(span->target, i);
         stagetimer_lock_(&accumulator->lock);
         stagetimer_charge_span_locked_(accumulator, span, ns, false);
         stagetimer_unlock_(&accumulator->lock);
@@ -114,7 +114,7 @@ STAGETIMER_API_ stagetimer_span stagetimer_begin(stagetimer *timer, const char *
     stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(aimed.target);
     aimed.start_ticks = STAGETIMER_NOT_YET_;
     stagetimer_lock_(&accumulator->lock);
-    aimed.covered_ticks = stagetimer_covered_locked_(accumulator, false);
+    aimed.accounted_ticks = stagetimer_covered_locked_(accumulator, false);
     span.open_ = accumulator->spare_spans ? accumulator->spare_spans
                                           : (stagetimer_open_span_ *)calloc(1, sizeof *span.open_);
     if (span.open_) {
@@ -147,9 +147,9 @@ STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
     const uint64_t ns = stagetimer_to_ns_(ticks, stagetimer_rate_(open->settings));
     stagetimer_lock_(&accumulator->lock);
     const bool has_share = request && request->is_explicit && !stagetimer_is_finished_(request) &&
-                           open->covered_ticks != STAGETIMER_NOT_YET_ &&
-                           open->covered_ticks == stagetimer_covered_locked_(accumulator, true);
-    accumulator->covered_ticks += has_share ? ticks : 0;
+                           open->accounted_ticks != STAGETIMER_NOT_YET_ &&
+                           open->accounted_ticks == stagetimer_covered_locked_(accumulator, true);
+    accumulator->accounted_ticks += has_share ? ticks : 0;
     stagetimer_charge_span_locked_(accumulator, open, ns, has_share);
     stagetimer_remove_(&accumulator->spans, &open->in_target);
     if (engine) {

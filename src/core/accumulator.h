@@ -35,7 +35,7 @@ struct stagetimer_accumulator_ {
         links; /* those of bound lanes, newest first; then those that wait for the device, oldest first */
     stagetimer_list_ spans; /* that are open */
     stagetimer_open_span_ *spare_spans;
-    uint64_t covered_ticks; /* by the spans and unbound lanes that took a share of it */
+    uint64_t accounted_ticks; /* what its ended spans and lanes have taken as their share so far */
 };
 
 struct stagetimer_open_span_ {
@@ -46,8 +46,8 @@ struct stagetimer_open_span_ {
     const stagetimer_name_ *name;
     stagetimer_atomic64_ start_ticks; /* atomic */
     uint64_t order;
-    uint64_t covered_ticks; /* of its target when it began */
-    uint64_t profile;       /* the serial of the last that it was given to */
+    uint64_t accounted_ticks; /* of its target when it began */
+    uint64_t profile;         /* the serial of the last that it was given to */
 };
 
 static inline stagetimer_accumulator_ *stagetimer_as_accumulator_(stagetimer *timer) {
@@ -65,7 +65,7 @@ static inline void stagetimer_init_accumulator_(stagetimer_accumulator_ *accumul
 }
 
 /* Gives a tree its two fixed nodes, unless it has them. Returns false without memory. */
-static inline bool stagetimer_plant_tree_(stagetimer_tree_ *tree, const stagetimer_process_ *process) {
+static inline bool stagetimer_add_fixed_nodes_(stagetimer_tree_ *tree, const stagetimer_process_ *process) {
     return tree->count >= STAGETIMER_FIRST_STAGE_NODE_ ||
            stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, process->own.forward),
                              process->own.beside);
@@ -75,7 +75,7 @@ static inline bool stagetimer_plant_tree_(stagetimer_tree_ *tree, const stagetim
 static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
     stagetimer_empty_tree_(&accumulator->tree, STAGETIMER_FIRST_STAGE_NODE_);
     stagetimer_clear_steps_(&accumulator->steps, 1024);
-    accumulator->covered_ticks = 0;
+    accumulator->accounted_ticks = 0;
 }
 
 /* The first reason is kept. */
@@ -154,7 +154,7 @@ static inline size_t stagetimer_member_count_(const stagetimer *timer) {
 }
 
 /* What work for `target` is charged to: for 0 the target itself, and from 1 on a batch's members. */
-static inline stagetimer_accumulator_ *stagetimer_payer_(stagetimer *target, size_t i) {
+static inline stagetimer_accumulator_ *stagetimer_charged_at_(stagetimer *target, size_t i) {
     return i ? &stagetimer_as_batch_(target)->members[i - 1]->accumulator
              : stagetimer_as_accumulator_(target);
 }

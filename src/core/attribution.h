@@ -52,24 +52,25 @@ STAGETIMER_COLD_ bool stagetimer_works_for_another_(stagetimer_thread_ *thread, 
         seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
     bool is_charged = !serving || serving->role == STAGETIMER_A_PIPELINE_;
     for (size_t i = 0; !is_charged && i <= stagetimer_member_count_(serving); i++) {
-        is_charged = &stagetimer_payer_(serving, i)->handle == forward;
+        is_charged = &stagetimer_charged_at_(serving, i)->handle == forward;
     }
     stagetimer_release_(serving);
     return !is_charged;
 }
 
 /* A reference to the process's one open forward if the thread can be taken for a worker of it, and otherwise
- * to the unattributed time. NULL if that forward is off. With `strictly`, no thread may work for anything
- * else. */
-STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_for_(const stagetimer_thread_ *thread, bool strictly) {
+ * to the unattributed time. NULL if that forward is off. With `unless_others_work`, no thread may work for
+ * anything else. */
+STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_(const stagetimer_thread_ *thread,
+                                                       bool unless_others_work) {
     const stagetimer_process_ *process = thread->process;
     stagetimer_thread_ *forwarder = stagetimer_lone_forwarder_(process);
     stagetimer *forward = forwarder ? stagetimer_hold_published_(forwarder, &forwarder->forward) : NULL;
     const stagetimer_shard_ *shard = forward ? stagetimer_find_shard_(forward->pipeline, thread) : NULL;
     bool in_doubt = !forwarder || (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
                     (shard && shard->started_by == thread->serial);
-    for (stagetimer_thread_ *other = STAGETIMER_LOAD_(process->threads); strictly && other && !in_doubt;
-         other = other->next) {
+    for (stagetimer_thread_ *other = STAGETIMER_LOAD_(process->threads);
+         unless_others_work && other && !in_doubt; other = other->next) {
         in_doubt = stagetimer_works_for_another_(other, forward);
     }
     if (in_doubt) {
@@ -104,7 +105,7 @@ static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process) {
 /* Gives a thread with no binding of its own the lane that it should have. Returns whether its scopes are on.
  */
 STAGETIMER_COLD_ bool stagetimer_bind_ambient_(stagetimer_thread_ *thread) {
-    stagetimer *target = stagetimer_open_forward_for_(thread, true);
+    stagetimer *target = stagetimer_guess_request_(thread, true);
     while (thread->top->flags & STAGETIMER_BINDING_ && !thread->top->binding.close &&
            !stagetimer_lane_fits_(thread->lane, target)) {
         stagetimer_unbind_(thread);
@@ -135,8 +136,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
     const uintptr_t epoch = thread->bindings ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
     const bool on = thread->bindings ? thread->lane && stagetimer_is_on_(thread->lane->target)
                                      : stagetimer_bind_ambient_(thread);
-    stagetimer_retrace_(thread);
-    const bool is_settled = !look_again && thread->traced_at == bound_epoch;
+    stagetimer_update_scope_flags_(thread);
+    const bool is_settled = !look_again && thread->flags_epoch == bound_epoch;
     thread->gate.epoch = thread->bindings ? &process->epoch : &process->ambient_epoch;
     thread->gate.on_at = on && is_settled ? epoch : 0;
     thread->gate.off_at = !on && is_settled ? epoch : 0;
@@ -164,9 +165,9 @@ static inline stagetimer *stagetimer_enclosing_(const stagetimer_thread_ *thread
 }
 
 /* A reference to the pipeline's open forward, if the thread can be taken for a worker of it. */
-STAGETIMER_COLD_ stagetimer *stagetimer_open_forward_of_(const stagetimer_thread_ *thread,
-                                                         const stagetimer_pipeline_ *pipeline) {
-    stagetimer *forward = stagetimer_open_forward_for_(thread, false);
+STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_of_(const stagetimer_thread_ *thread,
+                                                          const stagetimer_pipeline_ *pipeline) {
+    stagetimer *forward = stagetimer_guess_request_(thread, false);
     if (forward && forward->pipeline == pipeline && forward->role != STAGETIMER_THE_UNATTRIBUTED_) {
         return forward;
     }
@@ -182,7 +183,7 @@ STAGETIMER_NOINLINE_ stagetimer *stagetimer_charged_for_(const stagetimer_thread
         return stagetimer_hold_(timer);
     }
     stagetimer *request = stagetimer_hold_(stagetimer_enclosing_(thread, timer->pipeline));
-    request = request ? request : stagetimer_open_forward_of_(thread, timer->pipeline);
+    request = request ? request : stagetimer_guess_request_of_(thread, timer->pipeline);
     return request || !stagetimer_is_on_(timer) ? request
                                                 : stagetimer_hold_(&timer->process->unattributed->handle);
 }

@@ -88,12 +88,12 @@ static inline stagetimer_lane_ *stagetimer_take_lane_(stagetimer_thread_ *thread
  * tree it belongs; otherwise that is beside the request's own thread. */
 static inline void stagetimer_link_lane_(stagetimer_lane_ *lane, size_t i,
                                          void (*place)(stagetimer_link_ *link)) {
-    stagetimer_accumulator_ *accumulator = stagetimer_payer_(lane->target, i);
+    stagetimer_accumulator_ *accumulator = stagetimer_charged_at_(lane->target, i);
     stagetimer_link_ *link = &lane->links[i];
     link->accumulator = accumulator;
     link->lane = lane;
     link->beside = accumulator->handle.role == STAGETIMER_A_REQUEST_;
-    link->into = link->beside ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
+    link->root_node = link->beside ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
     link->is_bound = true;
     memset(&link->merged, 0, sizeof link->merged);
     stagetimer_lock_(&accumulator->lock);
@@ -155,7 +155,8 @@ static inline void stagetimer_unbind_link_locked_(stagetimer_link_ *link) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
     stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     link->is_bound = false;
-    accumulator->covered_ticks += link->into == STAGETIMER_FORWARD_NODE_ ? link->lane->outermost_ticks : 0;
+    accumulator->accounted_ticks +=
+        link->root_node == STAGETIMER_FORWARD_NODE_ ? link->lane->outermost_ticks : 0;
     if (request && request->own_lane == link->lane) {
         request->own_lane = NULL;
     }

@@ -48,9 +48,9 @@ typedef struct {
      * scope. */
     void (*step_begins)(stagetimer_thread_ *thread, int64_t index);
     void (*scope_ended)(const stagetimer_frame_ *frame);
-    /* Under the thread's lock. `retrace` brings its lanes in line with the running profiles, and returns the
-     * flags for its next scope. `flush` takes its events. */
-    unsigned (*retrace_locked)(stagetimer_thread_ *thread);
+    /* Under the thread's lock. `update_tracing` brings its lanes in line with the running profiles, and
+     * returns the flags for its next scope. `flush` takes its events. */
+    unsigned (*update_tracing_locked)(stagetimer_thread_ *thread);
     void (*flush_locked)(stagetimer_thread_ *thread);
     uint32_t (*path_locked)(const stagetimer_frame_ *frame);
     void (*add_device_time_locked)(const stagetimer_lane_ *lane, uint64_t profile,

@@ -84,7 +84,7 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_thread_ 
     if (thread->scope_flags & STAGETIMER_NAMES_REQUEST_) {
         stagetimer_set_scope_flags_(thread, thread->scope_flags & ~(unsigned)STAGETIMER_NAMES_REQUEST_);
     }
-    if (thread->slow_kinds >> name->kind & 1) {
+    if (thread->slow_kinds >> frame->name->kind & 1) {
         stagetimer_before_start_(thread, frame);
     }
     if (!(frame->flags & STAGETIMER_MEASURED_)) {
@@ -122,8 +122,8 @@ static inline uint64_t stagetimer_commit_(stagetimer_thread_ *thread, const stag
                           frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0);
     const uint64_t total_ticks = self_ticks + frame->inner_ticks;
     stagetimer_lock_thread_(thread);
-    if (STAGETIMER_LOAD_(thread->process->epoch) != thread->traced_at) {
-        stagetimer_retrace_locked_(thread);
+    if (STAGETIMER_LOAD_(thread->process->epoch) != thread->flags_epoch) {
+        stagetimer_update_scope_flags_locked_(thread);
     }
     const size_t step = frame->flags & STAGETIMER_IS_STEP_
                             ? stagetimer_add_step_locked_(frame, now_ticks, total_ticks)

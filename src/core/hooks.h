@@ -7,6 +7,14 @@
 /* A thread's `hooks` is how many it is in, plus this for each that calls a device. */
 enum { STAGETIMER_DEVICE_HOOK_ = 256 };
 
+static inline unsigned stagetimer_hook_depth_(unsigned hooks) {
+    return hooks % STAGETIMER_DEVICE_HOOK_;
+}
+
+static inline bool stagetimer_calls_device_(unsigned hooks) {
+    return hooks >= STAGETIMER_DEVICE_HOOK_;
+}
+
 /* The thread as it was before. */
 typedef struct {
     stagetimer_thread_ *thread;
@@ -24,10 +32,10 @@ static inline bool stagetimer_in_hook_(const stagetimer_thread_ *thread) {
 static inline bool stagetimer_enter_hook_as_(stagetimer_hook_ *hook, stagetimer_thread_ *thread,
                                              stagetimer_pipeline_ *pipeline, bool calls_device) {
     const unsigned hooks = thread ? __atomic_load_n(&thread->hooks, __ATOMIC_RELAXED) : 0;
-    if (!thread || hooks % STAGETIMER_DEVICE_HOOK_ == STAGETIMER_MAX_HOOK_DEPTH_) {
+    if (!thread || stagetimer_hook_depth_(hooks) == STAGETIMER_MAX_HOOK_DEPTH_) {
         return false;
     }
-    STAGETIMER_STORE_(thread->hooked[hooks % STAGETIMER_DEVICE_HOOK_], pipeline);
+    STAGETIMER_STORE_(thread->hooked[stagetimer_hook_depth_(hooks)], pipeline);
     (void)STAGETIMER_EXCHANGE_(thread->hooks, hooks + 1 + (calls_device ? STAGETIMER_DEVICE_HOOK_ : 0));
     if (STAGETIMER_LOAD_AFTER_(pipeline->destroyed) ||
         (calls_device && STAGETIMER_LOAD_AFTER_(thread->process->suspensions))) {
@@ -68,7 +76,7 @@ STAGETIMER_COLD_ void stagetimer_end_hooks_(stagetimer_pipeline_ *pipeline) {
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
         unsigned attempt = 0;
         for (unsigned level = 0;
-             thread != self && level < STAGETIMER_LOAD_AFTER_(thread->hooks) % STAGETIMER_DEVICE_HOOK_;) {
+             thread != self && level < stagetimer_hook_depth_(STAGETIMER_LOAD_AFTER_(thread->hooks));) {
             if (STAGETIMER_LOAD_(thread->hooked[level]) == pipeline) {
                 stagetimer_back_off_(attempt++);
             } else {
@@ -84,7 +92,7 @@ static inline void stagetimer_suspend_devices_(const stagetimer_thread_ *self) {
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->process->threads); thread;
          thread = thread->next) {
         for (unsigned attempt = 0;
-             thread != self && STAGETIMER_LOAD_AFTER_(thread->hooks) >= STAGETIMER_DEVICE_HOOK_; attempt++) {
+             thread != self && stagetimer_calls_device_(STAGETIMER_LOAD_AFTER_(thread->hooks)); attempt++) {
             stagetimer_back_off_(attempt);
         }
     }

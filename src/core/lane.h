@@ -53,8 +53,8 @@ typedef struct {
     stagetimer_entry_ in_accumulator;
     stagetimer_accumulator_ *accumulator; /* held by the lane's target */
     stagetimer_lane_ *lane;
-    uint32_t into; /* the node of the accumulator's tree that the lane's root is */
-    bool beside;   /* it is not the request's own thread */
+    uint32_t root_node; /* the node of the accumulator's tree that the lane's root is */
+    bool beside;        /* it is not the request's own thread */
     bool is_bound;
     stagetimer_lane_copy_
         merged; /* what it has taken already, if it finished or was reset before the lane closed */
@@ -130,7 +130,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_count_call_(stagetimer_lane_totals_ *t
 /* For a batch, of every member. */
 STAGETIMER_COLD_ void stagetimer_note_missing_in_(stagetimer *target, stagetimer_missing_ why) {
     for (size_t i = 0; i <= stagetimer_member_count_(target); i++) {
-        stagetimer_note_missing_(stagetimer_payer_(target, i), why);
+        stagetimer_note_missing_(stagetimer_charged_at_(target, i), why);
     }
 }
 

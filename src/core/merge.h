@@ -125,7 +125,7 @@ STAGETIMER_NOINLINE_ void stagetimer_merge_totals_(stagetimer_tree_ *tree, const
     const bool is_usual = !link->beside && !link->merged.count;
     stagetimer_tree_ now = *tree; /* in registers, which a store to an item cannot change */
     uint32_t to = STAGETIMER_ROOT_;
-    nodes[STAGETIMER_ROOT_].merged_into = link->into;
+    nodes[STAGETIMER_ROOT_].merged_into = link->root_node;
     for (stagetimer_copied_node_ *node = nodes + STAGETIMER_FIRST_NODE_; node < nodes + count; node++) {
         const uint32_t parent = nodes[node->parent].merged_into;
         /* Each step of a batch runs the same scopes, so the next node is mostly the next one there too. */
@@ -143,8 +143,8 @@ STAGETIMER_NOINLINE_ void stagetimer_merge_totals_(stagetimer_tree_ *tree, const
         }
     }
     /* The scope that the binding lies in is another lane's, and knows nothing of these children. */
-    if (link->into > STAGETIMER_ROOT_ && link->into != STAGETIMER_BESIDE_NODE_) {
-        stagetimer_totals_at_(tree, link->into)->self_ns -=
+    if (link->root_node > STAGETIMER_ROOT_ && link->root_node != STAGETIMER_BESIDE_NODE_) {
+        stagetimer_totals_at_(tree, link->root_node)->self_ns -=
             (int64_t)(copy->outermost_ns - link->merged.outermost_ns);
     }
 }

@@ -14,26 +14,28 @@ static inline const stagetimer_name_ *stagetimer_other_for_(const stagetimer_pro
                                        : NULL;
 }
 
-/* Why a new name of this kind cannot be added; without a reason, STAGETIMER_NO_MEMORY_. */
-static inline stagetimer_trouble_ stagetimer_name_limit_(const stagetimer_names_ *names,
-                                                         stagetimer_kind_ kind) {
-    const bool is_value = kind > STAGETIMER_SHAPE_;
-    const int first = (int)(is_value                    ? STAGETIMER_COUNT_VALUE_
-                            : kind == STAGETIMER_SHAPE_ ? kind
-                                                        : STAGETIMER_STAGE_);
-    const int last = (int)(is_value                    ? STAGETIMER_MARK_VALUE_
-                           : kind == STAGETIMER_SHAPE_ ? kind
-                                                       : STAGETIMER_OP_);
-    size_t count = 0;
-    for (int counted = first; counted <= last; counted++) {
-        count += STAGETIMER_LOAD_(names->counts[counted]);
+/* Stages and ops share a limit, shapes have their own, and so have values. If this kind's is reached, it
+ * sets *why. */
+static inline bool stagetimer_has_room_for_name_(const stagetimer_names_ *names, stagetimer_kind_ kind,
+                                                 stagetimer_trouble_ *why) {
+    size_t count =
+        STAGETIMER_LOAD_(names->counts[STAGETIMER_STAGE_]) + STAGETIMER_LOAD_(names->counts[STAGETIMER_OP_]);
+    size_t limit = STAGETIMER_MAX_NAMES_;
+    stagetimer_trouble_ trouble = STAGETIMER_TOO_MANY_NAMES_;
+    if (kind == STAGETIMER_SHAPE_) {
+        count = STAGETIMER_LOAD_(names->counts[STAGETIMER_SHAPE_]);
+        trouble = STAGETIMER_TOO_MANY_SHAPES_;
+    } else if (kind >= STAGETIMER_COUNT_VALUE_) {
+        count = STAGETIMER_LOAD_(names->counts[STAGETIMER_COUNT_VALUE_]) +
+                STAGETIMER_LOAD_(names->counts[STAGETIMER_GAUGE_VALUE_]) +
+                STAGETIMER_LOAD_(names->counts[STAGETIMER_MARK_VALUE_]);
+        limit = STAGETIMER_MAX_VALUE_NAMES_;
+        trouble = STAGETIMER_TOO_MANY_VALUES_;
     }
-    if (count < (is_value ? STAGETIMER_MAX_VALUE_NAMES_ : STAGETIMER_MAX_NAMES_)) {
-        return STAGETIMER_NO_MEMORY_;
+    if (count >= limit) {
+        *why = trouble;
     }
-    return is_value                    ? STAGETIMER_TOO_MANY_VALUES_
-           : kind == STAGETIMER_SHAPE_ ? STAGETIMER_TOO_MANY_SHAPES_
-                                       : STAGETIMER_TOO_MANY_NAMES_;
+    return count < limit;
 }
 
 /* A user's name, repaired and cut. `op` is given for shapes only. Past the limit a scope is (other), shapes
@@ -48,14 +50,13 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline
         text = "(unnamed)";
     }
     const size_t length = stagetimer_copy_text_(copy, sizeof copy, text);
-    const stagetimer_trouble_ limit =
-        is_literal ? STAGETIMER_NO_MEMORY_ : stagetimer_name_limit_(&process->names, kind);
-    const stagetimer_name_ *name =
-        stagetimer_intern_(&process->names, copy, length, kind, op, limit == STAGETIMER_NO_MEMORY_);
+    stagetimer_trouble_ why_not = STAGETIMER_NO_MEMORY_;
+    const bool may_add = is_literal || stagetimer_has_room_for_name_(&process->names, kind, &why_not);
+    const stagetimer_name_ *name = stagetimer_intern_(&process->names, copy, length, kind, op, may_add);
     if (name) {
         return name;
     }
-    stagetimer_raise_(pipeline, limit);
+    stagetimer_raise_(pipeline, why_not);
     return op ? op : stagetimer_other_for_(process, kind);
 }
 

@@ -21,7 +21,7 @@ struct stagetimer_process_ {
     stagetimer_accumulator_ *unattributed;
     stagetimer_clock_ clock; /* has its own rules */
     /* Atomic, and seldom changed: */
-    uintptr_t epoch; /* odd; a timer was switched or configured, or a profile began or ceased to record */
+    uintptr_t epoch; /* odd; a timer was switched or configured, or a profile began or stopped recording */
     stagetimer_engine_ *engine;
     stagetimer_thread_ *threads;    /* only ever added to */
     stagetimer_thread_ *forwarders; /* likewise: those of them that have ever had a FORWARD */

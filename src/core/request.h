@@ -53,7 +53,7 @@ static inline void stagetimer_id_locked_(const stagetimer_request_ *request, cha
 /* The node of the request's tree that a node of the linked lane is merged into. */
 STAGETIMER_NOINLINE_ uint32_t stagetimer_counterpart_locked_(const stagetimer_link_ *link, uint32_t at) {
     if (at == STAGETIMER_ROOT_) {
-        return link->into;
+        return link->root_node;
     }
     const stagetimer_node_ *node = &link->lane->tree.nodes[at];
     return stagetimer_child_within_(link->accumulator->handle.pipeline, &link->accumulator->tree,
@@ -75,14 +75,15 @@ STAGETIMER_NOINLINE_ void stagetimer_place_link_locked_(stagetimer_link_ *link) 
             while (frame->lane != outer->lane) {
                 frame--;
             }
-            link->into = stagetimer_counterpart_locked_(outer, frame->node);
+            link->root_node = stagetimer_counterpart_locked_(outer, frame->node);
             link->beside = outer->beside;
             return;
         }
     }
     if (!request->own_lane && stagetimer_is_open_(request)) {
         request->own_lane = link->lane;
-        link->into = request->is_explicit ? (uint32_t)STAGETIMER_FORWARD_NODE_ : (uint32_t)STAGETIMER_ROOT_;
+        link->root_node =
+            request->is_explicit ? (uint32_t)STAGETIMER_FORWARD_NODE_ : (uint32_t)STAGETIMER_ROOT_;
         link->beside = false;
     }
 }
@@ -125,7 +126,7 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64
         stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
     }
     if (link->is_bound || !is_owed) {
-        link->into = STAGETIMER_BESIDE_NODE_;
+        link->root_node = STAGETIMER_BESIDE_NODE_;
         link->beside = true;
     }
 }

@@ -19,10 +19,17 @@ typedef struct {
     void (*range)(const char *name); /* a build switch's */
 } stagetimer_choices_;
 
+typedef enum {
+    STAGETIMER_DEVICE_NOT_ASKED_, /* yet, or because device calls are suspended */
+    STAGETIMER_DEVICE_THERE_,
+    STAGETIMER_DEVICE_MISSING_,
+    STAGETIMER_DEVICE_ASLEEP_ /* the program has not started it yet, so it has no work */
+} stagetimer_presence_;
+
 /* What has been found out since. Every field is atomic. */
 typedef struct {
     int timing;        /* 0 until the device is probed; then 1 + the timing in use */
-    int device_is;     /* 0 until then; 1 if it is there, and -1 if it is not */
+    int presence;      /* a stagetimer_presence_: not asked, there or missing */
     unsigned warnings; /* device/hooks.h */
     bool targets_checked;
 } stagetimer_findings_;

@@ -217,18 +217,18 @@ stagetimer_take_from_shard_(stagetimer_shard_ *shard, stagetimer_role_ role, sta
             settings ? stagetimer_hold_settings_(settings) : stagetimer_current_settings_(pipeline);
         stagetimer_release_settings_(earlier);
     }
-    const bool planted = stagetimer_plant_tree_(&taken->tree, pipeline->handle.process);
+    const bool has_nodes = stagetimer_add_fixed_nodes_(&taken->tree, pipeline->handle.process);
     taken->handle.layout = STAGETIMER_LAYOUT_;
     STAGETIMER_STORE_(taken->handle.off, false);
     STAGETIMER_STORE_(taken->handle.switched_off, 0);
     STAGETIMER_STORE_(taken->start_ticks, STAGETIMER_NOT_YET_);
     STAGETIMER_STORE_(taken->missing, STAGETIMER_NOTHING_MISSING_);
     STAGETIMER_STORE_(taken->handle.refs, 1);
-    if (!planted) {
+    if (!has_nodes) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
         stagetimer_release_(&taken->handle);
     }
-    return planted ? taken : NULL;
+    return has_nodes ? taken : NULL;
 }
 
 /* The process's pipelines that have not been destroyed, one by one. NULL starts and ends. Each is held until

@@ -19,7 +19,7 @@ enum {
     STAGETIMER_HELD_BY_FAST_PATH_ = 2 /* as its lock's holder */
 };
 
-/* A frame's flags. */
+/* A frame's flags, in the order of what they cost: closing a scope picks its way by comparing them. */
 enum {
     /* The fast path can end a scope that has only these: */
     STAGETIMER_TRACED_ = 1,
@@ -74,9 +74,9 @@ struct stagetimer_thread_ {
     stagetimer_lane_ *lane; /* the top frame's; changed under the lock */
     stagetimer_process_ *process;
     stagetimer_scope last_handle;
-    uintptr_t traced_at;  /* the process's epoch when the next two were worked out */
-    unsigned scope_flags; /* for its next scope */
-    unsigned slow_kinds;  /* a bit for each kind of name whose next scope needs the slow path */
+    uintptr_t flags_epoch; /* the process's epoch when the next two were worked out */
+    unsigned scope_flags;  /* for its next scope */
+    unsigned slow_kinds;   /* a bit for each kind of name whose next scope needs the slow path */
 
     /* Guards its frames, its events, its lanes' contents and its spare lanes. */
     stagetimer_spinlock_ lock;

@@ -3,7 +3,7 @@
 #pragma once
 #include "lane.h"
 
-/* In what the profile's `retrace_locked` returns, beside a frame's flags. */
+/* In what the profile's `update_tracing_locked` returns, beside a frame's flags. */
 enum { STAGETIMER_WITH_SHAPES_ = 1 << 30, STAGETIMER_WITH_NEW_SHAPES_ = 1 << 29 };
 
 static inline void stagetimer_flush_events_locked_(stagetimer_thread_ *thread) {
@@ -47,30 +47,31 @@ STAGETIMER_NOINLINE_ void stagetimer_apply_tracing_(stagetimer_thread_ *thread, 
     const unsigned clock_flag =
         stagetimer_uses_counter_(&thread->process->clock) ? 0U : (unsigned)STAGETIMER_NO_COUNTER_;
     /* The fast path would count a scope that another thread has given up, and 0 keeps it away. */
-    thread->traced_at = STAGETIMER_LOAD_(thread->has_lost_scope) ? 0 : epoch;
+    thread->flags_epoch = STAGETIMER_LOAD_(thread->has_lost_scope) ? 0 : epoch;
     thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
     thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
-    stagetimer_set_scope_flags_(thread, flags % STAGETIMER_WITH_NEW_SHAPES_ | clock_flag);
+    const unsigned shape_flags = STAGETIMER_WITH_SHAPES_ | STAGETIMER_WITH_NEW_SHAPES_;
+    stagetimer_set_scope_flags_(thread, (flags & ~shape_flags) | clock_flag);
 }
 
 /* Works out what the thread's scopes must do, now that its lane or the epoch has changed. */
-STAGETIMER_NOINLINE_ void stagetimer_retrace_locked_(stagetimer_thread_ *thread) {
+STAGETIMER_NOINLINE_ void stagetimer_update_scope_flags_locked_(stagetimer_thread_ *thread) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
     const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
     const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
     const bool may_trace = engine && STAGETIMER_LOAD_(thread->process->profiles_started);
-    stagetimer_apply_tracing_(thread, epoch, may_trace ? engine->profile.retrace_locked(thread) : 0);
+    stagetimer_apply_tracing_(thread, epoch, may_trace ? engine->profile.update_tracing_locked(thread) : 0);
 }
 
 /* The same, which needs no lock in a process that has never had a profile. */
-static inline void stagetimer_retrace_(stagetimer_thread_ *thread) {
+static inline void stagetimer_update_scope_flags_(stagetimer_thread_ *thread) {
     const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
     if (!STAGETIMER_LOAD_(thread->process->profiles_started)) {
         stagetimer_apply_tracing_(thread, epoch, 0);
         return;
     }
     stagetimer_lock_thread_(thread);
-    stagetimer_retrace_locked_(thread);
+    stagetimer_update_scope_flags_locked_(thread);
     stagetimer_unlock_(&thread->lock);
 }
 

@@ -44,24 +44,25 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
 }
 
 typedef enum {
-    STAGETIMER_IF_READY_,
-    STAGETIMER_WAITING_,
-    STAGETIMER_OR_WITHOUT_ /* waiting; and if the device cannot be asked now, without its time */
-} stagetimer_patience_;
+    STAGETIMER_DO_NOT_WAIT_,
+    STAGETIMER_WAIT_,
+    STAGETIMER_WAIT_OR_GIVE_UP_ /* waiting; and if the device cannot be asked now, without its time */
+} stagetimer_wait_mode_;
 
 /* Counts a pinned interval's scope, and unpins it. Returns false if the device has not answered. */
-STAGETIMER_NOINLINE_ bool stagetimer_redeem_(stagetimer_interval_ *interval, stagetimer_patience_ patience) {
+STAGETIMER_NOINLINE_ bool stagetimer_resolve_interval_(stagetimer_interval_ *interval,
+                                                       stagetimer_wait_mode_ wait_mode) {
     stagetimer_settings_ *settings = interval->settings;
     stagetimer_device_time_ time = interval->time;
     unsigned flags = stagetimer_is_inherited_(interval) ? (unsigned)STAGETIMER_DEVICE_SKIPPED
                                                         : interval->pending.stage_flags;
     bool is_answered = true;
     if (!flags) {
-        flags = stagetimer_poll_(settings, interval->markers[1], patience != STAGETIMER_IF_READY_);
+        flags = stagetimer_poll_(settings, interval->markers[1], wait_mode != STAGETIMER_DO_NOT_WAIT_);
         flags = flags ? flags
                       : stagetimer_elapsed_(settings, "elapsed", interval->markers[0], interval->markers[1],
                                             &time.ns);
-        is_answered = flags != STAGETIMER_DEVICE_SKIPPED || patience == STAGETIMER_OR_WITHOUT_;
+        is_answered = flags != STAGETIMER_DEVICE_SKIPPED || wait_mode == STAGETIMER_WAIT_OR_GIVE_UP_;
     }
     time.ns = STAGETIMER_MAX_(time.ns - interval->paused_ns, 0);
     if (time.path && !flags) {
@@ -98,17 +99,17 @@ STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_pin_waiting_(stagetimer_qu
 /* Counts the pipeline's scopes that have ended so far, from the oldest on, until the device does not answer.
  * Then it does the same from the cursor on, so that a slow stream holds up no other's. */
 STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *pipeline,
-                                                    stagetimer_patience_ patience) {
+                                                    stagetimer_wait_mode_ wait_mode) {
     stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
     const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
-    if (!queue || !thread || (stagetimer_in_hook_(thread) && patience != STAGETIMER_OR_WITHOUT_)) {
+    if (!queue || !thread || (stagetimer_in_hook_(thread) && wait_mode != STAGETIMER_WAIT_OR_GIVE_UP_)) {
         return;
     }
     const uint64_t last_ticket = STAGETIMER_LOAD_(queue->tickets);
     for (int at_cursor = 0; at_cursor < 2; at_cursor++) {
         stagetimer_interval_ *interval;
         while ((interval = stagetimer_pin_waiting_(queue, last_ticket, at_cursor)) != NULL &&
-               stagetimer_redeem_(interval, patience)) {
+               stagetimer_resolve_interval_(interval, wait_mode)) {
         }
     }
 }
@@ -150,7 +151,7 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accum
     stagetimer_interval_ *interval;
     while (queue && thread && !stagetimer_in_hook_(thread) &&
            (interval = stagetimer_pin_pending_of_(accumulator, queue, last_ticket)) != NULL &&
-           stagetimer_redeem_(interval, wait ? STAGETIMER_WAITING_ : STAGETIMER_IF_READY_)) {
+           stagetimer_resolve_interval_(interval, wait ? STAGETIMER_WAIT_ : STAGETIMER_DO_NOT_WAIT_)) {
     }
     return last_ticket;
 }

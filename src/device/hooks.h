@@ -45,21 +45,17 @@ static inline bool stagetimer_has_events_(const stagetimer_device *device) {
     return device->mark && device->poll && device->elapsed && device->release;
 }
 
-typedef enum {
-    STAGETIMER_DEVICE_THERE_,
-    STAGETIMER_DEVICE_MISSING_,
-    STAGETIMER_DEVICE_ASLEEP_,   /* the program has not started it yet, so it has no work */
-    STAGETIMER_DEVICE_NOT_ASKED_ /* device calls are suspended */
-} stagetimer_presence_;
-
 /* No other hook of a device runs until this has found it there. */
 STAGETIMER_COLD_ stagetimer_presence_ stagetimer_probe_(stagetimer_settings_ *settings) {
     const stagetimer_device *device = &settings->chosen.desc.device;
-    const int known = STAGETIMER_LOAD_(settings->found.device_is);
+    const stagetimer_presence_ known = (stagetimer_presence_)STAGETIMER_LOAD_(settings->found.presence);
     char why[256] = "";
     stagetimer_hook_ hook;
-    if (known || !device->probe) {
-        return known < 0 ? STAGETIMER_DEVICE_MISSING_ : STAGETIMER_DEVICE_THERE_;
+    if (known != STAGETIMER_DEVICE_NOT_ASKED_) {
+        return known;
+    }
+    if (!device->probe) {
+        return STAGETIMER_DEVICE_THERE_;
     }
     if (!stagetimer_enter_device_(&hook, settings)) {
         return STAGETIMER_DEVICE_NOT_ASKED_;
@@ -69,13 +65,14 @@ STAGETIMER_COLD_ stagetimer_presence_ stagetimer_probe_(stagetimer_settings_ *se
     if (code == STAGETIMER_NOT_NOW) {
         return STAGETIMER_DEVICE_ASLEEP_;
     }
-    STAGETIMER_STORE_(settings->found.device_is, code ? -1 : 1);
+    const stagetimer_presence_ found = code ? STAGETIMER_DEVICE_MISSING_ : STAGETIMER_DEVICE_THERE_;
+    STAGETIMER_STORE_(settings->found.presence, (int)found);
     if (code && settings->chosen.timing != STAGETIMER_HOST &&
         stagetimer_is_first_warning_(settings, STAGETIMER_WARNED_OF_TIMING_)) {
         stagetimer_log_(settings->pipeline, STAGETIMER_WARNING,
                         "%s is unavailable: %.255s; timing is host only", device->name, why);
     }
-    return code ? STAGETIMER_DEVICE_MISSING_ : STAGETIMER_DEVICE_THERE_;
+    return found;
 }
 
 /* Decides the timing, if the device answers. That waits for the first stage, so that a timer that is off, or

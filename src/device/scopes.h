@@ -15,7 +15,7 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_lane_ *lane
 static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_stage) {
     stagetimer_settings_ *settings = frame->lane->settings;
     bool has_no_work = false;
-    stagetimer_collect_queue_(settings->pipeline, STAGETIMER_IF_READY_);
+    stagetimer_collect_queue_(settings->pipeline, STAGETIMER_DO_NOT_WAIT_);
     stagetimer_interval_ *interval =
         stagetimer_take_interval_(settings, is_stage ? 0 : STAGETIMER_STAGE_RESERVE_);
     if (!interval) {

@@ -39,7 +39,7 @@ static inline bool stagetimer_init_process_(stagetimer_process_ *process) {
     if (settings) {
         stagetimer_replace_settings_(pipeline, settings);
     }
-    return settings && stagetimer_plant_tree_(&unattributed->tree, process);
+    return settings && stagetimer_add_fixed_nodes_(&unattributed->tree, process);
 }
 
 /* Threads may race to make it, and all get the winner's. NULL without memory. */

@@ -40,10 +40,10 @@ STAGETIMER_COLD_ void stagetimer_repair_accumulator_(stagetimer_accumulator_ *ac
         stagetimer_repair_list_(&accumulator->spans);
         memset(&accumulator->steps, 0, sizeof accumulator->steps);
         accumulator->tree = stagetimer_new_totals_tree_();
-        stagetimer_plant_tree_(&accumulator->tree, accumulator->handle.process);
+        stagetimer_add_fixed_nodes_(&accumulator->tree, accumulator->handle.process);
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_FORKED_);
         STAGETIMER_EACH_(stagetimer_link_, link, accumulator->links, in_accumulator) {
-            link->into = STAGETIMER_MIN_(link->into, (uint32_t)STAGETIMER_BESIDE_NODE_);
+            link->root_node = STAGETIMER_MIN_(link->root_node, (uint32_t)STAGETIMER_BESIDE_NODE_);
             memset(&link->merged, 0, sizeof link->merged);
         }
     }

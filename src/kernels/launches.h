@@ -81,7 +81,7 @@ static inline void stagetimer_note_launch_(stagetimer_profile_ *profile, stageti
         stagetimer_lock_thread_(thread);
     }
     stagetimer_lock_(stagetimer_lock_of_(profile));
-    launch.is_outside = profile->life != STAGETIMER_RECORDING_;
+    launch.is_outside = profile->state != STAGETIMER_RECORDING_;
     const stagetimer_frame_ *frame =
         thread && !launch.is_outside ? stagetimer_launcher_locked_(profile, thread) : NULL;
     if (frame) {

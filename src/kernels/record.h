@@ -59,7 +59,8 @@ static inline void stagetimer_record_kernel_locked_(stagetimer_profile_ *profile
         recorded->kernels = (stagetimer_kernel_ *)kernels;
         recorded->kernels[recorded->kernel_count++] = kernel;
     } else {
-        stagetimer_count_dropped_(profile->pipeline, recording, recorded->dropped++);
+        stagetimer_count_dropped_(profile->pipeline, recording, recorded->dropped);
+        recorded->dropped++;
     }
 }
 

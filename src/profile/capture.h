@@ -123,8 +123,8 @@ STAGETIMER_COLD_ void stagetimer_tie_clocks_(stagetimer_profile_ *profile, stage
         stagetimer_has_events_(&settings->chosen.desc.device) && stagetimer_may_tie_(queue, thread) &&
         stagetimer_wait_by_marker_(settings, &tie)) {
         stagetimer_lock_(stagetimer_lock_of_(profile));
-        if (recording ||
-            stagetimer_find_profile_locked_(pipeline->profiles, profile->serial, STAGETIMER_CEASED_)) {
+        if (recording || stagetimer_find_profile_locked_(pipeline->profiles, profile->serial,
+                                                         STAGETIMER_AWAITING_DEVICE_)) {
             stagetimer_record_device_time_(pipeline, recording ? recording : &profile->whole, &tie);
         }
         stagetimer_unlock_(stagetimer_lock_of_(profile));

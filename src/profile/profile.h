@@ -11,12 +11,14 @@
 
 typedef enum { STAGETIMER_WHOLE_MODE_, STAGETIMER_WINDOW_MODE_, STAGETIMER_FLIGHT_MODE_ } stagetimer_mode_;
 
+/* A stop takes a profile through the last two: stagetimer_stop_recording_ collects, and then the profile is
+ * retired from the live ones and written. */
 typedef enum {
     STAGETIMER_STARTING_, /* its capture is */
     STAGETIMER_RECORDING_,
-    STAGETIMER_CEASING_, /* it has its end, and takes what was buffered or open then */
-    STAGETIMER_CEASED_   /* it takes only device times */
-} stagetimer_stage_of_life_;
+    STAGETIMER_COLLECTING_,     /* it has its end, and takes what was buffered or open then */
+    STAGETIMER_AWAITING_DEVICE_ /* it takes only device times */
+} stagetimer_profile_state_;
 
 typedef enum {
     STAGETIMER_KEEP_GOING_,
@@ -52,7 +54,7 @@ typedef struct stagetimer_profile_ {
     stagetimer_capturing_ capture;
     /* Under the lock of its pipeline's profiles while it is live: */
     stagetimer_entry_ in_live;
-    stagetimer_stage_of_life_ life;
+    stagetimer_profile_state_ state;
     const stagetimer_thread_ *busy; /* with its capture's hooks; a stop is left to that thread meanwhile */
     stagetimer_stop_ deferred;
     stagetimer *follows; /* counted: the one request that it records, if there is one */
@@ -100,14 +102,14 @@ static inline stagetimer_spinlock_ *stagetimer_lock_of_(const stagetimer_profile
     return &profiles->lock;
 }
 
-/* The live profile with this serial, if it has got no further than `life`. `profiles` may be NULL. */
+/* The live profile with this serial, if it has got no further than `state`. `profiles` may be NULL. */
 STAGETIMER_NOINLINE_ stagetimer_profile_ *
 stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t serial,
-                                stagetimer_stage_of_life_ life) {
+                                stagetimer_profile_state_ state) {
     for (stagetimer_entry_ *entry = profiles ? profiles->live.last : NULL; entry; entry = entry->previous) {
         stagetimer_profile_ *profile = STAGETIMER_OWNER_(entry, stagetimer_profile_, in_live);
         if (profile->serial == serial) {
-            return profile->life <= life ? profile : NULL;
+            return profile->state <= state ? profile : NULL;
         }
     }
     return NULL;
@@ -117,7 +119,7 @@ stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t s
 static inline stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
                                                                const stagetimer_settings_ *settings) {
     stagetimer_profile_ *profile = profiles ? profiles->running : NULL;
-    return profile && profile->life == STAGETIMER_RECORDING_ &&
+    return profile && profile->state == STAGETIMER_RECORDING_ &&
                    stagetimer_same_clock_(profile->settings, settings)
                ? profile
                : NULL;
@@ -149,7 +151,7 @@ STAGETIMER_COLD_ void stagetimer_release_profile_(stagetimer_profile_ *profile) 
 static inline stagetimer_recording_ *stagetimer_destination_locked_(stagetimer_profile_ *profile,
                                                                     stagetimer *target, size_t i) {
     if (profile->mode == STAGETIMER_FLIGHT_MODE_) {
-        return stagetimer_recording_of_(stagetimer_payer_(target, i), profile->serial);
+        return stagetimer_recording_of_(stagetimer_charged_at_(target, i), profile->serial);
     }
     return i ? NULL : &profile->whole;
 }

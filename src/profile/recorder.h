@@ -100,7 +100,7 @@ STAGETIMER_NOINLINE_ void stagetimer_take_events_locked_(stagetimer_thread_ *thr
     const stagetimer_lane_ *lane = thread->lane;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
     stagetimer_profile_ *profile =
-        stagetimer_find_profile_locked_(profiles, lane->profile, STAGETIMER_CEASING_);
+        stagetimer_find_profile_locked_(profiles, lane->profile, STAGETIMER_COLLECTING_);
     if (profile && lane->handed_over < profile->serial) {
         stagetimer_give_events_locked_(profile, lane, thread->events, thread->event_count, NULL);
     }
@@ -131,7 +131,7 @@ STAGETIMER_COLD_ void stagetimer_hand_over_locked_(const stagetimer_thread_ *thr
     const stagetimer_frame_ *top = STAGETIMER_LOAD_(thread->top);
     STAGETIMER_EACH_(stagetimer_profile_, profile, profiles->live, in_live) {
         for (const stagetimer_frame_ *frame = top;
-             profile->life == STAGETIMER_CEASING_ && frame > thread->frames; frame--) {
+             profile->state == STAGETIMER_COLLECTING_ && frame > thread->frames; frame--) {
             if (frame->lane && frame->lane->target->pipeline == profile->pipeline) {
                 stagetimer_clip_frame_locked_(profile, frame, profile->end_ticks, NULL);
                 if (frame->flags & STAGETIMER_OWNS_LANE_) {
@@ -151,8 +151,8 @@ static inline unsigned stagetimer_tracing_flags_locked_(const stagetimer_profile
 
 /* Brings the lane of a binding in line with its pipeline's profile. Returns the flags for the lane's next
  * scope. */
-static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *thread,
-                                                       stagetimer_frame_ *binding) {
+static inline unsigned stagetimer_update_lane_tracing_locked_(stagetimer_thread_ *thread,
+                                                              stagetimer_frame_ *binding) {
     stagetimer_lane_ *lane = binding->lane;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
     const stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, lane->settings);
@@ -175,12 +175,12 @@ static inline unsigned stagetimer_retrace_lane_locked_(stagetimer_thread_ *threa
     return flags;
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_retrace_thread_locked_(stagetimer_thread_ *thread) {
+STAGETIMER_NOINLINE_ unsigned stagetimer_update_thread_tracing_locked_(stagetimer_thread_ *thread) {
     unsigned flags = 0;
     stagetimer_flush_events_locked_(thread);
     for (stagetimer_frame_ *frame = thread->frames + 1; frame <= thread->top; frame++) {
         if (frame->flags & STAGETIMER_OWNS_LANE_) {
-            const unsigned lane_flags = stagetimer_retrace_lane_locked_(thread, frame);
+            const unsigned lane_flags = stagetimer_update_lane_tracing_locked_(thread, frame);
             flags = frame->lane == thread->lane ? lane_flags : flags;
         }
     }
@@ -201,7 +201,8 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_frame_path_locked_(const stagetimer_fra
 STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_lane_ *lane, uint64_t serial,
                                                              const stagetimer_device_time_ *time) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
-    stagetimer_profile_ *profile = stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_CEASED_);
+    stagetimer_profile_ *profile =
+        stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
     for (size_t i = 0; profile && i < stagetimer_destination_count_(profile, lane->target); i++) {
         stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, lane->target, i);
         if (recording && (int64_t)(time->host_ticks - recording->recorded.origin_ticks) >= 0) {
@@ -225,7 +226,7 @@ STAGETIMER_COLD_ void stagetimer_give_span_locked_(stagetimer_profile_ *profile,
         NULL};
     bool is_followed = !profile->follows;
     for (size_t i = 0; !is_followed && i <= stagetimer_member_count_(span->target); i++) {
-        is_followed = &stagetimer_payer_(span->target, i)->handle == profile->follows;
+        is_followed = &stagetimer_charged_at_(span->target, i)->handle == profile->follows;
     }
     if (!is_followed || profile->mode == STAGETIMER_WINDOW_MODE_ || STAGETIMER_LOAD_(span->target->off) ||
         !stagetimer_same_clock_(profile->settings, span->settings) || recorded.start_ticks > end_ticks) {
@@ -248,11 +249,11 @@ STAGETIMER_NOINLINE_ void stagetimer_offer_span_locked_(stagetimer_open_span_ *s
         return;
     }
     STAGETIMER_EACH_(stagetimer_profile_, profile, profiles->live, in_live) {
-        const bool is_ceasing = profile->life == STAGETIMER_CEASING_;
+        const bool is_collecting = profile->state == STAGETIMER_COLLECTING_;
         if (span->profile < profile->serial &&
-            (is_ceasing || (has_ended && profile->life == STAGETIMER_RECORDING_))) {
+            (is_collecting || (has_ended && profile->state == STAGETIMER_RECORDING_))) {
             stagetimer_give_span_locked_(
-                profile, span, is_ceasing ? STAGETIMER_MIN_(end_ticks, profile->end_ticks) : end_ticks);
+                profile, span, is_collecting ? STAGETIMER_MIN_(end_ticks, profile->end_ticks) : end_ticks);
             span->profile = profile->serial;
         }
     }
@@ -271,9 +272,9 @@ static inline void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulator) 
     stagetimer_unlock_(&accumulator->lock);
 }
 
-/* Makes a profile that is recording begin to cease. The caller goes on with stagetimer_cease_. */
+/* Gives a profile that is recording its end. The caller goes on with stagetimer_stop_recording_. */
 static inline void stagetimer_begin_ceasing_locked_(stagetimer_profile_ *profile, uint64_t end_ticks) {
-    profile->life = STAGETIMER_CEASING_;
+    profile->state = STAGETIMER_COLLECTING_;
     profile->end_ticks = end_ticks;
     stagetimer_end_recording_(&profile->whole, end_ticks, stagetimer_rate_(profile->settings));
     stagetimer_change_epoch_(profile->pipeline->handle.process);
@@ -290,7 +291,7 @@ static inline bool stagetimer_is_bound_to_locked_(const stagetimer_thread_ *thre
 
 /* Takes what every thread has buffered or open, one thread at a time. The epoch has changed, so none can add
  * an event behind our back. No hook runs. */
-STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
+STAGETIMER_COLD_ void stagetimer_stop_recording_(stagetimer_profile_ *profile) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_process_ *process = pipeline->handle.process;
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
@@ -313,6 +314,6 @@ STAGETIMER_COLD_ void stagetimer_cease_(stagetimer_profile_ *profile) {
         stagetimer_clip_spans_(process->unattributed);
     }
     stagetimer_lock_(stagetimer_lock_of_(profile));
-    profile->life = STAGETIMER_CEASED_;
+    profile->state = STAGETIMER_AWAITING_DEVICE_;
     stagetimer_unlock_(stagetimer_lock_of_(profile));
 }

@@ -35,6 +35,11 @@ static inline void stagetimer_pay_(stagetimer_recording_ *recording, size_t byte
     recording->budget->used += bytes;
 }
 
+static inline void stagetimer_refund_(stagetimer_recording_ *recording, size_t bytes) {
+    recording->bytes -= bytes;
+    recording->budget->used -= bytes;
+}
+
 /* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
  */
 STAGETIMER_NOINLINE_ void *stagetimer_make_room_(stagetimer_recording_ *recording, void *items,
@@ -215,7 +220,8 @@ STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
                                         recorded->span_count + 1, sizeof span, false);
     recorded->spans = spans ? (stagetimer_recorded_span_ *)spans : recorded->spans;
     if (!spans || stagetimer_affordable_(recording, false) < id_size) {
-        stagetimer_count_dropped_(pipeline, recording, recorded->dropped++);
+        stagetimer_count_dropped_(pipeline, recording, recorded->dropped);
+        recorded->dropped++;
         return;
     }
     span.id = id_size ? (char *)malloc(id_size) : NULL;
@@ -232,7 +238,7 @@ STAGETIMER_NOINLINE_ void stagetimer_restart_recording_(stagetimer_recording_ *r
                                                         uint64_t origin_ticks, uint64_t wall_ns) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     for (size_t i = 0; i < recorded->span_count; i++) {
-        stagetimer_pay_(recording, recorded->spans[i].id ? 0 - (strlen(recorded->spans[i].id) + 1) : 0);
+        stagetimer_refund_(recording, recorded->spans[i].id ? strlen(recorded->spans[i].id) + 1 : 0);
         free(recorded->spans[i].id);
     }
     if (recorded->overflow) {

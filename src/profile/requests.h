@@ -16,14 +16,14 @@ STAGETIMER_NOINLINE_ void stagetimer_profile_request_began_(stagetimer_request_ 
         stagetimer_start_from_variables_(variables, request);
     }
     if (stagetimer_has_live_profile_(pipeline)) {
-        stagetimer_begin_flight_(request);
+        stagetimer_begin_flight_recording_(request);
     }
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_profile_request_ended_(stagetimer_request_ *request) {
     const stagetimer *timer = &request->accumulator.handle;
     if (STAGETIMER_LOAD_(request->recording_profile)) {
-        stagetimer_land_(request);
+        stagetimer_end_flight_recording_(request);
     }
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(timer->pipeline);
     if (!profiles) {
@@ -77,7 +77,7 @@ STAGETIMER_COLD_ void stagetimer_repair_profiles_(stagetimer_profiles_ *profiles
     stagetimer_release_profile_(was_locked ? NULL : profiles->last);
     profiles->last = NULL;
     memset(&profiles->live, 0, sizeof profiles->live);
-    profiles->running = profile = profile && profile->life == STAGETIMER_RECORDING_ ? profile : NULL;
+    profiles->running = profile = profile && profile->state == STAGETIMER_RECORDING_ ? profile : NULL;
     if (!profile) {
         return;
     }

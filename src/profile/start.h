@@ -93,10 +93,10 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
     if (is_vacant) {
         profile->serial = STAGETIMER_ADD_(pipeline->handle.process->profiles_started, 1);
         profile->follows = stagetimer_hold_(follows);
-        profile->life = stagetimer_has_capture_(profile) && profile->mode == STAGETIMER_WHOLE_MODE_
-                            ? STAGETIMER_STARTING_
-                            : STAGETIMER_RECORDING_;
-        if (profile->life == STAGETIMER_STARTING_) {
+        profile->state = stagetimer_has_capture_(profile) && profile->mode == STAGETIMER_WHOLE_MODE_
+                             ? STAGETIMER_STARTING_
+                             : STAGETIMER_RECORDING_;
+        if (profile->state == STAGETIMER_STARTING_) {
             stagetimer_begin_busy_locked_(profile, thread);
         }
         stagetimer_append_(&profiles->live, &stagetimer_hold_profile_(profile)->in_live);
@@ -126,7 +126,7 @@ static inline stagetimer_status stagetimer_start_with_capture_(stagetimer_profil
     const uint64_t origin_ticks = stagetimer_now_(profile->settings, 0);
     stagetimer_lock_(&profiles->lock);
     stagetimer_restart_recording_(&profile->whole, origin_ticks, stagetimer_system_ns_(STAGETIMER_REALTIME_));
-    profile->life = started ? STAGETIMER_RECORDING_ : STAGETIMER_CEASED_;
+    profile->state = started ? STAGETIMER_RECORDING_ : STAGETIMER_AWAITING_DEVICE_;
     profiles->running = started ? profile : NULL;
     stagetimer_change_epoch_(profile->pipeline->handle.process);
     stagetimer_unlock_(&profiles->lock);

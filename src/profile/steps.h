@@ -37,7 +37,7 @@ static inline void stagetimer_close_window_(stagetimer_profile_ *profile) {
     stagetimer_begin_ceasing_locked_(profile, end_ticks);
     const stagetimer_request_ *request = stagetimer_as_request_(profile->follows);
     stagetimer_unlock_(stagetimer_lock_of_(profile));
-    stagetimer_cease_(profile);
+    stagetimer_stop_recording_(profile);
     if (profile->capture.is_running) {
         stagetimer_quiesce_(profile->pipeline, true);
         const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, stagetimer_drain_device_);
@@ -56,10 +56,11 @@ static inline void stagetimer_open_window_(stagetimer_profile_ *profile) {
     stagetimer_end_busy_(profile, started ? STAGETIMER_KEEP_GOING_ : STAGETIMER_STOP_AND_DISCARD_);
 }
 
-/* Unlocks the profiles, and acts on the window's move. Whether scopes are recorded has changed, on every
+/* Whether scopes are recorded has changed, on every
  * thread. */
-STAGETIMER_COLD_ void stagetimer_move_window_locked_(stagetimer_profile_ *profile, stagetimer_thread_ *thread,
-                                                     stagetimer_window_move_ move) {
+STAGETIMER_COLD_ void stagetimer_unlock_and_move_window_(stagetimer_profile_ *profile,
+                                                         stagetimer_thread_ *thread,
+                                                         stagetimer_window_move_ move) {
     const bool has_work =
         !profile->busy && (move == STAGETIMER_WINDOW_CLOSES_ ||
                            (move == STAGETIMER_WINDOW_OPENS_ && stagetimer_has_capture_(profile)));
@@ -86,14 +87,14 @@ STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_thread_ *thread, in
         loop--;
     }
     loop = loop->lane == thread->lane ? loop : NULL;
-    stagetimer_move_window_locked_(
+    stagetimer_unlock_and_move_window_(
         profile, thread,
         stagetimer_window_step_begins_(&profile->window, thread->lane, index, loop ? loop->handle : 0));
     stagetimer_lock_thread_(thread);
     if (loop) {
         stagetimer_watch_frame_locked_(loop);
     }
-    stagetimer_retrace_locked_(thread);
+    stagetimer_update_scope_flags_locked_(thread);
     stagetimer_unlock_(&thread->lock);
 }
 
@@ -101,8 +102,8 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(const stagetimer_frame_ *frame
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(frame->lane->target->pipeline);
     stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, frame->lane, false);
     if (profile) {
-        stagetimer_move_window_locked_(profile, frame->lane->thread,
-                                       stagetimer_window_scope_ended_(&profile->window, frame->handle));
+        stagetimer_unlock_and_move_window_(profile, frame->lane->thread,
+                                           stagetimer_window_scope_ended_(&profile->window, frame->handle));
     } else {
         stagetimer_unlock_profiles_(profiles);
     }

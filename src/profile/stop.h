@@ -2,7 +2,7 @@
  * requests keep running. */
 #pragma once
 #include "../host/caller.h"
-#include "landing.h"
+#include "flight_files.h"
 
 /* Writes a stopped profile's unwritten outputs, and keeps its events only if some failed. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_write_profile_(stagetimer_profile_ *profile) {
@@ -54,8 +54,8 @@ static inline void stagetimer_warn_of_short_window_(stagetimer_pipeline_ *pipeli
     }
 }
 
-/* Takes a profile that has ceased off the live ones. From then on only the caller touches it, but for the
- * flight recordings that other threads have claimed. */
+/* Takes a profile that has stopped recording off the live ones. From then on only the caller touches it, but
+ * for the flight recordings that other threads have claimed. */
 static inline void stagetimer_retire_profile_(stagetimer_profile_ *profile) {
     stagetimer_lock_(stagetimer_lock_of_(profile));
     stagetimer_remove_(&profile->pipeline->profiles->live, &profile->in_live);
@@ -81,11 +81,11 @@ static inline bool stagetimer_is_worth_writing_(const stagetimer_profile_ *profi
     return !is_empty || !(STAGETIMER_LOAD_(profile->pipeline->handle.off) || profile->is_inherited);
 }
 
-/* For a profile with one recording that has ceased. It takes the live ones' reference. */
+/* For a profile with one recording that has stopped recording. It takes the live ones' reference. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile_ *profile, bool write) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_stop_capture_(profile);
-    stagetimer_collect_queue_(pipeline, STAGETIMER_WAITING_);
+    stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_);
     stagetimer_tie_clocks_(profile, NULL);
     stagetimer_retire_profile_(profile);
     write = write && stagetimer_is_worth_writing_(profile);
@@ -113,8 +113,8 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile
 
 /* It does not wait for the device, which may be what a request hangs on. */
 static inline stagetimer_status stagetimer_finish_flight_(stagetimer_profile_ *profile, bool write) {
-    stagetimer_collect_queue_(profile->pipeline, STAGETIMER_IF_READY_);
-    stagetimer_land_all_(profile, write);
+    stagetimer_collect_queue_(profile->pipeline, STAGETIMER_DO_NOT_WAIT_);
+    stagetimer_end_all_flight_recordings_(profile, write);
     stagetimer_retire_profile_(profile);
     stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "profile stopped");
     stagetimer_release_profile_(profile);
@@ -138,7 +138,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_profile_(stagetimer_profile_ 
     const uint64_t end_ticks = stagetimer_now_(profile->settings, 0);
     stagetimer_lock_(&profiles->lock);
     const bool is_ours = profiles->running == profile && !profile->busy;
-    const bool ceases = is_ours && profile->life == STAGETIMER_RECORDING_;
+    const bool stops_recording = is_ours && profile->state == STAGETIMER_RECORDING_;
     if (is_ours) {
         profiles->running = NULL;
     } else if (profile->busy && profile->busy == stagetimer_find_thread_(process)) {
@@ -146,12 +146,12 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_profile_(stagetimer_profile_ 
     } else if (!profile->deferred) {
         profile->deferred = how;
     }
-    if (ceases) {
+    if (stops_recording) {
         stagetimer_begin_ceasing_locked_(profile, end_ticks);
     }
     stagetimer_unlock_(&profiles->lock);
-    if (ceases) {
-        stagetimer_cease_(profile);
+    if (stops_recording) {
+        stagetimer_stop_recording_(profile);
     }
     if (is_ours) {
         const stagetimer_pause_ pause =

@@ -158,9 +158,11 @@ typedef struct {
 } stagetimer_present_;
 
 STAGETIMER_COLD_ stagetimer_present_ stagetimer_present_of_(const stagetimer_settings_ *settings) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a view of an open request has settings */
+    const bool is_own_clock = settings->chosen.desc.now_ns != NULL;
     const uint64_t ticks = stagetimer_now_(settings, STAGETIMER_NOT_YET_);
     const stagetimer_present_ present = {ticks, ticks == STAGETIMER_NOT_YET_ ? 0 : stagetimer_rate_(settings),
-                                         settings->chosen.desc.now_ns != NULL};
+                                         is_own_clock};
     return present;
 }
 

@@ -73,7 +73,7 @@ STAGETIMER_COLD_ void stagetimer_put_sample_name_(stagetimer_text_ *out, int met
     if (key && key->value) {
         stagetimer_putf_(out, ",name=\"%s<label>\"", key->value->text);
     }
-    if (key && key->kind < STAGETIMER_STAGE_SERIES_) {
+    if (key && stagetimer_is_outcome_(key->kind)) {
         stagetimer_putf_(out, ",outcome=\"%s\"", stagetimer_outcome_name_(key->kind));
     }
     for (const char *label = NULL; key && (label = stagetimer_next_label_(key->labels, label)) != NULL;) {

@@ -12,6 +12,10 @@ typedef enum {
     STAGETIMER_RATE_SERIES_
 } stagetimer_series_kind_;
 
+static inline bool stagetimer_is_outcome_(int kind) {
+    return kind < STAGETIMER_STAGE_SERIES_;
+}
+
 typedef struct {
     const stagetimer_name_ *labels, *stage, *value; /* each may be NULL */
     int kind;

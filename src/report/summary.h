@@ -89,12 +89,13 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_observations_locked_(const stagetimer
     for (size_t i = 0; summary->set && i < observations->count; i++) {
         const stagetimer_observation_ *seen = &observations->items[i];
         const bool is_stage = seen->key.kind == STAGETIMER_STAGE_SERIES_;
-        if (((is_stage && seen->key.stage == other) || !stagetimer_add_observation_locked_(pipeline, seen)) &&
-            is_stage) {
+        const bool is_other = is_stage && seen->key.stage == other;
+        const bool added = !is_other && stagetimer_add_observation_locked_(pipeline, seen);
+        if (is_stage && !added) {
             observations->other_ns += seen->amount;
             observations->has_other = true;
         }
-        if (observations->has_other && seen->key.kind < STAGETIMER_STAGE_SERIES_) {
+        if (observations->has_other && stagetimer_is_outcome_(seen->key.kind)) {
             const stagetimer_observation_ rest = {
                 {seen->key.labels, other, NULL, STAGETIMER_STAGE_SERIES_}, observations->other_ns, false};
             stagetimer_add_observation_locked_(pipeline, &rest);
@@ -116,7 +117,7 @@ static inline void stagetimer_observe_locked_(const stagetimer_shard_ *shard, st
     observations->items[observations->count++] = seen;
 }
 
-STAGETIMER_COLD_ bool stagetimer_furnish_shard_locked_(stagetimer_shard_ *shard) {
+STAGETIMER_COLD_ bool stagetimer_allocate_observations_locked_(stagetimer_shard_ *shard) {
     stagetimer_pipeline_ *pipeline = shard->pipeline;
     if (!STAGETIMER_LOAD_(pipeline->summary) &&
         !stagetimer_make_part_(pipeline, &pipeline->summary, sizeof(stagetimer_summary_))) {
@@ -135,7 +136,7 @@ STAGETIMER_COLD_ bool stagetimer_furnish_shard_locked_(stagetimer_shard_ *shard)
 static inline bool stagetimer_lock_for_observing_(stagetimer_shard_ *shard) {
     stagetimer_lock_(&shard->lock);
     const bool can = !STAGETIMER_LOAD_(shard->pipeline->destroyed) &&
-                     (shard->observations || stagetimer_furnish_shard_locked_(shard));
+                     (shard->observations || stagetimer_allocate_observations_locked_(shard));
     if (!can) {
         stagetimer_unlock_(&shard->lock);
     }

@@ -292,7 +292,7 @@ static inline void stagetimer_reset_unattributed_(stagetimer_accumulator_ *unatt
         stagetimer_merge_early_locked_(link);
     }
     stagetimer_empty_accumulator_(unattributed);
-    stagetimer_plant_tree_(&unattributed->tree, unattributed->handle.process);
+    stagetimer_add_fixed_nodes_(&unattributed->tree, unattributed->handle.process);
     STAGETIMER_STORE_(unattributed->missing, STAGETIMER_NOTHING_MISSING_);
     STAGETIMER_ADD_(unattributed->resets, 1);
     stagetimer_unlock_(&unattributed->lock);

@@ -95,7 +95,7 @@ static inline void stagetimer_put_timing_(stagetimer_text_ *out, const stagetime
         stagetimer_putf_(out, "%s %s<text>",
                          timing == STAGETIMER_SYNC ? "synchronized with" : "by device events on", device);
     } else if (settings->chosen.timing != STAGETIMER_HOST &&
-               STAGETIMER_LOAD_(settings->found.device_is) < 0) {
+               STAGETIMER_LOAD_(settings->found.presence) == STAGETIMER_DEVICE_MISSING_) {
         stagetimer_putf_(out, "host only: %s<text> is unavailable", device);
     } else {
         stagetimer_put_(out, "host only");

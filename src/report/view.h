@@ -43,7 +43,7 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
         return stagetimer_hold_(&timer->process->unattributed->handle);
     }
     stagetimer *request = stagetimer_last_used_(pipeline, thread);
-    request = request || !thread ? request : stagetimer_open_forward_of_(thread, pipeline);
+    request = request || !thread ? request : stagetimer_guess_request_of_(thread, pipeline);
     return request ? request : stagetimer_last_finished_(pipeline);
 }
 
@@ -69,7 +69,7 @@ static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
     const bool is_given_up = view->finished && view->missing == STAGETIMER_MISSING_DEVICE_TIME_;
     stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
     bool copied = stagetimer_copy_tree_(&view->tree, &accumulator->tree, accumulator->tree.capacity) &&
-                  stagetimer_plant_tree_(&view->tree, accumulator->handle.process);
+                  stagetimer_add_fixed_nodes_(&view->tree, accumulator->handle.process);
     for (size_t i = 0; copied && with_steps && i < accumulator->steps.count; i++) {
         copied = stagetimer_append_step_(&view->steps, &accumulator->steps.items[i]);
     }
@@ -238,6 +238,7 @@ static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a view that failed has no rows to ask for */
     return view->rows.times.nodes[view->row_order[i]].name;
 }
 

@@ -14,7 +14,7 @@ static inline void stagetimer_count_writes_(const stagetimer_process_ *process, 
     }
 }
 
-static inline void stagetimer_begin_flight_(stagetimer_request_ *request) {
+static inline void stagetimer_begin_flight_recording_(stagetimer_request_ *request) {
     const stagetimer_settings_ *settings = request->accumulator.settings;
     const uint64_t now_ticks = stagetimer_now_(settings, 0);
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(settings->pipeline);
@@ -26,7 +26,7 @@ static inline void stagetimer_begin_flight_(stagetimer_request_ *request) {
 }
 
 /* Whether there is a file left for a request that deserves one. It takes it. */
-static inline bool stagetimer_take_file_locked_(stagetimer_profile_ *profile) {
+static inline bool stagetimer_reserve_file_locked_(stagetimer_profile_ *profile) {
     const bool is_left = profile->flight.files < profile->desc.max_files;
     profile->flight.files += is_left;
     stagetimer_count_trouble_(&profile->pipeline->troubles, STAGETIMER_TOO_MANY_FILES_, !is_left);
@@ -90,8 +90,10 @@ STAGETIMER_COLD_ void stagetimer_write_flight_(stagetimer_profile_ *profile, sta
 
 /* Takes what threads that are still bound to a finished request have buffered or open for it, and its open
  * spans. */
-static inline void stagetimer_gather_flight_(stagetimer_profile_ *profile, stagetimer_recording_ *recording,
-                                             stagetimer_accumulator_ *accumulator, uint64_t end_ticks) {
+static inline void stagetimer_take_unfinished_work_(stagetimer_profile_ *profile,
+                                                    stagetimer_recording_ *recording,
+                                                    stagetimer_accumulator_ *accumulator,
+                                                    uint64_t end_ticks) {
     stagetimer_lock_(&accumulator->lock);
     STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
         stagetimer_thread_ *thread = link->lane->thread;
@@ -122,11 +124,11 @@ STAGETIMER_COLD_ void stagetimer_write_finished_(stagetimer_profile_ *profile,
                                                  stagetimer_recording_ *recording,
                                                  stagetimer_request_ *request) {
     uint64_t end_ticks = stagetimer_now_(profile->settings, recording->recorded.origin_ticks);
-    stagetimer_gather_flight_(profile, recording, &request->accumulator, end_ticks);
+    stagetimer_take_unfinished_work_(profile, recording, &request->accumulator, end_ticks);
     stagetimer_lock_(stagetimer_lock_of_(profile));
     /* A recorder that is stopping has taken nothing since. */
     end_ticks =
-        profile->life == STAGETIMER_RECORDING_ ? end_ticks : STAGETIMER_MIN_(end_ticks, profile->end_ticks);
+        profile->state == STAGETIMER_RECORDING_ ? end_ticks : STAGETIMER_MIN_(end_ticks, profile->end_ticks);
     stagetimer_unlock_(stagetimer_lock_of_(profile));
     stagetimer_end_recording_(recording, end_ticks, stagetimer_rate_(profile->settings));
     const stagetimer_pause_ pause =
@@ -143,7 +145,7 @@ STAGETIMER_COLD_ uint64_t stagetimer_age_of_(const stagetimer_accumulator_ *accu
 }
 
 /* For a request that has finished, and had a recording a moment ago. */
-STAGETIMER_NOINLINE_ void stagetimer_land_(stagetimer_request_ *request) {
+STAGETIMER_NOINLINE_ void stagetimer_end_flight_recording_(stagetimer_request_ *request) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     stagetimer_lock_(&accumulator->lock);
     const stagetimer_totals_ forward = *stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
@@ -152,11 +154,11 @@ STAGETIMER_NOINLINE_ void stagetimer_land_(stagetimer_request_ *request) {
     const uint64_t ns = forward.calls ? forward.total_ns : stagetimer_age_of_(accumulator);
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(accumulator->handle.pipeline);
     stagetimer_profile_ *profile = stagetimer_hold_profile_(stagetimer_find_profile_locked_(
-        profiles, STAGETIMER_LOAD_(request->recording_profile), STAGETIMER_CEASED_));
+        profiles, STAGETIMER_LOAD_(request->recording_profile), STAGETIMER_AWAITING_DEVICE_));
     stagetimer_recording_ *recording = profile ? request->recording : NULL;
     const bool is_written = recording && !STAGETIMER_LOAD_(accumulator->handle.off) &&
                             (request->outcome == STAGETIMER_FAILED || ns > profile->desc.slower_than_ns) &&
-                            stagetimer_take_file_locked_(profile);
+                            stagetimer_reserve_file_locked_(profile);
     if (is_written) {
         recording->is_claimed = true;
         stagetimer_count_writes_(accumulator->handle.process, 1);
@@ -173,9 +175,9 @@ STAGETIMER_NOINLINE_ void stagetimer_land_(stagetimer_request_ *request) {
     stagetimer_release_profile_(profile);
 }
 
-/* Detaches the recordings of a flight recorder that has ceased. With `write`, those of the requests that are
- * already past the threshold are written: they are the ones that hung. */
-STAGETIMER_COLD_ void stagetimer_land_all_(stagetimer_profile_ *profile, bool write) {
+/* Detaches the recordings of a flight recorder that has stopped recording. With `write`, those of the
+ * requests that are already past the threshold are written: they are the ones that hung. */
+STAGETIMER_COLD_ void stagetimer_end_all_flight_recordings_(stagetimer_profile_ *profile, bool write) {
     const double rate = stagetimer_rate_(profile->settings);
     for (;;) {
         stagetimer_lock_(stagetimer_lock_of_(profile));
@@ -193,7 +195,7 @@ STAGETIMER_COLD_ void stagetimer_land_all_(stagetimer_profile_ *profile, bool wr
         const bool is_overdue = write && !STAGETIMER_LOAD_(request->accumulator.handle.off) &&
                                 stagetimer_to_ns_((uint64_t)recording->recorded.length_ticks, rate) >
                                     profile->desc.slower_than_ns &&
-                                stagetimer_take_file_locked_(profile);
+                                stagetimer_reserve_file_locked_(profile);
         stagetimer *held = is_overdue ? stagetimer_hold_(&request->accumulator.handle) : NULL;
         stagetimer_detach_recording_(&profile->flight, recording);
         stagetimer_unlock_(stagetimer_lock_of_(profile));
