@@ -5,11 +5,11 @@
 
 # passes_with LINKAGE PROGRAM...
 passes_with() {
-    linkage=$1
+    linkage=$1 folder=$BUILT/$1
     shift
     for program; do
-        make -s -j2 -C "$ROOT" BUILD="$BUILT/$linkage" LINKAGE="$linkage" "$BUILT/$linkage/tests/$program"
-        BUILT=$BUILT/$linkage "$ROOT/tests/support/run" "$BUILT/$linkage/tests/$program"
+        make -s -j2 -C "$ROOT" BUILD="$folder" LINKAGE="$linkage" "$folder/tests/$program"
+        BUILT=$folder "$ROOT/tests/support/run" "$folder/tests/$program"
     done
 }
 
