@@ -78,13 +78,15 @@ TEST(an_open_request_shows_the_stages_that_have_ended) {
     STAGETIMER_FORWARD(timer);
     STAGETIMER_SCOPE("open");
     stage("ended", MS(1));
-    EXPECT_STR(printed(stagetimer_print, timer), "Pipeline, request 1, still running (host only)\n"
-                                                 "stage        calls     total      self\n"
-                                                 "forward\n"
-                                                 "└─ open\n"
-                                                 "   └─ ended      1  1.000 ms  1.000 ms\n"
-                                                 "so far: 1.00 ms\n"
-                                                 "  thread 1 (all): open for 1.00 ms\n");
+    const char *table = printed(stagetimer_print, timer);
+    EXPECT_HAS(table, "Pipeline, request 1, still running (host only)\n"
+                      "stage        calls     total      self\n"
+                      "forward\n"
+                      "└─ open\n"
+                      "   └─ ended      1  1.000 ms  1.000 ms\n"
+                      "so far: 1.00 ms\n"
+                      "  thread 1 (");
+    EXPECT_HAS(table, "): open for 1.00 ms\n"); /* the thread has its program's name, or an emulator's */
 }
 
 TEST(scopes_with_no_request_print_with_shares_of_their_sum) {

@@ -53,7 +53,7 @@ TEST(the_fast_path_counts_every_call_and_its_self_times_add_up) {
     EXPECT_EQ(stage_of(timer, "matmul").calls, 6000);
     EXPECT_BETWEEN(stage_of(timer, "forward").self_ns + stage_of(timer, "block").self_ns +
                        stage_of(timer, "matmul").self_ns,
-                   total_ns - 20, total_ns);
+                   total_ns - 10, total_ns + 10); /* each call path is rounded to the nearest nanosecond */
     EXPECT_EQ(occurrences(outline(TRACE, ""), "\n"), 9001);
     EXPECT_EQ(occurrences(read_file(TRACE), "\"Input Dims\":[1]"), 3000);
 }
