@@ -100,7 +100,11 @@ STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
 
 STAGETIMER_GATE_ stagetimer_scope stagetimer_open_(stagetimer_site_ *site) {
     stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
-    return stagetimer_known_off_(gate) ? 0 : stagetimer_open_site_(site, gate);
+    /* A jump is nothing to a scope that is on, but half the cost of one that is off. */
+    if (__builtin_expect(!!gate, 1) && __builtin_expect(stagetimer_known_off_(gate), 1)) {
+        return 0;
+    }
+    return stagetimer_open_site_(site, gate);
 }
 
 STAGETIMER_GATE_ void stagetimer_close_(const stagetimer_scope *scope) {

@@ -30,6 +30,10 @@ STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_event_node_(stagetimer_event_ even
     return (uint32_t)((event.start & 1023) << 10 | (event.length & 1023));
 }
 
+STAGETIMER_ALWAYS_INLINE_ stagetimer_event_ stagetimer_with_node_(stagetimer_event_ event, uint32_t node) {
+    return stagetimer_pack_event_(event.start >> 10, event.length >> 10, node);
+}
+
 static inline stagetimer_event_ stagetimer_pack_note_(stagetimer_note_ note, uint64_t value) {
     return stagetimer_pack_event_((value >> 32) << 8 | (uint64_t)note, value & UINT32_MAX, 0);
 }

@@ -53,29 +53,42 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profi
     return path;
 }
 
+/* Replaces events' nodes by their paths for as long as the lane knows those. Returns how many it did. */
+static inline size_t stagetimer_translate_known_(const stagetimer_profile_ *profile,
+                                                 const stagetimer_lane_ *lane, stagetimer_event_ *events,
+                                                 size_t count) {
+    const stagetimer_lane_totals_ *cache = stagetimer_lane_at_(lane, 0);
+    size_t done = 0;
+    if (STAGETIMER_LOAD_(lane->profile) != profile->serial) {
+        return 0;
+    }
+    for (uint32_t path; done < count && (path = cache[stagetimer_event_node_(events[done])].path) != 0;
+         done++) {
+        events[done] = stagetimer_with_node_(events[done], path);
+    }
+    return done;
+}
+
 /* Replaces events' nodes by their paths, and leaves out those that have none. Returns how many are left. */
 STAGETIMER_HOT_ size_t stagetimer_translate_locked_(stagetimer_profile_ *profile,
                                                     const stagetimer_lane_ *lane, stagetimer_event_ *events,
                                                     size_t count) {
-    const stagetimer_lane_totals_ *cache =
-        STAGETIMER_LOAD_(lane->profile) == profile->serial ? stagetimer_lane_at_(lane, 0) : NULL;
-    stagetimer_event_ *kept = events;
+    size_t kept = 0;
     bool is_lost = false; /* the last event, and so its notes */
-    for (const stagetimer_event_ *event = events; event < events + count; event++) {
-        const uint32_t node = stagetimer_event_node_(*event);
-        uint32_t path = cache ? cache[node].path : 0;
-        if (STAGETIMER_RARELY_(!path || is_lost)) {
-            path = node ? stagetimer_path_locked_(profile, lane, node) : 0;
-            is_lost = node ? !path : is_lost;
+    for (size_t i = 0; i < count; i++) {
+        if (kept == i) {
+            i += stagetimer_translate_known_(profile, lane, events + i, count - i);
+            kept = i;
         }
-        if (!is_lost) {
-            const stagetimer_event_ change = stagetimer_pack_event_(0, 0, node ^ path);
-            kept->start = event->start ^ change.start;
-            kept->length = event->length ^ change.length;
-            kept++;
+        if (i < count) {
+            const uint32_t node = stagetimer_event_node_(events[i]);
+            const uint32_t path = node ? stagetimer_path_locked_(profile, lane, node) : 0;
+            is_lost = node ? !path : is_lost;
+            events[kept] = stagetimer_with_node_(events[i], path);
+            kept += !is_lost;
         }
     }
-    return (size_t)(kept - events);
+    return kept;
 }
 
 /* Gives a lane's events to the recordings that they belong in, or `only` to that one. */
@@ -124,8 +137,8 @@ STAGETIMER_COLD_ void stagetimer_clip_frame_locked_(stagetimer_profile_ *profile
     }
 }
 
-/* Gives the pipeline's profiles that are ceasing the thread's open scopes, once. The thread does so itself if
- * it notices first, and otherwise the one that stops the profile does. Its buffer must be empty. */
+/* Gives the pipeline's profiles that are collecting the thread's open scopes, once. The thread does so itself
+ * if it notices first, and otherwise the one that stops the profile does. Its buffer must be empty. */
 STAGETIMER_COLD_ void stagetimer_hand_over_locked_(const stagetimer_thread_ *thread,
                                                    const stagetimer_profiles_ *profiles) {
     const stagetimer_frame_ *top = STAGETIMER_LOAD_(thread->top);
@@ -240,8 +253,8 @@ STAGETIMER_COLD_ void stagetimer_give_span_locked_(stagetimer_profile_ *profile,
     }
 }
 
-/* Gives a span to each profile that has not had it: to those that are ceasing as far as their ends, and with
- * `has_ended` to the one that is recording. Needs the lock of its accumulator. */
+/* Gives a span to each profile that has not had it: to those that are collecting as far as their ends, and
+ * with `has_ended` to the one that is recording. Needs the lock of its accumulator. */
 STAGETIMER_NOINLINE_ void stagetimer_offer_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
                                                         bool has_ended) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(span->target->pipeline);
