@@ -42,8 +42,8 @@ static inline const stagetimer_output_ *stagetimer_outputs_(void) {
         {"workbook", STAGETIMER_WORKBOOK, ".ops.xlsx", false, stagetimer_write_workbook_},
         {"table", STAGETIMER_TABLE, NULL, false, stagetimer_write_table_},
         {NULL, 0, NULL, false, NULL}};
-    STAGETIMER_CHECK_(STAGETIMER_COUNT_(outputs) <=
-                      STAGETIMER_MAX_OUTPUTS_); /* NOLINT(bugprone-sizeof-expression) */
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression) */
+    STAGETIMER_CHECK_(STAGETIMER_COUNT_(outputs) <= STAGETIMER_MAX_OUTPUTS_);
     return outputs;
 }
 
