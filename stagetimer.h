@@ -3704,6 +3704,8 @@ typedef struct {
     stagetimer_copied_node_ *nodes;
     size_t count, capacity;
     size_t step_count; /* how many of the lane's steps were complete */
+    uint64_t
+        first_owed; /* the lowest ticket of a stage that was pending, and so is left out; or UINT64_MAX */
     double ns_per_tick;
     uint64_t outermost_ns; /* of the scopes right under its root */
 } stagetimer_lane_copy_;
@@ -3920,8 +3922,12 @@ STAGETIMER_NOINLINE_ bool stagetimer_copy_lane_(stagetimer_lane_copy_ *copy, con
         copy->outermost_ns += node->parent == STAGETIMER_ROOT_ ? node->totals.total_ns : 0;
     }
     copy->step_count = lane->steps.count;
+    copy->first_owed = UINT64_MAX;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
         copy->step_count = STAGETIMER_MIN_(copy->step_count, pending->step);
+        if (tree->nodes[pending->node].name->kind == STAGETIMER_STAGE_) {
+            copy->first_owed = STAGETIMER_MIN_(copy->first_owed, pending->ticket);
+        }
     }
     return true;
 }
@@ -4061,7 +4067,7 @@ STAGETIMER_COLD_ void stagetimer_lose_lane_(const stagetimer_link_ *link) {
 STAGETIMER_COLD_ void stagetimer_merge_early_locked_(stagetimer_link_ *link) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
     stagetimer_lane_ *lane = link->lane;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
+    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0, 0};
     STAGETIMER_CHECK_(stagetimer_is_locked_(&accumulator->lock));
     const double rate = stagetimer_rate_for_(link, stagetimer_rate_(lane->settings));
     stagetimer_lock_thread_(lane->thread);
@@ -6596,15 +6602,10 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
 /* Takes from a lane that outlives the request what has ended so far. What ends later is no part of its total.
  * Pending scopes up to `last_ticket` ended in time, so their device time is missing. */
 STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t last_ticket) {
-    const stagetimer_lane_ *lane = link->lane;
-    bool is_owed = false;
     stagetimer_merge_early_locked_(link);
-    stagetimer_lock_thread_(lane->thread);
-    STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
-        is_owed = is_owed || (pending->ticket <= last_ticket &&
-                              lane->tree.nodes[pending->node].name->kind == STAGETIMER_STAGE_);
-    }
-    stagetimer_unlock_(&lane->thread->lock);
+    /* By the copy, not the lane: another thread may have counted such a scope since, too late for the total.
+     */
+    const bool is_owed = link->merged.first_owed <= last_ticket;
     if (is_owed) {
         stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
     }
@@ -10374,7 +10375,7 @@ static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
                                                        const stagetimer_accumulator_ *accumulator,
                                                        bool with_steps) {
     const bool is_given_up = view->finished && view->missing == STAGETIMER_MISSING_DEVICE_TIME_;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
+    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0, 0};
     bool copied = stagetimer_copy_tree_(&view->tree, &accumulator->tree, accumulator->tree.capacity) &&
                   stagetimer_add_fixed_nodes_(&view->tree, accumulator->handle.process);
     for (size_t i = 0; copied && with_steps && i < accumulator->steps.count; i++) {

@@ -44,6 +44,8 @@ typedef struct {
     stagetimer_copied_node_ *nodes;
     size_t count, capacity;
     size_t step_count; /* how many of the lane's steps were complete */
+    uint64_t
+        first_owed; /* the lowest ticket of a stage that was pending, and so is left out; or UINT64_MAX */
     double ns_per_tick;
     uint64_t outermost_ns; /* of the scopes right under its root */
 } stagetimer_lane_copy_;

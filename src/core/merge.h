@@ -46,8 +46,12 @@ STAGETIMER_NOINLINE_ bool stagetimer_copy_lane_(stagetimer_lane_copy_ *copy, con
         copy->outermost_ns += node->parent == STAGETIMER_ROOT_ ? node->totals.total_ns : 0;
     }
     copy->step_count = lane->steps.count;
+    copy->first_owed = UINT64_MAX;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
         copy->step_count = STAGETIMER_MIN_(copy->step_count, pending->step);
+        if (tree->nodes[pending->node].name->kind == STAGETIMER_STAGE_) {
+            copy->first_owed = STAGETIMER_MIN_(copy->first_owed, pending->ticket);
+        }
     }
     return true;
 }
@@ -187,7 +191,7 @@ STAGETIMER_COLD_ void stagetimer_lose_lane_(const stagetimer_link_ *link) {
 STAGETIMER_COLD_ void stagetimer_merge_early_locked_(stagetimer_link_ *link) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
     stagetimer_lane_ *lane = link->lane;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
+    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0, 0};
     STAGETIMER_CHECK_(stagetimer_is_locked_(&accumulator->lock));
     const double rate = stagetimer_rate_for_(link, stagetimer_rate_(lane->settings));
     stagetimer_lock_thread_(lane->thread);

@@ -113,15 +113,10 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
 /* Takes from a lane that outlives the request what has ended so far. What ends later is no part of its total.
  * Pending scopes up to `last_ticket` ended in time, so their device time is missing. */
 STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t last_ticket) {
-    const stagetimer_lane_ *lane = link->lane;
-    bool is_owed = false;
     stagetimer_merge_early_locked_(link);
-    stagetimer_lock_thread_(lane->thread);
-    STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
-        is_owed = is_owed || (pending->ticket <= last_ticket &&
-                              lane->tree.nodes[pending->node].name->kind == STAGETIMER_STAGE_);
-    }
-    stagetimer_unlock_(&lane->thread->lock);
+    /* By the copy, not the lane: another thread may have counted such a scope since, too late for the total.
+     */
+    const bool is_owed = link->merged.first_owed <= last_ticket;
     if (is_owed) {
         stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
     }

@@ -67,7 +67,7 @@ static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
                                                        const stagetimer_accumulator_ *accumulator,
                                                        bool with_steps) {
     const bool is_given_up = view->finished && view->missing == STAGETIMER_MISSING_DEVICE_TIME_;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0};
+    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0, 0};
     bool copied = stagetimer_copy_tree_(&view->tree, &accumulator->tree, accumulator->tree.capacity) &&
                   stagetimer_add_fixed_nodes_(&view->tree, accumulator->handle.process);
     for (size_t i = 0; copied && with_steps && i < accumulator->steps.count; i++) {
