@@ -160,7 +160,7 @@ TEST(a_lost_threads_suspension_of_the_device_does_not_last_in_the_child) {
 }
 
 static pthread_mutex_t pool = PTHREAD_MUTEX_INITIALIZER;
-static int forks_begun, pool_taken;
+static int forks_begun, forks_ended, pool_taken;
 
 static void take_pool_for_fork(void) {
     count_up(&forks_begun);
@@ -177,6 +177,8 @@ static void *serve_holding_the_pool(void *timer) {
     await_count(&forks_begun, 1);
     serve_fully(timer);
     give_pool();
+    /* Stay until after the fork: in the child, the sanitizer calls a thread that has ended a leak. */
+    await_count(&forks_ended, 1);
     return NULL;
 }
 
@@ -202,6 +204,7 @@ TEST(fork_returns_though_the_hosts_handlers_wait_for_a_thread_that_uses_the_libr
     EXPECT_EQ(pthread_create(&thread, NULL, serve_holding_the_pool, handlers_timer), 0);
     await_count(&pool_taken, 1);
     EXPECT_EQ(in_child(serve_in_full, handlers_timer), 0);
+    count_up(&forks_ended);
     pthread_join(thread, NULL);
     EXPECT_EQ(stagetimer_requests(handlers_timer, STAGETIMER_SUCCEEDED), 5);
     stagetimer_destroy(handlers_timer);
