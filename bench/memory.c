@@ -1,6 +1,7 @@
 /* Resident memory: for each traced event, and as requests go by with the flight recorder on. Linux only. */
 #include "stagetimer.h"
 #include "measure.h"
+#include <unistd.h>
 
 enum { EVENTS = 8000000 };
 

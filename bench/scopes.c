@@ -1,6 +1,9 @@
 /* What a scope costs, as multiples of the floor: two raw reads of the counter. */
 #include "stagetimer.h"
 #include "measure.h"
+#include <pthread.h>
+#include <sched.h>
+#include <string.h>
 
 enum { SCOPES = 50000, SLOTS = 64 };
 

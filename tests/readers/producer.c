@@ -1,5 +1,6 @@
 /* Writes the outputs that test_readers.py opens in real readers: producer SCENARIO, in the current folder. */
 #include "stagetimer.h"
+#include <pthread.h>
 #include <locale.h>
 
 #define ALL_FILES (STAGETIMER_TRACE | STAGETIMER_STACKS | STAGETIMER_WORKBOOK)
