@@ -27,9 +27,10 @@ export ROOT = $(CURDIR)
 export BUILT = $(abspath $(BUILD))
 export CC CXX CFLAGS LDFLAGS RUNNER HAVE_ZLIB
 
-# Most of `make test` is compiling, so it uses every core unless -j says otherwise.
+# `make test` compiles and runs JOBS things at a time.
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN 2>/dev/null || echo 2)
 ifeq ($(MAKECMDGOALS) $(MAKELEVEL),test 0)
-MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN 2>/dev/null || echo 2)
+MAKEFLAGS += -j$(JOBS)
 endif
 
 .PHONY: all always test test-interop bench bench-peers clean
@@ -56,16 +57,18 @@ $(HARNESS): tests/support/test.c tests/support/test.h
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
-$(BUILD)/tests/support/implementation.o: FLAGS = -O0
+$(BUILD)/tests/support/implementation.o $(BUILD)/tests/support/fixtures.o: FLAGS = -O0
 $(BUILD)/tests/%.o: tests/%.c stagetimer.h $(wildcard tests/support/*.h)
 	@mkdir -p $(@D)
 	$(COMPILE) $(FLAGS) -c $< -o $@
 
-test: $(TESTS)
-	@tests/support/run $(TESTS)
+# WITHOUT="cli/ docs/" leaves out the test programs whose paths contain one of those words.
+CHOSEN_TESTS = $(foreach test,$(TESTS),$(if $(strip $(foreach word,$(WITHOUT),$(findstring $(word),$(test)))),,$(test)))
+test: $(CHOSEN_TESTS)
+	@JOBS=$(JOBS) tests/support/run $(CHOSEN_TESTS)
 
 test-interop: $(INTEROP_TESTS)
-	@tests/support/run $(INTEROP_TESTS)
+	@JOBS=1 tests/support/run $(INTEROP_TESTS)
 
 clean:
 	rm -rf $(BUILD)

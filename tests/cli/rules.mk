@@ -3,10 +3,11 @@ CLI_TESTS = $(wildcard tests/cli/*_test.sh)
 CLI_INTEROP_TESTS = $(wildcard tests/cli/*_interop.py)
 TESTS += $(CLI_TESTS)
 INTEROP_TESTS += $(CLI_INTEROP_TESTS)
-test test-interop: $(BUILD)/stagetimer
-test: $(BUILD)/tests/cli/producer
+$(CLI_TESTS) $(CLI_INTEROP_TESTS): | $(BUILD)/stagetimer
+tests/cli/agreement_test.sh: | $(BUILD)/tests/cli/producer
 
-$(BUILD)/tests/cli/producer: FLAGS = -O0
+$(BUILD)/tests/cli/producer: FLAGS = -O0 $(EXTERN)
+$(BUILD)/tests/cli/producer: $(IMPLEMENTATION)
 
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 600
@@ -15,7 +16,7 @@ FUZZ_SOURCES = tests/cli/fuzz.c $(filter-out %/main.c,$(wildcard src/cli/*.c))
 # The small window makes values cross its end often.
 $(BUILD)/fuzz/readers: $(FUZZ_SOURCES) $(wildcard src/cli/*.h) $(MODULES)
 	@mkdir -p $(@D)
-	$(FUZZ_CC) -std=c99 -pthread -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+	$(FUZZ_CC) -std=c99 -pthread $(CFLAGS) -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
 	    -DSTAGETIMER_ZLIB -DFIRST_WINDOW=64 $(FUZZ_SOURCES) -o $@ -lz
 
 # The corpus and any findings stay in $(BUILD)/fuzz.

@@ -5,9 +5,12 @@
 # shellcheck source=tests/docs/blocks.sh
 . "$ROOT/tests/docs/blocks.sh"
 
+# the_code_compiles_in PAGE FLAG...
 the_code_compiles_in() {
+    page=$1
+    shift
     # shellcheck disable=SC2086 # CC may have arguments
-    compile_blocks "$1" c $CC -x c -std=c99 -DSTAGETIMER_CUDA -I"$ROOT/tests/devices/standin"
+    compile_blocks "$page" c $CC -x c -std=c99 -DSTAGETIMER_CUDA -I"$ROOT/tests/devices/standin" "$@"
 }
 
 the_code_in_the_headers_opening_comment_compiles() {
@@ -36,8 +39,10 @@ the_reference_has_every_function_and_variable() {
     done <names
 }
 
-for page in "$ROOT/README.md" "$ROOT"/docs/*.md; do
-    if grep -q '^```c$' "$page"; then check the_code_compiles_in "$page"; fi
+check the_code_compiles_in "$ROOT/README.md"
+# The other pages have many blocks, and an extern file is the quickest to read.
+for page in "$ROOT"/docs/*.md; do
+    if grep -q '^```c$' "$page"; then check the_code_compiles_in "$page" -DSTAGETIMER_EXTERN=; fi
 done
 check the_code_in_the_headers_opening_comment_compiles
 check every_link_leads_to_a_file

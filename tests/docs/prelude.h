@@ -1,6 +1,9 @@
 /* What the manual's code blocks take for granted. */
 #pragma once
 #include "stagetimer.h"
+#ifdef STAGETIMER_CUDA
+#include <cuda_runtime_api.h>
+#endif
 
 typedef struct model model;
 typedef struct image image;

@@ -127,10 +127,8 @@ static void fail_each(call_kind kind, tour *route, int files) {
     EXPECT_EQ(occurrences(list_folder("out"), "\n"), files);
     EXPECT(!files || !rename("out", "flawless"));
     EXPECT_EQ(rename("reports.txt", "flawless.txt"), 0);
-    const char *emulator = getenv("RUNNER");
-    const unsigned stride = emulator && *emulator ? 5 : 1; /* it translates the code anew for each trial */
     unsigned call = 1;
-    for (; survives(route, (fault){kind, call, false}); call += stride) {
+    for (; survives(route, (fault){kind, call, false}); call++) {
         empty_folder();
         EXPECT(survives(route, (fault){kind, call, true}));
         empty_folder();

@@ -14,10 +14,10 @@ passes_with() {
 }
 
 the_behaviour_and_host_tests_pass_as_bare_files() {
-    passes_with bare header/all hosts/watched hosts/plugins
+    passes_with bare header/all hosts/failures hosts/watched hosts/plugins
 }
 
-# The watched host is extern in `make test` already.
+# The watched hosts are extern in `make test` already.
 the_behaviour_and_plugin_tests_pass_as_extern_files() {
     passes_with extern header/all hosts/plugins
 }

@@ -20,9 +20,10 @@ $(HOSTS)/fixtures.o $(HOSTS)/implementation.o: $(HOSTS)/%.o: tests/support/%.c $
 $(HOSTS)/full_%.o: tests/hosts/%.c $(HOSTS_HEADERS)
 	@mkdir -p $(@D)
 	$(HOSTS_COMPILE) $(EXTERN) -DTENTHS=10 -c $< -o $@
-$(HOSTS)/watched: $(patsubst %,$(HOSTS)/%_test.o,failures fork jumps bounds crowd clock harm hooks exits budget)
+$(HOSTS)/failures: $(HOSTS)/failures_test.o
+$(HOSTS)/watched: $(patsubst %,$(HOSTS)/%_test.o,fork jumps bounds crowd clock harm hooks exits budget)
 $(HOSTS)/full_size: $(patsubst %,$(HOSTS)/full_%_test.o,bounds fork hooks exits budget)
-$(HOSTS)/watched $(HOSTS)/full_size: $(WATCHED)
+$(HOSTS)/failures $(HOSTS)/watched $(HOSTS)/full_size: $(WATCHED)
 	$(COMPILE) $^ -o $@ $(LDFLAGS) $(ZLIB_LIBS)
 
 # One plugin linked in three ways, and once more from another version of the header.
@@ -52,5 +53,5 @@ HOSTS_SCRIPTS = $(patsubst %,tests/hosts/%_test.sh,linkage modes versions privil
 $(HOSTS_SCRIPTS): | stagetimer.h
 tests/hosts/privileges_test.sh: | $(HOSTS)/privileges
 
-TESTS += $(HOSTS)/watched $(HOSTS)/plugins tests/hosts/lifetime_test.sh
+TESTS += $(HOSTS)/failures $(HOSTS)/watched $(HOSTS)/plugins tests/hosts/lifetime_test.sh
 INTEROP_TESTS += $(HOSTS)/full_size $(HOSTS_SCRIPTS)

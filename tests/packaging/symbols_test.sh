@@ -3,8 +3,14 @@
 # shellcheck source=tests/support/test.sh
 . "$ROOT/tests/support/test.sh"
 
+KEPT=$(mktemp -d)
+trap 'rm -rf "$KEPT"' EXIT
+
+# Into all.o, once for all the tests that need it.
 compile_every_function() {
-    gcc -pthread -fPIC -DSTAGETIMER_ZLIB -fkeep-inline-functions -x c -c "$ROOT/stagetimer.h" -o all.o
+    [ -f "$KEPT/all.o" ] ||
+        gcc -pthread -fPIC -DSTAGETIMER_ZLIB -fkeep-inline-functions -x c -c "$ROOT/stagetimer.h" -o "$KEPT/all.o"
+    cp "$KEPT/all.o" .
 }
 
 # A name with a dot is a function's own static variable, and one that the header lacks is the system's.

@@ -77,6 +77,7 @@ TEST(the_fast_path_notices_a_profile_and_a_switch_in_mid_request) {
     EXPECT_EQ(stage_of(timer, "block").calls, 8);
 }
 
+#ifndef __SANITIZE_THREAD__ /* it has one thread, and would take that sanitizer a minute */
 TEST(ten_million_scopes_stay_under_the_cap_with_exact_totals) {
     stagetimer *timer = real_clock_timer();
     start_profile(timer, (stagetimer_profile_desc){.max_bytes = 1 << 20});
@@ -96,6 +97,7 @@ TEST(ten_million_scopes_stay_under_the_cap_with_exact_totals) {
     EXPECT_HAS(ops_table(timer, (stagetimer_ops_desc){0}), " 10000000\n");
     EXPECT_HAS(logged(), "events were dropped");
 }
+#endif
 
 static int stopping;
 

@@ -1,1 +1,2 @@
+tests/released/readable.sh: | $(BUILD)/stagetimer
 TESTS += tests/released/readable.sh
