@@ -53,6 +53,17 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profi
     return path;
 }
 
+/* Whether each node of the lane has the same number as its path. That holds for as long as all requests meet
+ * the same scopes in the same order. */
+static inline bool stagetimer_nodes_are_paths_(const stagetimer_lane_ *lane) {
+    const uint32_t count = STAGETIMER_LOAD_(lane->tree.count);
+    uint32_t at = STAGETIMER_FIRST_NODE_;
+    while (at < count && *stagetimer_path_of_(lane, at) == at) {
+        at++;
+    }
+    return at == count;
+}
+
 /* Replaces events' nodes by their paths for as long as the lane knows those. Returns how many it did. */
 static inline size_t stagetimer_translate_known_(const stagetimer_profile_ *profile,
                                                  const stagetimer_lane_ *lane, stagetimer_event_ *events,
@@ -75,6 +86,11 @@ STAGETIMER_HOT_ size_t stagetimer_translate_locked_(stagetimer_profile_ *profile
                                                     size_t count) {
     size_t kept = 0;
     bool is_lost = false; /* the last event, and so its notes */
+    /* Looking at every node saves time only if there are more events. */
+    if (STAGETIMER_LOAD_(lane->profile) == profile->serial && STAGETIMER_LOAD_(lane->tree.count) < count &&
+        stagetimer_nodes_are_paths_(lane)) {
+        return count;
+    }
     for (size_t i = 0; i < count; i++) {
         if (kept == i) {
             i += stagetimer_translate_known_(profile, lane, events + i, count - i);

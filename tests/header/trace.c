@@ -154,3 +154,23 @@ TEST(past_max_bytes_the_parents_are_kept_and_the_stacks_stay_exact) {
     EXPECT_STR(read_file("logs/profile_trace-full_stages-global-rank0.stacks_cpu.txt"),
                "forward;encode 2000\nforward;diffuse;step;matmul 1000000\nforward;decode 3000\n");
 }
+
+static void repeat_two_stages(stagetimer *timer, const char *first, const char *second) {
+    STAGETIMER_FORWARD(timer);
+    for (int i = 0; i < 1000; i++) {
+        stage(first, US(1));
+        stage(second, US(3));
+    }
+}
+
+TEST(long_requests_that_meet_their_stages_in_different_orders_keep_each_stages_name) {
+    stagetimer *timer = fake_clock_timer();
+    start_profile(timer, (stagetimer_profile_desc){.outputs = STAGETIMER_STACKS});
+    repeat_two_stages(timer, "a", "b");
+    repeat_two_stages(timer, "a", "b");
+    repeat_two_stages(timer, "b", "a");
+    EXPECT_EQ(stagetimer_profile_stop(timer), STAGETIMER_OK);
+    EXPECT_STR(read_file("logs/profile_trace-full_stages-global-rank0.stacks_cpu.txt"),
+               "forward;a 5000\nforward;b 7000\n");
+    stagetimer_destroy(timer);
+}
