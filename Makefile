@@ -10,7 +10,7 @@ MODULES = $(filter-out src/cli/%,$(wildcard src/*.h src/*/*.h src/*/*/*.h))
 HARNESS = $(BUILD)/tests/support/test.o
 FIXTURES = $(BUILD)/tests/support/fixtures.o $(HARNESS)
 # Test files are built with $(EXTERN) where they can be, and linked with one $(IMPLEMENTATION).
-# LINKAGE=bare builds them all as bare includes instead.
+# A few stay bare includes. LINKAGE=bare makes them all bare, and LINKAGE=extern as few as can be.
 EXTERN = $(if $(filter bare,$(LINKAGE)),,-DSTAGETIMER_EXTERN)
 IMPLEMENTATION = $(if $(EXTERN),$(BUILD)/tests/support/implementation.o)
 

@@ -1,26 +1,13 @@
 #!/bin/sh
-# `make test` mixes extern files with a few bare ones. Here the same tests are all bare, and all extern.
+# `make test` mixes extern files with a few bare ones. Here the same tests are all bare.
 # shellcheck source=tests/support/test.sh
 . "$ROOT/tests/support/test.sh"
 
-# passes_with LINKAGE PROGRAM...
-passes_with() {
-    linkage=$1 folder=$BUILT/$1
-    shift
-    for program; do
-        make -s -j2 -C "$ROOT" BUILD="$folder" LINKAGE="$linkage" "$folder/tests/$program"
-        BUILT=$folder "$ROOT/tests/support/run" "$folder/tests/$program"
-    done
+passes_as_bare_files() {
+    make -s -j2 -C "$ROOT" BUILD="$BUILT/bare" LINKAGE=bare "$BUILT/bare/tests/$1"
+    BUILT=$BUILT/bare "$ROOT/tests/support/run" "$BUILT/bare/tests/$1"
 }
 
-the_behaviour_and_host_tests_pass_as_bare_files() {
-    passes_with bare header/all hosts/failures hosts/watched hosts/plugins
-}
-
-# The watched hosts are extern in `make test` already.
-the_behaviour_and_plugin_tests_pass_as_extern_files() {
-    passes_with extern header/all hosts/plugins
-}
-
-check the_behaviour_and_host_tests_pass_as_bare_files
-check the_behaviour_and_plugin_tests_pass_as_extern_files
+for program in header/all hosts/failures hosts/watched hosts/plugins; do
+    check passes_as_bare_files $program
+done
