@@ -154,8 +154,9 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_frame_ *stagetimer_fill_frame_(stagetimer_t
     frame->handle = thread->last_handle += (stagetimer_scope)1 << STAGETIMER_SLOT_BITS_;
     frame->inner_ticks = 0;
     frame->lane = thread->lane;
-    frame->name = name;
-    frame->node = node;
+    /* Atomic only to keep gcc from packing them into vector stores, which takes longer. */
+    __atomic_store_n(&frame->name, name, __ATOMIC_RELAXED);
+    __atomic_store_n(&frame->node, node, __ATOMIC_RELAXED);
     frame->flags = flags;
     return frame;
 }
