@@ -4,8 +4,9 @@
 . "$ROOT/tests/support/test.sh"
 
 passes_as_bare_files() {
-    make -s -j2 -C "$ROOT" BUILD="$BUILT/bare" LINKAGE=bare "$BUILT/bare/tests/$1"
-    BUILT=$BUILT/bare "$ROOT/tests/support/run" "$BUILT/bare/tests/$1"
+    folder=$BUILT/bare
+    make -s -j2 -C "$ROOT" BUILD="$folder" LINKAGE=bare "$folder/tests/$1"
+    BUILT=$folder "$ROOT/tests/support/run" "$folder/tests/$1"
 }
 
 for program in header/all hosts/failures hosts/watched hosts/plugins; do
