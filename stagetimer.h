@@ -8650,7 +8650,7 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
                                             : stagetimer_wait_by_marker_(settings, NULL);
 }
 
-/* ==== src/device/runtimes/library.h ==== */
+/* ==== src/vendors/library.h ==== */
 /* Finding a runtime's functions in the copy that the program has loaded. Nothing is ever loaded here, and
  * only a program that names such a runtime refers to dlopen. */
 #include <dlfcn.h>
@@ -8735,7 +8735,7 @@ static inline stagetimer_device stagetimer_plain_device_(const char *name, void 
     return device;
 }
 
-/* ==== src/device/runtimes/gpu.h ==== */
+/* ==== src/vendors/gpu.h ==== */
 /* The hooks of CUDA, HIP and Ascend, whose calls mirror each other. Each hook is a visit, which leaves the
  * thread's last error, capture mode, context and current device as it found them. */
 
@@ -8984,7 +8984,7 @@ static inline int stagetimer_gpu_device_of_(void *stream, void *marker) {
         return device;                                                                                       \
     }
 
-/* ==== src/device/runtimes/ascend.h ==== */
+/* ==== src/vendors/ascend.h ==== */
 /* Huawei's Ascend, found at run time. Its calls are given the shape of CUDA's, so that it shares those hooks.
  */
 
@@ -9151,7 +9151,7 @@ STAGETIMER_API_ stagetimer_device stagetimer_ascend_stream(void *stream) {
     return device;
 }
 
-/* ==== src/device/runtimes/ascend_capture.h ==== */
+/* ==== src/vendors/ascend_capture.h ==== */
 /* A capture by Ascend's profiler. */
 
 typedef struct {
@@ -9218,7 +9218,7 @@ STAGETIMER_API_ stagetimer_capture stagetimer_ascend_capture(void) {
     return capture;
 }
 
-/* ==== src/device/runtimes/cuda_driver.h ==== */
+/* ==== src/vendors/cuda_driver.h ==== */
 /* CUDA's contexts, asked of the driver. Any call of the runtime would load the driver, after which a forked
  * worker cannot use it, and most would create a context on GPU 0. Nothing here does either. */
 
@@ -9297,7 +9297,7 @@ static inline void stagetimer_pop_context_(void *own) {
 }
 #endif
 
-/* ==== src/device/runtimes/cuda.h ==== */
+/* ==== src/vendors/cuda.h ==== */
 /* CUDA, under STAGETIMER_CUDA. It is called directly, since nvcc links its runtime statically, where dlsym
  * finds nothing. */
 
@@ -9442,7 +9442,7 @@ STAGETIMER_API_ stagetimer_capture stagetimer_cuda_capture(void) {
 }
 #endif
 
-/* ==== src/device/runtimes/hip.h ==== */
+/* ==== src/vendors/hip.h ==== */
 /* AMD's HIP, found at run time. It has no contexts: a thread that never chose a device is on device 0. */
 
 typedef struct {
@@ -9553,7 +9553,7 @@ STAGETIMER_API_ stagetimer_device stagetimer_hip_stream(void *stream) {
     return stagetimer_hip_device_(stream, stagetimer_hip_sync_);
 }
 
-/* ==== src/device/runtimes/level_zero.h ==== */
+/* ==== src/vendors/level_zero.h ==== */
 /* Intel's Level Zero, found at run time: waiting for a queue or an immediate list. */
 
 typedef struct {
@@ -9596,7 +9596,7 @@ STAGETIMER_API_ stagetimer_device stagetimer_level_zero_list(void *list) {
     return stagetimer_plain_device_("xpu", list, stagetimer_ze_sync_list_, stagetimer_ze_probe_list_);
 }
 
-/* ==== src/device/runtimes/level_zero_events.h ==== */
+/* ==== src/vendors/level_zero_events.h ==== */
 /* Device time on Level Zero. A marker is a timestamp that an immediate list writes into host memory, with an
  * event that says when it has. */
 
@@ -9768,7 +9768,7 @@ STAGETIMER_API_ stagetimer_device stagetimer_level_zero_events(void *list) {
     return device;
 }
 
-/* ==== src/device/runtimes/metal.h ==== */
+/* ==== src/vendors/metal.h ==== */
 /* A Metal GPU trace, through the Objective-C runtime, so that it needs no Objective-C and no framework at
  * link time. objc_msgSend is cast to each method's own type, since it is not variadic on arm64. */
 
@@ -9883,7 +9883,7 @@ STAGETIMER_API_ stagetimer_capture stagetimer_metal_capture(void *device_or_queu
     return capture;
 }
 
-/* ==== src/device/runtimes/nvtx.h ==== */
+/* ==== src/vendors/nvtx.h ==== */
 /* Stages as NVTX ranges, under STAGETIMER_CUDA, if the toolkit has version 3, which needs no library. That
  * version refuses to be included after an older one. */
 
@@ -9903,7 +9903,7 @@ static inline void stagetimer_nvtx_range_(const char *name) {
 #endif
 #endif
 
-/* ==== src/device/runtimes/opencl.h ==== */
+/* ==== src/vendors/opencl.h ==== */
 /* OpenCL 1.2 or later, found at run time. A marker is a cl_event, and each mark makes a new one. */
 
 enum {
@@ -10001,7 +10001,7 @@ STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
     return device;
 }
 
-/* ==== src/device/runtimes/all.h ==== */
+/* ==== src/vendors/all.h ==== */
 /* The built-in devices and captures, and what this file's build switches give to timers. */
 
 /* A function that returns the default timer's device, and one that opens a vendor's range for a name or
@@ -15903,7 +15903,7 @@ static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, u
 }
 
 /* ==== src/profile/kernels.h ==== */
-/* Whether a profile finds kernels by itself, and who does that for it. The finder is in kernels/, and only
+/* Whether a profile finds kernels by itself, and who does that for it. The finder is in vendors/, and only
  * files with STAGETIMER_CUDA have one. */
 
 /* They are called where a capture's hooks are. If `start` fails, it warns and the profile goes on. */
@@ -15946,7 +15946,7 @@ static inline bool stagetimer_has_capture_(const stagetimer_profile_ *profile) {
     return profile->desc.capture.start || profile->capture.finder;
 }
 
-/* ==== src/kernels/names.h ==== */
+/* ==== src/vendors/cupti_names.h ==== */
 /* Kernels' names: readable ones, if the program has loaded a C++ library that can demangle them. */
 
 #ifdef STAGETIMER_CUDA
@@ -16070,7 +16070,7 @@ STAGETIMER_NOINLINE_ void stagetimer_put_kernels_(stagetimer_track_writer_ *writ
 }
 #endif
 
-/* ==== src/device/runtimes/cupti.h ==== */
+/* ==== src/vendors/cupti.h ==== */
 /* CUPTI, NVIDIA's tracing library, as far as finding kernels needs it. It is never linked, and its header is
  * not needed. Its records only ever grow at their ends, so these are their beginnings. */
 
@@ -16578,7 +16578,7 @@ STAGETIMER_COLD_ void stagetimer_stop_recording_(stagetimer_profile_ *profile) {
     stagetimer_unlock_(stagetimer_lock_of_(profile));
 }
 
-/* ==== src/kernels/launches.h ==== */
+/* ==== src/vendors/cupti_launches.h ==== */
 /* Which scope launched a kernel. Each launch is noted as the program makes it, under a number that CUPTI
  * repeats in the records of all that it ran. Those come later, in any order. */
 
@@ -16688,7 +16688,7 @@ static inline stagetimer_launch_ stagetimer_launch_of_(const stagetimer_launches
 }
 #endif
 
-/* ==== src/kernels/record.h ==== */
+/* ==== src/vendors/cupti_record.h ==== */
 /* Found kernels in a recording. Each is added to the totals of a path under its scope's, and kept for the
  * trace if the budget allows. Their times stay on CUPTI's clock until the last has come. */
 
@@ -16837,7 +16837,7 @@ STAGETIMER_COLD_ void stagetimer_finish_kernels_(stagetimer_profile_ *profile, i
 }
 #endif
 
-/* ==== src/kernels/finder.h ==== */
+/* ==== src/vendors/cupti_finder.h ==== */
 /* Finding kernels through CUPTI, for one profile at a time. CUPTI calls us on the program's threads and on
  * its own, also after we have let go of it, so every callback first takes a hold on the profile. */
 

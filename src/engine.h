@@ -2,8 +2,8 @@
  * or starts a profile, and withdrawn if its library is unloaded. */
 #pragma once
 #include "configure.h"
-#include "device/runtimes/all.h"
-#include "kernels/finder.h"
+#include "vendors/all.h"
+#include "vendors/cupti_finder.h"
 #include "profile/requests.h"
 #include "profile/steps.h"
 #include "report/perf_log.h"

@@ -9,7 +9,7 @@
 #include "calls/spans.h"
 #include "calls/suspension.h"
 #include "device/scopes.h"
-#include "device/runtimes/all.h"
+#include "vendors/all.h"
 #include "report/read.h"
 #include "report/table.h"
 #include "report/summary_text.h"

@@ -1,4 +1,4 @@
-/* Whether a profile finds kernels by itself, and who does that for it. The finder is in kernels/, and only
+/* Whether a profile finds kernels by itself, and who does that for it. The finder is in vendors/, and only
  * files with STAGETIMER_CUDA have one. */
 #pragma once
 #include "../core/log.h"
