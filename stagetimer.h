@@ -905,53 +905,8 @@ STAGETIMER_GATE_ void stagetimer_end_use_(const stagetimer_scope *scope) {
 #pragma GCC diagnostic ignored "-Waggregate-return"
 #pragma GCC diagnostic ignored "-Wnull-dereference"
 
-/* ==== src/base/platform.h ==== */
-/* What we need from the compiler and the system: headers, attributes, atomics and checks. */
-#include <errno.h>
-#include <fcntl.h>
-#include <pthread.h>
-#include <sched.h>
-#include <stdarg.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
-
-/* Strict -std=c99 without -pthread hides these, and a feature macro comes too late in a header. */
-#ifdef CLOCK_MONOTONIC
-#define STAGETIMER_MONOTONIC_ CLOCK_MONOTONIC
-#define STAGETIMER_REALTIME_ CLOCK_REALTIME
-#define STAGETIMER_PROCESS_CPU_ CLOCK_PROCESS_CPUTIME_ID
-#define STAGETIMER_THREAD_CPU_ CLOCK_THREAD_CPUTIME_ID
-#else
-#define STAGETIMER_MONOTONIC_ 1
-#define STAGETIMER_REALTIME_ 0
-#define STAGETIMER_PROCESS_CPU_ 2
-#define STAGETIMER_THREAD_CPU_ 3
-#if defined(_REDIR_TIME64) && _REDIR_TIME64
-int clock_gettime(int, struct timespec *) __asm__("__clock_gettime64");
-int nanosleep(const struct timespec *, struct timespec *) __asm__("__nanosleep_time64");
-#else
-int clock_gettime(int, struct timespec *);
-int nanosleep(const struct timespec *, struct timespec *);
-#endif
-int fileno(FILE *);
-#endif
-
-#if defined(O_CLOEXEC)
-#define STAGETIMER_CLOEXEC_ O_CLOEXEC
-#elif defined(__O_CLOEXEC)
-#define STAGETIMER_CLOEXEC_ __O_CLOEXEC
-#else
-#define STAGETIMER_CLOEXEC_ 0
-#endif
-
-/* Names a function of libc without its header, whose other names could clash with the program's own. */
-#define STAGETIMER_QUOTE_(text) #text
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): strings are joined */
-#define STAGETIMER_PREFIXED_(prefix, name) __asm__(STAGETIMER_QUOTE_(prefix) name)
-#define STAGETIMER_FROM_LIBC_(name) STAGETIMER_PREFIXED_(__USER_LABEL_PREFIX__, name)
+/* ==== src/os/compiler.h ==== */
+/* What we need from the compiler: attributes, atomics and checks. */
 
 /* COLD_ code is compiled for size. gcc takes whatever only cold code calls for cold too, so HOT_ marks the
  * work that is done for every event of a trace. Without optimization, only inline functions are left out if
@@ -1014,6 +969,626 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_store_double_(stagetimer_atomic_double
     __atomic_store(field, &value, __ATOMIC_RELAXED);
 }
 
+/* For a variable that every file and library that the linker joins is to share: `STAGETIMER_SHARED_ int x;`
+ */
+#define STAGETIMER_SHARED_ __attribute__((weak, visibility("default")))
+
+/* ==== src/os/system.h ==== */
+/* The system's headers, and the declarations that a strict dialect hides in them. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Strict -std=c99 without -pthread hides these, and a feature macro comes too late in a header. */
+#ifdef CLOCK_MONOTONIC
+#define STAGETIMER_MONOTONIC_ CLOCK_MONOTONIC
+#define STAGETIMER_REALTIME_ CLOCK_REALTIME
+#define STAGETIMER_PROCESS_CPU_ CLOCK_PROCESS_CPUTIME_ID
+#define STAGETIMER_THREAD_CPU_ CLOCK_THREAD_CPUTIME_ID
+#else
+#define STAGETIMER_MONOTONIC_ 1
+#define STAGETIMER_REALTIME_ 0
+#define STAGETIMER_PROCESS_CPU_ 2
+#define STAGETIMER_THREAD_CPU_ 3
+#if defined(_REDIR_TIME64) && _REDIR_TIME64
+int clock_gettime(int, struct timespec *) __asm__("__clock_gettime64");
+int nanosleep(const struct timespec *, struct timespec *) __asm__("__nanosleep_time64");
+#else
+int clock_gettime(int, struct timespec *);
+int nanosleep(const struct timespec *, struct timespec *);
+#endif
+int fileno(FILE *);
+#endif
+
+#if defined(O_CLOEXEC)
+#define STAGETIMER_CLOEXEC_ O_CLOEXEC
+#elif defined(__O_CLOEXEC)
+#define STAGETIMER_CLOEXEC_ __O_CLOEXEC
+#else
+#define STAGETIMER_CLOEXEC_ 0
+#endif
+
+/* Names a function of libc without its header, whose other names could clash with the program's own. */
+#define STAGETIMER_QUOTE_(text) #text
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): strings are joined */
+#define STAGETIMER_PREFIXED_(prefix, name) __asm__(STAGETIMER_QUOTE_(prefix) name)
+#define STAGETIMER_FROM_LIBC_(name) STAGETIMER_PREFIXED_(__USER_LABEL_PREFIX__, name)
+
+/* ==== src/os/thread.h ==== */
+/* The calling thread: who it is, a value that it keeps until it exits, waiting, and cancellation. */
+
+#ifdef __linux__
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+extern long stagetimer_syscall_(long, ...) STAGETIMER_FROM_LIBC_("syscall");
+#elif defined(__APPLE__)
+extern int stagetimer_threadid_(pthread_t, uint64_t *) STAGETIMER_FROM_LIBC_("pthread_threadid_np");
+#elif defined(__FreeBSD__)
+extern int stagetimer_threadid_(void) STAGETIMER_FROM_LIBC_("pthread_getthreadid_np");
+#endif
+
+/* The number that the system's own tools show for the thread, or 0 if it is not known. */
+static inline uint64_t stagetimer_thread_id_(void) {
+    uint64_t id = 0;
+#ifdef __linux__
+    id = (uint64_t)stagetimer_syscall_(SYS_gettid);
+#elif defined(__APPLE__)
+    stagetimer_threadid_(pthread_self(), &id);
+#elif defined(__FreeBSD__)
+    id = (uint64_t)stagetimer_threadid_();
+#endif
+    return id;
+}
+
+enum { STAGETIMER_THREAD_NAME_SIZE_ = 32 };
+
+static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE_]) {
+    name[0] = '\0';
+#ifdef __linux__
+    prctl(PR_GET_NAME, name, 0, 0, 0);
+#elif defined(__APPLE__) && (!defined(_POSIX_C_SOURCE) || defined(_DARWIN_C_SOURCE))
+    pthread_getname_np(pthread_self(), name, STAGETIMER_THREAD_NAME_SIZE_);
+#endif
+}
+
+/* Under a key, each thread has one pointer of its own, which is NULL at first. */
+typedef pthread_key_t stagetimer_key_;
+
+/* A thread whose pointer is not NULL passes it to `at_thread_exit` as it exits. */
+static inline bool stagetimer_create_key_(stagetimer_key_ *key, void (*at_thread_exit)(void *)) {
+    return !pthread_key_create(key, at_thread_exit);
+}
+
+/* The key's function is not called from then on. */
+static inline void stagetimer_delete_key_(stagetimer_key_ key) {
+    pthread_key_delete(key);
+}
+
+static inline void *stagetimer_key_value_(stagetimer_key_ key) {
+    return pthread_getspecific(key);
+}
+
+static inline bool stagetimer_set_key_value_(stagetimer_key_ key, void *value) {
+    return !pthread_setspecific(key, value);
+}
+
+/* A thread cannot be cancelled between these two. The first one's result goes to the second. */
+static inline int stagetimer_forbid_cancel_(void) {
+    int before;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+    return before;
+}
+
+static inline void stagetimer_restore_cancel_(int before) {
+    pthread_setcancelstate(before, &before);
+}
+
+static inline void stagetimer_yield_(void) {
+    sched_yield();
+}
+
+/* For less than a second. The thread cannot be cancelled meanwhile. */
+STAGETIMER_COLD_ void stagetimer_sleep_us_(unsigned us) {
+    const struct timespec nap = {0, (long)us * 1000};
+    const int cancel = stagetimer_forbid_cancel_();
+    nanosleep(&nap, NULL);
+    stagetimer_restore_cancel_(cancel);
+}
+
+/* ==== src/os/descriptor.h ==== */
+/* Opening, reading and writing without harm to the host: none of our descriptors stands in for a closed
+ * stderr, and none of our writes raises a signal. Functions that can fail return 0 or an errno. */
+
+/* <signal.h> would take common names, such as `signal`, from the program. */
+#if defined(__linux__) && !defined(__mips__) && !defined(__alpha__) && !defined(__sparc__) &&                \
+    !defined(__hppa__)
+enum {
+    STAGETIMER_SIGPIPE_ = 13,
+    STAGETIMER_SIGXFSZ_ = 25,
+    STAGETIMER_SIG_BLOCK_ = 0,
+    STAGETIMER_SIG_SETMASK_ = 2
+};
+#else
+#include <signal.h>
+enum {
+    STAGETIMER_SIGPIPE_ = SIGPIPE,
+    STAGETIMER_SIGXFSZ_ = SIGXFSZ,
+    STAGETIMER_SIG_BLOCK_ = SIG_BLOCK,
+    STAGETIMER_SIG_SETMASK_ = SIG_SETMASK
+};
+#endif
+
+typedef struct {
+    uint64_t room[16]; /* for the largest sigset_t */
+} stagetimer_signals_;
+
+extern int stagetimer_sigemptyset_(stagetimer_signals_ *) STAGETIMER_FROM_LIBC_("sigemptyset");
+extern int stagetimer_sigaddset_(stagetimer_signals_ *, int) STAGETIMER_FROM_LIBC_("sigaddset");
+extern int stagetimer_sigismember_(const stagetimer_signals_ *, int) STAGETIMER_FROM_LIBC_("sigismember");
+extern int stagetimer_sigpending_(stagetimer_signals_ *) STAGETIMER_FROM_LIBC_("sigpending");
+extern int stagetimer_sigwait_(const stagetimer_signals_ *, int *) STAGETIMER_FROM_LIBC_("sigwait");
+extern int stagetimer_sigmask_(int, const stagetimer_signals_ *, stagetimer_signals_ *)
+    STAGETIMER_FROM_LIBC_("pthread_sigmask");
+
+/* The thread's signals as they were before a write. */
+typedef struct {
+    stagetimer_signals_ blocked, pending;
+} stagetimer_signal_guard_;
+
+/* Holds back the signals that a write can raise: for a pipe with no reader, and past the limit on a file's
+ * size. */
+STAGETIMER_COLD_ void stagetimer_hold_signals_(stagetimer_signal_guard_ *guard) {
+    stagetimer_signals_ held;
+    stagetimer_sigemptyset_(&held);
+    stagetimer_sigaddset_(&held, STAGETIMER_SIGPIPE_);
+    stagetimer_sigaddset_(&held, STAGETIMER_SIGXFSZ_);
+    stagetimer_sigmask_(STAGETIMER_SIG_BLOCK_, &held, &guard->blocked);
+    stagetimer_sigpending_(&guard->pending);
+}
+
+/* Swallows the signal that came with the write's `error`, unless it was pending before and so is the host's.
+ */
+STAGETIMER_COLD_ void stagetimer_release_signals_(const stagetimer_signal_guard_ *guard, int error) {
+    int number = error == EPIPE ? (int)STAGETIMER_SIGPIPE_ : error == EFBIG ? (int)STAGETIMER_SIGXFSZ_ : 0;
+    stagetimer_signals_ signals;
+    if (number && !stagetimer_sigismember_(&guard->pending, number) && !stagetimer_sigpending_(&signals) &&
+        stagetimer_sigismember_(&signals, number)) {
+        stagetimer_sigemptyset_(&signals);
+        stagetimer_sigaddset_(&signals, number);
+        stagetimer_sigwait_(&signals, &number);
+    }
+    stagetimer_sigmask_(STAGETIMER_SIG_SETMASK_, &guard->blocked, NULL);
+}
+
+/* Writes until it fails, and leaves in *count how many bytes are left. A signal handler may call it. */
+STAGETIMER_COLD_ int stagetimer_write_some_(int descriptor, const char *bytes, size_t *count) {
+    stagetimer_signal_guard_ guard;
+    int error = 0;
+    stagetimer_hold_signals_(&guard);
+    while (*count && !error) {
+        const ssize_t written = write(descriptor, bytes, *count);
+        if (written > 0) {
+            bytes += written;
+            *count -= (size_t)written;
+        } else if (written == 0 || errno != EINTR) {
+            error = written ? errno : EIO;
+        }
+    }
+    stagetimer_release_signals_(&guard, error);
+    return error;
+}
+
+static inline int stagetimer_write_all_(int descriptor, const char *bytes, size_t count) {
+    return stagetimer_write_some_(descriptor, bytes, &count);
+}
+
+/* In one call, so that threads' reports do not interleave. */
+STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, size_t count) {
+    stagetimer_signal_guard_ guard;
+    const int cancel = stagetimer_forbid_cancel_();
+    stagetimer_hold_signals_(&guard);
+    errno = EIO;
+    const int error = fwrite(bytes, 1, count, stream) != count || fflush(stream) ? errno : 0;
+    stagetimer_release_signals_(&guard, error);
+    stagetimer_restore_cancel_(cancel);
+    return error;
+}
+
+/* How to open a file for writing: as one that must not exist yet, or as a log, which may also be a pipe. */
+enum { STAGETIMER_AS_NEW_FILE_ = O_CREAT | O_EXCL, STAGETIMER_AS_LOG_ = O_APPEND | O_CREAT | O_NONBLOCK };
+
+/* Like open, but never returns the number of a standard stream that the host has closed. Other threads may
+ * write to those at any moment, so they are filled meanwhile. Only a race can leave one to be moved from. */
+STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
+    int held[STDERR_FILENO + 2];
+    size_t count = 0;
+    for (int stream = 0; stream <= STDERR_FILENO; stream++) {
+        held[count] = fcntl(stream, F_GETFD) < 0 ? open("/dev/null", O_RDONLY | STAGETIMER_CLOEXEC_) : -1;
+        count += held[count] >= 0;
+    }
+    int descriptor = open(path, flags | O_WRONLY | O_NOCTTY | STAGETIMER_CLOEXEC_, 0666);
+    if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
+        held[count++] = descriptor;
+        descriptor = fcntl(descriptor, F_DUPFD, STDERR_FILENO + 1);
+        fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    }
+    const int error = errno;
+    while (count) {
+        close(held[--count]);
+    }
+    errno = error;
+    return descriptor;
+}
+
+static inline int stagetimer_open_for_reading_(const char *path) {
+    return open(path, O_RDONLY | STAGETIMER_CLOEXEC_);
+}
+
+static inline int stagetimer_close_descriptor_(int descriptor) {
+    return close(descriptor) ? errno : 0;
+}
+
+/* Reads `size` bytes, or what is left of the file, and says in *count how many that was. */
+STAGETIMER_COLD_ int stagetimer_read_all_(int descriptor, char *bytes, size_t size, size_t *count) {
+    for (*count = 0; *count < size;) {
+        const ssize_t got = read(descriptor, bytes + *count, size - *count);
+        if (got > 0) {
+            *count += (size_t)got;
+        } else if (got == 0 || errno != EINTR) {
+            return got ? errno : 0;
+        }
+    }
+    return 0;
+}
+
+/* Whether a log may take only part of a write, and fail with EAGAIN for the rest. A file never does. */
+static inline bool stagetimer_is_pipe_(int descriptor) {
+    struct stat found;
+    return !fstat(descriptor, &found) && !S_ISREG(found.st_mode);
+}
+
+extern int stagetimer_flock_(int, int) STAGETIMER_FROM_LIBC_("flock");
+
+/* Takes this process's turn at a pipe. Returns false only if another process is having its turn. */
+static inline bool stagetimer_try_lock_pipe_(int descriptor) {
+    return !stagetimer_flock_(descriptor, 6) || errno != EWOULDBLOCK; /* LOCK_EX | LOCK_NB */
+}
+
+static inline void stagetimer_unlock_pipe_(int descriptor) {
+    stagetimer_flock_(descriptor, 8); /* LOCK_UN */
+}
+
+static inline bool stagetimer_shows_colour_(FILE *stream) {
+    return isatty(fileno(stream));
+}
+
+/* The start of one of the kernel's files, ended with NUL. It is empty if there is none. */
+STAGETIMER_COLD_ void stagetimer_read_small_file_(const char *path, char *text, size_t size) {
+    const int cancel = stagetimer_forbid_cancel_();
+    const int descriptor = stagetimer_open_for_reading_(path);
+    const ssize_t count = descriptor < 0 ? 0 : read(descriptor, text, size - 1);
+    text[STAGETIMER_MAX_(count, 0)] = '\0';
+    if (descriptor >= 0) {
+        close(descriptor);
+    }
+    stagetimer_restore_cancel_(cancel);
+}
+
+/* ==== src/os/clocks.h ==== */
+/* The raw sources of time: the system's clocks, and the CPU's counter with whether it can be trusted. */
+
+/* A test build brings its own counter and monotonic clock. */
+#ifdef STAGETIMER_FAKE_CLOCK_
+uint64_t stagetimer_fake_counter_(void);
+uint64_t stagetimer_fake_monotonic_ns_(void);
+#endif
+
+/* nvcc's device pass parses host code too, but knows no host builtins or registers. */
+#if (defined(__x86_64__) || defined(__i386__)) && !defined(__CUDA_ARCH__)
+#define STAGETIMER_X86_
+#endif
+
+static inline uint64_t stagetimer_system_ns_(int clock_id) {
+    struct timespec now = {0, 0};
+#ifdef __APPLE__
+    clock_gettime((clockid_t)clock_id, &now);
+#else
+    clock_gettime(clock_id, &now);
+#endif
+    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t stagetimer_monotonic_ns_(void) {
+#ifdef STAGETIMER_FAKE_CLOCK_
+    return stagetimer_fake_monotonic_ns_();
+#else
+    return stagetimer_system_ns_(STAGETIMER_MONOTONIC_);
+#endif
+}
+
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_counter_(void) {
+#if defined(STAGETIMER_FAKE_CLOCK_)
+    return stagetimer_fake_counter_();
+#elif defined(STAGETIMER_X86_)
+    uintptr_t low; /* rdtsc clears the upper half */
+    uintptr_t high;
+    __asm__ __volatile__("rdtsc" : "=a"(low), "=d"(high));
+    return (uint64_t)high << 32 | low;
+#elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
+    uint64_t ticks;
+    __asm__ __volatile__("mrs %0, cntvct_el0" : "=r"(ticks));
+    return ticks;
+#else
+    return 0;
+#endif
+}
+
+#if defined(__linux__) && defined(STAGETIMER_X86_) && !defined(STAGETIMER_FAKE_CLOCK_)
+#define STAGETIMER_CLOCK_SOURCES_ "/sys/devices/system/clocksource/clocksource0/"
+
+/* Whether the CPU says that its counter has one rate in every power state. */
+static inline bool stagetimer_counter_is_invariant_(void) {
+    uint32_t eax = 0x80000007;
+    uint32_t ebx;
+    uint32_t ecx = 0;
+    uint32_t edx;
+    __asm__("cpuid" : "+a"(eax), "=b"(ebx), "+c"(ecx), "=d"(edx));
+    return edx >> 8 & 1;
+}
+
+/* Linux uses the counter as its own clock source only while it is steady and agrees across cores. A guest may
+ * prefer its hypervisor's clock, and then still lists the counter unless it has found it unstable. */
+static inline bool stagetimer_counter_is_trusted_(void) {
+    char text[256] = " ";
+    stagetimer_read_small_file_(STAGETIMER_CLOCK_SOURCES_ "current_clocksource", text, sizeof text);
+    if (strcmp(text, "kvm-clock\n") != 0 && strncmp(text, "hyperv_", 7) != 0) {
+        return !strcmp(text, "tsc\n");
+    }
+    text[0] = ' ';
+    stagetimer_read_small_file_(STAGETIMER_CLOCK_SOURCES_ "available_clocksource", text + 1, sizeof text - 1);
+    return strstr(text, " tsc ") && stagetimer_counter_is_invariant_();
+}
+#else
+static inline bool stagetimer_counter_is_trusted_(void) {
+#if defined(STAGETIMER_FAKE_CLOCK_) || defined(__aarch64__)
+    return true; /* aarch64 requires one constant-rate counter for all cores */
+#else
+    return false;
+#endif
+}
+#endif
+
+/* ==== src/os/measures.h ==== */
+/* What the system knows about the calling thread and its process. A figure that it does not give is
+ * STAGETIMER_UNKNOWN_. Files are opened for each reading, so that we hold none that the host could close. */
+#include <sys/resource.h>
+
+#define STAGETIMER_UNKNOWN_ UINT64_MAX
+
+/* `clock_id` is the thread's CPU clock or the process's. Whoever asks has run, so 0 is no answer. */
+static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
+    const uint64_t ns = stagetimer_system_ns_(clock_id);
+    return ns ? ns : STAGETIMER_UNKNOWN_;
+}
+
+/* The step in which the CPU clocks move, or a little more. A sandbox may move them only at the kernel's tick
+ * and still claim a nanosecond, so this watches the thread's clock, for some microseconds. Keep the result.
+ */
+STAGETIMER_COLD_ uint64_t stagetimer_cpu_resolution_ns_(void) {
+    uint64_t step_ns = 10000000; /* the longest tick */
+    uint64_t before = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
+    for (int attempt = 0; attempt < 64 && step_ns > 10000; attempt++) {
+        const uint64_t now = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
+        step_ns = now > before ? STAGETIMER_MIN_(step_ns, now - before) : step_ns;
+        before = now;
+    }
+    return step_ns;
+}
+
+/* The second number in one of the kernel's files. A kernel that keeps no such figures writes zeros. */
+STAGETIMER_COLD_ uint64_t stagetimer_second_figure_(const char *path) {
+    char text[96];
+    stagetimer_read_small_file_(path, text, sizeof text);
+    const char *space = strchr(text, ' ');
+    return space && text[strspn(text, "0 \n")] ? strtoull(space, NULL, 10) : STAGETIMER_UNKNOWN_;
+}
+
+/* How long the thread has been ready to run, but waiting for a core. */
+static inline uint64_t stagetimer_runnable_ns_(void) {
+    return stagetimer_second_figure_("/proc/thread-self/schedstat");
+}
+
+static inline uint64_t stagetimer_resident_bytes_(void) {
+    const uint64_t pages = stagetimer_second_figure_("/proc/self/statm");
+    return pages == STAGETIMER_UNKNOWN_ ? pages : pages * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+/* The most that the process has had resident since it started, or since the last reset. */
+STAGETIMER_COLD_ uint64_t stagetimer_high_water_bytes_(void) {
+    char text[4096];
+    stagetimer_read_small_file_("/proc/self/status", text, sizeof text);
+    const char *line = strstr(text, "\nVmHWM:");
+    return line && strchr(line + 1, '\n') ? strtoull(line + 7, NULL, 10) * 1024 : STAGETIMER_UNKNOWN_;
+}
+
+/* Lowers the high-water mark to what is resident now, for the whole process. Returns whether it could. */
+STAGETIMER_COLD_ bool stagetimer_reset_high_water_(void) {
+    const int cancel = stagetimer_forbid_cancel_();
+    const int descriptor = stagetimer_open_for_writing_("/proc/self/clear_refs", 0);
+    const bool is_reset = descriptor >= 0 && write(descriptor, "5", 1) == 1;
+    if (descriptor >= 0) {
+        close(descriptor);
+    }
+    stagetimer_restore_cancel_(cancel);
+    return is_reset;
+}
+
+typedef struct {
+    uint64_t minor_faults, major_faults; /* the thread's */
+    uint64_t peak_bytes;                 /* the process's high-water mark of resident memory */
+} stagetimer_usage_;
+
+static inline stagetimer_usage_ stagetimer_read_usage_(void) {
+    stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_};
+#ifdef __linux__
+    struct rusage given;
+    const int of_this_thread = 1; /* RUSAGE_THREAD, which needs a feature macro */
+    if (getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
+        return usage;
+    }
+    usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
+    /* A new thread may have had no fault, but its process has. If not, this is a sandbox that counts none. */
+    struct rusage whole;
+    if (given.ru_minflt || (!getrusage(RUSAGE_SELF, &whole) && whole.ru_minflt)) {
+        usage.minor_faults = (uint64_t)given.ru_minflt;
+        usage.major_faults = (uint64_t)given.ru_majflt;
+    }
+#endif
+    return usage;
+}
+
+/* ==== src/os/paths.h ==== */
+/* Files and folders by name. A path is UTF-8, and those that we make have slashes between their parts.
+ * Functions that can fail return 0 or an errno. */
+
+enum { STAGETIMER_PATH_SIZE_ = 4096 };
+
+static inline int stagetimer_current_folder_(char *path, size_t size) {
+    return getcwd(path, size) ? 0 : errno;
+}
+
+static inline bool stagetimer_exists_(const char *path) {
+    return !access(path, F_OK);
+}
+
+static inline void stagetimer_remove_file_(const char *path) {
+    unlink(path);
+}
+
+/* Removes a file, or a folder with all that is in it. `path` is changed meanwhile. */
+STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
+    const size_t length = strlen(path);
+    DIR *folder =
+        unlink(path) && errno != ENOENT ? opendir(path) : NULL; /* a link is removed, not followed */
+    if (!folder) {
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
+        const size_t name_size = strlen(entry->d_name) + 1;
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+            length + name_size < STAGETIMER_PATH_SIZE_) {
+            path[length] = '/';
+            memcpy(path + length + 1, entry->d_name, name_size);
+            stagetimer_remove_all_(path);
+            path[length] = '\0';
+        }
+    }
+    closedir(folder);
+    rmdir(path);
+}
+
+/* Creates a folder and those above it, and checks that files can be made in it. */
+STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
+    char path[STAGETIMER_PATH_SIZE_];
+    struct stat found;
+    const size_t length = strlen(folder);
+    if (length >= sizeof path) {
+        return ENAMETOOLONG;
+    }
+    for (size_t end = 1; end <= length; end++) {
+        if (end < length && folder[end] != '/') {
+            continue;
+        }
+        memcpy(path, folder, end);
+        path[end] = '\0';
+        const int error = mkdir(path, 0777) ? errno : EEXIST;
+        if (stat(path, &found)) {
+            return error;
+        }
+        if (!S_ISDIR(found.st_mode)) {
+            return ENOTDIR;
+        }
+    }
+    return access(folder, W_OK | X_OK) ? errno : 0;
+}
+
+/* Gives a finished file or folder its name, or fails with EEXIST: it never replaces another. */
+STAGETIMER_COLD_ int stagetimer_publish_(const char *temporary, const char *path) {
+    if (!link(temporary, path)) {
+        unlink(temporary);
+        return 0;
+    }
+    /* Folders, and some file systems, have no hard links. Looking first is the best that is left. */
+    if (errno == EEXIST || !access(path, F_OK)) {
+        return EEXIST;
+    }
+    return rename(temporary, path) ? errno : 0;
+}
+
+/* ==== src/os/process.h ==== */
+/* The process: its variables, and the moments at which it forks, exits or unloads this file's code. */
+
+static inline int stagetimer_pid_(void) {
+    return (int)getpid();
+}
+
+/* Whether the process has more rights than whoever started it, and so chose its variables. */
+#ifdef __linux__
+extern unsigned long stagetimer_getauxval_(unsigned long) STAGETIMER_FROM_LIBC_("getauxval");
+#define STAGETIMER_IS_PRIVILEGED_() stagetimer_getauxval_(23) /* AT_SECURE */
+#else
+extern int stagetimer_issetugid_(void) STAGETIMER_FROM_LIBC_("issetugid");
+#define STAGETIMER_IS_PRIVILEGED_() stagetimer_issetugid_()
+#endif
+
+#ifdef STAGETIMER_NO_ENVIRONMENT
+#define STAGETIMER_READS_ENVIRONMENT_ 0
+#else
+#define STAGETIMER_READS_ENVIRONMENT_ 1
+#endif
+
+/* A variable as it was typed. NULL if it is unset, in a process with raised privileges, and with
+ * STAGETIMER_NO_ENVIRONMENT. */
+STAGETIMER_ALWAYS_INLINE_ const char *stagetimer_getenv_(const char *variable) {
+    return STAGETIMER_READS_ENVIRONMENT_ && !STAGETIMER_IS_PRIVILEGED_() ? getenv(variable) : NULL;
+}
+
+static inline void stagetimer_at_fork_(void (*before)(void), void (*in_parent)(void),
+                                       void (*in_child)(void)) {
+    pthread_atfork(before, in_parent, in_child);
+}
+
+/* Whether this file's code can leave the process before it exits. */
+#if defined(__PIC__) && !defined(__PIE__)
+#define STAGETIMER_UNLOADABLE_ 1
+#else
+#define STAGETIMER_UNLOADABLE_ 0
+#endif
+
+/* For two functions. A library's exit handlers and static destructors run between them. */
+#define STAGETIMER_AS_UNLOADING_BEGINS_ __attribute__((destructor))
+#define STAGETIMER_AS_UNLOADING_ENDS_ __attribute__((destructor(101)))
+
+/* gcc's thread sanitizer has an atexit of its own, whose handlers outlive their library. */
+#if STAGETIMER_UNLOADABLE_ && defined(__SANITIZE_THREAD__) && defined(__ELF__)
+extern int stagetimer_cxa_atexit_(void (*)(void), void *, void *) __asm__("__cxa_atexit");
+extern void *stagetimer_dso_handle_ __asm__("__dso_handle") __attribute__((visibility("hidden")));
+#define STAGETIMER_AT_EXIT_(handler) stagetimer_cxa_atexit_(handler, NULL, &stagetimer_dso_handle_)
+#else
+#define STAGETIMER_AT_EXIT_(handler) atexit(handler)
+#endif
+
+/* ==== src/base/platform.h ==== */
+/* The compiler and the system, as os/ presents them, and the few helpers that every module uses. */
+
 /* By its bits, since -ffast-math takes isfinite for always true. */
 STAGETIMER_ALWAYS_INLINE_ bool stagetimer_is_finite_(double value) {
     uint64_t bits;
@@ -1037,17 +1612,6 @@ STAGETIMER_COLD_ void *stagetimer_grow_(void *items, size_t *capacity, size_t co
         *capacity = wanted;
     }
     return grown;
-}
-
-/* A thread cannot be cancelled between these two. The first one's result goes to the second. */
-static inline int stagetimer_forbid_cancel_(void) {
-    int before;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
-    return before;
-}
-
-static inline void stagetimer_restore_cancel_(int before) {
-    pthread_setcancelstate(before, &before);
 }
 
 /* ==== src/base/names.h ==== */
@@ -1276,224 +1840,6 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t
     return tree->count++;
 }
 
-/* ==== src/base/descriptor.h ==== */
-/* Opening, reading and writing without harm to the host: none of our descriptors stands in for a closed
- * stderr, and none of our writes raises a signal. Functions that can fail return 0 or an errno. */
-
-/* <signal.h> would take common names, such as `signal`, from the program. */
-#if defined(__linux__) && !defined(__mips__) && !defined(__alpha__) && !defined(__sparc__) &&                \
-    !defined(__hppa__)
-enum {
-    STAGETIMER_SIGPIPE_ = 13,
-    STAGETIMER_SIGXFSZ_ = 25,
-    STAGETIMER_SIG_BLOCK_ = 0,
-    STAGETIMER_SIG_SETMASK_ = 2
-};
-#else
-#include <signal.h>
-enum {
-    STAGETIMER_SIGPIPE_ = SIGPIPE,
-    STAGETIMER_SIGXFSZ_ = SIGXFSZ,
-    STAGETIMER_SIG_BLOCK_ = SIG_BLOCK,
-    STAGETIMER_SIG_SETMASK_ = SIG_SETMASK
-};
-#endif
-
-typedef struct {
-    uint64_t room[16]; /* for the largest sigset_t */
-} stagetimer_signals_;
-
-extern int stagetimer_sigemptyset_(stagetimer_signals_ *) STAGETIMER_FROM_LIBC_("sigemptyset");
-extern int stagetimer_sigaddset_(stagetimer_signals_ *, int) STAGETIMER_FROM_LIBC_("sigaddset");
-extern int stagetimer_sigismember_(const stagetimer_signals_ *, int) STAGETIMER_FROM_LIBC_("sigismember");
-extern int stagetimer_sigpending_(stagetimer_signals_ *) STAGETIMER_FROM_LIBC_("sigpending");
-extern int stagetimer_sigwait_(const stagetimer_signals_ *, int *) STAGETIMER_FROM_LIBC_("sigwait");
-extern int stagetimer_sigmask_(int, const stagetimer_signals_ *, stagetimer_signals_ *)
-    STAGETIMER_FROM_LIBC_("pthread_sigmask");
-
-/* The thread's signals as they were before a write. */
-typedef struct {
-    stagetimer_signals_ blocked, pending;
-} stagetimer_signal_guard_;
-
-/* Holds back the signals that a write can raise: for a pipe with no reader, and past the limit on a file's
- * size. */
-STAGETIMER_COLD_ void stagetimer_hold_signals_(stagetimer_signal_guard_ *guard) {
-    stagetimer_signals_ held;
-    stagetimer_sigemptyset_(&held);
-    stagetimer_sigaddset_(&held, STAGETIMER_SIGPIPE_);
-    stagetimer_sigaddset_(&held, STAGETIMER_SIGXFSZ_);
-    stagetimer_sigmask_(STAGETIMER_SIG_BLOCK_, &held, &guard->blocked);
-    stagetimer_sigpending_(&guard->pending);
-}
-
-/* Swallows the signal that came with the write's `error`, unless it was pending before and so is the host's.
- */
-STAGETIMER_COLD_ void stagetimer_release_signals_(const stagetimer_signal_guard_ *guard, int error) {
-    int number = error == EPIPE ? (int)STAGETIMER_SIGPIPE_ : error == EFBIG ? (int)STAGETIMER_SIGXFSZ_ : 0;
-    stagetimer_signals_ signals;
-    if (number && !stagetimer_sigismember_(&guard->pending, number) && !stagetimer_sigpending_(&signals) &&
-        stagetimer_sigismember_(&signals, number)) {
-        stagetimer_sigemptyset_(&signals);
-        stagetimer_sigaddset_(&signals, number);
-        stagetimer_sigwait_(&signals, &number);
-    }
-    stagetimer_sigmask_(STAGETIMER_SIG_SETMASK_, &guard->blocked, NULL);
-}
-
-/* Writes until it fails, and leaves in *count how many bytes are left. A signal handler may call it. */
-STAGETIMER_COLD_ int stagetimer_write_some_(int descriptor, const char *bytes, size_t *count) {
-    stagetimer_signal_guard_ guard;
-    int error = 0;
-    stagetimer_hold_signals_(&guard);
-    while (*count && !error) {
-        const ssize_t written = write(descriptor, bytes, *count);
-        if (written > 0) {
-            bytes += written;
-            *count -= (size_t)written;
-        } else if (written == 0 || errno != EINTR) {
-            error = written ? errno : EIO;
-        }
-    }
-    stagetimer_release_signals_(&guard, error);
-    return error;
-}
-
-static inline int stagetimer_write_all_(int descriptor, const char *bytes, size_t count) {
-    return stagetimer_write_some_(descriptor, bytes, &count);
-}
-
-/* In one call, so that threads' reports do not interleave. */
-STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, size_t count) {
-    stagetimer_signal_guard_ guard;
-    const int cancel = stagetimer_forbid_cancel_();
-    stagetimer_hold_signals_(&guard);
-    errno = EIO;
-    const int error = fwrite(bytes, 1, count, stream) != count || fflush(stream) ? errno : 0;
-    stagetimer_release_signals_(&guard, error);
-    stagetimer_restore_cancel_(cancel);
-    return error;
-}
-
-/* Like open, but never returns the number of a standard stream that the host has closed. Other threads may
- * write to those at any moment, so they are filled meanwhile. Only a race can leave one to be moved from. */
-STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
-    int held[STDERR_FILENO + 2];
-    size_t count = 0;
-    for (int stream = 0; stream <= STDERR_FILENO; stream++) {
-        held[count] = fcntl(stream, F_GETFD) < 0 ? open("/dev/null", O_RDONLY | STAGETIMER_CLOEXEC_) : -1;
-        count += held[count] >= 0;
-    }
-    int descriptor = open(path, flags | O_WRONLY | O_NOCTTY | STAGETIMER_CLOEXEC_, 0666);
-    if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
-        held[count++] = descriptor;
-        descriptor = fcntl(descriptor, F_DUPFD, STDERR_FILENO + 1);
-        fcntl(descriptor, F_SETFD, FD_CLOEXEC);
-    }
-    const int error = errno;
-    while (count) {
-        close(held[--count]);
-    }
-    errno = error;
-    return descriptor;
-}
-
-/* The start of one of the kernel's files, ended with NUL. It is empty if there is none. */
-STAGETIMER_COLD_ void stagetimer_read_small_file_(const char *path, char *text, size_t size) {
-    const int cancel = stagetimer_forbid_cancel_();
-    const int descriptor = open(path, O_RDONLY | STAGETIMER_CLOEXEC_);
-    const ssize_t count = descriptor < 0 ? 0 : read(descriptor, text, size - 1);
-    text[STAGETIMER_MAX_(count, 0)] = '\0';
-    if (descriptor >= 0) {
-        close(descriptor);
-    }
-    stagetimer_restore_cancel_(cancel);
-}
-
-/* ==== src/base/counter.h ==== */
-/* The raw sources of time: the system's clocks, and the CPU's counter with whether it can be trusted. */
-
-/* A test build brings its own counter and monotonic clock. */
-#ifdef STAGETIMER_FAKE_CLOCK_
-uint64_t stagetimer_fake_counter_(void);
-uint64_t stagetimer_fake_monotonic_ns_(void);
-#endif
-
-/* nvcc's device pass parses host code too, but knows no host builtins or registers. */
-#if (defined(__x86_64__) || defined(__i386__)) && !defined(__CUDA_ARCH__)
-#define STAGETIMER_X86_
-#endif
-
-static inline uint64_t stagetimer_system_ns_(int clock_id) {
-    struct timespec now = {0, 0};
-#ifdef __APPLE__
-    clock_gettime((clockid_t)clock_id, &now);
-#else
-    clock_gettime(clock_id, &now);
-#endif
-    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
-}
-
-static inline uint64_t stagetimer_monotonic_ns_(void) {
-#ifdef STAGETIMER_FAKE_CLOCK_
-    return stagetimer_fake_monotonic_ns_();
-#else
-    return stagetimer_system_ns_(STAGETIMER_MONOTONIC_);
-#endif
-}
-
-STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_counter_(void) {
-#if defined(STAGETIMER_FAKE_CLOCK_)
-    return stagetimer_fake_counter_();
-#elif defined(STAGETIMER_X86_)
-    uintptr_t low; /* rdtsc clears the upper half */
-    uintptr_t high;
-    __asm__ __volatile__("rdtsc" : "=a"(low), "=d"(high));
-    return (uint64_t)high << 32 | low;
-#elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
-    uint64_t ticks;
-    __asm__ __volatile__("mrs %0, cntvct_el0" : "=r"(ticks));
-    return ticks;
-#else
-    return 0;
-#endif
-}
-
-#if defined(__linux__) && defined(STAGETIMER_X86_) && !defined(STAGETIMER_FAKE_CLOCK_)
-#define STAGETIMER_CLOCK_SOURCES_ "/sys/devices/system/clocksource/clocksource0/"
-
-/* Whether the CPU says that its counter has one rate in every power state. */
-static inline bool stagetimer_counter_is_invariant_(void) {
-    uint32_t eax = 0x80000007;
-    uint32_t ebx;
-    uint32_t ecx = 0;
-    uint32_t edx;
-    __asm__("cpuid" : "+a"(eax), "=b"(ebx), "+c"(ecx), "=d"(edx));
-    return edx >> 8 & 1;
-}
-
-/* Linux uses the counter as its own clock source only while it is steady and agrees across cores. A guest may
- * prefer its hypervisor's clock, and then still lists the counter unless it has found it unstable. */
-static inline bool stagetimer_counter_is_trusted_(void) {
-    char text[256] = " ";
-    stagetimer_read_small_file_(STAGETIMER_CLOCK_SOURCES_ "current_clocksource", text, sizeof text);
-    if (strcmp(text, "kvm-clock\n") != 0 && strncmp(text, "hyperv_", 7) != 0) {
-        return !strcmp(text, "tsc\n");
-    }
-    text[0] = ' ';
-    stagetimer_read_small_file_(STAGETIMER_CLOCK_SOURCES_ "available_clocksource", text + 1, sizeof text - 1);
-    return strstr(text, " tsc ") && stagetimer_counter_is_invariant_();
-}
-#else
-static inline bool stagetimer_counter_is_trusted_(void) {
-#if defined(STAGETIMER_FAKE_CLOCK_) || defined(__aarch64__)
-    return true; /* aarch64 requires one constant-rate counter for all cores */
-#else
-    return false;
-#endif
-}
-#endif
-
 /* ==== src/base/lock.h ==== */
 /* The one kind of lock. It is a plain word, so a forked child can open one that a lost thread held. */
 
@@ -1503,13 +1849,10 @@ typedef struct {
 
 /* Lets the thread that we wait for run. Yielding alone would starve one of lower priority. */
 STAGETIMER_COLD_ void stagetimer_back_off_(unsigned attempt) {
-    const struct timespec nap = {0, 50000};
     const int saved_errno = errno;
-    sched_yield();
+    stagetimer_yield_();
     if (attempt > 64) {
-        const int cancel = stagetimer_forbid_cancel_();
-        nanosleep(&nap, NULL);
-        stagetimer_restore_cancel_(cancel);
+        stagetimer_sleep_us_(50);
     }
     errno = saved_errno;
 }
@@ -1919,16 +2262,15 @@ struct stagetimer_process_ {
     stagetimer_thread_ *unused_threads;
     uint64_t threads_started;
     const void *key_owner; /* atomic: the file whose code runs when a thread exits */
-    pthread_key_t key;
+    stagetimer_key_ key;
     unsigned rank, world_size;     /* world_size is 0 until the program sets them */
     struct stagetimer_pipe_ *pipe; /* atomic: report/perf_log.h */
     stagetimer_names_ names;       /* needs no lock */
 };
 
-/* Weak and visible, so that every file and library that the linker joins shares one of each. */
-extern stagetimer_process_ *stagetimer_process_v2_ __attribute__((weak, visibility("default")));
-stagetimer_process_ *stagetimer_process_v2_;    /* NOLINT(misc-definitions-in-headers) */
-__thread stagetimer_gate_ *stagetimer_gate_v2_; /* NOLINT(misc-definitions-in-headers) */
+/* Every file and library that the linker joins shares one of each. */
+STAGETIMER_SHARED_ stagetimer_process_ *stagetimer_process_v2_; /* NOLINT(misc-definitions-in-headers) */
+__thread stagetimer_gate_ *stagetimer_gate_v2_;                 /* NOLINT(misc-definitions-in-headers) */
 
 /* NULL if no file that is still loaded has offered one. */
 static inline const stagetimer_engine_ *stagetimer_engine_of_(const stagetimer_process_ *process) {
@@ -2029,20 +2371,16 @@ STAGETIMER_COLD_ stagetimer_word_ stagetimer_trim_(const char *at, size_t length
     return word;
 }
 
-/* Whether the process has more rights than whoever started it, and so chose its variables. */
-#ifdef __linux__
-extern unsigned long stagetimer_getauxval_(unsigned long) STAGETIMER_FROM_LIBC_("getauxval");
-#define STAGETIMER_IS_PRIVILEGED_() stagetimer_getauxval_(23) /* AT_SECURE */
-#else
-extern int stagetimer_issetugid_(void) STAGETIMER_FROM_LIBC_("issetugid");
-#define STAGETIMER_IS_PRIVILEGED_() stagetimer_issetugid_()
-#endif
+STAGETIMER_COLD_ stagetimer_word_ stagetimer_read_env_(const char *variable) {
+    const char *value = stagetimer_getenv_(variable);
+    return value ? stagetimer_trim_(value, strlen(value)) : stagetimer_trim_("", 0);
+}
 
-/* A variable's value. Its length is 0 if it is unset or blank, and in a process with raised privileges. */
-STAGETIMER_COLD_ stagetimer_word_ stagetimer_env_(const char *variable) {
-    const char *value = getenv(variable);
-    return value && !STAGETIMER_IS_PRIVILEGED_() ? stagetimer_trim_(value, strlen(value))
-                                                 : stagetimer_trim_("", 0);
+/* A variable's value. Its length is 0 if it is unset or blank. With STAGETIMER_NO_ENVIRONMENT the compiler
+ * sees that, and leaves out the code that only a value could lead to. */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_word_ stagetimer_env_(const char *variable) {
+    const stagetimer_word_ unset = {"", 0};
+    return STAGETIMER_READS_ENVIRONMENT_ ? stagetimer_read_env_(variable) : unset;
 }
 
 /* Takes the next item of a comma-separated list, skipping blank ones. Its length is 0 at the end. */
@@ -3231,76 +3569,6 @@ static inline bool stagetimer_is_finished_(const stagetimer_request_ *request) {
     return STAGETIMER_LOAD_(request->progress) == STAGETIMER_FINISHED_;
 }
 
-/* ==== src/base/system.h ==== */
-/* What the system knows about the calling thread and its process. A figure that it does not give is
- * STAGETIMER_UNKNOWN_. Files are opened for each reading, so that we hold none that the host could close. */
-#include <sys/resource.h>
-
-#ifdef __linux__
-#include <sys/prctl.h>
-#endif
-
-#define STAGETIMER_UNKNOWN_ UINT64_MAX
-
-enum { STAGETIMER_THREAD_NAME_SIZE_ = 32 };
-
-static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE_]) {
-    name[0] = '\0';
-#ifdef __linux__
-    prctl(PR_GET_NAME, name, 0, 0, 0);
-#elif defined(__APPLE__) && (!defined(_POSIX_C_SOURCE) || defined(_DARWIN_C_SOURCE))
-    pthread_getname_np(pthread_self(), name, STAGETIMER_THREAD_NAME_SIZE_);
-#endif
-}
-
-/* `clock_id` is the thread's CPU clock or the process's. Whoever asks has run, so 0 is no answer. */
-static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
-    const uint64_t ns = stagetimer_system_ns_(clock_id);
-    return ns ? ns : STAGETIMER_UNKNOWN_;
-}
-
-/* The second number in one of the kernel's files. A kernel that keeps no such figures writes zeros. */
-STAGETIMER_COLD_ uint64_t stagetimer_second_figure_(const char *path) {
-    char text[96];
-    stagetimer_read_small_file_(path, text, sizeof text);
-    const char *space = strchr(text, ' ');
-    return space && text[strspn(text, "0 \n")] ? strtoull(space, NULL, 10) : STAGETIMER_UNKNOWN_;
-}
-
-/* How long the thread has been ready to run, but waiting for a core. */
-static inline uint64_t stagetimer_runnable_ns_(void) {
-    return stagetimer_second_figure_("/proc/thread-self/schedstat");
-}
-
-static inline uint64_t stagetimer_resident_bytes_(void) {
-    const uint64_t pages = stagetimer_second_figure_("/proc/self/statm");
-    return pages == STAGETIMER_UNKNOWN_ ? pages : pages * (uint64_t)sysconf(_SC_PAGESIZE);
-}
-
-typedef struct {
-    uint64_t minor_faults, major_faults; /* the thread's */
-    uint64_t peak_bytes;                 /* the process's high-water mark of resident memory */
-} stagetimer_usage_;
-
-static inline stagetimer_usage_ stagetimer_read_usage_(void) {
-    stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_};
-#ifdef __linux__
-    struct rusage given;
-    const int of_this_thread = 1; /* RUSAGE_THREAD, which needs a feature macro */
-    if (getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
-        return usage;
-    }
-    usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
-    /* A new thread may have had no fault, but its process has. If not, this is a sandbox that counts none. */
-    struct rusage whole;
-    if (given.ru_minflt || (!getrusage(RUSAGE_SELF, &whole) && whole.ru_minflt)) {
-        usage.minor_faults = (uint64_t)given.ru_minflt;
-        usage.major_faults = (uint64_t)given.ru_majflt;
-    }
-#endif
-    return usage;
-}
-
 /* ==== src/core/events.h ==== */
 /* Trace events, as threads buffer them and profiles keep them. */
 
@@ -3465,8 +3733,9 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_of_(stagetimer_g
 static inline stagetimer_thread_ *stagetimer_find_thread_(const stagetimer_process_ *process) {
     stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
     if (STAGETIMER_RARELY_(!thread || thread->process != process)) {
-        return STAGETIMER_LOAD_(process->key_owner) ? (stagetimer_thread_ *)pthread_getspecific(process->key)
-                                                    : NULL;
+        return STAGETIMER_LOAD_(process->key_owner)
+                   ? (stagetimer_thread_ *)stagetimer_key_value_(process->key)
+                   : NULL;
     }
     return thread;
 }
@@ -4886,7 +5155,7 @@ STAGETIMER_COLD_ void stagetimer_log_took_(const stagetimer_settings_ *settings,
 
 STAGETIMER_COLD_ void stagetimer_reject_variable_(stagetimer_pipeline_ *pipeline, const char *variable,
                                                   const char *expected) {
-    const char *value = getenv(variable);
+    const char *value = stagetimer_getenv_(variable);
     stagetimer_log_(pipeline, STAGETIMER_WARNING, "ignoring %s=\"%.200s\": use %s", variable,
                     value ? value : "", expected);
 }
@@ -5305,7 +5574,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
     stagetimer_process_ *process = thread->process;
     const uintptr_t bound_epoch = STAGETIMER_LOAD_(process->epoch);
     if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(process->waiters))) {
-        sched_yield();
+        stagetimer_yield_();
     }
     const bool look_again = STAGETIMER_LOAD_(thread->has_lost_scope) && stagetimer_drop_lost_scopes_(thread);
     const uintptr_t epoch = thread->bindings ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
@@ -5471,7 +5740,7 @@ STAGETIMER_COLD_ void stagetimer_repair_after_fork_(stagetimer_process_ *process
 
 STAGETIMER_COLD_ void stagetimer_before_fork_(void) {
     stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
-    STAGETIMER_STORE_(process->forking_pid, (int)getpid());
+    STAGETIMER_STORE_(process->forking_pid, stagetimer_pid_());
     STAGETIMER_ADD_(process->forks_under_way, 1);
 }
 
@@ -5489,7 +5758,7 @@ STAGETIMER_COLD_ void stagetimer_after_fork_in_child_(void) {
 /* For a handler of the host's that runs in the child before ours. */
 static inline void stagetimer_notice_fork_(stagetimer_process_ *process) {
     if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(process->forks_under_way)) &&
-        STAGETIMER_LOAD_(process->forking_pid) != (int)getpid()) {
+        STAGETIMER_LOAD_(process->forking_pid) != stagetimer_pid_()) {
         stagetimer_repair_after_fork_(process);
     }
 }
@@ -5497,13 +5766,6 @@ static inline void stagetimer_notice_fork_(stagetimer_process_ *process) {
 /* ==== src/host/unit.h ==== */
 /* The end of this file's code, when its library is unloaded. The process must then hold no pointer into it,
  * though the library's own destructors may be timed to the last. */
-
-/* Whether this file's code can leave the process before it exits. */
-#if defined(__PIC__) && !defined(__PIE__)
-#define STAGETIMER_UNLOADABLE_ 1
-#else
-#define STAGETIMER_UNLOADABLE_ 0
-#endif
 
 typedef enum {
     STAGETIMER_LOADED_,
@@ -5530,15 +5792,6 @@ static inline bool stagetimer_unit_is_(stagetimer_phase_ phase) {
     return STAGETIMER_UNLOADABLE_ && STAGETIMER_LOAD_(stagetimer_this_unit_()->phase) >= (int)phase;
 }
 
-/* gcc's thread sanitizer has an atexit of its own, whose handlers outlive their library. */
-#if STAGETIMER_UNLOADABLE_ && defined(__SANITIZE_THREAD__) && defined(__ELF__)
-extern int stagetimer_cxa_atexit_(void (*)(void), void *, void *) __asm__("__cxa_atexit");
-extern void *stagetimer_dso_handle_ __asm__("__dso_handle") __attribute__((visibility("hidden")));
-#define STAGETIMER_AT_EXIT_(handler) stagetimer_cxa_atexit_(handler, NULL, &stagetimer_dso_handle_)
-#else
-#define STAGETIMER_AT_EXIT_(handler) atexit(handler)
-#endif
-
 /* Called as a profile starts, and no sooner: its files are then written before whatever existed at its start
  * is destroyed, and a destructor that only times does not call atexit, which can hang on musl. */
 static inline void stagetimer_write_at_exit_(void) {
@@ -5549,13 +5802,12 @@ static inline void stagetimer_write_at_exit_(void) {
 }
 
 #if STAGETIMER_UNLOADABLE_
-/* The library's exit handlers and static destructors run between these two. */
-__attribute__((destructor)) static void stagetimer_unloading_begins_(void) {
+STAGETIMER_AS_UNLOADING_BEGINS_ static void stagetimer_unloading_begins_(void) {
     int loaded = STAGETIMER_LOADED_;
     STAGETIMER_REPLACE_(stagetimer_this_unit_()->phase, &loaded, STAGETIMER_UNLOADING_);
 }
 
-__attribute__((destructor(101))) static void stagetimer_unloading_ends_(void) {
+STAGETIMER_AS_UNLOADING_ENDS_ static void stagetimer_unloading_ends_(void) {
     stagetimer_unit_ *unit = stagetimer_this_unit_();
     void (*const withdraw_engine)(void) = STAGETIMER_LOAD_(unit->withdraw_engine);
     if (withdraw_engine) {
@@ -5668,7 +5920,7 @@ STAGETIMER_COLD_ void stagetimer_give_up_key_(void) {
     }
     stagetimer_lock_(&process->lock);
     STAGETIMER_STORE_(process->key_owner, NULL);
-    pthread_key_delete(process->key);
+    stagetimer_delete_key_(process->key);
     for (stagetimer_thread_ *thread = process->threads; thread; thread = thread->next) {
         STAGETIMER_STORE_(thread->has_key, false);
     }
@@ -5681,12 +5933,12 @@ STAGETIMER_COLD_ void stagetimer_give_up_key_(void) {
 STAGETIMER_COLD_ void stagetimer_take_key_(stagetimer_process_ *process) {
     stagetimer_unit_ *unit = stagetimer_this_unit_();
     if (!stagetimer_unit_is_(STAGETIMER_UNLOADING_)) {
-        pthread_atfork(stagetimer_before_fork_, stagetimer_after_fork_in_parent_,
-                       stagetimer_after_fork_in_child_);
+        stagetimer_at_fork_(stagetimer_before_fork_, stagetimer_after_fork_in_parent_,
+                            stagetimer_after_fork_in_child_);
     }
     stagetimer_lock_(&process->lock);
     if (!process->key_owner && !stagetimer_unit_is_(STAGETIMER_UNLOADED_) &&
-        !pthread_key_create(&process->key, stagetimer_thread_exits_)) {
+        stagetimer_create_key_(&process->key, stagetimer_thread_exits_)) {
         STAGETIMER_STORE_(unit->give_up_key, STAGETIMER_UNLOADABLE_ ? stagetimer_give_up_key_ : NULL);
         STAGETIMER_STORE_(process->key_owner, unit);
     }
@@ -5750,7 +6002,7 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_proces
     if (process->key_owner) {
         const bool is_new = !thread;
         thread = is_new ? stagetimer_new_thread_locked_(process) : thread;
-        if (thread && !pthread_setspecific(process->key, thread)) {
+        if (thread && stagetimer_set_key_value_(process->key, thread)) {
             STAGETIMER_STORE_(thread->has_key, true);
         } else if (thread && is_new) {
             stagetimer_retire_thread_locked_(thread);
@@ -10754,9 +11006,10 @@ static inline bool stagetimer_wants_ascii_(void) {
 }
 
 static inline bool stagetimer_wants_colour_(FILE *stream) {
-    const char *no_colour = getenv("NO_COLOR");
-    const char *terminal = getenv("TERM");
-    return !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb")) && isatty(fileno(stream));
+    const char *no_colour = stagetimer_getenv_("NO_COLOR");
+    const char *terminal = stagetimer_getenv_("TERM");
+    return !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb")) &&
+           stagetimer_shows_colour_(stream);
 }
 
 /* Heap text that people will read. */
@@ -13372,7 +13625,7 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
 /* Output files. Each is written under a temporary name, read back, and only then given its own, so it
  * appears complete or not at all. Functions return 0 or an errno. */
 
-enum { STAGETIMER_PATH_SIZE_ = 4096, STAGETIMER_BLOCK_SIZE_ = 1 << 16 };
+enum { STAGETIMER_BLOCK_SIZE_ = 1 << 16 };
 
 struct stagetimer_file_;
 
@@ -13393,16 +13646,8 @@ typedef struct stagetimer_file_ {
 } stagetimer_file_;
 
 /* Reads a whole block, or what is left of the file. */
-STAGETIMER_COLD_ int stagetimer_read_block_(int descriptor, char *block, size_t *count) {
-    for (*count = 0; *count < STAGETIMER_BLOCK_SIZE_;) {
-        const ssize_t got = read(descriptor, block + *count, STAGETIMER_BLOCK_SIZE_ - *count);
-        if (got > 0) {
-            *count += (size_t)got;
-        } else if (got == 0 || errno != EINTR) {
-            return got ? errno : 0;
-        }
-    }
-    return 0;
+static inline int stagetimer_read_block_(int descriptor, char *block, size_t *count) {
+    return stagetimer_read_all_(descriptor, block, STAGETIMER_BLOCK_SIZE_, count);
 }
 
 /* Fletcher's checksum over words: it notices lost, moved and zeroed bytes, at the speed of memory. */
@@ -13461,8 +13706,9 @@ STAGETIMER_COLD_ int stagetimer_absolute_(char absolute[STAGETIMER_PATH_SIZE_], 
         stagetimer_put_bytes_(&text, home.at, home.length);
         at = 1;
     } else if (path.at[0] != '/') {
-        if (!getcwd(absolute, text.capacity)) {
-            return errno;
+        const int error = stagetimer_current_folder_(absolute, text.capacity);
+        if (error) {
+            return error;
         }
         text.used = strlen(absolute);
     }
@@ -13483,39 +13729,12 @@ STAGETIMER_COLD_ int stagetimer_absolute_(char absolute[STAGETIMER_PATH_SIZE_], 
     return text.error ? ENAMETOOLONG : 0;
 }
 
-/* Creates a folder and those above it, and checks that files can be made in it. */
-STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
-    char path[STAGETIMER_PATH_SIZE_];
-    struct stat found;
-    const size_t length = strlen(folder);
-    if (length >= sizeof path) {
-        return ENAMETOOLONG;
-    }
-    for (size_t end = 1; end <= length; end++) {
-        if (end < length && folder[end] != '/') {
-            continue;
-        }
-        memcpy(path, folder, end);
-        path[end] = '\0';
-        const int error = mkdir(path, 0777) ? errno : EEXIST;
-        if (stat(path, &found)) {
-            return error;
-        }
-        if (!S_ISDIR(found.st_mode)) {
-            return ENOTDIR;
-        }
-    }
-    return access(folder, W_OK | X_OK) ? errno : 0;
-}
-
 /* A hidden name that no other thread, process or machine that shares the folder is using. */
 STAGETIMER_COLD_ int stagetimer_temporary_name_(char path[STAGETIMER_PATH_SIZE_], const char *folder,
                                                 const char *suffix) {
-    struct timespec now = {0, 0};
-    clock_gettime(STAGETIMER_REALTIME_, &now);
-    const int length =
-        snprintf(path, STAGETIMER_PATH_SIZE_, "%s/.stagetimer-%ld-%lx-%lx%s", folder, (long)getpid(),
-                 (unsigned long)now.tv_nsec, (unsigned long)(uintptr_t)path, suffix);
+    const unsigned long ns = (unsigned long)(stagetimer_system_ns_(STAGETIMER_REALTIME_) % 1000000000);
+    const int length = snprintf(path, STAGETIMER_PATH_SIZE_, "%s/.stagetimer-%d-%lx-%lx%s", folder,
+                                stagetimer_pid_(), ns, (unsigned long)(uintptr_t)path, suffix);
     return length < STAGETIMER_PATH_SIZE_ ? 0 : ENAMETOOLONG;
 }
 
@@ -13530,18 +13749,18 @@ STAGETIMER_COLD_ void stagetimer_file_open_(stagetimer_file_ *file, const char *
     file->text.drain = stagetimer_file_drain_;
     file->text.error = file->text.data ? stagetimer_temporary_name_(file->temporary, folder, ".tmp") : ENOMEM;
     if (!file->text.error) {
-        file->descriptor = stagetimer_open_for_writing_(file->temporary, O_CREAT | O_EXCL);
+        file->descriptor = stagetimer_open_for_writing_(file->temporary, STAGETIMER_AS_NEW_FILE_);
         file->text.error = file->descriptor < 0 ? errno : 0;
     }
 }
 
 static inline int stagetimer_file_read_back_(stagetimer_file_ *file) {
-    file->descriptor = open(file->temporary, O_RDONLY | STAGETIMER_CLOEXEC_);
+    file->descriptor = stagetimer_open_for_reading_(file->temporary);
     if (file->descriptor < 0) {
         return errno;
     }
     const int error = file->codec->verify(file);
-    close(file->descriptor);
+    stagetimer_close_descriptor_(file->descriptor);
     return error;
 }
 
@@ -13551,29 +13770,16 @@ STAGETIMER_COLD_ int stagetimer_file_close_(stagetimer_file_ *file) {
     if (file->descriptor >= 0) {
         file->text.used = error ? 0 : file->text.used;
         const int write_error = file->codec->write(file, true);
-        const int close_error = close(file->descriptor) ? errno : 0;
+        const int close_error = stagetimer_close_descriptor_(file->descriptor);
         error = error ? error : write_error ? write_error : close_error;
         error = error ? error : stagetimer_file_read_back_(file);
         if (error) {
-            unlink(file->temporary);
+            stagetimer_remove_file_(file->temporary);
         }
     }
     free(file->text.data);
     file->text.data = NULL;
     return error;
-}
-
-/* Gives a finished file or folder its name, or fails with EEXIST: it never replaces another. */
-STAGETIMER_COLD_ int stagetimer_publish_(const char *temporary, const char *path) {
-    if (!link(temporary, path)) {
-        unlink(temporary);
-        return 0;
-    }
-    /* Folders, and some file systems, have no hard links. Looking first is the best that is left. */
-    if (errno == EEXIST || !access(path, F_OK)) {
-        return EEXIST;
-    }
-    return rename(temporary, path) ? errno : 0;
 }
 
 static inline const char *stagetimer_file_error_(int error) {
@@ -13639,10 +13845,6 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
 
 enum { STAGETIMER_PIPE_PATIENCE_MS_ = 1000 };
 
-/* LOCK_EX | LOCK_NB, and LOCK_UN. Strict C hides them. */
-enum { STAGETIMER_TRY_FLOCK_ = 6, STAGETIMER_UNFLOCK_ = 8 };
-extern int stagetimer_flock_(int, int) STAGETIMER_FROM_LIBC_("flock");
-
 typedef struct stagetimer_perf_log_ {
     char path[STAGETIMER_PATH_SIZE_]; /* constant; empty if there is none */
     bool has_failed, is_torn;         /* atomic */
@@ -13680,12 +13882,11 @@ STAGETIMER_COLD_ stagetimer_perf_log_ *stagetimer_read_perf_log_variable_(staget
 
 /* Sleeps for a millisecond of those that are left. Returns false if there are none. */
 STAGETIMER_COLD_ bool stagetimer_spend_patience_(int *left_ms) {
-    const struct timespec nap = {0, 1000000};
     if (*left_ms <= 0) {
         return false;
     }
     --*left_ms;
-    nanosleep(&nap, NULL);
+    stagetimer_sleep_us_(1000);
     return true;
 }
 
@@ -13718,13 +13919,13 @@ STAGETIMER_COLD_ int stagetimer_write_to_pipe_(stagetimer_pipeline_ *pipeline, i
         }
     }
     int error = 0;
-    while (!error && stagetimer_flock_(descriptor, STAGETIMER_TRY_FLOCK_) && errno == EWOULDBLOCK) {
+    while (!error && !stagetimer_try_lock_pipe_(descriptor)) {
         error = stagetimer_spend_patience_(&patience_ms) ? 0 : EAGAIN;
     }
     error =
         error ? error : stagetimer_write_patiently_(descriptor, &pipe->rest, &pipe->rest_left, &patience_ms);
     error = error ? error : stagetimer_write_patiently_(descriptor, line, &left, &patience_ms);
-    stagetimer_flock_(descriptor, STAGETIMER_UNFLOCK_); /* a forked child may keep the descriptor open */
+    stagetimer_unlock_pipe_(descriptor); /* a forked child may keep the descriptor open */
     STAGETIMER_STORE_(pipe->is_stuck, error == EAGAIN);
     if (error == EAGAIN && left < line->used) {
         const stagetimer_text_ written = pipe->rest;
@@ -13749,23 +13950,22 @@ static inline void stagetimer_forget_pipe_after_fork_(stagetimer_pipe_ *pipe) {
 
 static inline int stagetimer_append_line_(stagetimer_pipeline_ *pipeline, stagetimer_perf_log_ *log,
                                           stagetimer_text_ *line) {
-    const int flags = O_APPEND | O_CREAT | O_NONBLOCK;
-    struct stat found;
-    int descriptor = stagetimer_open_for_writing_(log->path, flags);
+    int descriptor = stagetimer_open_for_writing_(log->path, STAGETIMER_AS_LOG_);
     if (descriptor < 0 && errno == ENOENT) {
         char folder[STAGETIMER_PATH_SIZE_];
         memcpy(folder, log->path, sizeof folder);
         *strrchr(folder, '/') = '\0';
         stagetimer_make_folder_(folder);
-        descriptor = stagetimer_open_for_writing_(log->path, flags);
+        descriptor = stagetimer_open_for_writing_(log->path, STAGETIMER_AS_LOG_);
     }
     if (descriptor < 0) {
         return errno;
     }
-    const bool is_file = fstat(descriptor, &found) || S_ISREG(found.st_mode);
+    const bool is_file = !stagetimer_is_pipe_(descriptor);
     int error = is_file ? stagetimer_write_all_(descriptor, line->data, line->used)
                         : stagetimer_write_to_pipe_(pipeline, descriptor, line);
-    error = close(descriptor) && !error ? errno : error;
+    const int close_error = stagetimer_close_descriptor_(descriptor);
+    error = error ? error : close_error;
     if (error && is_file) {
         STAGETIMER_STORE_(log->is_torn, true);
     }
@@ -14687,7 +14887,7 @@ static inline void stagetimer_init_track_writer_(stagetimer_track_writer_ *write
     writer->recorded = result->recorded;
     writer->paths = paths;
     writer->out = out;
-    writer->pid = (int)getpid();
+    writer->pid = stagetimer_pid_();
     writer->heads = stagetimer_heap_text_();
     writer->texts = (stagetimer_path_text_ *)calloc(paths->count + 1, sizeof *writer->texts);
     for (size_t value = 0; value < 1000; value++) {
@@ -17303,7 +17503,7 @@ STAGETIMER_COLD_ void stagetimer_name_file_(stagetimer_job_ *job, unsigned copy,
 STAGETIMER_COLD_ bool stagetimer_is_taken_(stagetimer_job_ *job, const char *suffix,
                                            const char *last_suffix) {
     stagetimer_name_file_(job, job->copy, suffix, last_suffix);
-    return !access(job->path, F_OK);
+    return stagetimer_exists_(job->path);
 }
 
 /* Moves on to a base name that no file of any kind has, so that a profile's files stay together. */
@@ -17347,7 +17547,7 @@ STAGETIMER_COLD_ stagetimer_delivery_ stagetimer_write_file_(stagetimer_job_ *jo
     stagetimer_delivery_ delivery = {true, stagetimer_file_close_(&file), job->copy};
     if (!delivery.error &&
         (delivery = stagetimer_deliver_(job, file.temporary, output->suffix, codec->suffix)).error) {
-        unlink(file.temporary);
+        stagetimer_remove_file_(file.temporary);
     }
     return delivery;
 }
@@ -17476,29 +17676,6 @@ static inline const char *stagetimer_device_name_(char name[STAGETIMER_DEVICE_NA
 
 /* ==== src/profile/capture.h ==== */
 /* A vendor's capture beside a profile, and waiting for the device around it. */
-#include <dirent.h>
-
-/* A capture may be a folder. */
-STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
-    const size_t length = strlen(path);
-    DIR *folder =
-        unlink(path) && errno != ENOENT ? opendir(path) : NULL; /* a link is removed, not followed */
-    if (!folder) {
-        return;
-    }
-    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
-        const size_t name_size = strlen(entry->d_name) + 1;
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-            length + name_size < STAGETIMER_PATH_SIZE_) {
-            path[length] = '/';
-            memcpy(path + length + 1, entry->d_name, name_size);
-            stagetimer_remove_all_(path);
-            path[length] = '\0';
-        }
-    }
-    closedir(folder);
-    rmdir(path);
-}
 
 static inline void stagetimer_discard_capture_(stagetimer_capturing_ *capture) {
     if (capture->path[0]) {
@@ -17572,7 +17749,7 @@ STAGETIMER_COLD_ void stagetimer_stop_capture_(stagetimer_profile_ *profile) {
 /* A capture that cannot be given its name is left under its temporary one, rather than lost. */
 static inline void stagetimer_deliver_capture_(stagetimer_job_ *job, stagetimer_capturing_ *capture) {
     stagetimer_pipeline_ *pipeline = job->profile->pipeline;
-    if (capture->path[0] && access(capture->path, F_OK)) {
+    if (capture->path[0] && !stagetimer_exists_(capture->path)) {
         stagetimer_log_(pipeline, STAGETIMER_WARNING, "the capture wrote no %s file", capture->suffix);
     } else if (capture->path[0] &&
                !stagetimer_announce_(job, stagetimer_deliver_(job, capture->path, "", capture->suffix), "",

@@ -4,7 +4,6 @@
  * period since the last. A period that disagrees had a pause in it, such as a suspend, and is thrown away. If
  * several in a row disagree, the counter is given up. */
 #pragma once
-#include "counter.h"
 #include "lock.h"
 
 enum { STAGETIMER_MAX_DISAGREEMENTS_ = 3 };

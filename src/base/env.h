@@ -19,20 +19,16 @@ STAGETIMER_COLD_ stagetimer_word_ stagetimer_trim_(const char *at, size_t length
     return word;
 }
 
-/* Whether the process has more rights than whoever started it, and so chose its variables. */
-#ifdef __linux__
-extern unsigned long stagetimer_getauxval_(unsigned long) STAGETIMER_FROM_LIBC_("getauxval");
-#define STAGETIMER_IS_PRIVILEGED_() stagetimer_getauxval_(23) /* AT_SECURE */
-#else
-extern int stagetimer_issetugid_(void) STAGETIMER_FROM_LIBC_("issetugid");
-#define STAGETIMER_IS_PRIVILEGED_() stagetimer_issetugid_()
-#endif
+STAGETIMER_COLD_ stagetimer_word_ stagetimer_read_env_(const char *variable) {
+    const char *value = stagetimer_getenv_(variable);
+    return value ? stagetimer_trim_(value, strlen(value)) : stagetimer_trim_("", 0);
+}
 
-/* A variable's value. Its length is 0 if it is unset or blank, and in a process with raised privileges. */
-STAGETIMER_COLD_ stagetimer_word_ stagetimer_env_(const char *variable) {
-    const char *value = getenv(variable);
-    return value && !STAGETIMER_IS_PRIVILEGED_() ? stagetimer_trim_(value, strlen(value))
-                                                 : stagetimer_trim_("", 0);
+/* A variable's value. Its length is 0 if it is unset or blank. With STAGETIMER_NO_ENVIRONMENT the compiler
+ * sees that, and leaves out the code that only a value could lead to. */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_word_ stagetimer_env_(const char *variable) {
+    const stagetimer_word_ unset = {"", 0};
+    return STAGETIMER_READS_ENVIRONMENT_ ? stagetimer_read_env_(variable) : unset;
 }
 
 /* Takes the next item of a comma-separated list, skipping blank ones. Its length is 0 at the end. */

@@ -1,11 +1,10 @@
 /* Output files. Each is written under a temporary name, read back, and only then given its own, so it
  * appears complete or not at all. Functions return 0 or an errno. */
 #pragma once
-#include "descriptor.h"
 #include "env.h"
 #include "text.h"
 
-enum { STAGETIMER_PATH_SIZE_ = 4096, STAGETIMER_BLOCK_SIZE_ = 1 << 16 };
+enum { STAGETIMER_BLOCK_SIZE_ = 1 << 16 };
 
 struct stagetimer_file_;
 
@@ -26,16 +25,8 @@ typedef struct stagetimer_file_ {
 } stagetimer_file_;
 
 /* Reads a whole block, or what is left of the file. */
-STAGETIMER_COLD_ int stagetimer_read_block_(int descriptor, char *block, size_t *count) {
-    for (*count = 0; *count < STAGETIMER_BLOCK_SIZE_;) {
-        const ssize_t got = read(descriptor, block + *count, STAGETIMER_BLOCK_SIZE_ - *count);
-        if (got > 0) {
-            *count += (size_t)got;
-        } else if (got == 0 || errno != EINTR) {
-            return got ? errno : 0;
-        }
-    }
-    return 0;
+static inline int stagetimer_read_block_(int descriptor, char *block, size_t *count) {
+    return stagetimer_read_all_(descriptor, block, STAGETIMER_BLOCK_SIZE_, count);
 }
 
 /* Fletcher's checksum over words: it notices lost, moved and zeroed bytes, at the speed of memory. */
@@ -94,8 +85,9 @@ STAGETIMER_COLD_ int stagetimer_absolute_(char absolute[STAGETIMER_PATH_SIZE_], 
         stagetimer_put_bytes_(&text, home.at, home.length);
         at = 1;
     } else if (path.at[0] != '/') {
-        if (!getcwd(absolute, text.capacity)) {
-            return errno;
+        const int error = stagetimer_current_folder_(absolute, text.capacity);
+        if (error) {
+            return error;
         }
         text.used = strlen(absolute);
     }
@@ -116,39 +108,12 @@ STAGETIMER_COLD_ int stagetimer_absolute_(char absolute[STAGETIMER_PATH_SIZE_], 
     return text.error ? ENAMETOOLONG : 0;
 }
 
-/* Creates a folder and those above it, and checks that files can be made in it. */
-STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
-    char path[STAGETIMER_PATH_SIZE_];
-    struct stat found;
-    const size_t length = strlen(folder);
-    if (length >= sizeof path) {
-        return ENAMETOOLONG;
-    }
-    for (size_t end = 1; end <= length; end++) {
-        if (end < length && folder[end] != '/') {
-            continue;
-        }
-        memcpy(path, folder, end);
-        path[end] = '\0';
-        const int error = mkdir(path, 0777) ? errno : EEXIST;
-        if (stat(path, &found)) {
-            return error;
-        }
-        if (!S_ISDIR(found.st_mode)) {
-            return ENOTDIR;
-        }
-    }
-    return access(folder, W_OK | X_OK) ? errno : 0;
-}
-
 /* A hidden name that no other thread, process or machine that shares the folder is using. */
 STAGETIMER_COLD_ int stagetimer_temporary_name_(char path[STAGETIMER_PATH_SIZE_], const char *folder,
                                                 const char *suffix) {
-    struct timespec now = {0, 0};
-    clock_gettime(STAGETIMER_REALTIME_, &now);
-    const int length =
-        snprintf(path, STAGETIMER_PATH_SIZE_, "%s/.stagetimer-%ld-%lx-%lx%s", folder, (long)getpid(),
-                 (unsigned long)now.tv_nsec, (unsigned long)(uintptr_t)path, suffix);
+    const unsigned long ns = (unsigned long)(stagetimer_system_ns_(STAGETIMER_REALTIME_) % 1000000000);
+    const int length = snprintf(path, STAGETIMER_PATH_SIZE_, "%s/.stagetimer-%d-%lx-%lx%s", folder,
+                                stagetimer_pid_(), ns, (unsigned long)(uintptr_t)path, suffix);
     return length < STAGETIMER_PATH_SIZE_ ? 0 : ENAMETOOLONG;
 }
 
@@ -163,18 +128,18 @@ STAGETIMER_COLD_ void stagetimer_file_open_(stagetimer_file_ *file, const char *
     file->text.drain = stagetimer_file_drain_;
     file->text.error = file->text.data ? stagetimer_temporary_name_(file->temporary, folder, ".tmp") : ENOMEM;
     if (!file->text.error) {
-        file->descriptor = stagetimer_open_for_writing_(file->temporary, O_CREAT | O_EXCL);
+        file->descriptor = stagetimer_open_for_writing_(file->temporary, STAGETIMER_AS_NEW_FILE_);
         file->text.error = file->descriptor < 0 ? errno : 0;
     }
 }
 
 static inline int stagetimer_file_read_back_(stagetimer_file_ *file) {
-    file->descriptor = open(file->temporary, O_RDONLY | STAGETIMER_CLOEXEC_);
+    file->descriptor = stagetimer_open_for_reading_(file->temporary);
     if (file->descriptor < 0) {
         return errno;
     }
     const int error = file->codec->verify(file);
-    close(file->descriptor);
+    stagetimer_close_descriptor_(file->descriptor);
     return error;
 }
 
@@ -184,29 +149,16 @@ STAGETIMER_COLD_ int stagetimer_file_close_(stagetimer_file_ *file) {
     if (file->descriptor >= 0) {
         file->text.used = error ? 0 : file->text.used;
         const int write_error = file->codec->write(file, true);
-        const int close_error = close(file->descriptor) ? errno : 0;
+        const int close_error = stagetimer_close_descriptor_(file->descriptor);
         error = error ? error : write_error ? write_error : close_error;
         error = error ? error : stagetimer_file_read_back_(file);
         if (error) {
-            unlink(file->temporary);
+            stagetimer_remove_file_(file->temporary);
         }
     }
     free(file->text.data);
     file->text.data = NULL;
     return error;
-}
-
-/* Gives a finished file or folder its name, or fails with EEXIST: it never replaces another. */
-STAGETIMER_COLD_ int stagetimer_publish_(const char *temporary, const char *path) {
-    if (!link(temporary, path)) {
-        unlink(temporary);
-        return 0;
-    }
-    /* Folders, and some file systems, have no hard links. Looking first is the best that is left. */
-    if (errno == EEXIST || !access(path, F_OK)) {
-        return EEXIST;
-    }
-    return rename(temporary, path) ? errno : 0;
 }
 
 static inline const char *stagetimer_file_error_(int error) {

@@ -8,13 +8,10 @@ typedef struct {
 
 /* Lets the thread that we wait for run. Yielding alone would starve one of lower priority. */
 STAGETIMER_COLD_ void stagetimer_back_off_(unsigned attempt) {
-    const struct timespec nap = {0, 50000};
     const int saved_errno = errno;
-    sched_yield();
+    stagetimer_yield_();
     if (attempt > 64) {
-        const int cancel = stagetimer_forbid_cancel_();
-        nanosleep(&nap, NULL);
-        stagetimer_restore_cancel_(cancel);
+        stagetimer_sleep_us_(50);
     }
     errno = saved_errno;
 }

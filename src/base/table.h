@@ -1,6 +1,5 @@
 /* The one table printer: cells go in row by row, and come out in aligned columns. */
 #pragma once
-#include "descriptor.h"
 #include "env.h"
 #include "format.h"
 
@@ -26,9 +25,10 @@ static inline bool stagetimer_wants_ascii_(void) {
 }
 
 static inline bool stagetimer_wants_colour_(FILE *stream) {
-    const char *no_colour = getenv("NO_COLOR");
-    const char *terminal = getenv("TERM");
-    return !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb")) && isatty(fileno(stream));
+    const char *no_colour = stagetimer_getenv_("NO_COLOR");
+    const char *terminal = stagetimer_getenv_("TERM");
+    return !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb")) &&
+           stagetimer_shows_colour_(stream);
 }
 
 /* Heap text that people will read. */

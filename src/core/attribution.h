@@ -130,7 +130,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
     stagetimer_process_ *process = thread->process;
     const uintptr_t bound_epoch = STAGETIMER_LOAD_(process->epoch);
     if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(process->waiters))) {
-        sched_yield();
+        stagetimer_yield_();
     }
     const bool look_again = STAGETIMER_LOAD_(thread->has_lost_scope) && stagetimer_drop_lost_scopes_(thread);
     const uintptr_t epoch = thread->bindings ? bound_epoch : stagetimer_watch_ambient_epoch_(process);

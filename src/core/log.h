@@ -50,7 +50,7 @@ STAGETIMER_COLD_ void stagetimer_log_took_(const stagetimer_settings_ *settings,
 
 STAGETIMER_COLD_ void stagetimer_reject_variable_(stagetimer_pipeline_ *pipeline, const char *variable,
                                                   const char *expected) {
-    const char *value = getenv(variable);
+    const char *value = stagetimer_getenv_(variable);
     stagetimer_log_(pipeline, STAGETIMER_WARNING, "ignoring %s=\"%.200s\": use %s", variable,
                     value ? value : "", expected);
 }

@@ -42,16 +42,15 @@ struct stagetimer_process_ {
     stagetimer_thread_ *unused_threads;
     uint64_t threads_started;
     const void *key_owner; /* atomic: the file whose code runs when a thread exits */
-    pthread_key_t key;
+    stagetimer_key_ key;
     unsigned rank, world_size;     /* world_size is 0 until the program sets them */
     struct stagetimer_pipe_ *pipe; /* atomic: report/perf_log.h */
     stagetimer_names_ names;       /* needs no lock */
 };
 
-/* Weak and visible, so that every file and library that the linker joins shares one of each. */
-extern stagetimer_process_ *stagetimer_process_v2_ __attribute__((weak, visibility("default")));
-stagetimer_process_ *stagetimer_process_v2_;    /* NOLINT(misc-definitions-in-headers) */
-__thread stagetimer_gate_ *stagetimer_gate_v2_; /* NOLINT(misc-definitions-in-headers) */
+/* Every file and library that the linker joins shares one of each. */
+STAGETIMER_SHARED_ stagetimer_process_ *stagetimer_process_v2_; /* NOLINT(misc-definitions-in-headers) */
+__thread stagetimer_gate_ *stagetimer_gate_v2_;                 /* NOLINT(misc-definitions-in-headers) */
 
 /* NULL if no file that is still loaded has offered one. */
 static inline const stagetimer_engine_ *stagetimer_engine_of_(const stagetimer_process_ *process) {

@@ -5,7 +5,6 @@
  * to a lane that has room in the same way. It pops and changes frames under the lock. So whoever holds the
  * lock may read every frame up to the top. */
 #pragma once
-#include "../base/system.h"
 #include "events.h"
 #include "process.h"
 
@@ -118,8 +117,9 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_of_(stagetimer_g
 static inline stagetimer_thread_ *stagetimer_find_thread_(const stagetimer_process_ *process) {
     stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
     if (STAGETIMER_RARELY_(!thread || thread->process != process)) {
-        return STAGETIMER_LOAD_(process->key_owner) ? (stagetimer_thread_ *)pthread_getspecific(process->key)
-                                                    : NULL;
+        return STAGETIMER_LOAD_(process->key_owner)
+                   ? (stagetimer_thread_ *)stagetimer_key_value_(process->key)
+                   : NULL;
     }
     return thread;
 }

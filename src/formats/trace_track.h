@@ -286,7 +286,7 @@ static inline void stagetimer_init_track_writer_(stagetimer_track_writer_ *write
     writer->recorded = result->recorded;
     writer->paths = paths;
     writer->out = out;
-    writer->pid = (int)getpid();
+    writer->pid = stagetimer_pid_();
     writer->heads = stagetimer_heap_text_();
     writer->texts = (stagetimer_path_text_ *)calloc(paths->count + 1, sizeof *writer->texts);
     for (size_t value = 0; value < 1000; value++) {

@@ -100,7 +100,7 @@ STAGETIMER_COLD_ void stagetimer_give_up_key_(void) {
     }
     stagetimer_lock_(&process->lock);
     STAGETIMER_STORE_(process->key_owner, NULL);
-    pthread_key_delete(process->key);
+    stagetimer_delete_key_(process->key);
     for (stagetimer_thread_ *thread = process->threads; thread; thread = thread->next) {
         STAGETIMER_STORE_(thread->has_key, false);
     }
@@ -113,12 +113,12 @@ STAGETIMER_COLD_ void stagetimer_give_up_key_(void) {
 STAGETIMER_COLD_ void stagetimer_take_key_(stagetimer_process_ *process) {
     stagetimer_unit_ *unit = stagetimer_this_unit_();
     if (!stagetimer_unit_is_(STAGETIMER_UNLOADING_)) {
-        pthread_atfork(stagetimer_before_fork_, stagetimer_after_fork_in_parent_,
-                       stagetimer_after_fork_in_child_);
+        stagetimer_at_fork_(stagetimer_before_fork_, stagetimer_after_fork_in_parent_,
+                            stagetimer_after_fork_in_child_);
     }
     stagetimer_lock_(&process->lock);
     if (!process->key_owner && !stagetimer_unit_is_(STAGETIMER_UNLOADED_) &&
-        !pthread_key_create(&process->key, stagetimer_thread_exits_)) {
+        stagetimer_create_key_(&process->key, stagetimer_thread_exits_)) {
         STAGETIMER_STORE_(unit->give_up_key, STAGETIMER_UNLOADABLE_ ? stagetimer_give_up_key_ : NULL);
         STAGETIMER_STORE_(process->key_owner, unit);
     }
@@ -182,7 +182,7 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_proces
     if (process->key_owner) {
         const bool is_new = !thread;
         thread = is_new ? stagetimer_new_thread_locked_(process) : thread;
-        if (thread && !pthread_setspecific(process->key, thread)) {
+        if (thread && stagetimer_set_key_value_(process->key, thread)) {
             STAGETIMER_STORE_(thread->has_key, true);
         } else if (thread && is_new) {
             stagetimer_retire_thread_locked_(thread);

@@ -107,7 +107,7 @@ STAGETIMER_COLD_ void stagetimer_repair_after_fork_(stagetimer_process_ *process
 
 STAGETIMER_COLD_ void stagetimer_before_fork_(void) {
     stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
-    STAGETIMER_STORE_(process->forking_pid, (int)getpid());
+    STAGETIMER_STORE_(process->forking_pid, stagetimer_pid_());
     STAGETIMER_ADD_(process->forks_under_way, 1);
 }
 
@@ -125,7 +125,7 @@ STAGETIMER_COLD_ void stagetimer_after_fork_in_child_(void) {
 /* For a handler of the host's that runs in the child before ours. */
 static inline void stagetimer_notice_fork_(stagetimer_process_ *process) {
     if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(process->forks_under_way)) &&
-        STAGETIMER_LOAD_(process->forking_pid) != (int)getpid()) {
+        STAGETIMER_LOAD_(process->forking_pid) != stagetimer_pid_()) {
         stagetimer_repair_after_fork_(process);
     }
 }

@@ -3,13 +3,6 @@
 #pragma once
 #include "../base/platform.h"
 
-/* Whether this file's code can leave the process before it exits. */
-#if defined(__PIC__) && !defined(__PIE__)
-#define STAGETIMER_UNLOADABLE_ 1
-#else
-#define STAGETIMER_UNLOADABLE_ 0
-#endif
-
 typedef enum {
     STAGETIMER_LOADED_,
     STAGETIMER_UNLOADING_, /* a handler for exit or fork that is registered now might never be removed */
@@ -35,15 +28,6 @@ static inline bool stagetimer_unit_is_(stagetimer_phase_ phase) {
     return STAGETIMER_UNLOADABLE_ && STAGETIMER_LOAD_(stagetimer_this_unit_()->phase) >= (int)phase;
 }
 
-/* gcc's thread sanitizer has an atexit of its own, whose handlers outlive their library. */
-#if STAGETIMER_UNLOADABLE_ && defined(__SANITIZE_THREAD__) && defined(__ELF__)
-extern int stagetimer_cxa_atexit_(void (*)(void), void *, void *) __asm__("__cxa_atexit");
-extern void *stagetimer_dso_handle_ __asm__("__dso_handle") __attribute__((visibility("hidden")));
-#define STAGETIMER_AT_EXIT_(handler) stagetimer_cxa_atexit_(handler, NULL, &stagetimer_dso_handle_)
-#else
-#define STAGETIMER_AT_EXIT_(handler) atexit(handler)
-#endif
-
 /* Called as a profile starts, and no sooner: its files are then written before whatever existed at its start
  * is destroyed, and a destructor that only times does not call atexit, which can hang on musl. */
 static inline void stagetimer_write_at_exit_(void) {
@@ -54,13 +38,12 @@ static inline void stagetimer_write_at_exit_(void) {
 }
 
 #if STAGETIMER_UNLOADABLE_
-/* The library's exit handlers and static destructors run between these two. */
-__attribute__((destructor)) static void stagetimer_unloading_begins_(void) {
+STAGETIMER_AS_UNLOADING_BEGINS_ static void stagetimer_unloading_begins_(void) {
     int loaded = STAGETIMER_LOADED_;
     STAGETIMER_REPLACE_(stagetimer_this_unit_()->phase, &loaded, STAGETIMER_UNLOADING_);
 }
 
-__attribute__((destructor(101))) static void stagetimer_unloading_ends_(void) {
+STAGETIMER_AS_UNLOADING_ENDS_ static void stagetimer_unloading_ends_(void) {
     stagetimer_unit_ *unit = stagetimer_this_unit_();
     void (*const withdraw_engine)(void) = STAGETIMER_LOAD_(unit->withdraw_engine);
     if (withdraw_engine) {

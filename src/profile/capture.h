@@ -4,29 +4,6 @@
 #include "../device/scopes.h"
 #include "files.h"
 #include "kernels.h"
-#include <dirent.h>
-
-/* A capture may be a folder. */
-STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
-    const size_t length = strlen(path);
-    DIR *folder =
-        unlink(path) && errno != ENOENT ? opendir(path) : NULL; /* a link is removed, not followed */
-    if (!folder) {
-        return;
-    }
-    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
-        const size_t name_size = strlen(entry->d_name) + 1;
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-            length + name_size < STAGETIMER_PATH_SIZE_) {
-            path[length] = '/';
-            memcpy(path + length + 1, entry->d_name, name_size);
-            stagetimer_remove_all_(path);
-            path[length] = '\0';
-        }
-    }
-    closedir(folder);
-    rmdir(path);
-}
 
 static inline void stagetimer_discard_capture_(stagetimer_capturing_ *capture) {
     if (capture->path[0]) {
@@ -100,7 +77,7 @@ STAGETIMER_COLD_ void stagetimer_stop_capture_(stagetimer_profile_ *profile) {
 /* A capture that cannot be given its name is left under its temporary one, rather than lost. */
 static inline void stagetimer_deliver_capture_(stagetimer_job_ *job, stagetimer_capturing_ *capture) {
     stagetimer_pipeline_ *pipeline = job->profile->pipeline;
-    if (capture->path[0] && access(capture->path, F_OK)) {
+    if (capture->path[0] && !stagetimer_exists_(capture->path)) {
         stagetimer_log_(pipeline, STAGETIMER_WARNING, "the capture wrote no %s file", capture->suffix);
     } else if (capture->path[0] &&
                !stagetimer_announce_(job, stagetimer_deliver_(job, capture->path, "", capture->suffix), "",

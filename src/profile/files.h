@@ -50,7 +50,7 @@ STAGETIMER_COLD_ void stagetimer_name_file_(stagetimer_job_ *job, unsigned copy,
 STAGETIMER_COLD_ bool stagetimer_is_taken_(stagetimer_job_ *job, const char *suffix,
                                            const char *last_suffix) {
     stagetimer_name_file_(job, job->copy, suffix, last_suffix);
-    return !access(job->path, F_OK);
+    return stagetimer_exists_(job->path);
 }
 
 /* Moves on to a base name that no file of any kind has, so that a profile's files stay together. */
@@ -94,7 +94,7 @@ STAGETIMER_COLD_ stagetimer_delivery_ stagetimer_write_file_(stagetimer_job_ *jo
     stagetimer_delivery_ delivery = {true, stagetimer_file_close_(&file), job->copy};
     if (!delivery.error &&
         (delivery = stagetimer_deliver_(job, file.temporary, output->suffix, codec->suffix)).error) {
-        unlink(file.temporary);
+        stagetimer_remove_file_(file.temporary);
     }
     return delivery;
 }

@@ -9,10 +9,6 @@
 
 enum { STAGETIMER_PIPE_PATIENCE_MS_ = 1000 };
 
-/* LOCK_EX | LOCK_NB, and LOCK_UN. Strict C hides them. */
-enum { STAGETIMER_TRY_FLOCK_ = 6, STAGETIMER_UNFLOCK_ = 8 };
-extern int stagetimer_flock_(int, int) STAGETIMER_FROM_LIBC_("flock");
-
 typedef struct stagetimer_perf_log_ {
     char path[STAGETIMER_PATH_SIZE_]; /* constant; empty if there is none */
     bool has_failed, is_torn;         /* atomic */
@@ -50,12 +46,11 @@ STAGETIMER_COLD_ stagetimer_perf_log_ *stagetimer_read_perf_log_variable_(staget
 
 /* Sleeps for a millisecond of those that are left. Returns false if there are none. */
 STAGETIMER_COLD_ bool stagetimer_spend_patience_(int *left_ms) {
-    const struct timespec nap = {0, 1000000};
     if (*left_ms <= 0) {
         return false;
     }
     --*left_ms;
-    nanosleep(&nap, NULL);
+    stagetimer_sleep_us_(1000);
     return true;
 }
 
@@ -88,13 +83,13 @@ STAGETIMER_COLD_ int stagetimer_write_to_pipe_(stagetimer_pipeline_ *pipeline, i
         }
     }
     int error = 0;
-    while (!error && stagetimer_flock_(descriptor, STAGETIMER_TRY_FLOCK_) && errno == EWOULDBLOCK) {
+    while (!error && !stagetimer_try_lock_pipe_(descriptor)) {
         error = stagetimer_spend_patience_(&patience_ms) ? 0 : EAGAIN;
     }
     error =
         error ? error : stagetimer_write_patiently_(descriptor, &pipe->rest, &pipe->rest_left, &patience_ms);
     error = error ? error : stagetimer_write_patiently_(descriptor, line, &left, &patience_ms);
-    stagetimer_flock_(descriptor, STAGETIMER_UNFLOCK_); /* a forked child may keep the descriptor open */
+    stagetimer_unlock_pipe_(descriptor); /* a forked child may keep the descriptor open */
     STAGETIMER_STORE_(pipe->is_stuck, error == EAGAIN);
     if (error == EAGAIN && left < line->used) {
         const stagetimer_text_ written = pipe->rest;
@@ -119,23 +114,22 @@ static inline void stagetimer_forget_pipe_after_fork_(stagetimer_pipe_ *pipe) {
 
 static inline int stagetimer_append_line_(stagetimer_pipeline_ *pipeline, stagetimer_perf_log_ *log,
                                           stagetimer_text_ *line) {
-    const int flags = O_APPEND | O_CREAT | O_NONBLOCK;
-    struct stat found;
-    int descriptor = stagetimer_open_for_writing_(log->path, flags);
+    int descriptor = stagetimer_open_for_writing_(log->path, STAGETIMER_AS_LOG_);
     if (descriptor < 0 && errno == ENOENT) {
         char folder[STAGETIMER_PATH_SIZE_];
         memcpy(folder, log->path, sizeof folder);
         *strrchr(folder, '/') = '\0';
         stagetimer_make_folder_(folder);
-        descriptor = stagetimer_open_for_writing_(log->path, flags);
+        descriptor = stagetimer_open_for_writing_(log->path, STAGETIMER_AS_LOG_);
     }
     if (descriptor < 0) {
         return errno;
     }
-    const bool is_file = fstat(descriptor, &found) || S_ISREG(found.st_mode);
+    const bool is_file = !stagetimer_is_pipe_(descriptor);
     int error = is_file ? stagetimer_write_all_(descriptor, line->data, line->used)
                         : stagetimer_write_to_pipe_(pipeline, descriptor, line);
-    error = close(descriptor) && !error ? errno : error;
+    const int close_error = stagetimer_close_descriptor_(descriptor);
+    error = error ? error : close_error;
     if (error && is_file) {
         STAGETIMER_STORE_(log->is_torn, true);
     }

@@ -1,30 +1,29 @@
 /* What the system knows about the calling thread and its process. A figure that it does not give is
  * STAGETIMER_UNKNOWN_. Files are opened for each reading, so that we hold none that the host could close. */
 #pragma once
-#include "counter.h"
+#include "clocks.h"
 #include <sys/resource.h>
 
-#ifdef __linux__
-#include <sys/prctl.h>
-#endif
-
 #define STAGETIMER_UNKNOWN_ UINT64_MAX
-
-enum { STAGETIMER_THREAD_NAME_SIZE_ = 32 };
-
-static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE_]) {
-    name[0] = '\0';
-#ifdef __linux__
-    prctl(PR_GET_NAME, name, 0, 0, 0);
-#elif defined(__APPLE__) && (!defined(_POSIX_C_SOURCE) || defined(_DARWIN_C_SOURCE))
-    pthread_getname_np(pthread_self(), name, STAGETIMER_THREAD_NAME_SIZE_);
-#endif
-}
 
 /* `clock_id` is the thread's CPU clock or the process's. Whoever asks has run, so 0 is no answer. */
 static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
     const uint64_t ns = stagetimer_system_ns_(clock_id);
     return ns ? ns : STAGETIMER_UNKNOWN_;
+}
+
+/* The step in which the CPU clocks move, or a little more. A sandbox may move them only at the kernel's tick
+ * and still claim a nanosecond, so this watches the thread's clock, for some microseconds. Keep the result.
+ */
+STAGETIMER_COLD_ uint64_t stagetimer_cpu_resolution_ns_(void) {
+    uint64_t step_ns = 10000000; /* the longest tick */
+    uint64_t before = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
+    for (int attempt = 0; attempt < 64 && step_ns > 10000; attempt++) {
+        const uint64_t now = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
+        step_ns = now > before ? STAGETIMER_MIN_(step_ns, now - before) : step_ns;
+        before = now;
+    }
+    return step_ns;
 }
 
 /* The second number in one of the kernel's files. A kernel that keeps no such figures writes zeros. */
@@ -43,6 +42,26 @@ static inline uint64_t stagetimer_runnable_ns_(void) {
 static inline uint64_t stagetimer_resident_bytes_(void) {
     const uint64_t pages = stagetimer_second_figure_("/proc/self/statm");
     return pages == STAGETIMER_UNKNOWN_ ? pages : pages * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+/* The most that the process has had resident since it started, or since the last reset. */
+STAGETIMER_COLD_ uint64_t stagetimer_high_water_bytes_(void) {
+    char text[4096];
+    stagetimer_read_small_file_("/proc/self/status", text, sizeof text);
+    const char *line = strstr(text, "\nVmHWM:");
+    return line && strchr(line + 1, '\n') ? strtoull(line + 7, NULL, 10) * 1024 : STAGETIMER_UNKNOWN_;
+}
+
+/* Lowers the high-water mark to what is resident now, for the whole process. Returns whether it could. */
+STAGETIMER_COLD_ bool stagetimer_reset_high_water_(void) {
+    const int cancel = stagetimer_forbid_cancel_();
+    const int descriptor = stagetimer_open_for_writing_("/proc/self/clear_refs", 0);
+    const bool is_reset = descriptor >= 0 && write(descriptor, "5", 1) == 1;
+    if (descriptor >= 0) {
+        close(descriptor);
+    }
+    stagetimer_restore_cancel_(cancel);
+    return is_reset;
 }
 
 typedef struct {

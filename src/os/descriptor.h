@@ -1,7 +1,7 @@
 /* Opening, reading and writing without harm to the host: none of our descriptors stands in for a closed
  * stderr, and none of our writes raises a signal. Functions that can fail return 0 or an errno. */
 #pragma once
-#include "platform.h"
+#include "thread.h"
 
 /* <signal.h> would take common names, such as `signal`, from the program. */
 #if defined(__linux__) && !defined(__mips__) && !defined(__alpha__) && !defined(__sparc__) &&                \
@@ -98,6 +98,9 @@ STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, s
     return error;
 }
 
+/* How to open a file for writing: as one that must not exist yet, or as a log, which may also be a pipe. */
+enum { STAGETIMER_AS_NEW_FILE_ = O_CREAT | O_EXCL, STAGETIMER_AS_LOG_ = O_APPEND | O_CREAT | O_NONBLOCK };
+
 /* Like open, but never returns the number of a standard stream that the host has closed. Other threads may
  * write to those at any moment, so they are filled meanwhile. Only a race can leave one to be moved from. */
 STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
@@ -121,10 +124,52 @@ STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
     return descriptor;
 }
 
+static inline int stagetimer_open_for_reading_(const char *path) {
+    return open(path, O_RDONLY | STAGETIMER_CLOEXEC_);
+}
+
+static inline int stagetimer_close_descriptor_(int descriptor) {
+    return close(descriptor) ? errno : 0;
+}
+
+/* Reads `size` bytes, or what is left of the file, and says in *count how many that was. */
+STAGETIMER_COLD_ int stagetimer_read_all_(int descriptor, char *bytes, size_t size, size_t *count) {
+    for (*count = 0; *count < size;) {
+        const ssize_t got = read(descriptor, bytes + *count, size - *count);
+        if (got > 0) {
+            *count += (size_t)got;
+        } else if (got == 0 || errno != EINTR) {
+            return got ? errno : 0;
+        }
+    }
+    return 0;
+}
+
+/* Whether a log may take only part of a write, and fail with EAGAIN for the rest. A file never does. */
+static inline bool stagetimer_is_pipe_(int descriptor) {
+    struct stat found;
+    return !fstat(descriptor, &found) && !S_ISREG(found.st_mode);
+}
+
+extern int stagetimer_flock_(int, int) STAGETIMER_FROM_LIBC_("flock");
+
+/* Takes this process's turn at a pipe. Returns false only if another process is having its turn. */
+static inline bool stagetimer_try_lock_pipe_(int descriptor) {
+    return !stagetimer_flock_(descriptor, 6) || errno != EWOULDBLOCK; /* LOCK_EX | LOCK_NB */
+}
+
+static inline void stagetimer_unlock_pipe_(int descriptor) {
+    stagetimer_flock_(descriptor, 8); /* LOCK_UN */
+}
+
+static inline bool stagetimer_shows_colour_(FILE *stream) {
+    return isatty(fileno(stream));
+}
+
 /* The start of one of the kernel's files, ended with NUL. It is empty if there is none. */
 STAGETIMER_COLD_ void stagetimer_read_small_file_(const char *path, char *text, size_t size) {
     const int cancel = stagetimer_forbid_cancel_();
-    const int descriptor = open(path, O_RDONLY | STAGETIMER_CLOEXEC_);
+    const int descriptor = stagetimer_open_for_reading_(path);
     const ssize_t count = descriptor < 0 ? 0 : read(descriptor, text, size - 1);
     text[STAGETIMER_MAX_(count, 0)] = '\0';
     if (descriptor >= 0) {

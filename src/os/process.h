@@ -1,0 +1,53 @@
+/* The process: its variables, and the moments at which it forks, exits or unloads this file's code. */
+#pragma once
+#include "system.h"
+
+static inline int stagetimer_pid_(void) {
+    return (int)getpid();
+}
+
+/* Whether the process has more rights than whoever started it, and so chose its variables. */
+#ifdef __linux__
+extern unsigned long stagetimer_getauxval_(unsigned long) STAGETIMER_FROM_LIBC_("getauxval");
+#define STAGETIMER_IS_PRIVILEGED_() stagetimer_getauxval_(23) /* AT_SECURE */
+#else
+extern int stagetimer_issetugid_(void) STAGETIMER_FROM_LIBC_("issetugid");
+#define STAGETIMER_IS_PRIVILEGED_() stagetimer_issetugid_()
+#endif
+
+#ifdef STAGETIMER_NO_ENVIRONMENT
+#define STAGETIMER_READS_ENVIRONMENT_ 0
+#else
+#define STAGETIMER_READS_ENVIRONMENT_ 1
+#endif
+
+/* A variable as it was typed. NULL if it is unset, in a process with raised privileges, and with
+ * STAGETIMER_NO_ENVIRONMENT. */
+STAGETIMER_ALWAYS_INLINE_ const char *stagetimer_getenv_(const char *variable) {
+    return STAGETIMER_READS_ENVIRONMENT_ && !STAGETIMER_IS_PRIVILEGED_() ? getenv(variable) : NULL;
+}
+
+static inline void stagetimer_at_fork_(void (*before)(void), void (*in_parent)(void),
+                                       void (*in_child)(void)) {
+    pthread_atfork(before, in_parent, in_child);
+}
+
+/* Whether this file's code can leave the process before it exits. */
+#if defined(__PIC__) && !defined(__PIE__)
+#define STAGETIMER_UNLOADABLE_ 1
+#else
+#define STAGETIMER_UNLOADABLE_ 0
+#endif
+
+/* For two functions. A library's exit handlers and static destructors run between them. */
+#define STAGETIMER_AS_UNLOADING_BEGINS_ __attribute__((destructor))
+#define STAGETIMER_AS_UNLOADING_ENDS_ __attribute__((destructor(101)))
+
+/* gcc's thread sanitizer has an atexit of its own, whose handlers outlive their library. */
+#if STAGETIMER_UNLOADABLE_ && defined(__SANITIZE_THREAD__) && defined(__ELF__)
+extern int stagetimer_cxa_atexit_(void (*)(void), void *, void *) __asm__("__cxa_atexit");
+extern void *stagetimer_dso_handle_ __asm__("__dso_handle") __attribute__((visibility("hidden")));
+#define STAGETIMER_AT_EXIT_(handler) stagetimer_cxa_atexit_(handler, NULL, &stagetimer_dso_handle_)
+#else
+#define STAGETIMER_AT_EXIT_(handler) atexit(handler)
+#endif
