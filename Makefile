@@ -1,4 +1,4 @@
-# `make run` and `make test` need only a C compiler. docs/architecture.md lists the other targets.
+# `make run` and `make test` need only a C compiler. `make help` lists the other targets.
 BUILD ?= build
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= $(CFLAGS)
@@ -33,7 +33,7 @@ ifeq ($(MAKECMDGOALS) $(MAKELEVEL),test 0)
 MAKEFLAGS += -j$(JOBS)
 endif
 
-.PHONY: all always test test-interop bench bench-peers clean
+.PHONY: all always help test test-interop bench bench-peers clean
 .DELETE_ON_ERROR:
 all: stagetimer.h
 
@@ -69,6 +69,40 @@ test: $(CHOSEN_TESTS)
 
 test-interop: $(INTEROP_TESTS)
 	@JOBS=1 tests/support/run $(INTEROP_TESTS)
+
+define HELP
+make [all]                                  joins stagetimer.h from src/, and builds the command
+make install, uninstall                     the header, the libraries and the command; PREFIX, DESTDIR
+make shared, dist                           libstagetimer.so; a tarball of the checkout
+make clean, help
+
+Examples
+make run                                    a small diffusion model, with its tables, trace and report
+make run-batching, run-python               a server that batches; a pipeline in Python
+make run-cuda, run-opencl, run-ggml         these need a GPU; an OpenCL device; ggml under GGML=PREFIX
+
+Tests
+make test                                   needs only a C compiler; WITHOUT="cli/ docs/", JOBS=1, LINKAGE=bare
+make test-interop SHARED=DIR                real readers, runtimes and compilers, which .ci/install installs
+make test-gpu                               CUDA, on a GPU
+make soak MINUTES=20                        the model test, with one seed after another
+make coverage, fuzz                         `make test` under gcov; the command's readers under libFuzzer
+make layout                                 records the shared structs, after a change to one
+make cuda-home                              prints the CUDA toolkit that the tests use
+
+Benchmarks
+make budget                                 fails if lines, bytes or instructions are over budget; needs valgrind
+make bench                                  the header's speed, memory and size against their targets
+make bench-devices, bench-measures          two parts of `make bench`
+make bench-stalls                           a third: each job at ten times its size
+make bench-gate                             how often `stagetimer compare` is wrong
+make bench-peers TRACY=PREFIX REFERENCE=DIR beside other tools, which is these three:
+make bench-tracy, bench-python              beside Tracy; beside vllm-omni's profiler
+make bench-command                          beside PyTorch's Proton utilities
+endef
+
+help:
+	@: $(info $(HELP))
 
 clean:
 	rm -rf $(BUILD)

@@ -1287,6 +1287,7 @@ STAGETIMER_COLD_ void stagetimer_read_small_file_(const char *path, char *text, 
 
 /* A test build brings its own counter and monotonic clock. */
 #ifdef STAGETIMER_FAKE_CLOCK_
+#define STAGETIMER_TRUSTED_COUNTER_
 uint64_t stagetimer_fake_counter_(void);
 uint64_t stagetimer_fake_monotonic_ns_(void);
 #endif
@@ -1331,7 +1332,7 @@ STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_counter_(void) {
 #endif
 }
 
-#if defined(__linux__) && defined(STAGETIMER_X86_) && !defined(STAGETIMER_FAKE_CLOCK_)
+#if defined(__linux__) && defined(STAGETIMER_X86_) && !defined(STAGETIMER_TRUSTED_COUNTER_)
 #define STAGETIMER_CLOCK_SOURCES_ "/sys/devices/system/clocksource/clocksource0/"
 
 /* Whether the CPU says that its counter has one rate in every power state. */
@@ -1358,7 +1359,7 @@ static inline bool stagetimer_counter_is_trusted_(void) {
 }
 #else
 static inline bool stagetimer_counter_is_trusted_(void) {
-#if defined(STAGETIMER_FAKE_CLOCK_) || defined(__aarch64__)
+#if defined(STAGETIMER_TRUSTED_COUNTER_) || defined(__aarch64__)
     return true; /* aarch64 requires one constant-rate counter for all cores */
 #else
     return false;

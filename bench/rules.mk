@@ -6,7 +6,7 @@ $(BUILD)/bench/libscope.so: bench/library.c bench/measure.h stagetimer.h
 
 $(BUILD)/bench/scopes: $(BUILD)/bench/libscope.so
 $(BUILD)/bench/scopes: LIBS = -L$(BUILD)/bench -lscope -Wl,-rpath,$(BUILT)/bench
-$(addprefix $(BUILD)/bench/,$(BENCHES)): bench/measure.h
+$(addprefix $(BUILD)/bench/,$(BENCHES)): bench/measure.h bench/workloads.h
 
 $(BUILD)/bench/writers-gzip: bench/writers.c stagetimer.h
 	@mkdir -p $(@D)
@@ -21,5 +21,8 @@ bench-tracy: stagetimer.h
 bench: $(addprefix $(BUILD)/bench/,$(BENCHES))
 	@cd $(BUILD)/bench && for program in $(BENCHES); do ./$$program || exit 1; done && "$(ROOT)/bench/size.sh"
 
-include bench/released/rules.mk bench/measures/rules.mk
-include bench/stalls/rules.mk
+.PHONY: budget
+budget: stagetimer.h
+	@mkdir -p $(BUILD)/budget && cd $(BUILD)/budget && "$(ROOT)/bench/budget/check.sh" "$(ROOT)/bench/budget/budgets.txt"
+
+include bench/measures/rules.mk bench/stalls/rules.mk

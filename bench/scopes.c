@@ -1,6 +1,6 @@
 /* What a scope costs, as multiples of the floor: two raw reads of the counter. */
-#include "stagetimer.h"
 #include "measure.h"
+#include "workloads.h"
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
@@ -9,13 +9,6 @@ enum { SCOPES = 50000, SLOTS = 64 };
 
 static stagetimer *plain, *switched_off, *recorded;
 double scope_in_library(void);
-
-static void quiet(void *user, stagetimer_level level, const char *line) {
-    (void)user;
-    if (level != STAGETIMER_INFO) {
-        puts(line);
-    }
-}
 
 /* What people write by hand: the system's clock, a mutex, and a table keyed by name. */
 static void by_hand(const char *name) {
@@ -141,13 +134,13 @@ static void check_accuracy(void) {
 int main(void) {
     static const bench_case cases[] = {
         {"floor: two counter reads", floor_loop, 0, 0},
-        {"scope", flat, 0, 1.15},
+        {"scope", flat, 0, 1.02},
         {"scope, nested four deep", nested, 0, 1.15},
         {"scope in a shared library", in_library, 0, 1.30},
-        {"traced scope in recycled memory", traced, 0, 1.25},
+        {"scope traced by the flight recorder", traced, 0, 1.08},
         {"scope switched off", off, 0, 0.05},
         {"op with shapes, outside a profile", op, 0, 0},
-        {"step", step, 0, 1.5},
+        {"step", step, 0, 1.4},
         {"by hand: clock_gettime, mutex, table", hand_loop, 0, 0},
         {"floor on two threads", floor_twice, 9, 0},
         {"scope", flat_twice, 9, 1.15},
@@ -155,15 +148,10 @@ int main(void) {
         {"formatted name, one of 10", few_names, 12, 0},
         {"one of 10,000", many_names, 12, 2},
     };
-    const stagetimer_desc desc = {.log = quiet};
-    plain = stagetimer_create(&desc);
-    switched_off = stagetimer_create(&desc);
-    recorded = stagetimer_create(&desc);
+    plain = quiet_timer();
+    switched_off = quiet_timer();
+    recorded = recorded_timer();
     stagetimer_set_enabled(switched_off, false);
-    if (stagetimer_profile_start(recorded,
-                                 &(stagetimer_profile_desc){.dir = ".", .slower_than_ns = UINT64_MAX})) {
-        return 1;
-    }
     measure("One scope", cases, sizeof cases / sizeof *cases, MAX_ROUNDS);
     check_accuracy();
     return 0;

@@ -1,47 +1,47 @@
-#!/bin/sh
-# The code and the compile time that the header adds to a file, at -O2.
-set -eu
-RELEASE=4deb255 # 1.0.0
-printf '\n%-46s %12s %12s\n' "Added to a file that" "bytes" "compile ms"
+#!/usr/bin/env bash
+# The code that the header adds to a file, and the CPU time that the file takes to compile, at -O2.
+set -euo pipefail
+# shellcheck source=bench/readme.sh
+. "$ROOT/bench/readme.sh"
+RELEASE=9fbf232 # 1.1.0, whose compile time the targets are fractions of
 
-# build BODY FLAG...: prints the bytes of code and constants, and the least milliseconds of five compiles.
-build() {
-    printf '#include "stagetimer.h"\nvoid work(void);\nvoid run(stagetimer *t) { (void)t; %s; work(); }\n' "$1" >size.c
-    shift
-    for _ in 1 2 3 4 5; do
-        start=$(date +%s%N)
-        $CC -O2 -pthread "$@" -I"$ROOT" -c size.c
-        echo $((($(date +%s%N) - start) / 1000000))
-    done | sort -n | sed -n 1p >size.ms
-    echo "$(size size.o | awk 'NR == 2 { print $1 }') $(cat size.ms)"
+# compile_seconds FILE FLAG...: the least of three compiles.
+compile_seconds() {
+    local TIMEFORMAT=%U
+    for _ in 1 2 3; do
+        { time bytes_of "$@" >/dev/null; } 2>&1
+    done | sort -n | sed -n 1p
 }
 
-# row NAME BODY TARGET_BYTES FLAG...
+# row NAME TARGET_BYTES TARGET_TIME FILE FLAG...: a target of 0 is none.
 row() {
-    name=$1 body=$2 target=$3
-    shift 3
-    echo "$(build "$body" "$@" -DSTAGETIMER_DISABLE) $(build "$body" "$@")" | awk -v name="$name" -v target="$target" '{
-        printf "  %-44s %12d %12d", name, $3 - $1, $4 - $2
-        print target ? "  target " target "  " ($3 - $1 <= target ? "met" : "MISSED") : ""
-    }'
+    awk -v name="$1" -v target_bytes="$2" -v target_time="$3" -v released="$released_seconds" \
+        -v bytes="$(added_bytes "${@:4}" -I"$ROOT")" -v seconds="$(compile_seconds "${@:4}" -I"$ROOT")" '
+        function verdict(value, target) { return "target " target " " (value <= target ? "met" : "MISSED") }
+        BEGIN {
+            printf "  %-44s %12d %8.2f", name, bytes, seconds
+            if (target_bytes) printf "  bytes: %s", verdict(bytes, target_bytes)
+            if (target_time && released) {
+                printf "; %.2f of the time of 1.1.0: %s", seconds / released, verdict(seconds / released, target_time)
+            }
+            print ""
+        }'
 }
-
-SERVES='{ STAGETIMER_FORWARD(stagetimer_default()); STAGETIMER_SCOPE("a"); STAGETIMER_OP("b"); work(); }
-    stagetimer_print(stagetimer_default(), stdout)'
-
-row "only includes it" "" 0
-row "only opens scopes" 'STAGETIMER_SCOPE("a"); STAGETIMER_OP("b")' 21504
-row "starts requests on a timer that it is passed" 'STAGETIMER_FORWARD(t); STAGETIMER_SCOPE("a")' 0
-row "opens scopes, starts a request and prints" "$SERVES" 117760
-row "does that with STAGETIMER_EXTERN" "$SERVES" 2048 -DSTAGETIMER_EXTERN
-row "has STAGETIMER_IMPLEMENTATION" "" 0 -DSTAGETIMER_IMPLEMENTATION
 
 mkdir -p released
+released_seconds=0
 if git -C "$ROOT" show $RELEASE:stagetimer.h >released/stagetimer.h; then
-    echo "$(build "$SERVES" -Ireleased) $(build "$SERVES" -DSTAGETIMER_EXTERN)" | awk '{
-        printf "  The extern file compiles in %d ms, and with release 1.0.0 in %d ms: %.3f  target 0.1  %s\n",
-            $4, $2, $4 / $2, $4 * 10 <= $2 ? "met" : "MISSED"
-    }'
+    released_seconds=$(compile_seconds readme.c -Ireleased)
 else
-    echo "  There is no comparison with release 1.0.0, whose commit is not here."
+    echo "Compile times are not compared with release 1.1.0, whose commit is not here."
 fi
+echo '#include "stagetimer.h"' >empty.c
+printf '#include "stagetimer.h"\nvoid work(void);\nvoid run(void) { STAGETIMER_CALL("a", work()); }\n' >scope.c
+
+printf '\n%-46s %12s %8s\n' "A file that" "bytes added" seconds
+row "only includes the header" 0 0 empty.c
+row "only opens scopes" 0 0 scope.c
+row "is the README's program" 130000 0.75 readme.c
+row "is that with STAGETIMER_NO_ENVIRONMENT" 80000 0.5 readme.c -DSTAGETIMER_NO_ENVIRONMENT
+row "is that with STAGETIMER_EXTERN" 2048 0 readme.c -DSTAGETIMER_EXTERN
+row "has STAGETIMER_IMPLEMENTATION" 0 0 empty.c -DSTAGETIMER_IMPLEMENTATION

@@ -22,12 +22,30 @@ the_code_in_the_headers_opening_comment_compiles() {
     the_code_compiles_in opening.md
 }
 
-every_link_leads_to_a_file() {
-    for page in "$ROOT/README.md" "$ROOT"/docs/*.md; do
-        sed -n 's/.*[^[]](\([^):#][^):#]*\)[#)].*/\1/p' "$page" | while read -r target; do
-            [ -e "${page%/*}/$target" ]
-        done
-    done
+every_link_leads_to_a_file_and_a_heading() {
+    "$ROOT/tests/docs/links.sh" "$ROOT"/*.md "$ROOT"/docs/*.md
+}
+
+the_link_checker_reports_each_broken_link() {
+    cat >page.md <<'END'
+# The `make` target's 2nd use
+<a id="named"></a>
+[a](nowhere.md) and [b](page.md#no-such-heading), [c](#the-make-targets-2nd-use) and [d](page.md#named), [e](#remark)
+[`f[0](x)`](https://example.com), and a [link of
+two lines](#gone)
+```sh
+# remark
+```
+END
+    fails "$ROOT/tests/docs/links.sh" page.md >broken
+    printf 'page.md: broken link to %s\n' nowhere.md 'page.md#no-such-heading' '#remark' '#gone' | cmp - broken
+}
+
+make_help_lists_every_target() {
+    make -s -C "$ROOT" help BUILD="$PWD" | cut -c 1-44 | tr -cs 'a-z-' '\n' >listed
+    make -pq -C "$ROOT" help BUILD="$PWD" | sed -n 's/^\.PHONY: //p' | tr ' ' '\n' | grep -vx always >targets
+    grep -qx run-cuda targets
+    fails grep -vxFf listed targets
 }
 
 the_reference_has_every_function_and_variable() {
@@ -45,5 +63,7 @@ for page in "$ROOT"/docs/*.md; do
     if grep -q '^```c$' "$page"; then check the_code_compiles_in "$page" -DSTAGETIMER_EXTERN=; fi
 done
 check the_code_in_the_headers_opening_comment_compiles
-check every_link_leads_to_a_file
+check every_link_leads_to_a_file_and_a_heading
+check the_link_checker_reports_each_broken_link
+check make_help_lists_every_target
 check the_reference_has_every_function_and_variable

@@ -49,7 +49,7 @@ $(HOSTS)/lifetime_pic: tests/hosts/lifetime.c stagetimer.h
 	@mkdir -p $(@D)
 	$(HOSTS_COMPILE) -fPIC $< -o $@ $(LDFLAGS)
 tests/hosts/lifetime_test.sh: | $(HOSTS)/lifetime $(HOSTS)/lifetime_pic
-HOSTS_SCRIPTS = $(patsubst %,tests/hosts/%_test.sh,linkage modes versions privileges)
+HOSTS_SCRIPTS = $(patsubst %,tests/hosts/%_test.sh,linkage modes privileges)
 $(HOSTS_SCRIPTS): | stagetimer.h
 tests/hosts/privileges_test.sh: | $(HOSTS)/privileges
 
