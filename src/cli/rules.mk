@@ -1,6 +1,6 @@
 # The `stagetimer` command.
-CLI_SOURCES = $(wildcard src/cli/*.c)
-CLI_HEADERS = $(wildcard src/cli/*.h) $(MODULES)
+CLI_SOURCES = $(wildcard src/cli/*/*.c)
+CLI_HEADERS = $(wildcard src/cli/*/*.h) $(MODULES)
 # Builds with and without zlib keep their objects apart, and the stamp relinks after a change between them.
 CLI_BUILD = $(BUILD)/cli$(if $(HAVE_ZLIB),-zlib)
 CLI_OBJECTS = $(CLI_SOURCES:src/cli/%.c=$(CLI_BUILD)/%.o)

@@ -1,11 +1,8 @@
 #!/bin/sh
 # For any trace that the header writes, `report` gives the rows of the header's own op table and stacks.
-# SEEDS is how many random programs to try, and WINDOWS=yes or no says whether with step windows too.
+# SEEDS is how many random programs to try.
 # shellcheck source=tests/cli/common.sh
 . "$ROOT/tests/cli/common.sh"
-
-# Release 1.0.0 does not write the scopes around a window's steps into its trace.
-if grep -q '^#define STAGETIMER_VERSION "1.0.0"' "$ROOT/stagetimer.h"; then : "${WINDOWS:=no}"; fi
 
 # The op table's rows, in an order that does not depend on ties.
 rows_of() {
@@ -44,4 +41,4 @@ agrees_for_every_seed() {
 }
 
 check agrees_for_every_seed
-if [ "${WINDOWS:-yes}" = yes ]; then check agrees_for_every_seed window; fi
+check agrees_for_every_seed window

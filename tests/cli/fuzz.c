@@ -1,5 +1,5 @@
 /* The libFuzzer target. Every command reads the input, and the traces that they write must read back. */
-#include "../../src/cli/command.h"
+#include "src/cli/commands/command.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -11,12 +11,12 @@ $(BUILD)/tests/cli/producer: $(IMPLEMENTATION)
 
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 600
-FUZZ_SOURCES = tests/cli/fuzz.c $(filter-out %/main.c,$(wildcard src/cli/*.c))
+FUZZ_SOURCES = tests/cli/fuzz.c $(filter-out %/main.c,$(CLI_SOURCES))
 
 # The small window makes values cross its end often.
-$(BUILD)/fuzz/readers: $(FUZZ_SOURCES) $(wildcard src/cli/*.h) $(MODULES)
+$(BUILD)/fuzz/readers: $(FUZZ_SOURCES) $(CLI_HEADERS)
 	@mkdir -p $(@D)
-	$(FUZZ_CC) -std=c99 -pthread $(CFLAGS) -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+	$(FUZZ_CC) -std=c99 -pthread -I. $(CFLAGS) -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
 	    -DSTAGETIMER_ZLIB -DFIRST_WINDOW=64 $(FUZZ_SOURCES) -o $@ -lz
 
 # The corpus and any findings stay in $(BUILD)/fuzz.

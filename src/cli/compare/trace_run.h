@@ -1,0 +1,13 @@
+/* A trace as a run with one request, whose stages are the trace's ops, so that traces compare as logs do. */
+#pragma once
+#include "src/cli/trace/profile.h"
+#include "src/cli/log/requests.h"
+
+#define METRIC_CALLS "calls"
+
+/* What a trace's totals are divided by, so that a longer recording is no regression. */
+typedef enum { PER_REQUEST, PER_STEP, PER_TRACE } trace_divisor;
+
+/* The first of them that all the traces have. */
+trace_divisor common_divisor(const profile *const *traces, size_t count);
+const run_log *trace_run(const profile *from, trace_divisor divisor);

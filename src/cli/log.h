@@ -1,7 +1,0 @@
-/* The reader of logs: text in which requests' times stand among anything else. */
-#pragma once
-#include "input.h"
-#include "requests.h"
-
-/* Fails unless the file has a request. */
-run_log *log_read(input in);
