@@ -73,3 +73,7 @@ uint32_t map_text(map *table, stagetimer_word_ text) {
     stagetimer_put_bytes_(&table->keys, "", 1);
     return settle(table);
 }
+
+uint32_t map_object(map *table, const void *object, size_t size) {
+    return map_text(table, (stagetimer_word_){object, size});
+}

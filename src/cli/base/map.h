@@ -18,6 +18,8 @@ typedef struct {
 /* The key is the values' texts, each ended by NUL, so that 7 and "7" are the same. */
 uint32_t map_values(map *table, const json *values, size_t count);
 uint32_t map_text(map *table, stagetimer_word_ text);
+/* The key is the bytes of an object that has no padding, such as an array of numbers. */
+uint32_t map_object(map *table, const void *object, size_t size);
 /* Valid until the next key is looked up. */
 const char *map_key(const map *table, uint32_t number);
 

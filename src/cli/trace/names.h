@@ -1,9 +1,8 @@
-/* A trace's names, in the form that the op aggregator takes. The header's own table has a fixed size, and a
- * trace can have millions. A name's hash is its number here, so that the aggregator's tables are filled in
- * order, and arrays can be indexed by it. */
+/* Numbers a trace's names for the op aggregator. The header's own table of names has a fixed number of
+ * buckets, and a trace can have millions of names. */
 #pragma once
 #include "src/cli/base/map.h"
-#include "src/base/names.h"
+#include "src/formats/ops.h"
 
 /* One text in two groups is two names: a compiled kernel is often called the same as the op that launches it.
  */

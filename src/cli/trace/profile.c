@@ -55,7 +55,7 @@ static uint32_t path_of(const tallying *work, uint32_t at) {
 }
 
 static void add_count(tallying *work, const char *name, const stagetimer_name_ *stage, double amount) {
-    char *key = format("%u %s", stage ? stage->hash : NONE, name);
+    char *key = format("%ju %s", (uint64_t)(uintptr_t)stage, name);
     const uint32_t number = map_text(&work->count_keys, word_of(key));
     if (number == work->made->counts.count) {
         APPEND(work->made->counts, ((count_total){name, stage, 0, 0}));
@@ -178,20 +178,27 @@ static void count_slices(tallying *work) {
     settle_self_times(&made->ops.tree);
 }
 
+/* The time of each stage that has counts, in all its calls. */
+static void time_counted_stages(profile *made) {
+    const stagetimer_op_rows_ *rows = op_rows(&made->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU, 1);
+    series times = {0};
+    for (const stagetimer_op_row_ *row = rows->items; row < rows->items + rows->count; row++) {
+        const stagetimer_name_ *name = made->ops.tree.nodes[row->path].name;
+        if (name->kind == STAGETIMER_STAGE_) {
+            samples_add(series_named(&times, name->text), 0,
+                        (double)STAGETIMER_MAX_(row->totals.total_ns, row->totals.device_ns));
+        }
+    }
+    for (count_total *count = made->counts.at; count < made->counts.at + made->counts.count; count++) {
+        count->stage_ns = count->stage ? (uint64_t)samples_mean(series_named(&times, count->stage->text)) : 0;
+    }
+}
+
 /* Adds the counts from outside any slice, and gives the others their stages' times. */
 static void finish_counts(tallying *work) {
-    profile *made = work->made;
-    const series *loose = &made->values.counts;
-    if (made->counts.count) {
-        const stagetimer_op_rows_ *rows = op_rows(&made->ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_CPU, 1);
-        uint64_t *ns_by_name = allocate(made->slices->names.all.count, sizeof *ns_by_name);
-        for (const stagetimer_op_row_ *row = rows->items; row < rows->items + rows->count; row++) {
-            ns_by_name[made->ops.tree.nodes[row->path].name->plain->hash] =
-                STAGETIMER_MAX_(row->totals.total_ns, row->totals.device_ns);
-        }
-        for (count_total *count = made->counts.at; count < made->counts.at + made->counts.count; count++) {
-            count->stage_ns = count->stage ? ns_by_name[count->stage->hash] : 0;
-        }
+    const series *loose = &work->made->values.counts;
+    if (work->made->counts.count) {
+        time_counted_stages(work->made);
     }
     for (uint32_t i = 0; i < loose->lists.count; i++) {
         for (uint32_t j = 0; j < loose->lists.at[i].count; j++) {
