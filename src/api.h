@@ -90,6 +90,26 @@ STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope);
 /* False if shapes would be ignored now, so that they need not be formatted. */
 STAGETIMER_API_ bool stagetimer_wants_shapes(void);
 
+/* ---- Tasks ----
+ * A task is a stack of open scopes, and the request that they are charged to. Each thread has one of its own.
+ * A coroutine, a fiber or an event loop's handler switches to its task when it resumes, on any thread, and
+ * back when it suspends. A scope's time runs on while its task is suspended, and its CPU measures are then
+ * left out. */
+
+typedef struct stagetimer_task stagetimer_task;
+
+/* A task that is in no request, and is never guessed into one. NULL without memory. */
+STAGETIMER_API_ stagetimer_task *stagetimer_task_create(void);
+/* A task that works inside an open scope of any task, and beside that task. Its scopes are charged to the
+ * same request or batch. If the scope has ended, the new task is in no request. NULL without memory. */
+STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope scope);
+/* Makes the calling thread run `task`, or for NULL its own task. Returns the task that it ran before, which
+ * is NULL for its own. If another thread is running `task`, this warns, and times nothing until the next
+ * switch. Inside a hook it does nothing. */
+STAGETIMER_API_ stagetimer_task *stagetimer_task_switch(stagetimer_task *task);
+/* Ends the task's open scopes, cancels the requests that its open forwards started, and frees the task. */
+STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task);
+
 /* ---- Values beside the times ----
  * A value goes to the request that a scope would be charged to, under the thread's innermost open scope. NaN
  * and infinities are dropped. */
@@ -178,6 +198,11 @@ STAGETIMER_API_ stagetimer_status stagetimer_set_log(
     stagetimer *timer, void (*log)(void *user, stagetimer_level, const char *line), void *user);
 /* Switches a pipeline, or one request. Scopes that are open still end. */
 STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled);
+/* For a binding to a language that has a global lock. The library calls `before` when the calling thread is
+ * about to write a profile or a line of the performance log, and afterwards passes its result to `after`.
+ * Set the pair once, for the whole process, before any request starts. */
+STAGETIMER_API_ void stagetimer_set_writing_hooks(void *(*before)(void), void (*after)(void *));
+/* A status as text. */
 STAGETIMER_API_ const char *stagetimer_strerror(stagetimer_status status);
 
 /* ---- Devices ----
@@ -229,7 +254,8 @@ STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outc
 /* A stage that any thread may end. It makes no device call. A second end does nothing. */
 STAGETIMER_API_ stagetimer_span stagetimer_begin(stagetimer *timer, const char *stage);
 STAGETIMER_API_ void stagetimer_end(stagetimer_span *span);
-/* Adds one call of a stage that was measured elsewhere. */
+/* Adds one call of a stage that was measured elsewhere, and is taken to have ended now. A negative number
+ * that was cast to `ns` is left out, with a warning. */
 STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns);
 
 /* ---- Reading one request ----
@@ -242,7 +268,8 @@ enum {
     STAGETIMER_OTHER_THREAD = 4,    /* ran beside the request's own thread */
     STAGETIMER_SYNC_FAILED = 8,     /* a device hook returned an error */
     STAGETIMER_DEVICE_SKIPPED = 16, /* no device call: a graph capture, a suspension, no free marker */
-    STAGETIMER_DEVICE_TIMED = 32    /* device_ns was measured */
+    STAGETIMER_DEVICE_TIMED = 32,   /* device_ns was measured */
+    STAGETIMER_NOT_POPPED = 64      /* it was pushed, and an outer scope had to end it */
 };
 
 typedef struct {
@@ -252,6 +279,8 @@ typedef struct {
     unsigned flags;
     unsigned batch_size; /* the largest batch that it ran in, or 0 */
     unsigned depth;      /* in stagetimer_tree: 0 for forward, 1 for a stage in it, and so on */
+    /* Since the request began: the first call's start and the last call's end. */
+    int64_t first_start_ns, last_end_ns;
 } stagetimer_stage;
 
 typedef struct {
@@ -277,6 +306,14 @@ STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out,
  * ASCII. */
 STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap);
 STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap);
+/* Adds rows, as stagetimer_tree gives them, inside a stage named `under`; with NULL, inside the request
+ * itself. A row named "forward" at depth 0 becomes the stage `under`, and is skipped if that is NULL. The rows
+ * are taken to have ended now. Impossible depths or times are refused, and then nothing is added. */
+STAGETIMER_API_ stagetimer_status stagetimer_add_stages(stagetimer *request, const char *under,
+                                                        const stagetimer_stage *rows, size_t count);
+/* All the pipeline's work since it was made or reset, which reads like a request. Scopes under a
+ * STAGETIMER_USE of it are charged to the pipeline and to no request. It lives as long as the pipeline. */
+STAGETIMER_API_ stagetimer *stagetimer_totals(stagetimer *pipeline);
 /* The pipeline's last finished request, or NULL. Destroy it after use. */
 STAGETIMER_API_ stagetimer *stagetimer_latest(stagetimer *pipeline);
 /* What was timed outside any request. It has the default timer's settings. */
@@ -299,8 +336,9 @@ STAGETIMER_API_ uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outco
 /* Prometheus's text format, for one pipeline or for all of them as one page. */
 STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap);
 STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap);
-/* Forgets a pipeline's ended requests and its summary, or what was timed outside any request. An open
- * request, and one that the program holds, are left as they are. */
+/* Given a pipeline or its totals, forgets its ended requests, its summary and its totals. Given
+ * stagetimer_unattributed(), forgets what was timed outside any request. An open request, and one that the
+ * program holds, are left as they are. */
 STAGETIMER_API_ void stagetimer_reset(stagetimer *timer);
 
 /* The requests in flight, oldest first, with each thread's open stages: as text, and as JSON. */
@@ -339,6 +377,11 @@ typedef struct {
     void *user;
     void (*on_file)(void *user, const char *path); /* each finished file's absolute path */
     bool kernels; /* under STAGETIMER_CUDA: record every kernel, copy and fill, through CUPTI */
+    /* Flight recorder: write the moments around any interval between a request's steps that is longer. */
+    uint64_t stall_ns;
+    /* Flight recorder: called when files are waiting, instead of writing them on the serving thread. Have any
+     * other thread call stagetimer_profile_flush. */
+    void (*on_waiting)(void *user);
 } stagetimer_profile_desc;
 
 typedef enum { STAGETIMER_BY_NAME, STAGETIMER_BY_SHAPE, STAGETIMER_BY_STACK } stagetimer_grouping;
@@ -365,6 +408,10 @@ STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
 STAGETIMER_API_ stagetimer_status stagetimer_profile_stop(stagetimer *timer);
 /* Stops the profile and writes nothing. Also frees what an earlier one kept. */
 STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer);
+/* Writes what a running flight recorder holds now. The recorder goes on. */
+STAGETIMER_API_ stagetimer_status stagetimer_profile_snapshot(stagetimer *timer);
+/* Writes the files that a running flight recorder has waiting. */
+STAGETIMER_API_ stagetimer_status stagetimer_profile_flush(stagetimer *timer);
 /* True from a profile's start until it is stopped. */
 STAGETIMER_API_ bool stagetimer_profile_running(stagetimer *timer);
 /* Writes the outputs that the last profile could not write into another folder. */
