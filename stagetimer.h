@@ -34,6 +34,7 @@
  *     STAGETIMER_IMPLEMENTATION      ...and this one file of the program gets the functions
  *     STAGETIMER_CUDA                the default timer synchronizes CUDA (link the CUDA runtime)
  *     STAGETIMER_ZLIB                traces are gzipped (link -lz)
+ *     STAGETIMER_NO_ENVIRONMENT      timers made in this file read no variable
  *     STAGETIMER_DISABLE             compiles it all away
  *
  * The library never aborts, exits, opens a socket, starts a thread or installs a signal handler. The whole
@@ -54,13 +55,106 @@
 #define STAGETIMER_H_
 
 /* The program's warnings are for its own code. Ours is checked by the project's test builds. */
-#if defined(__GNUC__) && __INCLUDE_LEVEL__ && !defined(STAGETIMER_CHECKED_)
+#if (defined(__GNUC__) || defined(__clang__)) && __INCLUDE_LEVEL__ && !defined(STAGETIMER_CHECKED_)
 #pragma GCC system_header
 #endif
 
-#if !defined(STAGETIMER_DISABLE) && (defined(_WIN32) || !defined(__GNUC__))
-#error "stagetimer.h needs gcc or clang on Linux or macOS; elsewhere, define STAGETIMER_DISABLE"
+
+/* ==== src/os/linkage.h ==== */
+/* Which compilers can build what, and how names are linked. It is all that a file with STAGETIMER_EXTERN
+ * needs to know of the system. */
+
+/* clang has the GNU extensions also where it stands in for MSVC, but does not say so there. */
+#if defined(__GNUC__) || defined(__clang__)
+#define STAGETIMER_GNU_
+#define STAGETIMER_ATTRIBUTE_(...) __attribute__((__VA_ARGS__))
+#define STAGETIMER_MOSTLY_(condition) __builtin_expect(!!(condition), 1)
+#define STAGETIMER_PEEK_(word) __atomic_load_n(word, __ATOMIC_RELAXED)
+#else
+#define STAGETIMER_ATTRIBUTE_(...)
+#define STAGETIMER_MOSTLY_(condition) (condition)
+#define STAGETIMER_PEEK_(word) (*(const volatile uintptr_t *)(word))
+#endif
+
+#if !defined(STAGETIMER_DISABLE) && (defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN))
+#if !defined(STAGETIMER_GNU_)
+#error                                                                                                       \
+    "only gcc and clang compile stagetimer's functions: define STAGETIMER_EXTERN and link them, or STAGETIMER_DISABLE"
 #define STAGETIMER_DISABLE /* so that this is the only error */
+#elif defined(_WIN32) && !defined(__x86_64__)
+#error "on Windows, stagetimer.h needs x86-64; for another processor, define STAGETIMER_DISABLE"
+#define STAGETIMER_DISABLE
+#endif
+#endif
+
+/* SHARED_ defines a variable of which all the files that the linker joins have one copy. On Windows that is
+ * the files of one program or one DLL, and elsewhere also the libraries that a program links. */
+#ifdef _WIN32
+#define STAGETIMER_HIDDEN_
+#define STAGETIMER_VISIBLE_
+#define STAGETIMER_SHARED_ __attribute__((selectany))
+#else
+#define STAGETIMER_HIDDEN_ STAGETIMER_ATTRIBUTE_(visibility("hidden"))
+#define STAGETIMER_VISIBLE_ STAGETIMER_ATTRIBUTE_(visibility("default"))
+#define STAGETIMER_SHARED_ __attribute__((weak, visibility("default")))
+#endif
+
+/* The functions' linkage. Without optimization gcc emits every static function that is not inline, used or
+ * not. With it, noipa keeps gcc from taking the caller's own code for cold because the call leads to cold
+ * code. */
+#if defined(STAGETIMER_DISABLE) && defined(STAGETIMER_GNU_)
+#define STAGETIMER_API_ static inline __attribute__((always_inline))
+#elif defined(STAGETIMER_DISABLE)
+#define STAGETIMER_API_ static inline
+#elif defined(STAGETIMER_IMPLEMENTATION) && defined(STAGETIMER_SHARED_LIBRARY_)
+#define STAGETIMER_API_ STAGETIMER_VISIBLE_
+#elif defined(STAGETIMER_IMPLEMENTATION)
+#define STAGETIMER_API_ STAGETIMER_HIDDEN_
+#elif defined(STAGETIMER_EXTERN)
+#define STAGETIMER_API_ extern
+#elif !defined(__OPTIMIZE__)
+#define STAGETIMER_API_ static inline
+#elif defined(__clang__)
+#define STAGETIMER_API_ static inline __attribute__((noinline)) /* it can warn of using what is `unused` */
+#elif defined(__NVCC__) || __GNUC__ < 8
+#define STAGETIMER_API_ static __attribute__((noinline, unused))
+#else
+#define STAGETIMER_API_ static __attribute__((noipa, unused))
+#endif
+
+/* For mingw-w64's gcc, plain `printf` is Microsoft's old one, which lacks %zu. */
+#if defined(_WIN32) && !defined(__clang__)
+#define STAGETIMER_PRINTF_(at, first) STAGETIMER_ATTRIBUTE_(format(gnu_printf, at, first))
+#else
+#define STAGETIMER_PRINTF_(at, first) STAGETIMER_ATTRIBUTE_(format(printf, at, first))
+#endif
+
+/* Whether a file with STAGETIMER_EXTERN can name a thread-local variable of the implementation. A DLL cannot
+ * export one, and gcc before 14 forgets in the files that import a module that a variable is thread-local. */
+#if defined(STAGETIMER_GNU_) && !defined(_WIN32) &&                                                          \
+    (!defined(__cpp_modules) || defined(__clang__) || __GNUC__ >= 14)
+#define STAGETIMER_LINKS_THREAD_LOCALS_
+#endif
+
+/* THREAD_LOCAL_ defines a shared variable of which each thread has a copy, and OF_THIS_THREAD_ names that
+ * copy. mingw-w64's gcc would imitate __thread by calls that are slow and can abort. So the variable goes
+ * into the section that the loader copies for each thread, and is found in that copy as other compilers find
+ * it. */
+#if defined(_WIN32) && defined(__GNUC__) && !defined(__clang__)
+extern char stagetimer_tls_start_[] __asm__("_tls_start");
+extern unsigned stagetimer_tls_index_ __asm__("_tls_index");
+
+static inline __attribute__((always_inline)) void *stagetimer_in_this_thread_(void *variable) {
+    char *const *copies;
+    __asm__ __volatile__("{movq %%gs:0x58, %0|mov %0, qword ptr gs:[0x58]}" : "=r"(copies));
+    return copies[stagetimer_tls_index_] + ((char *)variable - stagetimer_tls_start_);
+}
+#define STAGETIMER_THREAD_LOCAL_ __attribute__((selectany, section(".tls$STAGETIMER")))
+#define STAGETIMER_OF_THIS_THREAD_(variable)                                                                 \
+    (*(__typeof__(variable) *)stagetimer_in_this_thread_(&(variable)))
+#else
+#define STAGETIMER_THREAD_LOCAL_ STAGETIMER_SHARED_ __thread
+#define STAGETIMER_OF_THIS_THREAD_(variable) (variable)
 #endif
 
 /* ==== src/api.h ==== */
@@ -77,29 +171,6 @@
 #define STAGETIMER_VERSION_MINOR 1
 #define STAGETIMER_VERSION_PATCH 0
 #define STAGETIMER_VERSION "1.1.0"
-
-/* The functions' linkage. Without optimization gcc emits every static function that is not inline, used or
- * not. With it, noipa keeps gcc from taking the caller's own code for cold because the call leads to cold
- * code. */
-#if defined(STAGETIMER_DISABLE) && defined(__GNUC__)
-#define STAGETIMER_API_ static inline __attribute__((always_inline))
-#elif defined(STAGETIMER_DISABLE)
-#define STAGETIMER_API_ static inline
-#elif defined(STAGETIMER_IMPLEMENTATION) && defined(STAGETIMER_SHARED_LIBRARY_)
-#define STAGETIMER_API_ __attribute__((visibility("default")))
-#elif defined(STAGETIMER_IMPLEMENTATION)
-#define STAGETIMER_API_ __attribute__((visibility("hidden")))
-#elif defined(STAGETIMER_EXTERN)
-#define STAGETIMER_API_ extern
-#elif !defined(__OPTIMIZE__)
-#define STAGETIMER_API_ static inline
-#elif defined(__clang__)
-#define STAGETIMER_API_ static inline __attribute__((noinline)) /* it can warn of using what is `unused` */
-#elif defined(__NVCC__) || __GNUC__ < 8
-#define STAGETIMER_API_ static __attribute__((noinline, unused))
-#else
-#define STAGETIMER_API_ static __attribute__((noipa, unused))
-#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -634,14 +705,14 @@ STAGETIMER_ZEROS_(stagetimer_capture, ascend_capture, (void), STAGETIMER_NONE_)
 
 /* In C++ a static function would keep the macros out of a module's exported templates. */
 #if defined(__cplusplus) && (defined(STAGETIMER_EXTERN) || defined(STAGETIMER_IMPLEMENTATION))
-#define STAGETIMER_GATE_ inline __attribute__((always_inline))
+#define STAGETIMER_GATE_ inline STAGETIMER_ATTRIBUTE_(always_inline)
 #else
-#define STAGETIMER_GATE_ static inline __attribute__((always_inline))
+#define STAGETIMER_GATE_ static inline STAGETIMER_ATTRIBUTE_(always_inline)
 #endif
 
 /* The macros' own functions have the public ones' linkage, but libstagetimer.so does not export them. */
 #ifdef STAGETIMER_IMPLEMENTATION
-#define STAGETIMER_FOR_MACROS_ __attribute__((visibility("hidden")))
+#define STAGETIMER_FOR_MACROS_ STAGETIMER_HIDDEN_
 #else
 #define STAGETIMER_FOR_MACROS_ STAGETIMER_API_
 #endif
@@ -679,17 +750,29 @@ typedef struct {
 } stagetimer_gate_;
 
 /* The calling thread's, or NULL before its first use. The name carries the version of the shared layout. */
-#if defined(STAGETIMER_EXTERN) && !defined(STAGETIMER_IMPLEMENTATION)
-extern __thread stagetimer_gate_ *stagetimer_gate_v2_ __attribute__((visibility("default")));
+#if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
+STAGETIMER_THREAD_LOCAL_ stagetimer_gate_ *stagetimer_gate_v2_ =
+    NULL; /* NOLINT(misc-definitions-in-headers) */
+#define STAGETIMER_THIS_GATE_ STAGETIMER_OF_THIS_THREAD_(stagetimer_gate_v2_)
+#elif defined(STAGETIMER_LINKS_THREAD_LOCALS_)
+extern __thread stagetimer_gate_ *stagetimer_gate_v2_ STAGETIMER_VISIBLE_;
+#define STAGETIMER_THIS_GATE_ stagetimer_gate_v2_
 #else
-extern __thread stagetimer_gate_ *stagetimer_gate_v2_ __attribute__((weak, visibility("default")));
+#define STAGETIMER_THIS_GATE_ stagetimer_fetch_gate_()
+#endif
+
+STAGETIMER_HIDDEN_ stagetimer_gate_ *stagetimer_fetch_gate_(void);
+#ifdef STAGETIMER_IMPLEMENTATION
+stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-headers) */
+    return STAGETIMER_THIS_GATE_;
+}
 #endif
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site, stagetimer_gate_ *gate);
-STAGETIMER_FOR_MACROS_ __attribute__((format(printf, 1, 2))) stagetimer_scope
-stagetimer_open_named_(const char *format, ...);
-STAGETIMER_FOR_MACROS_ __attribute__((format(printf, 2, 3))) stagetimer_scope
-stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...);
+STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
+    stagetimer_open_named_(const char *format, ...);
+STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(2, 3) stagetimer_scope
+    stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...);
 STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope, stagetimer_gate_ *gate);
 /* `variable` is where the macro keeps the result, and `exceptions` how many are in flight. */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *timer, void *variable,
@@ -701,25 +784,12 @@ STAGETIMER_FOR_MACROS_ void stagetimer_close_binding_(stagetimer_scope scope, in
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_suspend_(void);
 STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope);
 
-/* gcc before 14 forgets in the files that import a module that a variable is thread-local. */
-stagetimer_gate_ *stagetimer_fetch_gate_(void) __attribute__((visibility("hidden")));
-#ifdef STAGETIMER_IMPLEMENTATION
-stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-headers) */
-    return stagetimer_gate_v2_;
-}
-#endif
-#if defined(STAGETIMER_EXTERN) && defined(__cpp_modules) && !defined(__clang__) && __GNUC__ < 14
-#define STAGETIMER_THIS_GATE_ stagetimer_fetch_gate_()
-#else
-#define STAGETIMER_THIS_GATE_ stagetimer_gate_v2_
-#endif
-
 STAGETIMER_GATE_ bool stagetimer_known_off_(const stagetimer_gate_ *gate) {
-    return gate && __atomic_load_n(gate->epoch, __ATOMIC_RELAXED) == gate->off_at;
+    return gate && STAGETIMER_PEEK_(gate->epoch) == gate->off_at;
 }
 
 STAGETIMER_GATE_ bool stagetimer_known_on_(const stagetimer_gate_ *gate) {
-    return gate && __atomic_load_n(gate->epoch, __ATOMIC_RELAXED) == gate->on_at;
+    return gate && STAGETIMER_PEEK_(gate->epoch) == gate->on_at;
 }
 
 STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
@@ -730,7 +800,7 @@ STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
 STAGETIMER_GATE_ stagetimer_scope stagetimer_open_(stagetimer_site_ *site) {
     stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
     /* A jump is nothing to a scope that is on, but half the cost of one that is off. */
-    if (__builtin_expect(!!gate, 1) && __builtin_expect(stagetimer_known_off_(gate), 1)) {
+    if (STAGETIMER_MOSTLY_(gate) && STAGETIMER_MOSTLY_(stagetimer_known_off_(gate))) {
         return 0;
     }
     return stagetimer_open_site_(site, gate);
@@ -759,14 +829,15 @@ static inline stagetimer_device stagetimer_cuda_stream(void *stream) {
  */
 #if defined(STAGETIMER_EXTERN) || defined(STAGETIMER_IMPLEMENTATION)
 STAGETIMER_FOR_MACROS_ void stagetimer_implementation_with_STAGETIMER_CUDA_(void);
-__attribute__((used)) static void (*const stagetimer_needs_cuda_)(void) =
-    stagetimer_implementation_with_STAGETIMER_CUDA_;
+STAGETIMER_ATTRIBUTE_(used)
+static void (*const stagetimer_needs_cuda_)(void) = stagetimer_implementation_with_STAGETIMER_CUDA_;
 #endif
 #endif
 
 #ifdef __cplusplus
 }
 #endif
+#if defined(STAGETIMER_GNU_) || defined(__cplusplus)
 
 /* ==== src/macros.h ==== */
 /* What the macros expand to. Each declares a variable whose cleanup ends its scope. */
@@ -786,9 +857,17 @@ __attribute__((used)) static void (*const stagetimer_needs_cuda_)(void) =
 /* clang-format on */
 #endif
 
+/* Declares `id`, which takes an initializer and is passed to `close` when its block exits. */
+#ifdef STAGETIMER_GNU_
 #define STAGETIMER_GUARD_(id, close)                                                                         \
     STAGETIMER_NO_JUMPS_(id) stagetimer_scope id __attribute__((cleanup(close)))
-#define STAGETIMER_UNUSED_GUARD_(id, close) STAGETIMER_GUARD_(id, close) __attribute__((unused))
+#else
+#define STAGETIMER_GUARD_(id, close)                                                                         \
+    stagetimer_scope id = 0;                                                                                 \
+    const stagetimer_guard_ STAGETIMER_JOIN_(id, guard_) = {&(id), close};                                   \
+    id
+#endif
+#define STAGETIMER_UNUSED_GUARD_(id, close) STAGETIMER_GUARD_(id, close) STAGETIMER_ATTRIBUTE_(unused)
 #define STAGETIMER_AT_SITE_(id, name, kind)                                                                  \
     static stagetimer_site_ STAGETIMER_SITE_(id) = {STAGETIMER_NULL_, STAGETIMER_TEXT_OF_(name), kind};      \
     STAGETIMER_UNUSED_GUARD_(id, stagetimer_close_)
@@ -826,6 +905,14 @@ extern "C++" {
 
 #define STAGETIMER_NULL_ nullptr
 
+struct stagetimer_guard_ {
+    const stagetimer_scope *scope;
+    void (*close)(const stagetimer_scope *scope);
+    ~stagetimer_guard_() {
+        close(scope);
+    }
+};
+
 /* A cast in the user's file would be old-style, or useless, to some warning. */
 #define STAGETIMER_AS_(type, value) stagetimer_as_<type>(value)
 template <typename To, typename From> STAGETIMER_GATE_ To stagetimer_as_(const From &value) {
@@ -847,7 +934,7 @@ STAGETIMER_GATE_ int stagetimer_exceptions_() {
 #if !defined(STAGETIMER_EXTERN) && !defined(STAGETIMER_IMPLEMENTATION)
 namespace {
 #endif
-struct __attribute__((visibility("hidden"))) stagetimer_call_ {
+struct STAGETIMER_HIDDEN_ stagetimer_call_ {
     stagetimer_scope scope;
     explicit stagetimer_call_(stagetimer_site_ *site) : scope(stagetimer_open_(site)) {
     }
@@ -898,6 +985,23 @@ STAGETIMER_GATE_ void stagetimer_end_forward_(const stagetimer_scope *scope) {
 STAGETIMER_GATE_ void stagetimer_end_use_(const stagetimer_scope *scope) {
     stagetimer_close_binding_(*scope, 0);
 }
+#else
+
+/* ==== src/refusals.h ==== */
+/* Standard C cannot end a scope with its block. There each macro is one unknown name, which the compiler then
+ * shows as its message. */
+
+#define STAGETIMER_LITERAL_(name, kind)                                                                      \
+    stagetimer_in_standard_C_write_stagetimer_push_or_push_op_and_stagetimer_pop_
+#define STAGETIMER_CALL_(name, ...) stagetimer_in_standard_C_write_stagetimer_push_and_stagetimer_pop_
+#define STAGETIMER_SCOPEF_(...) stagetimer_in_standard_C_write_stagetimer_push_and_stagetimer_pop_
+#define STAGETIMER_OPF_(name, ...) stagetimer_in_standard_C_write_stagetimer_push_op_and_stagetimer_pop_
+#define STAGETIMER_STEP_(index) stagetimer_in_standard_C_write_stagetimer_push_step_and_stagetimer_pop_
+#define STAGETIMER_FORWARD_(timer) stagetimer_in_standard_C_write_stagetimer_push_forward_and_stagetimer_pop_
+#define STAGETIMER_USE_(request) stagetimer_in_standard_C_write_stagetimer_push_use_and_stagetimer_pop_
+#define STAGETIMER_USE_BATCH_(requests, count) STAGETIMER_USE_(requests)
+#define STAGETIMER_SUSPEND_DEVICE_() stagetimer_in_standard_C_move_STAGETIMER_SUSPEND_DEVICE_to_a_Cpp_file_
+#endif
 
 #if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
 /* gcc's optimizer gives these even in a system header. */
@@ -922,7 +1026,6 @@ STAGETIMER_GATE_ void stagetimer_end_use_(const stagetimer_scope *scope) {
 #endif
 #define STAGETIMER_ALWAYS_INLINE_ static inline __attribute__((always_inline))
 #define STAGETIMER_RARELY_(condition) __builtin_expect(!!(condition), 0)
-#define STAGETIMER_PRINTF_(at, first) __attribute__((format(printf, at, first)))
 
 /* For a function that reads other threads' data without their locks, and can bear what it finds. */
 #define STAGETIMER_RACY_ static __attribute__((noinline, unused, cold, no_sanitize_thread))
@@ -969,20 +1072,31 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_store_double_(stagetimer_atomic_double
     __atomic_store(field, &value, __ATOMIC_RELAXED);
 }
 
-/* For a variable that every file and library that the linker joins is to share: `STAGETIMER_SHARED_ int x;`
- */
-#define STAGETIMER_SHARED_ __attribute__((weak, visibility("default")))
-
 /* ==== src/os/system.h ==== */
-/* The system's headers, and the declarations that a strict dialect hides in them. */
-#include <dirent.h>
+/* The system's headers, the declarations that a strict dialect hides in them, and what all systems share. */
 #include <errno.h>
-#include <fcntl.h>
-#include <pthread.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { STAGETIMER_PATH_SIZE_ = 4096, STAGETIMER_THREAD_NAME_SIZE_ = 32 };
+
+/* For a figure that the system does not give. */
+#define STAGETIMER_UNKNOWN_ UINT64_MAX
+
+typedef struct {
+    uint64_t minor_faults, major_faults; /* the thread's */
+    uint64_t peak_bytes;                 /* the process's high-water mark of resident memory */
+} stagetimer_usage_;
+
+#ifdef _WIN32
+#include <io.h>
+#else
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -1021,10 +1135,244 @@ int fileno(FILE *);
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): strings are joined */
 #define STAGETIMER_PREFIXED_(prefix, name) __asm__(STAGETIMER_QUOTE_(prefix) name)
 #define STAGETIMER_FROM_LIBC_(name) STAGETIMER_PREFIXED_(__USER_LABEL_PREFIX__, name)
+#endif
+
+/* ==== src/os/windows/win32.h ==== */
+/* The part of Win32 that we use, all of it in kernel32.dll, and the UTF-16 that it speaks. The functions are
+ * declared under names of our own, because <windows.h> would take names such as `min` and `ERROR` from the
+ * program. The comments on the POSIX functions in os/ hold for their namesakes in this folder. */
+
+#ifdef _WIN32
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a type cannot be put in parentheses */
+#define STAGETIMER_WIN32_(type, name, ...) extern type stagetimer_##name##_(__VA_ARGS__) __asm__(#name)
+
+STAGETIMER_WIN32_(int, CloseHandle, void *);
+STAGETIMER_WIN32_(int, CreateDirectoryW, const wchar_t *, void *);
+STAGETIMER_WIN32_(void *, CreateFileW, const wchar_t *, uint32_t, uint32_t, void *, uint32_t, uint32_t,
+                  void *);
+STAGETIMER_WIN32_(void *, CreateWaitableTimerExW, void *, const wchar_t *, uint32_t, uint32_t);
+STAGETIMER_WIN32_(int, DeleteFileW, const wchar_t *);
+STAGETIMER_WIN32_(int, FindClose, void *);
+STAGETIMER_WIN32_(void *, FindFirstFileW, const wchar_t *, void *);
+STAGETIMER_WIN32_(int, FindNextFileW, void *, void *);
+STAGETIMER_WIN32_(int, GetConsoleMode, void *, uint32_t *);
+STAGETIMER_WIN32_(void *, GetCurrentProcess, void);
+STAGETIMER_WIN32_(uint32_t, GetCurrentProcessId, void);
+STAGETIMER_WIN32_(void *, GetCurrentThread, void);
+STAGETIMER_WIN32_(uint32_t, GetCurrentThreadId, void);
+STAGETIMER_WIN32_(uint32_t, GetEnvironmentVariableW, const wchar_t *, wchar_t *, uint32_t);
+STAGETIMER_WIN32_(uint32_t, GetFileAttributesW, const wchar_t *);
+STAGETIMER_WIN32_(uint32_t, GetFileType, void *);
+STAGETIMER_WIN32_(uint32_t, GetFullPathNameW, const wchar_t *, uint32_t, wchar_t *, void *);
+STAGETIMER_WIN32_(uint32_t, GetLastError, void);
+STAGETIMER_WIN32_(int, GetModuleHandleExW, uint32_t, const void *, void **);
+STAGETIMER_WIN32_(void *, GetProcAddress, void *, const char *);
+STAGETIMER_WIN32_(int, GetProcessTimes, void *, uint64_t *, uint64_t *, uint64_t *, uint64_t *);
+STAGETIMER_WIN32_(void, GetSystemTimePreciseAsFileTime, uint64_t *);
+STAGETIMER_WIN32_(int, GetThreadTimes, void *, uint64_t *, uint64_t *, uint64_t *, uint64_t *);
+STAGETIMER_WIN32_(int, K32GetProcessMemoryInfo, void *, void *, uint32_t);
+STAGETIMER_WIN32_(void *, LocalFree, void *);
+STAGETIMER_WIN32_(int, LockFile, void *, uint32_t, uint32_t, uint32_t, uint32_t);
+STAGETIMER_WIN32_(int, MoveFileExW, const wchar_t *, const wchar_t *, uint32_t);
+STAGETIMER_WIN32_(int, MultiByteToWideChar, uint32_t, uint32_t, const char *, int, wchar_t *, int);
+STAGETIMER_WIN32_(int, QueryPerformanceCounter, uint64_t *);
+STAGETIMER_WIN32_(int, QueryPerformanceFrequency, uint64_t *);
+STAGETIMER_WIN32_(int, ReadFile, void *, void *, uint32_t, uint32_t *, void *);
+STAGETIMER_WIN32_(int, RemoveDirectoryW, const wchar_t *);
+STAGETIMER_WIN32_(int, SetConsoleMode, void *, uint32_t);
+STAGETIMER_WIN32_(void, SetLastError, uint32_t);
+STAGETIMER_WIN32_(int, SetNamedPipeHandleState, void *, uint32_t *, void *, void *);
+STAGETIMER_WIN32_(int, SetWaitableTimer, void *, const int64_t *, int32_t, void *, void *, int);
+STAGETIMER_WIN32_(void, Sleep, uint32_t);
+STAGETIMER_WIN32_(int, SwitchToThread, void);
+STAGETIMER_WIN32_(uint32_t, TlsAlloc, void);
+STAGETIMER_WIN32_(int, TlsFree, uint32_t);
+STAGETIMER_WIN32_(void *, TlsGetValue, uint32_t);
+STAGETIMER_WIN32_(int, TlsSetValue, uint32_t, void *);
+STAGETIMER_WIN32_(uint32_t, WaitForSingleObject, void *, uint32_t);
+STAGETIMER_WIN32_(int, WideCharToMultiByte, uint32_t, uint32_t, const wchar_t *, int, char *, int, void *,
+                  void *);
+STAGETIMER_WIN32_(int, WriteConsoleW, void *, const wchar_t *, uint32_t, uint32_t *, void *);
+STAGETIMER_WIN32_(int, WriteFile, void *, const void *, uint32_t, uint32_t *, void *);
+
+enum { STAGETIMER_UTF8_ = 65001 };
+
+/* These two return the length with its NUL, or 0 if there is no room. A `size` of 0 only asks for the length.
+ */
+static inline int stagetimer_widen_(wchar_t *wide, int size, const char *string) {
+    return stagetimer_MultiByteToWideChar_(STAGETIMER_UTF8_, 0, string, -1, wide, size);
+}
+
+static inline int stagetimer_narrow_(char *string, int size, const wchar_t *wide) {
+    return stagetimer_WideCharToMultiByte_(STAGETIMER_UTF8_, 0, wide, -1, string, size, NULL, NULL);
+}
+
+/* The errno for the call that has just failed. */
+STAGETIMER_COLD_ int stagetimer_failure_(void) {
+    static const int errnos[][2] = {{2, ENOENT},         {3, ENOENT},   {4, EMFILE},   {5, EACCES},
+                                    {6, EBADF},          {8, ENOMEM},   {15, ENOENT},  {19, EROFS},
+                                    {32, EACCES},        {53, ENOENT},  {67, ENOENT},  {80, EEXIST},
+                                    {109, EPIPE},        {112, ENOSPC}, {123, EINVAL}, {183, EEXIST},
+                                    {206, ENAMETOOLONG}, {231, EAGAIN}, {232, EPIPE},  {267, ENOTDIR}};
+    const int code = (int)stagetimer_GetLastError_();
+    for (size_t i = 0; i < STAGETIMER_COUNT_(errnos); i++) {
+        if (errnos[i][0] == code) {
+            return errnos[i][1];
+        }
+    }
+    return EIO;
+}
+
+/* A path as Win32 takes it. One that is too long for that becomes empty, which no function accepts. */
+typedef struct {
+    wchar_t units[STAGETIMER_PATH_SIZE_ + 8];
+} stagetimer_wide_path_;
+
+/* Past some 240 characters, an absolute path works only as \\?\C:\folder or \\?\UNC\server\folder. */
+STAGETIMER_COLD_ const wchar_t *stagetimer_widen_path_(stagetimer_wide_path_ *wide, const char *path) {
+    wchar_t *start = wide->units + 8;
+    const int size = stagetimer_widen_(start, STAGETIMER_PATH_SIZE_, path);
+    start[size ? size - 1 : 0] = L'\0';
+    for (wchar_t *unit = start; *unit; unit++) {
+        *unit = *unit == L'/' ? L'\\' : *unit;
+    }
+    if (size > 240 && path[1] == ':') {
+        return (const wchar_t *)memcpy(start - 4, L"\\\\?\\", 4 * sizeof *start);
+    }
+    if (size > 240 && !strncmp(path, "//", 2) && path[2] != '?' && path[2] != '.') {
+        return (const wchar_t *)memcpy(start - 6, L"\\\\?\\UNC", 7 * sizeof *start);
+    }
+    return start;
+}
+
+/* A function of a DLL that is part of Windows, or NULL. */
+static inline void *stagetimer_system_function_(const wchar_t *file, const char *name) {
+    void *library = NULL;
+    return stagetimer_GetModuleHandleExW_(0, file, &library) ? stagetimer_GetProcAddress_(library, name)
+                                                             : NULL;
+}
+#endif
+
+/* ==== src/os/windows/thread.h ==== */
+/* Threads on Windows. A thread's exit is noticed through the loader, which calls each program and DLL that
+ * asks for it, and stops doing so when a DLL is unloaded. Fiber-local storage would take the end of a fiber
+ * for the end of its thread. */
+
+#ifdef _WIN32
+typedef uint32_t stagetimer_key_;
+
+/* What this file's notices need. The loader's own lock guards the last two, which are then constant. */
+typedef struct {
+    stagetimer_key_ key;
+    void (*at_thread_exit)(void *); /* atomic: NULL while this file has no key */
+    unsigned char (*is_shutting_down)(void);
+    int32_t (*describe_thread)(void *, wchar_t **); /* NULL before Windows 10 */
+} stagetimer_notices_;
+
+static inline stagetimer_notices_ *stagetimer_this_notices_(void) {
+    static stagetimer_notices_ notices;
+    return &notices;
+}
+
+/* Functions are looked up at the start, because that may take the loader's lock, which an exiting thread
+ * holds while it waits for ours. */
+static void stagetimer_loader_notice_(void *module, uint32_t reason, void *reserved) {
+    stagetimer_notices_ *notices = stagetimer_this_notices_();
+    void (*const at_thread_exit)(void *) = STAGETIMER_LOAD_(notices->at_thread_exit);
+    (void)module;
+    (void)reserved;
+    if (reason == 1) { /* DLL_PROCESS_ATTACH */
+        void *found = stagetimer_system_function_(L"ntdll.dll", "RtlDllShutdownInProgress");
+        memcpy(&notices->is_shutting_down, &found, sizeof found);
+        found = stagetimer_system_function_(L"kernelbase.dll", "GetThreadDescription");
+        memcpy(&notices->describe_thread, &found, sizeof found);
+    }
+    void *value =
+        reason == 3 && at_thread_exit ? stagetimer_TlsGetValue_(notices->key) : NULL; /* DLL_THREAD_DETACH */
+    if (value) {
+        stagetimer_TlsSetValue_(notices->key, NULL);
+        at_thread_exit(value);
+    }
+}
+
+/* The sections are called in the order of their names, so this follows the destructors of thread_local
+ * objects. */
+__attribute__((used, section(".CRT$XLY"))) static void (*const stagetimer_wants_notices_)(
+    void *, uint32_t, void *) = stagetimer_loader_notice_;
+
+static inline bool stagetimer_create_key_(stagetimer_key_ *key, void (*at_thread_exit)(void *)) {
+    *key = stagetimer_this_notices_()->key = stagetimer_TlsAlloc_();
+    STAGETIMER_STORE_(stagetimer_this_notices_()->at_thread_exit, *key == UINT32_MAX ? NULL : at_thread_exit);
+    return *key != UINT32_MAX;
+}
+
+static inline void stagetimer_delete_key_(stagetimer_key_ key) {
+    STAGETIMER_STORE_(stagetimer_this_notices_()->at_thread_exit, NULL);
+    stagetimer_TlsFree_(key);
+}
+
+static inline void *stagetimer_key_value_(stagetimer_key_ key) {
+    const uint32_t last_error = stagetimer_GetLastError_();
+    void *value = stagetimer_TlsGetValue_(key);
+    stagetimer_SetLastError_(last_error);
+    return value;
+}
+
+static inline bool stagetimer_set_key_value_(stagetimer_key_ key, void *value) {
+    return stagetimer_TlsSetValue_(key, value);
+}
+
+static inline uint64_t stagetimer_thread_id_(void) {
+    return stagetimer_GetCurrentThreadId_();
+}
+
+static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE_]) {
+    const stagetimer_notices_ *notices = stagetimer_this_notices_();
+    wchar_t *wide = NULL;
+    memset(name, 0, STAGETIMER_THREAD_NAME_SIZE_);
+    if (notices->describe_thread && notices->describe_thread(stagetimer_GetCurrentThread_(), &wide) >= 0) {
+        stagetimer_narrow_(name, STAGETIMER_THREAD_NAME_SIZE_ - 1, wide);
+        stagetimer_LocalFree_(wide);
+    }
+}
+
+static inline bool stagetimer_others_were_killed_(void) {
+    const stagetimer_notices_ *notices = stagetimer_this_notices_();
+    return notices->is_shutting_down && notices->is_shutting_down();
+}
+
+static inline int stagetimer_forbid_cancel_(void) {
+    return 0;
+}
+
+static inline void stagetimer_restore_cancel_(int before) {
+    (void)before;
+}
+
+static inline void stagetimer_yield_(void) {
+    stagetimer_SwitchToThread_();
+}
+
+/* Sleep alone would last until the system's next tick, which may be 16 ms away. */
+STAGETIMER_COLD_ void stagetimer_sleep_us_(unsigned us) {
+    const int64_t due = (int64_t)us * -10;
+    void *timer =
+        stagetimer_CreateWaitableTimerExW_(NULL, NULL, 2, 0x1F0003); /* high resolution, all rights */
+    if (timer && stagetimer_SetWaitableTimer_(timer, &due, 0, NULL, NULL, 0)) {
+        stagetimer_WaitForSingleObject_(timer, 1000);
+    } else {
+        stagetimer_Sleep_((us + 999) / 1000);
+    }
+    if (timer) {
+        stagetimer_CloseHandle_(timer);
+    }
+}
+#endif
 
 /* ==== src/os/thread.h ==== */
 /* The calling thread: who it is, a value that it keeps until it exits, waiting, and cancellation. */
 
+#ifndef _WIN32
 #ifdef __linux__
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -1048,8 +1396,6 @@ static inline uint64_t stagetimer_thread_id_(void) {
     return id;
 }
 
-enum { STAGETIMER_THREAD_NAME_SIZE_ = 32 };
-
 static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE_]) {
     name[0] = '\0';
 #ifdef __linux__
@@ -1062,7 +1408,8 @@ static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE
 /* Under a key, each thread has one pointer of its own, which is NULL at first. */
 typedef pthread_key_t stagetimer_key_;
 
-/* A thread whose pointer is not NULL passes it to `at_thread_exit` as it exits. */
+/* A thread whose pointer is not NULL passes it to `at_thread_exit` as it exits. A file has one
+ * key at a time. */
 static inline bool stagetimer_create_key_(stagetimer_key_ *key, void (*at_thread_exit)(void *)) {
     return !pthread_key_create(key, at_thread_exit);
 }
@@ -1078,6 +1425,12 @@ static inline void *stagetimer_key_value_(stagetimer_key_ key) {
 
 static inline bool stagetimer_set_key_value_(stagetimer_key_ key, void *value) {
     return !pthread_setspecific(key, value);
+}
+
+/* Whether the process is ending, and its other threads have been stopped for good wherever they were. Windows
+ * does that before it runs a DLL's exit handlers. Nothing that those threads had to do can be waited for. */
+static inline bool stagetimer_others_were_killed_(void) {
+    return false;
 }
 
 /* A thread cannot be cancelled between these two. The first one's result goes to the second. */
@@ -1102,11 +1455,150 @@ STAGETIMER_COLD_ void stagetimer_sleep_us_(unsigned us) {
     nanosleep(&nap, NULL);
     stagetimer_restore_cancel_(cancel);
 }
+#endif
+
+/* ==== src/os/windows/descriptor.h ==== */
+/* Reading and writing on Windows. A descriptor is a handle, of which only 32 bits count. The C runtime's own
+ * descriptors would turn line ends into two bytes, and could take the number of a closed stderr. */
+
+#ifdef _WIN32
+enum { STAGETIMER_AS_NEW_FILE_ = 1, STAGETIMER_AS_LOG_ = 4 }; /* CREATE_NEW and OPEN_ALWAYS */
+enum { STAGETIMER_UNDERSTANDS_COLOURS_ = 5 }; /* a console's mode: processed output, with escape sequences */
+
+static inline void *stagetimer_handle_of_(int descriptor) {
+    return (void *)(intptr_t)descriptor; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static inline int stagetimer_from_program_(int descriptor) {
+    return descriptor < 0 ? -1 : (int)_get_osfhandle(descriptor);
+}
+
+/* Others may read, write and rename it meanwhile. */
+STAGETIMER_COLD_ int stagetimer_open_handle_(const char *path, uint32_t rights, int disposition,
+                                             uint32_t flags) {
+    stagetimer_wide_path_ wide;
+    const int descriptor = (int)(intptr_t)stagetimer_CreateFileW_(
+        stagetimer_widen_path_(&wide, path), rights, 7, NULL, (uint32_t)disposition, flags, NULL);
+    errno = descriptor < 0 ? stagetimer_failure_() : errno;
+    return descriptor;
+}
+
+static inline int stagetimer_open_for_reading_(const char *path) {
+    return stagetimer_open_handle_(path, 0x80000000, 3, 0); /* GENERIC_READ, OPEN_EXISTING */
+}
+
+static inline bool stagetimer_is_pipe_(int descriptor) {
+    return stagetimer_GetFileType_(stagetimer_handle_of_(descriptor)) == 3;
+}
+
+/* Wine and some network drives do not append in one step. So the writers of a log take turns, for a limited
+ * time, by locking a byte far past its end until they close it. */
+STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int how) {
+    const int descriptor = stagetimer_open_handle_(path, 0x40000000, how, 0); /* GENERIC_WRITE */
+    void *handle = stagetimer_handle_of_(descriptor);
+    uint32_t never_wait = 1;
+    if (descriptor >= 0 && stagetimer_is_pipe_(descriptor)) {
+        stagetimer_SetNamedPipeHandleState_(handle, &never_wait, NULL, NULL);
+    } else if (descriptor >= 0 && how == STAGETIMER_AS_LOG_) {
+        for (int attempt = 0; attempt < 2000 && !stagetimer_LockFile_(handle, 0, INT32_MAX, 1, 0) &&
+                              stagetimer_GetLastError_() == 33; /* another has the lock */
+             attempt++) {
+            stagetimer_sleep_us_(100);
+        }
+    }
+    return descriptor;
+}
+
+static inline int stagetimer_close_descriptor_(int descriptor) {
+    return stagetimer_CloseHandle_(stagetimer_handle_of_(descriptor)) ? 0 : stagetimer_failure_();
+}
+
+/* Each opening of a pipe has a connection of its own, so processes need not take turns. */
+static inline bool stagetimer_try_lock_pipe_(int descriptor) {
+    return descriptor >= 0;
+}
+
+static inline void stagetimer_unlock_pipe_(int descriptor) {
+    (void)descriptor;
+}
+
+STAGETIMER_COLD_ int stagetimer_read_all_(int descriptor, char *bytes, size_t size, size_t *count) {
+    uint32_t got = 0;
+    const bool is_read =
+        stagetimer_ReadFile_(stagetimer_handle_of_(descriptor), bytes, (uint32_t)size, &got, NULL);
+    *count = got;
+    return is_read ? 0 : stagetimer_failure_();
+}
+
+STAGETIMER_COLD_ int stagetimer_write_some_(int descriptor, const char *bytes, size_t *count) {
+    for (uint32_t written = 0; *count; bytes += written, *count -= written) {
+        uint64_t at_end[4] = {0, 0, UINT64_MAX, 0}; /* an OVERLAPPED */
+        void *handle = stagetimer_handle_of_(descriptor);
+        const bool is_file = stagetimer_GetFileType_(handle) == 1;
+        if (!stagetimer_WriteFile_(handle, bytes, (uint32_t)STAGETIMER_MIN_(*count, 1U << 30), &written,
+                                   is_file ? at_end : NULL)) {
+            return stagetimer_failure_();
+        }
+        if (!written) {
+            return EAGAIN;
+        }
+    }
+    return 0;
+}
+
+/* The console that a stream writes to, and its mode; or NULL. */
+static inline void *stagetimer_console_of_(FILE *stream, uint32_t *mode) {
+    void *handle = stagetimer_handle_of_(stagetimer_from_program_(_fileno(stream)));
+    return stagetimer_GetConsoleMode_(handle, mode) ? handle : NULL;
+}
+
+/* Consoles before Windows 10 refuse the mode. */
+static inline bool stagetimer_shows_colour_(FILE *stream) {
+    uint32_t mode = 0;
+    _lock_file(stream);
+    void *console = stagetimer_console_of_(stream, &mode);
+    const bool shows = console &&
+                       stagetimer_SetConsoleMode_(console, mode | STAGETIMER_UNDERSTANDS_COLOURS_) &&
+                       stagetimer_SetConsoleMode_(console, mode);
+    _unlock_file(stream);
+    return shows;
+}
+
+/* A console takes UTF-16 whatever its code page is, and is left in the mode that it was found in. */
+static inline int stagetimer_write_console_(void *console, uint32_t mode, const char *bytes, int count) {
+    wchar_t *wide = (wchar_t *)malloc((size_t)count * sizeof *wide);
+    uint32_t written = 0;
+    if (!wide) {
+        return ENOMEM;
+    }
+    const int units = stagetimer_MultiByteToWideChar_(STAGETIMER_UTF8_, 0, bytes, count, wide, count);
+    stagetimer_SetConsoleMode_(console, mode | STAGETIMER_UNDERSTANDS_COLOURS_);
+    const int error =
+        stagetimer_WriteConsoleW_(console, wide, (uint32_t)units, &written, NULL) ? 0 : stagetimer_failure_();
+    stagetimer_SetConsoleMode_(console, mode);
+    free(wide);
+    return error;
+}
+
+STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, size_t count) {
+    uint32_t mode = 0;
+    _lock_file(stream);
+    void *console = count && count < INT32_MAX ? stagetimer_console_of_(stream, &mode) : NULL;
+    errno = EIO;
+    const bool is_flushed = (console || fwrite(bytes, 1, count, stream) == count) && !fflush(stream);
+    const int error = !is_flushed ? errno
+                      : console   ? stagetimer_write_console_(console, mode, bytes, (int)count)
+                                  : 0;
+    _unlock_file(stream);
+    return error;
+}
+#endif
 
 /* ==== src/os/descriptor.h ==== */
 /* Opening, reading and writing without harm to the host: none of our descriptors stands in for a closed
  * stderr, and none of our writes raises a signal. Functions that can fail return 0 or an errno. */
 
+#ifndef _WIN32
 /* <signal.h> would take common names, such as `signal`, from the program. */
 #if defined(__linux__) && !defined(__mips__) && !defined(__alpha__) && !defined(__sparc__) &&                \
     !defined(__hppa__)
@@ -1186,10 +1678,6 @@ STAGETIMER_COLD_ int stagetimer_write_some_(int descriptor, const char *bytes, s
     return error;
 }
 
-static inline int stagetimer_write_all_(int descriptor, const char *bytes, size_t count) {
-    return stagetimer_write_some_(descriptor, bytes, &count);
-}
-
 /* In one call, so that threads' reports do not interleave. */
 STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, size_t count) {
     stagetimer_signal_guard_ guard;
@@ -1225,6 +1713,11 @@ STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
         close(held[--count]);
     }
     errno = error;
+    return descriptor;
+}
+
+/* Our descriptor for one that the program has given us. */
+static inline int stagetimer_from_program_(int descriptor) {
     return descriptor;
 }
 
@@ -1281,6 +1774,82 @@ STAGETIMER_COLD_ void stagetimer_read_small_file_(const char *path, char *text, 
     }
     stagetimer_restore_cancel_(cancel);
 }
+#endif
+
+static inline int stagetimer_write_all_(int descriptor, const char *bytes, size_t count) {
+    return stagetimer_write_some_(descriptor, bytes, &count);
+}
+
+/* ==== src/os/windows/measures.h ==== */
+/* Clocks and measures on Windows. It does not give a thread's page faults, or its wait for a core. */
+
+#ifdef _WIN32
+enum { STAGETIMER_MONOTONIC_, STAGETIMER_REALTIME_, STAGETIMER_PROCESS_CPU_, STAGETIMER_THREAD_CPU_ };
+
+/* The usual rate needs no division. */
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_performance_ns_(void) {
+    static uint64_t known_rate; /* atomic */
+    uint64_t rate = STAGETIMER_LOAD_(known_rate);
+    uint64_t count;
+    if (STAGETIMER_RARELY_(!rate)) {
+        stagetimer_QueryPerformanceFrequency_(&count);
+        STAGETIMER_STORE_(known_rate, rate = count);
+    }
+    stagetimer_QueryPerformanceCounter_(&count);
+    return rate == 10000000 ? count * 100 : count / rate * 1000000000 + count % rate * 1000000000 / rate;
+}
+
+/* A CPU clock stays at zero until the system's first tick. It reads as 1 then, since 0 is no answer. */
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_system_ns_(int clock_id) {
+    uint64_t times[4]; /* in units of 100 ns */
+    if (clock_id == STAGETIMER_MONOTONIC_) {
+        return stagetimer_performance_ns_();
+    }
+    if (clock_id == STAGETIMER_REALTIME_) {
+        stagetimer_GetSystemTimePreciseAsFileTime_(times);
+        return (times[0] - UINT64_C(116444736000000000)) * 100; /* it counts from 1601 */
+    }
+    const bool is_given = clock_id == STAGETIMER_THREAD_CPU_
+                              ? stagetimer_GetThreadTimes_(stagetimer_GetCurrentThread_(), times, times + 1,
+                                                           times + 2, times + 3)
+                              : stagetimer_GetProcessTimes_(stagetimer_GetCurrentProcess_(), times, times + 1,
+                                                            times + 2, times + 3);
+    return is_given ? (times[2] + times[3]) * 100 + 1 : 0;
+}
+
+static inline uint64_t stagetimer_cpu_resolution_ns_(void) {
+    return 15625000;
+}
+
+static inline uint64_t stagetimer_runnable_ns_(void) {
+    return STAGETIMER_UNKNOWN_;
+}
+
+/* One of the words of PROCESS_MEMORY_COUNTERS. */
+STAGETIMER_COLD_ uint64_t stagetimer_memory_counter_(size_t word) {
+    uint64_t counters[9] = {0};
+    stagetimer_K32GetProcessMemoryInfo_(stagetimer_GetCurrentProcess_(), counters, sizeof counters);
+    return counters[word] ? counters[word] : STAGETIMER_UNKNOWN_;
+}
+
+static inline uint64_t stagetimer_high_water_bytes_(void) {
+    return stagetimer_memory_counter_(1);
+}
+
+static inline uint64_t stagetimer_resident_bytes_(void) {
+    return stagetimer_memory_counter_(2);
+}
+
+static inline bool stagetimer_reset_high_water_(void) {
+    return false;
+}
+
+static inline stagetimer_usage_ stagetimer_read_usage_(void) {
+    const stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_,
+                                     stagetimer_high_water_bytes_()};
+    return usage;
+}
+#endif
 
 /* ==== src/os/clocks.h ==== */
 /* The raw sources of time: the system's clocks, and the CPU's counter with whether it can be trusted. */
@@ -1297,6 +1866,7 @@ uint64_t stagetimer_fake_monotonic_ns_(void);
 #define STAGETIMER_X86_
 #endif
 
+#ifndef _WIN32
 static inline uint64_t stagetimer_system_ns_(int clock_id) {
     struct timespec now = {0, 0};
 #ifdef __APPLE__
@@ -1306,6 +1876,7 @@ static inline uint64_t stagetimer_system_ns_(int clock_id) {
 #endif
     return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
 }
+#endif
 
 static inline uint64_t stagetimer_monotonic_ns_(void) {
 #ifdef STAGETIMER_FAKE_CLOCK_
@@ -1370,9 +1941,6 @@ static inline bool stagetimer_counter_is_trusted_(void) {
 /* ==== src/os/measures.h ==== */
 /* What the system knows about the calling thread and its process. A figure that it does not give is
  * STAGETIMER_UNKNOWN_. Files are opened for each reading, so that we hold none that the host could close. */
-#include <sys/resource.h>
-
-#define STAGETIMER_UNKNOWN_ UINT64_MAX
 
 /* `clock_id` is the thread's CPU clock or the process's. Whoever asks has run, so 0 is no answer. */
 static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
@@ -1380,6 +1948,7 @@ static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
     return ns ? ns : STAGETIMER_UNKNOWN_;
 }
 
+#ifndef _WIN32
 /* The step in which the CPU clocks move, or a little more. A sandbox may move them only at the kernel's tick
  * and still claim a nanosecond, so this watches the thread's clock, for some microseconds. Keep the result.
  */
@@ -1432,11 +2001,6 @@ STAGETIMER_COLD_ bool stagetimer_reset_high_water_(void) {
     return is_reset;
 }
 
-typedef struct {
-    uint64_t minor_faults, major_faults; /* the thread's */
-    uint64_t peak_bytes;                 /* the process's high-water mark of resident memory */
-} stagetimer_usage_;
-
 static inline stagetimer_usage_ stagetimer_read_usage_(void) {
     stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_};
 #ifdef __linux__
@@ -1455,15 +2019,141 @@ static inline stagetimer_usage_ stagetimer_read_usage_(void) {
 #endif
     return usage;
 }
+#endif
+
+/* ==== src/os/windows/paths.h ==== */
+/* Files and folders by name on Windows. */
+
+#ifdef _WIN32
+#define STAGETIMER_HOME_ "USERPROFILE"
+#define STAGETIMER_SEPARATORS_ "/\\:"
+
+enum { STAGETIMER_IS_FOLDER_ = 0x10, STAGETIMER_IS_LINK_ = 0x400 }; /* a file's attributes */
+
+/* A device has its name in every folder, and whatever follows a dot: "nul.json", "COM1", "LPT" and a
+ * superscript. */
+STAGETIMER_COLD_ bool stagetimer_is_reserved_(const char *name) {
+    const size_t stem = strcspn(name, ".");
+    const bool is_port = !_strnicmp(name, "com", 3) || !_strnicmp(name, "lpt", 3);
+    if (stem == 3) {
+        return !_strnicmp(name, "con", 3) || !_strnicmp(name, "prn", 3) || !_strnicmp(name, "aux", 3) ||
+               !_strnicmp(name, "nul", 3);
+    }
+    return is_port && ((stem == 4 && name[3] >= '0' && name[3] <= '9') || (stem == 5 && name[3] == '\xc2'));
+}
+
+STAGETIMER_COLD_ int stagetimer_full_path_(char *full, size_t size, const char *path) {
+    stagetimer_wide_path_ given;
+    wchar_t wide[STAGETIMER_PATH_SIZE_];
+    const uint32_t units =
+        stagetimer_GetFullPathNameW_(stagetimer_widen_path_(&given, path), STAGETIMER_PATH_SIZE_, wide, NULL);
+    if (!units || units >= STAGETIMER_PATH_SIZE_ || !stagetimer_narrow_(full, (int)size, wide)) {
+        return units ? ENAMETOOLONG : stagetimer_failure_();
+    }
+    for (char *at = full; (at = strchr(at, '\\')) != NULL;) {
+        *at = at[1] || at[-1] == ':' ? '/' : '\0';
+    }
+    return 0;
+}
+
+/* All ones if there is no such file. */
+STAGETIMER_COLD_ uint32_t stagetimer_attributes_(const char *path) {
+    stagetimer_wide_path_ wide;
+    return stagetimer_GetFileAttributesW_(stagetimer_widen_path_(&wide, path));
+}
+
+static inline bool stagetimer_exists_(const char *path) {
+    return stagetimer_attributes_(path) != UINT32_MAX;
+}
+
+STAGETIMER_COLD_ void stagetimer_remove_file_(const char *path) {
+    stagetimer_wide_path_ wide;
+    if (!stagetimer_DeleteFileW_(stagetimer_widen_path_(&wide, path))) {
+        stagetimer_RemoveDirectoryW_(stagetimer_widen_path_(&wide, path));
+    }
+}
+
+STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
+    struct {
+        uint32_t attributes_times_and_size[11];
+        wchar_t name[260], short_name[14];
+    } found;
+    stagetimer_wide_path_ wide;
+    const size_t length = strlen(path);
+    const uint32_t kind = stagetimer_attributes_(path) & (STAGETIMER_IS_FOLDER_ | STAGETIMER_IS_LINK_);
+    if (kind == STAGETIMER_IS_FOLDER_ && length + 3 < STAGETIMER_PATH_SIZE_) {
+        char *name = path + length + 1;
+        memcpy(path + length, "/*", 3);
+        void *search = stagetimer_FindFirstFileW_(stagetimer_widen_path_(&wide, path), &found);
+        for (bool more = (intptr_t)search != -1; more; more = stagetimer_FindNextFileW_(search, &found)) {
+            if (stagetimer_narrow_(name, (int)(STAGETIMER_PATH_SIZE_ - length - 1), found.name) &&
+                name[strspn(name, ".")]) {
+                stagetimer_remove_all_(path);
+            }
+        }
+        stagetimer_FindClose_(search);
+        path[length] = '\0';
+    }
+    stagetimer_remove_file_(path);
+}
+
+STAGETIMER_COLD_ int stagetimer_make_one_folder_(const char *path, unsigned mode) {
+    stagetimer_wide_path_ wide;
+    (void)mode;
+    return stagetimer_CreateDirectoryW_(stagetimer_widen_path_(&wide, path), NULL) ? 0
+                                                                                   : stagetimer_failure_();
+}
+
+/* Opening a folder with the right to add a file checks that right. */
+static inline int stagetimer_check_folder_(const char *path) {
+    if (!(stagetimer_attributes_(path) & STAGETIMER_IS_FOLDER_)) {
+        return ENOTDIR;
+    }
+    const int descriptor = stagetimer_open_handle_(path, 2, 3, 0x02000000); /* FILE_FLAG_BACKUP_SEMANTICS */
+    return descriptor < 0 ? errno : stagetimer_close_descriptor_(descriptor);
+}
+
+STAGETIMER_COLD_ int stagetimer_publish_(const char *temporary, const char *path) {
+    stagetimer_wide_path_ from;
+    stagetimer_wide_path_ to;
+    return stagetimer_MoveFileExW_(stagetimer_widen_path_(&from, temporary),
+                                   stagetimer_widen_path_(&to, path), 0)
+               ? 0
+               : stagetimer_failure_();
+}
+#endif
 
 /* ==== src/os/paths.h ==== */
 /* Files and folders by name. A path is UTF-8, and those that we make have slashes between their parts.
  * Functions that can fail return 0 or an errno. */
 
-enum { STAGETIMER_PATH_SIZE_ = 4096 };
+#ifndef _WIN32
+#define STAGETIMER_HOME_ "HOME"    /* the variable that ~ stands for */
+#define STAGETIMER_SEPARATORS_ "/" /* what a file's own name cannot have */
 
-static inline int stagetimer_current_folder_(char *path, size_t size) {
-    return getcwd(path, size) ? 0 : errno;
+/* Whether the system keeps a file's name for itself. */
+static inline bool stagetimer_is_reserved_(const char *name) {
+    (void)name;
+    return false;
+}
+
+/* Makes a path absolute, without empty parts or parts that are a dot. */
+STAGETIMER_COLD_ int stagetimer_full_path_(char *full, size_t size, const char *path) {
+    if (*path != '/' && !getcwd(full, size)) {
+        return errno;
+    }
+    size_t used = *path == '/' || !full[1] ? 0 : strlen(full);
+    memcpy(full + used, "/", used ? 0 : 2);
+    for (size_t length; *path; path += length + (path[length] == '/')) {
+        length = strcspn(path, "/");
+        if (used + length + 2 > size) {
+            return ENAMETOOLONG;
+        }
+        if (length > 1 || (length == 1 && *path != '.')) {
+            used += (size_t)snprintf(full + used, size - used, "/%.*s", (int)length, path);
+        }
+    }
+    return 0;
 }
 
 static inline bool stagetimer_exists_(const char *path) {
@@ -1496,29 +2186,17 @@ STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
     rmdir(path);
 }
 
-/* Creates a folder and those above it, and checks that files can be made in it. */
-STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
-    char path[STAGETIMER_PATH_SIZE_];
+static inline int stagetimer_make_one_folder_(const char *path, unsigned mode) {
+    return mkdir(path, (mode_t)mode) ? errno : 0;
+}
+
+/* Checks that files can be made in something that exists. */
+static inline int stagetimer_check_folder_(const char *path) {
     struct stat found;
-    const size_t length = strlen(folder);
-    if (length >= sizeof path) {
-        return ENAMETOOLONG;
+    if (stat(path, &found) || !S_ISDIR(found.st_mode)) {
+        return ENOTDIR;
     }
-    for (size_t end = 1; end <= length; end++) {
-        if (end < length && folder[end] != '/') {
-            continue;
-        }
-        memcpy(path, folder, end);
-        path[end] = '\0';
-        const int error = mkdir(path, 0777) ? errno : EEXIST;
-        if (stat(path, &found)) {
-            return error;
-        }
-        if (!S_ISDIR(found.st_mode)) {
-            return ENOTDIR;
-        }
-    }
-    return access(folder, W_OK | X_OK) ? errno : 0;
+    return access(path, W_OK | X_OK) ? errno : 0;
 }
 
 /* Gives a finished file or folder its name, or fails with EEXIST: it never replaces another. */
@@ -1533,10 +2211,65 @@ STAGETIMER_COLD_ int stagetimer_publish_(const char *temporary, const char *path
     }
     return rename(temporary, path) ? errno : 0;
 }
+#endif
+
+/* ==== src/os/windows/process.h ==== */
+/* The process on Windows, which never forks. */
+
+#ifdef _WIN32
+static inline int stagetimer_pid_(void) {
+    return (int)stagetimer_GetCurrentProcessId_();
+}
+
+static inline void stagetimer_at_fork_(void (*before)(void), void (*in_parent)(void),
+                                       void (*in_child)(void)) {
+    (void)before;
+    (void)in_parent;
+    (void)in_child;
+}
+
+/* A value in UTF-8, which follows it in memory. */
+typedef struct stagetimer_kept_value_ {
+    struct stagetimer_kept_value_ *next;
+} stagetimer_kept_value_;
+
+/* Takes a new value, and returns the text of an equal one that is never freed. */
+static inline const char *stagetimer_keep_value_(stagetimer_kept_value_ *value) {
+    static stagetimer_kept_value_ *first; /* atomic */
+    value->next = STAGETIMER_LOAD_(first);
+    for (const stagetimer_kept_value_ *kept = value->next; kept; kept = kept->next) {
+        if (!strcmp((const char *)(kept + 1), (const char *)(value + 1))) {
+            free(value);
+            return (const char *)(kept + 1);
+        }
+    }
+    while (!STAGETIMER_REPLACE_(first, &value->next, value)) {
+    }
+    return (const char *)(value + 1);
+}
+
+/* getenv would answer in the system's code page, which lacks most letters. */
+STAGETIMER_COLD_ const char *stagetimer_variable_(const char *variable) {
+    wchar_t name[64];
+    const uint32_t units =
+        stagetimer_widen_(name, 64, variable) ? stagetimer_GetEnvironmentVariableW_(name, NULL, 0) : 0;
+    wchar_t *wide = units ? (wchar_t *)calloc(units, sizeof *wide) : NULL;
+    const bool is_read = wide && stagetimer_GetEnvironmentVariableW_(name, wide, units) < units;
+    const int size = is_read ? stagetimer_narrow_(NULL, 0, wide) : 0;
+    stagetimer_kept_value_ *value =
+        size ? (stagetimer_kept_value_ *)malloc(sizeof *value + (size_t)size) : NULL;
+    if (value) {
+        stagetimer_narrow_((char *)(value + 1), size, wide);
+    }
+    free(wide);
+    return value ? stagetimer_keep_value_(value) : NULL;
+}
+#endif
 
 /* ==== src/os/process.h ==== */
 /* The process: its variables, and the moments at which it forks, exits or unloads this file's code. */
 
+#ifndef _WIN32
 static inline int stagetimer_pid_(void) {
     return (int)getpid();
 }
@@ -1550,6 +2283,16 @@ extern int stagetimer_issetugid_(void) STAGETIMER_FROM_LIBC_("issetugid");
 #define STAGETIMER_IS_PRIVILEGED_() stagetimer_issetugid_()
 #endif
 
+static inline const char *stagetimer_variable_(const char *variable) {
+    return STAGETIMER_IS_PRIVILEGED_() ? NULL : getenv(variable);
+}
+
+static inline void stagetimer_at_fork_(void (*before)(void), void (*in_parent)(void),
+                                       void (*in_child)(void)) {
+    pthread_atfork(before, in_parent, in_child);
+}
+#endif
+
 #ifdef STAGETIMER_NO_ENVIRONMENT
 #define STAGETIMER_READS_ENVIRONMENT_ 0
 #else
@@ -1559,16 +2302,11 @@ extern int stagetimer_issetugid_(void) STAGETIMER_FROM_LIBC_("issetugid");
 /* A variable as it was typed. NULL if it is unset, in a process with raised privileges, and with
  * STAGETIMER_NO_ENVIRONMENT. */
 STAGETIMER_ALWAYS_INLINE_ const char *stagetimer_getenv_(const char *variable) {
-    return STAGETIMER_READS_ENVIRONMENT_ && !STAGETIMER_IS_PRIVILEGED_() ? getenv(variable) : NULL;
-}
-
-static inline void stagetimer_at_fork_(void (*before)(void), void (*in_parent)(void),
-                                       void (*in_child)(void)) {
-    pthread_atfork(before, in_parent, in_child);
+    return STAGETIMER_READS_ENVIRONMENT_ ? stagetimer_variable_(variable) : NULL;
 }
 
 /* Whether this file's code can leave the process before it exits. */
-#if defined(__PIC__) && !defined(__PIE__)
+#if defined(_WIN32) || (defined(__PIC__) && !defined(__PIE__))
 #define STAGETIMER_UNLOADABLE_ 1
 #else
 #define STAGETIMER_UNLOADABLE_ 0
@@ -1879,8 +2617,9 @@ STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
     return false;
 }
 
+/* A holder that was killed leaves its lock to us. */
 STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {
-    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock); attempt++) {
+    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock) && !stagetimer_others_were_killed_(); attempt++) {
         stagetimer_back_off_(attempt);
     }
 }
@@ -2271,7 +3010,6 @@ struct stagetimer_process_ {
 
 /* Every file and library that the linker joins shares one of each. */
 STAGETIMER_SHARED_ stagetimer_process_ *stagetimer_process_v2_; /* NOLINT(misc-definitions-in-headers) */
-__thread stagetimer_gate_ *stagetimer_gate_v2_;                 /* NOLINT(misc-definitions-in-headers) */
 
 /* NULL if no file that is still loaded has offered one. */
 static inline const stagetimer_engine_ *stagetimer_engine_of_(const stagetimer_process_ *process) {
@@ -3732,7 +4470,7 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_of_(stagetimer_g
 /* The calling thread's record in a process, or NULL if it has none. A plugin that the linker kept apart from
  * its host has a state of its own, and reaches the host's through the handles that it is passed. */
 static inline stagetimer_thread_ *stagetimer_find_thread_(const stagetimer_process_ *process) {
-    stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     if (STAGETIMER_RARELY_(!thread || thread->process != process)) {
         return STAGETIMER_LOAD_(process->key_owner)
                    ? (stagetimer_thread_ *)stagetimer_key_value_(process->key)
@@ -5086,24 +5824,27 @@ STAGETIMER_COLD_ size_t stagetimer_put_xml_(stagetimer_text_ *text, const char *
     return limit;
 }
 
-/* Part of a file's name, of at most 100 bytes: no folder, no leading dot or dash, nothing for a shell. */
+/* Part of a file's name, of about 100 bytes at most: no folder, no leading dot or dash, nothing for a shell,
+ * and no name that the system has reserved. */
 STAGETIMER_COLD_ void stagetimer_put_file_name_(stagetimer_text_ *text, const char *string) {
-    const uint64_t first = text->length;
+    char name[104];
+    stagetimer_text_ kept = stagetimer_buffer_text_(name, sizeof name);
     bool gap = false;
-    while (*string && text->length - first < 96) {
+    while (*string && kept.used < 96) {
         const char *start = string;
         const uint32_t code = stagetimer_decode_(&string);
-        const bool begun = text->length > first;
         const bool keep = (code >= '0' && code <= '9') || ((code | 0x20) >= 'a' && (code | 0x20) <= 'z') ||
-                          code == '_' || (begun && !gap && (code == '-' || code == '.')) ||
+                          code == '_' || (kept.used && !gap && (code == '-' || code == '.')) ||
                           (code > 0xA0 && code != STAGETIMER_REPLACEMENT_ && !stagetimer_is_control_(code));
         if (keep) {
-            stagetimer_put_(text, gap && begun ? "_" : "");
-            stagetimer_put_bytes_(text, start, (size_t)(string - start));
+            stagetimer_put_(&kept, gap && kept.used ? "_" : "");
+            stagetimer_put_bytes_(&kept, start, (size_t)(string - start));
         }
         gap = !keep;
     }
-    stagetimer_put_(text, text->length == first ? "unnamed" : "");
+    stagetimer_terminate_(&kept);
+    stagetimer_put_(text, !kept.used ? "unnamed" : stagetimer_is_reserved_(name) ? "_" : "");
+    stagetimer_put_(text, name);
 }
 
 /* ==== src/core/log.h ==== */
@@ -5899,13 +6640,13 @@ static inline void stagetimer_retire_thread_locked_(stagetimer_thread_ *thread) 
 /* A scope in a later destructor of the thread takes a record anew, and so brings us back here. */
 STAGETIMER_COLD_ void stagetimer_thread_exits_(void *record) {
     stagetimer_thread_ *thread = (stagetimer_thread_ *)record;
-    stagetimer_gate_v2_ = &thread->gate;
+    STAGETIMER_THIS_GATE_ = &thread->gate;
     stagetimer_forget_hooks_(thread);
     thread->inside = true;
     stagetimer_unwind_(thread, thread->frames);
     thread->inside = false;
     STAGETIMER_CHECK_(!thread->bindings && !thread->forwards && !thread->serving);
-    stagetimer_gate_v2_ = NULL;
+    STAGETIMER_THIS_GATE_ = NULL;
     stagetimer_lock_(&thread->process->lock);
     stagetimer_retire_thread_locked_(thread);
     stagetimer_unlock_(&thread->process->lock);
@@ -6011,8 +6752,8 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_proces
         }
     }
     stagetimer_unlock_(&process->lock);
-    if (is_ours && !stagetimer_gate_v2_ && thread) {
-        stagetimer_gate_v2_ = &thread->gate;
+    if (is_ours && !STAGETIMER_THIS_GATE_ && thread) {
+        STAGETIMER_THIS_GATE_ = &thread->gate;
     }
     if (!thread) {
         stagetimer_raise_(process->default_pipeline, STAGETIMER_NO_MEMORY_);
@@ -6065,7 +6806,7 @@ STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
 /* For a call that is about the calling thread, or the whole process. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_thread_(void) {
     stagetimer_caller_ caller = {NULL, NULL, &errno, errno};
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     stagetimer_process_ *process = thread ? thread->process : stagetimer_this_process_();
     if (process) {
         stagetimer_enter_process_(&caller, process);
@@ -6219,7 +6960,7 @@ stagetimer_known_name_(stagetimer_thread_ *thread, const char *text, stagetimer_
 
 /* The calling thread, if its scopes are known to be on. */
 STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_if_on_(void) {
-    stagetimer_gate_ *gate = stagetimer_gate_v2_;
+    stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
     return stagetimer_known_on_(gate) ? stagetimer_thread_of_(gate) : NULL;
 }
 
@@ -6304,12 +7045,14 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, st
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push(const char *stage) {
-    return stagetimer_known_off_(stagetimer_gate_v2_) ? 0
-                                                      : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
+               ? 0
+               : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL);
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op, const char *shapes) {
-    return stagetimer_known_off_(stagetimer_gate_v2_) ? 0 : stagetimer_open_text_(op, STAGETIMER_OP_, shapes);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0
+                                                        : stagetimer_open_text_(op, STAGETIMER_OP_, shapes);
 }
 
 STAGETIMER_API_ bool stagetimer_wants_shapes(void) {
@@ -6339,7 +7082,7 @@ static inline STAGETIMER_PRINTF_(2, 0) size_t
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *format, ...) {
     stagetimer_formatted_ name;
-    if (stagetimer_known_off_(stagetimer_gate_v2_)) {
+    if (stagetimer_known_off_(STAGETIMER_THIS_GATE_)) {
         return 0;
     }
     va_list arguments;
@@ -6395,7 +7138,7 @@ STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index) {
             return scope;
         }
     }
-    return stagetimer_known_off_(stagetimer_gate_v2_) ? 0 : stagetimer_open_step_slowly_(index);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0 : stagetimer_open_step_slowly_(index);
 }
 
 /* The calling thread's frame for a handle. If it has none, the scope may be another thread's. */
@@ -6576,7 +7319,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetim
     const uint32_t at = name ? stagetimer_find_(&thread->lane->tree, thread->top->node, name) : 0;
     if (at) {
         stagetimer_update_value_(stagetimer_lane_at_(thread->lane, at), kind, amount);
-    } else if (!stagetimer_known_off_(stagetimer_gate_v2_)) {
+    } else if (!stagetimer_known_off_(STAGETIMER_THIS_GATE_)) {
         stagetimer_value_slowly_(text, kind, amount);
     }
 }
@@ -7049,7 +7792,7 @@ static inline stagetimer_frame_ *stagetimer_fill_explicit_binding_(stagetimer_th
     frame->binding.variable = variable;
     frame->binding.outer_forward = thread->forward;
     frame->binding.outer_serving = thread->serving;
-    frame->binding.outer_gate = stagetimer_gate_v2_;
+    frame->binding.outer_gate = STAGETIMER_THIS_GATE_;
     return frame;
 }
 
@@ -7063,7 +7806,7 @@ static inline void stagetimer_push_binding_(stagetimer_thread_ *thread, stagetim
     if (!serving && forwards) {
         serving = &thread->process->default_pipeline->handle;
     }
-    stagetimer_gate_v2_ = &thread->gate;
+    STAGETIMER_THIS_GATE_ = &thread->gate;
     stagetimer_set_top_(thread, frame);
     thread->bindings++;
     stagetimer_publish_work_(thread, forward, serving, forwards);
@@ -7212,9 +7955,9 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_any_(stagetimer_scope scope, int 
     if (is_binding) {
         stagetimer_gate_ *outer_gate = frame->binding.outer_gate;
         stagetimer_close_top_(thread, STAGETIMER_SUCCEEDED);
-        stagetimer_gate_v2_ = outer_gate || thread->process != STAGETIMER_LOAD_(stagetimer_process_v2_)
-                                  ? outer_gate
-                                  : &thread->gate;
+        STAGETIMER_THIS_GATE_ = outer_gate || thread->process != STAGETIMER_LOAD_(stagetimer_process_v2_)
+                                    ? outer_gate
+                                    : &thread->gate;
     }
     return ns;
 }
@@ -7226,7 +7969,7 @@ STAGETIMER_FOR_MACROS_ void stagetimer_close_binding_(stagetimer_scope scope, in
 }
 
 STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
-    stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     uint64_t end_ticks;
     if (!scope) {
         return 0;
@@ -7240,7 +7983,7 @@ STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
 }
 
 STAGETIMER_API_ stagetimer *stagetimer_current(void) {
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     return thread && thread->bindings && thread->lane ? thread->lane->target : NULL;
 }
 
@@ -7962,7 +8705,7 @@ enum { STAGETIMER_NO_WORK_ = STAGETIMER_NOT_NOW + 1 };
 /* For a built-in device's hook: whether its thread is starting or stopping a profile, and so waits for the
  * other threads' work too. */
 static inline bool stagetimer_syncs_for_a_profile_(void) {
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     return thread && STAGETIMER_LOAD_(thread->writes);
 }
 
@@ -13700,43 +14443,43 @@ static inline int stagetimer_file_drain_(stagetimer_text_ *text) {
 
 /* Expands a leading ~ and makes the path absolute, leaving room for a file's name. */
 STAGETIMER_COLD_ int stagetimer_absolute_(char absolute[STAGETIMER_PATH_SIZE_], stagetimer_word_ path) {
-    stagetimer_text_ text = stagetimer_buffer_text_(absolute, STAGETIMER_PATH_SIZE_ - 256);
-    const stagetimer_word_ home = stagetimer_env_("HOME");
-    size_t at = 0;
-    if (home.length && path.at[0] == '~' && (path.length == 1 || path.at[1] == '/')) {
-        stagetimer_put_bytes_(&text, home.at, home.length);
-        at = 1;
-    } else if (path.at[0] != '/') {
-        const int error = stagetimer_current_folder_(absolute, text.capacity);
-        if (error) {
-            return error;
-        }
-        text.used = strlen(absolute);
-    }
-    text.used -= text.used && absolute[text.used - 1] == '/';
-    while (at < path.length) {
-        size_t length = 0;
-        while (at + length < path.length && path.at[at + length] != '/') {
-            length++;
-        }
-        if (length > 1 || (length == 1 && path.at[at] != '.')) {
-            stagetimer_put_(&text, "/");
-            stagetimer_put_bytes_(&text, path.at + at, length);
-        }
-        at += length + 1;
-    }
-    stagetimer_put_(&text, text.used ? "" : "/");
+    char given[STAGETIMER_PATH_SIZE_];
+    stagetimer_text_ text = stagetimer_buffer_text_(given, sizeof given);
+    const stagetimer_word_ home = stagetimer_env_(STAGETIMER_HOME_);
+    const bool is_in_home =
+        home.length && path.at[0] == '~' && (path.length == 1 || strchr(STAGETIMER_SEPARATORS_, path.at[1]));
+    stagetimer_put_bytes_(&text, home.at, is_in_home ? home.length : 0);
+    stagetimer_put_bytes_(&text, path.at + is_in_home, path.length - is_in_home);
     stagetimer_terminate_(&text);
-    return text.error ? ENAMETOOLONG : 0;
+    return text.error ? ENAMETOOLONG : stagetimer_full_path_(absolute, STAGETIMER_PATH_SIZE_ - 256, given);
+}
+
+/* Creates a folder and those above it, and checks that files can be made in it. */
+STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
+    char path[STAGETIMER_PATH_SIZE_];
+    const size_t length = strlen(folder);
+    int error = length < sizeof path ? 0 : ENAMETOOLONG;
+    for (size_t end = 1; end <= length && length < sizeof path; end++) {
+        if (end == length || folder[end] == '/') {
+            memcpy(path, folder, end);
+            path[end] = '\0';
+            const int cause = stagetimer_make_one_folder_(path, 0777);
+            error = cause == ENOENT && error ? error
+                                             : cause; /* a missing parent says less than why it is missing */
+        }
+    }
+    return stagetimer_exists_(folder) ? stagetimer_check_folder_(folder) : error ? error : ENOENT;
 }
 
 /* A hidden name that no other thread, process or machine that shares the folder is using. */
 STAGETIMER_COLD_ int stagetimer_temporary_name_(char path[STAGETIMER_PATH_SIZE_], const char *folder,
                                                 const char *suffix) {
-    const unsigned long ns = (unsigned long)(stagetimer_system_ns_(STAGETIMER_REALTIME_) % 1000000000);
-    const int length = snprintf(path, STAGETIMER_PATH_SIZE_, "%s/.stagetimer-%d-%lx-%lx%s", folder,
-                                stagetimer_pid_(), ns, (unsigned long)(uintptr_t)path, suffix);
-    return length < STAGETIMER_PATH_SIZE_ ? 0 : ENAMETOOLONG;
+    stagetimer_text_ text = stagetimer_buffer_text_(path, STAGETIMER_PATH_SIZE_);
+    stagetimer_putf_(&text, "%s/.stagetimer-%d-%ju-%zu%s", folder, stagetimer_pid_(),
+                     stagetimer_system_ns_(STAGETIMER_REALTIME_) % 1000000000, (size_t)(uintptr_t)path,
+                     suffix);
+    stagetimer_terminate_(&text);
+    return text.error ? ENAMETOOLONG : 0;
 }
 
 /* A failure shows as text.error, so the caller may write regardless and check once, at the close. */

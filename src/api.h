@@ -3,6 +3,7 @@
  * Every function is thread-safe, keeps errno, copies the strings that it is given, and takes a NULL timer as
  * "off". In a description, zero means the default. Fields are only ever appended, so set them by name. */
 #pragma once
+#include "os/linkage.h"
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -12,29 +13,6 @@
 #define STAGETIMER_VERSION_MINOR 1
 #define STAGETIMER_VERSION_PATCH 0
 #define STAGETIMER_VERSION "1.1.0"
-
-/* The functions' linkage. Without optimization gcc emits every static function that is not inline, used or
- * not. With it, noipa keeps gcc from taking the caller's own code for cold because the call leads to cold
- * code. */
-#if defined(STAGETIMER_DISABLE) && defined(__GNUC__)
-#define STAGETIMER_API_ static inline __attribute__((always_inline))
-#elif defined(STAGETIMER_DISABLE)
-#define STAGETIMER_API_ static inline
-#elif defined(STAGETIMER_IMPLEMENTATION) && defined(STAGETIMER_SHARED_LIBRARY_)
-#define STAGETIMER_API_ __attribute__((visibility("default")))
-#elif defined(STAGETIMER_IMPLEMENTATION)
-#define STAGETIMER_API_ __attribute__((visibility("hidden")))
-#elif defined(STAGETIMER_EXTERN)
-#define STAGETIMER_API_ extern
-#elif !defined(__OPTIMIZE__)
-#define STAGETIMER_API_ static inline
-#elif defined(__clang__)
-#define STAGETIMER_API_ static inline __attribute__((noinline)) /* it can warn of using what is `unused` */
-#elif defined(__NVCC__) || __GNUC__ < 8
-#define STAGETIMER_API_ static __attribute__((noinline, unused))
-#else
-#define STAGETIMER_API_ static __attribute__((noipa, unused))
-#endif
 
 #ifdef __cplusplus
 extern "C" {

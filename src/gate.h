@@ -5,14 +5,14 @@
 
 /* In C++ a static function would keep the macros out of a module's exported templates. */
 #if defined(__cplusplus) && (defined(STAGETIMER_EXTERN) || defined(STAGETIMER_IMPLEMENTATION))
-#define STAGETIMER_GATE_ inline __attribute__((always_inline))
+#define STAGETIMER_GATE_ inline STAGETIMER_ATTRIBUTE_(always_inline)
 #else
-#define STAGETIMER_GATE_ static inline __attribute__((always_inline))
+#define STAGETIMER_GATE_ static inline STAGETIMER_ATTRIBUTE_(always_inline)
 #endif
 
 /* The macros' own functions have the public ones' linkage, but libstagetimer.so does not export them. */
 #ifdef STAGETIMER_IMPLEMENTATION
-#define STAGETIMER_FOR_MACROS_ __attribute__((visibility("hidden")))
+#define STAGETIMER_FOR_MACROS_ STAGETIMER_HIDDEN_
 #else
 #define STAGETIMER_FOR_MACROS_ STAGETIMER_API_
 #endif
@@ -50,17 +50,29 @@ typedef struct {
 } stagetimer_gate_;
 
 /* The calling thread's, or NULL before its first use. The name carries the version of the shared layout. */
-#if defined(STAGETIMER_EXTERN) && !defined(STAGETIMER_IMPLEMENTATION)
-extern __thread stagetimer_gate_ *stagetimer_gate_v2_ __attribute__((visibility("default")));
+#if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
+STAGETIMER_THREAD_LOCAL_ stagetimer_gate_ *stagetimer_gate_v2_ =
+    NULL; /* NOLINT(misc-definitions-in-headers) */
+#define STAGETIMER_THIS_GATE_ STAGETIMER_OF_THIS_THREAD_(stagetimer_gate_v2_)
+#elif defined(STAGETIMER_LINKS_THREAD_LOCALS_)
+extern __thread stagetimer_gate_ *stagetimer_gate_v2_ STAGETIMER_VISIBLE_;
+#define STAGETIMER_THIS_GATE_ stagetimer_gate_v2_
 #else
-extern __thread stagetimer_gate_ *stagetimer_gate_v2_ __attribute__((weak, visibility("default")));
+#define STAGETIMER_THIS_GATE_ stagetimer_fetch_gate_()
+#endif
+
+STAGETIMER_HIDDEN_ stagetimer_gate_ *stagetimer_fetch_gate_(void);
+#ifdef STAGETIMER_IMPLEMENTATION
+stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-headers) */
+    return STAGETIMER_THIS_GATE_;
+}
 #endif
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site, stagetimer_gate_ *gate);
-STAGETIMER_FOR_MACROS_ __attribute__((format(printf, 1, 2))) stagetimer_scope
-stagetimer_open_named_(const char *format, ...);
-STAGETIMER_FOR_MACROS_ __attribute__((format(printf, 2, 3))) stagetimer_scope
-stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...);
+STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
+    stagetimer_open_named_(const char *format, ...);
+STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(2, 3) stagetimer_scope
+    stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...);
 STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope, stagetimer_gate_ *gate);
 /* `variable` is where the macro keeps the result, and `exceptions` how many are in flight. */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *timer, void *variable,
@@ -72,25 +84,12 @@ STAGETIMER_FOR_MACROS_ void stagetimer_close_binding_(stagetimer_scope scope, in
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_suspend_(void);
 STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope);
 
-/* gcc before 14 forgets in the files that import a module that a variable is thread-local. */
-stagetimer_gate_ *stagetimer_fetch_gate_(void) __attribute__((visibility("hidden")));
-#ifdef STAGETIMER_IMPLEMENTATION
-stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-headers) */
-    return stagetimer_gate_v2_;
-}
-#endif
-#if defined(STAGETIMER_EXTERN) && defined(__cpp_modules) && !defined(__clang__) && __GNUC__ < 14
-#define STAGETIMER_THIS_GATE_ stagetimer_fetch_gate_()
-#else
-#define STAGETIMER_THIS_GATE_ stagetimer_gate_v2_
-#endif
-
 STAGETIMER_GATE_ bool stagetimer_known_off_(const stagetimer_gate_ *gate) {
-    return gate && __atomic_load_n(gate->epoch, __ATOMIC_RELAXED) == gate->off_at;
+    return gate && STAGETIMER_PEEK_(gate->epoch) == gate->off_at;
 }
 
 STAGETIMER_GATE_ bool stagetimer_known_on_(const stagetimer_gate_ *gate) {
-    return gate && __atomic_load_n(gate->epoch, __ATOMIC_RELAXED) == gate->on_at;
+    return gate && STAGETIMER_PEEK_(gate->epoch) == gate->on_at;
 }
 
 STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
@@ -101,7 +100,7 @@ STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
 STAGETIMER_GATE_ stagetimer_scope stagetimer_open_(stagetimer_site_ *site) {
     stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
     /* A jump is nothing to a scope that is on, but half the cost of one that is off. */
-    if (__builtin_expect(!!gate, 1) && __builtin_expect(stagetimer_known_off_(gate), 1)) {
+    if (STAGETIMER_MOSTLY_(gate) && STAGETIMER_MOSTLY_(stagetimer_known_off_(gate))) {
         return 0;
     }
     return stagetimer_open_site_(site, gate);
@@ -130,8 +129,8 @@ static inline stagetimer_device stagetimer_cuda_stream(void *stream) {
  */
 #if defined(STAGETIMER_EXTERN) || defined(STAGETIMER_IMPLEMENTATION)
 STAGETIMER_FOR_MACROS_ void stagetimer_implementation_with_STAGETIMER_CUDA_(void);
-__attribute__((used)) static void (*const stagetimer_needs_cuda_)(void) =
-    stagetimer_implementation_with_STAGETIMER_CUDA_;
+STAGETIMER_ATTRIBUTE_(used)
+static void (*const stagetimer_needs_cuda_)(void) = stagetimer_implementation_with_STAGETIMER_CUDA_;
 #endif
 #endif
 

@@ -18,9 +18,17 @@
 /* clang-format on */
 #endif
 
+/* Declares `id`, which takes an initializer and is passed to `close` when its block exits. */
+#ifdef STAGETIMER_GNU_
 #define STAGETIMER_GUARD_(id, close)                                                                         \
     STAGETIMER_NO_JUMPS_(id) stagetimer_scope id __attribute__((cleanup(close)))
-#define STAGETIMER_UNUSED_GUARD_(id, close) STAGETIMER_GUARD_(id, close) __attribute__((unused))
+#else
+#define STAGETIMER_GUARD_(id, close)                                                                         \
+    stagetimer_scope id = 0;                                                                                 \
+    const stagetimer_guard_ STAGETIMER_JOIN_(id, guard_) = {&(id), close};                                   \
+    id
+#endif
+#define STAGETIMER_UNUSED_GUARD_(id, close) STAGETIMER_GUARD_(id, close) STAGETIMER_ATTRIBUTE_(unused)
 #define STAGETIMER_AT_SITE_(id, name, kind)                                                                  \
     static stagetimer_site_ STAGETIMER_SITE_(id) = {STAGETIMER_NULL_, STAGETIMER_TEXT_OF_(name), kind};      \
     STAGETIMER_UNUSED_GUARD_(id, stagetimer_close_)
@@ -58,6 +66,14 @@ extern "C++" {
 
 #define STAGETIMER_NULL_ nullptr
 
+struct stagetimer_guard_ {
+    const stagetimer_scope *scope;
+    void (*close)(const stagetimer_scope *scope);
+    ~stagetimer_guard_() {
+        close(scope);
+    }
+};
+
 /* A cast in the user's file would be old-style, or useless, to some warning. */
 #define STAGETIMER_AS_(type, value) stagetimer_as_<type>(value)
 template <typename To, typename From> STAGETIMER_GATE_ To stagetimer_as_(const From &value) {
@@ -79,7 +95,7 @@ STAGETIMER_GATE_ int stagetimer_exceptions_() {
 #if !defined(STAGETIMER_EXTERN) && !defined(STAGETIMER_IMPLEMENTATION)
 namespace {
 #endif
-struct __attribute__((visibility("hidden"))) stagetimer_call_ {
+struct STAGETIMER_HIDDEN_ stagetimer_call_ {
     stagetimer_scope scope;
     explicit stagetimer_call_(stagetimer_site_ *site) : scope(stagetimer_open_(site)) {
     }

@@ -34,6 +34,7 @@
  *     STAGETIMER_IMPLEMENTATION      ...and this one file of the program gets the functions
  *     STAGETIMER_CUDA                the default timer synchronizes CUDA (link the CUDA runtime)
  *     STAGETIMER_ZLIB                traces are gzipped (link -lz)
+ *     STAGETIMER_NO_ENVIRONMENT      timers made in this file read no variable
  *     STAGETIMER_DISABLE             compiles it all away
  *
  * The library never aborts, exits, opens a socket, starts a thread or installs a signal handler. The whole
@@ -54,14 +55,10 @@
 #define STAGETIMER_H_
 
 /* The program's warnings are for its own code. Ours is checked by the project's test builds. */
-#if defined(__GNUC__) && __INCLUDE_LEVEL__ && !defined(STAGETIMER_CHECKED_)
+#if (defined(__GNUC__) || defined(__clang__)) && __INCLUDE_LEVEL__ && !defined(STAGETIMER_CHECKED_)
 #pragma GCC system_header
 #endif
 
-#if !defined(STAGETIMER_DISABLE) && (defined(_WIN32) || !defined(__GNUC__))
-#error "stagetimer.h needs gcc or clang on Linux or macOS; elsewhere, define STAGETIMER_DISABLE"
-#define STAGETIMER_DISABLE /* so that this is the only error */
-#endif
 #include "api.h"
 #include "tokens.h"
 #include "wrap.h"
@@ -69,7 +66,12 @@
 #ifdef STAGETIMER_DISABLE
 #include "disabled.h"
 #else
+#include "gate.h"
+#if defined(STAGETIMER_GNU_) || defined(__cplusplus)
 #include "macros.h"
+#else
+#include "refusals.h"
+#endif
 
 #if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
 /* gcc's optimizer gives these even in a system header. */

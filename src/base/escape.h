@@ -101,22 +101,25 @@ STAGETIMER_COLD_ size_t stagetimer_put_xml_(stagetimer_text_ *text, const char *
     return limit;
 }
 
-/* Part of a file's name, of at most 100 bytes: no folder, no leading dot or dash, nothing for a shell. */
+/* Part of a file's name, of about 100 bytes at most: no folder, no leading dot or dash, nothing for a shell,
+ * and no name that the system has reserved. */
 STAGETIMER_COLD_ void stagetimer_put_file_name_(stagetimer_text_ *text, const char *string) {
-    const uint64_t first = text->length;
+    char name[104];
+    stagetimer_text_ kept = stagetimer_buffer_text_(name, sizeof name);
     bool gap = false;
-    while (*string && text->length - first < 96) {
+    while (*string && kept.used < 96) {
         const char *start = string;
         const uint32_t code = stagetimer_decode_(&string);
-        const bool begun = text->length > first;
         const bool keep = (code >= '0' && code <= '9') || ((code | 0x20) >= 'a' && (code | 0x20) <= 'z') ||
-                          code == '_' || (begun && !gap && (code == '-' || code == '.')) ||
+                          code == '_' || (kept.used && !gap && (code == '-' || code == '.')) ||
                           (code > 0xA0 && code != STAGETIMER_REPLACEMENT_ && !stagetimer_is_control_(code));
         if (keep) {
-            stagetimer_put_(text, gap && begun ? "_" : "");
-            stagetimer_put_bytes_(text, start, (size_t)(string - start));
+            stagetimer_put_(&kept, gap && kept.used ? "_" : "");
+            stagetimer_put_bytes_(&kept, start, (size_t)(string - start));
         }
         gap = !keep;
     }
-    stagetimer_put_(text, text->length == first ? "unnamed" : "");
+    stagetimer_terminate_(&kept);
+    stagetimer_put_(text, !kept.used ? "unnamed" : stagetimer_is_reserved_(name) ? "_" : "");
+    stagetimer_put_(text, name);
 }

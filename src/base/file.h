@@ -2,7 +2,7 @@
  * appears complete or not at all. Functions return 0 or an errno. */
 #pragma once
 #include "env.h"
-#include "text.h"
+#include "format.h"
 
 enum { STAGETIMER_BLOCK_SIZE_ = 1 << 16 };
 
@@ -78,43 +78,43 @@ static inline int stagetimer_file_drain_(stagetimer_text_ *text) {
 
 /* Expands a leading ~ and makes the path absolute, leaving room for a file's name. */
 STAGETIMER_COLD_ int stagetimer_absolute_(char absolute[STAGETIMER_PATH_SIZE_], stagetimer_word_ path) {
-    stagetimer_text_ text = stagetimer_buffer_text_(absolute, STAGETIMER_PATH_SIZE_ - 256);
-    const stagetimer_word_ home = stagetimer_env_("HOME");
-    size_t at = 0;
-    if (home.length && path.at[0] == '~' && (path.length == 1 || path.at[1] == '/')) {
-        stagetimer_put_bytes_(&text, home.at, home.length);
-        at = 1;
-    } else if (path.at[0] != '/') {
-        const int error = stagetimer_current_folder_(absolute, text.capacity);
-        if (error) {
-            return error;
-        }
-        text.used = strlen(absolute);
-    }
-    text.used -= text.used && absolute[text.used - 1] == '/';
-    while (at < path.length) {
-        size_t length = 0;
-        while (at + length < path.length && path.at[at + length] != '/') {
-            length++;
-        }
-        if (length > 1 || (length == 1 && path.at[at] != '.')) {
-            stagetimer_put_(&text, "/");
-            stagetimer_put_bytes_(&text, path.at + at, length);
-        }
-        at += length + 1;
-    }
-    stagetimer_put_(&text, text.used ? "" : "/");
+    char given[STAGETIMER_PATH_SIZE_];
+    stagetimer_text_ text = stagetimer_buffer_text_(given, sizeof given);
+    const stagetimer_word_ home = stagetimer_env_(STAGETIMER_HOME_);
+    const bool is_in_home =
+        home.length && path.at[0] == '~' && (path.length == 1 || strchr(STAGETIMER_SEPARATORS_, path.at[1]));
+    stagetimer_put_bytes_(&text, home.at, is_in_home ? home.length : 0);
+    stagetimer_put_bytes_(&text, path.at + is_in_home, path.length - is_in_home);
     stagetimer_terminate_(&text);
-    return text.error ? ENAMETOOLONG : 0;
+    return text.error ? ENAMETOOLONG : stagetimer_full_path_(absolute, STAGETIMER_PATH_SIZE_ - 256, given);
+}
+
+/* Creates a folder and those above it, and checks that files can be made in it. */
+STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
+    char path[STAGETIMER_PATH_SIZE_];
+    const size_t length = strlen(folder);
+    int error = length < sizeof path ? 0 : ENAMETOOLONG;
+    for (size_t end = 1; end <= length && length < sizeof path; end++) {
+        if (end == length || folder[end] == '/') {
+            memcpy(path, folder, end);
+            path[end] = '\0';
+            const int cause = stagetimer_make_one_folder_(path, 0777);
+            error = cause == ENOENT && error ? error
+                                             : cause; /* a missing parent says less than why it is missing */
+        }
+    }
+    return stagetimer_exists_(folder) ? stagetimer_check_folder_(folder) : error ? error : ENOENT;
 }
 
 /* A hidden name that no other thread, process or machine that shares the folder is using. */
 STAGETIMER_COLD_ int stagetimer_temporary_name_(char path[STAGETIMER_PATH_SIZE_], const char *folder,
                                                 const char *suffix) {
-    const unsigned long ns = (unsigned long)(stagetimer_system_ns_(STAGETIMER_REALTIME_) % 1000000000);
-    const int length = snprintf(path, STAGETIMER_PATH_SIZE_, "%s/.stagetimer-%d-%lx-%lx%s", folder,
-                                stagetimer_pid_(), ns, (unsigned long)(uintptr_t)path, suffix);
-    return length < STAGETIMER_PATH_SIZE_ ? 0 : ENAMETOOLONG;
+    stagetimer_text_ text = stagetimer_buffer_text_(path, STAGETIMER_PATH_SIZE_);
+    stagetimer_putf_(&text, "%s/.stagetimer-%d-%ju-%zu%s", folder, stagetimer_pid_(),
+                     stagetimer_system_ns_(STAGETIMER_REALTIME_) % 1000000000, (size_t)(uintptr_t)path,
+                     suffix);
+    stagetimer_terminate_(&text);
+    return text.error ? ENAMETOOLONG : 0;
 }
 
 /* A failure shows as text.error, so the caller may write regardless and check once, at the close. */

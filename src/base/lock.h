@@ -37,8 +37,9 @@ STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
     return false;
 }
 
+/* A holder that was killed leaves its lock to us. */
 STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {
-    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock); attempt++) {
+    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock) && !stagetimer_others_were_killed_(); attempt++) {
         stagetimer_back_off_(attempt);
     }
 }

@@ -62,7 +62,7 @@ static inline stagetimer_frame_ *stagetimer_fill_explicit_binding_(stagetimer_th
     frame->binding.variable = variable;
     frame->binding.outer_forward = thread->forward;
     frame->binding.outer_serving = thread->serving;
-    frame->binding.outer_gate = stagetimer_gate_v2_;
+    frame->binding.outer_gate = STAGETIMER_THIS_GATE_;
     return frame;
 }
 
@@ -76,7 +76,7 @@ static inline void stagetimer_push_binding_(stagetimer_thread_ *thread, stagetim
     if (!serving && forwards) {
         serving = &thread->process->default_pipeline->handle;
     }
-    stagetimer_gate_v2_ = &thread->gate;
+    STAGETIMER_THIS_GATE_ = &thread->gate;
     stagetimer_set_top_(thread, frame);
     thread->bindings++;
     stagetimer_publish_work_(thread, forward, serving, forwards);
@@ -225,9 +225,9 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_any_(stagetimer_scope scope, int 
     if (is_binding) {
         stagetimer_gate_ *outer_gate = frame->binding.outer_gate;
         stagetimer_close_top_(thread, STAGETIMER_SUCCEEDED);
-        stagetimer_gate_v2_ = outer_gate || thread->process != STAGETIMER_LOAD_(stagetimer_process_v2_)
-                                  ? outer_gate
-                                  : &thread->gate;
+        STAGETIMER_THIS_GATE_ = outer_gate || thread->process != STAGETIMER_LOAD_(stagetimer_process_v2_)
+                                    ? outer_gate
+                                    : &thread->gate;
     }
     return ns;
 }
@@ -239,7 +239,7 @@ STAGETIMER_FOR_MACROS_ void stagetimer_close_binding_(stagetimer_scope scope, in
 }
 
 STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
-    stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     uint64_t end_ticks;
     if (!scope) {
         return 0;
@@ -253,6 +253,6 @@ STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
 }
 
 STAGETIMER_API_ stagetimer *stagetimer_current(void) {
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     return thread && thread->bindings && thread->lane ? thread->lane->target : NULL;
 }

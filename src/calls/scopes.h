@@ -14,7 +14,7 @@
 
 /* The calling thread, if its scopes are known to be on. */
 STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_if_on_(void) {
-    stagetimer_gate_ *gate = stagetimer_gate_v2_;
+    stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
     return stagetimer_known_on_(gate) ? stagetimer_thread_of_(gate) : NULL;
 }
 
@@ -99,12 +99,14 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, st
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push(const char *stage) {
-    return stagetimer_known_off_(stagetimer_gate_v2_) ? 0
-                                                      : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
+               ? 0
+               : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL);
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op, const char *shapes) {
-    return stagetimer_known_off_(stagetimer_gate_v2_) ? 0 : stagetimer_open_text_(op, STAGETIMER_OP_, shapes);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0
+                                                        : stagetimer_open_text_(op, STAGETIMER_OP_, shapes);
 }
 
 STAGETIMER_API_ bool stagetimer_wants_shapes(void) {
@@ -134,7 +136,7 @@ static inline STAGETIMER_PRINTF_(2, 0) size_t
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *format, ...) {
     stagetimer_formatted_ name;
-    if (stagetimer_known_off_(stagetimer_gate_v2_)) {
+    if (stagetimer_known_off_(STAGETIMER_THIS_GATE_)) {
         return 0;
     }
     va_list arguments;
@@ -190,7 +192,7 @@ STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index) {
             return scope;
         }
     }
-    return stagetimer_known_off_(stagetimer_gate_v2_) ? 0 : stagetimer_open_step_slowly_(index);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0 : stagetimer_open_step_slowly_(index);
 }
 
 /* The calling thread's frame for a handle. If it has none, the scope may be another thread's. */

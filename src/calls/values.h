@@ -34,7 +34,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetim
     const uint32_t at = name ? stagetimer_find_(&thread->lane->tree, thread->top->node, name) : 0;
     if (at) {
         stagetimer_update_value_(stagetimer_lane_at_(thread->lane, at), kind, amount);
-    } else if (!stagetimer_known_off_(stagetimer_gate_v2_)) {
+    } else if (!stagetimer_known_off_(STAGETIMER_THIS_GATE_)) {
         stagetimer_value_slowly_(text, kind, amount);
     }
 }

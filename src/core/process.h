@@ -50,7 +50,6 @@ struct stagetimer_process_ {
 
 /* Every file and library that the linker joins shares one of each. */
 STAGETIMER_SHARED_ stagetimer_process_ *stagetimer_process_v2_; /* NOLINT(misc-definitions-in-headers) */
-__thread stagetimer_gate_ *stagetimer_gate_v2_;                 /* NOLINT(misc-definitions-in-headers) */
 
 /* NULL if no file that is still loaded has offered one. */
 static inline const stagetimer_engine_ *stagetimer_engine_of_(const stagetimer_process_ *process) {

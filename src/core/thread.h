@@ -115,7 +115,7 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_of_(stagetimer_g
 /* The calling thread's record in a process, or NULL if it has none. A plugin that the linker kept apart from
  * its host has a state of its own, and reaches the host's through the handles that it is passed. */
 static inline stagetimer_thread_ *stagetimer_find_thread_(const stagetimer_process_ *process) {
-    stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     if (STAGETIMER_RARELY_(!thread || thread->process != process)) {
         return STAGETIMER_LOAD_(process->key_owner)
                    ? (stagetimer_thread_ *)stagetimer_key_value_(process->key)

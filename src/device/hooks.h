@@ -12,7 +12,7 @@ enum { STAGETIMER_NO_WORK_ = STAGETIMER_NOT_NOW + 1 };
 /* For a built-in device's hook: whether its thread is starting or stopping a profile, and so waits for the
  * other threads' work too. */
 static inline bool stagetimer_syncs_for_a_profile_(void) {
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     return thread && STAGETIMER_LOAD_(thread->writes);
 }
 

@@ -43,7 +43,7 @@ STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
 /* For a call that is about the calling thread, or the whole process. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_thread_(void) {
     stagetimer_caller_ caller = {NULL, NULL, &errno, errno};
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(stagetimer_gate_v2_);
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     stagetimer_process_ *process = thread ? thread->process : stagetimer_this_process_();
     if (process) {
         stagetimer_enter_process_(&caller, process);

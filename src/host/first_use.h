@@ -78,13 +78,13 @@ static inline void stagetimer_retire_thread_locked_(stagetimer_thread_ *thread) 
 /* A scope in a later destructor of the thread takes a record anew, and so brings us back here. */
 STAGETIMER_COLD_ void stagetimer_thread_exits_(void *record) {
     stagetimer_thread_ *thread = (stagetimer_thread_ *)record;
-    stagetimer_gate_v2_ = &thread->gate;
+    STAGETIMER_THIS_GATE_ = &thread->gate;
     stagetimer_forget_hooks_(thread);
     thread->inside = true;
     stagetimer_unwind_(thread, thread->frames);
     thread->inside = false;
     STAGETIMER_CHECK_(!thread->bindings && !thread->forwards && !thread->serving);
-    stagetimer_gate_v2_ = NULL;
+    STAGETIMER_THIS_GATE_ = NULL;
     stagetimer_lock_(&thread->process->lock);
     stagetimer_retire_thread_locked_(thread);
     stagetimer_unlock_(&thread->process->lock);
@@ -190,8 +190,8 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_proces
         }
     }
     stagetimer_unlock_(&process->lock);
-    if (is_ours && !stagetimer_gate_v2_ && thread) {
-        stagetimer_gate_v2_ = &thread->gate;
+    if (is_ours && !STAGETIMER_THIS_GATE_ && thread) {
+        STAGETIMER_THIS_GATE_ = &thread->gate;
     }
     if (!thread) {
         stagetimer_raise_(process->default_pipeline, STAGETIMER_NO_MEMORY_);

@@ -1,6 +1,7 @@
 /* The raw sources of time: the system's clocks, and the CPU's counter with whether it can be trusted. */
 #pragma once
 #include "descriptor.h"
+#include "windows/measures.h"
 
 /* A test build brings its own counter and monotonic clock. */
 #ifdef STAGETIMER_FAKE_CLOCK_
@@ -14,6 +15,7 @@ uint64_t stagetimer_fake_monotonic_ns_(void);
 #define STAGETIMER_X86_
 #endif
 
+#ifndef _WIN32
 static inline uint64_t stagetimer_system_ns_(int clock_id) {
     struct timespec now = {0, 0};
 #ifdef __APPLE__
@@ -23,6 +25,7 @@ static inline uint64_t stagetimer_system_ns_(int clock_id) {
 #endif
     return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
 }
+#endif
 
 static inline uint64_t stagetimer_monotonic_ns_(void) {
 #ifdef STAGETIMER_FAKE_CLOCK_

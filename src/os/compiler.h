@@ -16,7 +16,6 @@
 #endif
 #define STAGETIMER_ALWAYS_INLINE_ static inline __attribute__((always_inline))
 #define STAGETIMER_RARELY_(condition) __builtin_expect(!!(condition), 0)
-#define STAGETIMER_PRINTF_(at, first) __attribute__((format(printf, at, first)))
 
 /* For a function that reads other threads' data without their locks, and can bear what it finds. */
 #define STAGETIMER_RACY_ static __attribute__((noinline, unused, cold, no_sanitize_thread))
@@ -62,7 +61,3 @@ STAGETIMER_ALWAYS_INLINE_ double stagetimer_load_double_(const stagetimer_atomic
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_store_double_(stagetimer_atomic_double_ *field, double value) {
     __atomic_store(field, &value, __ATOMIC_RELAXED);
 }
-
-/* For a variable that every file and library that the linker joins is to share: `STAGETIMER_SHARED_ int x;`
- */
-#define STAGETIMER_SHARED_ __attribute__((weak, visibility("default")))

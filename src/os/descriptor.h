@@ -2,7 +2,9 @@
  * stderr, and none of our writes raises a signal. Functions that can fail return 0 or an errno. */
 #pragma once
 #include "thread.h"
+#include "windows/descriptor.h"
 
+#ifndef _WIN32
 /* <signal.h> would take common names, such as `signal`, from the program. */
 #if defined(__linux__) && !defined(__mips__) && !defined(__alpha__) && !defined(__sparc__) &&                \
     !defined(__hppa__)
@@ -82,10 +84,6 @@ STAGETIMER_COLD_ int stagetimer_write_some_(int descriptor, const char *bytes, s
     return error;
 }
 
-static inline int stagetimer_write_all_(int descriptor, const char *bytes, size_t count) {
-    return stagetimer_write_some_(descriptor, bytes, &count);
-}
-
 /* In one call, so that threads' reports do not interleave. */
 STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, size_t count) {
     stagetimer_signal_guard_ guard;
@@ -121,6 +119,11 @@ STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
         close(held[--count]);
     }
     errno = error;
+    return descriptor;
+}
+
+/* Our descriptor for one that the program has given us. */
+static inline int stagetimer_from_program_(int descriptor) {
     return descriptor;
 }
 
@@ -176,4 +179,9 @@ STAGETIMER_COLD_ void stagetimer_read_small_file_(const char *path, char *text, 
         close(descriptor);
     }
     stagetimer_restore_cancel_(cancel);
+}
+#endif
+
+static inline int stagetimer_write_all_(int descriptor, const char *bytes, size_t count) {
+    return stagetimer_write_some_(descriptor, bytes, &count);
 }

@@ -2,9 +2,6 @@
  * STAGETIMER_UNKNOWN_. Files are opened for each reading, so that we hold none that the host could close. */
 #pragma once
 #include "clocks.h"
-#include <sys/resource.h>
-
-#define STAGETIMER_UNKNOWN_ UINT64_MAX
 
 /* `clock_id` is the thread's CPU clock or the process's. Whoever asks has run, so 0 is no answer. */
 static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
@@ -12,6 +9,7 @@ static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
     return ns ? ns : STAGETIMER_UNKNOWN_;
 }
 
+#ifndef _WIN32
 /* The step in which the CPU clocks move, or a little more. A sandbox may move them only at the kernel's tick
  * and still claim a nanosecond, so this watches the thread's clock, for some microseconds. Keep the result.
  */
@@ -64,11 +62,6 @@ STAGETIMER_COLD_ bool stagetimer_reset_high_water_(void) {
     return is_reset;
 }
 
-typedef struct {
-    uint64_t minor_faults, major_faults; /* the thread's */
-    uint64_t peak_bytes;                 /* the process's high-water mark of resident memory */
-} stagetimer_usage_;
-
 static inline stagetimer_usage_ stagetimer_read_usage_(void) {
     stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_};
 #ifdef __linux__
@@ -87,3 +80,4 @@ static inline stagetimer_usage_ stagetimer_read_usage_(void) {
 #endif
     return usage;
 }
+#endif

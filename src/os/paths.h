@@ -1,12 +1,35 @@
 /* Files and folders by name. A path is UTF-8, and those that we make have slashes between their parts.
  * Functions that can fail return 0 or an errno. */
 #pragma once
-#include "system.h"
+#include "windows/paths.h"
 
-enum { STAGETIMER_PATH_SIZE_ = 4096 };
+#ifndef _WIN32
+#define STAGETIMER_HOME_ "HOME"    /* the variable that ~ stands for */
+#define STAGETIMER_SEPARATORS_ "/" /* what a file's own name cannot have */
 
-static inline int stagetimer_current_folder_(char *path, size_t size) {
-    return getcwd(path, size) ? 0 : errno;
+/* Whether the system keeps a file's name for itself. */
+static inline bool stagetimer_is_reserved_(const char *name) {
+    (void)name;
+    return false;
+}
+
+/* Makes a path absolute, without empty parts or parts that are a dot. */
+STAGETIMER_COLD_ int stagetimer_full_path_(char *full, size_t size, const char *path) {
+    if (*path != '/' && !getcwd(full, size)) {
+        return errno;
+    }
+    size_t used = *path == '/' || !full[1] ? 0 : strlen(full);
+    memcpy(full + used, "/", used ? 0 : 2);
+    for (size_t length; *path; path += length + (path[length] == '/')) {
+        length = strcspn(path, "/");
+        if (used + length + 2 > size) {
+            return ENAMETOOLONG;
+        }
+        if (length > 1 || (length == 1 && *path != '.')) {
+            used += (size_t)snprintf(full + used, size - used, "/%.*s", (int)length, path);
+        }
+    }
+    return 0;
 }
 
 static inline bool stagetimer_exists_(const char *path) {
@@ -39,29 +62,17 @@ STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
     rmdir(path);
 }
 
-/* Creates a folder and those above it, and checks that files can be made in it. */
-STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
-    char path[STAGETIMER_PATH_SIZE_];
+static inline int stagetimer_make_one_folder_(const char *path, unsigned mode) {
+    return mkdir(path, (mode_t)mode) ? errno : 0;
+}
+
+/* Checks that files can be made in something that exists. */
+static inline int stagetimer_check_folder_(const char *path) {
     struct stat found;
-    const size_t length = strlen(folder);
-    if (length >= sizeof path) {
-        return ENAMETOOLONG;
+    if (stat(path, &found) || !S_ISDIR(found.st_mode)) {
+        return ENOTDIR;
     }
-    for (size_t end = 1; end <= length; end++) {
-        if (end < length && folder[end] != '/') {
-            continue;
-        }
-        memcpy(path, folder, end);
-        path[end] = '\0';
-        const int error = mkdir(path, 0777) ? errno : EEXIST;
-        if (stat(path, &found)) {
-            return error;
-        }
-        if (!S_ISDIR(found.st_mode)) {
-            return ENOTDIR;
-        }
-    }
-    return access(folder, W_OK | X_OK) ? errno : 0;
+    return access(path, W_OK | X_OK) ? errno : 0;
 }
 
 /* Gives a finished file or folder its name, or fails with EEXIST: it never replaces another. */
@@ -76,3 +87,4 @@ STAGETIMER_COLD_ int stagetimer_publish_(const char *temporary, const char *path
     }
     return rename(temporary, path) ? errno : 0;
 }
+#endif

@@ -1,7 +1,8 @@
 /* The process: its variables, and the moments at which it forks, exits or unloads this file's code. */
 #pragma once
-#include "system.h"
+#include "windows/process.h"
 
+#ifndef _WIN32
 static inline int stagetimer_pid_(void) {
     return (int)getpid();
 }
@@ -15,6 +16,16 @@ extern int stagetimer_issetugid_(void) STAGETIMER_FROM_LIBC_("issetugid");
 #define STAGETIMER_IS_PRIVILEGED_() stagetimer_issetugid_()
 #endif
 
+static inline const char *stagetimer_variable_(const char *variable) {
+    return STAGETIMER_IS_PRIVILEGED_() ? NULL : getenv(variable);
+}
+
+static inline void stagetimer_at_fork_(void (*before)(void), void (*in_parent)(void),
+                                       void (*in_child)(void)) {
+    pthread_atfork(before, in_parent, in_child);
+}
+#endif
+
 #ifdef STAGETIMER_NO_ENVIRONMENT
 #define STAGETIMER_READS_ENVIRONMENT_ 0
 #else
@@ -24,16 +35,11 @@ extern int stagetimer_issetugid_(void) STAGETIMER_FROM_LIBC_("issetugid");
 /* A variable as it was typed. NULL if it is unset, in a process with raised privileges, and with
  * STAGETIMER_NO_ENVIRONMENT. */
 STAGETIMER_ALWAYS_INLINE_ const char *stagetimer_getenv_(const char *variable) {
-    return STAGETIMER_READS_ENVIRONMENT_ && !STAGETIMER_IS_PRIVILEGED_() ? getenv(variable) : NULL;
-}
-
-static inline void stagetimer_at_fork_(void (*before)(void), void (*in_parent)(void),
-                                       void (*in_child)(void)) {
-    pthread_atfork(before, in_parent, in_child);
+    return STAGETIMER_READS_ENVIRONMENT_ ? stagetimer_variable_(variable) : NULL;
 }
 
 /* Whether this file's code can leave the process before it exits. */
-#if defined(__PIC__) && !defined(__PIE__)
+#if defined(_WIN32) || (defined(__PIC__) && !defined(__PIE__))
 #define STAGETIMER_UNLOADABLE_ 1
 #else
 #define STAGETIMER_UNLOADABLE_ 0

@@ -1,14 +1,29 @@
-/* The system's headers, and the declarations that a strict dialect hides in them. */
+/* The system's headers, the declarations that a strict dialect hides in them, and what all systems share. */
 #pragma once
 #include "compiler.h"
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <pthread.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { STAGETIMER_PATH_SIZE_ = 4096, STAGETIMER_THREAD_NAME_SIZE_ = 32 };
+
+/* For a figure that the system does not give. */
+#define STAGETIMER_UNKNOWN_ UINT64_MAX
+
+typedef struct {
+    uint64_t minor_faults, major_faults; /* the thread's */
+    uint64_t peak_bytes;                 /* the process's high-water mark of resident memory */
+} stagetimer_usage_;
+
+#ifdef _WIN32
+#include <io.h>
+#else
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -47,3 +62,4 @@ int fileno(FILE *);
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): strings are joined */
 #define STAGETIMER_PREFIXED_(prefix, name) __asm__(STAGETIMER_QUOTE_(prefix) name)
 #define STAGETIMER_FROM_LIBC_(name) STAGETIMER_PREFIXED_(__USER_LABEL_PREFIX__, name)
+#endif

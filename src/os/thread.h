@@ -1,7 +1,8 @@
 /* The calling thread: who it is, a value that it keeps until it exits, waiting, and cancellation. */
 #pragma once
-#include "system.h"
+#include "windows/thread.h"
 
+#ifndef _WIN32
 #ifdef __linux__
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -25,8 +26,6 @@ static inline uint64_t stagetimer_thread_id_(void) {
     return id;
 }
 
-enum { STAGETIMER_THREAD_NAME_SIZE_ = 32 };
-
 static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE_]) {
     name[0] = '\0';
 #ifdef __linux__
@@ -39,7 +38,8 @@ static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE
 /* Under a key, each thread has one pointer of its own, which is NULL at first. */
 typedef pthread_key_t stagetimer_key_;
 
-/* A thread whose pointer is not NULL passes it to `at_thread_exit` as it exits. */
+/* A thread whose pointer is not NULL passes it to `at_thread_exit` as it exits. A file has one
+ * key at a time. */
 static inline bool stagetimer_create_key_(stagetimer_key_ *key, void (*at_thread_exit)(void *)) {
     return !pthread_key_create(key, at_thread_exit);
 }
@@ -55,6 +55,12 @@ static inline void *stagetimer_key_value_(stagetimer_key_ key) {
 
 static inline bool stagetimer_set_key_value_(stagetimer_key_ key, void *value) {
     return !pthread_setspecific(key, value);
+}
+
+/* Whether the process is ending, and its other threads have been stopped for good wherever they were. Windows
+ * does that before it runs a DLL's exit handlers. Nothing that those threads had to do can be waited for. */
+static inline bool stagetimer_others_were_killed_(void) {
+    return false;
 }
 
 /* A thread cannot be cancelled between these two. The first one's result goes to the second. */
@@ -79,3 +85,4 @@ STAGETIMER_COLD_ void stagetimer_sleep_us_(unsigned us) {
     nanosleep(&nap, NULL);
     stagetimer_restore_cancel_(cancel);
 }
+#endif
