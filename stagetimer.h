@@ -1199,11 +1199,11 @@ enum { STAGETIMER_UTF8_ = 65001 };
 
 /* These two return the length with its NUL, or 0 if there is no room. A `size` of 0 only asks for the length.
  */
-static inline int stagetimer_widen_(wchar_t *wide, int size, const char *string) {
+static inline int stagetimer_to_utf16_(wchar_t *wide, int size, const char *string) {
     return stagetimer_MultiByteToWideChar_(STAGETIMER_UTF8_, 0, string, -1, wide, size);
 }
 
-static inline int stagetimer_narrow_(char *string, int size, const wchar_t *wide) {
+static inline int stagetimer_to_utf8_(char *string, int size, const wchar_t *wide) {
     return stagetimer_WideCharToMultiByte_(STAGETIMER_UTF8_, 0, wide, -1, string, size, NULL, NULL);
 }
 
@@ -1231,7 +1231,7 @@ typedef struct {
 /* Past some 240 characters, an absolute path works only as \\?\C:\folder or \\?\UNC\server\folder. */
 STAGETIMER_COLD_ const wchar_t *stagetimer_widen_path_(stagetimer_wide_path_ *wide, const char *path) {
     wchar_t *start = wide->units + 8;
-    const int size = stagetimer_widen_(start, STAGETIMER_PATH_SIZE_, path);
+    const int size = stagetimer_to_utf16_(start, STAGETIMER_PATH_SIZE_, path);
     start[size ? size - 1 : 0] = L'\0';
     for (wchar_t *unit = start; *unit; unit++) {
         *unit = *unit == L'/' ? L'\\' : *unit;
@@ -1331,7 +1331,7 @@ static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE
     wchar_t *wide = NULL;
     memset(name, 0, STAGETIMER_THREAD_NAME_SIZE_);
     if (notices->describe_thread && notices->describe_thread(stagetimer_GetCurrentThread_(), &wide) >= 0) {
-        stagetimer_narrow_(name, STAGETIMER_THREAD_NAME_SIZE_ - 1, wide);
+        stagetimer_to_utf8_(name, STAGETIMER_THREAD_NAME_SIZE_ - 1, wide);
         stagetimer_LocalFree_(wide);
     }
 }
@@ -2047,7 +2047,7 @@ STAGETIMER_COLD_ int stagetimer_full_path_(char *full, size_t size, const char *
     wchar_t wide[STAGETIMER_PATH_SIZE_];
     const uint32_t units =
         stagetimer_GetFullPathNameW_(stagetimer_widen_path_(&given, path), STAGETIMER_PATH_SIZE_, wide, NULL);
-    if (!units || units >= STAGETIMER_PATH_SIZE_ || !stagetimer_narrow_(full, (int)size, wide)) {
+    if (!units || units >= STAGETIMER_PATH_SIZE_ || !stagetimer_to_utf8_(full, (int)size, wide)) {
         return units ? ENAMETOOLONG : stagetimer_failure_();
     }
     for (char *at = full; (at = strchr(at, '\\')) != NULL;) {
@@ -2086,7 +2086,7 @@ STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
         memcpy(path + length, "/*", 3);
         void *search = stagetimer_FindFirstFileW_(stagetimer_widen_path_(&wide, path), &found);
         for (bool more = (intptr_t)search != -1; more; more = stagetimer_FindNextFileW_(search, &found)) {
-            if (stagetimer_narrow_(name, (int)(STAGETIMER_PATH_SIZE_ - length - 1), found.name) &&
+            if (stagetimer_to_utf8_(name, (int)(STAGETIMER_PATH_SIZE_ - length - 1), found.name) &&
                 name[strspn(name, ".")]) {
                 stagetimer_remove_all_(path);
             }
@@ -2252,14 +2252,14 @@ static inline const char *stagetimer_keep_value_(stagetimer_kept_value_ *value) 
 STAGETIMER_COLD_ const char *stagetimer_variable_(const char *variable) {
     wchar_t name[64];
     const uint32_t units =
-        stagetimer_widen_(name, 64, variable) ? stagetimer_GetEnvironmentVariableW_(name, NULL, 0) : 0;
+        stagetimer_to_utf16_(name, 64, variable) ? stagetimer_GetEnvironmentVariableW_(name, NULL, 0) : 0;
     wchar_t *wide = units ? (wchar_t *)calloc(units, sizeof *wide) : NULL;
     const bool is_read = wide && stagetimer_GetEnvironmentVariableW_(name, wide, units) < units;
-    const int size = is_read ? stagetimer_narrow_(NULL, 0, wide) : 0;
+    const int size = is_read ? stagetimer_to_utf8_(NULL, 0, wide) : 0;
     stagetimer_kept_value_ *value =
         size ? (stagetimer_kept_value_ *)malloc(sizeof *value + (size_t)size) : NULL;
     if (value) {
-        stagetimer_narrow_((char *)(value + 1), size, wide);
+        stagetimer_to_utf8_((char *)(value + 1), size, wide);
     }
     free(wide);
     return value ? stagetimer_keep_value_(value) : NULL;

@@ -2,14 +2,17 @@
 #define _XOPEN_SOURCE 700
 #define _DARWIN_C_SOURCE
 #include "test.h"
-#include <dirent.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#ifndef _WIN32
+#include <dirent.h>
+#include <ftw.h>
+#include <sys/wait.h>
+#endif
 
 enum { MAX_TESTS = 1024, MAX_KEPT = 1 << 16, TIMEOUT_SECONDS = 240 };
 
@@ -105,6 +108,29 @@ const char *read_file(const char *path) {
     return test_keep(text);
 }
 
+int occurrences(const char *text, const char *part) {
+    const size_t length = strlen(part);
+    int count = 0;
+    for (; *text; text++) {
+        count += *text == *part && !strncmp(text, part, length);
+    }
+    return count;
+}
+
+#ifdef _WIN32
+/* There is no fork, so tests/windows/suites_test.sh starts each test itself. Without a name, this lists them.
+ */
+int main(int argc, char **argv) {
+    for (size_t i = 0; i < test_count; i++) {
+        if (argc < 2) {
+            puts(tests[i].name);
+        } else if (!strcmp(tests[i].name, argv[1])) {
+            tests[i].body();
+        }
+    }
+    return argc > 1 && !checks;
+}
+#else
 const char *list_folder(const char *path) {
     struct dirent **entries = NULL;
     const int count = scandir(path, &entries, NULL, alphasort);
@@ -120,15 +146,6 @@ const char *list_folder(const char *path) {
     free(entries);
     fclose(list);
     return test_keep(names);
-}
-
-int occurrences(const char *text, const char *part) {
-    const size_t length = strlen(part);
-    int count = 0;
-    for (; *text; text++) {
-        count += *text == *part && !strncmp(text, part, length);
-    }
-    return count;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *position) {
@@ -173,3 +190,4 @@ int main(int argc, char **argv) {
     }
     return failures != 0;
 }
+#endif

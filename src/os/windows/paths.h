@@ -25,7 +25,7 @@ STAGETIMER_COLD_ int stagetimer_full_path_(char *full, size_t size, const char *
     wchar_t wide[STAGETIMER_PATH_SIZE_];
     const uint32_t units =
         stagetimer_GetFullPathNameW_(stagetimer_widen_path_(&given, path), STAGETIMER_PATH_SIZE_, wide, NULL);
-    if (!units || units >= STAGETIMER_PATH_SIZE_ || !stagetimer_narrow_(full, (int)size, wide)) {
+    if (!units || units >= STAGETIMER_PATH_SIZE_ || !stagetimer_to_utf8_(full, (int)size, wide)) {
         return units ? ENAMETOOLONG : stagetimer_failure_();
     }
     for (char *at = full; (at = strchr(at, '\\')) != NULL;) {
@@ -64,7 +64,7 @@ STAGETIMER_COLD_ void stagetimer_remove_all_(char path[STAGETIMER_PATH_SIZE_]) {
         memcpy(path + length, "/*", 3);
         void *search = stagetimer_FindFirstFileW_(stagetimer_widen_path_(&wide, path), &found);
         for (bool more = (intptr_t)search != -1; more; more = stagetimer_FindNextFileW_(search, &found)) {
-            if (stagetimer_narrow_(name, (int)(STAGETIMER_PATH_SIZE_ - length - 1), found.name) &&
+            if (stagetimer_to_utf8_(name, (int)(STAGETIMER_PATH_SIZE_ - length - 1), found.name) &&
                 name[strspn(name, ".")]) {
                 stagetimer_remove_all_(path);
             }

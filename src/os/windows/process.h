@@ -38,14 +38,14 @@ static inline const char *stagetimer_keep_value_(stagetimer_kept_value_ *value) 
 STAGETIMER_COLD_ const char *stagetimer_variable_(const char *variable) {
     wchar_t name[64];
     const uint32_t units =
-        stagetimer_widen_(name, 64, variable) ? stagetimer_GetEnvironmentVariableW_(name, NULL, 0) : 0;
+        stagetimer_to_utf16_(name, 64, variable) ? stagetimer_GetEnvironmentVariableW_(name, NULL, 0) : 0;
     wchar_t *wide = units ? (wchar_t *)calloc(units, sizeof *wide) : NULL;
     const bool is_read = wide && stagetimer_GetEnvironmentVariableW_(name, wide, units) < units;
-    const int size = is_read ? stagetimer_narrow_(NULL, 0, wide) : 0;
+    const int size = is_read ? stagetimer_to_utf8_(NULL, 0, wide) : 0;
     stagetimer_kept_value_ *value =
         size ? (stagetimer_kept_value_ *)malloc(sizeof *value + (size_t)size) : NULL;
     if (value) {
-        stagetimer_narrow_((char *)(value + 1), size, wide);
+        stagetimer_to_utf8_((char *)(value + 1), size, wide);
     }
     free(wide);
     return value ? stagetimer_keep_value_(value) : NULL;

@@ -77,7 +77,7 @@ static inline void stagetimer_thread_name_(char name[STAGETIMER_THREAD_NAME_SIZE
     wchar_t *wide = NULL;
     memset(name, 0, STAGETIMER_THREAD_NAME_SIZE_);
     if (notices->describe_thread && notices->describe_thread(stagetimer_GetCurrentThread_(), &wide) >= 0) {
-        stagetimer_narrow_(name, STAGETIMER_THREAD_NAME_SIZE_ - 1, wide);
+        stagetimer_to_utf8_(name, STAGETIMER_THREAD_NAME_SIZE_ - 1, wide);
         stagetimer_LocalFree_(wide);
     }
 }

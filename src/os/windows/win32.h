@@ -61,11 +61,11 @@ enum { STAGETIMER_UTF8_ = 65001 };
 
 /* These two return the length with its NUL, or 0 if there is no room. A `size` of 0 only asks for the length.
  */
-static inline int stagetimer_widen_(wchar_t *wide, int size, const char *string) {
+static inline int stagetimer_to_utf16_(wchar_t *wide, int size, const char *string) {
     return stagetimer_MultiByteToWideChar_(STAGETIMER_UTF8_, 0, string, -1, wide, size);
 }
 
-static inline int stagetimer_narrow_(char *string, int size, const wchar_t *wide) {
+static inline int stagetimer_to_utf8_(char *string, int size, const wchar_t *wide) {
     return stagetimer_WideCharToMultiByte_(STAGETIMER_UTF8_, 0, wide, -1, string, size, NULL, NULL);
 }
 
@@ -93,7 +93,7 @@ typedef struct {
 /* Past some 240 characters, an absolute path works only as \\?\C:\folder or \\?\UNC\server\folder. */
 STAGETIMER_COLD_ const wchar_t *stagetimer_widen_path_(stagetimer_wide_path_ *wide, const char *path) {
     wchar_t *start = wide->units + 8;
-    const int size = stagetimer_widen_(start, STAGETIMER_PATH_SIZE_, path);
+    const int size = stagetimer_to_utf16_(start, STAGETIMER_PATH_SIZE_, path);
     start[size ? size - 1 : 0] = L'\0';
     for (wchar_t *unit = start; *unit; unit++) {
         *unit = *unit == L'/' ? L'\\' : *unit;
