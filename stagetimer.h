@@ -8651,8 +8651,8 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
 }
 
 /* ==== src/vendors/library.h ==== */
-/* Finding a runtime's functions in the copy that the program has loaded. Nothing is ever loaded here, and
- * only a program that names such a runtime refers to dlopen. */
+/* Finding a runtime's functions in the copy that the program has loaded. Every call of the dynamic loader is
+ * in this file, and only a program that names such a runtime refers to the loader. */
 #include <dlfcn.h>
 
 #ifdef RTLD_NOLOAD
@@ -8660,6 +8660,9 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
 #else
 #define STAGETIMER_NOLOAD_ 0x10 /* macOS hides it under _POSIX_C_SOURCE */
 #endif
+
+/* Why a library's functions were not found. */
+enum { STAGETIMER_NOT_FOUND_ = -1, STAGETIMER_INSTALLED_BUT_NOT_LOADED_ = -2 };
 
 /* For a probe or a capture's start: gives the reason for an error code, if it is one, and returns it. */
 static inline int stagetimer_because_(int code, const char *reason, char *why, size_t why_size) {
@@ -8671,7 +8674,7 @@ static inline int stagetimer_because_(int code, const char *reason, char *why, s
 
 /* The first of `files` that is loaded and has `name`, or else the program if it has. The handle is never
  * closed, so that the functions outlive the host's own dlclose. */
-static inline void *stagetimer_loaded_(const char *const *files, const char *name) {
+static inline void *stagetimer_loaded_(const char *const *files, const char *name, bool *is_installed) {
     for (;; files++) {
         void *library = dlopen(*files, *files ? RTLD_LAZY | STAGETIMER_NOLOAD_ : RTLD_LAZY);
         if (library && dlsym(library, name)) {
@@ -8679,6 +8682,10 @@ static inline void *stagetimer_loaded_(const char *const *files, const char *nam
         }
         if (library) {
             dlclose(library);
+        } else if (*files) {
+            /* For a file that is there but not loaded, glibc has no message, and musl has this one. */
+            const char *message = dlerror();
+            *is_installed = *is_installed || !message || strstr(message, "not already loaded");
         }
         if (!*files) {
             return NULL;
@@ -8686,31 +8693,20 @@ static inline void *stagetimer_loaded_(const char *const *files, const char *nam
     }
 }
 
-/* Returns whether the table had been filled already; with a `size` of 0, that is all it does. */
-static inline bool stagetimer_fill_once_(void *table, const void *functions, size_t size) {
+/* Fills `table`, a struct of function pointers in the order of `names`, unless `*is_bound`. Both lists end
+ * with NULL, and a name that starts with '?' may be missing. Returns 0, or a failure with its cause in `why`.
+ */
+STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, bool *is_bound, const char *const *files,
+                                              const char *const *names, char *why, size_t why_size) {
     static stagetimer_spinlock_ lock; /* guards the filling of tables; never held while the loader runs */
-    void *first = NULL;
-    stagetimer_lock_(&lock);
-    memcpy(&first, table, sizeof first);
-    memcpy(table, functions, first ? 0 : size);
-    stagetimer_unlock_(&lock);
-    return first != NULL;
-}
-
-static inline bool stagetimer_is_bound_(void *table) {
-    return stagetimer_fill_once_(table, "", 0);
-}
-
-/* Fills `table`, a zeroed struct of function pointers in the order of `names`, once. Both lists end with
- * NULL, and a name that starts with '?' may be missing. Returns 0, or -1 with the cause in `why`. */
-STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, const char *const *files, const char *const *names,
-                                              char *why, size_t why_size) {
+    const int saved_errno = errno;
     void *found[24] = {NULL};
     size_t count = 0;
-    if (stagetimer_is_bound_(table)) {
+    bool is_installed = false;
+    if (STAGETIMER_LOAD_(*is_bound)) {
         return 0;
     }
-    void *library = stagetimer_loaded_(files, names[0]);
+    void *library = stagetimer_loaded_(files, names[0], &is_installed);
     for (; library && names[count]; count++) {
         const bool optional = *names[count] == '?';
         found[count] = dlsym(library, names[count] + optional);
@@ -8719,14 +8715,57 @@ STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, const char *const *fi
         }
     }
     dlerror(); /* our misses are not the host's */
-    if (!library || names[count]) {
+    errno = saved_errno;
+    if (names[count]) {
         snprintf(why, why_size, library ? "the loaded %s has no %s" : "no %s is loaded to provide %s",
                  files[0], names[count]);
-        return -1;
+        return !library && is_installed ? STAGETIMER_INSTALLED_BUT_NOT_LOADED_ : STAGETIMER_NOT_FOUND_;
     }
-    stagetimer_fill_once_(table, found, count * sizeof *found);
+    stagetimer_lock_(&lock);
+    memcpy(table, found, *is_bound ? 0 : count * sizeof *found);
+    STAGETIMER_STORE_(*is_bound, true);
+    stagetimer_unlock_(&lock);
     return 0;
 }
+
+/* A library is a list of NEED(result, our name, the vendor's name, parameters), with MAYBE for a function
+ * that is NULL where the loaded version lacks it. Given the list and the library's file names, this defines
+ * the table stagetimer_NAME_(), and stagetimer_bind_NAME_(why, why_size), which fills the table. */
+#define STAGETIMER_LIBRARY_(name, functions, ...)                                                            \
+    typedef struct {                                                                                         \
+        functions(STAGETIMER_POINTER_TO_, STAGETIMER_POINTER_TO_)                                            \
+    } stagetimer_##name##_calls_;                                                                            \
+    static inline stagetimer_##name##_calls_ *stagetimer_##name##_(void) {                                   \
+        static stagetimer_##name##_calls_ calls;                                                             \
+        return &calls;                                                                                       \
+    }                                                                                                        \
+    static inline int stagetimer_bind_##name##_(char *why, size_t why_size) {                                \
+        static const char *const names[] = {functions(STAGETIMER_NEEDED_, STAGETIMER_OPTIONAL_) NULL};       \
+        static bool is_bound;                                                                                \
+        const char *const files[] = {__VA_ARGS__, NULL};                                                     \
+        return stagetimer_bind_library_(stagetimer_##name##_(), &is_bound, files, names, why, why_size);     \
+    }
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define STAGETIMER_POINTER_TO_(result, ours, theirs, parameters) result(*ours) parameters;
+#define STAGETIMER_NEEDED_(result, ours, theirs, parameters) #theirs,
+#define STAGETIMER_OPTIONAL_(result, ours, theirs, parameters) "?" #theirs,
+
+#ifdef STAGETIMER_CUDA
+/* Returns NULL, or the loader's reason for failing. */
+static inline const char *stagetimer_load_library_(const char *file) {
+    return dlopen(file, RTLD_LAZY) ? NULL : dlerror();
+}
+
+extern int stagetimer_dladdr_(const void *address, const char *info[4]) STAGETIMER_FROM_LIBC_("dladdr");
+
+/* Keeps the shared library that holds `address` from ever being unloaded. */
+static inline void stagetimer_pin_library_(const void *address) {
+    const char *info[4] = {NULL};
+    if (stagetimer_dladdr_(address, info) && !dlopen(info[0], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
+        dlerror(); /* the address is in the program itself */
+    }
+}
+#endif
 
 /* A device that has no events. */
 static inline stagetimer_device stagetimer_plain_device_(const char *name, void *user, int (*sync)(void *),
@@ -8736,11 +8775,14 @@ static inline stagetimer_device stagetimer_plain_device_(const char *name, void 
 }
 
 /* ==== src/vendors/gpu.h ==== */
-/* The hooks of CUDA, HIP and Ascend, whose calls mirror each other. Each hook is a visit, which leaves the
- * thread's last error, capture mode, context and current device as it found them. */
+/* The hooks of CUDA, HIP and Ascend, whose calls mirror each other. Work runs in a place: a context, or in
+ * HIP a device. Each hook is a visit to a place, and leaves the thread's last error, capture mode and own
+ * place as it found them. */
 
 enum {
     STAGETIMER_GPU_RELAXED_ = 2, /* the capture mode in which our calls cannot ruin another stream's graph */
+    STAGETIMER_GPU_PER_THREAD_ = 2, /* the handle of a thread's default stream; named streams' are higher */
+    /* Errors: */
     STAGETIMER_GPU_NO_MEMORY_ = 2,
     STAGETIMER_GPU_UNLOADING_ = 4,
     STAGETIMER_GPU_NO_DRIVER_ = 35,
@@ -8750,102 +8792,119 @@ enum {
     STAGETIMER_GPU_IMPLICIT_ = 906 /* the legacy stream's answer while a blocking stream captures */
 };
 
-typedef struct {
-    int (*peek_error)(void);
-    int (*take_error)(void);
-    int (*exchange_mode)(int *mode);
-    int (*count_devices)(int *count);
-    int (*get_device)(int *device);
-    int (*set_device)(int device);
-    int (*sync_device)(void);
-    int (*sync_stream)(void *stream);
-    int (*is_capturing)(void *stream, int *status);
-    int (*create)(void **event, unsigned flags);
-    int (*record)(void *event, void *stream);
-    int (*query)(void *event);
-    int (*wait)(void *event);
-    int (*elapsed)(float *ms, void *from, void *to);
-    int (*destroy)(void *event);
-    int (*memory)(size_t *free_bytes, size_t *total_bytes);
-    int (*device_of)(void *stream); /* NULL where a visit is always on its stream's device */
-} stagetimer_gpu_calls_;
+#define STAGETIMER_GPU_FUNCTIONS_(NEED, prefix)                                                              \
+    NEED(int, peek_error, prefix##PeekAtLastError, (void))                                                   \
+    NEED(int, take_error, prefix##GetLastError, (void))                                                      \
+    NEED(int, exchange_mode, prefix##ThreadExchangeStreamCaptureMode, (int *mode))                           \
+    NEED(int, count_devices, prefix##GetDeviceCount, (int *count))                                           \
+    NEED(int, get_device, prefix##GetDevice, (int *device))                                                  \
+    NEED(int, sync_device, prefix##DeviceSynchronize, (void))                                                \
+    NEED(int, sync_stream, prefix##StreamSynchronize, (void *stream))                                        \
+    NEED(int, is_capturing, prefix##StreamIsCapturing, (void *stream, int *status))                          \
+    NEED(int, create, prefix##EventCreateWithFlags, (void **event, unsigned flags))                          \
+    NEED(int, record, prefix##EventRecord, (void *event, void *stream))                                      \
+    NEED(int, query, prefix##EventQuery, (void *event))                                                      \
+    NEED(int, wait, prefix##EventSynchronize, (void *event))                                                 \
+    NEED(int, elapsed, prefix##EventElapsedTime, (float *ms, void *from, void *to))                          \
+    NEED(int, destroy, prefix##EventDestroy, (void *event))                                                  \
+    NEED(int, memory, prefix##MemGetInfo, (size_t * free_bytes, size_t * total_bytes))
+
+typedef struct stagetimer_visit_ stagetimer_visit_;
 
 typedef struct {
-    void *event;
-    void *context; /* that the event was made in; NULL in HIP */
+    STAGETIMER_GPU_FUNCTIONS_(STAGETIMER_POINTER_TO_, )
+    /* Sets the visit's `own` place, and if it has no `place` yet, sets that to the stream's. */
+    int (*locate)(stagetimer_visit_ *visit, void *stream);
+    int (*go_to)(void *place);
+    int (*go_back_to)(void *own);
+    /* The next place in which the program has worked, or NULL. `*cursor` starts at 0. */
+    void *(*next_place)(int *cursor);
+} stagetimer_gpu_;
+
+typedef stagetimer_gpu_ (*stagetimer_runtime_)(void);
+
+struct stagetimer_visit_ {
+    stagetimer_gpu_ gpu;
+    void *place, *own; /* NULL for a thread that has no context */
+    int code;          /* the first failure; with one, no further call is made */
+    int host_error, host_mode;
+    int busy_code;   /* one more error that means "not now" in this runtime, or 0 */
+    bool is_guessed; /* the thread may be in this place only because it never chose one */
+    bool has_moved, is_relaxed;
+};
+
+typedef struct {
+    stagetimer_runtime_ runtime;
+    void *event, *place;
     int device;
     size_t order; /* of its last recording, among all markers' */
 } stagetimer_marker_;
 
-typedef struct {
-    const stagetimer_gpu_calls_ *call;
-    void *context;
-    void *own_context;            /* the thread's, before the visit */
-    void (*give_back)(void *own); /* set if the thread has borrowed `context` */
-    int busy_code;                /* one more error that means "not now" in this runtime, or 0 */
-    int host_error, host_mode;
-    int code; /* the first failure; with one, no further call is made */
-    bool relaxed;
-} stagetimer_visit_;
-
-static inline stagetimer_visit_ stagetimer_new_visit_(const stagetimer_gpu_calls_ *call) {
-    const stagetimer_visit_ visit = {call, NULL, NULL, NULL, 0, 0, STAGETIMER_GPU_RELAXED_, 0, false};
-    return visit;
-}
-
 /* The error that the host has yet to read, or 0. */
-static inline int stagetimer_unread_error_(const stagetimer_gpu_calls_ *call) {
-    const int code = call->peek_error();
+static inline int stagetimer_unread_error_(const stagetimer_gpu_ *gpu) {
+    const int code = gpu->peek_error();
     return code == STAGETIMER_GPU_NOT_READY_ ? 0 : code;
 }
 
-/* Begins a visit, unless it has a code already. */
-STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_gpu_enter_(stagetimer_visit_ visit) {
-    if (!visit.code) {
-        visit.host_error = stagetimer_unread_error_(visit.call);
-        visit.code = visit.call->exchange_mode(&visit.host_mode);
-        visit.relaxed = !visit.code;
-        if (visit.code && !visit.host_error) {
-            visit.call->take_error();
-        }
+/* Begins a visit to `place`, or for NULL to the stream's. Where there is no place, no work has been queued.
+ */
+STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_gpu_enter_(stagetimer_runtime_ runtime, void *stream,
+                                                             void *place) {
+    stagetimer_visit_ visit = {runtime(), place, NULL, 0, 0, STAGETIMER_GPU_RELAXED_, 0, false, false, false};
+    visit.host_error = stagetimer_unread_error_(&visit.gpu);
+    visit.code = visit.gpu.locate(&visit, stream);
+    if (!visit.code && !visit.place) {
+        visit.code = STAGETIMER_NO_WORK_;
+    } else if (!visit.code && visit.place != visit.own) {
+        visit.code = visit.gpu.go_to(visit.place);
+        visit.has_moved = !visit.code;
     }
+    visit.is_relaxed = !visit.code && visit.gpu.exchange_mode && !visit.gpu.exchange_mode(&visit.host_mode);
     return visit;
 }
 
-STAGETIMER_NOINLINE_ int stagetimer_gpu_leave_(stagetimer_visit_ visit, int code) {
-    if (visit.relaxed) {
-        visit.call->exchange_mode(&visit.host_mode);
+/* The same for a visit that uses the stream, which it must not do while the stream captures a graph. */
+STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_gpu_visit_(stagetimer_runtime_ runtime, void *stream,
+                                                             void *place) {
+    stagetimer_visit_ visit = stagetimer_gpu_enter_(runtime, stream, place);
+    int capturing = 0;
+    visit.code = visit.code ? visit.code : visit.gpu.is_capturing(stream, &capturing);
+    visit.code = !visit.code && capturing ? (int)STAGETIMER_NOT_NOW : visit.code;
+    return visit;
+}
+
+/* Ends a visit, and returns its code as a hook's answer. */
+STAGETIMER_NOINLINE_ int stagetimer_gpu_leave_(stagetimer_visit_ *visit) {
+    const int code = visit->code;
+    if (visit->is_relaxed) {
+        visit->gpu.exchange_mode(&visit->host_mode);
     }
-    if (visit.relaxed && !visit.host_error) {
-        visit.call->take_error();
+    if (visit->has_moved) {
+        visit->gpu.go_back_to(visit->own);
     }
-    if (visit.give_back) {
-        visit.give_back(visit.own_context);
+    if (!visit->host_error) {
+        visit->gpu.take_error();
     }
     const bool later = code == STAGETIMER_GPU_NOT_READY_ || code == STAGETIMER_GPU_IMPLICIT_ ||
-                       code == STAGETIMER_GPU_UNLOADING_ || (code && code == visit.busy_code);
+                       code == STAGETIMER_GPU_UNLOADING_ || (code && code == visit->busy_code);
     return later ? (int)STAGETIMER_NOT_NOW : code;
 }
 
-/* 0 if the stream may be used, or what the hook must answer. */
-static inline int stagetimer_gpu_ask_(stagetimer_visit_ visit, void *stream) {
-    int capturing = 0;
-    const int code = visit.code ? visit.code : visit.call->is_capturing(stream, &capturing);
-    return !code && capturing ? (int)STAGETIMER_NOT_NOW : code;
-}
-
-/* It starts the driver, but creates no context. */
-STAGETIMER_COLD_ int stagetimer_gpu_probe_(const stagetimer_gpu_calls_ *call, char *why, size_t why_size) {
+/* Starts the driver, but creates no context. */
+STAGETIMER_COLD_ int stagetimer_gpu_probe_(stagetimer_runtime_ runtime, char *why, size_t why_size) {
+    const stagetimer_gpu_ gpu = runtime();
+    const int host_error = stagetimer_unread_error_(&gpu);
     int count = 0;
-    const int host_error = stagetimer_unread_error_(call);
-    int code = call->count_devices(&count);
-    code = !code && !count ? (int)STAGETIMER_GPU_NO_DEVICE_ : code;
+    const int code = gpu.count_devices(&count);
     const char *reason = code == STAGETIMER_GPU_NO_DRIVER_   ? "no driver, or one older than the runtime"
                          : code == STAGETIMER_GPU_NO_DEVICE_ ? "no device"
                                                              : NULL;
     snprintf(why, why_size, "%s (error %d)", reason ? reason : "the runtime cannot start", code);
     if (!host_error) {
-        call->take_error();
+        gpu.take_error();
+    }
+    if (!code) {
+        return stagetimer_because_(-!count, "no device", why, why_size);
     }
     /* Another error that was there before us is the host's, and no reason to give the device up for good. */
     return reason || code != host_error ? code : 0;
@@ -8855,85 +8914,105 @@ static inline int stagetimer_not_started_(char *why, size_t why_size) {
     return stagetimer_because_(STAGETIMER_NOT_NOW, "the program has not started the GPU yet", why, why_size);
 }
 
-static inline int stagetimer_gpu_sync_(stagetimer_visit_ visit, void *stream, bool whole_device) {
-    int code = stagetimer_gpu_ask_(visit, stream);
-    code = code ? code : whole_device ? visit.call->sync_device() : visit.call->sync_stream(stream);
-    return stagetimer_gpu_leave_(visit, code == STAGETIMER_NO_WORK_ ? 0 : code);
+static inline int stagetimer_sync_and_leave_(stagetimer_visit_ *visit, void *stream, bool whole_device) {
+    if (!visit->code) {
+        visit->code = whole_device ? visit->gpu.sync_device() : visit->gpu.sync_stream(stream);
+    }
+    const int code = stagetimer_gpu_leave_(visit);
+    return code == STAGETIMER_NO_WORK_ ? 0 : code;
 }
 
-/* Gives the marker an event of the stream's device, which need not be the thread's. One that it has from an
- * earlier use may be another device's. */
-static inline int stagetimer_gpu_prepare_(stagetimer_visit_ visit, void *stream, stagetimer_marker_ *marker) {
-    const stagetimer_gpu_calls_ *call = visit.call;
-    int current = 0;
-    int code = call->get_device(&current);
-    const int device = call->device_of ? call->device_of(stream) : current;
-    if (code || (marker->event && marker->device == device && marker->context == visit.context)) {
-        return code;
-    }
-    if (marker->event) {
-        call->destroy(marker->event);
-        marker->event = NULL;
-    }
-    marker->device = device;
-    marker->context = visit.context;
-    const bool moved = device >= 0 && device != current && !call->set_device(device);
-    code = call->create(&marker->event, 0);
-    if (moved) {
-        call->set_device(current);
+/* Waits in every place in which the program has worked. Returns the first failure. */
+STAGETIMER_COLD_ int stagetimer_sync_everywhere_(stagetimer_runtime_ runtime, void *stream,
+                                                 bool whole_device) {
+    int cursor = 0;
+    int code = 0;
+    for (void *place; (place = runtime().next_place(&cursor)) != NULL;) {
+        stagetimer_visit_ visit = stagetimer_gpu_visit_(runtime, stream, place);
+        const int result = stagetimer_sync_and_leave_(&visit, stream, whole_device);
+        code = code ? code : result;
     }
     return code;
 }
 
-static inline int stagetimer_gpu_mark_(stagetimer_visit_ visit, void *stream, void **handle) {
-    static size_t recordings; /* atomic */
-    int code = stagetimer_gpu_ask_(visit, stream);
-    if (!code && !*handle && (*handle = calloc(1, sizeof(stagetimer_marker_))) == NULL) {
-        code = STAGETIMER_GPU_NO_MEMORY_;
+/* Any thread may start or stop a profile. One that is not where the work is waits for the other threads'
+ * work, and only a whole device includes their default streams. */
+STAGETIMER_NOINLINE_ int stagetimer_gpu_sync_(stagetimer_runtime_ runtime, void *stream, bool whole_device) {
+    stagetimer_visit_ visit = stagetimer_gpu_visit_(runtime, stream, NULL);
+    if ((visit.code == STAGETIMER_NO_WORK_ || visit.is_guessed) && stagetimer_syncs_for_a_profile_()) {
+        stagetimer_gpu_leave_(&visit);
+        return stagetimer_sync_everywhere_(runtime, stream,
+                                           whole_device || (uintptr_t)stream == STAGETIMER_GPU_PER_THREAD_);
     }
-    stagetimer_marker_ *marker = (stagetimer_marker_ *)*handle;
-    code = code ? code : stagetimer_gpu_prepare_(visit, stream, marker);
-    if (!code) {
-        marker->order = STAGETIMER_ADD_(recordings, 1);
-        code = visit.call->record(marker->event, stream);
-    }
-    return stagetimer_gpu_leave_(visit, code);
+    return stagetimer_sync_and_leave_(&visit, stream, whole_device);
 }
 
-static inline int stagetimer_gpu_poll_(stagetimer_visit_ visit, void *stream,
-                                       const stagetimer_marker_ *marker, bool wait) {
-    const int code = stagetimer_gpu_ask_(visit, stream);
-    return stagetimer_gpu_leave_(visit, code   ? code
-                                        : wait ? visit.call->wait(marker->event)
-                                               : visit.call->query(marker->event));
+/* Gives the marker an event of the visit's place. One that it has from an earlier use may be another's. */
+static inline int stagetimer_gpu_prepare_(const stagetimer_visit_ *visit, stagetimer_marker_ *marker) {
+    if (marker->event && marker->place == visit->place) {
+        return 0;
+    }
+    if (marker->event) {
+        visit->gpu.destroy(marker->event);
+        marker->event = NULL;
+    }
+    marker->place = visit->place;
+    const int code = visit->gpu.get_device(&marker->device);
+    return code ? code : visit->gpu.create(&marker->event, 0);
+}
+
+STAGETIMER_NOINLINE_ int stagetimer_gpu_mark_(stagetimer_runtime_ runtime, void *stream, void **handle) {
+    static size_t recordings; /* atomic */
+    if (!*handle && (*handle = calloc(1, sizeof(stagetimer_marker_))) == NULL) {
+        return STAGETIMER_GPU_NO_MEMORY_;
+    }
+    stagetimer_marker_ *marker = (stagetimer_marker_ *)*handle;
+    stagetimer_visit_ visit = stagetimer_gpu_visit_(runtime, stream, NULL);
+    marker->runtime = runtime;
+    marker->order = STAGETIMER_ADD_(recordings, 1);
+    visit.code = visit.code ? visit.code : stagetimer_gpu_prepare_(&visit, marker);
+    visit.code = visit.code ? visit.code : visit.gpu.record(marker->event, stream);
+    return stagetimer_gpu_leave_(&visit);
+}
+
+static inline int stagetimer_gpu_poll_(void *stream, void *handle, bool wait) {
+    const stagetimer_marker_ *marker = (const stagetimer_marker_ *)handle;
+    stagetimer_visit_ visit = stagetimer_gpu_visit_(marker->runtime, stream, marker->place);
+    visit.code = visit.code ? visit.code : (wait ? visit.gpu.wait : visit.gpu.query)(marker->event);
+    return stagetimer_gpu_leave_(&visit);
 }
 
 /* The runtime gets the two in the order that they were recorded, since Ascend promises no more. */
-static inline int stagetimer_gpu_elapsed_(stagetimer_visit_ visit, void *stream,
-                                          const stagetimer_marker_ *from, const stagetimer_marker_ *to,
-                                          int64_t *ns) {
-    const bool reversed = to->order - from->order > SIZE_MAX / 2;
+static inline int stagetimer_gpu_elapsed_(void *stream, void *from, void *to, int64_t *ns) {
+    const bool reversed =
+        ((stagetimer_marker_ *)to)->order - ((stagetimer_marker_ *)from)->order > SIZE_MAX / 2;
+    const stagetimer_marker_ *first = (const stagetimer_marker_ *)(reversed ? to : from);
+    const stagetimer_marker_ *second = (const stagetimer_marker_ *)(reversed ? from : to);
+    stagetimer_visit_ visit = stagetimer_gpu_visit_(first->runtime, stream, first->place);
     float ms = 0;
-    int code = stagetimer_gpu_ask_(visit, stream);
-    code =
-        code ? code : visit.call->elapsed(&ms, (reversed ? to : from)->event, (reversed ? from : to)->event);
+    visit.code = visit.code ? visit.code : visit.gpu.elapsed(&ms, first->event, second->event);
     *ns = (int64_t)((double)ms * (reversed ? -1e6 : 1e6));
-    return stagetimer_gpu_leave_(visit, code);
+    return stagetimer_gpu_leave_(&visit);
 }
 
 /* Asks nothing of the stream, which may be gone by now. */
-static inline void stagetimer_gpu_release_(stagetimer_visit_ visit, stagetimer_marker_ *marker) {
-    stagetimer_gpu_leave_(visit, visit.code || !marker->event ? 0 : visit.call->destroy(marker->event));
-    free(marker);
+static inline void stagetimer_gpu_release_(void *stream, void *handle) {
+    const stagetimer_marker_ *marker = (const stagetimer_marker_ *)handle;
+    if (marker->event) {
+        stagetimer_visit_ visit = stagetimer_gpu_enter_(marker->runtime, stream, marker->place);
+        visit.code = visit.code ? visit.code : visit.gpu.destroy(marker->event);
+        stagetimer_gpu_leave_(&visit);
+    }
+    free(handle);
 }
 
-static inline int stagetimer_gpu_memory_(stagetimer_visit_ visit, void *stream, uint64_t *used_bytes) {
+static inline int stagetimer_gpu_memory_(stagetimer_runtime_ runtime, void *stream, uint64_t *used_bytes) {
+    stagetimer_visit_ visit = stagetimer_gpu_visit_(runtime, stream, NULL);
     size_t free_bytes = 0;
     size_t total_bytes = 0;
-    int code = stagetimer_gpu_ask_(visit, stream);
-    code = code ? code : visit.call->memory(&free_bytes, &total_bytes);
+    visit.code = visit.code ? visit.code : visit.gpu.memory(&free_bytes, &total_bytes);
     *used_bytes = total_bytes - free_bytes;
-    return stagetimer_gpu_leave_(visit, code);
+    return stagetimer_gpu_leave_(&visit);
 }
 
 static inline int stagetimer_gpu_device_of_(void *stream, void *marker) {
@@ -8941,113 +9020,71 @@ static inline int stagetimer_gpu_device_of_(void *stream, void *marker) {
     return ((const stagetimer_marker_ *)marker)->device;
 }
 
-/* A hook's `user` is its stream, so each runtime needs entry points of its own. This defines them, and
- * stagetimer_NAME_device_, from three functions of the runtime's: stagetimer_NAME_probe_, _wait_ and _visit_.
- * A visit is to the place of its marker, or for NULL to that of its stream. */
+/* A hook's `user` is its stream, so the hooks that get no marker cannot tell their runtime. This defines them
+ * for one runtime, and stagetimer_NAME_device_, from stagetimer_NAME_runtime_ and stagetimer_NAME_probe_. */
 #define STAGETIMER_GPU_HOOKS_(name)                                                                          \
     static inline int stagetimer_##name##_sync_all_(void *stream) {                                          \
-        return stagetimer_##name##_wait_(stream, true);                                                      \
+        return stagetimer_gpu_sync_(stagetimer_##name##_runtime_, stream, true);                             \
     }                                                                                                        \
     static inline int stagetimer_##name##_sync_(void *stream) {                                              \
-        return stagetimer_##name##_wait_(stream, false);                                                     \
+        return stagetimer_gpu_sync_(stagetimer_##name##_runtime_, stream, false);                            \
     }                                                                                                        \
     static inline int stagetimer_##name##_mark_(void *stream, void **marker) {                               \
-        return stagetimer_gpu_mark_(stagetimer_##name##_visit_(stream, NULL), stream, marker);               \
-    }                                                                                                        \
-    static inline int stagetimer_##name##_poll_(void *stream, void *handle, bool wait) {                     \
-        const stagetimer_marker_ *marker = (const stagetimer_marker_ *)handle;                               \
-        return stagetimer_gpu_poll_(stagetimer_##name##_visit_(stream, marker), stream, marker, wait);       \
-    }                                                                                                        \
-    static inline int stagetimer_##name##_elapsed_(void *stream, void *from, void *to, int64_t *ns) {        \
-        const stagetimer_marker_ *first = (const stagetimer_marker_ *)from;                                  \
-        return stagetimer_gpu_elapsed_(stagetimer_##name##_visit_(stream, first), stream, first,             \
-                                       (const stagetimer_marker_ *)to, ns);                                  \
-    }                                                                                                        \
-    static inline void stagetimer_##name##_release_(void *stream, void *handle) {                            \
-        stagetimer_marker_ *marker = (stagetimer_marker_ *)handle;                                           \
-        stagetimer_gpu_release_(stagetimer_##name##_visit_(stream, marker), marker);                         \
+        return stagetimer_gpu_mark_(stagetimer_##name##_runtime_, stream, marker);                           \
     }                                                                                                        \
     static inline int stagetimer_##name##_memory_(void *stream, uint64_t *used_bytes) {                      \
-        return stagetimer_gpu_memory_(stagetimer_##name##_visit_(stream, NULL), stream, used_bytes);         \
+        return stagetimer_gpu_memory_(stagetimer_##name##_runtime_, stream, used_bytes);                     \
     }                                                                                                        \
     static inline stagetimer_device stagetimer_##name##_device_(void *stream, int (*sync)(void *)) {         \
-        const stagetimer_device device = {#name,                                                             \
-                                          stream,                                                            \
-                                          sync,                                                              \
-                                          stagetimer_##name##_mark_,                                         \
-                                          stagetimer_##name##_poll_,                                         \
-                                          stagetimer_##name##_elapsed_,                                      \
-                                          stagetimer_##name##_release_,                                      \
-                                          stagetimer_##name##_probe_,                                        \
-                                          stagetimer_##name##_memory_,                                       \
-                                          stagetimer_gpu_device_of_};                                        \
+        stagetimer_device device =                                                                           \
+            stagetimer_plain_device_(#name, stream, sync, stagetimer_##name##_probe_);                       \
+        device.mark = stagetimer_##name##_mark_;                                                             \
+        device.poll = stagetimer_gpu_poll_;                                                                  \
+        device.elapsed = stagetimer_gpu_elapsed_;                                                            \
+        device.release = stagetimer_gpu_release_;                                                            \
+        device.memory = stagetimer_##name##_memory_;                                                         \
+        device.device_of = stagetimer_gpu_device_of_;                                                        \
         return device;                                                                                       \
     }
 
 /* ==== src/vendors/ascend.h ==== */
-/* Huawei's Ascend, found at run time. Its calls are given the shape of CUDA's, so that it shares those hooks.
- */
+/* Huawei's Ascend, found at run time, and a capture by its profiler. Its calls are given the shape of CUDA's,
+ * so that it shares those hooks. */
 
-enum { STAGETIMER_ACL_TIMELINE_ = 8, STAGETIMER_ACL_HBM_ = 1, STAGETIMER_ACL_COMPLETE_ = 1 };
+enum {
+    STAGETIMER_ACL_TIMELINE_ = 8,
+    STAGETIMER_ACL_HBM_ = 1,
+    STAGETIMER_ACL_COMPLETE_ = 1,
+    STAGETIMER_ACL_THREAD_LEVEL_ = 0
+};
 
-typedef struct {
-    int (*sync_device)(void);
-    int (*sync_stream)(void *stream);
-    int (*count_devices)(uint32_t *count);
-    int (*get_device)(int32_t *device);
-    int (*get_context)(void **context);
-    int (*set_context)(void *context);
-    int (*record)(void *event, void *stream);
-    int (*query)(void *event, int *status);
-    int (*wait)(void *event);
-    int (*elapsed)(float *ms, void *from, void *to);
-    int (*destroy)(void *event);
-    int (*memory)(int kind, size_t *free_bytes, size_t *total_bytes);
-    /* NULL in older releases: */
-    int (*create)(void **event, uint32_t flags);
-    int (*capture_info)(void *stream, int *status, void **graph);
-    int (*exchange_mode)(int *mode);
-    void *last_context; /* atomic: that a hook has found on its thread */
-} stagetimer_acl_calls_;
+#define STAGETIMER_ACL_FUNCTIONS_(NEED, MAYBE)                                                               \
+    NEED(int, sync_device, aclrtSynchronizeDevice, (void))                                                   \
+    NEED(int, sync_stream, aclrtSynchronizeStream, (void *stream))                                           \
+    NEED(int, count_devices, aclrtGetDeviceCount, (int *count))                                              \
+    NEED(int, get_device, aclrtGetDevice, (int *device))                                                     \
+    NEED(int, get_context, aclrtGetCurrentContext, (void **context))                                         \
+    NEED(int, set_context, aclrtSetCurrentContext, (void *context))                                          \
+    NEED(int, record, aclrtRecordEvent, (void *event, void *stream))                                         \
+    NEED(int, wait, aclrtSynchronizeEvent, (void *event))                                                    \
+    NEED(int, elapsed, aclrtEventElapsedTime, (float *ms, void *from, void *to))                             \
+    NEED(int, destroy, aclrtDestroyEvent, (void *event))                                                     \
+    NEED(int, memory, aclrtGetMemInfo, (int kind, size_t *free_bytes, size_t *total_bytes))                  \
+    MAYBE(int, query, aclrtQueryEventStatus, (void *event, int *status))                                     \
+    MAYBE(int, create, aclrtCreateEventExWithFlag, (void **event, uint32_t flags))                           \
+    MAYBE(int, peek_error, aclrtPeekAtLastError, (int level))                                                \
+    MAYBE(int, take_error, aclrtGetLastError, (int level))                                                   \
+    MAYBE(int, capture_info, aclmdlRICaptureGetInfo, (void *stream, int *status, void **graph))              \
+    MAYBE(int, exchange_mode, aclmdlRICaptureThreadExchangeMode, (int *mode))
+STAGETIMER_LIBRARY_(acl, STAGETIMER_ACL_FUNCTIONS_, "libascendcl.so")
 
-static inline stagetimer_acl_calls_ *stagetimer_acl_(void) {
-    static stagetimer_acl_calls_ calls;
-    return &calls;
+/* Releases before CANN 8.0 keep no last error. */
+static inline int stagetimer_acl_peek_error_(void) {
+    return stagetimer_acl_()->peek_error ? stagetimer_acl_()->peek_error(STAGETIMER_ACL_THREAD_LEVEL_) : 0;
 }
 
-static inline int stagetimer_bind_acl_(char *why, size_t why_size) {
-    static const char *const files[] = {"libascendcl.so", NULL};
-    /* clang-format off */
-    static const char *const names[] = {
-        "aclrtSynchronizeDevice", "aclrtSynchronizeStream", "aclrtGetDeviceCount", "aclrtGetDevice",
-        "aclrtGetCurrentContext", "aclrtSetCurrentContext", "aclrtRecordEvent", "?aclrtQueryEventStatus",
-        "aclrtSynchronizeEvent", "aclrtEventElapsedTime", "aclrtDestroyEvent", "aclrtGetMemInfo",
-        "?aclrtCreateEventExWithFlag", "?aclmdlRICaptureGetInfo", "?aclmdlRICaptureThreadExchangeMode", NULL};
-    /* clang-format on */
-    return stagetimer_bind_library_(stagetimer_acl_(), files, names, why, why_size);
-}
-
-static inline int stagetimer_npu_probe_(void *stream, char *why, size_t why_size) {
-    uint32_t count = 0;
-    (void)stream;
-    if (stagetimer_bind_acl_(why, why_size)) {
-        return -1;
-    }
-    const int code = stagetimer_acl_()->count_devices(&count);
-    snprintf(why, why_size, code ? "no driver or no device (error %d)" : "no device", code);
-    return code ? code : -!count;
-}
-
-/* Ascend keeps no last error. */
-static inline int stagetimer_acl_no_error_(void) {
-    return 0;
-}
-
-static inline int stagetimer_acl_exchange_mode_(int *mode) {
-    if (stagetimer_acl_()->exchange_mode) {
-        stagetimer_acl_()->exchange_mode(mode);
-    }
-    return 0;
+static inline int stagetimer_acl_take_error_(void) {
+    return stagetimer_acl_()->take_error ? stagetimer_acl_()->take_error(STAGETIMER_ACL_THREAD_LEVEL_) : 0;
 }
 
 static inline int stagetimer_acl_is_capturing_(void *stream, int *status) {
@@ -9073,62 +9110,59 @@ static inline int stagetimer_acl_memory_(size_t *free_bytes, size_t *total_bytes
     return code ? code : -!*total_bytes;
 }
 
-static inline stagetimer_gpu_calls_ stagetimer_acl_as_cuda_(void) {
-    const stagetimer_acl_calls_ *acl = stagetimer_acl_();
-    const stagetimer_gpu_calls_ calls = {stagetimer_acl_no_error_,
-                                         stagetimer_acl_no_error_,
-                                         stagetimer_acl_exchange_mode_,
-                                         NULL,
-                                         acl->get_device,
-                                         NULL,
-                                         acl->sync_device,
-                                         acl->sync_stream,
-                                         stagetimer_acl_is_capturing_,
-                                         stagetimer_acl_create_,
-                                         acl->record,
-                                         stagetimer_acl_query_,
-                                         acl->wait,
-                                         acl->elapsed,
-                                         acl->destroy,
-                                         stagetimer_acl_memory_,
-                                         NULL};
-    return calls;
+/* Atomic: the context that a hook last found on its thread. Ascend cannot list the program's contexts. */
+static inline void **stagetimer_acl_last_context_(void) {
+    static void *context;
+    return &context;
+}
+
+static inline void *stagetimer_acl_next_place_(int *cursor) {
+    return (*cursor)++ ? NULL : STAGETIMER_LOAD_(*stagetimer_acl_last_context_());
+}
+
+/* A stream can be used only in its own context, so a thread without a context has queued no work. */
+static inline int stagetimer_acl_locate_(stagetimer_visit_ *visit, void *stream) {
+    (void)stream;
+    if (!stagetimer_acl_()->get_context(&visit->own) && visit->own) {
+        STAGETIMER_STORE_(*stagetimer_acl_last_context_(), visit->own);
+    }
+    visit->place = visit->place ? visit->place : visit->own;
+    return 0;
 }
 
 /* A thread cannot go back to having no context, so one that had none keeps what it borrowed. */
-static inline void stagetimer_acl_give_back_(void *own) {
-    if (own) {
-        stagetimer_acl_()->set_context(own);
-    }
+static inline int stagetimer_acl_go_to_(void *context) {
+    return context ? stagetimer_acl_()->set_context(context) : 0;
 }
 
-/* A thread without a context cannot have queued any work, so it borrows one only for a marker or a profile.
- */
-STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_npu_visit_(void *stream, const stagetimer_marker_ *marker) {
-    static stagetimer_gpu_calls_ calls;
-    stagetimer_acl_calls_ *acl = stagetimer_acl_();
-    const stagetimer_gpu_calls_ made = stagetimer_acl_as_cuda_();
-    stagetimer_fill_once_(&calls, &made, sizeof made);
-    stagetimer_visit_ visit = stagetimer_new_visit_(&calls);
+static inline stagetimer_gpu_ stagetimer_npu_runtime_(void) {
+    const stagetimer_acl_calls_ *acl = stagetimer_acl_();
+    const stagetimer_gpu_ gpu = {stagetimer_acl_peek_error_,
+                                 stagetimer_acl_take_error_,
+                                 acl->exchange_mode,
+                                 acl->count_devices,
+                                 acl->get_device,
+                                 acl->sync_device,
+                                 acl->sync_stream,
+                                 stagetimer_acl_is_capturing_,
+                                 stagetimer_acl_create_,
+                                 acl->record,
+                                 stagetimer_acl_query_,
+                                 acl->wait,
+                                 acl->elapsed,
+                                 acl->destroy,
+                                 stagetimer_acl_memory_,
+                                 stagetimer_acl_locate_,
+                                 stagetimer_acl_go_to_,
+                                 stagetimer_acl_go_to_,
+                                 stagetimer_acl_next_place_};
+    return gpu;
+}
+
+static inline int stagetimer_npu_probe_(void *stream, char *why, size_t why_size) {
     (void)stream;
-    if (!acl->get_context(&visit.own_context) && visit.own_context) {
-        STAGETIMER_STORE_(acl->last_context, visit.own_context);
-    }
-    visit.context = marker ? marker->context : visit.own_context;
-    if (!visit.context && stagetimer_syncs_for_a_profile_()) {
-        visit.context = STAGETIMER_LOAD_(acl->last_context);
-    }
-    if (!visit.context) {
-        visit.code = STAGETIMER_NO_WORK_;
-    } else if (visit.context != visit.own_context) {
-        visit.code = acl->set_context(visit.context);
-        visit.give_back = stagetimer_acl_give_back_;
-    }
-    return stagetimer_gpu_enter_(visit);
-}
-
-static inline int stagetimer_npu_wait_(void *stream, bool whole_device) {
-    return stagetimer_gpu_sync_(stagetimer_npu_visit_(stream, NULL), stream, whole_device);
+    return stagetimer_bind_acl_(why, why_size) ||
+           stagetimer_gpu_probe_(stagetimer_npu_runtime_, why, why_size);
 }
 
 STAGETIMER_GPU_HOOKS_(npu)
@@ -9142,56 +9176,42 @@ STAGETIMER_API_ stagetimer_device stagetimer_ascend(void) {
 
 STAGETIMER_API_ stagetimer_device stagetimer_ascend_stream(void *stream) {
     stagetimer_device device = stagetimer_npu_device_(stream, stagetimer_npu_sync_);
-    const int saved_errno = errno;
-    char why[128];
-    if (stagetimer_bind_acl_(why, sizeof why) || !stagetimer_acl_()->create || !stagetimer_acl_()->query) {
+    if (stagetimer_bind_acl_(NULL, 0) || !stagetimer_acl_()->create || !stagetimer_acl_()->query) {
         device.mark = NULL;
     }
-    errno = saved_errno;
     return device;
 }
 
-/* ==== src/vendors/ascend_capture.h ==== */
-/* A capture by Ascend's profiler. */
-
-typedef struct {
-    int (*init)(const char *folder, size_t length);
-    void *(*create)(uint32_t *devices, uint32_t count, int metrics, const void *events, uint64_t data);
-    int (*start)(const void *config);
-    int (*stop)(const void *config);
-    int (*destroy)(const void *config);
-    int (*finalize)(void);
-    void *config; /* of the one capture that a process can have: `init` refuses a second */
-} stagetimer_aclprof_calls_;
-
-static inline stagetimer_aclprof_calls_ *stagetimer_aclprof_(void) {
-    static stagetimer_aclprof_calls_ calls;
-    return &calls;
-}
+#define STAGETIMER_ACLPROF_FUNCTIONS_(NEED, MAYBE)                                                           \
+    NEED(int, init, aclprofInit, (const char *folder, size_t length))                                        \
+    NEED(void *, create, aclprofCreateConfig,                                                                \
+         (uint32_t * devices, uint32_t count, int metrics, const void *events, uint64_t data))               \
+    NEED(int, start, aclprofStart, (const void *config))                                                     \
+    NEED(int, stop, aclprofStop, (const void *config))                                                       \
+    NEED(int, destroy, aclprofDestroyConfig, (const void *config))                                           \
+    NEED(int, finalize, aclprofFinalize, (void))
+STAGETIMER_LIBRARY_(aclprof, STAGETIMER_ACLPROF_FUNCTIONS_, "libmsprofiler.so", "libascendcl.so")
 
 /* Undoes `create` and `init`. Returns `code`, or if that is 0 the result of writing the data. */
-static inline int stagetimer_aclprof_close_(int code) {
-    const stagetimer_aclprof_calls_ *call = stagetimer_aclprof_();
-    if (call->config) {
-        call->destroy(call->config);
+static inline int stagetimer_aclprof_close_(const void *config, int code) {
+    if (config) {
+        stagetimer_aclprof_()->destroy(config);
     }
-    const int written = call->finalize();
+    const int written = stagetimer_aclprof_()->finalize();
     return code ? code : written;
 }
 
 static inline int stagetimer_aclprof_start_(void *user, const char *path, char *why, size_t why_size) {
-    static const char *const files[] = {"libmsprofiler.so", "libascendcl.so", NULL};
-    static const char *const names[] = {"aclprofInit", "aclprofCreateConfig",  "aclprofStart",
-                                        "aclprofStop", "aclprofDestroyConfig", "aclprofFinalize",
-                                        NULL};
     enum { stagetimer_pipe_utilization_ = 1, stagetimer_calls_tasks_and_metrics_ = 7 };
-    stagetimer_aclprof_calls_ *call = stagetimer_aclprof_();
-    int32_t current = 0;
-    if (stagetimer_npu_probe_(user, why, why_size) ||
-        stagetimer_bind_library_(call, files, names, why, why_size)) {
+    const stagetimer_aclprof_calls_ *call = stagetimer_aclprof_();
+    void **config = (void **)user;
+    int current = 0;
+    if (stagetimer_npu_probe_(NULL, why, why_size) || stagetimer_bind_aclprof_(why, why_size)) {
         return -1;
     }
-    int code = stagetimer_because_(stagetimer_acl_()->get_device(&current),
+    stagetimer_visit_ visit = stagetimer_gpu_enter_(stagetimer_npu_runtime_, NULL, NULL);
+    visit.code = visit.gpu.get_device(&current);
+    int code = stagetimer_because_(stagetimer_gpu_leave_(&visit),
                                    "this thread has no device; call aclrtSetDevice first", why, why_size);
     code = code ? code : stagetimer_because_(mkdir(path, 0750), "cannot make its folder", why, why_size);
     code = code ? code
@@ -9201,105 +9221,30 @@ static inline int stagetimer_aclprof_start_(void *user, const char *path, char *
         return code;
     }
     uint32_t device = (uint32_t)current;
-    call->config =
+    *config =
         call->create(&device, 1, stagetimer_pipe_utilization_, NULL, stagetimer_calls_tasks_and_metrics_);
-    code = call->config ? stagetimer_because_(call->start(call->config), "aclprofStart failed", why, why_size)
-                        : stagetimer_because_(-1, "aclprofCreateConfig failed", why, why_size);
-    return code ? stagetimer_aclprof_close_(code) : 0;
+    code = *config ? stagetimer_because_(call->start(*config), "aclprofStart failed", why, why_size)
+                   : stagetimer_because_(-1, "aclprofCreateConfig failed", why, why_size);
+    return code ? stagetimer_aclprof_close_(*config, code) : 0;
 }
 
 static inline int stagetimer_aclprof_stop_(void *user) {
-    (void)user;
-    return stagetimer_aclprof_close_(stagetimer_aclprof_()->stop(stagetimer_aclprof_()->config));
+    const void *config = *(void **)user;
+    return stagetimer_aclprof_close_(config, stagetimer_aclprof_()->stop(config));
 }
 
 STAGETIMER_API_ stagetimer_capture stagetimer_ascend_capture(void) {
-    const stagetimer_capture capture = {".msprof", NULL, stagetimer_aclprof_start_, stagetimer_aclprof_stop_};
+    static void *config; /* of the one capture that a process can have: `init` refuses a second */
+    const stagetimer_capture capture = {".msprof", &config, stagetimer_aclprof_start_,
+                                        stagetimer_aclprof_stop_};
     return capture;
 }
 
-/* ==== src/vendors/cuda_driver.h ==== */
-/* CUDA's contexts, asked of the driver. Any call of the runtime would load the driver, after which a forked
- * worker cannot use it, and most would create a context on GPU 0. Nothing here does either. */
-
-#ifdef STAGETIMER_CUDA
-typedef struct {
-    int (*current)(void **context);
-    int (*push)(void *context);
-    int (*pop)(void **context);
-    int (*context_of)(void *stream, void **context);
-    int (*primary_state)(int device, unsigned *flags, int *is_active);
-    int (*retain_primary)(void **context, int device);
-    int (*release_primary)(int device);
-} stagetimer_cu_calls_;
-
-static inline stagetimer_cu_calls_ *stagetimer_cu_(void) {
-    static stagetimer_cu_calls_ calls;
-    return &calls;
-}
-
-/* 0 once the driver is bound, STAGETIMER_NOT_NOW until the program has loaded it, and otherwise -1 with the
- * cause in `why`. The rest of this file needs a 0. */
-STAGETIMER_COLD_ int stagetimer_bind_driver_(char *why, size_t why_size) {
-    static const char *const files[] = {"libcuda.so.1", NULL};
-    static const char *const names[] = {"cuCtxGetCurrent",
-                                        "cuCtxPushCurrent_v2",
-                                        "cuCtxPopCurrent_v2",
-                                        "cuStreamGetCtx",
-                                        "cuDevicePrimaryCtxGetState",
-                                        "cuDevicePrimaryCtxRetain",
-                                        "cuDevicePrimaryCtxRelease_v2",
-                                        NULL};
-    if (stagetimer_is_bound_(stagetimer_cu_())) {
-        return 0;
-    }
-    /* For a file that is there but not loaded, glibc has no message, and musl has this one. */
-    if (!dlopen(files[0], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
-        const char *message = dlerror();
-        if (!message || strstr(message, "not already loaded")) {
-            return STAGETIMER_NOT_NOW;
-        }
-    }
-    return stagetimer_bind_library_(stagetimer_cu_(), files, names, why, why_size);
-}
-
-/* NULL for a thread that has never used CUDA. */
-static inline void *stagetimer_own_context_(void) {
-    void *context = NULL;
-    return stagetimer_cu_()->current(&context) ? NULL : context;
-}
-
-/* The primary context of the next device after `*device` on which the program has one, or NULL. Start from
- * -1. */
-STAGETIMER_COLD_ void *stagetimer_next_context_(int *device) {
-    const stagetimer_cu_calls_ *call = stagetimer_cu_();
-    unsigned flags = 0;
-    int is_active = 0;
-    void *context = NULL;
-    while (!call->primary_state(++*device, &flags, &is_active)) {
-        if (is_active && !call->retain_primary(&context, *device)) {
-            call->release_primary(*device); /* the program's own reference keeps it */
-            return context;
-        }
-    }
-    return NULL;
-}
-
-/* The thread's context, or else any that the program has, or else NULL. */
-static inline void *stagetimer_any_context_(void) {
-    void *own = stagetimer_own_context_();
-    int device = -1;
-    return own ? own : stagetimer_next_context_(&device);
-}
-
-static inline void stagetimer_pop_context_(void *own) {
-    stagetimer_cu_()->pop(&own);
-}
-#endif
-
 /* ==== src/vendors/cuda.h ==== */
-/* CUDA, under STAGETIMER_CUDA. It is called directly, since nvcc links its runtime statically, where dlsym
- * finds nothing. */
+/* CUDA, under STAGETIMER_CUDA. Its runtime is called directly, since nvcc links it statically, where dlsym
+ * finds nothing. Any call of the runtime loads the driver, after which a forked worker cannot use CUDA, and
+ * most calls create a context on GPU 0. So contexts are asked of the driver, once the program has loaded it.
+ */
 
 #ifdef STAGETIMER_CUDA
 #include <cuda_runtime_api.h>
@@ -9314,86 +9259,90 @@ cudaError_t cudaProfilerStop(void);
 }
 #endif
 
+#define STAGETIMER_CU_FUNCTIONS_(NEED, MAYBE)                                                                \
+    NEED(int, current, cuCtxGetCurrent, (void **context))                                                    \
+    NEED(int, push, cuCtxPushCurrent_v2, (void *context))                                                    \
+    NEED(int, pop, cuCtxPopCurrent_v2, (void **context))                                                     \
+    NEED(int, is_capturing, cuStreamIsCapturing, (void *stream, int *status))                                \
+    NEED(int, context_of, cuStreamGetCtx, (void *stream, void **context))                                    \
+    NEED(int, primary_state, cuDevicePrimaryCtxGetState, (int device, unsigned *flags, int *is_active))      \
+    NEED(int, retain_primary, cuDevicePrimaryCtxRetain, (void **context, int device))                        \
+    NEED(int, release_primary, cuDevicePrimaryCtxRelease_v2, (int device))
+STAGETIMER_LIBRARY_(cu, STAGETIMER_CU_FUNCTIONS_, "libcuda.so.1")
+
+/* NULL for a thread that has never used CUDA. */
+static inline void *stagetimer_own_context_(void) {
+    void *context = NULL;
+    return stagetimer_cu_()->current(&context) ? NULL : context;
+}
+
+/* The primary context of the next device on which the program has one, or NULL. */
+STAGETIMER_COLD_ void *stagetimer_next_context_(int *cursor) {
+    const stagetimer_cu_calls_ *call = stagetimer_cu_();
+    unsigned flags = 0;
+    int is_active = 0;
+    void *context = NULL;
+    while (!context && !call->primary_state(*cursor, &flags, &is_active)) {
+        if (is_active && !call->retain_primary(&context, *cursor)) {
+            call->release_primary(*cursor); /* the program's own reference keeps the context */
+        }
+        ++*cursor;
+    }
+    return context;
+}
+
+/* The thread's context, or else any that the program has, or else NULL. */
+static inline void *stagetimer_any_context_(void) {
+    void *own = stagetimer_own_context_();
+    int cursor = 0;
+    return own ? own : stagetimer_next_context_(&cursor);
+}
+
+/* The default streams are those of the thread's own context. Asking a named stream for its context ruins a
+ * graph that the stream is capturing, on some drivers. */
+static inline int stagetimer_cuda_locate_(stagetimer_visit_ *visit, void *stream) {
+    int capturing = 0;
+    visit->own = stagetimer_own_context_();
+    if (visit->place || (uintptr_t)stream <= STAGETIMER_GPU_PER_THREAD_) {
+        visit->place = visit->place ? visit->place : visit->own;
+        return 0;
+    }
+    return !stagetimer_cu_()->is_capturing(stream, &capturing) && capturing
+               ? (int)STAGETIMER_NOT_NOW
+               : stagetimer_cu_()->context_of(stream, &visit->place);
+}
+
+static inline int stagetimer_pop_context_(void *own) {
+    return stagetimer_cu_()->pop(&own);
+}
+
 /* CUDA's handles are pointers and its enumerations are ints, so only the spelling of the types differs. */
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
-#define STAGETIMER_CUDA_CALL_(function, parameters) (int(*) parameters)(void (*)(void))(function)
+#define STAGETIMER_CUDA_CALL_(result, ours, theirs, parameters)                                              \
+    (result(*) parameters)(void (*)(void))(theirs),
 
-static inline const stagetimer_gpu_calls_ *stagetimer_cuda_calls_(void) {
-    static const stagetimer_gpu_calls_ calls = {
-        STAGETIMER_CUDA_CALL_(cudaPeekAtLastError, (void)),
-        STAGETIMER_CUDA_CALL_(cudaGetLastError, (void)),
-        STAGETIMER_CUDA_CALL_(cudaThreadExchangeStreamCaptureMode, (int *)),
-        STAGETIMER_CUDA_CALL_(cudaGetDeviceCount, (int *)),
-        STAGETIMER_CUDA_CALL_(cudaGetDevice, (int *)),
-        STAGETIMER_CUDA_CALL_(cudaSetDevice, (int)),
-        STAGETIMER_CUDA_CALL_(cudaDeviceSynchronize, (void)),
-        STAGETIMER_CUDA_CALL_(cudaStreamSynchronize, (void *)),
-        STAGETIMER_CUDA_CALL_(cudaStreamIsCapturing, (void *, int *)),
-        STAGETIMER_CUDA_CALL_(cudaEventCreateWithFlags, (void **, unsigned)),
-        STAGETIMER_CUDA_CALL_(cudaEventRecord, (void *, void *)),
-        STAGETIMER_CUDA_CALL_(cudaEventQuery, (void *)),
-        STAGETIMER_CUDA_CALL_(cudaEventSynchronize, (void *)),
-        STAGETIMER_CUDA_CALL_(cudaEventElapsedTime, (float *, void *, void *)),
-        STAGETIMER_CUDA_CALL_(cudaEventDestroy, (void *)),
-        STAGETIMER_CUDA_CALL_(cudaMemGetInfo, (size_t *, size_t *)),
-        NULL};
-    return &calls;
+static inline stagetimer_gpu_ stagetimer_cuda_runtime_(void) {
+    const stagetimer_gpu_ gpu = {STAGETIMER_GPU_FUNCTIONS_(STAGETIMER_CUDA_CALL_, cuda)
+                                     stagetimer_cuda_locate_,
+                                 stagetimer_cu_()->push, stagetimer_pop_context_, stagetimer_next_context_};
+    return gpu;
 }
 
-/* The thread borrows `context` unless it is its own. With NULL there is no work, and no call is made. */
-STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_cuda_visit_in_(void *context) {
-    stagetimer_visit_ visit = stagetimer_new_visit_(stagetimer_cuda_calls_());
-    visit.context = context;
-    if (!context) {
-        visit.code = STAGETIMER_NO_WORK_;
-    } else if (context != stagetimer_own_context_()) {
-        visit.code = stagetimer_cu_()->push(context);
-        visit.give_back = visit.code ? NULL : stagetimer_pop_context_;
-    }
-    return stagetimer_gpu_enter_(visit);
+/* Has the runtime load and start the driver, and binds it. */
+static inline int stagetimer_start_driver_(char *why, size_t why_size) {
+    const int code = stagetimer_gpu_probe_(stagetimer_cuda_runtime_, why, why_size);
+    return code ? code : stagetimer_bind_cu_(why, why_size);
 }
 
-/* The two default streams, 1 and 2, are those of the thread's own context. */
-static inline void *stagetimer_context_for_(void *stream) {
-    void *context = NULL;
-    return (uintptr_t)stream > 2 && !stagetimer_cu_()->context_of(stream, &context)
-               ? context
-               : stagetimer_own_context_();
-}
-
-static inline stagetimer_visit_ stagetimer_cuda_visit_(void *stream, const stagetimer_marker_ *marker) {
-    return stagetimer_cuda_visit_in_(marker ? marker->context : stagetimer_context_for_(stream));
-}
-
+/* Where no driver seems to be installed, the runtime is asked: it looks in more places, and knows why not. */
 STAGETIMER_COLD_ int stagetimer_cuda_probe_(void *stream, char *why, size_t why_size) {
-    int code = stagetimer_bind_driver_(why, why_size);
-    if (code == -1) { /* no driver seems to be installed; the runtime looks in more places, and knows why */
-        code = stagetimer_gpu_probe_(stagetimer_cuda_calls_(), why, why_size);
-        code = code ? code : stagetimer_bind_driver_(why, why_size);
-    }
-    if (code == STAGETIMER_NOT_NOW ||
-        (!code && !stagetimer_context_for_(stream) && !stagetimer_any_context_())) {
+    int code = stagetimer_bind_cu_(why, why_size);
+    code = code == STAGETIMER_NOT_FOUND_ ? stagetimer_start_driver_(why, why_size) : code;
+    if (code == STAGETIMER_INSTALLED_BUT_NOT_LOADED_ ||
+        (!code && (uintptr_t)stream <= STAGETIMER_GPU_PER_THREAD_ && !stagetimer_any_context_())) {
         return stagetimer_not_started_(why, why_size);
     }
-    return code ? code : stagetimer_gpu_probe_(stagetimer_cuda_calls_(), why, why_size);
-}
-
-/* Waits for every GPU that the program has started. */
-STAGETIMER_COLD_ int stagetimer_sync_every_gpu_(void) {
-    int device = -1;
-    int code = 0;
-    for (void *context; (context = stagetimer_next_context_(&device)) != NULL;) {
-        const int result = stagetimer_gpu_sync_(stagetimer_cuda_visit_in_(context), cudaStreamLegacy, true);
-        code = code ? code : result;
-    }
-    return code;
-}
-
-static inline int stagetimer_cuda_wait_(void *stream, bool whole_device) {
-    void *context = stagetimer_context_for_(stream);
-    return !context && stagetimer_syncs_for_a_profile_()
-               ? stagetimer_sync_every_gpu_()
-               : stagetimer_gpu_sync_(stagetimer_cuda_visit_in_(context), stream, whole_device);
+    return code ? code : stagetimer_gpu_probe_(stagetimer_cuda_runtime_, why, why_size);
 }
 
 STAGETIMER_GPU_HOOKS_(cuda)
@@ -9413,26 +9362,28 @@ STAGETIMER_FOR_MACROS_ void stagetimer_implementation_with_STAGETIMER_CUDA_(void
 
 #define STAGETIMER_DEFAULT_DEVICE_ stagetimer_cuda
 
-static inline int stagetimer_cuda_start_(void *user, const char *path, char *why, size_t why_size) {
-    (void)path;
-    const int missing = stagetimer_cuda_probe_(user, why, why_size);
-    if (missing) {
-        return missing == STAGETIMER_NOT_NOW
-                   ? stagetimer_because_(-1, "CUDA has no context yet; call cudaSetDevice first", why,
-                                         why_size)
-                   : missing;
-    }
-    const stagetimer_visit_ visit = stagetimer_cuda_visit_in_(stagetimer_any_context_());
-    const int code = visit.code ? visit.code : (int)cudaProfilerStart();
-    stagetimer_gpu_leave_(visit, code);
-    return stagetimer_because_(code, "cudaProfilerStart failed", why, why_size);
+static inline int stagetimer_switch_nsight_(bool on) {
+    stagetimer_visit_ visit =
+        stagetimer_gpu_enter_(stagetimer_cuda_runtime_, NULL, stagetimer_any_context_());
+    visit.code = visit.code ? visit.code : (int)(on ? cudaProfilerStart() : cudaProfilerStop());
+    return stagetimer_gpu_leave_(&visit);
 }
 
+static inline int stagetimer_cuda_start_(void *user, const char *path, char *why, size_t why_size) {
+    const int code = stagetimer_cuda_probe_(user, why, why_size);
+    (void)path;
+    if (code == STAGETIMER_NOT_NOW) {
+        return stagetimer_because_(-1, "CUDA has no context yet; call cudaSetDevice first", why, why_size);
+    }
+    return code ? code
+                : stagetimer_because_(stagetimer_switch_nsight_(true), "cudaProfilerStart failed", why,
+                                      why_size);
+}
+
+/* A runtime that unloads ends the range itself. */
 static inline int stagetimer_cuda_stop_(void *user) {
+    const int code = stagetimer_switch_nsight_(false);
     (void)user;
-    const stagetimer_visit_ visit = stagetimer_cuda_visit_in_(stagetimer_any_context_());
-    const int code = stagetimer_gpu_leave_(visit, visit.code ? visit.code : (int)cudaProfilerStop());
-    /* A runtime that unloads ends the range itself. */
     return code == STAGETIMER_NOT_NOW || code == STAGETIMER_NO_WORK_ ? 0 : code;
 }
 
@@ -9440,49 +9391,89 @@ STAGETIMER_API_ stagetimer_capture stagetimer_cuda_capture(void) {
     const stagetimer_capture capture = {NULL, NULL, stagetimer_cuda_start_, stagetimer_cuda_stop_};
     return capture;
 }
+
+/* Stages are NVTX ranges if the toolkit has version 3, which needs no library. That version refuses to be
+ * included after an older one. */
+#if defined(__has_include) && (!defined(NVTX_VERSION) || NVTX_VERSION >= 3)
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nvtx3/nvToolsExt.h>
+
+static inline void stagetimer_nvtx_range_(const char *name) {
+    if (name) {
+        nvtxRangePushA(name);
+    } else {
+        nvtxRangePop();
+    }
+}
+
+#define STAGETIMER_RANGE_ stagetimer_nvtx_range_
+#endif
+#endif
 #endif
 
 /* ==== src/vendors/hip.h ==== */
 /* AMD's HIP, found at run time. It has no contexts: a thread that never chose a device is on device 0. */
 
-typedef struct {
-    stagetimer_gpu_calls_ gpu;
-    int (*version)(int *version);
-    int (*hsa_info)(int attribute, void *value); /* of the library under HIP; may be NULL */
-    /* Atomic: */
-    int major;             /* of its version; 0 until that is known */
-    uint32_t used_devices; /* a bit for each that a stage has run on */
-} stagetimer_hip_calls_;
+/* Before version 7, any call overwrites the last error, even the call that tells the version. So a function
+ * that came with version 7 tells it instead. `hsa_info` is of the library under HIP. */
+#define STAGETIMER_HIP_FUNCTIONS_(NEED, MAYBE)                                                               \
+    STAGETIMER_GPU_FUNCTIONS_(NEED, hip)                                                                     \
+    NEED(int, set_device, hipSetDevice, (int device))                                                        \
+    NEED(int, device_of, hipGetStreamDeviceId, (void *stream))                                               \
+    MAYBE(int, since_version_7, hipLaunchKernelExC, (void))                                                  \
+    MAYBE(int, hsa_info, hsa_system_get_info, (int attribute, void *value))
+STAGETIMER_LIBRARY_(hip, STAGETIMER_HIP_FUNCTIONS_, "libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6",
+                    "libamdhip64.so.5")
 
-static inline stagetimer_hip_calls_ *stagetimer_hip_(void) {
-    static stagetimer_hip_calls_ calls;
-    return &calls;
+enum { STAGETIMER_HIP_DEVICES_ = 256 };
+
+/* Atomic: for each device, whether a stage has run on it. The address of a device's entry is its place. */
+static inline bool *stagetimer_hip_places_(void) {
+    static bool is_used[STAGETIMER_HIP_DEVICES_];
+    return is_used;
 }
 
-/* Before version 7, any call overwrites the last error, even the one that tells the version. Returns the
- * host's error if it would be lost that way. */
-static inline int stagetimer_hip_error_at_risk_(void) {
-    stagetimer_hip_calls_ *hip = stagetimer_hip_();
-    const int code = STAGETIMER_LOAD_(hip->major) >= 7 ? 0 : stagetimer_unread_error_(&hip->gpu);
-    int version = 0;
-    if (!code && !STAGETIMER_LOAD_(hip->major) && !hip->version(&version)) {
-        STAGETIMER_STORE_(hip->major, version / 10000000);
+static inline void *stagetimer_hip_next_place_(int *cursor) {
+    while (*cursor < STAGETIMER_HIP_DEVICES_) {
+        bool *is_used = stagetimer_hip_places_() + (*cursor)++;
+        if (STAGETIMER_LOAD_(*is_used)) {
+            return is_used;
+        }
     }
-    return code;
+    return NULL;
 }
 
-STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_hip_visit_(void *stream, const stagetimer_marker_ *marker) {
-    stagetimer_hip_calls_ *hip = stagetimer_hip_();
-    stagetimer_visit_ visit = stagetimer_new_visit_(&hip->gpu);
-    int device = 0;
-    (void)stream;
-    visit.code = stagetimer_hip_error_at_risk_();
-    visit.busy_code = STAGETIMER_GPU_IN_CAPTURE_; /* 5.7 and 6.0 ignore the relaxed mode */
-    if (!visit.code && !marker && !stagetimer_syncs_for_a_profile_() && !hip->gpu.get_device(&device) &&
-        device < 32) {
-        __atomic_fetch_or(&hip->used_devices, 1U << device, __ATOMIC_RELEASE);
+static inline int stagetimer_hip_go_to_(void *place) {
+    return stagetimer_hip_()->set_device((int)((bool *)place - stagetimer_hip_places_()));
+}
+
+static inline int stagetimer_hip_locate_(stagetimer_visit_ *visit, void *stream) {
+    const stagetimer_hip_calls_ *hip = stagetimer_hip_();
+    int own = 0;
+    int cursor = 0;
+    const int code = visit->host_error && !hip->since_version_7 ? visit->host_error : hip->get_device(&own);
+    visit->busy_code = STAGETIMER_GPU_IN_CAPTURE_; /* 5.7 and 6.0 ignore the relaxed mode */
+    visit->own = stagetimer_hip_places_() + own % STAGETIMER_HIP_DEVICES_;
+    if (code || visit->place) {
+        return code;
     }
-    return stagetimer_gpu_enter_(visit);
+    const int device = hip->device_of(stream); /* -1 for a bad stream, whose own calls then give the error */
+    bool *is_used = stagetimer_hip_places_() + (device < 0 ? own : device) % STAGETIMER_HIP_DEVICES_;
+    visit->place = is_used;
+    if (stagetimer_syncs_for_a_profile_()) {
+        visit->is_guessed = !stream && stagetimer_hip_next_place_(&cursor);
+    } else {
+        STAGETIMER_STORE_(*is_used, true);
+    }
+    return 0;
+}
+
+#define STAGETIMER_HIP_CALL_(result, ours, theirs, parameters) stagetimer_hip_()->ours,
+
+static inline stagetimer_gpu_ stagetimer_hip_runtime_(void) {
+    const stagetimer_gpu_ gpu = {STAGETIMER_GPU_FUNCTIONS_(STAGETIMER_HIP_CALL_, hip) stagetimer_hip_locate_,
+                                 stagetimer_hip_go_to_, stagetimer_hip_go_to_, stagetimer_hip_next_place_};
+    return gpu;
 }
 
 /* Whether the library under HIP says that it is not running. Unlike any call of HIP's, asking does not start
@@ -9493,54 +9484,19 @@ static inline bool stagetimer_hip_is_down_(void) {
 }
 
 STAGETIMER_COLD_ int stagetimer_hip_probe_(void *stream, char *why, size_t why_size) {
-    static const char *const files[] = {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6",
-                                        "libamdhip64.so.5", NULL};
-    /* clang-format off */
-    static const char *const names[] = {
-        "hipPeekAtLastError", "hipGetLastError", "hipThreadExchangeStreamCaptureMode", "hipGetDeviceCount",
-        "hipGetDevice", "hipSetDevice", "hipDeviceSynchronize", "hipStreamSynchronize",
-        "hipStreamIsCapturing", "hipEventCreateWithFlags", "hipEventRecord", "hipEventQuery",
-        "hipEventSynchronize", "hipEventElapsedTime", "hipEventDestroy", "hipMemGetInfo",
-        "hipGetStreamDeviceId", "hipRuntimeGetVersion", "?hsa_system_get_info", NULL};
-    /* clang-format on */
-    stagetimer_hip_calls_ *hip = stagetimer_hip_();
     (void)stream;
-    if (!stagetimer_is_bound_(hip)) {
-        if (dlopen(files[1], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
-            STAGETIMER_STORE_(hip->major, 7);
-        }
-        if (stagetimer_bind_library_(hip, files, names, why, why_size)) {
-            return -1;
-        }
+    if (stagetimer_bind_hip_(why, why_size)) {
+        return -1;
     }
     /* Without the kernel's driver there is nothing to wake, and HIP may say what is missing. */
     if (stagetimer_hip_is_down_() && !access("/dev/kfd", F_OK)) {
         return stagetimer_not_started_(why, why_size);
     }
     /* An unread error is the host's, and says nothing of the device, unless it is how HIP failed to start. */
-    const int code = stagetimer_hip_error_at_risk_();
+    const int code = stagetimer_hip_()->since_version_7 ? 0 : stagetimer_hip_()->peek_error();
     const bool failed_to_start =
         code == STAGETIMER_GPU_NO_DRIVER_ || code == STAGETIMER_GPU_NO_DEVICE_ || stagetimer_hip_is_down_();
-    return code && !failed_to_start ? 0 : stagetimer_gpu_probe_(&hip->gpu, why, why_size);
-}
-
-/* For a profile, which any thread may stop, it waits for the devices that stages have run on. */
-static inline int stagetimer_hip_wait_(void *stream, bool whole_device) {
-    const stagetimer_visit_ visit = stagetimer_hip_visit_(stream, NULL);
-    const uint32_t used = STAGETIMER_LOAD_(stagetimer_hip_()->used_devices);
-    int own = 0;
-    int code = 0;
-    if (stream || !used || visit.code || !stagetimer_syncs_for_a_profile_() || visit.call->get_device(&own)) {
-        return stagetimer_gpu_sync_(visit, stream, whole_device);
-    }
-    for (int device = 0; device < 32; device++) {
-        if (used >> device & 1 && !visit.call->set_device(device)) {
-            const int result = stagetimer_gpu_sync_(stagetimer_hip_visit_(NULL, NULL), NULL, whole_device);
-            code = code ? code : result;
-        }
-    }
-    visit.call->set_device(own);
-    return stagetimer_gpu_leave_(visit, code);
+    return code && !failed_to_start ? 0 : stagetimer_gpu_probe_(stagetimer_hip_runtime_, why, why_size);
 }
 
 STAGETIMER_GPU_HOOKS_(hip)
@@ -9554,23 +9510,31 @@ STAGETIMER_API_ stagetimer_device stagetimer_hip_stream(void *stream) {
 }
 
 /* ==== src/vendors/level_zero.h ==== */
-/* Intel's Level Zero, found at run time: waiting for a queue or an immediate list. */
+/* Intel's Level Zero, found at run time: waiting for a queue or an immediate list, and a list's device time.
+ * A marker is a timestamp that the list writes into host memory, with an event that says when it has. */
 
-typedef struct {
-    int (*sync_queue)(void *queue, uint64_t timeout_ns);
-    int (*sync_list)(void *list, uint64_t timeout_ns); /* NULL in older loaders */
-} stagetimer_ze_calls_;
+enum {
+    STAGETIMER_ZE_NOT_READY_ = 1,
+    STAGETIMER_ZE_NO_MEMORY_ = 0x70000002,
+    STAGETIMER_ZE_YES_ = 0x78000022,
+    STAGETIMER_ZE_HOST_VISIBLE_ = 1,
+    STAGETIMER_ZE_HOST_SCOPE_ = 4,
+    /* The types of descriptions: */
+    STAGETIMER_ZE_POOL_ = 0x10,
+    STAGETIMER_ZE_EVENT_ = 0x11,
+    STAGETIMER_ZE_HOST_MEMORY_ = 0x16,
+    STAGETIMER_ZE_PROPERTIES_ = 0x20006 /* the one that gives the timer in cycles a second */
+};
 
-static inline stagetimer_ze_calls_ *stagetimer_ze_(void) {
-    static stagetimer_ze_calls_ calls;
-    return &calls;
-}
+#define STAGETIMER_ZE_FUNCTIONS_(NEED, MAYBE)                                                                \
+    NEED(int, sync_queue, zeCommandQueueSynchronize, (void *queue, uint64_t timeout_ns))                     \
+    MAYBE(int, sync_list, zeCommandListHostSynchronize, (void *list, uint64_t timeout_ns))                   \
+    MAYBE(int, is_capturing, zeCommandListIsGraphCaptureEnabledExt, (void *list))
+STAGETIMER_LIBRARY_(ze, STAGETIMER_ZE_FUNCTIONS_, "libze_loader.so.1")
 
 static inline int stagetimer_ze_probe_(void *handle, char *why, size_t why_size) {
-    static const char *const files[] = {"libze_loader.so.1", NULL};
-    static const char *const names[] = {"zeCommandQueueSynchronize", "?zeCommandListHostSynchronize", NULL};
     return stagetimer_because_(!handle, "the handle is NULL", why, why_size) ||
-           stagetimer_bind_library_(stagetimer_ze_(), files, names, why, why_size);
+           stagetimer_bind_ze_(why, why_size);
 }
 
 static inline int stagetimer_ze_probe_list_(void *list, char *why, size_t why_size) {
@@ -9584,8 +9548,15 @@ static inline int stagetimer_ze_sync_queue_(void *queue) {
     return stagetimer_ze_()->sync_queue(queue, UINT64_MAX);
 }
 
+/* While a list captures a graph, what is appended to it is recorded rather than run, and cannot be waited
+ * for. */
+static inline bool stagetimer_ze_is_capturing_(void *list) {
+    return stagetimer_ze_()->is_capturing && stagetimer_ze_()->is_capturing(list) == STAGETIMER_ZE_YES_;
+}
+
 static inline int stagetimer_ze_sync_list_(void *list) {
-    return stagetimer_ze_()->sync_list(list, UINT64_MAX);
+    return stagetimer_ze_is_capturing_(list) ? (int)STAGETIMER_NOT_NOW
+                                             : stagetimer_ze_()->sync_list(list, UINT64_MAX);
 }
 
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_queue(void *queue) {
@@ -9595,22 +9566,6 @@ STAGETIMER_API_ stagetimer_device stagetimer_level_zero_queue(void *queue) {
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_list(void *list) {
     return stagetimer_plain_device_("xpu", list, stagetimer_ze_sync_list_, stagetimer_ze_probe_list_);
 }
-
-/* ==== src/vendors/level_zero_events.h ==== */
-/* Device time on Level Zero. A marker is a timestamp that an immediate list writes into host memory, with an
- * event that says when it has. */
-
-enum {
-    STAGETIMER_ZE_NOT_READY_ = 1,
-    STAGETIMER_ZE_NO_MEMORY_ = 0x70000002,
-    STAGETIMER_ZE_HOST_VISIBLE_ = 1,
-    STAGETIMER_ZE_HOST_SCOPE_ = 4,
-    /* The types of descriptions: */
-    STAGETIMER_ZE_POOL_ = 0x10,
-    STAGETIMER_ZE_EVENT_ = 0x11,
-    STAGETIMER_ZE_HOST_MEMORY_ = 0x16,
-    STAGETIMER_ZE_PROPERTIES_ = 0x20006 /* the one that gives the timer in cycles a second */
-};
 
 /* A pool's values are its flags and its size. An event's are its index, and the scopes of its signal and its
  * wait. */
@@ -9631,21 +9586,22 @@ typedef struct {
     char uuid[16], name[256];
 } stagetimer_ze_properties_;
 
-typedef struct {
-    int (*context_of)(void *list, void **context);
-    int (*device_of)(void *list, void **device);
-    int (*properties)(void *device, void *properties);
-    int (*allocate)(void *context, const void *desc, size_t size, size_t alignment, void **memory);
-    int (*free_memory)(void *context, void *memory);
-    int (*create_pool)(void *context, const void *desc, uint32_t count, void **devices, void **pool);
-    int (*destroy_pool)(void *pool);
-    int (*create)(void *pool, const void *desc, void **event);
-    int (*destroy)(void *event);
-    int (*reset)(void *event);
-    int (*wait)(void *event, uint64_t timeout_ns);
-    int (*barrier)(void *list, void *signal, uint32_t count, void **after);
-    int (*stamp)(void *list, uint64_t *cycles, void *signal, uint32_t count, void **after);
-} stagetimer_ze_event_calls_;
+#define STAGETIMER_ZE_EVENT_FUNCTIONS_(NEED, MAYBE)                                                          \
+    NEED(int, context_of, zeCommandListGetContextHandle, (void *list, void **context))                       \
+    NEED(int, device_of, zeCommandListGetDeviceHandle, (void *list, void **device))                          \
+    NEED(int, properties, zeDeviceGetProperties, (void *device, void *properties))                           \
+    NEED(int, allocate, zeMemAllocHost, (void *context, const void *, size_t, size_t alignment, void **))    \
+    NEED(int, free_memory, zeMemFree, (void *context, void *memory))                                         \
+    NEED(int, create_pool, zeEventPoolCreate, (void *, const void *, uint32_t, void **devices, void **pool)) \
+    NEED(int, destroy_pool, zeEventPoolDestroy, (void *pool))                                                \
+    NEED(int, create, zeEventCreate, (void *pool, const void *desc, void **event))                           \
+    NEED(int, destroy, zeEventDestroy, (void *event))                                                        \
+    NEED(int, reset, zeEventHostReset, (void *event))                                                        \
+    NEED(int, wait, zeEventHostSynchronize, (void *event, uint64_t timeout_ns))                              \
+    NEED(int, barrier, zeCommandListAppendBarrier, (void *list, void *signal, uint32_t, void **after))       \
+    NEED(int, stamp, zeCommandListAppendWriteGlobalTimestamp,                                                \
+         (void *list, uint64_t *cycles, void *signal, uint32_t, void **after))
+STAGETIMER_LIBRARY_(ze_events, STAGETIMER_ZE_EVENT_FUNCTIONS_, "libze_loader.so.1")
 
 typedef struct {
     void *context, *pool, *event;
@@ -9655,11 +9611,6 @@ typedef struct {
     bool is_appended;
 } stagetimer_ze_marker_;
 
-static inline stagetimer_ze_event_calls_ *stagetimer_ze_events_(void) {
-    static stagetimer_ze_event_calls_ calls;
-    return &calls;
-}
-
 /* Before a marker is reused or freed, the device must be done with it. It nearly always is. */
 static inline int stagetimer_ze_take_back_(stagetimer_ze_marker_ *marker) {
     const int code = marker->is_appended ? stagetimer_ze_events_()->wait(marker->event, UINT64_MAX) : 0;
@@ -9668,7 +9619,7 @@ static inline int stagetimer_ze_take_back_(stagetimer_ze_marker_ *marker) {
 }
 
 static inline void stagetimer_ze_release_(void *list, void *handle) {
-    const stagetimer_ze_event_calls_ *call = stagetimer_ze_events_();
+    const stagetimer_ze_events_calls_ *call = stagetimer_ze_events_();
     stagetimer_ze_marker_ *marker = (stagetimer_ze_marker_ *)handle;
     (void)list;
     stagetimer_ze_take_back_(marker);
@@ -9686,7 +9637,7 @@ static inline void stagetimer_ze_release_(void *list, void *handle) {
 
 /* Fills a zeroed marker. */
 STAGETIMER_COLD_ int stagetimer_ze_prepare_(void *list, stagetimer_ze_marker_ *marker) {
-    const stagetimer_ze_event_calls_ *call = stagetimer_ze_events_();
+    const stagetimer_ze_events_calls_ *call = stagetimer_ze_events_();
     const stagetimer_ze_desc_ memory = {STAGETIMER_ZE_HOST_MEMORY_, NULL, {0, 0, 0}};
     const stagetimer_ze_desc_ pool = {STAGETIMER_ZE_POOL_, NULL, {STAGETIMER_ZE_HOST_VISIBLE_, 1, 0}};
     const stagetimer_ze_desc_ event = {
@@ -9708,7 +9659,10 @@ STAGETIMER_COLD_ int stagetimer_ze_prepare_(void *list, stagetimer_ze_marker_ *m
 
 /* The barrier keeps the timestamp behind the earlier work of a list that runs out of order. */
 static inline int stagetimer_ze_mark_(void *list, void **handle) {
-    const stagetimer_ze_event_calls_ *call = stagetimer_ze_events_();
+    const stagetimer_ze_events_calls_ *call = stagetimer_ze_events_();
+    if (stagetimer_ze_is_capturing_(list)) {
+        return STAGETIMER_NOT_NOW;
+    }
     stagetimer_ze_marker_ *marker = (stagetimer_ze_marker_ *)(*handle ? *handle : calloc(1, sizeof *marker));
     int code = !marker   ? (int)STAGETIMER_ZE_NO_MEMORY_
                : *handle ? stagetimer_ze_take_back_(marker)
@@ -9747,24 +9701,13 @@ static inline int stagetimer_ze_elapsed_(void *list, void *from, void *to, int64
 }
 
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_events(void *list) {
-    static const char *const files[] = {"libze_loader.so.1", NULL};
-    /* clang-format off */
-    static const char *const names[] = {
-        "zeCommandListGetContextHandle", "zeCommandListGetDeviceHandle", "zeDeviceGetProperties",
-        "zeMemAllocHost", "zeMemFree", "zeEventPoolCreate", "zeEventPoolDestroy", "zeEventCreate",
-        "zeEventDestroy", "zeEventHostReset", "zeEventHostSynchronize", "zeCommandListAppendBarrier",
-        "zeCommandListAppendWriteGlobalTimestamp", NULL};
-    /* clang-format on */
     stagetimer_device device = stagetimer_level_zero_list(list);
-    const int saved_errno = errno;
-    char why[128];
-    if (!stagetimer_bind_library_(stagetimer_ze_events_(), files, names, why, sizeof why)) {
+    if (!stagetimer_bind_ze_events_(NULL, 0)) {
         device.mark = stagetimer_ze_mark_;
         device.poll = stagetimer_ze_poll_;
         device.elapsed = stagetimer_ze_elapsed_;
         device.release = stagetimer_ze_release_;
     }
-    errno = saved_errno;
     return device;
 }
 
@@ -9772,20 +9715,15 @@ STAGETIMER_API_ stagetimer_device stagetimer_level_zero_events(void *list) {
 /* A Metal GPU trace, through the Objective-C runtime, so that it needs no Objective-C and no framework at
  * link time. objc_msgSend is cast to each method's own type, since it is not variadic on arm64. */
 
-typedef struct {
-    void *(*default_device)(void);
-    void *(*all_devices)(void); /* NULL outside macOS */
-    void *(*class_named)(const char *name);
-    void *(*selector)(const char *name);
-    void (*send)(void);
-    void *(*push_pool)(void);
-    void (*pop_pool)(void *pool);
-} stagetimer_metal_calls_;
-
-static inline stagetimer_metal_calls_ *stagetimer_metal_(void) {
-    static stagetimer_metal_calls_ calls;
-    return &calls;
-}
+#define STAGETIMER_METAL_FUNCTIONS_(NEED, MAYBE)                                                             \
+    NEED(void *, default_device, MTLCreateSystemDefaultDevice, (void))                                       \
+    MAYBE(void *, all_devices, MTLCopyAllDevices, (void))                                                    \
+    NEED(void *, class_named, objc_getClass, (const char *name))                                             \
+    NEED(void *, selector, sel_registerName, (const char *name))                                             \
+    NEED(void, send, objc_msgSend, (void))                                                                   \
+    NEED(void *, push_pool, objc_autoreleasePoolPush, (void))                                                \
+    NEED(void, pop_pool, objc_autoreleasePoolPop, (void *pool))
+STAGETIMER_LIBRARY_(metal, STAGETIMER_METAL_FUNCTIONS_, "/System/Library/Frameworks/Metal.framework/Metal")
 
 /* Sends a message that has arguments. */
 #define STAGETIMER_SEND_(type, object, name, ...)                                                            \
@@ -9846,16 +9784,7 @@ static inline const char *stagetimer_metal_begin_(void *target, const char *path
 }
 
 static inline int stagetimer_metal_start_(void *target, const char *path, char *why, size_t why_size) {
-    static const char *const files[] = {"/System/Library/Frameworks/Metal.framework/Metal", NULL};
-    static const char *const names[] = {"MTLCreateSystemDefaultDevice",
-                                        "?MTLCopyAllDevices",
-                                        "objc_getClass",
-                                        "sel_registerName",
-                                        "objc_msgSend",
-                                        "objc_autoreleasePoolPush",
-                                        "objc_autoreleasePoolPop",
-                                        NULL};
-    if (stagetimer_bind_library_(stagetimer_metal_(), files, names, why, why_size)) {
+    if (stagetimer_bind_metal_(NULL, 0)) {
         return stagetimer_because_(-1, "Metal capture is unsupported here: it needs macOS, with Metal loaded",
                                    why, why_size);
     }
@@ -9883,26 +9812,6 @@ STAGETIMER_API_ stagetimer_capture stagetimer_metal_capture(void *device_or_queu
     return capture;
 }
 
-/* ==== src/vendors/nvtx.h ==== */
-/* Stages as NVTX ranges, under STAGETIMER_CUDA, if the toolkit has version 3, which needs no library. That
- * version refuses to be included after an older one. */
-
-#if defined(STAGETIMER_CUDA) && defined(__has_include) && (!defined(NVTX_VERSION) || NVTX_VERSION >= 3)
-#if __has_include(<nvtx3/nvToolsExt.h>)
-#include <nvtx3/nvToolsExt.h>
-
-static inline void stagetimer_nvtx_range_(const char *name) {
-    if (name) {
-        nvtxRangePushA(name);
-    } else {
-        nvtxRangePop();
-    }
-}
-
-#define STAGETIMER_RANGE_ stagetimer_nvtx_range_
-#endif
-#endif
-
 /* ==== src/vendors/opencl.h ==== */
 /* OpenCL 1.2 or later, found at run time. A marker is a cl_event, and each mark makes a new one. */
 
@@ -9913,35 +9822,20 @@ enum {
     STAGETIMER_CL_END_ = 0x1283
 };
 
-typedef struct {
-    int (*finish)(void *queue);
-    int (*flush)(void *queue);
-    int (*queue_info)(void *queue, unsigned what, size_t size, void *value, size_t *written);
-    int (*mark)(void *queue, unsigned count, void *const *after, void **event);
-    int (*wait)(unsigned count, void *const *events);
-    int (*event_info)(void *event, unsigned what, size_t size, void *value, size_t *written);
-    int (*event_time)(void *event, unsigned what, size_t size, void *value, size_t *written);
-    int (*release)(void *event);
-} stagetimer_cl_calls_;
-
-static inline stagetimer_cl_calls_ *stagetimer_cl_(void) {
-    static stagetimer_cl_calls_ calls;
-    return &calls;
-}
+#define STAGETIMER_CL_FUNCTIONS_(NEED, MAYBE)                                                                \
+    NEED(int, finish, clFinish, (void *queue))                                                               \
+    NEED(int, flush, clFlush, (void *queue))                                                                 \
+    NEED(int, queue_info, clGetCommandQueueInfo, (void *, unsigned what, size_t, void *value, size_t *))     \
+    NEED(int, mark, clEnqueueMarkerWithWaitList, (void *queue, unsigned, void *const *after, void **event))  \
+    NEED(int, wait, clWaitForEvents, (unsigned count, void *const *events))                                  \
+    NEED(int, event_info, clGetEventInfo, (void *, unsigned what, size_t, void *value, size_t *))            \
+    NEED(int, event_time, clGetEventProfilingInfo, (void *, unsigned what, size_t, void *value, size_t *))   \
+    NEED(int, release, clReleaseEvent, (void *event))
+STAGETIMER_LIBRARY_(cl, STAGETIMER_CL_FUNCTIONS_, "libOpenCL.so", "libOpenCL.so.1")
 
 static inline int stagetimer_cl_probe_(void *queue, char *why, size_t why_size) {
-    static const char *const files[] = {"libOpenCL.so", "libOpenCL.so.1", NULL};
-    static const char *const names[] = {"clFinish",
-                                        "clFlush",
-                                        "clGetCommandQueueInfo",
-                                        "clEnqueueMarkerWithWaitList",
-                                        "clWaitForEvents",
-                                        "clGetEventInfo",
-                                        "clGetEventProfilingInfo",
-                                        "clReleaseEvent",
-                                        NULL};
     return stagetimer_because_(!queue, "the queue is NULL", why, why_size) ||
-           stagetimer_bind_library_(stagetimer_cl_(), files, names, why, why_size);
+           stagetimer_bind_cl_(why, why_size);
 }
 
 static inline int stagetimer_cl_sync_(void *queue) {
@@ -9987,8 +9881,7 @@ STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
         stagetimer_plain_device_("opencl", queue, stagetimer_cl_sync_, stagetimer_cl_probe_);
     const int saved_errno = errno;
     uint64_t properties = 0;
-    char why[128];
-    if (!stagetimer_cl_probe_(queue, why, sizeof why) &&
+    if (!stagetimer_cl_probe_(queue, NULL, 0) &&
         !stagetimer_cl_()->queue_info(queue, STAGETIMER_CL_PROPERTIES_, sizeof properties, &properties,
                                       NULL) &&
         properties & STAGETIMER_CL_PROFILING_) {
@@ -15327,6 +15220,513 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
     return STAGETIMER_OK;
 }
 
+/* ==== src/formats/trace_kernels.h ==== */
+/* Found kernels in a Chrome trace: a track for each device and stream, and an arrow from each kernel's scope.
+ */
+
+#ifdef STAGETIMER_CUDA
+/* A track cannot hold slices that overlap, as a graph's branches may. So a stream gets more rows when it
+ * needs them. */
+typedef struct {
+    size_t count;
+    uint32_t tracks; /* of all streams so far */
+    struct {
+        uint32_t track;
+        int64_t free_at_ns;
+    } rows[128]; /* as many kernels as a GPU runs at once */
+} stagetimer_stream_rows_;
+
+/* Finds the kernel a row, and returns its track. */
+static inline uint32_t stagetimer_track_for_(stagetimer_track_writer_ *writer,
+                                             stagetimer_stream_rows_ *stream,
+                                             const stagetimer_kernel_ *kernel) {
+    size_t row = 0;
+    while (row < stream->count && row + 1 < STAGETIMER_COUNT_(stream->rows) &&
+           stream->rows[row].free_at_ns > kernel->at_ns) {
+        row++;
+    }
+    if (row == stream->count) {
+        stream->rows[stream->count++].track = stream->tracks++;
+        stagetimer_move_to_tid_(writer, STAGETIMER_KERNEL_TID_ + stream->rows[row].track);
+        stagetimer_name_track_(writer, "cuda");
+        stagetimer_putf_(writer->out, row ? ":%u stream %u (%zu)\"}}" : ":%u stream %u\"}}", kernel->device,
+                         kernel->stream, row + 1);
+    }
+    stream->rows[row].free_at_ns = kernel->at_ns + kernel->ns;
+    return STAGETIMER_KERNEL_TID_ + stream->rows[row].track;
+}
+
+/* They must be sorted by device, stream and start. */
+STAGETIMER_NOINLINE_ void stagetimer_put_kernels_(stagetimer_track_writer_ *writer) {
+    const stagetimer_recorded_ *recorded = writer->recorded;
+    stagetimer_text_ *out = writer->out;
+    stagetimer_stream_rows_ stream = {0, 0, {{0, 0}}};
+    for (size_t i = 0; i < recorded->kernel_count && !out->error; i++) {
+        const stagetimer_kernel_ *kernel = &recorded->kernels[i];
+        const size_t id = recorded->slice_count + recorded->span_count + i + 1;
+        if (i && (kernel->device != kernel[-1].device || kernel->stream != kernel[-1].stream)) {
+            stream.count = 0;
+        }
+        const uint32_t track = stagetimer_track_for_(writer, &stream, kernel);
+        stagetimer_move_to_tid_(writer, track);
+        stagetimer_put_head_(writer, 'X', kernel->category, kernel->name->text, kernel->at_ns);
+        stagetimer_putf_(out, ",\"dur\":%ju<us>%s,\"args\":{\"device\":%u,\"stream\":%u",
+                         (uint64_t)kernel->ns, writer->place, kernel->device, kernel->stream);
+        stagetimer_putf_(out, kernel->bytes ? ",\"bytes\":%ju}}" : "}}", kernel->bytes);
+        if (kernel->depth) {
+            stagetimer_move_to_(writer, kernel->thread, NULL);
+            stagetimer_put_head_(writer, 's', kernel->category, "launch",
+                                 stagetimer_clipped_ns_(recorded, kernel->scope_ticks));
+            stagetimer_putf_(out, ",\"id\":%zu%s,\"args\":{\"depth\":%u}}", id, writer->place, kernel->depth);
+            stagetimer_move_to_tid_(writer, track);
+            stagetimer_put_head_(writer, 'f', kernel->category, "launch", kernel->at_ns);
+            stagetimer_putf_(out, ",\"bp\":\"e\",\"id\":%zu%s}", id, writer->place);
+        }
+    }
+}
+#endif
+
+/* ==== src/vendors/cupti.h ==== */
+/* CUPTI, NVIDIA's tracing library, as far as finding kernels needs it. It is never linked, and its header is
+ * not needed. Its records only ever grow at their ends, so their fields are read by offset. */
+
+#ifdef STAGETIMER_CUDA
+enum {
+    /* Domains of callbacks: */
+    STAGETIMER_CUPTI_DRIVER_ = 1,
+    STAGETIMER_CUPTI_RUNTIME_ = 2,
+    /* Versions: */
+    STAGETIMER_CUPTI_OLDEST_ = 14,     /* CUDA 11.1 */
+    STAGETIMER_CUPTI_TAKES_A_NO_ = 27, /* earlier ones can crash if they are refused a buffer */
+    /* Errors: */
+    STAGETIMER_CUPTI_FINISHED_ = 12, /* a buffer has no more records */
+    STAGETIMER_CUPTI_TAKEN_ = 39     /* another tool has subscribed */
+};
+
+/* The beginning of what CUPTI tells of a program's call to CUDA. */
+typedef struct {
+    int has_returned;
+    const char *function;
+    const void *unused_1[4];
+    uint32_t unused_2;
+    const void *unused_3;
+    uint32_t correlation;
+} stagetimer_cupti_call_;
+
+/* The library that goes with the runtime. Before CUDA 12 its name has the minor version too. */
+static inline const char *stagetimer_cupti_file_(void) {
+    static char file[32];
+#if CUDART_VERSION < 12000
+    snprintf(file, sizeof file, "libcupti.so.%d.%d", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+#else
+    snprintf(file, sizeof file, "libcupti.so.%d", CUDART_VERSION / 1000);
+#endif
+    return file;
+}
+
+#define STAGETIMER_CUPTI_FUNCTIONS_(NEED, MAYBE)                                                             \
+    NEED(int, version, cuptiGetVersion, (uint32_t * version))                                                \
+    NEED(int, now, cuptiGetTimestamp, (uint64_t * time))                                                     \
+    NEED(int, subscribe, cuptiSubscribe,                                                                     \
+         (void **subscriber, void (*on_call)(void *, int, uint32_t, const void *), void *user))              \
+    NEED(int, unsubscribe, cuptiUnsubscribe, (void *subscriber))                                             \
+    NEED(int, enable_domain, cuptiEnableDomain, (uint32_t enable, void *subscriber, int domain))             \
+    NEED(int, register_buffers, cuptiActivityRegisterCallbacks,                                              \
+         (void (*give)(uint8_t **, size_t *, size_t *),                                                      \
+          void (*take)(void *, uint32_t, uint8_t *, size_t, size_t)))                                        \
+    NEED(int, enable, cuptiActivityEnable, (int kind))                                                       \
+    NEED(int, disable, cuptiActivityDisable, (int kind))                                                     \
+    NEED(int, flush, cuptiActivityFlushAll, (uint32_t also_unfinished))                                      \
+    NEED(int, next_record, cuptiActivityGetNextRecord, (uint8_t * buffer, size_t size, void **record))       \
+    NEED(int, dropped, cuptiActivityGetNumDroppedRecords, (void *context, uint32_t stream, size_t *count))   \
+    MAYBE(int, enabled_kinds, cuptiActivityGetEnabledKinds,                                                  \
+          (void *subscriber, int *kinds, uint32_t *size, uint32_t *count))
+STAGETIMER_LIBRARY_(cupti, STAGETIMER_CUPTI_FUNCTIONS_, stagetimer_cupti_file_(), "libcupti.so.13",
+                    "libcupti.so.12")
+
+/* Programs rarely load CUPTI, so it is the one library that we do load. */
+static inline int stagetimer_load_cupti_(char *why, size_t why_size) {
+    const char *error =
+        stagetimer_bind_cupti_(NULL, 0) ? stagetimer_load_library_(stagetimer_cupti_file_()) : NULL;
+    if (error) {
+        snprintf(why, why_size, "cannot load CUPTI (%.200s); add its folder to LD_LIBRARY_PATH", error);
+    }
+    return error || stagetimer_bind_cupti_(why, why_size);
+}
+
+/* A kind of record, and the byte offsets of those of its 32-bit fields that differ between kinds. */
+typedef struct {
+    const char *category, *name; /* as PyTorch's traces have them; with no name, the record tells it */
+    int kind;
+    size_t device, stream, correlation, graph;
+} stagetimer_cupti_layout_;
+
+/* Kernels come first, in the kind that lets them overlap. A NULL category ends the list. */
+static inline const stagetimer_cupti_layout_ *stagetimer_cupti_layouts_(void) {
+    static const stagetimer_cupti_layout_ layouts[] = {{"kernel", NULL, 10, 40, 48, 92, 156},
+                                                       {"gpu_memcpy", NULL, 1, 32, 40, 44, 72},
+                                                       {"gpu_memcpy", "Memcpy PtoP", 22, 32, 40, 60, 80},
+                                                       {"gpu_memset", "Memset", 2, 32, 40, 44, 72},
+                                                       {NULL, NULL, 0, 0, 0, 0, 0}};
+    return layouts;
+}
+
+/* Calls `enable` or `disable` for each kind. Returns the first error. */
+static inline int stagetimer_switch_records_(int (*change)(int kind)) {
+    int code = 0;
+    for (const stagetimer_cupti_layout_ *layout = stagetimer_cupti_layouts_(); layout->category; layout++) {
+        const int result = change(layout->kind);
+        code = code ? code : result;
+    }
+    return code;
+}
+
+/* A kernel, a copy or a fill. Its times are on CUPTI's clock, and 0 if it had not finished. */
+typedef struct {
+    const char *category;
+    const char *name; /* a kernel's is mangled, and lasts only as long as the record */
+    uint64_t start, end, bytes;
+    uint32_t device, stream, correlation, graph;
+} stagetimer_gpu_work_;
+
+/* Returns false for a record of any other kind. */
+static inline bool stagetimer_read_record_(const uint8_t *record, stagetimer_gpu_work_ *work) {
+    static const char *const copies[] = {"Memcpy",      "Memcpy HtoD", "Memcpy DtoH", "Memcpy HtoA",
+                                         "Memcpy AtoH", "Memcpy AtoA", "Memcpy AtoD", "Memcpy DtoA",
+                                         "Memcpy DtoD", "Memcpy HtoH", "Memcpy PtoP"};
+    const stagetimer_cupti_layout_ *layout = stagetimer_cupti_layouts_();
+    while (layout->category && memcmp(record, &layout->kind, sizeof layout->kind) != 0) {
+        layout++;
+    }
+    if (!layout->category) {
+        return false;
+    }
+    work->category = layout->category;
+    memcpy(&work->start, record + 16, sizeof work->start);
+    memcpy(&work->end, record + 24, sizeof work->end);
+    memcpy(&work->device, record + layout->device, sizeof work->device);
+    memcpy(&work->stream, record + layout->stream, sizeof work->stream);
+    memcpy(&work->correlation, record + layout->correlation, sizeof work->correlation);
+    memcpy(&work->graph, record + layout->graph, sizeof work->graph);
+    if (layout == stagetimer_cupti_layouts_()) {
+        work->bytes = 0;
+        memcpy(&work->name, record + 104, sizeof work->name);
+        work->name = work->name && *work->name ? work->name : "(unnamed)";
+    } else {
+        const uint8_t direction = record[4];
+        memcpy(&work->bytes, record + 8, sizeof work->bytes);
+        work->name =
+            layout->name ? layout->name : copies[direction < STAGETIMER_COUNT_(copies) ? direction : 0];
+    }
+    return true;
+}
+#endif
+
+/* ==== src/vendors/cupti_finder.h ==== */
+/* Finding kernels through CUPTI, for one listener at a time. Each launch is noted as the program makes it,
+ * under a number that CUPTI repeats in the records of all that the launch ran. The records come later, in any
+ * order. CUPTI calls us on the program's threads and on its own, also after we have let go of it. */
+
+#ifdef STAGETIMER_CUDA
+enum {
+    STAGETIMER_SMALLEST_BUFFER_ = 16 << 10,
+    STAGETIMER_LARGEST_BUFFER_ = 4 << 20,
+    STAGETIMER_LARGEST_RECORD_ = 256
+};
+
+/* The scope that launched some work, as the listener describes it. All zeros if there is none. */
+typedef struct {
+    uint64_t thread, scope_ticks;
+    uint32_t path;
+    bool is_unwanted; /* the listener is not told of this launch's work */
+} stagetimer_launcher_;
+
+/* Its functions are called one at a time, under the finder's lock, so they must not call CUDA. */
+typedef struct {
+    void *user;
+    stagetimer_launcher_ (*launched)(void *user); /* on the launching thread */
+    void (*ran)(void *user, const stagetimer_gpu_work_ *work, const stagetimer_launcher_ *launcher);
+} stagetimer_listener_;
+
+typedef struct {
+    uint64_t missed;         /* at least this much work ran that the listener was not told of */
+    bool took_others_buffer; /* another tool was recording without having subscribed */
+} stagetimer_losses_;
+
+/* The latest launches lie in a ring, at their serials, which count from 1. The ring is a hash table too: the
+ * slot at a correlation number holds the newest serial of those that hash there, and each holds the next. */
+typedef struct {
+    stagetimer_launcher_ launcher;
+    uint32_t correlation;
+    bool is_graph;
+    uint64_t newest, next;
+} stagetimer_launch_;
+
+/* A buffer that CUPTI holds. Its bytes follow. */
+typedef struct __attribute__((aligned(8))) {
+    stagetimer_entry_ in_lent;
+} stagetimer_buffer_;
+
+typedef struct {
+    void *subscriber;          /* atomic */
+    stagetimer_spinlock_ lock; /* guards the rest; never held across a call to CUPTI */
+    stagetimer_listener_ listener;
+    stagetimer_launch_ *launches; /* NULL while there is no listener */
+    size_t launch_capacity;
+    uint64_t launch_count;
+    unsigned open_captures; /* of graphs, as far as we have seen them begin */
+    stagetimer_list_ lent;
+    size_t buffer_size, lent_bytes, lent_limit;
+    stagetimer_losses_ losses;
+} stagetimer_cupti_finder_;
+
+static inline stagetimer_cupti_finder_ *stagetimer_this_finder_(void) {
+    static stagetimer_cupti_finder_ finder;
+    return &finder;
+}
+
+/* CUPTI must not be called in a forked child. A finder of all zeros has no listener and lends nothing. */
+static inline void stagetimer_forget_finder_after_fork_(void) {
+    memset(stagetimer_this_finder_(), 0, sizeof(stagetimer_cupti_finder_));
+}
+
+static inline stagetimer_cupti_finder_ *stagetimer_lock_finder_(void) {
+    stagetimer_lock_(&stagetimer_this_finder_()->lock);
+    return stagetimer_this_finder_();
+}
+
+/* NULL if the launch was never noted, or has been forgotten. */
+static inline const stagetimer_launch_ *stagetimer_find_launch_(const stagetimer_cupti_finder_ *finder,
+                                                                uint32_t correlation) {
+    uint64_t serial = finder->launches[correlation % finder->launch_capacity].newest;
+    while (serial && finder->launch_count - serial < finder->launch_capacity) {
+        const stagetimer_launch_ *launch = &finder->launches[serial % finder->launch_capacity];
+        if (launch->correlation == correlation) {
+            return launch;
+        }
+        serial = launch->next;
+    }
+    return NULL;
+}
+
+/* A call of the runtime's and the driver's call inside it share a number, and are noted once. */
+static inline void stagetimer_note_launch_(stagetimer_cupti_finder_ *finder,
+                                           const stagetimer_cupti_call_ *call) {
+    if (finder->launches && !stagetimer_find_launch_(finder, call->correlation)) {
+        stagetimer_launch_ *launch = &finder->launches[++finder->launch_count % finder->launch_capacity];
+        uint64_t *newest = &finder->launches[call->correlation % finder->launch_capacity].newest;
+        launch->launcher = finder->listener.launched(finder->listener.user);
+        launch->correlation = call->correlation;
+        launch->is_graph = strstr(call->function, "Graph") != NULL;
+        launch->next = *newest;
+        *newest = finder->launch_count;
+    }
+}
+
+static inline void stagetimer_on_call_(void *user, int domain, uint32_t id, const void *data) {
+    const stagetimer_cupti_call_ *call = (const stagetimer_cupti_call_ *)data;
+    (void)user;
+    (void)id;
+    if ((domain != STAGETIMER_CUPTI_DRIVER_ && domain != STAGETIMER_CUPTI_RUNTIME_) || !call->function) {
+        return;
+    }
+    const char *name = call->function;
+    const bool captures = strstr(name, call->has_returned ? "EndCapture" : "BeginCapture") != NULL;
+    const bool launches =
+        !call->has_returned && (strstr(name, "Launch") || strstr(name, "Memcpy") || strstr(name, "Memset"));
+    if (!captures && !launches) {
+        return;
+    }
+    stagetimer_cupti_finder_ *finder = stagetimer_lock_finder_();
+    if (launches) {
+        stagetimer_note_launch_(finder, call);
+    } else if (!call->has_returned) {
+        finder->open_captures++;
+    } else if (finder->open_captures) {
+        finder->open_captures--;
+    }
+    stagetimer_unlock_(&finder->lock);
+}
+
+static inline void stagetimer_give_buffer_(uint8_t **bytes, size_t *size, size_t *max_records) {
+    stagetimer_cupti_finder_ *finder = stagetimer_lock_finder_();
+    const bool has_room = finder->lent_bytes + finder->buffer_size < finder->lent_limit;
+    stagetimer_buffer_ *buffer =
+        has_room ? (stagetimer_buffer_ *)malloc(sizeof *buffer + finder->buffer_size) : NULL;
+    if (buffer) {
+        stagetimer_append_(&finder->lent, &buffer->in_lent);
+        finder->lent_bytes += finder->buffer_size;
+    }
+    *bytes = buffer ? (uint8_t *)(buffer + 1) : NULL;
+    *size = buffer ? finder->buffer_size : 0;
+    *max_records = 0;
+    stagetimer_unlock_(&finder->lock);
+}
+
+/* Some versions of CUPTI give a graph's nodes a wrong number, so those are believed only if it is a graph's.
+ */
+static inline void stagetimer_tell_listener_(stagetimer_cupti_finder_ *finder,
+                                             const stagetimer_gpu_work_ *work) {
+    const stagetimer_launcher_ nobody = {0, 0, 0, false};
+    const stagetimer_launch_ *launch = stagetimer_find_launch_(finder, work->correlation);
+    const stagetimer_launcher_ *launcher =
+        launch && (launch->is_graph || !work->graph) ? &launch->launcher : &nobody;
+    if (!launcher->is_unwanted && (!work->start || work->end < work->start)) {
+        finder->losses.missed++;
+    } else if (!launcher->is_unwanted) {
+        finder->listener.ran(finder->listener.user, work, launcher);
+    }
+}
+
+/* An incomplete record hides the rest of its buffer. Returns how many records were lost that way, at least.
+ */
+static inline size_t stagetimer_read_buffer_(stagetimer_cupti_finder_ *finder, uint8_t *bytes,
+                                             size_t filled) {
+    stagetimer_gpu_work_ work;
+    void *record = NULL;
+    size_t unread = filled;
+    int code = STAGETIMER_CUPTI_FINISHED_;
+    while (filled && (code = stagetimer_cupti_()->next_record(bytes, filled, &record)) == 0) {
+        unread = filled - (size_t)((uint8_t *)record - bytes);
+        stagetimer_lock_(&finder->lock);
+        if (finder->launches && stagetimer_read_record_((const uint8_t *)record, &work)) {
+            stagetimer_tell_listener_(finder, &work);
+        }
+        stagetimer_unlock_(&finder->lock);
+    }
+    return code == STAGETIMER_CUPTI_FINISHED_ ? 0
+                                              : STAGETIMER_MAX_(unread / STAGETIMER_LARGEST_RECORD_, 2) - 1;
+}
+
+/* The records are read at once, mostly on CUPTI's own thread, so that a long profile needs few buffers. A
+ * buffer that we did not lend is another tool's, and is neither read nor freed. */
+static inline void stagetimer_take_buffer_(void *context, uint32_t stream, uint8_t *bytes, size_t size,
+                                           size_t filled) {
+    (void)context;
+    (void)stream;
+    stagetimer_cupti_finder_ *finder = stagetimer_lock_finder_();
+    stagetimer_entry_ *entry = finder->lent.first;
+    while (entry && (uint8_t *)entry + sizeof(stagetimer_buffer_) != bytes) {
+        entry = entry->next;
+    }
+    if (entry) {
+        stagetimer_unlock_(&finder->lock);
+        const size_t missed = stagetimer_read_buffer_(finder, bytes, filled);
+        stagetimer_lock_(&finder->lock);
+        stagetimer_remove_(&finder->lent, entry);
+        finder->lent_bytes -= size;
+        finder->losses.missed += missed;
+    } else if (bytes) {
+        finder->losses.took_others_buffer = true;
+        finder->losses.missed++; /* CUPTI will have put our first records into it */
+    }
+    stagetimer_unlock_(&finder->lock);
+    free(entry);
+}
+
+/* Waits for every GPU that the program has started, unless that would ruin a graph that we saw begin. */
+STAGETIMER_COLD_ void stagetimer_wait_for_kernels_(void) {
+    stagetimer_cupti_finder_ *finder = stagetimer_lock_finder_();
+    const bool may_wait = finder->launches && !finder->open_captures;
+    stagetimer_unlock_(&finder->lock);
+    if (may_wait) {
+        stagetimer_sync_everywhere_(stagetimer_cuda_runtime_, cudaStreamLegacy, true);
+    }
+}
+
+/* Takes the last records, and lets go of CUPTI and of the listener. Work that is still running is missed. It
+ * may be called again. */
+STAGETIMER_COLD_ stagetimer_losses_ stagetimer_stop_cupti_(void) {
+    const stagetimer_cupti_calls_ *cupti = stagetimer_cupti_();
+    stagetimer_cupti_finder_ *finder = stagetimer_this_finder_();
+    size_t dropped = 0;
+    void *subscriber = STAGETIMER_EXCHANGE_(finder->subscriber, NULL);
+    if (subscriber) {
+        cupti->flush(0);
+        stagetimer_switch_records_(cupti->disable);
+        cupti->flush(1);
+        cupti->dropped(NULL, 0, &dropped);
+        cupti->unsubscribe(subscriber);
+    }
+    stagetimer_lock_(&finder->lock);
+    free(finder->launches);
+    finder->launches = NULL;
+    finder->losses.missed += dropped;
+    const stagetimer_losses_ losses = finder->losses;
+    stagetimer_unlock_(&finder->lock);
+    return losses;
+}
+
+/* Without a driver, some versions of CUPTI crash in any call. A tool may record without subscribing, as
+ * PyTorch's profiler does, which CUPTI can tell from version 13.2 on. Returns NULL, with the cause in `why`.
+ */
+static inline void *stagetimer_subscribe_(uint32_t *version, char *why, size_t why_size) {
+    const stagetimer_cupti_calls_ *cupti = stagetimer_cupti_();
+    void *subscriber = NULL;
+    uint32_t kinds = 0;
+    if (stagetimer_start_driver_(why, why_size) || stagetimer_load_cupti_(why, why_size) ||
+        stagetimer_because_(cupti->version(version) || *version < STAGETIMER_CUPTI_OLDEST_,
+                            "CUPTI is older than CUDA 11.1", why, why_size)) {
+        return NULL;
+    }
+    const bool is_recording =
+        cupti->enabled_kinds && !cupti->enabled_kinds(NULL, NULL, NULL, &kinds) && kinds;
+    const int code = is_recording ? (int)STAGETIMER_CUPTI_TAKEN_
+                                  : cupti->subscribe(&subscriber, stagetimer_on_call_, NULL);
+    snprintf(why, why_size,
+             code == STAGETIMER_CUPTI_TAKEN_ ? "another tool, such as Nsight or PyTorch's profiler, has CUPTI"
+                                             : "CUPTI cannot start (error %d)",
+             code);
+    return code ? NULL : subscriber;
+}
+
+/* Starts the driver too. Four fifths of `max_bytes` are for CUPTI's buffers, and the rest for the launches.
+ * The caller sees to it that only one listener at a time starts. Returns 0, or a failure with its cause. */
+STAGETIMER_COLD_ int stagetimer_start_cupti_(stagetimer_listener_ listener, size_t max_bytes, char *why,
+                                             size_t why_size) {
+    const stagetimer_cupti_calls_ *cupti = stagetimer_cupti_();
+    stagetimer_cupti_finder_ *finder = stagetimer_this_finder_();
+    static unsigned starts;
+    const size_t fifth = max_bytes / 5;
+    const size_t buffer_size = STAGETIMER_MIN_(fifth / 16 / 8 * 8, (size_t)STAGETIMER_LARGEST_BUFFER_);
+    const size_t capacity = STAGETIMER_MIN_(fifth / sizeof(stagetimer_launch_), (size_t)1 << 20);
+    uint32_t version = 0;
+    if (fifth < 2 * (size_t)STAGETIMER_SMALLEST_BUFFER_) {
+        return stagetimer_because_(-1, "max_bytes is too small; give it 1 MiB or more", why, why_size);
+    }
+    stagetimer_launch_ *launches = (stagetimer_launch_ *)calloc(capacity, sizeof *launches);
+    void *subscriber = launches ? stagetimer_subscribe_(&version, why, why_size) : NULL;
+    if (!subscriber) {
+        stagetimer_because_(!launches, "out of memory", why, why_size);
+        free(launches);
+        return -1;
+    }
+    stagetimer_lock_(&finder->lock);
+    finder->listener = listener;
+    finder->launches = launches;
+    finder->launch_capacity = capacity;
+    finder->launch_count = 0;
+    finder->open_captures = 0;
+    finder->buffer_size = STAGETIMER_MAX_(buffer_size, (size_t)STAGETIMER_SMALLEST_BUFFER_);
+    finder->lent_limit = version < STAGETIMER_CUPTI_TAKES_A_NO_ ? SIZE_MAX : 4 * fifth;
+    memset(&finder->losses, 0, sizeof finder->losses);
+    stagetimer_unlock_(&finder->lock);
+    STAGETIMER_STORE_(finder->subscriber, subscriber);
+    if (!starts++) {
+        pthread_atfork(NULL, NULL, stagetimer_forget_finder_after_fork_);
+    }
+    int code = cupti->register_buffers(stagetimer_give_buffer_, stagetimer_take_buffer_);
+    code = code ? code : cupti->enable_domain(1, subscriber, STAGETIMER_CUPTI_RUNTIME_);
+    code = code ? code : cupti->enable_domain(1, subscriber, STAGETIMER_CUPTI_DRIVER_);
+    code = code ? code : stagetimer_switch_records_(cupti->enable);
+    if (code) {
+        snprintf(why, why_size, "CUPTI refuses to record (error %d)", code);
+        stagetimer_stop_cupti_();
+    }
+    return code;
+}
+#endif
+
 /* ==== src/profile/recording.h ==== */
 /* Filling a recording within a budget, which pays for all the memory that it holds. What does not fit is
  * summed by path instead, so that the totals stay exact. Everything here runs under the profile's lock. */
@@ -15946,291 +16346,6 @@ static inline bool stagetimer_has_capture_(const stagetimer_profile_ *profile) {
     return profile->desc.capture.start || profile->capture.finder;
 }
 
-/* ==== src/vendors/cupti_names.h ==== */
-/* Kernels' names: readable ones, if the program has loaded a C++ library that can demangle them. */
-
-#ifdef STAGETIMER_CUDA
-typedef struct {
-    char *(*demangle)(const char *mangled, char *buffer, size_t *size, int *status); /* may be NULL */
-    stagetimer_spinlock_ lock;                                                       /* guards the rest */
-    struct {
-        uint64_t hash; /* of the mangled name */
-        const stagetimer_name_ *name;
-    } recent[1024];
-} stagetimer_kernel_names_;
-
-static inline void stagetimer_reset_kernel_names_(stagetimer_kernel_names_ *names) {
-    static const char *const files[] = {"libstdc++.so.6", "libc++abi.so.1", NULL};
-    static const char *const functions[] = {"__cxa_demangle", NULL};
-    char why[128];
-    memset(names, 0, sizeof *names);
-    stagetimer_bind_library_(names, files, functions, why, sizeof why);
-}
-
-/* NULL past the limit on names, and without memory. */
-STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_new_kernel_name_(const stagetimer_kernel_names_ *names,
-                                                                     stagetimer_names_ *table,
-                                                                     const char *mangled) {
-    char copy[STAGETIMER_NAME_SIZE_];
-    int status = 0;
-    /* Without the prefix, a C kernel called "f" would come back as "float". */
-    char *readable =
-        names->demangle && !strncmp(mangled, "_Z", 2) ? names->demangle(mangled, NULL, NULL, &status) : NULL;
-    const char *text = readable ? readable : mangled;
-    const size_t length =
-        stagetimer_copy_text_(copy, sizeof copy, strncmp(text, "void ", 5) ? text : text + 5);
-    free(readable);
-    return stagetimer_intern_(table, copy, length, STAGETIMER_KERNEL_, NULL,
-                              STAGETIMER_LOAD_(table->counts[STAGETIMER_KERNEL_]) < STAGETIMER_MAX_NAMES_);
-}
-
-/* Demangling takes longer than many a kernel, so recent names are remembered. */
-static inline const stagetimer_name_ *
-stagetimer_kernel_name_(stagetimer_kernel_names_ *names, stagetimer_process_ *process, const char *mangled) {
-    const size_t length = strlen(mangled);
-    const uint64_t hash =
-        (uint64_t)stagetimer_hash_(mangled, length, 1) << 32 | stagetimer_hash_(mangled, length, 2);
-    const size_t at = (size_t)(hash % STAGETIMER_COUNT_(names->recent));
-    stagetimer_lock_(&names->lock);
-    const stagetimer_name_ *name = names->recent[at].hash == hash ? names->recent[at].name : NULL;
-    stagetimer_unlock_(&names->lock);
-    if (!name && (name = stagetimer_new_kernel_name_(names, &process->names, mangled)) != NULL) {
-        stagetimer_lock_(&names->lock);
-        names->recent[at].hash = hash;
-        names->recent[at].name = name;
-        stagetimer_unlock_(&names->lock);
-    }
-    return name ? name : process->own.other_op;
-}
-#endif
-
-/* ==== src/formats/trace_kernels.h ==== */
-/* Found kernels in a Chrome trace: a track for each device and stream, and an arrow from each kernel's scope.
- */
-
-#ifdef STAGETIMER_CUDA
-/* A track cannot hold slices that overlap, as a graph's branches may. So a stream gets more rows when it
- * needs them. */
-typedef struct {
-    size_t count;
-    uint32_t tracks; /* of all streams so far */
-    struct {
-        uint32_t track;
-        int64_t free_at_ns;
-    } rows[128]; /* as many kernels as a GPU runs at once */
-} stagetimer_stream_rows_;
-
-/* Finds the kernel a row, and returns its track. */
-static inline uint32_t stagetimer_track_for_(stagetimer_track_writer_ *writer,
-                                             stagetimer_stream_rows_ *stream,
-                                             const stagetimer_kernel_ *kernel) {
-    size_t row = 0;
-    while (row < stream->count && row + 1 < STAGETIMER_COUNT_(stream->rows) &&
-           stream->rows[row].free_at_ns > kernel->at_ns) {
-        row++;
-    }
-    if (row == stream->count) {
-        stream->rows[stream->count++].track = stream->tracks++;
-        stagetimer_move_to_tid_(writer, STAGETIMER_KERNEL_TID_ + stream->rows[row].track);
-        stagetimer_name_track_(writer, "cuda");
-        stagetimer_putf_(writer->out, row ? ":%u stream %u (%zu)\"}}" : ":%u stream %u\"}}", kernel->device,
-                         kernel->stream, row + 1);
-    }
-    stream->rows[row].free_at_ns = kernel->at_ns + kernel->ns;
-    return STAGETIMER_KERNEL_TID_ + stream->rows[row].track;
-}
-
-/* They must be sorted by device, stream and start. */
-STAGETIMER_NOINLINE_ void stagetimer_put_kernels_(stagetimer_track_writer_ *writer) {
-    const stagetimer_recorded_ *recorded = writer->recorded;
-    stagetimer_text_ *out = writer->out;
-    stagetimer_stream_rows_ stream = {0, 0, {{0, 0}}};
-    for (size_t i = 0; i < recorded->kernel_count && !out->error; i++) {
-        const stagetimer_kernel_ *kernel = &recorded->kernels[i];
-        const size_t id = recorded->slice_count + recorded->span_count + i + 1;
-        if (i && (kernel->device != kernel[-1].device || kernel->stream != kernel[-1].stream)) {
-            stream.count = 0;
-        }
-        const uint32_t track = stagetimer_track_for_(writer, &stream, kernel);
-        stagetimer_move_to_tid_(writer, track);
-        stagetimer_put_head_(writer, 'X', kernel->category, kernel->name->text, kernel->at_ns);
-        stagetimer_putf_(out, ",\"dur\":%ju<us>%s,\"args\":{\"device\":%u,\"stream\":%u",
-                         (uint64_t)kernel->ns, writer->place, kernel->device, kernel->stream);
-        stagetimer_putf_(out, kernel->bytes ? ",\"bytes\":%ju}}" : "}}", kernel->bytes);
-        if (kernel->depth) {
-            stagetimer_move_to_(writer, kernel->thread, NULL);
-            stagetimer_put_head_(writer, 's', kernel->category, "launch",
-                                 stagetimer_clipped_ns_(recorded, kernel->scope_ticks));
-            stagetimer_putf_(out, ",\"id\":%zu%s,\"args\":{\"depth\":%u}}", id, writer->place, kernel->depth);
-            stagetimer_move_to_tid_(writer, track);
-            stagetimer_put_head_(writer, 'f', kernel->category, "launch", kernel->at_ns);
-            stagetimer_putf_(out, ",\"bp\":\"e\",\"id\":%zu%s}", id, writer->place);
-        }
-    }
-}
-#endif
-
-/* ==== src/vendors/cupti.h ==== */
-/* CUPTI, NVIDIA's tracing library, as far as finding kernels needs it. It is never linked, and its header is
- * not needed. Its records only ever grow at their ends, so these are their beginnings. */
-
-#ifdef STAGETIMER_CUDA
-enum {
-    /* Kinds of record: */
-    STAGETIMER_CUPTI_COPY_ = 1,
-    STAGETIMER_CUPTI_FILL_ = 2,
-    STAGETIMER_CUPTI_KERNEL_ = 10, /* the kind that lets kernels overlap */
-    STAGETIMER_CUPTI_PEER_COPY_ = 22,
-    /* Domains of callbacks: */
-    STAGETIMER_CUPTI_DRIVER_ = 1,
-    STAGETIMER_CUPTI_RUNTIME_ = 2,
-    /* Versions: */
-    STAGETIMER_CUPTI_OLDEST_ = 14,     /* CUDA 11.1 */
-    STAGETIMER_CUPTI_TAKES_A_NO_ = 27, /* earlier ones can crash if they are refused a buffer */
-    STAGETIMER_CUPTI_TAKEN_ = 39       /* an error: another tool has subscribed */
-};
-
-typedef struct {
-    uint32_t kind, unused_1[3];
-    uint64_t start, end, unused_2;
-    uint32_t device, unused_3, stream, unused_4[10], correlation;
-    uint64_t unused_5, name; /* the address of its mangled name */
-    uint32_t unused_6[11], graph;
-} stagetimer_cupti_kernel_;
-
-/* A fill too. */
-typedef struct {
-    uint32_t kind;
-    uint8_t direction, unused_1[3];
-    uint64_t bytes, start, end;
-    uint32_t device, unused_2, stream, correlation, unused_3[3], peer_correlation, unused_4[2], graph,
-        unused_5, peer_graph;
-} stagetimer_cupti_copy_;
-
-/* A call of the program's to CUDA. */
-typedef struct {
-    int has_returned;
-    const char *function;
-    const void *unused_1[4];
-    uint32_t unused_2;
-    const void *unused_3;
-    uint32_t correlation;
-} stagetimer_cupti_call_;
-
-typedef struct {
-    int (*version)(uint32_t *version);
-    int (*now)(uint64_t *time);
-    int (*subscribe)(void **subscriber, void (*on_call)(void *, int, uint32_t, const void *), void *user);
-    int (*unsubscribe)(void *subscriber);
-    int (*enable_domain)(uint32_t enable, void *subscriber, int domain);
-    int (*register_buffers)(void (*give)(uint8_t **, size_t *, size_t *),
-                            void (*take)(void *, uint32_t, uint8_t *, size_t, size_t));
-    int (*enable)(int kind);
-    int (*disable)(int kind);
-    int (*flush)(uint32_t also_unfinished);
-    int (*next_record)(uint8_t *buffer, size_t size, void **record);
-    int (*dropped)(void *context, uint32_t stream, size_t *count);
-} stagetimer_cupti_calls_;
-
-static inline stagetimer_cupti_calls_ *stagetimer_cupti_(void) {
-    static stagetimer_cupti_calls_ calls;
-    return &calls;
-}
-
-/* Programs rarely load it, so this is the one library that we do load: the one that goes with the runtime. */
-STAGETIMER_COLD_ int stagetimer_bind_cupti_(char *why, size_t why_size) {
-    /* clang-format off */
-    static const char *const names[] = {
-        "cuptiGetVersion", "cuptiGetTimestamp", "cuptiSubscribe", "cuptiUnsubscribe", "cuptiEnableDomain",
-        "cuptiActivityRegisterCallbacks", "cuptiActivityEnable", "cuptiActivityDisable",
-        "cuptiActivityFlushAll", "cuptiActivityGetNextRecord", "cuptiActivityGetNumDroppedRecords", NULL};
-    /* clang-format on */
-    char file[32];
-    const char *const files[] = {file, "libcupti.so.13", "libcupti.so.12", NULL};
-#if CUDART_VERSION < 12000
-    snprintf(file, sizeof file, "libcupti.so.%d.%d", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
-#else
-    snprintf(file, sizeof file, "libcupti.so.%d", CUDART_VERSION / 1000);
-#endif
-    if (!stagetimer_bind_library_(stagetimer_cupti_(), files, names, why, why_size)) {
-        return 0;
-    }
-    if (!dlopen(file, RTLD_LAZY)) {
-        snprintf(why, why_size, "cannot load CUPTI (%.200s); add its folder to LD_LIBRARY_PATH", dlerror());
-        return -1;
-    }
-    return stagetimer_bind_library_(stagetimer_cupti_(), files, names, why, why_size);
-}
-
-/* Switches the records of kernels, copies and fills on or off. Returns the first error. */
-static inline int stagetimer_switch_records_(bool on) {
-    static const int kinds[] = {STAGETIMER_CUPTI_KERNEL_, STAGETIMER_CUPTI_COPY_, STAGETIMER_CUPTI_FILL_,
-                                STAGETIMER_CUPTI_PEER_COPY_};
-    int code = 0;
-    for (size_t i = 0; i < STAGETIMER_COUNT_(kinds); i++) {
-        const int result = (on ? stagetimer_cupti_()->enable : stagetimer_cupti_()->disable)(kinds[i]);
-        code = code ? code : result;
-    }
-    return code;
-}
-
-/* A kernel, a copy or a fill. Its times are on CUPTI's clock, and 0 if it had not finished. */
-typedef struct {
-    const char *category; /* as PyTorch's traces have it; NULL for any other record */
-    const char *name;     /* lasts only as long as the record */
-    uint64_t start, end, bytes;
-    uint32_t device, stream, correlation;
-    bool is_in_graph;
-} stagetimer_gpu_work_;
-
-static inline stagetimer_gpu_work_ stagetimer_read_kernel_(const void *record) {
-    stagetimer_cupti_kernel_ kernel;
-    memcpy(&kernel, record, sizeof kernel);
-    const char *name = (const char *)(uintptr_t)kernel.name; /* NOLINT(performance-no-int-to-ptr) */
-    const stagetimer_gpu_work_ work = {"kernel",
-                                       name && *name ? name : "(unnamed)",
-                                       kernel.start,
-                                       kernel.end,
-                                       0,
-                                       kernel.device,
-                                       kernel.stream,
-                                       kernel.correlation,
-                                       kernel.graph != 0};
-    return work;
-}
-
-static inline stagetimer_gpu_work_ stagetimer_read_record_(const void *record) {
-    static const char *const copies[] = {"Memcpy",      "Memcpy HtoD", "Memcpy DtoH", "Memcpy HtoA",
-                                         "Memcpy AtoH", "Memcpy AtoA", "Memcpy AtoD", "Memcpy DtoA",
-                                         "Memcpy DtoD", "Memcpy HtoH", "Memcpy PtoP"};
-    stagetimer_cupti_copy_ copy;
-    memset(&copy, 0, sizeof copy);
-    memcpy(&copy.kind, record, sizeof copy.kind);
-    if (copy.kind == STAGETIMER_CUPTI_KERNEL_) {
-        return stagetimer_read_kernel_(record);
-    }
-    const bool is_fill = copy.kind == STAGETIMER_CUPTI_FILL_;
-    const bool is_peer = copy.kind == STAGETIMER_CUPTI_PEER_COPY_;
-    const bool is_work = is_fill || is_peer || copy.kind == STAGETIMER_CUPTI_COPY_;
-    if (is_work) {
-        memcpy(&copy, record, is_peer ? sizeof copy : offsetof(stagetimer_cupti_copy_, unused_5));
-    }
-    const stagetimer_gpu_work_ work = {
-        !is_work  ? NULL
-        : is_fill ? "gpu_memset"
-                  : "gpu_memcpy",
-        is_fill ? "Memset" : copies[copy.direction < STAGETIMER_COUNT_(copies) ? copy.direction : 0],
-        copy.start,
-        copy.end,
-        copy.bytes,
-        copy.device,
-        copy.stream,
-        is_peer ? copy.peer_correlation : copy.correlation,
-        (is_peer ? copy.peer_graph : copy.graph) != 0};
-    return work;
-}
-#endif
-
 /* ==== src/profile/recorder.h ==== */
 /* How threads' scopes, spans and device times get into a profile. Threads learn of it through the epoch, and
  * buffer their events. Functions that are given a thread, a lane or a frame need that thread's lock. */
@@ -16578,65 +16693,35 @@ STAGETIMER_COLD_ void stagetimer_stop_recording_(stagetimer_profile_ *profile) {
     stagetimer_unlock_(stagetimer_lock_of_(profile));
 }
 
-/* ==== src/vendors/cupti_launches.h ==== */
-/* Which scope launched a kernel. Each launch is noted as the program makes it, under a number that CUPTI
- * repeats in the records of all that it ran. Those come later, in any order. */
+/* ==== src/profile/found_kernels.h ==== */
+/* A profile as the listener of the kernel finder. Each kernel is added to the totals of a path under its
+ * scope's, and kept for the trace if the budget allows. Times stay on CUPTI's clock until the last has come.
+ */
 
 #ifdef STAGETIMER_CUDA
+/* One moment on both clocks. */
 typedef struct {
-    uint64_t thread, scope_ticks; /* the serial of the launching thread, and the start of its scope */
-    uint32_t correlation;
-    uint32_t path; /* of that scope; 0 if the profile has none */
-    bool is_graph;
-    bool is_outside; /* it came before or after the recording */
-} stagetimer_launch_;
+    uint64_t ticks, cupti_time;
+} stagetimer_both_clocks_;
 
-/* The latest launches, in the order of their numbers. Guarded by the profile's lock. */
+/* It belongs to the one profile that is finding kernels. */
 typedef struct {
-    stagetimer_launch_ *ring;
-    size_t capacity;
-    uint64_t count; /* of all that were noted */
-} stagetimer_launches_;
+    stagetimer_profile_ *profile; /* atomic: NULL while there is none */
+    stagetimer_process_ *process; /* atomic: set as the handler for exit is registered */
+    stagetimer_both_clocks_ start;
+    struct {
+        uint64_t hash; /* of the mangled name */
+        const stagetimer_name_ *name;
+    } recent[1024]; /* because demangling takes longer than many a kernel */
+} stagetimer_finding_;
 
-static inline stagetimer_launch_ *stagetimer_launch_at_(const stagetimer_launches_ *launches, uint64_t i) {
-    return &launches->ring[i % launches->capacity];
-}
-
-/* The place of the first launch whose number is not below this one. The numbers wrap. */
-static inline uint64_t stagetimer_place_of_launch_(const stagetimer_launches_ *launches,
-                                                   uint32_t correlation) {
-    uint64_t low = stagetimer_minus_(launches->count, launches->capacity);
-    for (uint64_t high = launches->count; low < high;) {
-        const uint64_t middle = low + (high - low) / 2;
-        if ((int32_t)(stagetimer_launch_at_(launches, middle)->correlation - correlation) < 0) {
-            low = middle + 1;
-        } else {
-            high = middle;
-        }
-    }
-    return low;
-}
-
-/* A call of the runtime's and the driver's call inside it share a number, and threads overtake each other. */
-static inline void stagetimer_add_launch_(stagetimer_launches_ *launches, const stagetimer_launch_ *launch) {
-    const uint64_t oldest = stagetimer_minus_(launches->count + 1, launches->capacity);
-    uint64_t place = launches->count;
-    while (place > oldest &&
-           (int32_t)(stagetimer_launch_at_(launches, place - 1)->correlation - launch->correlation) >= 0) {
-        place--;
-    }
-    if (place < launches->count &&
-        stagetimer_launch_at_(launches, place)->correlation == launch->correlation) {
-        return;
-    }
-    for (uint64_t i = launches->count++; i > place; i--) {
-        *stagetimer_launch_at_(launches, i) = *stagetimer_launch_at_(launches, i - 1);
-    }
-    *stagetimer_launch_at_(launches, place) = *launch;
+static inline stagetimer_finding_ *stagetimer_this_finding_(void) {
+    static stagetimer_finding_ finding;
+    return &finding;
 }
 
 /* The thread's innermost scope of the profile's pipeline, if the profile records that. Needs both locks. */
-static inline const stagetimer_frame_ *stagetimer_launcher_locked_(const stagetimer_profile_ *profile,
+static inline const stagetimer_frame_ *stagetimer_launching_frame_(const stagetimer_profile_ *profile,
                                                                    const stagetimer_thread_ *thread) {
     for (const stagetimer_frame_ *frame = thread->top; frame > thread->frames; frame--) {
         const stagetimer_lane_ *lane = frame->lane;
@@ -16650,49 +16735,60 @@ static inline const stagetimer_frame_ *stagetimer_launcher_locked_(const stageti
     return NULL;
 }
 
-/* On the launching thread. */
-static inline void stagetimer_note_launch_(stagetimer_profile_ *profile, stagetimer_launches_ *launches,
-                                           uint32_t correlation, bool is_graph) {
+static inline stagetimer_launcher_ stagetimer_kernel_launched_(void *user) {
+    stagetimer_profile_ *profile = (stagetimer_profile_ *)user;
     stagetimer_thread_ *thread = stagetimer_find_thread_(profile->pipeline->handle.process);
-    stagetimer_launch_ launch = {0, 0, correlation, 0, is_graph, false};
+    stagetimer_launcher_ launcher = {0, 0, 0, false};
     if (thread) {
         stagetimer_lock_thread_(thread);
     }
     stagetimer_lock_(stagetimer_lock_of_(profile));
-    launch.is_outside = profile->state != STAGETIMER_RECORDING_;
+    launcher.is_unwanted = profile->state != STAGETIMER_RECORDING_;
     const stagetimer_frame_ *frame =
-        thread && !launch.is_outside ? stagetimer_launcher_locked_(profile, thread) : NULL;
+        thread && !launcher.is_unwanted ? stagetimer_launching_frame_(profile, thread) : NULL;
     if (frame) {
-        launch.thread = thread->serial;
-        launch.scope_ticks = frame->start_ticks;
-        launch.path = stagetimer_path_locked_(profile, frame->lane, frame->node);
+        launcher.thread = thread->serial;
+        launcher.scope_ticks = frame->start_ticks;
+        launcher.path = stagetimer_path_locked_(profile, frame->lane, frame->node);
     }
-    stagetimer_add_launch_(launches, &launch);
     stagetimer_unlock_(stagetimer_lock_of_(profile));
     if (thread) {
         stagetimer_unlock_(&thread->lock);
     }
+    return launcher;
 }
 
-/* All zeros if it is not known. Some versions of CUPTI give a graph's nodes a wrong number, so those are
- * believed only if it is a graph's. */
-static inline stagetimer_launch_ stagetimer_launch_of_(const stagetimer_launches_ *launches,
-                                                       const stagetimer_gpu_work_ *work) {
-    const stagetimer_launch_ unknown = {0, 0, 0, 0, false, false};
-    const uint64_t place = stagetimer_place_of_launch_(launches, work->correlation);
-    const stagetimer_launch_ *launch = stagetimer_launch_at_(launches, place);
-    return place < launches->count && launch->correlation == work->correlation &&
-                   (launch->is_graph || !work->is_in_graph)
-               ? *launch
-               : unknown;
+#define STAGETIMER_CXX_FUNCTIONS_(NEED, MAYBE)                                                               \
+    NEED(char *, demangle, __cxa_demangle, (const char *mangled, char *buffer, size_t *size, int *status))
+STAGETIMER_LIBRARY_(cxx, STAGETIMER_CXX_FUNCTIONS_, "libstdc++.so.6", "libc++abi.so.1")
+
+/* Readable if the program has loaded a C++ library. Past the limit on names it is (other). */
+static inline const stagetimer_name_ *stagetimer_kernel_name_(stagetimer_process_ *process,
+                                                              const char *mangled) {
+    stagetimer_finding_ *finding = stagetimer_this_finding_();
+    const size_t size = strlen(mangled);
+    const uint64_t hash =
+        (uint64_t)stagetimer_hash_(mangled, size, 1) << 32 | stagetimer_hash_(mangled, size, 2);
+    const size_t at = (size_t)(hash % STAGETIMER_COUNT_(finding->recent));
+    if (finding->recent[at].hash != hash || !finding->recent[at].name) {
+        char copy[STAGETIMER_NAME_SIZE_];
+        int status = 0;
+        /* Without the prefix, a C kernel called "f" would come back as "float". */
+        const bool is_mangled = stagetimer_cxx_()->demangle && !strncmp(mangled, "_Z", 2);
+        char *readable = is_mangled ? stagetimer_cxx_()->demangle(mangled, NULL, NULL, &status) : NULL;
+        const char *text = readable ? readable : mangled;
+        const size_t length =
+            stagetimer_copy_text_(copy, sizeof copy, strncmp(text, "void ", 5) ? text : text + 5);
+        const bool may_add =
+            STAGETIMER_LOAD_(process->names.counts[STAGETIMER_KERNEL_]) < STAGETIMER_MAX_NAMES_;
+        free(readable);
+        finding->recent[at].hash = hash;
+        finding->recent[at].name =
+            stagetimer_intern_(&process->names, copy, length, STAGETIMER_KERNEL_, NULL, may_add);
+    }
+    return finding->recent[at].name ? finding->recent[at].name : process->own.other_op;
 }
-#endif
 
-/* ==== src/vendors/cupti_record.h ==== */
-/* Found kernels in a recording. Each is added to the totals of a path under its scope's, and kept for the
- * trace if the budget allows. Their times stay on CUPTI's clock until the last has come. */
-
-#ifdef STAGETIMER_CUDA
 static inline uint32_t stagetimer_kernel_path_locked_(stagetimer_profile_ *profile, uint32_t parent,
                                                       const stagetimer_name_ *name) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
@@ -16713,14 +16809,14 @@ static inline void stagetimer_add_totals_(stagetimer_recording_ *recording, uint
     recording->inexact = recording->inexact || !path;
 }
 
-/* `origin` is the time on CUPTI's clock at which it was started. */
-static inline void stagetimer_record_kernel_locked_(stagetimer_profile_ *profile,
-                                                    const stagetimer_gpu_work_ *work,
-                                                    const stagetimer_name_ *name,
-                                                    const stagetimer_launch_ *launch, uint64_t origin) {
+static inline void stagetimer_kernel_ran_(void *user, const stagetimer_gpu_work_ *work,
+                                          const stagetimer_launcher_ *launch) {
+    stagetimer_profile_ *profile = (stagetimer_profile_ *)user;
+    const stagetimer_name_ *name = stagetimer_kernel_name_(profile->pipeline->handle.process, work->name);
     stagetimer_recording_ *recording = &profile->whole;
     stagetimer_recorded_ *recorded = &recording->recorded;
     uint32_t parent = launch->path;
+    stagetimer_lock_(stagetimer_lock_of_(profile));
     if (!parent) {
         static const char text[] = "(unattributed)";
         const stagetimer_name_ *nobody = stagetimer_intern_(&profile->pipeline->handle.process->names, text,
@@ -16728,7 +16824,7 @@ static inline void stagetimer_record_kernel_locked_(stagetimer_profile_ *profile
         parent = nobody ? stagetimer_kernel_path_locked_(profile, STAGETIMER_ROOT_, nobody) : 0;
         stagetimer_add_totals_(recording, parent, 0);
     }
-    const stagetimer_kernel_ kernel = {(int64_t)(work->start - origin),
+    const stagetimer_kernel_ kernel = {(int64_t)work->start,
                                        (int64_t)(work->end - work->start),
                                        work->bytes,
                                        launch->thread,
@@ -16749,17 +16845,24 @@ static inline void stagetimer_record_kernel_locked_(stagetimer_profile_ *profile
         stagetimer_count_dropped_(profile->pipeline, recording, recorded->dropped);
         recorded->dropped++;
     }
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
 }
 
-/* Puts the kernels of a recording that has ended on the host's clock. CUPTI's origin was at `origin_ns`. No
- * kernel starts before its scope, since viewers drop an arrow that points backwards. */
-static inline void stagetimer_convert_kernels_(stagetimer_recorded_ *recorded, int64_t origin_ns,
-                                               double ns_per_unit) {
+/* Puts the kernels of a recording that has ended on the host's clock. PyTorch may have given CUPTI a clock of
+ * its own, so the length of its unit is measured. No kernel starts before its scope, since viewers drop an
+ * arrow that points backwards. Returns the time of `start`. */
+static inline int64_t stagetimer_convert_kernels_(stagetimer_recorded_ *recorded,
+                                                  stagetimer_both_clocks_ start,
+                                                  stagetimer_both_clocks_ end) {
+    const int64_t origin_ns = stagetimer_since_origin_ns_(recorded, start.ticks);
+    const int64_t length_ns = stagetimer_since_origin_ns_(recorded, end.ticks) - origin_ns;
+    const uint64_t units = stagetimer_minus_(end.cupti_time, start.cupti_time);
+    const double ns_per_unit = units && length_ns > 0 ? (double)length_ns / (double)units : 1;
     for (size_t i = 0; i < recorded->kernel_count; i++) {
         stagetimer_kernel_ *kernel = &recorded->kernels[i];
-        const int64_t start_ns = origin_ns + (int64_t)((double)kernel->at_ns * ns_per_unit + 0.5);
-        const int64_t end_ns =
-            origin_ns + (int64_t)((double)(kernel->at_ns + kernel->ns) * ns_per_unit + 0.5);
+        const int64_t since = (int64_t)((uint64_t)kernel->at_ns - start.cupti_time);
+        const int64_t start_ns = origin_ns + (int64_t)((double)since * ns_per_unit + 0.5);
+        const int64_t end_ns = origin_ns + (int64_t)((double)(since + kernel->ns) * ns_per_unit + 0.5);
         const int64_t scope_ns = kernel->depth ? stagetimer_clipped_ns_(recorded, kernel->scope_ticks) : 0;
         kernel->at_ns = STAGETIMER_MAX_(start_ns, scope_ns);
         kernel->ns = end_ns - start_ns;
@@ -16768,6 +16871,7 @@ static inline void stagetimer_convert_kernels_(stagetimer_recorded_ *recorded, i
         recorded->overflow[path].device_ns =
             (uint64_t)((double)recorded->overflow[path].device_ns * ns_per_unit + 0.5);
     }
+    return origin_ns;
 }
 
 static inline int stagetimer_by_device_and_start_(const void *a, const void *b) {
@@ -16814,10 +16918,10 @@ static inline void stagetimer_log_busy_(stagetimer_pipeline_ *pipeline, const st
 }
 
 /* Once no more can come. `missed` counts those that CUPTI could not record. */
-STAGETIMER_COLD_ void stagetimer_finish_kernels_(stagetimer_profile_ *profile, int64_t origin_ns,
-                                                 double ns_per_unit, uint64_t missed) {
+STAGETIMER_COLD_ void stagetimer_finish_kernels_(stagetimer_profile_ *profile, stagetimer_both_clocks_ start,
+                                                 stagetimer_both_clocks_ end, uint64_t missed) {
     stagetimer_recorded_ *recorded = &profile->whole.recorded;
-    stagetimer_convert_kernels_(recorded, origin_ns, ns_per_unit);
+    const int64_t origin_ns = stagetimer_convert_kernels_(recorded, start, end);
     recorded->put_kernels = stagetimer_put_kernels_;
     profile->ops.device = "cuda";
     if (recorded->kernel_count) {
@@ -16835,191 +16939,6 @@ STAGETIMER_COLD_ void stagetimer_finish_kernels_(stagetimer_profile_ *profile, i
         profile->whole.inexact = true;
     }
 }
-#endif
-
-/* ==== src/vendors/cupti_finder.h ==== */
-/* Finding kernels through CUPTI, for one profile at a time. CUPTI calls us on the program's threads and on
- * its own, also after we have let go of it, so every callback first takes a hold on the profile. */
-
-#ifdef STAGETIMER_CUDA
-enum { STAGETIMER_SMALLEST_BUFFER_ = 16 << 10, STAGETIMER_LARGEST_BUFFER_ = 4 << 20 };
-
-/* One moment on both clocks. */
-typedef struct {
-    uint64_t ticks, cupti_time;
-} stagetimer_both_clocks_;
-
-typedef struct {
-    /* Atomic: */
-    bool is_taken, is_attached, waits_for_exit;
-    stagetimer_profile_ *profile; /* NULL once callbacks must leave it alone */
-    stagetimer_process_ *process;
-    unsigned forks_survived; /* the process's count at the start; a forked child leaves everything alone */
-    unsigned holders;        /* callbacks that may be using the profile */
-    uint32_t version;
-    size_t buffer_size, buffer_limit, buffer_bytes; /* of one; of all that CUPTI may have, and that it has */
-    size_t missed;
-    /* Set before `profile` is: */
-    void *subscriber;
-    stagetimer_both_clocks_ start;
-    stagetimer_launches_ launches;
-    stagetimer_kernel_names_ names;
-    /* For a version that cannot be refused a buffer: */
-    uint8_t scratch[STAGETIMER_SMALLEST_BUFFER_] __attribute__((aligned(8)));
-} stagetimer_finding_;
-
-static inline stagetimer_finding_ *stagetimer_this_finding_(void) {
-    static stagetimer_finding_ finding;
-    return &finding;
-}
-
-static inline bool stagetimer_is_forked_(const stagetimer_finding_ *finding) {
-    const stagetimer_process_ *process = STAGETIMER_LOAD_(finding->process);
-    return process->forks_survived != STAGETIMER_LOAD_(finding->forks_survived);
-}
-
-/* The profile, or NULL. Either way the callback ends by taking one off `holders`. */
-static inline stagetimer_profile_ *stagetimer_hold_finding_(stagetimer_finding_ *finding) {
-    STAGETIMER_ADD_(finding->holders, 1);
-    stagetimer_profile_ *profile = STAGETIMER_LOAD_AFTER_(finding->profile);
-    return profile && !stagetimer_is_forked_(finding) ? profile : NULL;
-}
-
-/* Takes the last records, and lets go of CUPTI. Work that is still running has no time. */
-STAGETIMER_COLD_ void stagetimer_detach_(stagetimer_finding_ *finding) {
-    const stagetimer_cupti_calls_ *cupti = stagetimer_cupti_();
-    size_t dropped = 0;
-    if (STAGETIMER_EXCHANGE_(finding->is_attached, false)) {
-        cupti->flush(0);
-        stagetimer_switch_records_(false);
-        cupti->flush(1);
-        STAGETIMER_ADD_(finding->missed, cupti->dropped(NULL, 0, &dropped) ? 0 : dropped);
-        cupti->unsubscribe(finding->subscriber);
-    }
-}
-
-static inline void stagetimer_wait_for_kernels_(const stagetimer_finding_ *finding) {
-    char why[128];
-    if (STAGETIMER_LOAD_(finding->is_attached) && !stagetimer_bind_driver_(why, sizeof why)) {
-        stagetimer_sync_every_gpu_();
-    }
-}
-
-/* It is registered after CUDA has started, and so runs before CUDA is torn down. The profile may be written
- * later. */
-STAGETIMER_COLD_ void stagetimer_detach_at_exit_(void) {
-    stagetimer_finding_ *finding = stagetimer_this_finding_();
-    if (!stagetimer_is_forked_(finding)) {
-        if (!STAGETIMER_LOAD_(finding->process->suspensions)) {
-            stagetimer_wait_for_kernels_(finding);
-        }
-        stagetimer_detach_(finding);
-    }
-}
-
-static inline void stagetimer_on_call_(void *user, int domain, uint32_t id, const void *data) {
-    stagetimer_finding_ *finding = (stagetimer_finding_ *)user;
-    const stagetimer_cupti_call_ *call = (const stagetimer_cupti_call_ *)data;
-    (void)id;
-    if ((domain != STAGETIMER_CUPTI_DRIVER_ && domain != STAGETIMER_CUPTI_RUNTIME_) || !call->function ||
-        !(strstr(call->function, "Launch") || strstr(call->function, "Memcpy") ||
-          strstr(call->function, "Memset"))) {
-        return;
-    }
-    stagetimer_profile_ *profile = stagetimer_hold_finding_(finding);
-    if (profile && !call->has_returned) {
-        stagetimer_note_launch_(profile, &finding->launches, call->correlation,
-                                strstr(call->function, "Graph") != NULL);
-    }
-    STAGETIMER_SUBTRACT_(finding->holders, 1);
-    if (profile && call->has_returned && !STAGETIMER_EXCHANGE_(finding->waits_for_exit, true)) {
-        STAGETIMER_AT_EXIT_(stagetimer_detach_at_exit_);
-    }
-}
-
-static inline void stagetimer_give_buffer_(uint8_t **buffer, size_t *size, size_t *max_records) {
-    stagetimer_finding_ *finding = stagetimer_this_finding_();
-    *max_records = 0;
-    *size = STAGETIMER_LOAD_(finding->buffer_size);
-    *buffer = STAGETIMER_ADD_(finding->buffer_bytes, *size) <= STAGETIMER_LOAD_(finding->buffer_limit)
-                  ? (uint8_t *)malloc(*size)
-                  : NULL;
-    if (!*buffer) {
-        const bool needs_one = STAGETIMER_LOAD_(finding->version) < STAGETIMER_CUPTI_TAKES_A_NO_;
-        STAGETIMER_SUBTRACT_(finding->buffer_bytes, *size);
-        *buffer = needs_one ? finding->scratch : NULL;
-        *size = needs_one ? sizeof finding->scratch : 0;
-    }
-}
-
-static inline void stagetimer_take_record_(stagetimer_finding_ *finding, stagetimer_profile_ *profile,
-                                           const stagetimer_gpu_work_ *work) {
-    const stagetimer_name_ *name =
-        stagetimer_kernel_name_(&finding->names, profile->pipeline->handle.process, work->name);
-    stagetimer_lock_(stagetimer_lock_of_(profile));
-    const stagetimer_launch_ launch = stagetimer_launch_of_(&finding->launches, work);
-    if (!launch.is_outside && (!work->start || work->end < work->start)) {
-        STAGETIMER_ADD_(finding->missed, 1);
-    } else if (!launch.is_outside) {
-        stagetimer_record_kernel_locked_(profile, work, name, &launch, finding->start.cupti_time);
-    }
-    stagetimer_unlock_(stagetimer_lock_of_(profile));
-}
-
-/* The records are read at once, mostly on CUPTI's own thread, so that a long profile needs few buffers. */
-static inline void stagetimer_take_buffer_(void *context, uint32_t stream, uint8_t *buffer, size_t size,
-                                           size_t filled) {
-    stagetimer_finding_ *finding = stagetimer_this_finding_();
-    void *record = NULL;
-    (void)context;
-    (void)stream;
-    if (buffer == finding->scratch) { /* threads may have shared it, so it is not read */
-        STAGETIMER_ADD_(finding->missed, filled / sizeof(stagetimer_cupti_kernel_));
-        return;
-    }
-    stagetimer_profile_ *profile = stagetimer_hold_finding_(finding);
-    while (profile && filled && !stagetimer_cupti_()->next_record(buffer, filled, &record)) {
-        const stagetimer_gpu_work_ work = stagetimer_read_record_(record);
-        if (work.category) {
-            stagetimer_take_record_(finding, profile, &work);
-        }
-    }
-    STAGETIMER_SUBTRACT_(finding->holders, 1);
-    STAGETIMER_SUBTRACT_(finding->buffer_bytes, size);
-    free(buffer);
-}
-
-/* Subscribing comes first: it is what fails without a driver, and buffers must not be taken from another
- * tool. */
-static inline int stagetimer_attach_(stagetimer_finding_ *finding, char *why, size_t why_size) {
-    const stagetimer_cupti_calls_ *cupti = stagetimer_cupti_();
-    uint32_t version = 0;
-    if (stagetimer_bind_cupti_(why, why_size) ||
-        stagetimer_because_(cupti->version(&version) || version < STAGETIMER_CUPTI_OLDEST_,
-                            "CUPTI is older than CUDA 11.1", why, why_size)) {
-        return -1;
-    }
-    STAGETIMER_STORE_(finding->version, version);
-    int code = cupti->subscribe(&finding->subscriber, stagetimer_on_call_, finding);
-    if (code) {
-        snprintf(why, why_size,
-                 code == STAGETIMER_CUPTI_TAKEN_
-                     ? "another tool, such as Nsight or PyTorch's profiler, has CUPTI (error %d)"
-                     : "CUPTI cannot start, as when there is no driver (error %d)",
-                 code);
-        return code;
-    }
-    STAGETIMER_STORE_(finding->is_attached, true);
-    code = cupti->register_buffers(stagetimer_give_buffer_, stagetimer_take_buffer_);
-    code = code ? code : cupti->enable_domain(1, finding->subscriber, STAGETIMER_CUPTI_RUNTIME_);
-    code = code ? code : cupti->enable_domain(1, finding->subscriber, STAGETIMER_CUPTI_DRIVER_);
-    code = code ? code : stagetimer_switch_records_(true);
-    if (code) {
-        snprintf(why, why_size, "CUPTI refuses to record (error %d)", code);
-        stagetimer_detach_(finding);
-    }
-    return code;
-}
 
 static inline stagetimer_both_clocks_ stagetimer_read_both_clocks_(const stagetimer_settings_ *settings) {
     stagetimer_both_clocks_ moment = {stagetimer_now_(settings, 0), 0};
@@ -17028,103 +16947,80 @@ static inline stagetimer_both_clocks_ stagetimer_read_both_clocks_(const stageti
     return moment;
 }
 
-/* A quarter of the budget is for CUPTI's buffers, and a sixteenth for the launches. */
-static inline int stagetimer_prepare_finding_(stagetimer_finding_ *finding,
-                                              const stagetimer_profile_ *profile, char *why,
-                                              size_t why_size) {
-    const size_t budget = profile->budget.limit;
-    const size_t buffer_size = STAGETIMER_MIN_(budget / 256 / 8 * 8, (size_t)STAGETIMER_LARGEST_BUFFER_);
-    if (budget / 32 < STAGETIMER_SMALLEST_BUFFER_) {
-        return stagetimer_because_(-1, "max_bytes is too small; give it 1 MiB or more", why, why_size);
+/* It is registered after CUDA has started, and so runs before CUDA is torn down. The profile may be written
+ * later. */
+STAGETIMER_COLD_ void stagetimer_take_kernels_at_exit_(void) {
+    const stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_this_finding_()->process);
+    if (!STAGETIMER_LOAD_(process->suspensions)) {
+        stagetimer_wait_for_kernels_();
     }
-    STAGETIMER_STORE_(finding->buffer_size,
-                      STAGETIMER_MAX_(buffer_size, (size_t)STAGETIMER_SMALLEST_BUFFER_));
-    STAGETIMER_STORE_(finding->buffer_limit, budget / 4);
-    STAGETIMER_STORE_(finding->missed, 0);
-    STAGETIMER_STORE_(finding->forks_survived, profile->pipeline->handle.process->forks_survived);
-    STAGETIMER_STORE_(finding->process, profile->pipeline->handle.process);
-    stagetimer_reset_kernel_names_(&finding->names);
-    finding->launches.count = 0;
-    finding->launches.capacity = STAGETIMER_MIN_(budget / 16 / sizeof(stagetimer_launch_), (size_t)1 << 20);
-    finding->launches.ring =
-        (stagetimer_launch_ *)malloc(finding->launches.capacity * sizeof(stagetimer_launch_));
-    return stagetimer_because_(!finding->launches.ring, "out of memory", why, why_size);
-}
-
-static inline void stagetimer_give_up_finding_(stagetimer_finding_ *finding) {
-    free(finding->launches.ring);
-    finding->launches.ring = NULL;
-    STAGETIMER_STORE_(finding->is_taken, false);
+    stagetimer_stop_cupti_();
 }
 
 STAGETIMER_COLD_ void stagetimer_start_finding_(stagetimer_profile_ *profile) {
+    const stagetimer_listener_ listener = {profile, stagetimer_kernel_launched_, stagetimer_kernel_ran_};
+    const size_t bytes = profile->budget.limit / 16 * 5;
     stagetimer_finding_ *finding = stagetimer_this_finding_();
+    stagetimer_profile_ *none = NULL;
     char why[320];
-    if (STAGETIMER_EXCHANGE_(finding->is_taken, true)) {
+    if (!STAGETIMER_REPLACE_(finding->profile, &none, profile)) {
         stagetimer_go_on_without_kernels_(profile, "another profile is finding them");
         return;
     }
     const int cancel = stagetimer_forbid_cancel_();
-    if (stagetimer_prepare_finding_(finding, profile, why, sizeof why) ||
-        stagetimer_attach_(finding, why, sizeof why)) {
-        stagetimer_give_up_finding_(finding);
+    stagetimer_bind_cxx_(NULL, 0);
+    if (stagetimer_start_cupti_(listener, bytes, why, sizeof why)) {
+        STAGETIMER_STORE_(finding->profile, NULL);
         stagetimer_go_on_without_kernels_(profile, why);
     } else {
         stagetimer_lock_(stagetimer_lock_of_(profile));
-        stagetimer_pay_(&profile->whole,
-                        finding->buffer_limit + finding->launches.capacity * sizeof(stagetimer_launch_));
+        stagetimer_pay_(&profile->whole, bytes);
         stagetimer_unlock_(stagetimer_lock_of_(profile));
         stagetimer_yield_to_kernels_(profile->pipeline, true);
         finding->start = stagetimer_read_both_clocks_(profile->settings);
-        STAGETIMER_STORE_(finding->profile, profile);
+        if (!STAGETIMER_EXCHANGE_(finding->process, profile->pipeline->handle.process)) {
+            STAGETIMER_AT_EXIT_(stagetimer_take_kernels_at_exit_);
+        }
     }
     stagetimer_restore_cancel_(cancel);
 }
 
-/* PyTorch may have given CUPTI a clock of its own, so the length of its unit is measured. */
+/* Waiting for whole GPUs ruins a graph capture, so the timer's own device is asked first. */
 STAGETIMER_COLD_ void stagetimer_stop_finding_(stagetimer_profile_ *profile) {
     stagetimer_finding_ *finding = stagetimer_this_finding_();
     stagetimer_hook_ hook;
-    if (STAGETIMER_LOAD_(finding->profile) != profile || stagetimer_is_forked_(finding)) {
+    if (STAGETIMER_LOAD_(finding->profile) != profile || profile->is_inherited) {
         return;
     }
-    if (stagetimer_enter_device_(&hook, profile->settings)) {
-        stagetimer_wait_for_kernels_(finding);
+    stagetimer_settings_ *settings = stagetimer_current_settings_(profile->pipeline);
+    const bool is_capturing = stagetimer_probe_(settings) == STAGETIMER_DEVICE_THERE_ &&
+                              stagetimer_sync_(settings) == STAGETIMER_DEVICE_SKIPPED;
+    if (!is_capturing && stagetimer_enter_device_(&hook, settings)) {
+        stagetimer_wait_for_kernels_();
         stagetimer_leave_hook_(&hook);
     }
+    stagetimer_release_settings_(settings);
     const stagetimer_both_clocks_ end = stagetimer_read_both_clocks_(profile->settings);
-    stagetimer_detach_(finding);
-    (void)STAGETIMER_EXCHANGE_(finding->profile, NULL);
-    for (unsigned attempt = 0; STAGETIMER_LOAD_AFTER_(finding->holders); attempt++) {
-        stagetimer_back_off_(attempt);
+    const stagetimer_losses_ losses = stagetimer_stop_cupti_();
+    if (losses.took_others_buffer) {
+        stagetimer_log_(
+            profile->pipeline, STAGETIMER_WARNING,
+            "another tool, such as PyTorch's profiler, was recording through CUPTI, and has lost its "
+            "kernels to this profile; run one of the two at a time");
     }
-    const int64_t start_ns = stagetimer_since_origin_ns_(&profile->whole.recorded, finding->start.ticks);
-    const int64_t length_ns = stagetimer_since_origin_ns_(&profile->whole.recorded, end.ticks) - start_ns;
-    const uint64_t units = stagetimer_minus_(end.cupti_time, finding->start.cupti_time);
-    stagetimer_finish_kernels_(profile, start_ns,
-                               units && length_ns > 0 ? (double)length_ns / (double)units : 1,
-                               STAGETIMER_LOAD_(finding->missed));
+    stagetimer_finish_kernels_(profile, finding->start, end, losses.missed);
     stagetimer_yield_to_kernels_(profile->pipeline, false);
-    stagetimer_give_up_finding_(finding);
+    STAGETIMER_STORE_(finding->profile, NULL);
 }
 
 /* CUPTI cannot be made to forget our callbacks, so a library that offers them is never unloaded. */
-#if STAGETIMER_UNLOADABLE_
-extern int stagetimer_dladdr_(const void *address, const char *info[4]) STAGETIMER_FROM_LIBC_("dladdr");
-#endif
-
-STAGETIMER_COLD_ const stagetimer_finder_ *stagetimer_cupti_finder_(void) {
+STAGETIMER_COLD_ const stagetimer_finder_ *stagetimer_offer_finder_(void) {
     static const stagetimer_finder_ finder = {stagetimer_start_finding_, stagetimer_stop_finding_};
-#if STAGETIMER_UNLOADABLE_
-    const char *info[4] = {NULL};
-    if (stagetimer_dladdr_(&finder, info) && !dlopen(info[0], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
-        dlerror(); /* it is the program itself */
-    }
-#endif
+    stagetimer_pin_library_(&finder);
     return &finder;
 }
 
-#define STAGETIMER_FINDER_ stagetimer_cupti_finder_
+#define STAGETIMER_FINDER_ stagetimer_offer_finder_
 #else
 #define STAGETIMER_FINDER_ NULL
 #endif

@@ -3,7 +3,7 @@
 #pragma once
 #include "configure.h"
 #include "vendors/all.h"
-#include "vendors/cupti_finder.h"
+#include "profile/found_kernels.h"
 #include "profile/requests.h"
 #include "profile/steps.h"
 #include "report/perf_log.h"

@@ -85,7 +85,8 @@ TEST(ascend_names_a_missing_device_or_driver) {
     machine.devices = 0;
     expect_host_only(stagetimer_ascend(), "npu is unavailable: no device;");
     fail_calls("", 507899);
-    expect_host_only(stagetimer_ascend(), "no driver or no device (error 507899)");
+    expect_host_only(stagetimer_ascend(), "the runtime cannot start (error 507899)");
+    EXPECT_EQ(this_thread()->last_error, 0);
 }
 
 TEST(ascend_stream_ruins_neither_its_own_graph_nor_another) {
@@ -99,6 +100,30 @@ TEST(ascend_stream_ruins_neither_its_own_graph_nor_another) {
         EXPECT_EQ(stage_of(timer, "decode").flags, i ? 0 : STAGETIMER_DEVICE_SKIPPED);
     }
     EXPECT_EQ(this_thread()->capture_mode, GLOBAL_MODE);
+    stagetimer_destroy(timer);
+}
+
+static void expect_no_last_error_after_a_request(void *timer) {
+    {
+        STAGETIMER_FORWARD(timer);
+        stage("tokenize", MS(3));
+    }
+    EXPECT_EQ(this_thread()->last_error, 0);
+}
+
+TEST(ascend_last_error_has_only_the_hosts_errors) {
+    queue *stream = new_queue(0);
+    load("libascendcl.so");
+    stagetimer *timer = timer_on(stagetimer_ascend_stream(stream), STAGETIMER_SYNC);
+    on_thread(expect_no_last_error_after_a_request, timer); /* asking for its context fails */
+    this_thread()->last_error = 207001;
+    run_request(timer, stream);
+    EXPECT_EQ(stage_of(timer, "decode").total_ns, MS(10));
+    EXPECT_EQ(this_thread()->last_error, 207001);
+    this_thread()->last_error = 0;
+    fail_calls("SynchronizeStream", 507046);
+    expect_no_last_error_after_a_request(timer);
+    EXPECT_EQ(stage_of(timer, "tokenize").flags, STAGETIMER_SYNC_FAILED);
     stagetimer_destroy(timer);
 }
 
@@ -157,6 +182,13 @@ TEST(level_zero_list_is_not_appended_to_by_the_thread_that_stops_a_profile) {
     on_thread(stop, timer);
     EXPECT(list->appender == this_thread());
     stagetimer_destroy(timer);
+}
+
+TEST(level_zero_list_that_captures_a_graph_is_left_alone) {
+    queue *list = new_queue(0);
+    load("libze_loader.so.1");
+    expect_graph_unharmed(stagetimer_level_zero_list(list), STAGETIMER_SYNC, list);
+    expect_graph_unharmed(stagetimer_level_zero_events(list), STAGETIMER_EVENTS, list);
 }
 
 TEST(level_zero_failures_flag_the_stage_and_leak_nothing) {

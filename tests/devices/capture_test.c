@@ -85,6 +85,13 @@ TEST(ascend_capture_undoes_exactly_what_it_did_before_a_failure) {
     }
 }
 
+TEST(ascend_capture_on_a_thread_without_a_device_leaves_no_last_error) {
+    load("libascendcl.so");
+    load("libmsprofiler.so");
+    expect_refused(stagetimer_ascend_capture(), "call aclrtSetDevice first");
+    EXPECT_EQ(this_thread()->last_error, 0);
+}
+
 TEST(second_ascend_capture_leaves_the_first_running) {
     load_ascend();
     stagetimer *first = fake_clock_timer();

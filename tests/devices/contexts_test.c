@@ -292,8 +292,9 @@ TEST(hip_7_goes_on_syncing_after_an_error_that_the_host_handled) {
     expect_handled_error_to_change_nothing();
 }
 
-TEST(hip_7_under_another_name_is_asked_for_its_version) {
+TEST(hip_7_is_known_under_another_name) {
     EXPECT(dlopen(STANDINS "/renamed_hip.so", RTLD_NOW | RTLD_GLOBAL) != NULL);
+    this_thread()->last_error = 2;
     expect_handled_error_to_change_nothing();
 }
 

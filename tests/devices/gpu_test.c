@@ -160,21 +160,14 @@ GPU_TEST(stream_of_another_device_leaves_the_current_one) {
     stagetimer_destroy(timer);
 }
 
-static void expect_graph_unharmed(stagetimer_device device, stagetimer_timing timing, queue *stream) {
-    stagetimer *timer = timer_on(device, timing);
-    {
-        STAGETIMER_FORWARD(timer);
-        enqueue("before", stream, MS(5));
-        begin_capture(stream);
-        enqueue("captured", stream, MS(10));
-        EXPECT_EQ(end_capture(stream), 1);
-        enqueue("after", stream, MS(20));
-    }
-    EXPECT_EQ(stage_of(timer, "captured").flags, STAGETIMER_DEVICE_SKIPPED);
-    EXPECT_EQ(stagetimer_seconds(timer, "before") * 1000 + 0.5, 5);
-    EXPECT_EQ(stagetimer_seconds(timer, "after") * 1000 + 0.5, 20);
-    EXPECT_EQ(this_thread()->last_error, 0);
-    EXPECT_EQ(warnings(), 0);
+GPU_TEST(timer_may_first_be_used_during_a_capture) {
+    queue *stream = new_queue(0);
+    stagetimer *timer = timer_on(gpu->stream(stream), STAGETIMER_EVENTS);
+    begin_capture(stream);
+    run_request(timer, stream);
+    EXPECT_EQ(end_capture(stream), 2);
+    run_request(timer, stream);
+    EXPECT_EQ(stage_of(timer, "decode").device_ns, MS(10));
     stagetimer_destroy(timer);
 }
 
@@ -291,6 +284,12 @@ GPU_TEST(memory_is_that_of_the_working_device) {
     use_device(1);
     expect_memory_measured(gpu->device(), new_queue(1));
     EXPECT(!machine.contexts[0].active);
+}
+
+GPU_TEST(memory_is_that_of_the_streams_device) {
+    queue *stream = new_queue(1);
+    expect_memory_measured(gpu->stream(stream), stream);
+    EXPECT_EQ(this_thread()->device, 0);
 }
 
 TEST(null_stream_is_the_default_stream_of_the_file_that_names_it) {

@@ -265,24 +265,68 @@ TEST(totals_stay_exact_past_max_bytes) {
     EXPECT_HAS(logged(), "was busy for at least");
 }
 
-static void expect_buffers_within_budget(void) {
+static void run_while_cupti_keeps_its_buffers(void) {
     stagetimer *timer =
         profile_with(STAGETIMER_HOST, (stagetimer_profile_desc){.max_bytes = 1 << 20, .kernels = true});
     machine.cupti.holds_buffers = true;
     run_many(timer, new_queue(0), 3000);
     finish(timer);
-    EXPECT_HAS(logged(), "so the tables lack some too");
 }
 
 TEST(cupti_that_keeps_its_buffers_gets_no_more_than_the_budget_allows) {
-    expect_buffers_within_budget();
+    run_while_cupti_keeps_its_buffers();
+    EXPECT_HAS(logged(), "so the tables lack some too");
     EXPECT_HAS(read_file(STACKS), "(unattributed);spin "); /* their launches have been forgotten */
     EXPECT_BETWEEN(machine.cupti.most_held_bytes, 1 << 17, 1 << 18);
 }
 
-TEST(old_cupti_is_never_refused_a_buffer) {
-    machine.cupti.version = 18;
-    expect_buffers_within_budget();
+TEST(old_cupti_always_gets_a_fresh_buffer_and_loses_no_kernel) {
+    machine.cupti.version = 26;
+    run_while_cupti_keeps_its_buffers();
+    EXPECT_HAS(logged(), "kernels, copies and fills: 3000\n");
+}
+
+TEST(kernels_behind_an_incomplete_record_are_said_to_be_missing) {
+    machine.cupti.incomplete_record = 11;
+    stagetimer *timer = finding_timer(STAGETIMER_HOST);
+    run_many(timer, new_queue(0), 100);
+    finish(timer);
+    EXPECT_EQ(occurrences(read_file(TRACE), KERNEL_SLICE), 10);
+    EXPECT_BETWEEN(ns_after(read_file(TRACE), "\"dropped_events\":") / 1000, 70, 90);
+    EXPECT_HAS(logged(), "was busy for at least");
+    EXPECT_HAS(logged(), "so the tables lack some too");
+}
+
+/* A window of two steps ends while `captured` captures a graph, which began before step `first`. */
+static void expect_graph_to_outlast_the_window(stagetimer *timer, queue *captured, int first) {
+    const stagetimer_profile_desc desc = {.dir = "out", .steps = 2, .kernels = true};
+    captured->non_blocking = true;
+    EXPECT_EQ(stagetimer_profile_start(timer, &desc), STAGETIMER_OK);
+    {
+        STAGETIMER_FORWARD(timer);
+        for (int i = 0; i < 5; i++) {
+            if (i == first) {
+                begin_capture(captured);
+            }
+            STAGETIMER_STEP(i);
+            launch(captured, MS(1));
+        }
+        EXPECT_EQ(end_capture(captured), 5 - first);
+    }
+    finish(timer);
+}
+
+TEST(window_that_ends_while_the_timers_stream_captures_leaves_the_graph) {
+    queue *stream = new_queue(0);
+    for (stagetimer_timing timing = STAGETIMER_SYNC; timing <= STAGETIMER_HOST; timing++) {
+        expect_graph_to_outlast_the_window(timer_on(stagetimer_cuda_stream(stream), timing), stream, 0);
+    }
+}
+
+TEST(window_leaves_a_graph_that_another_stream_began_to_capture_in_it) {
+    queue *timed = new_queue(0);
+    expect_graph_to_outlast_the_window(timer_on(stagetimer_cuda_stream(timed), STAGETIMER_SYNC), new_queue(0),
+                                       2);
 }
 
 TEST(kernel_that_is_running_at_a_suspended_stop_is_counted_as_missing) {
@@ -331,13 +375,67 @@ TEST(missing_cupti_is_named) {
 
 TEST(cupti_without_a_driver_is_named) {
     machine.absent = "libcuda.so";
-    expect_profile_without_kernels((stagetimer_profile_desc){0}, "no driver (error 999)");
+    expect_profile_without_kernels((stagetimer_profile_desc){0}, "no driver, or one older than the runtime");
+    EXPECT_LACKS(machine.journal, "cupti");
 }
 
 TEST(another_subscriber_keeps_its_buffers) {
     machine.cupti.has_other_subscriber = true;
     expect_profile_without_kernels((stagetimer_profile_desc){0}, "another tool");
     EXPECT_LACKS(machine.journal, "cuptiActivity");
+}
+
+static uint64_t their_buffer[512];
+static size_t their_bytes;
+
+static void give_their_buffer(uint8_t **buffer, size_t *size, size_t *max_records) {
+    *buffer = (uint8_t *)their_buffer;
+    *size = sizeof their_buffer;
+    *max_records = 0;
+}
+
+static void take_their_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t filled) {
+    EXPECT(!context && !stream && buffer == (uint8_t *)their_buffer && size == sizeof their_buffer);
+    their_bytes += filled;
+}
+
+typedef void (*any_function)(void);
+
+static any_function find(void *library, const char *name) {
+    const void *address = dlsym(library, name);
+    any_function function;
+    memcpy(&function, &address, sizeof function);
+    return function;
+}
+
+/* As PyTorch's profiler does. */
+static void record_without_subscribing(void *cupti) {
+    ((int (*)(any_function, any_function))find(cupti, "cuptiActivityRegisterCallbacks"))(
+        (any_function)give_their_buffer, (any_function)take_their_buffer);
+    ((int (*)(int))find(cupti, "cuptiActivityEnable"))(10);
+    run_kernel(new_queue(0), "theirs", MS(1));
+}
+
+TEST(tool_that_records_without_subscribing_keeps_its_records) {
+    void *cupti = load("libcupti.so.13");
+    record_without_subscribing(cupti);
+    stagetimer *timer = finding_timer(STAGETIMER_SYNC);
+    run_request(timer, &machine.queues[0]);
+    EXPECT_EQ(stop_profile(timer), STAGETIMER_OK);
+    ((int (*)(uint32_t))find(cupti, "cuptiActivityFlushAll"))(1);
+    EXPECT_HAS(logged(), "without finding kernels: another tool");
+    EXPECT_EQ(their_bytes, 3 * machine.cupti.kernel_record_size);
+    stagetimer_destroy(timer);
+}
+
+/* Freeing their static buffer would crash. */
+TEST(other_tools_buffer_is_not_freed_where_cupti_cannot_reveal_the_tool) {
+    record_without_subscribing(dlopen(STANDINS "/old_cupti.so", RTLD_NOW | RTLD_GLOBAL));
+    stagetimer *timer = finding_timer(STAGETIMER_SYNC);
+    run_request(timer, &machine.queues[0]);
+    finish(timer);
+    EXPECT_HAS(logged(), "run one of the two at a time");
+    EXPECT_HAS(logged(), "so the tables lack some too");
 }
 
 TEST(cupti_that_is_too_old_is_named) {
@@ -387,14 +485,15 @@ static void expect_child_to_succeed(void) {
 
 static void tear_down_cuda(void) {
     machine.is_started = false;
+    machine.at_exit = NULL;
     fail_calls("", 4);
 }
 
 /* CUDA starts after the profile, so its handler runs before the one that writes the profile. */
 TEST(kernels_are_taken_at_exit_before_cuda_is_torn_down) {
     if (!fork()) {
+        machine.at_exit = tear_down_cuda;
         stagetimer *timer = finding_timer(STAGETIMER_HOST);
-        atexit(tear_down_cuda);
         run_attention(timer, new_queue(0));
         exit(0);
     }

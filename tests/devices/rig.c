@@ -100,6 +100,24 @@ void expect_device_time_in_profile(stagetimer_device device, queue *into, const 
     EXPECT_EQ(warnings(), 0);
 }
 
+void expect_graph_unharmed(stagetimer_device device, stagetimer_timing timing, queue *stream) {
+    stagetimer *timer = timer_on(device, timing);
+    {
+        STAGETIMER_FORWARD(timer);
+        enqueue("before", stream, MS(5));
+        begin_capture(stream);
+        enqueue("captured", stream, MS(10));
+        EXPECT_EQ(end_capture(stream), 1);
+        enqueue("after", stream, MS(20));
+    }
+    EXPECT_EQ(stage_of(timer, "captured").flags, STAGETIMER_DEVICE_SKIPPED);
+    EXPECT_EQ(stagetimer_seconds(timer, "before") * 1000 + 0.5, 5);
+    EXPECT_EQ(stagetimer_seconds(timer, "after") * 1000 + 0.5, 20);
+    EXPECT_EQ(this_thread()->last_error, 0);
+    EXPECT_EQ(warnings(), 0);
+    stagetimer_destroy(timer);
+}
+
 void expect_host_only(stagetimer_device device, const char *cause) {
     const int earlier = warnings();
     stagetimer *timer = timer_on(device, STAGETIMER_SYNC);

@@ -33,4 +33,5 @@ void run_request(stagetimer *timer, queue *into);
 void expect_synchronized(stagetimer_device device, queue *into, const char *name);
 void expect_memory_measured(stagetimer_device device, queue *into); /* and not during a capture */
 void expect_device_time_in_profile(stagetimer_device device, queue *into, const char *name);
+void expect_graph_unharmed(stagetimer_device device, stagetimer_timing timing, queue *stream);
 void expect_host_only(stagetimer_device device, const char *cause);

@@ -4,7 +4,7 @@ DEVICES = $(BUILD)/tests/devices
 STANDINS = $(abspath $(DEVICES))/standin
 STANDIN_LIBRARIES = $(addprefix $(STANDINS)/,libcuda.so.1 libcupti.so.13 libamdhip64.so.6 libamdhip64.so.7 \
     libascendcl.so libmsprofiler.so libze_loader.so.1 libOpenCL.so.1 \
-    renamed_hip.so old_ascend.so old_level_zero.so old_opencl.so)
+    renamed_hip.so old_cupti.so old_ascend.so old_level_zero.so old_opencl.so)
 RIG = $(addprefix $(DEVICES)/,rig.o standin/machine.o standin/gpu.o)
 STANDIN_TESTS = $(addprefix $(DEVICES)/,per_thread.o gpu_test.o contexts_test.o bound_test.o capture_test.o kernels_test.o \
     launchers_test.o)
@@ -26,7 +26,7 @@ $(DEVICES)/standins: $(RIG) $(STANDIN_TESTS) $(FIXTURES) $(STANDIN_LIBRARIES)
 $(STANDINS)/libcuda.so.1: tests/devices/standin/driver.c
 $(STANDINS)/libamdhip64.so.6 $(STANDINS)/libamdhip64.so.7 $(STANDINS)/renamed_hip.so: tests/devices/standin/gpu.c
 $(STANDINS)/libascendcl.so $(STANDINS)/old_ascend.so: tests/devices/standin/ascend.c
-$(STANDINS)/libcupti.so.13: tests/devices/standin/cupti.c
+$(STANDINS)/libcupti.so.13 $(STANDINS)/old_cupti.so: tests/devices/standin/cupti.c
 $(STANDINS)/libmsprofiler.so: tests/devices/standin/msprofiler.c
 $(STANDINS)/libze_loader.so.1 $(STANDINS)/old_level_zero.so: tests/devices/standin/level_zero.c
 $(STANDINS)/libOpenCL.so.1 $(STANDINS)/old_opencl.so: tests/devices/standin/opencl.c
@@ -105,14 +105,20 @@ tests/devices/vendors.sh: | $(DEVICES)/every_device $(CUDA_PROGRAMS)
 cuda-home:
 	@echo '$(or $(CUDA_HOME),$(error $(NVCC) is missing or names no toolkit; set NVCC or CUDA_HOME))'
 
-run-cuda: $(BUILD)/examples/cuda
-	@$<
+# What runs on a GPU is built apart, for the GPU that is there, and finds the toolkit's CUPTI.
+NEED_GPU = nvidia-smi -L || { echo 'make $@ needs an NVIDIA GPU and its driver.'; exit 1; }
+FOR_GPU = -s BUILD=$(BUILD)/gpu NVCCFLAGS='$(NVCCFLAGS) -arch=native'
+FIND_CUPTI = export LD_LIBRARY_PATH=$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}$(CUDA_HOME)/extras/CUPTI/lib64:$(CUDA_HOME)/lib64
 
-# Built apart, for the GPU that is there. The figures are printed even if a test fails.
+run-cuda:
+	@$(NEED_GPU)
+	@$(MAKE) $(FOR_GPU) $(BUILD)/gpu/examples/cuda
+	@$(FIND_CUPTI); $(BUILD)/gpu/examples/cuda
+
+# The figures are printed even if a test fails.
 GPU_PROGRAMS = $(addprefix $(BUILD)/gpu/,tests/devices/cuda_test bench/devices/cuda)
 test-gpu:
-	@nvidia-smi -L || { echo 'make test-gpu needs an NVIDIA GPU and its driver.'; exit 1; }
-	@$(MAKE) -s BUILD=$(BUILD)/gpu NVCCFLAGS='$(NVCCFLAGS) -arch=native' $(GPU_PROGRAMS)
-	@export LD_LIBRARY_PATH=$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}$(CUDA_HOME)/extras/CUPTI/lib64:$(CUDA_HOME)/lib64; \
-	    tests/support/run $(word 1,$(GPU_PROGRAMS)); status=$$?; \
+	@$(NEED_GPU)
+	@$(MAKE) $(FOR_GPU) $(GPU_PROGRAMS)
+	@$(FIND_CUPTI); tests/support/run $(word 1,$(GPU_PROGRAMS)); status=$$?; \
 	    $(word 2,$(GPU_PROGRAMS)) $(BUILD)/gpu/profiles && exit $$status

@@ -27,7 +27,9 @@ template <typename Result, typename... Parameters> struct plain<Result(Parameter
 
 #if defined(STAGETIMER_CUDA)
 #include <cuda.h>
-#include <cupti.h>
+#include <cupti_activity.h>
+#include <cupti_callbacks.h>
+#include <cupti_version.h>
 #include <cuda_profiler_api.h> // conflicts with the header's own declarations, if they differ
 #define API(name) cuda##name
 SAME_VALUE(STAGETIMER_GPU_UNLOADING_, cudaErrorCudartUnloading);
@@ -35,6 +37,7 @@ SAME_VALUE(STAGETIMER_GPU_NO_MEMORY_, cudaErrorMemoryAllocation);
 SAME_TYPE(stagetimer_cu_calls_::current, cuCtxGetCurrent);
 SAME_TYPE(stagetimer_cu_calls_::push, cuCtxPushCurrent_v2);
 SAME_TYPE(stagetimer_cu_calls_::pop, cuCtxPopCurrent_v2);
+SAME_TYPE(stagetimer_cu_calls_::is_capturing, cuStreamIsCapturing);
 SAME_TYPE(stagetimer_cu_calls_::context_of, cuStreamGetCtx);
 SAME_TYPE(stagetimer_cu_calls_::primary_state, cuDevicePrimaryCtxGetState);
 SAME_TYPE(stagetimer_cu_calls_::retain_primary, cuDevicePrimaryCtxRetain);
@@ -51,89 +54,46 @@ SAME_TYPE(stagetimer_cupti_calls_::disable, cuptiActivityDisable);
 SAME_TYPE(stagetimer_cupti_calls_::flush, cuptiActivityFlushAll);
 SAME_TYPE(stagetimer_cupti_calls_::next_record, cuptiActivityGetNextRecord);
 SAME_TYPE(stagetimer_cupti_calls_::dropped, cuptiActivityGetNumDroppedRecords);
-SAME_VALUE(STAGETIMER_CUPTI_COPY_, CUPTI_ACTIVITY_KIND_MEMCPY);
-SAME_VALUE(STAGETIMER_CUPTI_FILL_, CUPTI_ACTIVITY_KIND_MEMSET);
-SAME_VALUE(STAGETIMER_CUPTI_KERNEL_, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
-SAME_VALUE(STAGETIMER_CUPTI_PEER_COPY_, CUPTI_ACTIVITY_KIND_MEMCPY2);
+#if CUPTI_API_VERSION >= 130200
+SAME_TYPE(stagetimer_cupti_calls_::enabled_kinds, cuptiActivityGetEnabledKinds);
+#endif
+SAME_VALUE(STAGETIMER_CUPTI_FINISHED_, CUPTI_ERROR_MAX_LIMIT_REACHED);
 SAME_VALUE(STAGETIMER_CUPTI_DRIVER_, CUPTI_CB_DOMAIN_DRIVER_API);
 SAME_VALUE(STAGETIMER_CUPTI_RUNTIME_, CUPTI_CB_DOMAIN_RUNTIME_API);
 SAME_VALUE(STAGETIMER_CUPTI_TAKEN_, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED);
 SAME_VALUE(0, CUPTI_API_ENTER);
 SAME_VALUE(1, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-SAME_VALUE(1, CUPTI_ACTIVITY_MEMCPY_KIND_HTOD);
-SAME_VALUE(2, CUPTI_ACTIVITY_MEMCPY_KIND_DTOH);
-SAME_VALUE(8, CUPTI_ACTIVITY_MEMCPY_KIND_DTOD);
-SAME_VALUE(10, CUPTI_ACTIVITY_MEMCPY_KIND_PTOP);
 SAME_FIELD(stagetimer_cupti_call_, has_returned, CUpti_CallbackData, callbackSite);
 SAME_FIELD(stagetimer_cupti_call_, function, CUpti_CallbackData, functionName);
 SAME_FIELD(stagetimer_cupti_call_, correlation, CUpti_CallbackData, correlationId);
-
-template <typename Ours, typename Record> constexpr bool has_our_times_and_place() {
-    SAME_FIELD(Ours, kind, Record, kind);
-    SAME_FIELD(Ours, start, Record, start);
-    SAME_FIELD(Ours, end, Record, end);
-    SAME_FIELD(Ours, device, Record, deviceId);
-    SAME_FIELD(Ours, stream, Record, streamId);
-    return true;
-}
-
-template <typename Record> constexpr bool is_kernel() {
-    SAME_FIELD(stagetimer_cupti_kernel_, correlation, Record, correlationId);
-    SAME_FIELD(stagetimer_cupti_kernel_, name, Record, name);
-    SAME_FIELD(stagetimer_cupti_kernel_, graph, Record, graphId);
-    return has_our_times_and_place<stagetimer_cupti_kernel_, Record>() &&
-           sizeof(stagetimer_cupti_kernel_) <= sizeof(Record);
-}
-
-template <typename Record> constexpr bool is_copy_or_fill() {
-    SAME_FIELD(stagetimer_cupti_copy_, bytes, Record, bytes);
-    SAME_FIELD(stagetimer_cupti_copy_, correlation, Record, correlationId);
-    SAME_FIELD(stagetimer_cupti_copy_, graph, Record, graphId);
-    return has_our_times_and_place<stagetimer_cupti_copy_, Record>();
-}
-
-static_assert(is_kernel<CUpti_ActivityKernel5>() && is_kernel<CUpti_ActivityKernel6>() &&
-              is_kernel<CUpti_ActivityKernel7>() && is_kernel<CUpti_ActivityKernel8>() &&
-              is_kernel<CUpti_ActivityKernel9>() && is_kernel<CUpti_ActivityKernel10>());
-static_assert(is_copy_or_fill<CUpti_ActivityMemcpy4>() && is_copy_or_fill<CUpti_ActivityMemcpy5>() &&
-              is_copy_or_fill<CUpti_ActivityMemcpy6>() && is_copy_or_fill<CUpti_ActivityMemset3>() &&
-              is_copy_or_fill<CUpti_ActivityMemset4>());
-static_assert(has_our_times_and_place<stagetimer_cupti_copy_, CUpti_ActivityMemcpyPtoP4>() &&
-              sizeof(stagetimer_cupti_copy_) <= sizeof(CUpti_ActivityMemcpyPtoP4));
-SAME_FIELD(stagetimer_cupti_copy_, direction, CUpti_ActivityMemcpy6, copyKind);
-SAME_FIELD(stagetimer_cupti_copy_, direction, CUpti_ActivityMemcpyPtoP4, copyKind);
-SAME_FIELD(stagetimer_cupti_copy_, bytes, CUpti_ActivityMemcpyPtoP4, bytes);
-SAME_FIELD(stagetimer_cupti_copy_, peer_correlation, CUpti_ActivityMemcpyPtoP4, correlationId);
-SAME_FIELD(stagetimer_cupti_copy_, peer_graph, CUpti_ActivityMemcpyPtoP4, graphId);
 #elif defined(CHECK_HIP)
 #include <hip/hip_runtime_api.h>
 #include <hsa/hsa.h>
 #define API(name) hip##name
 SAME_VALUE(STAGETIMER_GPU_UNLOADING_, hipErrorDeinitialized);
-SAME_TYPE(stagetimer_gpu_calls_::device_of, hipGetStreamDeviceId);
-SAME_TYPE(stagetimer_hip_calls_::version, hipRuntimeGetVersion);
+SAME_TYPE(stagetimer_hip_calls_::device_of, hipGetStreamDeviceId);
+SAME_TYPE(stagetimer_hip_calls_::set_device, hipSetDevice);
 SAME_TYPE(stagetimer_hip_calls_::hsa_info, hsa_system_get_info);
 SAME_VALUE(0, HSA_SYSTEM_INFO_VERSION_MAJOR);
 SAME_VALUE(STAGETIMER_GPU_NO_MEMORY_, hipErrorOutOfMemory);
 #endif
 
 #ifdef API
-SAME_TYPE(stagetimer_gpu_calls_::peek_error, API(PeekAtLastError));
-SAME_TYPE(stagetimer_gpu_calls_::take_error, API(GetLastError));
-SAME_TYPE(stagetimer_gpu_calls_::exchange_mode, API(ThreadExchangeStreamCaptureMode));
-SAME_TYPE(stagetimer_gpu_calls_::count_devices, API(GetDeviceCount));
-SAME_TYPE(stagetimer_gpu_calls_::get_device, API(GetDevice));
-SAME_TYPE(stagetimer_gpu_calls_::set_device, API(SetDevice));
-SAME_TYPE(stagetimer_gpu_calls_::sync_device, API(DeviceSynchronize));
-SAME_TYPE(stagetimer_gpu_calls_::sync_stream, API(StreamSynchronize));
-SAME_TYPE(stagetimer_gpu_calls_::is_capturing, API(StreamIsCapturing));
-SAME_TYPE(stagetimer_gpu_calls_::create, API(EventCreateWithFlags));
-SAME_TYPE(stagetimer_gpu_calls_::record, API(EventRecord));
-SAME_TYPE(stagetimer_gpu_calls_::query, API(EventQuery));
-SAME_TYPE(stagetimer_gpu_calls_::wait, API(EventSynchronize));
-SAME_TYPE(stagetimer_gpu_calls_::elapsed, API(EventElapsedTime));
-SAME_TYPE(stagetimer_gpu_calls_::destroy, API(EventDestroy));
-SAME_TYPE(stagetimer_gpu_calls_::memory, API(MemGetInfo));
+SAME_TYPE(stagetimer_gpu_::peek_error, API(PeekAtLastError));
+SAME_TYPE(stagetimer_gpu_::take_error, API(GetLastError));
+SAME_TYPE(stagetimer_gpu_::exchange_mode, API(ThreadExchangeStreamCaptureMode));
+SAME_TYPE(stagetimer_gpu_::count_devices, API(GetDeviceCount));
+SAME_TYPE(stagetimer_gpu_::get_device, API(GetDevice));
+SAME_TYPE(stagetimer_gpu_::sync_device, API(DeviceSynchronize));
+SAME_TYPE(stagetimer_gpu_::sync_stream, API(StreamSynchronize));
+SAME_TYPE(stagetimer_gpu_::is_capturing, API(StreamIsCapturing));
+SAME_TYPE(stagetimer_gpu_::create, API(EventCreateWithFlags));
+SAME_TYPE(stagetimer_gpu_::record, API(EventRecord));
+SAME_TYPE(stagetimer_gpu_::query, API(EventQuery));
+SAME_TYPE(stagetimer_gpu_::wait, API(EventSynchronize));
+SAME_TYPE(stagetimer_gpu_::elapsed, API(EventElapsedTime));
+SAME_TYPE(stagetimer_gpu_::destroy, API(EventDestroy));
+SAME_TYPE(stagetimer_gpu_::memory, API(MemGetInfo));
 SAME_VALUE(0, API(StreamCaptureStatusNone));
 SAME_VALUE(0, API(EventDefault));
 SAME_VALUE(STAGETIMER_GPU_RELAXED_, API(StreamCaptureModeRelaxed));
@@ -160,17 +120,17 @@ SAME_VALUE(STAGETIMER_CL_PROPERTIES_, CL_QUEUE_PROPERTIES);
 SAME_VALUE(STAGETIMER_CL_STATUS_, CL_EVENT_COMMAND_EXECUTION_STATUS);
 SAME_VALUE(STAGETIMER_CL_END_, CL_PROFILING_COMMAND_END);
 SAME_TYPE(stagetimer_ze_calls_::sync_queue, zeCommandQueueSynchronize);
-SAME_TYPE(stagetimer_ze_event_calls_::properties, zeDeviceGetProperties);
-SAME_TYPE(stagetimer_ze_event_calls_::allocate, zeMemAllocHost);
-SAME_TYPE(stagetimer_ze_event_calls_::free_memory, zeMemFree);
-SAME_TYPE(stagetimer_ze_event_calls_::create_pool, zeEventPoolCreate);
-SAME_TYPE(stagetimer_ze_event_calls_::destroy_pool, zeEventPoolDestroy);
-SAME_TYPE(stagetimer_ze_event_calls_::create, zeEventCreate);
-SAME_TYPE(stagetimer_ze_event_calls_::destroy, zeEventDestroy);
-SAME_TYPE(stagetimer_ze_event_calls_::reset, zeEventHostReset);
-SAME_TYPE(stagetimer_ze_event_calls_::wait, zeEventHostSynchronize);
-SAME_TYPE(stagetimer_ze_event_calls_::barrier, zeCommandListAppendBarrier);
-SAME_TYPE(stagetimer_ze_event_calls_::stamp, zeCommandListAppendWriteGlobalTimestamp);
+SAME_TYPE(stagetimer_ze_events_calls_::properties, zeDeviceGetProperties);
+SAME_TYPE(stagetimer_ze_events_calls_::allocate, zeMemAllocHost);
+SAME_TYPE(stagetimer_ze_events_calls_::free_memory, zeMemFree);
+SAME_TYPE(stagetimer_ze_events_calls_::create_pool, zeEventPoolCreate);
+SAME_TYPE(stagetimer_ze_events_calls_::destroy_pool, zeEventPoolDestroy);
+SAME_TYPE(stagetimer_ze_events_calls_::create, zeEventCreate);
+SAME_TYPE(stagetimer_ze_events_calls_::destroy, zeEventDestroy);
+SAME_TYPE(stagetimer_ze_events_calls_::reset, zeEventHostReset);
+SAME_TYPE(stagetimer_ze_events_calls_::wait, zeEventHostSynchronize);
+SAME_TYPE(stagetimer_ze_events_calls_::barrier, zeCommandListAppendBarrier);
+SAME_TYPE(stagetimer_ze_events_calls_::stamp, zeCommandListAppendWriteGlobalTimestamp);
 SAME_VALUE(STAGETIMER_ZE_NOT_READY_, ZE_RESULT_NOT_READY);
 SAME_VALUE(STAGETIMER_ZE_NO_MEMORY_, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
 SAME_VALUE(STAGETIMER_ZE_HOST_VISIBLE_, ZE_EVENT_POOL_FLAG_HOST_VISIBLE);
@@ -189,8 +149,8 @@ SAME_FIELD(stagetimer_ze_properties_, cycles_a_second, ze_device_properties_t, t
 SAME_FIELD(stagetimer_ze_properties_, valid_bits, ze_device_properties_t, timestampValidBits);
 SAME_VALUE(sizeof(stagetimer_ze_properties_), sizeof(ze_device_properties_t));
 #ifdef HAS_LIST_CONTEXT
-SAME_TYPE(stagetimer_ze_event_calls_::context_of, zeCommandListGetContextHandle);
-SAME_TYPE(stagetimer_ze_event_calls_::device_of, zeCommandListGetDeviceHandle);
+SAME_TYPE(stagetimer_ze_events_calls_::context_of, zeCommandListGetContextHandle);
+SAME_TYPE(stagetimer_ze_events_calls_::device_of, zeCommandListGetDeviceHandle);
 #endif
 #ifdef HAS_LIST_SYNC
 SAME_TYPE(stagetimer_ze_calls_::sync_list, zeCommandListHostSynchronize);

@@ -3,6 +3,7 @@
 # shellcheck source=tests/support/test.sh
 . "$ROOT/tests/support/test.sh"
 HERE=$ROOT/tests/devices
+NEWER_CUPTI=${TOOLS:-$HOME/.cache/stagetimer-ci}/cupti/targets/x86_64-linux
 # On a machine that has a GPU, these tests still see none.
 export CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1
 
@@ -23,7 +24,14 @@ the_toolkit_is_found_behind_a_wrapper_script() {
 
 types_match_cuda() {
     with_cuda g++ -std=c++17 -fsyntax-only "$HERE/signatures.cc"
-    with_cuda g++ -std=c++17 -fsyntax-only -DCUDA_API_PER_THREAD_DEFAULT_STREAM "$HERE/signatures.cc"
+    with_cuda g++ -std=c++17 -fsyntax-only -DCUDA_API_PER_THREAD_DEFAULT_STREAM -isystem "$NEWER_CUPTI/include" \
+        "$HERE/signatures.cc"
+}
+
+# cupti_records_are_read_rightly FOLDER: the folder has CUPTI's headers.
+cupti_records_are_read_rightly() {
+    with_cuda g++ -std=c++17 -isystem "$1" "$HERE/cupti_records.cc" -o program
+    ./program
 }
 
 types_match_hip() {
@@ -115,10 +123,17 @@ real_hip_without_a_device() {
 }
 
 real_cupti_without_a_driver_warns_once_and_the_profile_goes_on() {
+    test -f "$1/libcupti.so.13" || test "$1" != "$NEWER_CUPTI/lib"
     STAGETIMER_PROFILE=stages STAGETIMER_PROFILE_KERNELS=1 STAGETIMER_TIMING=host \
-        LD_LIBRARY_PATH=$CUDA_HOME/extras/CUPTI/lib64:$CUDA_HOME/lib64 "$BUILT/tests/devices/every_device" >out 2>log
+        LD_LIBRARY_PATH=$1 "$BUILT/tests/devices/every_device" >out 2>log
     grep '"name":"matmul"' logs/*.trace.json
-    has_driver || test "$(grep -c 'without finding kernels: CUPTI cannot start.*no driver (error 999)' log)" -eq 1
+    test "$(grep -cE 'without finding kernels: no (driver|device)' log)" -eq 1
+}
+
+running_on_a_gpu_builds_for_it_and_finds_cupti() {
+    env -u MAKEFLAGS make -n -C "$ROOT" BUILD="$PWD" "$1" >commands
+    grep -e '-DSTAGETIMER_CUDA .* -arch=native' commands
+    grep 'LD_LIBRARY_PATH=.*extras/CUPTI/lib64' commands
 }
 
 library_that_has_asked_for_kernels_stays_loaded() {
@@ -136,7 +151,7 @@ END
 }
 
 real_driver_has_every_function_that_is_looked_for() {
-    grep -o '"cu[A-Z][A-Za-z0-9_]*"' "$ROOT/stagetimer.h" | tr -d '"' | sort >wanted
+    sed -n 's/^ *NEED([^,]*, [^,]*, \(cu[A-Z][A-Za-z0-9_]*\),.*/\1/p' "$ROOT/stagetimer.h" | sort >wanted
     nm -D "$CUDA_HOME/lib64/stubs/libcuda.so" | awk '{ print $3 }' | sort >there
     test "$(comm -12 wanted there | wc -l)" -eq "$(wc -l <wanted)"
     test -s wanted
@@ -169,6 +184,8 @@ stages_are_nvtx_ranges_and_ops_are_not() {
 
 check the_toolkit_is_found_behind_a_wrapper_script
 check types_match_cuda
+check cupti_records_are_read_rightly "$CUDA_HOME/include"
+check cupti_records_are_read_rightly "$NEWER_CUPTI/include"
 check types_match_hip
 check types_match_opencl_and_level_zero
 check compiles_without_warnings gcc
@@ -182,7 +199,10 @@ check real_cuda_without_a_device_from_cxx
 check real_cuda_without_a_device_from_cu
 check real_cuda_leaves_an_installed_driver_unloaded
 check real_hip_without_a_device
-check real_cupti_without_a_driver_warns_once_and_the_profile_goes_on
+check real_cupti_without_a_driver_warns_once_and_the_profile_goes_on "$CUDA_HOME/extras/CUPTI/lib64:$CUDA_HOME/lib64"
+check real_cupti_without_a_driver_warns_once_and_the_profile_goes_on "$NEWER_CUPTI/lib"
+check running_on_a_gpu_builds_for_it_and_finds_cupti run-cuda
+check running_on_a_gpu_builds_for_it_and_finds_cupti test-gpu
 check library_that_has_asked_for_kernels_stays_loaded
 check real_driver_has_every_function_that_is_looked_for
 check build_without_cuda_has_no_cupti_and_says_so

@@ -1,14 +1,21 @@
-/* The stand-in for libascendcl.so. With OLD it is a release that has no graphs, and no reusable events. */
+/* The stand-in for libascendcl.so. With OLD it is a release that has no graphs, no reusable events and no
+ * last error. */
 #include "machine.h"
 
 enum { BAD_PARAMETER = 107000, NO_CONTEXT = 107002, OTHER_CONTEXT = 107003, CAPTURE_RUINED = 107027 };
 enum { TIMELINE = 8, HBM = 1 };
 
+/* A failure stays in the thread's last error until that is read. */
+static int answer(int code) {
+    this_thread()->last_error = code ? code : this_thread()->last_error;
+    return code;
+}
+
 /* Nothing creates a context by itself. */
 #define ENTER()                                                                                              \
     const int failure = called(__func__);                                                                    \
     if (failure || !this_thread()->context) {                                                                \
-        return failure ? failure : NO_CONTEXT;                                                               \
+        return answer(failure ? failure : NO_CONTEXT);                                                       \
     }
 
 static queue *queue_of(void *stream) {
@@ -17,7 +24,7 @@ static queue *queue_of(void *stream) {
 
 int aclrtGetDeviceCount(uint32_t *count) {
     *count = (uint32_t)machine.devices;
-    return called(__func__);
+    return answer(called(__func__));
 }
 
 int aclrtGetDevice(int32_t *device) {
@@ -37,7 +44,7 @@ int aclrtSetCurrentContext(void *context) {
     if (context) {
         set_context(context);
     }
-    return context ? called(__func__) : BAD_PARAMETER;
+    return answer(context ? called(__func__) : BAD_PARAMETER);
 }
 
 int aclrtSynchronizeDevice(void) {
@@ -93,6 +100,16 @@ int aclrtDestroyEvent(void *handle) {
 }
 
 #ifndef OLD
+int aclrtPeekAtLastError(int level) {
+    return level ? BAD_PARAMETER : this_thread()->last_error;
+}
+
+int aclrtGetLastError(int level) {
+    const int code = aclrtPeekAtLastError(level);
+    this_thread()->last_error = level ? this_thread()->last_error : 0;
+    return code;
+}
+
 int aclrtCreateEventExWithFlag(void **made, uint32_t flags) {
     ENTER()
     *made = flags & TIMELINE ? new_event(this_thread()->device) : NULL;

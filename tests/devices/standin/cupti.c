@@ -1,11 +1,12 @@
 /* The stand-in for libcupti.so.13. It writes records at the byte offsets of the toolkit's headers, and hands
- * full buffers back late, newest first, on a thread of its own. */
+ * full buffers back late, newest first, on a thread of its own. With OLD it is a version before 13.2, which
+ * cannot tell what is being recorded. */
 #include "machine.h"
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { FINISHED = 12, OTHER_SUBSCRIBER = 39, UNKNOWN = 999 };
+enum { FINISHED = 12, INCOMPLETE = 21, OTHER_SUBSCRIBER = 39, UNKNOWN = 999 };
 enum {
     COPY_KIND = 1,
     FILL_KIND = 2,
@@ -104,6 +105,11 @@ static uint8_t *new_record(size_t size, uint64_t end_ns) {
             dropped++;
             return NULL;
         }
+        for (int i = 0; i < buffer_count; i++) {
+            if (buffers[i].data == fresh.data) {
+                abort(); /* a buffer is CUPTI's until it has been handed back */
+            }
+        }
         buffers[buffer_count++] = fresh;
         machine.cupti.held_bytes += fresh.size;
         if (machine.cupti.held_bytes > machine.cupti.most_held_bytes) {
@@ -131,6 +137,7 @@ static void write_record(const submission *call, int node) {
         return;
     }
     put32(record, kind);
+    record[1] = !--machine.cupti.incomplete_record; /* which leaves it without a valid kind */
     record[4] = layouts[done->kind].direction;
     put64(record + (done->kind == KERNEL ? 104 : 8),
           done->kind == KERNEL ? (uintptr_t)done->name : done->bytes);
@@ -168,7 +175,19 @@ static void observe(const submission *call) {
     call_back(DRIVER_DOMAIN, 1, name[1]);
 }
 
+static void observe_capture(bool begins) {
+    calls++;
+    for (int site = 0; site < 2; site++) {
+        call_back(RUNTIME_DOMAIN, site, begins ? "cudaStreamBeginCapture" : "cudaStreamEndCapture");
+        call_back(DRIVER_DOMAIN, site, begins ? "cuStreamBeginCapture_v2" : "cuStreamEndCapture");
+    }
+}
+
+/* Without a driver, version 13.2 overflows the stack here. */
 int cuptiGetVersion(uint32_t *version) {
+    if (!start_driver()) {
+        abort();
+    }
     *version = machine.cupti.version;
     return called(__func__);
 }
@@ -186,7 +205,7 @@ int cuptiSubscribe(void **subscriber, void (*callback)(void *, int, uint32_t, co
         return OTHER_SUBSCRIBER;
     }
     machine.cupti.is_subscribed = true;
-    machine.observer = observe;
+    machine.capture_observer = observe_capture;
     on_call = callback;
     subscriber_user = user;
     *subscriber = &on_call;
@@ -206,6 +225,7 @@ int cuptiEnableDomain(uint32_t enable, void *subscriber, int domain) {
 
 int cuptiActivityRegisterCallbacks(void (*on_request)(uint8_t **, size_t *, size_t *),
                                    void (*on_complete)(void *, uint32_t, uint8_t *, size_t, size_t)) {
+    machine.observer = observe;
     request = on_request;
     complete = on_complete;
     return called(__func__);
@@ -222,6 +242,13 @@ int cuptiActivityDisable(int kind) {
     return called(__func__);
 }
 
+#ifndef OLD
+int cuptiActivityGetEnabledKinds(void *subscriber, int *kinds, uint32_t *size, uint32_t *count) {
+    *count = (uint32_t)__builtin_popcount((unsigned)machine.cupti.enabled_kinds);
+    return subscriber || kinds || size;
+}
+#endif
+
 /* It never waits for the device. */
 int cuptiActivityFlushAll(uint32_t forced) {
     deliver(forced ? &forced : NULL);
@@ -232,6 +259,9 @@ int cuptiActivityGetNextRecord(uint8_t *data, size_t filled, void **record) {
     uint8_t *next = *record ? (uint8_t *)*record + size_of(*record) : data;
     if (!machine.is_started) {
         abort();
+    }
+    if (next < data + filled && next[1]) {
+        return INCOMPLETE;
     }
     *record = next < data + filled ? next : *record;
     return next < data + filled ? 0 : FINISHED;

@@ -2,7 +2,7 @@
 #include "machine.h"
 #include <stdlib.h>
 
-enum { NOT_INITIALIZED = 3, BAD_DEVICE = 101, BAD_CONTEXT = 201 };
+enum { NOT_INITIALIZED = 3, BAD_DEVICE = 101, BAD_CONTEXT = 201, CAPTURE_UNSUPPORTED = 900 };
 
 #define ENTER()                                                                                              \
     if (!machine.is_started) {                                                                               \
@@ -36,9 +36,21 @@ int cuCtxPopCurrent_v2(void **context) {
     return 0;
 }
 
-/* The default streams belong to whichever context is current. */
+/* It is asked only of named streams, and needs no current context for those. */
+int cuStreamIsCapturing(void *stream, int *status) {
+    ENTER()
+    *status = ((queue *)stream)->capturer != NULL;
+    return 0;
+}
+
+/* The default streams belong to whichever context is current. Asking a stream that captures ruins its graph.
+ */
 int cuStreamGetCtx(void *stream, void **context) {
     ENTER()
+    if ((uintptr_t)stream > 2 && ((queue *)stream)->capturer) {
+        ((queue *)stream)->graph_ruined = true;
+        return CAPTURE_UNSUPPORTED;
+    }
     *context = (uintptr_t)stream > 2 ? &machine.contexts[((queue *)stream)->device] : this_thread()->context;
     return *context ? 0 : BAD_CONTEXT;
 }

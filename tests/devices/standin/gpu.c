@@ -166,6 +166,7 @@ int API(EventDestroy)(void *handle) {
     return answer(0);
 }
 
+/* It reads the thread's current device, whichever device a stream is on. */
 int API(MemGetInfo)(size_t *free_bytes, size_t *total_bytes) {
     ENTER()
     *total_bytes = (size_t)1 << 30;
@@ -178,11 +179,11 @@ int hipGetStreamDeviceId(void *stream) {
     return queue_of(stream)->device;
 }
 
-int hipRuntimeGetVersion(int *version) {
-    ENTER()
-    *version = HIP_MAJOR * 10000000;
-    return answer(0);
+#if HIP_MAJOR >= 7
+int hipLaunchKernelExC(const void *config, const void *function, void **arguments) {
+    return answer(!config || !function || !arguments);
 }
+#endif
 
 /* Of the library under HIP, which the first call of HIP's starts. */
 int hsa_system_get_info(int attribute, void *value) {

@@ -3,7 +3,7 @@
 #include "machine.h"
 #include <stdlib.h>
 
-enum { NOT_READY = 1, BAD_ARGUMENT = 0x78000004 };
+enum { NOT_READY = 1, BAD_ARGUMENT = 0x78000004, YES = 0x78000022, NO = 0x78000023, CAPTURING = 0x78000025 };
 
 enum { CYCLES_A_SECOND = 19200000, VALID_BITS = 36 };
 
@@ -55,7 +55,11 @@ int zeCommandQueueSynchronize(void *handle, uint64_t timeout_ns) {
 #ifndef OLD
 int zeCommandListHostSynchronize(void *handle, uint64_t timeout_ns) {
     ENTER()
-    return wait_for(((queue *)handle)->idle_at_ns, timeout_ns);
+    return ((queue *)handle)->capturer ? CAPTURING : wait_for(((queue *)handle)->idle_at_ns, timeout_ns);
+}
+
+int zeCommandListIsGraphCaptureEnabledExt(void *list) {
+    return ((queue *)list)->capturer ? YES : NO;
 }
 
 int zeCommandListGetContextHandle(void *list, void **context) {
@@ -154,16 +158,19 @@ int zeEventHostSynchronize(void *handle, uint64_t timeout_ns) {
 int zeCommandListAppendBarrier(void *list, void *signal, uint32_t count, void **after) {
     ENTER()
     ((queue *)list)->appender = this_thread();
+    ((queue *)list)->graph_nodes += ((queue *)list)->capturer != NULL;
     return signal || count || after ? BAD_ARGUMENT : 0;
 }
 
 /* Lists are out of order: only a barrier keeps the timestamp behind the work before it. An event that was not
- * reset stays signalled. */
+ * reset stays signalled. A list that captures a graph only records the command, and signals nothing. */
 int zeCommandListAppendWriteGlobalTimestamp(void *list, uint64_t *stamp, void *signal, uint32_t count,
                                             void **after) {
     ENTER()
     event *signalled = live_event(signal);
-    if (!signalled->recorded_in) {
+    if (((queue *)list)->capturer) {
+        ((queue *)list)->graph_nodes++;
+    } else if (!signalled->recorded_in) {
         record_event(signalled, list);
         signalled->at_ns = ((queue *)list)->appender ? signalled->at_ns : machine_now();
         destinations[signalled - machine.events] = stamp;

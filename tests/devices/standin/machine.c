@@ -6,7 +6,7 @@ accelerator machine = {.devices = MAX_DEVICES,
                        .contexts = {[1] = {.device = 1}},
                        .queue_count = MAX_DEVICES,
                        .queues = {[1] = {.device = 1}},
-                       .cupti = {.version = 130001, .kernel_record_size = 216, .ticks_a_ns = 1}};
+                       .cupti = {.version = 130200, .kernel_record_size = 216, .ticks_a_ns = 1}};
 
 static bool is_absent(const char *file) {
     return file && machine.absent && strstr(file, machine.absent);
@@ -27,8 +27,9 @@ int __wrap_access(const char *file, int mode) {
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 bool start_driver(void) {
-    machine.is_started =
-        machine.is_started || (!is_absent("libcuda.so.1") && dlopen(STANDINS "/libcuda.so.1", RTLD_NOW));
+    if (!machine.is_started && !is_absent("libcuda.so.1") && dlopen(STANDINS "/libcuda.so.1", RTLD_NOW)) {
+        machine.is_started = !machine.at_exit || !atexit(machine.at_exit);
+    }
     return machine.is_started;
 }
 
@@ -92,10 +93,16 @@ void launch_graph(queue *into, const work *nodes, int count) {
 void begin_capture(queue *captured) {
     captured->capturer = this_thread();
     captured->graph_nodes = 0;
+    if (machine.capture_observer) {
+        machine.capture_observer(true);
+    }
 }
 
 int end_capture(queue *captured) {
     captured->capturer = NULL;
+    if (machine.capture_observer) {
+        machine.capture_observer(false);
+    }
     return captured->graph_ruined ? -1 : captured->graph_nodes;
 }
 

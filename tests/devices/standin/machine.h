@@ -68,10 +68,11 @@ typedef struct {
     size_t kernel_record_size;
     uint64_t ticks_a_ns; /* of its clock, which PyTorch may have replaced */
     bool has_other_subscriber, holds_buffers;
-    int graph_id_error; /* added to the correlation id of a graph's nodes */
+    int incomplete_record; /* counted from 1: this one is never completed */
+    int graph_id_error;    /* added to the correlation id of a graph's nodes */
     bool is_subscribed;
     int enabled_kinds;
-    size_t held_bytes, most_held_bytes; /* of our buffers */
+    size_t held_bytes, most_held_bytes; /* of the buffers that it was lent */
 } cupti_state;
 
 typedef struct {
@@ -87,6 +88,8 @@ typedef struct {
     int queue_count;
     queue queues[MAX_QUEUES]; /* each device's default stream comes first */
     void (*observer)(const submission *);
+    void (*capture_observer)(bool begins);
+    void (*at_exit)(void); /* registered as the driver starts, as CUDA's own teardown is */
     cupti_state cupti;
     event events[MAX_EVENTS];
 } accelerator;
