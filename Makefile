@@ -85,6 +85,7 @@ Tests
 make test                                   needs only a C compiler; WITHOUT="cli/ docs/", JOBS=1, LINKAGE=bare
 make test-interop SHARED=DIR                real readers, runtimes and compilers, which .ci/install installs
 make test-gpu                               CUDA, on a GPU
+make test-windows                           cross-compiles with gcc and clang, and runs under Wine
 make soak MINUTES=20                        the model test, with one seed after another
 make coverage, fuzz                         `make test` under gcov; the command's readers under libFuzzer
 make layout                                 records the shared structs, after a change to one
@@ -95,6 +96,7 @@ make budget                                 fails if lines, bytes or instruction
 make bench                                  the header's speed, memory and size against their targets
 make bench-devices, bench-measures          two parts of `make bench`
 make bench-stalls                           a third: each job at ten times its size
+make bench-windows                          a scope under Wine
 make bench-gate                             how often `stagetimer compare` is wrong
 make bench-peers TRACY=PREFIX REFERENCE=DIR beside other tools, which is these three:
 make bench-tracy, bench-python              beside Tracy; beside vllm-omni's profiler

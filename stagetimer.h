@@ -638,6 +638,12 @@ STAGETIMER_VOID_(gauge, (const char *a_, double b_), STAGETIMER_TWO_)
 STAGETIMER_VOID_(mark, (const char *a_), STAGETIMER_ONE_)
 STAGETIMER_VOID_(dump, (int a_), STAGETIMER_ONE_)
 STAGETIMER_VOID_(set_label, (stagetimer *a_, const char *b_, const char *c_), STAGETIMER_THREE_)
+STAGETIMER_RETURNS_(stagetimer_task *, NULL, task_create, (void), STAGETIMER_NONE_)
+STAGETIMER_RETURNS_(stagetimer_task *, NULL, task_create_inside, (stagetimer_scope a_), STAGETIMER_ONE_)
+STAGETIMER_RETURNS_(stagetimer_task *, NULL, task_switch, (stagetimer_task *a_), STAGETIMER_ONE_)
+STAGETIMER_VOID_(task_destroy, (stagetimer_task *a_), STAGETIMER_ONE_)
+STAGETIMER_VOID_(set_writing_hooks, (void *(*a_)(void), void (*b_)(void *)), STAGETIMER_TWO_)
+STAGETIMER_HANDLE_(totals, (stagetimer *a_), STAGETIMER_ONE_)
 STAGETIMER_HANDLE_(default, (void), STAGETIMER_NONE_)
 STAGETIMER_HANDLE_(unattributed, (void), STAGETIMER_NONE_)
 STAGETIMER_HANDLE_(current, (void), STAGETIMER_NONE_)
@@ -657,6 +663,9 @@ STAGETIMER_STATUS_(print_summary, (stagetimer *a_, FILE *b_), STAGETIMER_TWO_)
 STAGETIMER_STATUS_(print_ops, (stagetimer *a_, FILE *b_, const stagetimer_ops_desc *c_), STAGETIMER_THREE_)
 STAGETIMER_STATUS_(profile_start, (stagetimer *a_, const stagetimer_profile_desc *b_), STAGETIMER_TWO_)
 STAGETIMER_STATUS_(profile_stop, (stagetimer *a_), STAGETIMER_ONE_)
+STAGETIMER_STATUS_(profile_snapshot, (stagetimer *a_), STAGETIMER_ONE_)
+STAGETIMER_STATUS_(profile_flush, (stagetimer *a_), STAGETIMER_ONE_)
+STAGETIMER_STATUS_(add_stages, (stagetimer *a_, const char *b_, const stagetimer_stage *c_, size_t d_), ((void)d_, STAGETIMER_THREE_))
 STAGETIMER_STATUS_(profile_save, (stagetimer *a_, const char *b_), STAGETIMER_TWO_)
 STAGETIMER_VOID_(profile_discard, (stagetimer *a_), STAGETIMER_ONE_)
 STAGETIMER_VOID_(destroy, (stagetimer *a_), STAGETIMER_ONE_)
@@ -1171,6 +1180,7 @@ STAGETIMER_WIN32_(int, GetProcessTimes, void *, uint64_t *, uint64_t *, uint64_t
 STAGETIMER_WIN32_(void, GetSystemTimePreciseAsFileTime, uint64_t *);
 STAGETIMER_WIN32_(int, GetThreadTimes, void *, uint64_t *, uint64_t *, uint64_t *, uint64_t *);
 STAGETIMER_WIN32_(int, K32GetProcessMemoryInfo, void *, void *, uint32_t);
+STAGETIMER_WIN32_(void *, LoadLibraryA, const char *);
 STAGETIMER_WIN32_(void *, LocalFree, void *);
 STAGETIMER_WIN32_(int, LockFile, void *, uint32_t, uint32_t, uint32_t, uint32_t);
 STAGETIMER_WIN32_(int, MoveFileExW, const wchar_t *, const wchar_t *, uint32_t);
@@ -1693,6 +1703,24 @@ STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, s
 /* How to open a file for writing: as one that must not exist yet, or as a log, which may also be a pipe. */
 enum { STAGETIMER_AS_NEW_FILE_ = O_CREAT | O_EXCL, STAGETIMER_AS_LOG_ = O_APPEND | O_CREAT | O_NONBLOCK };
 
+/* A log may be the very file that the program writes its own output to, as /dev/stdout is after "> file". The
+ * program would then write over our lines, unless we write at its own position. */
+static inline void stagetimer_share_position_(int descriptor, const char *path) {
+    const char *number = strstr(path, "/fd/");
+    const int programs[] = {STDOUT_FILENO, STDERR_FILENO, number ? (int)strtol(number + 4, NULL, 10) : -1};
+    struct stat ours;
+    struct stat theirs;
+    const bool is_file = !fstat(descriptor, &ours) && S_ISREG(ours.st_mode);
+    for (size_t i = 0; is_file && i < STAGETIMER_COUNT_(programs); i++) {
+        if (!fstat(programs[i], &theirs) && theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino &&
+            (fcntl(programs[i], F_GETFL) & O_ACCMODE) != O_RDONLY) {
+            dup2(programs[i], descriptor);
+            fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+            return;
+        }
+    }
+}
+
 /* Like open, but never returns the number of a standard stream that the host has closed. Other threads may
  * write to those at any moment, so they are filled meanwhile. Only a race can leave one to be moved from. */
 STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
@@ -1711,6 +1739,9 @@ STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
     const int error = errno;
     while (count) {
         close(held[--count]);
+    }
+    if (descriptor >= 0 && flags == STAGETIMER_AS_LOG_) {
+        stagetimer_share_position_(descriptor, path);
     }
     errno = error;
     return descriptor;
@@ -2783,313 +2814,6 @@ STAGETIMER_COLD_ bool stagetimer_check_clock_(stagetimer_clock_ *clock) {
     return gives_up;
 }
 
-/* ==== src/base/list.h ==== */
-/* A doubly linked list whose entries are fields of their owners. All zeros is an empty list.
- *
- * Its `next` pointers make a whole list at every moment of a change. A signal handler can therefore follow
- * them, and a forked child can rebuild the rest from them. */
-
-typedef struct stagetimer_entry_ {
-    struct stagetimer_entry_ *next, *previous;
-} stagetimer_entry_;
-
-typedef struct {
-    stagetimer_entry_ *first, *last;
-} stagetimer_list_;
-
-static inline void *stagetimer_owner_(const stagetimer_entry_ *entry, size_t offset) {
-    return entry ? (char *)entry - offset : NULL;
-}
-
-/* NOLINTBEGIN(bugprone-macro-parentheses): types and names cannot be put in parentheses */
-/* The `type` whose `field` is the entry, or NULL for NULL. */
-#define STAGETIMER_OWNER_(entry, type, field) ((type *)stagetimer_owner_(entry, offsetof(type, field)))
-
-/* A loop over the owners, first to last. Its body must not remove the one that it is at. */
-#define STAGETIMER_EACH_(type, owner, list, field)                                                           \
-    for (type *owner = STAGETIMER_OWNER_((list).first, type, field); owner;                                  \
-         owner = STAGETIMER_OWNER_(owner->field.next, type, field))
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-/* Puts `entry` after `previous`, or first if that is NULL. */
-static inline void stagetimer_insert_(stagetimer_list_ *list, stagetimer_entry_ *previous,
-                                      stagetimer_entry_ *entry) {
-    stagetimer_entry_ **place = previous ? &previous->next : &list->first;
-    entry->previous = previous;
-    entry->next = *place;
-    *(entry->next ? &entry->next->previous : &list->last) = entry;
-    STAGETIMER_STORE_(*place, entry);
-}
-
-static inline void stagetimer_append_(stagetimer_list_ *list, stagetimer_entry_ *entry) {
-    stagetimer_insert_(list, list->last, entry);
-}
-
-static inline void stagetimer_remove_(stagetimer_list_ *list, const stagetimer_entry_ *entry) {
-    stagetimer_entry_ **place = entry->previous ? &entry->previous->next : &list->first;
-    STAGETIMER_CHECK_(*place == entry);
-    STAGETIMER_STORE_(*place, entry->next);
-    *(entry->next ? &entry->next->previous : &list->last) = entry->previous;
-}
-
-STAGETIMER_COLD_ void stagetimer_repair_list_(stagetimer_list_ *list) {
-    list->last = NULL;
-    for (stagetimer_entry_ *entry = list->first; entry; entry = entry->next) {
-        entry->previous = list->last;
-        list->last = entry;
-    }
-}
-
-/* ==== src/core/types.h ==== */
-/* The core's concepts. Each struct is defined in the module that owns it, and only that module writes it.
- *
- *   process      what all files of the program share: names, the clock, the lists of threads and pipelines
- *   pipeline     a timer that the program created, or the default one; it has settings and starts requests
- *   shard        a pipeline's part for one thread, which lets threads start and finish requests side by side
- *   accumulator  something that scopes are charged to: a request, a batch, or the unattributed time
- *   thread       one thread's record: a stack of frames and a buffer of trace events
- *   frame        an open scope, or a binding (FORWARD, USE) that sends the scopes above it to a lane
- *   lane         the totals of one binding, in ticks. Its thread writes them without waiting for any other
- *   link         joins a lane to each accumulator that it will be merged into
- *   engine       the code for devices, the summary and profiles, which the core calls by pointer
- *
- * Locks are taken in this order, and no hook of the program's runs under any of them:
- *
- *   process, accumulator, thread, then one of: shard (and under it summary), pipeline, device queue, profiles
- *
- * A function whose name ends in `_locked_` needs the lock that its comment or its first check names. */
-
-/* Files share these structs by weak symbols. A change to any of them needs a new number here and in those
- * symbols' names, so that a file built with another header keeps apart. */
-enum { STAGETIMER_LAYOUT_ = 0x57a6e002 };
-
-typedef struct stagetimer_process_ stagetimer_process_;
-typedef struct stagetimer_pipeline_ stagetimer_pipeline_;
-typedef struct stagetimer_shard_ stagetimer_shard_;
-typedef struct stagetimer_accumulator_ stagetimer_accumulator_;
-typedef struct stagetimer_request_ stagetimer_request_;
-typedef struct stagetimer_batch_ stagetimer_batch_;
-typedef struct stagetimer_open_span_ stagetimer_open_span_;
-typedef struct stagetimer_thread_ stagetimer_thread_;
-typedef struct stagetimer_frame_ stagetimer_frame_;
-typedef struct stagetimer_lane_ stagetimer_lane_;
-typedef struct stagetimer_engine_ stagetimer_engine_;
-
-/* ==== src/core/engine.h ==== */
-/* What the core calls in the layers above it. It goes by pointer so that a file that only opens scopes does
- * not contain them. Every file that names or creates a timer offers its own copy, and the first on offer
- * runs. */
-
-/* Called for the scopes that have a device. */
-typedef struct {
-    void (*begin)(stagetimer_frame_ *frame);
-    void (*end)(stagetimer_frame_ *frame);
-    /* For a scope that has ended with markers, under its thread's lock; and for one that was given up. */
-    void (*queue_locked)(const stagetimer_frame_ *frame);
-    void (*discard)(const stagetimer_frame_ *frame);
-    /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
-     * Returns the ticket of the last that has. */
-    uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
-} stagetimer_device_calls_;
-
-/* Called for stages when measures are on. Some readings belong inside a stage's time, so these two read its
- * clock: `begin` sets the start if it marks the frame as measured, and `end` returns the end. */
-typedef struct {
-    void (*begin)(stagetimer_frame_ *frame);
-    uint64_t (*end)(stagetimer_frame_ *frame);
-} stagetimer_measure_calls_;
-
-typedef struct {
-    void (*summarize_locked)(stagetimer_request_ *request); /* under its lock, as it finishes */
-    void (*request_ended)(stagetimer_request_ *request);
-    void (*batch_began)(stagetimer_batch_ *batch);
-} stagetimer_report_calls_;
-
-/* A scope's time on its device, for the trace. */
-typedef struct {
-    uint64_t thread; /* its serial */
-    uint64_t enqueued_ticks,
-        host_ticks;    /* when its first marker was enqueued, and when it began on the host */
-    int64_t at_ns, ns; /* its start on the device's own clock, and its length */
-    uint64_t order;    /* of the scopes' ends */
-    uint32_t path;     /* in the profile; 0 for a marker that only ties the two clocks together */
-    uint32_t device;
-} stagetimer_device_time_;
-
-typedef struct {
-    void (*request_began)(stagetimer_request_ *request);
-    void (*request_ended)(stagetimer_request_ *request);
-    /* Called in a lane that a profile has reached: before an outermost step, and after a step or a watched
-     * scope. */
-    void (*step_begins)(stagetimer_thread_ *thread, int64_t index);
-    void (*scope_ended)(const stagetimer_frame_ *frame);
-    /* Under the thread's lock. `update_tracing` brings its lanes in line with the running profiles, and
-     * returns the flags for its next scope. `flush` takes its events. */
-    unsigned (*update_tracing_locked)(stagetimer_thread_ *thread);
-    void (*flush_locked)(stagetimer_thread_ *thread);
-    uint32_t (*path_locked)(const stagetimer_frame_ *frame);
-    void (*add_device_time_locked)(const stagetimer_lane_ *lane, uint64_t profile,
-                                   const stagetimer_device_time_ *time);
-    /* Under its accumulator's lock. */
-    void (*add_span_locked)(stagetimer_open_span_ *span, uint64_t end_ticks);
-} stagetimer_profile_calls_;
-
-/* For the parts of a pipeline that the layers above own. */
-typedef struct {
-    void (*destroyed)(stagetimer_pipeline_ *pipeline); /* its hooks still run */
-    void (*freed)(stagetimer_pipeline_ *pipeline);
-    void (*forked)(stagetimer_pipeline_ *pipeline); /* in the child */
-} stagetimer_lifetime_calls_;
-
-/* What a file's build switches provide. */
-typedef struct {
-    const struct stagetimer_codec_ *trace_codec;
-    stagetimer_device (*default_device)(void); /* or NULL */
-    void (*range)(const char *name);           /* or NULL: opens a vendor's range, or closes it for NULL */
-    const struct stagetimer_finder_ *(*finder)(void); /* or NULL: of kernels */
-} stagetimer_switches_;
-
-struct stagetimer_engine_ {
-    stagetimer_device_calls_ device;
-    stagetimer_measure_calls_ measure;
-    stagetimer_report_calls_ report;
-    stagetimer_profile_calls_ profile;
-    stagetimer_lifetime_calls_ lifetime;
-    stagetimer_switches_ switches;
-    /* Under the process's lock: */
-    bool names_default; /* so its switches count for the default timer */
-    stagetimer_engine_ *next;
-};
-
-/* ==== src/core/process.h ==== */
-/* The state that the whole process shares. A steady request only reads it.
- *
- * Threads learn of changes through two epochs. A thread remembers the epoch at which it last worked out what
- * its scopes must do, and works it out again when that has changed. */
-
-enum { STAGETIMER_CACHE_LINE_ = 64 };
-
-/* The names that the library itself gives to scopes. */
-typedef struct {
-    const stagetimer_name_ *forward, *step, *other, *other_op, *beside;
-} stagetimer_own_names_;
-
-struct stagetimer_process_ {
-    /* Constant: */
-    stagetimer_own_names_ own;
-    stagetimer_pipeline_ *default_pipeline;
-    stagetimer_accumulator_ *unattributed;
-    stagetimer_clock_ clock; /* has its own rules */
-    /* Atomic, and seldom changed: */
-    uintptr_t epoch; /* odd; a timer was switched or configured, or a profile began or stopped recording */
-    stagetimer_engine_ *engine;
-    stagetimer_thread_ *threads;    /* only ever added to */
-    stagetimer_thread_ *forwarders; /* likewise: those of them that have ever had a FORWARD */
-    stagetimer_atomic64_ profiles_started;
-    unsigned suspensions; /* of device calls */
-    unsigned waiters;     /* for a thread that was preempted while it held its lock */
-    unsigned dumps;       /* under way */
-    unsigned forks_under_way, forks_survived;
-    int forking_pid;
-    /* Atomic, and changed as requests come and go, but only while a thread with no binding is opening scopes:
-     */
-    char before_ambient[STAGETIMER_CACHE_LINE_];
-    uintptr_t ambient_epoch; /* that, or a binding began or ended. Odd while some thread depends on it */
-    unsigned unattributed_visits;
-    char after_ambient[STAGETIMER_CACHE_LINE_];
-    stagetimer_spinlock_ lock; /* guards the rest, and changes to the lists of engines and threads */
-    stagetimer_list_ pipelines;
-    stagetimer_thread_ *unused_threads;
-    uint64_t threads_started;
-    const void *key_owner; /* atomic: the file whose code runs when a thread exits */
-    stagetimer_key_ key;
-    unsigned rank, world_size;     /* world_size is 0 until the program sets them */
-    struct stagetimer_pipe_ *pipe; /* atomic: report/perf_log.h */
-    stagetimer_names_ names;       /* needs no lock */
-};
-
-/* Every file and library that the linker joins shares one of each. */
-STAGETIMER_SHARED_ stagetimer_process_ *stagetimer_process_v2_; /* NOLINT(misc-definitions-in-headers) */
-
-/* NULL if no file that is still loaded has offered one. */
-static inline const stagetimer_engine_ *stagetimer_engine_of_(const stagetimer_process_ *process) {
-    return STAGETIMER_LOAD_(process->engine);
-}
-
-/* Makes every thread look again before its next scope begins or ends. */
-STAGETIMER_NOINLINE_ void stagetimer_change_epoch_(stagetimer_process_ *process) {
-    STAGETIMER_ADD_(process->epoch, 2);
-    STAGETIMER_ADD_(process->ambient_epoch, 2);
-}
-
-/* The same for threads with no binding. If none has looked since the last time, there is nothing to write. */
-static inline void stagetimer_change_ambient_epoch_(stagetimer_process_ *process) {
-    uintptr_t epoch = STAGETIMER_LOAD_AFTER_(process->ambient_epoch);
-    if (STAGETIMER_RARELY_(epoch & 1)) {
-        STAGETIMER_REPLACE_(process->ambient_epoch, &epoch, epoch + 1); /* or another thread has changed it */
-    }
-}
-
-/* Returns the ambient epoch, and asks to be told of the next change. */
-static inline uintptr_t stagetimer_watch_ambient_epoch_(stagetimer_process_ *process) {
-    const uintptr_t epoch = STAGETIMER_LOAD_AFTER_(process->ambient_epoch);
-    return epoch & 1 ? epoch : __atomic_or_fetch(&process->ambient_epoch, 1, __ATOMIC_SEQ_CST);
-}
-
-/* Nanoseconds a tick, for a time that ended at `now_ticks`. */
-static inline double stagetimer_rate_at_(stagetimer_process_ *process, uint64_t now_ticks) {
-    if (STAGETIMER_RARELY_(stagetimer_check_is_due_(&process->clock, now_ticks)) &&
-        stagetimer_check_clock_(&process->clock)) {
-        stagetimer_change_epoch_(process);
-    }
-    return stagetimer_load_double_(&process->clock.ns_per_tick);
-}
-
-/* stagetimer_dump follows pointers without a lock. Memory that it could reach is first made unreachable, and
- * freed only if this then returns true. A dump that is stuck in a write makes it a leak rather than a hang.
- */
-STAGETIMER_COLD_ bool stagetimer_dumps_have_ended_(stagetimer_process_ *process) {
-    for (unsigned attempt = 0; attempt < 5000; attempt++) {
-        if (!STAGETIMER_ADD_(process->dumps, 0)) {
-            return true;
-        }
-        stagetimer_back_off_(attempt);
-    }
-    return false;
-}
-
-/* Puts an engine last among those on offer, unless it is there. */
-static inline void stagetimer_add_engine_locked_(stagetimer_process_ *process, stagetimer_engine_ *engine) {
-    stagetimer_engine_ **place = &process->engine;
-    while (*place && *place != engine) {
-        place = &(*place)->next;
-    }
-    if (!*place) {
-        engine->next = NULL;
-        STAGETIMER_STORE_(*place, engine);
-    }
-}
-
-static inline void stagetimer_remove_engine_(stagetimer_process_ *process, const stagetimer_engine_ *engine) {
-    stagetimer_engine_ **place = &process->engine;
-    stagetimer_lock_(&process->lock);
-    while (*place && *place != engine) {
-        place = &(*place)->next;
-    }
-    if (*place) {
-        STAGETIMER_STORE_(*place, engine->next);
-    }
-    stagetimer_unlock_(&process->lock);
-}
-
-static inline void stagetimer_set_process_rank_(stagetimer_process_ *process, unsigned rank,
-                                                unsigned world_size) {
-    stagetimer_lock_(&process->lock);
-    process->rank = rank;
-    process->world_size = world_size;
-    stagetimer_unlock_(&process->lock);
-}
-
 /* ==== src/base/env.h ==== */
 /* Settings as people type them: stray spaces, either case, lists with commas. */
 
@@ -3408,6 +3132,902 @@ STAGETIMER_COLD_ size_t stagetimer_width_(const char *string) {
         width += stagetimer_columns_of_(stagetimer_decode_(&string));
     }
     return width;
+}
+
+/* ==== src/base/escape.h ==== */
+/* Users' text stays text: one escaper for each format. All of them repair invalid UTF-8. */
+
+/* Characters that move a terminal's cursor, end a line or reverse the text after them. */
+static inline bool stagetimer_is_control_(uint32_t code) {
+    return code < 0x20 || (code >= 0x7F && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
+STAGETIMER_COLD_ void stagetimer_put_hex4_(stagetimer_text_ *text, const char *prefix, uint32_t code) {
+    stagetimer_put_(text, prefix);
+    for (int shift = 12; shift >= 0; shift -= 4) {
+        stagetimer_put_bytes_(text, &"0123456789abcdef"[code >> shift & 15], 1);
+    }
+}
+
+/* As JSON spells it, in UTF-16. */
+STAGETIMER_COLD_ void stagetimer_put_escaped_(stagetimer_text_ *text, uint32_t code) {
+    if (code > 0xFFFF) {
+        stagetimer_put_hex4_(text, "\\u", 0xD800 + ((code - 0x10000) >> 10));
+        code = 0xDC00 + (code & 0x3FF);
+    }
+    stagetimer_put_hex4_(text, "\\u", code);
+}
+
+/* Moves one character to a terminal, a log or another place where a line must stay one line. */
+STAGETIMER_COLD_ void stagetimer_put_character_(stagetimer_text_ *text, const char **string) {
+    const char *start = *string;
+    const uint32_t code = stagetimer_decode_(string);
+    if (code == '\n' || code == '\t' || code == '\r') {
+        stagetimer_put_(text, code == '\n' ? "\\n" : code == '\t' ? "\\t" : "\\r");
+    } else if (stagetimer_is_control_(code) || (text->ascii && code > 0x7F)) {
+        stagetimer_put_escaped_(text, code);
+    } else if (code == STAGETIMER_REPLACEMENT_) {
+        stagetimer_put_(text, "\xef\xbf\xbd");
+    } else {
+        stagetimer_put_bytes_(text, start, (size_t)(*string - start));
+    }
+}
+
+STAGETIMER_COLD_ void stagetimer_put_visible_(stagetimer_text_ *text, const char *string) {
+    while (*string) {
+        stagetimer_put_character_(text, &string);
+    }
+}
+
+/* The inside of a JSON string, in ASCII, so that it also suits an HTTP header. */
+STAGETIMER_NOINLINE_ void stagetimer_put_json_(stagetimer_text_ *text, const char *string) {
+    while (*string) {
+        size_t plain = 0;
+        while (string[plain] >= ' ' && string[plain] <= '~' && string[plain] != '"' &&
+               string[plain] != '\\') {
+            plain++;
+        }
+        stagetimer_put_bytes_(text, string, plain);
+        string += plain;
+        const uint32_t code = *string ? stagetimer_decode_(&string) : 0;
+        if (code == '"' || code == '\\' || code == '\n') {
+            stagetimer_put_(text, code == '"' ? "\\\"" : code == '\\' ? "\\\\" : "\\n");
+        } else if (code) {
+            stagetimer_put_escaped_(text, code);
+        }
+    }
+}
+
+/* The inside of a Prometheus label, which has escapes for three characters only. The other control
+ * characters are spelled out, behind an escaped backslash. */
+STAGETIMER_COLD_ void stagetimer_put_label_(stagetimer_text_ *text, const char *string) {
+    while (*string) {
+        const char *next = string;
+        const uint32_t code = stagetimer_decode_(&next);
+        if (code == '"' || code == '\\' || (code != '\n' && stagetimer_is_control_(code))) {
+            stagetimer_put_(text, "\\");
+        }
+        stagetimer_put_character_(text, &string);
+    }
+}
+
+/* Up to `limit` UTF-16 units of a spreadsheet's cell; returns how many are left. What XML forbids is
+ * written as _xHHHH_, and so is an underscore that would read as the start of that. */
+STAGETIMER_COLD_ size_t stagetimer_put_xml_(stagetimer_text_ *text, const char *string, size_t limit) {
+    while (*string && limit >= 2) {
+        const char *start = string;
+        const uint32_t code = stagetimer_decode_(&string);
+        const bool lookalike = code == '_' && *string == 'x' &&
+                               strspn(string + 1, "0123456789abcdefABCDEF") == 4 && string[5] == '_';
+        limit -= code > 0xFFFF ? 2 : 1;
+        if (code == '&' || code == '<' || code == '>' || code == '\t' || code == '\n' || code == '\r') {
+            stagetimer_put_hex4_(text, "&#x", code);
+            stagetimer_put_(text, ";");
+        } else if (code < 0x20 || code == 0xFFFE || code == 0xFFFF || lookalike) {
+            stagetimer_put_hex4_(text, "_x", code);
+            stagetimer_put_(text, "_");
+        } else if (code == STAGETIMER_REPLACEMENT_) {
+            stagetimer_put_character_(text, &start);
+        } else {
+            stagetimer_put_bytes_(text, start, (size_t)(string - start));
+        }
+    }
+    return limit;
+}
+
+/* Part of a file's name, of about 100 bytes at most: no folder, no leading dot or dash, nothing for a shell,
+ * and no name that the system has reserved. */
+STAGETIMER_COLD_ void stagetimer_put_file_name_(stagetimer_text_ *text, const char *string) {
+    char name[104];
+    stagetimer_text_ kept = stagetimer_buffer_text_(name, sizeof name);
+    bool gap = false;
+    while (*string && kept.used < 96) {
+        const char *start = string;
+        const uint32_t code = stagetimer_decode_(&string);
+        const bool keep = (code >= '0' && code <= '9') || ((code | 0x20) >= 'a' && (code | 0x20) <= 'z') ||
+                          code == '_' || (kept.used && !gap && (code == '-' || code == '.')) ||
+                          (code > 0xA0 && code != STAGETIMER_REPLACEMENT_ && !stagetimer_is_control_(code));
+        if (keep) {
+            stagetimer_put_(&kept, gap && kept.used ? "_" : "");
+            stagetimer_put_bytes_(&kept, start, (size_t)(string - start));
+        }
+        gap = !keep;
+    }
+    stagetimer_terminate_(&kept);
+    stagetimer_put_(text, !kept.used ? "unnamed" : stagetimer_is_reserved_(name) ? "_" : "");
+    stagetimer_put_(text, name);
+}
+
+/* ==== src/base/format.h ==== */
+/* clang-format off */
+/* The one formatter. It takes printf's conversions, so that the compiler checks their arguments. A style in
+ * angle brackets after one says how it is written:
+ *
+ *     %s %c %d %u %zu %ju %jd %.2f %%          as printf does in the C locale; %ju takes a uint64_t
+ *     %s<text> %s<json> %s<label> %s<file>     users' text, for a terminal, JSON, Prometheus or a file's name
+ *     %ju<time>                                nanoseconds for people: "812 ns", "48.21 ms"
+ *     %ju<s> %ju<ms> %ju<us>                   nanoseconds as a bare number of that unit: 0.048213
+ *     %g %g<si> %g<bytes>                      a number in full; to three digits, "41.2k"; "1.50 GiB"
+ *
+ * All but %g is safe in a signal handler. */
+/* clang-format on */
+
+/* There, uint64_t is not uintmax_t, though it is as wide. */
+#ifdef __APPLE__
+#define STAGETIMER_FORMAT_(at, first)
+#else
+#define STAGETIMER_FORMAT_(at, first) STAGETIMER_PRINTF_(at, first)
+#endif
+
+/* A unit of time for people. */
+static inline const char *stagetimer_unit_name_(const stagetimer_text_ *text, uint64_t unit_ns) {
+    if (unit_ns == 1000) {
+        return text->ascii ? " us" : " \xc2\xb5s";
+    }
+    return unit_ns == 1 ? " ns" : unit_ns == 1000000 ? " ms" : " s";
+}
+
+STAGETIMER_COLD_ void stagetimer_put_time_(stagetimer_text_ *text, uint64_t ns) {
+    const uint64_t unit_ns = ns < 1000 ? 1 : ns < 999995 ? 1000 : ns < 999995000 ? 1000000 : 1000000000;
+    if (unit_ns == 1) {
+        stagetimer_put_fixed_(text, ns, 0);
+    } else {
+        stagetimer_put_fixed_(text, stagetimer_divide_rounded_(ns, unit_ns / 100), 2);
+    }
+    stagetimer_put_(text, stagetimer_unit_name_(text, unit_ns));
+}
+
+STAGETIMER_COLD_ void stagetimer_put_rounded_(stagetimer_text_ *text, double value, int decimals) {
+    double scaled = value < 0 ? -value : value;
+    for (int place = 0; place < decimals; place++) {
+        scaled *= 10;
+    }
+    stagetimer_put_(text, value < 0 && scaled >= 0.5 ? "-" : "");
+    stagetimer_put_fixed_(text, (uint64_t)STAGETIMER_MIN_(scaled + 0.5, 1e19), decimals);
+}
+
+/* As %g does, with a point whatever the locale has. A sum that has overflowed is written as the largest
+ * number. */
+STAGETIMER_COLD_ void stagetimer_put_number_(stagetimer_text_ *text, double value, int digits) {
+    char printed[48];
+    snprintf(printed, sizeof printed, "%.*g", digits,
+             stagetimer_is_finite_(value) ? value
+             : value < 0                  ? -1.79e308
+                                          : 1.79e308);
+    const size_t whole = strspn(printed, "+-e0123456789");
+    stagetimer_put_bytes_(text, printed, whole);
+    if (printed[whole]) {
+        stagetimer_put_(text, ".");
+        stagetimer_put_(text, printed + whole + strcspn(printed + whole, "0123456789"));
+    }
+}
+
+/* Counts below 10,000 stay whole, since people compare them digit by digit. */
+STAGETIMER_COLD_ void stagetimer_put_si_(stagetimer_text_ *text, double value) {
+    const char *prefix = " kMGTPE";
+    const double size = value < 0 ? -value : value;
+    const bool is_large = size >= 9999.5 && size < 999.5e18; /* past the last prefix it gets an exponent */
+    for (; is_large && prefix[1] && (value >= 999.5 || value <= -999.5); prefix++) {
+        value /= 1000;
+    }
+    stagetimer_put_number_(text, value, value >= 999.5 || value <= -999.5 ? 4 : 3);
+    stagetimer_put_bytes_(text, prefix, is_large);
+}
+
+STAGETIMER_COLD_ void stagetimer_put_size_(stagetimer_text_ *text, double bytes) {
+    const bool is_large = bytes >= 1 << 30 || -bytes >= 1 << 30;
+    stagetimer_put_rounded_(text, bytes / (is_large ? 1 << 30 : 1 << 20), is_large ? 2 : 1);
+    stagetimer_put_(text, is_large ? " GiB" : " MiB");
+}
+
+/* Moves past `style` if the format goes on with it. */
+STAGETIMER_NOINLINE_ bool stagetimer_takes_style_(const char **format, const char *style) {
+    const bool takes = **format == '<' && !strncmp(*format, style, strlen(style));
+    *format += takes ? strlen(style) : 0;
+    return takes;
+}
+
+static inline void stagetimer_put_string_as_(stagetimer_text_ *text, const char **format,
+                                             const char *string) {
+    if (stagetimer_takes_style_(format, "<json>")) {
+        stagetimer_put_json_(text, string);
+    } else if (stagetimer_takes_style_(format, "<text>")) {
+        stagetimer_put_visible_(text, string);
+    } else if (stagetimer_takes_style_(format, "<label>")) {
+        stagetimer_put_label_(text, string);
+    } else if (stagetimer_takes_style_(format, "<file>")) {
+        stagetimer_put_file_name_(text, string);
+    } else {
+        stagetimer_put_(text, string);
+    }
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_put_unsigned_as_(stagetimer_text_ *text, const char **format,
+                                                      uint64_t value) {
+    if (stagetimer_takes_style_(format, "<us>")) {
+        stagetimer_put_fixed_(text, value, 3);
+    } else if (stagetimer_takes_style_(format, "<ms>")) {
+        stagetimer_put_fixed_(text, value, 6);
+    } else if (stagetimer_takes_style_(format, "<s>")) {
+        stagetimer_put_fixed_(text, stagetimer_divide_rounded_(value, 1000), 6);
+    } else if (stagetimer_takes_style_(format, "<time>")) {
+        stagetimer_put_time_(text, value);
+    } else {
+        stagetimer_put_fixed_(text, value, 0);
+    }
+}
+
+static inline void stagetimer_put_double_as_(stagetimer_text_ *text, const char **format, double value) {
+    if (stagetimer_takes_style_(format, "<si>")) {
+        stagetimer_put_si_(text, value);
+    } else if (stagetimer_takes_style_(format, "<bytes>")) {
+        stagetimer_put_size_(text, value);
+    } else {
+        stagetimer_put_number_(text, value, 15);
+    }
+}
+
+/* Writes the conversion that follows a percent sign, and moves past it. */
+static inline void stagetimer_put_conversion_(stagetimer_text_ *text, const char **format,
+                                              va_list *arguments) {
+    const char first = **format;
+    *format += first == 'j' || first == 'z' ? 2 : first == '.' ? 3 : 1;
+    const char last = (*format)[-1];
+    if (last == 's') {
+        stagetimer_put_string_as_(text, format, va_arg(*arguments, const char *));
+    } else if (last == 'u' && first == 'j') {
+        stagetimer_put_unsigned_as_(text, format, va_arg(*arguments, uint64_t));
+    } else if (last == 'u') {
+        /* NOLINTNEXTLINE(bugprone-branch-clone): the types differ */
+        stagetimer_put_fixed_(text, first == 'z' ? va_arg(*arguments, size_t) : va_arg(*arguments, unsigned),
+                              0);
+    } else if (last == 'd') {
+        /* NOLINTNEXTLINE(bugprone-branch-clone): likewise */
+        const int64_t value = first == 'j' ? va_arg(*arguments, int64_t) : va_arg(*arguments, int);
+        stagetimer_put_bytes_(text, "-", value < 0);
+        stagetimer_put_fixed_(text, value < 0 ? 0 - (uint64_t)value : (uint64_t)value, 0);
+    } else if (last == 'f') {
+        stagetimer_put_rounded_(text, va_arg(*arguments, double), (*format)[-2] - '0');
+    } else if (last == 'g') {
+        stagetimer_put_double_as_(text, format, va_arg(*arguments, double));
+    } else {
+        STAGETIMER_CHECK_(last == 'c' || last == '%');
+        const char character = (char)(last == 'c' ? va_arg(*arguments, int) : '%');
+        stagetimer_put_bytes_(text, &character, 1);
+    }
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_vputf_(stagetimer_text_ *text, const char *format, va_list *arguments) {
+    while (*format) {
+        const size_t plain = strcspn(format, "%");
+        stagetimer_put_bytes_(text, format, plain);
+        format += plain;
+        if (*format) {
+            format++;
+            stagetimer_put_conversion_(text, &format, arguments);
+        }
+    }
+}
+
+STAGETIMER_NOINLINE_ STAGETIMER_FORMAT_(2, 3) void stagetimer_putf_(stagetimer_text_ *text,
+                                                                    const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    stagetimer_vputf_(text, format, &arguments);
+    va_end(arguments);
+}
+
+/* For "%.1f%%". */
+static inline double stagetimer_percent_(uint64_t part, uint64_t whole) {
+    return whole ? (double)part * 100 / (double)whole : 0;
+}
+
+/* What goes before an item of a list that began at `start`: nothing for the first. */
+static inline const char *stagetimer_comma_(const stagetimer_text_ *text, uint64_t start) {
+    return text->length > start ? "," : "";
+}
+
+/* ==== src/base/file.h ==== */
+/* Output files. Each is written under a temporary name, read back, and only then given its own, so it
+ * appears complete or not at all. Functions return 0 or an errno. */
+
+enum { STAGETIMER_BLOCK_SIZE_ = 1 << 16 };
+
+struct stagetimer_file_;
+
+/* How text becomes a file's bytes, and how those are checked. */
+typedef struct stagetimer_codec_ {
+    const char *suffix;
+    int (*write)(struct stagetimer_file_ *file, bool last); /* `last` comes once, also after an error */
+    int (*verify)(struct stagetimer_file_ *file);
+} stagetimer_codec_;
+
+typedef struct stagetimer_file_ {
+    stagetimer_text_ text; /* first, so that its drain finds the file; its data holds two blocks */
+    const stagetimer_codec_ *codec;
+    void *codec_state;
+    uint64_t checksum;
+    int descriptor;
+    char temporary[STAGETIMER_PATH_SIZE_];
+} stagetimer_file_;
+
+/* Reads a whole block, or what is left of the file. */
+static inline int stagetimer_read_block_(int descriptor, char *block, size_t *count) {
+    return stagetimer_read_all_(descriptor, block, STAGETIMER_BLOCK_SIZE_, count);
+}
+
+/* Fletcher's checksum over words: it notices lost, moved and zeroed bytes, at the speed of memory. */
+STAGETIMER_HOT_ uint64_t stagetimer_checksum_(uint64_t before, char *block, size_t count) {
+    uint64_t sums[2] = {count, 0}; /* two side by side, which the compiler makes one vector of */
+    uint64_t weighted[2] = {0, 0};
+    memset(block + count, 0, (0 - count) % 16);
+    for (size_t at = 0; at < count; at += 16) {
+        uint64_t words[2];
+        memcpy(words, block + at, 16);
+        for (int i = 0; i < 2; i++) {
+            sums[i] += words[i];
+            weighted[i] += sums[i];
+        }
+    }
+    return (((before * 31 + sums[0]) * 31 + sums[1]) * 31 + weighted[0]) * 31 + weighted[1];
+}
+
+static inline int stagetimer_plain_write_(stagetimer_file_ *file, bool last) {
+    (void)last;
+    if (!file->text.used) {
+        return 0;
+    }
+    file->checksum = stagetimer_checksum_(file->checksum, file->text.data, file->text.used);
+    return stagetimer_write_all_(file->descriptor, file->text.data, file->text.used);
+}
+
+static inline int stagetimer_plain_verify_(stagetimer_file_ *file) {
+    uint64_t checksum = 0;
+    size_t count = 0;
+    int error;
+    while (!(error = stagetimer_read_block_(file->descriptor, file->text.data, &count)) && count) {
+        checksum = stagetimer_checksum_(checksum, file->text.data, count);
+    }
+    return error ? error : checksum == file->checksum ? 0 : EBADMSG;
+}
+
+static inline const stagetimer_codec_ *stagetimer_plain_(void) {
+    static const stagetimer_codec_ codec = {"", stagetimer_plain_write_, stagetimer_plain_verify_};
+    return &codec;
+}
+
+static inline int stagetimer_file_drain_(stagetimer_text_ *text) {
+    stagetimer_file_ *file = (stagetimer_file_ *)(void *)text;
+    const int error = file->codec->write(file, false);
+    text->used = 0;
+    return error;
+}
+
+/* Expands a leading ~ and makes the path absolute, leaving room for a file's name. */
+STAGETIMER_COLD_ int stagetimer_absolute_(char absolute[STAGETIMER_PATH_SIZE_], stagetimer_word_ path) {
+    char given[STAGETIMER_PATH_SIZE_];
+    stagetimer_text_ text = stagetimer_buffer_text_(given, sizeof given);
+    const stagetimer_word_ home = stagetimer_env_(STAGETIMER_HOME_);
+    const bool is_in_home =
+        home.length && path.at[0] == '~' && (path.length == 1 || strchr(STAGETIMER_SEPARATORS_, path.at[1]));
+    stagetimer_put_bytes_(&text, home.at, is_in_home ? home.length : 0);
+    stagetimer_put_bytes_(&text, path.at + is_in_home, path.length - is_in_home);
+    stagetimer_terminate_(&text);
+    return text.error ? ENAMETOOLONG : stagetimer_full_path_(absolute, STAGETIMER_PATH_SIZE_ - 256, given);
+}
+
+/* Creates a folder and those above it, and checks that files can be made in it. */
+STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
+    char path[STAGETIMER_PATH_SIZE_];
+    const size_t length = strlen(folder);
+    int error = length < sizeof path ? 0 : ENAMETOOLONG;
+    for (size_t end = 1; end <= length && length < sizeof path; end++) {
+        if (end == length || folder[end] == '/') {
+            memcpy(path, folder, end);
+            path[end] = '\0';
+            const int cause = stagetimer_make_one_folder_(path, 0777);
+            error = cause == ENOENT && error ? error
+                                             : cause; /* a missing parent says less than why it is missing */
+        }
+    }
+    return stagetimer_exists_(folder) ? stagetimer_check_folder_(folder) : error ? error : ENOENT;
+}
+
+/* A hidden name that no other thread, process or machine that shares the folder is using. */
+STAGETIMER_COLD_ int stagetimer_temporary_name_(char path[STAGETIMER_PATH_SIZE_], const char *folder,
+                                                const char *suffix) {
+    stagetimer_text_ text = stagetimer_buffer_text_(path, STAGETIMER_PATH_SIZE_);
+    stagetimer_putf_(&text, "%s/.stagetimer-%d-%ju-%zu%s", folder, stagetimer_pid_(),
+                     stagetimer_system_ns_(STAGETIMER_REALTIME_) % 1000000000, (size_t)(uintptr_t)path,
+                     suffix);
+    stagetimer_terminate_(&text);
+    return text.error ? ENAMETOOLONG : 0;
+}
+
+/* A failure shows as text.error, so the caller may write regardless and check once, at the close. */
+STAGETIMER_COLD_ void stagetimer_file_open_(stagetimer_file_ *file, const char *folder,
+                                            const stagetimer_codec_ *codec) {
+    memset(file, 0, sizeof *file);
+    file->codec = codec;
+    file->descriptor = -1;
+    file->text.data = (char *)malloc((size_t)2 * STAGETIMER_BLOCK_SIZE_);
+    file->text.capacity = STAGETIMER_BLOCK_SIZE_;
+    file->text.drain = stagetimer_file_drain_;
+    file->text.error = file->text.data ? stagetimer_temporary_name_(file->temporary, folder, ".tmp") : ENOMEM;
+    if (!file->text.error) {
+        file->descriptor = stagetimer_open_for_writing_(file->temporary, STAGETIMER_AS_NEW_FILE_);
+        file->text.error = file->descriptor < 0 ? errno : 0;
+    }
+}
+
+static inline int stagetimer_file_read_back_(stagetimer_file_ *file) {
+    file->descriptor = stagetimer_open_for_reading_(file->temporary);
+    if (file->descriptor < 0) {
+        return errno;
+    }
+    const int error = file->codec->verify(file);
+    stagetimer_close_descriptor_(file->descriptor);
+    return error;
+}
+
+/* Finishes and checks the file, which is then at `temporary`. After an error nothing is left of it. */
+STAGETIMER_COLD_ int stagetimer_file_close_(stagetimer_file_ *file) {
+    int error = file->text.error;
+    if (file->descriptor >= 0) {
+        file->text.used = error ? 0 : file->text.used;
+        const int write_error = file->codec->write(file, true);
+        const int close_error = stagetimer_close_descriptor_(file->descriptor);
+        error = error ? error : write_error ? write_error : close_error;
+        error = error ? error : stagetimer_file_read_back_(file);
+        if (error) {
+            stagetimer_remove_file_(file->temporary);
+        }
+    }
+    free(file->text.data);
+    file->text.data = NULL;
+    return error;
+}
+
+static inline const char *stagetimer_file_error_(int error) {
+    return error == EBADMSG ? "it did not read back as written" : strerror(error);
+}
+
+/* ==== src/base/line_log.h ==== */
+/* Appending whole lines to a log. It is opened for each line, so that it can be rotated and we hold no
+ * descriptor. A file takes the line in one write, which keeps it whole among processes. A pipe may take only
+ * part of it, so threads and processes take turns, and what is left of a line goes before the next. */
+
+/* Waits for a pipe may add up to a second, and beyond that to a fiftieth of the time that passes. */
+enum {
+    STAGETIMER_PIPE_PATIENCE_NS_ = 1000000000,
+    STAGETIMER_PIPE_SHARE_ = 50,
+    STAGETIMER_PIPE_NAP_US_ = 100
+};
+
+/* One for the process. All zeros is a new one. */
+typedef struct {
+    bool is_torn;              /* atomic: a write to a file failed, and may have left half a line */
+    stagetimer_spinlock_ lock; /* guards the rest; it is held for no longer than patience lasts */
+    uint64_t repaid_at_ns;     /* when the waits so far will have become their share of the time */
+    stagetimer_text_ rest;     /* a line of which the pipe has taken part */
+    size_t rest_left;
+} stagetimer_line_log_;
+
+/* Sleeps for a moment. Returns false instead if patience has run out. */
+STAGETIMER_COLD_ bool stagetimer_wait_for_pipe_(stagetimer_line_log_ *log) {
+    const uint64_t now_ns = stagetimer_monotonic_ns_();
+    const uint64_t owed_ns = stagetimer_minus_(log->repaid_at_ns, now_ns);
+    if (owed_ns / STAGETIMER_PIPE_SHARE_ >= STAGETIMER_PIPE_PATIENCE_NS_) {
+        return false;
+    }
+    stagetimer_sleep_us_(STAGETIMER_PIPE_NAP_US_);
+    const uint64_t slept_ns = stagetimer_monotonic_ns_() - now_ns;
+    log->repaid_at_ns =
+        now_ns + owed_ns +
+        STAGETIMER_PIPE_SHARE_ * STAGETIMER_MAX_(slept_ns, UINT64_C(1000) * STAGETIMER_PIPE_NAP_US_);
+    return true;
+}
+
+/* Writes the last *left bytes of the line, as far as patience lasts. */
+STAGETIMER_COLD_ int stagetimer_write_patiently_(stagetimer_line_log_ *log, int descriptor,
+                                                 const stagetimer_text_ *line, size_t *left) {
+    int error = 0;
+    while (*left &&
+           (error = stagetimer_write_some_(descriptor, line->data + line->used - *left, left)) == EAGAIN &&
+           stagetimer_wait_for_pipe_(log)) {
+    }
+    return *left ? error : 0;
+}
+
+static inline int stagetimer_append_to_pipe_(stagetimer_line_log_ *log, int descriptor,
+                                             stagetimer_text_ *line) {
+    size_t left = line->used;
+    int error = 0;
+    stagetimer_lock_(&log->lock);
+    while (!error && !stagetimer_try_lock_pipe_(descriptor)) {
+        error = stagetimer_wait_for_pipe_(log) ? 0 : EAGAIN;
+    }
+    error = error ? error : stagetimer_write_patiently_(log, descriptor, &log->rest, &log->rest_left);
+    error = error ? error : stagetimer_write_patiently_(log, descriptor, line, &left);
+    stagetimer_unlock_pipe_(descriptor); /* a forked child may keep the descriptor open */
+    if (error == EAGAIN && left < line->used) {
+        const stagetimer_text_ written = log->rest;
+        log->rest = *line;
+        log->rest_left = left;
+        *line = written;
+        error = 0;
+    }
+    log->rest_left = error && error != EAGAIN ? 0 : log->rest_left; /* its reader has gone */
+    stagetimer_unlock_(&log->lock);
+    return error;
+}
+
+/* Half a line that an earlier failure has left must not swallow this one. */
+static inline int stagetimer_append_to_file_(stagetimer_line_log_ *log, int descriptor,
+                                             const stagetimer_text_ *line) {
+    const int error = stagetimer_write_all_(descriptor, "\n", STAGETIMER_EXCHANGE_(log->is_torn, false));
+    return error ? error : stagetimer_write_all_(descriptor, line->data, line->used);
+}
+
+/* `path` is absolute, and its folder is made if it is missing. `line` is heap text that ends in a newline,
+ * and may be exchanged for other, which the caller frees instead. Returns 0 if the line is written or will
+ * be, EAGAIN if a pipe's reader is too slow, or another errno. */
+STAGETIMER_COLD_ int stagetimer_append_line_(stagetimer_line_log_ *log, const char *path,
+                                             stagetimer_text_ *line) {
+    int descriptor = stagetimer_open_for_writing_(path, STAGETIMER_AS_LOG_);
+    if (descriptor < 0 && errno == ENOENT) {
+        char folder[STAGETIMER_PATH_SIZE_];
+        snprintf(folder, sizeof folder, "%.*s", (int)(strrchr(path, '/') - path), path);
+        stagetimer_make_folder_(folder);
+        descriptor = stagetimer_open_for_writing_(path, STAGETIMER_AS_LOG_);
+    }
+    if (descriptor < 0) {
+        return errno;
+    }
+    const bool is_pipe = stagetimer_is_pipe_(descriptor);
+    const int error = is_pipe ? stagetimer_append_to_pipe_(log, descriptor, line)
+                              : stagetimer_append_to_file_(log, descriptor, line);
+    const int close_error = stagetimer_close_descriptor_(descriptor);
+    if ((error || close_error) && !is_pipe) {
+        STAGETIMER_STORE_(log->is_torn, true);
+    }
+    return error ? error : close_error;
+}
+
+/* The rest of a line is the parent's to write. */
+static inline void stagetimer_repair_line_log_(stagetimer_line_log_ *log) {
+    if (stagetimer_break_lock_(&log->lock)) {
+        memset(log, 0, sizeof *log);
+    }
+    log->rest_left = 0;
+}
+
+/* ==== src/base/list.h ==== */
+/* A doubly linked list whose entries are fields of their owners. All zeros is an empty list.
+ *
+ * Its `next` pointers make a whole list at every moment of a change. A signal handler can therefore follow
+ * them, and a forked child can rebuild the rest from them. */
+
+typedef struct stagetimer_entry_ {
+    struct stagetimer_entry_ *next, *previous;
+} stagetimer_entry_;
+
+typedef struct {
+    stagetimer_entry_ *first, *last;
+} stagetimer_list_;
+
+static inline void *stagetimer_owner_(const stagetimer_entry_ *entry, size_t offset) {
+    return entry ? (char *)entry - offset : NULL;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): types and names cannot be put in parentheses */
+/* The `type` whose `field` is the entry, or NULL for NULL. */
+#define STAGETIMER_OWNER_(entry, type, field) ((type *)stagetimer_owner_(entry, offsetof(type, field)))
+
+/* A loop over the owners, first to last. Its body must not remove the one that it is at. */
+#define STAGETIMER_EACH_(type, owner, list, field)                                                           \
+    for (type *owner = STAGETIMER_OWNER_((list).first, type, field); owner;                                  \
+         owner = STAGETIMER_OWNER_(owner->field.next, type, field))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* Puts `entry` after `previous`, or first if that is NULL. */
+static inline void stagetimer_insert_(stagetimer_list_ *list, stagetimer_entry_ *previous,
+                                      stagetimer_entry_ *entry) {
+    stagetimer_entry_ **place = previous ? &previous->next : &list->first;
+    entry->previous = previous;
+    entry->next = *place;
+    *(entry->next ? &entry->next->previous : &list->last) = entry;
+    STAGETIMER_STORE_(*place, entry);
+}
+
+static inline void stagetimer_append_(stagetimer_list_ *list, stagetimer_entry_ *entry) {
+    stagetimer_insert_(list, list->last, entry);
+}
+
+static inline void stagetimer_remove_(stagetimer_list_ *list, const stagetimer_entry_ *entry) {
+    stagetimer_entry_ **place = entry->previous ? &entry->previous->next : &list->first;
+    STAGETIMER_CHECK_(*place == entry);
+    STAGETIMER_STORE_(*place, entry->next);
+    *(entry->next ? &entry->next->previous : &list->last) = entry->previous;
+}
+
+STAGETIMER_COLD_ void stagetimer_repair_list_(stagetimer_list_ *list) {
+    list->last = NULL;
+    for (stagetimer_entry_ *entry = list->first; entry; entry = entry->next) {
+        entry->previous = list->last;
+        list->last = entry;
+    }
+}
+
+/* ==== src/core/types.h ==== */
+/* The core's concepts. Each struct is defined in the module that owns it, and only that module writes it.
+ *
+ *   process      what all files of the program share: names, the clock, the lists of threads and pipelines
+ *   pipeline     a timer that the program created, or the default one; it has settings and starts requests
+ *   shard        a pipeline's part for one thread, which lets threads start and finish requests side by side
+ *   accumulator  something that scopes are charged to: a request, a batch, or the unattributed time
+ *   thread       one thread's record: a stack of frames and a buffer of trace events
+ *   frame        an open scope, or a binding (FORWARD, USE) that sends the scopes above it to a lane
+ *   lane         the totals of one binding, in ticks. Its thread writes them without waiting for any other
+ *   link         joins a lane to each accumulator that it will be merged into
+ *   engine       the code for devices, the summary and profiles, which the core calls by pointer
+ *
+ * Locks are taken in this order, and no hook of the program's runs under any of them:
+ *
+ *   process, accumulator, thread, then one of: shard (and under it summary), pipeline, device queue, profiles
+ *
+ * A function whose name ends in `_locked_` needs the lock that its comment or its first check names. */
+
+/* Files share these structs by weak symbols. A change to any of them needs a new number here and in those
+ * symbols' names, so that a file built with another header keeps apart. */
+enum { STAGETIMER_LAYOUT_ = 0x57a6e002 };
+
+typedef struct stagetimer_process_ stagetimer_process_;
+typedef struct stagetimer_pipeline_ stagetimer_pipeline_;
+typedef struct stagetimer_shard_ stagetimer_shard_;
+typedef struct stagetimer_accumulator_ stagetimer_accumulator_;
+typedef struct stagetimer_request_ stagetimer_request_;
+typedef struct stagetimer_batch_ stagetimer_batch_;
+typedef struct stagetimer_open_span_ stagetimer_open_span_;
+typedef struct stagetimer_thread_ stagetimer_thread_;
+typedef struct stagetimer_frame_ stagetimer_frame_;
+typedef struct stagetimer_lane_ stagetimer_lane_;
+typedef struct stagetimer_engine_ stagetimer_engine_;
+
+/* ==== src/core/engine.h ==== */
+/* What the core calls in the layers above it. It goes by pointer so that a file that only opens scopes does
+ * not contain them. Every file that names or creates a timer offers its own copy, and the first on offer
+ * runs. */
+
+/* Called for the scopes that have a device. */
+typedef struct {
+    void (*begin)(stagetimer_frame_ *frame);
+    void (*end)(stagetimer_frame_ *frame);
+    /* For a scope that has ended with markers, under its thread's lock; and for one that was given up. */
+    void (*queue_locked)(const stagetimer_frame_ *frame);
+    void (*discard)(const stagetimer_frame_ *frame);
+    /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
+     * Returns the ticket of the last that has. */
+    uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
+} stagetimer_device_calls_;
+
+/* Called for stages when measures are on. Some readings belong inside a stage's time, so these two read its
+ * clock: `begin` sets the start if it marks the frame as measured, and `end` returns the end. */
+typedef struct {
+    void (*begin)(stagetimer_frame_ *frame);
+    uint64_t (*end)(stagetimer_frame_ *frame);
+} stagetimer_measure_calls_;
+
+typedef struct {
+    void (*summarize_locked)(stagetimer_request_ *request); /* under its lock, as it finishes */
+    void (*request_ended)(stagetimer_request_ *request);
+    void (*batch_began)(stagetimer_batch_ *batch);
+} stagetimer_report_calls_;
+
+/* A scope's time on its device, for the trace. */
+typedef struct {
+    uint64_t thread; /* its serial */
+    uint64_t enqueued_ticks,
+        host_ticks;    /* when its first marker was enqueued, and when it began on the host */
+    int64_t at_ns, ns; /* its start on the device's own clock, and its length */
+    uint64_t order;    /* of the scopes' ends */
+    uint32_t path;     /* in the profile; 0 for a marker that only ties the two clocks together */
+    uint32_t device;
+} stagetimer_device_time_;
+
+typedef struct {
+    void (*request_began)(stagetimer_request_ *request);
+    void (*request_ended)(stagetimer_request_ *request);
+    /* Called in a lane that a profile has reached: before an outermost step, and after a step or a watched
+     * scope. */
+    void (*step_begins)(stagetimer_thread_ *thread, int64_t index);
+    void (*scope_ended)(const stagetimer_frame_ *frame);
+    /* Under the thread's lock. `update_tracing` brings its lanes in line with the running profiles, and
+     * returns the flags for its next scope. `flush` takes its events. */
+    unsigned (*update_tracing_locked)(stagetimer_thread_ *thread);
+    void (*flush_locked)(stagetimer_thread_ *thread);
+    uint32_t (*path_locked)(const stagetimer_frame_ *frame);
+    void (*add_device_time_locked)(const stagetimer_lane_ *lane, uint64_t profile,
+                                   const stagetimer_device_time_ *time);
+    /* Under its accumulator's lock. */
+    void (*add_span_locked)(stagetimer_open_span_ *span, uint64_t end_ticks);
+} stagetimer_profile_calls_;
+
+/* For the parts of a pipeline that the layers above own. */
+typedef struct {
+    void (*destroyed)(stagetimer_pipeline_ *pipeline); /* its hooks still run */
+    void (*freed)(stagetimer_pipeline_ *pipeline);
+    void (*forked)(stagetimer_pipeline_ *pipeline); /* in the child */
+} stagetimer_lifetime_calls_;
+
+/* What a file's build switches provide. */
+typedef struct {
+    const struct stagetimer_codec_ *trace_codec;
+    stagetimer_device (*default_device)(void); /* or NULL */
+    void (*range)(const char *name);           /* or NULL: opens a vendor's range, or closes it for NULL */
+    const struct stagetimer_finder_ *(*finder)(void); /* or NULL: of kernels */
+} stagetimer_switches_;
+
+struct stagetimer_engine_ {
+    stagetimer_device_calls_ device;
+    stagetimer_measure_calls_ measure;
+    stagetimer_report_calls_ report;
+    stagetimer_profile_calls_ profile;
+    stagetimer_lifetime_calls_ lifetime;
+    stagetimer_switches_ switches;
+    /* Under the process's lock: */
+    bool names_default; /* so its switches count for the default timer */
+    stagetimer_engine_ *next;
+};
+
+/* ==== src/core/process.h ==== */
+/* The state that the whole process shares. A steady request only reads it.
+ *
+ * Threads learn of changes through two epochs. A thread remembers the epoch at which it last worked out what
+ * its scopes must do, and works it out again when that has changed. */
+
+enum { STAGETIMER_CACHE_LINE_ = 64 };
+
+/* The names that the library itself gives to scopes. */
+typedef struct {
+    const stagetimer_name_ *forward, *step, *other, *other_op, *beside;
+} stagetimer_own_names_;
+
+struct stagetimer_process_ {
+    /* Constant: */
+    stagetimer_own_names_ own;
+    stagetimer_pipeline_ *default_pipeline;
+    stagetimer_accumulator_ *unattributed;
+    stagetimer_clock_ clock; /* has its own rules */
+    /* Atomic, and seldom changed: */
+    uintptr_t epoch; /* odd; a timer was switched or configured, or a profile began or stopped recording */
+    stagetimer_engine_ *engine;
+    stagetimer_thread_ *threads;    /* only ever added to */
+    stagetimer_thread_ *forwarders; /* likewise: those of them that have ever had a FORWARD */
+    stagetimer_atomic64_ profiles_started;
+    unsigned suspensions; /* of device calls */
+    unsigned waiters;     /* for a thread that was preempted while it held its lock */
+    unsigned dumps;       /* under way */
+    unsigned forks_under_way, forks_survived;
+    int forking_pid;
+    /* Atomic, and changed as requests come and go, but only while a thread with no binding is opening scopes:
+     */
+    char before_ambient[STAGETIMER_CACHE_LINE_];
+    uintptr_t ambient_epoch; /* that, or a binding began or ended. Odd while some thread depends on it */
+    unsigned unattributed_visits;
+    char after_ambient[STAGETIMER_CACHE_LINE_];
+    stagetimer_spinlock_ lock; /* guards the rest, and changes to the lists of engines and threads */
+    stagetimer_list_ pipelines;
+    stagetimer_thread_ *unused_threads;
+    uint64_t threads_started;
+    const void *key_owner; /* atomic: the file whose code runs when a thread exits */
+    stagetimer_key_ key;
+    unsigned rank, world_size;     /* world_size is 0 until the program sets them */
+    stagetimer_line_log_ line_log; /* has its own lock */
+    stagetimer_names_ names;       /* needs no lock */
+};
+
+/* Every file and library that the linker joins shares one of each. */
+STAGETIMER_SHARED_ stagetimer_process_ *stagetimer_process_v2_; /* NOLINT(misc-definitions-in-headers) */
+
+/* NULL if no file that is still loaded has offered one. */
+static inline const stagetimer_engine_ *stagetimer_engine_of_(const stagetimer_process_ *process) {
+    return STAGETIMER_LOAD_(process->engine);
+}
+
+/* Makes every thread look again before its next scope begins or ends. */
+STAGETIMER_NOINLINE_ void stagetimer_change_epoch_(stagetimer_process_ *process) {
+    STAGETIMER_ADD_(process->epoch, 2);
+    STAGETIMER_ADD_(process->ambient_epoch, 2);
+}
+
+/* The same for threads with no binding. If none has looked since the last time, there is nothing to write. */
+static inline void stagetimer_change_ambient_epoch_(stagetimer_process_ *process) {
+    uintptr_t epoch = STAGETIMER_LOAD_AFTER_(process->ambient_epoch);
+    if (STAGETIMER_RARELY_(epoch & 1)) {
+        STAGETIMER_REPLACE_(process->ambient_epoch, &epoch, epoch + 1); /* or another thread has changed it */
+    }
+}
+
+/* Returns the ambient epoch, and asks to be told of the next change. */
+static inline uintptr_t stagetimer_watch_ambient_epoch_(stagetimer_process_ *process) {
+    const uintptr_t epoch = STAGETIMER_LOAD_AFTER_(process->ambient_epoch);
+    return epoch & 1 ? epoch : __atomic_or_fetch(&process->ambient_epoch, 1, __ATOMIC_SEQ_CST);
+}
+
+/* Nanoseconds a tick, for a time that ended at `now_ticks`. */
+static inline double stagetimer_rate_at_(stagetimer_process_ *process, uint64_t now_ticks) {
+    if (STAGETIMER_RARELY_(stagetimer_check_is_due_(&process->clock, now_ticks)) &&
+        stagetimer_check_clock_(&process->clock)) {
+        stagetimer_change_epoch_(process);
+    }
+    return stagetimer_load_double_(&process->clock.ns_per_tick);
+}
+
+/* stagetimer_dump follows pointers without a lock. Memory that it could reach is first made unreachable, and
+ * freed only if this then returns true. A dump that is stuck in a write makes it a leak rather than a hang.
+ */
+STAGETIMER_COLD_ bool stagetimer_dumps_have_ended_(stagetimer_process_ *process) {
+    for (unsigned attempt = 0; attempt < 5000; attempt++) {
+        if (!STAGETIMER_ADD_(process->dumps, 0)) {
+            return true;
+        }
+        stagetimer_back_off_(attempt);
+    }
+    return false;
+}
+
+/* Puts an engine last among those on offer, unless it is there. */
+static inline void stagetimer_add_engine_locked_(stagetimer_process_ *process, stagetimer_engine_ *engine) {
+    stagetimer_engine_ **place = &process->engine;
+    while (*place && *place != engine) {
+        place = &(*place)->next;
+    }
+    if (!*place) {
+        engine->next = NULL;
+        STAGETIMER_STORE_(*place, engine);
+    }
+}
+
+static inline void stagetimer_remove_engine_(stagetimer_process_ *process, const stagetimer_engine_ *engine) {
+    stagetimer_engine_ **place = &process->engine;
+    stagetimer_lock_(&process->lock);
+    while (*place && *place != engine) {
+        place = &(*place)->next;
+    }
+    if (*place) {
+        STAGETIMER_STORE_(*place, engine->next);
+    }
+    stagetimer_unlock_(&process->lock);
+}
+
+static inline void stagetimer_set_process_rank_(stagetimer_process_ *process, unsigned rank,
+                                                unsigned world_size) {
+    stagetimer_lock_(&process->lock);
+    process->rank = rank;
+    process->world_size = world_size;
+    stagetimer_unlock_(&process->lock);
 }
 
 /* ==== src/core/troubles.h ==== */
@@ -5722,131 +6342,6 @@ STAGETIMER_NOINLINE_ void stagetimer_unbind_(stagetimer_thread_ *thread) {
     }
 }
 
-/* ==== src/base/escape.h ==== */
-/* Users' text stays text: one escaper for each format. All of them repair invalid UTF-8. */
-
-/* Characters that move a terminal's cursor, end a line or reverse the text after them. */
-static inline bool stagetimer_is_control_(uint32_t code) {
-    return code < 0x20 || (code >= 0x7F && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) ||
-           (code >= 0x2066 && code <= 0x2069);
-}
-
-STAGETIMER_COLD_ void stagetimer_put_hex4_(stagetimer_text_ *text, const char *prefix, uint32_t code) {
-    stagetimer_put_(text, prefix);
-    for (int shift = 12; shift >= 0; shift -= 4) {
-        stagetimer_put_bytes_(text, &"0123456789abcdef"[code >> shift & 15], 1);
-    }
-}
-
-/* As JSON spells it, in UTF-16. */
-STAGETIMER_COLD_ void stagetimer_put_escaped_(stagetimer_text_ *text, uint32_t code) {
-    if (code > 0xFFFF) {
-        stagetimer_put_hex4_(text, "\\u", 0xD800 + ((code - 0x10000) >> 10));
-        code = 0xDC00 + (code & 0x3FF);
-    }
-    stagetimer_put_hex4_(text, "\\u", code);
-}
-
-/* Moves one character to a terminal, a log or another place where a line must stay one line. */
-STAGETIMER_COLD_ void stagetimer_put_character_(stagetimer_text_ *text, const char **string) {
-    const char *start = *string;
-    const uint32_t code = stagetimer_decode_(string);
-    if (code == '\n' || code == '\t' || code == '\r') {
-        stagetimer_put_(text, code == '\n' ? "\\n" : code == '\t' ? "\\t" : "\\r");
-    } else if (stagetimer_is_control_(code) || (text->ascii && code > 0x7F)) {
-        stagetimer_put_escaped_(text, code);
-    } else if (code == STAGETIMER_REPLACEMENT_) {
-        stagetimer_put_(text, "\xef\xbf\xbd");
-    } else {
-        stagetimer_put_bytes_(text, start, (size_t)(*string - start));
-    }
-}
-
-STAGETIMER_COLD_ void stagetimer_put_visible_(stagetimer_text_ *text, const char *string) {
-    while (*string) {
-        stagetimer_put_character_(text, &string);
-    }
-}
-
-/* The inside of a JSON string, in ASCII, so that it also suits an HTTP header. */
-STAGETIMER_NOINLINE_ void stagetimer_put_json_(stagetimer_text_ *text, const char *string) {
-    while (*string) {
-        size_t plain = 0;
-        while (string[plain] >= ' ' && string[plain] <= '~' && string[plain] != '"' &&
-               string[plain] != '\\') {
-            plain++;
-        }
-        stagetimer_put_bytes_(text, string, plain);
-        string += plain;
-        const uint32_t code = *string ? stagetimer_decode_(&string) : 0;
-        if (code == '"' || code == '\\' || code == '\n') {
-            stagetimer_put_(text, code == '"' ? "\\\"" : code == '\\' ? "\\\\" : "\\n");
-        } else if (code) {
-            stagetimer_put_escaped_(text, code);
-        }
-    }
-}
-
-/* The inside of a Prometheus label, which has escapes for three characters only. The other control
- * characters are spelled out, behind an escaped backslash. */
-STAGETIMER_COLD_ void stagetimer_put_label_(stagetimer_text_ *text, const char *string) {
-    while (*string) {
-        const char *next = string;
-        const uint32_t code = stagetimer_decode_(&next);
-        if (code == '"' || code == '\\' || (code != '\n' && stagetimer_is_control_(code))) {
-            stagetimer_put_(text, "\\");
-        }
-        stagetimer_put_character_(text, &string);
-    }
-}
-
-/* Up to `limit` UTF-16 units of a spreadsheet's cell; returns how many are left. What XML forbids is
- * written as _xHHHH_, and so is an underscore that would read as the start of that. */
-STAGETIMER_COLD_ size_t stagetimer_put_xml_(stagetimer_text_ *text, const char *string, size_t limit) {
-    while (*string && limit >= 2) {
-        const char *start = string;
-        const uint32_t code = stagetimer_decode_(&string);
-        const bool lookalike = code == '_' && *string == 'x' &&
-                               strspn(string + 1, "0123456789abcdefABCDEF") == 4 && string[5] == '_';
-        limit -= code > 0xFFFF ? 2 : 1;
-        if (code == '&' || code == '<' || code == '>' || code == '\t' || code == '\n' || code == '\r') {
-            stagetimer_put_hex4_(text, "&#x", code);
-            stagetimer_put_(text, ";");
-        } else if (code < 0x20 || code == 0xFFFE || code == 0xFFFF || lookalike) {
-            stagetimer_put_hex4_(text, "_x", code);
-            stagetimer_put_(text, "_");
-        } else if (code == STAGETIMER_REPLACEMENT_) {
-            stagetimer_put_character_(text, &start);
-        } else {
-            stagetimer_put_bytes_(text, start, (size_t)(string - start));
-        }
-    }
-    return limit;
-}
-
-/* Part of a file's name, of about 100 bytes at most: no folder, no leading dot or dash, nothing for a shell,
- * and no name that the system has reserved. */
-STAGETIMER_COLD_ void stagetimer_put_file_name_(stagetimer_text_ *text, const char *string) {
-    char name[104];
-    stagetimer_text_ kept = stagetimer_buffer_text_(name, sizeof name);
-    bool gap = false;
-    while (*string && kept.used < 96) {
-        const char *start = string;
-        const uint32_t code = stagetimer_decode_(&string);
-        const bool keep = (code >= '0' && code <= '9') || ((code | 0x20) >= 'a' && (code | 0x20) <= 'z') ||
-                          code == '_' || (kept.used && !gap && (code == '-' || code == '.')) ||
-                          (code > 0xA0 && code != STAGETIMER_REPLACEMENT_ && !stagetimer_is_control_(code));
-        if (keep) {
-            stagetimer_put_(&kept, gap && kept.used ? "_" : "");
-            stagetimer_put_bytes_(&kept, start, (size_t)(string - start));
-        }
-        gap = !keep;
-    }
-    stagetimer_terminate_(&kept);
-    stagetimer_put_(text, !kept.used ? "unnamed" : stagetimer_is_reserved_(name) ? "_" : "");
-    stagetimer_put_(text, name);
-}
-
 /* ==== src/core/log.h ==== */
 /* A pipeline's log. No lock may be held. */
 
@@ -7985,195 +8480,6 @@ STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
 STAGETIMER_API_ stagetimer *stagetimer_current(void) {
     const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
     return thread && thread->bindings && thread->lane ? thread->lane->target : NULL;
-}
-
-/* ==== src/base/format.h ==== */
-/* clang-format off */
-/* The one formatter. It takes printf's conversions, so that the compiler checks their arguments. A style in
- * angle brackets after one says how it is written:
- *
- *     %s %c %d %u %zu %ju %jd %.2f %%          as printf does in the C locale; %ju takes a uint64_t
- *     %s<text> %s<json> %s<label> %s<file>     users' text, for a terminal, JSON, Prometheus or a file's name
- *     %ju<time>                                nanoseconds for people: "812 ns", "48.21 ms"
- *     %ju<s> %ju<ms> %ju<us>                   nanoseconds as a bare number of that unit: 0.048213
- *     %g %g<si> %g<bytes>                      a number in full; to three digits, "41.2k"; "1.50 GiB"
- *
- * All but %g is safe in a signal handler. */
-/* clang-format on */
-
-/* There, uint64_t is not uintmax_t, though it is as wide. */
-#ifdef __APPLE__
-#define STAGETIMER_FORMAT_(at, first)
-#else
-#define STAGETIMER_FORMAT_(at, first) STAGETIMER_PRINTF_(at, first)
-#endif
-
-/* A unit of time for people. */
-static inline const char *stagetimer_unit_name_(const stagetimer_text_ *text, uint64_t unit_ns) {
-    if (unit_ns == 1000) {
-        return text->ascii ? " us" : " \xc2\xb5s";
-    }
-    return unit_ns == 1 ? " ns" : unit_ns == 1000000 ? " ms" : " s";
-}
-
-STAGETIMER_COLD_ void stagetimer_put_time_(stagetimer_text_ *text, uint64_t ns) {
-    const uint64_t unit_ns = ns < 1000 ? 1 : ns < 999995 ? 1000 : ns < 999995000 ? 1000000 : 1000000000;
-    if (unit_ns == 1) {
-        stagetimer_put_fixed_(text, ns, 0);
-    } else {
-        stagetimer_put_fixed_(text, stagetimer_divide_rounded_(ns, unit_ns / 100), 2);
-    }
-    stagetimer_put_(text, stagetimer_unit_name_(text, unit_ns));
-}
-
-STAGETIMER_COLD_ void stagetimer_put_rounded_(stagetimer_text_ *text, double value, int decimals) {
-    double scaled = value < 0 ? -value : value;
-    for (int place = 0; place < decimals; place++) {
-        scaled *= 10;
-    }
-    stagetimer_put_(text, value < 0 && scaled >= 0.5 ? "-" : "");
-    stagetimer_put_fixed_(text, (uint64_t)STAGETIMER_MIN_(scaled + 0.5, 1e19), decimals);
-}
-
-/* As %g does, with a point whatever the locale has. A sum that has overflowed is written as the largest
- * number. */
-STAGETIMER_COLD_ void stagetimer_put_number_(stagetimer_text_ *text, double value, int digits) {
-    char printed[48];
-    snprintf(printed, sizeof printed, "%.*g", digits,
-             stagetimer_is_finite_(value) ? value
-             : value < 0                  ? -1.79e308
-                                          : 1.79e308);
-    const size_t whole = strspn(printed, "+-e0123456789");
-    stagetimer_put_bytes_(text, printed, whole);
-    if (printed[whole]) {
-        stagetimer_put_(text, ".");
-        stagetimer_put_(text, printed + whole + strcspn(printed + whole, "0123456789"));
-    }
-}
-
-/* Counts below 10,000 stay whole, since people compare them digit by digit. */
-STAGETIMER_COLD_ void stagetimer_put_si_(stagetimer_text_ *text, double value) {
-    const char *prefix = " kMGTPE";
-    const double size = value < 0 ? -value : value;
-    const bool is_large = size >= 9999.5 && size < 999.5e18; /* past the last prefix it gets an exponent */
-    for (; is_large && prefix[1] && (value >= 999.5 || value <= -999.5); prefix++) {
-        value /= 1000;
-    }
-    stagetimer_put_number_(text, value, value >= 999.5 || value <= -999.5 ? 4 : 3);
-    stagetimer_put_bytes_(text, prefix, is_large);
-}
-
-STAGETIMER_COLD_ void stagetimer_put_size_(stagetimer_text_ *text, double bytes) {
-    const bool is_large = bytes >= 1 << 30 || -bytes >= 1 << 30;
-    stagetimer_put_rounded_(text, bytes / (is_large ? 1 << 30 : 1 << 20), is_large ? 2 : 1);
-    stagetimer_put_(text, is_large ? " GiB" : " MiB");
-}
-
-/* Moves past `style` if the format goes on with it. */
-STAGETIMER_NOINLINE_ bool stagetimer_takes_style_(const char **format, const char *style) {
-    const bool takes = **format == '<' && !strncmp(*format, style, strlen(style));
-    *format += takes ? strlen(style) : 0;
-    return takes;
-}
-
-static inline void stagetimer_put_string_as_(stagetimer_text_ *text, const char **format,
-                                             const char *string) {
-    if (stagetimer_takes_style_(format, "<json>")) {
-        stagetimer_put_json_(text, string);
-    } else if (stagetimer_takes_style_(format, "<text>")) {
-        stagetimer_put_visible_(text, string);
-    } else if (stagetimer_takes_style_(format, "<label>")) {
-        stagetimer_put_label_(text, string);
-    } else if (stagetimer_takes_style_(format, "<file>")) {
-        stagetimer_put_file_name_(text, string);
-    } else {
-        stagetimer_put_(text, string);
-    }
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_put_unsigned_as_(stagetimer_text_ *text, const char **format,
-                                                      uint64_t value) {
-    if (stagetimer_takes_style_(format, "<us>")) {
-        stagetimer_put_fixed_(text, value, 3);
-    } else if (stagetimer_takes_style_(format, "<ms>")) {
-        stagetimer_put_fixed_(text, value, 6);
-    } else if (stagetimer_takes_style_(format, "<s>")) {
-        stagetimer_put_fixed_(text, stagetimer_divide_rounded_(value, 1000), 6);
-    } else if (stagetimer_takes_style_(format, "<time>")) {
-        stagetimer_put_time_(text, value);
-    } else {
-        stagetimer_put_fixed_(text, value, 0);
-    }
-}
-
-static inline void stagetimer_put_double_as_(stagetimer_text_ *text, const char **format, double value) {
-    if (stagetimer_takes_style_(format, "<si>")) {
-        stagetimer_put_si_(text, value);
-    } else if (stagetimer_takes_style_(format, "<bytes>")) {
-        stagetimer_put_size_(text, value);
-    } else {
-        stagetimer_put_number_(text, value, 15);
-    }
-}
-
-/* Writes the conversion that follows a percent sign, and moves past it. */
-static inline void stagetimer_put_conversion_(stagetimer_text_ *text, const char **format,
-                                              va_list *arguments) {
-    const char first = **format;
-    *format += first == 'j' || first == 'z' ? 2 : first == '.' ? 3 : 1;
-    const char last = (*format)[-1];
-    if (last == 's') {
-        stagetimer_put_string_as_(text, format, va_arg(*arguments, const char *));
-    } else if (last == 'u' && first == 'j') {
-        stagetimer_put_unsigned_as_(text, format, va_arg(*arguments, uint64_t));
-    } else if (last == 'u') {
-        /* NOLINTNEXTLINE(bugprone-branch-clone): the types differ */
-        stagetimer_put_fixed_(text, first == 'z' ? va_arg(*arguments, size_t) : va_arg(*arguments, unsigned),
-                              0);
-    } else if (last == 'd') {
-        /* NOLINTNEXTLINE(bugprone-branch-clone): likewise */
-        const int64_t value = first == 'j' ? va_arg(*arguments, int64_t) : va_arg(*arguments, int);
-        stagetimer_put_bytes_(text, "-", value < 0);
-        stagetimer_put_fixed_(text, value < 0 ? 0 - (uint64_t)value : (uint64_t)value, 0);
-    } else if (last == 'f') {
-        stagetimer_put_rounded_(text, va_arg(*arguments, double), (*format)[-2] - '0');
-    } else if (last == 'g') {
-        stagetimer_put_double_as_(text, format, va_arg(*arguments, double));
-    } else {
-        STAGETIMER_CHECK_(last == 'c' || last == '%');
-        const char character = (char)(last == 'c' ? va_arg(*arguments, int) : '%');
-        stagetimer_put_bytes_(text, &character, 1);
-    }
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_vputf_(stagetimer_text_ *text, const char *format, va_list *arguments) {
-    while (*format) {
-        const size_t plain = strcspn(format, "%");
-        stagetimer_put_bytes_(text, format, plain);
-        format += plain;
-        if (*format) {
-            format++;
-            stagetimer_put_conversion_(text, &format, arguments);
-        }
-    }
-}
-
-STAGETIMER_NOINLINE_ STAGETIMER_FORMAT_(2, 3) void stagetimer_putf_(stagetimer_text_ *text,
-                                                                    const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    stagetimer_vputf_(text, format, &arguments);
-    va_end(arguments);
-}
-
-/* For "%.1f%%". */
-static inline double stagetimer_percent_(uint64_t part, uint64_t whole) {
-    return whole ? (double)part * 100 / (double)whole : 0;
-}
-
-/* What goes before an item of a list that began at `start`: nothing for the first. */
-static inline const char *stagetimer_comma_(const stagetimer_text_ *text, uint64_t start) {
-    return text->length > start ? "," : "";
 }
 
 /* ==== src/core/labels.h ==== */
@@ -14258,171 +14564,6 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
 }
 
-/* ==== src/base/file.h ==== */
-/* Output files. Each is written under a temporary name, read back, and only then given its own, so it
- * appears complete or not at all. Functions return 0 or an errno. */
-
-enum { STAGETIMER_BLOCK_SIZE_ = 1 << 16 };
-
-struct stagetimer_file_;
-
-/* How text becomes a file's bytes, and how those are checked. */
-typedef struct stagetimer_codec_ {
-    const char *suffix;
-    int (*write)(struct stagetimer_file_ *file, bool last); /* `last` comes once, also after an error */
-    int (*verify)(struct stagetimer_file_ *file);
-} stagetimer_codec_;
-
-typedef struct stagetimer_file_ {
-    stagetimer_text_ text; /* first, so that its drain finds the file; its data holds two blocks */
-    const stagetimer_codec_ *codec;
-    void *codec_state;
-    uint64_t checksum;
-    int descriptor;
-    char temporary[STAGETIMER_PATH_SIZE_];
-} stagetimer_file_;
-
-/* Reads a whole block, or what is left of the file. */
-static inline int stagetimer_read_block_(int descriptor, char *block, size_t *count) {
-    return stagetimer_read_all_(descriptor, block, STAGETIMER_BLOCK_SIZE_, count);
-}
-
-/* Fletcher's checksum over words: it notices lost, moved and zeroed bytes, at the speed of memory. */
-STAGETIMER_HOT_ uint64_t stagetimer_checksum_(uint64_t before, char *block, size_t count) {
-    uint64_t sums[2] = {count, 0}; /* two side by side, which the compiler makes one vector of */
-    uint64_t weighted[2] = {0, 0};
-    memset(block + count, 0, (0 - count) % 16);
-    for (size_t at = 0; at < count; at += 16) {
-        uint64_t words[2];
-        memcpy(words, block + at, 16);
-        for (int i = 0; i < 2; i++) {
-            sums[i] += words[i];
-            weighted[i] += sums[i];
-        }
-    }
-    return (((before * 31 + sums[0]) * 31 + sums[1]) * 31 + weighted[0]) * 31 + weighted[1];
-}
-
-static inline int stagetimer_plain_write_(stagetimer_file_ *file, bool last) {
-    (void)last;
-    if (!file->text.used) {
-        return 0;
-    }
-    file->checksum = stagetimer_checksum_(file->checksum, file->text.data, file->text.used);
-    return stagetimer_write_all_(file->descriptor, file->text.data, file->text.used);
-}
-
-static inline int stagetimer_plain_verify_(stagetimer_file_ *file) {
-    uint64_t checksum = 0;
-    size_t count = 0;
-    int error;
-    while (!(error = stagetimer_read_block_(file->descriptor, file->text.data, &count)) && count) {
-        checksum = stagetimer_checksum_(checksum, file->text.data, count);
-    }
-    return error ? error : checksum == file->checksum ? 0 : EBADMSG;
-}
-
-static inline const stagetimer_codec_ *stagetimer_plain_(void) {
-    static const stagetimer_codec_ codec = {"", stagetimer_plain_write_, stagetimer_plain_verify_};
-    return &codec;
-}
-
-static inline int stagetimer_file_drain_(stagetimer_text_ *text) {
-    stagetimer_file_ *file = (stagetimer_file_ *)(void *)text;
-    const int error = file->codec->write(file, false);
-    text->used = 0;
-    return error;
-}
-
-/* Expands a leading ~ and makes the path absolute, leaving room for a file's name. */
-STAGETIMER_COLD_ int stagetimer_absolute_(char absolute[STAGETIMER_PATH_SIZE_], stagetimer_word_ path) {
-    char given[STAGETIMER_PATH_SIZE_];
-    stagetimer_text_ text = stagetimer_buffer_text_(given, sizeof given);
-    const stagetimer_word_ home = stagetimer_env_(STAGETIMER_HOME_);
-    const bool is_in_home =
-        home.length && path.at[0] == '~' && (path.length == 1 || strchr(STAGETIMER_SEPARATORS_, path.at[1]));
-    stagetimer_put_bytes_(&text, home.at, is_in_home ? home.length : 0);
-    stagetimer_put_bytes_(&text, path.at + is_in_home, path.length - is_in_home);
-    stagetimer_terminate_(&text);
-    return text.error ? ENAMETOOLONG : stagetimer_full_path_(absolute, STAGETIMER_PATH_SIZE_ - 256, given);
-}
-
-/* Creates a folder and those above it, and checks that files can be made in it. */
-STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
-    char path[STAGETIMER_PATH_SIZE_];
-    const size_t length = strlen(folder);
-    int error = length < sizeof path ? 0 : ENAMETOOLONG;
-    for (size_t end = 1; end <= length && length < sizeof path; end++) {
-        if (end == length || folder[end] == '/') {
-            memcpy(path, folder, end);
-            path[end] = '\0';
-            const int cause = stagetimer_make_one_folder_(path, 0777);
-            error = cause == ENOENT && error ? error
-                                             : cause; /* a missing parent says less than why it is missing */
-        }
-    }
-    return stagetimer_exists_(folder) ? stagetimer_check_folder_(folder) : error ? error : ENOENT;
-}
-
-/* A hidden name that no other thread, process or machine that shares the folder is using. */
-STAGETIMER_COLD_ int stagetimer_temporary_name_(char path[STAGETIMER_PATH_SIZE_], const char *folder,
-                                                const char *suffix) {
-    stagetimer_text_ text = stagetimer_buffer_text_(path, STAGETIMER_PATH_SIZE_);
-    stagetimer_putf_(&text, "%s/.stagetimer-%d-%ju-%zu%s", folder, stagetimer_pid_(),
-                     stagetimer_system_ns_(STAGETIMER_REALTIME_) % 1000000000, (size_t)(uintptr_t)path,
-                     suffix);
-    stagetimer_terminate_(&text);
-    return text.error ? ENAMETOOLONG : 0;
-}
-
-/* A failure shows as text.error, so the caller may write regardless and check once, at the close. */
-STAGETIMER_COLD_ void stagetimer_file_open_(stagetimer_file_ *file, const char *folder,
-                                            const stagetimer_codec_ *codec) {
-    memset(file, 0, sizeof *file);
-    file->codec = codec;
-    file->descriptor = -1;
-    file->text.data = (char *)malloc((size_t)2 * STAGETIMER_BLOCK_SIZE_);
-    file->text.capacity = STAGETIMER_BLOCK_SIZE_;
-    file->text.drain = stagetimer_file_drain_;
-    file->text.error = file->text.data ? stagetimer_temporary_name_(file->temporary, folder, ".tmp") : ENOMEM;
-    if (!file->text.error) {
-        file->descriptor = stagetimer_open_for_writing_(file->temporary, STAGETIMER_AS_NEW_FILE_);
-        file->text.error = file->descriptor < 0 ? errno : 0;
-    }
-}
-
-static inline int stagetimer_file_read_back_(stagetimer_file_ *file) {
-    file->descriptor = stagetimer_open_for_reading_(file->temporary);
-    if (file->descriptor < 0) {
-        return errno;
-    }
-    const int error = file->codec->verify(file);
-    stagetimer_close_descriptor_(file->descriptor);
-    return error;
-}
-
-/* Finishes and checks the file, which is then at `temporary`. After an error nothing is left of it. */
-STAGETIMER_COLD_ int stagetimer_file_close_(stagetimer_file_ *file) {
-    int error = file->text.error;
-    if (file->descriptor >= 0) {
-        file->text.used = error ? 0 : file->text.used;
-        const int write_error = file->codec->write(file, true);
-        const int close_error = stagetimer_close_descriptor_(file->descriptor);
-        error = error ? error : write_error ? write_error : close_error;
-        error = error ? error : stagetimer_file_read_back_(file);
-        if (error) {
-            stagetimer_remove_file_(file->temporary);
-        }
-    }
-    free(file->text.data);
-    file->text.data = NULL;
-    return error;
-}
-
-static inline const char *stagetimer_file_error_(int error) {
-    return error == EBADMSG ? "it did not read back as written" : strerror(error);
-}
-
 /* ==== src/core/pause.h ==== */
 /* Work of ours, such as writing a file, that the thread's open scopes are not billed for. A thread cannot be
  * cancelled in the middle of it. */
@@ -14475,25 +14616,12 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
 }
 
 /* ==== src/report/perf_log.h ==== */
-/* STAGETIMER_PERF_LOG: each finished request's dump, as a line. The file is opened for each, so that it can
- * be rotated and we hold no descriptor. A file takes the line in one write, which keeps it whole among
- * processes. A pipe may take only part of it, so threads and processes take turns, and what is left of a
- * line goes before the next. */
-
-enum { STAGETIMER_PIPE_PATIENCE_MS_ = 1000 };
+/* STAGETIMER_PERF_LOG: each finished request's dump, as a line. */
 
 typedef struct stagetimer_perf_log_ {
     char path[STAGETIMER_PATH_SIZE_]; /* constant; empty if there is none */
-    bool has_failed, is_torn;         /* atomic */
+    bool has_failed;                  /* atomic */
 } stagetimer_perf_log_;
-
-/* One for the process. */
-typedef struct stagetimer_pipe_ {
-    stagetimer_spinlock_ lock; /* guards `rest`; nobody waits for it without a limit */
-    bool is_stuck;         /* atomic: its reader has outlasted our patience, and has not taken a line since */
-    stagetimer_text_ rest; /* a line of which the pipe has taken part */
-    size_t rest_left;
-} stagetimer_pipe_;
 
 STAGETIMER_COLD_ stagetimer_perf_log_ *stagetimer_read_perf_log_variable_(stagetimer_pipeline_ *pipeline) {
     const stagetimer_word_ given = stagetimer_env_("STAGETIMER_PERF_LOG");
@@ -14527,101 +14655,15 @@ STAGETIMER_COLD_ bool stagetimer_spend_patience_(int *left_ms) {
     return true;
 }
 
-/* Writes the last *left bytes of the line, as far as patience lasts. */
-STAGETIMER_COLD_ int stagetimer_write_patiently_(int descriptor, const stagetimer_text_ *line, size_t *left,
-                                                 int *patience_ms) {
-    int error = 0;
-    while (*left &&
-           (error = stagetimer_write_some_(descriptor, line->data + line->used - *left, left)) == EAGAIN &&
-           stagetimer_spend_patience_(patience_ms)) {
-    }
-    return *left ? error : 0;
-}
-
-/* Returns 0 if the line is written or will be; it may keep the line's memory for that, and leave it with
- * other. */
-STAGETIMER_COLD_ int stagetimer_write_to_pipe_(stagetimer_pipeline_ *pipeline, int descriptor,
-                                               stagetimer_text_ *line) {
-    stagetimer_process_ *process = pipeline->handle.process;
-    stagetimer_pipe_ *pipe = STAGETIMER_LOAD_(process->pipe);
-    pipe = pipe ? pipe : (stagetimer_pipe_ *)stagetimer_make_part_(pipeline, &process->pipe, sizeof *pipe);
-    if (!pipe) {
-        return ENOMEM;
-    }
-    int patience_ms = STAGETIMER_LOAD_(pipe->is_stuck) ? 0 : STAGETIMER_PIPE_PATIENCE_MS_;
-    size_t left = line->used;
-    while (!stagetimer_lock_soon_(&pipe->lock)) {
-        if (!stagetimer_spend_patience_(&patience_ms)) {
-            return EAGAIN;
-        }
-    }
-    int error = 0;
-    while (!error && !stagetimer_try_lock_pipe_(descriptor)) {
-        error = stagetimer_spend_patience_(&patience_ms) ? 0 : EAGAIN;
-    }
-    error =
-        error ? error : stagetimer_write_patiently_(descriptor, &pipe->rest, &pipe->rest_left, &patience_ms);
-    error = error ? error : stagetimer_write_patiently_(descriptor, line, &left, &patience_ms);
-    stagetimer_unlock_pipe_(descriptor); /* a forked child may keep the descriptor open */
-    STAGETIMER_STORE_(pipe->is_stuck, error == EAGAIN);
-    if (error == EAGAIN && left < line->used) {
-        const stagetimer_text_ written = pipe->rest;
-        pipe->rest = *line;
-        pipe->rest_left = left;
-        *line = written;
-        error = 0;
-    }
-    pipe->rest_left = error && error != EAGAIN ? 0 : pipe->rest_left; /* its reader has gone */
-    stagetimer_unlock_(&pipe->lock);
-    return error;
-}
-
-/* The rest of a line is the parent's to write. */
-static inline void stagetimer_forget_pipe_after_fork_(stagetimer_pipe_ *pipe) {
-    if (pipe && stagetimer_break_lock_(&pipe->lock)) {
-        memset(pipe, 0, sizeof *pipe);
-    } else if (pipe) {
-        pipe->rest_left = 0;
-    }
-}
-
-static inline int stagetimer_append_line_(stagetimer_pipeline_ *pipeline, stagetimer_perf_log_ *log,
-                                          stagetimer_text_ *line) {
-    int descriptor = stagetimer_open_for_writing_(log->path, STAGETIMER_AS_LOG_);
-    if (descriptor < 0 && errno == ENOENT) {
-        char folder[STAGETIMER_PATH_SIZE_];
-        memcpy(folder, log->path, sizeof folder);
-        *strrchr(folder, '/') = '\0';
-        stagetimer_make_folder_(folder);
-        descriptor = stagetimer_open_for_writing_(log->path, STAGETIMER_AS_LOG_);
-    }
-    if (descriptor < 0) {
-        return errno;
-    }
-    const bool is_file = !stagetimer_is_pipe_(descriptor);
-    int error = is_file ? stagetimer_write_all_(descriptor, line->data, line->used)
-                        : stagetimer_write_to_pipe_(pipeline, descriptor, line);
-    const int close_error = stagetimer_close_descriptor_(descriptor);
-    error = error ? error : close_error;
-    if (error && is_file) {
-        STAGETIMER_STORE_(log->is_torn, true);
-    }
-    return error;
-}
-
 STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stagetimer_perf_log_ *log) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(request->accumulator.settings, NULL);
     stagetimer_text_ line = stagetimer_heap_text_();
-    /* A write that failed may have left half a line, which must not swallow this one. */
-    const bool was_torn = STAGETIMER_EXCHANGE_(log->is_torn, false);
-    stagetimer_put_(&line, was_torn ? "\n" : "");
     const bool is_whole = stagetimer_put_perf_dump_(&line, &request->accumulator.handle);
     stagetimer_put_(&line, "\n");
-    const int error = is_whole && !line.error ? stagetimer_append_line_(pipeline, log, &line) : ENOMEM;
-    if (error && was_torn) {
-        STAGETIMER_STORE_(log->is_torn, true);
-    }
+    const int error = is_whole && !line.error
+                          ? stagetimer_append_line_(&pipeline->handle.process->line_log, log->path, &line)
+                          : ENOMEM;
     stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_LOG_LINE_LOST_, error != 0);
     if (error && !STAGETIMER_EXCHANGE_(log->has_failed, true)) {
         stagetimer_log_(pipeline, STAGETIMER_ERROR,
@@ -19466,7 +19508,7 @@ STAGETIMER_COLD_ void stagetimer_pipeline_destroyed_(stagetimer_pipeline_ *pipel
 STAGETIMER_COLD_ void stagetimer_pipeline_forked_(stagetimer_pipeline_ *pipeline) {
     stagetimer_repair_shards_(pipeline);
     stagetimer_repair_summary_(pipeline->summary);
-    stagetimer_forget_pipe_after_fork_(pipeline->handle.process->pipe);
+    stagetimer_repair_line_log_(&pipeline->handle.process->line_log);
     if (pipeline->queue) {
         stagetimer_forget_queue_after_fork_(pipeline->queue);
     }

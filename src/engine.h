@@ -20,7 +20,7 @@ STAGETIMER_COLD_ void stagetimer_pipeline_destroyed_(stagetimer_pipeline_ *pipel
 STAGETIMER_COLD_ void stagetimer_pipeline_forked_(stagetimer_pipeline_ *pipeline) {
     stagetimer_repair_shards_(pipeline);
     stagetimer_repair_summary_(pipeline->summary);
-    stagetimer_forget_pipe_after_fork_(pipeline->handle.process->pipe);
+    stagetimer_repair_line_log_(&pipeline->handle.process->line_log);
     if (pipeline->queue) {
         stagetimer_forget_queue_after_fork_(pipeline->queue);
     }

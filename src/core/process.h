@@ -4,6 +4,7 @@
  * its scopes must do, and works it out again when that has changed. */
 #pragma once
 #include "../base/clock.h"
+#include "../base/line_log.h"
 #include "../base/list.h"
 #include "engine.h"
 
@@ -44,7 +45,7 @@ struct stagetimer_process_ {
     const void *key_owner; /* atomic: the file whose code runs when a thread exits */
     stagetimer_key_ key;
     unsigned rank, world_size;     /* world_size is 0 until the program sets them */
-    struct stagetimer_pipe_ *pipe; /* atomic: report/perf_log.h */
+    stagetimer_line_log_ line_log; /* has its own lock */
     stagetimer_names_ names;       /* needs no lock */
 };
 

@@ -99,6 +99,24 @@ STAGETIMER_COLD_ int stagetimer_write_stream_(FILE *stream, const char *bytes, s
 /* How to open a file for writing: as one that must not exist yet, or as a log, which may also be a pipe. */
 enum { STAGETIMER_AS_NEW_FILE_ = O_CREAT | O_EXCL, STAGETIMER_AS_LOG_ = O_APPEND | O_CREAT | O_NONBLOCK };
 
+/* A log may be the very file that the program writes its own output to, as /dev/stdout is after "> file". The
+ * program would then write over our lines, unless we write at its own position. */
+static inline void stagetimer_share_position_(int descriptor, const char *path) {
+    const char *number = strstr(path, "/fd/");
+    const int programs[] = {STDOUT_FILENO, STDERR_FILENO, number ? (int)strtol(number + 4, NULL, 10) : -1};
+    struct stat ours;
+    struct stat theirs;
+    const bool is_file = !fstat(descriptor, &ours) && S_ISREG(ours.st_mode);
+    for (size_t i = 0; is_file && i < STAGETIMER_COUNT_(programs); i++) {
+        if (!fstat(programs[i], &theirs) && theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino &&
+            (fcntl(programs[i], F_GETFL) & O_ACCMODE) != O_RDONLY) {
+            dup2(programs[i], descriptor);
+            fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+            return;
+        }
+    }
+}
+
 /* Like open, but never returns the number of a standard stream that the host has closed. Other threads may
  * write to those at any moment, so they are filled meanwhile. Only a race can leave one to be moved from. */
 STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
@@ -117,6 +135,9 @@ STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int flags) {
     const int error = errno;
     while (count) {
         close(held[--count]);
+    }
+    if (descriptor >= 0 && flags == STAGETIMER_AS_LOG_) {
+        stagetimer_share_position_(descriptor, path);
     }
     errno = error;
     return descriptor;

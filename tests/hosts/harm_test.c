@@ -213,27 +213,59 @@ TEST(a_slow_pipe_gets_every_line_of_every_process_whole) {
     EXPECT_EQ(expect_whole_lines(), WRITERS * LINES);
 }
 
-TEST(a_pipe_that_is_not_read_delays_one_request_and_then_loses_whole_lines) {
+TEST(a_slow_pipe_delays_requests_by_a_second_and_a_fiftieth_and_loses_whole_lines) {
+    enum { REQUESTS = 4 * LINES };
     char metric[64];
     FILE *copy = fopen("copy", "w");
     reader = open_log_pipe();
-    stagetimer *timer = fake_clock_timer();
+    freeze_system();
     skip_sleeps();
-    for (int i = 0; i < 4 * LINES; i++) {
+    stagetimer *timer = fake_clock_timer();
+    while (!skipped_sleep_ns()) {
         serve(timer, LONG_LINE_STEPS);
     }
     EXPECT_EQ(skipped_sleep_ns(), MS(1000));
-    EXPECT_HAS(logged(), "its reader has stopped reading");
-    while (take_a_page(copy)) {
-    }
-    for (int i = 0; i < 2; i++) {
+    const uint64_t start_ns = fake_now(NULL);
+    for (int i = 0; i < REQUESTS; i++) {
+        while (i % LINES == 0 && take_a_page(copy)) { /* catching up earns no new second */
+        }
         serve(timer, LONG_LINE_STEPS);
+    }
+    EXPECT_EQ((skipped_sleep_ns() - MS(1000) + US(500)) / MS(1), (fake_now(NULL) - start_ns) / 50 / MS(1));
+    EXPECT_HAS(logged(), "its reader has stopped reading");
+    for (int i = 0; i < 2; i++) {
         while (take_a_page(copy)) {
         }
+        serve(timer, LONG_LINE_STEPS);
     }
-    snprintf(metric, sizeof metric, "reason=\"log\"} %d\n", 4 * LINES + 2 - expect_whole_lines());
+    while (take_a_page(copy)) {
+    }
+    snprintf(metric, sizeof metric, "reason=\"log\"} %d\n",
+             (int)stagetimer_requests(timer, STAGETIMER_SUCCEEDED) - expect_whole_lines());
     EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), metric);
     stagetimer_destroy(timer);
+}
+
+/* The program's descriptor does not append, as after "> out". */
+static void share_a_file_with_the_log(int descriptor, const char *log) {
+    const int saved = dup(descriptor);
+    EXPECT_EQ(dup2(creat("out", 0600), descriptor), descriptor);
+    setenv("STAGETIMER_PERF_LOG", log, 1);
+    stagetimer *timer = fake_clock_timer();
+    for (int i = 0; i < LINES; i++) {
+        serve(timer, 1);
+        (void)!write(descriptor, "200 OK\n", 7);
+    }
+    stagetimer_destroy(timer);
+    dup2(saved, descriptor);
+    EXPECT_EQ(occurrences(read_file("out"), "{\"timestamp\""), LINES);
+    EXPECT_EQ(occurrences(read_file("out"), "}\n200 OK\n"), LINES);
+}
+
+TEST(a_program_does_not_write_over_a_performance_log_in_its_own_output) {
+    share_a_file_with_the_log(STDOUT_FILENO, "/dev/stdout");
+    share_a_file_with_the_log(STDERR_FILENO, "out");
+    share_a_file_with_the_log(30, "/dev/fd/30");
 }
 
 /* As another thread's log line might. */

@@ -45,6 +45,14 @@ static void run_batch(stagetimer *timer) {
     }
 }
 
+static void run_task(stagetimer *timer) {
+    stagetimer_task *task = stagetimer_task_create();
+    stagetimer_task *before = stagetimer_task_switch(task);
+    stagetimer_add_stages(stagetimer_totals(timer), "worker", NULL, 0);
+    stagetimer_task_switch(before);
+    stagetimer_task_destroy(task);
+}
+
 static void report(stagetimer *timer) {
     char text[64];
     stagetimer_stage stage;
@@ -69,6 +77,8 @@ int serve(int input) {
     stagetimer_profile_start(timer, NULL);
     const int output = forward(timer, input);
     run_batch(timer);
+    run_task(timer);
+    stagetimer_profile_snapshot(timer);
     if (stagetimer_profile_stop(timer) != STAGETIMER_OK) {
         stagetimer_profile_save(timer, "elsewhere");
     }

@@ -31,5 +31,10 @@ int main(void) {
     NUMBER(stagetimer_profile_save(NULL, "."));
     NUMBER(!stagetimer_request(NULL, "id"));
     NUMBER(!stagetimer_latest(NULL));
+    NUMBER(!stagetimer_totals(NULL));
+    NUMBER(stagetimer_add_stages(NULL, "worker", NULL, 0));
+    NUMBER(stagetimer_profile_snapshot(NULL));
+    NUMBER(stagetimer_profile_flush(NULL));
+    NUMBER(!stagetimer_task_switch(NULL));
     return 0;
 }

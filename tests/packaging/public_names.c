@@ -35,6 +35,16 @@
 #error "a public macro has gone"
 #endif
 
+FUNCTION(stagetimer_task *, stagetimer_task_create, void);
+FUNCTION(stagetimer_task *, stagetimer_task_create_inside, stagetimer_scope);
+FUNCTION(stagetimer_task *, stagetimer_task_switch, stagetimer_task *);
+FUNCTION(void, stagetimer_task_destroy, stagetimer_task *);
+FUNCTION(void, stagetimer_set_writing_hooks, void *(*)(void), void (*)(void *));
+FUNCTION(stagetimer *, stagetimer_totals, stagetimer *);
+FUNCTION(stagetimer_status, stagetimer_add_stages, stagetimer *, const char *, const stagetimer_stage *,
+         size_t);
+FUNCTION(stagetimer_status, stagetimer_profile_snapshot, stagetimer *);
+FUNCTION(stagetimer_status, stagetimer_profile_flush, stagetimer *);
 FUNCTION(stagetimer *, stagetimer_default, void);
 FUNCTION(stagetimer *, stagetimer_unattributed, void);
 FUNCTION(stagetimer *, stagetimer_current, void);
@@ -146,6 +156,7 @@ CONSTANT(STAGETIMER_OTHER_THREAD, 4);
 CONSTANT(STAGETIMER_SYNC_FAILED, 8);
 CONSTANT(STAGETIMER_DEVICE_SKIPPED, 16);
 CONSTANT(STAGETIMER_DEVICE_TIMED, 32);
+CONSTANT(STAGETIMER_NOT_POPPED, 64);
 CONSTANT(STAGETIMER_TRACE, 1);
 CONSTANT(STAGETIMER_TABLE, 2);
 CONSTANT(STAGETIMER_STACKS, 4);
@@ -182,6 +193,8 @@ NEXT(stagetimer_stage, max_ns, device_ns, uint64_t);
 NEXT(stagetimer_stage, device_ns, flags, unsigned);
 NEXT(stagetimer_stage, flags, batch_size, unsigned);
 NEXT(stagetimer_stage, batch_size, depth, unsigned);
+NEXT(stagetimer_stage, depth, first_start_ns, int64_t);
+NEXT(stagetimer_stage, first_start_ns, last_end_ns, int64_t);
 
 FIRST(stagetimer_step, index, int64_t);
 NEXT(stagetimer_step, index, total_ns, uint64_t);
@@ -214,6 +227,9 @@ NEXT(stagetimer_profile_desc, omit_stacks, slower_than_ns, uint64_t);
 NEXT(stagetimer_profile_desc, slower_than_ns, max_files, unsigned);
 NEXT(stagetimer_profile_desc, max_files, user, void *);
 NEXT(stagetimer_profile_desc, user, on_file, void (*)(void *, const char *));
+NEXT(stagetimer_profile_desc, on_file, kernels, bool);
+NEXT(stagetimer_profile_desc, kernels, stall_ns, uint64_t);
+NEXT(stagetimer_profile_desc, stall_ns, on_waiting, void (*)(void *));
 
 FIRST(stagetimer_ops_desc, by, stagetimer_grouping);
 NEXT(stagetimer_ops_desc, by, sort, stagetimer_sort);
