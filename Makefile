@@ -15,6 +15,7 @@ EXTERN = $(if $(filter bare,$(LINKAGE)),,-DSTAGETIMER_EXTERN)
 IMPLEMENTATION = $(if $(EXTERN),$(BUILD)/tests/support/implementation.o)
 
 # The flags for zlib, if this compiler can link it. ZLIB=0 does without.
+HAVE_ZLIB :=
 ifneq ($(ZLIB),0)
 HAVE_ZLIB := $(shell mkdir -p $(BUILD) && echo 'int main(void) { return !zlibVersion(); }' | \
     $(CC) -include zlib.h -x c - -o $(BUILD)/probe $(LDFLAGS) -lz 2>/dev/null && echo yes)
