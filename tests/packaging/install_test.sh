@@ -114,6 +114,34 @@ cmake_finds_an_installation_that_has_moved() {
     cmake_gives_both_targets -DCMAKE_PREFIX_PATH="$PWD/my prefix" -DLANGUAGE="$1"
 }
 
+# install_static_engine OPTION...: nothing is left of its build afterwards.
+install_static_engine() {
+    cmake -Werror=dev -S "$USER_PROJECT/engine" -B engine-build -DCMAKE_INSTALL_PREFIX="$PWD/engine" "$@"
+    cmake --build engine-build --target install
+    rm -r engine-build
+}
+
+# consumer_works OPTION...
+consumer_works() {
+    cmake -Werror=dev -S "$USER_PROJECT/consumer" -B build -Dengine_DIR="$PWD/engine/lib/cmake/engine" "$@"
+    cmake --build build
+    works build/consumer
+}
+
+installed_static_engine_serves_consumers_that_lack_stagetimer() {
+    install_static_engine -DFROM_FOLDER="$ROOT" -DLINKAGE=PRIVATE
+    consumer_works
+    cc "$USER_PROJECT/consumer/main.c" -Lengine/lib -lengine -pthread
+    works ./a.out
+}
+
+installed_static_engine_passes_stagetimer_on_to_a_consumer_that_uses_it() {
+    make_release install PREFIX="$PWD/prefix"
+    install_static_engine -DCMAKE_PREFIX_PATH="$PWD/prefix" -DLINKAGE=PUBLIC
+    consumer_works -DCMAKE_PREFIX_PATH="$PWD/prefix" -DUSES_STAGETIMER=ON
+    grep -x '1 request' report
+}
+
 cmake_takes_only_a_version_that_serves() {
     make_release install PREFIX="$PWD/prefix"
     major=${VERSION%%.*}
@@ -135,4 +163,6 @@ check cmake_adds_a_subdirectory
 check cmake_fetches_from_a_git_url_and_the_recipe_without_targets_still_works
 check cmake_finds_an_installation_that_has_moved C
 check cmake_finds_an_installation_that_has_moved CXX
+check installed_static_engine_serves_consumers_that_lack_stagetimer
+check installed_static_engine_passes_stagetimer_on_to_a_consumer_that_uses_it
 check cmake_takes_only_a_version_that_serves
