@@ -9607,6 +9607,7 @@ typedef struct {
     void *context, *pool, *event;
     void *cycles; /* a uint64_t that the device writes */
     uint64_t cycles_a_second;
+    uint64_t appended_ns; /* on the host */
     uint32_t valid_bits;
     bool is_appended;
 } stagetimer_ze_marker_;
@@ -9677,6 +9678,7 @@ static inline int stagetimer_ze_mark_(void *list, void **handle) {
     code = call->reset(marker->event);
     code = code ? code : call->barrier(list, NULL, 0, NULL);
     code = code ? code : call->stamp(list, (uint64_t *)marker->cycles, marker->event, 0, NULL);
+    marker->appended_ns = stagetimer_monotonic_ns_();
     marker->is_appended = !code;
     return code;
 }
@@ -9688,13 +9690,18 @@ static inline int stagetimer_ze_poll_(void *list, void *marker, bool wait) {
     return code == STAGETIMER_ZE_NOT_READY_ ? (int)STAGETIMER_NOT_NOW : code;
 }
 
-/* The counter wraps, so a difference is a signed number of its valid bits. */
+/* The counter wraps, on some devices within minutes. Of the differences that its valid bits allow, this takes
+ * the one nearest to the time that passed on the host. */
 static inline int stagetimer_ze_elapsed_(void *list, void *from, void *to, int64_t *ns) {
     const stagetimer_ze_marker_ *first = (const stagetimer_ze_marker_ *)from;
     const stagetimer_ze_marker_ *second = (const stagetimer_ze_marker_ *)to;
     const uint32_t unused_bits = 64 - first->valid_bits;
-    const uint64_t difference = *(const uint64_t *)second->cycles - *(const uint64_t *)first->cycles;
-    const int64_t cycles = (int64_t)(difference << unused_bits) >> unused_bits;
+    const double cycles_a_ns = (double)first->cycles_a_second / 1e9;
+    const int64_t expected =
+        (int64_t)((double)(int64_t)(second->appended_ns - first->appended_ns) * cycles_a_ns);
+    const uint64_t more =
+        *(const uint64_t *)second->cycles - *(const uint64_t *)first->cycles - (uint64_t)expected;
+    const int64_t cycles = expected + ((int64_t)(more << unused_bits) >> unused_bits);
     (void)list;
     *ns = (int64_t)((double)cycles * 1e9 / (double)first->cycles_a_second);
     return 0;
@@ -9816,6 +9823,7 @@ STAGETIMER_API_ stagetimer_capture stagetimer_metal_capture(void *device_or_queu
 /* OpenCL 1.2 or later, found at run time. A marker is a cl_event, and each mark makes a new one. */
 
 enum {
+    STAGETIMER_CL_OUT_OF_ORDER_ = 1,
     STAGETIMER_CL_PROFILING_ = 2,
     STAGETIMER_CL_PROPERTIES_ = 0x1093,
     STAGETIMER_CL_STATUS_ = 0x11d3,
@@ -9876,6 +9884,7 @@ static inline int stagetimer_cl_elapsed_(void *queue, void *from, void *to, int6
     return code;
 }
 
+/* An out-of-order queue has no events, because a kernel could start before its stage's first marker. */
 STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
     stagetimer_device device =
         stagetimer_plain_device_("opencl", queue, stagetimer_cl_sync_, stagetimer_cl_probe_);
@@ -9884,7 +9893,7 @@ STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
     if (!stagetimer_cl_probe_(queue, NULL, 0) &&
         !stagetimer_cl_()->queue_info(queue, STAGETIMER_CL_PROPERTIES_, sizeof properties, &properties,
                                       NULL) &&
-        properties & STAGETIMER_CL_PROFILING_) {
+        (properties & (STAGETIMER_CL_PROFILING_ | STAGETIMER_CL_OUT_OF_ORDER_)) == STAGETIMER_CL_PROFILING_) {
         device.mark = stagetimer_cl_mark_;
         device.poll = stagetimer_cl_poll_;
         device.elapsed = stagetimer_cl_elapsed_;
@@ -15296,8 +15305,9 @@ enum {
     STAGETIMER_CUPTI_DRIVER_ = 1,
     STAGETIMER_CUPTI_RUNTIME_ = 2,
     /* Versions: */
-    STAGETIMER_CUPTI_OLDEST_ = 14,     /* CUDA 11.1 */
-    STAGETIMER_CUPTI_TAKES_A_NO_ = 27, /* earlier ones can crash if they are refused a buffer */
+    STAGETIMER_CUPTI_OLDEST_ = 14,           /* CUDA 11.1 */
+    STAGETIMER_CUPTI_TAKES_A_NO_ = 27,       /* earlier ones can crash if they are refused a buffer */
+    STAGETIMER_CUPTI_KEEPS_GRAPHS_ = 130101, /* earlier ones misnumber graphs after their first profile */
     /* Errors: */
     STAGETIMER_CUPTI_FINISHED_ = 12, /* a buffer has no more records */
     STAGETIMER_CUPTI_TAKEN_ = 39     /* another tool has subscribed */
@@ -15458,7 +15468,7 @@ typedef struct {
 typedef struct {
     stagetimer_launcher_ launcher;
     uint32_t correlation;
-    bool is_graph;
+    bool is_graph; /* whose kernels may be believed to be its own */
     uint64_t newest, next;
 } stagetimer_launch_;
 
@@ -15474,6 +15484,7 @@ typedef struct {
     stagetimer_launch_ *launches; /* NULL while there is no listener */
     size_t launch_capacity;
     uint64_t launch_count;
+    bool trusts_graphs;
     unsigned open_captures; /* of graphs, as far as we have seen them begin */
     stagetimer_list_ lent;
     size_t buffer_size, lent_bytes, lent_limit;
@@ -15517,7 +15528,7 @@ static inline void stagetimer_note_launch_(stagetimer_cupti_finder_ *finder,
         uint64_t *newest = &finder->launches[call->correlation % finder->launch_capacity].newest;
         launch->launcher = finder->listener.launched(finder->listener.user);
         launch->correlation = call->correlation;
-        launch->is_graph = strstr(call->function, "Graph") != NULL;
+        launch->is_graph = finder->trusts_graphs && strstr(call->function, "Graph");
         launch->next = *newest;
         *newest = finder->launch_count;
     }
@@ -15706,6 +15717,7 @@ STAGETIMER_COLD_ int stagetimer_start_cupti_(stagetimer_listener_ listener, size
     finder->launches = launches;
     finder->launch_capacity = capacity;
     finder->launch_count = 0;
+    finder->trusts_graphs = !starts || version >= STAGETIMER_CUPTI_KEEPS_GRAPHS_;
     finder->open_captures = 0;
     finder->buffer_size = STAGETIMER_MAX_(buffer_size, (size_t)STAGETIMER_SMALLEST_BUFFER_);
     finder->lent_limit = version < STAGETIMER_CUPTI_TAKES_A_NO_ ? SIZE_MAX : 4 * fifth;

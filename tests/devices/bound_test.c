@@ -169,6 +169,24 @@ TEST(level_zero_list_has_device_time_across_a_wrap_of_its_clock) {
     expect_device_time_in_profile(stagetimer_level_zero_events(list), list, "xpu");
 }
 
+/* The stand-in's clock has a period of just under an hour. */
+TEST(level_zero_stage_may_outlast_several_wraps_of_its_clock) {
+    machine.fakes_system_clocks = true;
+    queue *list = new_queue(0);
+    load("libze_loader.so.1");
+    stagetimer *timer = timer_on(stagetimer_level_zero_events(list), STAGETIMER_EVENTS);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("train");
+        for (int minute = 0; minute < 160; minute++) {
+            launch(list, MS(60000));
+            advance(MS(59000));
+        }
+    }
+    EXPECT_EQ(stagetimer_seconds(timer, "train") + 0.5, 160 * 60);
+    stagetimer_destroy(timer);
+}
+
 static void stop(void *timer) {
     EXPECT_EQ(stop_profile(timer), STAGETIMER_OK);
 }
@@ -231,15 +249,17 @@ TEST(lost_level_zero_device_flags_the_stage) {
 
 TEST(devices_without_events_warn_and_sync) {
     queue *handle = new_queue(0);
+    queue *unordered = new_queue(0);
     handle->profiling = false;
+    unordered->out_of_order = true;
     load("libascendcl.so");
     load("libze_loader.so.1");
     load("libOpenCL.so.1");
     const stagetimer_device devices[] = {stagetimer_ascend(), stagetimer_level_zero_list(handle),
-                                         stagetimer_opencl(handle)};
-    for (int i = 0; i < 3; i++) {
+                                         stagetimer_opencl(handle), stagetimer_opencl(unordered)};
+    for (int i = 0; i < 4; i++) {
         stagetimer *timer = timer_on(devices[i], STAGETIMER_EVENTS);
-        run_request(timer, handle);
+        run_request(timer, i == 3 ? unordered : handle);
         EXPECT_EQ(stage_of(timer, "decode").total_ns, MS(10));
         EXPECT_EQ(occurrences(logged(), "cannot time by events"), i + 1);
         stagetimer_destroy(timer);

@@ -188,6 +188,27 @@ TEST(graphs_kernels_with_a_wrong_number_are_not_given_to_another_scope) {
     EXPECT_STR(read_file(STACKS), "(unattributed);left 2000\n(unattributed);right 3000\n");
 }
 
+TEST(graphs_kernels_are_not_given_to_another_replay_in_a_second_profile) {
+    static const work node = {.name = "node", .ns = MS(2)};
+    queue *stream = new_queue(0);
+    machine.cupti.version = 130001;
+    for (int profile = 0; profile < 2; profile++) {
+        stagetimer *timer = finding_timer(STAGETIMER_HOST);
+        {
+            STAGETIMER_FORWARD(timer);
+            STAGETIMER_CALL("first", launch_graph(stream, &node, 1));
+            machine.cupti.graph_id_error = -profile;
+            STAGETIMER_CALL("second", launch_graph(stream, &node, 1));
+        }
+        finish(timer);
+        EXPECT_STR(read_file(STACKS), profile ? "(unattributed);node 4000\n"
+                                              : "forward;first;node 2000\nforward;second;node 2000\n");
+        unlink(STACKS);
+        unlink(TRACE);
+        unlink("out/" BASE ".stacks_cpu.txt");
+    }
+}
+
 TEST(window_finds_the_kernels_of_its_steps_only) {
     queue *stream = new_queue(0);
     stagetimer *timer = profile_with(STAGETIMER_HOST, (stagetimer_profile_desc){.steps = 2, .kernels = true});

@@ -10,7 +10,7 @@ STANDIN_TESTS = $(addprefix $(DEVICES)/,per_thread.o gpu_test.o contexts_test.o 
     launchers_test.o)
 STANDIN_FLAGS = -O0 -DSTAGETIMER_CUDA -DSTAGETIMER_EXTERN -Itests/devices/standin -DSTANDINS='"$(STANDINS)"'
 # The old kind of search path comes before LD_LIBRARY_PATH, and holds for a sanitizer's dlopen too.
-STANDIN_LINK = -rdynamic -Wl,--disable-new-dtags,-rpath,$(STANDINS),--wrap=dlopen,--wrap=access -ldl
+STANDIN_LINK = -rdynamic -Wl,--disable-new-dtags,-rpath,$(STANDINS),--wrap=dlopen,--wrap=access,--wrap=clock_gettime -ldl
 
 # The stand-ins are ELF libraries with the vendors' Linux names.
 ifeq ($(shell uname),Linux)

@@ -1,6 +1,8 @@
+#define _POSIX_C_SOURCE 200809L
 #include "machine.h"
 #include "../../support/fixtures.h"
 #include <dlfcn.h>
+#include <time.h>
 
 accelerator machine = {.devices = MAX_DEVICES,
                        .contexts = {[1] = {.device = 1}},
@@ -16,6 +18,7 @@ static bool is_absent(const char *file) {
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 void *__real_dlopen(const char *file, int mode);
 int __real_access(const char *file, int mode);
+int __real_clock_gettime(clockid_t clock, struct timespec *now);
 
 void *__wrap_dlopen(const char *file, int mode) {
     return __real_dlopen(is_absent(file) ? "/absent.so" : file, mode);
@@ -23,6 +26,15 @@ void *__wrap_dlopen(const char *file, int mode) {
 
 int __wrap_access(const char *file, int mode) {
     return is_absent(file) ? -1 : strcmp(file, "/dev/kfd") != 0 ? __real_access(file, mode) : 0;
+}
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now) {
+    if (!machine.fakes_system_clocks) {
+        return __real_clock_gettime(clock, now);
+    }
+    now->tv_sec = (time_t)(fake_now(NULL) / 1000000000);
+    now->tv_nsec = (long)(fake_now(NULL) % 1000000000);
+    return 0;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 

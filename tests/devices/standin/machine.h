@@ -27,8 +27,8 @@ typedef struct {
 
 typedef struct {
     int device;
-    bool non_blocking; /* does not wait for the default stream, nor that for it */
-    bool profiling;    /* OpenCL */
+    bool non_blocking;            /* does not wait for the default stream, nor that for it */
+    bool profiling, out_of_order; /* OpenCL */
     uint64_t idle_at_ns;
     const host_thread *capturer; /* while a graph is being captured, in the global mode */
     int graph_nodes;
@@ -77,9 +77,10 @@ typedef struct {
 
 typedef struct {
     int devices;
-    bool is_started;     /* the driver has been initialized, so a forked child could not use it */
-    const char *absent;  /* files whose name contains this are not installed */
-    const char *failing; /* calls whose name contains this return `failure` */
+    bool fakes_system_clocks; /* clock_gettime then reads the fake clock too */
+    bool is_started;          /* the driver has been initialized, so a forked child could not use it */
+    const char *absent;       /* files whose name contains this are not installed */
+    const char *failing;      /* calls whose name contains this return `failure` */
     int failure;
     int calls, waits;
     int live_events, made_events, live_allocations;

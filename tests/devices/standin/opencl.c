@@ -4,7 +4,7 @@
 #include <string.h>
 
 enum { COMPLETE = 0, QUEUED = 3, NO_PROFILING = -7, BAD_VALUE = -30 };
-enum { PROPERTIES = 0x1093, STATUS = 0x11d3, END = 0x1283, PROFILING_ENABLE = 2 };
+enum { PROPERTIES = 0x1093, STATUS = 0x11d3, END = 0x1283, OUT_OF_ORDER = 1, PROFILING_ENABLE = 2 };
 
 static void submit_markers(queue *flushed) {
     for (event *each = machine.events; each < machine.events + machine.made_events; each++) {
@@ -39,7 +39,8 @@ int clFinish(void *handle) {
 
 int clGetCommandQueueInfo(void *handle, unsigned what, size_t room, void *out, size_t *written) {
     const queue *asked = handle;
-    const uint64_t properties = asked->profiling ? PROFILING_ENABLE : 0;
+    const uint64_t properties =
+        (asked->profiling ? PROFILING_ENABLE : 0U) | (asked->out_of_order ? OUT_OF_ORDER : 0U);
     return reply(what == PROPERTIES, &properties, sizeof properties, out, room, written);
 }
 
