@@ -180,6 +180,16 @@ TEST(graphs_kernels_belong_to_the_scope_around_its_launch) {
     EXPECT_HAS(read_file(TRACE), "{\"name\":\"cuda:0 stream 12 (2)\"}");
 }
 
+TEST(profile_waits_for_kernels_again_once_a_capture_has_ended) {
+    queue *stream = new_queue(0);
+    stagetimer *timer = timer_on(stagetimer_cuda_stream(new_queue(0)), STAGETIMER_HOST);
+    const stagetimer_profile_desc desc = {.dir = "out", .id = "p", .kernels = true};
+    EXPECT_EQ(stagetimer_profile_start(timer, &desc), STAGETIMER_OK);
+    capture_and_replay(timer, stream);
+    finish(timer);
+    EXPECT_EQ(occurrences(read_file(TRACE), KERNEL_SLICE), 2);
+}
+
 TEST(graphs_kernels_with_a_wrong_number_are_not_given_to_another_scope) {
     stagetimer *timer = finding_timer(STAGETIMER_EVENTS);
     machine.cupti.graph_id_error = -1;
