@@ -8696,6 +8696,7 @@ static inline void *stagetimer_loaded_(const char *const *files, const char *nam
 /* Fills `table`, a struct of function pointers in the order of `names`, unless `*is_bound`. Both lists end
  * with NULL, and a name that starts with '?' may be missing. Returns 0, or a failure with its cause in `why`.
  */
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
 STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, bool *is_bound, const char *const *files,
                                               const char *const *names, char *why, size_t why_size) {
     static stagetimer_spinlock_ lock; /* guards the filling of tables; never held while the loader runs */
@@ -8748,7 +8749,7 @@ STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, bool *is_bound, const
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define STAGETIMER_POINTER_TO_(result, ours, theirs, parameters) result(*ours) parameters;
 #define STAGETIMER_NEEDED_(result, ours, theirs, parameters) #theirs,
-#define STAGETIMER_OPTIONAL_(result, ours, theirs, parameters) "?" #theirs,
+#define STAGETIMER_OPTIONAL_(result, ours, theirs, parameters) ("?" #theirs),
 
 #ifdef STAGETIMER_CUDA
 /* Returns NULL, or the loader's reason for failing. */
@@ -9317,9 +9318,8 @@ static inline int stagetimer_pop_context_(void *own) {
 }
 
 /* CUDA's handles are pointers and its enumerations are ints, so only the spelling of the types differs. */
-/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define STAGETIMER_CUDA_CALL_(result, ours, theirs, parameters)                                              \
-    (result(*) parameters)(void (*)(void))(theirs),
+    (result(*) parameters)(void (*)(void))(theirs), /* NOLINT(bugprone-macro-parentheses) */
 
 static inline stagetimer_gpu_ stagetimer_cuda_runtime_(void) {
     const stagetimer_gpu_ gpu = {STAGETIMER_GPU_FUNCTIONS_(STAGETIMER_CUDA_CALL_, cuda)

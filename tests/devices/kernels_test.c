@@ -425,7 +425,8 @@ static void give_their_buffer(uint8_t **buffer, size_t *size, size_t *max_record
     *max_records = 0;
 }
 
-static void take_their_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t filled) {
+static void take_their_buffer(void *context, uint32_t stream, const uint8_t *buffer, size_t size,
+                              size_t filled) {
     EXPECT(!context && !stream && buffer == (uint8_t *)their_buffer && size == sizeof their_buffer);
     their_bytes += filled;
 }

@@ -243,7 +243,7 @@ int cuptiActivityDisable(int kind) {
 }
 
 #ifndef OLD
-int cuptiActivityGetEnabledKinds(void *subscriber, int *kinds, uint32_t *size, uint32_t *count) {
+int cuptiActivityGetEnabledKinds(void *subscriber, const int *kinds, const uint32_t *size, uint32_t *count) {
     *count = (uint32_t)__builtin_popcount((unsigned)machine.cupti.enabled_kinds);
     return subscriber || kinds || size;
 }
