@@ -180,12 +180,43 @@ TEST(graphs_kernels_belong_to_the_scope_around_its_launch) {
     EXPECT_HAS(read_file(TRACE), "{\"name\":\"cuda:0 stream 12 (2)\"}");
 }
 
+TEST(profile_waits_for_kernels_again_once_a_capture_has_ended) {
+    queue *stream = new_queue(0);
+    stagetimer *timer = timer_on(stagetimer_cuda_stream(new_queue(0)), STAGETIMER_HOST);
+    const stagetimer_profile_desc desc = {.dir = "out", .id = "p", .kernels = true};
+    EXPECT_EQ(stagetimer_profile_start(timer, &desc), STAGETIMER_OK);
+    capture_and_replay(timer, stream);
+    finish(timer);
+    EXPECT_EQ(occurrences(read_file(TRACE), KERNEL_SLICE), 2);
+}
+
 TEST(graphs_kernels_with_a_wrong_number_are_not_given_to_another_scope) {
     stagetimer *timer = finding_timer(STAGETIMER_EVENTS);
     machine.cupti.graph_id_error = -1;
     capture_and_replay(timer, new_queue(0));
     finish(timer);
     EXPECT_STR(read_file(STACKS), "(unattributed);left 2000\n(unattributed);right 3000\n");
+}
+
+TEST(graphs_kernels_are_not_given_to_another_replay_in_a_second_profile) {
+    static const work node = {.name = "node", .ns = MS(2)};
+    queue *stream = new_queue(0);
+    machine.cupti.version = 130001;
+    for (int profile = 0; profile < 2; profile++) {
+        stagetimer *timer = finding_timer(STAGETIMER_HOST);
+        {
+            STAGETIMER_FORWARD(timer);
+            STAGETIMER_CALL("first", launch_graph(stream, &node, 1));
+            machine.cupti.graph_id_error = -profile;
+            STAGETIMER_CALL("second", launch_graph(stream, &node, 1));
+        }
+        finish(timer);
+        EXPECT_STR(read_file(STACKS), profile ? "(unattributed);node 4000\n"
+                                              : "forward;first;node 2000\nforward;second;node 2000\n");
+        unlink(STACKS);
+        unlink(TRACE);
+        unlink("out/" BASE ".stacks_cpu.txt");
+    }
 }
 
 TEST(window_finds_the_kernels_of_its_steps_only) {
@@ -394,7 +425,8 @@ static void give_their_buffer(uint8_t **buffer, size_t *size, size_t *max_record
     *max_records = 0;
 }
 
-static void take_their_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t filled) {
+static void take_their_buffer(void *context, uint32_t stream, const uint8_t *buffer, size_t size,
+                              size_t filled) {
     EXPECT(!context && !stream && buffer == (uint8_t *)their_buffer && size == sizeof their_buffer);
     their_bytes += filled;
 }
