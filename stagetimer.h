@@ -226,6 +226,26 @@ STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope);
 /* False if shapes would be ignored now, so that they need not be formatted. */
 STAGETIMER_API_ bool stagetimer_wants_shapes(void);
 
+/* ---- Tasks ----
+ * A task is a stack of open scopes, and the request that they are charged to. Each thread has one of its own.
+ * A coroutine, a fiber or an event loop's handler switches to its task when it resumes, on any thread, and
+ * back when it suspends. A scope's time runs on while its task is suspended, and its CPU measures are then
+ * left out. */
+
+typedef struct stagetimer_task stagetimer_task;
+
+/* A task that is in no request, and is never guessed into one. NULL without memory. */
+STAGETIMER_API_ stagetimer_task *stagetimer_task_create(void);
+/* A task that works inside an open scope of any task, and beside that task. Its scopes are charged to the
+ * same request or batch. If the scope has ended, the new task is in no request. NULL without memory. */
+STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope scope);
+/* Makes the calling thread run `task`, or for NULL its own task. Returns the task that it ran before, which
+ * is NULL for its own. If another thread is running `task`, this warns, and times nothing until the next
+ * switch. Inside a hook it does nothing. */
+STAGETIMER_API_ stagetimer_task *stagetimer_task_switch(stagetimer_task *task);
+/* Ends the task's open scopes, cancels the requests that its open forwards started, and frees the task. */
+STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task);
+
 /* ---- Values beside the times ----
  * A value goes to the request that a scope would be charged to, under the thread's innermost open scope. NaN
  * and infinities are dropped. */
@@ -292,6 +312,9 @@ typedef struct {
     void *user;                                                  /* passed to the hooks below */
     void (*log)(void *user, stagetimer_level, const char *line); /* no newline; default: stderr */
     uint64_t (*now_ns)(void *user);                              /* replaces the clock */
+    /* Called when the flight recorder has files to write, instead of writing them on the serving thread. Have
+     * another thread call stagetimer_profile_flush. */
+    void (*on_waiting)(void *user);
 } stagetimer_desc;
 
 /* The timer that needs no set-up. NULL only without memory. */
@@ -314,6 +337,11 @@ STAGETIMER_API_ stagetimer_status stagetimer_set_log(
     stagetimer *timer, void (*log)(void *user, stagetimer_level, const char *line), void *user);
 /* Switches a pipeline, or one request. Scopes that are open still end. */
 STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled);
+/* For a binding to a language that has a global lock. The library calls `before` when the calling thread is
+ * about to write a profile or a line of the performance log, and afterwards passes its result to `after`.
+ * Set the pair once, for the whole process, before any request starts. */
+STAGETIMER_API_ void stagetimer_set_writing_hooks(void *(*before)(void), void (*after)(void *));
+/* A status as text. */
 STAGETIMER_API_ const char *stagetimer_strerror(stagetimer_status status);
 
 /* ---- Devices ----
@@ -365,7 +393,8 @@ STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outc
 /* A stage that any thread may end. It makes no device call. A second end does nothing. */
 STAGETIMER_API_ stagetimer_span stagetimer_begin(stagetimer *timer, const char *stage);
 STAGETIMER_API_ void stagetimer_end(stagetimer_span *span);
-/* Adds one call of a stage that was measured elsewhere. */
+/* Adds one call of a stage that was measured elsewhere, and is taken to have ended now. A negative number
+ * that was cast to `ns` is left out, with a warning. */
 STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns);
 
 /* ---- Reading one request ----
@@ -378,7 +407,8 @@ enum {
     STAGETIMER_OTHER_THREAD = 4,    /* ran beside the request's own thread */
     STAGETIMER_SYNC_FAILED = 8,     /* a device hook returned an error */
     STAGETIMER_DEVICE_SKIPPED = 16, /* no device call: a graph capture, a suspension, no free marker */
-    STAGETIMER_DEVICE_TIMED = 32    /* device_ns was measured */
+    STAGETIMER_DEVICE_TIMED = 32,   /* device_ns was measured */
+    STAGETIMER_NOT_POPPED = 64      /* it was pushed, and an outer scope had to end it */
 };
 
 typedef struct {
@@ -388,6 +418,8 @@ typedef struct {
     unsigned flags;
     unsigned batch_size; /* the largest batch that it ran in, or 0 */
     unsigned depth;      /* in stagetimer_tree: 0 for forward, 1 for a stage in it, and so on */
+    /* Since the request began: the first call's start and the last call's end. */
+    int64_t first_start_ns, last_end_ns;
 } stagetimer_stage;
 
 typedef struct {
@@ -413,6 +445,14 @@ STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out,
  * ASCII. */
 STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap);
 STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap);
+/* Adds rows, as stagetimer_tree gives them, inside a stage named `under`; with NULL, inside the request
+ * itself. A row named "forward" at depth 0 becomes the stage `under`, and is skipped if that is NULL. The rows
+ * are taken to have ended now. Impossible depths or times are refused, and then nothing is added. */
+STAGETIMER_API_ stagetimer_status stagetimer_add_stages(stagetimer *request, const char *under,
+                                                        const stagetimer_stage *rows, size_t count);
+/* All the pipeline's work since it was made or reset, which reads like a request. Scopes under a
+ * STAGETIMER_USE of it are charged to the pipeline and to no request. It lives as long as the pipeline. */
+STAGETIMER_API_ stagetimer *stagetimer_totals(stagetimer *pipeline);
 /* The pipeline's last finished request, or NULL. Destroy it after use. */
 STAGETIMER_API_ stagetimer *stagetimer_latest(stagetimer *pipeline);
 /* What was timed outside any request. It has the default timer's settings. */
@@ -435,8 +475,9 @@ STAGETIMER_API_ uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outco
 /* Prometheus's text format, for one pipeline or for all of them as one page. */
 STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap);
 STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap);
-/* Forgets a pipeline's ended requests and its summary, or what was timed outside any request. An open
- * request, and one that the program holds, are left as they are. */
+/* Given a pipeline or its totals, forgets its ended requests, its summary and its totals. Given
+ * stagetimer_unattributed(), forgets what was timed outside any request. An open request, and one that the
+ * program holds, are left as they are. */
 STAGETIMER_API_ void stagetimer_reset(stagetimer *timer);
 
 /* The requests in flight, oldest first, with each thread's open stages: as text, and as JSON. */
@@ -475,6 +516,8 @@ typedef struct {
     void *user;
     void (*on_file)(void *user, const char *path); /* each finished file's absolute path */
     bool kernels; /* under STAGETIMER_CUDA: record every kernel, copy and fill, through CUPTI */
+    /* Flight recorder: write the moments around any interval between a request's steps that is longer. */
+    uint64_t stall_ns;
 } stagetimer_profile_desc;
 
 typedef enum { STAGETIMER_BY_NAME, STAGETIMER_BY_SHAPE, STAGETIMER_BY_STACK } stagetimer_grouping;
@@ -501,6 +544,10 @@ STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
 STAGETIMER_API_ stagetimer_status stagetimer_profile_stop(stagetimer *timer);
 /* Stops the profile and writes nothing. Also frees what an earlier one kept. */
 STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer);
+/* Writes what a running flight recorder holds now. The recorder goes on. */
+STAGETIMER_API_ stagetimer_status stagetimer_profile_snapshot(stagetimer *timer);
+/* Writes the files that a running flight recorder has waiting. */
+STAGETIMER_API_ stagetimer_status stagetimer_profile_flush(stagetimer *timer);
 /* True from a profile's start until it is stopped. */
 STAGETIMER_API_ bool stagetimer_profile_running(stagetimer *timer);
 /* Writes the outputs that the last profile could not write into another folder. */
@@ -751,21 +798,22 @@ typedef struct {
     stagetimer_kind_ kind;
 } stagetimer_site_;
 
-/* The start of a thread's record: whether its scopes are on, and for how long that holds. */
+/* The start of a task: whether its scopes are on, and for how long that holds. */
 typedef struct {
     const uintptr_t *epoch;  /* changes whenever the answer may */
     uintptr_t off_at, on_at; /* the epoch at which they were found to be off, or on; 0 is never one */
     bool wants_shapes;
 } stagetimer_gate_;
 
-/* The calling thread's, or NULL before its first use. The name carries the version of the shared layout. */
+/* That of the task which the calling thread runs, or NULL before its first use. The name carries the version of
+ * the shared layout. */
 #if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
-STAGETIMER_THREAD_LOCAL_ stagetimer_gate_ *stagetimer_gate_v2_ =
+STAGETIMER_THREAD_LOCAL_ stagetimer_gate_ *stagetimer_gate_v3_ =
     NULL; /* NOLINT(misc-definitions-in-headers) */
-#define STAGETIMER_THIS_GATE_ STAGETIMER_OF_THIS_THREAD_(stagetimer_gate_v2_)
+#define STAGETIMER_THIS_GATE_ STAGETIMER_OF_THIS_THREAD_(stagetimer_gate_v3_)
 #elif defined(STAGETIMER_LINKS_THREAD_LOCALS_)
-extern __thread stagetimer_gate_ *stagetimer_gate_v2_ STAGETIMER_VISIBLE_;
-#define STAGETIMER_THIS_GATE_ stagetimer_gate_v2_
+extern __thread stagetimer_gate_ *stagetimer_gate_v3_ STAGETIMER_VISIBLE_;
+#define STAGETIMER_THIS_GATE_ stagetimer_gate_v3_
 #else
 #define STAGETIMER_THIS_GATE_ stagetimer_fetch_gate_()
 #endif
@@ -777,12 +825,14 @@ stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-h
 }
 #endif
 
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site, stagetimer_gate_ *gate);
+/* These read the gate afresh, since a fiber may have moved to another thread in the middle of its function. */
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
     stagetimer_open_named_(const char *format, ...);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(2, 3) stagetimer_scope
     stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...);
-STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope, stagetimer_gate_ *gate);
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_step_(int64_t index);
+STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope);
 /* `variable` is where the macro keeps the result, and `exceptions` how many are in flight. */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *timer, void *variable,
                                                                  int exceptions);
@@ -807,17 +857,18 @@ STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
 }
 
 STAGETIMER_GATE_ stagetimer_scope stagetimer_open_(stagetimer_site_ *site) {
-    stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
-    /* A jump is nothing to a scope that is on, but half the cost of one that is off. */
+    const stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
+    /* The hints put the case of "off" in line. A taken branch would be half of such a scope's cost, and is lost in
+     * the cost of a scope that is on. */
     if (STAGETIMER_MOSTLY_(gate) && STAGETIMER_MOSTLY_(stagetimer_known_off_(gate))) {
         return 0;
     }
-    return stagetimer_open_site_(site, gate);
+    return stagetimer_open_site_(site);
 }
 
 STAGETIMER_GATE_ void stagetimer_close_(const stagetimer_scope *scope) {
     if (*scope) {
-        stagetimer_close_scope_(*scope, STAGETIMER_THIS_GATE_);
+        stagetimer_close_scope_(*scope);
     }
 }
 
@@ -903,7 +954,7 @@ static void (*const stagetimer_needs_cuda_)(void) = stagetimer_implementation_wi
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) = stagetimer_open_named_(__VA_ARGS__)
 #define STAGETIMER_STEP_(index)                                                                              \
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) =                                        \
-        stagetimer_push_step(STAGETIMER_AS_(int64_t, index))
+        stagetimer_open_step_(STAGETIMER_AS_(int64_t, index))
 #define STAGETIMER_SUSPEND_DEVICE_()                                                                         \
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_resume_) = stagetimer_suspend_()
 
@@ -2384,576 +2435,155 @@ STAGETIMER_COLD_ void *stagetimer_grow_(void *items, size_t *capacity, size_t co
     return grown;
 }
 
-/* ==== src/base/names.h ==== */
-/* Names, each stored once, so that they compare by address. A name is a copy and is never removed, so it
- * outlives the plugin or the buffer that it came from. Neither finding nor adding one takes a lock. */
+/* ==== src/base/histogram.h ==== */
+/* A histogram of any finite numbers. Each power of two is a page of 64 buckets, so the middle of a bucket is
+ * within 0.8% of every value in it. Only the pages that are used take memory. */
 
-enum { STAGETIMER_NAME_SIZE_ = 256, STAGETIMER_NAME_BUCKETS_ = 1 << 15 };
+enum { STAGETIMER_PAGE_BUCKETS_ = 64, STAGETIMER_BOUNDS_ = 50 /* Prometheus's buckets, without +Inf */ };
 
-typedef struct stagetimer_name_ {
-    uint32_t hash;
-    stagetimer_kind_ kind;
-    const char *text;
-    size_t length;
-    const struct stagetimer_name_ *plain; /* for an op's shapes, the op; otherwise the name itself */
-    const struct stagetimer_names_ *table;
-    struct stagetimer_name_ *next;
-} stagetimer_name_;
+typedef struct stagetimer_page_ {
+    int number;
+    struct stagetimer_page_ *next; /* atomic: the next higher */
+    uint64_t counts[STAGETIMER_PAGE_BUCKETS_];
+} stagetimer_page_;
 
-/* All zeros is an empty table. */
-typedef struct stagetimer_names_ {
-    size_t counts[STAGETIMER_KINDS_]; /* atomic */
-    stagetimer_name_ *buckets[STAGETIMER_NAME_BUCKETS_];
-} stagetimer_names_;
+typedef struct {
+    uint64_t count;
+    double sum, min, max;
+    uint64_t within[STAGETIMER_BOUNDS_ + 1]; /* counted apart, because they must be exact */
+    stagetimer_page_ *pages;                 /* atomic */
+} stagetimer_histogram_;
 
-static inline bool stagetimer_is_value_(const stagetimer_name_ *name) {
-    return name->kind >= STAGETIMER_COUNT_VALUE_ && name->kind <= STAGETIMER_MEASURE_VALUE_;
+#define STAGETIMER_DECADE_(ns) 5 * (ns), 7.5 * (ns), 10 * (ns), 15 * (ns), 20 * (ns), 25 * (ns), 35 * (ns)
+
+/* Prometheus's bounds: for times, from 0.5 ms to 5,000 s in nanoseconds; or for the sizes of batches. */
+typedef struct {
+    size_t count;
+    double items[STAGETIMER_BOUNDS_];
+} stagetimer_bounds_;
+
+static inline const stagetimer_bounds_ *stagetimer_bounds_of_(bool of_sizes) {
+    static const stagetimer_bounds_ times = {STAGETIMER_BOUNDS_,
+                                             {STAGETIMER_DECADE_(1e5), STAGETIMER_DECADE_(1e6),
+                                              STAGETIMER_DECADE_(1e7), STAGETIMER_DECADE_(1e8),
+                                              STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), STAGETIMER_DECADE_(1e11), 5e12}};
+    static const stagetimer_bounds_ sizes = {
+        20, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024}};
+    return of_sizes ? &sizes : &times;
 }
 
-static inline uint32_t stagetimer_hash_(const char *text, size_t length, uint64_t seed) {
-    const uint64_t odd = 0x9E3779B97F4A7C15U;
-    uint64_t tail = 0;
-    for (; length >= 8; text += 8, length -= 8) {
-        uint64_t word;
-        memcpy(&word, text, 8);
-        seed = (seed ^ word) * odd;
-        seed ^= seed >> 32;
+/* The first bound that the value does not exceed, or their count. */
+static inline size_t stagetimer_bound_of_(const stagetimer_bounds_ *bounds, double value) {
+    size_t bound = 0;
+    while (bound < bounds->count && value > bounds->items[bound]) {
+        bound++;
     }
-    while (length--) {
-        tail = tail << 8 | (unsigned char)text[length];
-    }
-    seed = (seed ^ tail) * odd;
-    return (uint32_t)((seed ^ seed >> 32) * odd >> 32);
+    return bound;
 }
 
-/* Finds a name, or with `add` adds it. `op` is given for shapes only. NULL if it is missing, or without
- * memory. */
-STAGETIMER_NOINLINE_ const stagetimer_name_ *stagetimer_intern_(stagetimer_names_ *table, const char *text,
-                                                                size_t length, stagetimer_kind_ kind,
-                                                                const stagetimer_name_ *op, bool add) {
-    const uint32_t hash = stagetimer_hash_(text, length, op ? op->hash : (uint32_t)kind);
-    stagetimer_name_ **bucket = &table->buckets[hash % STAGETIMER_NAME_BUCKETS_];
-    for (;;) {
-        stagetimer_name_ *first = STAGETIMER_LOAD_(*bucket);
-        for (const stagetimer_name_ *name = first; name; name = name->next) {
-            if (name->hash == hash && name->length == length && name->kind == kind &&
-                (!op || name->plain == op) && !memcmp(name->text, text, length)) {
-                return name;
+/* Buckets are numbered by a double's own exponent and first six bits, from 2^-64 up to 2^64. Whatever is
+ * nearer to zero is in the middle one, and negative numbers mirror the rest. */
+enum { STAGETIMER_LOWEST_BITS_ = (1023 - 64) * 64, STAGETIMER_ZERO_BUCKET_ = 128 * 64 };
+
+static inline int stagetimer_bucket_of_(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_; /* 11 bits and 6, with no sign */
+    const int distance = STAGETIMER_MIN_(STAGETIMER_MAX_(above, 0), STAGETIMER_ZERO_BUCKET_ - 1);
+    return STAGETIMER_ZERO_BUCKET_ + (value < 0 ? -distance : distance);
+}
+
+static inline double stagetimer_middle_of_(int bucket) {
+    const int distance = abs(bucket - STAGETIMER_ZERO_BUCKET_);
+    const uint64_t bits = distance ? (uint64_t)(2 * (distance + STAGETIMER_LOWEST_BITS_) + 1) << 45 : 0;
+    double middle;
+    memcpy(&middle, &bits, sizeof middle);
+    return bucket < STAGETIMER_ZERO_BUCKET_ ? -middle : middle;
+}
+
+/* Finds or adds a page. NULL without memory. */
+static inline stagetimer_page_ *stagetimer_page_of_(stagetimer_histogram_ *histogram, int number) {
+    stagetimer_page_ **place = &histogram->pages;
+    while (*place && (*place)->number < number) {
+        place = &(*place)->next;
+    }
+    if (*place && (*place)->number == number) {
+        return *place;
+    }
+    stagetimer_page_ *page = (stagetimer_page_ *)calloc(1, sizeof *page);
+    if (page) {
+        page->number = number;
+        page->next = *place;
+        STAGETIMER_STORE_(*place, page);
+    }
+    return page;
+}
+
+static inline void stagetimer_widen_(stagetimer_histogram_ *histogram, uint64_t count, double sum, double min,
+                                     double max) {
+    histogram->min = histogram->count ? STAGETIMER_MIN_(histogram->min, min) : min;
+    histogram->max = histogram->count ? STAGETIMER_MAX_(histogram->max, max) : max;
+    histogram->count += count;
+    histogram->sum += sum;
+}
+
+/* These two return false without memory. This one takes `count` values for their mean. */
+static inline bool stagetimer_add_to_histogram_(stagetimer_histogram_ *histogram, double sum, uint32_t count,
+                                                bool of_sizes) {
+    const double value = count > 1 ? sum / count : sum;
+    const int bucket = stagetimer_bucket_of_(value);
+    stagetimer_page_ *page = stagetimer_page_of_(histogram, (int)((unsigned)bucket / STAGETIMER_PAGE_BUCKETS_));
+    if (!page) {
+        return false;
+    }
+    page->counts[(unsigned)bucket % STAGETIMER_PAGE_BUCKETS_] += count;
+    histogram->within[stagetimer_bound_of_(stagetimer_bounds_of_(of_sizes), value)] += count;
+    stagetimer_widen_(histogram, count, sum, value, value);
+    return true;
+}
+
+STAGETIMER_COLD_ bool stagetimer_add_histogram_(stagetimer_histogram_ *sum,
+                                                const stagetimer_histogram_ *part) {
+    for (const stagetimer_page_ *given = part->pages; given; given = given->next) {
+        stagetimer_page_ *page = stagetimer_page_of_(sum, given->number);
+        if (!page) {
+            return false;
+        }
+        for (size_t i = 0; i < STAGETIMER_PAGE_BUCKETS_; i++) {
+            page->counts[i] += given->counts[i];
+        }
+    }
+    for (size_t bound = 0; bound <= STAGETIMER_BOUNDS_; bound++) {
+        sum->within[bound] += part->within[bound];
+    }
+    if (part->count) {
+        stagetimer_widen_(sum, part->count, part->sum, part->min, part->max);
+    }
+    return true;
+}
+
+static inline void stagetimer_free_histogram_(stagetimer_histogram_ *histogram) {
+    while (histogram->pages) {
+        stagetimer_page_ *page = histogram->pages;
+        histogram->pages = page->next;
+        free(page);
+    }
+}
+
+/* The smallest value that `percent` of the values do not exceed. stagetimer_dump calls it with no lock. */
+STAGETIMER_RACY_ double stagetimer_percentile_(const stagetimer_histogram_ *histogram, unsigned percent) {
+    const uint64_t rank = (histogram->count * percent + 99) / 100;
+    uint64_t seen = 0;
+    for (const stagetimer_page_ *page = STAGETIMER_LOAD_(histogram->pages); page && rank < histogram->count;
+         page = STAGETIMER_LOAD_(page->next)) {
+        for (int i = 0; i < STAGETIMER_PAGE_BUCKETS_; i++) {
+            if ((seen += page->counts[i]) >= rank) {
+                const double middle = stagetimer_middle_of_(page->number * STAGETIMER_PAGE_BUCKETS_ + i);
+                return STAGETIMER_MAX_(STAGETIMER_MIN_(middle, histogram->max), histogram->min);
             }
         }
-        stagetimer_name_ *added = add ? (stagetimer_name_ *)calloc(1, sizeof *added + length + 1) : NULL;
-        if (!added) {
-            return NULL;
-        }
-        added->hash = hash;
-        added->kind = kind;
-        added->text = (const char *)memcpy(added + 1, text, length);
-        added->length = length;
-        added->plain = op ? op : added;
-        added->table = table;
-        added->next = first;
-        if (STAGETIMER_REPLACE_(*bucket, &first, added)) {
-            STAGETIMER_ADD_(table->counts[kind], 1);
-            return added;
-        }
-        free(added); /* another thread changed the bucket, perhaps by adding this very name */
     }
-}
-
-/* For a table that no other thread has seen. */
-STAGETIMER_COLD_ void stagetimer_free_names_(stagetimer_names_ *table) {
-    for (size_t i = 0; i < STAGETIMER_NAME_BUCKETS_; i++) {
-        while (table->buckets[i]) {
-            stagetimer_name_ *name = table->buckets[i];
-            table->buckets[i] = name->next;
-            free(name);
-        }
-    }
-}
-
-/* ==== src/base/tree.h ==== */
-/* A tree of call paths. It knows only names and parents; what is kept for each node is its owner's choice,
- * and lies in a parallel array of items. Nodes are numbered as they are added, so parents come before
- * children. */
-
-enum {
-    STAGETIMER_NO_NODE_, /* "not recorded"; it has an item, which stays zero */
-    STAGETIMER_ROOT_,
-    STAGETIMER_FIRST_NODE_, /* the first that has a name */
-    STAGETIMER_MAX_PATHS_ = 1 << 17
-};
-
-typedef struct {
-    const stagetimer_name_ *name;
-    uint32_t parent;
-    uint32_t next;  /* in its hash bucket */
-    uint32_t depth; /* 0 for the root */
-} stagetimer_node_;
-
-typedef struct {
-    stagetimer_node_ *nodes; /* one allocation holds all three arrays */
-    void *items;
-    uint32_t *buckets; /* twice the capacity */
-    uint32_t count;    /* 0 while it has no memory */
-    uint32_t capacity; /* a power of two */
-    size_t item_size;
-} stagetimer_tree_;
-
-static inline stagetimer_tree_ stagetimer_new_tree_(size_t item_size) {
-    const stagetimer_tree_ tree = {NULL, NULL, NULL, 0, 0, item_size};
-    return tree;
-}
-
-static inline void stagetimer_free_tree_(stagetimer_tree_ *tree) {
-    free(tree->nodes); /* NOLINT(clang-analyzer-unix.Malloc): it misses the next line, so far down */
-    *tree = stagetimer_new_tree_(tree->item_size);
-}
-
-STAGETIMER_ALWAYS_INLINE_ uint32_t *stagetimer_bucket_(const stagetimer_tree_ *tree, uint32_t parent,
-                                                       const stagetimer_name_ *name) {
-    return &tree->buckets[(name->hash + parent * 0x9E3779B1U) & (2 * tree->capacity - 1)];
-}
-
-/* The tree must have memory. */
-STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_find_(const stagetimer_tree_ *tree, uint32_t parent,
-                                                    const stagetimer_name_ *name) {
-    uint32_t at = *stagetimer_bucket_(tree, parent, name);
-    while (STAGETIMER_RARELY_(tree->nodes[at].name != name || tree->nodes[at].parent != parent) && at) {
-        at = tree->nodes[at].next;
-    }
-    return at;
-}
-
-/* Gives `copy`, which may be the tree itself, the same nodes and room for `capacity`. It gets the same items
- * too if they are of its own size, and otherwise zeros. */
-STAGETIMER_COLD_ bool stagetimer_copy_tree_(stagetimer_tree_ *copy, const stagetimer_tree_ *tree,
-                                            uint32_t capacity) {
-    stagetimer_tree_ made = stagetimer_new_tree_(copy->item_size);
-    made.count = STAGETIMER_MAX_(tree->count, (uint32_t)STAGETIMER_FIRST_NODE_);
-    made.capacity = STAGETIMER_MAX_(capacity, 16U);
-    made.nodes = (stagetimer_node_ *)calloc(made.capacity,
-                                            sizeof *made.nodes + made.item_size + 2 * sizeof *made.buckets);
-    if (!made.nodes) {
-        return false;
-    }
-    made.items = made.nodes + made.capacity;
-    made.buckets = (uint32_t *)(void *)((char *)made.items + made.capacity * made.item_size);
-    if (tree->count && tree->item_size == made.item_size) {
-        memcpy(made.items, tree->items, tree->count * made.item_size);
-    }
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
-        uint32_t *bucket = stagetimer_bucket_(&made, tree->nodes[at].parent, tree->nodes[at].name);
-        made.nodes[at] = tree->nodes[at];
-        made.nodes[at].next = *bucket;
-        *bucket = at;
-    }
-    free(copy->nodes);
-    *copy = made;
-    return true;
-}
-
-/* Makes sure that the tree has memory. */
-static inline bool stagetimer_prepare_tree_(stagetimer_tree_ *tree) {
-    return tree->count || stagetimer_copy_tree_(tree, tree, 0);
-}
-
-/* Removes the nodes from `first` on. A tree that has grown large is freed instead. */
-STAGETIMER_NOINLINE_ void stagetimer_clear_tree_(stagetimer_tree_ *tree, uint32_t first) {
-    if (tree->capacity > 4096) {
-        stagetimer_free_tree_(tree);
-    }
-    if (tree->count <= first) {
-        return;
-    }
-    memset((char *)tree->items + first * tree->item_size, 0, (tree->count - first) * tree->item_size);
-    for (uint32_t at = tree->count; at-- > first;) {
-        /* The newest node of a bucket is its first. */
-        *stagetimer_bucket_(tree, tree->nodes[at].parent, tree->nodes[at].name) = tree->nodes[at].next;
-    }
-    tree->count = first;
-}
-
-/* Zeroes every item. A small tree keeps its nodes, since its next use will mostly need the same ones; any
- * other keeps only those before `first`. */
-STAGETIMER_NOINLINE_ void stagetimer_empty_tree_(stagetimer_tree_ *tree, uint32_t first) {
-    if (tree->count > 32) {
-        stagetimer_clear_tree_(tree, first);
-    }
-    if (tree->count) {
-        memset(tree->items, 0, tree->count * tree->item_size);
-    }
-}
-
-/* Fills the next node as a child, with an item of zeros, in a tree that has room for it and does not have it.
- * The caller then counts it. */
-STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_fill_node_(stagetimer_tree_ *tree, uint32_t parent,
-                                                         const stagetimer_name_ *name) {
-    STAGETIMER_CHECK_(tree->count < tree->capacity && parent < tree->count);
-    uint32_t *bucket = stagetimer_bucket_(tree, parent, name);
-    const stagetimer_node_ node = {name, parent, *bucket, tree->nodes[parent].depth + 1};
-    tree->nodes[tree->count] = node;
-    *bucket = tree->count;
-    return tree->count;
-}
-
-/* Finds or adds a child. Returns no node without memory, and under no node. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t parent,
-                                                const stagetimer_name_ *name) {
-    if (!parent || !stagetimer_prepare_tree_(tree)) {
-        return STAGETIMER_NO_NODE_;
-    }
-    const uint32_t at = stagetimer_find_(tree, parent, name);
-    if (at || (tree->count == tree->capacity && !stagetimer_copy_tree_(tree, tree, 2 * tree->capacity))) {
-        return at;
-    }
-    stagetimer_fill_node_(tree, parent, name);
-    return tree->count++;
-}
-
-/* ==== src/base/lock.h ==== */
-/* The one kind of lock. It is a plain word, so a forked child can open one that a lost thread held. */
-
-typedef struct {
-    int holder; /* atomic: 0 while it is free */
-} stagetimer_spinlock_;
-
-/* Lets the thread that we wait for run. Yielding alone would starve one of lower priority. */
-STAGETIMER_COLD_ void stagetimer_back_off_(unsigned attempt) {
-    const int saved_errno = errno;
-    stagetimer_yield_();
-    if (attempt > 64) {
-        stagetimer_sleep_us_(50);
-    }
-    errno = saved_errno;
-}
-
-/* `holder` is not 0, and says who has it where that matters. */
-STAGETIMER_ALWAYS_INLINE_ bool stagetimer_try_lock_(stagetimer_spinlock_ *lock, int holder) {
-    int none = 0;
-    return __atomic_compare_exchange_n(&lock->holder, &none, holder, false, __ATOMIC_ACQUIRE,
-                                       __ATOMIC_RELAXED);
-}
-
-static inline bool stagetimer_is_locked_(const stagetimer_spinlock_ *lock) {
-    return __atomic_load_n(&lock->holder, __ATOMIC_RELAXED) != 0;
-}
-
-/* Tries for about as long as a holder that is running needs. */
-STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
-    for (unsigned attempt = 0; attempt < 2000; attempt++) {
-        if (!stagetimer_is_locked_(lock) && stagetimer_try_lock_(lock, 1)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* A holder that was killed leaves its lock to us. */
-STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {
-    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock) && !stagetimer_others_were_killed_(); attempt++) {
-        stagetimer_back_off_(attempt);
-    }
-}
-
-static inline void stagetimer_lock_(stagetimer_spinlock_ *lock) {
-    if (STAGETIMER_RARELY_(!stagetimer_try_lock_(lock, 1))) {
-        stagetimer_wait_for_lock_(lock);
-    }
-}
-
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_unlock_(stagetimer_spinlock_ *lock) {
-    STAGETIMER_CHECK_(stagetimer_is_locked_(lock));
-    STAGETIMER_STORE_(lock->holder, 0);
-}
-
-/* In a forked child: frees the lock. Returns whether it was held, so that what it guards may be half changed.
- */
-static inline bool stagetimer_break_lock_(stagetimer_spinlock_ *lock) {
-    return stagetimer_is_locked_(lock) && STAGETIMER_EXCHANGE_(lock->holder, 0);
-}
-
-/* ==== src/base/clock.h ==== */
-/* The process's clock. Scopes keep raw ticks, which become nanoseconds later, at the clock's rate.
- *
- * On the CPU's counter, the rate is measured against the monotonic clock again and again, each time over the
- * period since the last. A period that disagrees had a pause in it, such as a suspend, and is thrown away. If
- * several in a row disagree, the counter is given up. */
-
-enum { STAGETIMER_MAX_DISAGREEMENTS_ = 3 };
-
-typedef enum {
-    STAGETIMER_COUNTER_TICKS_,
-    STAGETIMER_MONOTONIC_TICKS_, /* a tick is a nanosecond */
-    STAGETIMER_IMITATED_TICKS_ /* the monotonic clock, at the last rate of the counter that it took over from
-                                */
-} stagetimer_tick_source_;
-
-/* Both clocks at one moment. */
-typedef struct {
-    uint64_t ticks, ns;
-    uint64_t error_ticks;
-} stagetimer_moment_;
-
-typedef struct {
-    int source; /* atomic: a stagetimer_tick_source_ */
-    stagetimer_atomic_double_ ns_per_tick;
-    stagetimer_atomic64_ checked_ticks,
-        period_ticks;           /* atomic: when it was last checked, and how soon again */
-    stagetimer_spinlock_ lock;  /* guards the rest; nobody waits for it */
-    stagetimer_moment_ checked; /* constant once the counter is given up */
-    double tolerance;           /* how far off the rate may be, as a fraction */
-    unsigned disagreements;
-} stagetimer_clock_;
-
-/* Rounds to the nearest, which keeps whole nanoseconds exact at a rate such as a third. */
-static inline uint64_t stagetimer_to_ns_(uint64_t ticks, double ns_per_tick) {
-    return (uint64_t)(int64_t)((double)(int64_t)ticks * ns_per_tick + 0.5);
-}
-
-STAGETIMER_NOINLINE_ uint64_t stagetimer_ticks_without_counter_(const stagetimer_clock_ *clock) {
-    const uint64_t ns = stagetimer_monotonic_ns_();
-    if (STAGETIMER_LOAD_(clock->source) == STAGETIMER_MONOTONIC_TICKS_) {
-        return ns;
-    }
-    return clock->checked.ticks +
-           stagetimer_to_ns_(ns - clock->checked.ns, 1 / stagetimer_load_double_(&clock->ns_per_tick));
-}
-
-static inline bool stagetimer_uses_counter_(const stagetimer_clock_ *clock) {
-    return STAGETIMER_LOAD_(clock->source) == STAGETIMER_COUNTER_TICKS_;
-}
-
-STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_ticks_(const stagetimer_clock_ *clock) {
-    return stagetimer_uses_counter_(clock) ? stagetimer_counter_() : stagetimer_ticks_without_counter_(clock);
-}
-
-/* The tightest of a few tries rules out a preemption between the two clocks. */
-STAGETIMER_COLD_ stagetimer_moment_ stagetimer_read_both_(void) {
-    stagetimer_moment_ best = {0, 0, UINT64_MAX};
-    for (int attempt = 0; attempt < 5; attempt++) {
-        const uint64_t before = stagetimer_counter_();
-        const uint64_t ns = stagetimer_monotonic_ns_();
-        const uint64_t gap = stagetimer_counter_() - before;
-        if (gap <= best.error_ticks) {
-            best.ticks = before + gap / 2;
-            best.ns = ns;
-            best.error_ticks = gap;
-        }
-    }
-    return best;
-}
-
-/* Takes the rate from the period that ends at `now`, unless that disagrees with what is known. */
-STAGETIMER_COLD_ bool stagetimer_measure_rate_(stagetimer_clock_ *clock, stagetimer_moment_ now) {
-    const double ticks = (double)(int64_t)(now.ticks - clock->checked.ticks);
-    const double ns = (double)(int64_t)(now.ns - clock->checked.ns);
-    if (ticks <= 0 || ns <= 0) {
-        return false;
-    }
-    /* A thousandth allows for a time server that slews the monotonic clock. */
-    const double tolerance =
-        0.001 + (double)(int64_t)(now.error_ticks + clock->checked.error_ticks + 2) / ticks;
-    const double change = ns / ticks / stagetimer_load_double_(&clock->ns_per_tick) - 1;
-    if (change > tolerance + clock->tolerance || -change > tolerance + clock->tolerance) {
-        return false;
-    }
-    clock->tolerance = tolerance - 0.001;
-    clock->checked = now;
-    stagetimer_store_double_(&clock->ns_per_tick, ns / ticks);
-    STAGETIMER_STORE_(clock->period_ticks, (uint64_t)(int64_t)STAGETIMER_MIN_(2 * ticks, 1e9 * ticks / ns));
-    return true;
-}
-
-/* Forgets the rate, and measures it to about a thousandth, which takes some tens of microseconds. */
-STAGETIMER_COLD_ void stagetimer_calibrate_(stagetimer_clock_ *clock) {
-    clock->checked = stagetimer_read_both_();
-    clock->tolerance = 1e9;
-    STAGETIMER_STORE_(clock->period_ticks, 1);
-    const uint64_t long_enough = 1000 * (clock->checked.error_ticks + 1);
-    for (int spins = 0; spins < 20000 && stagetimer_counter_() - clock->checked.ticks < long_enough;) {
-        spins++;
-    }
-    stagetimer_measure_rate_(clock, stagetimer_read_both_());
-    STAGETIMER_STORE_(clock->checked_ticks, clock->checked.ticks);
-}
-
-static inline void stagetimer_init_clock_(stagetimer_clock_ *clock, bool allow_counter) {
-    clock->ns_per_tick = 1;
-    clock->source = STAGETIMER_MONOTONIC_TICKS_;
-    clock->period_ticks = UINT64_MAX;
-    if (allow_counter && stagetimer_counter_is_trusted_()) {
-        clock->source = STAGETIMER_COUNTER_TICKS_;
-        stagetimer_calibrate_(clock);
-    }
-}
-
-static inline bool stagetimer_check_is_due_(const stagetimer_clock_ *clock, uint64_t now_ticks) {
-    return now_ticks - STAGETIMER_LOAD_(clock->checked_ticks) >= STAGETIMER_LOAD_(clock->period_ticks);
-}
-
-/* Brings the rate up to date. Returns whether the counter has just been given up. */
-STAGETIMER_COLD_ bool stagetimer_check_clock_(stagetimer_clock_ *clock) {
-    if (!stagetimer_try_lock_(&clock->lock, 1)) {
-        return false;
-    }
-    bool gives_up = false;
-    if (stagetimer_uses_counter_(clock) && stagetimer_check_is_due_(clock, stagetimer_counter_())) {
-        const bool agrees = stagetimer_measure_rate_(clock, stagetimer_read_both_());
-        clock->disagreements = agrees ? 0 : clock->disagreements + 1;
-        gives_up = clock->disagreements == STAGETIMER_MAX_DISAGREEMENTS_;
-        if (!agrees) {
-            stagetimer_calibrate_(clock);
-        }
-        STAGETIMER_STORE_(clock->checked_ticks, clock->checked.ticks);
-    }
-    if (gives_up) {
-        STAGETIMER_STORE_(clock->source, STAGETIMER_IMITATED_TICKS_);
-        STAGETIMER_STORE_(clock->period_ticks, UINT64_MAX);
-    }
-    stagetimer_unlock_(&clock->lock);
-    return gives_up;
-}
-
-/* ==== src/base/env.h ==== */
-/* Settings as people type them: stray spaces, either case, lists with commas. */
-
-typedef struct {
-    const char *at;
-    size_t length;
-} stagetimer_word_;
-
-STAGETIMER_COLD_ stagetimer_word_ stagetimer_trim_(const char *at, size_t length) {
-    while (length && (unsigned char)at[length - 1] <= ' ') {
-        length--;
-    }
-    while (length && (unsigned char)*at <= ' ') {
-        at++;
-        length--;
-    }
-    const stagetimer_word_ word = {at, length};
-    return word;
-}
-
-STAGETIMER_COLD_ stagetimer_word_ stagetimer_read_env_(const char *variable) {
-    const char *value = stagetimer_getenv_(variable);
-    return value ? stagetimer_trim_(value, strlen(value)) : stagetimer_trim_("", 0);
-}
-
-/* A variable's value. Its length is 0 if it is unset or blank. With STAGETIMER_NO_ENVIRONMENT the compiler
- * sees that, and leaves out the code that only a value could lead to. */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_word_ stagetimer_env_(const char *variable) {
-    const stagetimer_word_ unset = {"", 0};
-    return STAGETIMER_READS_ENVIRONMENT_ ? stagetimer_read_env_(variable) : unset;
-}
-
-/* Takes the next item of a comma-separated list, skipping blank ones. Its length is 0 at the end. */
-STAGETIMER_COLD_ stagetimer_word_ stagetimer_next_item_(const char **list) {
-    stagetimer_word_ item = {*list, 0};
-    while (**list && !item.length) {
-        const size_t length = strcspn(*list, ",");
-        item = stagetimer_trim_(*list, length);
-        *list += length + ((*list)[length] == ',');
-    }
-    return item;
-}
-
-/* The word's position among the lower-case, comma-separated `choices`, or -1. */
-STAGETIMER_COLD_ int stagetimer_choice_(stagetimer_word_ word, const char *choices) {
-    for (int position = 0; *choices; position++) {
-        const stagetimer_word_ choice = stagetimer_next_item_(&choices);
-        size_t same = 0;
-        while (same < word.length && same < choice.length && (word.at[same] | 0x20) == choice.at[same]) {
-            same++;
-        }
-        if (same == word.length && same == choice.length) {
-            return position;
-        }
-    }
-    return -1;
-}
-
-/* 0 for off, 1 for on, -1 for neither. */
-static inline int stagetimer_switch_(stagetimer_word_ word) {
-    return stagetimer_choice_(word, "0,1,false,true,off,on,no,yes,n,y") % 2;
-}
-
-static inline bool stagetimer_parse_count_(stagetimer_word_ word, uint64_t *count) {
-    *count = 0;
-    for (size_t i = 0; i < word.length; i++) {
-        if (word.at[i] < '0' || word.at[i] > '9' || *count >= UINT64_MAX / 10) {
-            return false;
-        }
-        *count = *count * 10 + (uint64_t)(word.at[i] - '0');
-    }
-    return word.length > 0;
-}
-
-/* "250ms", "1.5 s", "80us". The unit is required: a bare number could mean any of them. */
-STAGETIMER_COLD_ bool stagetimer_parse_duration_(stagetimer_word_ word, uint64_t *ns) {
-    static const double unit_ns[] = {1, 1e3, 1e6, 1e9, 60e9};
-    double value = 0;
-    double divisor = 0; /* 0 until the decimal point */
-    size_t digits = 0;
-    size_t i = 0;
-    for (; i < word.length; i++) {
-        if (word.at[i] == '.' && divisor < 1) {
-            divisor = 1;
-        } else if (word.at[i] >= '0' && word.at[i] <= '9') {
-            value = value * 10 + (word.at[i] - '0');
-            divisor *= 10;
-            digits++;
-        } else {
-            break;
-        }
-    }
-    const int unit = stagetimer_choice_(stagetimer_trim_(word.at + i, word.length - i), "ns,us,ms,s,min");
-    if (unit < 0 || !digits || digits > 18) {
-        return false;
-    }
-    value = value * unit_ns[unit] / STAGETIMER_MAX_(divisor, 1) + 0.5;
-    *ns = value < 9e18 ? (uint64_t)value : 0;
-    return value < 9e18;
-}
-
-/* Looks for `number` in a list like "0,2-3" or "all". Returns 1 or 0, or -1 if the list is malformed. */
-STAGETIMER_COLD_ int stagetimer_listed_(const char *list, uint64_t number) {
-    int listed = -1;
-    for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
-        const char *dash = (const char *)memchr(item.at, '-', item.length);
-        const size_t head = dash ? (size_t)(dash - item.at) : item.length;
-        const stagetimer_word_ tail = dash ? stagetimer_trim_(dash + 1, item.length - head - 1) : item;
-        uint64_t first = 0;
-        uint64_t last = UINT64_MAX;
-        if (stagetimer_choice_(item, "all") < 0 &&
-            (!stagetimer_parse_count_(stagetimer_trim_(item.at, head), &first) ||
-             !stagetimer_parse_count_(tail, &last) || last < first)) {
-            return -1;
-        }
-        listed = listed > 0 || (first <= number && number <= last);
-    }
-    return listed;
-}
-
-/* Whether `text` matches `pattern`, in which only `*` is special. */
-STAGETIMER_COLD_ bool stagetimer_matches_(stagetimer_word_ pattern, const char *text) {
-    const char *retry_text = NULL;
-    size_t retry_at = 0;
-    size_t at = 0;
-    while (*text || at < pattern.length) {
-        if (at < pattern.length && pattern.at[at] == '*') {
-            retry_at = ++at;
-            retry_text = text;
-        } else if (at < pattern.length && pattern.at[at] == *text) {
-            at++;
-            text++;
-        } else if (retry_text && *retry_text) {
-            at = retry_at;
-            text = ++retry_text;
-        } else {
-            return false;
-        }
-    }
-    return true;
+    return histogram->max;
 }
 
 /* ==== src/base/text.h ==== */
@@ -3448,6 +3078,352 @@ static inline const char *stagetimer_comma_(const stagetimer_text_ *text, uint64
     return text->length > start ? "," : "";
 }
 
+/* ==== src/base/lock.h ==== */
+/* The one kind of lock. It is a plain word, so a forked child can open one that a lost thread held. */
+
+typedef struct {
+    int holder; /* atomic: 0 while it is free */
+} stagetimer_spinlock_;
+
+/* Lets the thread that we wait for run. Yielding alone would starve one of lower priority. */
+STAGETIMER_COLD_ void stagetimer_back_off_(unsigned attempt) {
+    const int saved_errno = errno;
+    stagetimer_yield_();
+    if (attempt > 64) {
+        stagetimer_sleep_us_(50);
+    }
+    errno = saved_errno;
+}
+
+/* `holder` is not 0, and says who has it where that matters. */
+STAGETIMER_ALWAYS_INLINE_ bool stagetimer_try_lock_(stagetimer_spinlock_ *lock, int holder) {
+    int none = 0;
+    return __atomic_compare_exchange_n(&lock->holder, &none, holder, false, __ATOMIC_ACQUIRE,
+                                       __ATOMIC_RELAXED);
+}
+
+static inline bool stagetimer_is_locked_(const stagetimer_spinlock_ *lock) {
+    return __atomic_load_n(&lock->holder, __ATOMIC_RELAXED) != 0;
+}
+
+/* Tries for about as long as a holder that is running needs. */
+STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
+    for (unsigned attempt = 0; attempt < 2000; attempt++) {
+        if (!stagetimer_is_locked_(lock) && stagetimer_try_lock_(lock, 1)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A holder that was killed leaves its lock to us. */
+STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {
+    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock) && !stagetimer_others_were_killed_(); attempt++) {
+        stagetimer_back_off_(attempt);
+    }
+}
+
+static inline void stagetimer_lock_(stagetimer_spinlock_ *lock) {
+    if (STAGETIMER_RARELY_(!stagetimer_try_lock_(lock, 1))) {
+        stagetimer_wait_for_lock_(lock);
+    }
+}
+
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_unlock_(stagetimer_spinlock_ *lock) {
+    STAGETIMER_CHECK_(stagetimer_is_locked_(lock));
+    STAGETIMER_STORE_(lock->holder, 0);
+}
+
+/* In a forked child: frees the lock. Returns whether it was held, so that what it guards may be half changed.
+ */
+static inline bool stagetimer_break_lock_(stagetimer_spinlock_ *lock) {
+    return stagetimer_is_locked_(lock) && STAGETIMER_EXCHANGE_(lock->holder, 0);
+}
+
+/* ==== src/base/clock.h ==== */
+/* The process's clock. Scopes keep raw ticks, which become nanoseconds later, at the clock's rate.
+ *
+ * On the CPU's counter, the rate is measured against the monotonic clock again and again, each time over the
+ * period since the last. A period that disagrees had a pause in it, such as a suspend, and is thrown away. If
+ * several in a row disagree, the counter is given up. */
+
+enum { STAGETIMER_MAX_DISAGREEMENTS_ = 3 };
+
+typedef enum {
+    STAGETIMER_COUNTER_TICKS_,
+    STAGETIMER_MONOTONIC_TICKS_, /* a tick is a nanosecond */
+    STAGETIMER_IMITATED_TICKS_ /* the monotonic clock, at the last rate of the counter that it took over from
+                                */
+} stagetimer_tick_source_;
+
+/* Both clocks at one moment. */
+typedef struct {
+    uint64_t ticks, ns;
+    uint64_t error_ticks;
+} stagetimer_moment_;
+
+typedef struct {
+    int source; /* atomic: a stagetimer_tick_source_ */
+    stagetimer_atomic_double_ ns_per_tick;
+    stagetimer_atomic64_ checked_ticks,
+        period_ticks;           /* atomic: when it was last checked, and how soon again */
+    stagetimer_spinlock_ lock;  /* guards the rest; nobody waits for it */
+    stagetimer_moment_ checked; /* constant once the counter is given up */
+    double tolerance;           /* how far off the rate may be, as a fraction */
+    unsigned disagreements;
+} stagetimer_clock_;
+
+/* Rounds to the nearest, which keeps whole nanoseconds exact at a rate such as a third. */
+static inline uint64_t stagetimer_to_ns_(uint64_t ticks, double ns_per_tick) {
+    return (uint64_t)(int64_t)((double)(int64_t)ticks * ns_per_tick + 0.5);
+}
+
+STAGETIMER_NOINLINE_ uint64_t stagetimer_ticks_without_counter_(const stagetimer_clock_ *clock) {
+    const uint64_t ns = stagetimer_monotonic_ns_();
+    if (STAGETIMER_LOAD_(clock->source) == STAGETIMER_MONOTONIC_TICKS_) {
+        return ns;
+    }
+    return clock->checked.ticks +
+           stagetimer_to_ns_(ns - clock->checked.ns, 1 / stagetimer_load_double_(&clock->ns_per_tick));
+}
+
+static inline bool stagetimer_uses_counter_(const stagetimer_clock_ *clock) {
+    return STAGETIMER_LOAD_(clock->source) == STAGETIMER_COUNTER_TICKS_;
+}
+
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_ticks_(const stagetimer_clock_ *clock) {
+    return stagetimer_uses_counter_(clock) ? stagetimer_counter_() : stagetimer_ticks_without_counter_(clock);
+}
+
+/* The tightest of a few tries rules out a preemption between the two clocks. */
+STAGETIMER_COLD_ stagetimer_moment_ stagetimer_read_both_(void) {
+    stagetimer_moment_ best = {0, 0, UINT64_MAX};
+    for (int attempt = 0; attempt < 5; attempt++) {
+        const uint64_t before = stagetimer_counter_();
+        const uint64_t ns = stagetimer_monotonic_ns_();
+        const uint64_t gap = stagetimer_counter_() - before;
+        if (gap <= best.error_ticks) {
+            best.ticks = before + gap / 2;
+            best.ns = ns;
+            best.error_ticks = gap;
+        }
+    }
+    return best;
+}
+
+/* Takes the rate from the period that ends at `now`, unless that disagrees with what is known. */
+STAGETIMER_COLD_ bool stagetimer_measure_rate_(stagetimer_clock_ *clock, stagetimer_moment_ now) {
+    const double ticks = (double)(int64_t)(now.ticks - clock->checked.ticks);
+    const double ns = (double)(int64_t)(now.ns - clock->checked.ns);
+    if (ticks <= 0 || ns <= 0) {
+        return false;
+    }
+    /* A thousandth allows for a time server that slews the monotonic clock. */
+    const double tolerance =
+        0.001 + (double)(int64_t)(now.error_ticks + clock->checked.error_ticks + 2) / ticks;
+    const double change = ns / ticks / stagetimer_load_double_(&clock->ns_per_tick) - 1;
+    if (change > tolerance + clock->tolerance || -change > tolerance + clock->tolerance) {
+        return false;
+    }
+    clock->tolerance = tolerance - 0.001;
+    clock->checked = now;
+    stagetimer_store_double_(&clock->ns_per_tick, ns / ticks);
+    STAGETIMER_STORE_(clock->period_ticks, (uint64_t)(int64_t)STAGETIMER_MIN_(2 * ticks, 1e9 * ticks / ns));
+    return true;
+}
+
+/* Forgets the rate, and measures it to about a thousandth, which takes some tens of microseconds. */
+STAGETIMER_COLD_ void stagetimer_calibrate_(stagetimer_clock_ *clock) {
+    clock->checked = stagetimer_read_both_();
+    clock->tolerance = 1e9;
+    STAGETIMER_STORE_(clock->period_ticks, 1);
+    const uint64_t long_enough = 1000 * (clock->checked.error_ticks + 1);
+    for (int spins = 0; spins < 20000 && stagetimer_counter_() - clock->checked.ticks < long_enough;) {
+        spins++;
+    }
+    stagetimer_measure_rate_(clock, stagetimer_read_both_());
+    STAGETIMER_STORE_(clock->checked_ticks, clock->checked.ticks);
+}
+
+static inline void stagetimer_init_clock_(stagetimer_clock_ *clock, bool allow_counter) {
+    clock->ns_per_tick = 1;
+    clock->source = STAGETIMER_MONOTONIC_TICKS_;
+    clock->period_ticks = UINT64_MAX;
+    if (allow_counter && stagetimer_counter_is_trusted_()) {
+        clock->source = STAGETIMER_COUNTER_TICKS_;
+        stagetimer_calibrate_(clock);
+    }
+}
+
+static inline bool stagetimer_check_is_due_(const stagetimer_clock_ *clock, uint64_t now_ticks) {
+    return now_ticks - STAGETIMER_LOAD_(clock->checked_ticks) >= STAGETIMER_LOAD_(clock->period_ticks);
+}
+
+/* Brings the rate up to date. Returns whether the counter has just been given up. */
+STAGETIMER_COLD_ bool stagetimer_check_clock_(stagetimer_clock_ *clock) {
+    if (!stagetimer_try_lock_(&clock->lock, 1)) {
+        return false;
+    }
+    bool gives_up = false;
+    if (stagetimer_uses_counter_(clock) && stagetimer_check_is_due_(clock, stagetimer_counter_())) {
+        const bool agrees = stagetimer_measure_rate_(clock, stagetimer_read_both_());
+        clock->disagreements = agrees ? 0 : clock->disagreements + 1;
+        gives_up = clock->disagreements == STAGETIMER_MAX_DISAGREEMENTS_;
+        if (!agrees) {
+            stagetimer_calibrate_(clock);
+        }
+        STAGETIMER_STORE_(clock->checked_ticks, clock->checked.ticks);
+    }
+    if (gives_up) {
+        STAGETIMER_STORE_(clock->source, STAGETIMER_IMITATED_TICKS_);
+        STAGETIMER_STORE_(clock->period_ticks, UINT64_MAX);
+    }
+    stagetimer_unlock_(&clock->lock);
+    return gives_up;
+}
+
+/* ==== src/base/env.h ==== */
+/* Settings as people type them: stray spaces, either case, lists with commas. */
+
+typedef struct {
+    const char *at;
+    size_t length;
+} stagetimer_word_;
+
+STAGETIMER_COLD_ stagetimer_word_ stagetimer_trim_(const char *at, size_t length) {
+    while (length && (unsigned char)at[length - 1] <= ' ') {
+        length--;
+    }
+    while (length && (unsigned char)*at <= ' ') {
+        at++;
+        length--;
+    }
+    const stagetimer_word_ word = {at, length};
+    return word;
+}
+
+STAGETIMER_COLD_ stagetimer_word_ stagetimer_read_env_(const char *variable) {
+    const char *value = stagetimer_getenv_(variable);
+    return value ? stagetimer_trim_(value, strlen(value)) : stagetimer_trim_("", 0);
+}
+
+/* A variable's value. Its length is 0 if it is unset or blank. With STAGETIMER_NO_ENVIRONMENT the compiler
+ * sees that, and leaves out the code that only a value could lead to. */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_word_ stagetimer_env_(const char *variable) {
+    const stagetimer_word_ unset = {"", 0};
+    return STAGETIMER_READS_ENVIRONMENT_ ? stagetimer_read_env_(variable) : unset;
+}
+
+/* Takes the next item of a comma-separated list, skipping blank ones. Its length is 0 at the end. */
+STAGETIMER_COLD_ stagetimer_word_ stagetimer_next_item_(const char **list) {
+    stagetimer_word_ item = {*list, 0};
+    while (**list && !item.length) {
+        const size_t length = strcspn(*list, ",");
+        item = stagetimer_trim_(*list, length);
+        *list += length + ((*list)[length] == ',');
+    }
+    return item;
+}
+
+/* The word's position among the lower-case, comma-separated `choices`, or -1. */
+STAGETIMER_COLD_ int stagetimer_choice_(stagetimer_word_ word, const char *choices) {
+    for (int position = 0; *choices; position++) {
+        const stagetimer_word_ choice = stagetimer_next_item_(&choices);
+        size_t same = 0;
+        while (same < word.length && same < choice.length && (word.at[same] | 0x20) == choice.at[same]) {
+            same++;
+        }
+        if (same == word.length && same == choice.length) {
+            return position;
+        }
+    }
+    return -1;
+}
+
+/* 0 for off, 1 for on, -1 for neither. */
+static inline int stagetimer_switch_(stagetimer_word_ word) {
+    return stagetimer_choice_(word, "0,1,false,true,off,on,no,yes,n,y") % 2;
+}
+
+static inline bool stagetimer_parse_count_(stagetimer_word_ word, uint64_t *count) {
+    *count = 0;
+    for (size_t i = 0; i < word.length; i++) {
+        if (word.at[i] < '0' || word.at[i] > '9' || *count >= UINT64_MAX / 10) {
+            return false;
+        }
+        *count = *count * 10 + (uint64_t)(word.at[i] - '0');
+    }
+    return word.length > 0;
+}
+
+/* "250ms", "1.5 s", "80us". The unit is required: a bare number could mean any of them. */
+STAGETIMER_COLD_ bool stagetimer_parse_duration_(stagetimer_word_ word, uint64_t *ns) {
+    static const double unit_ns[] = {1, 1e3, 1e6, 1e9, 60e9};
+    double value = 0;
+    double divisor = 0; /* 0 until the decimal point */
+    size_t digits = 0;
+    size_t i = 0;
+    for (; i < word.length; i++) {
+        if (word.at[i] == '.' && divisor < 1) {
+            divisor = 1;
+        } else if (word.at[i] >= '0' && word.at[i] <= '9') {
+            value = value * 10 + (word.at[i] - '0');
+            divisor *= 10;
+            digits++;
+        } else {
+            break;
+        }
+    }
+    const int unit = stagetimer_choice_(stagetimer_trim_(word.at + i, word.length - i), "ns,us,ms,s,min");
+    if (unit < 0 || !digits || digits > 18) {
+        return false;
+    }
+    value = value * unit_ns[unit] / STAGETIMER_MAX_(divisor, 1) + 0.5;
+    *ns = value < 9e18 ? (uint64_t)value : 0;
+    return value < 9e18;
+}
+
+/* Looks for `number` in a list like "0,2-3" or "all". Returns 1 or 0, or -1 if the list is malformed. */
+STAGETIMER_COLD_ int stagetimer_listed_(const char *list, uint64_t number) {
+    int listed = -1;
+    for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
+        const char *dash = (const char *)memchr(item.at, '-', item.length);
+        const size_t head = dash ? (size_t)(dash - item.at) : item.length;
+        const stagetimer_word_ tail = dash ? stagetimer_trim_(dash + 1, item.length - head - 1) : item;
+        uint64_t first = 0;
+        uint64_t last = UINT64_MAX;
+        if (stagetimer_choice_(item, "all") < 0 &&
+            (!stagetimer_parse_count_(stagetimer_trim_(item.at, head), &first) ||
+             !stagetimer_parse_count_(tail, &last) || last < first)) {
+            return -1;
+        }
+        listed = listed > 0 || (first <= number && number <= last);
+    }
+    return listed;
+}
+
+/* Whether `text` matches `pattern`, in which only `*` is special. */
+STAGETIMER_COLD_ bool stagetimer_matches_(stagetimer_word_ pattern, const char *text) {
+    const char *retry_text = NULL;
+    size_t retry_at = 0;
+    size_t at = 0;
+    while (*text || at < pattern.length) {
+        if (at < pattern.length && pattern.at[at] == '*') {
+            retry_at = ++at;
+            retry_text = text;
+        } else if (at < pattern.length && pattern.at[at] == *text) {
+            at++;
+            text++;
+        } else if (retry_text && *retry_text) {
+            at = retry_at;
+            text = ++retry_text;
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* ==== src/base/file.h ==== */
 /* Output files. Each is written under a temporary name, read back, and only then given its own, so it
  * appears complete or not at all. Functions return 0 or an errno. */
@@ -3780,31 +3756,324 @@ STAGETIMER_COLD_ void stagetimer_repair_list_(stagetimer_list_ *list) {
     }
 }
 
+/* ==== src/base/names.h ==== */
+/* Names, each stored once, so that they compare by address. A name is a copy and is never removed, so it
+ * outlives the plugin or the buffer that it came from. Neither finding nor adding one takes a lock. */
+
+enum { STAGETIMER_NAME_SIZE_ = 256, STAGETIMER_NAME_BUCKETS_ = 1 << 15 };
+
+typedef struct stagetimer_name_ {
+    uint32_t hash;
+    stagetimer_kind_ kind;
+    const char *text;
+    size_t length;
+    const struct stagetimer_name_ *plain; /* for an op's shapes, the op; otherwise the name itself */
+    const struct stagetimer_names_ *table;
+    struct stagetimer_name_ *next;
+} stagetimer_name_;
+
+/* All zeros is an empty table. */
+typedef struct stagetimer_names_ {
+    size_t counts[STAGETIMER_KINDS_]; /* atomic */
+    stagetimer_name_ *buckets[STAGETIMER_NAME_BUCKETS_];
+} stagetimer_names_;
+
+static inline bool stagetimer_is_value_(const stagetimer_name_ *name) {
+    return name->kind >= STAGETIMER_COUNT_VALUE_ && name->kind <= STAGETIMER_MEASURE_VALUE_;
+}
+
+static inline uint32_t stagetimer_hash_(const char *text, size_t length, uint64_t seed) {
+    const uint64_t odd = 0x9E3779B97F4A7C15U;
+    uint64_t tail = 0;
+    for (; length >= 8; text += 8, length -= 8) {
+        uint64_t word;
+        memcpy(&word, text, 8);
+        seed = (seed ^ word) * odd;
+        seed ^= seed >> 32;
+    }
+    while (length--) {
+        tail = tail << 8 | (unsigned char)text[length];
+    }
+    seed = (seed ^ tail) * odd;
+    return (uint32_t)((seed ^ seed >> 32) * odd >> 32);
+}
+
+/* Finds a name, or with `add` adds it. `op` is given for shapes only. NULL if it is missing, or without
+ * memory. */
+STAGETIMER_NOINLINE_ const stagetimer_name_ *stagetimer_intern_(stagetimer_names_ *table, const char *text,
+                                                                size_t length, stagetimer_kind_ kind,
+                                                                const stagetimer_name_ *op, bool add) {
+    const uint32_t hash = stagetimer_hash_(text, length, op ? op->hash : (uint32_t)kind);
+    stagetimer_name_ **bucket = &table->buckets[hash % STAGETIMER_NAME_BUCKETS_];
+    for (;;) {
+        stagetimer_name_ *first = STAGETIMER_LOAD_(*bucket);
+        for (const stagetimer_name_ *name = first; name; name = name->next) {
+            if (name->hash == hash && name->length == length && name->kind == kind &&
+                (!op || name->plain == op) && !memcmp(name->text, text, length)) {
+                return name;
+            }
+        }
+        stagetimer_name_ *added = add ? (stagetimer_name_ *)calloc(1, sizeof *added + length + 1) : NULL;
+        if (!added) {
+            return NULL;
+        }
+        added->hash = hash;
+        added->kind = kind;
+        added->text = (const char *)memcpy(added + 1, text, length);
+        added->length = length;
+        added->plain = op ? op : added;
+        added->table = table;
+        added->next = first;
+        if (STAGETIMER_REPLACE_(*bucket, &first, added)) {
+            STAGETIMER_ADD_(table->counts[kind], 1);
+            return added;
+        }
+        free(added); /* another thread changed the bucket, perhaps by adding this very name */
+    }
+}
+
+/* For a table that no other thread has seen. */
+STAGETIMER_COLD_ void stagetimer_free_names_(stagetimer_names_ *table) {
+    for (size_t i = 0; i < STAGETIMER_NAME_BUCKETS_; i++) {
+        while (table->buckets[i]) {
+            stagetimer_name_ *name = table->buckets[i];
+            table->buckets[i] = name->next;
+            free(name);
+        }
+    }
+}
+
+/* ==== src/base/tree.h ==== */
+/* A tree of call paths. It knows only names and parents; what is kept for each node is its owner's choice,
+ * and lies in a parallel array of items. Nodes are numbered as they are added, so parents come before
+ * children. */
+
+enum {
+    STAGETIMER_NO_NODE_, /* "not recorded"; it has an item, which stays zero */
+    STAGETIMER_ROOT_,
+    STAGETIMER_FIRST_NODE_, /* the first that has a name */
+    STAGETIMER_MAX_PATHS_ = 1 << 17
+};
+
+typedef struct {
+    const stagetimer_name_ *name;
+    uint32_t parent;
+    uint32_t next;  /* in its hash bucket */
+    uint32_t depth; /* 0 for the root */
+} stagetimer_node_;
+
+typedef struct {
+    stagetimer_node_ *nodes; /* one allocation holds all three arrays */
+    void *items;
+    uint32_t *buckets; /* twice the capacity */
+    uint32_t count;    /* 0 while it has no memory */
+    uint32_t capacity; /* a power of two */
+    size_t item_size;
+} stagetimer_tree_;
+
+static inline stagetimer_tree_ stagetimer_new_tree_(size_t item_size) {
+    const stagetimer_tree_ tree = {NULL, NULL, NULL, 0, 0, item_size};
+    return tree;
+}
+
+static inline void stagetimer_free_tree_(stagetimer_tree_ *tree) {
+    free(tree->nodes); /* NOLINT(clang-analyzer-unix.Malloc): it misses the next line, so far down */
+    *tree = stagetimer_new_tree_(tree->item_size);
+}
+
+STAGETIMER_ALWAYS_INLINE_ uint32_t *stagetimer_bucket_(const stagetimer_tree_ *tree, uint32_t parent,
+                                                       const stagetimer_name_ *name) {
+    return &tree->buckets[(name->hash + parent * 0x9E3779B1U) & (2 * tree->capacity - 1)];
+}
+
+/* The tree must have memory. */
+STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_find_(const stagetimer_tree_ *tree, uint32_t parent,
+                                                    const stagetimer_name_ *name) {
+    uint32_t at = *stagetimer_bucket_(tree, parent, name);
+    while (STAGETIMER_RARELY_(tree->nodes[at].name != name || tree->nodes[at].parent != parent) && at) {
+        at = tree->nodes[at].next;
+    }
+    return at;
+}
+
+/* Gives `copy`, which may be the tree itself, the same nodes and room for `capacity`. It gets the same items
+ * too if they are of its own size, and otherwise zeros. */
+STAGETIMER_COLD_ bool stagetimer_copy_tree_(stagetimer_tree_ *copy, const stagetimer_tree_ *tree,
+                                            uint32_t capacity) {
+    stagetimer_tree_ made = stagetimer_new_tree_(copy->item_size);
+    made.count = STAGETIMER_MAX_(tree->count, (uint32_t)STAGETIMER_FIRST_NODE_);
+    made.capacity = STAGETIMER_MAX_(capacity, 16U);
+    made.nodes = (stagetimer_node_ *)calloc(made.capacity,
+                                            sizeof *made.nodes + made.item_size + 2 * sizeof *made.buckets);
+    if (!made.nodes) {
+        return false;
+    }
+    made.items = made.nodes + made.capacity;
+    made.buckets = (uint32_t *)(void *)((char *)made.items + made.capacity * made.item_size);
+    if (tree->count && tree->item_size == made.item_size) {
+        memcpy(made.items, tree->items, tree->count * made.item_size);
+    }
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+        uint32_t *bucket = stagetimer_bucket_(&made, tree->nodes[at].parent, tree->nodes[at].name);
+        made.nodes[at] = tree->nodes[at];
+        made.nodes[at].next = *bucket;
+        *bucket = at;
+    }
+    free(copy->nodes);
+    *copy = made;
+    return true;
+}
+
+/* A child in a tree that may be empty, or no node. */
+STAGETIMER_NOINLINE_ uint32_t stagetimer_look_up_(const stagetimer_tree_ *tree, uint32_t parent,
+                                                  const stagetimer_name_ *name) {
+    return tree->count && parent && name ? stagetimer_find_(tree, parent, name) : 0;
+}
+
+/* Finds or adds a child. Returns no node without memory, and under no node. */
+STAGETIMER_NOINLINE_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t parent,
+                                                const stagetimer_name_ *name) {
+    if (!parent || (!tree->count && !stagetimer_copy_tree_(tree, tree, 0))) {
+        return STAGETIMER_NO_NODE_;
+    }
+    const uint32_t at = stagetimer_find_(tree, parent, name);
+    if (at || (tree->count == tree->capacity && !stagetimer_copy_tree_(tree, tree, 2 * tree->capacity))) {
+        return at;
+    }
+    uint32_t *bucket = stagetimer_bucket_(tree, parent, name);
+    const stagetimer_node_ node = {name, parent, *bucket, tree->nodes[parent].depth + 1};
+    tree->nodes[tree->count] = node;
+    *bucket = tree->count;
+    return tree->count++;
+}
+
+/* ==== src/core/path.h ==== */
+/* Call paths, each stored once for the whole process, so that they compare by address. Like a name, a path
+ * never changes and is never removed, and neither finding nor adding one takes a lock. */
+
+enum { STAGETIMER_PATH_BUCKETS_ = 1 << 14 };
+
+typedef struct stagetimer_path_ {
+    const stagetimer_name_ *name;
+    const struct stagetimer_path_ *parent; /* NULL for the root */
+    const struct stagetimer_path_ *plain;  /* the same path without any op's shapes */
+    uint32_t number;                       /* in trace events; higher than its parent's */
+    uint32_t depth;                        /* 0 for the root */
+    uint32_t namesake_depth;               /* of the nearest path around it that has the same name, or 0 */
+    struct stagetimer_path_ *next;         /* in its bucket */
+} stagetimer_path_;
+
+typedef struct {
+    stagetimer_path_ root;
+    uint32_t count; /* atomic: the next path's number */
+    stagetimer_path_ *buckets[STAGETIMER_PATH_BUCKETS_];
+} stagetimer_paths_;
+
+static inline void stagetimer_init_paths_(stagetimer_paths_ *paths, const stagetimer_name_ *root_name) {
+    paths->root.name = root_name;
+    paths->root.plain = &paths->root;
+    paths->root.number = STAGETIMER_ROOT_;
+    paths->count = STAGETIMER_FIRST_NODE_;
+}
+
+STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_path_hash_(const stagetimer_path_ *parent,
+                                                         const stagetimer_name_ *name) {
+    return name->hash + parent->number * 0x9E3779B1U;
+}
+
+/* Finds a path, or with `add` adds it. NULL if it is missing, or without memory. */
+STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_intern_path_(stagetimer_paths_ *paths,
+                                                                 const stagetimer_path_ *parent,
+                                                                 const stagetimer_name_ *name, bool add) {
+    stagetimer_path_ **bucket = &paths->buckets[stagetimer_path_hash_(parent, name) % STAGETIMER_PATH_BUCKETS_];
+    for (;;) {
+        stagetimer_path_ *first = STAGETIMER_LOAD_(*bucket);
+        for (const stagetimer_path_ *path = first; path; path = path->next) {
+            if (path->name == name && path->parent == parent) {
+                return path;
+            }
+        }
+        stagetimer_path_ *added = add ? (stagetimer_path_ *)calloc(1, sizeof *added) : NULL;
+        if (!added) {
+            return NULL;
+        }
+        const stagetimer_path_ *namesake = parent;
+        while (namesake->parent && namesake->name != name) {
+            namesake = namesake->parent;
+        }
+        added->name = name;
+        added->parent = parent;
+        added->plain = name->plain == name && parent->plain == parent
+                           ? added
+                           : stagetimer_intern_path_(paths, parent->plain, name->plain, true);
+        added->number = STAGETIMER_ADD_(paths->count, 1) - 1;
+        added->depth = parent->depth + 1;
+        added->namesake_depth = namesake->depth;
+        added->next = first;
+        if (added->plain && STAGETIMER_REPLACE_(*bucket, &first, added)) {
+            return added;
+        }
+        add = added->plain != NULL;
+        free(added); /* another thread changed the bucket, perhaps by adding this very path */
+    }
+}
+
+/* Makes `tree` hold every path, each at its own number and with an item of zeros. A number that no path has
+ * gets the root's name. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_copy_paths_(stagetimer_tree_ *tree, const stagetimer_paths_ *paths) {
+    const uint32_t count = STAGETIMER_LOAD_(paths->count);
+    const stagetimer_node_ unused = {paths->root.name, STAGETIMER_ROOT_, 0, 1};
+    uint32_t capacity = 16;
+    while (capacity < count) {
+        capacity *= 2;
+    }
+    if (!stagetimer_copy_tree_(tree, tree, capacity)) {
+        return false;
+    }
+    for (; tree->count < count; tree->count++) {
+        tree->nodes[tree->count] = unused;
+    }
+    for (size_t i = 0; i < STAGETIMER_PATH_BUCKETS_; i++) {
+        for (const stagetimer_path_ *path = STAGETIMER_LOAD_(paths->buckets[i]); path; path = path->next) {
+            const stagetimer_node_ node = {path->name, path->parent->number, 0, path->depth};
+            if (path->number < count) {
+                tree->nodes[path->number] = node;
+            }
+        }
+    }
+    return true;
+}
+
 /* ==== src/core/types.h ==== */
-/* The core's concepts. Each struct is defined in the module that owns it, and only that module writes it.
+/* The core's concepts. Each struct is defined in the module that owns it.
  *
- *   process      what all files of the program share: names, the clock, the lists of threads and pipelines
+ *   process      what all files of the program share: names, paths, the clock, threads, tasks and pipelines
+ *   path         a name under a parent path. It is interned once, and serves tasks, requests and traces alike
+ *   task         a stack of frames. Each thread has one of its own, and may switch to others
+ *   frame        an open scope, or a FORWARD or USE that decides what the scopes above it are charged to
+ *   binding      the totals of the scopes above one FORWARD or USE. It is reused from request to request
+ *   slot         a binding's running totals for one path, in ticks. It lasts as long as the binding's memory
+ *   flush        moving what the slots have gathered to the pipeline's totals and to each request that pays
+ *   record       what one flush of a batch gathered. It never changes, and the batch's members share it
+ *   accumulator  something that scopes are charged to: a request, a batch, or the unattributed time
+ *   link         joins a binding or a span to one accumulator
  *   pipeline     a timer that the program created, or the default one; it has settings and starts requests
  *   shard        a pipeline's part for one thread, which lets threads start and finish requests side by side
- *   accumulator  something that scopes are charged to: a request, a batch, or the unattributed time
- *   thread       one thread's record: a stack of frames and a buffer of trace events
- *   frame        an open scope, or a binding (FORWARD, USE) that sends the scopes above it to a lane
- *   lane         the totals of one binding, in ticks. Its thread writes them without waiting for any other
- *   link         joins a lane to each accumulator that it will be merged into
  *   engine       the code for devices, the summary and profiles, which the core calls by pointer
  *
  * Locks are taken in this order, and no hook of the program's runs under any of them:
  *
- *   process, accumulator, thread, then one of: shard (and under it summary), pipeline, device queue, profiles
+ *   process, task, accumulator, then one of: shard (and under it summary), pipeline, device queue, profiles
  *
  * A function whose name ends in `_locked_` needs the lock that its comment or its first check names. */
 
 /* Files share these structs by weak symbols. A change to any of them needs a new number here and in those
  * symbols' names, so that a file built with another header keeps apart. */
-enum { STAGETIMER_LAYOUT_ = 0x57a6e002 };
+enum { STAGETIMER_LAYOUT_ = 0x57a6e003 };
 
 typedef struct stagetimer_process_ stagetimer_process_;
 typedef struct stagetimer_pipeline_ stagetimer_pipeline_;
+typedef struct stagetimer_settings_ stagetimer_settings_;
 typedef struct stagetimer_shard_ stagetimer_shard_;
 typedef struct stagetimer_accumulator_ stagetimer_accumulator_;
 typedef struct stagetimer_request_ stagetimer_request_;
@@ -3812,91 +4081,111 @@ typedef struct stagetimer_batch_ stagetimer_batch_;
 typedef struct stagetimer_open_span_ stagetimer_open_span_;
 typedef struct stagetimer_thread_ stagetimer_thread_;
 typedef struct stagetimer_frame_ stagetimer_frame_;
-typedef struct stagetimer_lane_ stagetimer_lane_;
+typedef struct stagetimer_slot_ stagetimer_slot_;
+typedef struct stagetimer_binding_ stagetimer_binding_;
 typedef struct stagetimer_engine_ stagetimer_engine_;
 
 /* ==== src/core/engine.h ==== */
-/* What the core calls in the layers above it. It goes by pointer so that a file that only opens scopes does
- * not contain them. Every file that names or creates a timer offers its own copy, and the first on offer
- * runs. */
+/* What the core calls in the layers above it. It goes by pointer so that a file does not contain the parts
+ * that it cannot use. Every file that names or creates a timer offers its own copies, and of each part the
+ * first on offer runs. */
 
-/* Called for the scopes that have a device. */
+/* What each part does with its share of a pipeline. */
 typedef struct {
+    void (*destroyed)(stagetimer_pipeline_ *pipeline); /* its hooks still run */
+    void (*forked)(stagetimer_pipeline_ *pipeline);    /* in the child */
+} stagetimer_lifetime_calls_;
+
+typedef struct {
+    stagetimer_lifetime_calls_ lifetime;
+    /* Under the request's lock, as it finishes. */
+    void (*request_ended_locked)(stagetimer_request_ *request);
+    /* Under the shard's lock: moves its observations into the summary. */
+    void (*summarize_locked)(stagetimer_shard_ *shard);
+} stagetimer_report_calls_;
+
+typedef struct {
+    stagetimer_lifetime_calls_ lifetime;
+    /* For a scope that has a device. */
     void (*begin)(stagetimer_frame_ *frame);
     void (*end)(stagetimer_frame_ *frame);
-    /* For a scope that has ended with markers, under its thread's lock; and for one that was given up. */
+    /* For a scope that has ended with markers, under its task's lock; and for one that was given up. */
     void (*queue_locked)(const stagetimer_frame_ *frame);
     void (*discard)(const stagetimer_frame_ *frame);
     /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
      * Returns the ticket of the last that has. */
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
+    /* Gives the runtime back the markers of earlier settings. With `wait`, it first waits for their answers. */
+    void (*settings_changed)(stagetimer_pipeline_ *pipeline, bool wait);
 } stagetimer_device_calls_;
 
-/* Called for stages when measures are on. Some readings belong inside a stage's time, so these two read its
- * clock: `begin` sets the start if it marks the frame as measured, and `end` returns the end. */
+/* Some readings belong inside a stage's time, so `begin` and `end` read its clock: `begin` sets the start if
+ * it marks the frame as measured, and `end` returns the end. */
 typedef struct {
     void (*begin)(stagetimer_frame_ *frame);
     uint64_t (*end)(stagetimer_frame_ *frame);
+    void (*discard)(const stagetimer_frame_ *frame);
+    /* At both ends of a pause, so that the task's open stages are not billed for its CPU time. */
+    void (*skip)(const stagetimer_task *task);
 } stagetimer_measure_calls_;
-
-typedef struct {
-    void (*summarize_locked)(stagetimer_request_ *request); /* under its lock, as it finishes */
-    void (*request_ended)(stagetimer_request_ *request);
-    void (*batch_began)(stagetimer_batch_ *batch);
-} stagetimer_report_calls_;
 
 /* A scope's time on its device, for the trace. */
 typedef struct {
-    uint64_t thread; /* its serial */
-    uint64_t enqueued_ticks,
-        host_ticks;    /* when its first marker was enqueued, and when it began on the host */
-    int64_t at_ns, ns; /* its start on the device's own clock, and its length */
-    uint64_t order;    /* of the scopes' ends */
-    uint32_t path;     /* in the profile; 0 for a marker that only ties the two clocks together */
+    uint64_t thread;         /* the track of its task */
+    uint64_t enqueued_ticks; /* when its first marker was enqueued */
+    uint64_t host_ticks;     /* when it began on the host */
+    int64_t at_ns, ns;       /* its start on the device's own clock, and its length */
+    uint64_t order;          /* of the scopes' ends */
+    uint32_t path;           /* its number; 0 for a marker that only ties the two clocks together */
     uint32_t device;
 } stagetimer_device_time_;
 
 typedef struct {
-    void (*request_began)(stagetimer_request_ *request);
+    stagetimer_lifetime_calls_ lifetime;
     void (*request_ended)(stagetimer_request_ *request);
-    /* Called in a lane that a profile has reached: before an outermost step, and after a step or a watched
-     * scope. */
-    void (*step_begins)(stagetimer_thread_ *thread, int64_t index);
-    void (*scope_ended)(const stagetimer_frame_ *frame);
-    /* Under the thread's lock. `update_tracing` brings its lanes in line with the running profiles, and
-     * returns the flags for its next scope. `flush` takes its events. */
-    unsigned (*update_tracing_locked)(stagetimer_thread_ *thread);
-    void (*flush_locked)(stagetimer_thread_ *thread);
-    uint32_t (*path_locked)(const stagetimer_frame_ *frame);
-    void (*add_device_time_locked)(const stagetimer_lane_ *lane, uint64_t profile,
+    /* In a binding that a profile has reached: before an outermost step, and after a step or a watched scope.
+     */
+    void (*step_begins)(stagetimer_task *task, int64_t index);
+    void (*scope_ended)(stagetimer_frame_ *frame);
+    void (*paused)(const stagetimer_settings_ *settings, uint64_t start_ticks, uint64_t end_ticks);
+    /* Under the task's lock. `update_tracing` brings its bindings in line with the running profiles, and
+     * returns the flags for its next scope. */
+    unsigned (*update_tracing_locked)(stagetimer_task *task);
+    void (*take_events_locked)(stagetimer_task *task);
+    void (*add_device_time_locked)(const stagetimer_binding_ *binding, uint64_t profile,
                                    const stagetimer_device_time_ *time);
     /* Under its accumulator's lock. */
     void (*add_span_locked)(stagetimer_open_span_ *span, uint64_t end_ticks);
 } stagetimer_profile_calls_;
 
-/* For the parts of a pipeline that the layers above own. */
+/* What only a variable can turn on: a profile with no code, and the performance log. */
 typedef struct {
-    void (*destroyed)(stagetimer_pipeline_ *pipeline); /* its hooks still run */
-    void (*freed)(stagetimer_pipeline_ *pipeline);
-    void (*forked)(stagetimer_pipeline_ *pipeline); /* in the child */
-} stagetimer_lifetime_calls_;
+    stagetimer_lifetime_calls_ lifetime;
+    void (*request_began)(stagetimer_request_ *request);
+    void (*request_ended)(stagetimer_request_ *request);
+} stagetimer_variable_calls_;
+
+/* Each is NULL where the part is not on offer. */
+typedef struct {
+    const stagetimer_report_calls_ *report;
+    const stagetimer_device_calls_ *device;
+    const stagetimer_measure_calls_ *measure;
+    const stagetimer_profile_calls_ *profile;
+    const stagetimer_variable_calls_ *variables;
+} stagetimer_parts_;
 
 /* What a file's build switches provide. */
 typedef struct {
     const struct stagetimer_codec_ *trace_codec;
-    stagetimer_device (*default_device)(void); /* or NULL */
-    void (*range)(const char *name);           /* or NULL: opens a vendor's range, or closes it for NULL */
+    stagetimer_device (*default_device)(void);        /* or NULL */
+    void (*range)(const char *name);                  /* or NULL: opens a vendor's range, or closes it for NULL */
     const struct stagetimer_finder_ *(*finder)(void); /* or NULL: of kernels */
 } stagetimer_switches_;
 
+/* One file's offer. It is changed under the process's lock. */
 struct stagetimer_engine_ {
-    stagetimer_device_calls_ device;
-    stagetimer_measure_calls_ measure;
-    stagetimer_report_calls_ report;
-    stagetimer_profile_calls_ profile;
-    stagetimer_lifetime_calls_ lifetime;
+    stagetimer_parts_ parts;
     stagetimer_switches_ switches;
-    /* Under the process's lock: */
     bool names_default; /* so its switches count for the default timer */
     stagetimer_engine_ *next;
 };
@@ -3904,15 +4193,22 @@ struct stagetimer_engine_ {
 /* ==== src/core/process.h ==== */
 /* The state that the whole process shares. A steady request only reads it.
  *
- * Threads learn of changes through two epochs. A thread remembers the epoch at which it last worked out what
- * its scopes must do, and works it out again when that has changed. */
+ * Tasks learn of changes through two epochs. A task remembers the epoch at which it last worked out what its
+ * scopes must do, and works it out again when that epoch has changed. */
 
 enum { STAGETIMER_CACHE_LINE_ = 64 };
 
-/* The names that the library itself gives to scopes. */
+/* The names that the library itself gives. `inner_forward` is for a stage that the program named "forward",
+ * and `beside` is empty, which no user's name is. */
 typedef struct {
-    const stagetimer_name_ *forward, *step, *other, *other_op, *beside;
+    const stagetimer_name_ *forward, *inner_forward, *step, *other, *other_op, *other_count, *beside;
 } stagetimer_own_names_;
+
+/* Memory that is no longer used, but that a stagetimer_dump may still be reading. */
+typedef struct stagetimer_unfreed_ {
+    void *memory;
+    struct stagetimer_unfreed_ *next;
+} stagetimer_unfreed_;
 
 struct stagetimer_process_ {
     /* Constant: */
@@ -3922,47 +4218,56 @@ struct stagetimer_process_ {
     stagetimer_clock_ clock; /* has its own rules */
     /* Atomic, and seldom changed: */
     uintptr_t epoch; /* odd; a timer was switched or configured, or a profile began or stopped recording */
-    stagetimer_engine_ *engine;
-    stagetimer_thread_ *threads;    /* only ever added to */
+    stagetimer_parts_ parts;
+    stagetimer_task *tasks;         /* only ever added to; threads' own are among them */
+    stagetimer_thread_ *threads;    /* likewise */
     stagetimer_thread_ *forwarders; /* likewise: those of them that have ever had a FORWARD */
     stagetimer_atomic64_ profiles_started;
+    void *(*before_writing)(void);
+    void (*after_writing)(void *);
     unsigned suspensions; /* of device calls */
-    unsigned waiters;     /* for a thread that was preempted while it held its lock */
-    unsigned dumps;       /* under way */
+    unsigned waiters;     /* for a thread that was preempted while it held its task's lock */
     unsigned forks_under_way, forks_survived;
     int forking_pid;
-    /* Atomic, and changed as requests come and go, but only while a thread with no binding is opening scopes:
-     */
+    int forked_pid; /* this process's if it is a forked child, and otherwise 0 */
+    /* Atomic, and changed as requests come and go, but only by tasks and by threads with no binding: */
     char before_ambient[STAGETIMER_CACHE_LINE_];
-    uintptr_t ambient_epoch; /* that, or a binding began or ended. Odd while some thread depends on it */
+    uintptr_t ambient_epoch; /* as `epoch`, or a binding began or ended. Odd while some task depends on it */
     unsigned unattributed_visits;
+    unsigned bound_tasks; /* created tasks that are inside a FORWARD or USE */
+    unsigned dumps;       /* readers that follow pointers without a lock */
+    stagetimer_unfreed_ *unfreed;
     char after_ambient[STAGETIMER_CACHE_LINE_];
-    stagetimer_spinlock_ lock; /* guards the rest, and changes to the lists of engines and threads */
+    stagetimer_spinlock_ lock; /* guards the rest, and changes to the lists of threads and tasks */
+    stagetimer_engine_ *engines;
     stagetimer_list_ pipelines;
     stagetimer_thread_ *unused_threads;
+    stagetimer_task *unused_tasks;
     uint64_t threads_started;
     const void *key_owner; /* atomic: the file whose code runs when a thread exits */
     stagetimer_key_ key;
     unsigned rank, world_size;     /* world_size is 0 until the program sets them */
     stagetimer_line_log_ line_log; /* has its own lock */
-    stagetimer_names_ names;       /* needs no lock */
+    /* device/measures.h. The lock guards the list, and the system's mark of the highest memory: */
+    stagetimer_spinlock_ peak_lock;
+    stagetimer_list_ open_readings;
+    uint64_t old_peak_bytes; /* what the mark was left at */
+    bool cannot_reset_peak; /* atomic */
+    /* These need no lock: */
+    stagetimer_names_ names;
+    stagetimer_paths_ paths;
 };
 
-/* Every file and library that the linker joins shares one of each. */
-STAGETIMER_SHARED_ stagetimer_process_ *stagetimer_process_v2_; /* NOLINT(misc-definitions-in-headers) */
+/* Every file and library that the linker joins shares it. */
+STAGETIMER_SHARED_ stagetimer_process_ *stagetimer_process_v3_; /* NOLINT(misc-definitions-in-headers) */
 
-/* NULL if no file that is still loaded has offered one. */
-static inline const stagetimer_engine_ *stagetimer_engine_of_(const stagetimer_process_ *process) {
-    return STAGETIMER_LOAD_(process->engine);
-}
-
-/* Makes every thread look again before its next scope begins or ends. */
+/* Makes every task look again before its next scope begins or ends. */
 STAGETIMER_NOINLINE_ void stagetimer_change_epoch_(stagetimer_process_ *process) {
     STAGETIMER_ADD_(process->epoch, 2);
     STAGETIMER_ADD_(process->ambient_epoch, 2);
 }
 
-/* The same for threads with no binding. If none has looked since the last time, there is nothing to write. */
+/* The same for tasks with no binding. If none has looked since the last time, there is nothing to write. */
 static inline void stagetimer_change_ambient_epoch_(stagetimer_process_ *process) {
     uintptr_t epoch = STAGETIMER_LOAD_AFTER_(process->ambient_epoch);
     if (STAGETIMER_RARELY_(epoch & 1)) {
@@ -3985,49 +4290,66 @@ static inline double stagetimer_rate_at_(stagetimer_process_ *process, uint64_t 
     return stagetimer_load_double_(&process->clock.ns_per_tick);
 }
 
-/* stagetimer_dump follows pointers without a lock. Memory that it could reach is first made unreachable, and
- * freed only if this then returns true. A dump that is stuck in a write makes it a leak rather than a hang.
- */
-STAGETIMER_COLD_ bool stagetimer_dumps_have_ended_(stagetimer_process_ *process) {
-    for (unsigned attempt = 0; attempt < 5000; attempt++) {
-        if (!STAGETIMER_ADD_(process->dumps, 0)) {
-            return true;
+/* Frees memory that a dump could reach until a moment ago. A dump may be stuck in a write, so nobody waits for
+ * one: the memory is set aside, and a later call frees it. */
+STAGETIMER_NOINLINE_ void stagetimer_free_after_dumps_(stagetimer_process_ *process, void *memory) {
+    stagetimer_unfreed_ *unfreed =
+        STAGETIMER_LOAD_(process->unfreed) ? STAGETIMER_EXCHANGE_(process->unfreed, NULL) : NULL;
+    const bool is_read = STAGETIMER_ADD_(process->dumps, 0) != 0;
+    stagetimer_unfreed_ *added = is_read && memory ? (stagetimer_unfreed_ *)malloc(sizeof *added) : NULL;
+    if (added) {
+        added->memory = memory;
+        added->next = unfreed;
+        unfreed = added;
+    } else if (!is_read) {
+        free(memory);
+    }
+    for (stagetimer_unfreed_ *next; unfreed; unfreed = next) {
+        next = unfreed->next;
+        if (is_read) {
+            while (!STAGETIMER_REPLACE_(process->unfreed, &unfreed->next, unfreed)) {
+            }
+        } else {
+            free(unfreed->memory);
+            free(unfreed);
         }
-        stagetimer_back_off_(attempt);
-    }
-    return false;
-}
-
-/* Puts an engine last among those on offer, unless it is there. */
-static inline void stagetimer_add_engine_locked_(stagetimer_process_ *process, stagetimer_engine_ *engine) {
-    stagetimer_engine_ **place = &process->engine;
-    while (*place && *place != engine) {
-        place = &(*place)->next;
-    }
-    if (!*place) {
-        engine->next = NULL;
-        STAGETIMER_STORE_(*place, engine);
     }
 }
 
-static inline void stagetimer_remove_engine_(stagetimer_process_ *process, const stagetimer_engine_ *engine) {
-    stagetimer_engine_ **place = &process->engine;
-    stagetimer_lock_(&process->lock);
-    while (*place && *place != engine) {
-        place = &(*place)->next;
+/* Chooses each part from the engines on offer. One that reads variables comes first, so that a library that
+ * reads none takes nothing away from its host. */
+STAGETIMER_COLD_ void stagetimer_choose_parts_locked_(stagetimer_process_ *process) {
+    stagetimer_parts_ chosen = {NULL, NULL, NULL, NULL, NULL};
+    for (const stagetimer_engine_ *engine = process->engines; engine && !chosen.variables;
+         engine = engine->next) {
+        const stagetimer_parts_ *parts = &engine->parts;
+        chosen.report = chosen.report ? chosen.report : parts->report;
+        chosen.device = chosen.device ? chosen.device : parts->device;
+        chosen.measure = chosen.measure ? chosen.measure : parts->measure;
+        chosen.profile = chosen.profile && !parts->variables ? chosen.profile : parts->profile;
+        chosen.variables = parts->variables;
     }
-    if (*place) {
-        STAGETIMER_STORE_(*place, engine->next);
-    }
-    stagetimer_unlock_(&process->lock);
+    STAGETIMER_STORE_(process->parts.report, chosen.report);
+    STAGETIMER_STORE_(process->parts.device, chosen.device);
+    STAGETIMER_STORE_(process->parts.measure, chosen.measure);
+    STAGETIMER_STORE_(process->parts.profile, chosen.profile);
+    STAGETIMER_STORE_(process->parts.variables, chosen.variables);
 }
 
-static inline void stagetimer_set_process_rank_(stagetimer_process_ *process, unsigned rank,
-                                                unsigned world_size) {
-    stagetimer_lock_(&process->lock);
-    process->rank = rank;
-    process->world_size = world_size;
-    stagetimer_unlock_(&process->lock);
+/* Tells each part that a pipeline is being destroyed, or with `forked` that this is a forked child. */
+STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process, stagetimer_pipeline_ *pipeline,
+                                             bool forked) {
+    /* Each part begins with its lifetime calls. A profile that stops still needs the device. */
+    const void *const parts[] = {
+        STAGETIMER_LOAD_(process->parts.profile), STAGETIMER_LOAD_(process->parts.device),
+        STAGETIMER_LOAD_(process->parts.report), STAGETIMER_LOAD_(process->parts.variables)};
+    for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
+        const stagetimer_lifetime_calls_ *calls = (const stagetimer_lifetime_calls_ *)parts[i];
+        void (*const call)(stagetimer_pipeline_ *) = !calls ? NULL : forked ? calls->forked : calls->destroyed;
+        if (call) {
+            call(pipeline);
+        }
+    }
 }
 
 /* ==== src/core/troubles.h ==== */
@@ -4046,9 +4368,10 @@ static inline void stagetimer_set_process_rank_(stagetimer_process_ *process, un
     X(NO_MEMORY, "memory", NULL, "out of memory; some timings are missing")                                  \
     X(PROFILE_FULL, "events", NULL, "the profile reached max_bytes; later events are in its totals only")    \
     X(TOO_MANY_FILES, "files", NULL, "the flight recorder reached max_files; it writes no more")             \
+    X(FILE_TOO_LATE, "forgotten", NULL, "the flight recorder forgot a file's events before it could write them; raise max_bytes") \
     X(SUMMARY_FULL, "summary", NULL,                                                                         \
       "over 512 stages or 4096 series in the summary; new ones go under (other)")                            \
-    X(TOO_MANY_VALUES, "values", NULL, "over 1024 names of counts, gauges and marks; new ones are left out") \
+    X(TOO_MANY_VALUES, "values", NULL, "over 1024 names of counts, gauges and marks; new counts add up under (other), and the rest are left out") \
     X(TOO_MANY_LABELS, "labels", NULL,                                                                       \
       "over 8 labels, or 64 combinations of them; see the limits in the manual")                             \
     X(TIME_MISSING, "incomplete", NULL, NULL)                                                                \
@@ -4061,7 +4384,14 @@ static inline void stagetimer_set_process_rank_(stagetimer_process_ *process, un
     X(MIXED_BATCH, NULL, NULL,                                                                               \
       "a batch holds requests of several pipelines; only the first one's are charged")                       \
     X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
-      "a scope ended on another thread than it began on, and is not timed; use stagetimer_begin and _end")   \
+      "a scope ended on another thread or task than it began on, and is not timed; give each coroutine a task with stagetimer_task_create, or use stagetimer_begin and _end")   \
+    X(LATE_POP, NULL, NULL, "a scope ended after an outer scope had already ended it, so its time is cut short; end scopes innermost first, and give each coroutine a task with stagetimer_task_create") \
+    X(NEVER_ENDS, NULL, NULL, "many pushed forwards have joined one that is still open; if they are requests of their own, an earlier stagetimer_push_forward was never popped") \
+    X(TASK_IS_RUNNING, NULL, NULL, "another thread is running that task; switch away from a task before another thread switches to it or destroys it") \
+    X(STAGE_NAMED_FORWARD, NULL, NULL, "\"forward\" is the name of a whole request, so a stage of that name is shown as \"forward (inner)\"") \
+    X(NEGATIVE_TIME, NULL, NULL, "stagetimer_add was given a negative time, which is left out") \
+    X(MISSED_POP, NULL, NULL, NULL) \
+    X(BAD_LABEL_KEY, NULL, NULL, NULL) \
     X(MIXED_VALUE, NULL, NULL, NULL)                                                                         \
     X(BAD_ENABLED, NULL, "STAGETIMER_ENABLED", "1 or 0")                                                     \
     X(BAD_LOG, NULL, "STAGETIMER_LOG", "1 or 0")                                                             \
@@ -4087,19 +4417,20 @@ static inline const stagetimer_trouble_row_ *stagetimer_about_(unsigned trouble)
 
 /* Every field is atomic. */
 typedef struct {
-    uint32_t raised, logged; /* a bit for each */
+    stagetimer_atomic64_ raised, logged; /* a bit for each */
+    bool reads_variables; /* false for a pipeline from a file with STAGETIMER_NO_ENVIRONMENT */
     stagetimer_atomic64_ counts[STAGETIMER_TROUBLE_KINDS_];
 } stagetimer_troubles_;
 
 STAGETIMER_COLD_ void stagetimer_count_trouble_(stagetimer_troubles_ *troubles, stagetimer_trouble_ trouble,
                                                 uint64_t times) {
     STAGETIMER_ADD_(troubles->counts[trouble], times);
-    __atomic_or_fetch(&troubles->raised, (uint32_t)(times > 0) << trouble, __ATOMIC_RELEASE);
+    __atomic_or_fetch(&troubles->raised, (uint64_t)(times > 0) << trouble, __ATOMIC_RELEASE);
 }
 
 /* The bits of those that have been raised and not yet logged. The caller is to log them. */
-static inline uint32_t stagetimer_take_troubles_(stagetimer_troubles_ *troubles) {
-    const uint32_t raised = STAGETIMER_LOAD_(troubles->raised);
+static inline uint64_t stagetimer_take_troubles_(stagetimer_troubles_ *troubles) {
+    const uint64_t raised = STAGETIMER_LOAD_(troubles->raised);
     return STAGETIMER_RARELY_(raised != STAGETIMER_LOAD_(troubles->logged))
                ? raised & ~__atomic_fetch_or(&troubles->logged, raised, __ATOMIC_ACQ_REL)
                : 0;
@@ -4136,18 +4467,23 @@ typedef struct {
     bool targets_checked;
 } stagetimer_findings_;
 
-typedef struct {
+struct stagetimer_settings_ {
     size_t refs;                /* atomic */
     stagetimer_choices_ chosen; /* constant; its strings follow this struct */
     stagetimer_findings_ found;
     stagetimer_pipeline_ *pipeline; /* whoever holds the settings holds this too */
     unsigned char *matched;         /* atomic: a flag for each target */
-} stagetimer_settings_;
+};
+
+/* One of a pipeline's variables. Its length is 0 if it is unset, or if the pipeline reads none. */
+static inline stagetimer_word_ stagetimer_variable_(const stagetimer_troubles_ *troubles, const char *name) {
+    return STAGETIMER_LOAD_(troubles->reads_variables) ? stagetimer_env_(name) : stagetimer_trim_("", 0);
+}
 
 /* A variable that is on or off. A bad value is reported, and leaves `value` as it is. */
 STAGETIMER_COLD_ bool stagetimer_env_switch_(stagetimer_troubles_ *troubles, stagetimer_trouble_ if_bad,
                                              bool value) {
-    const stagetimer_word_ word = stagetimer_env_(stagetimer_about_(if_bad)->variable);
+    const stagetimer_word_ word = stagetimer_variable_(troubles, stagetimer_about_(if_bad)->variable);
     const int given = stagetimer_switch_(word);
     stagetimer_count_trouble_(troubles, if_bad, given < 0 && word.length);
     return given < 0 ? value : given == 1;
@@ -4156,7 +4492,7 @@ STAGETIMER_COLD_ bool stagetimer_env_switch_(stagetimer_troubles_ *troubles, sta
 /* A variable's place among the choices. If it is unset or bad, that is the first. */
 STAGETIMER_COLD_ int stagetimer_env_choice_(stagetimer_troubles_ *troubles, stagetimer_trouble_ if_bad,
                                             const char *choices) {
-    const stagetimer_word_ word = stagetimer_env_(stagetimer_about_(if_bad)->variable);
+    const stagetimer_word_ word = stagetimer_variable_(troubles, stagetimer_about_(if_bad)->variable);
     const int given = stagetimer_choice_(word, choices);
     stagetimer_count_trouble_(troubles, if_bad, given < 0 && word.length);
     return STAGETIMER_MAX_(given, 0);
@@ -4169,7 +4505,7 @@ STAGETIMER_COLD_ void stagetimer_default_choices_(stagetimer_choices_ *choices,
     choices->automatic_device = true;
     choices->timing =
         (stagetimer_timing)stagetimer_env_choice_(troubles, STAGETIMER_BAD_TIMING_, "sync,events,host");
-    const char *list = stagetimer_env_("STAGETIMER_MEASURE").at;
+    const char *list = stagetimer_variable_(troubles, "STAGETIMER_MEASURE").at;
     for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
         const int measure = stagetimer_choice_(item, "cpu,memory");
         choices->measures |= measure < 0 ? 0 : 1U << measure;
@@ -4183,7 +4519,7 @@ STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_new_settings_(stagetimer_pipel
                                                                 stagetimer_troubles_ *troubles,
                                                                 const stagetimer_choices_ *choices) {
     const stagetimer_desc *given = &choices->desc;
-    const stagetimer_word_ overriding = stagetimer_env_("STAGETIMER_TARGETS");
+    const stagetimer_word_ overriding = stagetimer_variable_(troubles, "STAGETIMER_TARGETS");
     const char *targets = overriding.length ? overriding.at : given->targets ? given->targets : "";
     const size_t size = strlen(targets) + 1;
     stagetimer_settings_ *settings = (stagetimer_settings_ *)calloc(
@@ -4255,6 +4591,13 @@ static inline stagetimer_timing stagetimer_timing_of_(const stagetimer_settings_
     return found ? (stagetimer_timing)(found - 1) : STAGETIMER_HOST;
 }
 
+/* Higher for settings that time more exactly, or more. */
+static inline unsigned stagetimer_exactness_(const stagetimer_settings_ *settings) {
+    const stagetimer_choices_ *chosen = &settings->chosen;
+    const unsigned by_device = !stagetimer_has_device_(settings) ? 0 : chosen->timing == STAGETIMER_SYNC ? 2 : 1;
+    return by_device * 8 + (chosen->desc.targets ? 0 : 4) + chosen->measures;
+}
+
 /* Whether their ticks can be compared. */
 static inline bool stagetimer_same_clock_(const stagetimer_settings_ *a, const stagetimer_settings_ *b) {
     return a->chosen.desc.now_ns == b->chosen.desc.now_ns;
@@ -4263,13 +4606,18 @@ static inline bool stagetimer_same_clock_(const stagetimer_settings_ *a, const s
 /* ==== src/core/pipeline.h ==== */
 /* The one public handle, and the pipeline behind it. */
 
-enum { STAGETIMER_SHARD_BUCKETS_ = 64, STAGETIMER_MAX_LABEL_SETS_ = 64 };
+enum {
+    STAGETIMER_SHARD_BUCKETS_ = 64,
+    STAGETIMER_MAX_LABEL_SETS_ = 64,
+    STAGETIMER_LABEL_SET_PLACES_ = 2 * STAGETIMER_MAX_LABEL_SETS_ + 16 /* see core/labels.h */
+};
 
 typedef enum {
     STAGETIMER_A_PIPELINE_,
     STAGETIMER_A_REQUEST_,
     STAGETIMER_A_BATCH_,
-    STAGETIMER_THE_UNATTRIBUTED_
+    STAGETIMER_THE_UNATTRIBUTED_,
+    STAGETIMER_THE_TOTALS_
 } stagetimer_role_;
 
 /* The first field of a pipeline and of an accumulator. */
@@ -4280,22 +4628,31 @@ struct stagetimer {
     stagetimer_process_ *process;
     stagetimer_pipeline_ *pipeline;
     /* Atomic: */
-    size_t refs;
+    size_t refs;  /* a pipeline's totals use the pipeline's */
     size_t users; /* those of the references that the program holds */
     bool off;
     unsigned switched_off; /* how often */
 };
 
+/* The combinations of labels that a pipeline's summary and metrics tell apart. */
+typedef struct {
+    size_t count, succeeded, others;
+    size_t made; /* for traces, since the pipeline was created */
+    struct {
+        const stagetimer_name_ *set;
+        bool has_succeeded;
+    } items[STAGETIMER_LABEL_SET_PLACES_];
+} stagetimer_label_sets_;
+
 struct stagetimer_pipeline_ {
     stagetimer handle;
+    stagetimer_accumulator_ *totals; /* constant; only its handle is used, since the shards hold the figures */
     /* Atomic, and seldom changed: */
-    bool destroyed;     /* so its hooks no longer run */
-    bool concurrent;    /* it has had two requests open at once */
-    bool warned_of_key; /* a label's */
+    bool destroyed;  /* so its hooks no longer run */
+    bool concurrent; /* it has had two requests open at once */
     stagetimer_settings_ *settings;
-    stagetimer_shard_ *shards[STAGETIMER_SHARD_BUCKETS_];                /* core/shard.h */
-    const stagetimer_name_ *label_sets[STAGETIMER_MAX_LABEL_SETS_ + 16]; /* core/labels.h */
-    size_t label_sets_made;
+    stagetimer_atomic64_ stall_ns;                        /* of its running flight recorder, or 0 */
+    stagetimer_shard_ *shards[STAGETIMER_SHARD_BUCKETS_]; /* core/shard.h */
     /* Atomic, and set once. Each belongs to the module of its name. */
     struct stagetimer_summary_ *summary;
     struct stagetimer_queue_ *queue;
@@ -4303,14 +4660,17 @@ struct stagetimer_pipeline_ {
     struct stagetimer_variables_ *variables;
     struct stagetimer_perf_log_ *perf_log;
     stagetimer_troubles_ troubles;
-    stagetimer_spinlock_ lock; /* guards changes of `settings`, taking a reference to them, and `name` */
+    stagetimer_spinlock_ lock; /* guards changes of `settings`, taking a reference to them, and the next three */
     char name[STAGETIMER_NAME_SIZE_];
+    stagetimer_label_sets_ label_sets;
+    stagetimer_tree_ value_names; /* those that it has had, since each has one kind */
     /* Under the process's lock: */
     stagetimer_entry_ in_process;
     const stagetimer_engine_ *maker; /* whose build switches count */
     /* Atomic, and the one cache line that all its requests write: */
     char before_counts[STAGETIMER_CACHE_LINE_];
     stagetimer_atomic64_ started, batches_made;
+    stagetimer_atomic64_ device_answers;
     size_t open; /* kept only until it is `concurrent` */
     char after_counts[STAGETIMER_CACHE_LINE_];
 };
@@ -4330,17 +4690,23 @@ static inline void stagetimer_switch_handle_(stagetimer *timer, bool on) {
     stagetimer_change_epoch_(timer->process);
 }
 
+/* The handle whose references keep this one alive. */
+static inline stagetimer *stagetimer_keeper_of_(stagetimer *timer) {
+    return timer->role == STAGETIMER_THE_TOTALS_ ? &timer->pipeline->handle : timer;
+}
+
 static inline stagetimer *stagetimer_hold_(stagetimer *timer) {
     if (timer) {
-        STAGETIMER_ADD_(timer->refs, 1);
+        STAGETIMER_ADD_(stagetimer_keeper_of_(timer)->refs, 1);
     }
     return timer;
 }
 
-/* For a handle that was found in a list, and may have lost its last reference. */
-STAGETIMER_COLD_ bool stagetimer_try_hold_(stagetimer *timer) {
-    size_t refs = STAGETIMER_LOAD_(timer->refs);
-    while (refs && !STAGETIMER_REPLACE_(timer->refs, &refs, refs + 1)) {
+/* Takes a reference to something that was found in a list, unless it has lost its last one. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes to it */
+STAGETIMER_NOINLINE_ bool stagetimer_try_hold_(size_t *count) {
+    size_t refs = STAGETIMER_LOAD_(*count);
+    while (refs && !STAGETIMER_REPLACE_(*count, &refs, refs + 1)) {
     }
     return refs != 0;
 }
@@ -4348,6 +4714,11 @@ STAGETIMER_COLD_ bool stagetimer_try_hold_(stagetimer *timer) {
 /* Safe under any lock: the warning itself waits for stagetimer_log_troubles_. */
 static inline void stagetimer_raise_(stagetimer_pipeline_ *pipeline, stagetimer_trouble_ trouble) {
     stagetimer_count_trouble_(&pipeline->troubles, trouble, 1);
+}
+
+/* For a trouble whose warning the caller words itself. Returns whether this is the first. */
+static inline bool stagetimer_is_first_(stagetimer_pipeline_ *pipeline, stagetimer_trouble_ trouble) {
+    return STAGETIMER_ADD_(pipeline->troubles.counts[trouble], 1) == 1;
 }
 
 /* The caller releases them. */
@@ -4369,21 +4740,15 @@ STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_replace_settings_(stagetimer_p
     return earlier;
 }
 
-/* With one reference, and no settings yet. NULL without memory. */
-STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_new_pipeline_(stagetimer_process_ *process) {
-    stagetimer_pipeline_ *pipeline = (stagetimer_pipeline_ *)calloc(1, sizeof *pipeline);
-    if (pipeline) {
-        stagetimer *handle = &pipeline->handle;
-        handle->layout = STAGETIMER_LAYOUT_;
-        handle->process = process;
-        handle->pipeline = pipeline;
-        handle->refs = handle->users = 1;
-        handle->off = !stagetimer_env_switch_(&pipeline->troubles, STAGETIMER_BAD_ENABLED_, true);
-        /* These two are read elsewhere, where there is no log to report them to. */
-        stagetimer_env_switch_(&pipeline->troubles, STAGETIMER_BAD_ASCII_, false);
-        stagetimer_env_choice_(&pipeline->troubles, STAGETIMER_BAD_CLOCK_, "auto,monotonic");
+/* Has the pipeline read variables from now on, and applies those that are no part of its settings. */
+STAGETIMER_COLD_ void stagetimer_begin_reading_variables_(stagetimer_pipeline_ *pipeline) {
+    STAGETIMER_STORE_(pipeline->troubles.reads_variables, true);
+    if (!stagetimer_env_switch_(&pipeline->troubles, STAGETIMER_BAD_ENABLED_, true)) {
+        STAGETIMER_STORE_(pipeline->handle.off, true);
     }
-    return pipeline;
+    /* These two are read elsewhere, where there is no log to report them to. */
+    stagetimer_env_switch_(&pipeline->troubles, STAGETIMER_BAD_ASCII_, false);
+    stagetimer_env_choice_(&pipeline->troubles, STAGETIMER_BAD_CLOCK_, "auto,monotonic");
 }
 
 /* Gives one of the pipeline's `void *` parts its zeroed memory, unless another thread has. NULL without
@@ -4408,304 +4773,218 @@ static inline bool stagetimer_switches_count_locked_(const stagetimer_engine_ *e
                                                                   : engine == pipeline->maker;
 }
 
-/* ==== src/core/naming.h ==== */
-/* Users' names and their places in a tree, within the limits on both. */
+/* ==== src/core/labels.h ==== */
+/* A request's labels. They travel as one name, a label set, whose text is each key and each value followed by
+ * NUL, in the order of the keys. A request has its own copy. A set is interned only when the summary tells it
+ * apart from others, or a trace needs it. */
 
-enum { STAGETIMER_MAX_NAMES_ = 65536, STAGETIMER_MAX_VALUE_NAMES_ = 1024 };
+enum {
+    STAGETIMER_MAX_LABELS_ = 8,
+    STAGETIMER_LABEL_KEY_SIZE_ = 64,
+    STAGETIMER_LABELS_SIZE_ = STAGETIMER_MAX_LABELS_ * (STAGETIMER_LABEL_KEY_SIZE_ + STAGETIMER_NAME_SIZE_),
+    STAGETIMER_LABEL_SETS_MADE_ = 4096
+};
 
-/* Where a scope's time goes past a limit. An op stays an op, or it would begin to sync. A value goes nowhere.
- */
-static inline const stagetimer_name_ *stagetimer_other_for_(const stagetimer_process_ *process,
-                                                            stagetimer_kind_ kind) {
-    return kind == STAGETIMER_STAGE_   ? process->own.other
-           : kind <= STAGETIMER_SHAPE_ ? process->own.other_op
-                                       : NULL;
-}
+typedef struct {
+    stagetimer_name_ set;
+    char text[STAGETIMER_LABELS_SIZE_ + 2]; /* the last two stay NUL, for a reader that has no lock */
+} stagetimer_labels_;
 
-/* Stages and ops share a limit, shapes have their own, and so have values. If this kind's is reached, it
- * sets *why. */
-static inline bool stagetimer_has_room_for_name_(const stagetimer_names_ *names, stagetimer_kind_ kind,
-                                                 stagetimer_trouble_ *why) {
-    size_t count =
-        STAGETIMER_LOAD_(names->counts[STAGETIMER_STAGE_]) + STAGETIMER_LOAD_(names->counts[STAGETIMER_OP_]);
-    size_t limit = STAGETIMER_MAX_NAMES_;
-    stagetimer_trouble_ trouble = STAGETIMER_TOO_MANY_NAMES_;
-    if (kind == STAGETIMER_SHAPE_) {
-        count = STAGETIMER_LOAD_(names->counts[STAGETIMER_SHAPE_]);
-        trouble = STAGETIMER_TOO_MANY_SHAPES_;
-    } else if (kind >= STAGETIMER_COUNT_VALUE_) {
-        count = STAGETIMER_LOAD_(names->counts[STAGETIMER_COUNT_VALUE_]) +
-                STAGETIMER_LOAD_(names->counts[STAGETIMER_GAUGE_VALUE_]) +
-                STAGETIMER_LOAD_(names->counts[STAGETIMER_MARK_VALUE_]);
-        limit = STAGETIMER_MAX_VALUE_NAMES_;
-        trouble = STAGETIMER_TOO_MANY_VALUES_;
+/* Why a key cannot be used, or NULL. */
+static inline const char *stagetimer_key_fault_(const char *key) {
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
+    static const char *const ours[] = {"pipeline", "stage", "outcome", "reason", "name", "le", "quantile"};
+    if (!key || !*key || key[strspn(key, letters)] || (*key >= '0' && *key <= '9') ||
+        !strncmp(key, "__", 2) || strlen(key) >= STAGETIMER_LABEL_KEY_SIZE_) {
+        return "a key is up to 63 letters, digits and underscores, and starts with neither a digit nor __";
     }
-    if (count >= limit) {
-        *why = trouble;
-    }
-    return count < limit;
-}
-
-/* A user's name, repaired and cut. `op` is given for shapes only. Past the limit a scope is (other), shapes
- * are left out, and a value is NULL. Literals are bounded by the program's size, so they have no limit. */
-STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline_ *pipeline, const char *text,
-                                                             stagetimer_kind_ kind,
-                                                             const stagetimer_name_ *op, bool is_literal) {
-    char copy[STAGETIMER_NAME_SIZE_];
-    stagetimer_process_ *process = pipeline->handle.process;
-    if (!text || !*text) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_NAME_);
-        text = "(unnamed)";
-    }
-    const size_t length = stagetimer_copy_text_(copy, sizeof copy, text);
-    stagetimer_trouble_ why_not = STAGETIMER_NO_MEMORY_;
-    const bool may_add = is_literal || stagetimer_has_room_for_name_(&process->names, kind, &why_not);
-    const stagetimer_name_ *name = stagetimer_intern_(&process->names, copy, length, kind, op, may_add);
-    if (name) {
-        return name;
-    }
-    stagetimer_raise_(pipeline, why_not);
-    return op ? op : stagetimer_other_for_(process, kind);
-}
-
-/* Finds or adds a child in a tree that may have `limit` nodes. Shapes may fill only half of it, so that they
- * never crowd out a stage. In a full tree a new scope is (other). What runs inside that is already part of
- * its time, and gets no node. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_child_within_(stagetimer_pipeline_ *pipeline, stagetimer_tree_ *tree,
-                                                       uint32_t parent, const stagetimer_name_ *name,
-                                                       uint32_t limit) {
-    if (STAGETIMER_RARELY_(tree->count >= limit / 2) && parent && !stagetimer_find_(tree, parent, name)) {
-        const stagetimer_own_names_ *own = &pipeline->handle.process->own;
-        const stagetimer_name_ *outer = tree->nodes[parent].name;
-        if (name->kind == STAGETIMER_SHAPE_) {
-            stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_SHAPES_);
-            return stagetimer_child_within_(pipeline, tree, parent, name->plain, limit);
-        }
-        if (tree->count >= limit) {
-            stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_PATHS_);
-            name = stagetimer_other_for_(pipeline->handle.process, name->kind);
-        }
-        if (!name || (tree->count >= limit && (outer == own->other || outer == own->other_op))) {
-            return STAGETIMER_NO_NODE_;
+    for (size_t i = 0; i < STAGETIMER_COUNT_(ours); i++) {
+        if (!strcmp(key, ours[i])) {
+            return "the metrics use that key themselves";
         }
     }
-    const uint32_t at = stagetimer_child_(tree, parent, name);
-    if (!at && parent) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+    return NULL;
+}
+
+static inline const char *stagetimer_label_value_(const char *key) {
+    return key + strlen(key) + 1;
+}
+
+/* A set's keys, one by one. NULL starts and ends, and the set may be NULL. */
+static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
+    if (!set) {
+        return NULL;
+    }
+    const char *next = key ? stagetimer_label_value_(stagetimer_label_value_(key)) : set->text;
+    return next < set->text + set->length ? next : NULL;
+}
+
+static inline void stagetimer_put_label_pair_(stagetimer_text_ *text, const char *key, const char *value) {
+    stagetimer_put_bytes_(text, key, strlen(key) + 1);
+    stagetimer_put_bytes_(text, value, strlen(value) + 1);
+}
+
+/* Sets a label, or for an empty value removes it. Returns false if there is no room. */
+STAGETIMER_COLD_ bool stagetimer_change_label_(stagetimer_labels_ *labels, const char *key, const char *given) {
+    char value[STAGETIMER_NAME_SIZE_];
+    char bytes[sizeof labels->text];
+    stagetimer_text_ text = stagetimer_buffer_text_(bytes, sizeof bytes);
+    bool is_placed = !stagetimer_copy_text_(value, sizeof value, given);
+    size_t count = !is_placed;
+    for (const char *each = stagetimer_next_label_(&labels->set, NULL); each || !is_placed;
+         each = each ? stagetimer_next_label_(&labels->set, each) : NULL) {
+        const int order = each ? strcmp(each, key) : 1;
+        if (order >= 0 && !is_placed) {
+            stagetimer_put_label_pair_(&text, key, value);
+            is_placed = true;
+        }
+        if (each && order) {
+            stagetimer_put_label_pair_(&text, each, stagetimer_label_value_(each));
+            count++;
+        }
+    }
+    if (count <= STAGETIMER_MAX_LABELS_) {
+        memcpy(labels->text, bytes, text.used);
+        labels->set.length = text.used;
+    }
+    return count <= STAGETIMER_MAX_LABELS_;
+}
+
+/* Finds the interned copy of a set, or with `add` makes it; with `as_other`, each value is (other). NULL if it
+ * is missing, or without memory. */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_intern_labels_(stagetimer_process_ *process,
+                                                                   const stagetimer_name_ *set, bool as_other,
+                                                                   bool add) {
+    char bytes[STAGETIMER_LABELS_SIZE_ + 1];
+    stagetimer_text_ text = stagetimer_buffer_text_(bytes, sizeof bytes);
+    for (const char *key = NULL; (key = stagetimer_next_label_(set, key)) != NULL;) {
+        stagetimer_put_label_pair_(&text, key, as_other ? "(other)" : stagetimer_label_value_(key));
+    }
+    return stagetimer_intern_(&process->names, bytes, text.used, STAGETIMER_LABELS_, NULL, add);
+}
+
+/* Finds a set among those that the pipeline tells apart, or with `add` adds it. Needs the pipeline's lock. */
+STAGETIMER_COLD_ size_t stagetimer_place_of_labels_locked_(stagetimer_pipeline_ *pipeline,
+                                                           const stagetimer_name_ *labels, bool as_other,
+                                                           bool add) {
+    stagetimer_label_sets_ *sets = &pipeline->label_sets;
+    const stagetimer_name_ *set = stagetimer_intern_labels_(pipeline->handle.process, labels, as_other, add);
+    size_t at = 0;
+    while (at < sets->count && sets->items[at].set != set) {
+        at++;
+    }
+    if (at == sets->count && set && add) {
+        sets->items[at].set = set;
+        sets->items[at].has_succeeded = false;
+        sets->count++;
+        sets->others += as_other;
     }
     return at;
 }
 
-/* ==== src/core/steps.h ==== */
-/* The series of a request's steps. Lanes add theirs in any order, and it is put in order when it is read. */
-
-enum {
-    STAGETIMER_MAX_STEPS_ = 10000,
-    STAGETIMER_STEP_LAG_ = 64 /* how far one thread may be behind another that runs the same steps */
-};
-
-typedef struct {
-    int64_t index;
-    uint64_t start_ticks, end_ticks;
-    uint64_t host_ticks; /* in a lane */
-    uint64_t host_ns;    /* once it has been merged */
-    uint64_t device_ns;
-    const stagetimer_name_ *around; /* the scope that it ran in, or NULL */
-    unsigned thread : 15;           /* enough of its slot to tell threads apart */
-    unsigned device_timed : 1;
-    uint32_t place; /* keeps a sort stable */
-} stagetimer_step_record_;
-
-typedef struct {
-    stagetimer_step_record_ *items;
-    size_t count, capacity;
-    bool is_cut;        /* it has reached its limit */
-    uint64_t cut_ticks; /* then, the start of the first step that it left out */
-} stagetimer_steps_;
-
-static inline uint64_t stagetimer_step_ns_(const stagetimer_step_record_ *step) {
-    return step->device_timed ? step->device_ns : step->host_ns;
-}
-
-static inline void stagetimer_cut_steps_(stagetimer_steps_ *steps, uint64_t ticks) {
-    steps->cut_ticks = steps->is_cut ? STAGETIMER_MIN_(steps->cut_ticks, ticks) : ticks;
-    steps->is_cut = true;
-}
-
-/* Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_append_step_(stagetimer_steps_ *steps,
-                                                  const stagetimer_step_record_ *step) {
-    void *items = steps->count < steps->capacity
-                      ? steps->items
-                      : stagetimer_grow_(steps->items, &steps->capacity, steps->count, sizeof *step);
-    if (items) {
-        steps->items = (stagetimer_step_record_ *)items;
-        steps->items[steps->count++] = *step;
+/* The labels that the summary and the metrics file a request under. Any request can take one of the first 64
+ * places. A request that `succeeds` can take one of 64 more, so that rejected requests with mistyped labels
+ * never crowd out the real ones. Past those, each value is (other); and past 16 such sets, there are no labels.
+ */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_admit_labels_(stagetimer_pipeline_ *pipeline,
+                                                                  const stagetimer_name_ *labels, bool succeeds) {
+    stagetimer_label_sets_ *sets = &pipeline->label_sets;
+    stagetimer_lock_(&pipeline->lock);
+    const bool has_room = sets->count - sets->others < STAGETIMER_MAX_LABEL_SETS_ ||
+                          (succeeds && sets->succeeded < STAGETIMER_MAX_LABEL_SETS_);
+    size_t at = stagetimer_place_of_labels_locked_(pipeline, labels, false, has_room);
+    if (at == sets->count) {
+        stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
+        at = stagetimer_place_of_labels_locked_(pipeline, labels, true, sets->others < 16);
+    } else if (succeeds && !sets->items[at].has_succeeded) {
+        sets->items[at].has_succeeded = true;
+        sets->succeeded++;
     }
-    return items != NULL;
+    const stagetimer_name_ *admitted = at < sets->count ? sets->items[at].set : NULL;
+    stagetimer_unlock_(&pipeline->lock);
+    return admitted;
 }
 
-/* Empties the series. It keeps its memory unless that is more than `kept` steps'. */
-static inline void stagetimer_clear_steps_(stagetimer_steps_ *steps, size_t kept) {
-    if (steps->capacity > kept) {
-        free(steps->items);
-        memset(steps, 0, sizeof *steps);
-    }
-    steps->count = 0;
-    steps->is_cut = false;
-}
-
-/* Makes two runs of one step into one. One after the other they add up; side by side, the longer counts. */
-static inline void stagetimer_join_steps_(stagetimer_step_record_ *step, const stagetimer_step_record_ *again,
-                                          bool side_by_side) {
-    if (!side_by_side) {
-        step->host_ticks += again->host_ticks;
-        step->host_ns += again->host_ns;
-        step->device_ns += again->device_ns;
-    } else {
-        step->host_ns = STAGETIMER_MAX_(step->host_ns, again->host_ns);
-        step->device_ns = STAGETIMER_MAX_(step->device_ns, again->device_ns);
-    }
-    step->device_timed |= again->device_timed;
-    step->end_ticks = STAGETIMER_MAX_(step->end_ticks, again->end_ticks);
-}
-
-static inline int stagetimer_earlier_step_first_(const void *a, const void *b) {
-    const stagetimer_step_record_ *left = (const stagetimer_step_record_ *)a;
-    const stagetimer_step_record_ *right = (const stagetimer_step_record_ *)b;
-    return left->start_ticks != right->start_ticks
-               ? STAGETIMER_COMPARE_(left->start_ticks, right->start_ticks)
-               : STAGETIMER_COMPARE_(left->place, right->place);
-}
-
-/* Whether two threads' steps can be the same step. A worker may have no scope around its own. */
-static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const stagetimer_step_record_ *b) {
-    return a->index == b->index && (a->around == b->around || !a->around || !b->around);
-}
-
-/* Whether a step is the one before it, entered again. */
-static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *step,
-                                            const stagetimer_step_record_ *before) {
-    return step->thread == before->thread ? step->index == before->index
-                                          : stagetimer_are_twins_(step, before);
-}
-
-/* Where a thread stands in a series that is being put in order. */
-typedef struct {
-    size_t next;     /* the entry after the one that its last step went to */
-    bool is_lagging; /* that entry was another thread's */
-} stagetimer_step_cursor_;
-
-/* The entry among the first `count` in which another thread has run `step` side by side, or `count`. A thread
- * that lags is known by going on where it left off, or by starting while the other is still in a step. */
-static inline size_t stagetimer_find_twin_step_(const stagetimer_step_record_ *items, size_t count,
-                                                const stagetimer_step_record_ *step,
-                                                const stagetimer_step_cursor_ *cursor) {
-    if (cursor->is_lagging && cursor->next < count && stagetimer_are_twins_(&items[cursor->next], step)) {
-        return cursor->next;
-    }
-    const bool overlaps = count && step->start_ticks < items[count - 1].end_ticks;
-    for (size_t at = count; overlaps && at-- > cursor->next && count - at <= STAGETIMER_STEP_LAG_;) {
-        if (stagetimer_are_twins_(&items[at], step) && items[at].thread != step->thread) {
-            return at;
+/* A lasting copy of a request's labels, for a trace; or NULL. Names are never freed, so a pipeline may make
+ * only so many. After those it makes as many again in which each value is (other). */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_labels_for_trace_(stagetimer_pipeline_ *pipeline,
+                                                                      const stagetimer_labels_ *labels) {
+    const stagetimer_name_ *set = NULL;
+    for (size_t round = 1; round <= 2 && !set && labels && labels->set.length; round++) {
+        set = stagetimer_intern_labels_(pipeline->handle.process, &labels->set, round == 2, false);
+        if (!set && STAGETIMER_LOAD_(pipeline->label_sets.made) < round * STAGETIMER_LABEL_SETS_MADE_) {
+            STAGETIMER_ADD_(pipeline->label_sets.made, 1);
+            set = stagetimer_intern_labels_(pipeline->handle.process, &labels->set, round == 2, true);
         }
+        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_LABELS_, !set);
     }
-    return count;
+    return set;
 }
 
-/* Sorts the steps by their starts, joins those that are one, and keeps the first 10,000. Returns how many it
- * left out. */
-STAGETIMER_COLD_ size_t stagetimer_order_steps_(stagetimer_steps_ *steps) {
-    stagetimer_step_cursor_ cursors[STAGETIMER_STEP_LAG_];
-    stagetimer_step_record_ *items = steps->items;
-    size_t count = 0;
-    size_t left_out = 0;
-    memset(cursors, 0, sizeof cursors);
-    bool is_sorted = true;
-    for (size_t i = 0; i < steps->count; i++) {
-        items[i].place = (uint32_t)i;
-        is_sorted = is_sorted && (!i || items[i - 1].start_ticks <= items[i].start_ticks);
+/* {"resolution":"1024"} */
+STAGETIMER_COLD_ void stagetimer_put_labels_json_(stagetimer_text_ *out, const stagetimer_name_ *set) {
+    stagetimer_put_(out, "{");
+    for (const char *key = NULL; (key = stagetimer_next_label_(set, key)) != NULL;) {
+        stagetimer_putf_(out, "%s\"%s<json>\":\"%s<json>\"", key == set->text ? "" : ",", key,
+                         stagetimer_label_value_(key));
     }
-    if (!is_sorted) {
-        qsort(items, steps->count, sizeof *items, stagetimer_earlier_step_first_);
+    stagetimer_put_(out, "}");
+}
+
+/* For people: ", resolution=1024". */
+STAGETIMER_COLD_ void stagetimer_put_labels_text_(stagetimer_text_ *out, const stagetimer_name_ *set) {
+    for (const char *key = NULL; (key = stagetimer_next_label_(set, key)) != NULL;) {
+        stagetimer_putf_(out, ", %s<text>=%s<text>", key, stagetimer_label_value_(key));
     }
-    for (size_t i = 0; i < steps->count; i++) {
-        const stagetimer_step_record_ step = items[i];
-        stagetimer_step_cursor_ *cursor = &cursors[step.thread % STAGETIMER_COUNT_(cursors)];
-        size_t at = stagetimer_find_twin_step_(items, count, &step, cursor);
-        cursor->is_lagging = at < count;
-        if (at < count) {
-            stagetimer_join_steps_(&items[at], &step, true);
-        } else if (count && stagetimer_repeats_step_(&step, &items[count - 1]) &&
-                   !(steps->is_cut && step.start_ticks >= steps->cut_ticks)) {
-            stagetimer_join_steps_(&items[--at], &step, false);
-        } else if (count < STAGETIMER_MAX_STEPS_) {
-            items[count++] = step;
-        } else {
-            stagetimer_cut_steps_(steps, step.start_ticks);
-            left_out++;
-        }
-        cursor->next = at + 1;
-    }
-    steps->count = count;
-    return left_out;
 }
 
 /* ==== src/core/totals.h ==== */
-/* What a request keeps for each call path, in nanoseconds, and how that adds up by name. */
+/* What is kept for a call path once it has left its slot, in nanoseconds; and sets of such totals. */
 
-/* The two nodes that every such tree has: the request itself, and under it whatever ran beside its own
- * thread. */
+/* A stage's flags that the program never sees. */
 enum {
-    STAGETIMER_FORWARD_NODE_ = STAGETIMER_FIRST_NODE_,
-    STAGETIMER_BESIDE_NODE_,
-    STAGETIMER_FIRST_STAGE_NODE_
+    STAGETIMER_PUBLIC_FLAGS_ = 0xFFFF,
+    STAGETIMER_ON_THE_DEVICE_ = 1 << 16, /* some call has ended on the host, and the device has not answered */
+    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,  /* some call has no CPU measures */
+    STAGETIMER_HAS_SYNCED_ = 1 << 18     /* in a frame: the fast path has made the sync at its end */
 };
 
-/* A node with no calls says nothing: its scope is still open, or it is left from an earlier request. */
+/* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
 typedef struct {
     uint64_t calls; /* for a value, 1 once it has been given */
     uint64_t total_ns, min_ns, max_ns;
-    int64_t self_ns; /* below 0 for a while, if a binding inside it was merged before it was */
-    uint64_t
-        reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
-    uint64_t order;  /* when it was first seen; 0 if it has not been */
-    unsigned flags, batch_size;
+    int64_t self_ns;
+    uint64_t reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
     uint64_t device_ns;
-    double amount; /* of a value */
+    int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
+    unsigned flags, batch_size;
+    double amount;   /* of a value */
+    double exported; /* what the metrics show of a value: a gauge's latest level, or else the sum of its rises */
 } stagetimer_totals_;
 
-static inline stagetimer_tree_ stagetimer_new_totals_tree_(void) {
-    return stagetimer_new_tree_(sizeof(stagetimer_totals_));
-}
-
-static inline stagetimer_totals_ *stagetimer_totals_at_(const stagetimer_tree_ *tree, uint32_t at) {
-    return (stagetimer_totals_ *)tree->items + at;
-}
-
-static inline uint64_t stagetimer_self_ns_(const stagetimer_totals_ *totals) {
-    return (uint64_t)STAGETIMER_MAX_(totals->self_ns, 0);
+/* One call. */
+static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
+                                                      uint64_t end_ticks, unsigned flags) {
+    const stagetimer_totals_ call = {
+        1, ns, ns, ns, (int64_t)self_ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
+    return call;
 }
 
 /* `recursive`: the time is already part of an outer call's, so only the calls and the self time count. */
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restrict sum,
                                                      const stagetimer_totals_ *__restrict part,
                                                      bool recursive) {
-    if (STAGETIMER_RARELY_(part->order - 1 < sum->order - 1)) { /* 0 comes last */
-        sum->order = part->order;
-    }
-    if (STAGETIMER_RARELY_(!part->calls)) {
-        return;
-    }
-    if (STAGETIMER_RARELY_(!sum->calls || part->min_ns < sum->min_ns)) {
+    if (STAGETIMER_RARELY_(!sum->calls)) {
         sum->min_ns = part->min_ns;
+        sum->first_ticks = part->first_ticks;
+        sum->last_ticks = part->last_ticks;
+    } else if (part->calls) {
+        sum->min_ns = STAGETIMER_MIN_(sum->min_ns, part->min_ns);
+        sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
+        sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
     }
-    if (STAGETIMER_RARELY_(part->max_ns > sum->max_ns)) {
-        sum->max_ns = part->max_ns;
-    }
-    if (STAGETIMER_RARELY_(part->batch_size > sum->batch_size)) {
-        sum->batch_size = part->batch_size;
-    }
+    sum->max_ns = STAGETIMER_MAX_(sum->max_ns, part->max_ns);
+    sum->batch_size = STAGETIMER_MAX_(sum->batch_size, part->batch_size);
     sum->calls += part->calls;
     sum->total_ns += recursive ? 0 : part->total_ns;
     sum->self_ns += part->self_ns;
@@ -4721,50 +5000,381 @@ STAGETIMER_ALWAYS_INLINE_ double stagetimer_combine_(stagetimer_kind_ kind, doub
                                             : a + b;
 }
 
-static inline void stagetimer_add_amount_(stagetimer_totals_ *sum, stagetimer_kind_ kind, double amount) {
-    sum->amount = sum->calls ? stagetimer_combine_(kind, sum->amount, amount) : amount;
-    sum->calls = 1;
-}
-
-/* Whether the node is inside an ended call of the same name. */
-static inline bool stagetimer_is_recursive_(const stagetimer_tree_ *tree, uint32_t at) {
-    uint32_t up = tree->nodes[at].parent;
-    while (up != STAGETIMER_ROOT_ &&
-           (tree->nodes[up].name != tree->nodes[at].name || !stagetimer_totals_at_(tree, up)->calls)) {
-        up = tree->nodes[up].parent;
+STAGETIMER_NOINLINE_ void stagetimer_add_value_(stagetimer_totals_ *sum, const stagetimer_totals_ *part,
+                                                stagetimer_kind_ kind) {
+    if (!sum->calls) {
+        *sum = *part;
+        return;
     }
-    return up != STAGETIMER_ROOT_;
+    if (kind != STAGETIMER_GAUGE_VALUE_) {
+        sum->exported += part->exported;
+    } else if (part->last_ticks >= sum->last_ticks) {
+        sum->exported = part->exported;
+    }
+    sum->amount = stagetimer_combine_(kind, sum->amount, part->amount);
+    sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
+    sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
 }
 
-/* Sums a tree's scopes by name, as the children of the root of `rows`. Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_sum_by_name_(stagetimer_tree_ *rows, const stagetimer_tree_ *tree) {
-    uint32_t row = STAGETIMER_ROOT_;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
-        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
-        const stagetimer_name_ *name = tree->nodes[at].name;
-        if (!totals->calls || stagetimer_is_value_(name)) {
-            continue;
-        }
-        /* Rows that are left from the last request are mostly in the same order. */
-        if (++row >= rows->count || rows->nodes[row].name != name) {
-            row = stagetimer_child_(rows, STAGETIMER_ROOT_, name);
-        }
-        if (!row) {
-            return false;
-        }
-        stagetimer_totals_ *sum = stagetimer_totals_at_(rows, row);
-        if (sum->calls) {
-            stagetimer_add_times_(sum, totals, stagetimer_is_recursive_(tree, at));
+/* A path is that of the task, from its outermost scope on. A place says how a request sees such a path. Its
+ * low bits are the number of outer scopes that are not the request's: if request B is used inside the stage
+ * "schedule" of request A, then B's "prefill" has the path schedule > prefill, and the place 1. */
+enum {
+    STAGETIMER_FOREIGN_DEPTH_ = 0xFFFF,
+    STAGETIMER_HAS_FORWARD_ = 1 << 16, /* the next scope is the request's own forward */
+    STAGETIMER_BESIDE_ = 1 << 17,      /* it ran beside the request's own thread */
+    STAGETIMER_CONCURRENT_ = 1 << 18   /* it ran inside a scope of that thread, but on another task */
+};
+
+/* Totals with their key. */
+typedef struct {
+    const stagetimer_path_ *path;   /* without shapes */
+    const stagetimer_name_ *labels; /* in a pipeline's totals; otherwise NULL */
+    uint32_t place;
+    uint32_t next; /* 1 + the next one in its bucket, or 0 */
+    stagetimer_totals_ totals;
+} stagetimer_sum_;
+
+/* Whether its time is part of an outer scope's of the same name. */
+static inline bool stagetimer_recurses_(const stagetimer_path_ *path, uint32_t place) {
+    return path->namesake_depth > (place & STAGETIMER_FOREIGN_DEPTH_);
+}
+
+/* Whether it is a request's whole time, rather than a FORWARD that joined the request. */
+static inline bool stagetimer_is_own_forward_(const stagetimer_path_ *path, uint32_t place,
+                                              const stagetimer_name_ *forward) {
+    return place & STAGETIMER_HAS_FORWARD_ && path->name == forward &&
+           path->depth == (place & STAGETIMER_FOREIGN_DEPTH_) + 1;
+}
+
+/* All zeros is an empty set. Items may be appended without a search, so a key may occur more than once. */
+typedef struct {
+    stagetimer_sum_ *items; /* a bucket for each follows them */
+    uint32_t count, capacity;
+    uint32_t indexed; /* how many of the first items are in the buckets */
+    uint32_t cursor;  /* the item after the last that was found, since keys mostly come in the same order */
+} stagetimer_sums_;
+
+static inline uint32_t *stagetimer_sum_buckets_(const stagetimer_sums_ *sums) {
+    return (uint32_t *)(void *)(sums->items + sums->capacity);
+}
+
+static inline void stagetimer_clear_sums_(stagetimer_sums_ *sums) {
+    sums->count = sums->indexed = sums->cursor = 0;
+}
+
+static inline void stagetimer_free_sums_(stagetimer_sums_ *sums) {
+    free(sums->items);
+    memset(sums, 0, sizeof *sums);
+}
+
+STAGETIMER_COLD_ bool stagetimer_grow_sums_(stagetimer_sums_ *sums, size_t needed) {
+    uint32_t capacity = 4;
+    while (capacity < needed && capacity < 1U << 24) {
+        capacity *= 2;
+    }
+    void *items =
+        capacity < needed ? NULL : realloc(sums->items, capacity * (sizeof *sums->items + sizeof(uint32_t)));
+    if (items) {
+        sums->items = (stagetimer_sum_ *)items;
+        sums->capacity = capacity;
+        sums->indexed = 0;
+    }
+    return items != NULL;
+}
+
+/* Makes room for `more` items. Returns false without memory. */
+static inline bool stagetimer_reserve_sums_(stagetimer_sums_ *sums, size_t more) {
+    return sums->count + more <= sums->capacity || stagetimer_grow_sums_(sums, sums->count + more);
+}
+
+static inline uint32_t *stagetimer_sum_bucket_(const stagetimer_sums_ *sums, const stagetimer_sum_ *key) {
+    const uint32_t hash = (key->path->number + key->place + (key->labels ? key->labels->hash : 0)) * 0x9E3779B1U;
+    return &stagetimer_sum_buckets_(sums)[(hash >> 8) & (sums->capacity - 1)];
+}
+
+STAGETIMER_ALWAYS_INLINE_ bool stagetimer_same_key_(const stagetimer_sum_ *a, const stagetimer_sum_ *b) {
+    return a->path == b->path && a->place == b->place && a->labels == b->labels;
+}
+
+/* Finds the item with the same key, or adds an empty one. NULL without memory. */
+STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *sums,
+                                                              const stagetimer_sum_ *key) {
+    if (!stagetimer_reserve_sums_(sums, 1)) {
+        return NULL;
+    }
+    if (!sums->indexed) {
+        memset(stagetimer_sum_buckets_(sums), 0, sums->capacity * sizeof(uint32_t));
+    }
+    while (sums->indexed < sums->count) {
+        uint32_t *bucket = stagetimer_sum_bucket_(sums, &sums->items[sums->indexed]);
+        sums->items[sums->indexed].next = *bucket;
+        *bucket = ++sums->indexed;
+    }
+    uint32_t at = *stagetimer_sum_bucket_(sums, key);
+    while (at && !stagetimer_same_key_(&sums->items[at - 1], key)) {
+        at = sums->items[at - 1].next;
+    }
+    if (!at) {
+        sums->items[sums->count] = *key;
+        memset(&sums->items[sums->count].totals, 0, sizeof key->totals);
+        at = ++sums->count;
+    }
+    sums->cursor = at;
+    return &sums->items[at - 1];
+}
+
+/* Adds each of `count` parts to the item with its key. Returns false if memory ran out for some. */
+STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
+                                               size_t count) {
+    bool added = true;
+    for (const stagetimer_sum_ *part = parts; count--; part++) {
+        const uint32_t at = sums->cursor < sums->count ? sums->cursor : 0;
+        sums->cursor = at + 1;
+        stagetimer_sum_ *sum = sums->count && stagetimer_same_key_(&sums->items[at], part)
+                                   ? &sums->items[at]
+                                   : stagetimer_search_sums_(sums, part);
+        if (STAGETIMER_RARELY_(!sum)) {
+            added = false;
+        } else if (STAGETIMER_RARELY_(stagetimer_is_value_(part->path->name))) {
+            stagetimer_add_value_(&sum->totals, &part->totals, part->path->name->kind);
         } else {
-            *sum = *totals; /* parents come first, so the first of a name is inside no other */
+            stagetimer_add_times_(&sum->totals, &part->totals, false);
         }
+    }
+    return added;
+}
+
+/* Adds one part that has no labels. */
+STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetimer_path_ *path, uint32_t place,
+                                          stagetimer_totals_ totals) {
+    const stagetimer_sum_ part = {path->plain, NULL, place, 0, totals};
+    return stagetimer_add_sums_(sums, &part, 1);
+}
+
+/* Takes the time of scopes that another binding ran off the self time of the scope around them. */
+static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
+    const stagetimer_totals_ correction = {0, 0, 0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0};
+    return correction;
+}
+
+/* ==== src/core/records.h ==== */
+/* Records, which a batch's members share. A member keeps a short list of them. Every so often the newest ones
+ * are folded into one, and members that have the same records share the result too. So a step costs a member
+ * one pointer, however many scopes it has, and a stream's memory stays flat. */
+
+enum { STAGETIMER_FOLD_EVERY_ = 16, STAGETIMER_MAX_RECORDS_ = 2 * STAGETIMER_FOLD_EVERY_ + 1 };
+
+/* Its sums follow it. */
+typedef struct {
+    size_t refs; /* atomic */
+    size_t count;
+} stagetimer_record_;
+
+typedef struct {
+    uint32_t count;
+    uint32_t folded; /* how many of the first are results of folding */
+    stagetimer_record_ *items[STAGETIMER_MAX_RECORDS_];
+} stagetimer_records_;
+
+static inline const stagetimer_sum_ *stagetimer_sums_of_(const stagetimer_record_ *record) {
+    return (const stagetimer_sum_ *)(const void *)(record + 1);
+}
+
+/* A copy with one reference. NULL without memory. */
+STAGETIMER_NOINLINE_ stagetimer_record_ *stagetimer_new_record_(const stagetimer_sums_ *sums) {
+    const size_t bytes = sums->count * sizeof *sums->items;
+    stagetimer_record_ *record = (stagetimer_record_ *)malloc(sizeof *record + bytes);
+    if (record) {
+        record->refs = 1;
+        record->count = sums->count;
+        memcpy(record + 1, sums->items, bytes);
+    }
+    return record;
+}
+
+static inline void stagetimer_release_record_(stagetimer_record_ *record) {
+    if (record && !STAGETIMER_SUBTRACT_(record->refs, 1)) {
+        free(record);
+    }
+}
+
+/* Lets go of the records from `first` on. */
+static inline void stagetimer_drop_records_(stagetimer_records_ *records, uint32_t first) {
+    while (records->count > first) {
+        stagetimer_release_record_(records->items[--records->count]);
+    }
+    records->folded = STAGETIMER_MIN_(records->folded, first);
+}
+
+/* Adds the records from `first` on to `sums`. Returns false if memory ran out for some. */
+STAGETIMER_NOINLINE_ bool stagetimer_add_records_(stagetimer_sums_ *sums, const stagetimer_records_ *records,
+                                                  uint32_t first) {
+    bool added = true;
+    for (uint32_t i = first; i < records->count; i++) {
+        added &= stagetimer_add_sums_(sums, stagetimer_sums_of_(records->items[i]), records->items[i]->count);
+    }
+    return added;
+}
+
+/* The last folding, which the next member may share. */
+typedef struct {
+    stagetimer_record_ *result; /* counted; NULL before the first */
+    size_t count;
+    stagetimer_record_ *folded[STAGETIMER_MAX_RECORDS_]; /* only compared */
+} stagetimer_folding_;
+
+/* Folds the records that have not been folded yet; or all of them, once there are many. Returns false without
+ * memory. */
+STAGETIMER_NOINLINE_ bool stagetimer_fold_records_(stagetimer_records_ *records, stagetimer_folding_ *last) {
+    const uint32_t first = records->folded < STAGETIMER_FOLD_EVERY_ ? records->folded : 0;
+    const size_t count = records->count - first;
+    const size_t bytes = count * sizeof(stagetimer_record_ *);
+    if (!last->result || last->count != count || memcmp(last->folded, records->items + first, bytes) != 0) {
+        stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
+        stagetimer_release_record_(last->result);
+        last->result = stagetimer_reserve_sums_(&sums, records->items[first]->count + 1) &&
+                               stagetimer_add_records_(&sums, records, first)
+                           ? stagetimer_new_record_(&sums)
+                           : NULL;
+        last->count = count;
+        memcpy(last->folded, records->items + first, bytes);
+        free(sums.items);
+    }
+    if (last->result) {
+        stagetimer_drop_records_(records, first);
+        STAGETIMER_ADD_(last->result->refs, 1);
+        records->items[records->count++] = last->result;
+        records->folded = records->count;
+    }
+    return last->result != NULL;
+}
+
+/* With `folds`, or if the list is full, it folds too. Returns false without memory. */
+static inline bool stagetimer_append_record_(stagetimer_records_ *records, stagetimer_record_ *record,
+                                             bool folds, stagetimer_folding_ *last) {
+    if (!record || records->count == STAGETIMER_MAX_RECORDS_) {
+        return false;
+    }
+    STAGETIMER_ADD_(record->refs, 1);
+    records->items[records->count++] = record;
+    if (folds || records->count == STAGETIMER_MAX_RECORDS_) {
+        stagetimer_fold_records_(records, last); /* without memory, the next one tries again */
     }
     return true;
 }
 
+/* ==== src/core/steps.h ==== */
+/* A request's steps. A binding gathers them, and each flush hands them over as one run, which a batch's
+ * members share. */
+
+enum {
+    STAGETIMER_MAX_STEPS_ = 10000,
+    STAGETIMER_MAX_STEP_PARTS_ = 4 * STAGETIMER_MAX_STEPS_, /* a step may be entered twice, or on two threads */
+    STAGETIMER_STEPS_IN_RUN_ = 256
+};
+
+/* A step that is timed by events comes twice: when it ends on the host, for the interval since the last step,
+ * and when the device has answered, for the list. */
+typedef struct {
+    int64_t index;
+    uint64_t start_ticks, end_ticks, host_ticks;
+    uint64_t host_ns; /* in a reader's copy */
+    uint64_t device_ns;
+    const stagetimer_name_ *around; /* the scope that it ran in, or NULL */
+    uint32_t place;                 /* keeps a reader's sort stable */
+    uint8_t task;                   /* enough of its number to tell tasks apart */
+    bool awaits_device, is_answer, device_timed;
+} stagetimer_step_record_;
+
+typedef struct {
+    stagetimer_step_record_ *items;
+    size_t count, capacity;
+} stagetimer_steps_;
+
+/* Returns false without memory. */
+STAGETIMER_NOINLINE_ bool stagetimer_append_step_(stagetimer_steps_ *steps,
+                                                  const stagetimer_step_record_ *step) {
+    void *items = stagetimer_grow_(steps->items, &steps->capacity, steps->count, sizeof *step);
+    if (items) {
+        steps->items = (stagetimer_step_record_ *)items;
+        steps->items[steps->count++] = *step;
+    }
+    return items != NULL;
+}
+
+/* Its steps follow it, and never change. */
+typedef struct {
+    size_t refs; /* atomic */
+    size_t count;
+    double ns_per_tick;
+} stagetimer_step_run_;
+
+/* A copy with one reference. NULL without memory. */
+static inline stagetimer_step_run_ *stagetimer_new_run_(const stagetimer_steps_ *steps, double ns_per_tick) {
+    const size_t bytes = steps->count * sizeof *steps->items;
+    stagetimer_step_run_ *run = (stagetimer_step_run_ *)malloc(sizeof *run + bytes);
+    if (run) {
+        run->refs = 1;
+        run->count = steps->count;
+        run->ns_per_tick = ns_per_tick;
+        memcpy(run + 1, steps->items, bytes);
+    }
+    return run;
+}
+
+static inline void stagetimer_release_run_(stagetimer_step_run_ *run) {
+    if (run && !STAGETIMER_SUBTRACT_(run->refs, 1)) {
+        free(run);
+    }
+}
+
+/* The time from the end of one of a request's steps to the end of its next. */
+typedef struct {
+    uint64_t ns;
+    uint64_t from_ticks, to_ticks;
+    int64_t from_index, to_index;
+} stagetimer_interval_between_;
+
+/* One request's steps. All zeros is none. */
+typedef struct {
+    stagetimer_step_run_ **runs; /* counted */
+    size_t run_count, run_capacity;
+    size_t part_count; /* of the steps in those runs */
+    uint64_t count;    /* of the steps so far, where one that is entered twice in a row counts once */
+    bool is_cut;       /* the list has reached its limit... */
+    uint64_t cut_ticks; /* ...at the step that started then */
+    int64_t last_index;
+    uint64_t last_end_ticks;
+    uint8_t last_task;
+    stagetimer_interval_between_ longest;
+} stagetimer_step_list_;
+
+/* Returns false without memory. */
+static inline bool stagetimer_append_run_(stagetimer_step_list_ *list, stagetimer_step_run_ *run) {
+    void *runs = list->run_count < list->run_capacity ? list->runs
+                                                      : stagetimer_grow_(list->runs, &list->run_capacity,
+                                                                         list->run_count, sizeof(void *));
+    list->runs = runs ? (stagetimer_step_run_ **)runs : list->runs;
+    if (runs && run) {
+        STAGETIMER_ADD_(run->refs, 1);
+        list->runs[list->run_count++] = run;
+        list->part_count += run->count;
+    }
+    return runs && run;
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_free_step_list_(stagetimer_step_list_ *list) {
+    while (list->run_count) {
+        stagetimer_release_run_(list->runs[--list->run_count]);
+    }
+    free(list->runs);
+    memset(list, 0, sizeof *list);
+}
+
 /* ==== src/core/accumulator.h ==== */
-/* What scopes are charged to. Its own tree holds the lanes that have closed; the lanes that are linked to it
- * hold the rest, and a reader adds the two. */
+/* What scopes are charged to. An accumulator holds what its bindings have flushed: a single request's work in
+ * its own sums, and a batch's in records. A reader first has the bindings that are linked to it flush. */
 
 /* For a start that has not been read yet. */
 #define STAGETIMER_NOT_YET_ UINT64_MAX
@@ -4774,41 +5384,57 @@ typedef enum {
     STAGETIMER_NOTHING_MISSING_,
     STAGETIMER_MISSING_SWITCHED_OFF_,
     STAGETIMER_MISSING_DEVICE_TIME_,
-    STAGETIMER_MISSING_SCOPE_, /* one ended on another thread */
+    STAGETIMER_MISSING_SCOPE_, /* one ended on another task */
+    STAGETIMER_MISSING_END_,   /* one ended after an outer one had ended it */
+    STAGETIMER_MISSING_CLOCK_, /* it was in a batch with requests on another clock */
     STAGETIMER_MISSING_MEMORY_,
     STAGETIMER_MISSING_FORKED_
 } stagetimer_missing_;
 
 struct stagetimer_accumulator_ {
     stagetimer handle;
-    stagetimer_settings_
-        *settings;            /* counted, and constant while it is in use. The unattributed one has none */
-    stagetimer_shard_ *shard; /* that it belongs to for good. The unattributed one has none */
+    /* Only a request and a batch have these two: */
+    stagetimer_settings_ *settings; /* counted, and constant while it is in use */
+    stagetimer_shard_ *shard;       /* that it belongs to for good */
     stagetimer_accumulator_ *next_in_shard, *next_spare;
     /* Atomic: */
     stagetimer_atomic64_ start_ticks; /* of a request */
     int missing;                      /* a stagetimer_missing_ */
-    unsigned resets;
-    stagetimer_spinlock_ lock; /* guards the rest, its links, its spans and what a request adds to it */
-    stagetimer_tree_ tree;     /* of stagetimer_totals_ */
-    stagetimer_steps_ steps;
-    stagetimer_list_
-        links; /* those of bound lanes, newest first; then those that wait for the device, oldest first */
-    stagetimer_list_ spans; /* that are open */
-    stagetimer_open_span_ *spare_spans;
-    uint64_t accounted_ticks; /* what its ended spans and lanes have taken as their share so far */
+    stagetimer_spinlock_ lock;        /* guards the rest, its links, and what a request adds to it */
+    stagetimer_sums_ sums;
+    stagetimer_list_ links; /* oldest first */
+    uint64_t covered_ns;    /* what has taken a share of it so far; it tells a span whether anything overlapped */
+    stagetimer_step_list_ steps;
+    stagetimer_records_ records;
 };
 
+/* Joins a binding or a span to one accumulator. A binding's link is changed under both its task's lock and the
+ * accumulator's, so either is enough to read it. */
+typedef struct {
+    stagetimer_entry_ in_accumulator;
+    stagetimer_accumulator_ *accumulator; /* held by the target */
+    stagetimer_binding_ *binding;         /* one of these two is NULL */
+    stagetimer_open_span_ *span;
+    uint32_t place; /* core/totals.h */
+    bool is_done;   /* atomic: the accumulator has had all that it will get from here */
+} stagetimer_link_;
+
+/* Who pays for some work. The first link is the target's own, and a batch has one more for each member. A
+ * pipeline's totals get all its work anyway, and have none. */
+typedef struct {
+    stagetimer *target;       /* counted */
+    stagetimer_shard_ *shard; /* whose totals get the work */
+    stagetimer_link_ *links;
+    size_t count;
+} stagetimer_payers_;
+
 struct stagetimer_open_span_ {
-    stagetimer *target; /* first in every version; counted */
-    stagetimer_entry_ in_target;
-    stagetimer_open_span_ *next_spare;
+    stagetimer_payers_ payers;      /* its target is first in every version */
     stagetimer_settings_ *settings; /* counted */
-    const stagetimer_name_ *name;
-    stagetimer_atomic64_ start_ticks; /* atomic */
-    uint64_t order;
-    uint64_t accounted_ticks; /* of its target when it began */
-    uint64_t profile;         /* the serial of the last that it was given to */
+    const stagetimer_path_ *path;
+    uint64_t start_ticks;
+    uint64_t covered_ns; /* of its target when it began */
+    uint64_t profile;    /* the serial of the last that it was given to */
 };
 
 static inline stagetimer_accumulator_ *stagetimer_as_accumulator_(stagetimer *timer) {
@@ -4816,33 +5442,57 @@ static inline stagetimer_accumulator_ *stagetimer_as_accumulator_(stagetimer *ti
     return (stagetimer_accumulator_ *)(void *)timer;
 }
 
-static inline void stagetimer_init_accumulator_(stagetimer_accumulator_ *accumulator,
-                                                stagetimer_pipeline_ *pipeline, stagetimer_role_ role) {
-    accumulator->handle.role = role;
-    accumulator->handle.process = pipeline->handle.process;
-    accumulator->handle.pipeline = pipeline;
-    accumulator->start_ticks = STAGETIMER_NOT_YET_;
-    accumulator->tree = stagetimer_new_totals_tree_();
+/* With no references. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_accumulator_ *stagetimer_new_accumulator_(stagetimer_pipeline_ *pipeline,
+                                                                      stagetimer_role_ role, size_t size) {
+    stagetimer_accumulator_ *accumulator = (stagetimer_accumulator_ *)calloc(1, size);
+    if (accumulator) {
+        accumulator->handle.layout = STAGETIMER_LAYOUT_;
+        accumulator->handle.role = role;
+        accumulator->handle.process = pipeline->handle.process;
+        accumulator->handle.pipeline = pipeline;
+        accumulator->start_ticks = STAGETIMER_NOT_YET_;
+    }
+    return accumulator;
 }
 
-/* Gives a tree its two fixed nodes, unless it has them. Returns false without memory. */
-static inline bool stagetimer_add_fixed_nodes_(stagetimer_tree_ *tree, const stagetimer_process_ *process) {
-    return tree->count >= STAGETIMER_FIRST_STAGE_NODE_ ||
-           stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, process->own.forward),
-                             process->own.beside);
+/* With one reference, and no settings yet. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_new_pipeline_(stagetimer_process_ *process) {
+    stagetimer_pipeline_ *pipeline = (stagetimer_pipeline_ *)calloc(1, sizeof *pipeline);
+    if (!pipeline) {
+        return NULL;
+    }
+    pipeline->handle.layout = STAGETIMER_LAYOUT_;
+    pipeline->handle.process = process;
+    pipeline->handle.pipeline = pipeline;
+    pipeline->handle.refs = pipeline->handle.users = 1;
+    pipeline->totals = stagetimer_new_accumulator_(pipeline, STAGETIMER_THE_TOTALS_, sizeof *pipeline->totals);
+    if (!pipeline->totals) {
+        free(pipeline);
+        return NULL;
+    }
+    if (STAGETIMER_READS_ENVIRONMENT_) {
+        stagetimer_begin_reading_variables_(pipeline);
+    }
+    return pipeline;
 }
 
-/* Forgets what has been merged into it. */
+/* Forgets what has been flushed into it. */
 static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
-    stagetimer_empty_tree_(&accumulator->tree, STAGETIMER_FIRST_STAGE_NODE_);
-    stagetimer_clear_steps_(&accumulator->steps, 1024);
-    accumulator->accounted_ticks = 0;
+    stagetimer_clear_sums_(&accumulator->sums);
+    stagetimer_drop_records_(&accumulator->records, 0);
+    if (accumulator->steps.count || accumulator->steps.runs) {
+        stagetimer_free_step_list_(&accumulator->steps);
+    }
+    accumulator->covered_ns = 0;
 }
 
 /* The first reason is kept. */
-static inline void stagetimer_note_missing_(stagetimer_accumulator_ *accumulator, stagetimer_missing_ why) {
+STAGETIMER_COLD_ void stagetimer_note_missing_(stagetimer_accumulator_ *accumulator, stagetimer_missing_ why) {
     int nothing = STAGETIMER_NOTHING_MISSING_;
     STAGETIMER_REPLACE_(accumulator->missing, &nothing, (int)why);
+    stagetimer_count_trouble_(&accumulator->handle.pipeline->troubles, STAGETIMER_NO_MEMORY_,
+                              why == STAGETIMER_MISSING_MEMORY_);
 }
 
 /* The settings for what is charged to it now. The caller releases them. */
@@ -4853,16 +5503,6 @@ static inline stagetimer_settings_ *stagetimer_settings_for_(const stagetimer_ac
 
 /* ---- The two kinds that come and go ---- */
 
-enum { STAGETIMER_MAX_LABELS_ = 8, STAGETIMER_LABEL_SIZE_ = 64 };
-
-/* Sorted by key. */
-typedef struct {
-    size_t count;
-    struct {
-        char key[STAGETIMER_LABEL_SIZE_], value[STAGETIMER_LABEL_SIZE_];
-    } items[STAGETIMER_MAX_LABELS_];
-} stagetimer_labels_;
-
 typedef enum {
     STAGETIMER_UNUSED_,
     STAGETIMER_OPEN_,
@@ -4872,23 +5512,30 @@ typedef enum {
 
 struct stagetimer_request_ {
     stagetimer_accumulator_ accumulator;
-    int progress;                      /* atomic: a stagetimer_progress_ */
-    stagetimer_atomic64_ last_batch;   /* atomic: the highest stamp of a batch that took it in */
-    const stagetimer_name_ *label_set; /* atomic: its labels as one name, for the trace; or NULL */
+    stagetimer_entry_ in_open; /* under its shard's lock, until it has finished */
+    /* Atomic: */
+    stagetimer_atomic64_ listed_as;         /* its number while it is in that list, and otherwise 0 */
+    int progress;                           /* a stagetimer_progress_ */
+    unsigned forks_survived;                /* the process's count when it was last worked on */
+    stagetimer_atomic64_ written_as;        /* its number, once the flight recorder has asked for its files */
+    stagetimer_atomic64_ last_batch;        /* the highest stamp of a batch that took it in */
+    const stagetimer_name_ *counted_labels; /* those that the metrics file it under, unless... */
+    bool has_new_labels;                    /* ...these have changed since */
     /* Constant while it is in use: */
     bool is_explicit;   /* from stagetimer_request, rather than FORWARD */
     bool has_own_clock; /* its settings', for a reader that may not follow that pointer */
+    int forked_pid;     /* of the child that started it, or 0 */
     uint64_t number;
     unsigned switched_off, unattributed_visits; /* the counts of these names, at its start */
     /* Under the accumulator's lock: */
     stagetimer_outcome outcome;
-    const stagetimer_lane_ *own_lane; /* one lane at a time counts as the request's own thread */
-    stagetimer_open_span_ span;       /* an explicit request's own, for the trace */
-    stagetimer_labels_ *labels;       /* NULL until it has had one */
+    uint64_t latency_ns, reported_ns;  /* once it has finished: its forward's time on the host, and as reported */
+    double ns_per_tick;                /* likewise */
+    bool has_values;                   /* likewise */
+    const stagetimer_binding_ *owner;  /* while this is bound, it counts as the request's own thread */
+    stagetimer_open_span_ span;        /* an explicit request's own, for the trace */
+    stagetimer_labels_ *labels;        /* NULL until it has had one */
     char id[STAGETIMER_NAME_SIZE_];
-    /* The profile's, under its lock: where the request's own events go, while the profile has this serial. */
-    struct stagetimer_recording_ *recording;
-    stagetimer_atomic64_ recording_profile; /* atomic */
 };
 
 struct stagetimer_batch_ {
@@ -4909,15 +5556,40 @@ static inline stagetimer_batch_ *stagetimer_as_batch_(const stagetimer *timer) {
                                                        : NULL;
 }
 
+/* Whether it is a request or a batch, rather than something that lasts as long as its pipeline. */
+static inline bool stagetimer_is_work_(const stagetimer *timer) {
+    return timer && (timer->role == STAGETIMER_A_REQUEST_ || timer->role == STAGETIMER_A_BATCH_);
+}
+
 static inline size_t stagetimer_member_count_(const stagetimer *timer) {
     const stagetimer_batch_ *batch = stagetimer_as_batch_(timer);
     return batch ? batch->member_count : 0;
 }
 
-/* What work for `target` is charged to: for 0 the target itself, and from 1 on a batch's members. */
-static inline stagetimer_accumulator_ *stagetimer_charged_at_(stagetimer *target, size_t i) {
-    return i ? &stagetimer_as_batch_(target)->members[i - 1]->accumulator
-             : stagetimer_as_accumulator_(target);
+/* The requests that a handle stands for, one by one: itself, or a batch's members. NULL after the last. */
+static inline stagetimer_request_ *stagetimer_request_at_(const stagetimer *timer, size_t i) {
+    const stagetimer_batch_ *batch = stagetimer_as_batch_(timer);
+    if (batch) {
+        return i < batch->member_count ? batch->members[i] : NULL;
+    }
+    return i ? NULL : stagetimer_as_request_(timer);
+}
+
+/* Whether work for `target` is charged to `timer`. */
+STAGETIMER_NOINLINE_ bool stagetimer_serves_(const stagetimer *target, const stagetimer *timer) {
+    bool serves = target == timer;
+    for (size_t i = 0; !serves && i < stagetimer_member_count_(target); i++) {
+        serves = &stagetimer_request_at_(target, i)->accumulator.handle == timer;
+    }
+    return serves;
+}
+
+/* For a batch, of every member too. */
+STAGETIMER_COLD_ void stagetimer_note_missing_in_(stagetimer *target, stagetimer_missing_ why) {
+    stagetimer_note_missing_(stagetimer_as_accumulator_(target), why);
+    for (size_t i = 0; i < stagetimer_member_count_(target); i++) {
+        stagetimer_note_missing_(&stagetimer_request_at_(target, i)->accumulator, why);
+    }
 }
 
 static inline bool stagetimer_is_open_(const stagetimer_request_ *request) {
@@ -4928,13 +5600,88 @@ static inline bool stagetimer_is_finished_(const stagetimer_request_ *request) {
     return STAGETIMER_LOAD_(request->progress) == STAGETIMER_FINISHED_;
 }
 
-/* ==== src/core/events.h ==== */
-/* Trace events, as threads buffer them and profiles keep them. */
+/* A request's id: the one that it was given, or else its number. A forked child puts its process id first. */
+STAGETIMER_COLD_ void stagetimer_make_id_(char id[STAGETIMER_NAME_SIZE_], int forked_pid, uint64_t number) {
+    stagetimer_text_ text = stagetimer_buffer_text_(id, STAGETIMER_NAME_SIZE_);
+    if (forked_pid) {
+        stagetimer_putf_(&text, "%d-", forked_pid);
+    }
+    stagetimer_putf_(&text, "%ju", number);
+    stagetimer_terminate_(&text);
+}
 
-/* An ended scope in 16 bytes: the low 54 bits of its start and of its length, in ticks, and half of its node
- * in the 10 bits that each leaves. The node is the lane's in a thread's buffer, and the profile's afterwards.
+static inline void stagetimer_id_locked_(const stagetimer_request_ *request, char id[STAGETIMER_NAME_SIZE_]) {
+    if (request->id[0]) {
+        memcpy(id, request->id, strlen(request->id) + 1);
+    } else {
+        stagetimer_make_id_(id, request->forked_pid, request->number);
+    }
+}
+
+/* Works out which labels the metrics file the request under. Needs its lock. */
+STAGETIMER_COLD_ void stagetimer_count_labels_locked_(stagetimer_request_ *request) {
+    const bool succeeds = !stagetimer_is_open_(request) && request->outcome == STAGETIMER_SUCCEEDED;
+    const stagetimer_name_ *set = &request->labels->set;
+    STAGETIMER_STORE_(request->counted_labels,
+                      set->length ? stagetimer_admit_labels_(request->accumulator.handle.pipeline, set, succeeds)
+                                  : NULL);
+    STAGETIMER_STORE_(request->has_new_labels, false);
+}
+
+/* The labels that the metrics file an accumulator's work under now. */
+static inline const stagetimer_name_ *stagetimer_counted_labels_(stagetimer_accumulator_ *accumulator) {
+    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    if (request && STAGETIMER_RARELY_(STAGETIMER_LOAD_(request->has_new_labels))) {
+        stagetimer_lock_(&accumulator->lock);
+        stagetimer_count_labels_locked_(request);
+        stagetimer_unlock_(&accumulator->lock);
+    }
+    return request ? STAGETIMER_LOAD_(request->counted_labels) : NULL;
+}
+
+/* How many links work for `target` has. */
+static inline size_t stagetimer_link_count_(const stagetimer *target) {
+    return target->role == STAGETIMER_THE_TOTALS_ ? 0 : 1 + stagetimer_member_count_(target);
+}
+
+/* Fills the payers' `i`th link, and returns it with its accumulator locked. The caller gives it a place. */
+static inline stagetimer_link_ *stagetimer_link_and_lock_(const stagetimer_payers_ *payers, size_t i,
+                                                          stagetimer_binding_ *binding,
+                                                          stagetimer_open_span_ *span) {
+    stagetimer_link_ *link = &payers->links[i];
+    stagetimer_request_ *request = stagetimer_request_at_(payers->target, i ? i - 1 : 0);
+    link->accumulator = i ? &request->accumulator : stagetimer_as_accumulator_(payers->target);
+    link->binding = binding;
+    link->span = span;
+    STAGETIMER_STORE_(link->is_done, false);
+    if (request) {
+        STAGETIMER_STORE_(request->forks_survived, payers->target->process->forks_survived);
+    }
+    stagetimer_lock_(&link->accumulator->lock);
+    stagetimer_append_(&link->accumulator->links, &link->in_accumulator);
+    return link;
+}
+
+static inline void stagetimer_unlink_(const stagetimer_payers_ *payers) {
+    for (size_t i = 0; i < payers->count; i++) {
+        const stagetimer_link_ *link = &payers->links[i];
+        stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
+        stagetimer_lock_(&link->accumulator->lock);
+        stagetimer_remove_(&link->accumulator->links, &link->in_accumulator);
+        if (request && request->owner == link->binding) {
+            request->owner = NULL;
+        }
+        stagetimer_unlock_(&link->accumulator->lock);
+    }
+}
+
+/* ==== src/core/events.h ==== */
+/* Trace events, as tasks buffer them and profiles keep them. */
+
+/* An ended scope in 16 bytes: the low 54 bits of its start and of its length, in ticks, and half of its path's
+ * number in the 10 bits that each leaves.
  *
- * With node 0 it is a note, which says more about the event before it. */
+ * With path 0 it is a note, which says more about the event before it. */
 typedef struct {
     uint64_t start, length;
 } stagetimer_event_;
@@ -4959,10 +5706,6 @@ STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_event_node_(stagetimer_event_ even
     return (uint32_t)((event.start & 1023) << 10 | (event.length & 1023));
 }
 
-STAGETIMER_ALWAYS_INLINE_ stagetimer_event_ stagetimer_with_node_(stagetimer_event_ event, uint32_t node) {
-    return stagetimer_pack_event_(event.start >> 10, event.length >> 10, node);
-}
-
 static inline stagetimer_event_ stagetimer_pack_note_(stagetimer_note_ note, uint64_t value) {
     return stagetimer_pack_event_((value >> 32) << 8 | (uint64_t)note, value & UINT32_MAX, 0);
 }
@@ -4975,170 +5718,201 @@ static inline uint64_t stagetimer_note_value_(stagetimer_event_ note) {
     return (note.start >> 18) << 32 | note.length >> 10;
 }
 
-/* ==== src/core/thread.h ==== */
-/* A thread's record, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us
- * pointing into a dead stack. A record is never freed: an exited thread's serves the next one.
+/* ==== src/core/task.h ==== */
+/* A task, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us pointing into
+ * a dead stack. Neither a task nor a frame is ever freed: one that has ended serves the next.
  *
- * The thread pushes a frame without its lock, by filling it and then publishing it as the top; it adds a node
- * to a lane that has room in the same way. It pops and changes frames under the lock. So whoever holds the
- * lock may read every frame up to the top. */
+ * The thread that runs a task pushes a frame without the lock, by filling it and then publishing it as the
+ * top. It pops and changes frames under the lock. So whoever holds the lock may read every frame up to the
+ * top. */
 
 enum {
     STAGETIMER_MAX_DEPTH_ = 256,
     STAGETIMER_MAX_FRAMES_ = STAGETIMER_MAX_DEPTH_ + 64, /* bindings are frames too */
-    STAGETIMER_EVENT_BUFFER_ = 512,
-    STAGETIMER_RECENT_NAMES_ = 64,
-    STAGETIMER_SLOT_BITS_ = 20, /* a scope's handle is a count above its thread's slot */
-    STAGETIMER_MAX_HOOK_DEPTH_ = 4,
+    STAGETIMER_TASK_BITS_ = 20,                          /* a scope's handle is a count above its task's number */
+    STAGETIMER_CUT_SHORT_KEPT_ = 8,
     STAGETIMER_HELD_BY_FAST_PATH_ = 2 /* as its lock's holder */
 };
 
 /* A frame's flags, in the order of what they cost: closing a scope picks its way by comparing them. */
 enum {
     /* The fast path can end a scope that has only these: */
-    STAGETIMER_TRACED_ = 1,
-    STAGETIMER_NO_COUNTER_ = 2, /* its ticks come from the monotonic clock */
-    STAGETIMER_IS_STEP_ = 4,    /* an outermost one */
+    STAGETIMER_PUSHED_ = 1,     /* by a function, so the program may forget to pop it */
+    STAGETIMER_IS_REQUEST_ = 2, /* the forward, and the binding under it, that started its request */
+    STAGETIMER_TRACED_ = 4,
+    STAGETIMER_NO_COUNTER_ = 8, /* its ticks come from the monotonic clock */
+    STAGETIMER_IS_STEP_ = 16,   /* an outermost one */
+    STAGETIMER_SYNCS_ = 32,
     /* Scopes that need the slow path: */
-    STAGETIMER_HOOKED_ = 8,
-    STAGETIMER_NAMES_REQUEST_ = 16, /* its trace event says which request it is for */
-    STAGETIMER_WATCHED_ = 32,       /* the profile wants to hear of its end */
-    STAGETIMER_HAS_PAUSES_ = 64,
-    STAGETIMER_SYNCS_ = 128,
-    STAGETIMER_MARKED_ = 256,
-    STAGETIMER_MEASURED_ = 512,
-    STAGETIMER_IS_REQUEST_ = 1024, /* the forward, and the binding under it, that started its request */
+    STAGETIMER_HOOKED_ = 64,
+    STAGETIMER_NAMES_REQUEST_ = 128, /* its trace event says which request it is for */
+    STAGETIMER_WATCHED_ = 256,       /* the profile wants to hear of its end */
+    STAGETIMER_HAS_PAUSES_ = 512,
+    STAGETIMER_MARKED_ = 1024,
+    STAGETIMER_MEASURED_ = 2048,
     /* Frames that are not scopes: */
-    STAGETIMER_BINDING_ = 2048,
-    STAGETIMER_OWNS_LANE_ = 4096,
-    STAGETIMER_SUSPENDS_ = 8192
+    STAGETIMER_NOT_A_SCOPE_ = 4096,
+    STAGETIMER_OWNS_BINDING_ = 8192,
+    STAGETIMER_IS_FORWARD_ = 16384,
+    STAGETIMER_SUSPENDS_ = 32768,
+    STAGETIMER_IN_OWN_ROW_ = 65536 /* the scope under it stands for it in another pipeline's request */
 };
 
+/* What a frame keeps for a FORWARD, a USE or a SUSPEND_DEVICE. */
 typedef struct {
-    /* Pops it. NULL for the binding that a thread with no FORWARD or USE is given. */
-    void (*close)(stagetimer_thread_ *thread, stagetimer_outcome outcome);
+    /* Pops the frame. NULL for the binding that a task with no FORWARD or USE is given. */
+    void (*close)(stagetimer_task *task, stagetimer_outcome outcome);
     const void *variable;      /* where its macro keeps the handle */
     int exceptions;            /* in flight when it began */
+    unsigned joins;            /* pushed forwards that have joined it with no stage in between */
+    stagetimer *forward;       /* counted: what a FORWARD is for */
     stagetimer *outer_forward; /* the thread's fields of these names, as they were */
     stagetimer *outer_serving;
-    stagetimer_gate_ *outer_gate; /* differs from its thread's only in a plugin with a state of its own */
-} stagetimer_binding_;
+    stagetimer_gate_ *outer_gate; /* differs from its task's only in a plugin with a state of its own */
+} stagetimer_block_;
 
 struct stagetimer_frame_ {
     stagetimer_scope handle;
     uint64_t start_ticks;
-    uint64_t inner_ticks; /* of the scopes that have ended right inside it */
-    stagetimer_lane_ *lane;
-    const stagetimer_name_ *name;
-    uint32_t node; /* in the lane's tree */
+    uint64_t inner_ticks;   /* of the scopes that have ended right inside it */
+    stagetimer_slot_ *slot; /* for a frame that is not a scope, the one that new scopes lie in. NULL is off */
     unsigned flags;
+    unsigned depth;                   /* constant; 0 for the bottom frame, which is never used */
+    stagetimer_frame_ *below, *above; /* constant, once they are set */
     /* The fast path leaves the rest as it finds them. Each is valid under its flag. */
     int64_t step;
-    unsigned stage_flags; /* STAGETIMER_HOOKED_ */
+    unsigned stage_flags; /* STAGETIMER_SYNCS_ or STAGETIMER_HOOKED_ */
     uint64_t paused_ticks;
-    struct stagetimer_pending_ *pending; /* STAGETIMER_MARKED_ */
-    stagetimer_binding_ binding;
-    stagetimer_atomic64_ ended_elsewhere; /* atomic: its handle, once another thread has ended it */
+    struct stagetimer_pending_ *pending;   /* STAGETIMER_MARKED_ */
+    struct stagetimer_reading_ *reading;   /* STAGETIMER_MEASURED_; it stays with the frame */
+    stagetimer_block_ block;               /* STAGETIMER_NOT_A_SCOPE_ */
+    stagetimer_atomic64_ ended_elsewhere; /* atomic: its handle, once another task has ended it */
 };
 
-/* Fields are the thread's own unless they say otherwise. */
-struct stagetimer_thread_ {
+/* A scope that an outer one had to end. */
+typedef struct {
+    stagetimer_scope handle;
+    stagetimer *target; /* counted */
+} stagetimer_cut_short_;
+
+/* Fields belong to the thread that runs the task, unless they say otherwise. */
+struct stagetimer_task {
     stagetimer_gate_ gate;
-    stagetimer_frame_ *top; /* atomic */
-    stagetimer_lane_ *lane; /* the top frame's; changed under the lock */
+    stagetimer_frame_ *top;       /* atomic */
+    stagetimer_binding_ *binding; /* the top frame's; changed under the lock */
     stagetimer_process_ *process;
+    stagetimer_thread_ *thread; /* atomic: the one that runs it, or NULL. A thread's own task always has it */
     stagetimer_scope last_handle;
-    uintptr_t flags_epoch; /* the process's epoch when the next two were worked out */
+    uintptr_t flags_epoch; /* the process's epoch when the next three were worked out */
     unsigned scope_flags;  /* for its next scope */
-    unsigned slow_kinds;   /* a bit for each kind of name whose next scope needs the slow path */
+    unsigned slow_kinds;   /* a bit for each kind of name whose next scope needs more than the clock */
+    bool only_syncs;       /* a stage needs a sync at each end, and nothing else */
 
-    /* Guards its frames, its events, its lanes' contents and its spare lanes. */
-    stagetimer_spinlock_ lock;
-    uint32_t event_count;
-    uint64_t last_order;
-    bool takes_new_shapes; /* its profile has room for them */
-    bool inside;           /* a call of the library, and not in a hook of it */
-    unsigned bindings;
-    bool is_forwarder; /* it is in the process's list of those, before the next one */
-    stagetimer_thread_ *next_forwarder;
-    /* Atomic, for other threads to read: */
-    bool has_key;        /* so its exit will be noticed */
-    bool has_lost_scope; /* some frame may have ended elsewhere */
-    unsigned hooks;      /* core/hooks.h */
-    unsigned writes;     /* profiles that it is stopping or writing */
-    unsigned forwards;   /* open FORWARDs */
-    stagetimer *forward; /* what the innermost of those is for; NULL if that is off */
-    stagetimer *serving; /* the same for any binding, for core/attribution.h */
-    stagetimer_pipeline_ *hooked[STAGETIMER_MAX_HOOK_DEPTH_];
-    /* Changed under the process's lock, while no thread has the record: */
-    size_t slot;
-    uint64_t serial; /* 0 while the record is unused */
-    char name[STAGETIMER_THREAD_NAME_SIZE_];
-    stagetimer_thread_ *next, *next_unused;
-    stagetimer_lane_ *lanes, *spare_lanes; /* core/lane.h */
-    unsigned spare_lane_count;             /* atomic: of those that have memory */
-    struct stagetimer_readings_ *readings; /* device/measures.h */
-    const stagetimer_name_ *recent_names[STAGETIMER_RECENT_NAMES_];
-    stagetimer_frame_ frames[STAGETIMER_MAX_FRAMES_]; /* the first is never used */
-    stagetimer_event_ events[STAGETIMER_EVENT_BUFFER_ + 1 + STAGETIMER_MAX_NOTES_]; /* all of `lane` */
+    stagetimer_spinlock_ lock; /* guards its frames, its events, and its bindings' contents */
+    stagetimer_event_ *events; /* all of `binding`; NULL until it is first traced */
+    uint32_t event_count, event_limit;
+    uint32_t shape_limit; /* new shapes are recorded while the process has fewer paths */
+    unsigned blocks;      /* open FORWARDs and USEs */
+    unsigned switches;    /* how often it has been suspended */
+    bool is_own;          /* constant: it is a thread's own */
+    bool is_off;          /* it stands in for a task that another thread is running */
+    bool is_doomed;       /* atomic: it was destroyed while another thread was running it */
+    bool has_lost_scope;  /* atomic: some frame may have ended elsewhere */
+    uint32_t number;      /* constant */
+    uint64_t track;       /* in traces: the system's number for its thread, or one that no thread has */
+    stagetimer *last_used; /* counted: the request that a created task last started or joined */
+    stagetimer_cut_short_ *cut_short; /* the latest, or NULL */
+    unsigned cut_short_count;
+    uint64_t wait_ns, wait_cpu_ns; /* all that it has waited for devices, while the CPU was measured */
+    stagetimer_task *next, *next_unused; /* changed under the process's lock */
+    stagetimer_frame_ bottom;
 };
 
-STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_of_(stagetimer_gate_ *gate) {
-    return (stagetimer_thread_ *)(void *)gate;
+STAGETIMER_ALWAYS_INLINE_ stagetimer_task *stagetimer_task_of_(stagetimer_gate_ *gate) {
+    return (stagetimer_task *)(void *)gate;
 }
 
-/* The calling thread's record in a process, or NULL if it has none. A plugin that the linker kept apart from
- * its host has a state of its own, and reaches the host's through the handles that it is passed. */
-static inline stagetimer_thread_ *stagetimer_find_thread_(const stagetimer_process_ *process) {
-    stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
-    if (STAGETIMER_RARELY_(!thread || thread->process != process)) {
-        return STAGETIMER_LOAD_(process->key_owner)
-                   ? (stagetimer_thread_ *)stagetimer_key_value_(process->key)
-                   : NULL;
+/* A loop over a task's open frames, from the top down. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a name cannot be put in parentheses */
+#define STAGETIMER_EACH_FRAME_(frame, task)                                                                  \
+    for (stagetimer_frame_ *frame = STAGETIMER_LOAD_((task)->top); frame->below; frame = frame->below)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* These two need the process's lock. */
+static inline bool stagetimer_has_room_for_task_locked_(const stagetimer_process_ *process) {
+    return !process->tasks || process->tasks->number + 1 < 1U << STAGETIMER_TASK_BITS_;
+}
+
+/* Readies a zeroed task, and lists it. */
+static inline void stagetimer_list_task_locked_(stagetimer_process_ *process, stagetimer_task *task) {
+    task->number = process->tasks ? process->tasks->number + 1 : 0;
+    task->gate.epoch = &process->epoch;
+    task->process = process;
+    task->top = &task->bottom;
+    task->track = (1U << 23) + task->number;
+    /* Handles start from the state's address, so that two states in one program do not take each other's. */
+    task->last_handle = (uint64_t)(((uintptr_t)process >> 12 & 0xFFFFFF) | 1) << 39 | task->number;
+    task->next = process->tasks;
+    STAGETIMER_STORE_(process->tasks, task);
+}
+
+/* The task that gave out a handle, or NULL. */
+STAGETIMER_COLD_ stagetimer_task *stagetimer_task_with_(const stagetimer_process_ *process,
+                                                        stagetimer_scope handle) {
+    stagetimer_task *task = STAGETIMER_LOAD_(process->tasks);
+    while (task && task->number != handle % (1U << STAGETIMER_TASK_BITS_)) {
+        task = task->next;
     }
-    return thread;
+    return task;
 }
 
 /* A holder that was preempted would get its core back only after every other recording thread had used up its
  * turn. So those are sent to the slow path, where they give way. */
-STAGETIMER_COLD_ void stagetimer_wait_for_thread_(stagetimer_thread_ *thread) {
-    for (unsigned attempt = 0; !stagetimer_lock_soon_(&thread->lock); attempt++) {
-        STAGETIMER_ADD_(thread->process->waiters, 1);
-        stagetimer_change_epoch_(thread->process);
+STAGETIMER_COLD_ void stagetimer_wait_for_task_(stagetimer_task *task) {
+    for (unsigned attempt = 0; !stagetimer_lock_soon_(&task->lock); attempt++) {
+        STAGETIMER_ADD_(task->process->waiters, 1);
+        stagetimer_change_epoch_(task->process);
         stagetimer_back_off_(attempt);
-        STAGETIMER_SUBTRACT_(thread->process->waiters, 1);
+        STAGETIMER_SUBTRACT_(task->process->waiters, 1);
     }
 }
 
-static inline void stagetimer_lock_thread_(stagetimer_thread_ *thread) {
-    if (STAGETIMER_RARELY_(!stagetimer_try_lock_(&thread->lock, 1))) {
-        stagetimer_wait_for_thread_(thread);
+static inline void stagetimer_lock_task_(stagetimer_task *task) {
+    if (STAGETIMER_RARELY_(!stagetimer_try_lock_(&task->lock, 1))) {
+        stagetimer_wait_for_task_(task);
     }
 }
 
-static inline bool stagetimer_has_room_(const stagetimer_thread_ *thread) {
-    return thread->top + 1 < thread->frames + STAGETIMER_MAX_FRAMES_;
+STAGETIMER_COLD_ bool stagetimer_add_frame_(stagetimer_frame_ *top) {
+    stagetimer_frame_ *frame =
+        top->depth + 1 < STAGETIMER_MAX_FRAMES_ ? (stagetimer_frame_ *)calloc(1, sizeof *frame) : NULL;
+    if (frame) {
+        frame->below = top;
+        frame->depth = top->depth + 1;
+        STAGETIMER_STORE_(top->above, frame);
+    }
+    return frame != NULL;
+}
+
+/* Makes sure that there is a frame above the top. Returns false past the limit, and without memory. */
+static inline bool stagetimer_make_room_for_frame_(const stagetimer_task *task) {
+    return task->top->above || stagetimer_add_frame_(task->top);
 }
 
 /* Fills the frame above the top, but for its start. */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_frame_ *stagetimer_fill_frame_(stagetimer_thread_ *thread,
-                                                                    const stagetimer_name_ *name,
-                                                                    uint32_t node, unsigned flags) {
-    STAGETIMER_CHECK_(stagetimer_has_room_(thread));
-    stagetimer_frame_ *frame = thread->top + 1;
-    frame->handle = thread->last_handle += (stagetimer_scope)1 << STAGETIMER_SLOT_BITS_;
+STAGETIMER_ALWAYS_INLINE_ stagetimer_frame_ *stagetimer_fill_frame_(stagetimer_task *task, stagetimer_slot_ *slot,
+                                                                    unsigned flags) {
+    stagetimer_frame_ *frame = task->top->above;
+    frame->handle = task->last_handle += (stagetimer_scope)1 << STAGETIMER_TASK_BITS_;
     frame->inner_ticks = 0;
-    frame->lane = thread->lane;
-    /* Atomic only to keep gcc from packing them into vector stores, which takes longer. */
-    __atomic_store_n(&frame->name, name, __ATOMIC_RELAXED);
-    __atomic_store_n(&frame->node, node, __ATOMIC_RELAXED);
+    frame->slot = slot;
     frame->flags = flags;
     return frame;
 }
 
 /* The open frame that has this handle, or NULL. */
-static inline stagetimer_frame_ *stagetimer_find_frame_(stagetimer_thread_ *thread, stagetimer_scope handle) {
-    for (stagetimer_frame_ *frame = STAGETIMER_LOAD_(thread->top); frame > thread->frames; frame--) {
+static inline stagetimer_frame_ *stagetimer_find_frame_(const stagetimer_task *task, stagetimer_scope handle) {
+    STAGETIMER_EACH_FRAME_(frame, task) {
         if (frame->handle == handle) {
             return frame;
         }
@@ -5150,10 +5924,67 @@ static inline bool stagetimer_ended_elsewhere_(const stagetimer_frame_ *frame) {
     return STAGETIMER_LOAD_(frame->ended_elsewhere) == frame->handle;
 }
 
-/* A place in the order in which names were first seen. It is the time, so that threads need no common count.
- */
-static inline uint64_t stagetimer_next_order_(stagetimer_thread_ *thread, uint64_t now_ticks) {
-    return thread->last_order = STAGETIMER_MAX_(now_ticks, thread->last_order + 1);
+/* The ticks that an open scope has taken until `now_ticks`, without the pauses in it. */
+static inline uint64_t stagetimer_ticks_in_(const stagetimer_frame_ *frame, uint64_t now_ticks) {
+    const uint64_t paused_ticks = frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0;
+    return STAGETIMER_MAX_(stagetimer_minus_(now_ticks, frame->start_ticks + paused_ticks), frame->inner_ticks);
+}
+
+/* ==== src/core/thread.h ==== */
+/* A thread's record: which task it runs, and what it is doing in the library. A record is never freed: an
+ * exited thread's serves the next one. */
+
+enum { STAGETIMER_RECENT_NAMES_ = 64, STAGETIMER_MAX_HOOK_DEPTH_ = 4 };
+
+/* Fields are the thread's own unless they say otherwise. */
+struct stagetimer_thread_ {
+    stagetimer_task own;
+    stagetimer_task *task;     /* the one that it runs */
+    stagetimer_task *stand_in; /* for a task that another thread is running; NULL until it is needed */
+    bool inside;               /* a call of the library, and not in a hook of it */
+    bool is_forwarder;         /* it is in the process's list of those, before the next one */
+    stagetimer_thread_ *next_forwarder;
+    unsigned pauses;
+    uint64_t last_order;
+    int *error_number; /* its errno */
+    /* Atomic, for other threads to read: */
+    bool has_key;        /* so its exit will be noticed */
+    unsigned hooks;      /* core/hooks.h */
+    unsigned writes;     /* profiles that it is stopping or writing */
+    unsigned forwards;   /* open FORWARDs of its own task */
+    stagetimer *forward; /* what the innermost of those is for; NULL if that is off */
+    stagetimer *serving; /* the same for any binding, for core/attribution.h */
+    stagetimer_pipeline_ *hooked[STAGETIMER_MAX_HOOK_DEPTH_];
+    /* Changed under the process's lock, while no thread has the record: */
+    size_t number;
+    uint64_t serial; /* 0 while the record is unused */
+    char name[STAGETIMER_THREAD_NAME_SIZE_];
+    stagetimer_thread_ *next, *next_unused;
+    const stagetimer_name_ *recent_names[STAGETIMER_RECENT_NAMES_];
+};
+
+/* The calling thread's record in a process, or NULL if it has none. A plugin that the linker kept apart from
+ * its host has a state of its own, and reaches the host's through the handles that it is passed. */
+static inline stagetimer_thread_ *stagetimer_find_thread_(const stagetimer_process_ *process) {
+    const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
+    if (STAGETIMER_RARELY_(!task || task->process != process)) {
+        return STAGETIMER_LOAD_(process->key_owner) ? (stagetimer_thread_ *)stagetimer_key_value_(process->key)
+                                                    : NULL;
+    }
+    return __atomic_load_n(&task->thread, __ATOMIC_RELAXED);
+}
+
+/* For the task that the caller runs. */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_of_(const stagetimer_task *task) {
+    return __atomic_load_n(&task->thread, __ATOMIC_RELAXED);
+}
+
+/* Gives the thread's own task the system's number for the thread, so that other tools' traces line up. */
+static inline void stagetimer_identify_thread_(stagetimer_thread_ *thread) {
+    const uint64_t id = stagetimer_thread_id_();
+    thread->own.track = id && id < 1U << 23 ? id : thread->serial;
+    stagetimer_thread_name_(thread->name);
+    thread->error_number = &errno;
 }
 
 /* ==== src/core/hooks.h ==== */
@@ -5177,6 +6008,7 @@ typedef struct {
     uintptr_t on_at;
     unsigned hooks;
     int cancel;
+    bool inside;
 } stagetimer_hook_;
 
 static inline bool stagetimer_in_hook_(const stagetimer_thread_ *thread) {
@@ -5185,7 +6017,7 @@ static inline bool stagetimer_in_hook_(const stagetimer_thread_ *thread) {
 
 /* Returns false if the hook must not run. Either this sees that the pipeline is destroyed or that devices are
  * suspended, or whoever does that sees the hook and waits for it. */
-static inline bool stagetimer_enter_hook_as_(stagetimer_hook_ *hook, stagetimer_thread_ *thread,
+STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_hook_as_(stagetimer_hook_ *hook, stagetimer_thread_ *thread,
                                              stagetimer_pipeline_ *pipeline, bool calls_device) {
     const unsigned hooks = thread ? __atomic_load_n(&thread->hooks, __ATOMIC_RELAXED) : 0;
     if (!thread || stagetimer_hook_depth_(hooks) == STAGETIMER_MAX_HOOK_DEPTH_) {
@@ -5194,15 +6026,16 @@ static inline bool stagetimer_enter_hook_as_(stagetimer_hook_ *hook, stagetimer_
     STAGETIMER_STORE_(thread->hooked[stagetimer_hook_depth_(hooks)], pipeline);
     (void)STAGETIMER_EXCHANGE_(thread->hooks, hooks + 1 + (calls_device ? STAGETIMER_DEVICE_HOOK_ : 0));
     if (STAGETIMER_LOAD_AFTER_(pipeline->destroyed) ||
-        (calls_device && STAGETIMER_LOAD_AFTER_(thread->process->suspensions))) {
+        (calls_device && STAGETIMER_LOAD_AFTER_(thread->own.process->suspensions))) {
         STAGETIMER_STORE_(thread->hooks, hooks);
         return false;
     }
     hook->thread = thread;
-    hook->on_at = thread->gate.on_at;
+    hook->on_at = thread->task->gate.on_at;
+    hook->inside = thread->inside;
     hook->hooks = hooks;
     hook->cancel = stagetimer_forbid_cancel_();
-    thread->gate.on_at = 0;
+    thread->task->gate.on_at = 0;
     thread->inside = false;
     return true;
 }
@@ -5213,8 +6046,8 @@ STAGETIMER_COLD_ bool stagetimer_enter_hook_(stagetimer_hook_ *hook, stagetimer_
 }
 
 static inline void stagetimer_leave_hook_(const stagetimer_hook_ *hook) {
-    hook->thread->inside = true;
-    hook->thread->gate.on_at = hook->on_at;
+    hook->thread->inside = hook->inside;
+    hook->thread->task->gate.on_at = hook->on_at;
     STAGETIMER_STORE_(hook->thread->hooks, hook->hooks);
     stagetimer_restore_cancel_(hook->cancel);
 }
@@ -5244,8 +6077,8 @@ STAGETIMER_COLD_ void stagetimer_end_hooks_(stagetimer_pipeline_ *pipeline) {
 
 /* From here on no hook calls a device, until stagetimer_resume_devices_. Waits for those that do. */
 static inline void stagetimer_suspend_devices_(const stagetimer_thread_ *self) {
-    STAGETIMER_ADD_(self->process->suspensions, 1);
-    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->process->threads); thread;
+    STAGETIMER_ADD_(self->own.process->suspensions, 1);
+    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->own.process->threads); thread;
          thread = thread->next) {
         for (unsigned attempt = 0;
              thread != self && stagetimer_calls_device_(STAGETIMER_LOAD_AFTER_(thread->hooks)); attempt++) {
@@ -5287,1059 +6120,6 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_ticks_since_(const stagetimer_settings_
         stagetimer_raise_(settings->pipeline, STAGETIMER_CLOCK_STEPPED_BACK_);
     }
     return stagetimer_minus_(now, start_ticks);
-}
-
-/* ==== src/core/lane.h ==== */
-/* A lane: what one thread has timed under one binding, in ticks. Its contents are under its thread's lock.
- * Readers copy them and never change them, so reading one member of a batch costs the others nothing. */
-
-#define STAGETIMER_NO_STEP_ SIZE_MAX
-
-/* What a lane keeps for each call path. */
-typedef struct {
-    uint64_t calls, total_ticks, self_ticks, min_ticks, max_ticks;
-    bool is_quick;  /* the fast path may open it: it is timed, and not past the limit on depth */
-    uint32_t path;  /* the profile's: its node there, or 0 */
-    uint64_t order; /* 0 if `targets` filters it out */
-    uint64_t device_ns,
-        device_timed_ticks; /* of the calls that the device timed: their time there, and here */
-    unsigned flags;
-    stagetimer_atomic_double_ amount; /* a count or a gauge; its thread changes it without the lock */
-    uint64_t mark_ticks;
-} stagetimer_lane_totals_;
-
-/* A scope that has ended with markers. It is counted when the device has answered, so that no total ever has
- * a call's host time without its device time. */
-typedef struct stagetimer_pending_ {
-    stagetimer_entry_ in_lane;
-    uint64_t ticket; /* its place among the pipeline's */
-    uint64_t total_ticks, self_ticks;
-    uint32_t node;
-    unsigned stage_flags;
-    size_t step; /* its place among the lane's steps */
-} stagetimer_pending_;
-
-/* A lane's totals at one moment, in nanoseconds, by the lane's own node numbers. */
-typedef struct {
-    const stagetimer_name_ *name; /* without shapes */
-    uint32_t parent;
-    uint32_t merged_into; /* its node in the tree that it was last merged into */
-    stagetimer_totals_ totals;
-    uint64_t mark_ticks;
-    bool is_scope; /* rather than a value */
-} stagetimer_copied_node_;
-
-typedef struct {
-    stagetimer_copied_node_ *nodes;
-    size_t count, capacity;
-    size_t step_count; /* how many of the lane's steps were complete */
-    uint64_t
-        first_owed; /* the lowest ticket of a stage that was pending, and so is left out; or UINT64_MAX */
-    double ns_per_tick;
-    uint64_t outermost_ns; /* of the scopes right under its root */
-} stagetimer_lane_copy_;
-
-/* Under its accumulator's lock. */
-typedef struct {
-    stagetimer_entry_ in_accumulator;
-    stagetimer_accumulator_ *accumulator; /* held by the lane's target */
-    stagetimer_lane_ *lane;
-    uint32_t root_node; /* the node of the accumulator's tree that the lane's root is */
-    bool beside;        /* it is not the request's own thread */
-    bool is_bound;
-    stagetimer_lane_copy_
-        merged; /* what it has taken already, if it finished or was reset before the lane closed */
-} stagetimer_link_;
-
-struct stagetimer_lane_ {
-    stagetimer_tree_ tree; /* of stagetimer_lane_totals_ */
-    stagetimer_steps_ steps;
-    size_t steps_merged;          /* by some link, so they must not change */
-    stagetimer_list_ pending;     /* oldest first */
-    stagetimer_atomic64_ profile; /* the profile's: the serial of the one that its events go to, or 0 */
-    uint64_t
-        handed_over; /* the profile's: the serial of the last that has stopped and taken its open scopes */
-    uint64_t outermost_ticks; /* of its outermost scopes, once its binding has been popped */
-    size_t refs;              /* atomic: its binding, and each pending scope */
-    /* Constant while it is in use: */
-    stagetimer_thread_ *thread;
-    stagetimer *target;             /* counted */
-    stagetimer_settings_ *settings; /* the target's; counted if that has none of its own */
-    stagetimer_link_ *links;        /* the target, then a batch's members */
-    size_t link_count, link_capacity;
-    unsigned resets; /* the target's */
-    bool ambient;    /* it is for a thread with no FORWARD or USE */
-    /* Its thread's own: */
-    bool in_step;
-    uint64_t latest_ticks, skew_ticks; /* they keep a replaced clock from running backwards */
-    stagetimer_lane_copy_ copy;        /* for whoever closes it */
-    stagetimer_lane_ *next_in_thread, *next_spare;
-};
-
-STAGETIMER_ALWAYS_INLINE_ stagetimer_lane_totals_ *stagetimer_lane_at_(const stagetimer_lane_ *lane,
-                                                                       uint32_t at) {
-    return (stagetimer_lane_totals_ *)lane->tree.items + at;
-}
-
-/* Time in a lane never runs backwards: after a step back it carries on from where it was. */
-STAGETIMER_NOINLINE_ uint64_t stagetimer_replaced_now_(stagetimer_lane_ *lane) {
-    uint64_t now = stagetimer_now_(lane->settings, lane->latest_ticks - lane->skew_ticks) + lane->skew_ticks;
-    if (now < lane->latest_ticks) {
-        stagetimer_raise_(lane->target->pipeline, STAGETIMER_CLOCK_STEPPED_BACK_);
-        lane->skew_ticks += lane->latest_ticks - now;
-        now = lane->latest_ticks;
-    }
-    return lane->latest_ticks = now;
-}
-
-static inline uint64_t stagetimer_lane_now_(stagetimer_lane_ *lane) {
-    return lane->settings->chosen.desc.now_ns ? stagetimer_replaced_now_(lane)
-                                              : stagetimer_ticks_(&lane->thread->process->clock);
-}
-
-/* Readies a new node, before any reader can see it. */
-static inline void stagetimer_start_node_(stagetimer_lane_ *lane, uint32_t at, uint64_t now_ticks) {
-    stagetimer_lane_totals_ *totals = stagetimer_lane_at_(lane, at);
-    totals->min_ticks = UINT64_MAX;
-    totals->is_quick = lane->tree.nodes[at].depth <= STAGETIMER_MAX_DEPTH_;
-    totals->order = stagetimer_next_order_(lane->thread, now_ticks);
-}
-
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_count_call_(stagetimer_lane_totals_ *totals, uint64_t total_ticks,
-                                                      uint64_t self_ticks) {
-    totals->calls++;
-    totals->total_ticks += total_ticks;
-    totals->self_ticks += self_ticks;
-    if (STAGETIMER_RARELY_(total_ticks < totals->min_ticks)) {
-        totals->min_ticks = total_ticks;
-    }
-    if (STAGETIMER_RARELY_(total_ticks > totals->max_ticks)) {
-        totals->max_ticks = total_ticks;
-    }
-}
-
-/* For a batch, of every member. */
-STAGETIMER_COLD_ void stagetimer_note_missing_in_(stagetimer *target, stagetimer_missing_ why) {
-    for (size_t i = 0; i <= stagetimer_member_count_(target); i++) {
-        stagetimer_note_missing_(stagetimer_charged_at_(target, i), why);
-    }
-}
-
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_describe_step_(stagetimer_step_record_ *step,
-                                                         const stagetimer_frame_ *frame, uint64_t end_ticks,
-                                                         uint64_t total_ticks) {
-    const stagetimer_step_record_ described = {frame->step,
-                                               frame->start_ticks,
-                                               end_ticks,
-                                               total_ticks,
-                                               0,
-                                               0,
-                                               frame[-1].name,
-                                               (unsigned)frame->handle & 0x7FFF,
-                                               0,
-                                               0};
-    *step = described;
-}
-
-/* Whether the lane's next step is a new one that there is room for. */
-STAGETIMER_ALWAYS_INLINE_ bool stagetimer_step_is_plain_(const stagetimer_lane_ *lane, int64_t index) {
-    const stagetimer_steps_ *steps = &lane->steps;
-    return steps->count < STAGETIMER_MIN_(steps->capacity, (size_t)STAGETIMER_MAX_STEPS_) &&
-           (!steps->count || steps->items[steps->count - 1].index != index);
-}
-
-/* Returns its place in the lane's series. A step that comes twice in a row with one index is one step. */
-static inline size_t stagetimer_add_step_locked_(const stagetimer_frame_ *frame, uint64_t end_ticks,
-                                                 uint64_t total_ticks) {
-    stagetimer_lane_ *lane = frame->lane;
-    stagetimer_steps_ *steps = &lane->steps;
-    stagetimer_step_record_ step;
-    stagetimer_describe_step_(&step, frame, end_ticks, total_ticks);
-    if (steps->count > lane->steps_merged && !steps->is_cut &&
-        steps->items[steps->count - 1].index == step.index) {
-        stagetimer_join_steps_(&steps->items[steps->count - 1], &step, false);
-        return steps->count - 1;
-    }
-    const bool full = steps->count == STAGETIMER_MAX_STEPS_;
-    if (!full && stagetimer_append_step_(steps, &step)) {
-        return steps->count - 1;
-    }
-    stagetimer_cut_steps_(steps, step.start_ticks);
-    stagetimer_raise_(lane->target->pipeline, full ? STAGETIMER_TOO_MANY_STEPS_ : STAGETIMER_NO_MEMORY_);
-    return STAGETIMER_NO_STEP_;
-}
-
-static inline stagetimer_pending_ *stagetimer_oldest_pending_locked_(const stagetimer_lane_ *lane) {
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&lane->thread->lock));
-    return STAGETIMER_OWNER_(lane->pending.first, stagetimer_pending_, in_lane);
-}
-
-/* Counts a pending scope. With stage flags it has no device time. The caller releases the lane for it. */
-static inline void stagetimer_count_pending_locked_(stagetimer_lane_ *lane,
-                                                    const stagetimer_pending_ *pending, uint64_t device_ns,
-                                                    unsigned stage_flags) {
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&lane->thread->lock));
-    stagetimer_lane_totals_ *totals = stagetimer_lane_at_(lane, pending->node);
-    stagetimer_remove_(&lane->pending, &pending->in_lane);
-    stagetimer_count_call_(totals, pending->total_ticks, pending->self_ticks);
-    totals->flags |= stage_flags ? stage_flags : (unsigned)STAGETIMER_DEVICE_TIMED;
-    if (stage_flags) {
-        return;
-    }
-    totals->device_ns += device_ns;
-    totals->device_timed_ticks += pending->total_ticks;
-    if (pending->step < lane->steps.count) {
-        lane->steps.items[pending->step].device_ns += device_ns;
-        lane->steps.items[pending->step].device_timed = true;
-    }
-}
-
-/* Whether the lane's work is charged to the request. */
-static inline bool stagetimer_serves_(const stagetimer_lane_ *lane, const stagetimer *request) {
-    for (size_t i = 0; i < lane->link_count; i++) {
-        if (&lane->links[i].accumulator->handle == request) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* ==== src/core/merge.h ==== */
-/* From a lane to its accumulators. The lane is first copied into nanoseconds, which is the one place where a
- * request's ticks are converted, and the copy is then added to each tree. */
-
-static inline void stagetimer_convert_(stagetimer_totals_ *to, const stagetimer_lane_totals_ *from,
-                                       double rate) {
-    to->calls = from->calls;
-    to->total_ns = stagetimer_to_ns_(from->total_ticks, rate);
-    to->min_ns = from->calls > 1 ? stagetimer_to_ns_(from->min_ticks, rate) : to->total_ns;
-    to->max_ns = from->calls > 1 ? stagetimer_to_ns_(from->max_ticks, rate) : to->total_ns;
-    to->self_ns = (int64_t)stagetimer_to_ns_(from->self_ticks, rate);
-    to->reported_ns =
-        from->device_timed_ticks
-            ? from->device_ns + stagetimer_to_ns_(from->total_ticks - from->device_timed_ticks, rate)
-            : from->device_ns + to->total_ns;
-    to->order = from->order;
-    to->flags = from->flags;
-    to->device_ns = from->device_ns;
-    to->amount = stagetimer_load_double_(&from->amount);
-}
-
-/* The lane must be locked, or closed. Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_copy_lane_(stagetimer_lane_copy_ *copy, const stagetimer_lane_ *lane,
-                                                double rate) {
-    const stagetimer_tree_ *tree = &lane->tree;
-    const uint32_t count = STAGETIMER_LOAD_(tree->count);
-    void *nodes = count < copy->capacity
-                      ? copy->nodes
-                      : stagetimer_grow_(copy->nodes, &copy->capacity, count, sizeof *copy->nodes);
-    if (!nodes) {
-        return false;
-    }
-    copy->nodes = (stagetimer_copied_node_ *)nodes;
-    copy->count = count;
-    copy->ns_per_tick = rate;
-    copy->outermost_ns = 0;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < count; at++) {
-        stagetimer_copied_node_ *node = &copy->nodes[at];
-        node->name = tree->nodes[at].name->plain;
-        node->parent = tree->nodes[at].parent;
-        node->mark_ticks = stagetimer_lane_at_(lane, at)->mark_ticks;
-        node->totals.batch_size = (unsigned)lane->link_count - 1;
-        node->is_scope = !stagetimer_is_value_(node->name);
-        stagetimer_convert_(&node->totals, stagetimer_lane_at_(lane, at), rate);
-        copy->outermost_ns += node->parent == STAGETIMER_ROOT_ ? node->totals.total_ns : 0;
-    }
-    copy->step_count = lane->steps.count;
-    copy->first_owed = UINT64_MAX;
-    STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
-        copy->step_count = STAGETIMER_MIN_(copy->step_count, pending->step);
-        if (tree->nodes[pending->node].name->kind == STAGETIMER_STAGE_) {
-            copy->first_owed = STAGETIMER_MIN_(copy->first_owed, pending->ticket);
-        }
-    }
-    return true;
-}
-
-/* What is new in a node since an earlier copy. Its shortest and longest calls may be earlier ones. */
-STAGETIMER_COLD_ void stagetimer_subtract_(stagetimer_totals_ *now, const stagetimer_totals_ *earlier,
-                                           stagetimer_kind_ kind) {
-    if (kind > STAGETIMER_SHAPE_) {
-        const bool has_changed = now->amount > earlier->amount || now->amount < earlier->amount;
-        now->calls = has_changed || !earlier->calls ? now->calls : 0;
-        now->amount -= kind == STAGETIMER_GAUGE_VALUE_ ? 0 : earlier->amount;
-        return;
-    }
-    now->calls -= earlier->calls;
-    now->total_ns = stagetimer_minus_(now->total_ns, earlier->total_ns);
-    now->self_ns -= earlier->self_ns;
-    now->reported_ns = stagetimer_minus_(now->reported_ns, earlier->reported_ns);
-    now->device_ns -= earlier->device_ns;
-    now->min_ns = now->calls == 1 ? now->total_ns : now->min_ns;
-    now->max_ns = STAGETIMER_MIN_(now->max_ns, now->total_ns);
-    now->order = now->calls ? now->order : 0;
-}
-
-/* A mark counts from each request's own start, so it is nothing to a batch. */
-STAGETIMER_COLD_ void stagetimer_merge_value_(stagetimer_totals_ *sum, const stagetimer_copied_node_ *node,
-                                              double amount, const stagetimer_link_ *link, double rate) {
-    const stagetimer_accumulator_ *accumulator = link->accumulator;
-    const uint64_t start_ticks = STAGETIMER_LOAD_(accumulator->start_ticks);
-    if (node->name->kind != STAGETIMER_MARK_VALUE_) {
-        stagetimer_add_amount_(sum, node->name->kind, amount);
-    } else if (start_ticks != STAGETIMER_NOT_YET_ &&
-               stagetimer_same_clock_(accumulator->settings, link->lane->settings)) {
-        const uint64_t ns = stagetimer_to_ns_(stagetimer_minus_(node->mark_ticks, start_ticks), rate);
-        stagetimer_add_amount_(sum, STAGETIMER_MARK_VALUE_, (double)ns / 1e9);
-    }
-}
-
-/* A node of the copy that has no place in the tree. If it is inside (other), its time is that one's own. */
-STAGETIMER_COLD_ void stagetimer_merge_nowhere_(stagetimer_tree_ *tree, stagetimer_copied_node_ *node,
-                                                uint32_t parent, int64_t self_ns,
-                                                const stagetimer_link_ *link) {
-    if (tree->count < STAGETIMER_MAX_PATHS_) {
-        stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
-    } else if (parent) {
-        stagetimer_totals_at_(tree, parent)->self_ns += self_ns;
-        node->merged_into = parent;
-    }
-}
-
-/* For a node that is a value, has been merged in part, or has no place in the tree. */
-STAGETIMER_NOINLINE_ void stagetimer_merge_unusual_(stagetimer_tree_ *tree, const stagetimer_link_ *link,
-                                                    const stagetimer_lane_copy_ *copy, size_t at) {
-    stagetimer_copied_node_ *node = &copy->nodes[at];
-    stagetimer_totals_ *sum = stagetimer_totals_at_(tree, node->merged_into);
-    stagetimer_totals_ news = node->totals;
-    if (at < link->merged.count) {
-        stagetimer_subtract_(&news, &link->merged.nodes[at].totals, node->name->kind);
-    }
-    if (!node->merged_into) {
-        stagetimer_merge_nowhere_(tree, node, copy->nodes[node->parent].merged_into, news.self_ns, link);
-    } else if (!stagetimer_is_value_(node->name)) {
-        stagetimer_add_times_(sum, &news, false);
-        sum->flags |= news.calls && link->beside ? (unsigned)STAGETIMER_OTHER_THREAD : 0U;
-    } else if (news.calls) {
-        stagetimer_merge_value_(sum, node, news.amount, link, copy->ns_per_tick);
-    }
-}
-
-/* Adds what the link has not taken yet to `tree`, which is its accumulator's or a copy of that. A batch does
- * this for every node and member, so the common case is kept short. */
-STAGETIMER_NOINLINE_ void stagetimer_merge_totals_(stagetimer_tree_ *tree, const stagetimer_link_ *link,
-                                                   const stagetimer_lane_copy_ *copy) {
-    stagetimer_copied_node_ *const nodes = copy->nodes;
-    const size_t count = copy->count;
-    const bool is_usual = !link->beside && !link->merged.count;
-    stagetimer_tree_ now = *tree; /* in registers, which a store to an item cannot change */
-    uint32_t to = STAGETIMER_ROOT_;
-    nodes[STAGETIMER_ROOT_].merged_into = link->root_node;
-    for (stagetimer_copied_node_ *node = nodes + STAGETIMER_FIRST_NODE_; node < nodes + count; node++) {
-        const uint32_t parent = nodes[node->parent].merged_into;
-        /* Each step of a batch runs the same scopes, so the next node is mostly the next one there too. */
-        if (STAGETIMER_RARELY_(++to >= now.count || now.nodes[to].name != node->name ||
-                               now.nodes[to].parent != parent)) {
-            to = stagetimer_child_within_(link->accumulator->handle.pipeline, tree, parent, node->name,
-                                          STAGETIMER_MAX_PATHS_);
-            now = *tree;
-        }
-        node->merged_into = to;
-        if (STAGETIMER_RARELY_(!(is_usual & node->is_scope) || !to)) {
-            stagetimer_merge_unusual_(tree, link, copy, (size_t)(node - nodes));
-        } else {
-            stagetimer_add_times_(stagetimer_totals_at_(&now, to), &node->totals, false);
-        }
-    }
-    /* The scope that the binding lies in is another lane's, and knows nothing of these children. */
-    if (link->root_node > STAGETIMER_ROOT_ && link->root_node != STAGETIMER_BESIDE_NODE_) {
-        stagetimer_totals_at_(tree, link->root_node)->self_ns -=
-            (int64_t)(copy->outermost_ns - link->merged.outermost_ns);
-    }
-}
-
-/* Likewise for steps. The lane must still be locked, or closed. */
-STAGETIMER_NOINLINE_ void stagetimer_merge_steps_(stagetimer_steps_ *steps, const stagetimer_link_ *link,
-                                                  const stagetimer_lane_copy_ *copy) {
-    const stagetimer_steps_ *given = &link->lane->steps;
-    for (size_t i = link->merged.step_count; i < copy->step_count; i++) {
-        stagetimer_step_record_ step = given->items[i];
-        step.host_ns = stagetimer_to_ns_(step.host_ticks, copy->ns_per_tick);
-        if (!stagetimer_append_step_(steps, &step)) {
-            stagetimer_raise_(link->accumulator->handle.pipeline, STAGETIMER_NO_MEMORY_);
-        }
-    }
-    if (given->is_cut) {
-        stagetimer_cut_steps_(steps, given->cut_ticks);
-    }
-}
-
-/* Keeps the accumulator's series from growing far past its limit. */
-static inline void stagetimer_trim_steps_locked_(stagetimer_accumulator_ *accumulator, size_t limit) {
-    if (STAGETIMER_RARELY_(accumulator->steps.count > limit)) {
-        stagetimer_count_trouble_(&accumulator->handle.pipeline->troubles, STAGETIMER_TOO_MANY_STEPS_,
-                                  stagetimer_order_steps_(&accumulator->steps));
-    }
-}
-
-/* The rate for a link's next copy, which must be that of the one that is subtracted from it. */
-static inline double stagetimer_rate_for_(const stagetimer_link_ *link, double rate) {
-    return link->merged.count ? link->merged.ns_per_tick : rate;
-}
-
-STAGETIMER_COLD_ void stagetimer_lose_lane_(const stagetimer_link_ *link) {
-    stagetimer_raise_(link->accumulator->handle.pipeline, STAGETIMER_NO_MEMORY_);
-    stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
-}
-
-/* Merges what a lane that stays open has so far. The link remembers it, so that it is not counted twice. */
-STAGETIMER_COLD_ void stagetimer_merge_early_locked_(stagetimer_link_ *link) {
-    stagetimer_accumulator_ *accumulator = link->accumulator;
-    stagetimer_lane_ *lane = link->lane;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0, 0};
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&accumulator->lock));
-    const double rate = stagetimer_rate_for_(link, stagetimer_rate_(lane->settings));
-    stagetimer_lock_thread_(lane->thread);
-    const bool copied = stagetimer_copy_lane_(&copy, lane, rate);
-    if (copied) {
-        stagetimer_merge_steps_(&accumulator->steps, link, &copy);
-        lane->steps_merged = STAGETIMER_MAX_(lane->steps_merged, copy.step_count);
-    }
-    stagetimer_unlock_(&lane->thread->lock);
-    if (!copied) {
-        stagetimer_lose_lane_(link);
-        return;
-    }
-    stagetimer_merge_totals_(&accumulator->tree, link, &copy);
-    stagetimer_copied_node_ *earlier = link->merged.nodes;
-    link->merged = copy;
-    free(earlier);
-}
-
-/* Merges the rest of a lane that has closed, and takes the link out of its accumulator. The lane's own copy
- * serves all its links, unless one needs another rate. */
-static inline void stagetimer_merge_finally_locked_(stagetimer_link_ *link, double rate) {
-    stagetimer_accumulator_ *accumulator = link->accumulator;
-    stagetimer_lane_copy_ *copy = &link->lane->copy;
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&accumulator->lock));
-    rate = stagetimer_rate_for_(link, rate);
-    const bool is_ready = copy->count && !(copy->ns_per_tick < rate || copy->ns_per_tick > rate);
-    if (is_ready || stagetimer_copy_lane_(copy, link->lane, rate)) {
-        stagetimer_merge_totals_(&accumulator->tree, link, copy);
-        if (link->lane->steps.count) {
-            stagetimer_merge_steps_(&accumulator->steps, link, copy);
-            stagetimer_trim_steps_locked_(accumulator, (size_t)3 * STAGETIMER_MAX_STEPS_);
-        }
-    } else {
-        stagetimer_lose_lane_(link);
-    }
-    stagetimer_remove_(&accumulator->links, &link->in_accumulator);
-    if (link->merged.nodes) {
-        free(link->merged.nodes);
-    }
-}
-
-/* ==== src/core/shard.h ==== */
-/* A pipeline's part for one thread, and the lifetime of handles.
- *
- * A request or batch belongs to the shard that made it until the pipeline is freed, and is reused in between.
- * So walking the shards finds every open request without a list that threads would share, and a steady
- * request touches no reference count but its own. A shard holds its pipeline while any of them is in use. */
-
-enum { STAGETIMER_SPARE_BYTES_ = 256 << 10 }; /* of trees and steps, that a shard keeps with its spares */
-
-struct stagetimer_shard_ {
-    /* Constant: */
-    stagetimer_pipeline_ *pipeline;
-    size_t slot; /* its thread's */
-    stagetimer_shard_ *next;
-    /* Its thread's own: */
-    uint64_t started_by;                   /* the serial of the last thread in this slot to start a request */
-    stagetimer_accumulator_ *accumulators; /* atomic: only ever added to */
-    stagetimer_spinlock_ lock;             /* guards the rest */
-    stagetimer_accumulator_ *spare_requests, *spare_batches;
-    size_t in_use, spare_bytes;
-    stagetimer *last_used;     /* counted: what its thread last started or joined */
-    uint64_t used_by;          /* that thread's serial */
-    stagetimer *last_finished; /* counted */
-    uint64_t finished_ticks;
-    struct stagetimer_observations_ *observations; /* report/summary.h */
-};
-
-/* The pipeline's shards, one by one. NULL starts and ends. */
-STAGETIMER_COLD_ stagetimer_shard_ *stagetimer_next_shard_(const stagetimer_pipeline_ *pipeline,
-                                                           const stagetimer_shard_ *shard) {
-    stagetimer_shard_ *next = shard ? shard->next : NULL;
-    for (size_t bucket = shard ? shard->slot % STAGETIMER_SHARD_BUCKETS_ + 1 : 0;
-         !next && bucket < STAGETIMER_SHARD_BUCKETS_; bucket++) {
-        next = STAGETIMER_LOAD_(pipeline->shards[bucket]);
-    }
-    return next;
-}
-
-/* Likewise its requests and batches, also those that are not in use. */
-STAGETIMER_COLD_ stagetimer_accumulator_ *
-stagetimer_next_accumulator_(const stagetimer_pipeline_ *pipeline,
-                             const stagetimer_accumulator_ *accumulator) {
-    stagetimer_accumulator_ *next = accumulator ? accumulator->next_in_shard : NULL;
-    const stagetimer_shard_ *shard = accumulator ? accumulator->shard : NULL;
-    while (!next && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL) {
-        next = STAGETIMER_LOAD_(shard->accumulators);
-    }
-    return next;
-}
-
-/* NULL if the thread has none. */
-static inline stagetimer_shard_ *stagetimer_find_shard_(const stagetimer_pipeline_ *pipeline,
-                                                        const stagetimer_thread_ *thread) {
-    stagetimer_shard_ *shard =
-        thread ? STAGETIMER_LOAD_(pipeline->shards[thread->slot % STAGETIMER_SHARD_BUCKETS_]) : NULL;
-    while (shard && shard->slot != thread->slot) {
-        shard = shard->next;
-    }
-    return shard;
-}
-
-STAGETIMER_COLD_ stagetimer_shard_ *stagetimer_new_shard_(stagetimer_pipeline_ *pipeline,
-                                                          const stagetimer_thread_ *thread) {
-    stagetimer_shard_ *shard = thread ? (stagetimer_shard_ *)calloc(1, sizeof *shard) : NULL;
-    if (!shard) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-        return NULL;
-    }
-    shard->pipeline = pipeline;
-    shard->slot = thread->slot;
-    while (!STAGETIMER_REPLACE_(pipeline->shards[shard->slot % STAGETIMER_SHARD_BUCKETS_], &shard->next,
-                                shard)) {
-    }
-    return shard;
-}
-
-/* NULL without memory. */
-static inline stagetimer_shard_ *stagetimer_shard_of_(stagetimer_pipeline_ *pipeline,
-                                                      const stagetimer_thread_ *thread) {
-    stagetimer_shard_ *shard = stagetimer_find_shard_(pipeline, thread);
-    return shard ? shard : stagetimer_new_shard_(pipeline, thread);
-}
-
-static inline void stagetimer_free_accumulator_(stagetimer_accumulator_ *accumulator) {
-    const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
-    while (accumulator->spare_spans) {
-        stagetimer_open_span_ *span = accumulator->spare_spans;
-        accumulator->spare_spans = span->next_spare;
-        free(span);
-    }
-    stagetimer_release_settings_(accumulator->settings);
-    free(request ? (void *)request->labels : (void *)stagetimer_as_batch_(&accumulator->handle)->members);
-    free(accumulator->tree.nodes);
-    free(accumulator->steps.items);
-    free(accumulator);
-}
-
-STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_process_ *process = pipeline->handle.process;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(process);
-    stagetimer_lock_(&process->lock);
-    stagetimer_remove_(&process->pipelines, &pipeline->in_process);
-    stagetimer_unlock_(&process->lock);
-    if (!stagetimer_dumps_have_ended_(process)) {
-        return;
-    }
-    if (engine) {
-        engine->lifetime.freed(pipeline);
-    }
-    for (stagetimer_shard_ *shard = stagetimer_next_shard_(pipeline, NULL), *next; shard; shard = next) {
-        STAGETIMER_CHECK_(!shard->in_use);
-        next = stagetimer_next_shard_(pipeline, shard);
-        while (shard->accumulators) {
-            stagetimer_accumulator_ *accumulator = shard->accumulators;
-            shard->accumulators = accumulator->next_in_shard;
-            stagetimer_free_accumulator_(accumulator);
-        }
-        free(shard->observations);
-        free(shard);
-    }
-    void *const parts[] = {pipeline->summary, pipeline->queue, pipeline->profiles, pipeline->variables,
-                           pipeline->perf_log};
-    for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
-        free(parts[i]);
-    }
-    stagetimer_release_settings_(pipeline->settings);
-    free(pipeline);
-}
-
-static inline size_t stagetimer_contents_bytes_(const stagetimer_accumulator_ *accumulator) {
-    return accumulator->tree.capacity * (sizeof(stagetimer_node_) + sizeof(stagetimer_totals_)) +
-           accumulator->steps.capacity * sizeof(stagetimer_step_record_);
-}
-
-/* Returns whether its shard has none in use any more. */
-static inline bool stagetimer_return_to_shard_(stagetimer_accumulator_ *accumulator) {
-    stagetimer_shard_ *shard = accumulator->shard;
-    stagetimer_accumulator_ **spares =
-        accumulator->handle.role == STAGETIMER_A_BATCH_ ? &shard->spare_batches : &shard->spare_requests;
-    STAGETIMER_CHECK_(!accumulator->links.first && !accumulator->spans.first);
-    accumulator->handle.layout = 0;
-    stagetimer_lock_(&shard->lock);
-    stagetimer_empty_accumulator_(accumulator);
-    if (STAGETIMER_RARELY_(shard->spare_bytes + stagetimer_contents_bytes_(accumulator) >
-                           STAGETIMER_SPARE_BYTES_)) {
-        stagetimer_free_tree_(&accumulator->tree);
-        stagetimer_clear_steps_(&accumulator->steps, 0);
-    }
-    shard->spare_bytes += stagetimer_contents_bytes_(accumulator);
-    accumulator->next_spare = *spares;
-    STAGETIMER_STORE_(*spares, accumulator);
-    const bool was_last = !--shard->in_use;
-    stagetimer_unlock_(&shard->lock);
-    return was_last;
-}
-
-/* Lets go of one reference to any handle, or to none. No lock may be held. */
-STAGETIMER_NOINLINE_ void stagetimer_release_(stagetimer *timer) {
-    STAGETIMER_CHECK_(!timer || STAGETIMER_LOAD_(timer->refs) > 0);
-    if (!timer || STAGETIMER_SUBTRACT_(timer->refs, 1)) {
-        return;
-    }
-    stagetimer_pipeline_ *pipeline = timer->pipeline;
-    stagetimer_batch_ *batch = stagetimer_as_batch_(timer);
-    while (batch && batch->member_count) {
-        stagetimer_release_(&batch->members[--batch->member_count]->accumulator.handle);
-    }
-    if (timer->role == STAGETIMER_A_PIPELINE_) {
-        stagetimer_free_pipeline_(pipeline);
-    } else if (stagetimer_return_to_shard_(stagetimer_as_accumulator_(timer))) {
-        stagetimer_release_(&pipeline->handle);
-    }
-}
-
-/* Only the shard's own thread calls it. */
-STAGETIMER_COLD_ stagetimer_accumulator_ *stagetimer_new_accumulator_(stagetimer_shard_ *shard,
-                                                                      stagetimer_role_ role) {
-    stagetimer_accumulator_ *accumulator = (stagetimer_accumulator_ *)calloc(
-        1, role == STAGETIMER_A_BATCH_ ? sizeof(stagetimer_batch_) : sizeof(stagetimer_request_));
-    if (accumulator) {
-        stagetimer_init_accumulator_(accumulator, shard->pipeline, role);
-        accumulator->shard = shard;
-        accumulator->next_in_shard = shard->accumulators;
-        STAGETIMER_STORE_(shard->accumulators, accumulator);
-    }
-    return accumulator;
-}
-
-/* An empty request or batch, with one reference and with `settings`, or for NULL the pipeline's. NULL without
- * memory. */
-STAGETIMER_NOINLINE_ stagetimer_accumulator_ *
-stagetimer_take_from_shard_(stagetimer_shard_ *shard, stagetimer_role_ role, stagetimer_settings_ *settings) {
-    stagetimer_pipeline_ *pipeline = shard->pipeline;
-    stagetimer_accumulator_ **spares =
-        role == STAGETIMER_A_BATCH_ ? &shard->spare_batches : &shard->spare_requests;
-    stagetimer_lock_(&shard->lock);
-    stagetimer_accumulator_ *taken = *spares;
-    if (taken) {
-        *spares = taken->next_spare;
-        shard->spare_bytes -= stagetimer_contents_bytes_(taken);
-    } else {
-        taken = stagetimer_new_accumulator_(shard, role);
-    }
-    if (taken && !shard->in_use++) {
-        stagetimer_hold_(&pipeline->handle);
-    }
-    stagetimer_unlock_(&shard->lock);
-    if (!taken) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-        return NULL;
-    }
-    if (taken->settings != (settings ? settings : STAGETIMER_LOAD_(pipeline->settings))) {
-        stagetimer_settings_ *earlier = taken->settings;
-        taken->settings =
-            settings ? stagetimer_hold_settings_(settings) : stagetimer_current_settings_(pipeline);
-        stagetimer_release_settings_(earlier);
-    }
-    const bool has_nodes = stagetimer_add_fixed_nodes_(&taken->tree, pipeline->handle.process);
-    taken->handle.layout = STAGETIMER_LAYOUT_;
-    STAGETIMER_STORE_(taken->handle.off, false);
-    STAGETIMER_STORE_(taken->handle.switched_off, 0);
-    STAGETIMER_STORE_(taken->start_ticks, STAGETIMER_NOT_YET_);
-    STAGETIMER_STORE_(taken->missing, STAGETIMER_NOTHING_MISSING_);
-    STAGETIMER_STORE_(taken->handle.refs, 1);
-    if (!has_nodes) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-        stagetimer_release_(&taken->handle);
-    }
-    return has_nodes ? taken : NULL;
-}
-
-/* The process's pipelines that have not been destroyed, one by one. NULL starts and ends. Each is held until
- * it is passed back, so no lock is held in between. */
-STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_next_pipeline_(stagetimer_process_ *process,
-                                                                 stagetimer_pipeline_ *previous) {
-    stagetimer_pipeline_ *next = previous;
-    stagetimer_lock_(&process->lock);
-    do {
-        next = STAGETIMER_OWNER_(next ? next->in_process.next : process->pipelines.first,
-                                 stagetimer_pipeline_, in_process);
-    } while (next && (STAGETIMER_LOAD_(next->destroyed) || !stagetimer_try_hold_(&next->handle)));
-    stagetimer_unlock_(&process->lock);
-    stagetimer_release_(previous ? &previous->handle : NULL);
-    return next;
-}
-
-/* ==== src/core/tracing.h ==== */
-/* What the core does for a profile: it marks the frames that are traced, and buffers their events. Which
- * those are, and where the events go, is the profile's business. */
-
-/* In what the profile's `update_tracing_locked` returns, beside a frame's flags. */
-enum { STAGETIMER_WITH_SHAPES_ = 1 << 30, STAGETIMER_WITH_NEW_SHAPES_ = 1 << 29 };
-
-static inline void stagetimer_flush_events_locked_(stagetimer_thread_ *thread) {
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
-    if (thread->event_count && engine) {
-        engine->profile.flush_locked(thread);
-    }
-    thread->event_count = 0;
-}
-
-/* A bit for each kind of name whose scopes have a hook or another reason to take the slow path. */
-static inline unsigned stagetimer_slow_kinds_(const stagetimer_lane_ *lane, unsigned scope_flags) {
-    const stagetimer_choices_ *chosen = &lane->settings->chosen;
-    const bool has_device = stagetimer_has_device_(lane->settings);
-    const bool has_lost_counter =
-        STAGETIMER_LOAD_(lane->thread->process->clock.source) == STAGETIMER_IMITATED_TICKS_;
-    if (chosen->desc.now_ns || has_lost_counter || scope_flags & STAGETIMER_NAMES_REQUEST_ ||
-        (has_device && scope_flags & STAGETIMER_TRACED_)) {
-        return ~0U;
-    }
-    return has_device || chosen->desc.log_stages || chosen->range || chosen->measures
-               ? 1U << STAGETIMER_STAGE_
-               : 0;
-}
-
-static inline void stagetimer_set_scope_flags_(stagetimer_thread_ *thread, unsigned flags) {
-    thread->scope_flags = flags;
-    /* The fast path does not look for room, so there must be enough for the deepest scope that it can open.
-     */
-    const bool has_room =
-        thread->lane && thread->top - thread->frames + STAGETIMER_MAX_DEPTH_ -
-                                (ptrdiff_t)thread->lane->tree.nodes[thread->top->node].depth <
-                            STAGETIMER_MAX_FRAMES_;
-    thread->slow_kinds = has_room ? stagetimer_slow_kinds_(thread->lane, flags) : ~0U;
-}
-
-/* `flags` are the profile's. */
-STAGETIMER_NOINLINE_ void stagetimer_apply_tracing_(stagetimer_thread_ *thread, uintptr_t epoch,
-                                                    unsigned flags) {
-    const unsigned clock_flag =
-        stagetimer_uses_counter_(&thread->process->clock) ? 0U : (unsigned)STAGETIMER_NO_COUNTER_;
-    /* The fast path would count a scope that another thread has given up, and 0 keeps it away. */
-    thread->flags_epoch = STAGETIMER_LOAD_(thread->has_lost_scope) ? 0 : epoch;
-    thread->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
-    thread->takes_new_shapes = flags & STAGETIMER_WITH_NEW_SHAPES_;
-    const unsigned shape_flags = STAGETIMER_WITH_SHAPES_ | STAGETIMER_WITH_NEW_SHAPES_;
-    stagetimer_set_scope_flags_(thread, (flags & ~shape_flags) | clock_flag);
-}
-
-/* Works out what the thread's scopes must do, now that its lane or the epoch has changed. */
-STAGETIMER_NOINLINE_ void stagetimer_update_scope_flags_locked_(stagetimer_thread_ *thread) {
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&thread->lock));
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
-    const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
-    const bool may_trace = engine && STAGETIMER_LOAD_(thread->process->profiles_started);
-    stagetimer_apply_tracing_(thread, epoch, may_trace ? engine->profile.update_tracing_locked(thread) : 0);
-}
-
-/* The same, which needs no lock in a process that has never had a profile. */
-static inline void stagetimer_update_scope_flags_(stagetimer_thread_ *thread) {
-    const uintptr_t epoch = STAGETIMER_LOAD_(thread->process->epoch);
-    if (!STAGETIMER_LOAD_(thread->process->profiles_started)) {
-        stagetimer_apply_tracing_(thread, epoch, 0);
-        return;
-    }
-    stagetimer_lock_thread_(thread);
-    stagetimer_update_scope_flags_locked_(thread);
-    stagetimer_unlock_(&thread->lock);
-}
-
-/* The next five are for the profile, under the thread's lock. */
-
-/* From now on the lane's events go to this profile, or for 0 to none. */
-static inline void stagetimer_assign_lane_locked_(stagetimer_lane_ *lane, uint64_t profile) {
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&lane->thread->lock));
-    STAGETIMER_STORE_(lane->profile, profile);
-    for (uint32_t at = 0; at < lane->tree.count; at++) {
-        stagetimer_lane_at_(lane, at)->path = 0;
-    }
-}
-
-static inline void stagetimer_note_handed_over_locked_(stagetimer_lane_ *lane, uint64_t profile) {
-    lane->handed_over = STAGETIMER_MAX_(lane->handed_over, profile);
-}
-
-static inline uint32_t *stagetimer_path_of_(const stagetimer_lane_ *lane, uint32_t at) {
-    return &stagetimer_lane_at_(lane, at)->path;
-}
-
-/* Only the frame's own thread may call these two. */
-static inline void stagetimer_trace_frame_locked_(stagetimer_frame_ *frame, bool traced) {
-    const unsigned flags = STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_;
-    frame->flags = traced ? frame->flags | flags : frame->flags & ~flags;
-}
-
-static inline void stagetimer_watch_frame_locked_(stagetimer_frame_ *frame) {
-    frame->flags |= STAGETIMER_WATCHED_;
-}
-
-/* A scope's event and its notes, with `flags` for the frame's. Returns how many that makes. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_(stagetimer_event_ *events,
-                                                         const stagetimer_frame_ *frame, unsigned flags,
-                                                         uint64_t end_ticks) {
-    const stagetimer_lane_ *lane = frame->lane;
-    const stagetimer_request_ *request = stagetimer_as_request_(lane->target);
-    uint32_t count = 0;
-    events[count++] = stagetimer_pack_event_(frame->start_ticks,
-                                             stagetimer_minus_(end_ticks, frame->start_ticks), frame->node);
-    if (flags & STAGETIMER_IS_STEP_) {
-        events[count++] = stagetimer_pack_note_(STAGETIMER_NOTE_STEP_, (uint64_t)frame->step);
-    }
-    if (flags & STAGETIMER_IS_REQUEST_ && request && STAGETIMER_LOAD_(request->label_set)) {
-        events[count++] =
-            stagetimer_pack_note_(STAGETIMER_NOTE_LABELS_, (uintptr_t)STAGETIMER_LOAD_(request->label_set));
-    }
-    if (flags & STAGETIMER_NAMES_REQUEST_) {
-        events[count++] =
-            lane->link_count > 1
-                ? stagetimer_pack_note_(STAGETIMER_NOTE_BATCH_, lane->link_count - 1)
-                : stagetimer_pack_note_(STAGETIMER_NOTE_REQUEST_, request ? request->number : 0);
-    }
-    return count;
-}
-
-/* Says that `count` more events have been put into the buffer. */
-static inline void stagetimer_buffered_locked_(stagetimer_thread_ *thread, uint32_t count) {
-    thread->event_count += count;
-    if (thread->event_count >= STAGETIMER_EVENT_BUFFER_) {
-        stagetimer_flush_events_locked_(thread);
-    }
-}
-
-/* ==== src/core/binding.h ==== */
-/* Bindings: frames that send the scopes above them to a lane. Binding opens the lane and links it to its
- * accumulators. It closes, and is merged into them, when it is unbound and has no pending scope left. */
-
-STAGETIMER_COLD_ stagetimer_lane_ *stagetimer_new_lane_(stagetimer_thread_ *thread) {
-    stagetimer_lane_ *lane = (stagetimer_lane_ *)calloc(1, sizeof *lane);
-    if (lane) {
-        lane->tree = stagetimer_new_tree_(sizeof(stagetimer_lane_totals_));
-        lane->thread = thread;
-        lane->next_in_thread = thread->lanes;
-        STAGETIMER_STORE_(thread->lanes, lane);
-    }
-    return lane;
-}
-
-STAGETIMER_COLD_ bool stagetimer_make_room_for_links_(stagetimer_lane_ *lane, size_t count) {
-    stagetimer_link_ *links = (stagetimer_link_ *)calloc(count + count / 4, sizeof *links);
-    stagetimer_link_ *earlier = lane->links;
-    if (links) {
-        lane->links = links;
-        lane->link_capacity = count + count / 4;
-        free(earlier && stagetimer_dumps_have_ended_(lane->thread->process) ? earlier : NULL);
-    }
-    return links != NULL;
-}
-
-/* Frees all but the lane itself, which a thread that has pinned one of its intervals may still look at. */
-STAGETIMER_COLD_ void stagetimer_shrink_lane_(stagetimer_lane_ *lane) {
-    stagetimer_free_tree_(&lane->tree);
-    stagetimer_clear_steps_(&lane->steps, 0);
-    free(lane->copy.nodes);
-    memset(&lane->copy, 0, sizeof lane->copy);
-    STAGETIMER_STORE_(lane->link_count, 0);
-    if (stagetimer_dumps_have_ended_(lane->thread->process)) {
-        free(lane->links);
-        lane->links = NULL;
-        lane->link_capacity = 0;
-    }
-}
-
-/* A few spares keep their memory, unless they have grown so large that their tree has been freed. */
-static inline void stagetimer_spare_lane_(stagetimer_lane_ *lane) {
-    if (STAGETIMER_RARELY_(!lane->tree.count || STAGETIMER_LOAD_(lane->thread->spare_lane_count) >= 8)) {
-        stagetimer_shrink_lane_(lane);
-    }
-    stagetimer_lock_thread_(lane->thread);
-    STAGETIMER_STORE_(lane->thread->spare_lane_count,
-                      lane->thread->spare_lane_count + (lane->tree.count > 0));
-    lane->next_spare = lane->thread->spare_lanes;
-    STAGETIMER_STORE_(lane->thread->spare_lanes, lane);
-    stagetimer_unlock_(&lane->thread->lock);
-}
-
-/* A lane for `target` that is not linked yet. NULL without memory. */
-static inline stagetimer_lane_ *stagetimer_take_lane_(stagetimer_thread_ *thread, stagetimer *target) {
-    const stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(target);
-    const size_t link_count = 1 + stagetimer_member_count_(target);
-    stagetimer_lock_thread_(thread);
-    stagetimer_lane_ *lane = thread->spare_lanes ? thread->spare_lanes : stagetimer_new_lane_(thread);
-    thread->spare_lanes = lane ? lane->next_spare : NULL;
-    STAGETIMER_STORE_(thread->spare_lane_count, thread->spare_lane_count - (lane && lane->tree.count));
-    stagetimer_unlock_(&thread->lock);
-    if (!lane) {
-        return NULL;
-    }
-    if (!stagetimer_prepare_tree_(&lane->tree) ||
-        (lane->link_capacity < link_count && !stagetimer_make_room_for_links_(lane, link_count))) {
-        stagetimer_spare_lane_(lane);
-        return NULL;
-    }
-    lane->target = stagetimer_hold_(target);
-    lane->settings = accumulator->settings ? accumulator->settings : stagetimer_settings_for_(accumulator);
-    STAGETIMER_STORE_(lane->link_count, link_count);
-    lane->resets = STAGETIMER_LOAD_(accumulator->resets);
-    lane->steps_merged = lane->copy.count = 0;
-    lane->latest_ticks = lane->skew_ticks = lane->handed_over = lane->outermost_ticks = 0;
-    lane->in_step = false;
-    STAGETIMER_STORE_(lane->profile, 0);
-    STAGETIMER_STORE_(lane->refs, 1);
-    *stagetimer_path_of_(lane, STAGETIMER_ROOT_) = 0;
-    return lane;
-}
-
-/* Links the lane to the `i`th accumulator that pays for its target. `place` may choose where in a request's
- * tree it belongs; otherwise that is beside the request's own thread. */
-static inline void stagetimer_link_lane_(stagetimer_lane_ *lane, size_t i,
-                                         void (*place)(stagetimer_link_ *link)) {
-    stagetimer_accumulator_ *accumulator = stagetimer_charged_at_(lane->target, i);
-    stagetimer_link_ *link = &lane->links[i];
-    link->accumulator = accumulator;
-    link->lane = lane;
-    link->beside = accumulator->handle.role == STAGETIMER_A_REQUEST_;
-    link->root_node = link->beside ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
-    link->is_bound = true;
-    memset(&link->merged, 0, sizeof link->merged);
-    stagetimer_lock_(&accumulator->lock);
-    if (place && link->beside) {
-        place(link);
-    }
-    stagetimer_insert_(&accumulator->links, NULL, &link->in_accumulator);
-    stagetimer_unlock_(&accumulator->lock);
-}
-
-/* Makes a frame that is not a scope the top one, or the one under it. */
-STAGETIMER_NOINLINE_ void stagetimer_set_top_(stagetimer_thread_ *thread, stagetimer_frame_ *top) {
-    stagetimer_lock_thread_(thread);
-    stagetimer_flush_events_locked_(thread);
-    if (top < thread->top) {
-        const bool ends_lane = thread->top->flags & STAGETIMER_OWNS_LANE_;
-        *(ends_lane ? &thread->lane->outermost_ticks : &top->inner_ticks) += thread->top->inner_ticks;
-    }
-    STAGETIMER_STORE_(thread->top, top);
-    thread->lane = top->lane;
-    stagetimer_unlock_(&thread->lock);
-    thread->gate.on_at = thread->gate.off_at = 0;
-}
-
-/* Fills the frame above the top as a binding that changes nothing. */
-static inline stagetimer_frame_ *stagetimer_fill_binding_(stagetimer_thread_ *thread) {
-    stagetimer_frame_ *frame =
-        stagetimer_fill_frame_(thread, thread->top->name, thread->top->node, STAGETIMER_BINDING_);
-    memset(&frame->binding, 0, sizeof frame->binding);
-    return frame;
-}
-
-/* Fills the frame above the top as a binding to `target`. The scopes above it go nowhere if that is NULL, and
- * on into the same lane if they were going there already. The caller makes it the top. */
-STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_thread_ *thread, stagetimer *target,
-                                                         bool ambient,
-                                                         void (*place)(stagetimer_link_ *link)) {
-    const stagetimer_lane_ *outer = thread->lane;
-    stagetimer_frame_ *frame = stagetimer_fill_binding_(thread);
-    if (outer && !ambient && !outer->ambient && outer->target == target) {
-        return frame;
-    }
-    stagetimer_lane_ *lane = frame->lane = target ? stagetimer_take_lane_(thread, target) : NULL;
-    frame->node = STAGETIMER_ROOT_;
-    if (lane) {
-        frame->flags |= STAGETIMER_OWNS_LANE_;
-        lane->ambient = ambient;
-        for (size_t i = 0; i < lane->link_count; i++) {
-            stagetimer_link_lane_(lane, i, place);
-        }
-    } else if (target) {
-        stagetimer_raise_(target->pipeline, STAGETIMER_NO_MEMORY_);
-        stagetimer_note_missing_in_(target, STAGETIMER_MISSING_MEMORY_);
-    }
-    return frame;
-}
-
-static inline void stagetimer_unbind_link_locked_(stagetimer_link_ *link) {
-    stagetimer_accumulator_ *accumulator = link->accumulator;
-    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
-    link->is_bound = false;
-    accumulator->accounted_ticks +=
-        link->root_node == STAGETIMER_FORWARD_NODE_ ? link->lane->outermost_ticks : 0;
-    if (request && request->own_lane == link->lane) {
-        request->own_lane = NULL;
-    }
-}
-
-/* Merges a lane that nothing writes to any more. For one that is still bound, it is the unbinding too. */
-STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane) {
-    stagetimer *target = lane->target;
-    const double rate = stagetimer_rate_(lane->settings);
-    for (size_t i = 0; i < lane->link_count; i++) {
-        stagetimer_link_ *link = &lane->links[i];
-        stagetimer_lock_(&link->accumulator->lock);
-        if (link->is_bound) {
-            stagetimer_unbind_link_locked_(link);
-        }
-        stagetimer_merge_finally_locked_(link, rate);
-        stagetimer_unlock_(&link->accumulator->lock);
-    }
-    STAGETIMER_CHECK_(!lane->pending.first);
-    if (target->role == STAGETIMER_THE_UNATTRIBUTED_) {
-        stagetimer_release_settings_(lane->settings);
-    }
-    stagetimer_clear_tree_(&lane->tree, STAGETIMER_FIRST_NODE_);
-    stagetimer_clear_steps_(&lane->steps, (size_t)2 * STAGETIMER_MAX_STEPS_);
-    stagetimer_spare_lane_(lane);
-    stagetimer_release_(target);
-}
-
-/* No lock may be held. */
-static inline void stagetimer_release_lane_(stagetimer_lane_ *lane) {
-    if (!STAGETIMER_SUBTRACT_(lane->refs, 1)) {
-        stagetimer_close_lane_(lane);
-    }
-}
-
-/* Leaves the lane to be closed by whoever counts its last pending scope. */
-STAGETIMER_COLD_ void stagetimer_leave_to_device_(stagetimer_lane_ *lane) {
-    for (size_t i = 0; i < lane->link_count; i++) {
-        stagetimer_link_ *link = &lane->links[i];
-        stagetimer_lock_(&link->accumulator->lock);
-        stagetimer_unbind_link_locked_(link);
-        stagetimer_remove_(&link->accumulator->links, &link->in_accumulator);
-        stagetimer_append_(&link->accumulator->links, &link->in_accumulator);
-        stagetimer_unlock_(&link->accumulator->lock);
-    }
-    stagetimer_release_lane_(lane);
-}
-
-/* Pops the top frame, which is a binding. */
-STAGETIMER_NOINLINE_ void stagetimer_unbind_(stagetimer_thread_ *thread) {
-    stagetimer_frame_ *frame = thread->top;
-    STAGETIMER_CHECK_(frame->flags & STAGETIMER_BINDING_);
-    stagetimer_set_top_(thread, frame - 1);
-    if (!(frame->flags & STAGETIMER_OWNS_LANE_)) {
-        return;
-    }
-    if (STAGETIMER_LOAD_(frame->lane->refs) == 1) {
-        stagetimer_close_lane_(frame->lane);
-    } else {
-        stagetimer_leave_to_device_(frame->lane);
-    }
 }
 
 /* ==== src/core/log.h ==== */
@@ -6397,7 +6177,7 @@ STAGETIMER_COLD_ void stagetimer_reject_variable_(stagetimer_pipeline_ *pipeline
                     value ? value : "", expected);
 }
 
-STAGETIMER_COLD_ void stagetimer_log_each_trouble_(stagetimer_pipeline_ *pipeline, uint32_t troubles) {
+STAGETIMER_COLD_ void stagetimer_log_each_trouble_(stagetimer_pipeline_ *pipeline, uint64_t troubles) {
     for (unsigned trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
         const stagetimer_trouble_row_ *about = stagetimer_about_(trouble);
         if (troubles >> trouble & 1 && about->variable) {
@@ -6410,304 +6190,1873 @@ STAGETIMER_COLD_ void stagetimer_log_each_trouble_(stagetimer_pipeline_ *pipelin
 
 /* Logs the troubles that were raised since the last call. */
 static inline void stagetimer_log_troubles_(stagetimer_pipeline_ *pipeline) {
-    const uint32_t troubles = stagetimer_take_troubles_(&pipeline->troubles);
+    const uint64_t troubles = stagetimer_take_troubles_(&pipeline->troubles);
     if (troubles) {
         stagetimer_log_each_trouble_(pipeline, troubles);
     }
+}
+
+/* ==== src/core/naming.h ==== */
+/* Users' names and their paths, within the limits on both. */
+
+enum { STAGETIMER_MAX_NAMES_ = 65536, STAGETIMER_MAX_VALUE_NAMES_ = 1024 };
+
+/* Where a time or a count goes past a limit. An op stays an op, or it would begin to sync. Other values cannot
+ * be added up with one another, and go nowhere. */
+static inline const stagetimer_name_ *stagetimer_other_for_(const stagetimer_process_ *process,
+                                                            stagetimer_kind_ kind) {
+    return kind == STAGETIMER_STAGE_                                    ? process->own.other
+           : kind <= STAGETIMER_SHAPE_ || kind == STAGETIMER_KERNEL_ ? process->own.other_op
+           : kind == STAGETIMER_COUNT_VALUE_                          ? process->own.other_count
+                                                                      : NULL;
+}
+
+/* Stages and ops share a limit, shapes have their own, and so have values. If this kind's is reached, it
+ * sets *why. */
+static inline bool stagetimer_has_room_for_name_(const stagetimer_names_ *names, stagetimer_kind_ kind,
+                                                 stagetimer_trouble_ *why) {
+    size_t count =
+        STAGETIMER_LOAD_(names->counts[STAGETIMER_STAGE_]) + STAGETIMER_LOAD_(names->counts[STAGETIMER_OP_]);
+    size_t limit = STAGETIMER_MAX_NAMES_;
+    stagetimer_trouble_ trouble = STAGETIMER_TOO_MANY_NAMES_;
+    if (kind == STAGETIMER_SHAPE_) {
+        count = STAGETIMER_LOAD_(names->counts[STAGETIMER_SHAPE_]);
+        trouble = STAGETIMER_TOO_MANY_SHAPES_;
+    } else if (kind >= STAGETIMER_COUNT_VALUE_) {
+        count = STAGETIMER_LOAD_(names->counts[STAGETIMER_COUNT_VALUE_]) +
+                STAGETIMER_LOAD_(names->counts[STAGETIMER_GAUGE_VALUE_]) +
+                STAGETIMER_LOAD_(names->counts[STAGETIMER_MARK_VALUE_]);
+        limit = STAGETIMER_MAX_VALUE_NAMES_;
+        trouble = STAGETIMER_TOO_MANY_VALUES_;
+    }
+    if (count >= limit) {
+        *why = trouble;
+    }
+    return count < limit;
+}
+
+/* A user's name, repaired and cut. `op` is given for shapes only. Past the limit, shapes are left out and the
+ * rest are as stagetimer_other_for_ says. Literals are bounded by the program's size, so they have no limit. */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline_ *pipeline, const char *text,
+                                                             stagetimer_kind_ kind,
+                                                             const stagetimer_name_ *op, bool is_literal) {
+    char copy[STAGETIMER_NAME_SIZE_];
+    stagetimer_process_ *process = pipeline->handle.process;
+    if (!text || !*text) {
+        stagetimer_raise_(pipeline, STAGETIMER_NO_NAME_);
+        text = "(unnamed)";
+    }
+    const size_t length = stagetimer_copy_text_(copy, sizeof copy, text);
+    stagetimer_trouble_ why_not = STAGETIMER_NO_MEMORY_;
+    const bool may_add = is_literal || stagetimer_has_room_for_name_(&process->names, kind, &why_not);
+    const stagetimer_name_ *name = stagetimer_intern_(&process->names, copy, length, kind, op, may_add);
+    if (name) {
+        return name;
+    }
+    stagetimer_raise_(pipeline, why_not);
+    return op ? op : stagetimer_other_for_(process, kind);
+}
+
+/* Outputs have one key for each name, so in one pipeline a value's name keeps its first kind. Returns the name
+ * to use for a value, which for a name of another kind is as stagetimer_other_for_ says. */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_claim_value_name_(stagetimer_pipeline_ *pipeline,
+                                                                      const stagetimer_name_ *name) {
+    static const char *const kinds[] = {"count", "gauge", "mark", "measure"};
+    stagetimer_process_ *process = pipeline->handle.process;
+    const stagetimer_name_ *taken = NULL;
+    stagetimer_lock_(&pipeline->lock);
+    for (int kind = STAGETIMER_COUNT_VALUE_; !taken && kind <= STAGETIMER_MEASURE_VALUE_; kind++) {
+        taken = stagetimer_intern_(&process->names, name->text, name->length, (stagetimer_kind_)kind, NULL, false);
+        taken = stagetimer_look_up_(&pipeline->value_names, STAGETIMER_ROOT_, taken) ? taken : NULL;
+    }
+    if (!taken) {
+        stagetimer_child_(&pipeline->value_names, STAGETIMER_ROOT_, name);
+    }
+    stagetimer_unlock_(&pipeline->lock);
+    if (!taken || taken == name) {
+        return name;
+    }
+    if (stagetimer_is_first_(pipeline, STAGETIMER_MIXED_VALUE_)) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING, "\"%s\" is a %s, and cannot be a %s too; rename one of them",
+                        name->text, kinds[taken->kind - STAGETIMER_COUNT_VALUE_],
+                        kinds[name->kind - STAGETIMER_COUNT_VALUE_]);
+    }
+    return stagetimer_other_for_(process, name->kind);
+}
+
+/* Finds or adds a path. Once the process has too many, a new one is as stagetimer_other_for_ says, and a scope
+ * inside such an (other) has no path, since it is part of that time already. NULL then, and without memory. */
+STAGETIMER_COLD_ const stagetimer_path_ *
+stagetimer_path_within_(stagetimer_pipeline_ *pipeline, const stagetimer_path_ *parent, const stagetimer_name_ *name) {
+    stagetimer_process_ *process = pipeline->handle.process;
+    if (STAGETIMER_LOAD_(process->paths.count) >= STAGETIMER_MAX_PATHS_ &&
+        !stagetimer_intern_path_(&process->paths, parent, name, false) && name != process->own.forward) {
+        const bool is_inside = parent->name == process->own.other || parent->name == process->own.other_op;
+        stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_PATHS_);
+        name = is_inside && !stagetimer_is_value_(name) ? NULL : stagetimer_other_for_(process, name->kind);
+    }
+    const stagetimer_path_ *path = name ? stagetimer_intern_path_(&process->paths, parent, name, true) : NULL;
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, name && !path);
+    return path;
+}
+
+/* The name under which a stage of the program's own is shown in a request. */
+static inline const stagetimer_name_ *stagetimer_stage_name_(const stagetimer *target,
+                                                             const stagetimer_name_ *name) {
+    if (name != target->process->own.forward || target->role == STAGETIMER_THE_UNATTRIBUTED_) {
+        return name;
+    }
+    stagetimer_raise_(target->pipeline, STAGETIMER_STAGE_NAMED_FORWARD_);
+    return target->process->own.inner_forward;
+}
+
+/* ==== src/core/slots.h ==== */
+/* A binding, and its slots: what one task has timed under one FORWARD or USE since the last flush, in ticks.
+ * A binding that has ended keeps its slots for its next use, so a steady request finds every one in place. */
+
+/* Its figures are under its task's lock. They are zero but for the shortest call while it is not touched. */
+struct stagetimer_slot_ {
+    /* Constant, or its thread's own. The first two are its key. */
+    const stagetimer_name_ *name;
+    const stagetimer_path_ *parent;
+    stagetimer_slot_ *next; /* in its bucket */
+    const stagetimer_path_ *path;
+    stagetimer_binding_ *binding;
+    uint32_t path_number;
+    unsigned flags;
+    uint64_t calls, total_ticks, self_ticks, min_ticks, max_ticks;
+    uint64_t first_ticks, last_ticks;
+    uint64_t device_ns, device_timed_ticks; /* of the calls that the device timed: their time there, and here */
+    double amount, level;                   /* of a value: what it adds up to, and a gauge's latest */
+};
+
+/* A scope that has ended with markers. It is counted when the device has answered, so that no total ever has
+ * a call's host time without its device time. */
+typedef struct stagetimer_pending_ {
+    stagetimer_entry_ in_binding;
+    uint64_t ticket; /* its place among the pipeline's */
+    stagetimer_slot_ *slot;
+    uint64_t self_ticks;
+    unsigned stage_flags;
+    bool is_step;
+    stagetimer_step_record_ call; /* its times, also if it is no step */
+} stagetimer_pending_;
+
+/* The longest interval between steps that a flush has found to be a stall, and how many requests had one. */
+typedef struct {
+    stagetimer_interval_between_ interval;
+    stagetimer_request_ *request;
+    size_t count;
+} stagetimer_stall_;
+
+struct stagetimer_binding_ {
+    /* Its thread reads these without the task's lock, and changes them under it: */
+    stagetimer_slot_ **buckets; /* twice as many as there is room for slots; `touched` follows them */
+    uint32_t bucket_mask, slot_count;
+    /* Under its task's lock: */
+    stagetimer_slot_ **touched; /* the slots that have had a call since the last flush */
+    uint32_t touched_count;
+    unsigned flushes;
+    stagetimer_steps_ steps;
+    stagetimer_sums_ flushed;     /* scratch */
+    stagetimer_list_ pending;     /* oldest first */
+    stagetimer_stall_ stall;
+    stagetimer_atomic64_ profile; /* atomic: the serial of the profile that its events go to, or 0 */
+    uint64_t handed_over;         /* the serial of the last profile that has stopped and taken its open scopes */
+    /* Atomic: */
+    size_t refs;   /* its frame, each pending scope, and each reader; 0 while it is spare */
+    bool is_bound; /* its frame is open */
+    /* Constant while it is in use: */
+    stagetimer_task *task;
+    const stagetimer_frame_ *frame;
+    stagetimer_payers_ payers;
+    size_t link_capacity;
+    stagetimer_settings_ *settings; /* counted; its slots hold only for these */
+    stagetimer_slot_ root;          /* only has the path that its outermost scopes lie in */
+    bool is_ambient;                /* it is for a task with no FORWARD or USE */
+    bool is_concurrent;             /* it lies in another task's scope */
+    bool is_unattributed;           /* its slots hold only for that, too */
+    /* Its thread's own: */
+    bool in_step;
+    uint64_t latest_ticks, skew_ticks; /* they keep a replaced clock from running backwards */
+    stagetimer_binding_ *next_in_shard, *next_spare;
+};
+
+static inline stagetimer_binding_ *stagetimer_binding_of_(const stagetimer_frame_ *frame) {
+    return frame->slot ? frame->slot->binding : NULL;
+}
+
+static inline stagetimer_pipeline_ *stagetimer_pipeline_of_(const stagetimer_binding_ *binding) {
+    return binding->settings->pipeline;
+}
+
+/* A scope's name, with its shapes if it has any. */
+static inline const stagetimer_name_ *stagetimer_frame_name_(const stagetimer_frame_ *frame) {
+    return frame->slot->path->name;
+}
+
+/* Whether the frame is an open scope of the binding. */
+static inline bool stagetimer_is_scope_of_(const stagetimer_frame_ *frame, const stagetimer_binding_ *binding) {
+    return !(frame->flags & STAGETIMER_NOT_A_SCOPE_) && frame->slot->binding == binding;
+}
+
+/* Time in a binding never runs backwards: after a step back it carries on from where it was. */
+STAGETIMER_NOINLINE_ uint64_t stagetimer_replaced_now_(stagetimer_binding_ *binding) {
+    uint64_t now =
+        stagetimer_now_(binding->settings, binding->latest_ticks - binding->skew_ticks) + binding->skew_ticks;
+    if (now < binding->latest_ticks) {
+        stagetimer_raise_(stagetimer_pipeline_of_(binding), STAGETIMER_CLOCK_STEPPED_BACK_);
+        binding->skew_ticks += binding->latest_ticks - now;
+        now = binding->latest_ticks;
+    }
+    return binding->latest_ticks = now;
+}
+
+static inline uint64_t stagetimer_binding_now_(stagetimer_binding_ *binding) {
+    return binding->settings->chosen.desc.now_ns ? stagetimer_replaced_now_(binding)
+                                                 : stagetimer_ticks_(&binding->task->process->clock);
+}
+
+/* NULL if the binding has none yet. */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_slot_ *stagetimer_find_slot_(const stagetimer_binding_ *binding,
+                                                                  const stagetimer_slot_ *outer,
+                                                                  const stagetimer_name_ *name) {
+    stagetimer_slot_ *slot = binding->buckets[stagetimer_path_hash_(outer->path, name) & binding->bucket_mask];
+    while (slot && STAGETIMER_RARELY_(slot->name != name || slot->parent != outer->path)) {
+        slot = slot->next;
+    }
+    return slot;
+}
+
+static inline void stagetimer_file_slot_(stagetimer_slot_ **buckets, uint32_t mask, stagetimer_slot_ *slot) {
+    stagetimer_slot_ **bucket = &buckets[stagetimer_path_hash_(slot->parent, slot->name) & mask];
+    slot->next = *bucket;
+    *bucket = slot;
+}
+
+/* Doubles the room for slots. Needs the task's lock if the binding is in use. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_grow_slots_(stagetimer_binding_ *binding) {
+    const uint32_t before = binding->buckets ? binding->bucket_mask + 1 : 0;
+    const uint32_t count = before ? 2 * before : 16;
+    stagetimer_slot_ **buckets = (stagetimer_slot_ **)calloc(count + count / 2, sizeof(stagetimer_slot_ *));
+    if (!buckets) {
+        return false;
+    }
+    for (uint32_t i = 0; i < before; i++) {
+        for (stagetimer_slot_ *slot = binding->buckets[i], *next; slot; slot = next) {
+            next = slot->next;
+            stagetimer_file_slot_(buckets, count - 1, slot);
+        }
+    }
+    for (uint32_t i = 0; i < binding->touched_count; i++) {
+        buckets[count + i] = binding->touched[i];
+    }
+    free(binding->buckets);
+    binding->buckets = buckets;
+    binding->touched = buckets + count;
+    binding->bucket_mask = count - 1;
+    return true;
+}
+
+/* Finds or adds the slot that has `key` as its name, for the path that `name` has under `outer`. NULL past a
+ * limit, and without memory. */
+STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_slot_for_(const stagetimer_slot_ *outer, const stagetimer_name_ *key,
+                                                        const stagetimer_name_ *name) {
+    stagetimer_binding_ *binding = outer->binding;
+    const stagetimer_path_ *path = stagetimer_path_within_(stagetimer_pipeline_of_(binding), outer->path, name);
+    if (!path && STAGETIMER_LOAD_(binding->task->process->paths.count) >= STAGETIMER_MAX_PATHS_) {
+        return NULL;
+    }
+    key = path && path->name != name ? path->name : key; /* so that there are no more slots than paths */
+    stagetimer_slot_ *slot = stagetimer_find_slot_(binding, outer, key);
+    if (slot) {
+        return slot;
+    }
+    stagetimer_lock_task_(binding->task);
+    if (path && (binding->slot_count <= binding->bucket_mask / 2 || stagetimer_grow_slots_(binding))) {
+        slot = (stagetimer_slot_ *)calloc(1, sizeof *slot);
+    }
+    stagetimer_unlock_(&binding->task->lock);
+    if (!slot) {
+        stagetimer_note_missing_in_(binding->payers.target, STAGETIMER_MISSING_MEMORY_);
+        return NULL;
+    }
+    slot->name = key;
+    slot->parent = outer->path;
+    slot->path = path;
+    slot->path_number = path->number;
+    slot->binding = binding;
+    slot->min_ticks = UINT64_MAX;
+    stagetimer_file_slot_(binding->buckets, binding->bucket_mask, slot);
+    binding->slot_count++;
+    return slot;
+}
+
+/* Frees the slots and the scratch memory of a binding that is not in use. */
+STAGETIMER_COLD_ void stagetimer_shrink_binding_(stagetimer_process_ *process, stagetimer_binding_ *binding) {
+    for (uint32_t i = 0; binding->buckets && i <= binding->bucket_mask; i++) {
+        for (stagetimer_slot_ *slot = binding->buckets[i], *next; slot; slot = next) {
+            next = slot->next;
+            stagetimer_free_after_dumps_(process, slot);
+        }
+    }
+    free(binding->buckets);
+    free(binding->steps.items);
+    stagetimer_free_sums_(&binding->flushed);
+    stagetimer_free_after_dumps_(process, binding->payers.links);
+    memset(&binding->steps, 0, sizeof binding->steps);
+    binding->buckets = NULL;
+    binding->payers.links = NULL;
+    binding->slot_count = 0;
+    binding->link_capacity = 0;
+}
+
+/* The functions below need the task's lock. This one readies a slot for its first call since the last flush. */
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_touch_locked_(stagetimer_slot_ *slot, uint64_t start_ticks) {
+    slot->binding->touched[slot->binding->touched_count++] = slot;
+    slot->first_ticks = start_ticks;
+}
+
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_count_call_locked_(stagetimer_slot_ *slot, uint64_t start_ticks,
+                                                             uint64_t end_ticks, uint64_t total_ticks,
+                                                             uint64_t self_ticks) {
+    if (STAGETIMER_RARELY_(!slot->calls++)) {
+        stagetimer_touch_locked_(slot, start_ticks);
+    }
+    slot->total_ticks += total_ticks;
+    slot->self_ticks += self_ticks;
+    slot->last_ticks = end_ticks;
+    if (STAGETIMER_RARELY_(total_ticks < slot->min_ticks)) {
+        slot->min_ticks = total_ticks;
+    }
+    if (STAGETIMER_RARELY_(total_ticks > slot->max_ticks)) {
+        slot->max_ticks = total_ticks;
+    }
+}
+
+/* Moves a touched slot's figures into `to`. This is the one place where a request's ticks are converted. */
+static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stagetimer_slot_ *slot, double rate) {
+    to->calls = slot->calls;
+    to->total_ns = to->min_ns = to->max_ns = to->reported_ns = stagetimer_to_ns_(slot->total_ticks, rate);
+    to->self_ns = (int64_t)stagetimer_to_ns_(slot->self_ticks, rate);
+    if (slot->calls > 1) {
+        to->min_ns = stagetimer_to_ns_(slot->min_ticks, rate);
+        to->max_ns = stagetimer_to_ns_(slot->max_ticks, rate);
+    }
+    to->device_ns = slot->device_ns;
+    if (STAGETIMER_RARELY_(slot->flags & STAGETIMER_DEVICE_TIMED)) {
+        to->reported_ns = slot->device_ns + stagetimer_to_ns_(slot->total_ticks - slot->device_timed_ticks, rate);
+        slot->device_ns = slot->device_timed_ticks = 0;
+    }
+    to->first_ticks = (int64_t)slot->first_ticks;
+    to->last_ticks = (int64_t)slot->last_ticks;
+    to->flags = slot->flags;
+    to->amount = slot->amount;
+    to->exported = slot->level;
+    slot->calls = slot->total_ticks = slot->self_ticks = slot->max_ticks = 0;
+    slot->min_ticks = UINT64_MAX;
+    slot->flags = 0;
+}
+
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_describe_step_(stagetimer_step_record_ *step,
+                                                         const stagetimer_frame_ *frame, uint64_t end_ticks,
+                                                         uint64_t total_ticks) {
+    const stagetimer_path_ *around = frame->slot->parent;
+    const stagetimer_step_record_ described = {
+        frame->step, frame->start_ticks,     end_ticks, total_ticks, 0,    0, around->parent ? around->name : NULL,
+        0,           (uint8_t)frame->handle, false,     false,       false};
+    *step = described;
+}
+
+/* ==== src/core/shard.h ==== */
+/* A pipeline's part for one thread, and the lifetime of handles.
+ *
+ * A request, a batch or a binding belongs to the shard that made it until the pipeline is freed, and is reused
+ * in between. So walking the shards finds every one without a list that threads would share, and a steady
+ * request touches no reference count but its own. A shard holds its pipeline while a request or batch is in
+ * use. */
+
+enum { STAGETIMER_SPARE_BYTES_ = 256 << 10 }; /* of sums, slots and steps, that a shard keeps with its spares */
+
+struct stagetimer_shard_ {
+    /* Constant: */
+    stagetimer_pipeline_ *pipeline;
+    size_t thread; /* its number */
+    stagetimer_shard_ *next;
+    /* Its thread's own: */
+    uint64_t started_by;                   /* the serial of the last thread with this number to start a request */
+    stagetimer_accumulator_ *accumulators; /* atomic: only ever added to */
+    stagetimer_binding_ *bindings;         /* likewise */
+    const stagetimer_request_ *walked_to;  /* atomic: a hint of report/activity.h */
+    stagetimer_spinlock_ lock;             /* guards the rest */
+    stagetimer_accumulator_ *spare_requests, *spare_batches;
+    stagetimer_binding_ *spare_bindings;
+    size_t in_use, spare_bytes;
+    stagetimer_list_ open;     /* its requests that have not finished, oldest first */
+    stagetimer *last_used;     /* counted: what its thread last started or joined */
+    uint64_t used_by;          /* that thread's serial */
+    stagetimer *last_finished; /* counted */
+    uint64_t finished_ticks;
+    stagetimer_sums_ totals; /* its part of the pipeline's totals and of the metrics' counters */
+    struct stagetimer_observation_ *observations; /* core/observations.h */
+    size_t observation_count, observation_capacity;
+};
+
+/* The pipeline's shards, one by one. NULL starts and ends. */
+STAGETIMER_COLD_ stagetimer_shard_ *stagetimer_next_shard_(const stagetimer_pipeline_ *pipeline,
+                                                           const stagetimer_shard_ *shard) {
+    stagetimer_shard_ *next = shard ? shard->next : NULL;
+    for (size_t bucket = shard ? shard->thread % STAGETIMER_SHARD_BUCKETS_ + 1 : 0;
+         !next && bucket < STAGETIMER_SHARD_BUCKETS_; bucket++) {
+        next = STAGETIMER_LOAD_(pipeline->shards[bucket]);
+    }
+    return next;
+}
+
+/* Likewise its requests and batches, also those that are not in use. */
+STAGETIMER_COLD_ stagetimer_accumulator_ *
+stagetimer_next_accumulator_(const stagetimer_pipeline_ *pipeline,
+                             const stagetimer_accumulator_ *accumulator) {
+    stagetimer_accumulator_ *next = accumulator ? accumulator->next_in_shard : NULL;
+    const stagetimer_shard_ *shard = accumulator ? accumulator->shard : NULL;
+    while (!next && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL) {
+        next = STAGETIMER_LOAD_(shard->accumulators);
+    }
+    return next;
+}
+
+/* NULL if the thread has none. */
+static inline stagetimer_shard_ *stagetimer_find_shard_(const stagetimer_pipeline_ *pipeline,
+                                                        const stagetimer_thread_ *thread) {
+    stagetimer_shard_ *shard =
+        thread ? STAGETIMER_LOAD_(pipeline->shards[thread->number % STAGETIMER_SHARD_BUCKETS_]) : NULL;
+    while (shard && shard->thread != thread->number) {
+        shard = shard->next;
+    }
+    return shard;
+}
+
+STAGETIMER_COLD_ stagetimer_shard_ *stagetimer_new_shard_(stagetimer_pipeline_ *pipeline,
+                                                          const stagetimer_thread_ *thread) {
+    stagetimer_shard_ *shard = thread ? (stagetimer_shard_ *)calloc(1, sizeof *shard) : NULL;
+    if (!shard) {
+        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+        return NULL;
+    }
+    shard->pipeline = pipeline;
+    shard->thread = thread->number;
+    while (!STAGETIMER_REPLACE_(pipeline->shards[shard->thread % STAGETIMER_SHARD_BUCKETS_], &shard->next,
+                                shard)) {
+    }
+    return shard;
+}
+
+/* NULL without memory. */
+static inline stagetimer_shard_ *stagetimer_shard_of_(stagetimer_pipeline_ *pipeline,
+                                                      const stagetimer_thread_ *thread) {
+    stagetimer_shard_ *shard = stagetimer_find_shard_(pipeline, thread);
+    return shard ? shard : stagetimer_new_shard_(pipeline, thread);
+}
+
+static inline void stagetimer_free_accumulator_(stagetimer_accumulator_ *accumulator) {
+    stagetimer_process_ *process = accumulator->handle.process;
+    const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    stagetimer_release_settings_(accumulator->settings);
+    free(accumulator->sums.items);
+    stagetimer_free_after_dumps_(process, request ? (void *)request->labels
+                                                  : (void *)stagetimer_as_batch_(&accumulator->handle)->members);
+    stagetimer_free_after_dumps_(process, accumulator);
+}
+
+static inline void stagetimer_free_shard_(stagetimer_process_ *process, stagetimer_shard_ *shard) {
+    STAGETIMER_CHECK_(!shard->in_use);
+    for (stagetimer_accumulator_ *each = shard->accumulators, *next; each; each = next) {
+        next = each->next_in_shard;
+        stagetimer_free_accumulator_(each);
+    }
+    for (stagetimer_binding_ *each = shard->bindings, *next; each; each = next) {
+        next = each->next_in_shard;
+        stagetimer_shrink_binding_(process, each);
+        stagetimer_release_settings_(each->settings);
+        stagetimer_free_after_dumps_(process, each);
+    }
+    free(shard->totals.items);
+    free(shard->observations);
+    stagetimer_free_after_dumps_(process, shard);
+}
+
+STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_process_ *process = pipeline->handle.process;
+    const stagetimer_report_calls_ *report = STAGETIMER_LOAD_(process->parts.report);
+    stagetimer_lock_(&process->lock);
+    stagetimer_remove_(&process->pipelines, &pipeline->in_process);
+    stagetimer_unlock_(&process->lock);
+    if (report) {
+        report->lifetime.destroyed(pipeline); /* again, since a reader may have used the summary since */
+    }
+    for (stagetimer_shard_ *shard = stagetimer_next_shard_(pipeline, NULL), *next; shard; shard = next) {
+        next = stagetimer_next_shard_(pipeline, shard);
+        stagetimer_free_shard_(process, shard);
+    }
+    stagetimer_release_settings_(pipeline->settings);
+    void *const parts[] = {pipeline->totals,    pipeline->summary,  pipeline->queue,             pipeline->profiles,
+                           pipeline->variables, pipeline->perf_log, pipeline->value_names.nodes, pipeline};
+    for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
+        stagetimer_free_after_dumps_(process, parts[i]);
+    }
+}
+
+/* Whether the shard keeps so much more memory with its spares. If so, it is counted. */
+static inline bool stagetimer_keeps_bytes_locked_(stagetimer_shard_ *shard, size_t bytes) {
+    const bool keeps = shard->spare_bytes + bytes <= STAGETIMER_SPARE_BYTES_;
+    shard->spare_bytes += keeps ? bytes : 0;
+    return keeps;
+}
+
+static inline size_t stagetimer_sums_bytes_(const stagetimer_sums_ *sums) {
+    return sums->capacity * sizeof *sums->items;
+}
+
+static inline stagetimer_accumulator_ **stagetimer_spares_of_(stagetimer_shard_ *shard, stagetimer_role_ role) {
+    return role == STAGETIMER_A_BATCH_ ? &shard->spare_batches : &shard->spare_requests;
+}
+
+/* Returns whether its shard has none in use any more. */
+static inline bool stagetimer_return_to_shard_(stagetimer_accumulator_ *accumulator) {
+    stagetimer_shard_ *shard = accumulator->shard;
+    stagetimer_accumulator_ **spares = stagetimer_spares_of_(shard, accumulator->handle.role);
+    STAGETIMER_CHECK_(!accumulator->links.first);
+    accumulator->handle.layout = 0;
+    stagetimer_empty_accumulator_(accumulator);
+    stagetimer_lock_(&shard->lock);
+    if (STAGETIMER_RARELY_(!stagetimer_keeps_bytes_locked_(shard, stagetimer_sums_bytes_(&accumulator->sums)))) {
+        stagetimer_free_sums_(&accumulator->sums);
+    }
+    accumulator->next_spare = *spares;
+    STAGETIMER_STORE_(*spares, accumulator);
+    const bool was_last = !--shard->in_use;
+    stagetimer_unlock_(&shard->lock);
+    return was_last;
+}
+
+/* Lets go of one reference to any handle, or to none. No lock may be held. */
+STAGETIMER_NOINLINE_ void stagetimer_release_(stagetimer *timer) {
+    timer = timer ? stagetimer_keeper_of_(timer) : NULL;
+    STAGETIMER_CHECK_(!timer || STAGETIMER_LOAD_(timer->refs) > 0);
+    if (!timer || STAGETIMER_SUBTRACT_(timer->refs, 1)) {
+        return;
+    }
+    stagetimer_pipeline_ *pipeline = timer->pipeline;
+    stagetimer_batch_ *batch = stagetimer_as_batch_(timer);
+    while (batch && batch->member_count) {
+        stagetimer_release_(&batch->members[--batch->member_count]->accumulator.handle);
+    }
+    if (timer->role == STAGETIMER_A_PIPELINE_) {
+        stagetimer_free_pipeline_(pipeline);
+    } else if (stagetimer_return_to_shard_(stagetimer_as_accumulator_(timer))) {
+        stagetimer_release_(&pipeline->handle);
+    }
+}
+
+/* Makes *held a reference to `settings`, or for NULL to the pipeline's. Returns whether that changed it. */
+static inline bool stagetimer_update_settings_(stagetimer_settings_ **held, stagetimer_pipeline_ *pipeline,
+                                               stagetimer_settings_ *settings) {
+    stagetimer_settings_ *earlier = *held;
+    if (earlier == (settings ? settings : STAGETIMER_LOAD_(pipeline->settings))) {
+        return false;
+    }
+    *held = settings ? stagetimer_hold_settings_(settings) : stagetimer_current_settings_(pipeline);
+    stagetimer_release_settings_(earlier);
+    return true;
+}
+
+/* An empty request or batch, with one reference and with the pipeline's settings. Only the shard's own thread
+ * calls it. NULL without memory. */
+static inline stagetimer_accumulator_ *stagetimer_take_from_shard_(stagetimer_shard_ *shard,
+                                                                   stagetimer_role_ role) {
+    stagetimer_pipeline_ *pipeline = shard->pipeline;
+    stagetimer_accumulator_ **spares = stagetimer_spares_of_(shard, role);
+    const size_t size = role == STAGETIMER_A_BATCH_ ? sizeof(stagetimer_batch_) : sizeof(stagetimer_request_);
+    stagetimer_lock_(&shard->lock);
+    stagetimer_accumulator_ *taken = *spares;
+    if (taken) {
+        *spares = taken->next_spare;
+        shard->spare_bytes -= stagetimer_sums_bytes_(&taken->sums);
+    } else if ((taken = stagetimer_new_accumulator_(pipeline, role, size)) != NULL) {
+        taken->shard = shard;
+        taken->next_in_shard = shard->accumulators;
+        STAGETIMER_STORE_(shard->accumulators, taken);
+    }
+    if (taken && !shard->in_use++) {
+        stagetimer_hold_(&pipeline->handle);
+    }
+    stagetimer_unlock_(&shard->lock);
+    if (!taken) {
+        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+        return NULL;
+    }
+    stagetimer_update_settings_(&taken->settings, pipeline, NULL);
+    taken->handle.layout = STAGETIMER_LAYOUT_;
+    STAGETIMER_STORE_(taken->handle.off, false);
+    STAGETIMER_STORE_(taken->handle.switched_off, 0);
+    STAGETIMER_STORE_(taken->start_ticks, STAGETIMER_NOT_YET_);
+    STAGETIMER_STORE_(taken->missing, STAGETIMER_NOTHING_MISSING_);
+    STAGETIMER_STORE_(taken->handle.refs, 1);
+    return taken;
+}
+
+/* The process's pipelines that have not been destroyed, one by one. NULL starts and ends. Each is held until
+ * it is passed back, so no lock is held in between. */
+STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_next_pipeline_(stagetimer_process_ *process,
+                                                                 stagetimer_pipeline_ *previous) {
+    stagetimer_pipeline_ *next = previous;
+    stagetimer_lock_(&process->lock);
+    do {
+        next = STAGETIMER_OWNER_(next ? next->in_process.next : process->pipelines.first,
+                                 stagetimer_pipeline_, in_process);
+    } while (next && (STAGETIMER_LOAD_(next->destroyed) || !stagetimer_try_hold_(&next->handle.refs)));
+    stagetimer_unlock_(&process->lock);
+    stagetimer_release_(previous ? &previous->handle : NULL);
+    return next;
+}
+
+/* ==== src/core/observations.h ==== */
+/* What goes into the histograms of a pipeline's summary. Observations wait in a shard until there are many or
+ * somebody reads, so that short requests on different threads share nothing. */
+
+enum { STAGETIMER_OBSERVATIONS_AT_ONCE_ = 128 };
+
+typedef enum {
+    /* First, each stagetimer_outcome stands for the latency of the requests that had it. */
+    STAGETIMER_STAGE_SERIES_ = STAGETIMER_CANCELLED + 1,
+    STAGETIMER_BATCH_SERIES_,
+    STAGETIMER_INTERVAL_SERIES_, /* between steps */
+    STAGETIMER_ONE_STEP_SERIES_,
+    STAGETIMER_VALUE_SERIES_, /* a mark's is in nanoseconds */
+    STAGETIMER_RATE_SERIES_,
+    /* These are only in a page of metrics: */
+    STAGETIMER_SECONDS_SERIES_,
+    STAGETIMER_CALLS_SERIES_,
+    STAGETIMER_COUNTER_SERIES_,
+    STAGETIMER_LEVEL_SERIES_,
+    STAGETIMER_IN_STAGE_SERIES_
+} stagetimer_series_kind_;
+
+typedef struct {
+    const stagetimer_name_ *labels, *stage, *value; /* each may be NULL */
+    int kind;
+} stagetimer_series_key_;
+
+/* A request's observations lie together, and its outcome comes last. Those of one stage are added up. */
+typedef struct stagetimer_observation_ {
+    stagetimer_series_key_ key;
+    uint32_t count; /* of amounts, which lie in one of Prometheus's buckets; 0 stays out of the histogram */
+    double sum;
+} stagetimer_observation_;
+
+/* Returns room for `count` more observations, which the caller fills and counts. NULL without memory. */
+static inline stagetimer_observation_ *stagetimer_room_to_observe_locked_(stagetimer_shard_ *shard, size_t count) {
+    void *items = shard->observation_count + count <= shard->observation_capacity
+                      ? shard->observations
+                      : stagetimer_grow_(shard->observations, &shard->observation_capacity,
+                                         shard->observation_count + count, sizeof *shard->observations);
+    if (!items) {
+        stagetimer_raise_(shard->pipeline, STAGETIMER_NO_MEMORY_);
+        return NULL;
+    }
+    shard->observations = (stagetimer_observation_ *)items;
+    return shard->observations + shard->observation_count;
+}
+
+/* For an observation that is no part of a finished request's. */
+STAGETIMER_NOINLINE_ void stagetimer_observe_(stagetimer_shard_ *shard, const stagetimer_observation_ *seen) {
+    const stagetimer_report_calls_ *report = STAGETIMER_LOAD_(shard->pipeline->handle.process->parts.report);
+    if (!report || !seen->count) {
+        return;
+    }
+    stagetimer_lock_(&shard->lock);
+    stagetimer_observation_ *room = stagetimer_room_to_observe_locked_(shard, 1);
+    if (room) {
+        *room = *seen;
+        shard->observation_count++;
+    }
+    if (shard->observation_count >= STAGETIMER_OBSERVATIONS_AT_ONCE_) {
+        report->summarize_locked(shard);
+    }
+    stagetimer_unlock_(&shard->lock);
+}
+
+/* Makes one observation of times in a row that fall into one bucket, as the steps of a loop or a batch do. */
+typedef struct {
+    stagetimer_observation_ seen;
+    uint64_t above_ns, width_ns; /* the bucket */
+} stagetimer_tally_;
+
+STAGETIMER_NOINLINE_ void stagetimer_restart_tally_(stagetimer_tally_ *tally, stagetimer_shard_ *shard,
+                                                    const stagetimer_name_ *labels, uint64_t ns) {
+    const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(false);
+    const size_t bound = stagetimer_bound_of_(bounds, (double)ns);
+    stagetimer_observe_(shard, &tally->seen);
+    tally->seen.key.labels = labels;
+    tally->seen.count = 0;
+    tally->seen.sum = 0;
+    tally->above_ns = bound ? (uint64_t)bounds->items[bound - 1] + 1 : 0;
+    tally->width_ns = bound < bounds->count ? (uint64_t)bounds->items[bound] + 1 - tally->above_ns : 0;
+}
+
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_tally_time_(stagetimer_tally_ *tally, stagetimer_shard_ *shard,
+                                                      const stagetimer_name_ *labels, uint64_t ns) {
+    if (STAGETIMER_RARELY_(ns - tally->above_ns >= tally->width_ns || labels != tally->seen.key.labels)) {
+        stagetimer_restart_tally_(tally, shard, labels, ns);
+    }
+    tally->seen.count++;
+    tally->seen.sum += (double)(int64_t)ns;
+}
+
+/* ==== src/core/flush.h ==== */
+/* The flush, which is the one way that figures leave a binding's slots. Any thread may do it, under the task's
+ * lock: the task's own when the binding ends, a reader, a scrape, or a request's finish. What has been flushed
+ * is in the pipeline's totals and in each request, and no longer in the slots, so nothing counts twice. */
+
+enum { STAGETIMER_LABELLED_SUMS_ = 1 << 16 }; /* in a shard; past this, new work counts under (other) labels */
+
+/* The requests that share some work, by their labels. */
+typedef struct {
+    size_t count, members;
+    struct {
+        const stagetimer_name_ *labels;
+        size_t members;
+    } groups[STAGETIMER_LABEL_SET_PLACES_];
+} stagetimer_sharers_;
+
+/* A batch's members that have finished share nothing any more. Work that nobody shares has one group. */
+static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
+    sharers->count = 1;
+    sharers->members = 0;
+    sharers->groups[0].labels = NULL;
+    sharers->groups[0].members = 0;
+    for (size_t i = payers->count > 1; i < payers->count; i++) {
+        if (i && STAGETIMER_LOAD_(payers->links[i].is_done)) {
+            continue;
+        }
+        const stagetimer_name_ *labels = stagetimer_counted_labels_(payers->links[i].accumulator);
+        size_t at = 0;
+        while (sharers->members && at < sharers->count && sharers->groups[at].labels != labels) {
+            at++;
+        }
+        if (!sharers->members || (at == sharers->count && at < STAGETIMER_COUNT_(sharers->groups))) {
+            sharers->groups[at].labels = labels;
+            sharers->groups[at].members = 0;
+            sharers->count = at + 1;
+        }
+        sharers->groups[STAGETIMER_MIN_(at, sharers->count - 1)].members++;
+        sharers->members++;
+    }
+    if (!sharers->members) {
+        sharers->groups[0].members = sharers->members = 1;
+    }
+}
+
+/* The part of a whole for the members from number `from` up to `to`, out of `all`. The parts add up exactly. */
+static inline uint64_t stagetimer_part_of_(uint64_t whole, size_t from, size_t to, size_t all) {
+    return whole / all * (to - from) + whole % all * to / all - whole % all * from / all;
+}
+
+/* Adds one sum to a shard's totals, shared out by labels. Its time and its measures are split evenly among the
+ * members, and its calls count once. A count is each member's. */
+STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard, const stagetimer_sum_ *sum,
+                                                       const stagetimer_sharers_ *sharers) {
+    const stagetimer_kind_ kind = sum->path->name->kind;
+    const bool is_value = stagetimer_is_value_(sum->path->name);
+    const size_t all = sharers->members;
+    bool added = true;
+    if (kind == STAGETIMER_OP_ || kind == STAGETIMER_GAUGE_VALUE_ || kind == STAGETIMER_MARK_VALUE_) {
+        return stagetimer_add_sums_(&shard->totals, sum, 1); /* the metrics have no labels for these */
+    }
+    for (size_t i = 0, from = 0; i < sharers->count; from += sharers->groups[i++].members) {
+        const size_t to = from + sharers->groups[i].members;
+        const double weight = (double)(to - from) / (kind == STAGETIMER_COUNT_VALUE_ ? 1 : (double)all);
+        stagetimer_sum_ part = *sum;
+        part.labels = sharers->groups[i].labels;
+        if (part.labels && shard->totals.count >= STAGETIMER_LABELLED_SUMS_) {
+            stagetimer_raise_(shard->pipeline, STAGETIMER_TOO_MANY_LABELS_);
+            part.labels = stagetimer_intern_labels_(shard->pipeline->handle.process, part.labels, true, true);
+        }
+        if (is_value) {
+            part.totals.amount *= weight;
+            part.totals.exported = STAGETIMER_MAX_(part.totals.amount, 0); /* a counter must never fall */
+        } else if (sharers->count > 1) {
+            part.totals.calls = i ? 0 : sum->totals.calls;
+            part.totals.self_ns = i ? 0 : sum->totals.self_ns;
+            part.totals.total_ns = i ? 0 : sum->totals.total_ns;
+            part.totals.device_ns = i ? 0 : sum->totals.device_ns;
+            part.totals.reported_ns = stagetimer_part_of_(sum->totals.reported_ns, from, to, all);
+        }
+        added &= stagetimer_add_sums_(&shard->totals, &part, 1);
+    }
+    return added;
+}
+
+/* Adds work to its pipeline's totals. `is_plain` says that it has no value, and no FORWARD but its own. */
+STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *payers, const stagetimer_sum_ *sums,
+                                                    size_t count, bool is_plain) {
+    stagetimer_shard_ *shard = payers->shard;
+    const stagetimer_name_ *forward = payers->target->process->own.forward;
+    stagetimer_sharers_ sharers;
+    bool added = true;
+    stagetimer_find_sharers_(&sharers, payers);
+    is_plain = is_plain && sharers.count == 1 && !sharers.groups[0].labels;
+    stagetimer_lock_(&shard->lock);
+    if (is_plain) {
+        added = stagetimer_add_sums_(&shard->totals, sums, count);
+    }
+    for (const stagetimer_sum_ *sum = sums; !is_plain && sum < sums + count; sum++) {
+        /* A FORWARD that joined a request is part of that request's time, which counts when it finishes. */
+        const bool has_joined = sum->path->name == forward && sum->totals.calls &&
+                                stagetimer_is_work_(payers->target) &&
+                                !stagetimer_is_own_forward_(sum->path, sum->place, forward);
+        added &= has_joined || stagetimer_share_out_locked_(shard, sum, &sharers);
+    }
+    stagetimer_unlock_(&shard->lock);
+    if (!added) {
+        stagetimer_note_missing_(shard->pipeline->totals, STAGETIMER_MISSING_MEMORY_);
+    }
+}
+
+/* Some work on its way to those who pay for it. */
+typedef struct {
+    stagetimer_sums_ *sums; /* all have one place */
+    uint64_t outermost_ns;
+    bool folds;
+    stagetimer_record_ *records[2]; /* counted: for the members' own threads, and for beside them */
+    stagetimer_folding_ folding;
+} stagetimer_delivery_of_sums_;
+
+static inline void stagetimer_begin_delivery_(stagetimer_delivery_of_sums_ *delivery, stagetimer_sums_ *sums,
+                                              uint64_t outermost_ns, bool folds) {
+    delivery->sums = sums;
+    delivery->outermost_ns = outermost_ns;
+    delivery->folds = folds;
+    delivery->records[0] = delivery->records[1] = delivery->folding.result = NULL;
+}
+
+static inline void stagetimer_end_delivery_(const stagetimer_delivery_of_sums_ *delivery) {
+    stagetimer_release_record_(delivery->records[0]);
+    stagetimer_release_record_(delivery->records[1]);
+    stagetimer_release_record_(delivery->folding.result);
+}
+
+/* Gives one payer the sums, which must not be empty. Members share a record if they see it in the same place.
+ * A lone payer that has nothing yet simply takes the memory. Needs the accumulator's lock. */
+static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *delivery, const stagetimer_link_ *link,
+                                              bool is_alone) {
+    stagetimer_accumulator_ *accumulator = link->accumulator;
+    stagetimer_sums_ *sums = delivery->sums;
+    stagetimer_record_ **record = &delivery->records[(link->place & STAGETIMER_BESIDE_) != 0];
+    const bool is_shared = !is_alone && (!*record || stagetimer_sums_of_(*record)->place == link->place);
+    bool added = true;
+    if (STAGETIMER_RARELY_(sums->items[0].place != link->place) && !(is_shared && *record)) {
+        for (uint32_t i = 0; i < sums->count; i++) {
+            sums->items[i].place = link->place;
+        }
+    }
+    if (is_shared) {
+        *record = *record ? *record : stagetimer_new_record_(sums);
+        added = stagetimer_append_record_(&accumulator->records, *record, delivery->folds, &delivery->folding);
+    } else if (is_alone && !accumulator->sums.count) {
+        const stagetimer_sums_ empty = accumulator->sums;
+        accumulator->sums = *sums;
+        *sums = empty;
+    } else {
+        added = stagetimer_add_sums_(&accumulator->sums, sums->items, sums->count);
+    }
+    if (STAGETIMER_RARELY_(!added)) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
+    }
+    accumulator->covered_ns += link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
+}
+
+/* Steps on their way to those who pay for them. */
+typedef struct {
+    const stagetimer_steps_ *steps;
+    double rate;
+    stagetimer_step_run_ *run; /* counted; made when the first payer keeps them */
+    stagetimer_tally_ intervals, lengths;
+} stagetimer_delivery_of_steps_;
+
+static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const stagetimer_steps_ *steps, double rate) {
+    const stagetimer_delivery_of_steps_ delivery = {steps,
+                                                    rate,
+                                                    NULL,
+                                                    {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0},
+                                                    {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0}};
+    return delivery;
+}
+
+static inline void stagetimer_end_steps_(const stagetimer_delivery_of_steps_ *delivery, stagetimer_shard_ *shard) {
+    stagetimer_observe_(shard, &delivery->intervals.seen);
+    stagetimer_observe_(shard, &delivery->lengths.seen);
+    stagetimer_release_run_(delivery->run);
+}
+
+STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_link_ *link,
+                                                            const stagetimer_step_record_ *step, uint64_t ns,
+                                                            uint64_t stall_ns) {
+    stagetimer_step_list_ *list = &link->accumulator->steps;
+    stagetimer_stall_ *stall = &link->binding->stall;
+    const stagetimer_interval_between_ interval = {ns, list->last_end_ticks, step->end_ticks, list->last_index,
+                                                   step->index};
+    list->longest = ns > list->longest.ns ? interval : list->longest;
+    if (ns > stall_ns && (!stall->count++ || ns > stall->interval.ns)) {
+        stall->interval = interval;
+        stall->request = stagetimer_as_request_(&link->accumulator->handle);
+    }
+}
+
+/* Gives one payer the steps: for its list, and for the intervals between them. Needs the accumulator's lock. */
+STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_steps_ *delivery,
+                                                      const stagetimer_link_ *link) {
+    stagetimer_step_list_ *list = &link->accumulator->steps;
+    stagetimer_shard_ *shard = link->binding->payers.shard;
+    const stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
+    const stagetimer_name_ *labels = request ? STAGETIMER_LOAD_(request->counted_labels) : NULL;
+    const uint64_t threshold_ns = STAGETIMER_LOAD_(shard->pipeline->stall_ns);
+    const uint64_t stall_ns = threshold_ns ? threshold_ns : UINT64_MAX;
+    const stagetimer_step_record_ *steps = delivery->steps->items;
+    const bool is_kept = list->part_count < STAGETIMER_MAX_STEP_PARTS_ &&
+                         (!list->is_cut || steps[0].start_ticks < list->cut_ticks);
+    const uint64_t count_before = STAGETIMER_MAX_(list->count, (uint64_t)STAGETIMER_MAX_STEPS_);
+    for (const stagetimer_step_record_ *step = steps; step < steps + delivery->steps->count; step++) {
+        const bool repeats = list->count && step->index == list->last_index;
+        /* A step that another task has run too, or that comes after a later one, starts no interval. */
+        if (STAGETIMER_RARELY_(step->is_answer || step->end_ticks < list->last_end_ticks ||
+                               (repeats && step->task != list->last_task))) {
+            continue;
+        }
+        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - list->last_end_ticks, delivery->rate);
+        if (request) {
+            stagetimer_tally_time_(&delivery->lengths, shard, labels,
+                                   stagetimer_to_ns_(step->host_ticks, delivery->rate));
+        }
+        if (request && list->count) {
+            stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
+            if (STAGETIMER_RARELY_(ns > list->longest.ns || ns > stall_ns)) {
+                stagetimer_note_long_interval_locked_(link, step, ns, stall_ns);
+            }
+        }
+        list->count += !repeats;
+        if (STAGETIMER_RARELY_(!list->is_cut && (list->count > STAGETIMER_MAX_STEPS_ || !is_kept))) {
+            list->is_cut = true;
+            list->cut_ticks = step->start_ticks;
+        }
+        list->last_index = step->index;
+        list->last_end_ticks = step->end_ticks;
+        list->last_task = step->task;
+    }
+    if (list->is_cut && link->accumulator->handle.role != STAGETIMER_A_BATCH_) {
+        stagetimer_count_trouble_(&shard->pipeline->troubles, STAGETIMER_TOO_MANY_STEPS_,
+                                  list->count > count_before ? list->count - count_before : !is_kept);
+    }
+    if (is_kept) {
+        delivery->run = delivery->run ? delivery->run : stagetimer_new_run_(delivery->steps, delivery->rate);
+        if (!stagetimer_append_run_(list, delivery->run)) {
+            stagetimer_raise_(shard->pipeline, STAGETIMER_NO_MEMORY_);
+        }
+    }
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_flush_steps_locked_(stagetimer_binding_ *binding, double rate) {
+    const stagetimer_payers_ *payers = &binding->payers;
+    stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&binding->steps, rate);
+    for (const stagetimer_link_ *link = payers->links; link < payers->links + payers->count; link++) {
+        if (!STAGETIMER_LOAD_(link->is_done)) {
+            stagetimer_lock_(&link->accumulator->lock);
+            stagetimer_deliver_steps_locked_(&delivery, link);
+            stagetimer_unlock_(&link->accumulator->lock);
+        }
+    }
+    stagetimer_end_steps_(&delivery, payers->shard);
+    binding->steps.count = 0;
+}
+
+/* Empties the touched slots into the binding's `flushed`. Returns the time of its outermost scopes. */
+static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, double rate, bool *is_plain) {
+    const stagetimer_payers_ *payers = &binding->payers;
+    const stagetimer_path_ *base = binding->root.path;
+    const stagetimer_name_ *forward = payers->target->process->own.forward;
+    const uint32_t place = payers->count ? payers->links[0].place : base->depth;
+    stagetimer_sums_ *sums = &binding->flushed;
+    stagetimer_sum_ lost;
+    uint64_t outermost_ns = 0;
+    stagetimer_clear_sums_(sums);
+    const bool has_room = stagetimer_reserve_sums_(sums, binding->touched_count + 1);
+    for (uint32_t i = 0; i < binding->touched_count; i++) {
+        stagetimer_slot_ *slot = binding->touched[i];
+        stagetimer_sum_ *sum = has_room ? &sums->items[sums->count++] : &lost;
+        sum->path = slot->path->plain;
+        sum->labels = NULL;
+        sum->place = place;
+        sum->totals.batch_size = payers->count > 1 ? (unsigned)payers->count - 1 : 0;
+        stagetimer_drain_slot_locked_(&sum->totals, slot, rate);
+        outermost_ns += slot->parent == base ? sum->totals.total_ns : 0;
+        if (STAGETIMER_RARELY_(stagetimer_is_value_(slot->name) || slot->path->name == forward)) {
+            *is_plain = *is_plain && stagetimer_is_own_forward_(slot->path, place, forward);
+        }
+    }
+    binding->touched_count = 0;
+    if (STAGETIMER_RARELY_(!has_room)) {
+        stagetimer_note_missing_in_(payers->target, STAGETIMER_MISSING_MEMORY_);
+    } else if (outermost_ns && !binding->is_concurrent && (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
+        const stagetimer_sum_ around = {base->plain, NULL, place, 0, stagetimer_covering_(outermost_ns)};
+        sums->items[sums->count++] = around;
+    }
+    return outermost_ns;
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding) {
+    const stagetimer_payers_ *payers = &binding->payers;
+    stagetimer_delivery_of_sums_ delivery;
+    bool is_plain = true;
+    STAGETIMER_CHECK_(stagetimer_is_locked_(&binding->task->lock));
+    if (!binding->touched_count && !binding->steps.count) {
+        return;
+    }
+    const double rate = stagetimer_rate_(binding->settings);
+    const uint64_t outermost_ns = stagetimer_drain_locked_(binding, rate, &is_plain);
+    stagetimer_add_to_totals_(payers, binding->flushed.items, binding->flushed.count, is_plain);
+    stagetimer_begin_delivery_(&delivery, &binding->flushed, outermost_ns,
+                               payers->count > 1 && ++binding->flushes % STAGETIMER_FOLD_EVERY_ == 0);
+    for (size_t i = 0; i < payers->count && binding->flushed.count; i++) {
+        const stagetimer_link_ *link = &payers->links[i];
+        if (!STAGETIMER_LOAD_(link->is_done)) {
+            stagetimer_lock_(&link->accumulator->lock);
+            stagetimer_deliver_locked_(&delivery, link, payers->count == 1);
+            stagetimer_unlock_(&link->accumulator->lock);
+        }
+    }
+    if (payers->count > 1) {
+        stagetimer_end_delivery_(&delivery);
+    }
+    if (binding->steps.count) {
+        stagetimer_flush_steps_locked_(binding, rate);
+    }
+}
+
+/* Needs the task's lock. */
+static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding, const stagetimer_step_record_ *step) {
+    if (binding->steps.count >= STAGETIMER_STEPS_IN_RUN_) {
+        stagetimer_flush_locked_(binding);
+    }
+    if (!stagetimer_append_step_(&binding->steps, step)) {
+        stagetimer_raise_(stagetimer_pipeline_of_(binding), STAGETIMER_NO_MEMORY_);
+    }
+}
+
+/* Counts a pending scope. With stage flags it has no device time. The caller releases the binding for it. */
+static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *pending, uint64_t device_ns,
+                                                    unsigned stage_flags) {
+    stagetimer_slot_ *slot = pending->slot;
+    stagetimer_binding_ *binding = slot->binding;
+    stagetimer_step_record_ call = pending->call;
+    stagetimer_remove_(&binding->pending, &pending->in_binding);
+    STAGETIMER_ADD_(stagetimer_pipeline_of_(binding)->device_answers, 1);
+    stagetimer_count_call_locked_(slot, call.start_ticks, call.end_ticks, call.host_ticks, pending->self_ticks);
+    call.device_timed = !stage_flags;
+    call.device_ns = stage_flags ? 0 : device_ns;
+    call.is_answer = true;
+    slot->flags |= stage_flags ? stage_flags : (unsigned)STAGETIMER_DEVICE_TIMED;
+    slot->device_ns += call.device_ns;
+    slot->device_timed_ticks += stage_flags ? 0 : call.host_ticks;
+    if (pending->is_step) {
+        stagetimer_add_step_locked_(binding, &call);
+    }
+    if (!binding->pending.first && !STAGETIMER_LOAD_(binding->is_bound)) {
+        stagetimer_flush_locked_(binding);
+    }
+}
+
+/* Adds a linked binding's pending scopes to `sums`, with their time on the host and with `flags`. Needs the
+ * task's lock. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
+                                                     unsigned flags) {
+    const stagetimer_binding_ *binding = link->binding;
+    const double rate = stagetimer_rate_(binding->settings);
+    bool added = true;
+    STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
+        const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
+        added &= stagetimer_add_sum_(sums, pending->slot->path, link->place,
+                                     stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate),
+                                                          pending->call.start_ticks, pending->call.end_ticks,
+                                                          pending->stage_flags ? pending->stage_flags : flags));
+        if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
+            added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
+        }
+    }
+    return added;
+}
+
+/* ==== src/core/tracing.h ==== */
+/* What a task's scopes must do besides reading the clock, and the buffer of their trace events. Which scopes
+ * are traced, and where the events go, is the profile's business. */
+
+/* In what the profile's `update_tracing_locked` returns, beside a frame's flags. */
+enum { STAGETIMER_WITH_SHAPES_ = 1 << 30 };
+
+static inline void stagetimer_flush_events_locked_(stagetimer_task *task) {
+    STAGETIMER_CHECK_(stagetimer_is_locked_(&task->lock));
+    if (STAGETIMER_RARELY_(task->event_count)) {
+        const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(task->process->parts.profile);
+        if (profile) {
+            profile->take_events_locked(task);
+        }
+        task->event_count = 0;
+    }
+}
+
+/* Gives a task its buffer, which is small for a created task, since there may be thousands. Returns false
+ * without memory. Needs its lock. */
+static inline bool stagetimer_has_event_buffer_locked_(stagetimer_task *task) {
+    if (!task->events) {
+        const uint32_t limit = task->is_own ? 512 : 32;
+        task->events = (stagetimer_event_ *)malloc((limit + 2 + STAGETIMER_MAX_NOTES_) * sizeof *task->events);
+        task->event_limit = task->events ? limit : 0;
+    }
+    return task->events != NULL;
+}
+
+/* Works out which scopes need more than the clock, for these flags of the next scope. */
+static inline void stagetimer_set_scope_flags_(stagetimer_task *task, unsigned flags) {
+    const stagetimer_settings_ *settings = task->binding ? task->binding->settings : NULL;
+    task->scope_flags = flags;
+    task->slow_kinds = ~0U;
+    task->only_syncs = false;
+    if (!settings || settings->chosen.desc.now_ns || flags & STAGETIMER_NAMES_REQUEST_ ||
+        STAGETIMER_LOAD_(task->process->clock.source) == STAGETIMER_IMITATED_TICKS_) {
+        return;
+    }
+    const stagetimer_choices_ *chosen = &settings->chosen;
+    const bool has_device = stagetimer_has_device_(settings);
+    const bool has_other_hooks = chosen->desc.log_stages || chosen->range || chosen->measures;
+    if (!has_device || !(flags & STAGETIMER_TRACED_)) {
+        task->slow_kinds = has_device || has_other_hooks ? 1U << STAGETIMER_STAGE_ : 0;
+        task->only_syncs = has_device && !has_other_hooks && stagetimer_timing_of_(settings) == STAGETIMER_SYNC;
+    }
+}
+
+/* `flags` are the profile's. */
+static inline void stagetimer_apply_tracing_(stagetimer_task *task, uintptr_t epoch, unsigned flags) {
+    const unsigned clock_flag =
+        stagetimer_uses_counter_(&task->process->clock) ? 0U : (unsigned)STAGETIMER_NO_COUNTER_;
+    /* The fast path would count a scope that another task has given up, and 0 keeps it away. */
+    task->flags_epoch = STAGETIMER_LOAD_(task->has_lost_scope) ? 0 : epoch;
+    task->gate.wants_shapes = flags & STAGETIMER_WITH_SHAPES_;
+    stagetimer_set_scope_flags_(task, (flags & ~(unsigned)STAGETIMER_WITH_SHAPES_) | clock_flag);
+}
+
+/* Works out what the task's scopes must do, now that its binding or the epoch has changed. */
+STAGETIMER_NOINLINE_ void stagetimer_update_scope_flags_locked_(stagetimer_task *task) {
+    STAGETIMER_CHECK_(stagetimer_is_locked_(&task->lock));
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(task->process->parts.profile);
+    const uintptr_t epoch = STAGETIMER_LOAD_(task->process->epoch);
+    const bool may_trace = profile && STAGETIMER_LOAD_(task->process->profiles_started);
+    stagetimer_apply_tracing_(task, epoch, may_trace ? profile->update_tracing_locked(task) : 0);
+}
+
+/* The same, which needs no lock in a process that has never had a profile. */
+static inline void stagetimer_update_scope_flags_(stagetimer_task *task) {
+    const uintptr_t epoch = STAGETIMER_LOAD_(task->process->epoch);
+    if (!STAGETIMER_LOAD_(task->process->profiles_started)) {
+        stagetimer_apply_tracing_(task, epoch, 0);
+        return;
+    }
+    stagetimer_lock_task_(task);
+    stagetimer_update_scope_flags_locked_(task);
+    stagetimer_unlock_(&task->lock);
+}
+
+/* A scope's event and its notes, with `flags` for the frame's. Returns how many that makes. Needs the task's
+ * lock. */
+STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event_ *events,
+                                                                const stagetimer_frame_ *frame, unsigned flags,
+                                                                uint64_t end_ticks) {
+    stagetimer *target = frame->slot->binding->payers.target;
+    stagetimer_request_ *request = stagetimer_as_request_(target);
+    uint32_t count = 0;
+    events[count++] = stagetimer_pack_event_(frame->start_ticks, stagetimer_minus_(end_ticks, frame->start_ticks),
+                                             frame->slot->path_number);
+    if (flags & STAGETIMER_IS_STEP_) {
+        events[count++] = stagetimer_pack_note_(STAGETIMER_NOTE_STEP_, (uint64_t)frame->step);
+    }
+    if (flags & STAGETIMER_IS_REQUEST_ && request && STAGETIMER_LOAD_(request->labels)) {
+        stagetimer_lock_(&request->accumulator.lock);
+        const stagetimer_name_ *labels = stagetimer_labels_for_trace_(target->pipeline, request->labels);
+        stagetimer_unlock_(&request->accumulator.lock);
+        events[count] = stagetimer_pack_note_(STAGETIMER_NOTE_LABELS_, (uintptr_t)labels);
+        count += labels != NULL;
+    }
+    if (flags & STAGETIMER_NAMES_REQUEST_) {
+        events[count++] = target->role == STAGETIMER_A_BATCH_
+                              ? stagetimer_pack_note_(STAGETIMER_NOTE_BATCH_, stagetimer_member_count_(target))
+                              : stagetimer_pack_note_(STAGETIMER_NOTE_REQUEST_, request ? request->number : 0);
+    }
+    return count;
+}
+
+/* Says that `count` more events have been put into the buffer. */
+static inline void stagetimer_buffered_locked_(stagetimer_task *task, uint32_t count) {
+    task->event_count += count;
+    if (task->event_count >= task->event_limit) {
+        stagetimer_flush_events_locked_(task);
+    }
+}
+
+/* ==== src/core/binding.h ==== */
+/* A binding's life. It is taken from its thread's shard, and linked to those who pay for its scopes. It
+ * flushes when its frame is popped, and goes back to the shard once no scope of it waits for the device and
+ * no reader holds it. */
+
+/* How a binding came about. */
+typedef enum {
+    STAGETIMER_AMBIENT_, /* its task has no FORWARD or USE */
+    STAGETIMER_JOINS_,
+    STAGETIMER_STARTS_ /* its FORWARD has started the request */
+} stagetimer_origin_;
+
+static inline size_t stagetimer_binding_bytes_(const stagetimer_binding_ *binding) {
+    return binding->slot_count * sizeof(stagetimer_slot_) + stagetimer_sums_bytes_(&binding->flushed) +
+           binding->steps.capacity * sizeof *binding->steps.items +
+           binding->link_capacity * sizeof *binding->payers.links;
+}
+
+static inline void stagetimer_spare_binding_(stagetimer_shard_ *shard, stagetimer_binding_ *binding) {
+    stagetimer_lock_(&shard->lock);
+    if (STAGETIMER_RARELY_(!stagetimer_keeps_bytes_locked_(shard, stagetimer_binding_bytes_(binding)))) {
+        stagetimer_unlock_(&shard->lock);
+        stagetimer_shrink_binding_(shard->pipeline->handle.process, binding);
+        stagetimer_lock_(&shard->lock);
+    }
+    binding->next_spare = shard->spare_bindings;
+    STAGETIMER_STORE_(shard->spare_bindings, binding);
+    stagetimer_unlock_(&shard->lock);
+}
+
+/* Gives a binding its table of slots, and room for `count` links. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_make_room_in_binding_(stagetimer_process_ *process, stagetimer_binding_ *binding,
+                                                       size_t count) {
+    if (binding->link_capacity < count) {
+        stagetimer_link_ *links = (stagetimer_link_ *)calloc(count + count / 4, sizeof *links);
+        if (!links) {
+            return false;
+        }
+        stagetimer_free_after_dumps_(process, binding->payers.links);
+        binding->payers.links = links;
+        binding->link_capacity = count + count / 4;
+    }
+    return binding->buckets || stagetimer_grow_slots_(binding);
+}
+
+/* A binding for `target` that is not linked yet. NULL without memory. */
+static inline stagetimer_binding_ *stagetimer_take_binding_(const stagetimer_task *task, stagetimer *target) {
+    stagetimer_shard_ *shard = stagetimer_shard_of_(target->pipeline, stagetimer_thread_of_(task));
+    const size_t link_count = stagetimer_link_count_(target);
+    const bool is_unattributed = target->role == STAGETIMER_THE_UNATTRIBUTED_;
+    if (!shard) {
+        return NULL;
+    }
+    stagetimer_lock_(&shard->lock);
+    stagetimer_binding_ *binding = shard->spare_bindings;
+    if (binding) {
+        shard->spare_bindings = binding->next_spare;
+        shard->spare_bytes -= stagetimer_binding_bytes_(binding);
+    } else if ((binding = (stagetimer_binding_ *)calloc(1, sizeof *binding)) != NULL) {
+        binding->payers.shard = shard;
+        binding->root.binding = binding;
+        binding->next_in_shard = shard->bindings;
+        STAGETIMER_STORE_(shard->bindings, binding);
+    }
+    stagetimer_unlock_(&shard->lock);
+    if (!binding) {
+        return NULL;
+    }
+    if (stagetimer_update_settings_(&binding->settings, target->pipeline,
+                                    stagetimer_as_accumulator_(target)->settings) ||
+        binding->is_unattributed != is_unattributed) {
+        stagetimer_shrink_binding_(task->process, binding);
+        binding->is_unattributed = is_unattributed;
+    }
+    if (STAGETIMER_RARELY_(!binding->buckets || binding->link_capacity < link_count) &&
+        !stagetimer_make_room_in_binding_(task->process, binding, link_count)) {
+        stagetimer_spare_binding_(shard, binding);
+        return NULL;
+    }
+    binding->payers.target = stagetimer_hold_(target);
+    binding->payers.count = link_count;
+    return binding;
+}
+
+/* The path that a new binding's outermost scopes lie in: that of the task's innermost frame of the pipeline. */
+static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_task *task,
+                                                            const stagetimer_pipeline_ *pipeline) {
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (frame->slot && stagetimer_pipeline_of_(frame->slot->binding) == pipeline) {
+            return frame->slot->path;
+        }
+    }
+    return &task->process->paths.root;
+}
+
+/* Decides where a new binding's scopes belong in a request: under the scope that the task already has open for
+ * it; or else right under its forward, if no other task counts as its own; or else beside. */
+static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *request,
+                                                           const stagetimer_link_ *link,
+                                                           stagetimer_origin_ origin) {
+    const stagetimer_binding_ *binding = link->binding;
+    const uint32_t depth = binding->root.path->depth;
+    for (const stagetimer_entry_ *entry = link->in_accumulator.previous; entry && binding->task->blocks;
+         entry = entry->previous) {
+        const stagetimer_link_ *outer = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
+        if (outer->binding && outer->binding->task == binding->task && !outer->binding->is_ambient &&
+            STAGETIMER_LOAD_(outer->binding->is_bound) && !STAGETIMER_LOAD_(outer->is_done)) {
+            return outer->place;
+        }
+    }
+    if (origin == STAGETIMER_AMBIENT_ || !stagetimer_is_open_(request) ||
+        (request->owner && STAGETIMER_LOAD_(request->owner->is_bound))) {
+        return depth | STAGETIMER_BESIDE_;
+    }
+    request->owner = binding;
+    return origin == STAGETIMER_STARTS_ ? depth | STAGETIMER_HAS_FORWARD_ : depth;
+}
+
+/* The place for a binding that lies at `depth` in another task's scope, which has the place `outer`. */
+static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t depth) {
+    const uint32_t own_depth = (outer & STAGETIMER_FOREIGN_DEPTH_) + (outer & STAGETIMER_HAS_FORWARD_ ? 1 : 0);
+    return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
+}
+
+/* Fills the frame above the top as one that is not a scope, and changes nothing. */
+static inline stagetimer_frame_ *stagetimer_fill_block_(stagetimer_task *task) {
+    stagetimer_frame_ *frame = stagetimer_fill_frame_(task, task->top->slot, STAGETIMER_NOT_A_SCOPE_);
+    memset(&frame->block, 0, sizeof frame->block);
+    return frame;
+}
+
+/* Fills the frame above the top as a binding to `target`. The scopes above it go nowhere if that is NULL, and
+ * on into the same binding if they were going there already. `inside` is NULL, or the slot of another task's
+ * scope for the same target, whose binding the caller holds. The caller makes the frame the top. */
+STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, stagetimer *target,
+                                                         stagetimer_origin_ origin,
+                                                         const stagetimer_slot_ *inside) {
+    const stagetimer_binding_ *outer = task->binding;
+    stagetimer_frame_ *frame = stagetimer_fill_block_(task);
+    if (outer && origin != STAGETIMER_AMBIENT_ && !outer->is_ambient && outer->payers.target == target) {
+        return frame;
+    }
+    stagetimer_binding_ *binding = target ? stagetimer_take_binding_(task, target) : NULL;
+    frame->slot = binding ? &binding->root : NULL;
+    if (!binding) {
+        if (target) {
+            stagetimer_note_missing_in_(target, STAGETIMER_MISSING_MEMORY_);
+        }
+        return frame;
+    }
+    frame->flags |= STAGETIMER_OWNS_BINDING_;
+    binding->task = task;
+    binding->frame = frame;
+    binding->root.path = inside ? inside->path : stagetimer_base_path_(task, target->pipeline);
+    binding->is_ambient = origin == STAGETIMER_AMBIENT_;
+    binding->is_concurrent = inside != NULL;
+    binding->in_step = false;
+    binding->latest_ticks = binding->skew_ticks = binding->handed_over = 0;
+    binding->stall.count = 0;
+    STAGETIMER_STORE_(binding->profile, 0);
+    STAGETIMER_STORE_(binding->is_bound, true);
+    for (size_t i = 0; i < binding->payers.count; i++) {
+        stagetimer_link_ *link = stagetimer_link_and_lock_(&binding->payers, i, binding, NULL);
+        stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
+        const uint32_t depth = binding->root.path->depth;
+        link->place = inside    ? stagetimer_concurrent_place_(inside->binding->payers.links[i].place, depth)
+                      : request ? stagetimer_place_in_request_locked_(request, link, origin)
+                                : depth;
+        stagetimer_unlock_(&link->accumulator->lock);
+    }
+    STAGETIMER_STORE_(binding->refs, 1); /* only now may a reader take it */
+    return frame;
+}
+
+/* Whoever last added to its slots has flushed them. No lock may be held. */
+STAGETIMER_NOINLINE_ void stagetimer_release_binding_(stagetimer_binding_ *binding) {
+    if (!binding || STAGETIMER_SUBTRACT_(binding->refs, 1)) {
+        return;
+    }
+    stagetimer *target = binding->payers.target;
+    STAGETIMER_CHECK_(!binding->pending.first && !binding->touched_count);
+    stagetimer_unlink_(&binding->payers);
+    stagetimer_spare_binding_(binding->payers.shard, binding);
+    stagetimer_release_(target);
+}
+
+/* Makes a frame that is not a scope the top one, or the one under it. */
+static inline void stagetimer_set_top_locked_(stagetimer_task *task, stagetimer_frame_ *top) {
+    stagetimer_flush_events_locked_(task);
+    STAGETIMER_STORE_(task->top, top);
+    task->binding = stagetimer_binding_of_(top);
+    task->gate.on_at = task->gate.off_at = 0;
+}
+
+static inline void stagetimer_push_block_(stagetimer_task *task, stagetimer_frame_ *frame) {
+    stagetimer_lock_task_(task);
+    stagetimer_set_top_locked_(task, frame);
+    stagetimer_unlock_(&task->lock);
+}
+
+/* Pops the top frame, which is not a scope. */
+STAGETIMER_NOINLINE_ void stagetimer_pop_block_(stagetimer_task *task) {
+    stagetimer_frame_ *frame = task->top;
+    stagetimer_binding_ *binding = frame->flags & STAGETIMER_OWNS_BINDING_ ? task->binding : NULL;
+    STAGETIMER_CHECK_(frame->flags & STAGETIMER_NOT_A_SCOPE_);
+    stagetimer_lock_task_(task);
+    stagetimer_set_top_locked_(task, frame->below);
+    if (binding) {
+        stagetimer_flush_locked_(binding);
+        STAGETIMER_STORE_(binding->is_bound, false);
+    } else {
+        frame->below->inner_ticks += frame->inner_ticks;
+    }
+    stagetimer_unlock_(&task->lock);
+    stagetimer_release_binding_(binding);
+}
+
+/* The links of an accumulator's bindings, one by one. NULL starts and ends. Each binding is held until its link
+ * is passed back. The caller holds the accumulator. */
+STAGETIMER_NOINLINE_ stagetimer_link_ *stagetimer_next_held_link_(stagetimer_accumulator_ *accumulator,
+                                                                  stagetimer_link_ *previous) {
+    stagetimer_link_ *link = previous;
+    stagetimer_lock_(&accumulator->lock);
+    do {
+        link = STAGETIMER_OWNER_(link ? link->in_accumulator.next : accumulator->links.first, stagetimer_link_,
+                                 in_accumulator);
+    } while (link && (!link->binding || !stagetimer_try_hold_(&link->binding->refs)));
+    stagetimer_unlock_(&accumulator->lock);
+    stagetimer_release_binding_(previous ? previous->binding : NULL);
+    return link;
+}
+
+/* The same, with each binding flushed and its task locked. */
+STAGETIMER_NOINLINE_ stagetimer_link_ *stagetimer_next_link_(stagetimer_accumulator_ *accumulator,
+                                                             stagetimer_link_ *previous) {
+    if (previous) {
+        stagetimer_unlock_(&previous->binding->task->lock);
+    }
+    stagetimer_link_ *link = stagetimer_next_held_link_(accumulator, previous);
+    if (link) {
+        stagetimer_lock_task_(link->binding->task);
+        stagetimer_flush_locked_(link->binding);
+    }
+    return link;
+}
+
+/* Brings an accumulator up to date. */
+static inline void stagetimer_flush_into_(stagetimer_accumulator_ *accumulator) {
+    for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
+    }
+}
+
+/* Brings the pipeline's totals up to date. It holds one task's lock at a time. */
+STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline) {
+    for (const stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each; each = each->next_in_shard) {
+            if (stagetimer_try_hold_(&each->refs)) {
+                stagetimer_lock_task_(each->task);
+                stagetimer_flush_locked_(each);
+                stagetimer_unlock_(&each->task->lock);
+                stagetimer_release_binding_(each);
+            }
+        }
+    }
+}
+
+/* Starts the pipeline's totals, and the counters of its metrics, from nothing. */
+STAGETIMER_COLD_ void stagetimer_clear_totals_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_flush_pipeline_(pipeline);
+    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer_lock_(&shard->lock);
+        stagetimer_free_sums_(&shard->totals);
+        shard->observation_count = 0;
+        stagetimer_unlock_(&shard->lock);
+    }
+    STAGETIMER_STORE_(pipeline->totals->missing, STAGETIMER_NOTHING_MISSING_);
 }
 
 /* ==== src/core/frames.h ==== */
 /* A scope's begin and end in full, with hooks, limits and repairs. The fast path in calls/fast.h leaves to
  * these whatever it cannot do by arithmetic alone. */
 
-/* Adds a child to the lane's tree, unless a limit makes it one that is there. Unless it is `timed`, it only
- * remembers that `targets` filters the name out. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_add_to_lane_(stagetimer_lane_ *lane, uint32_t parent,
-                                                      const stagetimer_name_ *name, bool timed) {
-    const uint64_t now_ticks = stagetimer_ticks_(&lane->thread->process->clock);
-    stagetimer_lock_thread_(lane->thread);
-    const uint32_t at =
-        stagetimer_child_within_(lane->target->pipeline, &lane->tree, parent, name, STAGETIMER_MAX_PATHS_);
-    if (at && timed && !stagetimer_lane_at_(lane, at)->order) {
-        stagetimer_start_node_(lane, at, now_ticks);
-    }
-    stagetimer_unlock_(&lane->thread->lock);
-    if (!at && lane->tree.count < STAGETIMER_MAX_PATHS_) {
-        stagetimer_note_missing_in_(lane->target, STAGETIMER_MISSING_MEMORY_);
-    }
-    return timed ? at : (uint32_t)STAGETIMER_NO_NODE_;
+static inline bool stagetimer_has_room_for_shapes_(const stagetimer_task *task) {
+    return STAGETIMER_LOAD_(task->process->paths.count) < task->shape_limit;
 }
 
-STAGETIMER_COLD_ uint32_t stagetimer_unusual_node_(stagetimer_thread_ *thread, const stagetimer_name_ *name) {
-    const stagetimer_own_names_ *own = &thread->process->own;
-    stagetimer_lane_ *lane = thread->lane;
-    const uint32_t parent = thread->top->node;
-    const uint32_t depth = lane->tree.nodes[parent].depth;
-    if (depth >= STAGETIMER_MAX_DEPTH_ || !stagetimer_has_room_(thread)) {
-        stagetimer_raise_(lane->target->pipeline, STAGETIMER_TOO_DEEP_);
-        if (depth > STAGETIMER_MAX_DEPTH_ || !stagetimer_has_room_(thread)) {
-            return STAGETIMER_NO_NODE_;
-        }
-        name = stagetimer_other_for_(thread->process, name->kind);
+/* The slot for a scope that the task's binding has no slot for, or NULL if the scope is not timed. A FORWARD
+ * has the empty name as its key, which keeps it apart from a stage that the program named "forward". */
+STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_new_scope_slot_(stagetimer_task *task, const stagetimer_name_ *key) {
+    const stagetimer_own_names_ *own = &task->process->own;
+    const stagetimer_slot_ *outer = task->top->slot;
+    stagetimer *target = task->binding->payers.target;
+    if (outer->path->depth >= STAGETIMER_MAX_DEPTH_) {
+        stagetimer_raise_(target->pipeline, STAGETIMER_TOO_DEEP_);
+        key = stagetimer_other_for_(task->process, key->kind);
     }
-    const uint32_t at = stagetimer_find_(&lane->tree, parent, name);
-    if (at) {
-        return stagetimer_lane_at_(lane, at)->order ? at : (uint32_t)STAGETIMER_NO_NODE_;
+    if (key->kind == STAGETIMER_SHAPE_ && !stagetimer_has_room_for_shapes_(task) &&
+        !stagetimer_intern_path_(&task->process->paths, outer->path, key, false)) {
+        stagetimer_raise_(target->pipeline, STAGETIMER_TOO_MANY_SHAPES_);
+        key = key->plain;
     }
-    const bool timed = name->kind != STAGETIMER_STAGE_ ||
-                       stagetimer_is_targeted_(lane->settings, name->text) || name == own->forward ||
-                       name == own->step || name == own->other;
-    return timed || lane->tree.count < STAGETIMER_MAX_PATHS_
-               ? stagetimer_add_to_lane_(lane, parent, name, timed)
-               : (uint32_t)STAGETIMER_NO_NODE_;
+    const bool is_timed = key->kind != STAGETIMER_STAGE_ || key == own->beside ||
+                          stagetimer_is_targeted_(task->binding->settings, key->text) || key == own->step ||
+                          key == own->other;
+    if (!is_timed || outer->path->depth > STAGETIMER_MAX_DEPTH_) {
+        return NULL;
+    }
+    return stagetimer_slot_for_(outer, key, key == own->beside ? own->forward : stagetimer_stage_name_(target, key));
+}
+
+/* Makes sure that there is a frame above the top, or says why not. */
+static inline bool stagetimer_has_room_(const stagetimer_task *task, stagetimer *target) {
+    if (stagetimer_make_room_for_frame_(task)) {
+        return true;
+    }
+    if (task->top->depth + 1 == STAGETIMER_MAX_FRAMES_) {
+        stagetimer_raise_(target->pipeline, STAGETIMER_TOO_DEEP_);
+    } else if (target->role == STAGETIMER_A_PIPELINE_) {
+        stagetimer_raise_(target->pipeline, STAGETIMER_NO_MEMORY_);
+    } else {
+        stagetimer_note_missing_in_(target, STAGETIMER_MISSING_MEMORY_);
+    }
+    return false;
+}
+
+/* The open scope that a frame's handle stands for: the frame itself, or a FORWARD's stage. NULL if there is
+ * none. The caller runs the task, or has its lock. */
+static inline stagetimer_frame_ *stagetimer_stage_of_(const stagetimer_task *task, stagetimer_frame_ *frame) {
+    if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_)) {
+        return frame;
+    }
+    stagetimer_frame_ *above = frame != STAGETIMER_LOAD_(task->top) ? frame->above : NULL;
+    const bool is_stage = frame->flags & STAGETIMER_IS_FORWARD_ && above &&
+                          !(above->flags & STAGETIMER_NOT_A_SCOPE_) && above->slot->name == task->process->own.beside;
+    return is_stage ? above : NULL;
 }
 
 /* Runs the hooks that come before a scope's start. */
-static inline void stagetimer_before_start_(stagetimer_thread_ *thread, stagetimer_frame_ *frame) {
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
-    const stagetimer_settings_ *settings = frame->lane->settings;
-    const bool is_stage = frame->name->kind == STAGETIMER_STAGE_;
+static inline void stagetimer_before_start_(const stagetimer_task *task, stagetimer_frame_ *frame) {
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(task->process->parts.device);
+    const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(task->process->parts.measure);
+    const stagetimer_settings_ *settings = task->binding->settings;
+    const bool is_stage = stagetimer_frame_name_(frame)->kind == STAGETIMER_STAGE_;
     frame->flags |= STAGETIMER_HOOKED_;
     frame->stage_flags = 0;
-    if (engine && stagetimer_has_device_(settings) && (is_stage || frame->flags & STAGETIMER_TRACED_)) {
-        engine->device.begin(frame);
+    if (device && stagetimer_has_device_(settings) && (is_stage || frame->flags & STAGETIMER_TRACED_)) {
+        device->begin(frame);
     }
     if (is_stage && settings->chosen.range) {
-        settings->chosen.range(frame->name->text);
+        settings->chosen.range(stagetimer_frame_name_(frame)->text);
     }
-    if (is_stage && engine && settings->chosen.measures) {
-        engine->measure.begin(frame);
+    if (is_stage && measure && settings->chosen.measures) {
+        measure->begin(frame);
     }
 }
 
-/* Opens a scope on a thread whose scopes are on. Returns its handle, or 0 if it is not timed. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_thread_ *thread,
-                                                             const stagetimer_name_ *name, unsigned flags,
-                                                             int64_t step) {
-    stagetimer_lane_ *lane = thread->lane;
-    uint32_t at = stagetimer_find_(&lane->tree, thread->top->node, name);
-    if (!stagetimer_lane_at_(lane, at)->is_quick || !stagetimer_has_room_(thread)) {
-        at = stagetimer_unusual_node_(thread, name);
-    }
-    stagetimer_log_troubles_(lane->target->pipeline);
-    if (!at) {
+/* Opens a scope on a task whose scopes are on. Returns its handle, or 0 if it is not timed. */
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_task *task, const stagetimer_name_ *key,
+                                                             unsigned flags, int64_t step) {
+    stagetimer_binding_ *binding = task->binding;
+    stagetimer_slot_ *slot = stagetimer_find_slot_(binding, task->top->slot, key);
+    slot = slot ? slot : stagetimer_new_scope_slot_(task, key);
+    slot = slot && stagetimer_has_room_(task, binding->payers.target) ? slot : NULL;
+    stagetimer_log_troubles_(stagetimer_pipeline_of_(binding));
+    if (!slot) {
         return 0;
     }
-    stagetimer_frame_ *frame =
-        stagetimer_fill_frame_(thread, lane->tree.nodes[at].name, at, flags | thread->scope_flags);
+    stagetimer_frame_ *frame = stagetimer_fill_frame_(task, slot, flags | task->scope_flags);
     frame->step = step;
-    lane->in_step = lane->in_step || flags & STAGETIMER_IS_STEP_;
-    if (thread->scope_flags & STAGETIMER_NAMES_REQUEST_) {
-        stagetimer_set_scope_flags_(thread, thread->scope_flags & ~(unsigned)STAGETIMER_NAMES_REQUEST_);
-    }
-    if (thread->slow_kinds >> frame->name->kind & 1) {
-        stagetimer_before_start_(thread, frame);
+    binding->in_step = binding->in_step || flags & STAGETIMER_IS_STEP_;
+    /* This also notices a device that the last stage has probed. */
+    stagetimer_set_scope_flags_(task, task->scope_flags & ~(unsigned)STAGETIMER_NAMES_REQUEST_);
+    if (task->slow_kinds >> slot->path->name->kind & 1) {
+        stagetimer_before_start_(task, frame);
     }
     if (!(frame->flags & STAGETIMER_MEASURED_)) {
-        frame->start_ticks = stagetimer_lane_now_(lane);
+        frame->start_ticks = stagetimer_binding_now_(binding);
     }
-    STAGETIMER_STORE_(thread->top, frame);
+    STAGETIMER_STORE_(task->top, frame);
     return frame->handle;
 }
 
-/* Sets a scope aside until the device has answered. It keeps its lane, and so its request, alive. */
-static inline void stagetimer_defer_locked_(const stagetimer_frame_ *frame, const stagetimer_engine_ *engine,
-                                            uint64_t total_ticks, size_t step) {
+/* Sets a scope aside until the device has answered. It keeps its binding, and so its request, alive. */
+static inline void stagetimer_defer_locked_(const stagetimer_frame_ *frame, const stagetimer_device_calls_ *device,
+                                            const stagetimer_step_record_ *call) {
     stagetimer_pending_ *pending = frame->pending;
-    pending->total_ticks = total_ticks;
-    pending->self_ticks = total_ticks - frame->inner_ticks;
-    pending->node = frame->node;
-    pending->stage_flags = frame->stage_flags;
-    pending->step = step;
-    STAGETIMER_ADD_(frame->lane->refs, 1);
-    engine->device.queue_locked(frame);
-    stagetimer_append_(&frame->lane->pending, &pending->in_lane);
+    pending->slot = frame->slot;
+    pending->call = *call;
+    pending->self_ticks = call->host_ticks - frame->inner_ticks;
+    pending->stage_flags = frame->stage_flags & (STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED);
+    pending->is_step = frame->flags & STAGETIMER_IS_STEP_;
+    STAGETIMER_ADD_(frame->slot->binding->refs, 1);
+    device->queue_locked(frame);
+    stagetimer_append_(&frame->slot->binding->pending, &pending->in_binding);
 }
 
-/* Counts the top scope and pops it. Returns its length. */
-static inline uint64_t stagetimer_commit_(stagetimer_thread_ *thread, const stagetimer_engine_ *engine,
-                                          uint64_t now_ticks) {
-    stagetimer_frame_ *frame = thread->top;
-    stagetimer_lane_ *lane = frame->lane;
+/* Counts the top scope, with these stage flags besides its own, and pops it. Returns its length. */
+static inline uint64_t stagetimer_commit_(stagetimer_task *task, const stagetimer_device_calls_ *device,
+                                          uint64_t now_ticks, unsigned stage_flags) {
+    stagetimer_frame_ *frame = task->top;
+    stagetimer_slot_ *slot = frame->slot;
+    stagetimer_step_record_ call;
     if (STAGETIMER_RARELY_(now_ticks < frame->start_ticks + frame->inner_ticks)) {
-        stagetimer_raise_(lane->target->pipeline, STAGETIMER_CLOCK_STEPPED_BACK_);
+        stagetimer_raise_(stagetimer_pipeline_of_(slot->binding), STAGETIMER_CLOCK_STEPPED_BACK_);
         now_ticks = frame->start_ticks + frame->inner_ticks;
     }
-    const uint64_t self_ticks =
-        stagetimer_minus_(now_ticks - frame->start_ticks - frame->inner_ticks,
-                          frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0);
-    const uint64_t total_ticks = self_ticks + frame->inner_ticks;
-    stagetimer_lock_thread_(thread);
-    if (STAGETIMER_LOAD_(thread->process->epoch) != thread->flags_epoch) {
-        stagetimer_update_scope_flags_locked_(thread);
+    const uint64_t ticks = stagetimer_ticks_in_(frame, now_ticks);
+    stage_flags |= frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_HOOKED_) ? frame->stage_flags : 0;
+    stagetimer_describe_step_(&call, frame, now_ticks, ticks);
+    stagetimer_lock_task_(task);
+    if (STAGETIMER_LOAD_(task->process->epoch) != task->flags_epoch) {
+        stagetimer_update_scope_flags_locked_(task);
     }
-    const size_t step = frame->flags & STAGETIMER_IS_STEP_
-                            ? stagetimer_add_step_locked_(frame, now_ticks, total_ticks)
-                            : STAGETIMER_NO_STEP_;
-    if (frame->flags & STAGETIMER_MARKED_ && engine) {
-        stagetimer_defer_locked_(frame, engine, total_ticks, step);
+    const bool is_deferred = frame->flags & STAGETIMER_MARKED_ && device;
+    if (is_deferred) {
+        stagetimer_defer_locked_(frame, device, &call);
     } else {
-        stagetimer_lane_totals_ *totals = stagetimer_lane_at_(lane, frame->node);
-        stagetimer_count_call_(totals, total_ticks, self_ticks);
-        totals->flags |= frame->flags & STAGETIMER_HOOKED_ ? frame->stage_flags : 0;
+        stagetimer_count_call_locked_(slot, frame->start_ticks, now_ticks, ticks, ticks - frame->inner_ticks);
+    }
+    slot->flags |= stage_flags & ~(unsigned)(STAGETIMER_HAS_SYNCED_ | STAGETIMER_DEVICE_TIMED);
+    if (frame->flags & STAGETIMER_IS_STEP_) {
+        call.awaits_device = is_deferred;
+        stagetimer_add_step_locked_(slot->binding, &call);
     }
     if (frame->flags & STAGETIMER_TRACED_) {
-        stagetimer_buffered_locked_(thread, stagetimer_describe_scope_(thread->events + thread->event_count,
-                                                                       frame, frame->flags, now_ticks));
+        stagetimer_buffered_locked_(
+            task, stagetimer_describe_scope_locked_(task->events + task->event_count, frame, frame->flags, now_ticks));
     }
-    frame[-1].inner_ticks += total_ticks;
-    STAGETIMER_STORE_(thread->top, frame - 1);
-    stagetimer_unlock_(&thread->lock);
-    return total_ticks;
-}
-
-/* Pops the top scope without counting it. What ended inside it stays counted. */
-STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_thread_ *thread, const stagetimer_engine_ *engine) {
-    stagetimer_frame_ *frame = thread->top;
-    stagetimer_lock_thread_(thread);
-    frame[-1].inner_ticks += frame->inner_ticks;
-    STAGETIMER_STORE_(thread->top, frame - 1);
-    stagetimer_unlock_(&thread->lock);
-    if (frame->flags & STAGETIMER_MARKED_ && engine) {
-        engine->device.discard(frame);
-    }
-}
-
-/* Ends the top frame, which is a scope. Returns its length in ticks. */
-STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_thread_ *thread) {
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
-    stagetimer_frame_ *frame = thread->top;
-    stagetimer_lane_ *lane = frame->lane;
-    const stagetimer_settings_ *settings = lane->settings;
-    const bool is_stage = frame->name->kind == STAGETIMER_STAGE_;
-    const bool is_timed = !stagetimer_ended_elsewhere_(frame);
-    uint64_t ticks = 0;
-    if (is_timed) {
-        if (frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_MARKED_) && engine) {
-            engine->device.end(frame);
-        }
-        const bool is_measured = frame->flags & STAGETIMER_MEASURED_ && engine;
-        ticks = stagetimer_commit_(thread, engine,
-                                   is_measured ? engine->measure.end(frame) : stagetimer_lane_now_(lane));
-    } else {
-        stagetimer_give_up_(thread, engine);
-    }
-    if (STAGETIMER_RARELY_(frame->flags & STAGETIMER_MARKED_) &&
-        STAGETIMER_LOAD_(settings->pipeline->destroyed) && engine) {
-        engine->device.collect(stagetimer_as_accumulator_(lane->target), false); /* nobody else will */
-    }
-    lane->in_step = lane->in_step && !(frame->flags & STAGETIMER_IS_STEP_);
-    if (is_stage && settings->chosen.range) {
-        settings->chosen.range(NULL);
-    }
-    if (is_stage && is_timed && settings->chosen.desc.log_stages && !(frame->flags & STAGETIMER_MARKED_)) {
-        stagetimer_log_took_(settings, frame->name, stagetimer_to_ns_(ticks, stagetimer_rate_(settings)));
-    }
-    if (frame->flags & (STAGETIMER_IS_STEP_ | STAGETIMER_WATCHED_) && STAGETIMER_LOAD_(lane->profile) &&
-        engine) {
-        engine->profile.scope_ended(frame);
-    }
-    stagetimer_log_troubles_(lane->target->pipeline);
+    frame->below->inner_ticks += ticks;
+    STAGETIMER_STORE_(task->top, frame->below);
+    stagetimer_unlock_(&task->lock);
     return ticks;
 }
 
-/* Ends the top frame, of either kind. A binding that started a request gives it `outcome`, unless it has
- * another than success already. */
-static inline void stagetimer_close_top_(stagetimer_thread_ *thread, stagetimer_outcome outcome) {
-    const stagetimer_frame_ *frame = thread->top;
-    if (!(frame->flags & STAGETIMER_BINDING_)) {
-        stagetimer_close_frame_(thread);
-    } else if (frame->binding.close) {
-        frame->binding.close(thread, outcome);
+/* Pops the top scope without counting it. What ended inside it stays counted. */
+STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetimer_device_calls_ *device,
+                                          const stagetimer_measure_calls_ *measure) {
+    stagetimer_frame_ *frame = task->top;
+    stagetimer_lock_task_(task);
+    frame->below->inner_ticks += frame->inner_ticks;
+    STAGETIMER_STORE_(task->top, frame->below);
+    stagetimer_unlock_(&task->lock);
+    if (frame->flags & STAGETIMER_MARKED_ && device) {
+        device->discard(frame);
+    }
+    if (frame->flags & STAGETIMER_MEASURED_ && measure) {
+        measure->discard(frame);
+    }
+}
+
+/* Ends the top frame, which is a scope, and adds `stage_flags` to its stage's. Returns its length in ticks. */
+STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_task *task, unsigned stage_flags) {
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(task->process->parts.device);
+    const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(task->process->parts.measure);
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(task->process->parts.profile);
+    stagetimer_frame_ *frame = task->top;
+    stagetimer_binding_ *binding = task->binding;
+    const stagetimer_settings_ *settings = binding->settings;
+    const stagetimer_name_ *name = stagetimer_frame_name_(frame);
+    const bool is_timed = !stagetimer_ended_elsewhere_(frame);
+    uint64_t ticks = 0;
+    if (is_timed) {
+        if (frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_MARKED_) && device &&
+            !(frame->stage_flags & STAGETIMER_HAS_SYNCED_)) {
+            device->end(frame);
+        }
+        const bool is_measured = frame->flags & STAGETIMER_MEASURED_ && measure;
+        ticks = stagetimer_commit_(task, device, is_measured ? measure->end(frame) : stagetimer_binding_now_(binding),
+                                   stage_flags);
     } else {
-        stagetimer_unbind_(thread);
+        stagetimer_give_up_(task, device, measure);
+    }
+    if (STAGETIMER_RARELY_(frame->flags & STAGETIMER_MARKED_) && STAGETIMER_LOAD_(settings->pipeline->destroyed) &&
+        device) {
+        device->collect(stagetimer_as_accumulator_(binding->payers.target), false); /* nobody else will */
+    }
+    binding->in_step = binding->in_step && !(frame->flags & STAGETIMER_IS_STEP_);
+    if (name->kind == STAGETIMER_STAGE_ && settings->chosen.range) {
+        settings->chosen.range(NULL);
+    }
+    if (name->kind == STAGETIMER_STAGE_ && is_timed && settings->chosen.desc.log_stages &&
+        !(frame->flags & STAGETIMER_MARKED_)) {
+        stagetimer_log_took_(settings, name, stagetimer_to_ns_(ticks, stagetimer_rate_(settings)));
+    }
+    if (frame->flags & (STAGETIMER_IS_STEP_ | STAGETIMER_WATCHED_) && STAGETIMER_LOAD_(binding->profile) && profile) {
+        profile->scope_ended(frame);
+    }
+    stagetimer_log_troubles_(settings->pipeline);
+    return ticks;
+}
+
+/* Ends the top frame, which is not a scope. A FORWARD that started a request gives it `outcome`, unless it has
+ * another than success already. */
+static inline void stagetimer_close_block_(stagetimer_task *task, stagetimer_outcome outcome) {
+    const stagetimer_frame_ *frame = task->top;
+    const bool has_own_row = frame->flags & STAGETIMER_IN_OWN_ROW_;
+    if (frame->block.close) {
+        frame->block.close(task, outcome);
+    } else {
+        stagetimer_pop_block_(task);
+    }
+    if (STAGETIMER_RARELY_(has_own_row)) {
+        stagetimer_close_frame_(task, 0);
     }
 }
 
-/* Ends every frame above `last`: those that a pop, a longjmp, an exception that crossed C or the thread's
- * exit has skipped. */
-STAGETIMER_NOINLINE_ void stagetimer_unwind_(stagetimer_thread_ *thread, const stagetimer_frame_ *last) {
-    while (thread->top > last) {
-        stagetimer_close_top_(thread, STAGETIMER_CANCELLED);
+STAGETIMER_COLD_ void stagetimer_warn_of_missed_pop_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *name) {
+    if (stagetimer_is_first_(pipeline, STAGETIMER_MISSED_POP_)) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
+                        "\"%s\" was pushed and never popped, so its time runs until the scope around it ends; pop "
+                        "it on every path, or use STAGETIMER_SCOPE",
+                        name->plain->text);
     }
 }
 
-/* For a scope that is not the calling thread's. If it is open on another, that one gives it up when it next
- * looks. */
-STAGETIMER_COLD_ void stagetimer_end_from_elsewhere_(stagetimer_process_ *process, stagetimer_scope handle) {
-    stagetimer_thread_ *owner = STAGETIMER_LOAD_(process->threads);
-    while (owner && owner->slot != handle % (1U << STAGETIMER_SLOT_BITS_)) {
-        owner = owner->next;
+/* Ends the top scope although the program has not, and remembers it, in case its own end comes after all. */
+static inline void stagetimer_cut_scope_short_(stagetimer_task *task) {
+    const stagetimer_frame_ *frame = task->top;
+    stagetimer *target = task->binding->payers.target;
+    if (!task->cut_short) {
+        task->cut_short = (stagetimer_cut_short_ *)calloc(STAGETIMER_CUT_SHORT_KEPT_, sizeof *task->cut_short);
     }
-    if (!owner) {
-        return;
+    if (task->cut_short && !stagetimer_ended_elsewhere_(frame)) {
+        stagetimer_cut_short_ *oldest = &task->cut_short[task->cut_short_count++ % STAGETIMER_CUT_SHORT_KEPT_];
+        stagetimer_release_(oldest->target);
+        oldest->handle = frame->handle;
+        oldest->target = stagetimer_hold_(target);
     }
-    stagetimer_lock_thread_(owner);
-    stagetimer_frame_ *frame = stagetimer_find_frame_(owner, handle);
-    stagetimer *target = frame && frame->lane ? stagetimer_hold_(frame->lane->target) : NULL;
-    if (frame) {
-        STAGETIMER_STORE_(frame->ended_elsewhere, handle);
-        STAGETIMER_STORE_(owner->has_lost_scope, true);
-        stagetimer_change_epoch_(process);
+    const bool was_pushed = frame->flags & STAGETIMER_PUSHED_ && !stagetimer_ended_elsewhere_(frame);
+    stagetimer_close_frame_(task, was_pushed ? (unsigned)STAGETIMER_NOT_POPPED : 0U);
+    if (was_pushed && !stagetimer_is_work_(target)) { /* a request warns when it finishes, if it succeeds */
+        stagetimer_warn_of_missed_pop_(target->pipeline, stagetimer_frame_name_(frame));
     }
-    if (frame && frame->flags & STAGETIMER_BINDING_ && frame < STAGETIMER_LOAD_(owner->top) &&
-        frame[1].name == process->own.forward && !(frame[1].flags & STAGETIMER_BINDING_)) {
-        STAGETIMER_STORE_(frame[1].ended_elsewhere, frame[1].handle); /* FORWARD is two frames */
+}
+
+/* Ends every frame above `last`: those that a pop, a longjmp, an exception that crossed C or the task's end has
+ * skipped. */
+STAGETIMER_COLD_ void stagetimer_unwind_(stagetimer_task *task, const stagetimer_frame_ *last) {
+    while (task->top->depth > last->depth) {
+        if (task->top->flags & STAGETIMER_NOT_A_SCOPE_) {
+            stagetimer_close_block_(task, STAGETIMER_CANCELLED);
+        } else {
+            stagetimer_cut_scope_short_(task);
+        }
     }
-    stagetimer_unlock_(&owner->lock);
+}
+
+/* Ends all that a task has open, and lets go of all that it holds. */
+STAGETIMER_NOINLINE_ void stagetimer_empty_task_(stagetimer_task *task) {
+    if (task->top->below) {
+        stagetimer_unwind_(task, &task->bottom);
+    }
+    for (size_t i = 0; task->cut_short && i < STAGETIMER_CUT_SHORT_KEPT_; i++) {
+        stagetimer_release_(task->cut_short[i].target);
+    }
+    free(task->cut_short);
+    stagetimer_release_(task->last_used);
+    task->cut_short = NULL;
+    task->last_used = NULL;
+    task->gate.on_at = task->gate.off_at = 0;
+}
+
+/* Tells a request that it has lost time, and lets go of it. */
+STAGETIMER_COLD_ void stagetimer_spoil_(stagetimer *target, stagetimer_missing_ why, stagetimer_trouble_ trouble) {
     if (target) {
-        stagetimer_note_missing_in_(target, STAGETIMER_MISSING_SCOPE_);
-        stagetimer_raise_(target->pipeline, STAGETIMER_ENDED_ELSEWHERE_);
+        stagetimer_note_missing_in_(target, why);
+        stagetimer_raise_(target->pipeline, trouble);
         stagetimer_log_troubles_(target->pipeline);
         stagetimer_release_(target);
     }
 }
 
-/* Pops the frames that other threads have ended, as far as none that is still in use lies above them. Returns
- * whether any is left. */
-STAGETIMER_COLD_ bool stagetimer_drop_lost_scopes_(stagetimer_thread_ *thread) {
-    bool any_left = false;
-    (void)STAGETIMER_EXCHANGE_(thread->has_lost_scope, false);
-    while (thread->top > thread->frames && stagetimer_ended_elsewhere_(thread->top)) {
-        stagetimer_unwind_(thread, thread->top - 1);
+/* For the end of a scope that is not open on the calling task. If an outer scope has ended it, its time is
+ * wrong. If it is open on another task, that one gives it up when it next looks. */
+STAGETIMER_COLD_ void stagetimer_end_stray_scope_(stagetimer_task *task, stagetimer_scope handle) {
+    stagetimer_task *owner = stagetimer_task_with_(task->process, handle);
+    for (size_t i = 0; task->cut_short && i < STAGETIMER_CUT_SHORT_KEPT_; i++) {
+        stagetimer *target = task->cut_short[i].target;
+        if (task->cut_short[i].handle == handle) {
+            task->cut_short[i].target = NULL;
+            stagetimer_spoil_(target, STAGETIMER_MISSING_END_, STAGETIMER_LATE_POP_);
+        }
     }
-    for (const stagetimer_frame_ *frame = thread->top; frame > thread->frames; frame--) {
+    if (!owner || owner == task) {
+        return;
+    }
+    stagetimer_lock_task_(owner);
+    stagetimer_frame_ *frame = stagetimer_find_frame_(owner, handle);
+    stagetimer *target = frame && frame->slot ? stagetimer_hold_(frame->slot->binding->payers.target) : NULL;
+    if (frame) {
+        STAGETIMER_STORE_(frame->ended_elsewhere, handle);
+        STAGETIMER_STORE_(owner->has_lost_scope, true);
+        stagetimer_change_epoch_(task->process);
+    }
+    stagetimer_frame_ *stage = frame ? stagetimer_stage_of_(owner, frame) : NULL;
+    if (stage) { /* FORWARD is two frames */
+        STAGETIMER_STORE_(stage->ended_elsewhere, stage->handle);
+    }
+    stagetimer_unlock_(&owner->lock);
+    stagetimer_spoil_(target, STAGETIMER_MISSING_SCOPE_, STAGETIMER_ENDED_ELSEWHERE_);
+}
+
+/* Pops the frames that other tasks have ended, as far as none that is still in use lies above them. Returns
+ * whether any is left. */
+STAGETIMER_COLD_ bool stagetimer_drop_lost_scopes_(stagetimer_task *task) {
+    bool any_left = false;
+    (void)STAGETIMER_EXCHANGE_(task->has_lost_scope, false);
+    while (task->top->below && stagetimer_ended_elsewhere_(task->top)) {
+        stagetimer_unwind_(task, task->top->below);
+    }
+    STAGETIMER_EACH_FRAME_(frame, task) {
         any_left = any_left || stagetimer_ended_elsewhere_(frame);
     }
     if (any_left) {
-        STAGETIMER_STORE_(thread->has_lost_scope, true);
+        STAGETIMER_STORE_(task->has_lost_scope, true);
     }
     return any_left;
 }
 
 /* ==== src/core/attribution.h ==== */
-/* Which request a thread's scopes are charged to. The answer is kept in its gate until an epoch changes.
+/* Which request a task's scopes are charged to. The answer is kept in its gate until an epoch changes.
  *
- * Each thread publishes what its bindings are for, in `forward` and `serving`. A thread with no binding looks
- * at all of those, so threads that do have one share nothing. */
+ * Each thread publishes what its own task's bindings are for, in `forward` and `serving`. A thread with no
+ * binding looks at all of those, so threads that do have one share nothing. A created task is never guessed
+ * into a request, and no thread is guessed into a created task's. */
 
-/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. Others take their
- * references under its lock, so it must take that once before it lets go of what it published earlier.
- * Unbinding does. */
+/* Says what the thread works for. `forwards` is how many more FORWARDs it has open. Other threads take their
+ * references to a published handle under the lock of the thread's own task. So before the thread releases a
+ * handle that it published earlier, it must take that lock once; stagetimer_pop_block_ does. */
 static inline void stagetimer_publish_work_(stagetimer_thread_ *thread, stagetimer *forward,
                                             stagetimer *serving, int forwards) {
     if (STAGETIMER_RARELY_(forwards > 0 && !thread->is_forwarder)) {
         thread->is_forwarder = true;
-        while (!STAGETIMER_REPLACE_(thread->process->forwarders, &thread->next_forwarder, thread)) {
+        while (!STAGETIMER_REPLACE_(thread->own.process->forwarders, &thread->next_forwarder, thread)) {
         }
     }
     STAGETIMER_STORE_(thread->forward, forward);
     STAGETIMER_STORE_(thread->forwards, thread->forwards + (unsigned)forwards);
     (void)STAGETIMER_EXCHANGE_(thread->serving, serving);
-    stagetimer_change_ambient_epoch_(thread->process);
 }
 
 /* A reference to one of another thread's published fields. */
 STAGETIMER_COLD_ stagetimer *stagetimer_hold_published_(stagetimer_thread_ *thread,
                                                         stagetimer *const *field) {
-    stagetimer_lock_thread_(thread);
+    stagetimer_lock_task_(&thread->own);
     stagetimer *timer = stagetimer_hold_(STAGETIMER_LOAD_(*field));
-    stagetimer_unlock_(&thread->lock);
+    stagetimer_unlock_(&thread->own.lock);
     return timer;
 }
 
@@ -6729,27 +8078,24 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer
 /* Whether a thread is bound to work that is not charged to `forward`. */
 STAGETIMER_COLD_ bool stagetimer_works_for_another_(stagetimer_thread_ *thread, const stagetimer *forward) {
     const stagetimer *seen = STAGETIMER_LOAD_AFTER_(thread->serving);
-    stagetimer *serving =
-        seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
-    bool is_charged = !serving || serving->role == STAGETIMER_A_PIPELINE_;
-    for (size_t i = 0; !is_charged && i <= stagetimer_member_count_(serving); i++) {
-        is_charged = &stagetimer_charged_at_(serving, i)->handle == forward;
-    }
+    stagetimer *serving = seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
+    const bool is_another = stagetimer_is_work_(serving) && !stagetimer_serves_(serving, forward);
     stagetimer_release_(serving);
-    return !is_charged;
+    return is_another;
 }
 
-/* A reference to the process's one open forward if the thread can be taken for a worker of it, and otherwise
- * to the unattributed time. NULL if that forward is off. With `unless_others_work`, no thread may work for
- * anything else. */
-STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_(const stagetimer_thread_ *thread,
-                                                       bool unless_others_work) {
-    const stagetimer_process_ *process = thread->process;
-    stagetimer_thread_ *forwarder = stagetimer_lone_forwarder_(process);
+/* A reference to the process's one open forward if the task can be taken for a worker of it, and otherwise to
+ * the unattributed time. NULL if that forward is off. With `unless_others_work`, no task may work for anything
+ * else. */
+STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_(const stagetimer_task *task, bool unless_others_work) {
+    const stagetimer_process_ *process = task->process;
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(task);
+    stagetimer_thread_ *forwarder = task->is_own ? stagetimer_lone_forwarder_(process) : NULL;
     stagetimer *forward = forwarder ? stagetimer_hold_published_(forwarder, &forwarder->forward) : NULL;
     const stagetimer_shard_ *shard = forward ? stagetimer_find_shard_(forward->pipeline, thread) : NULL;
     bool in_doubt = !forwarder || (forward && STAGETIMER_LOAD_(forward->pipeline->concurrent)) ||
-                    (shard && shard->started_by == thread->serial);
+                    (shard && shard->started_by == thread->serial) ||
+                    (unless_others_work && STAGETIMER_LOAD_AFTER_(process->bound_tasks));
     for (stagetimer_thread_ *other = STAGETIMER_LOAD_(process->threads);
          unless_others_work && other && !in_doubt; other = other->next) {
         in_doubt = stagetimer_works_for_another_(other, forward);
@@ -6760,10 +8106,10 @@ STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_(const stagetimer_thread_ 
     return in_doubt ? stagetimer_hold_(&process->unattributed->handle) : forward;
 }
 
-static inline bool stagetimer_lane_fits_(const stagetimer_lane_ *lane, stagetimer *target) {
-    const stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(target);
-    return lane && lane->target == target && lane->resets == STAGETIMER_LOAD_(accumulator->resets) &&
-           (accumulator->settings || lane->settings == STAGETIMER_LOAD_(target->pipeline->settings));
+static inline bool stagetimer_binding_fits_(const stagetimer_binding_ *binding, stagetimer *target) {
+    return binding && binding->payers.target == target &&
+           (stagetimer_as_accumulator_(target)->settings ||
+            binding->settings == STAGETIMER_LOAD_(target->pipeline->settings));
 }
 
 /* Each request that is open now notices the count when it finishes, and warns. One that may never finish
@@ -6776,80 +8122,81 @@ static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process) {
         worker = worker->next;
     }
     stagetimer *served = worker ? stagetimer_hold_published_(worker, &worker->serving) : NULL;
-    if (served && stagetimer_is_on_(served) && served->role != STAGETIMER_A_PIPELINE_) {
+    if (stagetimer_is_work_(served) && stagetimer_is_on_(served)) {
         stagetimer_raise_(served->pipeline, STAGETIMER_UNBOUND_THREAD_);
         stagetimer_log_troubles_(served->pipeline);
     }
     stagetimer_release_(served);
 }
 
-/* Gives a thread with no binding of its own the lane that it should have. Returns whether its scopes are on.
- */
-STAGETIMER_COLD_ bool stagetimer_bind_ambient_(stagetimer_thread_ *thread) {
-    stagetimer *target = stagetimer_guess_request_(thread, true);
-    while (thread->top->flags & STAGETIMER_BINDING_ && !thread->top->binding.close &&
-           !stagetimer_lane_fits_(thread->lane, target)) {
-        stagetimer_unbind_(thread);
+/* Gives a task with no FORWARD or USE the binding that it should have. Returns whether its scopes are on. */
+STAGETIMER_COLD_ bool stagetimer_bind_ambient_(stagetimer_task *task) {
+    stagetimer *target = stagetimer_guess_request_(task, true);
+    while (task->top->flags & STAGETIMER_NOT_A_SCOPE_ && !task->top->block.close &&
+           !stagetimer_binding_fits_(task->binding, target)) {
+        stagetimer_pop_block_(task);
     }
-    bool on = stagetimer_is_on_(target);
-    if (on && !stagetimer_lane_fits_(thread->lane, target) && stagetimer_has_room_(thread)) {
-        stagetimer_set_top_(thread, stagetimer_bind_(thread, target, true, NULL));
+    bool on = stagetimer_is_on_(target) && !task->is_off;
+    if (on && !stagetimer_binding_fits_(task->binding, target) && stagetimer_has_room_(task, target)) {
+        stagetimer_push_block_(task, stagetimer_bind_(task, target, STAGETIMER_AMBIENT_, NULL));
     }
     if (on && target->role == STAGETIMER_THE_UNATTRIBUTED_) {
-        stagetimer_warn_of_unbound_(thread->process);
+        stagetimer_warn_of_unbound_(task->process);
     }
     if (target) {
         stagetimer_log_troubles_(target->pipeline);
     }
-    on = on && thread->lane && thread->lane->target == target;
+    on = on && task->binding && task->binding->payers.target == target;
     stagetimer_release_(target);
     return on;
 }
 
-/* Works out whether the thread's scopes are on, and readies its lane for them. */
-STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_thread_ *thread) {
-    stagetimer_process_ *process = thread->process;
+/* Works out whether the task's scopes are on, and readies its binding for them. */
+STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_task *task) {
+    stagetimer_process_ *process = task->process;
     const uintptr_t bound_epoch = STAGETIMER_LOAD_(process->epoch);
     if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(process->waiters))) {
         stagetimer_yield_();
     }
-    const bool look_again = STAGETIMER_LOAD_(thread->has_lost_scope) && stagetimer_drop_lost_scopes_(thread);
-    const uintptr_t epoch = thread->bindings ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
-    const bool on = thread->bindings ? thread->lane && stagetimer_is_on_(thread->lane->target)
-                                     : stagetimer_bind_ambient_(thread);
-    stagetimer_update_scope_flags_(thread);
-    const bool is_settled = !look_again && thread->flags_epoch == bound_epoch;
-    thread->gate.epoch = thread->bindings ? &process->epoch : &process->ambient_epoch;
-    thread->gate.on_at = on && is_settled ? epoch : 0;
-    thread->gate.off_at = !on && is_settled ? epoch : 0;
+    const bool look_again = STAGETIMER_LOAD_(task->has_lost_scope) && stagetimer_drop_lost_scopes_(task);
+    const uintptr_t epoch = task->blocks ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
+    const bool on = task->blocks ? task->binding && stagetimer_is_on_(task->binding->payers.target)
+                                 : stagetimer_bind_ambient_(task);
+    stagetimer_update_scope_flags_(task);
+    const bool is_settled = !look_again && task->flags_epoch == bound_epoch;
+    task->gate.epoch = task->blocks ? &process->epoch : &process->ambient_epoch;
+    task->gate.on_at = on && is_settled ? epoch : 0;
+    task->gate.off_at = !on && is_settled ? epoch : 0;
     return on;
 }
 
-/* Whether the thread's scopes are on. If so, its lane is ready for one. */
-static inline bool stagetimer_is_recording_(stagetimer_thread_ *thread) {
-    return thread && (stagetimer_known_on_(&thread->gate) ||
-                      (!stagetimer_in_hook_(thread) && !stagetimer_known_off_(&thread->gate) &&
-                       stagetimer_refresh_(thread)));
+static inline bool stagetimer_task_is_in_hook_(const stagetimer_task *task) {
+    return stagetimer_in_hook_(stagetimer_thread_of_(task));
 }
 
-/* The request or batch of this pipeline that the thread is inside, if any. */
-static inline stagetimer *stagetimer_enclosing_(const stagetimer_thread_ *thread,
-                                                const stagetimer_pipeline_ *pipeline) {
-    for (const stagetimer_frame_ *frame = thread->top; thread->bindings && frame > thread->frames; frame--) {
-        const stagetimer_lane_ *lane = frame->lane;
-        if (frame->flags & STAGETIMER_OWNS_LANE_ && !lane->ambient && lane->target->pipeline == pipeline &&
-            lane->target->role != STAGETIMER_THE_UNATTRIBUTED_ && !stagetimer_ended_elsewhere_(frame)) {
-            return lane->target;
+/* Whether the task's scopes are on. If so, its binding is ready for one. */
+static inline bool stagetimer_is_recording_(stagetimer_task *task) {
+    return task && (stagetimer_known_on_(&task->gate) || (!stagetimer_task_is_in_hook_(task) &&
+                                                          !stagetimer_known_off_(&task->gate) && stagetimer_refresh_(task)));
+}
+
+/* The request or batch of this pipeline that the task is inside, if any. */
+static inline stagetimer *stagetimer_enclosing_(const stagetimer_task *task, const stagetimer_pipeline_ *pipeline) {
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        const stagetimer_binding_ *binding = frame->flags & STAGETIMER_OWNS_BINDING_ ? frame->slot->binding : NULL;
+        if (binding && !binding->is_ambient && stagetimer_pipeline_of_(binding) == pipeline &&
+            stagetimer_is_work_(binding->payers.target) && !stagetimer_ended_elsewhere_(frame)) {
+            return binding->payers.target;
         }
     }
     return NULL;
 }
 
-/* A reference to the pipeline's open forward, if the thread can be taken for a worker of it. */
-STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_of_(const stagetimer_thread_ *thread,
+/* A reference to the pipeline's open forward, if the task can be taken for a worker of it. */
+STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_of_(const stagetimer_task *task,
                                                           const stagetimer_pipeline_ *pipeline) {
-    stagetimer *forward = stagetimer_guess_request_(thread, false);
-    if (forward && forward->pipeline == pipeline && forward->role != STAGETIMER_THE_UNATTRIBUTED_) {
+    stagetimer *forward = stagetimer_guess_request_(task, false);
+    if (stagetimer_is_work_(forward) && forward->pipeline == pipeline) {
         return forward;
     }
     stagetimer_release_(forward);
@@ -6857,16 +8204,76 @@ STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_of_(const stagetimer_threa
 }
 
 /* A reference to what a handle stands for when something is charged to it: for a pipeline, its request that
- * this thread would otherwise be charging. */
-STAGETIMER_NOINLINE_ stagetimer *stagetimer_charged_for_(const stagetimer_thread_ *thread,
-                                                         stagetimer *timer) {
+ * this task would otherwise be charging. */
+STAGETIMER_NOINLINE_ stagetimer *stagetimer_charged_for_(const stagetimer_task *task, stagetimer *timer) {
     if (timer->role != STAGETIMER_A_PIPELINE_) {
         return stagetimer_hold_(timer);
     }
-    stagetimer *request = stagetimer_hold_(stagetimer_enclosing_(thread, timer->pipeline));
-    request = request ? request : stagetimer_guess_request_of_(thread, timer->pipeline);
+    stagetimer *request = stagetimer_hold_(stagetimer_enclosing_(task, timer->pipeline));
+    request = request ? request : stagetimer_guess_request_of_(task, timer->pipeline);
     return request || !stagetimer_is_on_(timer) ? request
                                                 : stagetimer_hold_(&timer->process->unattributed->handle);
+}
+
+/* ==== src/core/switching.h ==== */
+/* Which task a thread runs, and a created task's life. A task that is destroyed keeps its frames, its number
+ * and its track for the next one, so a server's tasks need only as many tracks as it has had at once. */
+
+/* NULL without memory. */
+STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_new_task_(stagetimer_process_ *process) {
+    stagetimer_lock_(&process->lock);
+    stagetimer_task *task = process->unused_tasks;
+    if (task) {
+        process->unused_tasks = task->next_unused;
+    } else if (stagetimer_has_room_for_task_locked_(process) &&
+               (task = (stagetimer_task *)calloc(1, sizeof *task)) != NULL) {
+        stagetimer_list_task_locked_(process, task);
+    }
+    stagetimer_unlock_(&process->lock);
+    return task;
+}
+
+/* Takes a task for the thread, unless another thread is running it. */
+static inline bool stagetimer_claim_task_(stagetimer_task *task, stagetimer_thread_ *thread) {
+    stagetimer_thread_ *none = NULL;
+    return STAGETIMER_REPLACE_(task->thread, &none, thread) || none == thread;
+}
+
+static inline void stagetimer_make_current_(stagetimer_thread_ *thread, stagetimer_task *task) {
+    thread->task = task;
+    STAGETIMER_THIS_GATE_ = &task->gate;
+}
+
+/* Ends all that a task has open, and keeps the task for reuse. The thread has claimed it, and runs another. */
+STAGETIMER_NOINLINE_ void stagetimer_end_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
+    stagetimer_task *const running = thread->task;
+    stagetimer_gate_ *const gate = STAGETIMER_THIS_GATE_;
+    task->gate.on_at = 0; /* a finalizer may do this inside a hook, where scopes are off */
+    stagetimer_make_current_(thread, task);
+    stagetimer_empty_task_(task);
+    thread->task = running;
+    STAGETIMER_THIS_GATE_ = gate;
+    STAGETIMER_STORE_(task->is_doomed, false);
+    STAGETIMER_STORE_(task->thread, NULL);
+    stagetimer_lock_(&task->process->lock);
+    task->next_unused = task->process->unused_tasks;
+    task->process->unused_tasks = task;
+    stagetimer_unlock_(&task->process->lock);
+}
+
+/* Makes the thread run a task that it has claimed, and lets go of the one that it ran. */
+static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
+    stagetimer_task *const before = thread->task;
+    stagetimer_make_current_(thread, task);
+    if (before == task) {
+        return;
+    }
+    before->switches++;
+    if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(before->is_doomed))) {
+        stagetimer_end_task_(thread, before);
+    } else if (!before->is_own) {
+        STAGETIMER_STORE_(before->thread, NULL);
+    }
 }
 
 /* ==== src/host/fork.h ==== */
@@ -6876,119 +8283,145 @@ STAGETIMER_NOINLINE_ stagetimer *stagetimer_charged_for_(const stagetimer_thread
  * says that what it guards may be half changed. That is never freed or followed, only replaced. What the lost
  * threads held stays held, which is a leak in the child and no harm. */
 
-static inline void stagetimer_forget_lane_contents_(stagetimer_lane_ *lane, bool is_lost) {
-    stagetimer_repair_list_(&lane->pending);
-    memset(&lane->steps, 0, sizeof lane->steps);
-    if (is_lost) {
-        memset(&lane->pending, 0, sizeof lane->pending);
-        lane->tree = stagetimer_new_tree_(lane->tree.item_size);
-        STAGETIMER_ADD_(lane->refs, 1);
+/* A binding that a lost thread was changing starts with empty slots. One of a lost thread's task gives nobody
+ * anything more, since its open scopes are the parent's. */
+static inline void stagetimer_repair_binding_(stagetimer_binding_ *binding, const stagetimer_thread_ *self) {
+    const stagetimer_task *task = binding->task;
+    const bool is_lost = binding->is_bound && task->thread && task->thread != self;
+    const bool was_locked = stagetimer_is_locked_(&task->lock);
+    if (was_locked) {
+        stagetimer_repair_list_(&binding->pending);
+        memset(&binding->steps, 0, sizeof binding->steps);
+        memset(&binding->flushed, 0, sizeof binding->flushed);
+        binding->touched_count = 0;
+        binding->refs++; /* so that it is never reused */
+        stagetimer_note_missing_in_(binding->payers.target, STAGETIMER_MISSING_FORKED_);
     }
+    for (size_t i = 0; (is_lost || was_locked) && i < binding->payers.count; i++) {
+        binding->payers.links[i].is_done = true;
+    }
+    for (size_t i = 0; binding->is_bound && task->thread == self && i < binding->payers.count; i++) {
+        stagetimer_request_ *request = stagetimer_as_request_(&binding->payers.links[i].accumulator->handle);
+        if (request) {
+            request->forks_survived = task->process->forks_survived; /* the child works on it */
+        }
+    }
+    binding->is_bound = binding->is_bound && !is_lost;
 }
 
-static inline void stagetimer_repair_thread_(stagetimer_thread_ *thread, bool is_lost) {
-    const bool was_locked = stagetimer_break_lock_(&thread->lock);
-    thread->event_count = 0;
-    for (stagetimer_lane_ *lane = thread->lanes; was_locked && lane; lane = lane->next_in_thread) {
-        stagetimer_forget_lane_contents_(lane, is_lost);
-    }
-    if (is_lost) {
-        thread->top = thread->frames;
-        thread->lane = NULL;
-        thread->forward = thread->serving = NULL;
-        thread->forwards = thread->writes = 0;
-        stagetimer_forget_hooks_(thread);
-    }
-}
-
-/* A request that a lost thread's FORWARD started will never finish, so it is taken off the open ones. */
-STAGETIMER_COLD_ void stagetimer_repair_accumulator_(stagetimer_accumulator_ *accumulator,
-                                                     const stagetimer_thread_ *self) {
-    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+static inline void stagetimer_repair_accumulator_(stagetimer_accumulator_ *accumulator) {
     if (stagetimer_break_lock_(&accumulator->lock)) {
         stagetimer_repair_list_(&accumulator->links);
-        stagetimer_repair_list_(&accumulator->spans);
+        memset(&accumulator->sums, 0, sizeof accumulator->sums);
         memset(&accumulator->steps, 0, sizeof accumulator->steps);
-        accumulator->tree = stagetimer_new_totals_tree_();
-        stagetimer_add_fixed_nodes_(&accumulator->tree, accumulator->handle.process);
+        memset(&accumulator->records, 0, sizeof accumulator->records);
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_FORKED_);
-        STAGETIMER_EACH_(stagetimer_link_, link, accumulator->links, in_accumulator) {
-            link->root_node = STAGETIMER_MIN_(link->root_node, (uint32_t)STAGETIMER_BESIDE_NODE_);
-            memset(&link->merged, 0, sizeof link->merged);
-        }
-    }
-    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
-        if (!link->lane->tree.count) { /* its thread was changing it */
-            stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_FORKED_);
-        }
-    }
-    if (request && request->own_lane && request->own_lane->thread != self) {
-        request->own_lane = NULL;
-    }
-    if (request && !request->is_explicit && stagetimer_is_open_(request) &&
-        !(self && accumulator->shard->slot == self->slot)) {
-        request->progress = STAGETIMER_UNUSED_;
-        accumulator->handle.pipeline->open--;
     }
 }
 
-/* The core's own parts. It is the engine that calls this, since without one there is no request. */
-STAGETIMER_COLD_ void stagetimer_repair_shards_(stagetimer_pipeline_ *pipeline) {
-    const stagetimer_thread_ *self = stagetimer_find_thread_(pipeline->handle.process);
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        if (stagetimer_break_lock_(&shard->lock)) {
-            shard->spare_requests = shard->spare_batches = NULL;
-            shard->observations = NULL;
-            shard->in_use++;
-            stagetimer_hold_(&pipeline->handle); /* so that nothing of it is ever freed */
+static inline void stagetimer_repair_shard_(stagetimer_shard_ *shard, const stagetimer_thread_ *self) {
+    if (stagetimer_break_lock_(&shard->lock)) {
+        stagetimer_repair_list_(&shard->open);
+        memset(&shard->totals, 0, sizeof shard->totals);
+        shard->spare_requests = shard->spare_batches = NULL;
+        shard->spare_bindings = NULL;
+        shard->observations = NULL;
+        shard->observation_count = shard->observation_capacity = 0;
+        shard->in_use++;
+        stagetimer_hold_(&shard->pipeline->handle); /* so that nothing of it is ever freed */
+    }
+    for (stagetimer_accumulator_ *each = shard->accumulators; each; each = each->next_in_shard) {
+        const stagetimer_request_ *request = stagetimer_as_request_(&each->handle);
+        stagetimer_repair_accumulator_(each);
+        /* A lost thread's FORWARD never ends, and must not make the child's requests look concurrent. */
+        shard->pipeline->open -= request && !request->is_explicit && stagetimer_is_open_(request) &&
+                                 request->owner && request->owner->task->is_own && request->owner->task->thread != self;
+    }
+    for (stagetimer_binding_ *each = shard->bindings; each; each = each->next_in_shard) {
+        if (each->refs) {
+            stagetimer_repair_binding_(each, self);
         }
     }
-    for (stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(pipeline, each)) != NULL;) {
-        stagetimer_repair_accumulator_(each, self);
+}
+
+static inline void stagetimer_repair_task_(stagetimer_task *task, const stagetimer_thread_ *self) {
+    stagetimer_break_lock_(&task->lock);
+    task->event_count = 0;
+    if (task->thread && task->thread != self) {
+        task->top = &task->bottom;
+        task->binding = NULL;
+        task->blocks = 0;
+    }
+    task->process->bound_tasks += !task->is_own && task->blocks;
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        task->process->suspensions += (frame->flags & STAGETIMER_SUSPENDS_) != 0;
+    }
+}
+
+/* What the parent has done is the parent's to report, so the child's totals and metrics start empty. */
+static inline void stagetimer_start_pipeline_afresh_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_tell_parts_(pipeline->handle.process, pipeline, true);
+    stagetimer_clear_totals_(pipeline);
+    for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {
+        pipeline->troubles.counts[trouble] = 0;
     }
 }
 
 STAGETIMER_COLD_ void stagetimer_repair_after_fork_(stagetimer_process_ *process) {
-    const stagetimer_engine_ *engine = process->engine;
-    const stagetimer_thread_ *self = stagetimer_find_thread_(process);
-    process->forks_under_way = process->waiters = process->dumps = process->suspensions = 0;
+    stagetimer_thread_ *self = stagetimer_find_thread_(process);
+    process->forks_under_way = process->waiters = process->dumps = process->suspensions = process->bound_tasks = 0;
     process->forks_survived++;
+    process->forked_pid = stagetimer_pid_();
     stagetimer_break_lock_(&process->clock.lock);
+    stagetimer_break_lock_(&process->peak_lock);
+    stagetimer_repair_list_(&process->open_readings);
+    stagetimer_repair_line_log_(&process->line_log);
     if (stagetimer_break_lock_(&process->lock)) {
         stagetimer_repair_list_(&process->pipelines);
         process->unused_threads = NULL;
+        process->unused_tasks = NULL;
+    }
+    stagetimer_repair_accumulator_(process->unattributed);
+    STAGETIMER_EACH_(stagetimer_pipeline_, pipeline, process->pipelines, in_process) {
+        if (stagetimer_break_lock_(&pipeline->lock)) {
+            memset(&pipeline->value_names, 0, sizeof pipeline->value_names);
+        }
+        for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+            stagetimer_repair_shard_(shard, self);
+        }
+    }
+    for (stagetimer_task *task = process->tasks; task; task = task->next) {
+        stagetimer_repair_task_(task, self);
     }
     for (stagetimer_thread_ *thread = process->threads; thread; thread = thread->next) {
-        stagetimer_repair_thread_(thread, thread != self && thread->serial);
-    }
-    for (const stagetimer_frame_ *frame = self ? self->top : NULL; self && frame > self->frames; frame--) {
-        process->suspensions += (frame->flags & STAGETIMER_SUSPENDS_) != 0;
-    }
-    stagetimer_repair_accumulator_(process->unattributed, self);
-    STAGETIMER_EACH_(stagetimer_pipeline_, pipeline, process->pipelines, in_process) {
-        stagetimer_break_lock_(&pipeline->lock);
-        if (engine) {
-            engine->lifetime.forked(pipeline);
+        if (thread != self) {
+            thread->forward = thread->serving = NULL;
+            thread->forwards = thread->writes = 0;
+            stagetimer_forget_hooks_(thread);
+        } else {
+            stagetimer_identify_thread_(thread);
         }
+    }
+    STAGETIMER_EACH_(stagetimer_pipeline_, pipeline, process->pipelines, in_process) {
+        stagetimer_start_pipeline_afresh_(pipeline);
     }
     stagetimer_change_epoch_(process);
 }
 
 STAGETIMER_COLD_ void stagetimer_before_fork_(void) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     STAGETIMER_STORE_(process->forking_pid, stagetimer_pid_());
     STAGETIMER_ADD_(process->forks_under_way, 1);
 }
 
 STAGETIMER_COLD_ void stagetimer_after_fork_in_parent_(void) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     STAGETIMER_SUBTRACT_(process->forks_under_way, 1);
 }
 
 STAGETIMER_COLD_ void stagetimer_after_fork_in_child_(void) {
-    if (stagetimer_process_v2_->forks_under_way) {
-        stagetimer_repair_after_fork_(stagetimer_process_v2_);
+    if (stagetimer_process_v3_->forks_under_way) {
+        stagetimer_repair_after_fork_(stagetimer_process_v3_);
     }
 }
 
@@ -7022,6 +8455,12 @@ typedef struct {
 static inline stagetimer_unit_ *stagetimer_this_unit_(void) {
     static stagetimer_unit_ unit;
     return &unit;
+}
+
+/* This file's offer to the process. */
+static inline stagetimer_engine_ *stagetimer_this_engine_(void) {
+    static stagetimer_engine_ engine;
+    return &engine;
 }
 
 /* Whether it has got as far as `phase`. */
@@ -7073,30 +8512,32 @@ static inline bool stagetimer_init_process_(stagetimer_process_ *process) {
     process->epoch = 1;
     process->ambient_epoch = 2;
     own->forward = stagetimer_own_name_(process, "forward", STAGETIMER_STAGE_);
+    own->inner_forward = stagetimer_own_name_(process, "forward (inner)", STAGETIMER_STAGE_);
     own->step = stagetimer_own_name_(process, "step", STAGETIMER_STAGE_);
     own->other = stagetimer_own_name_(process, "(other)", STAGETIMER_STAGE_);
     own->other_op = stagetimer_own_name_(process, "(other)", STAGETIMER_OP_);
-    own->beside = stagetimer_own_name_(process, "", STAGETIMER_STAGE_); /* no user's name is empty */
-    memset(process->names.counts, 0, sizeof process->names.counts);     /* the limits are for users' names */
+    own->other_count = stagetimer_own_name_(process, "(other)", STAGETIMER_COUNT_VALUE_);
+    own->beside = stagetimer_own_name_(process, "", STAGETIMER_STAGE_);
+    memset(process->names.counts, 0, sizeof process->names.counts); /* the limits are for users' names */
+    stagetimer_init_paths_(&process->paths, own->forward);
     stagetimer_pipeline_ *pipeline = process->default_pipeline = stagetimer_new_pipeline_(process);
-    stagetimer_accumulator_ *unattributed = process->unattributed =
-        (stagetimer_accumulator_ *)calloc(1, sizeof *unattributed);
-    if (!own->forward || !own->step || !own->other || !own->other_op || !own->beside || !pipeline ||
-        !unattributed) {
+    process->unattributed = pipeline ? stagetimer_new_accumulator_(pipeline, STAGETIMER_THE_UNATTRIBUTED_,
+                                                                   sizeof *process->unattributed)
+                                     : NULL;
+    if (!own->forward || !own->inner_forward || !own->step || !own->other || !own->other_op ||
+        !own->other_count || !own->beside || !process->unattributed) {
         return false;
     }
     stagetimer_init_clock_(&process->clock, !stagetimer_env_choice_(&pipeline->troubles,
                                                                     STAGETIMER_BAD_CLOCK_, "auto,monotonic"));
-    stagetimer_init_accumulator_(unattributed, pipeline, STAGETIMER_THE_UNATTRIBUTED_);
-    unattributed->handle.layout = STAGETIMER_LAYOUT_;
-    unattributed->handle.refs = 1;
+    process->unattributed->handle.refs = 1;
     stagetimer_append_(&process->pipelines, &pipeline->in_process);
     stagetimer_default_choices_(&choices, &pipeline->troubles);
     stagetimer_settings_ *settings = stagetimer_new_settings_(pipeline, &pipeline->troubles, &choices);
     if (settings) {
         stagetimer_replace_settings_(pipeline, settings);
     }
-    return settings && stagetimer_add_fixed_nodes_(&unattributed->tree, process);
+    return settings != NULL;
 }
 
 /* Threads may race to make it, and all get the winner's. NULL without memory. */
@@ -7104,13 +8545,13 @@ STAGETIMER_COLD_ stagetimer_process_ *stagetimer_new_process_(void) {
     stagetimer_process_ *process = (stagetimer_process_ *)calloc(1, sizeof *process);
     stagetimer_process_ *winner = NULL;
     if (!process || (stagetimer_init_process_(process) &&
-                     STAGETIMER_REPLACE_(stagetimer_process_v2_, &winner, process))) {
+                     STAGETIMER_REPLACE_(stagetimer_process_v3_, &winner, process))) {
         return process;
     }
     stagetimer_free_names_(&process->names);
     free(process->default_pipeline ? process->default_pipeline->settings : NULL);
+    free(process->default_pipeline ? process->default_pipeline->totals : NULL);
     free(process->default_pipeline);
-    free(process->unattributed ? process->unattributed->tree.nodes : NULL);
     free(process->unattributed);
     free(process);
     return winner;
@@ -7128,28 +8569,28 @@ STAGETIMER_COLD_ void stagetimer_warn_without_log_(void) {
 
 static inline void stagetimer_retire_thread_locked_(stagetimer_thread_ *thread) {
     thread->serial = 0;
-    thread->next_unused = thread->process->unused_threads;
-    thread->process->unused_threads = thread;
+    thread->next_unused = thread->own.process->unused_threads;
+    thread->own.process->unused_threads = thread;
 }
 
 /* A scope in a later destructor of the thread takes a record anew, and so brings us back here. */
 STAGETIMER_COLD_ void stagetimer_thread_exits_(void *record) {
     stagetimer_thread_ *thread = (stagetimer_thread_ *)record;
-    STAGETIMER_THIS_GATE_ = &thread->gate;
     stagetimer_forget_hooks_(thread);
     thread->inside = true;
-    stagetimer_unwind_(thread, thread->frames);
+    stagetimer_run_task_(thread, &thread->own);
+    stagetimer_empty_task_(&thread->own);
     thread->inside = false;
-    STAGETIMER_CHECK_(!thread->bindings && !thread->forwards && !thread->serving);
+    STAGETIMER_CHECK_(!thread->own.blocks && !thread->forwards && !thread->serving);
     STAGETIMER_THIS_GATE_ = NULL;
-    stagetimer_lock_(&thread->process->lock);
+    stagetimer_lock_(&thread->own.process->lock);
     stagetimer_retire_thread_locked_(thread);
-    stagetimer_unlock_(&thread->process->lock);
+    stagetimer_unlock_(&thread->own.process->lock);
 }
 
 /* Runs when a library is unloaded. Each thread's next scope makes its own file the key's owner. */
 STAGETIMER_COLD_ void stagetimer_give_up_key_(void) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     /* At exit, this thread may have been interrupted with the lock held. The key can stay then. */
     const stagetimer_thread_ *self = stagetimer_find_thread_(process);
     if (self && self->inside) {
@@ -7184,7 +8625,7 @@ STAGETIMER_COLD_ void stagetimer_take_key_(stagetimer_process_ *process) {
 
 STAGETIMER_COLD_ stagetimer_process_ *stagetimer_set_up_process_(void) {
     const int saved_errno = errno;
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     process = process ? process : stagetimer_new_process_();
     if (!process) {
         stagetimer_warn_without_log_();
@@ -7198,39 +8639,36 @@ STAGETIMER_COLD_ stagetimer_process_ *stagetimer_set_up_process_(void) {
 /* NULL only without memory. Its key has an owner at once, since a plugin that is passed a handle cannot be
  * one. */
 static inline stagetimer_process_ *stagetimer_this_process_(void) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     return process && STAGETIMER_LOAD_(process->key_owner) ? process : stagetimer_set_up_process_();
 }
 
 static inline stagetimer_thread_ *stagetimer_new_thread_locked_(stagetimer_process_ *process) {
     stagetimer_thread_ *thread = process->unused_threads;
-    const size_t slot = process->threads ? process->threads->slot + 1 : 0;
     if (thread) {
         process->unused_threads = thread->next_unused;
-    } else if (slot < 1U << STAGETIMER_SLOT_BITS_ &&
-               (thread = (stagetimer_thread_ *)calloc(1, sizeof *thread)) != NULL) {
-        thread->gate.epoch = &process->epoch;
-        thread->process = process;
-        thread->top = thread->frames;
-        thread->slot = slot;
-        /* Handles start from the state's address, so that two states in one program do not take each other's.
-         */
-        thread->last_handle = (uint64_t)(((uintptr_t)process >> 12 & 0xFFFFFF) | 1) << 39 | slot;
-        thread->next = process->threads;
-        STAGETIMER_STORE_(process->threads, thread);
     } else {
-        return NULL;
+        thread = stagetimer_has_room_for_task_locked_(process) ? (stagetimer_thread_ *)calloc(1, sizeof *thread) : NULL;
+        if (!thread) {
+            return NULL;
+        }
+        thread->own.is_own = true;
+        thread->own.thread = thread;
+        thread->task = &thread->own;
+        thread->number = process->threads ? process->threads->number + 1 : 0;
+        thread->next = process->threads;
+        stagetimer_list_task_locked_(process, &thread->own);
+        STAGETIMER_STORE_(process->threads, thread);
     }
     thread->serial = ++process->threads_started;
-    thread->gate.on_at = thread->gate.off_at = 0;
-    stagetimer_thread_name_(thread->name);
+    stagetimer_identify_thread_(thread);
     return thread;
 }
 
 /* Gives the calling thread a record in the process, and sees to it that its exit is noticed. NULL without
  * memory. */
 STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_process_ *process) {
-    const bool is_ours = process == STAGETIMER_LOAD_(stagetimer_process_v2_);
+    const bool is_ours = process == STAGETIMER_LOAD_(stagetimer_process_v3_);
     if (is_ours) {
         stagetimer_this_process_();
     }
@@ -7248,7 +8686,7 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_proces
     }
     stagetimer_unlock_(&process->lock);
     if (is_ours && !STAGETIMER_THIS_GATE_ && thread) {
-        STAGETIMER_THIS_GATE_ = &thread->gate;
+        STAGETIMER_THIS_GATE_ = &thread->task->gate;
     }
     if (!thread) {
         stagetimer_raise_(process->default_pipeline, STAGETIMER_NO_MEMORY_);
@@ -7268,6 +8706,7 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_proces
 typedef struct {
     stagetimer *timer;          /* NULL if the call is to do nothing with it */
     stagetimer_thread_ *thread; /* NULL then too, and without memory */
+    stagetimer_task *task;      /* the one that the thread runs */
     int *error_number;
     int saved_errno;
 } stagetimer_caller_;
@@ -7278,7 +8717,7 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_process_(stagetimer_caller_ *cal
     stagetimer_notice_fork_(process);
     stagetimer_thread_ *thread = stagetimer_find_thread_(process);
     if (thread &&
-        STAGETIMER_RARELY_(thread->inside || __atomic_load_n(&thread->lock.holder, __ATOMIC_RELAXED) ==
+        STAGETIMER_RARELY_(thread->inside || __atomic_load_n(&thread->task->lock.holder, __ATOMIC_RELAXED) ==
                                                  STAGETIMER_HELD_BY_FAST_PATH_)) {
         return false;
     }
@@ -7286,13 +8725,14 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_process_(stagetimer_caller_ *cal
         thread && STAGETIMER_LOAD_(thread->has_key) ? thread : stagetimer_attach_thread_(process);
     if (caller->thread) {
         caller->thread->inside = true;
+        caller->task = caller->thread->task;
     }
     return true;
 }
 
 /* For a call that is given a handle. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
-    stagetimer_caller_ caller = {NULL, NULL, &errno, errno};
+    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno};
     caller.timer =
         stagetimer_is_valid_(timer) && stagetimer_enter_process_(&caller, timer->process) ? timer : NULL;
     return caller;
@@ -7300,9 +8740,9 @@ STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
 
 /* For a call that is about the calling thread, or the whole process. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_thread_(void) {
-    stagetimer_caller_ caller = {NULL, NULL, &errno, errno};
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
-    stagetimer_process_ *process = thread ? thread->process : stagetimer_this_process_();
+    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno};
+    const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
+    stagetimer_process_ *process = task ? task->process : stagetimer_this_process_();
     if (process) {
         stagetimer_enter_process_(&caller, process);
     }
@@ -7322,1682 +8762,6 @@ static inline void stagetimer_leave_(const stagetimer_caller_ *caller) {
 /* Declares a caller that leaves when its block exits. */
 #define STAGETIMER_CALLER_ __attribute__((cleanup(stagetimer_leave_))) stagetimer_caller_
 
-/* ==== src/calls/fast.h ==== */
-/* The fast path: a scope that needs no hook costs two reads of the clock, one hash lookup and its thread's
- * own lock. It allocates nothing and makes no system call. Each function here does all of its job or none of
- * it. */
-
-STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
-    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_monotonic_ns_() : stagetimer_counter_();
-}
-
-/* Opens a scope on a thread that is known to be on, if its lane has seen it before. Returns 0 if it has not.
- */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_known_node_(stagetimer_thread_ *thread,
-                                                                       const stagetimer_name_ *name,
-                                                                       unsigned flags) {
-    const uint32_t at = stagetimer_find_(&thread->lane->tree, thread->top->node, name);
-    if (STAGETIMER_RARELY_(!stagetimer_lane_at_(thread->lane, at)->is_quick)) {
-        return 0;
-    }
-    stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
-    const stagetimer_scope scope = frame->handle;
-    frame->start_ticks = stagetimer_quick_now_(flags);
-    STAGETIMER_STORE_(thread->top, frame);
-    if (!scope) {
-        __builtin_unreachable(); /* which spares the callers a test */
-    }
-    return scope;
-}
-
-/* The same for a scope that is new to its lane, as each is once in every request, if no limit or filter is
- * near. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_new_node_(stagetimer_thread_ *thread,
-                                                                const stagetimer_name_ *name,
-                                                                unsigned flags) {
-    stagetimer_lane_ *lane = thread->lane;
-    stagetimer_tree_ *tree = &lane->tree;
-    const uint32_t parent = thread->top->node;
-    if (tree->count >= STAGETIMER_MIN_(tree->capacity, (uint32_t)STAGETIMER_MAX_PATHS_ / 2) ||
-        tree->nodes[parent].depth >= STAGETIMER_MAX_DEPTH_ || lane->settings->chosen.desc.targets ||
-        name->table != &thread->process->names) {
-        return 0;
-    }
-    const uint32_t at = stagetimer_fill_node_(tree, parent, name);
-    stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
-    frame->start_ticks = stagetimer_quick_now_(flags);
-    stagetimer_start_node_(lane, at, frame->start_ticks);
-    STAGETIMER_STORE_(tree->count, at + 1);
-    STAGETIMER_STORE_(thread->top, frame);
-    return frame->handle;
-}
-
-/* Either of those, unless the scope has a hook. `flags` adds to the thread's. */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_thread_ *thread,
-                                                                    const stagetimer_name_ *name,
-                                                                    unsigned flags) {
-    if (thread->slow_kinds >> name->kind & 1) {
-        return 0;
-    }
-    const stagetimer_scope scope = stagetimer_open_known_node_(thread, name, flags | thread->scope_flags);
-    return scope ? scope : stagetimer_open_new_node_(thread, name, flags | thread->scope_flags);
-}
-
-/* Ends the top frame, whose flags are `flags` and none of the slow ones. Returns false if the slow path must.
- */
-STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thread, unsigned flags,
-                                                         uint64_t *end_ticks) {
-    stagetimer_frame_ *frame = thread->top;
-    *end_ticks = stagetimer_quick_now_(flags);
-    const uint64_t total_ticks = *end_ticks - frame->start_ticks;
-    const uint64_t self_ticks = total_ticks - frame->inner_ticks;
-    if (STAGETIMER_RARELY_((int64_t)self_ticks < 0 ||
-                           !stagetimer_try_lock_(&thread->lock, STAGETIMER_HELD_BY_FAST_PATH_))) {
-        return false;
-    }
-    stagetimer_lane_ *lane = frame->lane;
-    /* The epoch is checked under the lock: a profile that stops changes it, and then visits each thread. */
-    if (STAGETIMER_RARELY_(
-            __atomic_load_n(&thread->process->epoch, __ATOMIC_RELAXED) != thread->flags_epoch ||
-            (flags & STAGETIMER_IS_STEP_ &&
-             (lane->profile || !stagetimer_step_is_plain_(lane, frame->step))) ||
-            (flags & STAGETIMER_TRACED_ && thread->event_count >= STAGETIMER_EVENT_BUFFER_ - 1))) {
-        stagetimer_unlock_(&thread->lock);
-        return false;
-    }
-    if (flags & STAGETIMER_TRACED_) {
-        thread->events[thread->event_count++] =
-            stagetimer_pack_event_(frame->start_ticks, total_ticks, frame->node);
-    }
-    stagetimer_count_call_(stagetimer_lane_at_(lane, frame->node), total_ticks, self_ticks);
-    frame[-1].inner_ticks += total_ticks;
-    if (flags & STAGETIMER_IS_STEP_) {
-        stagetimer_describe_step_(&lane->steps.items[lane->steps.count++], frame, *end_ticks, total_ticks);
-        lane->in_step = false;
-    }
-    STAGETIMER_STORE_(thread->top, frame - 1);
-    stagetimer_unlock_(&thread->lock);
-    return true;
-}
-
-/* Where the thread remembers the name that it last found at this address. The text there may have changed
- * since. */
-STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ **stagetimer_recent_name_(stagetimer_thread_ *thread,
-                                                                           const char *text) {
-    return &thread->recent_names[(uint32_t)(uintptr_t)text * 0x9E3779B1U >> 24 &
-                                 (STAGETIMER_RECENT_NAMES_ - 1)];
-}
-
-/* A run-time name that the process has already, or NULL. The table has only repaired names, so one that is
- * found there needs no repair. */
-STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ *
-stagetimer_known_name_(stagetimer_thread_ *thread, const char *text, stagetimer_kind_ kind) {
-    const stagetimer_name_ **recent = stagetimer_recent_name_(thread, text);
-    if (STAGETIMER_RARELY_(!text || !*text)) {
-        return NULL;
-    }
-    if (STAGETIMER_RARELY_(!*recent || (*recent)->kind != kind || strcmp((*recent)->text, text) != 0)) {
-        *recent = stagetimer_intern_(&thread->process->names, text, strlen(text), kind, NULL, false);
-    }
-    return *recent;
-}
-
-/* ==== src/calls/scopes.h ==== */
-/* Opening and closing scopes, for the macros and for push and pop. Each entry tries the fast path, and falls
- * back on one slow function. */
-
-/* Where a file has a default device, its first scope must give that to the default timer. */
-#ifdef STAGETIMER_CUDA
-#define STAGETIMER_BEFORE_SLOW_SCOPE_() (void)stagetimer_default()
-#else
-#define STAGETIMER_BEFORE_SLOW_SCOPE_() (void)0
-#endif
-
-/* The calling thread, if its scopes are known to be on. */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_thread_ *stagetimer_thread_if_on_(void) {
-    stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
-    return stagetimer_known_on_(gate) ? stagetimer_thread_of_(gate) : NULL;
-}
-
-/* Names are never freed, so one is not made for shapes that the profile would leave out. */
-static inline const stagetimer_name_ *
-stagetimer_shaped_name_(stagetimer_thread_ *thread, const stagetimer_name_ *op, const char *shapes) {
-    stagetimer_pipeline_ *pipeline = thread->lane->target->pipeline;
-    if (thread->takes_new_shapes) {
-        return stagetimer_name_of_(pipeline, shapes, STAGETIMER_SHAPE_, op, false);
-    }
-    const stagetimer_name_ *known =
-        stagetimer_intern_(&thread->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, op, false);
-    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_SHAPES_, !known);
-    return known ? known : op;
-}
-
-/* Opens a scope with a literal name if there is a `site`, and otherwise with `text`. `shapes` may be NULL. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *site, const char *text,
-                                                              stagetimer_kind_ kind, const char *shapes) {
-    STAGETIMER_BEFORE_SLOW_SCOPE_();
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    stagetimer_thread_ *thread = caller.thread;
-    if (!stagetimer_is_recording_(thread)) {
-        return 0;
-    }
-    stagetimer_pipeline_ *pipeline = thread->lane->target->pipeline;
-    const stagetimer_name_ *name =
-        site ? STAGETIMER_LOAD_(site->name) : stagetimer_known_name_(thread, text, kind);
-    if (!name || name->table != &thread->process->names) {
-        name = stagetimer_name_of_(pipeline, site ? site->text : text, kind, NULL, site != NULL);
-        if (site && name != stagetimer_other_for_(thread->process, kind)) {
-            STAGETIMER_STORE_(site->name, name);
-        }
-    }
-    if (shapes && *shapes && thread->gate.wants_shapes) {
-        name = stagetimer_shaped_name_(thread, name, shapes);
-    }
-    return stagetimer_open_frame_(thread, name, 0, 0);
-}
-
-/* The macros' way is split into small functions, each for one clock, so that none pays for another's
- * registers. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_new_node_(stagetimer_site_ *site,
-                                                                     stagetimer_thread_ *thread) {
-    const stagetimer_scope scope =
-        stagetimer_open_new_node_(thread, STAGETIMER_LOAD_(site->name), thread->scope_flags);
-    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
-}
-
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_site_monotonic_(stagetimer_site_ *site,
-                                                                      stagetimer_thread_ *thread,
-                                                                      const stagetimer_name_ *name) {
-    const stagetimer_scope scope =
-        stagetimer_open_known_node_(thread, name, thread->scope_flags | STAGETIMER_NO_COUNTER_);
-    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_new_node_(site, thread) : scope;
-}
-
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site,
-                                                              stagetimer_gate_ *gate) {
-    stagetimer_thread_ *thread = stagetimer_thread_of_(gate);
-    const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
-    if (STAGETIMER_RARELY_(!name || !stagetimer_known_on_(gate) || thread->slow_kinds >> site->kind & 1)) {
-        return stagetimer_open_slowly_(site, NULL, site->kind, NULL);
-    }
-    if (STAGETIMER_RARELY_(thread->scope_flags & STAGETIMER_NO_COUNTER_)) {
-        return stagetimer_open_site_monotonic_(site, thread, name);
-    }
-    const stagetimer_scope scope = stagetimer_open_known_node_(thread, name, thread->scope_flags);
-    return STAGETIMER_RARELY_(!scope) ? stagetimer_open_site_new_node_(site, thread) : scope;
-}
-
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, stagetimer_kind_ kind,
-                                                            const char *shapes) {
-    stagetimer_thread_ *thread = stagetimer_thread_if_on_();
-    const stagetimer_name_ *name = thread ? stagetimer_known_name_(thread, text, kind) : NULL;
-    if (name && shapes && *shapes && thread->gate.wants_shapes) {
-        name = stagetimer_intern_(&thread->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, name,
-                                  false);
-    }
-    const stagetimer_scope scope = name ? stagetimer_open_quickly_(thread, name, 0) : 0;
-    return scope ? scope : stagetimer_open_slowly_(NULL, text, kind, shapes);
-}
-
-STAGETIMER_API_ stagetimer_scope stagetimer_push(const char *stage) {
-    return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
-               ? 0
-               : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL);
-}
-
-STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op, const char *shapes) {
-    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0
-                                                        : stagetimer_open_text_(op, STAGETIMER_OP_, shapes);
-}
-
-STAGETIMER_API_ bool stagetimer_wants_shapes(void) {
-    if (!stagetimer_may_want_shapes_()) {
-        return false;
-    }
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    return stagetimer_is_recording_(caller.thread) && caller.thread->gate.wants_shapes;
-}
-
-/* Twice a name's size, so that one that is too long is cut by our rules. */
-typedef struct {
-    char text[2 * STAGETIMER_NAME_SIZE_];
-} stagetimer_formatted_;
-
-/* Returns its length. */
-static inline STAGETIMER_PRINTF_(2, 0) size_t
-    stagetimer_format_name_(stagetimer_formatted_ *name, const char *format, va_list arguments) {
-    const int saved_errno = errno;
-    const int length = format ? vsnprintf(name->text, sizeof name->text, format, arguments) : -1;
-    if (length < 0) {
-        name->text[0] = '\0';
-    }
-    errno = saved_errno;
-    return (size_t)STAGETIMER_MIN_(STAGETIMER_MAX_(length, 0), (int)sizeof name->text - 1);
-}
-
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *format, ...) {
-    stagetimer_formatted_ name;
-    if (stagetimer_known_off_(STAGETIMER_THIS_GATE_)) {
-        return 0;
-    }
-    va_list arguments;
-    va_start(arguments, format);
-    const size_t length = stagetimer_format_name_(&name, format, arguments);
-    va_end(arguments);
-    stagetimer_thread_ *thread = stagetimer_thread_if_on_();
-    const stagetimer_name_ *known =
-        thread && length
-            ? stagetimer_intern_(&thread->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
-            : NULL;
-    const stagetimer_scope scope = known ? stagetimer_open_quickly_(thread, known, 0) : 0;
-    return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL);
-}
-
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format,
-                                                                ...) {
-    stagetimer_formatted_ shapes;
-    va_list arguments;
-    va_start(arguments, format);
-    stagetimer_format_name_(&shapes, format, arguments);
-    va_end(arguments);
-    return STAGETIMER_LOAD_(site->name) ? stagetimer_open_text_(site->text, STAGETIMER_OP_, shapes.text)
-                                        : stagetimer_open_slowly_(site, NULL, STAGETIMER_OP_, shapes.text);
-}
-
-/* A step inside another is timed as a stage, but is no step of the series or of a profile's window. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index) {
-    STAGETIMER_BEFORE_SLOW_SCOPE_();
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    stagetimer_thread_ *thread = caller.thread;
-    if (!stagetimer_is_recording_(thread)) {
-        return 0;
-    }
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
-    const bool is_outermost = !thread->lane->in_step;
-    if (is_outermost && STAGETIMER_LOAD_(thread->lane->profile) && engine) {
-        engine->profile.step_begins(thread, index);
-    }
-    return stagetimer_open_frame_(thread, thread->process->own.step, is_outermost ? STAGETIMER_IS_STEP_ : 0,
-                                  index);
-}
-
-STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index) {
-    stagetimer_thread_ *thread = stagetimer_thread_if_on_();
-    if (thread && !thread->lane->in_step && !STAGETIMER_LOAD_(thread->lane->profile) &&
-        stagetimer_has_room_(thread)) {
-        thread->top[1].step = index;
-        const stagetimer_scope scope =
-            stagetimer_open_quickly_(thread, thread->process->own.step, STAGETIMER_IS_STEP_);
-        if (scope) {
-            thread->lane->in_step = true;
-            return scope;
-        }
-    }
-    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0 : stagetimer_open_step_slowly_(index);
-}
-
-/* The calling thread's frame for a handle. If it has none, the scope may be another thread's. */
-static inline stagetimer_frame_ *stagetimer_own_frame_(stagetimer_thread_ *thread, stagetimer_scope scope) {
-    stagetimer_frame_ *frame = thread ? stagetimer_find_frame_(thread, scope) : NULL;
-    if (thread && !frame && thread->slot != scope % (1U << STAGETIMER_SLOT_BITS_)) {
-        stagetimer_end_from_elsewhere_(thread->process, scope);
-    }
-    return frame && !stagetimer_in_hook_(thread) ? frame : NULL;
-}
-
-/* Ends a scope and whatever is still open inside it. */
-STAGETIMER_NOINLINE_ void stagetimer_close_slowly_(stagetimer_scope scope) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    const stagetimer_frame_ *frame = stagetimer_own_frame_(caller.thread, scope);
-    if (!frame || !caller.thread) {
-        return;
-    }
-    if (frame == caller.thread->top) {
-        stagetimer_close_frame_(caller.thread);
-    } else {
-        stagetimer_unwind_(caller.thread, frame - 1);
-    }
-}
-
-/* Whether the scope is the thread's top frame, and has no flag from `slow_flags` up. */
-STAGETIMER_ALWAYS_INLINE_ bool stagetimer_is_plain_top_(const stagetimer_thread_ *thread,
-                                                        stagetimer_scope scope, unsigned slow_flags) {
-    return thread && thread->top->handle == scope && thread->top->flags < slow_flags;
-}
-
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_close_with_(stagetimer_thread_ *thread, unsigned flags) {
-    uint64_t end_ticks;
-    if (STAGETIMER_RARELY_(!stagetimer_close_quickly_(thread, flags, &end_ticks))) {
-        stagetimer_close_slowly_(thread->top->handle);
-    }
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_close_monotonic_(stagetimer_thread_ *thread) {
-    stagetimer_close_with_(thread, (thread->top->flags & STAGETIMER_TRACED_) | STAGETIMER_NO_COUNTER_);
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_close_step_(stagetimer_thread_ *thread) {
-    stagetimer_close_with_(thread, thread->top->flags | STAGETIMER_IS_STEP_);
-}
-
-STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope, stagetimer_gate_ *gate) {
-    stagetimer_thread_ *thread = stagetimer_thread_of_(gate);
-    if (!STAGETIMER_RARELY_(!stagetimer_is_plain_top_(thread, scope, STAGETIMER_NO_COUNTER_))) {
-        stagetimer_close_with_(thread, thread->top->flags & STAGETIMER_TRACED_);
-    } else if (stagetimer_is_plain_top_(thread, scope, STAGETIMER_IS_STEP_)) {
-        stagetimer_close_monotonic_(thread);
-    } else if (stagetimer_is_plain_top_(thread, scope, STAGETIMER_HOOKED_)) {
-        stagetimer_close_step_(thread);
-    } else {
-        stagetimer_close_slowly_(scope);
-    }
-}
-
-/* ==== src/core/values.h ==== */
-/* Counts, gauges, marks and measures. Each is a node of the lane's tree, under the scope that it was given
- * in. */
-
-/* Readers take a value's amount in one load, so its thread can change it without the lock. */
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_update_value_(stagetimer_lane_totals_ *totals,
-                                                        stagetimer_kind_ kind, double amount) {
-    stagetimer_store_double_(&totals->amount,
-                             stagetimer_combine_(kind, stagetimer_load_double_(&totals->amount), amount));
-}
-
-/* Whether the node is the first with its name in the lane, under any scope. */
-static inline bool stagetimer_is_first_of_name_(const stagetimer_lane_ *lane, uint32_t at) {
-    uint32_t first = STAGETIMER_FIRST_NODE_;
-    while (lane->tree.nodes[first].name != lane->tree.nodes[at].name) {
-        first++;
-    }
-    return first == at;
-}
-
-static inline void stagetimer_trace_value_(stagetimer_thread_ *thread, uint32_t at, double amount,
-                                           uint64_t now_ticks) {
-    uint64_t bits;
-    memcpy(&bits, &amount, sizeof bits);
-    stagetimer_lock_thread_(thread);
-    thread->events[thread->event_count] = stagetimer_pack_event_(now_ticks, 0, at);
-    thread->events[thread->event_count + 1] = stagetimer_pack_note_(STAGETIMER_NOTE_AMOUNT_, bits);
-    stagetimer_buffered_locked_(thread, 2);
-    stagetimer_unlock_(&thread->lock);
-}
-
-/* Gives a value under a node of the thread's lane. `now_ticks` matters for a mark, and if it is `traced`. */
-STAGETIMER_NOINLINE_ void stagetimer_give_value_(stagetimer_thread_ *thread, uint32_t parent,
-                                                 const stagetimer_name_ *name, double amount,
-                                                 uint64_t now_ticks, bool traced) {
-    stagetimer_lane_ *lane = thread->lane;
-    uint32_t at = stagetimer_find_(&lane->tree, parent, name);
-    at = at ? at : stagetimer_add_to_lane_(lane, parent, name, true);
-    if (!at) {
-        return;
-    }
-    stagetimer_lane_totals_ *totals = stagetimer_lane_at_(lane, at);
-    const bool is_new = !totals->calls;
-    if (is_new) {
-        stagetimer_lock_thread_(thread);
-        stagetimer_store_double_(&totals->amount, amount);
-        totals->mark_ticks = now_ticks;
-        totals->calls = 1;
-        stagetimer_unlock_(&thread->lock);
-    } else {
-        stagetimer_update_value_(totals, name->kind, amount);
-    }
-    if (traced &&
-        (name->kind != STAGETIMER_MARK_VALUE_ || (is_new && stagetimer_is_first_of_name_(lane, at)))) {
-        stagetimer_trace_value_(thread, at, amount, now_ticks);
-    }
-}
-
-/* The value that has this name, of whichever kind, or NULL. */
-STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_find_value_(stagetimer_process_ *process,
-                                                                const char *text) {
-    char copy[STAGETIMER_NAME_SIZE_];
-    const size_t length = stagetimer_copy_text_(copy, sizeof copy, text && *text ? text : "(unnamed)");
-    const stagetimer_name_ *name = NULL;
-    for (int kind = STAGETIMER_COUNT_VALUE_; !name && kind <= STAGETIMER_MEASURE_VALUE_; kind++) {
-        name = stagetimer_intern_(&process->names, copy, length, (stagetimer_kind_)kind, NULL, false);
-    }
-    return name;
-}
-
-/* NULL past the limit, and if the name is another kind's: outputs have one key for each name. */
-STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_value_name_(stagetimer_pipeline_ *pipeline,
-                                                                const char *text, stagetimer_kind_ kind,
-                                                                bool is_ours) {
-    static const char *const kinds[] = {"count", "gauge", "mark", "measure"};
-    const stagetimer_name_ *taken = stagetimer_find_value_(pipeline->handle.process, text);
-    if (!taken || taken->kind == kind) {
-        return stagetimer_name_of_(pipeline, text, kind, NULL, is_ours);
-    }
-    if (STAGETIMER_ADD_(pipeline->troubles.counts[STAGETIMER_MIXED_VALUE_], 1) == 1) {
-        stagetimer_log_(pipeline, STAGETIMER_WARNING,
-                        "\"%s\" is a %s, and cannot be a %s too; rename one of them", taken->text,
-                        kinds[taken->kind - STAGETIMER_COUNT_VALUE_], kinds[kind - STAGETIMER_COUNT_VALUE_]);
-    }
-    return NULL;
-}
-
-/* ==== src/calls/values.h ==== */
-/* stagetimer_count, _gauge and _mark. */
-
-STAGETIMER_NOINLINE_ void stagetimer_value_slowly_(const char *text, stagetimer_kind_ kind, double amount) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    stagetimer_thread_ *thread = caller.thread;
-    if (!stagetimer_is_recording_(thread)) {
-        return;
-    }
-    stagetimer_pipeline_ *pipeline = thread->lane->target->pipeline;
-    const stagetimer_name_ *name = stagetimer_known_name_(thread, text, kind);
-    const bool traced = thread->scope_flags & STAGETIMER_TRACED_;
-    name = name ? name : stagetimer_value_name_(pipeline, text, kind, false);
-    if (name) {
-        const uint64_t now_ticks =
-            traced || kind == STAGETIMER_MARK_VALUE_ ? stagetimer_lane_now_(thread->lane) : 0;
-        stagetimer_give_value_(thread, thread->top->node, name, amount, now_ticks, traced);
-    }
-    stagetimer_log_troubles_(pipeline);
-}
-
-/* Outside a profile, a value that its lane has had before takes no lock and reads no clock. */
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetimer_kind_ kind,
-                                                      double amount) {
-    stagetimer_thread_ *thread = stagetimer_thread_if_on_();
-    if (!stagetimer_is_finite_(amount)) {
-        return;
-    }
-    const stagetimer_name_ *name = thread && !(thread->scope_flags & STAGETIMER_TRACED_)
-                                       ? stagetimer_known_name_(thread, text, kind)
-                                       : NULL;
-    const uint32_t at = name ? stagetimer_find_(&thread->lane->tree, thread->top->node, name) : 0;
-    if (at) {
-        stagetimer_update_value_(stagetimer_lane_at_(thread->lane, at), kind, amount);
-    } else if (!stagetimer_known_off_(STAGETIMER_THIS_GATE_)) {
-        stagetimer_value_slowly_(text, kind, amount);
-    }
-}
-
-STAGETIMER_API_ void stagetimer_count(const char *name, double amount) {
-    stagetimer_take_value_(name, STAGETIMER_COUNT_VALUE_, amount);
-}
-
-STAGETIMER_API_ void stagetimer_gauge(const char *name, double level) {
-    stagetimer_take_value_(name, STAGETIMER_GAUGE_VALUE_, level);
-}
-
-STAGETIMER_API_ void stagetimer_mark(const char *name) {
-    stagetimer_take_value_(name, STAGETIMER_MARK_VALUE_, 0);
-}
-
-/* ==== src/core/batch.h ==== */
-/* Making a batch from the handles that the program passed. */
-
-/* Mostly the request's stamp tells, and is raised to the batch's. The members are searched only for a repeat,
- * or if another thread is batching the request too. */
-static inline bool stagetimer_is_member_(const stagetimer_batch_ *batch, stagetimer_request_ *request) {
-    for (uint64_t stamp = STAGETIMER_LOAD_(request->last_batch); stamp < batch->stamp;) {
-        if (STAGETIMER_REPLACE_(request->last_batch, &stamp, batch->stamp)) {
-            return false;
-        }
-    }
-    for (size_t i = 0; i < batch->member_count; i++) {
-        if (batch->members[i] == request) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* NULL members, repeats and those that are off are left out, and a batch among them stands for its own. */
-STAGETIMER_NOINLINE_ void stagetimer_add_member_(stagetimer_batch_ *batch, stagetimer *given) {
-    stagetimer_pipeline_ *pipeline = batch->accumulator.handle.pipeline;
-    const stagetimer_batch_ *inner = stagetimer_is_valid_(given) ? stagetimer_as_batch_(given) : NULL;
-    stagetimer_request_ *request = stagetimer_is_valid_(given) ? stagetimer_as_request_(given) : NULL;
-    for (size_t i = 0; inner && i < inner->member_count; i++) {
-        stagetimer_add_member_(batch, &inner->members[i]->accumulator.handle);
-    }
-    if (request && given->pipeline != pipeline) {
-        stagetimer_raise_(pipeline, STAGETIMER_MIXED_BATCH_);
-    }
-    if (!request || given->pipeline != pipeline || STAGETIMER_LOAD_(given->off)) {
-        return;
-    }
-    void *members = batch->member_count < batch->member_capacity
-                        ? batch->members
-                        : stagetimer_grow_(batch->members, &batch->member_capacity, batch->member_count,
-                                           sizeof(stagetimer_request_ *));
-    if (!members) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-        stagetimer_note_missing_(&request->accumulator, STAGETIMER_MISSING_MEMORY_);
-        return;
-    }
-    batch->members = (stagetimer_request_ **)members;
-    if (!stagetimer_is_member_(batch, request)) {
-        stagetimer_hold_(given);
-        batch->members[batch->member_count++] = request;
-    }
-}
-
-/* A batch with one reference, of the pipeline of `first`, which is the first valid handle. It is timed as
- * that one would be, and is off if it has no member. NULL without memory. */
-static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *thread, stagetimer *first,
-                                                 stagetimer *const *requests, size_t count) {
-    stagetimer_shard_ *shard = stagetimer_shard_of_(first->pipeline, thread);
-    stagetimer_settings_ *settings =
-        first->role == STAGETIMER_A_PIPELINE_ ? NULL : stagetimer_as_accumulator_(first)->settings;
-    stagetimer_accumulator_ *taken =
-        shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_BATCH_, settings) : NULL;
-    stagetimer_batch_ *batch = (stagetimer_batch_ *)(void *)taken;
-    if (!batch) {
-        return NULL;
-    }
-    batch->stamp = STAGETIMER_ADD_(first->pipeline->batches_made, 1);
-    for (size_t i = 0; i < count; i++) {
-        stagetimer_add_member_(batch, requests[i]);
-    }
-    STAGETIMER_STORE_(taken->handle.off, !batch->member_count);
-    return &taken->handle;
-}
-
-/* ==== src/core/recent.h ==== */
-/* Which request a pipeline's timer stands for when it is read: the one that the thread last used, or the one
- * that finished last. Each shard remembers its own. */
-
-/* Puts `timer` in one of a shard's two places, and returns what to release once the shard is unlocked. A
- * pipeline that has been destroyed remembers nothing, since nobody would release it. */
-static inline stagetimer *stagetimer_remember_locked_(stagetimer_shard_ *shard, stagetimer **place,
-                                                      stagetimer *timer) {
-    STAGETIMER_CHECK_(stagetimer_is_locked_(&shard->lock));
-    stagetimer *earlier = *place;
-    *place = STAGETIMER_LOAD_(shard->pipeline->handle.users) ? stagetimer_hold_(timer) : NULL;
-    return earlier;
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_remember_used_(stagetimer_shard_ *shard,
-                                                    const stagetimer_thread_ *thread, stagetimer *timer) {
-    stagetimer_lock_(&shard->lock);
-    stagetimer *earlier = stagetimer_remember_locked_(shard, &shard->last_used, timer);
-    shard->used_by = thread->serial;
-    stagetimer_unlock_(&shard->lock);
-    stagetimer_release_(earlier);
-}
-
-static inline void stagetimer_remember_finished_(stagetimer_request_ *request, uint64_t now_ticks) {
-    stagetimer_shard_ *shard = request->accumulator.shard;
-    stagetimer_lock_(&shard->lock);
-    stagetimer *earlier =
-        stagetimer_remember_locked_(shard, &shard->last_finished, &request->accumulator.handle);
-    shard->finished_ticks = now_ticks;
-    stagetimer_unlock_(&shard->lock);
-    stagetimer_release_(earlier);
-}
-
-/* These two return a reference, or NULL. */
-static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline,
-                                                const stagetimer_thread_ *thread) {
-    stagetimer_shard_ *shard = stagetimer_find_shard_(pipeline, thread);
-    stagetimer *used = NULL;
-    if (shard) {
-        stagetimer_lock_(&shard->lock);
-        used = shard->used_by == thread->serial ? stagetimer_hold_(shard->last_used) : NULL;
-        stagetimer_unlock_(&shard->lock);
-    }
-    return used;
-}
-
-STAGETIMER_COLD_ stagetimer *stagetimer_last_finished_(const stagetimer_pipeline_ *pipeline) {
-    stagetimer *latest = NULL;
-    uint64_t latest_ticks = 0;
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        stagetimer *earlier = NULL;
-        stagetimer_lock_(&shard->lock);
-        if (shard->last_finished && (!latest || shard->finished_ticks > latest_ticks)) {
-            earlier = latest;
-            latest = stagetimer_hold_(shard->last_finished);
-            latest_ticks = shard->finished_ticks;
-        }
-        stagetimer_unlock_(&shard->lock);
-        stagetimer_release_(earlier);
-    }
-    return latest;
-}
-
-/* Forgets the pipeline's ended requests and batches, or all of them. */
-STAGETIMER_COLD_ void stagetimer_forget_recent_(const stagetimer_pipeline_ *pipeline, bool all) {
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        stagetimer_lock_(&shard->lock);
-        stagetimer *used = shard->last_used;
-        const stagetimer_request_ *request = stagetimer_as_request_(used);
-        const bool has_ended =
-            used && (request ? stagetimer_is_finished_(request)
-                             : !STAGETIMER_LOAD_(stagetimer_as_accumulator_(used)->links.first));
-        used = all || has_ended ? stagetimer_remember_locked_(shard, &shard->last_used, NULL) : NULL;
-        stagetimer *finished = stagetimer_remember_locked_(shard, &shard->last_finished, NULL);
-        stagetimer_unlock_(&shard->lock);
-        stagetimer_release_(used);
-        stagetimer_release_(finished);
-    }
-}
-
-/* ==== src/core/request.h ==== */
-/* A request's life: its start, where a lane belongs in it, and its finish. */
-
-/* With one reference. It stays off if its pipeline is off now. Without memory it is NULL, and the thread is
- * left with no request to read rather than with an earlier one. */
-STAGETIMER_NOINLINE_ stagetimer_request_ *
-stagetimer_start_request_(stagetimer_thread_ *thread, stagetimer_pipeline_ *pipeline, bool is_explicit) {
-    stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, thread);
-    stagetimer_accumulator_ *taken =
-        shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_REQUEST_, NULL) : NULL;
-    if (!taken) {
-        stagetimer_forget_recent_(pipeline, false);
-        return NULL;
-    }
-    stagetimer_request_ *request = (stagetimer_request_ *)(void *)taken;
-    request->is_explicit = is_explicit;
-    request->has_own_clock = taken->settings->chosen.desc.now_ns != NULL;
-    request->number = STAGETIMER_ADD_(pipeline->started, 1);
-    request->switched_off = STAGETIMER_LOAD_(pipeline->handle.switched_off);
-    request->unattributed_visits = STAGETIMER_LOAD_(thread->process->unattributed_visits);
-    request->outcome = STAGETIMER_SUCCEEDED;
-    request->id[0] = '\0';
-    STAGETIMER_STORE_(request->recording_profile, 0);
-    if (request->labels) {
-        request->labels->count = 0;
-        STAGETIMER_STORE_(request->label_set, NULL);
-    }
-    const bool is_off = STAGETIMER_LOAD_(pipeline->handle.off);
-    STAGETIMER_STORE_(taken->handle.off, is_off);
-    STAGETIMER_STORE_(taken->handle.switched_off, is_off);
-    STAGETIMER_STORE_(request->progress, STAGETIMER_OPEN_);
-    if (!STAGETIMER_LOAD_(pipeline->concurrent) && STAGETIMER_ADD_(pipeline->open, 1) > 1) {
-        (void)STAGETIMER_EXCHANGE_(pipeline->concurrent, true);
-    }
-    shard->started_by = thread->serial;
-    stagetimer_remember_used_(shard, thread, &taken->handle);
-    return request;
-}
-
-/* Its id, or else its number. */
-static inline void stagetimer_id_locked_(const stagetimer_request_ *request, char id[STAGETIMER_NAME_SIZE_]) {
-    stagetimer_text_ text = stagetimer_buffer_text_(id, STAGETIMER_NAME_SIZE_);
-    if (request->id[0]) {
-        stagetimer_put_(&text, request->id);
-    } else {
-        stagetimer_put_fixed_(&text, request->number, 0);
-    }
-    stagetimer_terminate_(&text);
-}
-
-/* The node of the request's tree that a node of the linked lane is merged into. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_counterpart_locked_(const stagetimer_link_ *link, uint32_t at) {
-    if (at == STAGETIMER_ROOT_) {
-        return link->root_node;
-    }
-    const stagetimer_node_ *node = &link->lane->tree.nodes[at];
-    return stagetimer_child_within_(link->accumulator->handle.pipeline, &link->accumulator->tree,
-                                    stagetimer_counterpart_locked_(link, node->parent), node->name->plain,
-                                    STAGETIMER_MAX_PATHS_);
-}
-
-/* Decides where a new lane's scopes belong in one request: under the scope that the thread already has open
- * for it; or else right under its forward, if no other thread counts as its own. */
-STAGETIMER_NOINLINE_ void stagetimer_place_link_locked_(stagetimer_link_ *link) {
-    stagetimer_request_ *request = (stagetimer_request_ *)(void *)link->accumulator;
-    const stagetimer_thread_ *thread = link->lane->thread;
-    STAGETIMER_EACH_(const stagetimer_link_, outer, link->accumulator->links, in_accumulator) {
-        if (!outer->is_bound) {
-            break;
-        }
-        if (outer->lane->thread == thread && !outer->lane->ambient) {
-            const stagetimer_frame_ *frame = thread->top;
-            while (frame->lane != outer->lane) {
-                frame--;
-            }
-            link->root_node = stagetimer_counterpart_locked_(outer, frame->node);
-            link->beside = outer->beside;
-            return;
-        }
-    }
-    if (!request->own_lane && stagetimer_is_open_(request)) {
-        request->own_lane = link->lane;
-        link->root_node =
-            request->is_explicit ? (uint32_t)STAGETIMER_FORWARD_NODE_ : (uint32_t)STAGETIMER_ROOT_;
-        link->beside = false;
-    }
-}
-
-/* Has no effect once its outcome is final. */
-static inline void stagetimer_give_outcome_(stagetimer_request_ *request, stagetimer_outcome outcome) {
-    stagetimer_lock_(&request->accumulator.lock);
-    if (stagetimer_is_open_(request)) {
-        request->outcome = (unsigned)outcome <= STAGETIMER_CANCELLED ? outcome : STAGETIMER_FAILED;
-    }
-    stagetimer_unlock_(&request->accumulator.lock);
-}
-
-/* Makes its outcome final: the one that it has, or `otherwise` if that is still success. Returns whether the
- * caller is the first to do so, and so must finish it. */
-static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, stagetimer_outcome otherwise) {
-    stagetimer_lock_(&request->accumulator.lock);
-    const bool is_first = stagetimer_is_open_(request);
-    if (is_first) {
-        request->outcome = request->outcome == STAGETIMER_SUCCEEDED ? otherwise : request->outcome;
-        STAGETIMER_STORE_(request->progress, STAGETIMER_FINISHING_);
-    }
-    stagetimer_unlock_(&request->accumulator.lock);
-    return is_first;
-}
-
-/* Takes from a lane that outlives the request what has ended so far. What ends later is no part of its total.
- * Pending scopes up to `last_ticket` ended in time, so their device time is missing. */
-STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t last_ticket) {
-    stagetimer_merge_early_locked_(link);
-    /* By the copy, not the lane: another thread may have counted such a scope since, too late for the total.
-     */
-    const bool is_owed = link->merged.first_owed <= last_ticket;
-    if (is_owed) {
-        stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
-    }
-    if (link->is_bound || !is_owed) {
-        link->root_node = STAGETIMER_BESIDE_NODE_;
-        link->beside = true;
-    }
-}
-
-/* Whether its pipeline or it was switched off, or a stage had no device call. */
-static inline void stagetimer_find_missing_locked_(stagetimer_request_ *request) {
-    stagetimer_accumulator_ *accumulator = &request->accumulator;
-    const stagetimer_tree_ *tree = &accumulator->tree;
-    if (STAGETIMER_LOAD_(accumulator->handle.switched_off) ||
-        STAGETIMER_LOAD_(accumulator->handle.pipeline->handle.switched_off) != request->switched_off) {
-        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_SWITCHED_OFF_);
-    }
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
-        if (stagetimer_totals_at_(tree, at)->flags & (STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED) &&
-            tree->nodes[at].name->kind == STAGETIMER_STAGE_) {
-            stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
-        }
-    }
-}
-
-/* An explicit request has no forward scope, so its own clock gives that stage. What its stages cover has been
- * taken off the self time already. */
-static inline void stagetimer_time_explicit_locked_(stagetimer_request_ *request, uint64_t ns) {
-    stagetimer_totals_ *forward = stagetimer_totals_at_(&request->accumulator.tree, STAGETIMER_FORWARD_NODE_);
-    const uint64_t covered_ns = (uint64_t)-forward->self_ns;
-    /* Its stages were converted at slightly other rates, and must not add up to more than it for that. */
-    ns = covered_ns > ns && covered_ns - ns <= ns / 256 + 16 ? covered_ns : ns;
-    forward->calls = forward->order = 1;
-    forward->total_ns = forward->min_ns = forward->max_ns = ns;
-    forward->self_ns += (int64_t)ns;
-}
-
-/* `ticks` is an explicit request's length. Returns its whole latency. */
-static inline uint64_t stagetimer_seal_(stagetimer_request_ *request, const stagetimer_engine_ *engine,
-                                        uint64_t last_ticket, uint64_t ticks) {
-    stagetimer_accumulator_ *accumulator = &request->accumulator;
-    const bool on = !STAGETIMER_LOAD_(accumulator->handle.off);
-    stagetimer_lock_(&accumulator->lock);
-    STAGETIMER_EACH_(stagetimer_link_, link, accumulator->links, in_accumulator) {
-        stagetimer_cut_link_locked_(link, last_ticket);
-    }
-    stagetimer_trim_steps_locked_(accumulator, STAGETIMER_MAX_STEPS_);
-    stagetimer_find_missing_locked_(request);
-    if (request->is_explicit) {
-        stagetimer_remove_(&accumulator->spans, &request->span.in_target);
-    }
-    if (request->is_explicit && on) {
-        stagetimer_time_explicit_locked_(request,
-                                         stagetimer_to_ns_(ticks, stagetimer_rate_(accumulator->settings)));
-    }
-    if (request->is_explicit && on && engine) {
-        engine->profile.add_span_locked(&request->span, STAGETIMER_LOAD_(request->span.start_ticks) + ticks);
-    }
-    stagetimer_totals_ *forward = stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
-    const uint64_t ns = forward->reported_ns = forward->total_ns;
-    STAGETIMER_STORE_(request->progress, STAGETIMER_FINISHED_);
-    if (on && engine) {
-        engine->report.summarize_locked(request);
-    }
-    stagetimer_unlock_(&accumulator->lock);
-    return ns;
-}
-
-STAGETIMER_COLD_ void stagetimer_check_targets_(stagetimer_settings_ *settings) {
-    const char *targets = settings->chosen.desc.targets;
-    const unsigned char *matched = settings->matched;
-    if (STAGETIMER_LOAD_(settings->found.targets_checked) ||
-        STAGETIMER_EXCHANGE_(settings->found.targets_checked, true)) {
-        return;
-    }
-    stagetimer_is_targeted_(settings, "forward");
-    for (stagetimer_word_ target; (target = stagetimer_next_item_(&targets)).length; matched++) {
-        if (!STAGETIMER_LOAD_(*matched)) {
-            stagetimer_log_(
-                settings->pipeline, STAGETIMER_WARNING,
-                "the target \"%.*s\" matched no stage of the first request; check its spelling, and "
-                "that the call is wrapped",
-                (int)target.length, target.at);
-        }
-    }
-}
-
-/* For the caller that stagetimer_begin_finish_ chose. */
-STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request,
-                                                     stagetimer_thread_ *thread) {
-    stagetimer_accumulator_ *accumulator = &request->accumulator;
-    stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
-    stagetimer_process_ *process = accumulator->handle.process;
-    stagetimer_settings_ *settings = accumulator->settings;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(process);
-    const uint64_t last_ticket =
-        engine && STAGETIMER_LOAD_(pipeline->queue) ? engine->device.collect(accumulator, true) : 0;
-    const uint64_t ticks = request->is_explicit
-                               ? stagetimer_ticks_since_(settings, STAGETIMER_LOAD_(accumulator->start_ticks))
-                               : 0;
-    const uint64_t ns = stagetimer_seal_(request, engine, last_ticket, ticks);
-    if (!STAGETIMER_LOAD_(pipeline->concurrent)) {
-        STAGETIMER_SUBTRACT_(pipeline->open, 1);
-    }
-    if (!STAGETIMER_LOAD_(accumulator->handle.off)) {
-        const uint64_t now_ticks = stagetimer_ticks_(&process->clock);
-        stagetimer_remember_finished_(request,
-                                      thread ? stagetimer_next_order_(thread, now_ticks) : now_ticks);
-        if (request->is_explicit && settings->chosen.desc.log_stages) {
-            stagetimer_log_took_(settings, process->own.forward, ns);
-        }
-        if (settings->chosen.desc.targets) {
-            stagetimer_check_targets_(settings);
-        }
-        if (request->unattributed_visits != STAGETIMER_LOAD_(process->unattributed_visits) &&
-            !(STAGETIMER_LOAD_(pipeline->troubles.raised) >> STAGETIMER_UNBOUND_THREAD_ & 1)) {
-            stagetimer_raise_(pipeline, STAGETIMER_UNBOUND_THREAD_);
-        }
-        if (engine) {
-            engine->report.request_ended(request);
-        }
-    }
-    if (engine) {
-        engine->profile.request_ended(request);
-    }
-    stagetimer_log_troubles_(pipeline);
-}
-
-/* ==== src/calls/bindings.h ==== */
-/* FORWARD, USE and USE_BATCH, as macros and as pushes; and pop, which ends any kind of frame. */
-
-static inline stagetimer_caller_ stagetimer_enter_for_(stagetimer *timer) {
-    return stagetimer_is_valid_(timer) ? stagetimer_enter_(timer) : stagetimer_enter_thread_();
-}
-
-/* Whether the caller may push a binding. If another's variable is where this one's is going, its block was
- * left by a longjmp, and no outer scope may ever come to end it. */
-static inline bool stagetimer_may_bind_(const stagetimer_caller_ *caller, const void *variable) {
-    stagetimer_thread_ *thread = caller->thread;
-    if (!thread || stagetimer_in_hook_(thread)) {
-        return false;
-    }
-    if (STAGETIMER_LOAD_(thread->has_lost_scope)) {
-        stagetimer_drop_lost_scopes_(thread);
-    }
-    for (const stagetimer_frame_ *frame = thread->top; variable && frame > thread->frames; frame--) {
-        if (frame->flags & STAGETIMER_BINDING_ && frame->binding.variable == variable) {
-            stagetimer_unwind_(thread, frame - 1);
-        }
-    }
-    if (!stagetimer_has_room_(thread)) {
-        stagetimer_raise_(caller->timer ? caller->timer->pipeline : thread->process->default_pipeline,
-                          STAGETIMER_TOO_DEEP_);
-    }
-    return stagetimer_has_room_(thread);
-}
-
-static inline void stagetimer_pop_binding_(stagetimer_thread_ *thread, int forwards) {
-    const stagetimer_binding_ *binding = &thread->top->binding;
-    stagetimer_publish_work_(thread, binding->outer_forward, binding->outer_serving, -forwards);
-    thread->bindings--;
-    stagetimer_unbind_(thread);
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_close_use_(stagetimer_thread_ *thread, stagetimer_outcome outcome) {
-    (void)outcome;
-    stagetimer_pop_binding_(thread, 0);
-}
-
-/* The frame holds a reference to the thread's `forward`. */
-STAGETIMER_NOINLINE_ void stagetimer_close_forward_(stagetimer_thread_ *thread, stagetimer_outcome outcome) {
-    stagetimer *forward = thread->forward;
-    stagetimer_request_ *started =
-        thread->top->flags & STAGETIMER_IS_REQUEST_ ? stagetimer_as_request_(forward) : NULL;
-    const bool finishes = started && stagetimer_begin_finish_(started, outcome);
-    stagetimer_pop_binding_(thread, 1);
-    if (finishes) {
-        stagetimer_finish_request_(started, thread);
-    }
-    stagetimer_release_(forward);
-}
-
-/* Fills a binding to `target`, which may be NULL, for stagetimer_push_binding_. */
-static inline stagetimer_frame_ *stagetimer_fill_explicit_binding_(stagetimer_thread_ *thread,
-                                                                   stagetimer *target, const void *variable) {
-    stagetimer_frame_ *frame = stagetimer_bind_(thread, target, false, stagetimer_place_link_locked_);
-    frame->binding.variable = variable;
-    frame->binding.outer_forward = thread->forward;
-    frame->binding.outer_serving = thread->serving;
-    frame->binding.outer_gate = STAGETIMER_THIS_GATE_;
-    return frame;
-}
-
-/* A FORWARD of NULL works for something that is off. That is published as a pipeline, which no request can be
- * taken for. */
-static inline void stagetimer_push_binding_(stagetimer_thread_ *thread, stagetimer_frame_ *frame,
-                                            stagetimer *forward, int forwards) {
-    stagetimer *target = frame->lane ? frame->lane->target : NULL;
-    const bool is_work = target && target->role != STAGETIMER_THE_UNATTRIBUTED_;
-    stagetimer *serving = is_work ? target : thread->serving;
-    if (!serving && forwards) {
-        serving = &thread->process->default_pipeline->handle;
-    }
-    STAGETIMER_THIS_GATE_ = &thread->gate;
-    stagetimer_set_top_(thread, frame);
-    thread->bindings++;
-    stagetimer_publish_work_(thread, forward, serving, forwards);
-}
-
-/* A request that leads a batch must still be the one that its thread reads. */
-static inline void stagetimer_remember_joined_(const stagetimer_thread_ *thread, stagetimer *target) {
-    if (target && (target->role == STAGETIMER_A_REQUEST_ ||
-                   (target->role == STAGETIMER_A_BATCH_ && thread->bindings == 1))) {
-        stagetimer_shard_ *shard = stagetimer_shard_of_(target->pipeline, thread);
-        if (shard) {
-            stagetimer_remember_used_(shard, thread, target);
-        }
-    }
-}
-
-/* Opens the stage "forward". A new request's clock starts with it. */
-static inline void stagetimer_open_forward_stage_(stagetimer_thread_ *thread, stagetimer_request_ *started) {
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
-    const stagetimer_name_ *name = thread->process->own.forward;
-    stagetimer_accumulator_ *accumulator = started ? &started->accumulator : NULL;
-    if (started && engine && stagetimer_is_on_(&accumulator->handle)) {
-        engine->profile.request_began(started);
-    }
-    if (!stagetimer_refresh_(thread)) {
-        return;
-    }
-    const unsigned flags = started ? (unsigned)STAGETIMER_IS_REQUEST_ : 0U;
-    if (!stagetimer_open_quickly_(thread, name, flags)) {
-        if (started) { /* so that it has an age if it hangs in its first sync */
-            STAGETIMER_STORE_(accumulator->start_ticks, stagetimer_lane_now_(thread->lane));
-        }
-        if (!stagetimer_open_frame_(thread, name, flags, 0)) {
-            return;
-        }
-    }
-    if (started) {
-        STAGETIMER_STORE_(accumulator->start_ticks, thread->top->start_ticks);
-    }
-}
-
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *timer, void *variable,
-                                                                 int exceptions) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_for_(timer);
-    stagetimer_thread_ *thread = caller.thread;
-    if (!stagetimer_may_bind_(&caller, variable)) {
-        return 0;
-    }
-    timer = caller.timer;
-    stagetimer *joined = timer && timer->role == STAGETIMER_A_PIPELINE_
-                             ? stagetimer_enclosing_(thread, timer->pipeline)
-                             : timer;
-    stagetimer_request_ *started =
-        timer && !joined ? stagetimer_start_request_(thread, timer->pipeline, false) : NULL;
-    stagetimer *target = started ? &started->accumulator.handle : stagetimer_hold_(joined);
-    stagetimer_frame_ *frame = stagetimer_fill_explicit_binding_(thread, target, variable);
-    frame->flags |= started ? (unsigned)STAGETIMER_IS_REQUEST_ : 0U;
-    frame->binding.close = stagetimer_close_forward_;
-    frame->binding.exceptions = exceptions;
-    stagetimer_push_binding_(thread, frame, target, 1);
-    stagetimer_remember_joined_(thread, joined);
-    stagetimer_open_forward_stage_(thread, started);
-    return frame->handle;
-}
-
-/* With `as_batch`, binds to a new batch of `count` requests; otherwise to the one handle in `requests`. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_use_(stagetimer *const *requests, size_t count,
-                                                      bool as_batch, const void *variable) {
-    stagetimer *first = NULL;
-    for (size_t i = 0; requests && i < count && !first; i++) {
-        first = stagetimer_is_valid_(requests[i]) ? requests[i] : NULL;
-    }
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_for_(first);
-    stagetimer_thread_ *thread = caller.thread;
-    if (!stagetimer_may_bind_(&caller, variable)) {
-        return 0;
-    }
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(thread->process);
-    stagetimer *target = !first     ? NULL
-                         : as_batch ? stagetimer_make_batch_(thread, first, requests, count)
-                                    : stagetimer_charged_for_(thread, first);
-    stagetimer_frame_ *frame = stagetimer_fill_explicit_binding_(thread, target, variable);
-    frame->binding.close = stagetimer_close_use_;
-    stagetimer_push_binding_(thread, frame, thread->forward, 0);
-    stagetimer_remember_joined_(thread, target);
-    if (as_batch && engine && stagetimer_is_on_(target)) {
-        engine->report.batch_began(stagetimer_as_batch_(target));
-    }
-    stagetimer_release_(target);
-    stagetimer_refresh_(thread);
-    return frame->handle;
-}
-
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_use_(stagetimer *request, void *variable) {
-    return stagetimer_use_(&request, 1, false, variable);
-}
-
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_batch_(stagetimer *const *requests, size_t count,
-                                                               void *variable) {
-    return stagetimer_use_(requests, count, true, variable);
-}
-
-STAGETIMER_API_ stagetimer_scope stagetimer_push_forward(stagetimer *timer) {
-    return stagetimer_open_forward_(timer, NULL, INT32_MAX);
-}
-
-STAGETIMER_API_ stagetimer_scope stagetimer_push_use(stagetimer *const *requests, size_t count) {
-    return stagetimer_use_(requests, count, count != 1, NULL);
-}
-
-/* An exception is leaving the block. A forward that joined another leaves the verdict to that one, which may
- * yet catch it. */
-STAGETIMER_COLD_ void stagetimer_fail_binding_(const stagetimer_frame_ *frame) {
-    stagetimer *target = frame->lane ? frame->lane->target : NULL;
-    for (size_t i = 0; target && i <= stagetimer_member_count_(target); i++) {
-        stagetimer_request_ *request = stagetimer_as_request_(&stagetimer_charged_at_(target, i)->handle);
-        if (request && (i || request->is_explicit || frame->flags & STAGETIMER_IS_REQUEST_)) {
-            stagetimer_give_outcome_(request, STAGETIMER_FAILED);
-        }
-    }
-}
-
-/* Ends a frame of any kind, and what is open inside it. `exceptions` is how many are in flight now. Returns
- * the nanoseconds of a scope or a forward if `timed`, and otherwise 0. */
-STAGETIMER_NOINLINE_ uint64_t stagetimer_close_any_(stagetimer_scope scope, int exceptions, bool timed) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    stagetimer_thread_ *thread = caller.thread;
-    const stagetimer_frame_ *frame = stagetimer_own_frame_(thread, scope);
-    if (!frame) {
-        return 0;
-    }
-    const bool is_binding = frame->flags & STAGETIMER_BINDING_;
-    const stagetimer_frame_ *stage = is_binding ? frame + 1 : frame;
-    const bool has_stage =
-        !is_binding || (frame->binding.close != stagetimer_close_use_ && stage <= thread->top &&
-                        stage->name == thread->process->own.forward && !(stage->flags & STAGETIMER_BINDING_));
-    uint64_t ns = 0;
-    if (is_binding && exceptions > frame->binding.exceptions) {
-        stagetimer_fail_binding_(frame);
-    }
-    stagetimer_unwind_(thread, has_stage ? stage : frame);
-    if (has_stage) {
-        const uint64_t ticks = stagetimer_close_frame_(thread);
-        ns = timed ? stagetimer_to_ns_(ticks, stagetimer_rate_(stage->lane->settings)) : 0;
-    }
-    if (is_binding) {
-        stagetimer_gate_ *outer_gate = frame->binding.outer_gate;
-        stagetimer_close_top_(thread, STAGETIMER_SUCCEEDED);
-        STAGETIMER_THIS_GATE_ = outer_gate || thread->process != STAGETIMER_LOAD_(stagetimer_process_v2_)
-                                    ? outer_gate
-                                    : &thread->gate;
-    }
-    return ns;
-}
-
-STAGETIMER_FOR_MACROS_ void stagetimer_close_binding_(stagetimer_scope scope, int exceptions) {
-    if (scope) {
-        stagetimer_close_any_(scope, exceptions, false);
-    }
-}
-
-STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
-    stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
-    uint64_t end_ticks;
-    if (!scope) {
-        return 0;
-    }
-    if (stagetimer_is_plain_top_(thread, scope, STAGETIMER_HOOKED_) && !stagetimer_in_hook_(thread) &&
-        stagetimer_close_quickly_(thread, thread->top->flags, &end_ticks)) {
-        return stagetimer_to_ns_(end_ticks - thread->top[1].start_ticks,
-                                 stagetimer_rate_at_(thread->process, end_ticks));
-    }
-    return stagetimer_close_any_(scope, 0, true);
-}
-
-STAGETIMER_API_ stagetimer *stagetimer_current(void) {
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
-    return thread && thread->bindings && thread->lane ? thread->lane->target : NULL;
-}
-
-/* ==== src/core/labels.h ==== */
-/* A request's labels. Outside the request they travel as one name, a label set, whose text is each key and
- * each value followed by NUL. */
-
-enum { STAGETIMER_LABEL_SETS_MADE_ = 4096 };
-
-/* Why a key cannot be used, or NULL. */
-static inline const char *stagetimer_key_fault_(const char *key) {
-    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
-    static const char *const ours[] = {"pipeline", "stage", "outcome", "reason", "name", "le", "quantile"};
-    if (!key || !*key || key[strspn(key, letters)] || (*key >= '0' && *key <= '9') ||
-        !strncmp(key, "__", 2) || strlen(key) >= STAGETIMER_LABEL_SIZE_) {
-        return "a key is up to 63 letters, digits and underscores, and starts with neither a digit nor __";
-    }
-    for (size_t i = 0; i < STAGETIMER_COUNT_(ours); i++) {
-        if (!strcmp(key, ours[i])) {
-            return "the metrics use that key themselves";
-        }
-    }
-    return NULL;
-}
-
-/* Sets a label, or for an empty value removes it. Returns false if there is no room. */
-static inline bool stagetimer_change_label_(stagetimer_labels_ *labels, const char *key, const char *value) {
-    size_t at = 0;
-    while (at < labels->count && strcmp(labels->items[at].key, key) < 0) {
-        at++;
-    }
-    if (at < labels->count && !strcmp(labels->items[at].key, key)) {
-        labels->count--;
-        memmove(&labels->items[at], &labels->items[at + 1], (labels->count - at) * sizeof *labels->items);
-    }
-    if (!*value || labels->count == STAGETIMER_MAX_LABELS_) {
-        return !*value;
-    }
-    memmove(&labels->items[at + 1], &labels->items[at], (labels->count - at) * sizeof *labels->items);
-    labels->count++;
-    stagetimer_copy_text_(labels->items[at].key, STAGETIMER_LABEL_SIZE_, key);
-    stagetimer_copy_text_(labels->items[at].value, STAGETIMER_LABEL_SIZE_, value);
-    return true;
-}
-
-/* The labels as one name; with `as_other`, with (other) for each value. NULL for no labels, without memory,
- * and for a new set past a limit. Names are never freed, so one pipeline may make only a part of the
- * process's, and sets of (other) get the same again. */
-STAGETIMER_COLD_ const stagetimer_name_ *
-stagetimer_label_set_(stagetimer_pipeline_ *pipeline, const stagetimer_labels_ *labels, bool as_other) {
-    stagetimer_names_ *names = &pipeline->handle.process->names;
-    char bytes[sizeof labels->items + 1];
-    stagetimer_text_ text = stagetimer_buffer_text_(bytes, sizeof bytes);
-    for (size_t i = 0; i < labels->count; i++) {
-        const char *value = as_other ? "(other)" : labels->items[i].value;
-        stagetimer_put_bytes_(&text, labels->items[i].key, strlen(labels->items[i].key) + 1);
-        stagetimer_put_bytes_(&text, value, strlen(value) + 1);
-    }
-    const stagetimer_name_ *set =
-        stagetimer_intern_(names, bytes, text.used, STAGETIMER_LABELS_, NULL, false);
-    if (set || !text.used) {
-        return set;
-    }
-    if (STAGETIMER_LOAD_(pipeline->label_sets_made) >= (size_t)STAGETIMER_LABEL_SETS_MADE_ << as_other ||
-        STAGETIMER_LOAD_(names->counts[STAGETIMER_LABELS_]) >= (size_t)STAGETIMER_MAX_NAMES_ << as_other) {
-        stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
-        return NULL;
-    }
-    STAGETIMER_ADD_(pipeline->label_sets_made, 1);
-    return stagetimer_intern_(names, bytes, text.used, STAGETIMER_LABELS_, NULL, true);
-}
-
-static inline const char *stagetimer_label_value_(const char *key) {
-    return key + strlen(key) + 1;
-}
-
-/* A set's keys, one by one. NULL starts and ends, and the set may be NULL. */
-static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
-    if (!set || !key) {
-        return set ? set->text : NULL;
-    }
-    const char *value = stagetimer_label_value_(key);
-    const char *next = value + strlen(value) + 1;
-    return next < set->text + set->length ? next : NULL;
-}
-
-/* {"resolution":"1024"} */
-STAGETIMER_COLD_ void stagetimer_put_labels_json_(stagetimer_text_ *out, const stagetimer_name_ *set) {
-    stagetimer_put_(out, "{");
-    for (const char *key = NULL; (key = stagetimer_next_label_(set, key)) != NULL;) {
-        stagetimer_putf_(out, "%s\"%s\":\"%s<json>\"", key == set->text ? "" : ",", key,
-                         stagetimer_label_value_(key));
-    }
-    stagetimer_put_(out, "}");
-}
-
-/* For people: ", resolution=1024". */
-STAGETIMER_COLD_ void stagetimer_put_labels_text_(stagetimer_text_ *out, const stagetimer_name_ *set) {
-    for (const char *key = NULL; (key = stagetimer_next_label_(set, key)) != NULL;) {
-        stagetimer_putf_(out, ", %s=%s<text>", key, stagetimer_label_value_(key));
-    }
-}
-
-/* Whether the set is one of those that the pipeline's summary tells apart. It becomes one if there is room.
- * Sets of (other) have some more room of their own. */
-static inline bool stagetimer_admit_label_set_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *set,
-                                               bool is_other) {
-    const size_t room =
-        is_other ? STAGETIMER_COUNT_(pipeline->label_sets) : (size_t)STAGETIMER_MAX_LABEL_SETS_;
-    for (size_t i = 0; set && i < room; i++) {
-        const stagetimer_name_ *admitted = STAGETIMER_LOAD_(pipeline->label_sets[i]);
-        if ((!admitted && STAGETIMER_REPLACE_(pipeline->label_sets[i], &admitted, set)) || admitted == set) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static inline void stagetimer_forget_label_sets_(stagetimer_pipeline_ *pipeline) {
-    for (size_t i = 0; i < STAGETIMER_COUNT_(pipeline->label_sets); i++) {
-        STAGETIMER_STORE_(pipeline->label_sets[i], NULL);
-    }
-}
-
-/* ==== src/calls/requests.h ==== */
-/* The program's calls on requests, and its references to handles. */
-
-/* The requests that a call on a handle is about, one by one: itself, or a batch's members. NULL after the
- * last. */
-static inline stagetimer_request_ *stagetimer_request_number_(const stagetimer *timer, size_t i) {
-    const stagetimer_batch_ *batch = stagetimer_as_batch_(timer);
-    return batch ? (i < batch->member_count ? batch->members[i] : NULL)
-           : i   ? NULL
-                 : stagetimer_as_request_(timer);
-}
-
-static inline void stagetimer_give_id_(stagetimer_request_ *request, const char *id) {
-    stagetimer_lock_(&request->accumulator.lock);
-    stagetimer_copy_text_(request->id, sizeof request->id, id ? id : "");
-    stagetimer_unlock_(&request->accumulator.lock);
-}
-
-STAGETIMER_API_ void stagetimer_set_id(stagetimer *request, const char *id) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
-    if (stagetimer_as_request_(caller.timer)) {
-        stagetimer_give_id_(stagetimer_as_request_(request), id);
-    }
-}
-
-STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outcome outcome) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
-    stagetimer_request_ *each;
-    for (size_t i = 0; (each = stagetimer_request_number_(caller.timer, i)) != NULL; i++) {
-        stagetimer_give_outcome_(each, outcome);
-    }
-}
-
-static inline void stagetimer_give_label_(stagetimer_request_ *request, const char *key, const char *value) {
-    stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
-    stagetimer_lock_(&request->accumulator.lock);
-    if (!request->labels) {
-        STAGETIMER_STORE_(request->labels, (stagetimer_labels_ *)calloc(1, sizeof *request->labels));
-    }
-    if (!request->labels) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-    } else if (stagetimer_is_open_(request) && !stagetimer_change_label_(request->labels, key, value)) {
-        stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
-    } else if (stagetimer_is_open_(request)) {
-        const stagetimer_name_ *set = stagetimer_label_set_(pipeline, request->labels, false);
-        STAGETIMER_STORE_(request->label_set, set || !request->labels->count
-                                                  ? set
-                                                  : stagetimer_label_set_(pipeline, request->labels, true));
-    }
-    stagetimer_unlock_(&request->accumulator.lock);
-}
-
-STAGETIMER_API_ void stagetimer_set_label(stagetimer *request, const char *key, const char *value) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
-    const char *flaw = caller.timer ? stagetimer_key_fault_(key) : NULL;
-    stagetimer_request_ *each;
-    if (flaw && !STAGETIMER_EXCHANGE_(request->pipeline->warned_of_key, true)) {
-        stagetimer_log_(request->pipeline, STAGETIMER_WARNING, "ignoring the label \"%.200s\": %s",
-                        key ? key : "", flaw);
-    }
-    for (size_t i = 0; !flaw && (each = stagetimer_request_number_(caller.timer, i)) != NULL; i++) {
-        stagetimer_give_label_(each, key, value ? value : "");
-    }
-}
-
-STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char *id) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_(pipeline);
-    stagetimer_request_ *request =
-        caller.timer ? stagetimer_start_request_(caller.thread, pipeline->pipeline, true) : NULL;
-    if (!request) {
-        return NULL;
-    }
-    stagetimer_accumulator_ *accumulator = &request->accumulator;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(pipeline->process);
-    STAGETIMER_STORE_(accumulator->handle.users, 1);
-    stagetimer_change_ambient_epoch_(pipeline->process);
-    if (id) {
-        stagetimer_give_id_(request, id);
-    }
-    if (engine && stagetimer_is_on_(&accumulator->handle)) {
-        engine->profile.request_began(request);
-    }
-    const uint64_t now_ticks = stagetimer_now_(accumulator->settings, 0);
-    stagetimer_lock_(&accumulator->lock);
-    request->span.target = &accumulator->handle;
-    request->span.settings = accumulator->settings;
-    request->span.name = pipeline->process->own.forward;
-    request->span.profile = 0;
-    STAGETIMER_STORE_(request->span.start_ticks, now_ticks);
-    STAGETIMER_STORE_(accumulator->start_ticks, now_ticks);
-    stagetimer_append_(&accumulator->spans, &request->span.in_target);
-    stagetimer_unlock_(&accumulator->lock);
-    return &accumulator->handle;
-}
-
-STAGETIMER_API_ void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome) {
-    STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
-    stagetimer_request_ *finished = stagetimer_as_request_(caller.timer);
-    if (!finished) {
-        return;
-    }
-    stagetimer_give_outcome_(finished, outcome);
-    if (finished->is_explicit && stagetimer_begin_finish_(finished, STAGETIMER_SUCCEEDED)) {
-        stagetimer_hold_(request); /* a hook, or another thread, may destroy it meanwhile */
-        stagetimer_finish_request_(finished, caller.thread);
-        stagetimer_release_(request);
-        caller.timer = NULL;
-    }
-}
-
-/* The default timer and the unattributed time last as long as the process. */
-static inline bool stagetimer_is_counted_(const stagetimer *timer) {
-    return stagetimer_is_valid_(timer) && timer != &timer->process->default_pipeline->handle &&
-           timer->role != STAGETIMER_THE_UNATTRIBUTED_;
-}
-
-STAGETIMER_API_ stagetimer *stagetimer_retain(stagetimer *timer) {
-    if (stagetimer_is_counted_(timer)) {
-        STAGETIMER_ADD_(stagetimer_hold_(timer)->users, 1);
-    }
-    return timer;
-}
-
-static inline void stagetimer_destroy_pipeline_(stagetimer_pipeline_ *pipeline) {
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(pipeline->handle.process);
-    if (engine) {
-        engine->lifetime.destroyed(pipeline);
-    }
-    stagetimer_log_troubles_(pipeline);
-    stagetimer_end_hooks_(pipeline);
-    stagetimer_forget_recent_(pipeline, true);
-}
-
-STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
-    STAGETIMER_CALLER_ caller = stagetimer_enter_(stagetimer_is_counted_(timer) ? timer : NULL);
-    stagetimer_request_ *request = stagetimer_as_request_(caller.timer);
-    if (!caller.timer) {
-        return;
-    }
-    STAGETIMER_CHECK_(STAGETIMER_LOAD_(timer->users) > 0);
-    const bool is_last = !STAGETIMER_SUBTRACT_(timer->users, 1);
-    if (is_last && request && request->is_explicit &&
-        stagetimer_begin_finish_(request, STAGETIMER_CANCELLED)) {
-        stagetimer_finish_request_(request, caller.thread);
-    } else if (is_last && timer->role == STAGETIMER_A_PIPELINE_) {
-        stagetimer_destroy_pipeline_(timer->pipeline);
-    }
-    caller.timer = NULL;
-    stagetimer_release_(timer);
-}
-
-STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
-    if (stagetimer_is_valid_(timer)) {
-        stagetimer_switch_handle_(timer, enabled);
-    }
-}
-
-STAGETIMER_API_ stagetimer *stagetimer_latest(stagetimer *pipeline) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_(pipeline);
-    stagetimer *latest = caller.timer ? stagetimer_last_finished_(pipeline->pipeline) : NULL;
-    if (latest) {
-        STAGETIMER_ADD_(latest->users, 1);
-    }
-    return latest;
-}
-
-STAGETIMER_API_ stagetimer *stagetimer_unattributed(void) {
-    const stagetimer_process_ *process = stagetimer_this_process_();
-    return process ? &process->unattributed->handle : NULL;
-}
-
-STAGETIMER_API_ const char *stagetimer_strerror(stagetimer_status status) {
-    static const char *const texts[] = {"no error",
-                                        "invalid argument",
-                                        "out of memory",
-                                        "a file could not be written",
-                                        "a profile is already running",
-                                        "the capture failed",
-                                        "there is no profile to use"};
-    return (size_t)status < STAGETIMER_COUNT_(texts) ? texts[status] : "unknown status";
-}
-
-/* ==== src/calls/spans.h ==== */
-/* Stages that are not scopes: spans, which may end on another thread, and times measured elsewhere.
- *
- * A span takes a share of an explicit request only if nothing else that takes one overlapped it. To tell, the
- * time that shares cover is read at both of its ends. */
-
-/* Adds what a bound lane's outermost scopes cover. Returns whether one of its scopes is open. */
-static inline bool stagetimer_add_covered_locked_(const stagetimer_lane_ *lane, uint64_t *ticks) {
-    const stagetimer_thread_ *thread = lane->thread;
-    bool any_open = false;
-    *ticks += lane->outermost_ticks;
-    for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(thread->top); frame > thread->frames; frame--) {
-        if (frame->lane == lane) {
-            any_open = any_open || !(frame->flags & STAGETIMER_BINDING_);
-            *ticks += frame->node == STAGETIMER_ROOT_ ? frame->inner_ticks : 0;
-        }
-    }
-    return any_open;
-}
-
-/* The ticks that the accumulator's shares cover so far. STAGETIMER_NOT_YET_ if some are still on the device,
- * or, with `or_open`, on the host. */
-STAGETIMER_NOINLINE_ uint64_t stagetimer_covered_locked_(const stagetimer_accumulator_ *accumulator,
-                                                         bool or_open) {
-    uint64_t ticks = accumulator->accounted_ticks;
-    bool is_known = true;
-    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
-        if (!link->is_bound || !is_known) {
-            return STAGETIMER_NOT_YET_;
-        }
-        stagetimer_lock_thread_(link->lane->thread);
-        const bool any_open =
-            link->root_node == STAGETIMER_FORWARD_NODE_ && stagetimer_add_covered_locked_(link->lane, &ticks);
-        is_known = !link->lane->pending.first && !(any_open && or_open);
-        stagetimer_unlock_(&link->lane->thread->lock);
-    }
-    return is_known ? ticks : STAGETIMER_NOT_YET_;
-}
-
-/* Fills a span for what the caller's handle stands for, and holds that. Returns false if it or the stage is
- * off. */
-STAGETIMER_NOINLINE_ bool stagetimer_aim_span_(stagetimer_open_span_ *span, const stagetimer_caller_ *caller,
-                                               const char *stage) {
-    stagetimer_thread_ *thread = caller->thread;
-    memset(span, 0, sizeof *span);
-    span->target = thread && caller->timer && !stagetimer_in_hook_(thread)
-                       ? stagetimer_charged_for_(thread, caller->timer)
-                       : NULL;
-    if (stagetimer_is_on_(span->target)) {
-        span->settings = stagetimer_settings_for_(stagetimer_as_accumulator_(span->target));
-        span->name = stagetimer_name_of_(span->target->pipeline, stage, STAGETIMER_STAGE_, NULL, false);
-        span->order = stagetimer_next_order_(thread, stagetimer_ticks_(&thread->process->clock));
-        if (stagetimer_is_targeted_(span->settings, span->name->text)) {
-            return true;
-        }
-    }
-    stagetimer_release_settings_(span->settings);
-    stagetimer_release_(span->target);
-    return false;
-}
-
-static inline void stagetimer_charge_span_locked_(stagetimer_accumulator_ *accumulator,
-                                                  const stagetimer_open_span_ *span, uint64_t ns,
-                                                  bool has_share) {
-    const stagetimer_totals_ part = {1,
-                                     ns,
-                                     ns,
-                                     ns,
-                                     (int64_t)ns,
-                                     ns,
-                                     span->order,
-                                     STAGETIMER_IS_SPAN,
-                                     (unsigned)stagetimer_member_count_(span->target),
-                                     0,
-                                     0};
-    stagetimer_tree_ *tree = &accumulator->tree;
-    const uint32_t at = stagetimer_child_within_(
-        accumulator->handle.pipeline, tree, has_share ? STAGETIMER_FORWARD_NODE_ : STAGETIMER_BESIDE_NODE_,
-        span->name, STAGETIMER_MAX_PATHS_);
-    if (at) {
-        stagetimer_add_times_(stagetimer_totals_at_(tree, at), &part, false);
-        stagetimer_totals_at_(tree, STAGETIMER_FORWARD_NODE_)->self_ns -= has_share ? (int64_t)ns : 0;
-    } else {
-        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
-    }
-}
-
-/* Charges the accumulators from the `first` on beside their own threads, logs the span, and lets go of it. */
-STAGETIMER_NOINLINE_ void stagetimer_complete_span_(const stagetimer_open_span_ *span, uint64_t ns,
-                                                    size_t first) {
-    for (size_t i = first; i <= stagetimer_member_count_(span->target); i++) {
-        stagetimer_accumulator_ *accumulator = stagetimer_charged_at_(span->target, i);
-        stagetimer_lock_(&accumulator->lock);
-        stagetimer_charge_span_locked_(accumulator, span, ns, false);
-        stagetimer_unlock_(&accumulator->lock);
-    }
-    if (span->settings->chosen.desc.log_stages) {
-        stagetimer_log_took_(span->settings, span->name, ns);
-    }
-    stagetimer_log_troubles_(span->target->pipeline);
-    stagetimer_release_settings_(span->settings);
-    stagetimer_release_(span->target);
-}
-
-STAGETIMER_API_ stagetimer_span stagetimer_begin(stagetimer *timer, const char *stage) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
-    stagetimer_span span = {NULL};
-    stagetimer_open_span_ aimed;
-    if (!stagetimer_aim_span_(&aimed, &caller, stage)) {
-        return span;
-    }
-    stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(aimed.target);
-    aimed.start_ticks = STAGETIMER_NOT_YET_;
-    stagetimer_lock_(&accumulator->lock);
-    aimed.accounted_ticks = stagetimer_covered_locked_(accumulator, false);
-    span.open_ = accumulator->spare_spans ? accumulator->spare_spans
-                                          : (stagetimer_open_span_ *)calloc(1, sizeof *span.open_);
-    if (span.open_) {
-        accumulator->spare_spans = span.open_->next_spare;
-        *span.open_ = aimed;
-        stagetimer_append_(&accumulator->spans, &span.open_->in_target);
-    }
-    stagetimer_unlock_(&accumulator->lock);
-    if (span.open_) {
-        STAGETIMER_STORE_(span.open_->start_ticks, stagetimer_now_(aimed.settings, 0));
-    } else {
-        stagetimer_raise_(aimed.target->pipeline, STAGETIMER_NO_MEMORY_);
-        stagetimer_release_settings_(aimed.settings);
-        stagetimer_release_(aimed.target);
-    }
-    return span;
-}
-
-STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
-    stagetimer_open_span_ *open = span ? STAGETIMER_EXCHANGE_(span->open_, NULL) : NULL;
-    STAGETIMER_CALLER_ caller = stagetimer_enter_(open ? open->target : NULL);
-    if (!open || !caller.timer) {
-        return;
-    }
-    stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(open->target);
-    const stagetimer_request_ *request = stagetimer_as_request_(open->target);
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(open->target->process);
-    const uint64_t start_ticks = STAGETIMER_LOAD_(open->start_ticks);
-    const uint64_t ticks = stagetimer_ticks_since_(open->settings, start_ticks);
-    const uint64_t ns = stagetimer_to_ns_(ticks, stagetimer_rate_(open->settings));
-    stagetimer_lock_(&accumulator->lock);
-    const bool has_share = request && request->is_explicit && !stagetimer_is_finished_(request) &&
-                           open->accounted_ticks != STAGETIMER_NOT_YET_ &&
-                           open->accounted_ticks == stagetimer_covered_locked_(accumulator, true);
-    accumulator->accounted_ticks += has_share ? ticks : 0;
-    stagetimer_charge_span_locked_(accumulator, open, ns, has_share);
-    stagetimer_remove_(&accumulator->spans, &open->in_target);
-    if (engine) {
-        engine->profile.add_span_locked(open, start_ticks + ticks);
-    }
-    const stagetimer_open_span_ ended = *open;
-    open->next_spare = accumulator->spare_spans;
-    STAGETIMER_STORE_(accumulator->spare_spans, open);
-    stagetimer_unlock_(&accumulator->lock);
-    caller.timer = NULL;
-    stagetimer_complete_span_(&ended, ns, 1);
-}
-
-STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
-    stagetimer_open_span_ span;
-    if (stagetimer_aim_span_(&span, &caller, stage)) {
-        stagetimer_complete_span_(&span, ns, 0);
-    }
-}
-
-/* ==== src/calls/suspension.h ==== */
-/* SUSPEND_DEVICE. It is a frame, so that a longjmp, a cancellation or a fork cannot leave every device
- * suspended for good. */
-
-/* The handle of a suspension that could have no frame: inside a hook, or with no room. No scope has it. */
-enum { STAGETIMER_FRAMELESS_SUSPENSION_ = 1 };
-
-STAGETIMER_COLD_ void stagetimer_close_suspension_(stagetimer_thread_ *thread, stagetimer_outcome outcome) {
-    (void)outcome;
-    stagetimer_resume_devices_(thread->process);
-    stagetimer_unbind_(thread);
-}
-
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_suspend_(void) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    stagetimer_thread_ *thread = caller.thread;
-    if (!thread) {
-        return 0;
-    }
-    stagetimer_suspend_devices_(thread);
-    if (stagetimer_in_hook_(thread) || !stagetimer_has_room_(thread)) {
-        return STAGETIMER_FRAMELESS_SUSPENSION_;
-    }
-    stagetimer_frame_ *frame = stagetimer_fill_binding_(thread);
-    frame->flags |= STAGETIMER_SUSPENDS_;
-    frame->binding.close = stagetimer_close_suspension_;
-    stagetimer_set_top_(thread, frame);
-    return frame->handle;
-}
-
-STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope) {
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    if (*scope == STAGETIMER_FRAMELESS_SUSPENSION_ && caller.thread) {
-        stagetimer_resume_devices_(caller.thread->process);
-    } else if (*scope) {
-        const stagetimer_frame_ *frame = stagetimer_own_frame_(caller.thread, *scope);
-        if (frame) {
-            stagetimer_unwind_(caller.thread, frame - 1);
-        }
-    }
-}
-
 /* ==== src/device/hooks.h ==== */
 /* Calling a device's hooks. Those that answer with stage flags return 0 for success,
  * STAGETIMER_DEVICE_SKIPPED for "not now" and STAGETIMER_SYNC_FAILED for an error. */
@@ -9011,24 +8775,21 @@ enum { STAGETIMER_NO_WORK_ = STAGETIMER_NOT_NOW + 1 };
 /* For a built-in device's hook: whether its thread is starting or stopping a profile, and so waits for the
  * other threads' work too. */
 static inline bool stagetimer_syncs_for_a_profile_(void) {
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
-    return thread && STAGETIMER_LOAD_(thread->writes);
+    const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
+    return task && STAGETIMER_LOAD_(stagetimer_thread_of_(task)->writes);
 }
 
 static inline bool stagetimer_is_first_warning_(stagetimer_settings_ *settings, unsigned warning) {
     return !(__atomic_fetch_or(&settings->found.warnings, warning, __ATOMIC_ACQ_REL) & warning);
 }
 
-static inline bool stagetimer_enter_device_(stagetimer_hook_ *hook, const stagetimer_settings_ *settings) {
+STAGETIMER_NOINLINE_ bool stagetimer_enter_device_(stagetimer_hook_ *hook, const stagetimer_settings_ *settings) {
     return stagetimer_enter_hook_as_(hook, stagetimer_find_thread_(settings->pipeline->handle.process),
                                      settings->pipeline, true);
 }
 
 /* Turns a hook's answer into stage flags. The first error is logged, unless `call` is NULL. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook,
-                                                       stagetimer_settings_ *settings, const char *call,
-                                                       int code) {
-    stagetimer_leave_hook_(hook);
+STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *settings, const char *call, int code) {
     if (!code || code == STAGETIMER_NOT_NOW || code == STAGETIMER_NO_WORK_) {
         return code ? (unsigned)STAGETIMER_DEVICE_SKIPPED : 0U;
     }
@@ -9038,6 +8799,12 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *h
                         settings->chosen.desc.device.name, call, code);
     }
     return STAGETIMER_SYNC_FAILED;
+}
+
+STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook, stagetimer_settings_ *settings,
+                                                const char *call, int code) {
+    stagetimer_leave_hook_(hook);
+    return stagetimer_device_answer_(settings, call, code);
 }
 
 static inline bool stagetimer_has_events_(const stagetimer_device *device) {
@@ -9178,6 +8945,1898 @@ STAGETIMER_COLD_ uint64_t stagetimer_device_bytes_(stagetimer_settings_ *setting
                : STAGETIMER_UNKNOWN_;
 }
 
+/* ==== src/calls/fast.h ==== */
+/* The fast path: a scope that needs no hook costs two reads of the clock, one hash lookup and its task's own
+ * lock. It allocates nothing and makes no system call. Each function here does all of its job or none of it. */
+
+STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
+    return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_monotonic_ns_() : stagetimer_counter_();
+}
+
+/* For a task that is known to be on: the slot for a scope that it has opened before, if there is a frame for it.
+ */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_slot_ *stagetimer_ready_slot_(const stagetimer_task *task,
+                                                                   const stagetimer_name_ *key) {
+    return task->top->above ? stagetimer_find_slot_(task->binding, task->top->slot, key) : NULL;
+}
+
+STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_slot_(stagetimer_task *task, stagetimer_slot_ *slot,
+                                                                 unsigned flags) {
+    stagetimer_frame_ *frame = stagetimer_fill_frame_(task, slot, flags);
+    const stagetimer_scope scope = frame->handle;
+    frame->start_ticks = stagetimer_quick_now_(flags);
+    STAGETIMER_STORE_(task->top, frame);
+    if (!scope) {
+        __builtin_unreachable(); /* which spares the callers a test */
+    }
+    return scope;
+}
+
+/* The log runs as a hook, and so must be inside a call of the library. */
+STAGETIMER_COLD_ unsigned stagetimer_sync_went_wrong_(stagetimer_task *task, int code) {
+    stagetimer_thread_ *thread = stagetimer_thread_of_(task);
+    const bool was_inside = thread->inside;
+    thread->inside = true;
+    const unsigned flags = stagetimer_device_answer_(task->binding->settings, "sync", code);
+    thread->inside = was_inside;
+    return flags;
+}
+
+/* Calls the sync hook of a device that is known to have one. Returns stage flags. */
+STAGETIMER_ALWAYS_INLINE_ unsigned stagetimer_sync_quickly_(stagetimer_task *task) {
+    const stagetimer_settings_ *settings = task->binding->settings;
+    stagetimer_thread_ *thread = stagetimer_thread_of_(task);
+    int *const error_number = thread->error_number;
+    const int saved_errno = *error_number;
+    stagetimer_hook_ hook;
+    if (!stagetimer_enter_hook_as_(&hook, thread, settings->pipeline, true)) {
+        return STAGETIMER_DEVICE_SKIPPED;
+    }
+    const int code = settings->chosen.desc.device.sync(settings->chosen.desc.device.user);
+    stagetimer_leave_hook_(&hook);
+    const unsigned flags = STAGETIMER_RARELY_(code) ? stagetimer_sync_went_wrong_(task, code) : 0;
+    *error_number = saved_errno;
+    return flags;
+}
+
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_with_sync_(stagetimer_task *task, stagetimer_slot_ *slot,
+                                                                 unsigned flags) {
+    const unsigned stage_flags = stagetimer_sync_quickly_(task);
+    task->top->above->stage_flags = stage_flags;
+    return stagetimer_open_slot_(task, slot, flags | STAGETIMER_SYNCS_);
+}
+
+/* Opens a scope on a task that is known to be on. `flags` adds to the task's. Returns 0 if the slow path must. */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_task *task,
+                                                                    const stagetimer_name_ *key, unsigned flags) {
+    stagetimer_slot_ *slot = stagetimer_ready_slot_(task, key);
+    if (STAGETIMER_RARELY_(!slot)) {
+        return 0;
+    }
+    if (STAGETIMER_RARELY_(task->slow_kinds >> key->kind & 1)) {
+        return task->only_syncs ? stagetimer_open_with_sync_(task, slot, flags | task->scope_flags) : 0;
+    }
+    return stagetimer_open_slot_(task, slot, flags | task->scope_flags);
+}
+
+/* Ends the top frame, whose flags are `flags` and none of the slow ones. Returns false if the slow path must.
+ */
+STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_task *task, stagetimer_frame_ *frame,
+                                                         unsigned flags) {
+    const uint64_t end_ticks = stagetimer_quick_now_(flags);
+    const uint64_t total_ticks = end_ticks - frame->start_ticks;
+    const uint64_t self_ticks = total_ticks - frame->inner_ticks;
+    if (STAGETIMER_RARELY_((int64_t)self_ticks < 0 ||
+                           !stagetimer_try_lock_(&task->lock, STAGETIMER_HELD_BY_FAST_PATH_))) {
+        return false;
+    }
+    stagetimer_slot_ *slot = frame->slot;
+    /* The epoch is checked under the lock: a profile that stops changes it, and then visits each task. */
+    if (STAGETIMER_RARELY_(
+            __atomic_load_n(&task->process->epoch, __ATOMIC_RELAXED) != task->flags_epoch ||
+            (flags & STAGETIMER_IS_STEP_ &&
+             (slot->binding->profile || slot->binding->steps.count == slot->binding->steps.capacity)) ||
+            (flags & STAGETIMER_TRACED_ && task->event_count >= task->event_limit))) {
+        stagetimer_unlock_(&task->lock);
+        return false;
+    }
+    if (flags & STAGETIMER_TRACED_) {
+        task->events[task->event_count++] = stagetimer_pack_event_(frame->start_ticks, total_ticks, slot->path_number);
+    }
+    stagetimer_count_call_locked_(slot, frame->start_ticks, end_ticks, total_ticks, self_ticks);
+    if (flags & STAGETIMER_IS_STEP_) {
+        stagetimer_steps_ *steps = &slot->binding->steps;
+        stagetimer_describe_step_(&steps->items[steps->count++], frame, end_ticks, total_ticks);
+        slot->binding->in_step = false;
+    }
+    stagetimer_frame_ *below = frame->below;
+    below->inner_ticks += total_ticks;
+    STAGETIMER_STORE_(task->top, below);
+    stagetimer_unlock_(&task->lock);
+    return true;
+}
+
+/* The same for any flags below the slow ones. */
+STAGETIMER_NOINLINE_ bool stagetimer_close_flagged_(stagetimer_task *task, stagetimer_frame_ *frame) {
+    if (frame->flags & STAGETIMER_SYNCS_) {
+        if (STAGETIMER_RARELY_(stagetimer_thread_of_(task)->hooks || frame->stage_flags)) {
+            return false;
+        }
+        frame->stage_flags = stagetimer_sync_quickly_(task) | STAGETIMER_HAS_SYNCED_;
+        if (STAGETIMER_RARELY_(frame->stage_flags != STAGETIMER_HAS_SYNCED_ || frame->flags >= STAGETIMER_HOOKED_)) {
+            return false;
+        }
+    }
+    return frame->flags & STAGETIMER_IS_STEP_
+               ? stagetimer_close_quickly_(task, frame, frame->flags | STAGETIMER_IS_STEP_)
+               : stagetimer_close_quickly_(task, frame, frame->flags & ~(unsigned)STAGETIMER_IS_STEP_);
+}
+
+/* Where the thread remembers the name that it last found at this address. The text there may have changed
+ * since. */
+STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ **stagetimer_recent_name_(stagetimer_thread_ *thread,
+                                                                           const char *text) {
+    return &thread->recent_names[(uint32_t)(uintptr_t)text * 0x9E3779B1U >> 24 &
+                                 (STAGETIMER_RECENT_NAMES_ - 1)];
+}
+
+/* A run-time name that the process has already, or NULL. The table has only repaired names, so one that is
+ * found there needs no repair. */
+STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ *stagetimer_known_name_(const stagetimer_task *task,
+                                                                         const char *text, stagetimer_kind_ kind) {
+    const stagetimer_name_ **recent = stagetimer_recent_name_(stagetimer_thread_of_(task), text);
+    if (STAGETIMER_RARELY_(!text || !*text)) {
+        return NULL;
+    }
+    if (STAGETIMER_RARELY_(!*recent || (*recent)->kind != kind || strcmp((*recent)->text, text) != 0)) {
+        *recent = stagetimer_intern_(&task->process->names, text, strlen(text), kind, NULL, false);
+    }
+    return *recent;
+}
+
+/* ==== src/calls/scopes.h ==== */
+/* Opening and closing scopes, for the macros and for push and pop. Each entry tries the fast path, and falls
+ * back on one slow function. */
+
+/* Where a file has a default device, its first scope must give that to the default timer. */
+#ifdef STAGETIMER_CUDA
+#define STAGETIMER_BEFORE_SLOW_SCOPE_() (void)stagetimer_default()
+#else
+#define STAGETIMER_BEFORE_SLOW_SCOPE_() (void)0
+#endif
+
+/* The calling thread's task, if its scopes are known to be on. */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_task *stagetimer_task_if_on_(void) {
+    stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
+    return stagetimer_known_on_(gate) ? stagetimer_task_of_(gate) : NULL;
+}
+
+/* Names are never freed, so one is not made for shapes that the profile would leave out. */
+static inline const stagetimer_name_ *stagetimer_shaped_name_(const stagetimer_task *task, const stagetimer_name_ *op,
+                                                              const char *shapes) {
+    stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(task->binding);
+    if (stagetimer_has_room_for_shapes_(task)) {
+        return stagetimer_name_of_(pipeline, shapes, STAGETIMER_SHAPE_, op, false);
+    }
+    const stagetimer_name_ *known =
+        stagetimer_intern_(&task->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, op, false);
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_SHAPES_, !known);
+    return known ? known : op;
+}
+
+/* Opens a scope with a literal name if there is a `site`, and otherwise with `text`. `shapes` may be NULL. */
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *site, const char *text,
+                                                              stagetimer_kind_ kind, const char *shapes,
+                                                              unsigned flags) {
+    STAGETIMER_BEFORE_SLOW_SCOPE_();
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    stagetimer_task *task = caller.task;
+    if (!stagetimer_is_recording_(task)) {
+        return 0;
+    }
+    const stagetimer_name_ *name = site ? STAGETIMER_LOAD_(site->name) : stagetimer_known_name_(task, text, kind);
+    if (!name || name->table != &task->process->names) {
+        name = stagetimer_name_of_(stagetimer_pipeline_of_(task->binding), site ? site->text : text, kind, NULL,
+                                   site != NULL);
+        if (site && name != stagetimer_other_for_(task->process, kind)) {
+            STAGETIMER_STORE_(site->name, name);
+        }
+    }
+    if (shapes && *shapes && task->gate.wants_shapes) {
+        name = stagetimer_shaped_name_(task, name, shapes);
+    }
+    return stagetimer_open_frame_(task, name, flags, 0);
+}
+
+/* For a task that is on, and whose scope needs a sync or the monotonic clock. It is a function of its own, so
+ * that a plain scope does not pay for its registers. */
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_flagged_site_(stagetimer_site_ *site, stagetimer_task *task,
+                                                                    const stagetimer_name_ *name) {
+    const stagetimer_scope scope = stagetimer_open_quickly_(task, name, 0);
+    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
+}
+
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site) {
+    stagetimer_task *task = stagetimer_task_if_on_();
+    const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
+    if (STAGETIMER_RARELY_(!task || !name)) {
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
+    }
+    if (STAGETIMER_RARELY_(task->slow_kinds | (task->scope_flags & STAGETIMER_NO_COUNTER_))) {
+        return stagetimer_open_flagged_site_(site, task, name);
+    }
+    stagetimer_slot_ *slot = stagetimer_ready_slot_(task, name);
+    if (STAGETIMER_RARELY_(!slot)) {
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
+    }
+    return stagetimer_open_slot_(task, slot, task->scope_flags & ~(unsigned)STAGETIMER_NO_COUNTER_);
+}
+
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, stagetimer_kind_ kind,
+                                                            const char *shapes, unsigned flags) {
+    stagetimer_task *task = stagetimer_task_if_on_();
+    const stagetimer_name_ *name = task ? stagetimer_known_name_(task, text, kind) : NULL;
+    if (name && shapes && *shapes && task->gate.wants_shapes) {
+        name = stagetimer_intern_(&task->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, name, false);
+    }
+    const stagetimer_scope scope = name ? stagetimer_open_quickly_(task, name, flags) : 0;
+    return scope ? scope : stagetimer_open_slowly_(NULL, text, kind, shapes, flags);
+}
+
+STAGETIMER_API_ stagetimer_scope stagetimer_push(const char *stage) {
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
+               ? 0
+               : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL, STAGETIMER_PUSHED_);
+}
+
+STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op, const char *shapes) {
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
+               ? 0
+               : stagetimer_open_text_(op, STAGETIMER_OP_, shapes, STAGETIMER_PUSHED_);
+}
+
+STAGETIMER_API_ bool stagetimer_wants_shapes(void) {
+    if (!stagetimer_may_want_shapes_()) {
+        return false;
+    }
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    return stagetimer_is_recording_(caller.task) && caller.task->gate.wants_shapes;
+}
+
+/* Twice a name's size, so that one that is too long is cut by our rules. */
+typedef struct {
+    char text[2 * STAGETIMER_NAME_SIZE_];
+} stagetimer_formatted_;
+
+/* Returns its length. */
+static inline STAGETIMER_PRINTF_(2, 0) size_t
+    stagetimer_format_name_(stagetimer_formatted_ *name, const char *format, va_list arguments) {
+    const int saved_errno = errno;
+    const int length = format ? vsnprintf(name->text, sizeof name->text, format, arguments) : -1;
+    if (length < 0) {
+        name->text[0] = '\0';
+    }
+    errno = saved_errno;
+    return (size_t)STAGETIMER_MIN_(STAGETIMER_MAX_(length, 0), (int)sizeof name->text - 1);
+}
+
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *format, ...) {
+    stagetimer_formatted_ name;
+    if (stagetimer_known_off_(STAGETIMER_THIS_GATE_)) {
+        return 0;
+    }
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t length = stagetimer_format_name_(&name, format, arguments);
+    va_end(arguments);
+    stagetimer_task *task = stagetimer_task_if_on_();
+    const stagetimer_name_ *known =
+        task && length ? stagetimer_intern_(&task->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
+                       : NULL;
+    const stagetimer_scope scope = known ? stagetimer_open_quickly_(task, known, 0) : 0;
+    return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL, 0);
+}
+
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...) {
+    stagetimer_formatted_ shapes;
+    va_list arguments;
+    va_start(arguments, format);
+    stagetimer_format_name_(&shapes, format, arguments);
+    va_end(arguments);
+    return STAGETIMER_LOAD_(site->name) ? stagetimer_open_text_(site->text, STAGETIMER_OP_, shapes.text, 0)
+                                        : stagetimer_open_slowly_(site, NULL, STAGETIMER_OP_, shapes.text, 0);
+}
+
+/* A step inside another is timed as a stage, but is no step of the list or of a profile's window. */
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index, unsigned flags) {
+    STAGETIMER_BEFORE_SLOW_SCOPE_();
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    stagetimer_task *task = caller.task;
+    if (!stagetimer_is_recording_(task)) {
+        return 0;
+    }
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(task->process->parts.profile);
+    const bool is_outermost = !task->binding->in_step;
+    if (is_outermost && STAGETIMER_LOAD_(task->binding->profile) && profile) {
+        profile->step_begins(task, index);
+    }
+    return stagetimer_open_frame_(task, task->process->own.step,
+                                  flags | (is_outermost ? (unsigned)STAGETIMER_IS_STEP_ : 0U), index);
+}
+
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_with_(int64_t index, unsigned flags) {
+    stagetimer_task *task = stagetimer_task_if_on_();
+    if (task && !task->binding->in_step && !STAGETIMER_LOAD_(task->binding->profile) && task->top->above) {
+        task->top->above->step = index;
+        const stagetimer_scope scope = stagetimer_open_quickly_(task, task->process->own.step, flags | STAGETIMER_IS_STEP_);
+        if (scope) {
+            task->binding->in_step = true;
+            return scope;
+        }
+    }
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0 : stagetimer_open_step_slowly_(index, flags);
+}
+
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_step_(int64_t index) {
+    return stagetimer_open_step_with_(index, 0);
+}
+
+STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index) {
+    return stagetimer_open_step_with_(index, STAGETIMER_PUSHED_);
+}
+
+/* The calling task's frame for a handle, or NULL. */
+static inline stagetimer_frame_ *stagetimer_own_frame_(stagetimer_task *task, stagetimer_scope scope) {
+    stagetimer_frame_ *frame = task ? stagetimer_find_frame_(task, scope) : NULL;
+    if (task && !frame) {
+        stagetimer_end_stray_scope_(task, scope);
+    }
+    return frame && !stagetimer_task_is_in_hook_(task) ? frame : NULL;
+}
+
+/* Ends a scope and whatever is still open inside it. */
+STAGETIMER_NOINLINE_ void stagetimer_close_slowly_(stagetimer_scope scope) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    const stagetimer_frame_ *frame = stagetimer_own_frame_(caller.task, scope);
+    if (!frame || !caller.task) {
+        return;
+    }
+    if (frame != caller.task->top) {
+        stagetimer_unwind_(caller.task, frame);
+    }
+    stagetimer_close_frame_(caller.task, 0);
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_close_flagged_scope_(stagetimer_task *task, stagetimer_frame_ *frame) {
+    if (frame->flags >= STAGETIMER_HOOKED_ || !stagetimer_close_flagged_(task, frame)) {
+        stagetimer_close_slowly_(frame->handle);
+    }
+}
+
+STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope) {
+    stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
+    if (STAGETIMER_RARELY_(!task || task->top->handle != scope)) {
+        stagetimer_close_slowly_(scope);
+        return;
+    }
+    stagetimer_frame_ *frame = task->top;
+    if (STAGETIMER_RARELY_(frame->flags >= STAGETIMER_NO_COUNTER_)) {
+        stagetimer_close_flagged_scope_(task, frame);
+    } else if (STAGETIMER_RARELY_(!stagetimer_close_quickly_(task, frame, frame->flags & STAGETIMER_TRACED_))) {
+        stagetimer_close_slowly_(frame->handle);
+    }
+}
+
+/* ==== src/core/values.h ==== */
+/* Counts, gauges, marks and measures. Each has a slot of its own, under the scope that it was given in. */
+
+/* `now_ticks` is the moment of a mark on its binding's clock, or that of a gauge on the process's. */
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_update_value_locked_(stagetimer_slot_ *slot, stagetimer_kind_ kind,
+                                                               double amount, uint64_t now_ticks) {
+    if (STAGETIMER_RARELY_(!slot->calls)) {
+        stagetimer_touch_locked_(slot, now_ticks);
+        slot->calls = 1;
+        slot->amount = amount;
+    } else {
+        slot->amount = stagetimer_combine_(kind, slot->amount, amount);
+    }
+    if (kind == STAGETIMER_GAUGE_VALUE_) {
+        slot->level = amount;
+        slot->last_ticks = now_ticks;
+    }
+}
+
+/* Whether the binding has had no value of this name since its last flush, under any scope. */
+static inline bool stagetimer_is_first_of_name_locked_(const stagetimer_slot_ *slot) {
+    uint32_t i = 0;
+    while (i < slot->binding->touched_count && slot->binding->touched[i]->name != slot->name) {
+        i++;
+    }
+    return i == slot->binding->touched_count;
+}
+
+/* Gives a value under a slot of the task's binding. `now_ticks` matters for a mark, and if it is `traced`. */
+STAGETIMER_NOINLINE_ void stagetimer_give_value_(stagetimer_task *task, const stagetimer_slot_ *outer,
+                                                 const stagetimer_name_ *name, double amount,
+                                                 uint64_t now_ticks, bool traced) {
+    stagetimer_slot_ *slot = name ? stagetimer_find_slot_(task->binding, outer, name) : NULL;
+    if (name && !slot) {
+        name = stagetimer_claim_value_name_(stagetimer_pipeline_of_(task->binding), name);
+        slot = name ? stagetimer_slot_for_(outer, name, name) : NULL;
+    }
+    if (!slot) {
+        return;
+    }
+    uint64_t bits;
+    memcpy(&bits, &amount, sizeof bits);
+    stagetimer_lock_task_(task);
+    if (traced && (name->kind != STAGETIMER_MARK_VALUE_ || stagetimer_is_first_of_name_locked_(slot))) {
+        task->events[task->event_count] = stagetimer_pack_event_(now_ticks, 0, slot->path_number);
+        task->events[task->event_count + 1] = stagetimer_pack_note_(STAGETIMER_NOTE_AMOUNT_, bits);
+        stagetimer_buffered_locked_(task, 2);
+    }
+    stagetimer_update_value_locked_(
+        slot, name->kind, amount,
+        name->kind == STAGETIMER_GAUGE_VALUE_ ? stagetimer_ticks_(&task->process->clock) : now_ticks);
+    stagetimer_unlock_(&task->lock);
+}
+
+/* ==== src/calls/values.h ==== */
+/* stagetimer_count, _gauge and _mark. */
+
+STAGETIMER_NOINLINE_ void stagetimer_value_slowly_(const char *text, stagetimer_kind_ kind, double amount) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    stagetimer_task *task = caller.task;
+    if (!stagetimer_is_recording_(task)) {
+        return;
+    }
+    stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(task->binding);
+    const stagetimer_name_ *name = stagetimer_known_name_(task, text, kind);
+    const bool traced = task->scope_flags & STAGETIMER_TRACED_;
+    name = name ? name : stagetimer_name_of_(pipeline, text, kind, NULL, false);
+    const uint64_t now_ticks = traced || kind == STAGETIMER_MARK_VALUE_ ? stagetimer_binding_now_(task->binding) : 0;
+    stagetimer_give_value_(task, task->top->slot, name, amount, now_ticks, traced);
+    stagetimer_log_troubles_(pipeline);
+}
+
+/* Outside a profile, a value that has a slot needs only its task's lock. A mark's first call reads the clock. */
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetimer_kind_ kind, double amount) {
+    stagetimer_task *task = stagetimer_task_if_on_();
+    if (!stagetimer_is_finite_(amount)) {
+        return;
+    }
+    const stagetimer_name_ *name =
+        task && !(task->scope_flags & STAGETIMER_TRACED_) ? stagetimer_known_name_(task, text, kind) : NULL;
+    stagetimer_slot_ *slot = name ? stagetimer_find_slot_(task->binding, task->top->slot, name) : NULL;
+    const uint64_t now_ticks = slot && kind == STAGETIMER_GAUGE_VALUE_ ? stagetimer_ticks_(&task->process->clock) : 0;
+    if (slot && stagetimer_try_lock_(&task->lock, STAGETIMER_HELD_BY_FAST_PATH_)) {
+        const bool is_taken = kind != STAGETIMER_MARK_VALUE_ || slot->calls;
+        if (is_taken) {
+            stagetimer_update_value_locked_(slot, kind, amount, now_ticks);
+        }
+        stagetimer_unlock_(&task->lock);
+        if (is_taken) {
+            return;
+        }
+    }
+    if (!stagetimer_known_off_(STAGETIMER_THIS_GATE_)) {
+        stagetimer_value_slowly_(text, kind, amount);
+    }
+}
+
+STAGETIMER_API_ void stagetimer_count(const char *name, double amount) {
+    stagetimer_take_value_(name, STAGETIMER_COUNT_VALUE_, amount);
+}
+
+STAGETIMER_API_ void stagetimer_gauge(const char *name, double level) {
+    stagetimer_take_value_(name, STAGETIMER_GAUGE_VALUE_, level);
+}
+
+STAGETIMER_API_ void stagetimer_mark(const char *name) {
+    stagetimer_take_value_(name, STAGETIMER_MARK_VALUE_, 0);
+}
+
+/* ==== src/core/batch.h ==== */
+/* Making a batch from the handles that the program passed. */
+
+/* Mostly the request's stamp tells, and is raised to the batch's. The members are searched only for a repeat,
+ * or if another thread is batching the request too. */
+static inline bool stagetimer_is_member_(const stagetimer_batch_ *batch, stagetimer_request_ *request) {
+    for (uint64_t stamp = STAGETIMER_LOAD_(request->last_batch); stamp < batch->stamp;) {
+        if (STAGETIMER_REPLACE_(request->last_batch, &stamp, batch->stamp)) {
+            return false;
+        }
+    }
+    return stagetimer_serves_(&batch->accumulator.handle, &request->accumulator.handle);
+}
+
+/* A batch is timed in the most exact way that any member is. Returns false for a member that cannot be timed
+ * with the others, since its clock is another. */
+static inline bool stagetimer_adapt_batch_(stagetimer_batch_ *batch, stagetimer_accumulator_ *member) {
+    stagetimer_settings_ **settings = &batch->accumulator.settings;
+    if (batch->member_count && !stagetimer_same_clock_(*settings, member->settings)) {
+        stagetimer_note_missing_(member, STAGETIMER_MISSING_CLOCK_);
+        return false;
+    }
+    if (!batch->member_count || stagetimer_exactness_(member->settings) > stagetimer_exactness_(*settings)) {
+        stagetimer_update_settings_(settings, member->handle.pipeline, member->settings);
+    }
+    return true;
+}
+
+/* NULL members, repeats and those that are off are left out, and a batch among them stands for its own. */
+STAGETIMER_NOINLINE_ void stagetimer_add_member_(stagetimer_batch_ *batch, stagetimer *given) {
+    stagetimer_pipeline_ *pipeline = batch->accumulator.handle.pipeline;
+    const stagetimer_batch_ *inner = stagetimer_is_valid_(given) ? stagetimer_as_batch_(given) : NULL;
+    stagetimer_request_ *request = stagetimer_is_valid_(given) ? stagetimer_as_request_(given) : NULL;
+    for (size_t i = 0; inner && i < inner->member_count; i++) {
+        stagetimer_add_member_(batch, &inner->members[i]->accumulator.handle);
+    }
+    if (request && given->pipeline != pipeline) {
+        stagetimer_raise_(pipeline, STAGETIMER_MIXED_BATCH_);
+    }
+    if (!request || given->pipeline != pipeline || STAGETIMER_LOAD_(given->off) ||
+        (request->accumulator.settings != batch->accumulator.settings &&
+         !stagetimer_adapt_batch_(batch, &request->accumulator))) {
+        return;
+    }
+    void *members = batch->member_count < batch->member_capacity
+                        ? batch->members
+                        : stagetimer_grow_(batch->members, &batch->member_capacity, batch->member_count,
+                                           sizeof(stagetimer_request_ *));
+    if (!members) {
+        stagetimer_note_missing_(&request->accumulator, STAGETIMER_MISSING_MEMORY_);
+        return;
+    }
+    batch->members = (stagetimer_request_ **)members;
+    if (!stagetimer_is_member_(batch, request)) {
+        stagetimer_hold_(given);
+        batch->members[batch->member_count++] = request;
+    }
+}
+
+/* A batch of the pipeline, with one reference. It is off if it has no member. NULL without memory. */
+static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *thread, stagetimer_pipeline_ *pipeline,
+                                                 stagetimer *const *requests, size_t count) {
+    stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, thread);
+    stagetimer_accumulator_ *taken = shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_BATCH_) : NULL;
+    stagetimer_batch_ *batch = (stagetimer_batch_ *)(void *)taken;
+    if (!batch) {
+        return NULL;
+    }
+    batch->stamp = STAGETIMER_ADD_(pipeline->batches_made, 1);
+    for (size_t i = 0; i < count; i++) {
+        stagetimer_add_member_(batch, requests[i]);
+    }
+    STAGETIMER_STORE_(taken->handle.off, !batch->member_count);
+    const stagetimer_observation_ size = {
+        {NULL, NULL, NULL, STAGETIMER_BATCH_SERIES_}, stagetimer_is_on_(&taken->handle), (double)batch->member_count};
+    stagetimer_observe_(shard, &size);
+    return &taken->handle;
+}
+
+/* ==== src/core/recent.h ==== */
+/* Which request a pipeline's timer stands for when it is read: the one that the task last used, or the one
+ * that finished last. A shard remembers those of its thread, and a created task remembers its own. */
+
+/* Puts `timer` in one of a shard's two places, and returns what to release once the shard is unlocked. A
+ * pipeline that has been destroyed remembers nothing, since nobody would release it. */
+static inline stagetimer *stagetimer_remember_locked_(stagetimer_shard_ *shard, stagetimer **place,
+                                                      stagetimer *timer) {
+    STAGETIMER_CHECK_(stagetimer_is_locked_(&shard->lock));
+    stagetimer *earlier = *place;
+    *place = STAGETIMER_LOAD_(shard->pipeline->handle.users) ? stagetimer_hold_(timer) : NULL;
+    return earlier;
+}
+
+/* Likewise. The shard is that of the task's thread. */
+static inline stagetimer *stagetimer_remember_used_locked_(stagetimer_shard_ *shard, stagetimer_task *task,
+                                                           stagetimer *timer) {
+    if (task->is_own) {
+        shard->used_by = stagetimer_thread_of_(task)->serial;
+    }
+    return stagetimer_remember_locked_(shard, task->is_own ? &shard->last_used : &task->last_used, timer);
+}
+
+/* These two return a reference, or NULL. */
+static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline, const stagetimer_task *task) {
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(task);
+    stagetimer_shard_ *shard = task->is_own ? stagetimer_find_shard_(pipeline, thread) : NULL;
+    stagetimer *used =
+        task->last_used && task->last_used->pipeline == pipeline ? stagetimer_hold_(task->last_used) : NULL;
+    if (shard) {
+        stagetimer_lock_(&shard->lock);
+        used = shard->used_by == thread->serial ? stagetimer_hold_(shard->last_used) : NULL;
+        stagetimer_unlock_(&shard->lock);
+    }
+    return used;
+}
+
+STAGETIMER_COLD_ stagetimer *stagetimer_last_finished_(const stagetimer_pipeline_ *pipeline) {
+    stagetimer *latest = NULL;
+    uint64_t latest_ticks = 0;
+    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer *earlier = NULL;
+        stagetimer_lock_(&shard->lock);
+        if (shard->last_finished && (!latest || shard->finished_ticks > latest_ticks)) {
+            earlier = latest;
+            latest = stagetimer_hold_(shard->last_finished);
+            latest_ticks = shard->finished_ticks;
+        }
+        stagetimer_unlock_(&shard->lock);
+        stagetimer_release_(earlier);
+    }
+    return latest;
+}
+
+/* Forgets the pipeline's ended requests and batches, or all of them. */
+STAGETIMER_COLD_ void stagetimer_forget_recent_(const stagetimer_pipeline_ *pipeline, bool all) {
+    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer_lock_(&shard->lock);
+        stagetimer *used = shard->last_used;
+        const stagetimer_request_ *request = stagetimer_as_request_(used);
+        const bool has_ended =
+            used && (request ? stagetimer_is_finished_(request)
+                             : !STAGETIMER_LOAD_(stagetimer_as_accumulator_(used)->links.first));
+        used = all || has_ended ? stagetimer_remember_locked_(shard, &shard->last_used, NULL) : NULL;
+        stagetimer *finished = stagetimer_remember_locked_(shard, &shard->last_finished, NULL);
+        stagetimer_unlock_(&shard->lock);
+        stagetimer_release_(used);
+        stagetimer_release_(finished);
+    }
+}
+
+/* ==== src/core/request.h ==== */
+/* A request's life: its start, its outcome and its finish. */
+
+/* With one reference. It stays off if its pipeline is off now. Without memory it is NULL, and the task is
+ * left with no request to read rather than with an earlier one. */
+STAGETIMER_NOINLINE_ stagetimer_request_ *
+stagetimer_start_request_(stagetimer_task *task, stagetimer_pipeline_ *pipeline, bool is_explicit) {
+    stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, task ? stagetimer_thread_of_(task) : NULL);
+    stagetimer_accumulator_ *taken = shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_REQUEST_) : NULL;
+    if (!taken || !task) {
+        stagetimer_forget_recent_(pipeline, false);
+        return NULL;
+    }
+    stagetimer_request_ *request = (stagetimer_request_ *)(void *)taken;
+    request->is_explicit = is_explicit;
+    request->has_own_clock = taken->settings->chosen.desc.now_ns != NULL;
+    request->forked_pid = task->process->forked_pid;
+    request->number = STAGETIMER_ADD_(pipeline->started, 1);
+    request->switched_off = STAGETIMER_LOAD_(pipeline->handle.switched_off);
+    request->unattributed_visits = STAGETIMER_LOAD_(task->process->unattributed_visits);
+    request->outcome = STAGETIMER_SUCCEEDED;
+    request->id[0] = '\0';
+    if (request->labels) {
+        request->labels->set.length = 0;
+        STAGETIMER_STORE_(request->counted_labels, NULL);
+    }
+    const bool is_off = STAGETIMER_LOAD_(pipeline->handle.off);
+    STAGETIMER_STORE_(taken->handle.off, is_off);
+    STAGETIMER_STORE_(taken->handle.switched_off, is_off);
+    STAGETIMER_STORE_(request->forks_survived, task->process->forks_survived);
+    STAGETIMER_STORE_(request->progress, STAGETIMER_OPEN_);
+    if (!STAGETIMER_LOAD_(pipeline->concurrent) && STAGETIMER_ADD_(pipeline->open, 1) > 1) {
+        (void)STAGETIMER_EXCHANGE_(pipeline->concurrent, true);
+    }
+    shard->started_by = stagetimer_thread_of_(task)->serial;
+    stagetimer_lock_(&shard->lock);
+    STAGETIMER_STORE_(request->in_open.next, NULL);
+    STAGETIMER_STORE_(request->listed_as, request->number);
+    stagetimer_append_(&shard->open, &request->in_open);
+    stagetimer *earlier = stagetimer_remember_used_locked_(shard, task, &taken->handle);
+    stagetimer_unlock_(&shard->lock);
+    stagetimer_release_(earlier);
+    return request;
+}
+
+/* For a request that has its id, and whose clock has not started: a variable may want it profiled. */
+static inline void stagetimer_request_began_(stagetimer_request_ *request) {
+    const stagetimer *timer = &request->accumulator.handle;
+    const stagetimer_variable_calls_ *variables = STAGETIMER_LOAD_(timer->process->parts.variables);
+    if (variables && stagetimer_is_on_(timer)) {
+        variables->request_began(request);
+    }
+}
+
+/* Has no effect once its outcome is final. */
+static inline void stagetimer_give_outcome_(stagetimer_request_ *request, stagetimer_outcome outcome) {
+    stagetimer_lock_(&request->accumulator.lock);
+    if (stagetimer_is_open_(request)) {
+        request->outcome = (unsigned)outcome <= STAGETIMER_CANCELLED ? outcome : STAGETIMER_FAILED;
+    }
+    stagetimer_unlock_(&request->accumulator.lock);
+}
+
+/* Makes its outcome final: the one that it has, or `otherwise` if that is still success. Returns whether the
+ * caller is the first to do so, and so must finish it. */
+static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, stagetimer_outcome otherwise) {
+    stagetimer_lock_(&request->accumulator.lock);
+    const bool is_first = stagetimer_is_open_(request);
+    if (is_first) {
+        request->outcome = request->outcome == STAGETIMER_SUCCEEDED ? otherwise : request->outcome;
+        STAGETIMER_STORE_(request->progress, STAGETIMER_FINISHING_);
+    }
+    if (is_first && request->labels) {
+        stagetimer_count_labels_locked_(request);
+    }
+    stagetimer_unlock_(&request->accumulator.lock);
+    return is_first;
+}
+
+/* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns whether
+ * it has any. Needs both locks. */
+static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
+    stagetimer_binding_ *binding = link->binding;
+    stagetimer_accumulator_ *accumulator = link->accumulator;
+    const double rate = stagetimer_rate_(binding->settings);
+    uint64_t inner_ticks = 0; /* of what is open right inside the frame, or has ended above a block in between */
+    bool added = true;
+    bool has_any = false;
+    STAGETIMER_EACH_FRAME_(frame, binding->task) {
+        if (stagetimer_binding_of_(frame) != binding) {
+            continue;
+        }
+        inner_ticks += frame->flags & STAGETIMER_OWNS_BINDING_ ? 0 : frame->inner_ticks;
+        if (frame->flags & STAGETIMER_NOT_A_SCOPE_ || stagetimer_ended_elsewhere_(frame)) {
+            continue;
+        }
+        const uint64_t ticks = STAGETIMER_MAX_(stagetimer_ticks_in_(frame, end_ticks), inner_ticks);
+        stagetimer_totals_ call = stagetimer_one_call_(
+            stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate), frame->start_ticks,
+            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CPU_LEFT_OUT_);
+        call.batch_size = (unsigned)binding->payers.count - 1;
+        added &= stagetimer_add_sum_(&accumulator->sums, frame->slot->path, link->place, call);
+        if (frame->slot->parent == binding->root.path && !binding->is_concurrent) {
+            added &= stagetimer_add_sum_(&accumulator->sums, binding->root.path, link->place,
+                                         stagetimer_covering_(call.total_ns));
+            accumulator->covered_ns += link->place & STAGETIMER_BESIDE_ ? 0 : call.total_ns;
+        }
+        if (frame->flags & STAGETIMER_IS_STEP_) {
+            stagetimer_step_record_ step;
+            const stagetimer_steps_ steps = {&step, 1, 1};
+            stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&steps, rate);
+            stagetimer_describe_step_(&step, frame, (uint64_t)call.last_ticks, ticks);
+            stagetimer_deliver_steps_locked_(&delivery, link);
+            stagetimer_end_steps_(&delivery, binding->payers.shard);
+        }
+        inner_ticks = ticks;
+        has_any = true;
+    }
+    if (!added) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
+    }
+    return has_any;
+}
+
+/* Takes what a finishing request is owed by a binding that outlives it, and has been flushed. A batch, and a
+ * binding with open scopes, give it nothing later. Any other goes on beside it. Pending scopes up to
+ * `last_ticket` ended in time, so their device time is missing. Needs the task's lock. */
+STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t end_ticks,
+                                                  uint64_t last_ticket) {
+    const stagetimer_binding_ *binding = link->binding;
+    stagetimer_accumulator_ *accumulator = link->accumulator;
+    const bool is_bound = STAGETIMER_LOAD_(binding->is_bound);
+    bool is_owed = false;
+    if (STAGETIMER_LOAD_(link->is_done)) {
+        return;
+    }
+    STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
+        is_owed |= pending->ticket <= last_ticket && pending->slot->path->name->kind == STAGETIMER_STAGE_;
+    }
+    stagetimer_lock_(&accumulator->lock);
+    if (is_bound && (stagetimer_clip_scopes_locked_(link, end_ticks) || binding->payers.count > 1)) {
+        STAGETIMER_STORE_(link->is_done, true);
+        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED)) {
+            stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
+        }
+    } else if (is_owed) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
+    } else {
+        link->place = binding->root.path->depth | STAGETIMER_BESIDE_;
+    }
+    stagetimer_unlock_(&accumulator->lock);
+}
+
+/* A span takes a share of an explicit request only if nothing else that takes one overlapped it. Returns its
+ * place there. Needs the request's lock. */
+static inline uint32_t stagetimer_place_span_locked_(const stagetimer_link_ *link, uint64_t ns) {
+    stagetimer_accumulator_ *accumulator = link->accumulator;
+    const stagetimer_request_ *request = stagetimer_as_request_(link->span->payers.target);
+    if (!request || !request->is_explicit || stagetimer_is_finished_(request) ||
+        STAGETIMER_LOAD_(link->is_done) || link->span->covered_ns != accumulator->covered_ns ||
+        !stagetimer_add_sum_(&accumulator->sums, link->span->path->parent, 0, stagetimer_covering_(ns))) {
+        return STAGETIMER_BESIDE_;
+    }
+    accumulator->covered_ns += ns;
+    return 0;
+}
+
+/* Counts the request's open spans as if they ended at `end_ticks`. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request, uint64_t end_ticks) {
+    bool added = true;
+    STAGETIMER_EACH_(stagetimer_link_, link, request->accumulator.links, in_accumulator) {
+        const stagetimer_open_span_ *span = link->span;
+        if (span && span->path && !STAGETIMER_LOAD_(link->is_done)) {
+            const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
+            const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
+            added &= stagetimer_add_sum_(
+                &request->accumulator.sums, span->path, stagetimer_place_span_locked_(link, ns),
+                stagetimer_one_call_(ns, ns, span->start_ticks, span->start_ticks + ticks, STAGETIMER_IS_SPAN));
+            STAGETIMER_STORE_(link->is_done, true);
+        }
+    }
+    return added;
+}
+
+/* An explicit request has no forward scope, so its own clock gives that stage. What its stages cover has been
+ * taken off the self time already. Returns false without memory. */
+static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request, uint64_t end_ticks,
+                                                    stagetimer_sum_ *forward) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
+    const uint64_t start_ticks = request->span.start_ticks;
+    const uint64_t covered_ns = accumulator->covered_ns;
+    uint64_t ns = stagetimer_to_ns_(end_ticks - start_ticks, request->ns_per_tick);
+    /* Its stages were converted at slightly other rates, and must not add up to more than it for that. */
+    ns = covered_ns > ns && covered_ns - ns <= ns / 256 + 16 ? covered_ns : ns;
+    forward->path = request->span.path;
+    forward->labels = NULL;
+    forward->place = STAGETIMER_HAS_FORWARD_;
+    forward->totals = stagetimer_one_call_(ns, ns, start_ticks, end_ticks, 0);
+    if (profile) {
+        profile->add_span_locked(&request->span, end_ticks);
+    }
+    return stagetimer_add_sums_(&accumulator->sums, forward, 1);
+}
+
+/* Notes whether its pipeline or it was switched off, or a stage had no device call; and finds its latency.
+ * Returns the name of a scope that was never popped, or NULL. */
+static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_request_ *request) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    const stagetimer_name_ *forward = accumulator->handle.process->own.forward;
+    const stagetimer_name_ *not_popped = NULL;
+    const unsigned lacks_device = STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED;
+    if (STAGETIMER_LOAD_(accumulator->handle.switched_off) ||
+        STAGETIMER_LOAD_(accumulator->handle.pipeline->handle.switched_off) != request->switched_off) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_SWITCHED_OFF_);
+    }
+    request->latency_ns = STAGETIMER_NOT_YET_;
+    request->has_values = false;
+    for (uint32_t i = 0; i < accumulator->sums.count; i++) {
+        const stagetimer_sum_ *sum = &accumulator->sums.items[i];
+        if (STAGETIMER_RARELY_(sum->totals.flags)) {
+            not_popped = !not_popped && sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
+            if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
+                stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
+            }
+        }
+        if (stagetimer_is_own_forward_(sum->path, sum->place, forward) && sum->totals.calls) {
+            request->latency_ns = sum->totals.total_ns;
+            request->reported_ns = sum->totals.reported_ns;
+        }
+        request->has_values |= stagetimer_is_value_(sum->path->name);
+    }
+    return not_popped;
+}
+
+/* Gives the request its last figures, and the summary its times. Returns the name of a scope that was never
+ * popped, or NULL. */
+static inline const stagetimer_name_ *stagetimer_seal_(stagetimer_request_ *request, uint64_t end_ticks) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    const stagetimer_report_calls_ *report = STAGETIMER_LOAD_(accumulator->handle.process->parts.report);
+    const bool on = !STAGETIMER_LOAD_(accumulator->handle.off);
+    stagetimer_sum_ forward;
+    bool added = true;
+    stagetimer_lock_(&accumulator->lock);
+    request->ns_per_tick = stagetimer_rate_(accumulator->settings);
+    if (accumulator->records.count) {
+        added = stagetimer_add_records_(&accumulator->sums, &accumulator->records, 0);
+        stagetimer_drop_records_(&accumulator->records, 0);
+    }
+    if (STAGETIMER_RARELY_(accumulator->links.first)) {
+        added &= stagetimer_clip_spans_locked_(request, end_ticks);
+    }
+    const bool has_own_time = request->is_explicit && on && request->span.path;
+    added &= !has_own_time || stagetimer_time_explicit_locked_(request, end_ticks, &forward);
+    if (!added) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
+    }
+    const stagetimer_name_ *not_popped = stagetimer_review_locked_(request);
+    STAGETIMER_STORE_(request->progress, STAGETIMER_FINISHED_);
+    if (on && report) {
+        report->request_ended_locked(request);
+    }
+    stagetimer_unlock_(&accumulator->lock);
+    if (has_own_time) { /* requests overlap one another and their stages, so in the totals this is a span */
+        stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false};
+        const stagetimer_payers_ payers = {&accumulator->handle, accumulator->shard, &link, 1};
+        forward.place |= STAGETIMER_BESIDE_;
+        forward.totals.flags = STAGETIMER_IS_SPAN;
+        stagetimer_add_to_totals_(&payers, &forward, 1, true);
+    }
+    return not_popped;
+}
+
+STAGETIMER_COLD_ void stagetimer_check_targets_(stagetimer_settings_ *settings) {
+    const char *targets = settings->chosen.desc.targets;
+    const unsigned char *matched = settings->matched;
+    if (STAGETIMER_LOAD_(settings->found.targets_checked) ||
+        STAGETIMER_EXCHANGE_(settings->found.targets_checked, true)) {
+        return;
+    }
+    stagetimer_is_targeted_(settings, "forward");
+    for (stagetimer_word_ target; (target = stagetimer_next_item_(&targets)).length; matched++) {
+        if (!STAGETIMER_LOAD_(*matched)) {
+            stagetimer_log_(
+                settings->pipeline, STAGETIMER_WARNING,
+                "the target \"%.*s\" matched no stage of the first request; check its spelling, and "
+                "that the call is wrapped",
+                (int)target.length, target.at);
+        }
+    }
+}
+
+/* Takes a finished request off the open ones. Unless it is off, it is its pipeline's latest. */
+static inline void stagetimer_retire_request_(stagetimer_request_ *request, stagetimer_thread_ *thread) {
+    stagetimer *timer = &request->accumulator.handle;
+    stagetimer_shard_ *shard = request->accumulator.shard;
+    stagetimer *earlier = NULL;
+    uint64_t order = stagetimer_ticks_(&timer->process->clock); /* the time, so that threads need no common count */
+    if (thread) {
+        order = thread->last_order = STAGETIMER_MAX_(order, thread->last_order + 1);
+    }
+    if (!STAGETIMER_LOAD_(timer->pipeline->concurrent)) {
+        STAGETIMER_SUBTRACT_(timer->pipeline->open, 1);
+    }
+    stagetimer_lock_(&shard->lock);
+    stagetimer_remove_(&shard->open, &request->in_open);
+    STAGETIMER_STORE_(request->listed_as, 0);
+    if (!STAGETIMER_LOAD_(timer->off)) {
+        earlier = stagetimer_remember_locked_(shard, &shard->last_finished, timer);
+        shard->finished_ticks = order;
+    }
+    stagetimer_unlock_(&shard->lock);
+    stagetimer_release_(earlier);
+}
+
+/* What a request that was on has to say once it has finished. */
+static inline void stagetimer_log_finish_(stagetimer_request_ *request, const stagetimer_name_ *not_popped) {
+    stagetimer_settings_ *settings = request->accumulator.settings;
+    stagetimer_pipeline_ *pipeline = settings->pipeline;
+    const stagetimer_process_ *process = pipeline->handle.process;
+    const stagetimer_variable_calls_ *variables = STAGETIMER_LOAD_(process->parts.variables);
+    if (request->is_explicit && settings->chosen.desc.log_stages) {
+        stagetimer_log_took_(settings, process->own.forward, request->latency_ns);
+    }
+    if (settings->chosen.desc.targets) {
+        stagetimer_check_targets_(settings);
+    }
+    if (not_popped && request->outcome == STAGETIMER_SUCCEEDED) {
+        stagetimer_warn_of_missed_pop_(pipeline, not_popped);
+    }
+    if (request->unattributed_visits != STAGETIMER_LOAD_(process->unattributed_visits) &&
+        !(STAGETIMER_LOAD_(pipeline->troubles.raised) >> STAGETIMER_UNBOUND_THREAD_ & 1)) {
+        stagetimer_raise_(pipeline, STAGETIMER_UNBOUND_THREAD_);
+    }
+    if (variables) {
+        variables->request_ended(request);
+    }
+}
+
+/* For the caller that stagetimer_begin_finish_ chose. `thread` may be NULL. */
+STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request, stagetimer_thread_ *thread) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(accumulator->handle.process->parts.device);
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
+    const uint64_t last_ticket = device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
+    uint64_t end_ticks = 0;
+    if (request->is_explicit || STAGETIMER_LOAD_(accumulator->links.first)) {
+        const uint64_t start_ticks = request->is_explicit ? request->span.start_ticks : 0;
+        end_ticks = start_ticks + stagetimer_ticks_since_(accumulator->settings, start_ticks);
+        for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
+            stagetimer_cut_link_locked_(link, end_ticks, last_ticket);
+        }
+    }
+    const stagetimer_name_ *not_popped = stagetimer_seal_(request, end_ticks);
+    stagetimer_retire_request_(request, thread);
+    if (!STAGETIMER_LOAD_(accumulator->handle.off)) {
+        stagetimer_log_finish_(request, not_popped);
+    }
+    if (profile && STAGETIMER_LOAD_(pipeline->profiles)) {
+        profile->request_ended(request);
+    }
+    stagetimer_log_troubles_(pipeline);
+}
+
+/* ==== src/calls/bindings.h ==== */
+/* FORWARD, USE and USE_BATCH, as macros and as pushes; and pop, which ends any kind of frame. */
+
+enum { STAGETIMER_SUSPICIOUS_JOINS_ = 32 };
+
+static inline stagetimer_caller_ stagetimer_enter_for_(stagetimer *timer) {
+    return stagetimer_is_valid_(timer) ? stagetimer_enter_(timer) : stagetimer_enter_thread_();
+}
+
+/* Whether the caller may push a FORWARD or USE. If another's variable is where this one's is going, its block
+ * was left by a longjmp, and no outer scope may ever come to end it. */
+static inline bool stagetimer_may_bind_(const stagetimer_caller_ *caller, const void *variable) {
+    stagetimer_task *task = caller->task;
+    if (!task || stagetimer_in_hook_(caller->thread) || task->is_off) {
+        return false;
+    }
+    if (STAGETIMER_LOAD_(task->has_lost_scope)) {
+        stagetimer_drop_lost_scopes_(task);
+    }
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (variable && frame->flags & STAGETIMER_NOT_A_SCOPE_ && frame->block.variable == variable) {
+            stagetimer_unwind_(task, frame->below);
+        }
+    }
+    return stagetimer_has_room_(task, caller->timer ? caller->timer : &task->process->default_pipeline->handle);
+}
+
+/* A library's request that runs inside the program's own is one op there, named after the library's pipeline.
+ * Returns the flag for the binding that follows. */
+STAGETIMER_COLD_ unsigned stagetimer_open_own_row_(stagetimer_task *task, stagetimer *target) {
+    const stagetimer_settings_ *settings = stagetimer_as_accumulator_(target)->settings;
+    if (!stagetimer_is_on_(target) || !stagetimer_is_recording_(task) ||
+        !stagetimer_is_work_(task->binding->payers.target)) {
+        return 0;
+    }
+    const stagetimer_name_ *name = stagetimer_name_of_(stagetimer_pipeline_of_(task->binding),
+                                                       settings->chosen.desc.name, STAGETIMER_OP_, NULL, false);
+    if (!stagetimer_open_frame_(task, name, 0, 0)) {
+        return 0;
+    }
+    if (!stagetimer_make_room_for_frame_(task)) {
+        stagetimer_close_frame_(task, 0);
+        return 0;
+    }
+    return STAGETIMER_IN_OWN_ROW_;
+}
+
+/* Pops a FORWARD or USE. The frame of a FORWARD holds a reference to what it is for. */
+STAGETIMER_NOINLINE_ void stagetimer_close_binding_frame_(stagetimer_task *task, stagetimer_outcome outcome) {
+    const stagetimer_frame_ *frame = task->top;
+    stagetimer *forward = frame->block.forward;
+    stagetimer_request_ *started = frame->flags & STAGETIMER_IS_REQUEST_ ? stagetimer_as_request_(forward) : NULL;
+    const bool finishes = started && stagetimer_begin_finish_(started, outcome);
+    task->blocks--;
+    if (task->is_own) {
+        stagetimer_publish_work_(stagetimer_thread_of_(task), frame->block.outer_forward, frame->block.outer_serving,
+                                 frame->flags & STAGETIMER_IS_FORWARD_ ? -1 : 0);
+    } else if (!task->blocks) {
+        STAGETIMER_SUBTRACT_(task->process->bound_tasks, 1);
+    }
+    stagetimer_change_ambient_epoch_(task->process);
+    stagetimer_pop_block_(task);
+    if (finishes) {
+        stagetimer_finish_request_(started, stagetimer_thread_of_(task));
+    }
+    stagetimer_release_(forward);
+}
+
+/* Pushes a FORWARD or USE of `target`, which may be NULL. `flags` are for its frame; a FORWARD takes over the
+ * caller's reference. `inside` is as for stagetimer_bind_. */
+STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_push_binding_(stagetimer_task *task, stagetimer *target,
+                                                                 unsigned flags, const void *variable,
+                                                                 const stagetimer_slot_ *inside) {
+    stagetimer_thread_ *thread = stagetimer_thread_of_(task);
+    const bool is_forward = flags & STAGETIMER_IS_FORWARD_;
+    if (STAGETIMER_RARELY_(task->blocks && task->binding && stagetimer_is_work_(target) &&
+                           stagetimer_pipeline_of_(task->binding) != target->pipeline)) {
+        flags |= stagetimer_open_own_row_(task, target);
+    }
+    stagetimer_frame_ *frame =
+        stagetimer_bind_(task, target, flags & STAGETIMER_IS_REQUEST_ ? STAGETIMER_STARTS_ : STAGETIMER_JOINS_, inside);
+    frame->flags |= flags;
+    frame->block.close = stagetimer_close_binding_frame_;
+    frame->block.variable = variable;
+    frame->block.forward = is_forward ? target : NULL;
+    frame->block.outer_forward = thread->forward;
+    frame->block.outer_serving = thread->serving;
+    frame->block.outer_gate = STAGETIMER_THIS_GATE_;
+    stagetimer_push_block_(task, frame);
+    if (task->is_own) {
+        /* A FORWARD of NULL works for something that is off. That is published as a pipeline, which no request
+         * can be taken for. */
+        stagetimer *serving = frame->slot && stagetimer_is_work_(target) ? target : thread->serving;
+        stagetimer_publish_work_(thread, is_forward ? target : thread->forward,
+                                 serving || !is_forward ? serving : &task->process->default_pipeline->handle, is_forward);
+    } else if (!task->blocks) {
+        STAGETIMER_ADD_(task->process->bound_tasks, 1);
+    }
+    task->blocks++;
+    stagetimer_change_ambient_epoch_(task->process);
+    return frame;
+}
+
+/* A request that leads a batch must still be the one that its task reads. */
+static inline void stagetimer_remember_joined_(stagetimer_task *task, stagetimer *target) {
+    if (!stagetimer_is_work_(target) || (target->role == STAGETIMER_A_BATCH_ && task->blocks > 1) || !task->binding) {
+        return;
+    }
+    stagetimer_shard_ *shard = task->binding->payers.shard;
+    stagetimer_lock_(&shard->lock);
+    stagetimer *earlier = stagetimer_remember_used_locked_(shard, task, target);
+    stagetimer_unlock_(&shard->lock);
+    stagetimer_release_(earlier);
+}
+
+/* Opens the stage "forward". A new request's clock starts with it. */
+static inline void stagetimer_open_forward_stage_(stagetimer_task *task, stagetimer_request_ *started) {
+    const stagetimer_name_ *key = task->process->own.beside;
+    const unsigned flags = started ? (unsigned)STAGETIMER_IS_REQUEST_ : 0U;
+    if (started) {
+        stagetimer_request_began_(started);
+    }
+    if (!stagetimer_refresh_(task)) {
+        return;
+    }
+    if (task->slow_kinds || !stagetimer_open_quickly_(task, key, flags)) {
+        if (started) { /* so that it has an age if it hangs in its first sync */
+            STAGETIMER_STORE_(started->accumulator.start_ticks, stagetimer_binding_now_(task->binding));
+        }
+        if (!stagetimer_open_frame_(task, key, flags, 0)) {
+            return;
+        }
+    }
+    if (started) {
+        STAGETIMER_STORE_(started->accumulator.start_ticks, task->top->start_ticks);
+    }
+}
+
+/* A pushed forward that was never popped makes all later ones on its thread join it. That cannot be told from a
+ * program that means them to, so it only gets a warning, once many have come with no stage around them. */
+STAGETIMER_COLD_ void stagetimer_count_pushed_join_(const stagetimer_task *task, const stagetimer *joined) {
+    stagetimer_frame_ *outer = task->top->below;
+    if (outer && outer->flags & STAGETIMER_IS_REQUEST_ && outer->flags & STAGETIMER_NOT_A_SCOPE_ &&
+        !outer->block.variable && ++outer->block.joins == STAGETIMER_SUSPICIOUS_JOINS_) {
+        stagetimer_raise_(joined->pipeline, STAGETIMER_NEVER_ENDS_);
+    }
+}
+
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *timer, void *variable,
+                                                                 int exceptions) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_for_(timer);
+    stagetimer_task *task = caller.task;
+    if (!stagetimer_may_bind_(&caller, variable)) {
+        return 0;
+    }
+    timer = caller.timer;
+    stagetimer *joined =
+        timer && timer->role == STAGETIMER_A_PIPELINE_ ? stagetimer_enclosing_(task, timer->pipeline) : timer;
+    stagetimer_request_ *started = timer && !joined ? stagetimer_start_request_(task, timer->pipeline, false) : NULL;
+    if (joined && !variable) {
+        stagetimer_count_pushed_join_(task, joined);
+    }
+    stagetimer_frame_ *frame = stagetimer_push_binding_(
+        task, started ? &started->accumulator.handle : stagetimer_hold_(joined),
+        STAGETIMER_IS_FORWARD_ | (started ? (unsigned)STAGETIMER_IS_REQUEST_ : 0U), variable, NULL);
+    frame->block.exceptions = exceptions;
+    STAGETIMER_THIS_GATE_ = &task->gate;
+    stagetimer_remember_joined_(task, joined);
+    stagetimer_open_forward_stage_(task, started);
+    return frame->handle;
+}
+
+/* With `as_batch`, binds to a new batch of `count` requests; otherwise to the one handle in `requests`. */
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_use_(stagetimer *const *requests, size_t count,
+                                                      bool as_batch, const void *variable) {
+    stagetimer *first = NULL;
+    for (size_t i = 0; requests && i < count && !first; i++) {
+        first = stagetimer_is_valid_(requests[i]) ? requests[i] : NULL;
+    }
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_for_(first);
+    stagetimer_task *task = caller.task;
+    if (!stagetimer_may_bind_(&caller, variable)) {
+        return 0;
+    }
+    stagetimer *target = !first     ? NULL
+                         : as_batch ? stagetimer_make_batch_(caller.thread, first->pipeline, requests, count)
+                                    : stagetimer_charged_for_(task, first);
+    const stagetimer_frame_ *frame = stagetimer_push_binding_(task, target, 0, variable, NULL);
+    STAGETIMER_THIS_GATE_ = &task->gate;
+    stagetimer_remember_joined_(task, target);
+    stagetimer_release_(target);
+    stagetimer_refresh_(task);
+    return frame->handle;
+}
+
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_use_(stagetimer *request, void *variable) {
+    return stagetimer_use_(&request, 1, false, variable);
+}
+
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_batch_(stagetimer *const *requests, size_t count,
+                                                               void *variable) {
+    return stagetimer_use_(requests, count, true, variable);
+}
+
+STAGETIMER_API_ stagetimer_scope stagetimer_push_forward(stagetimer *timer) {
+    return stagetimer_open_forward_(timer, NULL, INT32_MAX);
+}
+
+STAGETIMER_API_ stagetimer_scope stagetimer_push_use(stagetimer *const *requests, size_t count) {
+    return stagetimer_use_(requests, count, count != 1, NULL);
+}
+
+/* An exception is leaving the block. A forward that joined another leaves the verdict to that one, which may
+ * yet catch it. */
+STAGETIMER_COLD_ void stagetimer_fail_binding_(const stagetimer_frame_ *frame) {
+    const stagetimer *target = frame->slot ? frame->slot->binding->payers.target : NULL;
+    stagetimer_request_ *request;
+    for (size_t i = 0; (request = stagetimer_request_at_(target, i)) != NULL; i++) {
+        if (stagetimer_as_batch_(target) || request->is_explicit || frame->flags & STAGETIMER_IS_REQUEST_) {
+            stagetimer_give_outcome_(request, STAGETIMER_FAILED);
+        }
+    }
+}
+
+/* Ends the top frame, which is a scope. Returns its length in ticks. */
+static inline uint64_t stagetimer_close_top_scope_(stagetimer_task *task) {
+    stagetimer_frame_ *frame = task->top;
+    const uint64_t inner_ticks = frame->below->inner_ticks;
+    return frame->flags < STAGETIMER_HOOKED_ && stagetimer_close_flagged_(task, frame)
+               ? frame->below->inner_ticks - inner_ticks
+               : stagetimer_close_frame_(task, 0);
+}
+
+/* Ends a frame of any kind, and what is open inside it. `exceptions` is how many are in flight now. Returns
+ * the nanoseconds of a scope or a forward if `timed`, and otherwise 0. */
+STAGETIMER_NOINLINE_ uint64_t stagetimer_close_any_(stagetimer_scope scope, int exceptions, bool timed) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    stagetimer_task *task = caller.task;
+    stagetimer_frame_ *frame = stagetimer_own_frame_(task, scope);
+    if (!frame) {
+        return 0;
+    }
+    const bool is_block = frame->flags & STAGETIMER_NOT_A_SCOPE_;
+    const stagetimer_frame_ *stage = stagetimer_stage_of_(task, frame);
+    uint64_t ns = 0;
+    if (is_block && exceptions > frame->block.exceptions) {
+        stagetimer_fail_binding_(frame);
+    }
+    if (STAGETIMER_RARELY_(task->top != (stage ? stage : frame))) {
+        stagetimer_unwind_(task, stage ? stage : frame);
+    }
+    if (stage) {
+        const stagetimer_settings_ *settings = task->binding->settings;
+        const uint64_t ticks = stagetimer_close_top_scope_(task);
+        ns = timed ? stagetimer_to_ns_(ticks, stagetimer_rate_(settings)) : 0;
+    }
+    if (is_block) {
+        stagetimer_gate_ *outer_gate = frame->block.outer_gate;
+        stagetimer_close_block_(task, STAGETIMER_SUCCEEDED);
+        /* A plugin with a state of its own goes back to that. */
+        if (!outer_gate ? task->process != STAGETIMER_LOAD_(stagetimer_process_v3_)
+                        : stagetimer_task_of_(outer_gate)->process != task->process) {
+            STAGETIMER_THIS_GATE_ = outer_gate;
+        }
+    }
+    return ns;
+}
+
+STAGETIMER_FOR_MACROS_ void stagetimer_close_binding_(stagetimer_scope scope, int exceptions) {
+    if (scope) {
+        stagetimer_close_any_(scope, exceptions, false);
+    }
+}
+
+STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
+    stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
+    if (!scope) {
+        return 0;
+    }
+    stagetimer_frame_ *frame = task ? task->top : NULL;
+    if (frame && frame->handle == scope && frame->flags < STAGETIMER_HOOKED_ && !stagetimer_task_is_in_hook_(task)) {
+        const uint64_t inner_ticks = frame->below->inner_ticks;
+        if (stagetimer_close_flagged_(task, frame)) {
+            const uint64_t ticks = frame->below->inner_ticks - inner_ticks;
+            return stagetimer_to_ns_(ticks, stagetimer_rate_at_(task->process, frame->start_ticks + ticks));
+        }
+    }
+    return stagetimer_close_any_(scope, 0, true);
+}
+
+STAGETIMER_API_ stagetimer *stagetimer_current(void) {
+    const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
+    return task && task->blocks && task->binding ? task->binding->payers.target : NULL;
+}
+
+/* ==== src/calls/requests.h ==== */
+/* The program's calls on requests, and its references to handles. */
+
+static inline void stagetimer_give_id_(stagetimer_request_ *request, const char *id) {
+    stagetimer_lock_(&request->accumulator.lock);
+    stagetimer_copy_text_(request->id, sizeof request->id, id ? id : "");
+    stagetimer_unlock_(&request->accumulator.lock);
+}
+
+STAGETIMER_API_ void stagetimer_set_id(stagetimer *request, const char *id) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
+    if (stagetimer_as_request_(caller.timer)) {
+        stagetimer_give_id_(stagetimer_as_request_(request), id);
+    }
+}
+
+STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outcome outcome) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
+    stagetimer_request_ *each;
+    for (size_t i = 0; (each = stagetimer_request_at_(caller.timer, i)) != NULL; i++) {
+        stagetimer_give_outcome_(each, outcome);
+    }
+}
+
+static inline void stagetimer_give_label_(stagetimer_request_ *request, const char *key, const char *value) {
+    stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
+    stagetimer_lock_(&request->accumulator.lock);
+    stagetimer_labels_ *labels = request->labels ? request->labels : (stagetimer_labels_ *)calloc(1, sizeof *labels);
+    if (!labels) {
+        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+    } else if (!request->labels) {
+        labels->set.text = labels->text;
+        STAGETIMER_STORE_(request->labels, labels);
+    }
+    if (labels && stagetimer_is_open_(request)) {
+        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_LABELS_,
+                                  !stagetimer_change_label_(labels, key, value));
+        STAGETIMER_STORE_(request->has_new_labels, true);
+    }
+    stagetimer_unlock_(&request->accumulator.lock);
+}
+
+STAGETIMER_API_ void stagetimer_set_label(stagetimer *request, const char *key, const char *value) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
+    const char *flaw = caller.timer ? stagetimer_key_fault_(key) : NULL;
+    stagetimer_request_ *each;
+    if (flaw && stagetimer_is_first_(request->pipeline, STAGETIMER_BAD_LABEL_KEY_)) {
+        stagetimer_log_(request->pipeline, STAGETIMER_WARNING, "ignoring the label \"%.200s\": %s",
+                        key ? key : "", flaw);
+    }
+    for (size_t i = 0; !flaw && (each = stagetimer_request_at_(caller.timer, i)) != NULL; i++) {
+        stagetimer_give_label_(each, key, value ? value : "");
+    }
+}
+
+STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char *id) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(pipeline);
+    stagetimer_request_ *request =
+        caller.timer ? stagetimer_start_request_(caller.task, pipeline->pipeline, true) : NULL;
+    if (!request) {
+        return NULL;
+    }
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    stagetimer_process_ *process = pipeline->process;
+    STAGETIMER_STORE_(accumulator->handle.users, 1);
+    stagetimer_change_ambient_epoch_(pipeline->process);
+    if (id) {
+        stagetimer_give_id_(request, id);
+    }
+    stagetimer_request_began_(request);
+    const stagetimer_path_ *path = stagetimer_intern_path_(&process->paths, &process->paths.root, process->own.forward, true);
+    const uint64_t now_ticks = stagetimer_now_(accumulator->settings, 0);
+    stagetimer_lock_(&accumulator->lock);
+    request->span.payers.target = &accumulator->handle;
+    request->span.settings = accumulator->settings;
+    request->span.path = path;
+    request->span.profile = 0;
+    request->span.start_ticks = now_ticks;
+    STAGETIMER_STORE_(accumulator->start_ticks, now_ticks);
+    stagetimer_unlock_(&accumulator->lock);
+    if (!path) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
+    }
+    return &accumulator->handle;
+}
+
+STAGETIMER_API_ void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome) {
+    STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
+    stagetimer_request_ *finished = stagetimer_as_request_(caller.timer);
+    if (!finished) {
+        return;
+    }
+    stagetimer_give_outcome_(finished, outcome);
+    if (finished->is_explicit && stagetimer_begin_finish_(finished, STAGETIMER_SUCCEEDED)) {
+        stagetimer_hold_(request); /* a hook, or another thread, may destroy it meanwhile */
+        stagetimer_finish_request_(finished, caller.thread);
+        stagetimer_release_(request);
+        caller.timer = NULL;
+    }
+}
+
+/* The default timer and the unattributed time last as long as the process, and totals as their pipeline. */
+static inline bool stagetimer_is_counted_(const stagetimer *timer) {
+    return stagetimer_is_valid_(timer) && timer != &timer->process->default_pipeline->handle &&
+           timer->role < STAGETIMER_THE_UNATTRIBUTED_;
+}
+
+STAGETIMER_API_ stagetimer *stagetimer_retain(stagetimer *timer) {
+    if (stagetimer_is_counted_(timer)) {
+        STAGETIMER_ADD_(stagetimer_hold_(timer)->users, 1);
+    }
+    return timer;
+}
+
+static inline void stagetimer_destroy_pipeline_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_tell_parts_(pipeline->handle.process, pipeline, false);
+    stagetimer_log_troubles_(pipeline);
+    stagetimer_end_hooks_(pipeline);
+    stagetimer_forget_recent_(pipeline, true);
+}
+
+STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
+    STAGETIMER_CALLER_ caller = stagetimer_enter_(stagetimer_is_counted_(timer) ? timer : NULL);
+    stagetimer_request_ *request = stagetimer_as_request_(caller.timer);
+    if (!caller.timer) {
+        return;
+    }
+    STAGETIMER_CHECK_(STAGETIMER_LOAD_(timer->users) > 0);
+    const bool is_last = !STAGETIMER_SUBTRACT_(timer->users, 1);
+    if (is_last && request && request->is_explicit &&
+        stagetimer_begin_finish_(request, STAGETIMER_CANCELLED)) {
+        stagetimer_finish_request_(request, caller.thread);
+    } else if (is_last && timer->role == STAGETIMER_A_PIPELINE_) {
+        stagetimer_destroy_pipeline_(timer->pipeline);
+    }
+    caller.timer = NULL;
+    stagetimer_release_(timer);
+}
+
+STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
+    if (stagetimer_is_valid_(timer)) {
+        stagetimer_switch_handle_(timer, enabled);
+    }
+}
+
+STAGETIMER_API_ stagetimer *stagetimer_latest(stagetimer *pipeline) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(pipeline);
+    stagetimer *latest = caller.timer ? stagetimer_last_finished_(pipeline->pipeline) : NULL;
+    if (latest) {
+        STAGETIMER_ADD_(latest->users, 1);
+    }
+    return latest;
+}
+
+STAGETIMER_API_ stagetimer *stagetimer_unattributed(void) {
+    const stagetimer_process_ *process = stagetimer_this_process_();
+    return process ? &process->unattributed->handle : NULL;
+}
+
+STAGETIMER_API_ stagetimer *stagetimer_totals(stagetimer *pipeline) {
+    return stagetimer_is_valid_(pipeline) ? &pipeline->pipeline->totals->handle : NULL;
+}
+
+STAGETIMER_API_ void stagetimer_set_writing_hooks(void *(*before)(void), void (*after)(void *)) {
+    stagetimer_process_ *process = stagetimer_this_process_();
+    if (process) {
+        STAGETIMER_STORE_(process->after_writing, after);
+        STAGETIMER_STORE_(process->before_writing, after ? before : NULL);
+    }
+}
+
+STAGETIMER_API_ const char *stagetimer_strerror(stagetimer_status status) {
+    static const char *const texts[] = {"no error",
+                                        "invalid argument",
+                                        "out of memory",
+                                        "a file could not be written",
+                                        "a profile is already running",
+                                        "the capture failed",
+                                        "there is no profile to use"};
+    return (size_t)status < STAGETIMER_COUNT_(texts) ? texts[status] : "unknown status";
+}
+
+/* ==== src/calls/tasks.h ==== */
+/* The program's calls on tasks. */
+
+STAGETIMER_API_ stagetimer_task *stagetimer_task_create(void) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    return caller.task ? stagetimer_new_task_(caller.task->process) : NULL;
+}
+
+STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope scope) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    stagetimer_task *task = caller.task ? stagetimer_new_task_(caller.task->process) : NULL;
+    stagetimer_task *parent = task && scope ? stagetimer_task_with_(task->process, scope) : NULL;
+    if (!parent) {
+        return task;
+    }
+    stagetimer_lock_task_(parent);
+    stagetimer_frame_ *frame = stagetimer_find_frame_(parent, scope);
+    const stagetimer_frame_ *stage = frame ? stagetimer_stage_of_(parent, frame) : NULL;
+    const stagetimer_slot_ *inside = stage ? stage->slot : frame ? frame->slot : NULL;
+    stagetimer_binding_ *binding = inside && stagetimer_try_hold_(&inside->binding->refs) ? inside->binding : NULL;
+    stagetimer_unlock_(&parent->lock);
+    if (frame && stagetimer_make_room_for_frame_(task)) {
+        stagetimer_claim_task_(task, caller.thread);
+        stagetimer_push_binding_(task, binding ? binding->payers.target : NULL, 0, NULL, inside);
+        stagetimer_remember_joined_(task, binding ? binding->payers.target : NULL);
+        STAGETIMER_STORE_(task->thread, NULL);
+    }
+    stagetimer_release_binding_(binding);
+    return task;
+}
+
+/* The task's pipeline is not ours to look at, so the warning goes to the caller's, or to the default timer. */
+STAGETIMER_COLD_ void stagetimer_warn_of_running_task_(const stagetimer_task *running) {
+    stagetimer_pipeline_ *pipeline =
+        running->binding ? stagetimer_pipeline_of_(running->binding) : running->process->default_pipeline;
+    stagetimer_raise_(pipeline, STAGETIMER_TASK_IS_RUNNING_);
+    stagetimer_log_troubles_(pipeline);
+}
+
+/* A thread that is refused a task gets one whose scopes are off, so that its work is charged to nobody else. */
+STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_switch_slowly_(stagetimer_task *task) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    stagetimer_thread_ *thread = caller.thread;
+    stagetimer_task *before = caller.task && !caller.task->is_own ? caller.task : NULL;
+    if (!thread || stagetimer_in_hook_(thread)) {
+        return before;
+    }
+    if (task && (task->process != thread->own.process || !stagetimer_claim_task_(task, thread))) {
+        stagetimer_warn_of_running_task_(caller.task);
+        thread->stand_in = thread->stand_in ? thread->stand_in : stagetimer_new_task_(thread->own.process);
+        task = thread->stand_in && stagetimer_claim_task_(thread->stand_in, thread) ? thread->stand_in : NULL;
+        if (task) {
+            task->is_off = true;
+        }
+    }
+    stagetimer_run_task_(thread, task ? task : &thread->own);
+    return before;
+}
+
+STAGETIMER_API_ stagetimer_task *stagetimer_task_switch(stagetimer_task *task) {
+    stagetimer_task *before = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
+    stagetimer_thread_ *thread = before ? stagetimer_thread_of_(before) : NULL;
+    if (STAGETIMER_RARELY_(!thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(before->is_doomed) ||
+                           (task && (task->process != before->process || !stagetimer_claim_task_(task, thread))))) {
+        return stagetimer_switch_slowly_(task);
+    }
+    const bool was_own = before->is_own;
+    stagetimer_run_task_(thread, task ? task : &thread->own);
+    return was_own ? NULL : before;
+}
+
+/* A task that another thread is running, or that this one is in a hook of, ends when it is switched away from. */
+STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task) {
+    STAGETIMER_CALLER_ caller = stagetimer_enter_(task ? &task->process->unattributed->handle : NULL);
+    stagetimer_thread_ *thread = caller.thread;
+    caller.timer = NULL;
+    if (!thread || task->is_off) {
+        return;
+    }
+    if (task != thread->task && !STAGETIMER_LOAD_(task->thread) && stagetimer_claim_task_(task, thread)) {
+        stagetimer_end_task_(thread, task);
+        return;
+    }
+    STAGETIMER_STORE_(task->is_doomed, true);
+    if (task != thread->task) {
+        stagetimer_warn_of_running_task_(thread->task);
+    } else if (!stagetimer_in_hook_(thread)) {
+        stagetimer_run_task_(thread, &thread->own);
+    }
+}
+
+/* ==== src/calls/spans.h ==== */
+/* Stages that are not scopes: spans, which may end on another thread, and times measured elsewhere. */
+
+/* A span that is linked to what the caller's handle stands for, and holds that. It has no path yet. NULL if that
+ * is off, and without memory. */
+STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_new_span_(const stagetimer_caller_ *caller) {
+    stagetimer *target = caller->task && caller->timer && !stagetimer_in_hook_(caller->thread)
+                             ? stagetimer_charged_for_(caller->task, caller->timer)
+                             : NULL;
+    stagetimer_shard_ *shard = stagetimer_is_on_(target) ? stagetimer_shard_of_(target->pipeline, caller->thread) : NULL;
+    const size_t count = shard ? stagetimer_link_count_(target) : 0;
+    stagetimer_open_span_ *span =
+        shard ? (stagetimer_open_span_ *)calloc(1, sizeof *span + count * sizeof(stagetimer_link_)) : NULL;
+    if (!span) {
+        if (stagetimer_is_on_(target)) {
+            stagetimer_note_missing_in_(target, STAGETIMER_MISSING_MEMORY_);
+        }
+        stagetimer_release_(target);
+        return NULL;
+    }
+    const stagetimer_payers_ payers = {target, shard, (stagetimer_link_ *)(void *)(span + 1), count};
+    span->payers = payers;
+    span->settings = stagetimer_settings_for_(stagetimer_as_accumulator_(target));
+    for (size_t i = 0; i < count; i++) {
+        stagetimer_link_ *link = stagetimer_link_and_lock_(&span->payers, i, NULL, span);
+        link->place = STAGETIMER_BESIDE_;
+        stagetimer_unlock_(&link->accumulator->lock);
+    }
+    return span;
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_free_span_(stagetimer_open_span_ *span) {
+    stagetimer *target = span->payers.target;
+    stagetimer_unlink_(&span->payers);
+    stagetimer_log_troubles_(target->pipeline);
+    stagetimer_release_settings_(span->settings);
+    stagetimer_free_after_dumps_(target->process, span);
+    stagetimer_release_(target);
+}
+
+/* The path of a stage or an op under `parent`. NULL past a limit, and without memory. */
+STAGETIMER_NOINLINE_ const stagetimer_path_ *stagetimer_span_path_(const stagetimer_open_span_ *span,
+                                                                   const stagetimer_path_ *parent, const char *text,
+                                                                   stagetimer_kind_ kind) {
+    const stagetimer *target = span->payers.target;
+    const stagetimer_name_ *name = stagetimer_name_of_(target->pipeline, text, kind, NULL, false);
+    return stagetimer_path_within_(target->pipeline, parent, stagetimer_stage_name_(target, name));
+}
+
+/* A span for one stage, with that stage's path. NULL if the stage is not timed. */
+STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_span_for_(const stagetimer_caller_ *caller, const char *stage,
+                                                                 const stagetimer_path_ **path) {
+    stagetimer_open_span_ *span = stagetimer_new_span_(caller);
+    if (!span) {
+        return NULL;
+    }
+    stagetimer *target = span->payers.target;
+    *path = stagetimer_span_path_(span, &target->process->paths.root, stage, STAGETIMER_STAGE_);
+    if (!*path) {
+        stagetimer_note_missing_in_(target, STAGETIMER_MISSING_MEMORY_);
+    }
+    if (!*path || !stagetimer_is_targeted_(span->settings, (*path)->name->text)) {
+        stagetimer_free_span_(span);
+        return NULL;
+    }
+    return span;
+}
+
+/* Gives the totals and each payer the sums, which lie beside. The first may instead take a share of a request. */
+STAGETIMER_NOINLINE_ void stagetimer_charge_span_(stagetimer_open_span_ *span, stagetimer_sum_ *sums, size_t count,
+                                                  bool may_take_share) {
+    const stagetimer_payers_ *payers = &span->payers;
+    stagetimer_add_to_totals_(payers, sums, count, true);
+    for (stagetimer_link_ *link = payers->links; link < payers->links + payers->count; link++) {
+        stagetimer_lock_(&link->accumulator->lock);
+        if (may_take_share) {
+            sums->place = stagetimer_place_span_locked_(link, sums->totals.total_ns);
+        }
+        if (!STAGETIMER_EXCHANGE_(link->is_done, true) && !stagetimer_add_sums_(&link->accumulator->sums, sums, count)) {
+            stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
+        }
+        stagetimer_unlock_(&link->accumulator->lock);
+    }
+}
+
+/* Charges one call of a stage, logs it, and frees the span. */
+static inline void stagetimer_complete_span_(stagetimer_open_span_ *span, const stagetimer_path_ *path,
+                                             uint64_t ns, uint64_t start_ticks, uint64_t end_ticks,
+                                             bool may_take_share) {
+    stagetimer_sum_ sum = {path, NULL, STAGETIMER_BESIDE_, 0,
+                           stagetimer_one_call_(ns, ns, start_ticks, end_ticks, STAGETIMER_IS_SPAN)};
+    sum.totals.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
+    stagetimer_charge_span_(span, &sum, 1, may_take_share);
+    if (span->settings->chosen.desc.log_stages) {
+        stagetimer_log_took_(span->settings, path->name, ns);
+    }
+    stagetimer_free_span_(span);
+}
+
+/* Brings a request's `covered_ns` up to date. Returns whether that has all its own thread's time: it has not if
+ * a scope is still on the device, or with `or_open` on the host. */
+STAGETIMER_NOINLINE_ bool stagetimer_settle_covered_(stagetimer *target, bool or_open) {
+    stagetimer_request_ *request = stagetimer_as_request_(target);
+    bool is_settled = request && request->is_explicit;
+    for (stagetimer_link_ *link = NULL;
+         request && request->is_explicit && (link = stagetimer_next_link_(&request->accumulator, link)) != NULL;) {
+        const stagetimer_binding_ *binding = link->binding;
+        is_settled = is_settled && !binding->pending.first;
+        STAGETIMER_EACH_FRAME_(frame, binding->task) {
+            is_settled = is_settled && !(or_open && !(link->place & STAGETIMER_BESIDE_) &&
+                                         stagetimer_is_scope_of_(frame, binding));
+        }
+    }
+    return is_settled;
+}
+
+STAGETIMER_API_ stagetimer_span stagetimer_begin(stagetimer *timer, const char *stage) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    const stagetimer_path_ *path = NULL;
+    const stagetimer_span span = {stagetimer_span_for_(&caller, stage, &path)};
+    stagetimer_open_span_ *open = span.open_;
+    if (open) {
+        stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(open->payers.target);
+        const bool is_settled = stagetimer_settle_covered_(open->payers.target, false);
+        open->start_ticks = stagetimer_now_(open->settings, 0);
+        stagetimer_lock_(&accumulator->lock);
+        open->covered_ns = is_settled ? accumulator->covered_ns : STAGETIMER_NOT_YET_;
+        STAGETIMER_STORE_(open->path, path);
+        stagetimer_unlock_(&accumulator->lock);
+    }
+    return span;
+}
+
+STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
+    stagetimer_open_span_ *open = span ? STAGETIMER_EXCHANGE_(span->open_, NULL) : NULL;
+    STAGETIMER_CALLER_ caller = stagetimer_enter_(open ? open->payers.target : NULL);
+    if (!open || !caller.timer) {
+        return;
+    }
+    stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(caller.timer);
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(caller.timer->process->parts.profile);
+    const uint64_t ticks = stagetimer_ticks_since_(open->settings, open->start_ticks);
+    if (profile) {
+        stagetimer_lock_(&accumulator->lock);
+        profile->add_span_locked(open, open->start_ticks + ticks);
+        stagetimer_unlock_(&accumulator->lock);
+    }
+    caller.timer = NULL; /* the span may have the last reference to it */
+    stagetimer_complete_span_(open, open->path, stagetimer_to_ns_(ticks, stagetimer_rate_(open->settings)),
+                              open->start_ticks, open->start_ticks + ticks,
+                              stagetimer_settle_covered_(&accumulator->handle, true));
+}
+
+/* The moment that lies `ns` before `now_ticks`. It may be before the clock's zero. */
+static inline uint64_t stagetimer_ticks_before_(const stagetimer_open_span_ *span, uint64_t now_ticks, double ns) {
+    return now_ticks - (uint64_t)(int64_t)(STAGETIMER_MIN_(ns, 1e18) / stagetimer_rate_(span->settings) + 0.5);
+}
+
+STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    const stagetimer_path_ *path = NULL;
+    if (caller.timer && ns > INT64_MAX) {
+        stagetimer_raise_(timer->pipeline, STAGETIMER_NEGATIVE_TIME_);
+        return;
+    }
+    stagetimer_open_span_ *span = stagetimer_span_for_(&caller, stage, &path);
+    if (span) {
+        const uint64_t now_ticks = stagetimer_now_(span->settings, 0);
+        stagetimer_complete_span_(span, path, ns, stagetimer_ticks_before_(span, now_ticks, (double)ns), now_ticks, false);
+    }
+}
+
+/* ==== src/calls/added_stages.h ==== */
+/* stagetimer_add_stages: a tree that was measured in another process or pipeline, as part of a request. */
+
+static inline bool stagetimer_is_whole_row_(const stagetimer_stage *row) {
+    return !row->depth && row->name && !strcmp(row->name, "forward");
+}
+
+/* Whether stagetimer_tree could have given these rows. */
+static inline bool stagetimer_are_possible_(const stagetimer_stage *rows, size_t count) {
+    const uint64_t longest_ns = (uint64_t)1 << 58; /* nine years */
+    for (const stagetimer_stage *row = rows; row < rows + count; row++) {
+        if (row->depth > (row > rows ? row[-1].depth : 0) + 1 || row->depth >= STAGETIMER_MAX_DEPTH_ ||
+            row->total_ns > longest_ns || row->device_ns > longest_ns || row->self_ns > row->total_ns ||
+            row->max_ns > row->total_ns || row->min_ns > row->max_ns || row->first_start_ns > row->last_end_ns ||
+            row->first_start_ns < -(int64_t)longest_ns || row->last_end_ns > (int64_t)longest_ns ||
+            (!row->calls && row->total_ns && !stagetimer_is_whole_row_(row))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A row as a sum. `last_end_ns` is the latest end among all the rows, which is taken to be `now_ticks`. */
+static inline stagetimer_totals_ stagetimer_totals_of_row_(const stagetimer_open_span_ *span,
+                                                           const stagetimer_stage *row, int64_t last_end_ns,
+                                                           uint64_t now_ticks) {
+    const unsigned kept = STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED | STAGETIMER_DEVICE_TIMED | STAGETIMER_NOT_POPPED;
+    stagetimer_totals_ totals = stagetimer_one_call_(
+        row->total_ns, row->self_ns, stagetimer_ticks_before_(span, now_ticks, (double)(last_end_ns - row->first_start_ns)),
+        stagetimer_ticks_before_(span, now_ticks, (double)(last_end_ns - row->last_end_ns)),
+        (row->flags & kept) | STAGETIMER_IS_SPAN);
+    totals.calls = row->calls ? row->calls : row->total_ns > 0; /* an open request has its time so far */
+    totals.min_ns = totals.calls == 1 ? row->total_ns : row->min_ns;
+    totals.max_ns = totals.calls == 1 ? row->total_ns : row->max_ns;
+    totals.device_ns = row->device_ns;
+    totals.reported_ns = row->flags & STAGETIMER_DEVICE_TIMED && !stagetimer_is_whole_row_(row) ? row->device_ns : row->total_ns;
+    totals.batch_size = row->batch_size;
+    return totals;
+}
+
+/* Fills a sum for each row. The first sum is the stage `under`, at `top`; rows that have no forward around them
+ * make up one call of it. Returns how many sums there are, or 0 if one has no path. */
+static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stagetimer_open_span_ *span,
+                                              const stagetimer_path_ *top, const stagetimer_stage *rows, size_t count) {
+    const stagetimer_path_ *paths[STAGETIMER_MAX_DEPTH_ + 1] = {top, top}; /* of the rows' parents, by depth */
+    const uint64_t now_ticks = stagetimer_now_(span->settings, 0);
+    int64_t last_end_ns = rows[0].last_end_ns;
+    size_t filled = 1;
+    bool is_in_forward = false;
+    for (size_t i = 0; i < count; i++) {
+        last_end_ns = STAGETIMER_MAX_(last_end_ns, rows[i].last_end_ns);
+    }
+    for (const stagetimer_stage *row = rows; row < rows + count; row++) {
+        stagetimer_totals_ totals = stagetimer_totals_of_row_(span, row, last_end_ns, now_ticks);
+        is_in_forward = row->depth ? is_in_forward : stagetimer_is_whole_row_(row);
+        if (stagetimer_is_whole_row_(row)) {
+            paths[1] = top;
+            stagetimer_add_times_(&sums[0].totals, &totals, false);
+            continue;
+        }
+        const stagetimer_path_ *parent = paths[row->depth];
+        paths[row->depth + 1] = stagetimer_span_path_(span, parent, row->name,
+                                                      row->flags & STAGETIMER_IS_OP ? STAGETIMER_OP_ : STAGETIMER_STAGE_);
+        if (!paths[row->depth + 1]) {
+            return 0;
+        }
+        const stagetimer_sum_ sum = {paths[row->depth + 1], NULL, STAGETIMER_BESIDE_, 0, totals};
+        sums[filled++] = sum;
+        if (parent == top && !is_in_forward && totals.calls) {
+            const uint64_t calls = STAGETIMER_MAX_(sums[0].totals.calls, 1U);
+            totals.self_ns = 0;
+            stagetimer_add_times_(&sums[0].totals, &totals, false);
+            sums[0].totals.calls = calls;
+            sums[0].totals.min_ns = sums[0].totals.max_ns = sums[0].totals.total_ns / calls;
+        }
+    }
+    sums[0].path = top;
+    sums[0].place = STAGETIMER_BESIDE_;
+    return filled;
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_add_stages(stagetimer *request, const char *under,
+                                                        const stagetimer_stage *rows, size_t count) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
+    if (count && (!rows || !stagetimer_are_possible_(rows, count))) {
+        return STAGETIMER_INVALID_ARGUMENT;
+    }
+    stagetimer_open_span_ *span = count ? stagetimer_new_span_(&caller) : NULL;
+    if (!span) {
+        return count && caller.task && stagetimer_is_on_(caller.timer) && !stagetimer_in_hook_(caller.thread)
+                   ? STAGETIMER_OUT_OF_MEMORY
+                   : STAGETIMER_OK;
+    }
+    const stagetimer_path_ *root = &request->process->paths.root;
+    const stagetimer_path_ *top = under ? stagetimer_span_path_(span, root, under, STAGETIMER_STAGE_) : root;
+    stagetimer_sum_ *sums = top ? (stagetimer_sum_ *)calloc(count + 1, sizeof *sums) : NULL;
+    const size_t filled = sums ? stagetimer_sums_of_rows_(sums, span, top, rows, count) : 0;
+    if (filled) {
+        stagetimer_charge_span_(span, sums + !under, filled - !under, false);
+    }
+    free(sums);
+    stagetimer_free_span_(span);
+    return filled ? STAGETIMER_OK : STAGETIMER_OUT_OF_MEMORY;
+}
+
+/* ==== src/calls/suspension.h ==== */
+/* SUSPEND_DEVICE. It is a frame, so that a longjmp, a cancellation or a fork cannot leave every device
+ * suspended for good. */
+
+/* The handle of a suspension that could have no frame: inside a hook, or with no room. No scope has it. */
+enum { STAGETIMER_FRAMELESS_SUSPENSION_ = 1 };
+
+STAGETIMER_COLD_ void stagetimer_close_suspension_(stagetimer_task *task, stagetimer_outcome outcome) {
+    (void)outcome;
+    stagetimer_resume_devices_(task->process);
+    stagetimer_pop_block_(task);
+}
+
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_suspend_(void) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    if (!caller.task) {
+        return 0;
+    }
+    stagetimer_suspend_devices_(caller.thread);
+    if (stagetimer_in_hook_(caller.thread) || !stagetimer_make_room_for_frame_(caller.task)) {
+        return STAGETIMER_FRAMELESS_SUSPENSION_;
+    }
+    stagetimer_frame_ *frame = stagetimer_fill_block_(caller.task);
+    frame->flags |= STAGETIMER_SUSPENDS_;
+    frame->block.close = stagetimer_close_suspension_;
+    stagetimer_push_block_(caller.task, frame);
+    return frame->handle;
+}
+
+STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    if (*scope == STAGETIMER_FRAMELESS_SUSPENSION_ && caller.task) {
+        stagetimer_resume_devices_(caller.task->process);
+    } else if (*scope) {
+        const stagetimer_frame_ *frame = stagetimer_own_frame_(caller.task, *scope);
+        if (frame) {
+            stagetimer_unwind_(caller.task, frame->below);
+        }
+    }
+}
+
 /* ==== src/device/intervals.h ==== */
 /* A pipeline's device queue. An interval is the pair of markers around one scope. It is taken from the
  * queue's spares as the scope begins, waits in the queue once the scope has ended, and is counted when the
@@ -9194,20 +10853,19 @@ enum {
 };
 
 typedef struct {
-    stagetimer_pending_ pending;    /* first, so that a lane's list leads here */
+    stagetimer_pending_ pending;    /* first, so that a binding's list leads here */
     stagetimer_settings_ *settings; /* counted and constant: whose device made its markers */
     unsigned forks_survived;        /* the process's count when it was made */
     /* Under the queue's lock: */
     stagetimer_entry_ in_queue; /* among the waiting or the spares */
     unsigned pins;              /* its scope's until it is counted, and one for each other user */
-    /* Set by its scope's thread, and constant from when it waits: */
+    /* Set by its scope's task, and constant from when it waits: */
     void *markers[2];
-    stagetimer_lane_ *lane;
-    const stagetimer_name_ *name;
+    stagetimer_task *task;
     uint64_t profile;
     stagetimer_device_time_ time;
     int64_t paused_ns;
-    bool is_counted; /* under its lane's thread's lock */
+    bool is_counted; /* under its task's lock */
 } stagetimer_interval_;
 
 /* Runtimes only tell the time between two markers of one device, and less precisely the further apart those
@@ -9260,7 +10918,7 @@ static inline void stagetimer_yield_to_kernels_(stagetimer_pipeline_ *pipeline, 
 
 /* Whether the profile wants the time between a scope's markers. */
 static inline bool stagetimer_traces_markers_(const stagetimer_frame_ *frame) {
-    const stagetimer_queue_ *queue = STAGETIMER_LOAD_(frame->lane->settings->pipeline->queue);
+    const stagetimer_queue_ *queue = STAGETIMER_LOAD_(frame->slot->binding->settings->pipeline->queue);
     return frame->flags & STAGETIMER_TRACED_ && !(queue && STAGETIMER_LOAD_(queue->yields_to_kernels));
 }
 
@@ -9410,7 +11068,11 @@ static inline bool stagetimer_may_tie_(stagetimer_queue_ *queue, const stagetime
     return may;
 }
 
-static inline void stagetimer_forget_queue_after_fork_(stagetimer_queue_ *queue) {
+STAGETIMER_COLD_ void stagetimer_forget_queue_after_fork_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_queue_ *queue = pipeline->queue;
+    if (!queue) {
+        return;
+    }
     const uint64_t tickets = queue->tickets;
     const bool is_closed = queue->is_closed;
     memset(queue, 0, sizeof *queue);
@@ -9428,19 +11090,20 @@ enum { STAGETIMER_SHORT_QUEUE_ = 16 };
 STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *interval,
                                                      const stagetimer_device_time_ *time,
                                                      unsigned stage_flags) {
-    stagetimer_lane_ *lane = interval->lane;
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     const stagetimer_settings_ *settings = interval->settings;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->thread->process);
-    stagetimer_lock_thread_(lane->thread);
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(interval->task->process->parts.profile);
+    stagetimer_lock_task_(interval->task);
     if (interval->is_counted) {
-        stagetimer_unlock_(&lane->thread->lock);
+        stagetimer_unlock_(&interval->task->lock);
         return;
     }
-    stagetimer_count_pending_locked_(lane, &interval->pending, (uint64_t)time->ns, stage_flags);
+    stagetimer_binding_ *binding = interval->pending.slot->binding;
+    const stagetimer_name_ *name = interval->pending.slot->path->name;
+    stagetimer_count_pending_locked_(&interval->pending, (uint64_t)time->ns, stage_flags);
     interval->is_counted = true;
-    if (time->path && !stage_flags && engine) {
-        engine->profile.add_device_time_locked(lane, interval->profile, time);
+    if (time->path && !stage_flags && profile) {
+        profile->add_device_time_locked(binding, interval->profile, time);
     }
     if (!stagetimer_is_inherited_(interval)) {
         stagetimer_lock_(&queue->lock);
@@ -9450,14 +11113,13 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
         interval->pins--;
         stagetimer_unlock_(&queue->lock);
     }
-    stagetimer_unlock_(&lane->thread->lock);
-    stagetimer_release_lane_(lane);
-    if (interval->name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {
-        const bool by_host = stage_flags || interval->name == settings->pipeline->handle.process->own.forward;
-        stagetimer_log_took_(
-            settings, interval->name,
-            by_host ? stagetimer_to_ns_(interval->pending.total_ticks, stagetimer_rate_(settings))
-                    : (uint64_t)time->ns);
+    stagetimer_unlock_(&interval->task->lock);
+    stagetimer_release_binding_(binding);
+    if (name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {
+        const bool by_host = stage_flags || name == interval->task->process->own.forward;
+        stagetimer_log_took_(settings, name,
+                             by_host ? stagetimer_to_ns_(interval->pending.call.host_ticks, stagetimer_rate_(settings))
+                                     : (uint64_t)time->ns);
     }
 }
 
@@ -9532,46 +11194,55 @@ STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *
     }
 }
 
-/* Pins one of the accumulator's oldest pending scopes, up to `last_ticket`. Lanes that are still bound hold
- * the newest, so they come last. */
-static inline stagetimer_interval_ *stagetimer_pin_pending_of_(stagetimer_accumulator_ *accumulator,
-                                                               stagetimer_queue_ *queue,
-                                                               uint64_t last_ticket) {
-    stagetimer_interval_ *interval = NULL;
-    stagetimer_lock_(&accumulator->lock);
-    for (int bound = 0; bound < 2; bound++) {
-        for (const stagetimer_entry_ *entry = accumulator->links.first; entry && !interval;
-             entry = entry->next) {
-            const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
-            if (link->is_bound != (bool)bound) {
-                continue;
-            }
-            stagetimer_lock_thread_(link->lane->thread);
-            stagetimer_pending_ *oldest = stagetimer_oldest_pending_locked_(link->lane);
-            if (oldest && oldest->ticket <= last_ticket) {
-                interval = stagetimer_interval_of_(oldest);
-                stagetimer_lock_(&queue->lock);
-                interval->pins++;
-                stagetimer_unlock_(&queue->lock);
-            }
-            stagetimer_unlock_(&link->lane->thread->lock);
-        }
+/* Pins the binding's oldest pending scope, if its ticket is `last_ticket` or less. */
+static inline stagetimer_interval_ *stagetimer_pin_pending_of_(const stagetimer_binding_ *binding,
+                                                               stagetimer_queue_ *queue, uint64_t last_ticket) {
+    stagetimer_lock_task_(binding->task);
+    stagetimer_pending_ *oldest = STAGETIMER_OWNER_(binding->pending.first, stagetimer_pending_, in_binding);
+    stagetimer_interval_ *interval = oldest && oldest->ticket <= last_ticket ? stagetimer_interval_of_(oldest) : NULL;
+    if (interval) {
+        stagetimer_lock_(&queue->lock);
+        interval->pins++;
+        stagetimer_unlock_(&queue->lock);
     }
-    stagetimer_unlock_(&accumulator->lock);
+    stagetimer_unlock_(&binding->task->lock);
     return interval;
 }
 
-/* The engine's `collect`: only this accumulator's scopes, so that no request waits for another's work. */
+/* The engine's `collect`: only this accumulator's scopes, so that no request waits for another's work. A
+ * pipeline's totals have all its scopes. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accumulator, bool wait) {
+    const stagetimer_wait_mode_ mode = wait ? STAGETIMER_WAIT_ : STAGETIMER_DO_NOT_WAIT_;
     stagetimer_queue_ *queue = STAGETIMER_LOAD_(accumulator->handle.pipeline->queue);
     const stagetimer_thread_ *thread = stagetimer_find_thread_(accumulator->handle.process);
     const uint64_t last_ticket = queue ? STAGETIMER_LOAD_(queue->tickets) : 0;
-    stagetimer_interval_ *interval;
-    while (queue && thread && !stagetimer_in_hook_(thread) &&
-           (interval = stagetimer_pin_pending_of_(accumulator, queue, last_ticket)) != NULL &&
-           stagetimer_resolve_interval_(interval, wait ? STAGETIMER_WAIT_ : STAGETIMER_DO_NOT_WAIT_)) {
+    const bool may_ask = queue && thread && !stagetimer_in_hook_(thread);
+    if (accumulator->handle.role == STAGETIMER_THE_TOTALS_) {
+        stagetimer_collect_queue_(accumulator->handle.pipeline, mode);
+    }
+    for (stagetimer_link_ *link = NULL; may_ask && (link = stagetimer_next_held_link_(accumulator, link)) != NULL;) {
+        stagetimer_interval_ *interval;
+        while ((interval = stagetimer_pin_pending_of_(link->binding, queue, last_ticket)) != NULL &&
+               stagetimer_resolve_interval_(interval, mode)) {
+        }
     }
     return last_ticket;
+}
+
+STAGETIMER_COLD_ void stagetimer_device_settings_changed_(stagetimer_pipeline_ *pipeline, bool wait) {
+    if (wait) {
+        stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_);
+    }
+    if (STAGETIMER_LOAD_(pipeline->queue)) {
+        stagetimer_release_markers_(pipeline->queue, false);
+    }
+}
+
+STAGETIMER_COLD_ void stagetimer_close_queue_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_OR_GIVE_UP_);
+    if (STAGETIMER_LOAD_(pipeline->queue)) {
+        stagetimer_release_markers_(pipeline->queue, true);
+    }
 }
 
 /* ==== src/device/measures.h ==== */
@@ -9633,95 +11304,119 @@ STAGETIMER_COLD_ int stagetimer_measure_of_(const stagetimer_name_ *name) {
     return measure;
 }
 
-typedef struct {
+typedef struct stagetimer_reading_ {
     uint64_t rising[STAGETIMER_PEAK_BYTES_]; /* nanoseconds and faults */
     uint64_t bytes[2];                       /* on the host and on the device */
-    uint64_t high_water_bytes;
+    unsigned switches;                       /* its task's count */
+    /* For a stage's first reading, under the process's `peak_lock`: */
+    uint64_t peak_bytes; /* the most that the process has had since, or 0 if that is not known */
+    stagetimer_entry_ in_open;
 } stagetimer_reading_;
 
-/* A thread's own. */
-typedef struct stagetimer_readings_ {
-    const stagetimer_name_ *names[STAGETIMER_MEASURES_];
-    uint64_t wait_ns, wait_cpu_ns; /* all that it has waited for devices */
-    stagetimer_reading_ at_start[STAGETIMER_MAX_FRAMES_];
-} stagetimer_readings_;
+/* The system has one mark of the most memory that the process has had. Each reading passes that on to all the
+ * stages that are open, on any thread, and then resets it; so every stage gets its true peak. Where the mark
+ * cannot be reset, only a new highest shows. A stage's first reading `begins` to take part, or else ends. */
+STAGETIMER_COLD_ void stagetimer_pass_on_peak_(stagetimer_process_ *process, stagetimer_reading_ *start,
+                                               bool begins) {
+    stagetimer_lock_(&process->peak_lock);
+    const uint64_t mark = stagetimer_high_water_bytes_();
+    const bool is_news = mark != STAGETIMER_UNKNOWN_ && mark > process->old_peak_bytes;
+    STAGETIMER_EACH_(stagetimer_reading_, open, process->open_readings, in_open) {
+        open->peak_bytes = is_news ? STAGETIMER_MAX_(open->peak_bytes, mark) : open->peak_bytes;
+    }
+    const bool is_reset = mark != STAGETIMER_UNKNOWN_ && stagetimer_reset_high_water_();
+    process->old_peak_bytes = is_reset ? 0 : is_news ? mark : process->old_peak_bytes;
+    STAGETIMER_STORE_(process->cannot_reset_peak, !is_reset);
+    if (begins) {
+        start->peak_bytes = 0;
+        stagetimer_append_(&process->open_readings, &start->in_open);
+    } else {
+        stagetimer_remove_(&process->open_readings, &start->in_open);
+    }
+    stagetimer_unlock_(&process->peak_lock);
+}
+
+static inline bool stagetimer_measures_(const stagetimer_frame_ *frame, unsigned measure) {
+    return frame->slot->binding->settings->chosen.measures & measure;
+}
 
 /* A reading has three parts. This, the slowest, is the furthest outside the stage's time. */
 STAGETIMER_NOINLINE_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
-                                                             stagetimer_settings_ *settings) {
-    const stagetimer_usage_ usage = stagetimer_read_usage_();
-    if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY) {
-        reading->bytes[0] = stagetimer_resident_bytes_();
-        reading->bytes[1] = stagetimer_device_bytes_(settings);
-        reading->high_water_bytes = usage.peak_bytes;
-    }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
+                                                             const stagetimer_frame_ *frame) {
+    stagetimer_binding_ *binding = frame->slot->binding;
+    if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
+        const stagetimer_usage_ usage = stagetimer_read_usage_();
         reading->rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
         reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
+    }
+    if (stagetimer_measures_(frame, STAGETIMER_MEASURE_MEMORY)) {
+        stagetimer_pass_on_peak_(binding->task->process, frame->reading, reading == frame->reading);
+        reading->bytes[0] = stagetimer_resident_bytes_();
+        reading->bytes[1] = stagetimer_device_bytes_(binding->settings);
     }
 }
 
 /* This is just outside it. */
-static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane) {
-    if (lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
+static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
+    if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
     }
 }
 
 /* And this is inside. Linux takes the core away at a reading of a CPU clock if the thread's turn is used up,
  * and that wait belongs to the stage that used it up. */
-STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
-                                                     const stagetimer_lane_ *lane) {
-    if (!(lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
+STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
+    const stagetimer_binding_ *binding = frame->slot->binding;
+    if (!stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         return;
     }
     reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_THREAD_CPU_);
     reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_PROCESS_CPU_);
-    if (stagetimer_has_device_(lane->settings)) {
-        reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = lane->thread->readings->wait_ns;
-        reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = lane->thread->readings->wait_cpu_ns;
+    if (stagetimer_has_device_(binding->settings)) {
+        reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = binding->task->wait_ns;
+        reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = binding->task->wait_cpu_ns;
     }
 }
 
+/* Makes every figure STAGETIMER_UNKNOWN_. */
+static inline void stagetimer_blank_reading_(stagetimer_reading_ *reading) {
+    memset(reading, 0xFF, offsetof(stagetimer_reading_, switches));
+}
+
 STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
-    stagetimer_thread_ *thread = frame->lane->thread;
-    if (!thread->readings) {
-        thread->readings = (stagetimer_readings_ *)calloc(1, sizeof *thread->readings);
+    stagetimer_binding_ *binding = frame->slot->binding;
+    if (!frame->reading) {
+        frame->reading = (stagetimer_reading_ *)calloc(1, sizeof *frame->reading);
     }
-    if (!thread->readings) {
-        stagetimer_raise_(frame->lane->target->pipeline, STAGETIMER_NO_MEMORY_);
+    if (!frame->reading) {
+        stagetimer_raise_(stagetimer_pipeline_of_(binding), STAGETIMER_NO_MEMORY_);
         return;
     }
-    stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
-    memset(start, 0xFF, sizeof *start); /* STAGETIMER_UNKNOWN_ */
-    stagetimer_read_memory_and_faults_(start, frame->lane->settings);
-    stagetimer_read_runnable_(start, frame->lane);
-    frame->start_ticks = stagetimer_lane_now_(frame->lane);
-    stagetimer_read_cpu_times_(start, frame->lane);
+    stagetimer_blank_reading_(frame->reading);
+    frame->reading->switches = binding->task->switches;
+    stagetimer_read_memory_and_faults_(frame->reading, frame);
+    stagetimer_read_runnable_(frame->reading, frame);
+    frame->start_ticks = stagetimer_binding_now_(binding);
+    stagetimer_read_cpu_times_(frame->reading, frame);
     frame->flags |= STAGETIMER_MEASURED_;
 }
 
 /* A peak goes into the trace, at `ticks`. */
 STAGETIMER_NOINLINE_ void stagetimer_give_measure_(const stagetimer_frame_ *frame, int measure, double amount,
                                                    uint64_t ticks) {
-    stagetimer_thread_ *thread = frame->lane->thread;
-    const stagetimer_name_ **name = &thread->readings->names[measure];
-    if (!*name) {
-        *name = stagetimer_value_name_(frame->lane->target->pipeline, stagetimer_measure_name_(measure),
-                                       stagetimer_measure_kind_(measure), true);
-    }
-    if (*name) {
-        stagetimer_give_value_(thread, frame->node, *name, amount, ticks,
-                               stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
-    }
+    stagetimer_task *task = frame->slot->binding->task;
+    const char *text = stagetimer_measure_name_(measure);
+    const stagetimer_name_ *name =
+        stagetimer_intern_(&task->process->names, text, strlen(text), stagetimer_measure_kind_(measure), NULL, true);
+    stagetimer_count_trouble_(&stagetimer_pipeline_of_(task->binding)->troubles, STAGETIMER_NO_MEMORY_, !name);
+    stagetimer_give_value_(task, frame->slot, name, amount, ticks,
+                           stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
 }
 
-/* The process's high-water mark shows a peak between the ends,
- * if that was its highest so far. When it came is not known, so the trace has it in the middle. */
+/* When the host's peak came is not known, so the trace has it in the middle of the stage. */
 static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int side,
-                                           const stagetimer_reading_ *start, const stagetimer_reading_ *end,
-                                           uint64_t now_ticks) {
-    const uint64_t before = start->bytes[side];
+                                           const stagetimer_reading_ *end, uint64_t now_ticks) {
+    const uint64_t before = frame->reading->bytes[side];
     const uint64_t after = end->bytes[side];
     if (before != STAGETIMER_UNKNOWN_) {
         stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_ + side, (double)before, frame->start_ticks);
@@ -9729,9 +11424,8 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     if (after == STAGETIMER_UNKNOWN_) {
         return;
     }
-    const uint64_t mark = end->high_water_bytes;
-    if (!side && mark != STAGETIMER_UNKNOWN_ && mark > start->high_water_bytes && mark > after) {
-        stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_, (double)mark,
+    if (!side && frame->reading->peak_bytes > after) {
+        stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_, (double)frame->reading->peak_bytes,
                                  frame->start_ticks + (now_ticks - frame->start_ticks) / 2);
     }
     stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_ + side, (double)after, now_ticks);
@@ -9741,56 +11435,93 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     }
 }
 
-/* Returns the stage's end. */
+/* Returns the stage's end. The thread's figures say nothing of a task that has been suspended meanwhile. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
-    const stagetimer_thread_ *thread = frame->lane->thread;
-    const stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
+    const stagetimer_reading_ *start = frame->reading;
+    const bool has_run_on = start->switches == frame->slot->binding->task->switches;
     stagetimer_reading_ end;
-    memset(&end, 0xFF, sizeof end);
-    stagetimer_read_cpu_times_(&end, frame->lane);
-    const uint64_t now_ticks = stagetimer_lane_now_(frame->lane);
-    stagetimer_read_runnable_(&end, frame->lane);
-    stagetimer_read_memory_and_faults_(&end, frame->lane->settings);
-    for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
+    stagetimer_blank_reading_(&end);
+    stagetimer_read_cpu_times_(&end, frame);
+    const uint64_t now_ticks = stagetimer_binding_now_(frame->slot->binding);
+    stagetimer_read_runnable_(&end, frame);
+    stagetimer_read_memory_and_faults_(&end, frame);
+    frame->stage_flags |= has_run_on ? 0U : (unsigned)STAGETIMER_CPU_LEFT_OUT_;
+    for (int measure = 0; has_run_on && measure < STAGETIMER_PEAK_BYTES_; measure++) {
         /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
         if (end.rising[measure] != STAGETIMER_UNKNOWN_ && end.rising[measure] >= start->rising[measure]) {
             const double rise = (double)(end.rising[measure] - start->rising[measure]);
-            stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise,
-                                     0);
+            stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise, 0);
         }
     }
-    stagetimer_give_memory_(frame, 0, start, &end, now_ticks);
-    stagetimer_give_memory_(frame, 1, start, &end, now_ticks);
+    stagetimer_give_memory_(frame, 0, &end, now_ticks);
+    stagetimer_give_memory_(frame, 1, &end, now_ticks);
     return now_ticks;
 }
 
+STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *frame) {
+    if (stagetimer_measures_(frame, STAGETIMER_MEASURE_MEMORY)) {
+        stagetimer_pass_on_peak_(frame->slot->binding->task->process, frame->reading, false);
+    }
+}
+
+/* Replaces each first reading of the task's open stages by the present figure less that reading. At a pause's
+ * start, that gives the rise so far. At its end, it gives a first reading with the same rise to the present. */
+STAGETIMER_COLD_ void stagetimer_skip_pause_(const stagetimer_task *task) {
+    stagetimer_reading_ now;
+    bool has_read = false;
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (!(frame->flags & STAGETIMER_MEASURED_) || !stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
+            continue;
+        }
+        if (!has_read) {
+            const stagetimer_usage_ usage = stagetimer_read_usage_();
+            now.rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
+            now.rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
+            now.rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = task->wait_ns;
+            now.rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = task->wait_cpu_ns;
+            stagetimer_read_cpu_times_(&now, frame);
+            stagetimer_read_runnable_(&now, frame);
+            has_read = true;
+        }
+        for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
+            uint64_t *start = &frame->reading->rising[measure];
+            const bool is_known = now.rising[measure] != STAGETIMER_UNKNOWN_ && now.rising[measure] >= *start;
+            *start = is_known ? now.rising[measure] - *start : STAGETIMER_UNKNOWN_;
+        }
+    }
+}
+
 /* Waits for the device, by a sync or for `marker`, and notes how long that took. Returns stage flags. */
-STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_lane_ *lane, void *marker) {
-    stagetimer_readings_ *readings = lane->thread->readings;
+STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding, void *marker) {
     const uint64_t start_cpu_ns = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
-    const uint64_t start_ticks = stagetimer_lane_now_(lane);
+    const uint64_t start_ticks = stagetimer_binding_now_(binding);
     const unsigned flags =
-        marker ? stagetimer_poll_(lane->settings, marker, true) : stagetimer_sync_(lane->settings);
-    readings->wait_ns += stagetimer_to_ns_(stagetimer_minus_(stagetimer_lane_now_(lane), start_ticks),
-                                           stagetimer_rate_(lane->settings));
-    readings->wait_cpu_ns += stagetimer_system_ns_(STAGETIMER_THREAD_CPU_) - start_cpu_ns;
+        marker ? stagetimer_poll_(binding->settings, marker, true) : stagetimer_sync_(binding->settings);
+    binding->task->wait_ns += stagetimer_to_ns_(stagetimer_minus_(stagetimer_binding_now_(binding), start_ticks),
+                                                stagetimer_rate_(binding->settings));
+    binding->task->wait_cpu_ns += stagetimer_system_ns_(STAGETIMER_THREAD_CPU_) - start_cpu_ns;
     return flags;
+}
+
+static inline const stagetimer_measure_calls_ *stagetimer_measure_part_(void) {
+    static const stagetimer_measure_calls_ calls = {stagetimer_begin_measures_, stagetimer_end_measures_,
+                                                    stagetimer_discard_measures_, stagetimer_skip_pause_};
+    return &calls;
 }
 
 /* ==== src/device/scopes.h ==== */
 /* What the device does at a scope's two ends: a sync, a marker, or nothing. */
 
 /* By a sync, or for `marker`. Returns stage flags. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_lane_ *lane, void *marker) {
-    if (STAGETIMER_RARELY_(lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU &&
-                           lane->thread->readings)) {
-        return stagetimer_measure_wait_(lane, marker);
+STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_binding_ *binding, void *marker) {
+    if (STAGETIMER_RARELY_(binding->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
+        return stagetimer_measure_wait_(binding, marker);
     }
-    return marker ? stagetimer_poll_(lane->settings, marker, true) : stagetimer_sync_(lane->settings);
+    return marker ? stagetimer_poll_(binding->settings, marker, true) : stagetimer_sync_(binding->settings);
 }
 
 static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_stage) {
-    stagetimer_settings_ *settings = frame->lane->settings;
+    stagetimer_settings_ *settings = frame->slot->binding->settings;
     bool has_no_work = false;
     stagetimer_collect_queue_(settings->pipeline, STAGETIMER_DO_NOT_WAIT_);
     stagetimer_interval_ *interval =
@@ -9800,7 +11531,7 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
         return;
     }
     memset(&interval->time, 0, sizeof interval->time);
-    interval->time.enqueued_ticks = stagetimer_lane_now_(frame->lane);
+    interval->time.enqueued_ticks = stagetimer_binding_now_(frame->slot->binding);
     frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[0], &has_no_work);
     if (has_no_work) { /* a stage may be the one that starts the device on this thread, so its end syncs */
         stagetimer_unpin_(interval);
@@ -9814,8 +11545,8 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
 
 /* An op never syncs, but gets markers while it is traced. */
 STAGETIMER_NOINLINE_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) {
-    stagetimer_settings_ *settings = frame->lane->settings;
-    const bool is_stage = frame->name->kind == STAGETIMER_STAGE_;
+    stagetimer_settings_ *settings = frame->slot->binding->settings;
+    const bool is_stage = stagetimer_frame_name_(frame)->kind == STAGETIMER_STAGE_;
     if (!is_stage && !stagetimer_traces_markers_(frame)) {
         return;
     }
@@ -9832,7 +11563,7 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) 
     const stagetimer_timing timing = stagetimer_timing_of_(settings);
     if (timing == STAGETIMER_SYNC && is_stage) {
         frame->flags |= STAGETIMER_SYNCS_;
-        frame->stage_flags = stagetimer_wait_for_device_(frame->lane, NULL);
+        frame->stage_flags = stagetimer_wait_for_device_(frame->slot->binding, NULL);
     } else if (timing != STAGETIMER_HOST && stagetimer_has_events_(&settings->chosen.desc.device)) {
         stagetimer_begin_interval_(frame, is_stage);
     }
@@ -9849,12 +11580,12 @@ static inline bool stagetimer_is_on_one_device_(stagetimer_interval_ *interval) 
 
 /* A request's one wait comes before its clock stops, so that its total is its true latency. Its last marker
  * says nothing of other devices, so with several it waits for its scopes too. */
-static inline void stagetimer_wait_for_request_(stagetimer_lane_ *lane,
+static inline void stagetimer_wait_for_request_(stagetimer_binding_ *binding,
                                                 const stagetimer_interval_ *interval) {
     const uint32_t devices = STAGETIMER_LOAD_(stagetimer_queue_of_(interval)->devices);
-    stagetimer_wait_for_device_(lane, interval->markers[1]);
+    stagetimer_wait_for_device_(binding, interval->markers[1]);
     if (devices & (devices - 1)) {
-        stagetimer_collect_(lane->links[0].accumulator, true);
+        stagetimer_collect_(binding->payers.links[0].accumulator, true);
     }
 }
 
@@ -9862,35 +11593,35 @@ static inline void stagetimer_wait_for_request_(stagetimer_lane_ *lane,
  * its first marker still ties that device's clock to the host's. */
 STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
-    stagetimer_lane_ *lane = frame->lane;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->thread->process);
+    stagetimer_binding_ *binding = frame->slot->binding;
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(binding->task->process->parts.profile);
     const bool is_request = frame->flags & STAGETIMER_IS_REQUEST_;
-    const bool ties = is_request && stagetimer_traces_markers_(frame) && engine &&
-                      !stagetimer_poll_(lane->settings, interval->markers[0], true);
+    const bool ties = is_request && stagetimer_traces_markers_(frame) && profile &&
+                      !stagetimer_poll_(binding->settings, interval->markers[0], true);
     stagetimer_device_time_ tie = interval->time;
     tie.host_ticks = frame->start_ticks;
     if (ties) {
         stagetimer_place_on_device_(interval, &tie);
     }
-    stagetimer_lock_thread_(lane->thread);
+    stagetimer_lock_task_(binding->task);
     if (ties) {
-        engine->profile.add_device_time_locked(lane, lane->profile, &tie);
+        profile->add_device_time_locked(binding, binding->profile, &tie);
     }
     frame->flags &= ~(unsigned)STAGETIMER_MARKED_;
-    stagetimer_unlock_(&lane->thread->lock);
+    stagetimer_unlock_(&binding->task->lock);
     frame->stage_flags = is_request ? 0U : (unsigned)STAGETIMER_DEVICE_SKIPPED;
     stagetimer_unpin_(interval);
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
-    stagetimer_settings_ *settings = frame->lane->settings;
+    stagetimer_settings_ *settings = frame->slot->binding->settings;
     if (frame->flags & STAGETIMER_SYNCS_) {
         if (STAGETIMER_RARELY_(!STAGETIMER_LOAD_(settings->found.timing)) &&
             stagetimer_decide_timing_(settings) == STAGETIMER_DEVICE_NOT_ASKED_) {
             frame->stage_flags |= STAGETIMER_DEVICE_SKIPPED;
         }
         if (stagetimer_timing_of_(settings) != STAGETIMER_HOST && settings->chosen.desc.device.sync) {
-            frame->stage_flags |= stagetimer_wait_for_device_(frame->lane, NULL);
+            frame->stage_flags |= stagetimer_wait_for_device_(frame->slot->binding, NULL);
         } else if (stagetimer_timing_of_(settings) != STAGETIMER_HOST &&
                    !stagetimer_wait_by_marker_(settings, NULL)) {
             frame->stage_flags |= STAGETIMER_DEVICE_SKIPPED;
@@ -9904,7 +11635,7 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
     }
     const bool has_moved = !frame->stage_flags && !stagetimer_is_on_one_device_(interval);
     if (!frame->stage_flags && frame->flags & STAGETIMER_IS_REQUEST_) {
-        stagetimer_wait_for_request_(frame->lane, interval);
+        stagetimer_wait_for_request_(frame->slot->binding, interval);
     }
     if (has_moved) {
         stagetimer_drop_markers_(frame);
@@ -9918,22 +11649,19 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
 STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
-    stagetimer_lane_ *lane = frame->lane;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->thread->process);
-    interval->lane = lane;
-    interval->name = frame->name;
+    stagetimer_binding_ *binding = frame->slot->binding;
+    interval->task = binding->task;
     interval->is_counted = false;
-    interval->profile = lane->profile;
-    interval->time.thread = lane->thread->serial;
+    interval->profile = binding->profile;
+    interval->time.thread = binding->task->track;
     interval->time.host_ticks = frame->start_ticks;
-    interval->time.path =
-        stagetimer_traces_markers_(frame) && engine ? engine->profile.path_locked(frame) : 0;
+    interval->time.path = stagetimer_traces_markers_(frame) ? frame->slot->path_number : 0;
     stagetimer_lock_(&queue->lock);
     interval->time.order = interval->pending.ticket = STAGETIMER_ADD_(queue->tickets, 1);
     if (!stagetimer_is_inherited_(interval)) {
         stagetimer_append_(&queue->waiting, &interval->in_queue);
         queue->waiting_count++;
-        queue->last_thread = lane->thread->serial;
+        queue->last_thread = stagetimer_thread_of_(binding->task)->serial;
     }
     stagetimer_unlock_(&queue->lock);
 }
@@ -9944,12 +11672,23 @@ static inline void stagetimer_discard_interval_(const stagetimer_frame_ *frame) 
 
 /* For stagetimer_begin_pause_. */
 STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
-    stagetimer_settings_ *settings = frame->lane->settings;
-    if (!STAGETIMER_LOAD_(settings->found.timing) || stagetimer_in_hook_(frame->lane->thread)) {
+    stagetimer_settings_ *settings = frame->slot->binding->settings;
+    if (!STAGETIMER_LOAD_(settings->found.timing) || stagetimer_in_hook_(stagetimer_thread_of_(frame->slot->binding->task))) {
         return false;
     }
     return frame->flags & STAGETIMER_SYNCS_ ? !stagetimer_sync_(settings)
                                             : stagetimer_wait_by_marker_(settings, NULL);
+}
+
+static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
+    static const stagetimer_device_calls_ calls = {{stagetimer_close_queue_, stagetimer_forget_queue_after_fork_},
+                                                   stagetimer_begin_on_device_,
+                                                   stagetimer_end_on_device_,
+                                                   stagetimer_queue_interval_locked_,
+                                                   stagetimer_discard_interval_,
+                                                   stagetimer_collect_,
+                                                   stagetimer_device_settings_changed_};
+    return &calls;
 }
 
 /* ==== src/vendors/library.h ==== */
@@ -11217,178 +12956,152 @@ STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
 #define STAGETIMER_RANGE_ NULL
 #endif
 
-/* ==== src/report/activity.h ==== */
-/* What an open request is doing right now. It is read with no lock, so that a signal handler can: everything
- * that it follows is reused rather than freed while `dumps` is raised, and the copy is thrown away if the
- * request has ended meanwhile. A scope that begins or ends at that very moment may be missed. */
+/* ==== src/report/call_tree.h ==== */
+/* Sums as a tree of call paths, as one request sees them or as its pipeline's totals do. */
 
-enum { STAGETIMER_SHOWN_OPEN_ = 32, STAGETIMER_FOLLOWED_ENTRIES_ = 4096 };
+/* The two nodes that every such tree has: the request itself, and under it whatever ran beside its own thread.
+ * Any node with no calls says nothing itself: its scope is still open. */
+enum { STAGETIMER_FORWARD_NODE_ = STAGETIMER_FIRST_NODE_, STAGETIMER_BESIDE_NODE_, STAGETIMER_FIRST_STAGE_NODE_ };
 
-/* An open scope or span. */
+static inline stagetimer_tree_ stagetimer_new_totals_tree_(void) {
+    return stagetimer_new_tree_(sizeof(stagetimer_totals_));
+}
+
+static inline stagetimer_totals_ *stagetimer_totals_at_(const stagetimer_tree_ *tree, uint32_t at) {
+    return (stagetimer_totals_ *)tree->items + at;
+}
+
+static inline uint64_t stagetimer_self_ns_(const stagetimer_totals_ *totals) {
+    return (uint64_t)STAGETIMER_MAX_(totals->self_ns, 0);
+}
+
+/* Where a request's moments are counted from. */
 typedef struct {
-    const stagetimer_name_ *name;
-    const stagetimer_thread_ *thread; /* NULL for a span */
-    uint64_t start_ticks;
-    int64_t step;
-    bool is_step;
-} stagetimer_open_stage_;
+    uint64_t start_ticks; /* STAGETIMER_NOT_YET_ for anything that is not a request */
+    double ns_per_tick;
+} stagetimer_time_base_;
 
+/* 0 for anything that is not a request. */
+STAGETIMER_COLD_ int64_t stagetimer_ns_since_(stagetimer_time_base_ base, int64_t ticks) {
+    const int64_t since = ticks - (int64_t)base.start_ticks;
+    const int64_t ns = (int64_t)stagetimer_to_ns_((uint64_t)(since < 0 ? -since : since), base.ns_per_tick);
+    return base.start_ticks == STAGETIMER_NOT_YET_ ? 0 : since < 0 ? -ns : ns;
+}
+
+/* The node for a path, with those around it. No node without memory. */
+STAGETIMER_NOINLINE_ uint32_t stagetimer_node_for_(stagetimer_tree_ *tree, const stagetimer_path_ *path,
+                                                   uint32_t place) {
+    if (path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_)) {
+        return place & STAGETIMER_BESIDE_ ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
+    }
+    if (stagetimer_is_own_forward_(path, place, tree->nodes[STAGETIMER_FORWARD_NODE_].name)) {
+        return STAGETIMER_FORWARD_NODE_;
+    }
+    return stagetimer_child_(tree, stagetimer_node_for_(tree, path->parent, place), path->name);
+}
+
+/* Whether a mark's sum is the earliest of its name. One that was given under several scopes has several. */
+static inline bool stagetimer_is_first_mark_(const stagetimer_sums_ *sums, const stagetimer_sum_ *mark) {
+    for (const stagetimer_sum_ *other = sums->items; other < sums->items + sums->count; other++) {
+        const int64_t lead = mark->totals.first_ticks - other->totals.first_ticks;
+        if (other->path->name == mark->path->name && (lead > 0 || (lead == 0 && other < mark))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A node with no calls starts when the first scope inside it does. Once the request has finished, it will
+ * never have a call, so a correction to its self time is for the scope around it. */
+static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_finished) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+        stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        totals->first_ticks = totals->calls ? totals->first_ticks : INT64_MAX;
+    }
+    for (uint32_t at = tree->count; at-- > STAGETIMER_FIRST_STAGE_NODE_;) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        stagetimer_totals_ *parent = stagetimer_totals_at_(tree, tree->nodes[at].parent);
+        if (!parent->calls && !stagetimer_is_value_(tree->nodes[at].name)) {
+            parent->first_ticks = STAGETIMER_MIN_(parent->first_ticks, totals->first_ticks);
+        }
+        parent->self_ns += has_finished && !totals->calls ? totals->self_ns : 0;
+    }
+}
+
+/* Fills an empty tree with the sums of `timer`. Returns false without memory. */
+STAGETIMER_NOINLINE_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
+                                            const stagetimer *timer, stagetimer_time_base_ base,
+                                            bool has_finished) {
+    const stagetimer_own_names_ *own = &timer->process->own;
+    if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside)) {
+        return false;
+    }
+    for (const stagetimer_sum_ *sum = sums->items; sum < sums->items + sums->count; sum++) {
+        const stagetimer_name_ *name = sum->path->name;
+        const bool is_mark = name->kind == STAGETIMER_MARK_VALUE_;
+        stagetimer_totals_ part = sum->totals;
+        /* The totals have whole paths. Only their spans overlap by design. */
+        const uint32_t place = timer->role != STAGETIMER_THE_TOTALS_ ? sum->place
+                               : part.flags & STAGETIMER_IS_SPAN     ? sum->place & STAGETIMER_BESIDE_
+                                                                     : 0;
+        const bool is_foreign =
+            place & STAGETIMER_HAS_FORWARD_ && sum->path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_);
+        if (is_foreign ||
+            (is_mark && (base.start_ticks == STAGETIMER_NOT_YET_ || !stagetimer_is_first_mark_(sums, sum)))) {
+            continue;
+        }
+        const uint32_t at = stagetimer_node_for_(tree, sum->path, place);
+        if (!at) {
+            return false;
+        }
+        if (is_mark) {
+            part.amount = (double)STAGETIMER_MAX_(stagetimer_ns_since_(base, part.first_ticks), 0) / 1e9;
+        }
+        if (place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) && part.calls && !(part.flags & STAGETIMER_IS_SPAN)) {
+            part.flags |= STAGETIMER_OTHER_THREAD;
+        }
+        if (stagetimer_is_value_(name)) {
+            stagetimer_add_value_(stagetimer_totals_at_(tree, at), &part, name->kind);
+        } else {
+            stagetimer_add_times_(stagetimer_totals_at_(tree, at), &part, false);
+        }
+    }
+    stagetimer_fill_gaps_(tree, has_finished);
+    return true;
+}
+
+/* For sorting nodes: by group, then by key, then by number. */
 typedef struct {
-    uint64_t number, start_ticks;
-    const stagetimer_name_ *labels;
-    bool has_own_clock;
-    char id[STAGETIMER_NAME_SIZE_];
-    /* Thread by thread, outermost first; then the spans. */
-    stagetimer_open_stage_ stages[STAGETIMER_SHOWN_OPEN_];
-    size_t count, left_out;
-} stagetimer_activity_;
+    uint32_t node, group;
+    int64_t key;
+} stagetimer_ranked_;
 
-STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char *from, size_t size) {
-    for (size_t i = 0; i < size; i++) {
-        to[i] = from[i];
+static inline int stagetimer_by_rank_(const void *a, const void *b) {
+    const stagetimer_ranked_ *left = (const stagetimer_ranked_ *)a;
+    const stagetimer_ranked_ *right = (const stagetimer_ranked_ *)b;
+    return left->group != right->group ? STAGETIMER_COMPARE_(left->group, right->group)
+           : left->key != right->key   ? STAGETIMER_COMPARE_(left->key, right->key)
+                                       : STAGETIMER_COMPARE_(left->node, right->node);
+}
+
+/* The nodes of a tree of totals: by parent, and then as they first began, with `forward` before the rest. The
+ * caller frees them. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_ranked_ *stagetimer_order_nodes_(const stagetimer_tree_ *tree,
+                                                             const stagetimer_own_names_ *own, size_t *count) {
+    stagetimer_ranked_ *ranked = (stagetimer_ranked_ *)calloc(tree->count + 1, sizeof *ranked);
+    *count = 0;
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; ranked && at < tree->count; at++) {
+        const stagetimer_name_ *name = tree->nodes[at].name;
+        const stagetimer_ranked_ rank = {at, tree->nodes[at].parent,
+                                         name == own->forward  ? INT64_MIN
+                                         : name == own->beside ? INT64_MAX
+                                                               : stagetimer_totals_at_(tree, at)->first_ticks};
+        ranked[(*count)++] = rank;
     }
-    to[size - 1] = '\0';
-}
-
-/* Returns the thread's number in reports. */
-STAGETIMER_RACY_ size_t stagetimer_identify_thread_(const stagetimer_thread_ *thread,
-                                                    char name[STAGETIMER_THREAD_NAME_SIZE_]) {
-    stagetimer_copy_name_racily_(name, thread->name, STAGETIMER_THREAD_NAME_SIZE_);
-    return thread->slot + 1;
-}
-
-/* The number of a request that is on and has not finished. For anything else, 0. */
-STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_accumulator_ *accumulator) {
-    const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
-    if (!request || STAGETIMER_LOAD_(accumulator->handle.off)) {
-        return 0;
+    if (ranked) {
+        qsort(ranked, *count, sizeof *ranked, stagetimer_by_rank_);
     }
-    const int progress = STAGETIMER_LOAD_(request->progress);
-    return progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_ ? request->number : 0;
-}
-
-STAGETIMER_COLD_ void stagetimer_acquire_bucket_(const stagetimer_names_ *table, uint32_t hash) {
-    (void)STAGETIMER_LOAD_(table->buckets[hash % STAGETIMER_NAME_BUCKETS_]);
-}
-
-/* Takes a name that was found without a lock, so that ordinary code may read its text. The load pairs with
- * the one that added the name, and is outside this function because gcc's ThreadSanitizer would not see it
- * here. */
-STAGETIMER_RACY_ const stagetimer_name_ *stagetimer_take_name_(const stagetimer_name_ *name) {
-    if (name) {
-        stagetimer_acquire_bucket_(name->table, name->plain->hash);
-    }
-    return name ? name->plain : NULL;
-}
-
-STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
-                                                 stagetimer_open_stage_ stage) {
-    stage.name = stagetimer_take_name_(stage.name);
-    if (activity->count == STAGETIMER_SHOWN_OPEN_) {
-        activity->left_out++;
-    } else if (stage.name && stage.start_ticks != STAGETIMER_NOT_YET_) {
-        activity->stages[activity->count++] = stage;
-    }
-}
-
-/* The thread's open scopes in any of the request's lanes, but for the request's own forward. */
-STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity,
-                                                  const stagetimer_thread_ *thread,
-                                                  const stagetimer_accumulator_ *accumulator) {
-    const stagetimer_frame_ *top = STAGETIMER_LOAD_(thread->top);
-    const stagetimer_lane_ *lane = NULL;
-    bool is_for_it = false;
-    for (size_t i = 0; i < activity->count; i++) {
-        if (activity->stages[i].thread == thread) {
-            return; /* it has bound the request twice */
-        }
-    }
-    for (const stagetimer_frame_ *frame = thread->frames + 1; frame <= top; frame++) {
-        if (frame->lane != lane) {
-            lane = frame->lane;
-            is_for_it = false;
-            /* The count comes first: a longer array is there before a higher count is. */
-            for (size_t i = lane ? STAGETIMER_LOAD_(lane->link_count) : 0; i-- > 0;) {
-                is_for_it = is_for_it || lane->links[i].accumulator == accumulator;
-            }
-        }
-        const stagetimer_open_stage_ stage = {frame->name, thread, frame->start_ticks, frame->step,
-                                              (frame->flags & STAGETIMER_IS_STEP_) != 0};
-        if (is_for_it && !(frame->flags & (STAGETIMER_BINDING_ | STAGETIMER_IS_REQUEST_))) {
-            stagetimer_add_open_stage_(activity, stage);
-        }
-    }
-}
-
-/* Returns false if the request is not open. A list that changes under us may lead anywhere in another, so
- * only so many entries are followed. */
-STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
-                                                const stagetimer_request_ *request) {
-    const stagetimer_accumulator_ *accumulator = &request->accumulator;
-    int entries = STAGETIMER_FOLLOWED_ENTRIES_;
-    activity->count = activity->left_out = 0;
-    activity->number = stagetimer_open_number_(accumulator);
-    activity->start_ticks = STAGETIMER_LOAD_(accumulator->start_ticks);
-    activity->labels = stagetimer_take_name_(STAGETIMER_LOAD_(request->label_set));
-    activity->has_own_clock = request->has_own_clock;
-    stagetimer_copy_name_racily_(activity->id, request->id, sizeof activity->id);
-    if (!activity->id[0]) {
-        stagetimer_text_ id = stagetimer_buffer_text_(activity->id, sizeof activity->id);
-        stagetimer_put_fixed_(&id, activity->number, 0);
-        stagetimer_terminate_(&id);
-    }
-    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->links.first); entry && entries--;
-         entry = STAGETIMER_LOAD_(entry->next)) {
-        const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
-        if (link->is_bound) {
-            stagetimer_add_open_scopes_(activity, link->lane->thread, accumulator);
-        }
-    }
-    entries = STAGETIMER_FOLLOWED_ENTRIES_;
-    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->spans.first); entry && entries--;
-         entry = STAGETIMER_LOAD_(entry->next)) {
-        const stagetimer_open_span_ *span = STAGETIMER_OWNER_(entry, stagetimer_open_span_, in_target);
-        const stagetimer_open_stage_ stage = {span->name, NULL, STAGETIMER_LOAD_(span->start_ticks), 0,
-                                              false};
-        if (span != &request->span) {
-            stagetimer_add_open_stage_(activity, stage);
-        }
-    }
-    return activity->number && activity->number == stagetimer_open_number_(accumulator);
-}
-
-/* The same, for a caller that holds the pipeline and may not have raised `dumps`. */
-STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
-                                                const stagetimer_request_ *request) {
-    stagetimer_process_ *process = request->accumulator.handle.process;
-    STAGETIMER_ADD_(process->dumps, 1);
-    const bool is_open = stagetimer_read_activity_(activity, request);
-    STAGETIMER_SUBTRACT_(process->dumps, 1);
-    return is_open;
-}
-
-/* The moment that ages are counted to. */
-typedef struct {
-    uint64_t ticks;
-    double ns_per_tick; /* 0 if the clock cannot be read */
-    bool is_own_clock;
-} stagetimer_present_;
-
-STAGETIMER_COLD_ stagetimer_present_ stagetimer_present_of_(const stagetimer_settings_ *settings) {
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a view of an open request has settings */
-    const bool is_own_clock = settings->chosen.desc.now_ns != NULL;
-    const uint64_t ticks = stagetimer_now_(settings, STAGETIMER_NOT_YET_);
-    const stagetimer_present_ present = {ticks, ticks == STAGETIMER_NOT_YET_ ? 0 : stagetimer_rate_(settings),
-                                         is_own_clock};
-    return present;
-}
-
-/* In nanoseconds, or STAGETIMER_UNKNOWN_. */
-STAGETIMER_COLD_ uint64_t stagetimer_age_(const stagetimer_present_ *present,
-                                          const stagetimer_activity_ *activity, uint64_t start_ticks) {
-    return present->ns_per_tick > 0 && present->is_own_clock == activity->has_own_clock
-               ? stagetimer_to_ns_(stagetimer_minus_(present->ticks, start_ticks), present->ns_per_tick)
-               : STAGETIMER_UNKNOWN_;
+    return ranked;
 }
 
 /* ==== src/report/rows.h ==== */
@@ -11421,12 +13134,6 @@ static inline stagetimer_row_value_ *stagetimer_row_value_at_(const stagetimer_r
     return (stagetimer_row_value_ *)rows->values.items + at;
 }
 
-/* A child of a tree that may be empty, or no node. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_look_up_(const stagetimer_tree_ *tree, uint32_t parent,
-                                                  const stagetimer_name_ *name) {
-    return tree->count && parent && name ? stagetimer_find_(tree, parent, name) : 0;
-}
-
 /* A value's home is the stage that it belongs to: the innermost around it. A count skips steps too, so that
  * its rate is over the whole loop. In forward > decode > step > matmul, a count's home is decode. */
 STAGETIMER_COLD_ uint32_t stagetimer_home_of_(const stagetimer_tree_ *tree, uint32_t at,
@@ -11447,9 +13154,11 @@ static inline void stagetimer_combine_into_(double *sum, bool *has_sum, stagetim
     *has_sum = true;
 }
 
-static inline bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at) {
+/* Whether the node is inside a scope of the same name; with `ended`, one that has a call. */
+STAGETIMER_NOINLINE_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at, bool ended) {
     uint32_t up = tree->nodes[at].parent;
-    while (up != STAGETIMER_ROOT_ && tree->nodes[up].name != tree->nodes[at].name) {
+    while (up != STAGETIMER_ROOT_ &&
+           (tree->nodes[up].name != tree->nodes[at].name || (ended && !stagetimer_totals_at_(tree, up)->calls))) {
         up = tree->nodes[up].parent;
     }
     return up != STAGETIMER_ROOT_;
@@ -11474,7 +13183,7 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
         }
         const uint32_t row = stagetimer_child_(
             &rows->values, stagetimer_child_(&rows->values, STAGETIMER_ROOT_, tree->nodes[up].name), name);
-        const bool is_outermost = !stagetimer_has_namesake_above_(tree, up);
+        const bool is_outermost = !stagetimer_has_namesake_above_(tree, up, false);
         if (!row) {
             return false;
         }
@@ -11490,12 +13199,20 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
 }
 
 /* Fills empty rows. Returns false without memory. */
-static inline bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
-                                         const stagetimer_own_names_ *own) {
-    bool filled = stagetimer_sum_by_name_(&rows->times, tree);
-    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; filled && at < tree->count; at++) {
-        if (stagetimer_is_value_(tree->nodes[at].name) && stagetimer_totals_at_(tree, at)->calls) {
+STAGETIMER_NOINLINE_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
+                                                const stagetimer_own_names_ *own) {
+    bool filled = true;
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; filled && at < tree->count; at++) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        if (totals->calls && stagetimer_is_value_(tree->nodes[at].name)) {
             filled = stagetimer_spread_value_(rows, tree, at, own);
+        } else if (totals->calls) {
+            const uint32_t row = stagetimer_child_(&rows->times, STAGETIMER_ROOT_, tree->nodes[at].name);
+            filled = row != 0;
+            if (row) {
+                stagetimer_add_times_(stagetimer_totals_at_(&rows->times, row), totals,
+                                      stagetimer_has_namesake_above_(tree, at, true));
+            }
         }
     }
     return filled;
@@ -11516,11 +13233,109 @@ STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
 }
 
+/* ==== src/report/step_order.h ==== */
+/* Putting a request's steps in order, since its tasks hand theirs over in any order. */
+
+enum { STAGETIMER_STEP_LAG_ = 64 }; /* how far one thread may be behind another that runs the same steps */
+
+static inline uint64_t stagetimer_step_ns_(const stagetimer_step_record_ *step) {
+    return step->device_timed ? step->device_ns : step->host_ns;
+}
+
+/* Makes two runs of one step into one. One after the other they add up; side by side, the longer counts. */
+static inline void stagetimer_join_steps_(stagetimer_step_record_ *step, const stagetimer_step_record_ *again,
+                                          bool side_by_side) {
+    if (!side_by_side) {
+        step->host_ns += again->host_ns;
+        step->device_ns += again->device_ns;
+    } else {
+        step->host_ns = STAGETIMER_MAX_(step->host_ns, again->host_ns);
+        step->device_ns = STAGETIMER_MAX_(step->device_ns, again->device_ns);
+    }
+    step->device_timed |= again->device_timed;
+    step->end_ticks = STAGETIMER_MAX_(step->end_ticks, again->end_ticks);
+}
+
+static inline int stagetimer_earlier_step_first_(const void *a, const void *b) {
+    const stagetimer_step_record_ *left = (const stagetimer_step_record_ *)a;
+    const stagetimer_step_record_ *right = (const stagetimer_step_record_ *)b;
+    return left->start_ticks != right->start_ticks
+               ? STAGETIMER_COMPARE_(left->start_ticks, right->start_ticks)
+               : STAGETIMER_COMPARE_(left->place, right->place);
+}
+
+/* Whether two threads' steps can be the same step. A worker may have no scope around its own. */
+static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const stagetimer_step_record_ *b) {
+    return a->index == b->index && (a->around == b->around || !a->around || !b->around);
+}
+
+/* Whether a step is the one before it, entered again. */
+static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *step,
+                                            const stagetimer_step_record_ *before) {
+    return step->task == before->task ? step->index == before->index
+                                          : stagetimer_are_twins_(step, before);
+}
+
+/* Where a thread stands in a series that is being put in order. */
+typedef struct {
+    size_t next;     /* the entry after the one that its last step went to */
+    bool is_lagging; /* that entry was another thread's */
+} stagetimer_step_cursor_;
+
+/* The entry among the first `count` in which another thread has run `step` side by side, or `count`. A thread
+ * that lags is known by going on where it left off, or by starting while the other is still in a step. */
+static inline size_t stagetimer_find_twin_step_(const stagetimer_step_record_ *items, size_t count,
+                                                const stagetimer_step_record_ *step,
+                                                const stagetimer_step_cursor_ *cursor) {
+    if (cursor->is_lagging && cursor->next < count && stagetimer_are_twins_(&items[cursor->next], step)) {
+        return cursor->next;
+    }
+    const bool overlaps = count && step->start_ticks < items[count - 1].end_ticks;
+    for (size_t at = count; overlaps && at-- > cursor->next && count - at <= STAGETIMER_STEP_LAG_;) {
+        if (stagetimer_are_twins_(&items[at], step) && items[at].task != step->task) {
+            return at;
+        }
+    }
+    return count;
+}
+
+/* Sorts the steps by their starts, joins those that are one, and keeps the first 10,000. `cut_ticks` is
+ * the start of the first step that the request did not keep, after which no step repeats a kept one. */
+STAGETIMER_COLD_ void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t cut_ticks) {
+    stagetimer_step_cursor_ cursors[STAGETIMER_STEP_LAG_];
+    stagetimer_step_record_ *items = steps->items;
+    size_t count = 0;
+    memset(cursors, 0, sizeof cursors);
+    bool is_sorted = true;
+    for (size_t i = 0; i < steps->count; i++) {
+        items[i].place = (uint32_t)i;
+        is_sorted = is_sorted && (!i || items[i - 1].start_ticks <= items[i].start_ticks);
+    }
+    if (!is_sorted) {
+        qsort(items, steps->count, sizeof *items, stagetimer_earlier_step_first_);
+    }
+    for (size_t i = 0; i < steps->count; i++) {
+        const stagetimer_step_record_ step = items[i];
+        stagetimer_step_cursor_ *cursor = &cursors[step.task % STAGETIMER_COUNT_(cursors)];
+        size_t at = stagetimer_find_twin_step_(items, count, &step, cursor);
+        cursor->is_lagging = at < count;
+        if (at < count) {
+            stagetimer_join_steps_(&items[at], &step, true);
+        } else if (count && stagetimer_repeats_step_(&step, &items[count - 1]) &&
+                   step.start_ticks < cut_ticks) {
+            stagetimer_join_steps_(&items[--at], &step, false);
+        } else if (count < STAGETIMER_MAX_STEPS_) {
+            items[count++] = step;
+        } else {
+            cut_ticks = STAGETIMER_MIN_(cut_ticks, step.start_ticks);
+        }
+        cursor->next = at + 1;
+    }
+    steps->count = count;
+}
+
 /* ==== src/report/view.h ==== */
 /* Reading a request: which one a handle means, and a copy of it that can be formatted without a lock. */
-
-/* Among a copy's stage flags: some call has ended on the host, and the device has not answered for it yet. */
-enum { STAGETIMER_ON_THE_DEVICE_ = 1 << 16 };
 
 /* How much work a reader wants done. */
 typedef enum {
@@ -11535,11 +13350,14 @@ typedef struct {
     stagetimer_tree_ tree;          /* of stagetimer_totals_ */
     stagetimer_steps_ steps;        /* in order */
     stagetimer_rows_ rows;
-    uint32_t *row_order; /* the rows that are reported, in first-seen order */
+    stagetimer_ranked_ *row_order; /* the rows that are reported, in first-seen order */
     size_t row_count;
     stagetimer_outcome outcome;
     stagetimer_missing_ missing;
-    const stagetimer_name_ *labels;
+    stagetimer_time_base_ base;
+    stagetimer_interval_between_ longest; /* between its steps */
+    uint64_t cut_ticks;                   /* of its list of steps */
+    stagetimer_labels_ labels;
     bool off, finished;
     bool failed; /* for lack of memory */
     char id[STAGETIMER_NAME_SIZE_];
@@ -11555,122 +13373,89 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
     if (pipeline == timer->process->default_pipeline && !STAGETIMER_LOAD_(pipeline->started)) {
         return stagetimer_hold_(&timer->process->unattributed->handle);
     }
-    stagetimer *request = stagetimer_last_used_(pipeline, thread);
-    request = request || !thread ? request : stagetimer_guess_request_of_(thread, pipeline);
+    stagetimer *request = thread ? stagetimer_last_used_(pipeline, thread->task) : NULL;
+    if (thread && !thread->task->is_own) {
+        return request; /* any other would be another handler's */
+    }
+    request = request || !thread ? request : stagetimer_guess_request_of_(thread->task, pipeline);
     return request ? request : stagetimer_last_finished_(pipeline);
 }
 
-/* Until the device answers, a scope that has ended is shown with its time on the host. */
-static inline void stagetimer_add_pending_locked_(stagetimer_lane_copy_ *copy, const stagetimer_lane_ *lane,
-                                                  unsigned flags) {
-    STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
-        const uint64_t ns = stagetimer_to_ns_(pending->total_ticks, copy->ns_per_tick);
-        stagetimer_totals_ call;
-        memset(&call, 0, sizeof call);
-        call.calls = 1;
-        call.total_ns = call.min_ns = call.max_ns = call.reported_ns = ns;
-        call.self_ns = (int64_t)stagetimer_to_ns_(pending->self_ticks, copy->ns_per_tick);
-        call.flags = pending->stage_flags ? pending->stage_flags : flags;
-        stagetimer_add_times_(&copy->nodes[pending->node].totals, &call, false);
-        copy->outermost_ns += copy->nodes[pending->node].parent == STAGETIMER_ROOT_ ? ns : 0;
-    }
-}
-
-static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
-                                                       const stagetimer_accumulator_ *accumulator,
-                                                       bool with_steps) {
-    const bool is_given_up = view->finished && view->missing == STAGETIMER_MISSING_DEVICE_TIME_;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0, 0};
-    bool copied = stagetimer_copy_tree_(&view->tree, &accumulator->tree, accumulator->tree.capacity) &&
-                  stagetimer_add_fixed_nodes_(&view->tree, accumulator->handle.process);
-    for (size_t i = 0; copied && with_steps && i < accumulator->steps.count; i++) {
-        copied = stagetimer_append_step_(&view->steps, &accumulator->steps.items[i]);
-    }
-    view->steps.is_cut = accumulator->steps.is_cut;
-    view->steps.cut_ticks = accumulator->steps.cut_ticks;
-    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
-        stagetimer_lane_ *lane = link->lane;
-        const double rate = stagetimer_rate_for_(link, stagetimer_rate_(lane->settings));
-        stagetimer_lock_thread_(lane->thread);
-        copied = copied && stagetimer_copy_lane_(&copy, lane, rate);
-        if (copied) {
-            stagetimer_add_pending_locked_(&copy, lane,
-                                           is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED
-                                                       : (unsigned)STAGETIMER_ON_THE_DEVICE_);
+/* Adds every shard's part of the pipeline's totals to `sums`. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_copy_totals_(stagetimer_sums_ *sums, const stagetimer_pipeline_ *pipeline) {
+    bool copied = true;
+    stagetimer_flush_pipeline_(pipeline);
+    for (stagetimer_shard_ *shard = NULL; copied && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer_lock_(&shard->lock);
+        copied = stagetimer_reserve_sums_(sums, shard->totals.count);
+        if (copied && shard->totals.count) {
+            memcpy(sums->items + sums->count, shard->totals.items, shard->totals.count * sizeof *sums->items);
+            sums->count += shard->totals.count;
         }
-        if (copied && with_steps) {
-            stagetimer_merge_steps_(&view->steps, link, &copy);
-        }
-        stagetimer_unlock_(&lane->thread->lock);
-        if (copied) {
-            stagetimer_merge_totals_(&view->tree, link, &copy);
-        }
+        stagetimer_unlock_(&shard->lock);
     }
-    free(copy.nodes);
     return copied;
 }
 
-/* For sorting nodes: by group, then by key, then by number. */
-typedef struct {
-    uint32_t node, group;
-    uint64_t key;
-} stagetimer_ranked_;
-
-static inline int stagetimer_by_rank_(const void *a, const void *b) {
-    const stagetimer_ranked_ *left = (const stagetimer_ranked_ *)a;
-    const stagetimer_ranked_ *right = (const stagetimer_ranked_ *)b;
-    return left->group != right->group ? STAGETIMER_COMPARE_(left->group, right->group)
-           : left->key != right->key   ? STAGETIMER_COMPARE_(left->key, right->key)
-                                       : STAGETIMER_COMPARE_(left->node, right->node);
+/* Returns false without memory. */
+static inline bool stagetimer_copy_steps_locked_(stagetimer_view_ *view, const stagetimer_step_list_ *list) {
+    bool copied = true;
+    view->steps.count = 0;
+    view->longest = list->longest;
+    view->cut_ticks = list->is_cut ? list->cut_ticks : UINT64_MAX;
+    for (size_t i = 0; i < list->run_count; i++) {
+        const stagetimer_step_run_ *run = list->runs[i];
+        for (size_t at = 0; copied && at < run->count; at++) {
+            stagetimer_step_record_ step = ((const stagetimer_step_record_ *)(const void *)(run + 1))[at];
+            step.host_ns = stagetimer_to_ns_(step.host_ticks, run->ns_per_tick);
+            copied = step.awaits_device || stagetimer_append_step_(&view->steps, &step);
+        }
+    }
+    return copied;
 }
 
-/* A tree's nodes, by parent and then in first-seen order. The caller frees them. NULL without memory. */
-STAGETIMER_COLD_ uint32_t *stagetimer_order_nodes_(const stagetimer_tree_ *tree, size_t *count) {
-    stagetimer_ranked_ *ranked = (stagetimer_ranked_ *)calloc(tree->count + 1, sizeof *ranked);
-    uint32_t *nodes = ranked ? (uint32_t *)calloc(tree->count + 1, sizeof *nodes) : NULL;
-    *count = nodes ? stagetimer_minus_(tree->count, STAGETIMER_FIRST_NODE_) & UINT32_MAX : 0;
-    for (uint32_t i = 0; i < *count; i++) {
-        const uint32_t at = STAGETIMER_FIRST_NODE_ + i;
-        ranked[i].node = at;
-        ranked[i].group = tree->nodes[at].parent;
-        ranked[i].key = stagetimer_totals_at_(tree, at)->order - 1; /* so 0, "never seen", comes last */
+static inline void stagetimer_copy_request_locked_(stagetimer_view_ *view, const stagetimer_request_ *request) {
+    view->outcome = request->outcome;
+    view->finished = stagetimer_is_finished_(request);
+    view->base.start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
+    view->base.ns_per_tick = view->finished ? request->ns_per_tick : stagetimer_rate_(view->settings);
+    if (request->labels) {
+        view->labels = *request->labels;
     }
-    if (*count) {
-        qsort(ranked, *count, sizeof *ranked, stagetimer_by_rank_);
-    }
-    for (size_t i = 0; i < *count; i++) {
-        nodes[i] = ranked[i].node;
-    }
-    free(ranked);
-    return nodes;
+    view->labels.set.text = view->labels.text;
+    stagetimer_id_locked_(request, view->id);
 }
 
-/* A mark that was given under several scopes has a node under each. Keeps only the earliest. Returns false
- * without memory. */
-static inline bool stagetimer_keep_first_marks_(const stagetimer_tree_ *tree) {
-    stagetimer_tree_ earliest = stagetimer_new_tree_(sizeof(stagetimer_totals_ *)); /* by name */
-    uint32_t entry = STAGETIMER_ROOT_;
-    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < tree->count; at++) {
-        stagetimer_totals_ *mark = stagetimer_totals_at_(tree, at);
-        if (tree->nodes[at].name->kind != STAGETIMER_MARK_VALUE_ || !mark->calls) {
-            continue;
+/* Copies all that is charged to an accumulator. Until the device answers, a scope that has ended is shown with
+ * its time on the host; an answer that comes meanwhile would count it twice, so then this starts again. Returns
+ * false without memory. */
+static inline bool stagetimer_copy_accumulator_(stagetimer_view_ *view, stagetimer_sums_ *sums,
+                                                stagetimer_accumulator_ *accumulator, bool with_steps) {
+    const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
+    const bool is_given_up = request && stagetimer_is_finished_(request) &&
+                             STAGETIMER_LOAD_(accumulator->missing) == STAGETIMER_MISSING_DEVICE_TIME_;
+    const unsigned flags = is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED : (unsigned)STAGETIMER_ON_THE_DEVICE_;
+    for (int attempts_left = 8;; attempts_left--) {
+        const uint64_t answers = STAGETIMER_LOAD_(view->timer->pipeline->device_answers);
+        bool copied = true;
+        stagetimer_clear_sums_(sums);
+        for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
+            copied &= !attempts_left || STAGETIMER_LOAD_(link->is_done) ||
+                      stagetimer_add_pending_locked_(sums, link, flags);
         }
-        entry = stagetimer_child_(&earliest, STAGETIMER_ROOT_, tree->nodes[at].name);
-        if (!entry) {
-            break;
+        const bool has_pending = sums->count > 0;
+        stagetimer_lock_(&accumulator->lock);
+        if (request) {
+            stagetimer_copy_request_locked_(view, request);
         }
-        stagetimer_totals_ **first = (stagetimer_totals_ **)earliest.items + entry;
-        if (!*first) {
-            *first = mark;
-        } else if (mark->amount < (*first)->amount) {
-            (*first)->calls = 0;
-            *first = mark;
-        } else {
-            mark->calls = 0;
+        copied = copied && stagetimer_add_sums_(sums, accumulator->sums.items, accumulator->sums.count) &&
+                 stagetimer_add_records_(sums, &accumulator->records, 0) &&
+                 (!with_steps || stagetimer_copy_steps_locked_(view, &accumulator->steps));
+        stagetimer_unlock_(&accumulator->lock);
+        if (!has_pending || answers == STAGETIMER_LOAD_(view->timer->pipeline->device_answers)) {
+            return copied;
         }
     }
-    stagetimer_free_tree_(&earliest);
-    return entry != 0;
 }
 
 /* A FORWARD that joined an open request is not that request's total, so it has no row until the request has
@@ -11681,11 +13466,11 @@ static inline bool stagetimer_make_rows_(stagetimer_view_ *view) {
                                !stagetimer_totals_at_(&view->tree, STAGETIMER_FORWARD_NODE_)->calls;
     size_t count = 0;
     view->row_order = stagetimer_fill_rows_(&view->rows, &view->tree, own)
-                          ? stagetimer_order_nodes_(&view->rows.times, &count)
+                          ? stagetimer_order_nodes_(&view->rows.times, own, &count)
                           : NULL;
     for (size_t i = 0; i < count; i++) {
-        if (hides_forward && view->rows.times.nodes[view->row_order[i]].name == own->forward) {
-            stagetimer_totals_at_(&view->rows.times, view->row_order[i])->reported_ns = 0;
+        if (hides_forward && view->rows.times.nodes[view->row_order[i].node].name == own->forward) {
+            stagetimer_totals_at_(&view->rows.times, view->row_order[i].node)->reported_ns = 0;
         } else {
             view->row_order[view->row_count++] = view->row_order[i];
         }
@@ -11693,13 +13478,14 @@ static inline bool stagetimer_make_rows_(stagetimer_view_ *view) {
     return view->row_order != NULL;
 }
 
-/* `timer` may be NULL. Unattributed scopes have no request whose finish waits for the device, so reading them
- * does. */
+/* `timer` may be NULL. The totals and the unattributed time have no finish that waits for the device, so
+ * reading them does. */
 STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *timer,
                                             stagetimer_extent_ extent) {
     memset(view, 0, sizeof *view);
     view->tree = stagetimer_new_totals_tree_();
     view->rows = stagetimer_new_rows_();
+    view->base.start_ticks = STAGETIMER_NOT_YET_;
     view->timer = timer ? stagetimer_read_as_(timer) : NULL;
     view->off = !stagetimer_is_on_(timer);
     if (!view->timer) {
@@ -11707,27 +13493,22 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
         return;
     }
     stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(view->timer);
-    const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(view->timer->process);
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(view->timer->process->parts.device);
+    stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
     view->settings = stagetimer_settings_for_(accumulator);
-    if (engine && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
-        engine->device.collect(accumulator, extent != STAGETIMER_READY_TOTALS_ &&
-                                                view->timer->role == STAGETIMER_THE_UNATTRIBUTED_);
+    if (device && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
+        device->collect(accumulator, extent != STAGETIMER_READY_TOTALS_ && !stagetimer_is_work_(view->timer));
     }
-    stagetimer_lock_(&accumulator->lock);
-    view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
-    if (request) {
-        view->outcome = request->outcome;
-        view->finished = stagetimer_is_finished_(request);
-        view->labels = STAGETIMER_LOAD_(request->label_set);
-        stagetimer_id_locked_(request, view->id);
-    }
-    view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
     const bool copied =
-        stagetimer_copy_accumulator_locked_(view, accumulator, extent == STAGETIMER_TOTALS_AND_STEPS_);
-    stagetimer_unlock_(&accumulator->lock);
-    stagetimer_order_steps_(&view->steps);
-    view->failed = !copied || !stagetimer_keep_first_marks_(&view->tree) || !stagetimer_make_rows_(view);
+        view->timer->role == STAGETIMER_THE_TOTALS_
+            ? stagetimer_copy_totals_(&sums, view->timer->pipeline)
+            : stagetimer_copy_accumulator_(view, &sums, accumulator, extent == STAGETIMER_TOTALS_AND_STEPS_);
+    view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
+    view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
+    stagetimer_order_steps_(&view->steps, view->cut_ticks);
+    view->failed = !copied || !stagetimer_plant_(&view->tree, &sums, view->timer, view->base, view->finished) ||
+                   !stagetimer_make_rows_(view);
+    free(sums.items);
     if (view->failed) {
         stagetimer_raise_(view->timer->pipeline, STAGETIMER_NO_MEMORY_);
         stagetimer_free_tree_(&view->tree);
@@ -11745,18 +13526,32 @@ STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {
     stagetimer_release_(view->timer);
 }
 
-/* An open request has no shares, and no rates either: a count may be there before its stage's time is. */
+/* An open request has no rates: a count may be there before its stage's time is. */
 static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
     return view->timer->role == STAGETIMER_A_REQUEST_ && !view->finished;
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a view that failed has no rows to ask for */
-    return view->rows.times.nodes[view->row_order[i]].name;
+    return view->rows.times.nodes[view->row_order[i].node].name;
 }
 
 static inline const stagetimer_totals_ *stagetimer_row_totals_(const stagetimer_view_ *view, size_t i) {
-    return stagetimer_totals_at_(&view->rows.times, view->row_order[i]);
+    return stagetimer_totals_at_(&view->rows.times, view->row_order[i].node);
+}
+
+/* The child that has a user's name: a value, or else a stage or an op. No node if there is none. */
+STAGETIMER_COLD_ uint32_t stagetimer_child_named_(const stagetimer_tree_ *tree, uint32_t parent,
+                                                  const stagetimer *timer, const char *text, bool is_value) {
+    char copy[STAGETIMER_NAME_SIZE_];
+    const size_t length = stagetimer_copy_text_(copy, sizeof copy, text ? text : "");
+    const int last = is_value ? STAGETIMER_MEASURE_VALUE_ : STAGETIMER_OP_;
+    uint32_t at = 0;
+    for (int kind = is_value ? STAGETIMER_COUNT_VALUE_ : STAGETIMER_STAGE_; timer && length && !at && kind <= last; kind++) {
+        at = stagetimer_look_up_(
+            tree, parent, stagetimer_intern_(&timer->process->names, copy, length, (stagetimer_kind_)kind, NULL, false));
+    }
+    return at;
 }
 
 /* One value of a stage, or NULL. */
@@ -11764,8 +13559,7 @@ STAGETIMER_COLD_ const stagetimer_row_value_ *
 stagetimer_value_in_(const stagetimer_view_ *view, const stagetimer_name_ *stage, const char *name) {
     const stagetimer_tree_ *values = &view->rows.values;
     const uint32_t row = stagetimer_look_up_(values, STAGETIMER_ROOT_, stage);
-    const uint32_t at =
-        row ? stagetimer_look_up_(values, row, stagetimer_find_value_(view->timer->process, name)) : 0;
+    const uint32_t at = row ? stagetimer_child_named_(values, row, view->timer, name, true) : 0;
     return at ? stagetimer_row_value_at_(&view->rows, at) : NULL;
 }
 
@@ -11784,23 +13578,31 @@ static inline bool stagetimer_is_reported_(const stagetimer_name_ *value) {
     return measure < STAGETIMER_END_BYTES_ && measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_;
 }
 
-/* What the view's request is doing, if it is open. */
-static inline bool stagetimer_activity_of_(const stagetimer_view_ *view, stagetimer_activity_ *activity) {
-    const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
-    return request && !view->finished && stagetimer_copy_activity_(activity, request);
+/* The latency of the view's request, or its age so far. For anything else, 0. */
+STAGETIMER_COLD_ uint64_t stagetimer_total_of_(const stagetimer_view_ *view) {
+    if (!view->tree.count || view->base.start_ticks == STAGETIMER_NOT_YET_ || (view->off && !view->row_count)) {
+        return 0;
+    }
+    return view->finished ? stagetimer_totals_at_(&view->tree, STAGETIMER_FORWARD_NODE_)->reported_ns
+                          : stagetimer_to_ns_(stagetimer_ticks_since_(view->settings, view->base.start_ticks),
+                                              view->base.ns_per_tick);
 }
 
 /* ==== src/report/read.h ==== */
 /* One request as numbers and structs. */
 
-static inline stagetimer_stage stagetimer_public_stage_(const stagetimer_name_ *name,
-                                                        const stagetimer_totals_ *totals, unsigned depth) {
-    const unsigned flags = (totals->flags & ~(unsigned)STAGETIMER_ON_THE_DEVICE_) |
-                           (name->kind == STAGETIMER_OP_ ? (unsigned)STAGETIMER_IS_OP : 0U);
-    const stagetimer_stage stage = {
+STAGETIMER_COLD_ stagetimer_stage stagetimer_public_stage_(const stagetimer_view_ *view, const stagetimer_name_ *name,
+                                                           const stagetimer_totals_ *totals, unsigned depth) {
+    const unsigned flags =
+        (totals->flags & STAGETIMER_PUBLIC_FLAGS_) | (name->kind == STAGETIMER_OP_ ? (unsigned)STAGETIMER_IS_OP : 0U);
+    stagetimer_stage stage = {
         name->text,         totals->calls,  totals->total_ns,  stagetimer_self_ns_(totals),
         totals->min_ns,     totals->max_ns, totals->device_ns, flags,
-        totals->batch_size, depth};
+        totals->batch_size, depth, 0, 0};
+    if (totals->calls) {
+        stage.first_start_ns = stagetimer_ns_since_(view->base, totals->first_ticks);
+        stage.last_end_ns = stagetimer_ns_since_(view->base, totals->last_ticks);
+    }
     return stage;
 }
 
@@ -11810,7 +13612,7 @@ STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *ou
     stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     for (size_t i = 0; out && i < view.row_count && i < cap; i++) {
         out[i] =
-            stagetimer_public_stage_(stagetimer_row_name_(&view, i), stagetimer_row_totals_(&view, i), 0);
+            stagetimer_public_stage_(&view, stagetimer_row_name_(&view, i), stagetimer_row_totals_(&view, i), 0);
     }
     stagetimer_close_view_(&view);
     return view.row_count;
@@ -11823,7 +13625,7 @@ typedef struct {
 
 /* A walk through a tree, for stagetimer_tree. */
 typedef struct {
-    const stagetimer_tree_ *tree;
+    const stagetimer_view_ *view;
     stagetimer_kin_ *kin; /* for each node */
     stagetimer_stage *out;
     size_t cap, count;
@@ -11832,13 +13634,14 @@ typedef struct {
 /* Links the scopes that have ended, and the open ones around those. Returns false without memory. */
 static inline bool stagetimer_link_kin_(const stagetimer_walk_ *walk) {
     size_t count = 0;
-    uint32_t *ordered = stagetimer_order_nodes_(walk->tree, &count);
+    const stagetimer_tree_ *tree = &walk->view->tree;
+    stagetimer_ranked_ *ordered = stagetimer_order_nodes_(tree, &walk->view->timer->process->own, &count);
     /* Backwards, children come before their parents, and later siblings before earlier ones. */
     for (size_t i = count; i-- > 0;) {
-        const uint32_t at = ordered[i];
-        const stagetimer_node_ *node = &walk->tree->nodes[at];
+        const uint32_t at = ordered[i].node;
+        const stagetimer_node_ *node = &tree->nodes[at];
         const bool has_ended =
-            stagetimer_totals_at_(walk->tree, at)->calls && !stagetimer_is_value_(node->name);
+            stagetimer_totals_at_(tree, at)->calls && !stagetimer_is_value_(node->name);
         if (has_ended || walk->kin[at].first_child) {
             walk->kin[at].next_sibling = walk->kin[node->parent].first_child;
             walk->kin[node->parent].first_child = at;
@@ -11850,14 +13653,15 @@ static inline bool stagetimer_link_kin_(const stagetimer_walk_ *walk) {
 
 /* Lists what is inside `parent`. Other threads' stages come right under forward, as its own do. */
 STAGETIMER_COLD_ void stagetimer_list_children_(stagetimer_walk_ *walk, uint32_t parent, unsigned depth) {
+    const stagetimer_tree_ *tree = &walk->view->tree;
     for (uint32_t at = walk->kin[parent].first_child; at; at = walk->kin[at].next_sibling) {
         if (at == STAGETIMER_BESIDE_NODE_) {
             stagetimer_list_children_(walk, at, depth);
             continue;
         }
         if (walk->count < walk->cap) {
-            walk->out[walk->count] = stagetimer_public_stage_(walk->tree->nodes[at].name,
-                                                              stagetimer_totals_at_(walk->tree, at), depth);
+            walk->out[walk->count] = stagetimer_public_stage_(walk->view, tree->nodes[at].name,
+                                                              stagetimer_totals_at_(tree, at), depth);
         }
         walk->count++;
         stagetimer_list_children_(walk, at, depth + 1);
@@ -11868,7 +13672,7 @@ STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out,
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
     stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
-    stagetimer_walk_ walk = {&view.tree, NULL, out, out ? cap : 0, 0};
+    stagetimer_walk_ walk = {&view, NULL, out, out ? cap : 0, 0};
     if (view.tree.count) {
         walk.kin = (stagetimer_kin_ *)calloc(view.tree.count, sizeof *walk.kin);
         if (!walk.kin || !stagetimer_link_kin_(&walk)) {
@@ -11876,7 +13680,7 @@ STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out,
         } else if (view.timer->role == STAGETIMER_A_REQUEST_) {
             stagetimer_list_children_(&walk, STAGETIMER_ROOT_, 0);
         } else {
-            stagetimer_list_children_(&walk, STAGETIMER_FORWARD_NODE_, 1);
+            stagetimer_list_children_(&walk, STAGETIMER_FORWARD_NODE_, view.timer->role != STAGETIMER_THE_TOTALS_);
         }
     }
     free(walk.kin);
@@ -11884,35 +13688,24 @@ STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out,
     return walk.count;
 }
 
-/* The stage of this name that is a child of the tree's root, or else the op. */
-STAGETIMER_COLD_ uint32_t stagetimer_row_named_(const stagetimer_tree_ *rows, const stagetimer *timer,
-                                                const char *text) {
-    char copy[STAGETIMER_NAME_SIZE_];
-    const size_t length = stagetimer_copy_text_(copy, sizeof copy, text ? text : "");
-    uint32_t at = 0;
-    for (int kind = STAGETIMER_STAGE_; timer && length && !at && kind <= STAGETIMER_OP_; kind++) {
-        at = stagetimer_look_up_(
-            rows, STAGETIMER_ROOT_,
-            stagetimer_intern_(&timer->process->names, copy, length, (stagetimer_kind_)kind, NULL, false));
-    }
-    return at;
-}
-
 STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
     stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
-    const uint32_t at = stagetimer_row_named_(&view.rows.times, view.timer, stage);
-    const double seconds = at ? (double)stagetimer_totals_at_(&view.rows.times, at)->reported_ns / 1e9 : 0;
+    const uint32_t at = stagetimer_child_named_(&view.rows.times, STAGETIMER_ROOT_, view.timer, stage, false);
+    const bool is_age = view.timer && stagetimer_is_running_(&view) && stage && !strcmp(stage, "forward");
+    const uint64_t ns = is_age ? stagetimer_total_of_(&view)
+                        : at   ? stagetimer_totals_at_(&view.rows.times, at)->reported_ns
+                               : 0;
     stagetimer_close_view_(&view);
-    return seconds;
+    return (double)ns / 1e9;
 }
 
 STAGETIMER_API_ double stagetimer_value(stagetimer *timer, const char *stage, const char *name) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
     stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
-    const uint32_t at = stagetimer_row_named_(&view.rows.values, view.timer, stage);
+    const uint32_t at = stagetimer_child_named_(&view.rows.values, STAGETIMER_ROOT_, view.timer, stage, false);
     const stagetimer_row_value_ *value =
         at ? stagetimer_value_in_(&view, view.rows.values.nodes[at].name, name) : NULL;
     const double amount = value ? value->amount : 0;
@@ -12087,176 +13880,247 @@ STAGETIMER_COLD_ void stagetimer_put_table_(stagetimer_text_ *out, stagetimer_ta
     free(table->cells.data);
 }
 
-/* ==== src/report/histogram.h ==== */
-/* A histogram of any finite numbers. Each power of two is a page of 64 buckets, so the middle of a bucket is
- * within 0.8% of every value in it. Only the pages that are used take memory. */
+/* ==== src/report/activity.h ==== */
+/* What an open request is doing right now. It is read with no lock, so that a signal handler can: everything
+ * that it follows is reused rather than freed while `dumps` is raised, and the copy is thrown away if the
+ * request has ended meanwhile. A scope that begins or ends at that very moment may be missed. */
 
-enum { STAGETIMER_PAGE_BUCKETS_ = 64, STAGETIMER_BOUNDS_ = 43 /* Prometheus's buckets, without +Inf */ };
+enum { STAGETIMER_SHOWN_OPEN_ = 32, STAGETIMER_FOLLOWED_ENTRIES_ = 4096 };
 
-typedef struct stagetimer_page_ {
-    int number;
-    struct stagetimer_page_ *next; /* atomic: the next higher */
-    uint64_t counts[STAGETIMER_PAGE_BUCKETS_];
-} stagetimer_page_;
+/* An open scope or span. */
+typedef struct {
+    const stagetimer_name_ *name;
+    const stagetimer_task *task; /* NULL for a span */
+    uint64_t start_ticks;
+    int64_t step;
+    bool is_step;
+} stagetimer_open_stage_;
 
 typedef struct {
-    uint64_t count;
-    double sum, min, max;
-    uint64_t within[STAGETIMER_BOUNDS_ + 1]; /* counted apart, because they must be exact */
-    stagetimer_page_ *pages;                 /* atomic */
-} stagetimer_histogram_;
+    uint64_t number, start_ticks;
+    stagetimer_labels_ labels;
+    bool has_own_clock;
+    char id[STAGETIMER_NAME_SIZE_];
+    /* Task by task, outermost first; then the spans. */
+    stagetimer_open_stage_ stages[STAGETIMER_SHOWN_OPEN_];
+    size_t count, left_out;
+} stagetimer_activity_;
 
-#define STAGETIMER_DECADE_(ns) 5 * (ns), 7.5 * (ns), 10 * (ns), 15 * (ns), 20 * (ns), 25 * (ns), 35 * (ns)
-
-/* Prometheus's bounds: for times, from 0.5 ms to 500 s in nanoseconds; or for the sizes of batches. */
-typedef struct {
-    size_t count;
-    double items[STAGETIMER_BOUNDS_];
-} stagetimer_bounds_;
-
-static inline const stagetimer_bounds_ *stagetimer_bounds_of_(bool of_sizes) {
-    static const stagetimer_bounds_ times = {STAGETIMER_BOUNDS_,
-                                             {STAGETIMER_DECADE_(1e5), STAGETIMER_DECADE_(1e6),
-                                              STAGETIMER_DECADE_(1e7), STAGETIMER_DECADE_(1e8),
-                                              STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), 5e11}};
-    static const stagetimer_bounds_ sizes = {
-        20, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024}};
-    return of_sizes ? &sizes : &times;
-}
-
-/* Buckets are numbered by a double's own exponent and first six bits, from 2^-64 up to 2^64. Whatever is
- * nearer to zero is in the middle one, and negative numbers mirror the rest. */
-enum { STAGETIMER_LOWEST_BITS_ = (1023 - 64) * 64, STAGETIMER_ZERO_BUCKET_ = 128 * 64 };
-
-static inline int stagetimer_bucket_of_(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    const int above = (int)(bits >> 46 & 0x1FFFF) - STAGETIMER_LOWEST_BITS_; /* 11 bits and 6, with no sign */
-    const int distance = STAGETIMER_MIN_(STAGETIMER_MAX_(above, 0), STAGETIMER_ZERO_BUCKET_ - 1);
-    return STAGETIMER_ZERO_BUCKET_ + (value < 0 ? -distance : distance);
-}
-
-static inline double stagetimer_middle_of_(int bucket) {
-    const int distance = abs(bucket - STAGETIMER_ZERO_BUCKET_);
-    const uint64_t bits = distance ? (uint64_t)(2 * (distance + STAGETIMER_LOWEST_BITS_) + 1) << 45 : 0;
-    double middle;
-    memcpy(&middle, &bits, sizeof middle);
-    return bucket < STAGETIMER_ZERO_BUCKET_ ? -middle : middle;
-}
-
-/* Finds or adds a page. NULL without memory. */
-static inline stagetimer_page_ *stagetimer_page_of_(stagetimer_histogram_ *histogram, int number) {
-    stagetimer_page_ **place = &histogram->pages;
-    while (*place && (*place)->number < number) {
-        place = &(*place)->next;
+STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char *from, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        to[i] = from[i];
     }
-    if (*place && (*place)->number == number) {
-        return *place;
-    }
-    stagetimer_page_ *page = (stagetimer_page_ *)calloc(1, sizeof *page);
-    if (page) {
-        page->number = number;
-        page->next = *place;
-        STAGETIMER_STORE_(*place, page);
-    }
-    return page;
+    to[size - 1] = '\0';
 }
 
-static inline void stagetimer_widen_(stagetimer_histogram_ *histogram, uint64_t count, double sum, double min,
-                                     double max) {
-    histogram->min = histogram->count ? STAGETIMER_MIN_(histogram->min, min) : min;
-    histogram->max = histogram->count ? STAGETIMER_MAX_(histogram->max, max) : max;
-    histogram->count += count;
-    histogram->sum += sum;
+/* Returns the number that reports give a task: its thread's if it is a thread's own, and then the name too. */
+STAGETIMER_RACY_ size_t stagetimer_identify_task_(const stagetimer_task *task,
+                                                  char name[STAGETIMER_THREAD_NAME_SIZE_], bool *is_own) {
+    const stagetimer_thread_ *thread = (const stagetimer_thread_ *)(const void *)task;
+    *is_own = task->is_own;
+    name[0] = '\0';
+    if (task->is_own) {
+        stagetimer_copy_name_racily_(name, thread->name, STAGETIMER_THREAD_NAME_SIZE_);
+    }
+    return task->is_own ? thread->number + 1 : task->number;
 }
 
-/* These two return false without memory. */
-static inline bool stagetimer_observe_(stagetimer_histogram_ *histogram, double value, bool of_sizes) {
-    const int bucket = stagetimer_bucket_of_(value);
-    stagetimer_page_ *page = stagetimer_page_of_(histogram, bucket / STAGETIMER_PAGE_BUCKETS_);
-    const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(of_sizes);
-    size_t bound = 0;
-    if (!page) {
-        return false;
-    }
-    while (bound < bounds->count && value > bounds->items[bound]) {
-        bound++;
-    }
-    page->counts[bucket % STAGETIMER_PAGE_BUCKETS_]++;
-    histogram->within[bound]++;
-    stagetimer_widen_(histogram, 1, value, value, value);
-    return true;
+/* The number of a request that is on and has not finished, and that a forked child has worked on. Otherwise 0. */
+STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_request_ *request) {
+    const stagetimer *timer = &request->accumulator.handle;
+    const bool is_shown = !STAGETIMER_LOAD_(timer->off) && !stagetimer_is_finished_(request) &&
+                          STAGETIMER_LOAD_(request->forks_survived) == timer->process->forks_survived;
+    return is_shown ? STAGETIMER_LOAD_(request->listed_as) : 0;
 }
 
-STAGETIMER_COLD_ bool stagetimer_add_histogram_(stagetimer_histogram_ *sum,
-                                                const stagetimer_histogram_ *part) {
-    for (const stagetimer_page_ *given = part->pages; given; given = given->next) {
-        stagetimer_page_ *page = stagetimer_page_of_(sum, given->number);
-        if (!page) {
-            return false;
-        }
-        for (size_t i = 0; i < STAGETIMER_PAGE_BUCKETS_; i++) {
-            page->counts[i] += given->counts[i];
+STAGETIMER_COLD_ void stagetimer_acquire_bucket_(const stagetimer_names_ *table, uint32_t hash) {
+    (void)STAGETIMER_LOAD_(table->buckets[hash % STAGETIMER_NAME_BUCKETS_]);
+}
+
+/* Takes a name that was found without a lock, so that ordinary code may read its text. The load pairs with
+ * the one that added the name, and is outside this function because gcc's ThreadSanitizer would not see it
+ * here. */
+STAGETIMER_RACY_ const stagetimer_name_ *stagetimer_take_name_(const stagetimer_name_ *name) {
+    if (name) {
+        stagetimer_acquire_bucket_(name->table, name->plain->hash);
+    }
+    return name ? name->plain : NULL;
+}
+
+STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
+                                                 stagetimer_open_stage_ stage) {
+    stage.name = stagetimer_take_name_(stage.name);
+    if (activity->count == STAGETIMER_SHOWN_OPEN_) {
+        activity->left_out++;
+    } else if (stage.name && stage.start_ticks != STAGETIMER_NOT_YET_) {
+        activity->stages[activity->count++] = stage;
+    }
+}
+
+/* A binding's open scopes, but for the request's own forward. */
+STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity,
+                                                  const stagetimer_binding_ *binding) {
+    const stagetimer_task *task = binding->task;
+    const unsigned depth = STAGETIMER_LOAD_(task->top)->depth;
+    for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(task->bottom.above); frame && frame->depth <= depth;
+         frame = STAGETIMER_LOAD_(frame->above)) {
+        const stagetimer_slot_ *slot = frame->slot;
+        if (slot && slot->binding == binding && !(frame->flags & (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_IS_REQUEST_))) {
+            const stagetimer_open_stage_ stage = {slot->path->name, task, frame->start_ticks, frame->step,
+                                                  (frame->flags & STAGETIMER_IS_STEP_) != 0};
+            stagetimer_add_open_stage_(activity, stage);
         }
     }
-    for (size_t bound = 0; bound <= STAGETIMER_BOUNDS_; bound++) {
-        sum->within[bound] += part->within[bound];
-    }
-    if (part->count) {
-        stagetimer_widen_(sum, part->count, part->sum, part->min, part->max);
-    }
-    return true;
 }
 
-static inline void stagetimer_free_histogram_(stagetimer_histogram_ *histogram) {
-    while (histogram->pages) {
-        stagetimer_page_ *page = histogram->pages;
-        histogram->pages = page->next;
-        free(page);
-    }
+STAGETIMER_RACY_ void stagetimer_copy_labels_racily_(stagetimer_labels_ *copy, const stagetimer_labels_ *labels) {
+    const size_t length = labels ? *(const volatile size_t *)&labels->set.length : 0;
+    copy->set.text = copy->text;
+    copy->set.length = length;
+    copy->text[length + 1] = '\0'; /* so that a pair which was being changed ends too */
+    stagetimer_copy_name_racily_(copy->text, labels ? labels->text : "", length + 1);
 }
 
-/* The smallest value that `percent` of the values do not exceed. stagetimer_dump calls it with no lock. */
-STAGETIMER_RACY_ double stagetimer_percentile_(const stagetimer_histogram_ *histogram, unsigned percent) {
-    const uint64_t rank = (histogram->count * percent + 99) / 100;
-    uint64_t seen = 0;
-    for (const stagetimer_page_ *page = STAGETIMER_LOAD_(histogram->pages); page && rank < histogram->count;
-         page = STAGETIMER_LOAD_(page->next)) {
-        for (int i = 0; i < STAGETIMER_PAGE_BUCKETS_; i++) {
-            if ((seen += page->counts[i]) >= rank) {
-                const double middle = stagetimer_middle_of_(page->number * STAGETIMER_PAGE_BUCKETS_ + i);
-                return STAGETIMER_MAX_(STAGETIMER_MIN_(middle, histogram->max), histogram->min);
+/* Returns false if the request is not open. A list that changes under us may lead anywhere in another, so
+ * only so many entries are followed. */
+STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
+                                                const stagetimer_request_ *request) {
+    const stagetimer_accumulator_ *accumulator = &request->accumulator;
+    activity->count = activity->left_out = 0;
+    activity->number = stagetimer_open_number_(request);
+    activity->start_ticks = STAGETIMER_LOAD_(accumulator->start_ticks);
+    activity->has_own_clock = request->has_own_clock;
+    stagetimer_copy_labels_racily_(&activity->labels, STAGETIMER_LOAD_(request->labels));
+    stagetimer_copy_name_racily_(activity->id, request->id, sizeof activity->id);
+    if (!activity->id[0]) {
+        stagetimer_make_id_(activity->id, request->forked_pid, activity->number);
+    }
+    for (int spans = 0; spans < 2; spans++) {
+        int entries = STAGETIMER_FOLLOWED_ENTRIES_;
+        for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->links.first); entry && entries--;
+             entry = STAGETIMER_LOAD_(entry->next)) {
+            const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
+            const stagetimer_binding_ *binding = link->binding;
+            const stagetimer_open_span_ *span = link->span;
+            if (spans && span && span->path) {
+                const stagetimer_open_stage_ stage = {span->path->name, NULL, span->start_ticks, 0, false};
+                stagetimer_add_open_stage_(activity, stage);
+            } else if (!spans && binding && STAGETIMER_LOAD_(binding->is_bound)) {
+                stagetimer_add_open_scopes_(activity, binding);
             }
         }
     }
-    return histogram->max;
+    return activity->number && activity->number == stagetimer_open_number_(request);
+}
+
+/* The same, for a caller that holds the pipeline and may not have raised `dumps`. */
+STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
+                                                const stagetimer_request_ *request) {
+    stagetimer_process_ *process = request->accumulator.handle.process;
+    STAGETIMER_ADD_(process->dumps, 1);
+    const bool is_open = stagetimer_read_activity_(activity, request);
+    STAGETIMER_SUBTRACT_(process->dumps, 1);
+    return is_open;
+}
+
+/* A shard's oldest request that is listed as open with a number above `after`, or NULL. A request that is still
+ * listed has the right successor. The shard keeps a hint of the last that a walk passed, so that going through
+ * them all takes linear time. */
+STAGETIMER_RACY_ const stagetimer_request_ *stagetimer_listed_after_(stagetimer_shard_ *shard, uint64_t after,
+                                                                     uint64_t *number) {
+    const stagetimer_request_ *from = STAGETIMER_LOAD_(shard->walked_to);
+    for (int restarts = 0; restarts < STAGETIMER_FOLLOWED_ENTRIES_;) {
+        const uint64_t from_number = from ? STAGETIMER_LOAD_(from->listed_as) : 0;
+        from = from_number && from_number <= after ? from : NULL;
+        stagetimer_entry_ *const *place = from ? &from->in_open.next : &shard->open.first;
+        const stagetimer_entry_ *entry = STAGETIMER_LOAD_(*place);
+        const stagetimer_request_ *next = STAGETIMER_OWNER_(entry, stagetimer_request_, in_open);
+        *number = next ? STAGETIMER_LOAD_(next->listed_as) : 0;
+        if (STAGETIMER_LOAD_(*place) != entry || (from && STAGETIMER_LOAD_(from->listed_as) != from_number) ||
+            (next && !*number)) {
+            restarts++;
+        } else if (next && *number <= after) {
+            from = next;
+        } else {
+            STAGETIMER_STORE_(shard->walked_to, from);
+            return next;
+        }
+    }
+    return NULL;
+}
+
+/* Goes through a pipeline's open requests, oldest first, with no memory. Those that start meanwhile are left
+ * out, so that it ends. */
+typedef struct {
+    const stagetimer_pipeline_ *pipeline;
+    uint64_t number, last_number;
+} stagetimer_open_walk_;
+
+static inline stagetimer_open_walk_ stagetimer_begin_open_walk_(const stagetimer_pipeline_ *pipeline) {
+    const stagetimer_open_walk_ walk = {pipeline, 0, STAGETIMER_LOAD_(pipeline->started)};
+    return walk;
+}
+
+/* Finds the next, and reads it unless `activity` is NULL. Returns NULL after the last. */
+STAGETIMER_COLD_ stagetimer_request_ *stagetimer_next_open_(stagetimer_open_walk_ *walk, stagetimer_activity_ *activity) {
+    for (;;) {
+        const stagetimer_request_ *oldest = NULL;
+        uint64_t lowest = walk->last_number + 1;
+        for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(walk->pipeline, shard)) != NULL;) {
+            uint64_t number = 0;
+            const stagetimer_request_ *request = stagetimer_listed_after_(shard, walk->number, &number);
+            if (request && number < lowest) {
+                oldest = request;
+                lowest = number;
+            }
+        }
+        walk->number = lowest;
+        if (!oldest || (stagetimer_open_number_(oldest) == lowest &&
+                        (!activity || (stagetimer_copy_activity_(activity, oldest) && activity->number == lowest)))) {
+            return (stagetimer_request_ *)oldest;
+        }
+    }
+}
+
+/* The moment that ages are counted to. */
+typedef struct {
+    uint64_t ticks;
+    double ns_per_tick; /* 0 if the clock cannot be read */
+    bool is_own_clock;
+} stagetimer_present_;
+
+STAGETIMER_COLD_ stagetimer_present_ stagetimer_present_of_(const stagetimer_settings_ *settings) {
+    const bool is_own_clock = settings->chosen.desc.now_ns != NULL;
+    const uint64_t ticks = stagetimer_now_(settings, STAGETIMER_NOT_YET_);
+    const stagetimer_present_ present = {ticks, ticks == STAGETIMER_NOT_YET_ ? 0 : stagetimer_rate_(settings),
+                                         is_own_clock};
+    return present;
+}
+
+/* In nanoseconds, or STAGETIMER_UNKNOWN_. */
+STAGETIMER_COLD_ uint64_t stagetimer_age_(const stagetimer_present_ *present,
+                                          const stagetimer_activity_ *activity, uint64_t start_ticks) {
+    return present->ns_per_tick > 0 && present->is_own_clock == activity->has_own_clock
+               ? stagetimer_to_ns_(stagetimer_minus_(present->ticks, start_ticks), present->ns_per_tick)
+               : STAGETIMER_UNKNOWN_;
 }
 
 /* ==== src/report/series.h ==== */
 /* A set of series: histograms, each with a key that says what it is of. A pipeline's summary is one, and so
  * is the copy that a reader makes. */
 
-typedef enum {
-    /* First, each stagetimer_outcome stands for the latency of the requests that had it. */
-    STAGETIMER_STAGE_SERIES_ = STAGETIMER_CANCELLED + 1,
-    STAGETIMER_BATCH_SERIES_,
-    STAGETIMER_VALUE_SERIES_, /* a mark's is in nanoseconds */
-    STAGETIMER_RATE_SERIES_
-} stagetimer_series_kind_;
-
 static inline bool stagetimer_is_outcome_(int kind) {
     return kind < STAGETIMER_STAGE_SERIES_;
 }
 
-typedef struct {
-    const stagetimer_name_ *labels, *stage, *value; /* each may be NULL */
-    int kind;
-} stagetimer_series_key_;
-
 typedef struct stagetimer_series_ {
     stagetimer_series_key_ key;
-    uint64_t requests; /* these two are also of the requests that the histogram leaves out */
-    double total;
+    uint64_t requests; /* of an outcome: also those that the histogram leaves out. Of a stage: its parts so far */
+    /* In a page of metrics, a sample and when it was taken. In the summary, a stage's time in one request,
+     * while that is being added up. */
+    double amount;
+    int64_t ticks;
+    struct stagetimer_series_ *gathered_before;
     stagetimer_histogram_ histogram;
     struct stagetimer_series_ *next, *next_in_bucket; /* the second is atomic */
 } stagetimer_series_;
@@ -12301,16 +14165,21 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_add_series_(stagetimer_series_se
     return series;
 }
 
+/* Finds or adds a series. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_series_ *stagetimer_series_for_(stagetimer_series_set_ *set,
+                                                            const stagetimer_series_key_ *key) {
+    stagetimer_series_ *series = stagetimer_find_series_(set, key);
+    return series ? series : stagetimer_add_series_(set, key);
+}
+
 /* Adds a series to the one of `set` that has these labels instead. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_merge_series_(stagetimer_series_set_ *set, const stagetimer_series_ *part,
                                                const stagetimer_name_ *labels) {
     stagetimer_series_key_ key = part->key;
     key.labels = labels;
-    stagetimer_series_ *sum = stagetimer_find_series_(set, &key);
-    sum = sum ? sum : stagetimer_add_series_(set, &key);
+    stagetimer_series_ *sum = stagetimer_series_for_(set, &key);
     if (sum) {
         sum->requests += part->requests;
-        sum->total += part->total;
     }
     return sum && stagetimer_add_histogram_(&sum->histogram, &part->histogram);
 }
@@ -12357,9 +14226,8 @@ static inline const char *stagetimer_outcome_name_(int outcome) {
 }
 
 /* ==== src/report/summary.h ==== */
-/* The summary over all of a pipeline's requests. A request is turned into observations as it finishes. Those
- * wait in its shard until there are many or somebody reads, so that short requests on different threads share
- * nothing. */
+/* The summary over all of a pipeline's requests. A request is turned into observations as it finishes, and
+ * those go into histograms. */
 
 enum {
     STAGETIMER_SUMMARY_STAGES_ = 512,
@@ -12375,218 +14243,175 @@ typedef struct stagetimer_summary_ {
     unsigned resets;
 } stagetimer_summary_;
 
-typedef struct {
-    stagetimer_series_key_ key;
-    double amount;
-    bool is_counted_only; /* it stays out of the histogram */
-} stagetimer_observation_;
+/* NULL without memory. */
+static inline stagetimer_summary_ *stagetimer_summary_of_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    return summary ? summary
+                   : (stagetimer_summary_ *)stagetimer_make_part_(pipeline, &pipeline->summary, sizeof *summary);
+}
 
-/* Under its shard's lock. */
-typedef struct stagetimer_observations_ {
-    stagetimer_rows_ rows; /* scratch */
-    double other_ns;       /* of the stages of the request being added that the summary has no room for */
-    bool has_other;
-    size_t count;
-    stagetimer_observation_ items[256]; /* request by request; each one's outcome comes last */
-} stagetimer_observations_;
+/* Whether the summary and the metrics tell a stage apart. They do for the first 512, and for (other). */
+STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *stage) {
+    stagetimer_tree_ *stages = &STAGETIMER_LOAD_(pipeline->summary)->stages;
+    const stagetimer_own_names_ *own = &pipeline->handle.process->own;
+    const bool has_room = stages->count < (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_;
+    const bool is_admitted = stage == own->other || stagetimer_look_up_(stages, STAGETIMER_ROOT_, stage) ||
+                             ((has_room || stage == own->forward) && stagetimer_child_(stages, STAGETIMER_ROOT_, stage));
+    stagetimer_count_trouble_(&pipeline->troubles, has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_SUMMARY_FULL_, !is_admitted);
+    return is_admitted;
+}
 
-/* Adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
+/* Adds a series, if the limits allow. Past them, a stage's time has the series of (other), and a value none. */
 STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pipeline_ *pipeline,
-                                                                   const stagetimer_series_key_ *key) {
-    stagetimer_summary_ *summary = pipeline->summary;
-    if (key->stage && (key->value || key->stage != pipeline->handle.process->own.other)) {
-        if (summary->set->count + (key->value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >=
-                STAGETIMER_SUMMARY_SERIES_ ||
-            (summary->stages.count >= (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_ &&
-             !stagetimer_find_(&summary->stages, STAGETIMER_ROOT_, key->stage))) {
-            stagetimer_raise_(pipeline, STAGETIMER_SUMMARY_FULL_);
+                                                                   stagetimer_series_key_ key) {
+    stagetimer_series_set_ *set = STAGETIMER_LOAD_(pipeline->summary)->set;
+    const bool is_full = set->count + (key.value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >= STAGETIMER_SUMMARY_SERIES_;
+    if (key.stage && (is_full || !stagetimer_admit_stage_locked_(pipeline, key.stage))) {
+        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_SUMMARY_FULL_, is_full);
+        if (key.value) {
             return NULL;
         }
-        stagetimer_child_(&summary->stages, STAGETIMER_ROOT_, key->stage);
+        key.stage = pipeline->handle.process->own.other;
     }
-    stagetimer_series_ *series = stagetimer_add_series_(summary->set, key);
-    if (!series) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-    }
+    stagetimer_series_ *series = stagetimer_series_for_(set, &key);
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, !series);
     return series;
 }
 
-/* Returns false if it has no series. */
-static inline bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
-                                                      const stagetimer_observation_ *seen) {
-    stagetimer_series_ *series = stagetimer_find_series_(pipeline->summary->set, &seen->key);
-    series = series ? series : stagetimer_new_series_locked_(pipeline, &seen->key);
-    if (!series) {
-        return false;
-    }
-    series->requests++;
-    series->total += STAGETIMER_MAX_(seen->amount, 0); /* it is a counter, which must never fall */
-    if (!seen->is_counted_only &&
-        !stagetimer_observe_(&series->histogram, seen->amount, seen->key.kind == STAGETIMER_BATCH_SERIES_)) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-    }
-    return true;
-}
-
-/* Moves a shard's observations into the summary. */
-STAGETIMER_NOINLINE_ void stagetimer_flush_observations_locked_(const stagetimer_shard_ *shard) {
+/* The engine's `summarize_locked`. A stage's observations are added up until their request's outcome comes. */
+STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_shard_ *shard) {
     stagetimer_pipeline_ *pipeline = shard->pipeline;
-    stagetimer_observations_ *observations = shard->observations;
-    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
-    const stagetimer_name_ *other = pipeline->handle.process->own.other;
+    stagetimer_summary_ *summary = stagetimer_summary_of_(pipeline);
+    const stagetimer_observation_ *const end = shard->observations + shard->observation_count;
+    stagetimer_series_ *gathered = NULL;
+    shard->observation_count = 0;
+    if (!summary) {
+        return;
+    }
     stagetimer_lock_(&summary->lock);
     if (!summary->set) {
         STAGETIMER_STORE_(summary->set, (stagetimer_series_set_ *)calloc(1, sizeof *summary->set));
-        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, !summary->set);
     }
-    for (size_t i = 0; summary->set && i < observations->count; i++) {
-        const stagetimer_observation_ *seen = &observations->items[i];
-        const bool is_stage = seen->key.kind == STAGETIMER_STAGE_SERIES_;
-        const bool is_other = is_stage && seen->key.stage == other;
-        const bool added = !is_other && stagetimer_add_observation_locked_(pipeline, seen);
-        if (is_stage && !added) {
-            observations->other_ns += seen->amount;
-            observations->has_other = true;
+    bool added = summary->set != NULL;
+    for (const stagetimer_observation_ *seen = shard->observations; summary->set && seen < end; seen++) {
+        stagetimer_series_ *series = stagetimer_find_series_(summary->set, &seen->key);
+        series = series ? series : stagetimer_new_series_locked_(pipeline, seen->key);
+        if (series && seen->key.kind == STAGETIMER_STAGE_SERIES_) {
+            if (!series->requests++) {
+                series->amount = 0;
+                series->gathered_before = gathered;
+                gathered = series;
+            }
+            series->amount += seen->sum;
+            continue;
         }
-        if (observations->has_other && stagetimer_is_outcome_(seen->key.kind)) {
-            const stagetimer_observation_ rest = {
-                {seen->key.labels, other, NULL, STAGETIMER_STAGE_SERIES_}, observations->other_ns, false};
-            stagetimer_add_observation_locked_(pipeline, &rest);
-            observations->other_ns = 0;
-            observations->has_other = false;
+        if (series) {
+            series->requests++;
+            added &= !seen->count || stagetimer_add_to_histogram_(&series->histogram, seen->sum, seen->count,
+                                                                  seen->key.kind == STAGETIMER_BATCH_SERIES_);
+        }
+        for (; gathered && stagetimer_is_outcome_(seen->key.kind); gathered = gathered->gathered_before) {
+            gathered->requests = 0;
+            added &= stagetimer_add_to_histogram_(&gathered->histogram, gathered->amount, 1, false);
         }
     }
     stagetimer_unlock_(&summary->lock);
-    observations->count = 0;
-}
-
-static inline void stagetimer_observe_locked_(const stagetimer_shard_ *shard, stagetimer_series_key_ key,
-                                              double amount, bool is_counted_only) {
-    stagetimer_observations_ *observations = shard->observations;
-    const stagetimer_observation_ seen = {key, amount, is_counted_only};
-    if (observations->count == STAGETIMER_COUNT_(observations->items)) {
-        stagetimer_flush_observations_locked_(shard);
-    }
-    observations->items[observations->count++] = seen;
-}
-
-STAGETIMER_COLD_ bool stagetimer_allocate_observations_locked_(stagetimer_shard_ *shard) {
-    stagetimer_pipeline_ *pipeline = shard->pipeline;
-    if (!STAGETIMER_LOAD_(pipeline->summary) &&
-        !stagetimer_make_part_(pipeline, &pipeline->summary, sizeof(stagetimer_summary_))) {
-        return false;
-    }
-    shard->observations = (stagetimer_observations_ *)calloc(1, sizeof *shard->observations);
-    if (shard->observations) {
-        shard->observations->rows = stagetimer_new_rows_();
-    } else {
+    if (!added) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
     }
-    return shard->observations != NULL;
 }
 
-/* Locks the shard, unless it can take no observations. */
-static inline bool stagetimer_lock_for_observing_(stagetimer_shard_ *shard) {
-    stagetimer_lock_(&shard->lock);
-    const bool can = !STAGETIMER_LOAD_(shard->pipeline->destroyed) &&
-                     (shard->observations || stagetimer_allocate_observations_locked_(shard));
-    if (!can) {
-        stagetimer_unlock_(&shard->lock);
-    }
-    return can;
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_put_observation_(stagetimer_observation_ **next, stagetimer_series_key_ key,
+                                                           double amount) {
+    const stagetimer_observation_ seen = {key, 1, amount};
+    *(*next)++ = seen;
 }
 
-/* Each value is observed in the stage that it belongs to, so that sums over stages count it once; but a mark
- * is the request's. Counts add up over every request, since a cancelled one's tokens were made too. */
-STAGETIMER_COLD_ void stagetimer_observe_values_locked_(const stagetimer_shard_ *shard,
-                                                        const stagetimer_name_ *labels, bool is_whole) {
-    const stagetimer_rows_ *rows = &shard->observations->rows;
+/* Each value is observed in the stage that it belongs to, so that sums over stages count it once. A mark is the
+ * request's, and counts for any outcome: a stream that is cancelled has had its first token too. */
+STAGETIMER_COLD_ void stagetimer_observe_values_(stagetimer_observation_ **next, const stagetimer_rows_ *rows,
+                                                 const stagetimer_request_ *request, bool is_whole) {
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->values.count; at++) {
         const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
-        stagetimer_series_key_ key = {labels, stagetimer_stage_of_value_(rows, at),
+        stagetimer_series_key_ key = {STAGETIMER_LOAD_(request->counted_labels), stagetimer_stage_of_value_(rows, at),
                                       rows->values.nodes[at].name, STAGETIMER_VALUE_SERIES_};
         const int measure = key.stage ? stagetimer_measure_of_(key.value) : -1;
-        const stagetimer_kind_ kind = key.value->kind;
+        const bool is_mark = key.value->kind == STAGETIMER_MARK_VALUE_;
         double rate = 0;
-        if (kind == STAGETIMER_MARK_VALUE_ && is_whole &&
-            key.stage == shard->pipeline->handle.process->own.forward) {
-            stagetimer_observe_locked_(shard, key, (double)(int64_t)(value->amount * 1e9 + 0.5), false);
-        } else if (kind != STAGETIMER_MARK_VALUE_ && value->has_own &&
-                   (is_whole || kind == STAGETIMER_COUNT_VALUE_) && measure < STAGETIMER_GROWTH_BYTES_ &&
+        if (is_mark && key.stage == request->accumulator.handle.process->own.forward) {
+            stagetimer_put_observation_(next, key, (double)(int64_t)(value->amount * 1e9 + 0.5));
+        } else if (!is_mark && value->has_own && is_whole && measure < STAGETIMER_GROWTH_BYTES_ &&
                    measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ && stagetimer_is_finite_(value->own)) {
-            stagetimer_observe_locked_(shard, key, measure < 0 ? value->own : value->amount, !is_whole);
+            stagetimer_put_observation_(next, key, measure < 0 ? value->own : value->amount);
         }
         if (is_whole && stagetimer_rate_of_(rows, at, &rate) && stagetimer_is_finite_(rate)) {
             key.kind = STAGETIMER_RATE_SERIES_;
-            stagetimer_observe_locked_(shard, key, rate, false);
+            stagetimer_put_observation_(next, key, rate);
         }
     }
 }
 
-/* The labels that the summary files a request under. Past the limit each value is (other), and past a limit
- * on those too it has none. */
-STAGETIMER_COLD_ const stagetimer_name_ *
-stagetimer_labels_for_summary_locked_(const stagetimer_request_ *request) {
-    stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
-    const stagetimer_name_ *set = STAGETIMER_LOAD_(request->label_set);
-    if (stagetimer_admit_label_set_(pipeline, set, false)) {
-        return set;
+/* Leaves `rows` empty without memory. */
+STAGETIMER_NOINLINE_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const stagetimer_request_ *request) {
+    const stagetimer *timer = &request->accumulator.handle;
+    const stagetimer_time_base_ base = {STAGETIMER_LOAD_(request->accumulator.start_ticks), request->ns_per_tick};
+    stagetimer_tree_ tree = stagetimer_new_totals_tree_();
+    *rows = stagetimer_new_rows_();
+    if (!stagetimer_plant_(&tree, &request->accumulator.sums, timer, base, true) ||
+        !stagetimer_fill_rows_(rows, &tree, &timer->process->own)) {
+        stagetimer_raise_(timer->pipeline, STAGETIMER_NO_MEMORY_);
+        stagetimer_free_rows_(rows);
     }
-    stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
-    set = stagetimer_label_set_(pipeline, request->labels, true);
-    return stagetimer_admit_label_set_(pipeline, set, true) ? set : NULL;
+    stagetimer_free_tree_(&tree);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *request) {
-    stagetimer_accumulator_ *accumulator = &request->accumulator;
-    stagetimer_shard_ *shard = accumulator->shard;
-    const stagetimer_totals_ *forward = stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
-    const stagetimer_name_ *labels =
-        STAGETIMER_LOAD_(request->label_set) ? stagetimer_labels_for_summary_locked_(request) : NULL;
-    const bool is_complete = !STAGETIMER_LOAD_(accumulator->missing);
+/* The engine's `request_ended_locked`. Only a request that has values needs its tree. */
+STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_ *request) {
+    const stagetimer_sums_ *sums = &request->accumulator.sums;
+    const stagetimer_sum_ *const end = sums->items + sums->count;
+    stagetimer_shard_ *shard = request->accumulator.shard;
+    const stagetimer_name_ *forward = request->accumulator.handle.process->own.forward;
+    const stagetimer_name_ *labels = STAGETIMER_LOAD_(request->counted_labels);
+    const bool is_complete = !STAGETIMER_LOAD_(request->accumulator.missing);
+    const bool has_latency = is_complete && request->latency_ns != STAGETIMER_NOT_YET_;
+    const bool is_whole = is_complete && request->outcome == STAGETIMER_SUCCEEDED;
+    stagetimer_rows_ rows;
+    rows.values.count = 0;
+    if (request->has_values) {
+        stagetimer_rows_of_locked_(&rows, request);
+    }
     if (!is_complete) {
         stagetimer_raise_(shard->pipeline, STAGETIMER_TIME_MISSING_);
     }
-    if (!stagetimer_lock_for_observing_(shard)) {
-        return;
-    }
-    stagetimer_rows_ *rows = &shard->observations->rows;
-    const bool has_rows = stagetimer_fill_rows_(rows, &accumulator->tree, &accumulator->handle.process->own);
-    const bool is_whole = has_rows && is_complete && request->outcome == STAGETIMER_SUCCEEDED;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; is_whole && at < rows->times.count; at++) {
-        const stagetimer_series_key_ key = {labels, rows->times.nodes[at].name, NULL,
-                                            STAGETIMER_STAGE_SERIES_};
-        const stagetimer_totals_ *totals = stagetimer_totals_at_(&rows->times, at);
-        if (totals->calls && key.stage->kind == STAGETIMER_STAGE_) {
-            stagetimer_observe_locked_(shard, key, (double)(int64_t)totals->reported_ns, false);
+    stagetimer_lock_(&shard->lock);
+    stagetimer_observation_ *next = stagetimer_room_to_observe_locked_(shard, sums->count + 2 * rows.values.count + 2);
+    if (next) {
+        stagetimer_series_key_ key = {labels, forward, NULL, STAGETIMER_STAGE_SERIES_};
+        if (is_whole && has_latency) {
+            stagetimer_put_observation_(&next, key, (double)(int64_t)request->reported_ns);
         }
+        for (const stagetimer_sum_ *sum = sums->items; is_whole && sum < end; sum++) {
+            key.stage = sum->path->name;
+            if (key.stage->kind == STAGETIMER_STAGE_ && key.stage != forward && sum->totals.calls &&
+                !stagetimer_recurses_(sum->path, sum->place)) {
+                stagetimer_put_observation_(&next, key, (double)(int64_t)sum->totals.reported_ns);
+            }
+        }
+        if (rows.values.count) {
+            stagetimer_observe_values_(&next, &rows, request, is_whole);
+        }
+        const stagetimer_observation_ outcome = {
+            {labels, NULL, NULL, (int)request->outcome}, has_latency, (double)(int64_t)request->latency_ns};
+        *next++ = outcome;
+        shard->observation_count = (size_t)(next - shard->observations);
     }
-    if (!has_rows) {
-        stagetimer_raise_(shard->pipeline, STAGETIMER_NO_MEMORY_);
-    } else if (rows->values.count > STAGETIMER_FIRST_NODE_) {
-        stagetimer_observe_values_locked_(shard, labels, is_whole);
-    }
-    const stagetimer_series_key_ outcome = {labels, NULL, NULL, (int)request->outcome};
-    stagetimer_observe_locked_(shard, outcome, (double)(int64_t)forward->total_ns,
-                               !is_complete || !forward->calls);
-    /* Before the buffer is full, so that a thread seldom has to wait for another's turn. */
-    if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_ ||
-        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 4 &&
-         !stagetimer_is_locked_(&shard->pipeline->summary->lock))) {
-        stagetimer_flush_observations_locked_(shard);
-    }
-    stagetimer_empty_tree_(&rows->times, STAGETIMER_FIRST_NODE_);
-    if (rows->values.count) {
-        stagetimer_clear_tree_(&rows->values, STAGETIMER_FIRST_NODE_);
+    if (next && (request->latency_ns >= STAGETIMER_SHORT_REQUEST_NS_ ||
+                 shard->observation_count >= STAGETIMER_OBSERVATIONS_AT_ONCE_)) {
+        stagetimer_summarize_locked_(shard);
     }
     stagetimer_unlock_(&shard->lock);
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_summarize_batch_(stagetimer_batch_ *batch) {
-    const stagetimer_series_key_ key = {NULL, NULL, NULL, STAGETIMER_BATCH_SERIES_};
-    if (stagetimer_lock_for_observing_(batch->accumulator.shard)) {
-        stagetimer_observe_locked_(batch->accumulator.shard, key, (double)batch->member_count, false);
-        stagetimer_unlock_(&batch->accumulator.shard->lock);
+    if (request->has_values) {
+        stagetimer_free_rows_(&rows);
     }
 }
 
@@ -12594,8 +14419,8 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_batch_(stagetimer_batch_ *batch) 
 STAGETIMER_COLD_ void stagetimer_flush_shards_(const stagetimer_pipeline_ *pipeline) {
     for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
         stagetimer_lock_(&shard->lock);
-        if (shard->observations && shard->observations->count) {
-            stagetimer_flush_observations_locked_(shard);
+        if (shard->observation_count) {
+            stagetimer_summarize_locked_(shard);
         }
         stagetimer_unlock_(&shard->lock);
     }
@@ -12605,12 +14430,12 @@ STAGETIMER_COLD_ void stagetimer_flush_shards_(const stagetimer_pipeline_ *pipel
  * at a time, so a reset in between ends the copy. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_copy_summary_(stagetimer_series_set_ *copy, stagetimer_pipeline_ *pipeline,
                                                bool with_labels) {
+    stagetimer_flush_shards_(pipeline);
     stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
     bool copied = true;
     if (!summary) {
         return true;
     }
-    stagetimer_flush_shards_(pipeline);
     stagetimer_lock_(&summary->lock);
     const unsigned resets = summary->resets;
     for (const stagetimer_series_ *series = summary->set ? summary->set->first : NULL; series && copied;
@@ -12627,36 +14452,45 @@ STAGETIMER_COLD_ bool stagetimer_copy_summary_(stagetimer_series_set_ *copy, sta
     return copied;
 }
 
+/* Forgets the histograms, and which stages and labels they tell apart. */
 STAGETIMER_COLD_ void stagetimer_reset_summary_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_process_ *process = pipeline->handle.process;
     stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    stagetimer_lock_(&pipeline->lock);
+    pipeline->label_sets.count = pipeline->label_sets.succeeded = pipeline->label_sets.others = 0;
+    stagetimer_unlock_(&pipeline->lock);
     if (!summary) {
         return;
-    }
-    stagetimer_flush_shards_(pipeline);
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        stagetimer_lock_(&shard->lock);
-        if (shard->observations) {
-            stagetimer_free_rows_(&shard->observations->rows);
-        }
-        stagetimer_unlock_(&shard->lock);
     }
     stagetimer_lock_(&summary->lock);
     stagetimer_series_set_ *set = STAGETIMER_EXCHANGE_(summary->set, NULL);
     stagetimer_free_tree_(&summary->stages);
     summary->resets++;
     stagetimer_unlock_(&summary->lock);
-    stagetimer_forget_label_sets_(pipeline);
-    if (set && stagetimer_dumps_have_ended_(pipeline->handle.process)) {
-        stagetimer_clear_series_(set);
-        free(set);
+    for (stagetimer_series_ *series = set ? set->first : NULL, *next; series; series = next) {
+        next = series->next;
+        for (stagetimer_page_ *page = series->histogram.pages, *next_page; page; page = next_page) {
+            next_page = page->next;
+            stagetimer_free_after_dumps_(process, page);
+        }
+        stagetimer_free_after_dumps_(process, series);
     }
+    stagetimer_free_after_dumps_(process, set);
 }
 
-/* One that a lost thread was changing starts afresh. */
-static inline void stagetimer_repair_summary_(stagetimer_summary_ *summary) {
-    if (summary && stagetimer_break_lock_(&summary->lock)) {
-        memset(summary, 0, sizeof *summary);
+/* A summary that a lost thread was changing is never freed. */
+STAGETIMER_COLD_ void stagetimer_summary_forked_(stagetimer_pipeline_ *pipeline) {
+    if (pipeline->summary && stagetimer_break_lock_(&pipeline->summary->lock)) {
+        memset(pipeline->summary, 0, sizeof *pipeline->summary);
     }
+    stagetimer_reset_summary_(pipeline);
+}
+
+static inline const stagetimer_report_calls_ *stagetimer_report_part_(void) {
+    static const stagetimer_report_calls_ calls = {{stagetimer_reset_summary_, stagetimer_summary_forked_},
+                                                   stagetimer_observe_request_locked_,
+                                                   stagetimer_summarize_locked_};
+    return &calls;
 }
 
 /* ==== src/report/open.h ==== */
@@ -12673,6 +14507,17 @@ typedef struct {
     stagetimer_activity_ activity;
 } stagetimer_in_flight_;
 
+/* Reads what a request is doing. Returns false for any other handle, and if the request is not open. */
+STAGETIMER_COLD_ bool stagetimer_is_in_flight_(stagetimer_in_flight_ *open, const stagetimer *timer) {
+    const stagetimer_request_ *request = stagetimer_as_request_(timer);
+    if (!request || !stagetimer_copy_activity_(&open->activity, request)) {
+        return false;
+    }
+    open->pipeline = timer->pipeline;
+    open->present = stagetimer_present_of_(request->accumulator.settings);
+    return true;
+}
+
 /* 0 if too few requests have given one. */
 STAGETIMER_RACY_ uint64_t stagetimer_p99_of_(const stagetimer_histogram_ *histogram) {
     return histogram->count < STAGETIMER_STUCK_EVIDENCE_
@@ -12680,15 +14525,20 @@ STAGETIMER_RACY_ uint64_t stagetimer_p99_of_(const stagetimer_histogram_ *histog
                : (uint64_t)STAGETIMER_MAX_(stagetimer_percentile_(histogram, 99), 1);
 }
 
-/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. */
+/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. A step's is that of one step. */
 static inline uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
                                             const stagetimer_name_ *stage, uint64_t age_ns) {
     stagetimer_process_ *process = request->pipeline->handle.process;
     const stagetimer_summary_ *summary = STAGETIMER_LOAD_(request->pipeline->summary);
-    const stagetimer_series_key_ key = {request->activity.labels, stage, NULL, STAGETIMER_STAGE_SERIES_};
+    const stagetimer_name_ *given = &request->activity.labels.set;
+    const stagetimer_name_ *labels =
+        given->length ? stagetimer_intern_(&process->names, given->text, given->length, STAGETIMER_LABELS_, NULL, false) : NULL;
+    const bool is_step = stage == process->own.step;
+    const stagetimer_series_key_ key = {labels, is_step ? NULL : stage, NULL,
+                                        is_step ? STAGETIMER_ONE_STEP_SERIES_ : STAGETIMER_STAGE_SERIES_};
     STAGETIMER_ADD_(process->dumps, 1);
     const stagetimer_series_set_ *set = summary ? STAGETIMER_LOAD_(summary->set) : NULL;
-    const stagetimer_series_ *series = set ? stagetimer_find_series_(set, &key) : NULL;
+    const stagetimer_series_ *series = set && (labels || !given->length) ? stagetimer_find_series_(set, &key) : NULL;
     const uint64_t p99_ns = series ? stagetimer_p99_of_(&series->histogram) : 0;
     STAGETIMER_SUBTRACT_(process->dumps, 1);
     return age_ns >= STAGETIMER_STUCK_LEAST_NS_ && age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? p99_ns : 0;
@@ -12709,18 +14559,19 @@ STAGETIMER_COLD_ void stagetimer_put_age_(stagetimer_text_ *out, const stagetime
     }
 }
 
-/* A line for each thread, and for each span. */
+/* A line for each task, and for each span. */
 STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
                                                   const stagetimer_in_flight_ *request) {
     const stagetimer_activity_ *activity = &request->activity;
     for (size_t i = 0; i < activity->count; i++) {
         const stagetimer_open_stage_ *stage = &activity->stages[i];
         char thread[STAGETIMER_THREAD_NAME_SIZE_];
-        if (!stage->thread) {
+        bool is_own = false;
+        if (!stage->task) {
             stagetimer_put_(out, "  span: ");
-        } else if (!i || stage->thread != stage[-1].thread) {
-            const size_t number = stagetimer_identify_thread_(stage->thread, thread);
-            stagetimer_putf_(out, *thread ? "  thread %zu (%s<text>): " : "  thread %zu%s: ", number, thread);
+        } else if (!i || stage->task != stage[-1].task) {
+            const size_t number = stagetimer_identify_task_(stage->task, thread, &is_own);
+            stagetimer_putf_(out, *thread ? "  %s %zu (%s<text>): " : "  %s %zu%s: ", is_own ? "thread" : "task", number, thread);
         }
         stagetimer_putf_(out, "%s<text>", stage->name->text);
         if (stage->is_step) {
@@ -12728,7 +14579,7 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
         }
         stagetimer_put_age_(out, request, stage->name, stage->start_ticks, false);
         stagetimer_put_(
-            out, stage->thread && i + 1 < activity->count && stage[1].thread == stage->thread ? " > " : "\n");
+            out, stage->task && i + 1 < activity->count && stage[1].task == stage->task ? " > " : "\n");
     }
     if (activity->left_out) {
         stagetimer_putf_(out, "  and %zu more\n", activity->left_out);
@@ -12743,9 +14594,10 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
         const stagetimer_open_stage_ *stage = &request->activity.stages[i];
         char thread[STAGETIMER_THREAD_NAME_SIZE_];
         stagetimer_putf_(out, "%s{\"name\":\"%s<json>\"", i ? "," : "", stage->name->text);
-        if (stage->thread) {
-            const size_t number = stagetimer_identify_thread_(stage->thread, thread);
-            stagetimer_putf_(out, ",\"thread\":%zu,\"thread_name\":\"%s<json>\"", number, thread);
+        if (stage->task) {
+            bool is_own = false;
+            const size_t number = stagetimer_identify_task_(stage->task, thread, &is_own);
+            stagetimer_putf_(out, is_own ? ",\"thread\":%zu,\"thread_name\":\"%s<json>\"" : ",\"task\":%zu%s", number, thread);
         } else {
             stagetimer_put_(out, ",\"span\":true");
         }
@@ -12761,7 +14613,7 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
 static inline void stagetimer_put_in_flight_(stagetimer_text_ *out, const stagetimer_in_flight_ *request) {
     const stagetimer_activity_ *activity = &request->activity;
     stagetimer_putf_(out, "request %s<text>", activity->id);
-    stagetimer_put_labels_text_(out, activity->labels);
+    stagetimer_put_labels_text_(out, &activity->labels.set);
     stagetimer_put_(out, ": open");
     stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
                         false);
@@ -12773,7 +14625,7 @@ static inline void stagetimer_put_in_flight_json_(stagetimer_text_ *out,
                                                   const stagetimer_in_flight_ *request) {
     const stagetimer_activity_ *activity = &request->activity;
     stagetimer_putf_(out, "{\"id\":\"%s<json>\",\"labels\":", activity->id);
-    stagetimer_put_labels_json_(out, activity->labels);
+    stagetimer_put_labels_json_(out, &activity->labels.set);
     stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
                         true);
     stagetimer_put_(out, ",\"open\":");
@@ -12781,75 +14633,19 @@ static inline void stagetimer_put_in_flight_json_(stagetimer_text_ *out,
     stagetimer_put_(out, "}");
 }
 
-enum { STAGETIMER_OLDEST_AT_ONCE_ = 32 };
-
-/* Goes through a pipeline's open requests, oldest first. It has no memory to sort them in, so it finds a few
- * at a time. */
-typedef struct {
-    const stagetimer_pipeline_ *pipeline;
-    uint64_t last_number; /* requests that start during the walk are left out, so that it ends */
-    struct {
-        const stagetimer_request_ *request;
-        uint64_t number;
-    } found[STAGETIMER_OLDEST_AT_ONCE_];
-    size_t count, next;
-} stagetimer_open_walk_;
-
-/* Finds the oldest of the open requests whose numbers are above `after`, and returns how many those are. */
-STAGETIMER_COLD_ size_t stagetimer_find_oldest_(stagetimer_open_walk_ *walk, uint64_t after) {
-    size_t open = 0;
-    walk->count = walk->next = 0;
-    for (const stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(walk->pipeline, each)) != NULL;) {
-        const uint64_t number = stagetimer_open_number_(each);
-        if (number <= after || number > walk->last_number) {
-            continue;
-        }
-        open++;
-        if (walk->count == STAGETIMER_OLDEST_AT_ONCE_ && number > walk->found[walk->count - 1].number) {
-            continue;
-        }
-        size_t at = walk->count < STAGETIMER_OLDEST_AT_ONCE_ ? walk->count++ : walk->count - 1;
-        for (; at && walk->found[at - 1].number > number; at--) {
-            walk->found[at] = walk->found[at - 1];
-        }
-        walk->found[at].request = stagetimer_as_request_(&each->handle);
-        walk->found[at].number = number;
-    }
-    return open;
-}
-
-/* Returns how many are open. */
-static inline size_t stagetimer_begin_open_walk_(stagetimer_open_walk_ *walk,
-                                                 const stagetimer_pipeline_ *pipeline) {
-    walk->pipeline = pipeline;
-    walk->last_number = STAGETIMER_LOAD_(pipeline->started);
-    return stagetimer_find_oldest_(walk, 0);
-}
-
-/* Reads the next that is still open. Returns false after the last. */
-STAGETIMER_COLD_ bool stagetimer_next_open_(stagetimer_open_walk_ *walk, stagetimer_activity_ *activity) {
-    while (walk->next < walk->count ||
-           (walk->count && stagetimer_find_oldest_(walk, walk->found[walk->count - 1].number))) {
-        const size_t at = walk->next++;
-        if (stagetimer_copy_activity_(activity, walk->found[at].request) &&
-            activity->number == walk->found[at].number) {
-            return true;
-        }
-    }
-    return false;
-}
-
 STAGETIMER_COLD_ void stagetimer_put_open_(stagetimer_text_ *out, const stagetimer_pipeline_ *pipeline,
                                            stagetimer_present_ present, bool as_json) {
     stagetimer_in_flight_ request;
-    stagetimer_open_walk_ walk;
-    const size_t open = stagetimer_begin_open_walk_(&walk, pipeline);
+    stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(pipeline);
     char *name = request.activity.id; /* borrowed, to save stack */
     request.pipeline = pipeline;
     request.present = present;
     stagetimer_copy_name_racily_(name, pipeline->name, sizeof pipeline->name);
     if (!as_json) {
+        size_t open = 0;
+        for (stagetimer_open_walk_ counting = walk; stagetimer_next_open_(&counting, NULL);) {
+            open++;
+        }
         stagetimer_putf_(out, "%s<text>: %zu request%s in flight\n", name, open, open == 1 ? "" : "s");
         if (!stagetimer_is_on_(&pipeline->handle)) {
             stagetimer_put_(out, "timing is switched off, so new requests are not listed\n");
@@ -12930,10 +14726,10 @@ static inline void stagetimer_put_all_open_(stagetimer_text_ *out, stagetimer_pr
 STAGETIMER_API_ void stagetimer_dump(int fd) {
     const int saved_errno = errno;
     const int cancel = stagetimer_forbid_cancel_();
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     char block[512];
     stagetimer_descriptor_text_ out = {{block, sizeof block, 0, 0, stagetimer_descriptor_drain_, 0, true},
-                                       fd};
+                                       stagetimer_from_program_(fd)};
     if (process) {
         stagetimer_put_all_open_(&out.text, process);
     }
@@ -13090,45 +14886,31 @@ static inline void stagetimer_put_memory_json_(stagetimer_text_ *out, const stag
     stagetimer_put_(out, "}");
 }
 
-/* The keys that are there only when they have something to say. `open` may be NULL. */
-static inline void stagetimer_put_dump_extras_(stagetimer_text_ *out, const stagetimer_view_ *view,
-                                               const stagetimer_in_flight_ *open) {
+/* The keys that are there only when they have something to say. */
+static inline void stagetimer_put_dump_extras_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+    stagetimer_in_flight_ open;
     stagetimer_put_(out, view->missing ? ",\"incomplete\":true" : "");
-    if (view->labels) {
+    if (view->labels.set.length) {
         stagetimer_put_(out, ",\"labels\":");
-        stagetimer_put_labels_json_(out, view->labels);
+        stagetimer_put_labels_json_(out, &view->labels.set);
     }
     stagetimer_put_values_json_(out, view, false);
     stagetimer_put_marks_json_(out, view);
     stagetimer_put_values_json_(out, view, true);
     stagetimer_put_memory_json_(out, view);
-    if (open) {
+    if (view->longest.ns) {
+        stagetimer_putf_(out, ",\"longest_step_interval_ms\":%ju<ms>", view->longest.ns);
+    }
+    if (stagetimer_is_in_flight_(&open, view->timer)) {
         stagetimer_put_(out, ",\"open\":");
-        stagetimer_put_open_stages_json_(out, open);
+        stagetimer_put_open_stages_json_(out, &open);
     }
-}
-
-/* Fills `open` if the view's request is. Returns its latency, or its age so far. */
-STAGETIMER_COLD_ uint64_t stagetimer_total_of_(const stagetimer_view_ *view, stagetimer_in_flight_ *open,
-                                               bool *is_open) {
-    *is_open = stagetimer_activity_of_(view, &open->activity);
-    if (!*is_open) {
-        return view->row_count && stagetimer_row_name_(view, 0) == view->timer->process->own.forward
-                   ? stagetimer_row_totals_(view, 0)->reported_ns
-                   : 0;
-    }
-    open->pipeline = view->timer->pipeline;
-    open->present = stagetimer_present_of_(view->settings);
-    const uint64_t age_ns = stagetimer_age_(&open->present, &open->activity, open->activity.start_ticks);
-    return age_ns == STAGETIMER_UNKNOWN_ ? 0 : age_ns;
 }
 
 /* Returns false if memory ran out. */
 STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetimer *timer) {
-    const stagetimer_word_ commit = stagetimer_env_("STAGETIMER_COMMIT");
-    stagetimer_in_flight_ open;
+    const stagetimer_word_ commit = timer ? stagetimer_variable_(&timer->pipeline->troubles, "STAGETIMER_COMMIT") : stagetimer_env_("STAGETIMER_COMMIT");
     stagetimer_view_ view;
-    bool is_open = false;
     stagetimer_open_view_(&view, timer, STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_put_(out, "{\"timestamp\":\"");
     stagetimer_put_timestamp_(out, stagetimer_system_ns_(STAGETIMER_REALTIME_));
@@ -13138,7 +14920,7 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
                      view.id, commit.length ? commit.at : "N/A",
                      view.settings ? view.settings->chosen.desc.name : "",
                      view.finished ? stagetimer_outcome_name_((int)view.outcome) : "unfinished",
-                     stagetimer_total_of_(&view, &open, &is_open));
+                     stagetimer_total_of_(&view));
     const uint64_t start = out->length;
     for (size_t i = 0; i < view.row_count; i++) {
         const stagetimer_name_ *name = stagetimer_row_name_(&view, i);
@@ -13155,7 +14937,7 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
     }
     stagetimer_put_(out, "]");
     if (view.timer) {
-        stagetimer_put_dump_extras_(out, &view, is_open ? &open : NULL);
+        stagetimer_put_dump_extras_(out, &view);
     }
     stagetimer_put_(out, "}");
     stagetimer_close_view_(&view);
@@ -13194,7 +14976,7 @@ typedef struct {
     const stagetimer_name_ *stage;
     double seconds;
     double figures[STAGETIMER_MEASURED_COLUMNS_]; /* the shares are in seconds */
-    unsigned columns;                             /* a bit for each that has a figure */
+    unsigned given, columns; /* a bit for each that has a figure, and for each of those that can be shown */
 } stagetimer_measured_;
 
 static inline bool stagetimer_has_column_(unsigned columns, int column) {
@@ -13213,8 +14995,9 @@ static inline void stagetimer_share_out_(stagetimer_measured_ *row) {
     row->figures[STAGETIMER_BLOCKED_] = left;
 }
 
+/* `tick_seconds` is the step in which the system's CPU clocks move. */
 STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const stagetimer_view_ *view,
-                                                size_t i) {
+                                                size_t i, double tick_seconds) {
     static const int sources[STAGETIMER_MEASURED_COLUMNS_] = {
         STAGETIMER_CPU_SECONDS_,         STAGETIMER_RUNNABLE_SECONDS_,    STAGETIMER_CPU_SECONDS_,
         STAGETIMER_DEVICE_WAIT_SECONDS_, STAGETIMER_PROCESS_CPU_SECONDS_, STAGETIMER_MINOR_FAULTS_,
@@ -13235,17 +15018,28 @@ STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const
     row->figures[STAGETIMER_RUNNING_] -= spinning_seconds;
     row->figures[STAGETIMER_FAULTS_] += major_faults;
     stagetimer_share_out_(row);
+    row->given = row->columns;
     /* Other threads' CPU time is brought up to date only at the kernel's tick, some milliseconds apart. */
     if (row->seconds < 0.02) {
         row->columns &= ~(1U << STAGETIMER_CORES_);
     }
+    /* The readings must cover every call, and be fine enough for the stage. */
+    if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CPU_LEFT_OUT_ ||
+        (tick_seconds > 1e-4 && row->seconds < 10 * tick_seconds)) {
+        row->columns &= ~0U << STAGETIMER_FAULTS_;
+    }
+    if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CPU_LEFT_OUT_) {
+        row->given |= (1U << STAGETIMER_HOST_PEAK_) - 1; /* it is not the system that left them out */
+    }
 }
 
 static inline void stagetimer_put_measured_headings_(stagetimer_table_ *table, unsigned columns,
-                                                     const char *device) {
+                                                     const stagetimer_settings_ *settings) {
     static const char *const headings[STAGETIMER_MEASURED_COLUMNS_] = {
         "running", "no core",   "blocked", "device sync", "cores",
         "faults",  "host peak", "growth",  " peak",       "growth"};
+    const char *device = settings->chosen.desc.device.name;
+    const bool is_lower_bound = STAGETIMER_LOAD_(settings->pipeline->handle.process->cannot_reset_peak);
     stagetimer_cell_(table, STAGETIMER_DIM_, "stage");
     for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
         const bool is_vague =
@@ -13254,6 +15048,7 @@ static inline void stagetimer_put_measured_headings_(stagetimer_table_ *table, u
         if (stagetimer_has_column_(columns, column)) {
             stagetimer_putf_(cell, "%s<text>%s", column == STAGETIMER_DEVICE_PEAK_ ? device : "",
                              is_vague ? "not running" : headings[column]);
+            stagetimer_put_(cell, column == STAGETIMER_HOST_PEAK_ && is_lower_bound ? ", at least" : "");
         }
     }
 }
@@ -13314,12 +15109,12 @@ typedef struct {
 
 /* The stage that lost most to a cause, or the innermost inside it that has most of that loss. A step says
  * less than the name of its loop, if that has one. Rows come outermost first. */
-STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause) {
+STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause, double tick_seconds) {
     const stagetimer_own_names_ *own = &view->timer->process->own;
     stagetimer_standout_ found = {{NULL, 0, {0}, 0}, cause, 0};
     for (size_t i = 0; i < view->row_count; i++) {
         stagetimer_measured_ row;
-        stagetimer_read_measured_(&row, view, i);
+        stagetimer_read_measured_(&row, view, i, tick_seconds);
         const double seconds = stagetimer_lost_to_(&row, cause);
         const bool says_more = row.stage != own->step || found.row.stage == own->forward;
         if (seconds > found.lost_seconds / 2 &&
@@ -13337,12 +15132,12 @@ STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_
 
 /* One sentence, about the largest loss. Waiting for the device is what a host is for, so it comes up only if
  * nothing else does. */
-static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view, double tick_seconds) {
     static const int causes[] = {STAGETIMER_NO_CORE_, STAGETIMER_BLOCKED_, STAGETIMER_FAULTS_};
-    stagetimer_standout_ worst = stagetimer_standout_for_(view, STAGETIMER_IN_SYNC_);
+    stagetimer_standout_ worst = stagetimer_standout_for_(view, STAGETIMER_IN_SYNC_, tick_seconds);
     double most_seconds = 0;
     for (size_t i = 0; i < STAGETIMER_COUNT_(causes); i++) {
-        const stagetimer_standout_ found = stagetimer_standout_for_(view, causes[i]);
+        const stagetimer_standout_ found = stagetimer_standout_for_(view, causes[i], tick_seconds);
         if (found.lost_seconds > most_seconds) {
             worst = found;
             most_seconds = found.lost_seconds;
@@ -13406,20 +15201,24 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
                                             bool colour) {
     stagetimer_table_ table = stagetimer_new_table_(1 + STAGETIMER_MEASURED_COLUMNS_, 1);
     stagetimer_measured_ row;
+    const bool has_cpu = view->settings->chosen.measures & STAGETIMER_MEASURE_CPU;
+    const double tick_seconds = has_cpu ? (double)stagetimer_cpu_resolution_ns_() / 1e9 : 0;
     unsigned columns = 0;
+    unsigned given = 0; /* also those that are left out */
     bool was_any_measured = false;
     size_t count = 0;
     for (size_t i = 0; i < view->row_count; i++) {
-        stagetimer_read_measured_(&row, view, i);
+        stagetimer_read_measured_(&row, view, i, tick_seconds);
         columns |= row.columns;
-        was_any_measured = was_any_measured || row.columns || stagetimer_was_measured_(view, i);
+        given |= row.given;
+        was_any_measured = was_any_measured || row.given || stagetimer_was_measured_(view, i);
     }
     if (columns) {
         stagetimer_put_(out, "\n");
-        stagetimer_put_measured_headings_(&table, columns, view->settings->chosen.desc.device.name);
+        stagetimer_put_measured_headings_(&table, columns, view->settings);
     }
     for (size_t i = 0; i < view->row_count; i++) {
-        stagetimer_read_measured_(&row, view, i);
+        stagetimer_read_measured_(&row, view, i, tick_seconds);
         if (row.columns && count++ < STAGETIMER_SHOWN_MEASURED_) {
             stagetimer_put_measured_row_(&table, &row);
         }
@@ -13430,8 +15229,12 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
                          count - STAGETIMER_SHOWN_MEASURED_);
     }
     if (was_any_measured) {
-        stagetimer_put_unmeasured_(out, view->settings, columns);
-        stagetimer_put_standout_(out, view);
+        stagetimer_put_unmeasured_(out, view->settings, given);
+        if (given & ~columns & 1U << STAGETIMER_RUNNING_) {
+            stagetimer_put_(out, "CPU shares are left out for stages that were suspended, were still open at the "
+                                 "finish, or were too short for this system's CPU clock\n");
+        }
+        stagetimer_put_standout_(out, view, tick_seconds);
     }
 }
 
@@ -13439,6 +15242,7 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
 /* Which of a request's call paths its table shows, and in what order. tree_table.h draws them. */
 
 enum { STAGETIMER_SHOWN_ROWS_ = 60, STAGETIMER_SHOWN_DEPTH_ = 12 };
+enum { STAGETIMER_FOLDED_ = 1 << 19 }; /* among a row's flags: its calls lie inside one another */
 
 typedef struct {
     uint64_t weight; /* 0 if there is nothing to show; never less than a child's */
@@ -13472,7 +15276,8 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_v
         }
         const uint32_t parent =
             is_value ? stagetimer_home_of_(tree, at, &view->timer->process->own) : tree->nodes[at].parent;
-        const bool repeats = name == tree->nodes[parent].name;
+        const bool repeats = name == tree->nodes[parent].name &&
+                             (parent != STAGETIMER_FORWARD_NODE_ || view->timer->role == STAGETIMER_A_REQUEST_);
         folded_at[at] = repeats ? folded_at[parent] : stagetimer_child_(folded, folded_at[parent], name);
         if (!folded_at[at]) {
             break;
@@ -13480,8 +15285,9 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_v
         stagetimer_totals_ *sum = stagetimer_totals_at_(folded, folded_at[at]);
         const bool joins_open_request = repeats && parent == STAGETIMER_FORWARD_NODE_ && !sum->calls;
         if (is_value) {
-            stagetimer_add_amount_(sum, name->kind, totals->amount);
+            stagetimer_add_value_(sum, totals, name->kind);
         } else if (!joins_open_request) {
+            sum->flags |= repeats && sum->calls ? (unsigned)STAGETIMER_FOLDED_ : 0U;
             stagetimer_add_times_(sum, totals, repeats && sum->calls);
         }
     }
@@ -13517,13 +15323,14 @@ static inline uint32_t stagetimer_heaviest_hidden_row_(const stagetimer_shown_tr
     return heaviest;
 }
 
-/* Stages come as they were first seen. Ops follow, and stay as they were chosen, which is costliest first. */
+/* Stages come as they first began. Ops follow, and stay as they were chosen, which is costliest first. */
 static inline bool stagetimer_comes_after_(const stagetimer_tree_ *tree, uint32_t a, uint32_t b) {
     const bool is_op = tree->nodes[a].name->kind == STAGETIMER_OP_;
     if (tree->nodes[a].name->kind != tree->nodes[b].name->kind) {
         return is_op;
     }
-    return !is_op && stagetimer_totals_at_(tree, a)->order > stagetimer_totals_at_(tree, b)->order;
+    const int later = STAGETIMER_COMPARE_(stagetimer_totals_at_(tree, a)->first_ticks, stagetimer_totals_at_(tree, b)->first_ticks);
+    return !is_op && (later ? later > 0 : a > b);
 }
 
 /* Chooses the costliest rows. Returns false without memory. Either way, the caller frees the result. */
@@ -13558,6 +15365,7 @@ static inline void stagetimer_free_shown_tree_(stagetimer_shown_tree_ *shown) {
 /* The main table of a request: its stages as a tree, with their values and what they leave unaccounted. */
 
 enum { STAGETIMER_SHOWN_VALUES_ = 4, STAGETIMER_BAR_WIDTH_ = 20 };
+enum { STAGETIMER_LEAST_FOR_RATE_ = 10 }; /* "5 failures, 8.32/s" says nothing */
 
 typedef struct {
     stagetimer_table_ table;
@@ -13588,7 +15396,7 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
         const uint64_t unit_ns = amount < 999.5e-6 ? 1000 : amount < 0.9995 ? 1000000 : 1000000000;
         stagetimer_putf_(cell, " at %g<si>%s", amount * 1e9 / (double)unit_ns,
                          stagetimer_unit_name_(cell, unit_ns));
-    } else if (ns) {
+    } else if (ns && amount >= STAGETIMER_LEAST_FOR_RATE_) {
         stagetimer_putf_(cell, ", %g<si>/s", amount * 1e9 / (double)ns);
     }
 }
@@ -13600,6 +15408,7 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
     const char *warning = totals->flags & STAGETIMER_SYNC_FAILED      ? "sync failed"
                           : totals->flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                           : totals->flags & STAGETIMER_ON_THE_DEVICE_ ? "still on the device"
+                          : totals->flags & STAGETIMER_NOT_POPPED     ? "never popped"
                                                                       : "";
     stagetimer_text_ *cell =
         stagetimer_cell_(&report->table, *warning ? STAGETIMER_YELLOW_ : STAGETIMER_PLAIN_, "");
@@ -13623,6 +15432,11 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
     }
 }
 
+/* Whether a row shows the time of one call. */
+static inline bool stagetimer_has_each_(const stagetimer_totals_ *totals) {
+    return totals->calls > 1 && !(totals->flags & STAGETIMER_FOLDED_);
+}
+
 STAGETIMER_COLD_ void stagetimer_optional_time_(stagetimer_tree_table_ *report, stagetimer_style_ style,
                                                 bool known, uint64_t ns) {
     if (known) {
@@ -13637,7 +15451,7 @@ STAGETIMER_COLD_ void stagetimer_optional_time_(stagetimer_tree_table_ *report, 
 STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, stagetimer_style_ style,
                                               const stagetimer_totals_ *totals, uint32_t at) {
     stagetimer_table_ *table = &report->table;
-    const bool has_total = totals->calls || !at;
+    const bool has_total = totals->calls || totals->total_ns || !at;
     const uint64_t ns = STAGETIMER_MIN_(totals->reported_ns, report->whole_ns);
     stagetimer_text_ *cell = stagetimer_cell_(table, style, "");
     if (totals->calls) {
@@ -13646,6 +15460,10 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
     stagetimer_optional_time_(report, style, has_total, totals->total_ns);
     stagetimer_optional_time_(report, style, totals->calls > 0, stagetimer_self_ns_(totals));
     stagetimer_optional_time_(report, style, totals->flags & STAGETIMER_DEVICE_TIMED, totals->device_ns);
+    cell = stagetimer_cell_(table, style, "");
+    if (at && stagetimer_has_each_(totals)) {
+        stagetimer_putf_(cell, "%ju<time>", totals->reported_ns / totals->calls);
+    }
     cell = stagetimer_cell_(table, style, "");
     if (report->whole_ns && has_total) {
         stagetimer_putf_(cell, "%.1f%%", stagetimer_percent_(ns, report->whole_ns));
@@ -13725,11 +15543,13 @@ static inline bool stagetimer_has_values_(const stagetimer_tree_ *tree, uint32_t
     return false;
 }
 
-/* A batch, and what ran outside any request, have no forward: their shares are of their stages' sum. */
-static inline void stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
+/* Only a request has a forward. The shares of anything else are of its stages' sum. Returns whether the stages
+ * beside have shares too, which they do in a request that has none of its own. */
+static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
     const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->shown.tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_totals_ stages;
-    stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages);
+    const bool is_all_beside = !stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages) &&
+                               report->shown.choices[STAGETIMER_BESIDE_NODE_].weight;
     if (view->timer->role != STAGETIMER_A_REQUEST_) {
         if (stagetimer_has_values_(&report->shown.tree, STAGETIMER_FORWARD_NODE_)) {
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
@@ -13737,50 +15557,56 @@ static inline void stagetimer_put_forward_(stagetimer_tree_table_ *report, const
         }
         report->whole_ns = stages.reported_ns;
         stagetimer_put_children_(report, STAGETIMER_FORWARD_NODE_, 0, 0, false);
-        return;
+        return false;
     }
-    const bool has_ended = view->finished && forward->calls;
-    report->whole_ns = has_ended ? forward->reported_ns : 0;
-    stagetimer_cell_(&report->table, STAGETIMER_BOLD_, "forward");
+    const bool has_rest = view->finished && forward->calls && !is_all_beside;
+    report->whole_ns = forward->reported_ns;
+    stagetimer_cell_(&report->table, STAGETIMER_BOLD_, view->finished ? "forward" : "forward, so far");
     stagetimer_put_figures_(report, STAGETIMER_BOLD_, forward, STAGETIMER_FORWARD_NODE_);
-    stagetimer_put_children_(report, STAGETIMER_FORWARD_NODE_, 1, 0, has_ended);
-    if (has_ended) {
+    stagetimer_put_children_(report, STAGETIMER_FORWARD_NODE_, 1, 0, has_rest);
+    if (has_rest) {
         stagetimer_totals_ rest;
         memset(&rest, 0, sizeof rest);
         rest.total_ns = stagetimer_self_ns_(forward);
-        rest.reported_ns = rest.device_ns = stagetimer_minus_(report->whole_ns, stages.reported_ns);
+        rest.reported_ns = rest.device_ns = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS
+                                                ? stagetimer_minus_(report->whole_ns, stages.reported_ns)
+                                                : rest.total_ns;
         rest.flags = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS
                          ? (unsigned)STAGETIMER_DEVICE_TIMED
                          : 0U;
         stagetimer_put_(stagetimer_branch_(report, STAGETIMER_DIM_, 1, 0), "(unaccounted)");
         stagetimer_put_figures_(report, STAGETIMER_DIM_, &rest, 0);
     }
+    return is_all_beside;
 }
 
 static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_table_ *report,
                                         const stagetimer_view_ *view, bool colour) {
     const bool by_events = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS;
     bool has_device_times = by_events && view->finished;
+    bool has_each = false;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < report->shown.tree.count; at++) {
-        has_device_times = has_device_times ||
-                           stagetimer_totals_at_(&report->shown.tree, at)->flags & STAGETIMER_DEVICE_TIMED;
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(&report->shown.tree, at);
+        has_device_times = has_device_times || totals->flags & STAGETIMER_DEVICE_TIMED;
+        has_each = has_each || (report->shown.choices[at].is_shown && stagetimer_has_each_(totals));
     }
     const char *const headings[] = {"stage",
                                     "calls",
                                     by_events ? "host" : "total",
                                     "self",
                                     has_device_times ? "device" : "",
-                                    stagetimer_is_running_(view) ? "" : "share",
+                                    has_each ? "each" : "",
+ "share",
                                     "",
                                     ""};
-    const unsigned left_aligned = 1U << 0 | 1U << 6 | 1U << 7; /* the name, the bar and the notes */
+    const unsigned left_aligned = 1U << 0 | 1U << 7 | 1U << 8; /* the name, the bar and the notes */
     report->table = stagetimer_new_table_(STAGETIMER_COUNT_(headings), left_aligned);
     for (size_t i = 0; i < STAGETIMER_COUNT_(headings); i++) {
         stagetimer_cell_(&report->table, STAGETIMER_DIM_, headings[i]);
     }
-    stagetimer_put_forward_(report, view);
+    const bool beside_has_shares = stagetimer_put_forward_(report, view);
     if (report->shown.choices[STAGETIMER_BESIDE_NODE_].weight) {
-        report->whole_ns = 0;
+        report->whole_ns = beside_has_shares ? report->whole_ns : 0;
         stagetimer_cell_(&report->table, STAGETIMER_BOLD_, "other threads and spans");
         stagetimer_put_figures_(report, STAGETIMER_BOLD_,
                                 stagetimer_totals_at_(&report->shown.tree, STAGETIMER_BESIDE_NODE_),
@@ -13797,6 +15623,11 @@ static inline void stagetimer_put_tree_table_(stagetimer_text_ *out, const stage
     report.whole_ns = 0;
     report.has_rates = !stagetimer_is_running_(view);
     if (stagetimer_choose_rows_(&report.shown, view)) {
+        if (stagetimer_is_running_(view)) {
+            stagetimer_totals_ *forward = stagetimer_totals_at_(&report.shown.tree, STAGETIMER_FORWARD_NODE_);
+            forward->total_ns = forward->reported_ns = stagetimer_total_of_(view);
+            report.shown.longest_ns = STAGETIMER_MAX_(report.shown.longest_ns, forward->total_ns);
+        }
         stagetimer_put_rows_(out, &report, view, colour);
     } else {
         stagetimer_fail_text_(out, ENOMEM);
@@ -13843,7 +15674,7 @@ static inline void stagetimer_put_loop_(stagetimer_text_ *out, stagetimer_step_r
     qsort(steps, count, sizeof *steps, stagetimer_shorter_step_first_);
     const uint64_t median_ns =
         (stagetimer_step_ns_(&steps[(count - 1) / 2]) + stagetimer_step_ns_(&steps[count / 2])) / 2;
-    stagetimer_putf_(out, ": first %ju<time>, median %ju<time>, slowest %ju<time> (step %jd)\n", first_ns,
+    stagetimer_putf_(out, ": first %ju<time>, median %ju<time>, slowest %ju<time> (step %jd)", first_ns,
                      median_ns, stagetimer_step_ns_(&slowest), slowest.index);
 }
 
@@ -13865,8 +15696,9 @@ static inline void stagetimer_part_loops_(const stagetimer_steps_ *steps) {
     }
 }
 
-/* A line for each loop. */
-static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer_steps_ *steps) {
+/* A line for each loop. The last has the longest interval of them all. */
+static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+    const stagetimer_steps_ *steps = &view->steps;
     size_t loops = 0;
     stagetimer_part_loops_(steps);
     for (size_t at = 0, length; at < steps->count; at += length) {
@@ -13874,6 +15706,7 @@ static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer
         if (loops++ >= STAGETIMER_SHOWN_LOOPS_) {
             continue;
         }
+        stagetimer_put_(out, at ? "\n" : "");
         if (length == steps->count) {
             stagetimer_put_(out, steps->count == STAGETIMER_MAX_STEPS_ ? "first 10000 steps" : "steps");
         } else {
@@ -13885,9 +15718,14 @@ static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer
         stagetimer_put_loop_(out, steps->items + at, length);
     }
     if (loops > STAGETIMER_SHOWN_LOOPS_) {
-        stagetimer_putf_(out, "%s and %zu more loops\n", stagetimer_ellipsis_(out),
+        stagetimer_putf_(out, "\n%s and %zu more loops", stagetimer_ellipsis_(out),
                          loops - STAGETIMER_SHOWN_LOOPS_);
     }
+    if (loops && view->longest.ns) {
+        stagetimer_putf_(out, "%slongest interval %ju<time> (to step %jd)", loops > 1 ? "\n" : ", ", view->longest.ns,
+                         view->longest.to_index);
+    }
+    stagetimer_put_(out, loops ? "\n" : "");
 }
 
 /* "synchronized with cuda", "host only: cuda is unavailable". */
@@ -13908,11 +15746,11 @@ static inline void stagetimer_put_timing_(stagetimer_text_ *out, const stagetime
 /* "Flux, request 7, failed (host only)". */
 static inline void stagetimer_put_title_(stagetimer_text_ *out, const stagetimer_view_ *view, bool colour) {
     static const char *const outcomes[] = {"", ", failed", ", cancelled"};
-    static const char *const roles[] = {"", ", request ", ", a batch", ", outside any request"};
+    static const char *const roles[] = {"", ", request ", ", a batch", ", outside any request", ", totals"};
     stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", view->settings->chosen.desc.name,
                      roles[view->timer->role]);
     stagetimer_put_fitted_(out, view->id, 64);
-    stagetimer_put_labels_text_(out, view->labels);
+    stagetimer_put_labels_text_(out, &view->labels.set);
     stagetimer_put_(out, stagetimer_is_running_(view) ? ", still running" : outcomes[view->outcome]);
     stagetimer_put_(out, colour ? "\033[0m (" : " (");
     stagetimer_put_timing_(out, view->settings);
@@ -13941,6 +15779,8 @@ static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetim
                                           "timing was switched off part-way",
                                           "the device did not answer for every stage",
                                           "a scope ended on another thread",
+"a scope was popped after an outer one had ended it",
+"it was in a batch with requests on another clock",
                                           "memory ran out",
                                           "the process forked while another thread was recording"};
     if (view->missing) {
@@ -13968,22 +15808,18 @@ static inline void stagetimer_put_unattributed_(stagetimer_text_ *out, const sta
 STAGETIMER_COLD_ void stagetimer_put_report_(stagetimer_text_ *out, stagetimer *timer, bool colour) {
     stagetimer_in_flight_ open;
     stagetimer_view_ view;
-    bool is_open = false;
     stagetimer_open_view_(&view, timer, STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_fail_text_(out, view.failed ? ENOMEM : 0);
-    const uint64_t age_ns = stagetimer_total_of_(&view, &open, &is_open);
-    const bool has_table = view.row_count || view.rows.values.count;
-    if (has_table || (is_open && !view.off)) {
+    const bool is_open = !view.off && stagetimer_is_in_flight_(&open, view.timer);
+    const bool has_table = view.row_count || view.rows.values.count || (is_open && !view.failed);
+    if (has_table) {
         stagetimer_put_title_(out, &view, colour);
+        stagetimer_put_tree_table_(out, &view, colour);
+        stagetimer_put_steps_(out, &view);
     } else {
         stagetimer_putf_(out, "stagetimer: nothing to show: %s\n", stagetimer_why_empty_(&view));
     }
-    if (has_table) {
-        stagetimer_put_tree_table_(out, &view, colour);
-        stagetimer_put_steps_(out, &view.steps);
-    }
-    if (is_open && !view.off) {
-        stagetimer_putf_(out, "so far: %ju<time>\n", age_ns);
+    if (is_open) {
         stagetimer_put_open_stages_(out, &open);
     }
     stagetimer_put_missing_(out, &view);
@@ -14067,12 +15903,14 @@ STAGETIMER_API_ size_t stagetimer_summary(stagetimer *timer, stagetimer_stage_su
 
 STAGETIMER_API_ uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outcome outcome) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    if (caller.timer) {
+        stagetimer_flush_shards_(timer->pipeline);
+    }
     stagetimer_summary_ *summary = caller.timer ? STAGETIMER_LOAD_(timer->pipeline->summary) : NULL;
     if (!summary || (unsigned)outcome > STAGETIMER_CANCELLED) {
         return 0;
     }
     uint64_t count = 0;
-    stagetimer_flush_shards_(timer->pipeline);
     stagetimer_lock_(&summary->lock);
     for (const stagetimer_series_ *series = summary->set ? summary->set->first : NULL; series;
          series = series->next) {
@@ -14301,40 +16139,38 @@ STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FI
     return stagetimer_emit_(&out, stream);
 }
 
-/* Threads take new lanes afterwards, which see the names afresh. */
 static inline void stagetimer_reset_unattributed_(stagetimer_accumulator_ *unattributed) {
+    stagetimer_flush_into_(unattributed);
     stagetimer_lock_(&unattributed->lock);
-    STAGETIMER_EACH_(stagetimer_link_, link, unattributed->links, in_accumulator) {
-        stagetimer_merge_early_locked_(link);
-    }
     stagetimer_empty_accumulator_(unattributed);
-    stagetimer_add_fixed_nodes_(&unattributed->tree, unattributed->handle.process);
     STAGETIMER_STORE_(unattributed->missing, STAGETIMER_NOTHING_MISSING_);
-    STAGETIMER_ADD_(unattributed->resets, 1);
     stagetimer_unlock_(&unattributed->lock);
-    stagetimer_change_epoch_(unattributed->handle.process);
 }
 
 STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
-    if (!caller.timer) {
+    if (!caller.timer || stagetimer_is_work_(timer)) {
         return;
     }
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(timer->process);
-    if (timer->role == STAGETIMER_THE_UNATTRIBUTED_ ||
-        (timer == &timer->process->default_pipeline->handle && !STAGETIMER_LOAD_(timer->pipeline->started))) {
-        if (engine) {
-            engine->device.collect(timer->process->unattributed, true);
+    stagetimer_pipeline_ *pipeline = timer->pipeline;
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(timer->process->parts.device);
+    const bool is_unattributed = timer->role == STAGETIMER_THE_UNATTRIBUTED_;
+    if (is_unattributed || (timer == &timer->process->default_pipeline->handle && !STAGETIMER_LOAD_(pipeline->started))) {
+        if (device) {
+            device->collect(timer->process->unattributed, true);
         }
         stagetimer_reset_unattributed_(timer->process->unattributed);
-    } else if (timer->role == STAGETIMER_A_PIPELINE_) {
-        stagetimer_forget_recent_(timer->pipeline, false);
-        stagetimer_reset_summary_(timer->pipeline);
+    }
+    if (!is_unattributed) {
+        stagetimer_forget_recent_(pipeline, false);
+        stagetimer_clear_totals_(pipeline);
+        stagetimer_reset_summary_(pipeline);
     }
 }
 
-/* ==== src/report/prometheus.h ==== */
-/* The summary in Prometheus's text format. */
+/* ==== src/report/live.h ==== */
+/* What a page of metrics shows of a pipeline: its histograms, its counters and gauges as they stand with the
+ * work of open requests, and what those requests are doing. */
 
 /* All that is exported for the pipelines of one name. */
 typedef struct stagetimer_exported_ {
@@ -14342,18 +16178,147 @@ typedef struct stagetimer_exported_ {
     stagetimer_series_set_ set;
     uint64_t dropped[STAGETIMER_TROUBLE_KINDS_];
     uint64_t open, oldest_ns;
+    bool failed; /* for lack of memory */
     struct stagetimer_exported_ *next;
 } stagetimer_exported_;
+
+/* Adds to a sample; a level replaces an earlier one instead. A stage that the summary has no room for is
+ * (other), for good, so that no counter ever falls. */
+STAGETIMER_COLD_ void stagetimer_add_sample_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline,
+                                             stagetimer_series_key_ key, double amount, int64_t ticks) {
+    stagetimer_series_ *series = stagetimer_find_series_(&exported->set, &key);
+    stagetimer_summary_ *summary = series ? NULL : stagetimer_summary_of_(pipeline);
+    if (summary) {
+        stagetimer_lock_(&summary->lock);
+        const bool is_admitted = !key.stage || stagetimer_admit_stage_locked_(pipeline, key.stage);
+        stagetimer_unlock_(&summary->lock);
+        key.stage = is_admitted ? key.stage : pipeline->handle.process->own.other;
+        series = stagetimer_series_for_(&exported->set, &key);
+    }
+    exported->failed = exported->failed || !series;
+    if (series && key.kind != STAGETIMER_LEVEL_SERIES_) {
+        series->amount += amount;
+    } else if (series && ticks >= series->ticks) {
+        series->amount = amount;
+        series->ticks = ticks;
+    }
+}
+
+/* The stage that a count belongs to, as stagetimer_home_of_ finds it in a request. */
+static inline const stagetimer_name_ *stagetimer_home_of_count_(const stagetimer_sum_ *sum,
+                                                                const stagetimer_own_names_ *own) {
+    for (const stagetimer_path_ *path = sum->path->parent; path->depth > (sum->place & STAGETIMER_FOREIGN_DEPTH_);
+         path = path->parent) {
+        if (path->name->kind == STAGETIMER_STAGE_ && path->name != own->step) {
+            return path->name;
+        }
+    }
+    return own->forward;
+}
+
+static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline,
+                                          const stagetimer_sum_ *sum) {
+    const stagetimer_name_ *name = sum->path->name;
+    const int measure = stagetimer_is_value_(name) ? stagetimer_measure_of_(name) : -1;
+    stagetimer_series_key_ key = {sum->labels, NULL, name, STAGETIMER_COUNTER_SERIES_};
+    if (name->kind == STAGETIMER_STAGE_ && sum->path->depth && (sum->totals.calls || sum->totals.reported_ns)) {
+        const stagetimer_series_key_ seconds = {sum->labels, name, NULL, STAGETIMER_SECONDS_SERIES_};
+        const stagetimer_series_key_ calls = {NULL, name, NULL, STAGETIMER_CALLS_SERIES_};
+        const stagetimer_series_key_ in_stage = {NULL, name, NULL, STAGETIMER_IN_STAGE_SERIES_};
+        stagetimer_add_sample_(exported, pipeline, seconds,
+                               sum->path->namesake_depth ? 0 : (double)sum->totals.reported_ns, 0);
+        stagetimer_add_sample_(exported, pipeline, calls, (double)sum->totals.calls, 0);
+        if (name != pipeline->handle.process->own.forward) {
+            stagetimer_add_sample_(exported, pipeline, in_stage, 0, 0);
+        }
+        return;
+    }
+    if (name->kind == STAGETIMER_COUNT_VALUE_) {
+        key.stage = stagetimer_home_of_count_(sum, &pipeline->handle.process->own);
+    } else if (name->kind == STAGETIMER_GAUGE_VALUE_ && measure < 0) {
+        key.kind = STAGETIMER_LEVEL_SERIES_;
+    } else if (measure >= 0 && measure < STAGETIMER_PEAK_BYTES_ && measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ &&
+               !sum->path->parent->namesake_depth) {
+        key.stage = sum->path->parent->name;
+    } else {
+        return;
+    }
+    stagetimer_add_sample_(exported, pipeline, key, sum->totals.exported, sum->totals.last_ticks);
+}
+
+/* A request counts once in each stage that it is in, however many of its threads are. */
+static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline) {
+    const stagetimer_present_ present = stagetimer_present_in_(pipeline);
+    stagetimer_activity_ activity;
+    for (stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(pipeline); stagetimer_next_open_(&walk, &activity);
+         exported->open++) {
+        const uint64_t age_ns = stagetimer_age_(&present, &activity, activity.start_ticks);
+        if (age_ns != STAGETIMER_UNKNOWN_ && age_ns > exported->oldest_ns) {
+            exported->oldest_ns = age_ns;
+        }
+        for (size_t i = 0; i < activity.count; i++) {
+            const stagetimer_series_key_ key = {NULL, activity.stages[i].name, NULL, STAGETIMER_IN_STAGE_SERIES_};
+            size_t first = 0;
+            while (activity.stages[first].name != key.stage) {
+                first++;
+            }
+            if (first == i && key.stage->kind == STAGETIMER_STAGE_ && key.stage != pipeline->handle.process->own.forward) {
+                stagetimer_add_sample_(exported, pipeline, key, 1, 0);
+            }
+        }
+    }
+}
+
+/* Adds a pipeline to the entry of its name. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline) {
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
+    char name[STAGETIMER_NAME_SIZE_];
+    stagetimer_copy_pipeline_name_(name, pipeline);
+    while (*list && strcmp((*list)->name, name) != 0) {
+        list = &(*list)->next;
+    }
+    if (!*list) {
+        *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
+    }
+    stagetimer_exported_ *exported = *list;
+    stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
+    if (device) {
+        device->collect(pipeline->totals, false);
+    }
+    const bool copied =
+        exported && stagetimer_copy_totals_(&sums, pipeline) && stagetimer_copy_summary_(&exported->set, pipeline, true);
+    if (copied) {
+        memcpy(exported->name, name, sizeof name);
+        for (uint32_t i = 0; i < sums.count; i++) {
+            stagetimer_export_sum_(exported, pipeline, &sums.items[i]);
+        }
+        stagetimer_export_open_(exported, pipeline);
+        for (size_t trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
+            exported->dropped[trouble] += STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
+        }
+    }
+    free(sums.items);
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, !copied || exported->failed);
+    return copied && !exported->failed;
+}
+
+/* ==== src/report/prometheus.h ==== */
+/* The metrics in Prometheus's text format. */
 
 /* The histograms come first. */
 typedef enum {
     STAGETIMER_STAGE_METRIC_,
     STAGETIMER_LATENCY_METRIC_,
     STAGETIMER_MARK_METRIC_,
+    STAGETIMER_INTERVAL_METRIC_,
     STAGETIMER_BATCH_METRIC_,
+    STAGETIMER_SECONDS_METRIC_,
+    STAGETIMER_CALLS_METRIC_,
     STAGETIMER_COUNT_METRIC_,
     STAGETIMER_MEASURE_METRIC_,
     STAGETIMER_GAUGE_METRIC_,
+    STAGETIMER_LEVEL_METRIC_,
+    STAGETIMER_IN_STAGE_METRIC_,
     STAGETIMER_REQUESTS_METRIC_,
     STAGETIMER_DROPPED_METRIC_,
     STAGETIMER_OPEN_METRIC_,
@@ -14369,11 +16334,16 @@ static inline const stagetimer_metric_row_ *stagetimer_metric_row_of_(int metric
     static const stagetimer_metric_row_ rows[STAGETIMER_METRICS_] = {
         {"stage_duration_seconds", "histogram", "Time in a stage, for each successful request that ran it."},
         {"request_duration_seconds", "histogram", "Latency of finished requests."},
-        {"mark_seconds", "histogram", "Time from a successful request's start to a mark."},
+        {"mark_seconds", "histogram", "Time from a finished request's start to a mark."},
+        {"step_interval_seconds", "histogram", "Time from the end of a request's step to the end of its next."},
         {"batch_size", "histogram", "Requests in each batch."},
-        {"count_total", "counter", "Counts of finished requests."},
-        {"measure_total", "counter", "CPU measures of successful requests, with those of inner stages."},
+        {"stage_seconds_total", "counter", "Time in a stage. A batch's is split among its members."},
+        {"stage_calls_total", "counter", "Calls of a stage. A batch's count once."},
+        {"count_total", "counter", "Counts, also of requests in flight."},
+        {"measure_total", "counter", "CPU measures, with those of inner stages. A batch's are split among its members."},
         {"highest_level", "gauge", "The highest level of a gauge in a successful request."},
+        {"level", "gauge", "The latest level of a gauge."},
+        {"requests_in_stage", "gauge", "Requests that are in a stage or span now."},
         {"requests_total", "counter", "Finished requests."},
         {"dropped_total", "counter", "Detail that was lost to a limit."},
         {"open_requests", "gauge", "Requests in flight."},
@@ -14381,17 +16351,32 @@ static inline const stagetimer_metric_row_ *stagetimer_metric_row_of_(int metric
     return &rows[metric];
 }
 
-/* -1 for a rate, which Prometheus works out from the counter. */
+/* -1 for a series that only the summary shows. */
 static inline int stagetimer_metric_of_(const stagetimer_series_key_ *key) {
-    static const int8_t of_values[] = {STAGETIMER_COUNT_METRIC_, STAGETIMER_GAUGE_METRIC_,
-                                       STAGETIMER_MARK_METRIC_, STAGETIMER_MEASURE_METRIC_};
-    if (key->value) {
-        return key->kind == STAGETIMER_RATE_SERIES_ ? -1
-                                                    : of_values[key->value->kind - STAGETIMER_COUNT_VALUE_];
+    switch (key->kind) {
+    case STAGETIMER_STAGE_SERIES_:
+        return STAGETIMER_STAGE_METRIC_;
+    case STAGETIMER_BATCH_SERIES_:
+        return STAGETIMER_BATCH_METRIC_;
+    case STAGETIMER_INTERVAL_SERIES_:
+        return STAGETIMER_INTERVAL_METRIC_;
+    case STAGETIMER_VALUE_SERIES_:
+        return key->value->kind == STAGETIMER_MARK_VALUE_    ? STAGETIMER_MARK_METRIC_
+               : key->value->kind == STAGETIMER_GAUGE_VALUE_ ? STAGETIMER_GAUGE_METRIC_
+                                                             : -1;
+    case STAGETIMER_SECONDS_SERIES_:
+        return STAGETIMER_SECONDS_METRIC_;
+    case STAGETIMER_CALLS_SERIES_:
+        return STAGETIMER_CALLS_METRIC_;
+    case STAGETIMER_COUNTER_SERIES_:
+        return key->value->kind == STAGETIMER_COUNT_VALUE_ ? STAGETIMER_COUNT_METRIC_ : STAGETIMER_MEASURE_METRIC_;
+    case STAGETIMER_LEVEL_SERIES_:
+        return STAGETIMER_LEVEL_METRIC_;
+    case STAGETIMER_IN_STAGE_SERIES_:
+        return STAGETIMER_IN_STAGE_METRIC_;
+    default:
+        return stagetimer_is_outcome_(key->kind) ? STAGETIMER_LATENCY_METRIC_ : -1;
     }
-    return key->stage                              ? STAGETIMER_STAGE_METRIC_
-           : key->kind == STAGETIMER_BATCH_SERIES_ ? STAGETIMER_BATCH_METRIC_
-                                                   : STAGETIMER_LATENCY_METRIC_;
 }
 
 /* Writes a sample's name and labels, and leaves the brace open. `key` may be NULL. */
@@ -14455,7 +16440,8 @@ static inline void stagetimer_put_series_samples_(stagetimer_text_ *out, int met
         } else {
             stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
             stagetimer_putf_(out, "} %g\n",
-                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max : series->total);
+                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max
+ : metric == STAGETIMER_SECONDS_METRIC_ ? series->amount / 1e9 : series->amount);
         }
     }
 }
@@ -14494,43 +16480,6 @@ static inline void stagetimer_put_metric_(stagetimer_text_ *out, int metric,
     }
 }
 
-static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline) {
-    stagetimer_open_walk_ walk;
-    stagetimer_activity_ oldest;
-    exported->open += stagetimer_begin_open_walk_(&walk, pipeline);
-    if (stagetimer_next_open_(&walk, &oldest)) {
-        const stagetimer_present_ present = stagetimer_present_in_(pipeline);
-        const uint64_t age_ns = stagetimer_age_(&present, &oldest, oldest.start_ticks);
-        if (age_ns != STAGETIMER_UNKNOWN_ && age_ns > exported->oldest_ns) {
-            exported->oldest_ns = age_ns;
-        }
-    }
-}
-
-/* Adds a pipeline to the entry of its name. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline) {
-    char name[STAGETIMER_NAME_SIZE_];
-    stagetimer_copy_pipeline_name_(name, pipeline);
-    while (*list && strcmp((*list)->name, name) != 0) {
-        list = &(*list)->next;
-    }
-    if (!*list) {
-        *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
-    }
-    stagetimer_exported_ *exported = *list;
-    if (!exported) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-        return false;
-    }
-    memcpy(exported->name, name, sizeof name);
-    const bool copied = stagetimer_copy_summary_(&exported->set, pipeline, true);
-    for (size_t trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
-        exported->dropped[trouble] += STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
-    }
-    stagetimer_export_open_(exported, pipeline);
-    return copied;
-}
-
 /* Writes the list and frees it. Part of a page would read as counters that were reset, so unless it is
  * `whole` the page is empty. */
 STAGETIMER_COLD_ size_t stagetimer_put_metrics_(stagetimer_text_ out, stagetimer_exported_ *list,
@@ -14565,8 +16514,8 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
     stagetimer_exported_ *list = NULL;
     bool whole = true;
     for (stagetimer_pipeline_ *each = NULL;
-         caller.thread && (each = stagetimer_next_pipeline_(caller.thread->process, each)) != NULL;) {
-        if (each != caller.thread->process->default_pipeline || STAGETIMER_LOAD_(each->started)) {
+         caller.thread && (each = stagetimer_next_pipeline_(caller.task->process, each)) != NULL;) {
+        if (each != caller.task->process->default_pipeline || STAGETIMER_LOAD_(each->started)) {
             whole = stagetimer_export_(&list, each) && whole;
         }
     }
@@ -14574,52 +16523,77 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
 }
 
 /* ==== src/core/pause.h ==== */
-/* Work of ours, such as writing a file, that the thread's open scopes are not billed for. A thread cannot be
+/* Work of ours, such as writing a file, that the task's open scopes are not billed for. A thread cannot be
  * cancelled in the middle of it. */
 
 typedef struct {
     const stagetimer_settings_ *settings; /* whose clock it is timed by */
-    stagetimer_thread_ *thread;           /* NULL if the time is not taken off */
+    stagetimer_thread_ *thread;           /* may be NULL */
+    stagetimer_task *task;                /* NULL if the time is not taken off */
     uint64_t start_ticks;
+    void (*after_writing)(void *); /* the program's hook, with its argument; or NULL */
+    void *argument;
     int cancel;
 } stagetimer_pause_;
+
+static inline void stagetimer_skip_measures_(const stagetimer_task *task) {
+    const stagetimer_measure_calls_ *measure = task ? STAGETIMER_LOAD_(task->process->parts.measure) : NULL;
+    if (measure) {
+        measure->skip(task);
+    }
+}
 
 /* A device goes on working while the host pauses, so a scope that it times would read too short. `drain`
  * waits for one such scope's device, and returns whether it could. Without it, the pause stays in the scopes'
  * time. */
 STAGETIMER_COLD_ stagetimer_pause_ stagetimer_begin_pause_(const stagetimer_settings_ *settings,
                                                            bool (*drain)(const stagetimer_frame_ *frame)) {
-    stagetimer_pause_ pause = {settings, stagetimer_find_thread_(settings->pipeline->handle.process), 0,
-                               stagetimer_forbid_cancel_()};
+    const stagetimer_process_ *process = settings->pipeline->handle.process;
+    stagetimer_thread_ *thread = stagetimer_find_thread_(process);
+    stagetimer_pause_ pause = {settings, thread, NULL, 0, NULL, NULL, stagetimer_forbid_cancel_()};
     const stagetimer_settings_ *drained = NULL;
-    if (pause.thread && stagetimer_in_hook_(pause.thread)) {
-        pause.thread = NULL; /* the hook may be running in a pause already */
+    if (!thread || thread->pauses++ || stagetimer_in_hook_(thread)) {
+        return pause; /* an outer pause, or the scope whose hook this is, has the time already */
     }
-    for (const stagetimer_frame_ *frame = pause.thread ? pause.thread->top : NULL;
-         pause.thread && frame > pause.thread->frames; frame--) {
-        if (frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_MARKED_) && frame->lane->settings != drained) {
-            drained = frame->lane->settings;
-            pause.thread = drain && drain(frame) ? pause.thread : NULL;
+    pause.task = thread->task;
+    STAGETIMER_EACH_FRAME_(frame, thread->task) {
+        if (pause.task && frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_MARKED_) &&
+            frame->slot->binding->settings != drained) {
+            drained = frame->slot->binding->settings;
+            pause.task = drain && drain(frame) ? pause.task : NULL;
         }
     }
     pause.start_ticks = stagetimer_now_(settings, 0);
+    stagetimer_skip_measures_(pause.task);
+    void *(*const before_writing)(void) = STAGETIMER_LOAD_(process->before_writing);
+    pause.after_writing = before_writing ? STAGETIMER_LOAD_(process->after_writing) : NULL;
+    pause.argument = before_writing ? before_writing() : NULL;
     return pause;
 }
 
 STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
-    stagetimer_thread_ *thread = pause->thread;
-    const uint64_t ticks = stagetimer_minus_(stagetimer_now_(pause->settings, 0), pause->start_ticks);
-    if (thread) {
-        stagetimer_lock_thread_(thread);
-        for (stagetimer_frame_ *frame = thread->top; frame > thread->frames; frame--) {
-            if (!(frame->flags & STAGETIMER_BINDING_) &&
-                stagetimer_same_clock_(frame->lane->settings, pause->settings)) {
-                frame->paused_ticks =
-                    ticks + (frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0);
+    const stagetimer_process_ *process = pause->settings->pipeline->handle.process;
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(process->parts.profile);
+    stagetimer_task *task = pause->task;
+    if (pause->after_writing) {
+        pause->after_writing(pause->argument);
+    }
+    stagetimer_skip_measures_(task);
+    const uint64_t end_ticks = stagetimer_now_(pause->settings, 0);
+    if (task) {
+        stagetimer_lock_task_(task);
+        STAGETIMER_EACH_FRAME_(frame, task) {
+            if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) &&
+                stagetimer_same_clock_(frame->slot->binding->settings, pause->settings)) {
+                frame->paused_ticks = stagetimer_minus_(end_ticks, pause->start_ticks) +
+                                      (frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0);
                 frame->flags |= STAGETIMER_HAS_PAUSES_;
             }
         }
-        stagetimer_unlock_(&thread->lock);
+        stagetimer_unlock_(&task->lock);
+    }
+    if (pause->thread && !--pause->thread->pauses && !stagetimer_in_hook_(pause->thread) && profile) {
+        profile->paused(pause->settings, pause->start_ticks, end_ticks);
     }
     stagetimer_restore_cancel_(pause->cancel);
 }
@@ -14654,16 +16628,6 @@ STAGETIMER_COLD_ stagetimer_perf_log_ *stagetimer_read_perf_log_variable_(staget
     return log;
 }
 
-/* Sleeps for a millisecond of those that are left. Returns false if there are none. */
-STAGETIMER_COLD_ bool stagetimer_spend_patience_(int *left_ms) {
-    if (*left_ms <= 0) {
-        return false;
-    }
-    --*left_ms;
-    stagetimer_sleep_us_(1000);
-    return true;
-}
-
 STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stagetimer_perf_log_ *log) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(request->accumulator.settings, NULL);
@@ -14686,7 +16650,7 @@ STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stageti
 static inline void stagetimer_log_request_(stagetimer_request_ *request) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     stagetimer_perf_log_ *log = STAGETIMER_LOAD_(pipeline->perf_log);
-    log = log ? log : stagetimer_read_perf_log_variable_(pipeline);
+    log = log || !STAGETIMER_LOAD_(pipeline->troubles.reads_variables) ? log : stagetimer_read_perf_log_variable_(pipeline);
     if (log && log->path[0]) {
         stagetimer_log_dump_(request, log);
     }
@@ -14874,9 +16838,9 @@ STAGETIMER_COLD_ size_t stagetimer_op_stack_(const stagetimer_ops_ *ops, uint32_
 /* ==== src/formats/recording.h ==== */
 /* A recording: the events of one trace, as a profile fills it and the writers read it. */
 
-/* One thread's events, in the order they ended until they are sorted. */
+/* One task's events, in the order they ended until they are sorted. */
 typedef struct {
-    uint64_t thread; /* its serial */
+    uint64_t thread; /* its task's track */
     char name[STAGETIMER_THREAD_NAME_SIZE_];
     stagetimer_event_ *events;
     size_t count, capacity;
@@ -14892,6 +16856,7 @@ typedef struct {
     const stagetimer_name_ *name, *labels;
     uint64_t start_ticks, end_ticks;
     uint64_t request; /* its number, or 0 */
+    uint64_t thread;  /* the track of the library's own writing; otherwise 0 */
     char *id;         /* owned; may be NULL */
 } stagetimer_recorded_span_;
 
@@ -14899,7 +16864,7 @@ typedef struct {
 typedef struct {
     int64_t at_ns, ns; /* since the origin, once the recording has them all */
     uint64_t bytes;
-    uint64_t thread, scope_ticks; /* the serial of the thread that launched it, and the start of its scope */
+    uint64_t thread, scope_ticks; /* the track of the task that launched it, and the start of its scope */
     const char *category;
     const stagetimer_name_ *name;
     uint32_t depth; /* of that scope; 0 if it has none */
@@ -14919,6 +16884,7 @@ typedef struct {
     double ns_per_tick;
     uint64_t dropped;
     bool is_sorted;
+    bool lacks_beginning; /* the flight recorder had forgotten it */
     void (*put_kernels)(struct stagetimer_track_writer_ *writer); /* set by whoever found some */
     size_t track_count, slice_count, span_count, kernel_count;
     stagetimer_track_ *tracks;
@@ -15607,7 +17573,7 @@ static inline void stagetimer_init_track_writer_(stagetimer_track_writer_ *write
 }
 
 /* ==== src/formats/trace.h ==== */
-/* A sorted recording as a Chrome trace. docs/profiles.md describes the format. */
+/* A sorted recording as a Chrome trace. docs/formats.md describes the format. */
 
 enum { STAGETIMER_TRACE_FORMAT_ = 1 };
 
@@ -15681,10 +17647,10 @@ static inline void stagetimer_put_slices_(stagetimer_track_writer_ *writer, cons
 static inline void stagetimer_put_spans_(stagetimer_track_writer_ *writer) {
     const stagetimer_recorded_ *recorded = writer->recorded;
     stagetimer_text_ *out = writer->out;
-    stagetimer_move_to_(writer, 0, NULL);
     for (size_t i = 0; i < recorded->span_count; i++) {
         const stagetimer_recorded_span_ *span = &recorded->spans[i];
         const size_t id = recorded->slice_count + i + 1;
+        stagetimer_move_to_(writer, span->thread, NULL);
         stagetimer_put_head_(writer, 'b', "span", span->name->text,
                              stagetimer_clipped_ns_(recorded, span->start_ticks));
         stagetimer_putf_(out, ",\"id\":%zu%s", id, writer->place);
@@ -15734,6 +17700,7 @@ STAGETIMER_COLD_ void stagetimer_put_trace_(stagetimer_text_ *out, const stageti
     }
     stagetimer_putf_(out, "\n],\"stagetimer\":{\"format\":%d,\"dropped_events\":%ju",
                      STAGETIMER_TRACE_FORMAT_, recorded->dropped);
+    stagetimer_put_(out, recorded->lacks_beginning ? ",\"beginning_forgotten\":true" : "");
     stagetimer_putf_(out, result->ops->device ? ",\"device\":\"%s<json>\"}}\n" : "}}\n", result->ops->device);
     free(writer->heads.data);
     free(writer->texts);
@@ -16146,7 +18113,7 @@ STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_derive_settings_locked_(staget
     const stagetimer_process_ *process = pipeline->handle.process;
     stagetimer_device *device = &choices.desc.device;
     choices.range = NULL;
-    for (const stagetimer_engine_ *engine = process->engine; engine; engine = engine->next) {
+    for (const stagetimer_engine_ *engine = process->engines; engine; engine = engine->next) {
         if (stagetimer_switches_count_locked_(engine, pipeline)) {
             choices.range = choices.range ? choices.range : engine->switches.range;
             if (pipeline == process->default_pipeline && engine->switches.default_device &&
@@ -16218,11 +18185,9 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
                         "call stagetimer_set_device afterwards",
                         earlier->chosen.desc.device.name);
     }
-    if (!(changes & (STAGETIMER_NEW_LOG_ | STAGETIMER_NEW_MEASURES_))) {
-        stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_);
-    }
-    if (STAGETIMER_LOAD_(pipeline->queue)) {
-        stagetimer_release_markers_(pipeline->queue, false);
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(process->parts.device);
+    if (device) {
+        device->settings_changed(pipeline, !(changes & (STAGETIMER_NEW_LOG_ | STAGETIMER_NEW_MEASURES_)));
     }
     stagetimer_release_settings_(earlier);
     return STAGETIMER_OK;
@@ -16446,7 +18411,7 @@ enum {
 /* The scope that launched some work, as the listener describes it. All zeros if there is none. */
 typedef struct {
     uint64_t thread, scope_ticks;
-    uint32_t path;
+    const void *path;
     bool is_unwanted; /* the listener is not told of this launch's work */
 } stagetimer_launcher_;
 
@@ -16577,7 +18542,7 @@ static inline void stagetimer_give_buffer_(uint8_t **bytes, size_t *size, size_t
  */
 static inline void stagetimer_tell_listener_(stagetimer_cupti_finder_ *finder,
                                              const stagetimer_gpu_work_ *work) {
-    const stagetimer_launcher_ nobody = {0, 0, 0, false};
+    const stagetimer_launcher_ nobody = {0, 0, NULL, false};
     const stagetimer_launch_ *launch = stagetimer_find_launch_(finder, work->correlation);
     const stagetimer_launcher_ *launcher =
         launch && (launch->is_graph || !work->graph) ? &launch->launcher : &nobody;
@@ -16742,40 +18707,39 @@ STAGETIMER_COLD_ int stagetimer_start_cupti_(stagetimer_listener_ listener, size
 /* Filling a recording within a budget, which pays for all the memory that it holds. What does not fit is
  * summed by path instead, so that the totals stay exact. Everything here runs under the profile's lock. */
 
-/* All the recordings of a profile draw on one. */
-typedef struct {
-    size_t used, limit;
-    bool is_shared; /* so no recording may take more than it leaves, and even totals must be paid for */
-} stagetimer_budget_;
+typedef enum { STAGETIMER_EVENTS_ITEM_, STAGETIMER_DEVICE_ITEM_, STAGETIMER_SPAN_ITEM_ } stagetimer_item_kind_;
 
-typedef struct stagetimer_recording_ {
+/* What a profile is given at one time: some events of one task, a scope's time on its device, or a span. */
+typedef struct {
+    stagetimer_item_kind_ kind;
+    const stagetimer_event_ *events;
+    size_t count;
+    const char *id; /* of its request; may be empty */
+    union {
+        struct {
+            uint64_t thread, request;
+            char name[STAGETIMER_THREAD_NAME_SIZE_];
+        } track;
+        stagetimer_device_time_ time;
+        stagetimer_recorded_span_ span;
+    } as;
+} stagetimer_item_;
+
+static inline stagetimer_item_ stagetimer_new_item_(stagetimer_item_kind_ kind) {
+    const stagetimer_item_ item = {kind, NULL, 0, "", {{0, 0, ""}}};
+    return item;
+}
+
+typedef struct {
     stagetimer_recorded_ recorded;
-    stagetimer_budget_ *budget;
-    size_t bytes;
+    size_t bytes, limit;
     int64_t full_at;       /* ticks since the origin; INT64_MAX until the budget runs out */
     bool starved, inexact; /* memory ran out for some events; there was none even for their totals */
-    /* The flight recorder's: */
-    stagetimer_entry_ in_flight;
-    stagetimer_request_ *request; /* that it is attached to */
-    bool is_claimed;              /* by a thread that will write or recycle it */
 } stagetimer_recording_;
 
 /* How much more it may take. The last sixteenth is for the scopes that are open when the rest runs out. */
 static inline size_t stagetimer_affordable_(const stagetimer_recording_ *recording, bool from_reserve) {
-    const stagetimer_budget_ *budget = recording->budget;
-    const size_t left = budget->limit - budget->used;
-    const size_t own_limit = budget->is_shared ? (recording->bytes + left) / 2 : budget->limit;
-    return (size_t)stagetimer_minus_(own_limit - (from_reserve ? 0 : own_limit / 16), recording->bytes);
-}
-
-static inline void stagetimer_pay_(stagetimer_recording_ *recording, size_t bytes) {
-    recording->bytes += bytes;
-    recording->budget->used += bytes;
-}
-
-static inline void stagetimer_refund_(stagetimer_recording_ *recording, size_t bytes) {
-    recording->bytes -= bytes;
-    recording->budget->used -= bytes;
+    return (size_t)stagetimer_minus_(recording->limit - (from_reserve ? 0 : recording->limit / 16), recording->bytes);
 }
 
 /* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
@@ -16795,27 +18759,21 @@ STAGETIMER_NOINLINE_ void *stagetimer_make_room_(stagetimer_recording_ *recordin
     void *grown = realloc(items, wanted * item_size);
     recording->starved = recording->starved || !grown;
     if (grown) {
-        stagetimer_pay_(recording, (wanted - *capacity) * item_size);
+        recording->bytes += (wanted - *capacity) * item_size;
         *capacity = wanted;
     }
     return grown;
 }
 
-/* A profile with one recording has paid for these along with its paths. */
+/* A profile has paid for these along with its paths. */
 STAGETIMER_NOINLINE_ void stagetimer_add_overflow_(stagetimer_recording_ *recording, uint32_t path,
                                                    stagetimer_overflow_ part) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->overflow_capacity;
-    void *overflow =
-        path < before ? recorded->overflow
-        : recording->budget->is_shared
-            ? stagetimer_make_room_(recording, recorded->overflow, &recorded->overflow_capacity, path + 1,
-                                    sizeof part, true)
-            : stagetimer_grow_(recorded->overflow, &recorded->overflow_capacity, path, sizeof part);
+    void *overflow = stagetimer_grow_(recorded->overflow, &recorded->overflow_capacity, path, sizeof part);
     recorded->dropped++;
     if (!overflow) {
-        recording->starved = recording->starved || !recording->budget->is_shared;
-        recording->inexact = true;
+        recording->starved = recording->inexact = true;
         return;
     }
     recorded->overflow = (stagetimer_overflow_ *)overflow;
@@ -16828,18 +18786,18 @@ STAGETIMER_NOINLINE_ void stagetimer_add_overflow_(stagetimer_recording_ *record
 /* Only recent tracks are searched, or short-lived threads would make this quadratic. An older one just
  * continues in a new one. */
 static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recorded_ *recorded,
-                                                        const stagetimer_thread_ *thread) {
+                                                        const stagetimer_item_ *item) {
     for (size_t i = recorded->track_count; i-- > 0 && recorded->track_count - i < 1024;) {
-        if (recorded->tracks[i].thread == thread->serial) {
+        if (recorded->tracks[i].thread == item->as.track.thread) {
             return &recorded->tracks[i];
         }
     }
     return NULL;
 }
 
-/* A recycled recording's tracks keep their memory. NULL without memory or budget. */
+/* NULL without memory or budget. */
 STAGETIMER_NOINLINE_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
-                                                              const stagetimer_thread_ *thread) {
+                                                              const stagetimer_item_ *item) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->track_capacity;
     void *tracks = stagetimer_make_room_(recording, recorded->tracks, &recorded->track_capacity,
@@ -16851,21 +18809,19 @@ STAGETIMER_NOINLINE_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recordi
     recorded->tracks = (stagetimer_track_ *)tracks;
     memset(recorded->tracks + before, 0, (recorded->track_capacity - before) * sizeof *recorded->tracks);
     stagetimer_track_ *track = &recorded->tracks[recorded->track_count++];
-    track->thread = thread->serial;
-    track->count = 0;
-    track->kept_until = 0;
-    memcpy(track->name, thread->name, sizeof track->name);
+    track->thread = item->as.track.thread;
+    memcpy(track->name, item->as.track.name, sizeof track->name);
     return track;
 }
 
 /* Returns false if they do not all fit. */
 STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recording,
-                                                    const stagetimer_thread_ *thread,
+                                                    const stagetimer_item_ *item,
                                                     const stagetimer_event_ *events, size_t count,
                                                     bool from_reserve) {
-    stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, thread);
+    stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);
     if (!track && (from_reserve || recording->full_at == INT64_MAX)) {
-        track = stagetimer_add_track_(recording, thread);
+        track = stagetimer_add_track_(recording, item);
     }
     void *room = track ? stagetimer_make_room_(recording, track->events, &track->capacity,
                                                track->count + count, sizeof *events, from_reserve)
@@ -16888,9 +18844,10 @@ STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recor
 /* Past the budget only the scopes that were open at that moment are kept, so that every kept event has its
  * parents. */
 STAGETIMER_NOINLINE_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
-                                                        const stagetimer_thread_ *thread,
-                                                        const stagetimer_event_ *events, size_t count) {
-    const stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, thread);
+                                                        const stagetimer_item_ *item) {
+    const stagetimer_event_ *events = item->events;
+    const size_t count = item->count;
+    const stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);
     int64_t kept_until = track ? track->kept_until : 0;
     for (size_t at = 0, size = 1; at < count; at += size) {
         int64_t start = 0;
@@ -16902,13 +18859,13 @@ STAGETIMER_NOINLINE_ void stagetimer_record_one_by_one_(stagetimer_recording_ *r
             continue;
         }
         if (recording->full_at == INT64_MAX &&
-            stagetimer_append_events_(recording, thread, events + at, size, false)) {
+            stagetimer_append_events_(recording, item, events + at, size, false)) {
             kept_until = end;
             continue;
         }
         recording->full_at = recording->full_at == INT64_MAX ? end : recording->full_at;
         const bool was_open = start < kept_until || (start < recording->full_at && recording->full_at < end);
-        if (!was_open || !stagetimer_append_events_(recording, thread, events + at, size, true)) {
+        if (!was_open || !stagetimer_append_events_(recording, item, events + at, size, true)) {
             const stagetimer_overflow_ part = {1, (uint64_t)(end - start), 0};
             stagetimer_add_overflow_(recording, stagetimer_event_node_(events[at]), part);
         }
@@ -16920,17 +18877,6 @@ STAGETIMER_COLD_ void stagetimer_count_dropped_(stagetimer_pipeline_ *pipeline,
     stagetimer_count_trouble_(&pipeline->troubles,
                               recording->starved ? STAGETIMER_NO_MEMORY_ : STAGETIMER_PROFILE_FULL_,
                               recording->recorded.dropped - before);
-}
-
-/* The next three count what they drop as troubles of the pipeline. */
-static inline void stagetimer_record_events_(stagetimer_pipeline_ *pipeline, stagetimer_recording_ *recording,
-                                             const stagetimer_thread_ *thread,
-                                             const stagetimer_event_ *events, size_t count) {
-    const uint64_t before = recording->recorded.dropped;
-    if (count && !stagetimer_append_events_(recording, thread, events, count, false)) {
-        stagetimer_record_one_by_one_(recording, thread, events, count);
-        stagetimer_count_dropped_(pipeline, recording, before);
-    }
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_record_device_time_(stagetimer_pipeline_ *pipeline,
@@ -16966,30 +18912,25 @@ STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
     recording->starved = recording->starved || (id_size && !span.id);
     if (span.id) {
         memcpy(span.id, id, id_size);
-        stagetimer_pay_(recording, id_size);
+        recording->bytes += id_size;
     }
     recorded->spans[recorded->span_count++] = span;
 }
 
-/* Empties a recording, which keeps its arrays. */
-STAGETIMER_NOINLINE_ void stagetimer_restart_recording_(stagetimer_recording_ *recording,
-                                                        uint64_t origin_ticks, uint64_t wall_ns) {
-    stagetimer_recorded_ *recorded = &recording->recorded;
-    for (size_t i = 0; i < recorded->span_count; i++) {
-        stagetimer_refund_(recording, recorded->spans[i].id ? strlen(recorded->spans[i].id) + 1 : 0);
-        free(recorded->spans[i].id);
+/* Counts what it drops as troubles of the pipeline. */
+STAGETIMER_NOINLINE_ void stagetimer_record_item_(stagetimer_pipeline_ *pipeline, stagetimer_recording_ *recording,
+                                                  const stagetimer_item_ *item) {
+    const uint64_t before = recording->recorded.dropped;
+    if (item->kind == STAGETIMER_DEVICE_ITEM_) {
+        stagetimer_record_device_time_(pipeline, recording, &item->as.time);
+    } else if (item->kind == STAGETIMER_SPAN_ITEM_) {
+        stagetimer_record_span_(pipeline, recording, item->as.span, item->id);
+    } else if (!stagetimer_append_events_(recording, item, item->events, item->count, false)) {
+        stagetimer_record_one_by_one_(recording, item);
+        stagetimer_count_dropped_(pipeline, recording, before);
     }
-    if (recorded->overflow) {
-        memset(recorded->overflow, 0, recorded->overflow_capacity * sizeof *recorded->overflow);
-    }
-    memset(recorded, 0, offsetof(stagetimer_recorded_, tracks));
-    recorded->origin_ticks = origin_ticks;
-    recorded->wall_ns = wall_ns;
-    recorded->length_ticks = recording->full_at = INT64_MAX;
-    recording->starved = recording->inexact = false;
 }
 
-/* Frees a recording's arrays. The caller gives its bytes back to the budget, so this needs no lock. */
 STAGETIMER_COLD_ void stagetimer_free_recorded_(stagetimer_recorded_ *recorded) {
     for (size_t i = 0; i < recorded->track_capacity; i++) {
         free(recorded->tracks[i].events);
@@ -17005,84 +18946,219 @@ STAGETIMER_COLD_ void stagetimer_free_recorded_(stagetimer_recorded_ *recorded) 
     memset(recorded, 0, sizeof *recorded);
 }
 
+/* Empties a recording, and gives it its start. */
+STAGETIMER_COLD_ void stagetimer_restart_recording_(stagetimer_recording_ *recording, uint64_t origin_ticks,
+                                                    uint64_t wall_ns) {
+    stagetimer_free_recorded_(&recording->recorded);
+    recording->recorded.origin_ticks = origin_ticks;
+    recording->recorded.wall_ns = wall_ns;
+    recording->recorded.length_ticks = recording->full_at = INT64_MAX;
+    recording->bytes = 0;
+    recording->starved = recording->inexact = false;
+}
+
+static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, uint64_t end_ticks, double ns_per_tick) {
+    recording->recorded.length_ticks = (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
+    recording->recorded.ns_per_tick = ns_per_tick;
+}
+
 /* ==== src/profile/flight.h ==== */
-/* The flight recorder's recordings: each open request has one, and a finished one's is recycled. Everything
- * here runs under the profile's lock. */
+/* The flight recorder's memory: the pipeline's latest items, each stored once whatever a batch's size, and the
+ * files that wait to be written. Everything here runs under the profile's lock. */
+
+/* A copy of an item. Its events follow it, then the numbers of its requests, and then its id. */
+typedef struct {
+    stagetimer_entry_ in_list;
+    uint64_t sequence;     /* among the recorder's; for a glimpse, that of the next */
+    uint64_t latest_ticks; /* no item before it in the recorder ends later */
+    size_t bytes;
+    size_t request_count;
+    stagetimer_item_ item;
+} stagetimer_kept_;
+
+/* Some of the recorder's items, as they stood at one moment. What was open then is not in the recorder yet, so
+ * the extract has its own glimpses of that. */
+typedef struct {
+    stagetimer_entry_ in_waiting;
+    uint64_t request; /* its number; 0 for all the pipeline's work */
+    uint64_t origin_ticks, end_ticks;
+    uint64_t first_sequence, last_sequence; /* the recorder's, before and after the glimpses were taken */
+    stagetimer_list_ glimpses;              /* of stagetimer_kept_ */
+    size_t bytes;
+    char id[STAGETIMER_NAME_SIZE_];
+} stagetimer_extract_;
 
 typedef struct {
-    stagetimer_list_ attached, spares;
-    size_t spare_bytes; /* no more than a quarter of the budget */
-    unsigned files;     /* that have been written */
+    stagetimer_list_ kept;    /* oldest first */
+    stagetimer_list_ waiting; /* of stagetimer_extract_, oldest first */
+    size_t bytes, limit;      /* of both */
+    uint64_t sequence;        /* of the next item */
+    uint64_t latest_ticks;
+    uint64_t whole_from_ticks; /* nothing that ended since has been forgotten */
+    unsigned files;            /* that have been written, or wait */
+    /* What serving threads may still spend on writing, and when that was worked out: */
+    int64_t allowance_ns;
+    uint64_t allowance_ticks;
+    uint64_t stall_from_ticks, stall_to_ticks; /* the last that was reported */
 } stagetimer_flight_;
 
-/* The request's recording in the profile that has this serial, or NULL. */
-static inline stagetimer_recording_ *stagetimer_recording_of_(const stagetimer_accumulator_ *accumulator,
-                                                              uint64_t serial) {
-    const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
-    return request && STAGETIMER_LOAD_(request->recording_profile) == serial ? request->recording : NULL;
+static inline stagetimer_kept_ *stagetimer_kept_at_(const stagetimer_entry_ *entry) {
+    return STAGETIMER_OWNER_(entry, stagetimer_kept_, in_list);
 }
 
-static inline void stagetimer_attach_recording_(stagetimer_flight_ *flight, stagetimer_budget_ *budget,
-                                                stagetimer_request_ *request, uint64_t serial,
-                                                uint64_t now_ticks) {
-    stagetimer_recording_ *recording =
-        STAGETIMER_OWNER_(flight->spares.last, stagetimer_recording_, in_flight);
-    const bool is_affordable = budget->limit - budget->used >= sizeof *recording;
-    if (recording) {
-        stagetimer_remove_(&flight->spares, &recording->in_flight);
-        flight->spare_bytes -= sizeof *recording + recording->bytes;
-    } else if ((recording = is_affordable ? (stagetimer_recording_ *)calloc(1, sizeof *recording) : NULL) !=
-               NULL) {
-        recording->budget = budget;
-        budget->used += sizeof *recording;
-    } else {
-        stagetimer_raise_(request->accumulator.handle.pipeline,
-                          is_affordable ? STAGETIMER_NO_MEMORY_ : STAGETIMER_PROFILE_FULL_);
-        return;
+/* The low halves of the numbers of the requests that an item was for. */
+static inline uint32_t *stagetimer_requests_of_(const stagetimer_kept_ *kept) {
+    return (uint32_t *)(void *)((stagetimer_event_ *)(void *)((stagetimer_kept_ *)kept + 1) + kept->item.count);
+}
+
+static inline bool stagetimer_is_for_(const stagetimer_kept_ *kept, uint64_t request) {
+    const uint32_t *numbers = stagetimer_requests_of_(kept);
+    size_t at = 0;
+    while (at < kept->request_count && numbers[at] != (uint32_t)request) {
+        at++;
     }
-    stagetimer_restart_recording_(recording, now_ticks, 0);
-    stagetimer_append_(&flight->attached, &recording->in_flight);
-    recording->request = request;
-    recording->is_claimed = false;
-    request->recording = recording;
-    STAGETIMER_STORE_(request->recording_profile, serial);
+    return at < kept->request_count;
 }
 
-/* From here on nothing is added to it. */
-static inline void stagetimer_detach_recording_(stagetimer_flight_ *flight,
-                                                stagetimer_recording_ *recording) {
-    stagetimer_remove_(&flight->attached, &recording->in_flight);
-    STAGETIMER_STORE_(recording->request->recording_profile, 0);
-    recording->request = NULL;
-}
-
-/* For one that is detached. Returns false if it is not kept, and the caller is to free it. */
-static inline bool stagetimer_recycle_recording_(stagetimer_flight_ *flight,
-                                                 stagetimer_recording_ *recording) {
-    stagetimer_restart_recording_(recording, 0, 0);
-    const size_t bytes = sizeof *recording + recording->bytes;
-    if (flight->spare_bytes + bytes > recording->budget->limit / 4) {
-        recording->budget->used -= bytes;
-        return false;
+/* A copy of an item that is charged to `target`, which may be NULL. It needs no lock. NULL without memory. */
+STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_item_ *item, const stagetimer *target) {
+    const stagetimer_batch_ *batch = stagetimer_as_batch_(target);
+    const size_t request_count = batch ? batch->member_count : stagetimer_as_request_(target) != NULL;
+    const size_t id_size = strlen(item->id) + 1;
+    const size_t bytes =
+        sizeof(stagetimer_kept_) + item->count * sizeof *item->events + request_count * sizeof(uint32_t) + id_size;
+    stagetimer_kept_ *kept = (stagetimer_kept_ *)malloc(bytes);
+    if (!kept) {
+        return NULL;
     }
-    flight->spare_bytes += bytes;
-    stagetimer_append_(&flight->spares, &recording->in_flight);
-    return true;
-}
-
-static inline void stagetimer_free_recording_(stagetimer_recording_ *recording) {
-    stagetimer_free_recorded_(&recording->recorded);
-    free(recording);
-}
-
-/* None may be attached. */
-static inline void stagetimer_free_flight_(stagetimer_flight_ *flight) {
-    STAGETIMER_CHECK_(!flight->attached.first);
-    for (stagetimer_entry_ *entry = flight->spares.first; entry;) {
-        stagetimer_recording_ *recording = STAGETIMER_OWNER_(entry, stagetimer_recording_, in_flight);
-        entry = entry->next;
-        stagetimer_free_recording_(recording);
+    kept->bytes = bytes + 16; /* with the allocator's own */
+    kept->request_count = request_count;
+    kept->item = *item;
+    uint32_t *numbers = stagetimer_requests_of_(kept);
+    for (size_t i = 0; i < request_count; i++) {
+        numbers[i] = (uint32_t)(batch ? batch->members[i] : stagetimer_as_request_(target))->number;
     }
+    if (item->count) {
+        kept->item.events = (stagetimer_event_ *)memcpy(kept + 1, item->events, item->count * sizeof *item->events);
+    }
+    kept->item.id = (const char *)memcpy(numbers + request_count, item->id, id_size);
+    return kept;
+}
+
+/* Forgets the oldest items until the recorder is within its limit. */
+static inline void stagetimer_forget_oldest_(stagetimer_flight_ *flight) {
+    for (stagetimer_kept_ *oldest; flight->bytes > flight->limit && (oldest = stagetimer_kept_at_(flight->kept.first));) {
+        stagetimer_remove_(&flight->kept, &oldest->in_list);
+        flight->bytes -= oldest->bytes;
+        flight->whole_from_ticks = STAGETIMER_MAX_(flight->whole_from_ticks, oldest->latest_ticks + 1);
+        free(oldest);
+    }
+}
+
+/* `end_ticks` is the end of the item's last event. */
+static inline void stagetimer_keep_(stagetimer_flight_ *flight, stagetimer_kept_ *kept, uint64_t end_ticks) {
+    kept->sequence = flight->sequence++;
+    kept->latest_ticks = flight->latest_ticks = STAGETIMER_MAX_(flight->latest_ticks, end_ticks);
+    stagetimer_append_(&flight->kept, &kept->in_list);
+    flight->bytes += kept->bytes;
+    stagetimer_forget_oldest_(flight);
+}
+
+static inline void stagetimer_add_glimpse_(const stagetimer_flight_ *flight, stagetimer_extract_ *extract,
+                                           stagetimer_kept_ *glimpse) {
+    glimpse->sequence = flight->sequence;
+    stagetimer_append_(&extract->glimpses, &glimpse->in_list);
+    extract->bytes += glimpse->bytes;
+}
+
+/* Whether one of the recorder's items belongs to an extract. Of those that came while the glimpses were being
+ * taken, a glimpse may stand for it already. Device times come late, so they are known by their starts. */
+static inline bool stagetimer_belongs_to_(const stagetimer_extract_ *extract, const stagetimer_kept_ *kept) {
+    const stagetimer_item_ *item = &kept->item;
+    if (item->kind == STAGETIMER_DEVICE_ITEM_) {
+        return item->as.time.host_ticks - extract->origin_ticks <= extract->end_ticks - extract->origin_ticks;
+    }
+    for (const stagetimer_kept_ *glimpse = stagetimer_kept_at_(extract->glimpses.first);
+         glimpse && kept->sequence - extract->first_sequence < extract->last_sequence - extract->first_sequence;
+         glimpse = stagetimer_kept_at_(glimpse->in_list.next)) {
+        if (glimpse->sequence <= kept->sequence && glimpse->item.kind == item->kind &&
+            (item->kind == STAGETIMER_SPAN_ITEM_ ? glimpse->item.as.span.start_ticks == item->as.span.start_ticks
+                                                 : glimpse->item.as.track.thread == item->as.track.thread)) {
+            return false;
+        }
+    }
+    return kept->sequence < extract->last_sequence;
+}
+
+/* Every so often lets other threads have the lock. Returns the item, or the oldest if it has been forgotten. */
+static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flight_ *flight, stagetimer_spinlock_ *lock,
+                                                           const stagetimer_kept_ *kept) {
+    const uint64_t sequence = kept->sequence;
+    if (sequence % 16) {
+        return kept;
+    }
+    stagetimer_unlock_(lock);
+    stagetimer_lock_(lock);
+    const stagetimer_kept_ *oldest = stagetimer_kept_at_(flight->kept.first);
+    return oldest && oldest->sequence <= sequence ? kept : oldest;
+}
+
+/* Calls `visit` under the lock for each item of an extract, in the order that each track's events ended.
+ * Returns false if some may have been forgotten. The caller does not hold the lock. */
+STAGETIMER_COLD_ bool stagetimer_visit_(const stagetimer_flight_ *flight, stagetimer_spinlock_ *lock,
+                                        const stagetimer_extract_ *extract,
+                                        void (*visit)(void *user, const stagetimer_kept_ *kept), void *user) {
+    stagetimer_lock_(lock);
+    const uint64_t end_sequence = flight->sequence;
+    const stagetimer_kept_ *kept = stagetimer_kept_at_(flight->kept.last);
+    while (kept && kept->in_list.previous &&
+           stagetimer_kept_at_(kept->in_list.previous)->latest_ticks >= extract->origin_ticks) {
+        kept = stagetimer_give_way_(flight, lock, stagetimer_kept_at_(kept->in_list.previous));
+    }
+    bool is_whole = flight->whole_from_ticks <= extract->origin_ticks;
+    while (kept && kept->sequence < end_sequence) {
+        if (stagetimer_belongs_to_(extract, kept) && (!extract->request || stagetimer_is_for_(kept, extract->request))) {
+            visit(user, kept);
+        }
+        const stagetimer_kept_ *next = stagetimer_kept_at_(kept->in_list.next);
+        const uint64_t sequence = next ? next->sequence : 0;
+        kept = next ? stagetimer_give_way_(flight, lock, next) : NULL;
+        is_whole = is_whole && (!next || (kept && kept->sequence == sequence));
+    }
+    STAGETIMER_EACH_(const stagetimer_kept_, glimpse, extract->glimpses, in_list) {
+        visit(user, glimpse);
+    }
+    stagetimer_unlock_(lock);
+    return is_whole;
+}
+
+static inline void stagetimer_free_kept_(stagetimer_list_ *list) {
+    for (stagetimer_kept_ *kept; (kept = stagetimer_kept_at_(list->first)) != NULL; free(kept)) {
+        stagetimer_remove_(list, &kept->in_list);
+    }
+}
+
+STAGETIMER_COLD_ void stagetimer_free_extract_(stagetimer_extract_ *extract) {
+    stagetimer_free_kept_(&extract->glimpses);
+    free(extract);
+}
+
+/* Takes the extract that has waited longest, or NULL. */
+STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_take_waiting_(stagetimer_flight_ *flight) {
+    stagetimer_extract_ *extract = STAGETIMER_OWNER_(flight->waiting.first, stagetimer_extract_, in_waiting);
+    if (extract) {
+        stagetimer_remove_(&flight->waiting, &extract->in_waiting);
+        flight->bytes -= extract->bytes;
+    }
+    return extract;
+}
+
+STAGETIMER_COLD_ void stagetimer_empty_flight_(stagetimer_flight_ *flight) {
+    while (flight->waiting.first) {
+        stagetimer_free_extract_(stagetimer_take_waiting_(flight));
+    }
+    stagetimer_free_kept_(&flight->kept);
+    flight->bytes = 0;
 }
 
 /* ==== src/profile/window.h ==== */
@@ -17094,7 +19170,7 @@ typedef struct {
     int warmup_steps;
     uint64_t steps_seen;
     int64_t last_index;
-    const stagetimer_lane_ *recording_lane; /* the one whose open step is being recorded, or NULL */
+    const stagetimer_binding_ *recording; /* the one whose open step is being recorded, or NULL */
     stagetimer_scope loop;                  /* the scope around the last step */
     uint64_t steps_in_loop;
 } stagetimer_window_;
@@ -17116,13 +19192,13 @@ static inline uint64_t stagetimer_steps_recorded_(const stagetimer_window_ *wind
 
 /* While one thread's step is recorded, other threads' steps are inside that, and do not count. */
 static inline bool stagetimer_window_listens_to_(const stagetimer_window_ *window,
-                                                 const stagetimer_lane_ *lane) {
-    return !window->recording_lane || window->recording_lane == lane;
+                                                 const stagetimer_binding_ *binding) {
+    return !window->recording || window->recording == binding;
 }
 
 /* `loop` is the scope around the step, or 0. A step with the last one's index is that one again. */
 static inline stagetimer_window_move_ stagetimer_window_step_begins_(stagetimer_window_ *window,
-                                                                     const stagetimer_lane_ *lane,
+                                                                     const stagetimer_binding_ *binding,
                                                                      int64_t index, stagetimer_scope loop) {
     const bool is_new = !window->steps_seen || index != window->last_index;
     window->steps_seen += is_new;
@@ -17131,7 +19207,7 @@ static inline stagetimer_window_move_ stagetimer_window_step_begins_(stagetimer_
     window->loop = loop;
     const uint64_t place = stagetimer_steps_past_warmup_(window);
     const bool closes = window->steps > 0 && place > (uint64_t)window->steps;
-    window->recording_lane = place && !closes ? lane : NULL;
+    window->recording = place && !closes ? binding : NULL;
     return closes                 ? STAGETIMER_WINDOW_CLOSES_
            : is_new && place == 1 ? STAGETIMER_WINDOW_OPENS_
                                   : STAGETIMER_WINDOW_STAYS_;
@@ -17141,7 +19217,7 @@ static inline stagetimer_window_move_ stagetimer_window_step_begins_(stagetimer_
  * in an engine that is called for each. */
 static inline stagetimer_window_move_ stagetimer_window_scope_ended_(stagetimer_window_ *window,
                                                                      stagetimer_scope scope) {
-    window->recording_lane = NULL;
+    window->recording = NULL;
     return scope == window->loop && window->steps_in_loop > 1 ? STAGETIMER_WINDOW_CLOSES_
                                                               : STAGETIMER_WINDOW_STAYS_;
 }
@@ -17189,7 +19265,8 @@ typedef struct stagetimer_profile_ {
     stagetimer_profile_desc desc; /* with its defaults filled in, and without its strings */
     const stagetimer_codec_ *codec;
     unsigned rank, world_size;
-    uint32_t path_limit;
+    uint32_t shape_limit;    /* new shapes are recorded while the process has fewer paths */
+    uint64_t started_before; /* how many requests the pipeline had started */
     uint64_t serial;     /* higher than any earlier profile's in the process */
     bool from_variables; /* STAGETIMER_PROFILE started it */
     bool is_inherited;   /* from before a fork */
@@ -17202,11 +19279,9 @@ typedef struct stagetimer_profile_ {
     const stagetimer_thread_ *busy; /* with its capture's hooks; a stop is left to that thread meanwhile */
     stagetimer_stop_ deferred;
     stagetimer *follows; /* counted: the one request that it records, if there is one */
-    uint64_t end_ticks;
+    uint64_t end_ticks; /* UINT64_MAX while it records */
     bool has_device_times; /* atomic */
-    stagetimer_tree_ paths;
-    stagetimer_budget_ budget;
-    stagetimer_recording_ whole; /* unless it is a flight recorder */
+    stagetimer_recording_ whole; /* a flight recorder's has only its two ends */
     stagetimer_window_ window;
     stagetimer_flight_ flight;
     /* Once it has stopped: */
@@ -17223,6 +19298,11 @@ typedef struct stagetimer_profiles_ {
     bool is_closed;               /* its pipeline is being destroyed */
     bool has_tried_variables;     /* for the flight recorder, which they start only once */
 } stagetimer_profiles_;
+
+static inline bool stagetimer_has_live_profile_(const stagetimer_pipeline_ *pipeline) {
+    const stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
+    return profiles && STAGETIMER_LOAD_(profiles->live.first);
+}
 
 /* Locks a pipeline's profiles if any is live. Otherwise it returns NULL, having written nothing. */
 static inline stagetimer_profiles_ *stagetimer_lock_live_profiles_(const stagetimer_pipeline_ *pipeline) {
@@ -17259,14 +19339,23 @@ stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t s
     return NULL;
 }
 
-/* The profile that is recording now, if it is on the clock of these settings. */
-static inline stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
-                                                               const stagetimer_settings_ *settings) {
-    stagetimer_profile_ *profile = profiles ? profiles->running : NULL;
-    return profile && profile->state == STAGETIMER_RECORDING_ &&
+/* The newest profile, if it has begun to record, has got no further than `state`, and is on the clock of these
+ * settings. No profile starts while another is collecting. */
+STAGETIMER_NOINLINE_ stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
+                                                                      const stagetimer_settings_ *settings,
+                                                                      stagetimer_profile_state_ state) {
+    stagetimer_profile_ *profile = STAGETIMER_OWNER_(profiles ? profiles->live.last : NULL, stagetimer_profile_, in_live);
+    return profile && profile->state != STAGETIMER_STARTING_ && profile->state <= state &&
                    stagetimer_same_clock_(profile->settings, settings)
                ? profile
                : NULL;
+}
+
+static inline bool stagetimer_is_running_profile_(const stagetimer_profile_ *profile) {
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    const bool is_running = profile->state == STAGETIMER_RECORDING_;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    return is_running;
 }
 
 static inline stagetimer_profile_ *stagetimer_hold_profile_(stagetimer_profile_ *profile) {
@@ -17282,35 +19371,11 @@ STAGETIMER_COLD_ void stagetimer_release_profile_(stagetimer_profile_ *profile) 
         return;
     }
     stagetimer_free_recorded_(&profile->whole.recorded);
-    stagetimer_free_flight_(&profile->flight);
-    stagetimer_free_tree_(&profile->paths);
+    stagetimer_empty_flight_(&profile->flight);
     stagetimer_free_tree_(&profile->ops.tree);
     stagetimer_release_settings_(profile->settings);
     stagetimer_release_(profile->follows);
     free(profile);
-}
-
-/* The `i`th recording that work for `target` may go to, or NULL. A batch's work goes into a profile once, and
- * into the flight recording of each member. */
-static inline stagetimer_recording_ *stagetimer_destination_locked_(stagetimer_profile_ *profile,
-                                                                    stagetimer *target, size_t i) {
-    if (profile->mode == STAGETIMER_FLIGHT_MODE_) {
-        return stagetimer_recording_of_(stagetimer_charged_at_(target, i), profile->serial);
-    }
-    return i ? NULL : &profile->whole;
-}
-
-static inline size_t stagetimer_destination_count_(const stagetimer_profile_ *profile,
-                                                   const stagetimer *target) {
-    return profile->mode == STAGETIMER_FLIGHT_MODE_ ? 1 + stagetimer_member_count_(target) : 1;
-}
-
-/* Gives a recording its end. */
-static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, uint64_t end_ticks,
-                                             double ns_per_tick) {
-    recording->recorded.length_ticks =
-        (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
-    recording->recorded.ns_per_tick = ns_per_tick;
 }
 
 /* ==== src/profile/kernels.h ==== */
@@ -17331,7 +19396,7 @@ STAGETIMER_COLD_ void stagetimer_go_on_without_kernels_(const stagetimer_profile
 /* NULL unless the description or the variable asks for one. */
 static inline const stagetimer_finder_ *stagetimer_choose_finder_(const stagetimer_profile_ *profile) {
     stagetimer_process_ *process = profile->pipeline->handle.process;
-    const stagetimer_word_ variable = stagetimer_env_("STAGETIMER_PROFILE_KERNELS");
+    const stagetimer_word_ variable = stagetimer_variable_(&profile->pipeline->troubles, "STAGETIMER_PROFILE_KERNELS");
     const stagetimer_finder_ *(*finder)(void) = profile->starter->switches.finder;
     if (variable.length && stagetimer_switch_(variable) < 0) {
         stagetimer_reject_variable_(profile->pipeline, "STAGETIMER_PROFILE_KERNELS", "1 or 0");
@@ -17340,7 +19405,7 @@ static inline const stagetimer_finder_ *stagetimer_choose_finder_(const stagetim
         return NULL;
     }
     stagetimer_lock_(&process->lock);
-    for (const stagetimer_engine_ *engine = process->engine; engine && !finder; engine = engine->next) {
+    for (const stagetimer_engine_ *engine = process->engines; engine && !finder; engine = engine->next) {
         finder = engine->switches.finder;
     }
     stagetimer_unlock_(&process->lock);
@@ -17358,304 +19423,228 @@ static inline bool stagetimer_has_capture_(const stagetimer_profile_ *profile) {
 }
 
 /* ==== src/profile/recorder.h ==== */
-/* How threads' scopes, spans and device times get into a profile. Threads learn of it through the epoch, and
- * buffer their events. Functions that are given a thread, a lane or a frame need that thread's lock. */
+/* How tasks' scopes, spans and device times get into a profile. Tasks learn of it through the epoch, and buffer
+ * their events. Functions that are given a task, a binding or a frame need that task's lock. */
 
-/* Whether a scope that begins in the lane now is recorded. */
-static inline bool stagetimer_traces_locked_(const stagetimer_profile_ *profile,
-                                             const stagetimer_lane_ *lane) {
-    if (profile->mode == STAGETIMER_FLIGHT_MODE_) {
-        return lane->target->role != STAGETIMER_THE_UNATTRIBUTED_;
+/* Whether a scope that begins in the binding now is recorded. */
+static inline bool stagetimer_traces_locked_(const stagetimer_profile_ *profile, const stagetimer_binding_ *binding) {
+    return (profile->mode != STAGETIMER_WINDOW_MODE_ || profile->window.recording) &&
+           (!profile->follows || stagetimer_serves_(binding->payers.target, profile->follows));
+}
+
+/* Whether an open scope is recorded. One that was open when the profile started is, from there on; but a window
+ * has only its steps. Needs the profile's lock too. */
+static inline bool stagetimer_is_traced_locked_(const stagetimer_profile_ *profile, const stagetimer_frame_ *frame) {
+    const stagetimer_binding_ *binding = frame->slot->binding;
+    if (binding->profile == profile->serial) {
+        return frame->flags & STAGETIMER_TRACED_;
     }
-    return (profile->mode == STAGETIMER_WHOLE_MODE_ || profile->window.recording_lane) &&
-           (!profile->follows || stagetimer_serves_(lane, profile->follows));
+    return profile->mode != STAGETIMER_WINDOW_MODE_ && stagetimer_traces_locked_(profile, binding) &&
+           stagetimer_same_clock_(binding->settings, profile->settings);
 }
 
-/* A scope that was open when the profile started is recorded from there on, clipped; but a window has only
- * its steps. */
-static inline bool stagetimer_traces_earlier_locked_(const stagetimer_profile_ *profile,
-                                                     const stagetimer_lane_ *lane) {
-    return profile->mode != STAGETIMER_WINDOW_MODE_ && stagetimer_traces_locked_(profile, lane);
-}
-
-static inline bool stagetimer_has_room_for_shapes_locked_(const stagetimer_profile_ *profile) {
-    return profile->paths.count < profile->path_limit / 2;
-}
-
-/* The profile's path for a node of a lane that is bound, or 0 without room. It goes on from the path of the
- * pipeline's scope that the binding lies in. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profile,
-                                                      const stagetimer_lane_ *lane, uint32_t at) {
-    const bool is_cached = STAGETIMER_LOAD_(lane->profile) == profile->serial;
-    uint32_t path = is_cached ? *stagetimer_path_of_(lane, at) : 0;
-    if (path) {
-        return path;
+/* Gives a profile an item that is charged to `target` and ends at `end_ticks`; or gives it to one extract, as a
+ * glimpse. Needs the profile's lock. */
+STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *profile, const stagetimer_item_ *item,
+                                                       const stagetimer *target, uint64_t end_ticks,
+                                                       stagetimer_extract_ *extract) {
+    if (profile->mode != STAGETIMER_FLIGHT_MODE_) {
+        stagetimer_record_item_(profile->pipeline, &profile->whole, item);
+        return;
     }
-    if (at != STAGETIMER_ROOT_) {
-        const stagetimer_node_ *node = &lane->tree.nodes[at];
-        path = stagetimer_child_within_(profile->pipeline, &profile->paths,
-                                        stagetimer_path_locked_(profile, lane, node->parent), node->name,
-                                        profile->path_limit);
+    stagetimer_kept_ *kept = stagetimer_copy_item_(item, target);
+    if (!kept) {
+        stagetimer_raise_(profile->pipeline, STAGETIMER_NO_MEMORY_);
+        profile->flight.whole_from_ticks = STAGETIMER_MAX_(profile->flight.whole_from_ticks, end_ticks + 1);
+    } else if (extract) {
+        stagetimer_add_glimpse_(&profile->flight, extract, kept);
     } else {
-        const stagetimer_frame_ *outer = NULL;
-        for (const stagetimer_frame_ *frame = lane->thread->frames + 1; frame->lane != lane; frame++) {
-            outer = frame->lane && frame->lane->target->pipeline == profile->pipeline ? frame : outer;
-        }
-        path =
-            outer ? stagetimer_path_locked_(profile, outer->lane, outer->node) : (uint32_t)STAGETIMER_ROOT_;
-    }
-    if (is_cached) {
-        *stagetimer_path_of_(lane, at) = path;
-    }
-    return path;
-}
-
-/* Whether each node of the lane has the same number as its path. That holds for as long as all requests meet
- * the same scopes in the same order. */
-static inline bool stagetimer_nodes_are_paths_(const stagetimer_lane_ *lane) {
-    const uint32_t count = STAGETIMER_LOAD_(lane->tree.count);
-    uint32_t at = STAGETIMER_FIRST_NODE_;
-    while (at < count && *stagetimer_path_of_(lane, at) == at) {
-        at++;
-    }
-    return at == count;
-}
-
-/* Replaces events' nodes by their paths for as long as the lane knows those. Returns how many it did. */
-static inline size_t stagetimer_translate_known_(const stagetimer_profile_ *profile,
-                                                 const stagetimer_lane_ *lane, stagetimer_event_ *events,
-                                                 size_t count) {
-    const stagetimer_lane_totals_ *cache = stagetimer_lane_at_(lane, 0);
-    size_t done = 0;
-    if (STAGETIMER_LOAD_(lane->profile) != profile->serial) {
-        return 0;
-    }
-    for (uint32_t path; done < count && (path = cache[stagetimer_event_node_(events[done])].path) != 0;
-         done++) {
-        events[done] = stagetimer_with_node_(events[done], path);
-    }
-    return done;
-}
-
-/* Replaces events' nodes by their paths, and leaves out those that have none. Returns how many are left. */
-STAGETIMER_HOT_ size_t stagetimer_translate_locked_(stagetimer_profile_ *profile,
-                                                    const stagetimer_lane_ *lane, stagetimer_event_ *events,
-                                                    size_t count) {
-    size_t kept = 0;
-    bool is_lost = false; /* the last event, and so its notes */
-    /* Looking at every node saves time only if there are more events. */
-    if (STAGETIMER_LOAD_(lane->profile) == profile->serial && STAGETIMER_LOAD_(lane->tree.count) < count &&
-        stagetimer_nodes_are_paths_(lane)) {
-        return count;
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (kept == i) {
-            i += stagetimer_translate_known_(profile, lane, events + i, count - i);
-            kept = i;
-        }
-        if (i < count) {
-            const uint32_t node = stagetimer_event_node_(events[i]);
-            const uint32_t path = node ? stagetimer_path_locked_(profile, lane, node) : 0;
-            is_lost = node ? !path : is_lost;
-            events[kept] = stagetimer_with_node_(events[i], path);
-            kept += !is_lost;
-        }
-    }
-    return kept;
-}
-
-/* Gives a lane's events to the recordings that they belong in, or `only` to that one. */
-STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(stagetimer_profile_ *profile,
-                                                         const stagetimer_lane_ *lane,
-                                                         stagetimer_event_ *events, size_t count,
-                                                         const stagetimer_recording_ *only) {
-    const bool had_room = stagetimer_has_room_for_shapes_locked_(profile);
-    count = stagetimer_translate_locked_(profile, lane, events, count);
-    if (had_room && !stagetimer_has_room_for_shapes_locked_(profile)) {
-        stagetimer_change_epoch_(profile->pipeline->handle.process);
-    }
-    for (size_t i = 0; i < stagetimer_destination_count_(profile, lane->target); i++) {
-        stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, lane->target, i);
-        if (recording && (!only || recording == only)) {
-            stagetimer_record_events_(profile->pipeline, recording, lane->thread, events, count);
-        }
+        stagetimer_keep_(&profile->flight, kept, end_ticks);
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_take_events_locked_(stagetimer_thread_ *thread) {
-    const stagetimer_lane_ *lane = thread->lane;
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
-    stagetimer_profile_ *profile =
-        stagetimer_find_profile_locked_(profiles, lane->profile, STAGETIMER_COLLECTING_);
-    if (profile && lane->handed_over < profile->serial) {
-        stagetimer_give_events_locked_(profile, lane, thread->events, thread->event_count, NULL);
+/* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. A stall's
+ * warning names requests by their ids. */
+STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
+                                                         const stagetimer_event_ *events, size_t count,
+                                                         stagetimer_extract_ *extract) {
+    stagetimer_request_ *request = stagetimer_as_request_(binding->payers.target);
+    const stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(binding);
+    const stagetimer_task *task = binding->task;
+    char id[STAGETIMER_NAME_SIZE_];
+    stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_EVENTS_ITEM_);
+    item.events = events;
+    item.count = count;
+    item.as.track.thread = task->track;
+    item.as.track.request = request ? request->number : 0;
+    memcpy(item.as.track.name, task->is_own ? ((const stagetimer_thread_ *)(const void *)task)->name : "task",
+           task->is_own ? sizeof item.as.track.name : sizeof "task");
+    if (request && STAGETIMER_LOAD_(pipeline->stall_ns)) {
+        stagetimer_lock_(&request->accumulator.lock);
+        item.id = (const char *)memcpy(id, request->id, strlen(request->id) + 1);
+        stagetimer_unlock_(&request->accumulator.lock);
+    }
+    while (!stagetimer_event_node_(events[--count])) {
+    }
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(pipeline);
+    stagetimer_profile_ *profile = stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_COLLECTING_);
+    if (profile && binding->handed_over < serial) {
+        int64_t start = 0;
+        int64_t end = 0;
+        stagetimer_event_ends_(&profile->whole.recorded, events[count], &start, &end);
+        stagetimer_give_item_locked_(profile, &item, binding->payers.target,
+                                     profile->whole.recorded.origin_ticks + (uint64_t)end, extract);
     }
     stagetimer_unlock_profiles_(profiles);
 }
 
-/* Records an open scope as if it ended at `end_ticks`. */
-STAGETIMER_COLD_ void stagetimer_clip_frame_locked_(stagetimer_profile_ *profile,
-                                                    const stagetimer_frame_ *frame, uint64_t end_ticks,
-                                                    const stagetimer_recording_ *only) {
-    const stagetimer_lane_ *lane = frame->lane;
-    const bool has_heard =
-        lane->profile == profile->serial; /* so the frame's own flags say whether it is traced */
-    stagetimer_event_ events[1 + STAGETIMER_MAX_NOTES_];
-    if (!(frame->flags & STAGETIMER_BINDING_) && lane->handed_over < profile->serial &&
-        frame->start_ticks <= end_ticks && stagetimer_same_clock_(lane->settings, profile->settings) &&
-        (has_heard ? frame->flags & STAGETIMER_TRACED_ : stagetimer_traces_earlier_locked_(profile, lane))) {
-        const unsigned flags = frame->flags | (has_heard ? 0U : (unsigned)STAGETIMER_NAMES_REQUEST_);
-        stagetimer_give_events_locked_(profile, lane, events,
-                                       stagetimer_describe_scope_(events, frame, flags, end_ticks), only);
-    }
+STAGETIMER_NOINLINE_ void stagetimer_take_events_locked_(stagetimer_task *task) {
+    stagetimer_give_events_locked_(task->binding, task->binding->profile, task->events, task->event_count, NULL);
 }
 
-/* Gives the pipeline's profiles that are collecting the thread's open scopes, once. The thread does so itself
- * if it notices first, and otherwise the one that stops the profile does. Its buffer must be empty. */
-STAGETIMER_COLD_ void stagetimer_hand_over_locked_(const stagetimer_thread_ *thread,
-                                                   const stagetimer_profiles_ *profiles) {
-    const stagetimer_frame_ *top = STAGETIMER_LOAD_(thread->top);
-    STAGETIMER_EACH_(stagetimer_profile_, profile, profiles->live, in_live) {
-        for (const stagetimer_frame_ *frame = top;
-             profile->state == STAGETIMER_COLLECTING_ && frame > thread->frames; frame--) {
-            if (frame->lane && frame->lane->target->pipeline == profile->pipeline) {
-                stagetimer_clip_frame_locked_(profile, frame, profile->end_ticks, NULL);
-                if (frame->flags & STAGETIMER_OWNS_LANE_) {
-                    stagetimer_note_handed_over_locked_(frame->lane, profile->serial);
-                }
-            }
+/* Gives a profile what a task has buffered, and its open scopes as if they ended at `end_ticks`: all those of the
+ * pipeline, or of `only`. Without an extract the profile is stopping, and gets nothing more from those bindings. */
+STAGETIMER_COLD_ void stagetimer_clip_task_locked_(const stagetimer_profile_ *profile, stagetimer_task *task,
+                                                   const stagetimer_binding_ *only, uint64_t end_ticks,
+                                                   stagetimer_extract_ *extract) {
+    stagetimer_flush_events_locked_(task);
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        stagetimer_binding_ *binding = stagetimer_binding_of_(frame);
+        if (!binding || (only && binding != only) || stagetimer_pipeline_of_(binding) != profile->pipeline) {
+            continue;
+        }
+        if (frame->flags & STAGETIMER_OWNS_BINDING_ && !extract) {
+            binding->handed_over = profile->serial;
+        }
+        stagetimer_lock_(stagetimer_lock_of_(profile));
+        const bool is_traced = !(frame->flags & STAGETIMER_NOT_A_SCOPE_) && frame->start_ticks <= end_ticks &&
+                               stagetimer_is_traced_locked_(profile, frame);
+        stagetimer_unlock_(stagetimer_lock_of_(profile));
+        if (is_traced) {
+            stagetimer_event_ events[1 + STAGETIMER_MAX_NOTES_];
+            const unsigned flags =
+                frame->flags | (binding->profile == profile->serial ? 0U : (unsigned)STAGETIMER_NAMES_REQUEST_);
+            stagetimer_give_events_locked_(binding, profile->serial, events,
+                                           stagetimer_describe_scope_locked_(events, frame, flags, end_ticks), extract);
         }
     }
 }
 
-static inline unsigned stagetimer_tracing_flags_locked_(const stagetimer_profile_ *profile) {
-    const int shapes = STAGETIMER_WITH_SHAPES_ |
-                       (stagetimer_has_room_for_shapes_locked_(profile) ? STAGETIMER_WITH_NEW_SHAPES_ : 0);
-    return (unsigned)((int)(STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_) |
-                      (profile->desc.omit_shapes ? 0 : shapes));
-}
-
-/* Brings the lane of a binding in line with its pipeline's profile. Returns the flags for the lane's next
- * scope. */
-static inline unsigned stagetimer_update_lane_tracing_locked_(stagetimer_thread_ *thread,
-                                                              stagetimer_frame_ *binding) {
-    stagetimer_lane_ *lane = binding->lane;
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
-    const stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, lane->settings);
-    const uint64_t serial = profile ? profile->serial : 0;
-    if (profiles && (!profile || profiles->live.first != profiles->live.last)) {
-        stagetimer_hand_over_locked_(thread, profiles);
-    }
-    if (lane->profile != serial) {
-        const bool traced = profile && stagetimer_traces_earlier_locked_(profile, lane);
-        stagetimer_assign_lane_locked_(lane, serial);
-        for (stagetimer_frame_ *frame = binding + 1; frame <= thread->top; frame++) {
-            if (frame->lane == lane && !(frame->flags & STAGETIMER_BINDING_)) {
-                stagetimer_trace_frame_locked_(frame, traced);
-            }
-        }
-    }
-    const unsigned flags =
-        profile && stagetimer_traces_locked_(profile, lane) ? stagetimer_tracing_flags_locked_(profile) : 0;
-    stagetimer_unlock_profiles_(profiles);
-    return flags;
-}
-
-STAGETIMER_NOINLINE_ unsigned stagetimer_update_thread_tracing_locked_(stagetimer_thread_ *thread) {
+/* Brings a binding in line with its pipeline's profile. Returns the flags for its next scope. */
+static inline unsigned stagetimer_update_binding_tracing_locked_(stagetimer_binding_ *binding) {
+    stagetimer_task *task = binding->task;
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
+    const stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_COLLECTING_);
+    const unsigned traced = STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_;
     unsigned flags = 0;
-    stagetimer_flush_events_locked_(thread);
-    for (stagetimer_frame_ *frame = thread->frames + 1; frame <= thread->top; frame++) {
-        if (frame->flags & STAGETIMER_OWNS_LANE_) {
-            const unsigned lane_flags = stagetimer_update_lane_tracing_locked_(thread, frame);
-            flags = frame->lane == thread->lane ? lane_flags : flags;
-        }
+    if (profile && !stagetimer_has_event_buffer_locked_(task)) {
+        stagetimer_raise_(profile->pipeline, STAGETIMER_NO_MEMORY_);
+        profile = NULL;
     }
+    if (binding->profile != (profile ? profile->serial : 0)) {
+        STAGETIMER_EACH_FRAME_(frame, task) {
+            if (stagetimer_is_scope_of_(frame, binding)) {
+                const bool is_traced = profile && stagetimer_is_traced_locked_(profile, frame);
+                frame->flags = is_traced ? frame->flags | traced : frame->flags & ~traced;
+            }
+        }
+        STAGETIMER_STORE_(binding->profile, profile ? profile->serial : 0);
+    }
+    if (profile && binding == task->binding && stagetimer_traces_locked_(profile, binding)) {
+        flags = traced | (profile->desc.omit_shapes ? 0U : (unsigned)STAGETIMER_WITH_SHAPES_);
+        task->shape_limit = profile->shape_limit;
+    }
+    stagetimer_unlock_profiles_(profiles);
     return flags;
 }
 
-STAGETIMER_NOINLINE_ uint32_t stagetimer_frame_path_locked_(const stagetimer_frame_ *frame) {
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(frame->lane->target->pipeline);
-    stagetimer_profile_ *profile =
-        stagetimer_find_profile_locked_(profiles, frame->lane->profile, STAGETIMER_RECORDING_);
-    const uint32_t path = profile ? stagetimer_path_locked_(profile, frame->lane, frame->node) : 0;
-    stagetimer_unlock_profiles_(profiles);
-    return path;
+STAGETIMER_NOINLINE_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_task *task) {
+    unsigned flags = 0;
+    stagetimer_flush_events_locked_(task);
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        flags |= frame->flags & STAGETIMER_OWNS_BINDING_ ? stagetimer_update_binding_tracing_locked_(frame->slot->binding) : 0;
+    }
+    return flags;
 }
 
 /* Device times come late, so they are taken until the profile is written. They cannot be clipped, so a scope
  * that was open at either edge has none of its own. */
-STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_lane_ *lane, uint64_t serial,
+STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding, uint64_t serial,
                                                              const stagetimer_device_time_ *time) {
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
-    stagetimer_profile_ *profile =
-        stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
-    for (size_t i = 0; profile && i < stagetimer_destination_count_(profile, lane->target); i++) {
-        stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, lane->target, i);
-        if (recording && (int64_t)(time->host_ticks - recording->recorded.origin_ticks) >= 0) {
-            stagetimer_record_device_time_(profile->pipeline, recording, time);
-            STAGETIMER_STORE_(profile->has_device_times, true);
-        }
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
+    stagetimer_profile_ *profile = stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
+    if (profile && (int64_t)(time->host_ticks - profile->whole.recorded.origin_ticks) >= 0) {
+        stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_DEVICE_ITEM_);
+        item.as.time = *time;
+        stagetimer_give_item_locked_(profile, &item, binding->payers.target, time->host_ticks, NULL);
+        STAGETIMER_STORE_(profile->has_device_times, true);
     }
     stagetimer_unlock_profiles_(profiles);
 }
 
-/* Needs the lock of the span's accumulator too. */
-STAGETIMER_COLD_ void stagetimer_give_span_locked_(stagetimer_profile_ *profile,
-                                                   const stagetimer_open_span_ *span, uint64_t end_ticks) {
-    const stagetimer_request_ *request = stagetimer_as_request_(span->target);
+/* Gives a span, as far as `end_ticks`, to the profile that is recording or collecting, unless that has had it; or
+ * gives an extract a glimpse. Needs the lock of the span's target, or for a glimpse of any that pays for it. */
+STAGETIMER_NOINLINE_ void stagetimer_give_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
+                                                       stagetimer_extract_ *extract) {
+    stagetimer *target = span->payers.target;
+    const stagetimer_request_ *request = stagetimer_as_request_(target);
+    if (!stagetimer_has_live_profile_(target->pipeline) || !STAGETIMER_LOAD_(span->path) || STAGETIMER_LOAD_(target->off)) {
+        return;
+    }
     const stagetimer_recorded_span_ recorded = {
-        span->name,
-        request && span == &request->span ? STAGETIMER_LOAD_(request->label_set) : NULL,
-        STAGETIMER_LOAD_(span->start_ticks),
-        end_ticks,
-        request ? request->number : 0,
-        NULL};
-    bool is_followed = !profile->follows;
-    for (size_t i = 0; !is_followed && i <= stagetimer_member_count_(span->target); i++) {
-        is_followed = &stagetimer_charged_at_(span->target, i)->handle == profile->follows;
-    }
-    if (!is_followed || profile->mode == STAGETIMER_WINDOW_MODE_ || STAGETIMER_LOAD_(span->target->off) ||
-        !stagetimer_same_clock_(profile->settings, span->settings) || recorded.start_ticks > end_ticks) {
-        return;
-    }
-    for (size_t i = 0; i < stagetimer_destination_count_(profile, span->target); i++) {
-        stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, span->target, i);
-        if (recording) {
-            stagetimer_record_span_(profile->pipeline, recording, recorded, request ? request->id : "");
-        }
-    }
-}
-
-/* Gives a span to each profile that has not had it: to those that are collecting as far as their ends, and
- * with `has_ended` to the one that is recording. Needs the lock of its accumulator. */
-STAGETIMER_NOINLINE_ void stagetimer_offer_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
-                                                        bool has_ended) {
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(span->target->pipeline);
-    if (!profiles) {
-        return;
-    }
-    STAGETIMER_EACH_(stagetimer_profile_, profile, profiles->live, in_live) {
-        const bool is_collecting = profile->state == STAGETIMER_COLLECTING_;
-        if (span->profile < profile->serial &&
-            (is_collecting || (has_ended && profile->state == STAGETIMER_RECORDING_))) {
-            stagetimer_give_span_locked_(
-                profile, span, is_collecting ? STAGETIMER_MIN_(end_ticks, profile->end_ticks) : end_ticks);
-            span->profile = profile->serial;
-        }
+        span->path->name,
+        request && span == &request->span ? stagetimer_labels_for_trace_(target->pipeline, request->labels) : NULL,
+        span->start_ticks, end_ticks, request ? request->number : 0, 0, NULL};
+    stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
+    item.as.span = recorded;
+    item.id = request ? request->id : "";
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(target->pipeline);
+    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, span->settings, STAGETIMER_COLLECTING_);
+    if (profile && span->profile < profile->serial && profile->mode != STAGETIMER_WINDOW_MODE_ &&
+        (!profile->follows || stagetimer_serves_(target, profile->follows)) &&
+        span->start_ticks <= STAGETIMER_MIN_(end_ticks, profile->end_ticks)) {
+        span->profile = extract ? span->profile : profile->serial;
+        stagetimer_give_item_locked_(profile, &item, target, end_ticks, extract);
     }
     stagetimer_unlock_profiles_(profiles);
 }
 
 static inline void stagetimer_add_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks) {
-    stagetimer_offer_span_locked_(span, end_ticks, true);
+    stagetimer_give_span_locked_(span, end_ticks, NULL);
 }
 
-static inline void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulator) {
+/* Gives the open spans of an accumulator as if they ended at `end_ticks`; with `shared`, its batches' too. */
+STAGETIMER_COLD_ void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulator, bool shared, uint64_t end_ticks,
+                                             stagetimer_extract_ *extract) {
+    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     stagetimer_lock_(&accumulator->lock);
-    STAGETIMER_EACH_(stagetimer_open_span_, span, accumulator->spans, in_target) {
-        stagetimer_offer_span_locked_(span, UINT64_MAX, false);
+    if (request && STAGETIMER_LOAD_(request->listed_as) && !stagetimer_is_finished_(request) && request->is_explicit &&
+        STAGETIMER_LOAD_(accumulator->start_ticks) != STAGETIMER_NOT_YET_) {
+        stagetimer_give_span_locked_(&request->span, end_ticks, extract);
+    }
+    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
+        if (link->span && (shared || link == link->span->payers.links)) {
+            stagetimer_give_span_locked_(link->span, end_ticks, extract);
+        }
     }
     stagetimer_unlock_(&accumulator->lock);
+}
+
+/* Gives a profile, or one extract, all that its pipeline has buffered or open, one task at a time. No hook runs. */
+STAGETIMER_COLD_ void stagetimer_clip_all_(const stagetimer_profile_ *profile, uint64_t end_ticks,
+                                           stagetimer_extract_ *extract) {
+    stagetimer_process_ *process = profile->pipeline->handle.process;
+    for (stagetimer_task *task = STAGETIMER_LOAD_(process->tasks); task; task = task->next) {
+        stagetimer_lock_task_(task);
+        stagetimer_clip_task_locked_(profile, task, NULL, end_ticks, extract);
+        stagetimer_unlock_(&task->lock);
+    }
+    for (stagetimer_accumulator_ *each = NULL; (each = stagetimer_next_accumulator_(profile->pipeline, each)) != NULL;) {
+        stagetimer_clip_spans_(each, false, end_ticks, extract);
+    }
+    if (profile->pipeline == process->default_pipeline) {
+        stagetimer_clip_spans_(process->unattributed, false, end_ticks, extract);
+    }
 }
 
 /* Gives a profile that is recording its end. The caller goes on with stagetimer_stop_recording_. */
@@ -17663,45 +19652,16 @@ static inline void stagetimer_begin_ceasing_locked_(stagetimer_profile_ *profile
     profile->state = STAGETIMER_COLLECTING_;
     profile->end_ticks = end_ticks;
     stagetimer_end_recording_(&profile->whole, end_ticks, stagetimer_rate_(profile->settings));
-    stagetimer_change_epoch_(profile->pipeline->handle.process);
+    STAGETIMER_STORE_(profile->pipeline->stall_ns, 0);
 }
 
-static inline bool stagetimer_is_bound_to_locked_(const stagetimer_thread_ *thread,
-                                                  const stagetimer_pipeline_ *pipeline) {
-    const stagetimer_frame_ *frame = STAGETIMER_LOAD_(thread->top);
-    while (frame > thread->frames && !(frame->lane && frame->lane->target->pipeline == pipeline)) {
-        frame--;
-    }
-    return frame > thread->frames;
-}
-
-/* Takes what every thread has buffered or open, one thread at a time. The epoch has changed, so none can add
- * an event behind our back. No hook runs. */
+/* Tasks go on recording until each has been visited. What lies past the profile's end is cut off later. */
 STAGETIMER_COLD_ void stagetimer_stop_recording_(stagetimer_profile_ *profile) {
-    stagetimer_pipeline_ *pipeline = profile->pipeline;
-    stagetimer_process_ *process = pipeline->handle.process;
-    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
-        stagetimer_lock_thread_(thread);
-        stagetimer_flush_events_locked_(thread);
-        stagetimer_profiles_ *profiles = stagetimer_is_bound_to_locked_(thread, pipeline)
-                                             ? stagetimer_lock_live_profiles_(pipeline)
-                                             : NULL;
-        if (profiles) {
-            stagetimer_hand_over_locked_(thread, profiles);
-        }
-        stagetimer_unlock_profiles_(profiles);
-        stagetimer_unlock_(&thread->lock);
-    }
-    for (stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(pipeline, each)) != NULL;) {
-        stagetimer_clip_spans_(each);
-    }
-    if (pipeline == process->default_pipeline) {
-        stagetimer_clip_spans_(process->unattributed);
-    }
+    stagetimer_clip_all_(profile, profile->end_ticks, NULL);
     stagetimer_lock_(stagetimer_lock_of_(profile));
     profile->state = STAGETIMER_AWAITING_DEVICE_;
     stagetimer_unlock_(stagetimer_lock_of_(profile));
+    stagetimer_change_epoch_(profile->pipeline->handle.process);
 }
 
 /* ==== src/profile/found_kernels.h ==== */
@@ -17731,40 +19691,36 @@ static inline stagetimer_finding_ *stagetimer_this_finding_(void) {
     return &finding;
 }
 
-/* The thread's innermost scope of the profile's pipeline, if the profile records that. Needs both locks. */
+/* The task's innermost scope of the profile's pipeline, if the profile records that. Needs both locks. */
 static inline const stagetimer_frame_ *stagetimer_launching_frame_(const stagetimer_profile_ *profile,
-                                                                   const stagetimer_thread_ *thread) {
-    for (const stagetimer_frame_ *frame = thread->top; frame > thread->frames; frame--) {
-        const stagetimer_lane_ *lane = frame->lane;
-        if (lane && !(frame->flags & STAGETIMER_BINDING_) && lane->target->pipeline == profile->pipeline) {
-            const bool is_traced = lane->profile == profile->serial
-                                       ? frame->flags & STAGETIMER_TRACED_
-                                       : stagetimer_traces_earlier_locked_(profile, lane);
-            return is_traced && stagetimer_same_clock_(lane->settings, profile->settings) ? frame : NULL;
+                                                                   const stagetimer_task *task) {
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) && stagetimer_pipeline_of_(frame->slot->binding) == profile->pipeline) {
+            return stagetimer_is_traced_locked_(profile, frame) ? frame : NULL;
         }
     }
     return NULL;
 }
 
 static inline stagetimer_launcher_ stagetimer_kernel_launched_(void *user) {
-    stagetimer_profile_ *profile = (stagetimer_profile_ *)user;
-    stagetimer_thread_ *thread = stagetimer_find_thread_(profile->pipeline->handle.process);
-    stagetimer_launcher_ launcher = {0, 0, 0, false};
-    if (thread) {
-        stagetimer_lock_thread_(thread);
+    const stagetimer_profile_ *profile = (const stagetimer_profile_ *)user;
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(profile->pipeline->handle.process);
+    stagetimer_task *task = thread ? thread->task : NULL;
+    stagetimer_launcher_ launcher = {0, 0, NULL, false};
+    if (task) {
+        stagetimer_lock_task_(task);
     }
     stagetimer_lock_(stagetimer_lock_of_(profile));
     launcher.is_unwanted = profile->state != STAGETIMER_RECORDING_;
-    const stagetimer_frame_ *frame =
-        thread && !launcher.is_unwanted ? stagetimer_launching_frame_(profile, thread) : NULL;
+    const stagetimer_frame_ *frame = task && !launcher.is_unwanted ? stagetimer_launching_frame_(profile, task) : NULL;
     if (frame) {
-        launcher.thread = thread->serial;
+        launcher.thread = task->track;
         launcher.scope_ticks = frame->start_ticks;
-        launcher.path = stagetimer_path_locked_(profile, frame->lane, frame->node);
+        launcher.path = frame->slot->path;
     }
     stagetimer_unlock_(stagetimer_lock_of_(profile));
-    if (thread) {
-        stagetimer_unlock_(&thread->lock);
+    if (task) {
+        stagetimer_unlock_(&task->lock);
     }
     return launcher;
 }
@@ -17800,24 +19756,19 @@ static inline const stagetimer_name_ *stagetimer_kernel_name_(stagetimer_process
     return finding->recent[at].name ? finding->recent[at].name : process->own.other_op;
 }
 
-static inline uint32_t stagetimer_kernel_path_locked_(stagetimer_profile_ *profile, uint32_t parent,
-                                                      const stagetimer_name_ *name) {
-    stagetimer_pipeline_ *pipeline = profile->pipeline;
-    const uint32_t path =
-        stagetimer_child_within_(pipeline, &profile->paths, parent, name, profile->path_limit);
-    return path ? path
-                : stagetimer_child_within_(pipeline, &profile->paths, parent,
-                                           pipeline->handle.process->own.other_op, profile->path_limit);
-}
-
-/* Totals that have no events are kept as those of dropped events are. */
-static inline void stagetimer_add_totals_(stagetimer_recording_ *recording, uint32_t path, uint64_t time) {
+/* Adds a call that has no event to the totals of a name under `parent`, as a dropped event's is. Returns its path,
+ * or NULL. */
+static inline const stagetimer_path_ *stagetimer_add_totals_locked_(stagetimer_profile_ *profile,
+                                                                    const stagetimer_path_ *parent,
+                                                                    const stagetimer_name_ *name, uint64_t time) {
+    const stagetimer_path_ *path = parent && name ? stagetimer_path_within_(profile->pipeline, parent, name) : NULL;
     const stagetimer_overflow_ part = {1, 0, time};
     if (path) {
-        stagetimer_add_overflow_(recording, path, part);
-        recording->recorded.dropped--;
+        stagetimer_add_overflow_(&profile->whole, path->number, part);
+        profile->whole.recorded.dropped--;
     }
-    recording->inexact = recording->inexact || !path;
+    profile->whole.inexact = profile->whole.inexact || !path;
+    return path;
 }
 
 static inline void stagetimer_kernel_ran_(void *user, const stagetimer_gpu_work_ *work,
@@ -17826,14 +19777,13 @@ static inline void stagetimer_kernel_ran_(void *user, const stagetimer_gpu_work_
     const stagetimer_name_ *name = stagetimer_kernel_name_(profile->pipeline->handle.process, work->name);
     stagetimer_recording_ *recording = &profile->whole;
     stagetimer_recorded_ *recorded = &recording->recorded;
-    uint32_t parent = launch->path;
+    const stagetimer_path_ *parent = (const stagetimer_path_ *)launch->path;
     stagetimer_lock_(stagetimer_lock_of_(profile));
     if (!parent) {
         static const char text[] = "(unattributed)";
         const stagetimer_name_ *nobody = stagetimer_intern_(&profile->pipeline->handle.process->names, text,
                                                             sizeof text - 1, STAGETIMER_OP_, NULL, true);
-        parent = nobody ? stagetimer_kernel_path_locked_(profile, STAGETIMER_ROOT_, nobody) : 0;
-        stagetimer_add_totals_(recording, parent, 0);
+        parent = stagetimer_add_totals_locked_(profile, &profile->pipeline->handle.process->paths.root, nobody, 0);
     }
     const stagetimer_kernel_ kernel = {(int64_t)work->start,
                                        (int64_t)(work->end - work->start),
@@ -17842,11 +19792,10 @@ static inline void stagetimer_kernel_ran_(void *user, const stagetimer_gpu_work_
                                        launch->scope_ticks,
                                        work->category,
                                        name,
-                                       launch->path ? profile->paths.nodes[parent].depth : 0,
+                                       launch->path ? parent->depth : 0,
                                        work->device,
                                        work->stream};
-    stagetimer_add_totals_(recording, stagetimer_kernel_path_locked_(profile, parent, name),
-                           (uint64_t)kernel.ns);
+    stagetimer_add_totals_locked_(profile, parent, name, (uint64_t)kernel.ns);
     void *kernels = stagetimer_make_room_(recording, recorded->kernels, &recorded->kernel_capacity,
                                           recorded->kernel_count + 1, sizeof kernel, false);
     if (kernels) {
@@ -17970,7 +19919,7 @@ STAGETIMER_COLD_ void stagetimer_take_kernels_at_exit_(void) {
 
 STAGETIMER_COLD_ void stagetimer_start_finding_(stagetimer_profile_ *profile) {
     const stagetimer_listener_ listener = {profile, stagetimer_kernel_launched_, stagetimer_kernel_ran_};
-    const size_t bytes = profile->budget.limit / 16 * 5;
+    const size_t bytes = profile->whole.limit / 16 * 5;
     stagetimer_finding_ *finding = stagetimer_this_finding_();
     stagetimer_profile_ *none = NULL;
     char why[320];
@@ -17985,7 +19934,7 @@ STAGETIMER_COLD_ void stagetimer_start_finding_(stagetimer_profile_ *profile) {
         stagetimer_go_on_without_kernels_(profile, why);
     } else {
         stagetimer_lock_(stagetimer_lock_of_(profile));
-        stagetimer_pay_(&profile->whole, bytes);
+        profile->whole.bytes += bytes;
         stagetimer_unlock_(stagetimer_lock_of_(profile));
         stagetimer_yield_to_kernels_(profile->pipeline, true);
         finding->start = stagetimer_read_both_clocks_(profile->settings);
@@ -18036,130 +19985,211 @@ STAGETIMER_COLD_ const stagetimer_finder_ *stagetimer_offer_finder_(void) {
 #define STAGETIMER_FINDER_ NULL
 #endif
 
-/* ==== src/base/gzip.h ==== */
-/* The gzip codec, under STAGETIMER_ZLIB. It writes one member, and accepts nothing else on reading back. */
+/* ==== src/profile/breakdown.h ==== */
+/* What filled an interval between two of a request's steps. Each moment of it goes to one cause: a garbage
+ * collection or a compilation on any thread; or else the library's own writing on the request's thread; or else
+ * the stage that began last, among the request's own and those that its thread ran for others. A stage inside
+ * another that also began within the interval is part of that one: "prefill" says more than "attention". */
 
-#ifdef STAGETIMER_ZLIB
-#include <zlib.h>
+enum { STAGETIMER_NAMED_CAUSES_ = 6 };
 
-enum { STAGETIMER_GZIP_WINDOW_ = 15 + 16 };
+/* In the order of precedence. */
+typedef enum { STAGETIMER_BY_STAGE_, STAGETIMER_BY_WRITING_, STAGETIMER_BY_INTERRUPTION_ } stagetimer_blame_;
 
-static inline int stagetimer_gzip_write_(stagetimer_file_ *file, bool last) {
-    z_stream *stream = (z_stream *)file->codec_state;
-    if (!stream) {
-        stream = (z_stream *)calloc(1, sizeof *stream);
-        /* Level 1 is three times as fast as the default, for files a sixth larger. */
-        if (!stream || deflateInit2(stream, 1, Z_DEFLATED, STAGETIMER_GZIP_WINDOW_, 8, Z_DEFAULT_STRATEGY)) {
-            free(stream);
-            return ENOMEM;
-        }
-        file->codec_state = stream;
+typedef struct {
+    int64_t start, end; /* in ticks since the interval began */
+    int64_t ticks;      /* that it has been given */
+    const stagetimer_name_ *name;
+    uint64_t thread;
+    uint64_t request; /* another one that it was for, or 0 */
+    size_t batch;     /* the size of another batch that it was for, or 0 */
+    uint32_t depth;
+    stagetimer_blame_ blame;
+    bool is_own;
+    char id[64];
+} stagetimer_cause_;
+
+typedef struct {
+    uint64_t from_ticks;
+    int64_t length;
+    uint64_t request, task, thread; /* the stalled request's number, and the tracks of the step that ended the stall */
+    const stagetimer_tree_ *paths;
+    const stagetimer_own_names_ *own;
+    stagetimer_cause_ *causes;
+    size_t count, capacity;
+    bool failed; /* for lack of memory */
+} stagetimer_breakdown_;
+
+STAGETIMER_COLD_ void stagetimer_add_cause_(stagetimer_breakdown_ *breakdown, const stagetimer_kept_ *kept,
+                                            stagetimer_cause_ cause) {
+    if (cause.end <= 0 || cause.start >= breakdown->length || cause.name == breakdown->own->forward) {
+        return;
     }
-    char *packed = file->text.data + STAGETIMER_BLOCK_SIZE_;
-    int error = 0;
-    stream->next_in = (Bytef *)file->text.data;
-    stream->avail_in = (uInt)file->text.used;
-    do {
-        stream->next_out = (Bytef *)packed;
-        stream->avail_out = STAGETIMER_BLOCK_SIZE_;
-        deflate(stream, last ? Z_FINISH : Z_NO_FLUSH);
-        error = stagetimer_write_all_(file->descriptor, packed, STAGETIMER_BLOCK_SIZE_ - stream->avail_out);
-    } while (!error && !stream->avail_out);
-    if (last) {
-        deflateEnd(stream);
-        free(stream);
-        file->codec_state = NULL;
+    if (cause.blame == STAGETIMER_BY_STAGE_ && !cause.is_own) {
+        cause.request = kept->item.as.track.request;
+        cause.batch = cause.request ? 0 : kept->request_count;
+        stagetimer_copy_text_(cause.id, sizeof cause.id, kept->item.id);
     }
-    return error;
+    void *causes = stagetimer_grow_(breakdown->causes, &breakdown->capacity, breakdown->count, sizeof cause);
+    breakdown->failed = breakdown->failed || !causes;
+    if (causes) {
+        breakdown->causes = (stagetimer_cause_ *)causes;
+        breakdown->causes[breakdown->count++] = cause;
+    }
 }
 
-static inline int stagetimer_gzip_verify_(stagetimer_file_ *file) {
-    z_stream stream;
-    memset(&stream, 0, sizeof stream);
-    if (inflateInit2(&stream, STAGETIMER_GZIP_WINDOW_)) {
-        return ENOMEM;
+/* For stagetimer_visit_. */
+STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_ *kept) {
+    stagetimer_breakdown_ *breakdown = (stagetimer_breakdown_ *)user;
+    const stagetimer_item_ *item = &kept->item;
+    const bool is_own = stagetimer_is_for_(kept, breakdown->request);
+    stagetimer_cause_ cause;
+    memset(&cause, 0, sizeof cause);
+    if (item->kind == STAGETIMER_SPAN_ITEM_ && (is_own || item->as.span.thread == breakdown->thread)) {
+        cause.start = (int64_t)(item->as.span.start_ticks - breakdown->from_ticks);
+        cause.end = (int64_t)(item->as.span.end_ticks - breakdown->from_ticks);
+        cause.name = item->as.span.name;
+        cause.is_own = is_own;
+        cause.blame = is_own ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_WRITING_;
+        stagetimer_add_cause_(breakdown, kept, cause);
     }
-    uint64_t length = 0;
+    for (const stagetimer_event_ *event = item->events; event && event < item->events + item->count; event++) {
+        const uint32_t path = stagetimer_event_node_(*event);
+        if (!path || path >= breakdown->paths->count) {
+            continue;
+        }
+        cause.name = breakdown->paths->nodes[path].name->plain;
+        const bool is_stage = cause.name->kind == STAGETIMER_STAGE_;
+        cause.start = (int64_t)(event->start - (breakdown->from_ticks << 10)) >> 10;
+        cause.end = cause.start + (int64_t)(event->length >> 10);
+        cause.thread = item->as.track.thread;
+        cause.depth = breakdown->paths->nodes[path].depth;
+        cause.is_own = is_own && is_stage;
+        cause.blame = is_stage ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_INTERRUPTION_;
+        if (is_stage ? is_own || cause.thread == breakdown->task || cause.thread == breakdown->thread
+                     : cause.name->kind == STAGETIMER_OP_ &&
+                           (!strcmp(cause.name->text, "gc") || !strcmp(cause.name->text, "compile"))) {
+            stagetimer_add_cause_(breakdown, kept, cause);
+        }
+    }
+}
+
+static inline int stagetimer_earlier_cause_first_(const void *a, const void *b) {
+    const stagetimer_cause_ *left = (const stagetimer_cause_ *)a;
+    const stagetimer_cause_ *right = (const stagetimer_cause_ *)b;
+    return left->start != right->start ? STAGETIMER_COMPARE_(left->start, right->start)
+           : left->end != right->end   ? STAGETIMER_COMPARE_(right->end, left->end)
+                                       : STAGETIMER_COMPARE_(left->depth, right->depth);
+}
+
+static inline bool stagetimer_same_owner_(const stagetimer_cause_ *a, const stagetimer_cause_ *b) {
+    return a->blame == b->blame && a->is_own == b->is_own && a->request == b->request && a->batch == b->batch;
+}
+
+/* Gives each moment to its cause. `open` has room for them all, and holds those that have begun and not ended. */
+static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *breakdown, stagetimer_cause_ **open) {
+    size_t open_count = 0;
+    size_t next = 0;
+    for (int64_t now = 0, until; now < breakdown->length; now = until) {
+        for (; next < breakdown->count && breakdown->causes[next].start <= now; next++) {
+            stagetimer_cause_ *cause = &breakdown->causes[next];
+            bool is_inner = false;
+            for (size_t i = 0; i < open_count; i++) {
+                is_inner = is_inner || (stagetimer_same_owner_(open[i], cause) && open[i]->thread == cause->thread &&
+                                        open[i]->start >= 0 && open[i]->end >= cause->end);
+            }
+            open[open_count] = cause;
+            open_count += !is_inner;
+        }
+        stagetimer_cause_ *chosen = NULL;
+        size_t still_open = 0;
+        for (size_t i = 0; i < open_count; i++) {
+            if (open[i]->end > now) {
+                chosen = !chosen || open[i]->blame >= chosen->blame ? open[i] : chosen;
+                open[still_open++] = open[i];
+            }
+        }
+        open_count = still_open;
+        until = next < breakdown->count ? breakdown->causes[next].start : breakdown->length;
+        if (chosen) {
+            until = STAGETIMER_MIN_(until, chosen->end);
+            chosen->ticks += until - now;
+        }
+    }
+}
+
+/* Moves the ticks of causes that read the same into the first of them. Returns the ticks that none has. */
+static inline int64_t stagetimer_join_causes_(stagetimer_breakdown_ *breakdown) {
+    int64_t unaccounted = breakdown->length;
     size_t count = 0;
-    int result = Z_OK;
-    int error = 0;
-    while (!error && result == Z_OK) {
-        if (!stream.avail_in) {
-            error = stagetimer_read_block_(file->descriptor, file->text.data, &count);
-            stream.next_in = (Bytef *)file->text.data;
-            stream.avail_in = (uInt)count;
+    for (size_t i = 0; i < breakdown->count; i++) {
+        const stagetimer_cause_ cause = breakdown->causes[i];
+        size_t at = cause.ticks ? 0 : count;
+        while (at < count && !(breakdown->causes[at].name == cause.name && stagetimer_same_owner_(&breakdown->causes[at], &cause))) {
+            at++;
         }
-        stream.next_out = (Bytef *)file->text.data + STAGETIMER_BLOCK_SIZE_;
-        stream.avail_out = STAGETIMER_BLOCK_SIZE_;
-        result = inflate(&stream, Z_NO_FLUSH); /* checks the CRC at the member's end */
-        length += STAGETIMER_BLOCK_SIZE_ - stream.avail_out;
-    }
-    error = error ? error : stagetimer_read_block_(file->descriptor, file->text.data, &count);
-    const bool whole = result == Z_STREAM_END && length == file->text.length && !stream.avail_in && !count;
-    inflateEnd(&stream);
-    return error ? error : result == Z_MEM_ERROR ? ENOMEM : whole ? 0 : EBADMSG;
-}
-#endif
-
-/* The codec for traces: gzip if this file was built with zlib, or else plain. */
-static inline const stagetimer_codec_ *stagetimer_trace_codec_(void) {
-#ifdef STAGETIMER_ZLIB
-    static const stagetimer_codec_ codec = {".gz", stagetimer_gzip_write_, stagetimer_gzip_verify_};
-    return &codec;
-#else
-    return stagetimer_plain_();
-#endif
-}
-
-/* ==== src/profile/ranks.h ==== */
-/* This process's rank among those that a launcher started. */
-
-/* The first of the comma-separated variables that is set to a number. */
-STAGETIMER_COLD_ unsigned stagetimer_first_number_(stagetimer_pipeline_ *pipeline, const char *variables,
-                                                   unsigned otherwise) {
-    for (stagetimer_word_ word; (word = stagetimer_next_item_(&variables)).length;) {
-        char variable[32] = "";
-        uint64_t number = 0;
-        memcpy(variable, word.at, word.length);
-        word = stagetimer_env_(variable);
-        if (stagetimer_parse_count_(word, &number) && number <= INT32_MAX) {
-            return (unsigned)number;
+        if (at < count) {
+            breakdown->causes[at].ticks += cause.ticks;
+        } else if (cause.ticks) {
+            breakdown->causes[count++] = cause;
         }
-        if (word.length) {
-            stagetimer_reject_variable_(pipeline, variable, "a whole number");
+        unaccounted -= cause.ticks;
+    }
+    breakdown->count = count;
+    return unaccounted;
+}
+
+static inline int stagetimer_larger_cause_first_(const void *a, const void *b) {
+    const int64_t more = ((const stagetimer_cause_ *)b)->ticks - ((const stagetimer_cause_ *)a)->ticks;
+    return more ? STAGETIMER_COMPARE_(more, 0) : stagetimer_earlier_cause_first_(a, b);
+}
+
+static inline void stagetimer_put_cause_(stagetimer_text_ *out, const stagetimer_cause_ *cause, int forked_pid) {
+    char id[STAGETIMER_NAME_SIZE_];
+    stagetimer_make_id_(id, forked_pid, cause->request);
+    stagetimer_putf_(out, " in %s%s", cause->is_own ? "its own " : "",
+                     cause->blame == STAGETIMER_BY_WRITING_ ? "stagetimer's own writing" : cause->name->text);
+    if (cause->request) {
+        stagetimer_putf_(out, " for request %s", cause->id[0] ? cause->id : id);
+    } else if (cause->batch) {
+        stagetimer_putf_(out, " for a batch of %zu", cause->batch);
+    }
+}
+
+/* ": 380 ms in prefill for request 57, 20 ms in its own step, 10 ms unaccounted". Without memory, nothing. */
+static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_breakdown_ *breakdown, double rate,
+                                             int forked_pid) {
+    stagetimer_cause_ **open = breakdown->failed ? NULL : (stagetimer_cause_ **)calloc(breakdown->count + 1, sizeof(void *));
+    if (!open || !breakdown->count) {
+        free(open);
+        return;
+    }
+    qsort(breakdown->causes, breakdown->count, sizeof *breakdown->causes, stagetimer_earlier_cause_first_);
+    stagetimer_share_interval_(breakdown, open);
+    free(open);
+    int64_t unaccounted = stagetimer_join_causes_(breakdown);
+    int64_t rest = 0;
+    const char *before = ": ";
+    qsort(breakdown->causes, breakdown->count, sizeof *breakdown->causes, stagetimer_larger_cause_first_);
+    for (size_t i = 0; i <= breakdown->count; i++) {
+        const int64_t ticks = i < breakdown->count ? breakdown->causes[i].ticks : 0;
+        if (unaccounted > ticks) {
+            stagetimer_putf_(out, "%s%ju<time> unaccounted", before, stagetimer_to_ns_((uint64_t)unaccounted, rate));
+            unaccounted = 0;
+            before = ", ";
+        }
+        if (ticks && i < STAGETIMER_NAMED_CAUSES_) {
+            stagetimer_putf_(out, "%s%ju<time>", before, stagetimer_to_ns_((uint64_t)ticks, rate));
+            stagetimer_put_cause_(out, &breakdown->causes[i], forked_pid);
+            before = ", ";
+        } else {
+            rest += ticks;
         }
     }
-    return otherwise;
-}
-
-/* Slurm's variables come last, because the launchers that run under it inherit them. */
-STAGETIMER_COLD_ void stagetimer_find_rank_(stagetimer_pipeline_ *pipeline, unsigned *rank,
-                                            unsigned *world_size) {
-    stagetimer_process_ *process = pipeline->handle.process;
-    stagetimer_lock_(&process->lock);
-    *rank = process->rank;
-    *world_size = process->world_size;
-    stagetimer_unlock_(&process->lock);
-    if (!*world_size) {
-        *rank = stagetimer_first_number_(
-            pipeline,
-            "RANK,OMPI_COMM_WORLD_RANK,MV2_COMM_WORLD_RANK,PMIX_RANK,PMI_RANK,PALS_RANKID,SLURM_PROCID", 0);
-        *world_size = stagetimer_first_number_(
-            pipeline, "WORLD_SIZE,OMPI_COMM_WORLD_SIZE,MV2_COMM_WORLD_SIZE,PMI_SIZE,SLURM_NTASKS", 1);
-        *world_size = STAGETIMER_MAX_(*world_size, *rank + 1);
+    if (rest) {
+        stagetimer_putf_(out, ", %ju<time> in %zu more", stagetimer_to_ns_((uint64_t)rest, rate),
+                         breakdown->count - STAGETIMER_NAMED_CAUSES_);
     }
-}
-
-STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size) {
-    if (rank < 0 || rank >= world_size) {
-        return STAGETIMER_INVALID_ARGUMENT;
-    }
-    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    if (!caller.thread) {
-        return STAGETIMER_OUT_OF_MEMORY;
-    }
-    stagetimer_set_process_rank_(caller.thread->process, (unsigned)rank, (unsigned)world_size);
-    return STAGETIMER_OK;
 }
 
 /* ==== src/profile/files.h ==== */
@@ -18312,6 +20342,9 @@ static inline void stagetimer_warn_of_dropped_(stagetimer_pipeline_ *pipeline,
                         : recording->starved ? ", and some detail is missing"
                                              : "");
     }
+    if (recording->recorded.lacks_beginning) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING, "the flight recorder had forgotten the beginning; raise max_bytes to keep it");
+    }
 }
 
 /* `ops` has the recording's totals. Returns the outputs that failed. */
@@ -18358,9 +20391,9 @@ STAGETIMER_COLD_ unsigned stagetimer_write_outputs_(stagetimer_job_ *job, const 
 STAGETIMER_COLD_ bool stagetimer_choose_folder_(stagetimer_pipeline_ *pipeline,
                                                 char folder[STAGETIMER_PATH_SIZE_], const char *dir) {
     stagetimer_word_ given = {dir, dir ? strlen(dir) : 0};
-    given = given.length ? given : stagetimer_env_("STAGETIMER_PROFILE_DIR");
-    given = given.length ? given : stagetimer_env_("SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
-    given = given.length ? given : stagetimer_env_("SGLANG_TORCH_PROFILER_DIR");
+    given = given.length ? given : stagetimer_variable_(&pipeline->troubles, "STAGETIMER_PROFILE_DIR");
+    given = given.length ? given : stagetimer_variable_(&pipeline->troubles, "SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
+    given = given.length ? given : stagetimer_variable_(&pipeline->troubles, "SGLANG_TORCH_PROFILER_DIR");
     given = given.length ? given : stagetimer_trim_("logs", 4);
     int error = stagetimer_absolute_(folder, given);
     error = error ? error : stagetimer_make_folder_(folder);
@@ -18489,8 +20522,10 @@ STAGETIMER_COLD_ void stagetimer_tie_clocks_(stagetimer_profile_ *profile, stage
 }
 
 /* ==== src/profile/flight_files.h ==== */
-/* What the flight recorder does with a request: it gives it a recording as it begins, and writes that if it
- * turns out slow or failed, or is overdue when the recorder stops. */
+/* The flight recorder's files. Asking for one only takes an extract, which is quick. The file is written as soon
+ * as that cannot itself stall the program: serving threads spend a first 50 ms on it, and then 2% of their time. */
+
+enum { STAGETIMER_ALLOWANCE_NS_ = 50000000, STAGETIMER_ALLOWED_ONE_IN_ = 50 };
 
 /* A thread counts as writing from before it claims something until that is on the disk, and an exit waits for
  * it. */
@@ -18501,198 +20536,359 @@ static inline void stagetimer_count_writes_(const stagetimer_process_ *process, 
     }
 }
 
-static inline void stagetimer_begin_flight_recording_(stagetimer_request_ *request) {
-    const stagetimer_settings_ *settings = request->accumulator.settings;
-    const uint64_t now_ticks = stagetimer_now_(settings, 0);
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(settings->pipeline);
-    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, settings);
-    if (profile && profile->mode == STAGETIMER_FLIGHT_MODE_) {
-        stagetimer_attach_recording_(&profile->flight, &profile->budget, request, profile->serial, now_ticks);
+/* An extract of one request, or for NULL of all the pipeline's work, between two moments. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_new_extract_(stagetimer_profile_ *profile, stagetimer_request_ *request,
+                                                              uint64_t origin_ticks, uint64_t end_ticks) {
+    stagetimer_extract_ *extract = (stagetimer_extract_ *)calloc(1, sizeof *extract);
+    if (!extract) {
+        stagetimer_raise_(profile->pipeline, STAGETIMER_NO_MEMORY_);
+        return NULL;
     }
-    stagetimer_unlock_profiles_(profiles);
+    extract->bytes = sizeof *extract;
+    extract->origin_ticks = STAGETIMER_MIN_(origin_ticks, end_ticks);
+    extract->end_ticks = end_ticks;
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    extract->first_sequence = profile->flight.sequence;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    if (request) {
+        stagetimer_accumulator_ *accumulator = &request->accumulator;
+        extract->request = request->number;
+        for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
+            stagetimer_clip_task_locked_(profile, link->binding->task, link->binding, end_ticks, extract);
+        }
+        stagetimer_clip_spans_(accumulator, true, end_ticks, extract);
+        stagetimer_lock_(&accumulator->lock);
+        stagetimer_id_locked_(request, extract->id);
+        stagetimer_unlock_(&accumulator->lock);
+    } else {
+        stagetimer_clip_all_(profile, end_ticks, extract);
+    }
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    extract->last_sequence = profile->flight.sequence;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    return extract;
 }
 
-/* Whether there is a file left for a request that deserves one. It takes it. */
-static inline bool stagetimer_reserve_file_locked_(stagetimer_profile_ *profile) {
+/* Takes one of the `max_files`. Returns false if none is left. */
+STAGETIMER_COLD_ bool stagetimer_reserve_file_(stagetimer_profile_ *profile) {
+    stagetimer_lock_(stagetimer_lock_of_(profile));
     const bool is_left = profile->flight.files < profile->desc.max_files;
     profile->flight.files += is_left;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
     stagetimer_count_trouble_(&profile->pipeline->troubles, STAGETIMER_TOO_MANY_FILES_, !is_left);
     return is_left;
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_recycle_(stagetimer_profile_ *profile,
-                                              stagetimer_recording_ *recording) {
-    stagetimer_lock_(stagetimer_lock_of_(profile));
-    const bool is_kept = stagetimer_recycle_recording_(&profile->flight, recording);
-    stagetimer_unlock_(stagetimer_lock_of_(profile));
-    if (!is_kept) {
-        stagetimer_free_recording_(recording);
-    }
-}
-
-/* Requests need the lock too, so it is held only for a plain copy of the nodes, which never change. */
-static inline bool stagetimer_copy_paths_(stagetimer_tree_ *copy, const stagetimer_profile_ *profile) {
-    stagetimer_lock_(stagetimer_lock_of_(profile));
-    stagetimer_tree_ paths = profile->paths;
-    stagetimer_unlock_(stagetimer_lock_of_(profile));
-    paths.nodes = (stagetimer_node_ *)calloc(paths.count + 1, sizeof *paths.nodes);
-    for (uint32_t at = 0; paths.nodes && at < paths.count; at += 4096) {
+/* The extract may be NULL. */
+STAGETIMER_COLD_ void stagetimer_make_wait_(stagetimer_profile_ *profile, stagetimer_extract_ *extract) {
+    if (extract) {
         stagetimer_lock_(stagetimer_lock_of_(profile));
-        memcpy(paths.nodes + at, profile->paths.nodes + at,
-               STAGETIMER_MIN_(paths.count - at, 4096U) * sizeof *paths.nodes);
+        stagetimer_append_(&profile->flight.waiting, &extract->in_waiting);
+        profile->flight.bytes += extract->bytes;
         stagetimer_unlock_(stagetimer_lock_of_(profile));
     }
-    const bool copied = paths.nodes && stagetimer_copy_tree_(copy, &paths, paths.capacity);
-    free(paths.nodes);
-    return copied;
 }
 
-/* Writes a detached recording that has its end, and recycles it. */
-STAGETIMER_COLD_ void stagetimer_write_flight_(stagetimer_profile_ *profile, stagetimer_recording_ *recording,
-                                               stagetimer_request_ *request) {
-    stagetimer_recorded_ *recorded = &recording->recorded;
+/* Asks for the files of a request, once, if the recorder was there at its start. */
+STAGETIMER_COLD_ void stagetimer_ask_for_request_(stagetimer_profile_ *profile, stagetimer_request_ *request,
+                                                  uint64_t end_ticks) {
+    const uint64_t start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
+    if (request->number > profile->started_before &&
+        stagetimer_same_clock_(request->accumulator.settings, profile->settings) &&
+        STAGETIMER_EXCHANGE_(request->written_as, request->number) != request->number && stagetimer_reserve_file_(profile)) {
+        stagetimer_make_wait_(profile, stagetimer_new_extract_(profile, request, start_ticks, end_ticks));
+    }
+}
+
+typedef struct {
+    stagetimer_pipeline_ *pipeline;
+    stagetimer_recording_ recording;
+} stagetimer_extraction_;
+
+static inline void stagetimer_extract_item_(void *user, const stagetimer_kept_ *kept) {
+    stagetimer_extraction_ *extraction = (stagetimer_extraction_ *)user;
+    if (kept->item.kind != STAGETIMER_SPAN_ITEM_ ||
+        kept->item.as.span.end_ticks >= extraction->recording.recorded.origin_ticks) {
+        stagetimer_record_item_(extraction->pipeline, &extraction->recording, &kept->item);
+    }
+}
+
+/* Writes an extract's files, and frees it. With `ties` it may wait for the device. The caller has paused. */
+STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_ *profile, stagetimer_extract_ *extract,
+                                                             bool ties) {
+    stagetimer_extraction_ extraction;
+    stagetimer_recorded_ *recorded = &extraction.recording.recorded;
     stagetimer_ops_ ops = stagetimer_new_ops_();
     stagetimer_job_ job;
-    char id[STAGETIMER_NAME_SIZE_];
     char device[STAGETIMER_DEVICE_NAME_SIZE_];
+    memset(&extraction, 0, sizeof extraction);
+    extraction.pipeline = profile->pipeline;
+    extraction.recording.limit = SIZE_MAX / 2; /* it is no larger than the recorder */
+    stagetimer_restart_recording_(&extraction.recording, extract->origin_ticks, 0);
+    stagetimer_end_recording_(&extraction.recording, extract->end_ticks, stagetimer_rate_(profile->settings));
     recorded->wall_ns = stagetimer_system_ns_(STAGETIMER_REALTIME_) -
-                        (uint64_t)stagetimer_since_origin_ns_(
-                            recorded, stagetimer_now_(profile->settings, recorded->origin_ticks));
-    stagetimer_lock_(&request->accumulator.lock);
-    stagetimer_id_locked_(request, id);
-    stagetimer_unlock_(&request->accumulator.lock);
-    const bool copied = stagetimer_copy_paths_(&ops.tree, profile);
-    ops.device =
-        stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
-    job.id = id;
-    if (copied) {
+                        (uint64_t)stagetimer_since_origin_ns_(recorded, stagetimer_now_(profile->settings, extract->end_ticks));
+    recorded->lacks_beginning =
+        !stagetimer_visit_(&profile->flight, stagetimer_lock_of_(profile), extract, stagetimer_extract_item_, &extraction);
+    if (ties && recorded->slice_count) {
+        stagetimer_tie_clocks_(profile, &extraction.recording);
+    }
+    ops.device = stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
+    job.id = extract->id;
+    job.status = STAGETIMER_OK;
+    if (recorded->lacks_beginning && !recorded->track_count && !recorded->span_count) {
+        stagetimer_raise_(profile->pipeline, STAGETIMER_FILE_TOO_LATE_);
+    } else if (stagetimer_copy_paths_(&ops.tree, &profile->pipeline->handle.process->paths)) {
         stagetimer_aggregate_(&ops.tree, recorded);
-        stagetimer_write_outputs_(&job, profile, recording, &ops, profile->desc.outputs);
+        stagetimer_write_outputs_(&job, profile, &extraction.recording, &ops, profile->desc.outputs);
     } else {
         stagetimer_raise_(profile->pipeline, STAGETIMER_NO_MEMORY_);
+        job.status = STAGETIMER_OUT_OF_MEMORY;
     }
     stagetimer_free_tree_(&ops.tree);
-    stagetimer_recycle_(profile, recording);
+    stagetimer_free_recorded_(recorded);
+    stagetimer_free_extract_(extract);
+    return job.status;
 }
 
-/* Takes what threads that are still bound to a finished request have buffered or open for it, and its open
- * spans. */
-static inline void stagetimer_take_unfinished_work_(stagetimer_profile_ *profile,
-                                                    stagetimer_recording_ *recording,
-                                                    stagetimer_accumulator_ *accumulator,
-                                                    uint64_t end_ticks) {
-    stagetimer_lock_(&accumulator->lock);
-    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
-        stagetimer_thread_ *thread = link->lane->thread;
-        stagetimer_lock_thread_(thread);
-        stagetimer_flush_events_locked_(thread);
-        stagetimer_lock_(stagetimer_lock_of_(profile));
-        for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(thread->top); frame > thread->frames;
-             frame--) {
-            if (frame->lane == link->lane) {
-                stagetimer_clip_frame_locked_(profile, frame, end_ticks, recording);
+/* Writes the file that has waited longest. Returns false if there is none. An error goes to *status. */
+STAGETIMER_COLD_ bool stagetimer_write_next_(stagetimer_profile_ *profile, bool ties, stagetimer_status *status) {
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    stagetimer_extract_ *extract = stagetimer_take_waiting_(&profile->flight);
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    const stagetimer_status written = extract ? stagetimer_write_extract_(profile, extract, ties) : STAGETIMER_OK;
+    *status = written ? written : *status;
+    return extract != NULL;
+}
+
+/* Takes `spent_ns` off the allowance, and returns whether any is left. Once the recorder has stopped, nobody else
+ * would write what waits, so there is always some. */
+STAGETIMER_COLD_ bool stagetimer_spend_allowance_(stagetimer_profile_ *profile, uint64_t now_ticks, uint64_t spent_ns) {
+    stagetimer_flight_ *flight = &profile->flight;
+    const double rate = stagetimer_rate_(profile->settings);
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    const uint64_t earned_ns =
+        stagetimer_to_ns_(stagetimer_minus_(now_ticks, flight->allowance_ticks), rate) / STAGETIMER_ALLOWED_ONE_IN_;
+    flight->allowance_ticks = STAGETIMER_MAX_(flight->allowance_ticks, now_ticks);
+    flight->allowance_ns =
+        STAGETIMER_MIN_(flight->allowance_ns + (int64_t)earned_ns, (int64_t)STAGETIMER_ALLOWANCE_NS_) - (int64_t)spent_ns;
+    const bool is_left = flight->allowance_ns > 0 || profile->state != STAGETIMER_RECORDING_;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    return is_left;
+}
+
+/* On a serving thread: writes what waits, as far as the allowance goes. If the program writes on a thread of its
+ * own, then with `is_news` it is told to. A replaced clock may stand still, so the CPU's time counts too. */
+STAGETIMER_COLD_ void stagetimer_write_some_(stagetimer_profile_ *profile, bool is_news) {
+    const stagetimer_settings_ *settings = profile->settings;
+    stagetimer_status status = STAGETIMER_OK;
+    stagetimer_hook_ hook;
+    if (!STAGETIMER_LOAD_(profile->flight.waiting.first)) {
+        return;
+    }
+    if (settings->chosen.desc.on_waiting && stagetimer_is_running_profile_(profile)) {
+        if (is_news && stagetimer_enter_hook_(&hook, profile->pipeline)) {
+            settings->chosen.desc.on_waiting(settings->chosen.desc.user);
+            stagetimer_leave_hook_(&hook);
+        }
+        return;
+    }
+    uint64_t now_ticks = stagetimer_now_(settings, 0);
+    if (!stagetimer_spend_allowance_(profile, now_ticks, 0)) {
+        return;
+    }
+    stagetimer_count_writes_(profile->pipeline->handle.process, 1);
+    const stagetimer_pause_ pause = stagetimer_begin_pause_(settings, stagetimer_drain_device_);
+    for (bool goes_on = true; goes_on;) {
+        const uint64_t start_ticks = now_ticks;
+        const uint64_t start_cpu_ns = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
+        goes_on = stagetimer_write_next_(profile, true, &status);
+        now_ticks = stagetimer_now_(settings, now_ticks);
+        const uint64_t ns = stagetimer_to_ns_(stagetimer_minus_(now_ticks, start_ticks), stagetimer_rate_(settings));
+        const uint64_t cpu_ns = stagetimer_minus_(stagetimer_system_ns_(STAGETIMER_THREAD_CPU_), start_cpu_ns);
+        goes_on &= stagetimer_spend_allowance_(profile, now_ticks, STAGETIMER_MAX_(ns, cpu_ns));
+    }
+    stagetimer_end_pause_(&pause);
+    stagetimer_count_writes_(profile->pipeline->handle.process, -1);
+}
+
+/* For a request that has finished while the recorder runs. */
+static inline void stagetimer_judge_request_(stagetimer_profile_ *profile, stagetimer_request_ *request) {
+    const stagetimer_accumulator_ *accumulator = &request->accumulator;
+    const uint64_t threshold_ns = profile->desc.slower_than_ns;
+    /* Under a suspension, the forward may still be waiting to be counted. */
+    const uint64_t ns = request->latency_ns != STAGETIMER_NOT_YET_
+                            ? request->latency_ns
+                            : stagetimer_to_ns_(stagetimer_minus_(stagetimer_now_(accumulator->settings, 0),
+                                                                  STAGETIMER_LOAD_(accumulator->start_ticks)),
+                                                request->ns_per_tick);
+    const bool is_wanted =
+        threshold_ns && !STAGETIMER_LOAD_(accumulator->handle.off) && (request->outcome == STAGETIMER_FAILED || ns > threshold_ns);
+    if (is_wanted) {
+        stagetimer_ask_for_request_(profile, request, stagetimer_now_(profile->settings, 0));
+    }
+    stagetimer_write_some_(profile, is_wanted);
+}
+
+/* For a recorder that has stopped recording: asks for the requests that are already past the threshold. They are
+ * the ones that hung. */
+static inline void stagetimer_ask_for_hung_(stagetimer_profile_ *profile) {
+    stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(profile->pipeline);
+    const double rate = stagetimer_rate_(profile->settings);
+    for (stagetimer_request_ *request; profile->desc.slower_than_ns && (request = stagetimer_next_open_(&walk, NULL));) {
+        stagetimer *timer = &request->accumulator.handle;
+        if (stagetimer_try_hold_(&timer->refs)) {
+            const uint64_t ticks = stagetimer_minus_(profile->end_ticks, STAGETIMER_LOAD_(request->accumulator.start_ticks));
+            if (stagetimer_open_number_(request) == walk.number && stagetimer_to_ns_(ticks, rate) > profile->desc.slower_than_ns) {
+                stagetimer_ask_for_request_(profile, request, profile->end_ticks);
             }
-        }
-        stagetimer_unlock_(stagetimer_lock_of_(profile));
-        stagetimer_unlock_(&thread->lock);
-    }
-    stagetimer_lock_(stagetimer_lock_of_(profile));
-    STAGETIMER_EACH_(const stagetimer_open_span_, span, accumulator->spans, in_target) {
-        if (span->profile < profile->serial) {
-            stagetimer_give_span_locked_(profile, span, end_ticks);
+            stagetimer_release_(timer);
         }
     }
-    stagetimer_detach_recording_(&profile->flight, recording);
-    stagetimer_unlock_(stagetimer_lock_of_(profile));
-    stagetimer_unlock_(&accumulator->lock);
 }
 
-STAGETIMER_COLD_ void stagetimer_write_finished_(stagetimer_profile_ *profile,
-                                                 stagetimer_recording_ *recording,
-                                                 stagetimer_request_ *request) {
-    uint64_t end_ticks = stagetimer_now_(profile->settings, recording->recorded.origin_ticks);
-    stagetimer_take_unfinished_work_(profile, recording, &request->accumulator, end_ticks);
+/* The engine's `paused`: the library's own writing is a span in the recorder. */
+STAGETIMER_COLD_ void stagetimer_note_pause_(const stagetimer_settings_ *settings, uint64_t start_ticks,
+                                             uint64_t end_ticks) {
+    static const char text[] = "stagetimer: writing";
+    stagetimer_process_ *process = settings->pipeline->handle.process;
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(process);
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(settings->pipeline);
+    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, settings, STAGETIMER_RECORDING_);
+    if (profile && profile->mode == STAGETIMER_FLIGHT_MODE_ && end_ticks > start_ticks) {
+        stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
+        const stagetimer_recorded_span_ span = {
+            stagetimer_intern_(&process->names, text, sizeof text - 1, STAGETIMER_OP_, NULL, true),
+            NULL, start_ticks, end_ticks, 0, thread->own.track, NULL};
+        item.as.span = span;
+        if (span.name) {
+            stagetimer_give_item_locked_(profile, &item, NULL, end_ticks, NULL);
+        }
+    }
+    stagetimer_unlock_profiles_(profiles);
+}
+
+/* ==== src/profile/stalls.h ==== */
+/* Stalls: an interval between two of a request's steps that passes the flight recorder's threshold gives one
+ * warning and one file. */
+
+enum { STAGETIMER_LEAD_IN_NS_ = 1000000000 }; /* of a stall's file */
+
+/* Whether a stall is more than the last one over again, as another request that it held up sees it. */
+static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile, const stagetimer_interval_between_ *interval) {
+    stagetimer_flight_ *flight = &profile->flight;
+    const double rate = stagetimer_rate_(profile->settings);
     stagetimer_lock_(stagetimer_lock_of_(profile));
-    /* A recorder that is stopping has taken nothing since. */
-    end_ticks =
-        profile->state == STAGETIMER_RECORDING_ ? end_ticks : STAGETIMER_MIN_(end_ticks, profile->end_ticks);
+    const uint64_t shared_ticks = stagetimer_minus_(STAGETIMER_MIN_(interval->to_ticks, flight->stall_to_ticks),
+                                                    STAGETIMER_MAX_(interval->from_ticks, flight->stall_from_ticks));
+    const bool is_new = stagetimer_minus_(interval->ns, stagetimer_to_ns_(shared_ticks, rate)) > profile->desc.stall_ns;
+    if (is_new) {
+        flight->stall_from_ticks = interval->from_ticks;
+        flight->stall_to_ticks = interval->to_ticks;
+    }
     stagetimer_unlock_(stagetimer_lock_of_(profile));
-    stagetimer_end_recording_(recording, end_ticks, stagetimer_rate_(profile->settings));
-    const stagetimer_pause_ pause =
-        stagetimer_begin_pause_(request->accumulator.settings, stagetimer_drain_device_);
-    stagetimer_tie_clocks_(profile, recording);
-    stagetimer_write_flight_(profile, recording, request);
+    return is_new;
+}
+
+/* How many open requests have not ended a step for longer than the threshold either. */
+static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profile, uint64_t now_ticks, double rate) {
+    stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(profile->pipeline);
+    size_t count = 0;
+    for (stagetimer_request_ *request; (request = stagetimer_next_open_(&walk, NULL)) != NULL;) {
+        if (stagetimer_try_hold_(&request->accumulator.handle.refs)) {
+            const stagetimer_step_list_ *steps = &request->accumulator.steps;
+            stagetimer_lock_(&request->accumulator.lock);
+            count += steps->count &&
+                     stagetimer_to_ns_(stagetimer_minus_(now_ticks, steps->last_end_ticks), rate) > profile->desc.stall_ns;
+            stagetimer_unlock_(&request->accumulator.lock);
+            stagetimer_release_(&request->accumulator.handle);
+        }
+    }
+    return count;
+}
+
+static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
+                                             const stagetimer_stall_ *stall, stagetimer_extract_ *extract, const char *id) {
+    const stagetimer_interval_between_ *interval = &stall->interval;
+    const double rate = stagetimer_rate_(profile->settings);
+    const size_t held_up = stall->count + stagetimer_count_held_up_(profile, interval->to_ticks, rate);
+    stagetimer_tree_ paths = stagetimer_new_tree_(0);
+    stagetimer_breakdown_ breakdown = {interval->from_ticks,
+                                       (int64_t)(interval->to_ticks - interval->from_ticks),
+                                       stall->request->number,
+                                       task->track,
+                                       stagetimer_thread_of_(task)->own.track,
+                                       &paths,
+                                       &task->process->own,
+                                       NULL, 0, 0,
+                                       !extract || !stagetimer_copy_paths_(&paths, &task->process->paths)};
+    char line[4096];
+    stagetimer_text_ out = stagetimer_buffer_text_(line, sizeof line);
+    out.ascii = true;
+    stagetimer_putf_(&out, "request %s took %ju<time> from step %jd to step %jd", id, interval->ns, interval->from_index,
+                     interval->to_index);
+    const bool is_whole = !extract || breakdown.failed ||
+                          stagetimer_visit_(&profile->flight, stagetimer_lock_of_(profile), extract, stagetimer_find_causes_, &breakdown);
+    stagetimer_put_breakdown_(&out, &breakdown, rate, task->process->forked_pid);
+    stagetimer_putf_(&out, held_up > 1 ? "; the stall held up %zu requests" : "", held_up);
+    stagetimer_put_(&out, is_whole ? "" : "; the recorder lacks its beginning");
+    stagetimer_terminate_(&out);
+    stagetimer_log_(profile->pipeline, STAGETIMER_WARNING, "%s", line);
+    stagetimer_free_tree_(&paths);
+    free(breakdown.causes);
+}
+
+/* The file has every thread's work from a little before the stall, and a span that marks it. */
+STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
+                                               const stagetimer_stall_ *stall) {
+    const stagetimer_interval_between_ *interval = &stall->interval;
+    const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
+    const uint64_t lead_in_ticks = (uint64_t)(STAGETIMER_LEAD_IN_NS_ / stagetimer_rate_(profile->settings));
+    stagetimer_extract_ *extract = stagetimer_new_extract_(profile, NULL, interval->from_ticks, interval->to_ticks);
+    stagetimer_item_ mark = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
+    const stagetimer_recorded_span_ span = {stagetimer_intern_(&task->process->names, "stall", 5, STAGETIMER_OP_, NULL, true),
+                                            NULL, interval->from_ticks, interval->to_ticks, stall->request->number, 0, NULL};
+    char id[STAGETIMER_NAME_SIZE_];
+    stagetimer_lock_(&stall->request->accumulator.lock);
+    stagetimer_id_locked_(stall->request, id);
+    stagetimer_unlock_(&stall->request->accumulator.lock);
+    stagetimer_warn_of_stall_(profile, task, stall, extract, id);
+    if (extract && span.name && stagetimer_reserve_file_(profile)) {
+        mark.as.span = span;
+        mark.id = id;
+        memcpy(extract->id, "stall-", sizeof "stall-");
+        stagetimer_copy_text_(extract->id + strlen(extract->id), sizeof extract->id - strlen(extract->id), id);
+        extract->origin_ticks = STAGETIMER_MAX_(stagetimer_minus_(interval->from_ticks, lead_in_ticks),
+                                                profile->whole.recorded.origin_ticks);
+        stagetimer_lock_(stagetimer_lock_of_(profile));
+        stagetimer_give_item_locked_(profile, &mark, NULL, interval->to_ticks, extract);
+        stagetimer_unlock_(stagetimer_lock_of_(profile));
+        stagetimer_make_wait_(profile, extract);
+    } else if (extract) {
+        stagetimer_free_extract_(extract);
+    }
     stagetimer_end_pause_(&pause);
 }
 
-STAGETIMER_COLD_ uint64_t stagetimer_age_of_(const stagetimer_accumulator_ *accumulator) {
-    const uint64_t ticks = stagetimer_minus_(stagetimer_now_(accumulator->settings, 0),
-                                             STAGETIMER_LOAD_(accumulator->start_ticks));
-    return stagetimer_to_ns_(ticks, stagetimer_rate_(accumulator->settings));
-}
-
-/* For a request that has finished, and had a recording a moment ago. */
-STAGETIMER_NOINLINE_ void stagetimer_end_flight_recording_(stagetimer_request_ *request) {
-    stagetimer_accumulator_ *accumulator = &request->accumulator;
-    stagetimer_lock_(&accumulator->lock);
-    const stagetimer_totals_ forward = *stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
-    stagetimer_unlock_(&accumulator->lock);
-    /* Under a suspension, the forward may still be waiting to be counted. */
-    const uint64_t ns = forward.calls ? forward.total_ns : stagetimer_age_of_(accumulator);
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(accumulator->handle.pipeline);
-    stagetimer_profile_ *profile = stagetimer_hold_profile_(stagetimer_find_profile_locked_(
-        profiles, STAGETIMER_LOAD_(request->recording_profile), STAGETIMER_AWAITING_DEVICE_));
-    stagetimer_recording_ *recording = profile ? request->recording : NULL;
-    const bool is_written = recording && !STAGETIMER_LOAD_(accumulator->handle.off) &&
-                            (request->outcome == STAGETIMER_FAILED || ns > profile->desc.slower_than_ns) &&
-                            stagetimer_reserve_file_locked_(profile);
-    if (is_written) {
-        recording->is_claimed = true;
-        stagetimer_count_writes_(accumulator->handle.process, 1);
-    } else if (recording) {
-        stagetimer_detach_recording_(&profile->flight, recording);
-    }
-    stagetimer_unlock_profiles_(profiles);
-    if (is_written) {
-        stagetimer_write_finished_(profile, recording, request);
-        stagetimer_count_writes_(accumulator->handle.process, -1);
-    } else if (recording) {
-        stagetimer_recycle_(profile, recording);
-    }
-    stagetimer_release_profile_(profile);
-}
-
-/* Detaches the recordings of a flight recorder that has stopped recording. With `write`, those of the
- * requests that are already past the threshold are written: they are the ones that hung. */
-STAGETIMER_COLD_ void stagetimer_end_all_flight_recordings_(stagetimer_profile_ *profile, bool write) {
-    const double rate = stagetimer_rate_(profile->settings);
-    for (;;) {
-        stagetimer_lock_(stagetimer_lock_of_(profile));
-        stagetimer_recording_ *recording =
-            STAGETIMER_OWNER_(profile->flight.attached.first, stagetimer_recording_, in_flight);
-        while (recording && recording->is_claimed) {
-            recording = STAGETIMER_OWNER_(recording->in_flight.next, stagetimer_recording_, in_flight);
+/* After a step of the binding, while a flight recorder runs. */
+static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetimer_binding_ *binding) {
+    stagetimer_stall_ stall;
+    stall.count = 0;
+    if (profile->desc.stall_ns) {
+        stagetimer_lock_task_(binding->task);
+        if (binding->steps.count) {
+            stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings));
         }
-        if (!recording) {
-            stagetimer_unlock_(stagetimer_lock_of_(profile));
-            return;
-        }
-        stagetimer_request_ *request = recording->request;
-        stagetimer_end_recording_(recording, profile->end_ticks, rate);
-        const bool is_overdue = write && !STAGETIMER_LOAD_(request->accumulator.handle.off) &&
-                                stagetimer_to_ns_((uint64_t)recording->recorded.length_ticks, rate) >
-                                    profile->desc.slower_than_ns &&
-                                stagetimer_reserve_file_locked_(profile);
-        stagetimer *held = is_overdue ? stagetimer_hold_(&request->accumulator.handle) : NULL;
-        stagetimer_detach_recording_(&profile->flight, recording);
-        stagetimer_unlock_(stagetimer_lock_of_(profile));
-        if (is_overdue) {
-            stagetimer_write_flight_(profile, recording, request);
-        } else {
-            stagetimer_recycle_(profile, recording);
-        }
-        stagetimer_release_(held);
+        stall = binding->stall;
+        binding->stall.count = 0;
+        stagetimer_unlock_(&binding->task->lock);
     }
+    const bool is_stall = stall.count && stall.interval.from_ticks >= profile->whole.recorded.origin_ticks &&
+                          stagetimer_is_new_stall_(profile, &stall.interval);
+    if (is_stall) {
+        stagetimer_report_stall_(profile, binding->task, &stall);
+    }
+    stagetimer_write_some_(profile, is_stall);
 }
 
 /* ==== src/profile/stop.h ==== */
@@ -18750,7 +20946,7 @@ static inline void stagetimer_warn_of_short_window_(stagetimer_pipeline_ *pipeli
 }
 
 /* Takes a profile that has stopped recording off the live ones. From then on only the caller touches it, but
- * for the flight recordings that other threads have claimed. */
+ * for a flight recorder's memory. */
 static inline void stagetimer_retire_profile_(stagetimer_profile_ *profile) {
     stagetimer_lock_(stagetimer_lock_of_(profile));
     stagetimer_remove_(&profile->pipeline->profiles->live, &profile->in_live);
@@ -18776,7 +20972,7 @@ static inline bool stagetimer_is_worth_writing_(const stagetimer_profile_ *profi
     return !is_empty || !(STAGETIMER_LOAD_(profile->pipeline->handle.off) || profile->is_inherited);
 }
 
-/* For a profile with one recording that has stopped recording. It takes the live ones' reference. */
+/* For a profile, other than a flight recorder, that has stopped recording. It takes the live ones' reference. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile_ *profile, bool write) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_stop_capture_(profile);
@@ -18785,8 +20981,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile
     stagetimer_retire_profile_(profile);
     write = write && stagetimer_is_worth_writing_(profile);
     const bool has_totals =
-        write && stagetimer_copy_tree_(&profile->ops.tree, &profile->paths, profile->paths.capacity);
-    stagetimer_free_tree_(&profile->paths);
+        write && stagetimer_copy_paths_(&profile->ops.tree, &pipeline->handle.process->paths);
     if (!has_totals) {
         stagetimer_log_(pipeline, write ? STAGETIMER_ERROR : STAGETIMER_INFO,
                         "profile stopped; nothing is written%s", write ? ": out of memory" : "");
@@ -18809,11 +21004,16 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile
 /* It does not wait for the device, which may be what a request hangs on. */
 static inline stagetimer_status stagetimer_finish_flight_(stagetimer_profile_ *profile, bool write) {
     stagetimer_collect_queue_(profile->pipeline, STAGETIMER_DO_NOT_WAIT_);
-    stagetimer_end_all_flight_recordings_(profile, write);
+    stagetimer_status status = STAGETIMER_OK;
+    if (write) {
+        stagetimer_ask_for_hung_(profile);
+    }
+    while (write && stagetimer_write_next_(profile, false, &status)) {
+    }
     stagetimer_retire_profile_(profile);
     stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "profile stopped");
     stagetimer_release_profile_(profile);
-    return STAGETIMER_OK;
+    return status;
 }
 
 /* The caller holds the profile. It does nothing if another thread has stopped it, and leaves the stop to a
@@ -18896,7 +21096,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_running_(const stagetimer_pip
 }
 
 /* For a pipeline that is being destroyed. */
-static inline void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline) {
+STAGETIMER_COLD_ void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline) {
     const stagetimer_thread_ *self = stagetimer_find_thread_(pipeline->handle.process);
     stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
     if (profiles) {
@@ -18905,7 +21105,7 @@ static inline void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline) {
         /* A stop that is left to another thread would come after the hooks have ended, and so never reach the
          * capture. */
         for (unsigned attempt = 0;
-             profiles->running && profiles->running->busy && profiles->running->busy != self; attempt++) {
+             profiles->running && profiles->running->busy && profiles->running->busy != self && !stagetimer_others_were_killed_(); attempt++) {
             stagetimer_unlock_(&profiles->lock);
             stagetimer_back_off_(attempt);
             stagetimer_lock_(&profiles->lock);
@@ -18928,6 +21128,43 @@ STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer) {
         stagetimer_stop_running_(timer->pipeline, STAGETIMER_STOP_AND_DISCARD_);
         stagetimer_keep_as_last_(timer->pipeline, NULL);
     }
+}
+
+/* Writes the files that a running flight recorder has waiting, or with `snapshot` one of all that it holds. */
+STAGETIMER_COLD_ stagetimer_status stagetimer_write_now_(stagetimer *timer, bool snapshot) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_profile_ *profile = caller.timer ? stagetimer_running_profile_(timer->pipeline) : NULL;
+    stagetimer_status status = STAGETIMER_OK;
+    if (!profile || profile->mode != STAGETIMER_FLIGHT_MODE_) {
+        stagetimer_release_profile_(profile);
+        return caller.timer ? STAGETIMER_NO_PROFILE : STAGETIMER_OK;
+    }
+    stagetimer_count_writes_(timer->process, 1);
+    const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
+    if (snapshot) {
+        stagetimer_lock_(stagetimer_lock_of_(profile));
+        const uint64_t origin_ticks = profile->flight.whole_from_ticks;
+        stagetimer_unlock_(stagetimer_lock_of_(profile));
+        stagetimer_extract_ *extract = stagetimer_new_extract_(profile, NULL, origin_ticks, stagetimer_now_(profile->settings, 0));
+        if (extract) {
+            memcpy(extract->id, "snapshot", sizeof "snapshot");
+        }
+        status = extract ? stagetimer_write_extract_(profile, extract, false) : STAGETIMER_OUT_OF_MEMORY;
+    }
+    while (!snapshot && stagetimer_write_next_(profile, false, &status)) {
+    }
+    stagetimer_end_pause_(&pause);
+    stagetimer_count_writes_(timer->process, -1);
+    stagetimer_release_profile_(profile);
+    return status;
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_profile_snapshot(stagetimer *timer) {
+    return stagetimer_write_now_(timer, true);
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_profile_flush(stagetimer *timer) {
+    return stagetimer_write_now_(timer, false);
 }
 
 STAGETIMER_API_ bool stagetimer_profile_running(stagetimer *timer) {
@@ -19007,6 +21244,338 @@ static inline void stagetimer_forget_codec_(const stagetimer_pipeline_ *pipeline
     }
 }
 
+/* ==== src/profile/steps.h ==== */
+/* Telling a profile of the steps, and doing what its window says. */
+
+/* A batch that finds no request followed yet makes that its first member that has not finished. */
+static inline stagetimer *stagetimer_request_to_follow_(stagetimer *target) {
+    stagetimer_request_ *request;
+    for (size_t i = 0; (request = stagetimer_request_at_(target, i)) != NULL; i++) {
+        if (stagetimer_is_open_(request)) {
+            return &request->accumulator.handle;
+        }
+    }
+    return stagetimer_is_work_(target) ? NULL : target;
+}
+
+/* The profile whose window counts this binding's steps, or NULL. The first request to run a step is the one that
+ * it follows. */
+static inline stagetimer_profile_ *stagetimer_window_for_locked_(const stagetimer_profiles_ *profiles,
+                                                                 const stagetimer_binding_ *binding, bool adopts) {
+    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
+    if (!profile || profile->mode != STAGETIMER_WINDOW_MODE_) {
+        return NULL;
+    }
+    if (!profile->follows && adopts) {
+        profile->follows = stagetimer_hold_(stagetimer_request_to_follow_(binding->payers.target));
+    }
+    return profile->follows && stagetimer_serves_(binding->payers.target, profile->follows) &&
+                   stagetimer_window_listens_to_(&profile->window, binding)
+               ? profile
+               : NULL;
+}
+
+/* A request's files wait until its clock has stopped. */
+static inline void stagetimer_close_window_(stagetimer_profile_ *profile) {
+    const uint64_t end_ticks = stagetimer_now_(profile->settings, 0);
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    stagetimer_begin_ceasing_locked_(profile, end_ticks);
+    const stagetimer_request_ *request = stagetimer_as_request_(profile->follows);
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    stagetimer_stop_recording_(profile);
+    if (profile->capture.is_running) {
+        stagetimer_quiesce_(profile->pipeline, true);
+        const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, stagetimer_drain_device_);
+        stagetimer_stop_capture_(profile);
+        stagetimer_end_pause_(&pause);
+    }
+    stagetimer_end_busy_(profile, !request || stagetimer_is_finished_(request) ? STAGETIMER_STOP_AND_WRITE_
+                                                                               : STAGETIMER_KEEP_GOING_);
+}
+
+static inline void stagetimer_open_window_(stagetimer_profile_ *profile) {
+    stagetimer_quiesce_(profile->pipeline, false); /* or the capture would hold the warm-up's work */
+    const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, stagetimer_drain_device_);
+    const bool started = stagetimer_start_capture_(profile);
+    stagetimer_end_pause_(&pause);
+    stagetimer_end_busy_(profile, started ? STAGETIMER_KEEP_GOING_ : STAGETIMER_STOP_AND_DISCARD_);
+}
+
+/* Whether scopes are recorded has changed, on every task. */
+STAGETIMER_COLD_ void stagetimer_unlock_and_move_window_(stagetimer_profile_ *profile,
+                                                         stagetimer_thread_ *thread,
+                                                         stagetimer_window_move_ move) {
+    const bool has_work =
+        !profile->busy && (move == STAGETIMER_WINDOW_CLOSES_ ||
+                           (move == STAGETIMER_WINDOW_OPENS_ && stagetimer_has_capture_(profile)));
+    if (has_work) {
+        stagetimer_begin_busy_locked_(stagetimer_hold_profile_(profile), thread);
+    }
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    stagetimer_change_epoch_(thread->own.process);
+    if (has_work) {
+        (move == STAGETIMER_WINDOW_CLOSES_ ? stagetimer_close_window_ : stagetimer_open_window_)(profile);
+        stagetimer_release_profile_(profile);
+    }
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t index) {
+    const stagetimer_binding_ *binding = task->binding;
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
+    stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, binding, true);
+    stagetimer_frame_ *loop = task->top;
+    if (!profile || profile->busy) {
+        stagetimer_unlock_profiles_(profiles);
+        return;
+    }
+    while (stagetimer_binding_of_(loop) == binding && loop->flags & STAGETIMER_NOT_A_SCOPE_) {
+        loop = loop->below;
+    }
+    loop = stagetimer_binding_of_(loop) == binding ? loop : NULL;
+    stagetimer_unlock_and_move_window_(profile, stagetimer_thread_of_(task),
+                                       stagetimer_window_step_begins_(&profile->window, binding, index, loop ? loop->handle : 0));
+    stagetimer_lock_task_(task);
+    if (loop) {
+        loop->flags |= STAGETIMER_WATCHED_;
+    }
+    stagetimer_update_scope_flags_locked_(task);
+    stagetimer_unlock_(&task->lock);
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
+    stagetimer_binding_ *binding = frame->slot->binding;
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
+    stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, binding, false);
+    if (profile) {
+        stagetimer_unlock_and_move_window_(profile, stagetimer_thread_of_(binding->task),
+                                           stagetimer_window_scope_ended_(&profile->window, frame->handle));
+        return;
+    }
+    profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
+    profile = stagetimer_hold_profile_(profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
+    stagetimer_unlock_profiles_(profiles);
+    if (profile) {
+        stagetimer_watch_step_(profile, binding);
+        stagetimer_release_profile_(profile);
+    }
+}
+
+/* ==== src/profile/requests.h ==== */
+/* What profiles do as a request ends, and after a fork. Without a profile, a request takes no lock
+ * here. */
+
+STAGETIMER_NOINLINE_ void stagetimer_profile_request_ended_(stagetimer_request_ *request) {
+    const stagetimer *timer = &request->accumulator.handle;
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(timer->pipeline);
+    if (!profiles) {
+        return;
+    }
+    /* A flight recorder that is stopping may not have seen this request among the open ones. */
+    stagetimer_profile_ *profile =
+        stagetimer_hold_profile_(STAGETIMER_OWNER_(profiles->live.last, stagetimer_profile_, in_live));
+    const bool is_running = profile && profile == profiles->running;
+    const bool is_followed = is_running && profile->follows == timer;
+    stagetimer_unlock_profiles_(profiles);
+    if (is_followed) {
+        stagetimer_stop_profile_(profile, STAGETIMER_STOP_AND_WRITE_);
+    } else if (profile && profile->mode == STAGETIMER_FLIGHT_MODE_) {
+        stagetimer_judge_request_(profile, request);
+    } else if (is_running) {
+        stagetimer_tie_clocks_(profile, NULL);
+    }
+    stagetimer_release_profile_(profile);
+}
+
+/* What a lost thread was changing is never followed or freed. A clock that is a hook cannot be called here, so a
+ * recording on such a clock keeps its origin. */
+static inline void stagetimer_restart_in_child_(stagetimer_profile_ *profile, bool was_locked) {
+    stagetimer_recorded_ *recorded = &profile->whole.recorded;
+    const bool keeps_origin = profile->settings->chosen.desc.now_ns != NULL;
+    const uint64_t origin_ticks = keeps_origin ? recorded->origin_ticks : stagetimer_now_(profile->settings, 0);
+    const uint64_t wall_ns = keeps_origin ? recorded->wall_ns : stagetimer_system_ns_(STAGETIMER_REALTIME_);
+    if (was_locked) {
+        memset(recorded, 0, sizeof *recorded);
+        memset(&profile->flight.kept, 0, sizeof profile->flight.kept);
+        memset(&profile->flight.waiting, 0, sizeof profile->flight.waiting);
+    }
+    stagetimer_restart_recording_(&profile->whole, origin_ticks, wall_ns);
+    stagetimer_empty_flight_(&profile->flight);
+    profile->flight.whole_from_ticks = origin_ticks;
+}
+
+/* The child goes on with the running profile, but with none of the parent's events, and not with its capture.
+ * A thread that forks in the middle of a stop or a start, from a hook, is left to finish that. */
+STAGETIMER_COLD_ void stagetimer_repair_profiles_(stagetimer_pipeline_ *pipeline) {
+    const stagetimer_thread_ *self = stagetimer_find_thread_(pipeline->handle.process);
+    stagetimer_profiles_ *profiles = pipeline->profiles;
+    if (!profiles) {
+        return;
+    }
+    const bool was_locked = stagetimer_break_lock_(&profiles->lock);
+    stagetimer_profile_ *profile = profiles->running;
+    stagetimer_repair_list_(&profiles->live);
+    if (self && self->writes && !was_locked) {
+        return;
+    }
+    stagetimer_release_profile_(was_locked ? NULL : profiles->last);
+    profiles->last = NULL;
+    memset(&profiles->live, 0, sizeof profiles->live);
+    profiles->running = profile = profile && profile->state == STAGETIMER_RECORDING_ ? profile : NULL;
+    if (!profile) {
+        return;
+    }
+    stagetimer_append_(&profiles->live, &profile->in_live);
+    stagetimer_restart_in_child_(profile, was_locked);
+    memset(&profile->desc.capture, 0, sizeof profile->desc.capture);
+    memset(&profile->capture, 0, sizeof profile->capture);
+    profile->busy = NULL;
+    profile->deferred = STAGETIMER_KEEP_GOING_;
+    profile->is_inherited = true;
+}
+
+static inline const stagetimer_profile_calls_ *stagetimer_profile_part_(void) {
+    static const stagetimer_profile_calls_ calls = {{stagetimer_close_profiles_, stagetimer_repair_profiles_},
+                                                    stagetimer_profile_request_ended_,
+                                                    stagetimer_step_begins_,
+                                                    stagetimer_scope_ended_,
+                                                    stagetimer_note_pause_,
+                                                    stagetimer_update_task_tracing_locked_,
+                                                    stagetimer_take_events_locked_,
+                                                    stagetimer_add_device_time_locked_,
+                                                    stagetimer_add_span_locked_};
+    return &calls;
+}
+
+/* ==== src/base/gzip.h ==== */
+/* The gzip codec, under STAGETIMER_ZLIB. It writes one member, and accepts nothing else on reading back. */
+
+#ifdef STAGETIMER_ZLIB
+#include <zlib.h>
+
+enum { STAGETIMER_GZIP_WINDOW_ = 15 + 16 };
+
+static inline int stagetimer_gzip_write_(stagetimer_file_ *file, bool last) {
+    z_stream *stream = (z_stream *)file->codec_state;
+    if (!stream) {
+        stream = (z_stream *)calloc(1, sizeof *stream);
+        /* Level 1 is three times as fast as the default, for files a sixth larger. */
+        if (!stream || deflateInit2(stream, 1, Z_DEFLATED, STAGETIMER_GZIP_WINDOW_, 8, Z_DEFAULT_STRATEGY)) {
+            free(stream);
+            return ENOMEM;
+        }
+        file->codec_state = stream;
+    }
+    char *packed = file->text.data + STAGETIMER_BLOCK_SIZE_;
+    int error = 0;
+    stream->next_in = (Bytef *)file->text.data;
+    stream->avail_in = (uInt)file->text.used;
+    do {
+        stream->next_out = (Bytef *)packed;
+        stream->avail_out = STAGETIMER_BLOCK_SIZE_;
+        deflate(stream, last ? Z_FINISH : Z_NO_FLUSH);
+        error = stagetimer_write_all_(file->descriptor, packed, STAGETIMER_BLOCK_SIZE_ - stream->avail_out);
+    } while (!error && !stream->avail_out);
+    if (last) {
+        deflateEnd(stream);
+        free(stream);
+        file->codec_state = NULL;
+    }
+    return error;
+}
+
+static inline int stagetimer_gzip_verify_(stagetimer_file_ *file) {
+    z_stream stream;
+    memset(&stream, 0, sizeof stream);
+    if (inflateInit2(&stream, STAGETIMER_GZIP_WINDOW_)) {
+        return ENOMEM;
+    }
+    uint64_t length = 0;
+    size_t count = 0;
+    int result = Z_OK;
+    int error = 0;
+    while (!error && result == Z_OK) {
+        if (!stream.avail_in) {
+            error = stagetimer_read_block_(file->descriptor, file->text.data, &count);
+            stream.next_in = (Bytef *)file->text.data;
+            stream.avail_in = (uInt)count;
+        }
+        stream.next_out = (Bytef *)file->text.data + STAGETIMER_BLOCK_SIZE_;
+        stream.avail_out = STAGETIMER_BLOCK_SIZE_;
+        result = inflate(&stream, Z_NO_FLUSH); /* checks the CRC at the member's end */
+        length += STAGETIMER_BLOCK_SIZE_ - stream.avail_out;
+    }
+    error = error ? error : stagetimer_read_block_(file->descriptor, file->text.data, &count);
+    const bool whole = result == Z_STREAM_END && length == file->text.length && !stream.avail_in && !count;
+    inflateEnd(&stream);
+    return error ? error : result == Z_MEM_ERROR ? ENOMEM : whole ? 0 : EBADMSG;
+}
+#endif
+
+/* The codec for traces: gzip if this file was built with zlib, or else plain. */
+static inline const stagetimer_codec_ *stagetimer_trace_codec_(void) {
+#ifdef STAGETIMER_ZLIB
+    static const stagetimer_codec_ codec = {".gz", stagetimer_gzip_write_, stagetimer_gzip_verify_};
+    return &codec;
+#else
+    return stagetimer_plain_();
+#endif
+}
+
+/* ==== src/profile/ranks.h ==== */
+/* This process's rank among those that a launcher started. */
+
+/* The first of the comma-separated variables that is set to a number. */
+STAGETIMER_COLD_ unsigned stagetimer_first_number_(stagetimer_pipeline_ *pipeline, const char *variables,
+                                                   unsigned otherwise) {
+    for (stagetimer_word_ word; (word = stagetimer_next_item_(&variables)).length;) {
+        char variable[32] = "";
+        uint64_t number = 0;
+        memcpy(variable, word.at, word.length);
+        word = stagetimer_variable_(&pipeline->troubles, variable);
+        if (stagetimer_parse_count_(word, &number) && number <= INT32_MAX) {
+            return (unsigned)number;
+        }
+        if (word.length) {
+            stagetimer_reject_variable_(pipeline, variable, "a whole number");
+        }
+    }
+    return otherwise;
+}
+
+/* Slurm's variables come last, because the launchers that run under it inherit them. */
+STAGETIMER_COLD_ void stagetimer_find_rank_(stagetimer_pipeline_ *pipeline, unsigned *rank,
+                                            unsigned *world_size) {
+    stagetimer_process_ *process = pipeline->handle.process;
+    stagetimer_lock_(&process->lock);
+    *rank = process->rank;
+    *world_size = process->world_size;
+    stagetimer_unlock_(&process->lock);
+    if (!*world_size) {
+        *rank = stagetimer_first_number_(
+            pipeline,
+            "RANK,OMPI_COMM_WORLD_RANK,MV2_COMM_WORLD_RANK,PMIX_RANK,PMI_RANK,PALS_RANKID,SLURM_PROCID", 0);
+        *world_size = stagetimer_first_number_(
+            pipeline, "WORLD_SIZE,OMPI_COMM_WORLD_SIZE,MV2_COMM_WORLD_SIZE,PMI_SIZE,SLURM_NTASKS", 1);
+        *world_size = STAGETIMER_MAX_(*world_size, *rank + 1);
+    }
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size) {
+    if (rank < 0 || rank >= world_size) {
+        return STAGETIMER_INVALID_ARGUMENT;
+    }
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
+    if (!caller.thread) {
+        return STAGETIMER_OUT_OF_MEMORY;
+    }
+    stagetimer_process_ *process = caller.task->process;
+    stagetimer_lock_(&process->lock);
+    process->rank = (unsigned)rank;
+    process->world_size = (unsigned)world_size;
+    stagetimer_unlock_(&process->lock);
+    return STAGETIMER_OK;
+}
+
 /* ==== src/profile/start.h ==== */
 /* Starting a profile: checking its description, filling in the defaults, and beginning to record. */
 
@@ -19024,11 +21593,11 @@ static inline const char *stagetimer_profile_fault_(const stagetimer_profile_des
     if (desc->ranks && *desc->ranks && stagetimer_listed_(desc->ranks, 0) < 0) {
         return "ranks must be a list like \"0,2-3\"";
     }
-    if (desc->capture.suffix && (strchr(desc->capture.suffix, '/') || strlen(desc->capture.suffix) >= 64)) {
+    if (desc->capture.suffix && (strpbrk(desc->capture.suffix, STAGETIMER_SEPARATORS_) || strlen(desc->capture.suffix) >= 64)) {
         return "the capture's suffix must be under 64 bytes and have no slash";
     }
-    if (desc->slower_than_ns && (desc->steps || desc->capture.start)) {
-        return "slower_than_ns cannot be combined with steps or a capture";
+    if ((desc->slower_than_ns || desc->stall_ns) && (desc->steps || desc->capture.start)) {
+        return "slower_than_ns and stall_ns cannot be combined with steps or a capture";
     }
     return NULL;
 }
@@ -19049,13 +21618,15 @@ static inline void stagetimer_fill_profile_(stagetimer_profile_ *profile,
     stagetimer_copy_text_(profile->capture.suffix, sizeof profile->capture.suffix,
                           desc->capture.suffix ? desc->capture.suffix : "");
     profile->refs = 1;
-    profile->mode = desc->slower_than_ns ? STAGETIMER_FLIGHT_MODE_
+    profile->mode = desc->slower_than_ns || desc->stall_ns ? STAGETIMER_FLIGHT_MODE_
                     : desc->steps        ? STAGETIMER_WINDOW_MODE_
                                          : STAGETIMER_WHOLE_MODE_;
-    profile->path_limit = (uint32_t)STAGETIMER_MIN_(paths, (size_t)STAGETIMER_MAX_PATHS_);
-    profile->budget.limit = max_bytes - max_bytes / 8;
-    profile->budget.is_shared = profile->mode == STAGETIMER_FLIGHT_MODE_;
-    profile->whole.budget = &profile->budget;
+    profile->shape_limit = (uint32_t)STAGETIMER_MIN_(STAGETIMER_LOAD_(profile->pipeline->handle.process->paths.count) + paths / 2,
+                                                     (size_t)STAGETIMER_MAX_PATHS_ / 2);
+    profile->whole.limit = max_bytes - max_bytes / 8;
+    profile->flight.limit = profile->whole.limit / 2; /* the rest is for the copy that a file is written from */
+    profile->flight.allowance_ns = STAGETIMER_ALLOWANCE_NS_;
+    profile->end_ticks = UINT64_MAX;
     profile->window.steps = desc->steps;
     profile->window.warmup_steps =
         desc->warmup_steps ? STAGETIMER_MAX_(desc->warmup_steps, 0) : desc->steps > 0;
@@ -19068,7 +21639,7 @@ static inline const stagetimer_codec_ *stagetimer_choose_codec_(const stagetimer
     stagetimer_process_ *process = pipeline->handle.process;
     const stagetimer_codec_ *codec = starter->switches.trace_codec;
     stagetimer_lock_(&process->lock);
-    for (const stagetimer_engine_ *engine = process->engine; engine && !*codec->suffix;
+    for (const stagetimer_engine_ *engine = process->engines; engine && !*codec->suffix;
          engine = engine->next) {
         codec = stagetimer_switches_count_locked_(engine, pipeline) ? engine->switches.trace_codec : codec;
     }
@@ -19091,7 +21662,17 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
     const bool is_once = profile->from_variables && profile->mode == STAGETIMER_FLIGHT_MODE_;
     stagetimer_restart_recording_(&profile->whole, stagetimer_now_(profile->settings, 0),
                                   stagetimer_system_ns_(STAGETIMER_REALTIME_));
+    profile->flight.whole_from_ticks = profile->whole.recorded.origin_ticks;
+    profile->started_before = profile->from_variables ? 0 : STAGETIMER_LOAD_(pipeline->started);
     stagetimer_lock_(&profiles->lock);
+    /* Collecting runs no hook, so it soon ends. */
+    for (unsigned attempt = 0; profiles->live.last && !profiles->running && !stagetimer_others_were_killed_() &&
+                               STAGETIMER_OWNER_(profiles->live.last, stagetimer_profile_, in_live)->state == STAGETIMER_COLLECTING_;
+         attempt++) {
+        stagetimer_unlock_(&profiles->lock);
+        stagetimer_back_off_(attempt);
+        stagetimer_lock_(&profiles->lock);
+    }
     const bool was_tried = is_once && profiles->has_tried_variables;
     const bool is_vacant =
         !profiles->running && !profiles->is_closed && STAGETIMER_LOAD_(pipeline->handle.users) && !was_tried;
@@ -19107,6 +21688,7 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
         }
         stagetimer_append_(&profiles->live, &stagetimer_hold_profile_(profile)->in_live);
         profiles->running = profile;
+        STAGETIMER_STORE_(pipeline->stall_ns, profile->desc.stall_ns);
         stagetimer_change_epoch_(pipeline->handle.process);
     }
     stagetimer_unlock_(&profiles->lock);
@@ -19114,7 +21696,8 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
 }
 
 static inline void stagetimer_log_start_(const stagetimer_profile_ *profile) {
-    const char *what = profile->mode == STAGETIMER_FLIGHT_MODE_  ? "slow and failed requests"
+    const char *what = profile->desc.stall_ns ? (profile->desc.slower_than_ns ? "stalls, and slow and failed requests" : "stalls")
+ : profile->mode == STAGETIMER_FLIGHT_MODE_  ? "slow and failed requests"
                        : profile->mode == STAGETIMER_WHOLE_MODE_ ? "every stage"
                        : profile->desc.steps > 0                 ? "a window of steps"
                                                                  : "every step";
@@ -19157,8 +21740,8 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_profile_(stagetimer_pipeline
                         flaw ? flaw : "out of memory");
         return flaw ? STAGETIMER_INVALID_ARGUMENT : STAGETIMER_OUT_OF_MEMORY;
     }
-    stagetimer_fill_profile_(profile, desc);
     profile->pipeline = pipeline;
+    stagetimer_fill_profile_(profile, desc);
     profile->settings = stagetimer_current_settings_(pipeline);
     profile->starter = starter;
     profile->codec = stagetimer_choose_codec_(pipeline, starter);
@@ -19198,9 +21781,22 @@ typedef struct stagetimer_variables_ {
     bool flight_was_tried, has_skipped;
 } stagetimer_variables_;
 
+/* "slow:250ms", "stall:100ms", or both with a comma between. Returns false for a bad value. */
+static inline bool stagetimer_read_thresholds_(stagetimer_profile_desc *desc, const char *list) {
+    for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
+        const size_t head = strcspn(item.at, ":,");
+        const int kind = head < item.length ? stagetimer_choice_(stagetimer_trim_(item.at, head), "slow,stall") : -1;
+        uint64_t *threshold_ns = kind ? &desc->stall_ns : &desc->slower_than_ns;
+        if (kind < 0 || !stagetimer_parse_duration_(stagetimer_trim_(item.at + head + 1, item.length - head - 1), threshold_ns)) {
+            return false;
+        }
+        *threshold_ns = STAGETIMER_MAX_(*threshold_ns, 1U);
+    }
+    return true;
+}
+
 /* Returns false for a bad value. */
 static inline bool stagetimer_read_mode_(stagetimer_variables_ *variables, stagetimer_word_ mode) {
-    const char *colon = (const char *)memchr(mode.at, ':', mode.length);
     const int named = stagetimer_choice_(mode, "stages,steps,-1,0,off,false,no");
     stagetimer_profile_desc *desc = &variables->desc;
     uint64_t steps = 0;
@@ -19209,12 +21805,8 @@ static inline bool stagetimer_read_mode_(stagetimer_variables_ *variables, stage
         desc->steps = named > 0 ? -1 : 0;
         return true;
     }
-    if (colon) {
-        const size_t head = (size_t)(colon - mode.at);
-        variables->profiles = stagetimer_choice_(stagetimer_trim_(mode.at, head), "slow") == 0 &&
-                              stagetimer_parse_duration_(stagetimer_trim_(colon + 1, mode.length - head - 1),
-                                                         &desc->slower_than_ns);
-        desc->slower_than_ns = STAGETIMER_MAX_(desc->slower_than_ns, 1U);
+    if (strchr(mode.at, ':')) {
+        variables->profiles = stagetimer_read_thresholds_(desc, mode.at);
     } else if (stagetimer_parse_count_(mode, &steps) && steps <= INT32_MAX) {
         variables->profiles = true;
         desc->steps = (int)steps;
@@ -19259,7 +21851,7 @@ STAGETIMER_COLD_ bool stagetimer_read_list_(char list[256], const char *variable
 
 STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pipeline_ *pipeline) {
     char outputs[128];
-    const char *const names[][2] = {{"STAGETIMER_PROFILE", "stages, steps, a number of steps, or slow:250ms"},
+    const char *const names[][2] = {{"STAGETIMER_PROFILE", "stages, steps, a number of steps, slow:250ms or stall:100ms"},
                                     {"STAGETIMER_PROFILE_OUTPUTS", outputs},
                                     {"STAGETIMER_PROFILE_RANKS", "a list like 0,2-3, or all"},
                                     {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"}};
@@ -19292,10 +21884,9 @@ STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pi
 STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *variables,
                                                        stagetimer_request_ *request) {
     stagetimer *timer = &request->accumulator.handle;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(timer->process);
-    const bool is_flight = variables->desc.slower_than_ns != 0;
-    if (!engine || (is_flight ? STAGETIMER_LOAD_(variables->flight_was_tried)
-                              : stagetimer_listed_(variables->requests, request->number) <= 0)) {
+    const stagetimer_engine_ *engine = stagetimer_this_engine_();
+    const bool is_flight = variables->desc.slower_than_ns || variables->desc.stall_ns;
+    if (is_flight ? STAGETIMER_LOAD_(variables->flight_was_tried) : stagetimer_listed_(variables->requests, request->number) <= 0) {
         return;
     }
     const stagetimer_status status =
@@ -19307,280 +21898,37 @@ STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *va
     }
 }
 
-/* ==== src/profile/requests.h ==== */
-/* What profiles do as a request begins and ends, and after a fork. Without a profile, a request takes no lock
- * here. */
-
-static inline bool stagetimer_has_live_profile_(const stagetimer_pipeline_ *pipeline) {
-    const stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
-    return profiles && STAGETIMER_LOAD_(profiles->live.first);
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_profile_request_began_(stagetimer_request_ *request) {
+STAGETIMER_NOINLINE_ void stagetimer_obey_variables_(stagetimer_request_ *request) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     stagetimer_variables_ *variables = STAGETIMER_LOAD_(pipeline->variables);
-    variables = variables ? variables : stagetimer_read_variables_(pipeline);
+    if (!variables && STAGETIMER_LOAD_(pipeline->troubles.reads_variables)) {
+        variables = stagetimer_read_variables_(pipeline);
+    }
     if (variables && variables->profiles) {
         stagetimer_start_from_variables_(variables, request);
-    }
-    if (stagetimer_has_live_profile_(pipeline)) {
-        stagetimer_begin_flight_recording_(request);
-    }
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_profile_request_ended_(stagetimer_request_ *request) {
-    const stagetimer *timer = &request->accumulator.handle;
-    if (STAGETIMER_LOAD_(request->recording_profile)) {
-        stagetimer_end_flight_recording_(request);
-    }
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(timer->pipeline);
-    if (!profiles) {
-        return;
-    }
-    const bool is_flight = profiles->running && profiles->running->mode == STAGETIMER_FLIGHT_MODE_;
-    stagetimer_profile_ *profile = stagetimer_hold_profile_(is_flight ? NULL : profiles->running);
-    const bool is_followed = profile && profile->follows == timer;
-    stagetimer_unlock_profiles_(profiles);
-    if (is_followed) {
-        stagetimer_stop_profile_(profile, STAGETIMER_STOP_AND_WRITE_);
-    } else if (profile) {
-        stagetimer_tie_clocks_(profile, NULL);
-    }
-    stagetimer_release_profile_(profile);
-}
-
-/* What a lost thread was changing is never followed or freed. A new serial makes lanes and requests forget it
- * too. */
-static inline void stagetimer_abandon_contents_(stagetimer_profile_ *profile) {
-    const stagetimer_recorded_ recorded = profile->whole.recorded;
-    memset(&profile->paths, 0, sizeof profile->paths);
-    memset(&profile->flight, 0, sizeof profile->flight);
-    memset(&profile->whole, 0, sizeof profile->whole);
-    profile->whole.budget = &profile->budget;
-    profile->whole.recorded.origin_ticks = recorded.origin_ticks;
-    profile->whole.recorded.wall_ns = recorded.wall_ns;
-    profile->budget.used = 0;
-    profile->serial = ++profile->pipeline->handle.process->profiles_started;
-}
-
-/* A clock that is a hook cannot be called here, so such a recording keeps its origin. */
-static inline void stagetimer_restart_in_child_(const stagetimer_profile_ *profile,
-                                                stagetimer_recording_ *recording) {
-    const bool keeps_origin = profile->settings->chosen.desc.now_ns != NULL;
-    stagetimer_restart_recording_(
-        recording, keeps_origin ? recording->recorded.origin_ticks : stagetimer_now_(profile->settings, 0),
-        keeps_origin ? recording->recorded.wall_ns : stagetimer_system_ns_(STAGETIMER_REALTIME_));
-}
-
-/* The child goes on with the running profile, but with none of the parent's events, and not with its capture.
- * A thread that forks in the middle of a stop or a start, from a hook, is left to finish that. */
-STAGETIMER_COLD_ void stagetimer_repair_profiles_(stagetimer_profiles_ *profiles,
-                                                  const stagetimer_thread_ *self) {
-    const bool was_locked = stagetimer_break_lock_(&profiles->lock);
-    stagetimer_profile_ *profile = profiles->running;
-    stagetimer_repair_list_(&profiles->live);
-    if (self && self->writes && !was_locked) {
-        return;
-    }
-    stagetimer_release_profile_(was_locked ? NULL : profiles->last);
-    profiles->last = NULL;
-    memset(&profiles->live, 0, sizeof profiles->live);
-    profiles->running = profile = profile && profile->state == STAGETIMER_RECORDING_ ? profile : NULL;
-    if (!profile) {
-        return;
-    }
-    stagetimer_append_(&profiles->live, &profile->in_live);
-    if (was_locked) {
-        stagetimer_abandon_contents_(profile);
-    }
-    stagetimer_restart_in_child_(profile, &profile->whole);
-    STAGETIMER_EACH_(stagetimer_recording_, recording, profile->flight.attached, in_flight) {
-        stagetimer_restart_in_child_(profile, recording);
-        /* A lost thread's request never ends, and is not one that hung. */
-        recording->is_claimed = recording->is_claimed || !stagetimer_is_open_(recording->request);
-        profile->refs += recording->is_claimed;
-    }
-    memset(&profile->desc.capture, 0, sizeof profile->desc.capture);
-    memset(&profile->capture, 0, sizeof profile->capture);
-    profile->busy = NULL;
-    profile->deferred = STAGETIMER_KEEP_GOING_;
-    profile->is_inherited = true;
-}
-
-/* ==== src/profile/steps.h ==== */
-/* Telling a step window of the steps, and doing what it says. */
-
-/* A batch that finds no request followed yet makes that its first member that has not finished. */
-static inline stagetimer *stagetimer_request_to_follow_(const stagetimer_lane_ *lane) {
-    for (size_t i = lane->link_count > 1; i < lane->link_count; i++) {
-        const stagetimer_request_ *request = stagetimer_as_request_(&lane->links[i].accumulator->handle);
-        if (!request || stagetimer_is_open_(request)) {
-            return &lane->links[i].accumulator->handle;
-        }
-    }
-    return NULL;
-}
-
-/* The profile whose window counts this lane's steps, or NULL. The first request to run a step is the one that
- * it follows. */
-static inline stagetimer_profile_ *stagetimer_window_for_locked_(const stagetimer_profiles_ *profiles,
-                                                                 const stagetimer_lane_ *lane, bool adopts) {
-    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, lane->settings);
-    if (!profile || profile->mode != STAGETIMER_WINDOW_MODE_) {
-        return NULL;
-    }
-    if (!profile->follows && adopts) {
-        profile->follows = stagetimer_hold_(stagetimer_request_to_follow_(lane));
-    }
-    return profile->follows && stagetimer_serves_(lane, profile->follows) &&
-                   stagetimer_window_listens_to_(&profile->window, lane)
-               ? profile
-               : NULL;
-}
-
-/* A request's files wait until its clock has stopped. */
-static inline void stagetimer_close_window_(stagetimer_profile_ *profile) {
-    const uint64_t end_ticks = stagetimer_now_(profile->settings, 0);
-    stagetimer_lock_(stagetimer_lock_of_(profile));
-    stagetimer_begin_ceasing_locked_(profile, end_ticks);
-    const stagetimer_request_ *request = stagetimer_as_request_(profile->follows);
-    stagetimer_unlock_(stagetimer_lock_of_(profile));
-    stagetimer_stop_recording_(profile);
-    if (profile->capture.is_running) {
-        stagetimer_quiesce_(profile->pipeline, true);
-        const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, stagetimer_drain_device_);
-        stagetimer_stop_capture_(profile);
-        stagetimer_end_pause_(&pause);
-    }
-    stagetimer_end_busy_(profile, !request || stagetimer_is_finished_(request) ? STAGETIMER_STOP_AND_WRITE_
-                                                                               : STAGETIMER_KEEP_GOING_);
-}
-
-static inline void stagetimer_open_window_(stagetimer_profile_ *profile) {
-    stagetimer_quiesce_(profile->pipeline, false); /* or the capture would hold the warm-up's work */
-    const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, stagetimer_drain_device_);
-    const bool started = stagetimer_start_capture_(profile);
-    stagetimer_end_pause_(&pause);
-    stagetimer_end_busy_(profile, started ? STAGETIMER_KEEP_GOING_ : STAGETIMER_STOP_AND_DISCARD_);
-}
-
-/* Whether scopes are recorded has changed, on every
- * thread. */
-STAGETIMER_COLD_ void stagetimer_unlock_and_move_window_(stagetimer_profile_ *profile,
-                                                         stagetimer_thread_ *thread,
-                                                         stagetimer_window_move_ move) {
-    const bool has_work =
-        !profile->busy && (move == STAGETIMER_WINDOW_CLOSES_ ||
-                           (move == STAGETIMER_WINDOW_OPENS_ && stagetimer_has_capture_(profile)));
-    if (has_work) {
-        stagetimer_begin_busy_locked_(stagetimer_hold_profile_(profile), thread);
-    }
-    stagetimer_unlock_(stagetimer_lock_of_(profile));
-    stagetimer_change_epoch_(thread->process);
-    if (has_work) {
-        (move == STAGETIMER_WINDOW_CLOSES_ ? stagetimer_close_window_ : stagetimer_open_window_)(profile);
-        stagetimer_release_profile_(profile);
-    }
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_thread_ *thread, int64_t index) {
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(thread->lane->target->pipeline);
-    stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, thread->lane, true);
-    stagetimer_frame_ *loop = thread->top;
-    if (!profile || profile->busy) {
-        stagetimer_unlock_profiles_(profiles);
-        return;
-    }
-    while (loop->lane == thread->lane && loop->flags & STAGETIMER_BINDING_) {
-        loop--;
-    }
-    loop = loop->lane == thread->lane ? loop : NULL;
-    stagetimer_unlock_and_move_window_(
-        profile, thread,
-        stagetimer_window_step_begins_(&profile->window, thread->lane, index, loop ? loop->handle : 0));
-    stagetimer_lock_thread_(thread);
-    if (loop) {
-        stagetimer_watch_frame_locked_(loop);
-    }
-    stagetimer_update_scope_flags_locked_(thread);
-    stagetimer_unlock_(&thread->lock);
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(const stagetimer_frame_ *frame) {
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(frame->lane->target->pipeline);
-    stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, frame->lane, false);
-    if (profile) {
-        stagetimer_unlock_and_move_window_(profile, frame->lane->thread,
-                                           stagetimer_window_scope_ended_(&profile->window, frame->handle));
-    } else {
-        stagetimer_unlock_profiles_(profiles);
     }
 }
 
 /* ==== src/engine.h ==== */
-/* This file's copy of the engine. It is offered to the process when the file first names or creates a timer
- * or starts a profile, and withdrawn if its library is unloaded. */
+/* This file's copy of the engine. Its parts are offered to the process when the file first names or creates a
+ * timer, or turns a feature on; and are withdrawn if its library is unloaded. */
 
-STAGETIMER_COLD_ void stagetimer_pipeline_destroyed_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_close_profiles_(pipeline);
-    stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_OR_GIVE_UP_);
-    if (STAGETIMER_LOAD_(pipeline->queue)) {
-        stagetimer_release_markers_(pipeline->queue, true);
-    }
-    stagetimer_reset_summary_(pipeline);
-}
+enum {
+    STAGETIMER_OFFERS_REPORT_ = 1,
+    STAGETIMER_OFFERS_DEVICE_ = 2,
+    STAGETIMER_OFFERS_MEASURE_ = 4,
+    STAGETIMER_OFFERS_PROFILE_ = 8,
+    STAGETIMER_OFFERS_VARIABLES_ = 16,
+    STAGETIMER_NAMES_DEFAULT_ = 32,
+    /* A variable can turn on any feature. Without variables, a file has only the parts that its calls need. */
+    STAGETIMER_FOR_ANY_TIMER_ = STAGETIMER_READS_ENVIRONMENT_ ? STAGETIMER_NAMES_DEFAULT_ - 1 : STAGETIMER_OFFERS_REPORT_
+};
 
-STAGETIMER_COLD_ void stagetimer_pipeline_forked_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_repair_shards_(pipeline);
-    stagetimer_repair_summary_(pipeline->summary);
-    stagetimer_repair_line_log_(&pipeline->handle.process->line_log);
-    if (pipeline->queue) {
-        stagetimer_forget_queue_after_fork_(pipeline->queue);
-    }
-    if (pipeline->profiles) {
-        stagetimer_repair_profiles_(pipeline->profiles, stagetimer_find_thread_(pipeline->handle.process));
-    }
-}
-
-static inline void stagetimer_fill_engine_(stagetimer_engine_ *engine) {
-    engine->device.begin = stagetimer_begin_on_device_;
-    engine->device.end = stagetimer_end_on_device_;
-    engine->device.queue_locked = stagetimer_queue_interval_locked_;
-    engine->device.discard = stagetimer_discard_interval_;
-    engine->device.collect = stagetimer_collect_;
-    engine->measure.begin = stagetimer_begin_measures_;
-    engine->measure.end = stagetimer_end_measures_;
-    engine->report.summarize_locked = stagetimer_summarize_locked_;
-    engine->report.request_ended = stagetimer_log_request_;
-    engine->report.batch_began = stagetimer_summarize_batch_;
-    engine->profile.request_began = stagetimer_profile_request_began_;
-    engine->profile.request_ended = stagetimer_profile_request_ended_;
-    engine->profile.step_begins = stagetimer_step_begins_;
-    engine->profile.scope_ended = stagetimer_scope_ended_;
-    engine->profile.update_tracing_locked = stagetimer_update_thread_tracing_locked_;
-    engine->profile.flush_locked = stagetimer_take_events_locked_;
-    engine->profile.path_locked = stagetimer_frame_path_locked_;
-    engine->profile.add_device_time_locked = stagetimer_add_device_time_locked_;
-    engine->profile.add_span_locked = stagetimer_add_span_locked_;
-    engine->lifetime.destroyed = stagetimer_pipeline_destroyed_;
-    engine->lifetime.freed = stagetimer_reset_summary_;
-    engine->lifetime.forked = stagetimer_pipeline_forked_;
-    engine->switches.trace_codec = stagetimer_trace_codec_();
-    engine->switches.default_device = STAGETIMER_DEFAULT_DEVICE_;
-    engine->switches.range = STAGETIMER_RANGE_;
-    engine->switches.finder = STAGETIMER_FINDER_;
-}
-
-typedef enum {
-    STAGETIMER_NOT_OFFERED_,
-    STAGETIMER_OFFERED_,
-    STAGETIMER_OFFERED_FOR_DEFAULT_
-} stagetimer_offering_;
-
+/* Every field is atomic. */
 typedef struct {
-    stagetimer_engine_ engine;
-    int offering;              /* atomic: a stagetimer_offering_ */
-    stagetimer_process_ *host; /* atomic: another state, in which this plugin has started a profile */
+    unsigned offered;
+    stagetimer_process_ *host;    /* another state, in which this plugin has started a profile */
+    void (*finish_profiles)(void); /* set with the profile's part */
 } stagetimer_offer_;
 
 static inline stagetimer_offer_ *stagetimer_this_offer_(void) {
@@ -19595,18 +21943,32 @@ STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *pro
     int patience_ms = 1000;
     for (const stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread;
          thread = thread->next) {
-        int unlimited = 1;
-        while (thread != self && STAGETIMER_LOAD_(thread->writes) &&
-               stagetimer_spend_patience_(stagetimer_in_hook_(thread) ? &patience_ms : &unlimited)) {
-            unlimited = 1;
+        while (thread != self && STAGETIMER_LOAD_(thread->writes) && !stagetimer_others_were_killed_() &&
+               (!stagetimer_in_hook_(thread) || patience_ms-- > 0)) {
+            stagetimer_sleep_us_(1000);
         }
+    }
+}
+
+/* For an exit that has interrupted the library. It takes no lock. */
+static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process) {
+    static const char line[] = "stagetimer: the profile is not saved, because exit was called from a signal handler that "
+                               "interrupted the library; have the handler set a flag, and exit from the main loop\n";
+    bool has_profile = false;
+    STAGETIMER_ADD_(process->dumps, 1);
+    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry; entry = STAGETIMER_LOAD_(entry->next)) {
+        has_profile = has_profile || stagetimer_has_live_profile_(STAGETIMER_OWNER_(entry, stagetimer_pipeline_, in_process));
+    }
+    STAGETIMER_SUBTRACT_(process->dumps, 1);
+    if (has_profile) {
+        stagetimer_write_all_(stagetimer_from_program_(2), line, sizeof line - 1);
     }
 }
 
 /* Writes the profiles that need this file's code. A call that interrupted the library, as from a signal
  * handler, writes none. */
 STAGETIMER_COLD_ void stagetimer_write_pending_in_(stagetimer_process_ *process) {
-    const stagetimer_engine_ *engine = &stagetimer_this_offer_()->engine;
+    const stagetimer_engine_ *engine = stagetimer_this_engine_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(
         process && STAGETIMER_LOAD_(process->profiles_started) ? &process->unattributed->handle : NULL);
     const int cancel = stagetimer_forbid_cancel_();
@@ -19620,25 +21982,36 @@ STAGETIMER_COLD_ void stagetimer_write_pending_in_(stagetimer_process_ *process)
     }
     if (caller.timer) {
         stagetimer_wait_for_writes_(process, caller.thread);
+    } else if (process) {
+        stagetimer_say_profile_is_lost_(process);
     }
     stagetimer_restore_cancel_(cancel);
 }
 
 /* At exit, or when the library is unloaded. */
 STAGETIMER_COLD_ void stagetimer_write_pending_(void) {
-    stagetimer_write_pending_in_(STAGETIMER_LOAD_(stagetimer_process_v2_));
+    stagetimer_write_pending_in_(STAGETIMER_LOAD_(stagetimer_process_v3_));
     stagetimer_write_pending_in_(STAGETIMER_LOAD_(stagetimer_this_offer_()->host));
     STAGETIMER_STORE_(stagetimer_this_unit_()->at_exit, &stagetimer_write_pending_); /* for a later profile */
 }
 
 /* Leaves no pointer into this file in a state's pipelines. */
 STAGETIMER_COLD_ void stagetimer_withdraw_from_(stagetimer_process_ *process) {
-    stagetimer_engine_ *engine = &stagetimer_this_offer_()->engine;
+    stagetimer_engine_ *engine = stagetimer_this_engine_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(process ? &process->unattributed->handle : NULL);
     if (!caller.timer) {
         return;
     }
-    stagetimer_remove_engine_(process, engine);
+    stagetimer_lock_(&process->lock);
+    for (stagetimer_engine_ **place = &process->engines; *place;) {
+        if (*place == engine) {
+            *place = engine->next;
+        } else {
+            place = &(*place)->next;
+        }
+    }
+    stagetimer_choose_parts_locked_(process);
+    stagetimer_unlock_(&process->lock);
     for (stagetimer_pipeline_ *each = NULL; (each = stagetimer_next_pipeline_(process, each)) != NULL;) {
         stagetimer_forget_codec_(each, engine->switches.trace_codec);
         stagetimer_lock_(&process->lock);
@@ -19653,45 +22026,88 @@ STAGETIMER_COLD_ void stagetimer_withdraw_from_(stagetimer_process_ *process) {
 
 /* The last thing that a library's file does. */
 STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
-    stagetimer_write_pending_();
-    stagetimer_withdraw_from_(STAGETIMER_LOAD_(stagetimer_process_v2_));
+    void (*const finish_profiles)(void) = STAGETIMER_LOAD_(stagetimer_this_offer_()->finish_profiles);
+    if (finish_profiles) {
+        finish_profiles();
+    }
+    stagetimer_withdraw_from_(STAGETIMER_LOAD_(stagetimer_process_v3_));
     stagetimer_withdraw_from_(STAGETIMER_LOAD_(stagetimer_this_offer_()->host));
 }
 
-/* The first engine to be offered is the one that runs, since it is the likeliest to stay. */
-STAGETIMER_COLD_ void stagetimer_offer_engine_(stagetimer_process_ *process, stagetimer_offering_ offering) {
-    stagetimer_offer_ *offer = stagetimer_this_offer_();
-    stagetimer_engine_ *engine = &offer->engine;
+static inline const stagetimer_variable_calls_ *stagetimer_variables_part_(void) {
+    static const stagetimer_variable_calls_ calls = {{NULL, NULL}, stagetimer_obey_variables_, stagetimer_log_request_};
+    return &calls;
+}
+
+/* For the default timer, if a file that reads no variables was the first to use the library. */
+static inline void stagetimer_apply_variables_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_choices_ given;
+    stagetimer_begin_reading_variables_(pipeline);
+    stagetimer_default_choices_(&given, &pipeline->troubles);
+    stagetimer_change_settings_(pipeline, &given,
+                                (given.timing ? STAGETIMER_NEW_TIMING_ : 0U) | (given.measures ? STAGETIMER_NEW_MEASURES_ : 0U));
+}
+
+/* Adds to this file's offer the parts of `more` that are not NULL, which `wanted` names. Of each part the first
+ * to be offered runs, since its file is the likeliest to stay. */
+STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsigned wanted, stagetimer_parts_ more,
+                                              const struct stagetimer_finder_ *(*finder)(void), void (*finish_profiles)(void)) {
+    stagetimer_engine_ *engine = stagetimer_this_engine_();
+    stagetimer_parts_ *parts = &engine->parts;
+    stagetimer_engine_ **place = &process->engines;
     STAGETIMER_CALLER_ caller = stagetimer_enter_(&process->unattributed->handle);
     if (!caller.timer) {
         return;
     }
     caller.timer = NULL; /* the program may be about to set its log */
     stagetimer_lock_(&process->lock);
-    if (!engine->lifetime.destroyed) {
-        stagetimer_fill_engine_(engine);
-        STAGETIMER_STORE_(stagetimer_this_unit_()->at_exit, &stagetimer_write_pending_);
+    while (*place && *place != engine) {
+        place = &(*place)->next;
     }
-    stagetimer_add_engine_locked_(process, engine);
-    engine->names_default = engine->names_default || offering == STAGETIMER_OFFERED_FOR_DEFAULT_;
+    if (!*place) {
+        engine->switches.trace_codec = stagetimer_trace_codec_();
+        engine->switches.default_device = STAGETIMER_DEFAULT_DEVICE_;
+        engine->switches.range = STAGETIMER_RANGE_;
+        *place = engine;
+    }
+    if (more.profile && !parts->profile) {
+        engine->switches.finder = finder;
+        STAGETIMER_STORE_(stagetimer_this_offer_()->finish_profiles, finish_profiles);
+        STAGETIMER_STORE_(stagetimer_this_unit_()->at_exit, finish_profiles);
+    }
+    parts->report = more.report ? more.report : parts->report;
+    parts->device = more.device ? more.device : parts->device;
+    parts->measure = more.measure ? more.measure : parts->measure;
+    parts->profile = more.profile ? more.profile : parts->profile;
+    parts->variables = more.variables ? more.variables : parts->variables;
+    engine->names_default = engine->names_default || wanted & STAGETIMER_NAMES_DEFAULT_;
+    stagetimer_choose_parts_locked_(process);
     stagetimer_unlock_(&process->lock);
-    STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine,
-                      STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
-    if (offering == STAGETIMER_OFFERED_FOR_DEFAULT_ &&
-        (engine->switches.range || engine->switches.default_device)) {
+    STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine, STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
+    if (wanted & STAGETIMER_NAMES_DEFAULT_ && STAGETIMER_READS_ENVIRONMENT_ &&
+        !STAGETIMER_LOAD_(process->default_pipeline->troubles.reads_variables)) {
+        stagetimer_apply_variables_(process->default_pipeline);
+    } else if (wanted & STAGETIMER_NAMES_DEFAULT_ && (engine->switches.range || engine->switches.default_device)) {
         stagetimer_change_settings_(process->default_pipeline, NULL, 0);
     }
-    for (int before = STAGETIMER_NOT_OFFERED_;
-         before < (int)offering && !STAGETIMER_REPLACE_(offer->offering, &before, (int)offering);) {
-    }
+    __atomic_or_fetch(&stagetimer_this_offer_()->offered, wanted, __ATOMIC_RELEASE);
 }
 
-/* The process's state, with this file's engine on offer. NULL only without memory. */
-static inline stagetimer_process_ *stagetimer_with_engine_(stagetimer_offering_ offering) {
+/* The process's state, with these of this file's parts on offer. `wanted` is a constant, so the compiler leaves
+ * out the other parts. NULL only without memory. */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_process_ *stagetimer_with_engine_(unsigned wanted) {
+    stagetimer_device (*const default_device)(void) = STAGETIMER_DEFAULT_DEVICE_;
     stagetimer_process_ *process = stagetimer_this_process_();
-    if (process && STAGETIMER_LOAD_(stagetimer_this_offer_()->offering) < (int)offering &&
+    const bool profiles = wanted & STAGETIMER_OFFERS_PROFILE_;
+    if (process && STAGETIMER_RARELY_((STAGETIMER_LOAD_(stagetimer_this_offer_()->offered) & wanted) != wanted) &&
         !stagetimer_unit_is_(STAGETIMER_UNLOADED_)) {
-        stagetimer_offer_engine_(process, offering);
+        const stagetimer_parts_ more = {wanted & STAGETIMER_OFFERS_REPORT_ ? stagetimer_report_part_() : NULL,
+                                        wanted & STAGETIMER_OFFERS_DEVICE_ || default_device ? stagetimer_device_part_() : NULL,
+                                        wanted & STAGETIMER_OFFERS_MEASURE_ ? stagetimer_measure_part_() : NULL,
+                                        profiles ? stagetimer_profile_part_() : NULL,
+                                        wanted & STAGETIMER_OFFERS_VARIABLES_ ? stagetimer_variables_part_() : NULL};
+        stagetimer_offer_parts_(process, wanted, more, profiles ? STAGETIMER_FINDER_ : NULL,
+                                profiles ? stagetimer_write_pending_ : NULL);
     }
     return process;
 }
@@ -19701,12 +22117,12 @@ static inline stagetimer_process_ *stagetimer_with_engine_(stagetimer_offering_ 
  * profile. */
 
 STAGETIMER_API_ stagetimer *stagetimer_default(void) {
-    stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_OFFERED_FOR_DEFAULT_);
+    stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_NAMES_DEFAULT_ | STAGETIMER_FOR_ANY_TIMER_);
     return process ? &process->default_pipeline->handle : NULL;
 }
 
 STAGETIMER_API_ stagetimer *stagetimer_create(const stagetimer_desc *desc) {
-    stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_OFFERED_);
+    stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_FOR_ANY_TIMER_ | STAGETIMER_OFFERS_DEVICE_);
     STAGETIMER_CALLER_ caller = stagetimer_enter_(process ? &process->unattributed->handle : NULL);
     stagetimer_pipeline_ *pipeline = caller.timer ? stagetimer_new_pipeline_(process) : NULL;
     stagetimer_choices_ choices;
@@ -19717,7 +22133,7 @@ STAGETIMER_API_ stagetimer *stagetimer_create(const stagetimer_desc *desc) {
     stagetimer_default_choices_(&choices, &pipeline->troubles);
     stagetimer_choices_ given = choices;
     given.desc = desc ? *desc : choices.desc;
-    pipeline->maker = &stagetimer_this_offer_()->engine;
+    pipeline->maker = stagetimer_this_engine_();
     stagetimer_lock_(&process->lock);
     stagetimer_settings_ *settings = stagetimer_derive_settings_locked_(
         pipeline, stagetimer_changed_choices_(choices, &given, STAGETIMER_NEW_DESC_));
@@ -19727,6 +22143,7 @@ STAGETIMER_API_ stagetimer *stagetimer_create(const stagetimer_desc *desc) {
     }
     stagetimer_unlock_(&process->lock);
     if (!settings) {
+        free(pipeline->totals);
         free(pipeline);
         return NULL;
     }
@@ -19744,12 +22161,14 @@ STAGETIMER_API_ stagetimer_status stagetimer_configure(stagetimer *timer, const 
     stagetimer_choices_ given;
     memset(&given, 0, sizeof given);
     given.desc = desc ? *desc : given.desc;
+    stagetimer_with_engine_(STAGETIMER_OFFERS_DEVICE_);
     return stagetimer_change_(timer, &given, STAGETIMER_NEW_DESC_);
 }
 
 STAGETIMER_API_ stagetimer_status stagetimer_set_device(stagetimer *timer, stagetimer_device device) {
     stagetimer_choices_ given;
     given.desc.device = device;
+    stagetimer_with_engine_(STAGETIMER_OFFERS_DEVICE_);
     return stagetimer_change_(timer, &given, STAGETIMER_NEW_DEVICE_);
 }
 
@@ -19763,6 +22182,7 @@ STAGETIMER_API_ stagetimer_status stagetimer_set_timing(stagetimer *timer, stage
 STAGETIMER_API_ stagetimer_status stagetimer_set_measures(stagetimer *timer, unsigned measures) {
     stagetimer_choices_ given;
     given.measures = measures;
+    stagetimer_with_engine_(STAGETIMER_OFFERS_MEASURE_);
     return measures > (STAGETIMER_MEASURE_CPU | STAGETIMER_MEASURE_MEMORY)
                ? STAGETIMER_INVALID_ARGUMENT
                : stagetimer_change_(timer, &given, STAGETIMER_NEW_MEASURES_);
@@ -19779,19 +22199,24 @@ STAGETIMER_API_ stagetimer_status stagetimer_set_log(
 STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
                                                            const stagetimer_profile_desc *desc) {
     const stagetimer_process_ *own =
-        stagetimer_is_valid_(timer) ? stagetimer_with_engine_(STAGETIMER_OFFERED_) : NULL;
+        stagetimer_is_valid_(timer) ? stagetimer_with_engine_(STAGETIMER_FOR_ANY_TIMER_ | STAGETIMER_OFFERS_DEVICE_ | STAGETIMER_OFFERS_PROFILE_) : NULL;
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_offer_ *offer = stagetimer_this_offer_();
     stagetimer_profile_desc defaults;
     memset(&defaults, 0, sizeof defaults);
-    if (!caller.timer || !own || !offer->engine.lifetime.destroyed) {
+    if (!caller.timer || !own || !(STAGETIMER_LOAD_(offer->offered) & STAGETIMER_OFFERS_PROFILE_)) {
         return caller.timer ? STAGETIMER_OUT_OF_MEMORY : STAGETIMER_OK;
     }
     if (own != timer->process) {
         STAGETIMER_STORE_(offer->host, timer->process);
     }
     stagetimer *follows = desc && desc->steps && stagetimer_as_request_(timer) ? timer : NULL;
-    return stagetimer_start_profile_(timer->pipeline, desc ? desc : &defaults, &offer->engine, follows,
+    if (follows && !stagetimer_is_open_(stagetimer_as_request_(follows))) {
+        stagetimer_log_(timer->pipeline, STAGETIMER_ERROR,
+                        "cannot start the profile: its request has finished, and will run no more steps");
+        return STAGETIMER_INVALID_ARGUMENT;
+    }
+    return stagetimer_start_profile_(timer->pipeline, desc ? desc : &defaults, stagetimer_this_engine_(), follows,
                                      false);
 }
 

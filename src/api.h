@@ -154,6 +154,9 @@ typedef struct {
     void *user;                                                  /* passed to the hooks below */
     void (*log)(void *user, stagetimer_level, const char *line); /* no newline; default: stderr */
     uint64_t (*now_ns)(void *user);                              /* replaces the clock */
+    /* Called when the flight recorder has files to write, instead of writing them on the serving thread. Have
+     * another thread call stagetimer_profile_flush. */
+    void (*on_waiting)(void *user);
 } stagetimer_desc;
 
 /* The timer that needs no set-up. NULL only without memory. */
@@ -357,9 +360,6 @@ typedef struct {
     bool kernels; /* under STAGETIMER_CUDA: record every kernel, copy and fill, through CUPTI */
     /* Flight recorder: write the moments around any interval between a request's steps that is longer. */
     uint64_t stall_ns;
-    /* Flight recorder: called when files are waiting, instead of writing them on the serving thread. Have any
-     * other thread call stagetimer_profile_flush. */
-    void (*on_waiting)(void *user);
 } stagetimer_profile_desc;
 
 typedef enum { STAGETIMER_BY_NAME, STAGETIMER_BY_SHAPE, STAGETIMER_BY_STACK } stagetimer_grouping;

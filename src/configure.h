@@ -1,6 +1,6 @@
 /* Making a pipeline's settings from the program's choices and the build switches, and replacing them. */
 #pragma once
-#include "device/collect.h"
+#include "core/log.h"
 
 /* Which of the choices a change is of. */
 enum {
@@ -17,7 +17,7 @@ STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_derive_settings_locked_(staget
     const stagetimer_process_ *process = pipeline->handle.process;
     stagetimer_device *device = &choices.desc.device;
     choices.range = NULL;
-    for (const stagetimer_engine_ *engine = process->engine; engine; engine = engine->next) {
+    for (const stagetimer_engine_ *engine = process->engines; engine; engine = engine->next) {
         if (stagetimer_switches_count_locked_(engine, pipeline)) {
             choices.range = choices.range ? choices.range : engine->switches.range;
             if (pipeline == process->default_pipeline && engine->switches.default_device &&
@@ -89,11 +89,9 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
                         "call stagetimer_set_device afterwards",
                         earlier->chosen.desc.device.name);
     }
-    if (!(changes & (STAGETIMER_NEW_LOG_ | STAGETIMER_NEW_MEASURES_))) {
-        stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_);
-    }
-    if (STAGETIMER_LOAD_(pipeline->queue)) {
-        stagetimer_release_markers_(pipeline->queue, false);
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(process->parts.device);
+    if (device) {
+        device->settings_changed(pipeline, !(changes & (STAGETIMER_NEW_LOG_ | STAGETIMER_NEW_MEASURES_)));
     }
     stagetimer_release_settings_(earlier);
     return STAGETIMER_OK;

@@ -1,73 +1,29 @@
-/* This file's copy of the engine. It is offered to the process when the file first names or creates a timer
- * or starts a profile, and withdrawn if its library is unloaded. */
+/* This file's copy of the engine. Its parts are offered to the process when the file first names or creates a
+ * timer, or turns a feature on; and are withdrawn if its library is unloaded. */
 #pragma once
 #include "configure.h"
-#include "vendors/all.h"
 #include "profile/found_kernels.h"
 #include "profile/requests.h"
-#include "profile/steps.h"
+#include "profile/variables.h"
 #include "report/perf_log.h"
+#include "vendors/all.h"
 
-STAGETIMER_COLD_ void stagetimer_pipeline_destroyed_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_close_profiles_(pipeline);
-    stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_OR_GIVE_UP_);
-    if (STAGETIMER_LOAD_(pipeline->queue)) {
-        stagetimer_release_markers_(pipeline->queue, true);
-    }
-    stagetimer_reset_summary_(pipeline);
-}
+enum {
+    STAGETIMER_OFFERS_REPORT_ = 1,
+    STAGETIMER_OFFERS_DEVICE_ = 2,
+    STAGETIMER_OFFERS_MEASURE_ = 4,
+    STAGETIMER_OFFERS_PROFILE_ = 8,
+    STAGETIMER_OFFERS_VARIABLES_ = 16,
+    STAGETIMER_NAMES_DEFAULT_ = 32,
+    /* A variable can turn on any feature. Without variables, a file has only the parts that its calls need. */
+    STAGETIMER_FOR_ANY_TIMER_ = STAGETIMER_READS_ENVIRONMENT_ ? STAGETIMER_NAMES_DEFAULT_ - 1 : STAGETIMER_OFFERS_REPORT_
+};
 
-STAGETIMER_COLD_ void stagetimer_pipeline_forked_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_repair_shards_(pipeline);
-    stagetimer_repair_summary_(pipeline->summary);
-    stagetimer_repair_line_log_(&pipeline->handle.process->line_log);
-    if (pipeline->queue) {
-        stagetimer_forget_queue_after_fork_(pipeline->queue);
-    }
-    if (pipeline->profiles) {
-        stagetimer_repair_profiles_(pipeline->profiles, stagetimer_find_thread_(pipeline->handle.process));
-    }
-}
-
-static inline void stagetimer_fill_engine_(stagetimer_engine_ *engine) {
-    engine->device.begin = stagetimer_begin_on_device_;
-    engine->device.end = stagetimer_end_on_device_;
-    engine->device.queue_locked = stagetimer_queue_interval_locked_;
-    engine->device.discard = stagetimer_discard_interval_;
-    engine->device.collect = stagetimer_collect_;
-    engine->measure.begin = stagetimer_begin_measures_;
-    engine->measure.end = stagetimer_end_measures_;
-    engine->report.summarize_locked = stagetimer_summarize_locked_;
-    engine->report.request_ended = stagetimer_log_request_;
-    engine->report.batch_began = stagetimer_summarize_batch_;
-    engine->profile.request_began = stagetimer_profile_request_began_;
-    engine->profile.request_ended = stagetimer_profile_request_ended_;
-    engine->profile.step_begins = stagetimer_step_begins_;
-    engine->profile.scope_ended = stagetimer_scope_ended_;
-    engine->profile.update_tracing_locked = stagetimer_update_thread_tracing_locked_;
-    engine->profile.flush_locked = stagetimer_take_events_locked_;
-    engine->profile.path_locked = stagetimer_frame_path_locked_;
-    engine->profile.add_device_time_locked = stagetimer_add_device_time_locked_;
-    engine->profile.add_span_locked = stagetimer_add_span_locked_;
-    engine->lifetime.destroyed = stagetimer_pipeline_destroyed_;
-    engine->lifetime.freed = stagetimer_reset_summary_;
-    engine->lifetime.forked = stagetimer_pipeline_forked_;
-    engine->switches.trace_codec = stagetimer_trace_codec_();
-    engine->switches.default_device = STAGETIMER_DEFAULT_DEVICE_;
-    engine->switches.range = STAGETIMER_RANGE_;
-    engine->switches.finder = STAGETIMER_FINDER_;
-}
-
-typedef enum {
-    STAGETIMER_NOT_OFFERED_,
-    STAGETIMER_OFFERED_,
-    STAGETIMER_OFFERED_FOR_DEFAULT_
-} stagetimer_offering_;
-
+/* Every field is atomic. */
 typedef struct {
-    stagetimer_engine_ engine;
-    int offering;              /* atomic: a stagetimer_offering_ */
-    stagetimer_process_ *host; /* atomic: another state, in which this plugin has started a profile */
+    unsigned offered;
+    stagetimer_process_ *host;    /* another state, in which this plugin has started a profile */
+    void (*finish_profiles)(void); /* set with the profile's part */
 } stagetimer_offer_;
 
 static inline stagetimer_offer_ *stagetimer_this_offer_(void) {
@@ -82,18 +38,32 @@ STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *pro
     int patience_ms = 1000;
     for (const stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread;
          thread = thread->next) {
-        int unlimited = 1;
-        while (thread != self && STAGETIMER_LOAD_(thread->writes) &&
-               stagetimer_spend_patience_(stagetimer_in_hook_(thread) ? &patience_ms : &unlimited)) {
-            unlimited = 1;
+        while (thread != self && STAGETIMER_LOAD_(thread->writes) && !stagetimer_others_were_killed_() &&
+               (!stagetimer_in_hook_(thread) || patience_ms-- > 0)) {
+            stagetimer_sleep_us_(1000);
         }
+    }
+}
+
+/* For an exit that has interrupted the library. It takes no lock. */
+static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process) {
+    static const char line[] = "stagetimer: the profile is not saved, because exit was called from a signal handler that "
+                               "interrupted the library; have the handler set a flag, and exit from the main loop\n";
+    bool has_profile = false;
+    STAGETIMER_ADD_(process->dumps, 1);
+    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry; entry = STAGETIMER_LOAD_(entry->next)) {
+        has_profile = has_profile || stagetimer_has_live_profile_(STAGETIMER_OWNER_(entry, stagetimer_pipeline_, in_process));
+    }
+    STAGETIMER_SUBTRACT_(process->dumps, 1);
+    if (has_profile) {
+        stagetimer_write_all_(stagetimer_from_program_(2), line, sizeof line - 1);
     }
 }
 
 /* Writes the profiles that need this file's code. A call that interrupted the library, as from a signal
  * handler, writes none. */
 STAGETIMER_COLD_ void stagetimer_write_pending_in_(stagetimer_process_ *process) {
-    const stagetimer_engine_ *engine = &stagetimer_this_offer_()->engine;
+    const stagetimer_engine_ *engine = stagetimer_this_engine_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(
         process && STAGETIMER_LOAD_(process->profiles_started) ? &process->unattributed->handle : NULL);
     const int cancel = stagetimer_forbid_cancel_();
@@ -107,25 +77,36 @@ STAGETIMER_COLD_ void stagetimer_write_pending_in_(stagetimer_process_ *process)
     }
     if (caller.timer) {
         stagetimer_wait_for_writes_(process, caller.thread);
+    } else if (process) {
+        stagetimer_say_profile_is_lost_(process);
     }
     stagetimer_restore_cancel_(cancel);
 }
 
 /* At exit, or when the library is unloaded. */
 STAGETIMER_COLD_ void stagetimer_write_pending_(void) {
-    stagetimer_write_pending_in_(STAGETIMER_LOAD_(stagetimer_process_v2_));
+    stagetimer_write_pending_in_(STAGETIMER_LOAD_(stagetimer_process_v3_));
     stagetimer_write_pending_in_(STAGETIMER_LOAD_(stagetimer_this_offer_()->host));
     STAGETIMER_STORE_(stagetimer_this_unit_()->at_exit, &stagetimer_write_pending_); /* for a later profile */
 }
 
 /* Leaves no pointer into this file in a state's pipelines. */
 STAGETIMER_COLD_ void stagetimer_withdraw_from_(stagetimer_process_ *process) {
-    stagetimer_engine_ *engine = &stagetimer_this_offer_()->engine;
+    stagetimer_engine_ *engine = stagetimer_this_engine_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(process ? &process->unattributed->handle : NULL);
     if (!caller.timer) {
         return;
     }
-    stagetimer_remove_engine_(process, engine);
+    stagetimer_lock_(&process->lock);
+    for (stagetimer_engine_ **place = &process->engines; *place;) {
+        if (*place == engine) {
+            *place = engine->next;
+        } else {
+            place = &(*place)->next;
+        }
+    }
+    stagetimer_choose_parts_locked_(process);
+    stagetimer_unlock_(&process->lock);
     for (stagetimer_pipeline_ *each = NULL; (each = stagetimer_next_pipeline_(process, each)) != NULL;) {
         stagetimer_forget_codec_(each, engine->switches.trace_codec);
         stagetimer_lock_(&process->lock);
@@ -140,45 +121,88 @@ STAGETIMER_COLD_ void stagetimer_withdraw_from_(stagetimer_process_ *process) {
 
 /* The last thing that a library's file does. */
 STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
-    stagetimer_write_pending_();
-    stagetimer_withdraw_from_(STAGETIMER_LOAD_(stagetimer_process_v2_));
+    void (*const finish_profiles)(void) = STAGETIMER_LOAD_(stagetimer_this_offer_()->finish_profiles);
+    if (finish_profiles) {
+        finish_profiles();
+    }
+    stagetimer_withdraw_from_(STAGETIMER_LOAD_(stagetimer_process_v3_));
     stagetimer_withdraw_from_(STAGETIMER_LOAD_(stagetimer_this_offer_()->host));
 }
 
-/* The first engine to be offered is the one that runs, since it is the likeliest to stay. */
-STAGETIMER_COLD_ void stagetimer_offer_engine_(stagetimer_process_ *process, stagetimer_offering_ offering) {
-    stagetimer_offer_ *offer = stagetimer_this_offer_();
-    stagetimer_engine_ *engine = &offer->engine;
+static inline const stagetimer_variable_calls_ *stagetimer_variables_part_(void) {
+    static const stagetimer_variable_calls_ calls = {{NULL, NULL}, stagetimer_obey_variables_, stagetimer_log_request_};
+    return &calls;
+}
+
+/* For the default timer, if a file that reads no variables was the first to use the library. */
+static inline void stagetimer_apply_variables_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_choices_ given;
+    stagetimer_begin_reading_variables_(pipeline);
+    stagetimer_default_choices_(&given, &pipeline->troubles);
+    stagetimer_change_settings_(pipeline, &given,
+                                (given.timing ? STAGETIMER_NEW_TIMING_ : 0U) | (given.measures ? STAGETIMER_NEW_MEASURES_ : 0U));
+}
+
+/* Adds to this file's offer the parts of `more` that are not NULL, which `wanted` names. Of each part the first
+ * to be offered runs, since its file is the likeliest to stay. */
+STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsigned wanted, stagetimer_parts_ more,
+                                              const struct stagetimer_finder_ *(*finder)(void), void (*finish_profiles)(void)) {
+    stagetimer_engine_ *engine = stagetimer_this_engine_();
+    stagetimer_parts_ *parts = &engine->parts;
+    stagetimer_engine_ **place = &process->engines;
     STAGETIMER_CALLER_ caller = stagetimer_enter_(&process->unattributed->handle);
     if (!caller.timer) {
         return;
     }
     caller.timer = NULL; /* the program may be about to set its log */
     stagetimer_lock_(&process->lock);
-    if (!engine->lifetime.destroyed) {
-        stagetimer_fill_engine_(engine);
-        STAGETIMER_STORE_(stagetimer_this_unit_()->at_exit, &stagetimer_write_pending_);
+    while (*place && *place != engine) {
+        place = &(*place)->next;
     }
-    stagetimer_add_engine_locked_(process, engine);
-    engine->names_default = engine->names_default || offering == STAGETIMER_OFFERED_FOR_DEFAULT_;
+    if (!*place) {
+        engine->switches.trace_codec = stagetimer_trace_codec_();
+        engine->switches.default_device = STAGETIMER_DEFAULT_DEVICE_;
+        engine->switches.range = STAGETIMER_RANGE_;
+        *place = engine;
+    }
+    if (more.profile && !parts->profile) {
+        engine->switches.finder = finder;
+        STAGETIMER_STORE_(stagetimer_this_offer_()->finish_profiles, finish_profiles);
+        STAGETIMER_STORE_(stagetimer_this_unit_()->at_exit, finish_profiles);
+    }
+    parts->report = more.report ? more.report : parts->report;
+    parts->device = more.device ? more.device : parts->device;
+    parts->measure = more.measure ? more.measure : parts->measure;
+    parts->profile = more.profile ? more.profile : parts->profile;
+    parts->variables = more.variables ? more.variables : parts->variables;
+    engine->names_default = engine->names_default || wanted & STAGETIMER_NAMES_DEFAULT_;
+    stagetimer_choose_parts_locked_(process);
     stagetimer_unlock_(&process->lock);
-    STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine,
-                      STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
-    if (offering == STAGETIMER_OFFERED_FOR_DEFAULT_ &&
-        (engine->switches.range || engine->switches.default_device)) {
+    STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine, STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
+    if (wanted & STAGETIMER_NAMES_DEFAULT_ && STAGETIMER_READS_ENVIRONMENT_ &&
+        !STAGETIMER_LOAD_(process->default_pipeline->troubles.reads_variables)) {
+        stagetimer_apply_variables_(process->default_pipeline);
+    } else if (wanted & STAGETIMER_NAMES_DEFAULT_ && (engine->switches.range || engine->switches.default_device)) {
         stagetimer_change_settings_(process->default_pipeline, NULL, 0);
     }
-    for (int before = STAGETIMER_NOT_OFFERED_;
-         before < (int)offering && !STAGETIMER_REPLACE_(offer->offering, &before, (int)offering);) {
-    }
+    __atomic_or_fetch(&stagetimer_this_offer_()->offered, wanted, __ATOMIC_RELEASE);
 }
 
-/* The process's state, with this file's engine on offer. NULL only without memory. */
-static inline stagetimer_process_ *stagetimer_with_engine_(stagetimer_offering_ offering) {
+/* The process's state, with these of this file's parts on offer. `wanted` is a constant, so the compiler leaves
+ * out the other parts. NULL only without memory. */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_process_ *stagetimer_with_engine_(unsigned wanted) {
+    stagetimer_device (*const default_device)(void) = STAGETIMER_DEFAULT_DEVICE_;
     stagetimer_process_ *process = stagetimer_this_process_();
-    if (process && STAGETIMER_LOAD_(stagetimer_this_offer_()->offering) < (int)offering &&
+    const bool profiles = wanted & STAGETIMER_OFFERS_PROFILE_;
+    if (process && STAGETIMER_RARELY_((STAGETIMER_LOAD_(stagetimer_this_offer_()->offered) & wanted) != wanted) &&
         !stagetimer_unit_is_(STAGETIMER_UNLOADED_)) {
-        stagetimer_offer_engine_(process, offering);
+        const stagetimer_parts_ more = {wanted & STAGETIMER_OFFERS_REPORT_ ? stagetimer_report_part_() : NULL,
+                                        wanted & STAGETIMER_OFFERS_DEVICE_ || default_device ? stagetimer_device_part_() : NULL,
+                                        wanted & STAGETIMER_OFFERS_MEASURE_ ? stagetimer_measure_part_() : NULL,
+                                        profiles ? stagetimer_profile_part_() : NULL,
+                                        wanted & STAGETIMER_OFFERS_VARIABLES_ ? stagetimer_variables_part_() : NULL};
+        stagetimer_offer_parts_(process, wanted, more, profiles ? STAGETIMER_FINDER_ : NULL,
+                                profiles ? stagetimer_write_pending_ : NULL);
     }
     return process;
 }

@@ -42,21 +42,22 @@ typedef struct {
     stagetimer_kind_ kind;
 } stagetimer_site_;
 
-/* The start of a thread's record: whether its scopes are on, and for how long that holds. */
+/* The start of a task: whether its scopes are on, and for how long that holds. */
 typedef struct {
     const uintptr_t *epoch;  /* changes whenever the answer may */
     uintptr_t off_at, on_at; /* the epoch at which they were found to be off, or on; 0 is never one */
     bool wants_shapes;
 } stagetimer_gate_;
 
-/* The calling thread's, or NULL before its first use. The name carries the version of the shared layout. */
+/* That of the task which the calling thread runs, or NULL before its first use. The name carries the version of
+ * the shared layout. */
 #if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
-STAGETIMER_THREAD_LOCAL_ stagetimer_gate_ *stagetimer_gate_v2_ =
+STAGETIMER_THREAD_LOCAL_ stagetimer_gate_ *stagetimer_gate_v3_ =
     NULL; /* NOLINT(misc-definitions-in-headers) */
-#define STAGETIMER_THIS_GATE_ STAGETIMER_OF_THIS_THREAD_(stagetimer_gate_v2_)
+#define STAGETIMER_THIS_GATE_ STAGETIMER_OF_THIS_THREAD_(stagetimer_gate_v3_)
 #elif defined(STAGETIMER_LINKS_THREAD_LOCALS_)
-extern __thread stagetimer_gate_ *stagetimer_gate_v2_ STAGETIMER_VISIBLE_;
-#define STAGETIMER_THIS_GATE_ stagetimer_gate_v2_
+extern __thread stagetimer_gate_ *stagetimer_gate_v3_ STAGETIMER_VISIBLE_;
+#define STAGETIMER_THIS_GATE_ stagetimer_gate_v3_
 #else
 #define STAGETIMER_THIS_GATE_ stagetimer_fetch_gate_()
 #endif
@@ -68,12 +69,14 @@ stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-h
 }
 #endif
 
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site, stagetimer_gate_ *gate);
+/* These read the gate afresh, since a fiber may have moved to another thread in the middle of its function. */
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
     stagetimer_open_named_(const char *format, ...);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(2, 3) stagetimer_scope
     stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...);
-STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope, stagetimer_gate_ *gate);
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_step_(int64_t index);
+STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope);
 /* `variable` is where the macro keeps the result, and `exceptions` how many are in flight. */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *timer, void *variable,
                                                                  int exceptions);
@@ -98,17 +101,18 @@ STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
 }
 
 STAGETIMER_GATE_ stagetimer_scope stagetimer_open_(stagetimer_site_ *site) {
-    stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
-    /* A jump is nothing to a scope that is on, but half the cost of one that is off. */
+    const stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
+    /* The hints put the case of "off" in line. A taken branch would be half of such a scope's cost, and is lost in
+     * the cost of a scope that is on. */
     if (STAGETIMER_MOSTLY_(gate) && STAGETIMER_MOSTLY_(stagetimer_known_off_(gate))) {
         return 0;
     }
-    return stagetimer_open_site_(site, gate);
+    return stagetimer_open_site_(site);
 }
 
 STAGETIMER_GATE_ void stagetimer_close_(const stagetimer_scope *scope) {
     if (*scope) {
-        stagetimer_close_scope_(*scope, STAGETIMER_THIS_GATE_);
+        stagetimer_close_scope_(*scope);
     }
 }
 

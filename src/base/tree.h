@@ -80,60 +80,25 @@ STAGETIMER_COLD_ bool stagetimer_copy_tree_(stagetimer_tree_ *copy, const staget
     return true;
 }
 
-/* Makes sure that the tree has memory. */
-static inline bool stagetimer_prepare_tree_(stagetimer_tree_ *tree) {
-    return tree->count || stagetimer_copy_tree_(tree, tree, 0);
-}
-
-/* Removes the nodes from `first` on. A tree that has grown large is freed instead. */
-STAGETIMER_NOINLINE_ void stagetimer_clear_tree_(stagetimer_tree_ *tree, uint32_t first) {
-    if (tree->capacity > 4096) {
-        stagetimer_free_tree_(tree);
-    }
-    if (tree->count <= first) {
-        return;
-    }
-    memset((char *)tree->items + first * tree->item_size, 0, (tree->count - first) * tree->item_size);
-    for (uint32_t at = tree->count; at-- > first;) {
-        /* The newest node of a bucket is its first. */
-        *stagetimer_bucket_(tree, tree->nodes[at].parent, tree->nodes[at].name) = tree->nodes[at].next;
-    }
-    tree->count = first;
-}
-
-/* Zeroes every item. A small tree keeps its nodes, since its next use will mostly need the same ones; any
- * other keeps only those before `first`. */
-STAGETIMER_NOINLINE_ void stagetimer_empty_tree_(stagetimer_tree_ *tree, uint32_t first) {
-    if (tree->count > 32) {
-        stagetimer_clear_tree_(tree, first);
-    }
-    if (tree->count) {
-        memset(tree->items, 0, tree->count * tree->item_size);
-    }
-}
-
-/* Fills the next node as a child, with an item of zeros, in a tree that has room for it and does not have it.
- * The caller then counts it. */
-STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_fill_node_(stagetimer_tree_ *tree, uint32_t parent,
-                                                         const stagetimer_name_ *name) {
-    STAGETIMER_CHECK_(tree->count < tree->capacity && parent < tree->count);
-    uint32_t *bucket = stagetimer_bucket_(tree, parent, name);
-    const stagetimer_node_ node = {name, parent, *bucket, tree->nodes[parent].depth + 1};
-    tree->nodes[tree->count] = node;
-    *bucket = tree->count;
-    return tree->count;
+/* A child in a tree that may be empty, or no node. */
+STAGETIMER_NOINLINE_ uint32_t stagetimer_look_up_(const stagetimer_tree_ *tree, uint32_t parent,
+                                                  const stagetimer_name_ *name) {
+    return tree->count && parent && name ? stagetimer_find_(tree, parent, name) : 0;
 }
 
 /* Finds or adds a child. Returns no node without memory, and under no node. */
 STAGETIMER_NOINLINE_ uint32_t stagetimer_child_(stagetimer_tree_ *tree, uint32_t parent,
                                                 const stagetimer_name_ *name) {
-    if (!parent || !stagetimer_prepare_tree_(tree)) {
+    if (!parent || (!tree->count && !stagetimer_copy_tree_(tree, tree, 0))) {
         return STAGETIMER_NO_NODE_;
     }
     const uint32_t at = stagetimer_find_(tree, parent, name);
     if (at || (tree->count == tree->capacity && !stagetimer_copy_tree_(tree, tree, 2 * tree->capacity))) {
         return at;
     }
-    stagetimer_fill_node_(tree, parent, name);
+    uint32_t *bucket = stagetimer_bucket_(tree, parent, name);
+    const stagetimer_node_ node = {name, parent, *bucket, tree->nodes[parent].depth + 1};
+    tree->nodes[tree->count] = node;
+    *bucket = tree->count;
     return tree->count++;
 }

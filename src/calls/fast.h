@@ -1,100 +1,130 @@
-/* The fast path: a scope that needs no hook costs two reads of the clock, one hash lookup and its thread's
- * own lock. It allocates nothing and makes no system call. Each function here does all of its job or none of
- * it. */
+/* The fast path: a scope that needs no hook costs two reads of the clock, one hash lookup and its task's own
+ * lock. It allocates nothing and makes no system call. Each function here does all of its job or none of it. */
 #pragma once
 #include "../core/tracing.h"
+#include "../device/hooks.h"
 
 STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
     return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_monotonic_ns_() : stagetimer_counter_();
 }
 
-/* Opens a scope on a thread that is known to be on, if its lane has seen it before. Returns 0 if it has not.
+/* For a task that is known to be on: the slot for a scope that it has opened before, if there is a frame for it.
  */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_known_node_(stagetimer_thread_ *thread,
-                                                                       const stagetimer_name_ *name,
-                                                                       unsigned flags) {
-    const uint32_t at = stagetimer_find_(&thread->lane->tree, thread->top->node, name);
-    if (STAGETIMER_RARELY_(!stagetimer_lane_at_(thread->lane, at)->is_quick)) {
-        return 0;
-    }
-    stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
+STAGETIMER_ALWAYS_INLINE_ stagetimer_slot_ *stagetimer_ready_slot_(const stagetimer_task *task,
+                                                                   const stagetimer_name_ *key) {
+    return task->top->above ? stagetimer_find_slot_(task->binding, task->top->slot, key) : NULL;
+}
+
+STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_slot_(stagetimer_task *task, stagetimer_slot_ *slot,
+                                                                 unsigned flags) {
+    stagetimer_frame_ *frame = stagetimer_fill_frame_(task, slot, flags);
     const stagetimer_scope scope = frame->handle;
     frame->start_ticks = stagetimer_quick_now_(flags);
-    STAGETIMER_STORE_(thread->top, frame);
+    STAGETIMER_STORE_(task->top, frame);
     if (!scope) {
         __builtin_unreachable(); /* which spares the callers a test */
     }
     return scope;
 }
 
-/* The same for a scope that is new to its lane, as each is once in every request, if no limit or filter is
- * near. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_new_node_(stagetimer_thread_ *thread,
-                                                                const stagetimer_name_ *name,
-                                                                unsigned flags) {
-    stagetimer_lane_ *lane = thread->lane;
-    stagetimer_tree_ *tree = &lane->tree;
-    const uint32_t parent = thread->top->node;
-    if (tree->count >= STAGETIMER_MIN_(tree->capacity, (uint32_t)STAGETIMER_MAX_PATHS_ / 2) ||
-        tree->nodes[parent].depth >= STAGETIMER_MAX_DEPTH_ || lane->settings->chosen.desc.targets ||
-        name->table != &thread->process->names) {
-        return 0;
-    }
-    const uint32_t at = stagetimer_fill_node_(tree, parent, name);
-    stagetimer_frame_ *frame = stagetimer_fill_frame_(thread, name, at, flags);
-    frame->start_ticks = stagetimer_quick_now_(flags);
-    stagetimer_start_node_(lane, at, frame->start_ticks);
-    STAGETIMER_STORE_(tree->count, at + 1);
-    STAGETIMER_STORE_(thread->top, frame);
-    return frame->handle;
+/* The log runs as a hook, and so must be inside a call of the library. */
+STAGETIMER_COLD_ unsigned stagetimer_sync_went_wrong_(stagetimer_task *task, int code) {
+    stagetimer_thread_ *thread = stagetimer_thread_of_(task);
+    const bool was_inside = thread->inside;
+    thread->inside = true;
+    const unsigned flags = stagetimer_device_answer_(task->binding->settings, "sync", code);
+    thread->inside = was_inside;
+    return flags;
 }
 
-/* Either of those, unless the scope has a hook. `flags` adds to the thread's. */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_thread_ *thread,
-                                                                    const stagetimer_name_ *name,
-                                                                    unsigned flags) {
-    if (thread->slow_kinds >> name->kind & 1) {
+/* Calls the sync hook of a device that is known to have one. Returns stage flags. */
+STAGETIMER_ALWAYS_INLINE_ unsigned stagetimer_sync_quickly_(stagetimer_task *task) {
+    const stagetimer_settings_ *settings = task->binding->settings;
+    stagetimer_thread_ *thread = stagetimer_thread_of_(task);
+    int *const error_number = thread->error_number;
+    const int saved_errno = *error_number;
+    stagetimer_hook_ hook;
+    if (!stagetimer_enter_hook_as_(&hook, thread, settings->pipeline, true)) {
+        return STAGETIMER_DEVICE_SKIPPED;
+    }
+    const int code = settings->chosen.desc.device.sync(settings->chosen.desc.device.user);
+    stagetimer_leave_hook_(&hook);
+    const unsigned flags = STAGETIMER_RARELY_(code) ? stagetimer_sync_went_wrong_(task, code) : 0;
+    *error_number = saved_errno;
+    return flags;
+}
+
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_with_sync_(stagetimer_task *task, stagetimer_slot_ *slot,
+                                                                 unsigned flags) {
+    const unsigned stage_flags = stagetimer_sync_quickly_(task);
+    task->top->above->stage_flags = stage_flags;
+    return stagetimer_open_slot_(task, slot, flags | STAGETIMER_SYNCS_);
+}
+
+/* Opens a scope on a task that is known to be on. `flags` adds to the task's. Returns 0 if the slow path must. */
+STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_task *task,
+                                                                    const stagetimer_name_ *key, unsigned flags) {
+    stagetimer_slot_ *slot = stagetimer_ready_slot_(task, key);
+    if (STAGETIMER_RARELY_(!slot)) {
         return 0;
     }
-    const stagetimer_scope scope = stagetimer_open_known_node_(thread, name, flags | thread->scope_flags);
-    return scope ? scope : stagetimer_open_new_node_(thread, name, flags | thread->scope_flags);
+    if (STAGETIMER_RARELY_(task->slow_kinds >> key->kind & 1)) {
+        return task->only_syncs ? stagetimer_open_with_sync_(task, slot, flags | task->scope_flags) : 0;
+    }
+    return stagetimer_open_slot_(task, slot, flags | task->scope_flags);
 }
 
 /* Ends the top frame, whose flags are `flags` and none of the slow ones. Returns false if the slow path must.
  */
-STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_thread_ *thread, unsigned flags,
-                                                         uint64_t *end_ticks) {
-    stagetimer_frame_ *frame = thread->top;
-    *end_ticks = stagetimer_quick_now_(flags);
-    const uint64_t total_ticks = *end_ticks - frame->start_ticks;
+STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_task *task, stagetimer_frame_ *frame,
+                                                         unsigned flags) {
+    const uint64_t end_ticks = stagetimer_quick_now_(flags);
+    const uint64_t total_ticks = end_ticks - frame->start_ticks;
     const uint64_t self_ticks = total_ticks - frame->inner_ticks;
     if (STAGETIMER_RARELY_((int64_t)self_ticks < 0 ||
-                           !stagetimer_try_lock_(&thread->lock, STAGETIMER_HELD_BY_FAST_PATH_))) {
+                           !stagetimer_try_lock_(&task->lock, STAGETIMER_HELD_BY_FAST_PATH_))) {
         return false;
     }
-    stagetimer_lane_ *lane = frame->lane;
-    /* The epoch is checked under the lock: a profile that stops changes it, and then visits each thread. */
+    stagetimer_slot_ *slot = frame->slot;
+    /* The epoch is checked under the lock: a profile that stops changes it, and then visits each task. */
     if (STAGETIMER_RARELY_(
-            __atomic_load_n(&thread->process->epoch, __ATOMIC_RELAXED) != thread->flags_epoch ||
+            __atomic_load_n(&task->process->epoch, __ATOMIC_RELAXED) != task->flags_epoch ||
             (flags & STAGETIMER_IS_STEP_ &&
-             (lane->profile || !stagetimer_step_is_plain_(lane, frame->step))) ||
-            (flags & STAGETIMER_TRACED_ && thread->event_count >= STAGETIMER_EVENT_BUFFER_ - 1))) {
-        stagetimer_unlock_(&thread->lock);
+             (slot->binding->profile || slot->binding->steps.count == slot->binding->steps.capacity)) ||
+            (flags & STAGETIMER_TRACED_ && task->event_count >= task->event_limit))) {
+        stagetimer_unlock_(&task->lock);
         return false;
     }
     if (flags & STAGETIMER_TRACED_) {
-        thread->events[thread->event_count++] =
-            stagetimer_pack_event_(frame->start_ticks, total_ticks, frame->node);
+        task->events[task->event_count++] = stagetimer_pack_event_(frame->start_ticks, total_ticks, slot->path_number);
     }
-    stagetimer_count_call_(stagetimer_lane_at_(lane, frame->node), total_ticks, self_ticks);
-    frame[-1].inner_ticks += total_ticks;
+    stagetimer_count_call_locked_(slot, frame->start_ticks, end_ticks, total_ticks, self_ticks);
     if (flags & STAGETIMER_IS_STEP_) {
-        stagetimer_describe_step_(&lane->steps.items[lane->steps.count++], frame, *end_ticks, total_ticks);
-        lane->in_step = false;
+        stagetimer_steps_ *steps = &slot->binding->steps;
+        stagetimer_describe_step_(&steps->items[steps->count++], frame, end_ticks, total_ticks);
+        slot->binding->in_step = false;
     }
-    STAGETIMER_STORE_(thread->top, frame - 1);
-    stagetimer_unlock_(&thread->lock);
+    stagetimer_frame_ *below = frame->below;
+    below->inner_ticks += total_ticks;
+    STAGETIMER_STORE_(task->top, below);
+    stagetimer_unlock_(&task->lock);
     return true;
+}
+
+/* The same for any flags below the slow ones. */
+STAGETIMER_NOINLINE_ bool stagetimer_close_flagged_(stagetimer_task *task, stagetimer_frame_ *frame) {
+    if (frame->flags & STAGETIMER_SYNCS_) {
+        if (STAGETIMER_RARELY_(stagetimer_thread_of_(task)->hooks || frame->stage_flags)) {
+            return false;
+        }
+        frame->stage_flags = stagetimer_sync_quickly_(task) | STAGETIMER_HAS_SYNCED_;
+        if (STAGETIMER_RARELY_(frame->stage_flags != STAGETIMER_HAS_SYNCED_ || frame->flags >= STAGETIMER_HOOKED_)) {
+            return false;
+        }
+    }
+    return frame->flags & STAGETIMER_IS_STEP_
+               ? stagetimer_close_quickly_(task, frame, frame->flags | STAGETIMER_IS_STEP_)
+               : stagetimer_close_quickly_(task, frame, frame->flags & ~(unsigned)STAGETIMER_IS_STEP_);
 }
 
 /* Where the thread remembers the name that it last found at this address. The text there may have changed
@@ -107,14 +137,14 @@ STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ **stagetimer_recent_name_(stage
 
 /* A run-time name that the process has already, or NULL. The table has only repaired names, so one that is
  * found there needs no repair. */
-STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ *
-stagetimer_known_name_(stagetimer_thread_ *thread, const char *text, stagetimer_kind_ kind) {
-    const stagetimer_name_ **recent = stagetimer_recent_name_(thread, text);
+STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ *stagetimer_known_name_(const stagetimer_task *task,
+                                                                         const char *text, stagetimer_kind_ kind) {
+    const stagetimer_name_ **recent = stagetimer_recent_name_(stagetimer_thread_of_(task), text);
     if (STAGETIMER_RARELY_(!text || !*text)) {
         return NULL;
     }
     if (STAGETIMER_RARELY_(!*recent || (*recent)->kind != kind || strcmp((*recent)->text, text) != 0)) {
-        *recent = stagetimer_intern_(&thread->process->names, text, strlen(text), kind, NULL, false);
+        *recent = stagetimer_intern_(&task->process->names, text, strlen(text), kind, NULL, false);
     }
     return *recent;
 }

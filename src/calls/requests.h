@@ -1,17 +1,7 @@
 /* The program's calls on requests, and its references to handles. */
 #pragma once
-#include "../core/labels.h"
 #include "../core/request.h"
 #include "../host/caller.h"
-
-/* The requests that a call on a handle is about, one by one: itself, or a batch's members. NULL after the
- * last. */
-static inline stagetimer_request_ *stagetimer_request_number_(const stagetimer *timer, size_t i) {
-    const stagetimer_batch_ *batch = stagetimer_as_batch_(timer);
-    return batch ? (i < batch->member_count ? batch->members[i] : NULL)
-           : i   ? NULL
-                 : stagetimer_as_request_(timer);
-}
 
 static inline void stagetimer_give_id_(stagetimer_request_ *request, const char *id) {
     stagetimer_lock_(&request->accumulator.lock);
@@ -29,7 +19,7 @@ STAGETIMER_API_ void stagetimer_set_id(stagetimer *request, const char *id) {
 STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outcome outcome) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
     stagetimer_request_ *each;
-    for (size_t i = 0; (each = stagetimer_request_number_(caller.timer, i)) != NULL; i++) {
+    for (size_t i = 0; (each = stagetimer_request_at_(caller.timer, i)) != NULL; i++) {
         stagetimer_give_outcome_(each, outcome);
     }
 }
@@ -37,18 +27,17 @@ STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outc
 static inline void stagetimer_give_label_(stagetimer_request_ *request, const char *key, const char *value) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     stagetimer_lock_(&request->accumulator.lock);
-    if (!request->labels) {
-        STAGETIMER_STORE_(request->labels, (stagetimer_labels_ *)calloc(1, sizeof *request->labels));
-    }
-    if (!request->labels) {
+    stagetimer_labels_ *labels = request->labels ? request->labels : (stagetimer_labels_ *)calloc(1, sizeof *labels);
+    if (!labels) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-    } else if (stagetimer_is_open_(request) && !stagetimer_change_label_(request->labels, key, value)) {
-        stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
-    } else if (stagetimer_is_open_(request)) {
-        const stagetimer_name_ *set = stagetimer_label_set_(pipeline, request->labels, false);
-        STAGETIMER_STORE_(request->label_set, set || !request->labels->count
-                                                  ? set
-                                                  : stagetimer_label_set_(pipeline, request->labels, true));
+    } else if (!request->labels) {
+        labels->set.text = labels->text;
+        STAGETIMER_STORE_(request->labels, labels);
+    }
+    if (labels && stagetimer_is_open_(request)) {
+        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_LABELS_,
+                                  !stagetimer_change_label_(labels, key, value));
+        STAGETIMER_STORE_(request->has_new_labels, true);
     }
     stagetimer_unlock_(&request->accumulator.lock);
 }
@@ -57,11 +46,11 @@ STAGETIMER_API_ void stagetimer_set_label(stagetimer *request, const char *key, 
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(request);
     const char *flaw = caller.timer ? stagetimer_key_fault_(key) : NULL;
     stagetimer_request_ *each;
-    if (flaw && !STAGETIMER_EXCHANGE_(request->pipeline->warned_of_key, true)) {
+    if (flaw && stagetimer_is_first_(request->pipeline, STAGETIMER_BAD_LABEL_KEY_)) {
         stagetimer_log_(request->pipeline, STAGETIMER_WARNING, "ignoring the label \"%.200s\": %s",
                         key ? key : "", flaw);
     }
-    for (size_t i = 0; !flaw && (each = stagetimer_request_number_(caller.timer, i)) != NULL; i++) {
+    for (size_t i = 0; !flaw && (each = stagetimer_request_at_(caller.timer, i)) != NULL; i++) {
         stagetimer_give_label_(each, key, value ? value : "");
     }
 }
@@ -69,30 +58,31 @@ STAGETIMER_API_ void stagetimer_set_label(stagetimer *request, const char *key, 
 STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char *id) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(pipeline);
     stagetimer_request_ *request =
-        caller.timer ? stagetimer_start_request_(caller.thread, pipeline->pipeline, true) : NULL;
+        caller.timer ? stagetimer_start_request_(caller.task, pipeline->pipeline, true) : NULL;
     if (!request) {
         return NULL;
     }
     stagetimer_accumulator_ *accumulator = &request->accumulator;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(pipeline->process);
+    stagetimer_process_ *process = pipeline->process;
     STAGETIMER_STORE_(accumulator->handle.users, 1);
     stagetimer_change_ambient_epoch_(pipeline->process);
     if (id) {
         stagetimer_give_id_(request, id);
     }
-    if (engine && stagetimer_is_on_(&accumulator->handle)) {
-        engine->profile.request_began(request);
-    }
+    stagetimer_request_began_(request);
+    const stagetimer_path_ *path = stagetimer_intern_path_(&process->paths, &process->paths.root, process->own.forward, true);
     const uint64_t now_ticks = stagetimer_now_(accumulator->settings, 0);
     stagetimer_lock_(&accumulator->lock);
-    request->span.target = &accumulator->handle;
+    request->span.payers.target = &accumulator->handle;
     request->span.settings = accumulator->settings;
-    request->span.name = pipeline->process->own.forward;
+    request->span.path = path;
     request->span.profile = 0;
-    STAGETIMER_STORE_(request->span.start_ticks, now_ticks);
+    request->span.start_ticks = now_ticks;
     STAGETIMER_STORE_(accumulator->start_ticks, now_ticks);
-    stagetimer_append_(&accumulator->spans, &request->span.in_target);
     stagetimer_unlock_(&accumulator->lock);
+    if (!path) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
+    }
     return &accumulator->handle;
 }
 
@@ -111,10 +101,10 @@ STAGETIMER_API_ void stagetimer_finish(stagetimer *request, stagetimer_outcome o
     }
 }
 
-/* The default timer and the unattributed time last as long as the process. */
+/* The default timer and the unattributed time last as long as the process, and totals as their pipeline. */
 static inline bool stagetimer_is_counted_(const stagetimer *timer) {
     return stagetimer_is_valid_(timer) && timer != &timer->process->default_pipeline->handle &&
-           timer->role != STAGETIMER_THE_UNATTRIBUTED_;
+           timer->role < STAGETIMER_THE_UNATTRIBUTED_;
 }
 
 STAGETIMER_API_ stagetimer *stagetimer_retain(stagetimer *timer) {
@@ -125,10 +115,7 @@ STAGETIMER_API_ stagetimer *stagetimer_retain(stagetimer *timer) {
 }
 
 static inline void stagetimer_destroy_pipeline_(stagetimer_pipeline_ *pipeline) {
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(pipeline->handle.process);
-    if (engine) {
-        engine->lifetime.destroyed(pipeline);
-    }
+    stagetimer_tell_parts_(pipeline->handle.process, pipeline, false);
     stagetimer_log_troubles_(pipeline);
     stagetimer_end_hooks_(pipeline);
     stagetimer_forget_recent_(pipeline, true);
@@ -170,6 +157,18 @@ STAGETIMER_API_ stagetimer *stagetimer_latest(stagetimer *pipeline) {
 STAGETIMER_API_ stagetimer *stagetimer_unattributed(void) {
     const stagetimer_process_ *process = stagetimer_this_process_();
     return process ? &process->unattributed->handle : NULL;
+}
+
+STAGETIMER_API_ stagetimer *stagetimer_totals(stagetimer *pipeline) {
+    return stagetimer_is_valid_(pipeline) ? &pipeline->pipeline->totals->handle : NULL;
+}
+
+STAGETIMER_API_ void stagetimer_set_writing_hooks(void *(*before)(void), void (*after)(void *)) {
+    stagetimer_process_ *process = stagetimer_this_process_();
+    if (process) {
+        STAGETIMER_STORE_(process->after_writing, after);
+        STAGETIMER_STORE_(process->before_writing, after ? before : NULL);
+    }
 }
 
 STAGETIMER_API_ const char *stagetimer_strerror(stagetimer_status status) {

@@ -5,36 +5,40 @@
 
 STAGETIMER_NOINLINE_ void stagetimer_value_slowly_(const char *text, stagetimer_kind_ kind, double amount) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
-    stagetimer_thread_ *thread = caller.thread;
-    if (!stagetimer_is_recording_(thread)) {
+    stagetimer_task *task = caller.task;
+    if (!stagetimer_is_recording_(task)) {
         return;
     }
-    stagetimer_pipeline_ *pipeline = thread->lane->target->pipeline;
-    const stagetimer_name_ *name = stagetimer_known_name_(thread, text, kind);
-    const bool traced = thread->scope_flags & STAGETIMER_TRACED_;
-    name = name ? name : stagetimer_value_name_(pipeline, text, kind, false);
-    if (name) {
-        const uint64_t now_ticks =
-            traced || kind == STAGETIMER_MARK_VALUE_ ? stagetimer_lane_now_(thread->lane) : 0;
-        stagetimer_give_value_(thread, thread->top->node, name, amount, now_ticks, traced);
-    }
+    stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(task->binding);
+    const stagetimer_name_ *name = stagetimer_known_name_(task, text, kind);
+    const bool traced = task->scope_flags & STAGETIMER_TRACED_;
+    name = name ? name : stagetimer_name_of_(pipeline, text, kind, NULL, false);
+    const uint64_t now_ticks = traced || kind == STAGETIMER_MARK_VALUE_ ? stagetimer_binding_now_(task->binding) : 0;
+    stagetimer_give_value_(task, task->top->slot, name, amount, now_ticks, traced);
     stagetimer_log_troubles_(pipeline);
 }
 
-/* Outside a profile, a value that its lane has had before takes no lock and reads no clock. */
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetimer_kind_ kind,
-                                                      double amount) {
-    stagetimer_thread_ *thread = stagetimer_thread_if_on_();
+/* Outside a profile, a value that has a slot needs only its task's lock. A mark's first call reads the clock. */
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetimer_kind_ kind, double amount) {
+    stagetimer_task *task = stagetimer_task_if_on_();
     if (!stagetimer_is_finite_(amount)) {
         return;
     }
-    const stagetimer_name_ *name = thread && !(thread->scope_flags & STAGETIMER_TRACED_)
-                                       ? stagetimer_known_name_(thread, text, kind)
-                                       : NULL;
-    const uint32_t at = name ? stagetimer_find_(&thread->lane->tree, thread->top->node, name) : 0;
-    if (at) {
-        stagetimer_update_value_(stagetimer_lane_at_(thread->lane, at), kind, amount);
-    } else if (!stagetimer_known_off_(STAGETIMER_THIS_GATE_)) {
+    const stagetimer_name_ *name =
+        task && !(task->scope_flags & STAGETIMER_TRACED_) ? stagetimer_known_name_(task, text, kind) : NULL;
+    stagetimer_slot_ *slot = name ? stagetimer_find_slot_(task->binding, task->top->slot, name) : NULL;
+    const uint64_t now_ticks = slot && kind == STAGETIMER_GAUGE_VALUE_ ? stagetimer_ticks_(&task->process->clock) : 0;
+    if (slot && stagetimer_try_lock_(&task->lock, STAGETIMER_HELD_BY_FAST_PATH_)) {
+        const bool is_taken = kind != STAGETIMER_MARK_VALUE_ || slot->calls;
+        if (is_taken) {
+            stagetimer_update_value_locked_(slot, kind, amount, now_ticks);
+        }
+        stagetimer_unlock_(&task->lock);
+        if (is_taken) {
+            return;
+        }
+    }
+    if (!stagetimer_known_off_(STAGETIMER_THIS_GATE_)) {
         stagetimer_value_slowly_(text, kind, amount);
     }
 }

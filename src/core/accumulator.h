@@ -1,9 +1,9 @@
-/* What scopes are charged to. Its own tree holds the lanes that have closed; the lanes that are linked to it
- * hold the rest, and a reader adds the two. */
+/* What scopes are charged to. An accumulator holds what its bindings have flushed: a single request's work in
+ * its own sums, and a batch's in records. A reader first has the bindings that are linked to it flush. */
 #pragma once
-#include "naming.h"
+#include "labels.h"
+#include "records.h"
 #include "steps.h"
-#include "totals.h"
 
 /* For a start that has not been read yet. */
 #define STAGETIMER_NOT_YET_ UINT64_MAX
@@ -13,41 +13,57 @@ typedef enum {
     STAGETIMER_NOTHING_MISSING_,
     STAGETIMER_MISSING_SWITCHED_OFF_,
     STAGETIMER_MISSING_DEVICE_TIME_,
-    STAGETIMER_MISSING_SCOPE_, /* one ended on another thread */
+    STAGETIMER_MISSING_SCOPE_, /* one ended on another task */
+    STAGETIMER_MISSING_END_,   /* one ended after an outer one had ended it */
+    STAGETIMER_MISSING_CLOCK_, /* it was in a batch with requests on another clock */
     STAGETIMER_MISSING_MEMORY_,
     STAGETIMER_MISSING_FORKED_
 } stagetimer_missing_;
 
 struct stagetimer_accumulator_ {
     stagetimer handle;
-    stagetimer_settings_
-        *settings;            /* counted, and constant while it is in use. The unattributed one has none */
-    stagetimer_shard_ *shard; /* that it belongs to for good. The unattributed one has none */
+    /* Only a request and a batch have these two: */
+    stagetimer_settings_ *settings; /* counted, and constant while it is in use */
+    stagetimer_shard_ *shard;       /* that it belongs to for good */
     stagetimer_accumulator_ *next_in_shard, *next_spare;
     /* Atomic: */
     stagetimer_atomic64_ start_ticks; /* of a request */
     int missing;                      /* a stagetimer_missing_ */
-    unsigned resets;
-    stagetimer_spinlock_ lock; /* guards the rest, its links, its spans and what a request adds to it */
-    stagetimer_tree_ tree;     /* of stagetimer_totals_ */
-    stagetimer_steps_ steps;
-    stagetimer_list_
-        links; /* those of bound lanes, newest first; then those that wait for the device, oldest first */
-    stagetimer_list_ spans; /* that are open */
-    stagetimer_open_span_ *spare_spans;
-    uint64_t accounted_ticks; /* what its ended spans and lanes have taken as their share so far */
+    stagetimer_spinlock_ lock;        /* guards the rest, its links, and what a request adds to it */
+    stagetimer_sums_ sums;
+    stagetimer_list_ links; /* oldest first */
+    uint64_t covered_ns;    /* what has taken a share of it so far; it tells a span whether anything overlapped */
+    stagetimer_step_list_ steps;
+    stagetimer_records_ records;
 };
 
+/* Joins a binding or a span to one accumulator. A binding's link is changed under both its task's lock and the
+ * accumulator's, so either is enough to read it. */
+typedef struct {
+    stagetimer_entry_ in_accumulator;
+    stagetimer_accumulator_ *accumulator; /* held by the target */
+    stagetimer_binding_ *binding;         /* one of these two is NULL */
+    stagetimer_open_span_ *span;
+    uint32_t place; /* core/totals.h */
+    bool is_done;   /* atomic: the accumulator has had all that it will get from here */
+} stagetimer_link_;
+
+/* Who pays for some work. The first link is the target's own, and a batch has one more for each member. A
+ * pipeline's totals get all its work anyway, and have none. */
+typedef struct {
+    stagetimer *target;       /* counted */
+    stagetimer_shard_ *shard; /* whose totals get the work */
+    stagetimer_link_ *links;
+    size_t count;
+} stagetimer_payers_;
+
 struct stagetimer_open_span_ {
-    stagetimer *target; /* first in every version; counted */
-    stagetimer_entry_ in_target;
-    stagetimer_open_span_ *next_spare;
+    stagetimer_payers_ payers;      /* its target is first in every version */
     stagetimer_settings_ *settings; /* counted */
-    const stagetimer_name_ *name;
-    stagetimer_atomic64_ start_ticks; /* atomic */
-    uint64_t order;
-    uint64_t accounted_ticks; /* of its target when it began */
-    uint64_t profile;         /* the serial of the last that it was given to */
+    const stagetimer_path_ *path;
+    uint64_t start_ticks;
+    uint64_t covered_ns; /* of its target when it began */
+    uint64_t profile;    /* the serial of the last that it was given to */
 };
 
 static inline stagetimer_accumulator_ *stagetimer_as_accumulator_(stagetimer *timer) {
@@ -55,33 +71,57 @@ static inline stagetimer_accumulator_ *stagetimer_as_accumulator_(stagetimer *ti
     return (stagetimer_accumulator_ *)(void *)timer;
 }
 
-static inline void stagetimer_init_accumulator_(stagetimer_accumulator_ *accumulator,
-                                                stagetimer_pipeline_ *pipeline, stagetimer_role_ role) {
-    accumulator->handle.role = role;
-    accumulator->handle.process = pipeline->handle.process;
-    accumulator->handle.pipeline = pipeline;
-    accumulator->start_ticks = STAGETIMER_NOT_YET_;
-    accumulator->tree = stagetimer_new_totals_tree_();
+/* With no references. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_accumulator_ *stagetimer_new_accumulator_(stagetimer_pipeline_ *pipeline,
+                                                                      stagetimer_role_ role, size_t size) {
+    stagetimer_accumulator_ *accumulator = (stagetimer_accumulator_ *)calloc(1, size);
+    if (accumulator) {
+        accumulator->handle.layout = STAGETIMER_LAYOUT_;
+        accumulator->handle.role = role;
+        accumulator->handle.process = pipeline->handle.process;
+        accumulator->handle.pipeline = pipeline;
+        accumulator->start_ticks = STAGETIMER_NOT_YET_;
+    }
+    return accumulator;
 }
 
-/* Gives a tree its two fixed nodes, unless it has them. Returns false without memory. */
-static inline bool stagetimer_add_fixed_nodes_(stagetimer_tree_ *tree, const stagetimer_process_ *process) {
-    return tree->count >= STAGETIMER_FIRST_STAGE_NODE_ ||
-           stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, process->own.forward),
-                             process->own.beside);
+/* With one reference, and no settings yet. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_new_pipeline_(stagetimer_process_ *process) {
+    stagetimer_pipeline_ *pipeline = (stagetimer_pipeline_ *)calloc(1, sizeof *pipeline);
+    if (!pipeline) {
+        return NULL;
+    }
+    pipeline->handle.layout = STAGETIMER_LAYOUT_;
+    pipeline->handle.process = process;
+    pipeline->handle.pipeline = pipeline;
+    pipeline->handle.refs = pipeline->handle.users = 1;
+    pipeline->totals = stagetimer_new_accumulator_(pipeline, STAGETIMER_THE_TOTALS_, sizeof *pipeline->totals);
+    if (!pipeline->totals) {
+        free(pipeline);
+        return NULL;
+    }
+    if (STAGETIMER_READS_ENVIRONMENT_) {
+        stagetimer_begin_reading_variables_(pipeline);
+    }
+    return pipeline;
 }
 
-/* Forgets what has been merged into it. */
+/* Forgets what has been flushed into it. */
 static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
-    stagetimer_empty_tree_(&accumulator->tree, STAGETIMER_FIRST_STAGE_NODE_);
-    stagetimer_clear_steps_(&accumulator->steps, 1024);
-    accumulator->accounted_ticks = 0;
+    stagetimer_clear_sums_(&accumulator->sums);
+    stagetimer_drop_records_(&accumulator->records, 0);
+    if (accumulator->steps.count || accumulator->steps.runs) {
+        stagetimer_free_step_list_(&accumulator->steps);
+    }
+    accumulator->covered_ns = 0;
 }
 
 /* The first reason is kept. */
-static inline void stagetimer_note_missing_(stagetimer_accumulator_ *accumulator, stagetimer_missing_ why) {
+STAGETIMER_COLD_ void stagetimer_note_missing_(stagetimer_accumulator_ *accumulator, stagetimer_missing_ why) {
     int nothing = STAGETIMER_NOTHING_MISSING_;
     STAGETIMER_REPLACE_(accumulator->missing, &nothing, (int)why);
+    stagetimer_count_trouble_(&accumulator->handle.pipeline->troubles, STAGETIMER_NO_MEMORY_,
+                              why == STAGETIMER_MISSING_MEMORY_);
 }
 
 /* The settings for what is charged to it now. The caller releases them. */
@@ -92,16 +132,6 @@ static inline stagetimer_settings_ *stagetimer_settings_for_(const stagetimer_ac
 
 /* ---- The two kinds that come and go ---- */
 
-enum { STAGETIMER_MAX_LABELS_ = 8, STAGETIMER_LABEL_SIZE_ = 64 };
-
-/* Sorted by key. */
-typedef struct {
-    size_t count;
-    struct {
-        char key[STAGETIMER_LABEL_SIZE_], value[STAGETIMER_LABEL_SIZE_];
-    } items[STAGETIMER_MAX_LABELS_];
-} stagetimer_labels_;
-
 typedef enum {
     STAGETIMER_UNUSED_,
     STAGETIMER_OPEN_,
@@ -111,23 +141,30 @@ typedef enum {
 
 struct stagetimer_request_ {
     stagetimer_accumulator_ accumulator;
-    int progress;                      /* atomic: a stagetimer_progress_ */
-    stagetimer_atomic64_ last_batch;   /* atomic: the highest stamp of a batch that took it in */
-    const stagetimer_name_ *label_set; /* atomic: its labels as one name, for the trace; or NULL */
+    stagetimer_entry_ in_open; /* under its shard's lock, until it has finished */
+    /* Atomic: */
+    stagetimer_atomic64_ listed_as;         /* its number while it is in that list, and otherwise 0 */
+    int progress;                           /* a stagetimer_progress_ */
+    unsigned forks_survived;                /* the process's count when it was last worked on */
+    stagetimer_atomic64_ written_as;        /* its number, once the flight recorder has asked for its files */
+    stagetimer_atomic64_ last_batch;        /* the highest stamp of a batch that took it in */
+    const stagetimer_name_ *counted_labels; /* those that the metrics file it under, unless... */
+    bool has_new_labels;                    /* ...these have changed since */
     /* Constant while it is in use: */
     bool is_explicit;   /* from stagetimer_request, rather than FORWARD */
     bool has_own_clock; /* its settings', for a reader that may not follow that pointer */
+    int forked_pid;     /* of the child that started it, or 0 */
     uint64_t number;
     unsigned switched_off, unattributed_visits; /* the counts of these names, at its start */
     /* Under the accumulator's lock: */
     stagetimer_outcome outcome;
-    const stagetimer_lane_ *own_lane; /* one lane at a time counts as the request's own thread */
-    stagetimer_open_span_ span;       /* an explicit request's own, for the trace */
-    stagetimer_labels_ *labels;       /* NULL until it has had one */
+    uint64_t latency_ns, reported_ns;  /* once it has finished: its forward's time on the host, and as reported */
+    double ns_per_tick;                /* likewise */
+    bool has_values;                   /* likewise */
+    const stagetimer_binding_ *owner;  /* while this is bound, it counts as the request's own thread */
+    stagetimer_open_span_ span;        /* an explicit request's own, for the trace */
+    stagetimer_labels_ *labels;        /* NULL until it has had one */
     char id[STAGETIMER_NAME_SIZE_];
-    /* The profile's, under its lock: where the request's own events go, while the profile has this serial. */
-    struct stagetimer_recording_ *recording;
-    stagetimer_atomic64_ recording_profile; /* atomic */
 };
 
 struct stagetimer_batch_ {
@@ -148,15 +185,40 @@ static inline stagetimer_batch_ *stagetimer_as_batch_(const stagetimer *timer) {
                                                        : NULL;
 }
 
+/* Whether it is a request or a batch, rather than something that lasts as long as its pipeline. */
+static inline bool stagetimer_is_work_(const stagetimer *timer) {
+    return timer && (timer->role == STAGETIMER_A_REQUEST_ || timer->role == STAGETIMER_A_BATCH_);
+}
+
 static inline size_t stagetimer_member_count_(const stagetimer *timer) {
     const stagetimer_batch_ *batch = stagetimer_as_batch_(timer);
     return batch ? batch->member_count : 0;
 }
 
-/* What work for `target` is charged to: for 0 the target itself, and from 1 on a batch's members. */
-static inline stagetimer_accumulator_ *stagetimer_charged_at_(stagetimer *target, size_t i) {
-    return i ? &stagetimer_as_batch_(target)->members[i - 1]->accumulator
-             : stagetimer_as_accumulator_(target);
+/* The requests that a handle stands for, one by one: itself, or a batch's members. NULL after the last. */
+static inline stagetimer_request_ *stagetimer_request_at_(const stagetimer *timer, size_t i) {
+    const stagetimer_batch_ *batch = stagetimer_as_batch_(timer);
+    if (batch) {
+        return i < batch->member_count ? batch->members[i] : NULL;
+    }
+    return i ? NULL : stagetimer_as_request_(timer);
+}
+
+/* Whether work for `target` is charged to `timer`. */
+STAGETIMER_NOINLINE_ bool stagetimer_serves_(const stagetimer *target, const stagetimer *timer) {
+    bool serves = target == timer;
+    for (size_t i = 0; !serves && i < stagetimer_member_count_(target); i++) {
+        serves = &stagetimer_request_at_(target, i)->accumulator.handle == timer;
+    }
+    return serves;
+}
+
+/* For a batch, of every member too. */
+STAGETIMER_COLD_ void stagetimer_note_missing_in_(stagetimer *target, stagetimer_missing_ why) {
+    stagetimer_note_missing_(stagetimer_as_accumulator_(target), why);
+    for (size_t i = 0; i < stagetimer_member_count_(target); i++) {
+        stagetimer_note_missing_(&stagetimer_request_at_(target, i)->accumulator, why);
+    }
 }
 
 static inline bool stagetimer_is_open_(const stagetimer_request_ *request) {
@@ -165,4 +227,79 @@ static inline bool stagetimer_is_open_(const stagetimer_request_ *request) {
 
 static inline bool stagetimer_is_finished_(const stagetimer_request_ *request) {
     return STAGETIMER_LOAD_(request->progress) == STAGETIMER_FINISHED_;
+}
+
+/* A request's id: the one that it was given, or else its number. A forked child puts its process id first. */
+STAGETIMER_COLD_ void stagetimer_make_id_(char id[STAGETIMER_NAME_SIZE_], int forked_pid, uint64_t number) {
+    stagetimer_text_ text = stagetimer_buffer_text_(id, STAGETIMER_NAME_SIZE_);
+    if (forked_pid) {
+        stagetimer_putf_(&text, "%d-", forked_pid);
+    }
+    stagetimer_putf_(&text, "%ju", number);
+    stagetimer_terminate_(&text);
+}
+
+static inline void stagetimer_id_locked_(const stagetimer_request_ *request, char id[STAGETIMER_NAME_SIZE_]) {
+    if (request->id[0]) {
+        memcpy(id, request->id, strlen(request->id) + 1);
+    } else {
+        stagetimer_make_id_(id, request->forked_pid, request->number);
+    }
+}
+
+/* Works out which labels the metrics file the request under. Needs its lock. */
+STAGETIMER_COLD_ void stagetimer_count_labels_locked_(stagetimer_request_ *request) {
+    const bool succeeds = !stagetimer_is_open_(request) && request->outcome == STAGETIMER_SUCCEEDED;
+    const stagetimer_name_ *set = &request->labels->set;
+    STAGETIMER_STORE_(request->counted_labels,
+                      set->length ? stagetimer_admit_labels_(request->accumulator.handle.pipeline, set, succeeds)
+                                  : NULL);
+    STAGETIMER_STORE_(request->has_new_labels, false);
+}
+
+/* The labels that the metrics file an accumulator's work under now. */
+static inline const stagetimer_name_ *stagetimer_counted_labels_(stagetimer_accumulator_ *accumulator) {
+    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    if (request && STAGETIMER_RARELY_(STAGETIMER_LOAD_(request->has_new_labels))) {
+        stagetimer_lock_(&accumulator->lock);
+        stagetimer_count_labels_locked_(request);
+        stagetimer_unlock_(&accumulator->lock);
+    }
+    return request ? STAGETIMER_LOAD_(request->counted_labels) : NULL;
+}
+
+/* How many links work for `target` has. */
+static inline size_t stagetimer_link_count_(const stagetimer *target) {
+    return target->role == STAGETIMER_THE_TOTALS_ ? 0 : 1 + stagetimer_member_count_(target);
+}
+
+/* Fills the payers' `i`th link, and returns it with its accumulator locked. The caller gives it a place. */
+static inline stagetimer_link_ *stagetimer_link_and_lock_(const stagetimer_payers_ *payers, size_t i,
+                                                          stagetimer_binding_ *binding,
+                                                          stagetimer_open_span_ *span) {
+    stagetimer_link_ *link = &payers->links[i];
+    stagetimer_request_ *request = stagetimer_request_at_(payers->target, i ? i - 1 : 0);
+    link->accumulator = i ? &request->accumulator : stagetimer_as_accumulator_(payers->target);
+    link->binding = binding;
+    link->span = span;
+    STAGETIMER_STORE_(link->is_done, false);
+    if (request) {
+        STAGETIMER_STORE_(request->forks_survived, payers->target->process->forks_survived);
+    }
+    stagetimer_lock_(&link->accumulator->lock);
+    stagetimer_append_(&link->accumulator->links, &link->in_accumulator);
+    return link;
+}
+
+static inline void stagetimer_unlink_(const stagetimer_payers_ *payers) {
+    for (size_t i = 0; i < payers->count; i++) {
+        const stagetimer_link_ *link = &payers->links[i];
+        stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
+        stagetimer_lock_(&link->accumulator->lock);
+        stagetimer_remove_(&link->accumulator->links, &link->in_accumulator);
+        if (request && request->owner == link->binding) {
+            request->owner = NULL;
+        }
+        stagetimer_unlock_(&link->accumulator->lock);
+    }
 }

@@ -1,6 +1,6 @@
 /* Making a batch from the handles that the program passed. */
 #pragma once
-#include "shard.h"
+#include "observations.h"
 
 /* Mostly the request's stamp tells, and is raised to the batch's. The members are searched only for a repeat,
  * or if another thread is batching the request too. */
@@ -10,12 +10,21 @@ static inline bool stagetimer_is_member_(const stagetimer_batch_ *batch, stageti
             return false;
         }
     }
-    for (size_t i = 0; i < batch->member_count; i++) {
-        if (batch->members[i] == request) {
-            return true;
-        }
+    return stagetimer_serves_(&batch->accumulator.handle, &request->accumulator.handle);
+}
+
+/* A batch is timed in the most exact way that any member is. Returns false for a member that cannot be timed
+ * with the others, since its clock is another. */
+static inline bool stagetimer_adapt_batch_(stagetimer_batch_ *batch, stagetimer_accumulator_ *member) {
+    stagetimer_settings_ **settings = &batch->accumulator.settings;
+    if (batch->member_count && !stagetimer_same_clock_(*settings, member->settings)) {
+        stagetimer_note_missing_(member, STAGETIMER_MISSING_CLOCK_);
+        return false;
     }
-    return false;
+    if (!batch->member_count || stagetimer_exactness_(member->settings) > stagetimer_exactness_(*settings)) {
+        stagetimer_update_settings_(settings, member->handle.pipeline, member->settings);
+    }
+    return true;
 }
 
 /* NULL members, repeats and those that are off are left out, and a batch among them stands for its own. */
@@ -29,7 +38,9 @@ STAGETIMER_NOINLINE_ void stagetimer_add_member_(stagetimer_batch_ *batch, stage
     if (request && given->pipeline != pipeline) {
         stagetimer_raise_(pipeline, STAGETIMER_MIXED_BATCH_);
     }
-    if (!request || given->pipeline != pipeline || STAGETIMER_LOAD_(given->off)) {
+    if (!request || given->pipeline != pipeline || STAGETIMER_LOAD_(given->off) ||
+        (request->accumulator.settings != batch->accumulator.settings &&
+         !stagetimer_adapt_batch_(batch, &request->accumulator))) {
         return;
     }
     void *members = batch->member_count < batch->member_capacity
@@ -37,7 +48,6 @@ STAGETIMER_NOINLINE_ void stagetimer_add_member_(stagetimer_batch_ *batch, stage
                         : stagetimer_grow_(batch->members, &batch->member_capacity, batch->member_count,
                                            sizeof(stagetimer_request_ *));
     if (!members) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
         stagetimer_note_missing_(&request->accumulator, STAGETIMER_MISSING_MEMORY_);
         return;
     }
@@ -48,23 +58,22 @@ STAGETIMER_NOINLINE_ void stagetimer_add_member_(stagetimer_batch_ *batch, stage
     }
 }
 
-/* A batch with one reference, of the pipeline of `first`, which is the first valid handle. It is timed as
- * that one would be, and is off if it has no member. NULL without memory. */
-static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *thread, stagetimer *first,
+/* A batch of the pipeline, with one reference. It is off if it has no member. NULL without memory. */
+static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *thread, stagetimer_pipeline_ *pipeline,
                                                  stagetimer *const *requests, size_t count) {
-    stagetimer_shard_ *shard = stagetimer_shard_of_(first->pipeline, thread);
-    stagetimer_settings_ *settings =
-        first->role == STAGETIMER_A_PIPELINE_ ? NULL : stagetimer_as_accumulator_(first)->settings;
-    stagetimer_accumulator_ *taken =
-        shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_BATCH_, settings) : NULL;
+    stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, thread);
+    stagetimer_accumulator_ *taken = shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_BATCH_) : NULL;
     stagetimer_batch_ *batch = (stagetimer_batch_ *)(void *)taken;
     if (!batch) {
         return NULL;
     }
-    batch->stamp = STAGETIMER_ADD_(first->pipeline->batches_made, 1);
+    batch->stamp = STAGETIMER_ADD_(pipeline->batches_made, 1);
     for (size_t i = 0; i < count; i++) {
         stagetimer_add_member_(batch, requests[i]);
     }
     STAGETIMER_STORE_(taken->handle.off, !batch->member_count);
+    const stagetimer_observation_ size = {
+        {NULL, NULL, NULL, STAGETIMER_BATCH_SERIES_}, stagetimer_is_on_(&taken->handle), (double)batch->member_count};
+    stagetimer_observe_(shard, &size);
     return &taken->handle;
 }

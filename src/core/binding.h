@@ -1,221 +1,279 @@
-/* Bindings: frames that send the scopes above them to a lane. Binding opens the lane and links it to its
- * accumulators. It closes, and is merged into them, when it is unbound and has no pending scope left. */
+/* A binding's life. It is taken from its thread's shard, and linked to those who pay for its scopes. It
+ * flushes when its frame is popped, and goes back to the shard once no scope of it waits for the device and
+ * no reader holds it. */
 #pragma once
-#include "merge.h"
-#include "shard.h"
+#include "flush.h"
 #include "tracing.h"
 
-STAGETIMER_COLD_ stagetimer_lane_ *stagetimer_new_lane_(stagetimer_thread_ *thread) {
-    stagetimer_lane_ *lane = (stagetimer_lane_ *)calloc(1, sizeof *lane);
-    if (lane) {
-        lane->tree = stagetimer_new_tree_(sizeof(stagetimer_lane_totals_));
-        lane->thread = thread;
-        lane->next_in_thread = thread->lanes;
-        STAGETIMER_STORE_(thread->lanes, lane);
-    }
-    return lane;
+/* How a binding came about. */
+typedef enum {
+    STAGETIMER_AMBIENT_, /* its task has no FORWARD or USE */
+    STAGETIMER_JOINS_,
+    STAGETIMER_STARTS_ /* its FORWARD has started the request */
+} stagetimer_origin_;
+
+static inline size_t stagetimer_binding_bytes_(const stagetimer_binding_ *binding) {
+    return binding->slot_count * sizeof(stagetimer_slot_) + stagetimer_sums_bytes_(&binding->flushed) +
+           binding->steps.capacity * sizeof *binding->steps.items +
+           binding->link_capacity * sizeof *binding->payers.links;
 }
 
-STAGETIMER_COLD_ bool stagetimer_make_room_for_links_(stagetimer_lane_ *lane, size_t count) {
-    stagetimer_link_ *links = (stagetimer_link_ *)calloc(count + count / 4, sizeof *links);
-    stagetimer_link_ *earlier = lane->links;
-    if (links) {
-        lane->links = links;
-        lane->link_capacity = count + count / 4;
-        free(earlier && stagetimer_dumps_have_ended_(lane->thread->process) ? earlier : NULL);
+static inline void stagetimer_spare_binding_(stagetimer_shard_ *shard, stagetimer_binding_ *binding) {
+    stagetimer_lock_(&shard->lock);
+    if (STAGETIMER_RARELY_(!stagetimer_keeps_bytes_locked_(shard, stagetimer_binding_bytes_(binding)))) {
+        stagetimer_unlock_(&shard->lock);
+        stagetimer_shrink_binding_(shard->pipeline->handle.process, binding);
+        stagetimer_lock_(&shard->lock);
     }
-    return links != NULL;
+    binding->next_spare = shard->spare_bindings;
+    STAGETIMER_STORE_(shard->spare_bindings, binding);
+    stagetimer_unlock_(&shard->lock);
 }
 
-/* Frees all but the lane itself, which a thread that has pinned one of its intervals may still look at. */
-STAGETIMER_COLD_ void stagetimer_shrink_lane_(stagetimer_lane_ *lane) {
-    stagetimer_free_tree_(&lane->tree);
-    stagetimer_clear_steps_(&lane->steps, 0);
-    free(lane->copy.nodes);
-    memset(&lane->copy, 0, sizeof lane->copy);
-    STAGETIMER_STORE_(lane->link_count, 0);
-    if (stagetimer_dumps_have_ended_(lane->thread->process)) {
-        free(lane->links);
-        lane->links = NULL;
-        lane->link_capacity = 0;
+/* Gives a binding its table of slots, and room for `count` links. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_make_room_in_binding_(stagetimer_process_ *process, stagetimer_binding_ *binding,
+                                                       size_t count) {
+    if (binding->link_capacity < count) {
+        stagetimer_link_ *links = (stagetimer_link_ *)calloc(count + count / 4, sizeof *links);
+        if (!links) {
+            return false;
+        }
+        stagetimer_free_after_dumps_(process, binding->payers.links);
+        binding->payers.links = links;
+        binding->link_capacity = count + count / 4;
     }
+    return binding->buckets || stagetimer_grow_slots_(binding);
 }
 
-/* A few spares keep their memory, unless they have grown so large that their tree has been freed. */
-static inline void stagetimer_spare_lane_(stagetimer_lane_ *lane) {
-    if (STAGETIMER_RARELY_(!lane->tree.count || STAGETIMER_LOAD_(lane->thread->spare_lane_count) >= 8)) {
-        stagetimer_shrink_lane_(lane);
-    }
-    stagetimer_lock_thread_(lane->thread);
-    STAGETIMER_STORE_(lane->thread->spare_lane_count,
-                      lane->thread->spare_lane_count + (lane->tree.count > 0));
-    lane->next_spare = lane->thread->spare_lanes;
-    STAGETIMER_STORE_(lane->thread->spare_lanes, lane);
-    stagetimer_unlock_(&lane->thread->lock);
-}
-
-/* A lane for `target` that is not linked yet. NULL without memory. */
-static inline stagetimer_lane_ *stagetimer_take_lane_(stagetimer_thread_ *thread, stagetimer *target) {
-    const stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(target);
-    const size_t link_count = 1 + stagetimer_member_count_(target);
-    stagetimer_lock_thread_(thread);
-    stagetimer_lane_ *lane = thread->spare_lanes ? thread->spare_lanes : stagetimer_new_lane_(thread);
-    thread->spare_lanes = lane ? lane->next_spare : NULL;
-    STAGETIMER_STORE_(thread->spare_lane_count, thread->spare_lane_count - (lane && lane->tree.count));
-    stagetimer_unlock_(&thread->lock);
-    if (!lane) {
+/* A binding for `target` that is not linked yet. NULL without memory. */
+static inline stagetimer_binding_ *stagetimer_take_binding_(const stagetimer_task *task, stagetimer *target) {
+    stagetimer_shard_ *shard = stagetimer_shard_of_(target->pipeline, stagetimer_thread_of_(task));
+    const size_t link_count = stagetimer_link_count_(target);
+    const bool is_unattributed = target->role == STAGETIMER_THE_UNATTRIBUTED_;
+    if (!shard) {
         return NULL;
     }
-    if (!stagetimer_prepare_tree_(&lane->tree) ||
-        (lane->link_capacity < link_count && !stagetimer_make_room_for_links_(lane, link_count))) {
-        stagetimer_spare_lane_(lane);
+    stagetimer_lock_(&shard->lock);
+    stagetimer_binding_ *binding = shard->spare_bindings;
+    if (binding) {
+        shard->spare_bindings = binding->next_spare;
+        shard->spare_bytes -= stagetimer_binding_bytes_(binding);
+    } else if ((binding = (stagetimer_binding_ *)calloc(1, sizeof *binding)) != NULL) {
+        binding->payers.shard = shard;
+        binding->root.binding = binding;
+        binding->next_in_shard = shard->bindings;
+        STAGETIMER_STORE_(shard->bindings, binding);
+    }
+    stagetimer_unlock_(&shard->lock);
+    if (!binding) {
         return NULL;
     }
-    lane->target = stagetimer_hold_(target);
-    lane->settings = accumulator->settings ? accumulator->settings : stagetimer_settings_for_(accumulator);
-    STAGETIMER_STORE_(lane->link_count, link_count);
-    lane->resets = STAGETIMER_LOAD_(accumulator->resets);
-    lane->steps_merged = lane->copy.count = 0;
-    lane->latest_ticks = lane->skew_ticks = lane->handed_over = lane->outermost_ticks = 0;
-    lane->in_step = false;
-    STAGETIMER_STORE_(lane->profile, 0);
-    STAGETIMER_STORE_(lane->refs, 1);
-    *stagetimer_path_of_(lane, STAGETIMER_ROOT_) = 0;
-    return lane;
-}
-
-/* Links the lane to the `i`th accumulator that pays for its target. `place` may choose where in a request's
- * tree it belongs; otherwise that is beside the request's own thread. */
-static inline void stagetimer_link_lane_(stagetimer_lane_ *lane, size_t i,
-                                         void (*place)(stagetimer_link_ *link)) {
-    stagetimer_accumulator_ *accumulator = stagetimer_charged_at_(lane->target, i);
-    stagetimer_link_ *link = &lane->links[i];
-    link->accumulator = accumulator;
-    link->lane = lane;
-    link->beside = accumulator->handle.role == STAGETIMER_A_REQUEST_;
-    link->root_node = link->beside ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
-    link->is_bound = true;
-    memset(&link->merged, 0, sizeof link->merged);
-    stagetimer_lock_(&accumulator->lock);
-    if (place && link->beside) {
-        place(link);
+    if (stagetimer_update_settings_(&binding->settings, target->pipeline,
+                                    stagetimer_as_accumulator_(target)->settings) ||
+        binding->is_unattributed != is_unattributed) {
+        stagetimer_shrink_binding_(task->process, binding);
+        binding->is_unattributed = is_unattributed;
     }
-    stagetimer_insert_(&accumulator->links, NULL, &link->in_accumulator);
-    stagetimer_unlock_(&accumulator->lock);
-}
-
-/* Makes a frame that is not a scope the top one, or the one under it. */
-STAGETIMER_NOINLINE_ void stagetimer_set_top_(stagetimer_thread_ *thread, stagetimer_frame_ *top) {
-    stagetimer_lock_thread_(thread);
-    stagetimer_flush_events_locked_(thread);
-    if (top < thread->top) {
-        const bool ends_lane = thread->top->flags & STAGETIMER_OWNS_LANE_;
-        *(ends_lane ? &thread->lane->outermost_ticks : &top->inner_ticks) += thread->top->inner_ticks;
+    if (STAGETIMER_RARELY_(!binding->buckets || binding->link_capacity < link_count) &&
+        !stagetimer_make_room_in_binding_(task->process, binding, link_count)) {
+        stagetimer_spare_binding_(shard, binding);
+        return NULL;
     }
-    STAGETIMER_STORE_(thread->top, top);
-    thread->lane = top->lane;
-    stagetimer_unlock_(&thread->lock);
-    thread->gate.on_at = thread->gate.off_at = 0;
+    binding->payers.target = stagetimer_hold_(target);
+    binding->payers.count = link_count;
+    return binding;
 }
 
-/* Fills the frame above the top as a binding that changes nothing. */
-static inline stagetimer_frame_ *stagetimer_fill_binding_(stagetimer_thread_ *thread) {
-    stagetimer_frame_ *frame =
-        stagetimer_fill_frame_(thread, thread->top->name, thread->top->node, STAGETIMER_BINDING_);
-    memset(&frame->binding, 0, sizeof frame->binding);
+/* The path that a new binding's outermost scopes lie in: that of the task's innermost frame of the pipeline. */
+static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_task *task,
+                                                            const stagetimer_pipeline_ *pipeline) {
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (frame->slot && stagetimer_pipeline_of_(frame->slot->binding) == pipeline) {
+            return frame->slot->path;
+        }
+    }
+    return &task->process->paths.root;
+}
+
+/* Decides where a new binding's scopes belong in a request: under the scope that the task already has open for
+ * it; or else right under its forward, if no other task counts as its own; or else beside. */
+static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *request,
+                                                           const stagetimer_link_ *link,
+                                                           stagetimer_origin_ origin) {
+    const stagetimer_binding_ *binding = link->binding;
+    const uint32_t depth = binding->root.path->depth;
+    for (const stagetimer_entry_ *entry = link->in_accumulator.previous; entry && binding->task->blocks;
+         entry = entry->previous) {
+        const stagetimer_link_ *outer = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
+        if (outer->binding && outer->binding->task == binding->task && !outer->binding->is_ambient &&
+            STAGETIMER_LOAD_(outer->binding->is_bound) && !STAGETIMER_LOAD_(outer->is_done)) {
+            return outer->place;
+        }
+    }
+    if (origin == STAGETIMER_AMBIENT_ || !stagetimer_is_open_(request) ||
+        (request->owner && STAGETIMER_LOAD_(request->owner->is_bound))) {
+        return depth | STAGETIMER_BESIDE_;
+    }
+    request->owner = binding;
+    return origin == STAGETIMER_STARTS_ ? depth | STAGETIMER_HAS_FORWARD_ : depth;
+}
+
+/* The place for a binding that lies at `depth` in another task's scope, which has the place `outer`. */
+static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t depth) {
+    const uint32_t own_depth = (outer & STAGETIMER_FOREIGN_DEPTH_) + (outer & STAGETIMER_HAS_FORWARD_ ? 1 : 0);
+    return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
+}
+
+/* Fills the frame above the top as one that is not a scope, and changes nothing. */
+static inline stagetimer_frame_ *stagetimer_fill_block_(stagetimer_task *task) {
+    stagetimer_frame_ *frame = stagetimer_fill_frame_(task, task->top->slot, STAGETIMER_NOT_A_SCOPE_);
+    memset(&frame->block, 0, sizeof frame->block);
     return frame;
 }
 
 /* Fills the frame above the top as a binding to `target`. The scopes above it go nowhere if that is NULL, and
- * on into the same lane if they were going there already. The caller makes it the top. */
-STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_thread_ *thread, stagetimer *target,
-                                                         bool ambient,
-                                                         void (*place)(stagetimer_link_ *link)) {
-    const stagetimer_lane_ *outer = thread->lane;
-    stagetimer_frame_ *frame = stagetimer_fill_binding_(thread);
-    if (outer && !ambient && !outer->ambient && outer->target == target) {
+ * on into the same binding if they were going there already. `inside` is NULL, or the slot of another task's
+ * scope for the same target, whose binding the caller holds. The caller makes the frame the top. */
+STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, stagetimer *target,
+                                                         stagetimer_origin_ origin,
+                                                         const stagetimer_slot_ *inside) {
+    const stagetimer_binding_ *outer = task->binding;
+    stagetimer_frame_ *frame = stagetimer_fill_block_(task);
+    if (outer && origin != STAGETIMER_AMBIENT_ && !outer->is_ambient && outer->payers.target == target) {
         return frame;
     }
-    stagetimer_lane_ *lane = frame->lane = target ? stagetimer_take_lane_(thread, target) : NULL;
-    frame->node = STAGETIMER_ROOT_;
-    if (lane) {
-        frame->flags |= STAGETIMER_OWNS_LANE_;
-        lane->ambient = ambient;
-        for (size_t i = 0; i < lane->link_count; i++) {
-            stagetimer_link_lane_(lane, i, place);
+    stagetimer_binding_ *binding = target ? stagetimer_take_binding_(task, target) : NULL;
+    frame->slot = binding ? &binding->root : NULL;
+    if (!binding) {
+        if (target) {
+            stagetimer_note_missing_in_(target, STAGETIMER_MISSING_MEMORY_);
         }
-    } else if (target) {
-        stagetimer_raise_(target->pipeline, STAGETIMER_NO_MEMORY_);
-        stagetimer_note_missing_in_(target, STAGETIMER_MISSING_MEMORY_);
+        return frame;
     }
+    frame->flags |= STAGETIMER_OWNS_BINDING_;
+    binding->task = task;
+    binding->frame = frame;
+    binding->root.path = inside ? inside->path : stagetimer_base_path_(task, target->pipeline);
+    binding->is_ambient = origin == STAGETIMER_AMBIENT_;
+    binding->is_concurrent = inside != NULL;
+    binding->in_step = false;
+    binding->latest_ticks = binding->skew_ticks = binding->handed_over = 0;
+    binding->stall.count = 0;
+    STAGETIMER_STORE_(binding->profile, 0);
+    STAGETIMER_STORE_(binding->is_bound, true);
+    for (size_t i = 0; i < binding->payers.count; i++) {
+        stagetimer_link_ *link = stagetimer_link_and_lock_(&binding->payers, i, binding, NULL);
+        stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
+        const uint32_t depth = binding->root.path->depth;
+        link->place = inside    ? stagetimer_concurrent_place_(inside->binding->payers.links[i].place, depth)
+                      : request ? stagetimer_place_in_request_locked_(request, link, origin)
+                                : depth;
+        stagetimer_unlock_(&link->accumulator->lock);
+    }
+    STAGETIMER_STORE_(binding->refs, 1); /* only now may a reader take it */
     return frame;
 }
 
-static inline void stagetimer_unbind_link_locked_(stagetimer_link_ *link) {
-    stagetimer_accumulator_ *accumulator = link->accumulator;
-    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
-    link->is_bound = false;
-    accumulator->accounted_ticks +=
-        link->root_node == STAGETIMER_FORWARD_NODE_ ? link->lane->outermost_ticks : 0;
-    if (request && request->own_lane == link->lane) {
-        request->own_lane = NULL;
+/* Whoever last added to its slots has flushed them. No lock may be held. */
+STAGETIMER_NOINLINE_ void stagetimer_release_binding_(stagetimer_binding_ *binding) {
+    if (!binding || STAGETIMER_SUBTRACT_(binding->refs, 1)) {
+        return;
     }
-}
-
-/* Merges a lane that nothing writes to any more. For one that is still bound, it is the unbinding too. */
-STAGETIMER_NOINLINE_ void stagetimer_close_lane_(stagetimer_lane_ *lane) {
-    stagetimer *target = lane->target;
-    const double rate = stagetimer_rate_(lane->settings);
-    for (size_t i = 0; i < lane->link_count; i++) {
-        stagetimer_link_ *link = &lane->links[i];
-        stagetimer_lock_(&link->accumulator->lock);
-        if (link->is_bound) {
-            stagetimer_unbind_link_locked_(link);
-        }
-        stagetimer_merge_finally_locked_(link, rate);
-        stagetimer_unlock_(&link->accumulator->lock);
-    }
-    STAGETIMER_CHECK_(!lane->pending.first);
-    if (target->role == STAGETIMER_THE_UNATTRIBUTED_) {
-        stagetimer_release_settings_(lane->settings);
-    }
-    stagetimer_clear_tree_(&lane->tree, STAGETIMER_FIRST_NODE_);
-    stagetimer_clear_steps_(&lane->steps, (size_t)2 * STAGETIMER_MAX_STEPS_);
-    stagetimer_spare_lane_(lane);
+    stagetimer *target = binding->payers.target;
+    STAGETIMER_CHECK_(!binding->pending.first && !binding->touched_count);
+    stagetimer_unlink_(&binding->payers);
+    stagetimer_spare_binding_(binding->payers.shard, binding);
     stagetimer_release_(target);
 }
 
-/* No lock may be held. */
-static inline void stagetimer_release_lane_(stagetimer_lane_ *lane) {
-    if (!STAGETIMER_SUBTRACT_(lane->refs, 1)) {
-        stagetimer_close_lane_(lane);
-    }
+/* Makes a frame that is not a scope the top one, or the one under it. */
+static inline void stagetimer_set_top_locked_(stagetimer_task *task, stagetimer_frame_ *top) {
+    stagetimer_flush_events_locked_(task);
+    STAGETIMER_STORE_(task->top, top);
+    task->binding = stagetimer_binding_of_(top);
+    task->gate.on_at = task->gate.off_at = 0;
 }
 
-/* Leaves the lane to be closed by whoever counts its last pending scope. */
-STAGETIMER_COLD_ void stagetimer_leave_to_device_(stagetimer_lane_ *lane) {
-    for (size_t i = 0; i < lane->link_count; i++) {
-        stagetimer_link_ *link = &lane->links[i];
-        stagetimer_lock_(&link->accumulator->lock);
-        stagetimer_unbind_link_locked_(link);
-        stagetimer_remove_(&link->accumulator->links, &link->in_accumulator);
-        stagetimer_append_(&link->accumulator->links, &link->in_accumulator);
-        stagetimer_unlock_(&link->accumulator->lock);
-    }
-    stagetimer_release_lane_(lane);
+static inline void stagetimer_push_block_(stagetimer_task *task, stagetimer_frame_ *frame) {
+    stagetimer_lock_task_(task);
+    stagetimer_set_top_locked_(task, frame);
+    stagetimer_unlock_(&task->lock);
 }
 
-/* Pops the top frame, which is a binding. */
-STAGETIMER_NOINLINE_ void stagetimer_unbind_(stagetimer_thread_ *thread) {
-    stagetimer_frame_ *frame = thread->top;
-    STAGETIMER_CHECK_(frame->flags & STAGETIMER_BINDING_);
-    stagetimer_set_top_(thread, frame - 1);
-    if (!(frame->flags & STAGETIMER_OWNS_LANE_)) {
-        return;
-    }
-    if (STAGETIMER_LOAD_(frame->lane->refs) == 1) {
-        stagetimer_close_lane_(frame->lane);
+/* Pops the top frame, which is not a scope. */
+STAGETIMER_NOINLINE_ void stagetimer_pop_block_(stagetimer_task *task) {
+    stagetimer_frame_ *frame = task->top;
+    stagetimer_binding_ *binding = frame->flags & STAGETIMER_OWNS_BINDING_ ? task->binding : NULL;
+    STAGETIMER_CHECK_(frame->flags & STAGETIMER_NOT_A_SCOPE_);
+    stagetimer_lock_task_(task);
+    stagetimer_set_top_locked_(task, frame->below);
+    if (binding) {
+        stagetimer_flush_locked_(binding);
+        STAGETIMER_STORE_(binding->is_bound, false);
     } else {
-        stagetimer_leave_to_device_(frame->lane);
+        frame->below->inner_ticks += frame->inner_ticks;
     }
+    stagetimer_unlock_(&task->lock);
+    stagetimer_release_binding_(binding);
+}
+
+/* The links of an accumulator's bindings, one by one. NULL starts and ends. Each binding is held until its link
+ * is passed back. The caller holds the accumulator. */
+STAGETIMER_NOINLINE_ stagetimer_link_ *stagetimer_next_held_link_(stagetimer_accumulator_ *accumulator,
+                                                                  stagetimer_link_ *previous) {
+    stagetimer_link_ *link = previous;
+    stagetimer_lock_(&accumulator->lock);
+    do {
+        link = STAGETIMER_OWNER_(link ? link->in_accumulator.next : accumulator->links.first, stagetimer_link_,
+                                 in_accumulator);
+    } while (link && (!link->binding || !stagetimer_try_hold_(&link->binding->refs)));
+    stagetimer_unlock_(&accumulator->lock);
+    stagetimer_release_binding_(previous ? previous->binding : NULL);
+    return link;
+}
+
+/* The same, with each binding flushed and its task locked. */
+STAGETIMER_NOINLINE_ stagetimer_link_ *stagetimer_next_link_(stagetimer_accumulator_ *accumulator,
+                                                             stagetimer_link_ *previous) {
+    if (previous) {
+        stagetimer_unlock_(&previous->binding->task->lock);
+    }
+    stagetimer_link_ *link = stagetimer_next_held_link_(accumulator, previous);
+    if (link) {
+        stagetimer_lock_task_(link->binding->task);
+        stagetimer_flush_locked_(link->binding);
+    }
+    return link;
+}
+
+/* Brings an accumulator up to date. */
+static inline void stagetimer_flush_into_(stagetimer_accumulator_ *accumulator) {
+    for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
+    }
+}
+
+/* Brings the pipeline's totals up to date. It holds one task's lock at a time. */
+STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline) {
+    for (const stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each; each = each->next_in_shard) {
+            if (stagetimer_try_hold_(&each->refs)) {
+                stagetimer_lock_task_(each->task);
+                stagetimer_flush_locked_(each);
+                stagetimer_unlock_(&each->task->lock);
+                stagetimer_release_binding_(each);
+            }
+        }
+    }
+}
+
+/* Starts the pipeline's totals, and the counters of its metrics, from nothing. */
+STAGETIMER_COLD_ void stagetimer_clear_totals_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_flush_pipeline_(pipeline);
+    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer_lock_(&shard->lock);
+        stagetimer_free_sums_(&shard->totals);
+        shard->observation_count = 0;
+        stagetimer_unlock_(&shard->lock);
+    }
+    STAGETIMER_STORE_(pipeline->totals->missing, STAGETIMER_NOTHING_MISSING_);
 }

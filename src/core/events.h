@@ -1,11 +1,11 @@
-/* Trace events, as threads buffer them and profiles keep them. */
+/* Trace events, as tasks buffer them and profiles keep them. */
 #pragma once
 #include "../base/platform.h"
 
-/* An ended scope in 16 bytes: the low 54 bits of its start and of its length, in ticks, and half of its node
- * in the 10 bits that each leaves. The node is the lane's in a thread's buffer, and the profile's afterwards.
+/* An ended scope in 16 bytes: the low 54 bits of its start and of its length, in ticks, and half of its path's
+ * number in the 10 bits that each leaves.
  *
- * With node 0 it is a note, which says more about the event before it. */
+ * With path 0 it is a note, which says more about the event before it. */
 typedef struct {
     uint64_t start, length;
 } stagetimer_event_;
@@ -28,10 +28,6 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_event_ stagetimer_pack_event_(uint64_t star
 
 STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_event_node_(stagetimer_event_ event) {
     return (uint32_t)((event.start & 1023) << 10 | (event.length & 1023));
-}
-
-STAGETIMER_ALWAYS_INLINE_ stagetimer_event_ stagetimer_with_node_(stagetimer_event_ event, uint32_t node) {
-    return stagetimer_pack_event_(event.start >> 10, event.length >> 10, node);
 }
 
 static inline stagetimer_event_ stagetimer_pack_note_(stagetimer_note_ note, uint64_t value) {

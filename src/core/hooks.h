@@ -21,6 +21,7 @@ typedef struct {
     uintptr_t on_at;
     unsigned hooks;
     int cancel;
+    bool inside;
 } stagetimer_hook_;
 
 static inline bool stagetimer_in_hook_(const stagetimer_thread_ *thread) {
@@ -29,7 +30,7 @@ static inline bool stagetimer_in_hook_(const stagetimer_thread_ *thread) {
 
 /* Returns false if the hook must not run. Either this sees that the pipeline is destroyed or that devices are
  * suspended, or whoever does that sees the hook and waits for it. */
-static inline bool stagetimer_enter_hook_as_(stagetimer_hook_ *hook, stagetimer_thread_ *thread,
+STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_hook_as_(stagetimer_hook_ *hook, stagetimer_thread_ *thread,
                                              stagetimer_pipeline_ *pipeline, bool calls_device) {
     const unsigned hooks = thread ? __atomic_load_n(&thread->hooks, __ATOMIC_RELAXED) : 0;
     if (!thread || stagetimer_hook_depth_(hooks) == STAGETIMER_MAX_HOOK_DEPTH_) {
@@ -38,15 +39,16 @@ static inline bool stagetimer_enter_hook_as_(stagetimer_hook_ *hook, stagetimer_
     STAGETIMER_STORE_(thread->hooked[stagetimer_hook_depth_(hooks)], pipeline);
     (void)STAGETIMER_EXCHANGE_(thread->hooks, hooks + 1 + (calls_device ? STAGETIMER_DEVICE_HOOK_ : 0));
     if (STAGETIMER_LOAD_AFTER_(pipeline->destroyed) ||
-        (calls_device && STAGETIMER_LOAD_AFTER_(thread->process->suspensions))) {
+        (calls_device && STAGETIMER_LOAD_AFTER_(thread->own.process->suspensions))) {
         STAGETIMER_STORE_(thread->hooks, hooks);
         return false;
     }
     hook->thread = thread;
-    hook->on_at = thread->gate.on_at;
+    hook->on_at = thread->task->gate.on_at;
+    hook->inside = thread->inside;
     hook->hooks = hooks;
     hook->cancel = stagetimer_forbid_cancel_();
-    thread->gate.on_at = 0;
+    thread->task->gate.on_at = 0;
     thread->inside = false;
     return true;
 }
@@ -57,8 +59,8 @@ STAGETIMER_COLD_ bool stagetimer_enter_hook_(stagetimer_hook_ *hook, stagetimer_
 }
 
 static inline void stagetimer_leave_hook_(const stagetimer_hook_ *hook) {
-    hook->thread->inside = true;
-    hook->thread->gate.on_at = hook->on_at;
+    hook->thread->inside = hook->inside;
+    hook->thread->task->gate.on_at = hook->on_at;
     STAGETIMER_STORE_(hook->thread->hooks, hook->hooks);
     stagetimer_restore_cancel_(hook->cancel);
 }
@@ -88,8 +90,8 @@ STAGETIMER_COLD_ void stagetimer_end_hooks_(stagetimer_pipeline_ *pipeline) {
 
 /* From here on no hook calls a device, until stagetimer_resume_devices_. Waits for those that do. */
 static inline void stagetimer_suspend_devices_(const stagetimer_thread_ *self) {
-    STAGETIMER_ADD_(self->process->suspensions, 1);
-    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->process->threads); thread;
+    STAGETIMER_ADD_(self->own.process->suspensions, 1);
+    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->own.process->threads); thread;
          thread = thread->next) {
         for (unsigned attempt = 0;
              thread != self && stagetimer_calls_device_(STAGETIMER_LOAD_AFTER_(thread->hooks)); attempt++) {

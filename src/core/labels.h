@@ -1,17 +1,28 @@
-/* A request's labels. Outside the request they travel as one name, a label set, whose text is each key and
- * each value followed by NUL. */
+/* A request's labels. They travel as one name, a label set, whose text is each key and each value followed by
+ * NUL, in the order of the keys. A request has its own copy. A set is interned only when the summary tells it
+ * apart from others, or a trace needs it. */
 #pragma once
 #include "../base/format.h"
-#include "accumulator.h"
+#include "pipeline.h"
 
-enum { STAGETIMER_LABEL_SETS_MADE_ = 4096 };
+enum {
+    STAGETIMER_MAX_LABELS_ = 8,
+    STAGETIMER_LABEL_KEY_SIZE_ = 64,
+    STAGETIMER_LABELS_SIZE_ = STAGETIMER_MAX_LABELS_ * (STAGETIMER_LABEL_KEY_SIZE_ + STAGETIMER_NAME_SIZE_),
+    STAGETIMER_LABEL_SETS_MADE_ = 4096
+};
+
+typedef struct {
+    stagetimer_name_ set;
+    char text[STAGETIMER_LABELS_SIZE_ + 2]; /* the last two stay NUL, for a reader that has no lock */
+} stagetimer_labels_;
 
 /* Why a key cannot be used, or NULL. */
 static inline const char *stagetimer_key_fault_(const char *key) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
     static const char *const ours[] = {"pipeline", "stage", "outcome", "reason", "name", "le", "quantile"};
     if (!key || !*key || key[strspn(key, letters)] || (*key >= '0' && *key <= '9') ||
-        !strncmp(key, "__", 2) || strlen(key) >= STAGETIMER_LABEL_SIZE_) {
+        !strncmp(key, "__", 2) || strlen(key) >= STAGETIMER_LABEL_KEY_SIZE_) {
         return "a key is up to 63 letters, digits and underscores, and starts with neither a digit nor __";
     }
     for (size_t i = 0; i < STAGETIMER_COUNT_(ours); i++) {
@@ -22,72 +33,126 @@ static inline const char *stagetimer_key_fault_(const char *key) {
     return NULL;
 }
 
-/* Sets a label, or for an empty value removes it. Returns false if there is no room. */
-static inline bool stagetimer_change_label_(stagetimer_labels_ *labels, const char *key, const char *value) {
-    size_t at = 0;
-    while (at < labels->count && strcmp(labels->items[at].key, key) < 0) {
-        at++;
-    }
-    if (at < labels->count && !strcmp(labels->items[at].key, key)) {
-        labels->count--;
-        memmove(&labels->items[at], &labels->items[at + 1], (labels->count - at) * sizeof *labels->items);
-    }
-    if (!*value || labels->count == STAGETIMER_MAX_LABELS_) {
-        return !*value;
-    }
-    memmove(&labels->items[at + 1], &labels->items[at], (labels->count - at) * sizeof *labels->items);
-    labels->count++;
-    stagetimer_copy_text_(labels->items[at].key, STAGETIMER_LABEL_SIZE_, key);
-    stagetimer_copy_text_(labels->items[at].value, STAGETIMER_LABEL_SIZE_, value);
-    return true;
-}
-
-/* The labels as one name; with `as_other`, with (other) for each value. NULL for no labels, without memory,
- * and for a new set past a limit. Names are never freed, so one pipeline may make only a part of the
- * process's, and sets of (other) get the same again. */
-STAGETIMER_COLD_ const stagetimer_name_ *
-stagetimer_label_set_(stagetimer_pipeline_ *pipeline, const stagetimer_labels_ *labels, bool as_other) {
-    stagetimer_names_ *names = &pipeline->handle.process->names;
-    char bytes[sizeof labels->items + 1];
-    stagetimer_text_ text = stagetimer_buffer_text_(bytes, sizeof bytes);
-    for (size_t i = 0; i < labels->count; i++) {
-        const char *value = as_other ? "(other)" : labels->items[i].value;
-        stagetimer_put_bytes_(&text, labels->items[i].key, strlen(labels->items[i].key) + 1);
-        stagetimer_put_bytes_(&text, value, strlen(value) + 1);
-    }
-    const stagetimer_name_ *set =
-        stagetimer_intern_(names, bytes, text.used, STAGETIMER_LABELS_, NULL, false);
-    if (set || !text.used) {
-        return set;
-    }
-    if (STAGETIMER_LOAD_(pipeline->label_sets_made) >= (size_t)STAGETIMER_LABEL_SETS_MADE_ << as_other ||
-        STAGETIMER_LOAD_(names->counts[STAGETIMER_LABELS_]) >= (size_t)STAGETIMER_MAX_NAMES_ << as_other) {
-        stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
-        return NULL;
-    }
-    STAGETIMER_ADD_(pipeline->label_sets_made, 1);
-    return stagetimer_intern_(names, bytes, text.used, STAGETIMER_LABELS_, NULL, true);
-}
-
 static inline const char *stagetimer_label_value_(const char *key) {
     return key + strlen(key) + 1;
 }
 
 /* A set's keys, one by one. NULL starts and ends, and the set may be NULL. */
 static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
-    if (!set || !key) {
-        return set ? set->text : NULL;
+    if (!set) {
+        return NULL;
     }
-    const char *value = stagetimer_label_value_(key);
-    const char *next = value + strlen(value) + 1;
+    const char *next = key ? stagetimer_label_value_(stagetimer_label_value_(key)) : set->text;
     return next < set->text + set->length ? next : NULL;
+}
+
+static inline void stagetimer_put_label_pair_(stagetimer_text_ *text, const char *key, const char *value) {
+    stagetimer_put_bytes_(text, key, strlen(key) + 1);
+    stagetimer_put_bytes_(text, value, strlen(value) + 1);
+}
+
+/* Sets a label, or for an empty value removes it. Returns false if there is no room. */
+STAGETIMER_COLD_ bool stagetimer_change_label_(stagetimer_labels_ *labels, const char *key, const char *given) {
+    char value[STAGETIMER_NAME_SIZE_];
+    char bytes[sizeof labels->text];
+    stagetimer_text_ text = stagetimer_buffer_text_(bytes, sizeof bytes);
+    bool is_placed = !stagetimer_copy_text_(value, sizeof value, given);
+    size_t count = !is_placed;
+    for (const char *each = stagetimer_next_label_(&labels->set, NULL); each || !is_placed;
+         each = each ? stagetimer_next_label_(&labels->set, each) : NULL) {
+        const int order = each ? strcmp(each, key) : 1;
+        if (order >= 0 && !is_placed) {
+            stagetimer_put_label_pair_(&text, key, value);
+            is_placed = true;
+        }
+        if (each && order) {
+            stagetimer_put_label_pair_(&text, each, stagetimer_label_value_(each));
+            count++;
+        }
+    }
+    if (count <= STAGETIMER_MAX_LABELS_) {
+        memcpy(labels->text, bytes, text.used);
+        labels->set.length = text.used;
+    }
+    return count <= STAGETIMER_MAX_LABELS_;
+}
+
+/* Finds the interned copy of a set, or with `add` makes it; with `as_other`, each value is (other). NULL if it
+ * is missing, or without memory. */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_intern_labels_(stagetimer_process_ *process,
+                                                                   const stagetimer_name_ *set, bool as_other,
+                                                                   bool add) {
+    char bytes[STAGETIMER_LABELS_SIZE_ + 1];
+    stagetimer_text_ text = stagetimer_buffer_text_(bytes, sizeof bytes);
+    for (const char *key = NULL; (key = stagetimer_next_label_(set, key)) != NULL;) {
+        stagetimer_put_label_pair_(&text, key, as_other ? "(other)" : stagetimer_label_value_(key));
+    }
+    return stagetimer_intern_(&process->names, bytes, text.used, STAGETIMER_LABELS_, NULL, add);
+}
+
+/* Finds a set among those that the pipeline tells apart, or with `add` adds it. Needs the pipeline's lock. */
+STAGETIMER_COLD_ size_t stagetimer_place_of_labels_locked_(stagetimer_pipeline_ *pipeline,
+                                                           const stagetimer_name_ *labels, bool as_other,
+                                                           bool add) {
+    stagetimer_label_sets_ *sets = &pipeline->label_sets;
+    const stagetimer_name_ *set = stagetimer_intern_labels_(pipeline->handle.process, labels, as_other, add);
+    size_t at = 0;
+    while (at < sets->count && sets->items[at].set != set) {
+        at++;
+    }
+    if (at == sets->count && set && add) {
+        sets->items[at].set = set;
+        sets->items[at].has_succeeded = false;
+        sets->count++;
+        sets->others += as_other;
+    }
+    return at;
+}
+
+/* The labels that the summary and the metrics file a request under. Any request can take one of the first 64
+ * places. A request that `succeeds` can take one of 64 more, so that rejected requests with mistyped labels
+ * never crowd out the real ones. Past those, each value is (other); and past 16 such sets, there are no labels.
+ */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_admit_labels_(stagetimer_pipeline_ *pipeline,
+                                                                  const stagetimer_name_ *labels, bool succeeds) {
+    stagetimer_label_sets_ *sets = &pipeline->label_sets;
+    stagetimer_lock_(&pipeline->lock);
+    const bool has_room = sets->count - sets->others < STAGETIMER_MAX_LABEL_SETS_ ||
+                          (succeeds && sets->succeeded < STAGETIMER_MAX_LABEL_SETS_);
+    size_t at = stagetimer_place_of_labels_locked_(pipeline, labels, false, has_room);
+    if (at == sets->count) {
+        stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
+        at = stagetimer_place_of_labels_locked_(pipeline, labels, true, sets->others < 16);
+    } else if (succeeds && !sets->items[at].has_succeeded) {
+        sets->items[at].has_succeeded = true;
+        sets->succeeded++;
+    }
+    const stagetimer_name_ *admitted = at < sets->count ? sets->items[at].set : NULL;
+    stagetimer_unlock_(&pipeline->lock);
+    return admitted;
+}
+
+/* A lasting copy of a request's labels, for a trace; or NULL. Names are never freed, so a pipeline may make
+ * only so many. After those it makes as many again in which each value is (other). */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_labels_for_trace_(stagetimer_pipeline_ *pipeline,
+                                                                      const stagetimer_labels_ *labels) {
+    const stagetimer_name_ *set = NULL;
+    for (size_t round = 1; round <= 2 && !set && labels && labels->set.length; round++) {
+        set = stagetimer_intern_labels_(pipeline->handle.process, &labels->set, round == 2, false);
+        if (!set && STAGETIMER_LOAD_(pipeline->label_sets.made) < round * STAGETIMER_LABEL_SETS_MADE_) {
+            STAGETIMER_ADD_(pipeline->label_sets.made, 1);
+            set = stagetimer_intern_labels_(pipeline->handle.process, &labels->set, round == 2, true);
+        }
+        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_LABELS_, !set);
+    }
+    return set;
 }
 
 /* {"resolution":"1024"} */
 STAGETIMER_COLD_ void stagetimer_put_labels_json_(stagetimer_text_ *out, const stagetimer_name_ *set) {
     stagetimer_put_(out, "{");
     for (const char *key = NULL; (key = stagetimer_next_label_(set, key)) != NULL;) {
-        stagetimer_putf_(out, "%s\"%s\":\"%s<json>\"", key == set->text ? "" : ",", key,
+        stagetimer_putf_(out, "%s\"%s<json>\":\"%s<json>\"", key == set->text ? "" : ",", key,
                          stagetimer_label_value_(key));
     }
     stagetimer_put_(out, "}");
@@ -96,27 +161,6 @@ STAGETIMER_COLD_ void stagetimer_put_labels_json_(stagetimer_text_ *out, const s
 /* For people: ", resolution=1024". */
 STAGETIMER_COLD_ void stagetimer_put_labels_text_(stagetimer_text_ *out, const stagetimer_name_ *set) {
     for (const char *key = NULL; (key = stagetimer_next_label_(set, key)) != NULL;) {
-        stagetimer_putf_(out, ", %s=%s<text>", key, stagetimer_label_value_(key));
-    }
-}
-
-/* Whether the set is one of those that the pipeline's summary tells apart. It becomes one if there is room.
- * Sets of (other) have some more room of their own. */
-static inline bool stagetimer_admit_label_set_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *set,
-                                               bool is_other) {
-    const size_t room =
-        is_other ? STAGETIMER_COUNT_(pipeline->label_sets) : (size_t)STAGETIMER_MAX_LABEL_SETS_;
-    for (size_t i = 0; set && i < room; i++) {
-        const stagetimer_name_ *admitted = STAGETIMER_LOAD_(pipeline->label_sets[i]);
-        if ((!admitted && STAGETIMER_REPLACE_(pipeline->label_sets[i], &admitted, set)) || admitted == set) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static inline void stagetimer_forget_label_sets_(stagetimer_pipeline_ *pipeline) {
-    for (size_t i = 0; i < STAGETIMER_COUNT_(pipeline->label_sets); i++) {
-        STAGETIMER_STORE_(pipeline->label_sets[i], NULL);
+        stagetimer_putf_(out, ", %s<text>=%s<text>", key, stagetimer_label_value_(key));
     }
 }

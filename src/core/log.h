@@ -55,7 +55,7 @@ STAGETIMER_COLD_ void stagetimer_reject_variable_(stagetimer_pipeline_ *pipeline
                     value ? value : "", expected);
 }
 
-STAGETIMER_COLD_ void stagetimer_log_each_trouble_(stagetimer_pipeline_ *pipeline, uint32_t troubles) {
+STAGETIMER_COLD_ void stagetimer_log_each_trouble_(stagetimer_pipeline_ *pipeline, uint64_t troubles) {
     for (unsigned trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
         const stagetimer_trouble_row_ *about = stagetimer_about_(trouble);
         if (troubles >> trouble & 1 && about->variable) {
@@ -68,7 +68,7 @@ STAGETIMER_COLD_ void stagetimer_log_each_trouble_(stagetimer_pipeline_ *pipelin
 
 /* Logs the troubles that were raised since the last call. */
 static inline void stagetimer_log_troubles_(stagetimer_pipeline_ *pipeline) {
-    const uint32_t troubles = stagetimer_take_troubles_(&pipeline->troubles);
+    const uint64_t troubles = stagetimer_take_troubles_(&pipeline->troubles);
     if (troubles) {
         stagetimer_log_each_trouble_(pipeline, troubles);
     }

@@ -1,17 +1,17 @@
-/* Users' names and their places in a tree, within the limits on both. */
+/* Users' names and their paths, within the limits on both. */
 #pragma once
-#include "../base/tree.h"
-#include "pipeline.h"
+#include "log.h"
 
 enum { STAGETIMER_MAX_NAMES_ = 65536, STAGETIMER_MAX_VALUE_NAMES_ = 1024 };
 
-/* Where a scope's time goes past a limit. An op stays an op, or it would begin to sync. A value goes nowhere.
- */
+/* Where a time or a count goes past a limit. An op stays an op, or it would begin to sync. Other values cannot
+ * be added up with one another, and go nowhere. */
 static inline const stagetimer_name_ *stagetimer_other_for_(const stagetimer_process_ *process,
                                                             stagetimer_kind_ kind) {
-    return kind == STAGETIMER_STAGE_   ? process->own.other
-           : kind <= STAGETIMER_SHAPE_ ? process->own.other_op
-                                       : NULL;
+    return kind == STAGETIMER_STAGE_                                    ? process->own.other
+           : kind <= STAGETIMER_SHAPE_ || kind == STAGETIMER_KERNEL_ ? process->own.other_op
+           : kind == STAGETIMER_COUNT_VALUE_                          ? process->own.other_count
+                                                                      : NULL;
 }
 
 /* Stages and ops share a limit, shapes have their own, and so have values. If this kind's is reached, it
@@ -38,8 +38,8 @@ static inline bool stagetimer_has_room_for_name_(const stagetimer_names_ *names,
     return count < limit;
 }
 
-/* A user's name, repaired and cut. `op` is given for shapes only. Past the limit a scope is (other), shapes
- * are left out, and a value is NULL. Literals are bounded by the program's size, so they have no limit. */
+/* A user's name, repaired and cut. `op` is given for shapes only. Past the limit, shapes are left out and the
+ * rest are as stagetimer_other_for_ says. Literals are bounded by the program's size, so they have no limit. */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline_ *pipeline, const char *text,
                                                              stagetimer_kind_ kind,
                                                              const stagetimer_name_ *op, bool is_literal) {
@@ -60,30 +60,55 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline
     return op ? op : stagetimer_other_for_(process, kind);
 }
 
-/* Finds or adds a child in a tree that may have `limit` nodes. Shapes may fill only half of it, so that they
- * never crowd out a stage. In a full tree a new scope is (other). What runs inside that is already part of
- * its time, and gets no node. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_child_within_(stagetimer_pipeline_ *pipeline, stagetimer_tree_ *tree,
-                                                       uint32_t parent, const stagetimer_name_ *name,
-                                                       uint32_t limit) {
-    if (STAGETIMER_RARELY_(tree->count >= limit / 2) && parent && !stagetimer_find_(tree, parent, name)) {
-        const stagetimer_own_names_ *own = &pipeline->handle.process->own;
-        const stagetimer_name_ *outer = tree->nodes[parent].name;
-        if (name->kind == STAGETIMER_SHAPE_) {
-            stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_SHAPES_);
-            return stagetimer_child_within_(pipeline, tree, parent, name->plain, limit);
-        }
-        if (tree->count >= limit) {
-            stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_PATHS_);
-            name = stagetimer_other_for_(pipeline->handle.process, name->kind);
-        }
-        if (!name || (tree->count >= limit && (outer == own->other || outer == own->other_op))) {
-            return STAGETIMER_NO_NODE_;
-        }
+/* Outputs have one key for each name, so in one pipeline a value's name keeps its first kind. Returns the name
+ * to use for a value, which for a name of another kind is as stagetimer_other_for_ says. */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_claim_value_name_(stagetimer_pipeline_ *pipeline,
+                                                                      const stagetimer_name_ *name) {
+    static const char *const kinds[] = {"count", "gauge", "mark", "measure"};
+    stagetimer_process_ *process = pipeline->handle.process;
+    const stagetimer_name_ *taken = NULL;
+    stagetimer_lock_(&pipeline->lock);
+    for (int kind = STAGETIMER_COUNT_VALUE_; !taken && kind <= STAGETIMER_MEASURE_VALUE_; kind++) {
+        taken = stagetimer_intern_(&process->names, name->text, name->length, (stagetimer_kind_)kind, NULL, false);
+        taken = stagetimer_look_up_(&pipeline->value_names, STAGETIMER_ROOT_, taken) ? taken : NULL;
     }
-    const uint32_t at = stagetimer_child_(tree, parent, name);
-    if (!at && parent) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+    if (!taken) {
+        stagetimer_child_(&pipeline->value_names, STAGETIMER_ROOT_, name);
     }
-    return at;
+    stagetimer_unlock_(&pipeline->lock);
+    if (!taken || taken == name) {
+        return name;
+    }
+    if (stagetimer_is_first_(pipeline, STAGETIMER_MIXED_VALUE_)) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING, "\"%s\" is a %s, and cannot be a %s too; rename one of them",
+                        name->text, kinds[taken->kind - STAGETIMER_COUNT_VALUE_],
+                        kinds[name->kind - STAGETIMER_COUNT_VALUE_]);
+    }
+    return stagetimer_other_for_(process, name->kind);
+}
+
+/* Finds or adds a path. Once the process has too many, a new one is as stagetimer_other_for_ says, and a scope
+ * inside such an (other) has no path, since it is part of that time already. NULL then, and without memory. */
+STAGETIMER_COLD_ const stagetimer_path_ *
+stagetimer_path_within_(stagetimer_pipeline_ *pipeline, const stagetimer_path_ *parent, const stagetimer_name_ *name) {
+    stagetimer_process_ *process = pipeline->handle.process;
+    if (STAGETIMER_LOAD_(process->paths.count) >= STAGETIMER_MAX_PATHS_ &&
+        !stagetimer_intern_path_(&process->paths, parent, name, false) && name != process->own.forward) {
+        const bool is_inside = parent->name == process->own.other || parent->name == process->own.other_op;
+        stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_PATHS_);
+        name = is_inside && !stagetimer_is_value_(name) ? NULL : stagetimer_other_for_(process, name->kind);
+    }
+    const stagetimer_path_ *path = name ? stagetimer_intern_path_(&process->paths, parent, name, true) : NULL;
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, name && !path);
+    return path;
+}
+
+/* The name under which a stage of the program's own is shown in a request. */
+static inline const stagetimer_name_ *stagetimer_stage_name_(const stagetimer *target,
+                                                             const stagetimer_name_ *name) {
+    if (name != target->process->own.forward || target->role == STAGETIMER_THE_UNATTRIBUTED_) {
+        return name;
+    }
+    stagetimer_raise_(target->pipeline, STAGETIMER_STAGE_NAMED_FORWARD_);
+    return target->process->own.inner_forward;
 }

@@ -3,13 +3,18 @@
 #include "process.h"
 #include "settings.h"
 
-enum { STAGETIMER_SHARD_BUCKETS_ = 64, STAGETIMER_MAX_LABEL_SETS_ = 64 };
+enum {
+    STAGETIMER_SHARD_BUCKETS_ = 64,
+    STAGETIMER_MAX_LABEL_SETS_ = 64,
+    STAGETIMER_LABEL_SET_PLACES_ = 2 * STAGETIMER_MAX_LABEL_SETS_ + 16 /* see core/labels.h */
+};
 
 typedef enum {
     STAGETIMER_A_PIPELINE_,
     STAGETIMER_A_REQUEST_,
     STAGETIMER_A_BATCH_,
-    STAGETIMER_THE_UNATTRIBUTED_
+    STAGETIMER_THE_UNATTRIBUTED_,
+    STAGETIMER_THE_TOTALS_
 } stagetimer_role_;
 
 /* The first field of a pipeline and of an accumulator. */
@@ -20,22 +25,31 @@ struct stagetimer {
     stagetimer_process_ *process;
     stagetimer_pipeline_ *pipeline;
     /* Atomic: */
-    size_t refs;
+    size_t refs;  /* a pipeline's totals use the pipeline's */
     size_t users; /* those of the references that the program holds */
     bool off;
     unsigned switched_off; /* how often */
 };
 
+/* The combinations of labels that a pipeline's summary and metrics tell apart. */
+typedef struct {
+    size_t count, succeeded, others;
+    size_t made; /* for traces, since the pipeline was created */
+    struct {
+        const stagetimer_name_ *set;
+        bool has_succeeded;
+    } items[STAGETIMER_LABEL_SET_PLACES_];
+} stagetimer_label_sets_;
+
 struct stagetimer_pipeline_ {
     stagetimer handle;
+    stagetimer_accumulator_ *totals; /* constant; only its handle is used, since the shards hold the figures */
     /* Atomic, and seldom changed: */
-    bool destroyed;     /* so its hooks no longer run */
-    bool concurrent;    /* it has had two requests open at once */
-    bool warned_of_key; /* a label's */
+    bool destroyed;  /* so its hooks no longer run */
+    bool concurrent; /* it has had two requests open at once */
     stagetimer_settings_ *settings;
-    stagetimer_shard_ *shards[STAGETIMER_SHARD_BUCKETS_];                /* core/shard.h */
-    const stagetimer_name_ *label_sets[STAGETIMER_MAX_LABEL_SETS_ + 16]; /* core/labels.h */
-    size_t label_sets_made;
+    stagetimer_atomic64_ stall_ns;                        /* of its running flight recorder, or 0 */
+    stagetimer_shard_ *shards[STAGETIMER_SHARD_BUCKETS_]; /* core/shard.h */
     /* Atomic, and set once. Each belongs to the module of its name. */
     struct stagetimer_summary_ *summary;
     struct stagetimer_queue_ *queue;
@@ -43,14 +57,17 @@ struct stagetimer_pipeline_ {
     struct stagetimer_variables_ *variables;
     struct stagetimer_perf_log_ *perf_log;
     stagetimer_troubles_ troubles;
-    stagetimer_spinlock_ lock; /* guards changes of `settings`, taking a reference to them, and `name` */
+    stagetimer_spinlock_ lock; /* guards changes of `settings`, taking a reference to them, and the next three */
     char name[STAGETIMER_NAME_SIZE_];
+    stagetimer_label_sets_ label_sets;
+    stagetimer_tree_ value_names; /* those that it has had, since each has one kind */
     /* Under the process's lock: */
     stagetimer_entry_ in_process;
     const stagetimer_engine_ *maker; /* whose build switches count */
     /* Atomic, and the one cache line that all its requests write: */
     char before_counts[STAGETIMER_CACHE_LINE_];
     stagetimer_atomic64_ started, batches_made;
+    stagetimer_atomic64_ device_answers;
     size_t open; /* kept only until it is `concurrent` */
     char after_counts[STAGETIMER_CACHE_LINE_];
 };
@@ -70,17 +87,23 @@ static inline void stagetimer_switch_handle_(stagetimer *timer, bool on) {
     stagetimer_change_epoch_(timer->process);
 }
 
+/* The handle whose references keep this one alive. */
+static inline stagetimer *stagetimer_keeper_of_(stagetimer *timer) {
+    return timer->role == STAGETIMER_THE_TOTALS_ ? &timer->pipeline->handle : timer;
+}
+
 static inline stagetimer *stagetimer_hold_(stagetimer *timer) {
     if (timer) {
-        STAGETIMER_ADD_(timer->refs, 1);
+        STAGETIMER_ADD_(stagetimer_keeper_of_(timer)->refs, 1);
     }
     return timer;
 }
 
-/* For a handle that was found in a list, and may have lost its last reference. */
-STAGETIMER_COLD_ bool stagetimer_try_hold_(stagetimer *timer) {
-    size_t refs = STAGETIMER_LOAD_(timer->refs);
-    while (refs && !STAGETIMER_REPLACE_(timer->refs, &refs, refs + 1)) {
+/* Takes a reference to something that was found in a list, unless it has lost its last one. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes to it */
+STAGETIMER_NOINLINE_ bool stagetimer_try_hold_(size_t *count) {
+    size_t refs = STAGETIMER_LOAD_(*count);
+    while (refs && !STAGETIMER_REPLACE_(*count, &refs, refs + 1)) {
     }
     return refs != 0;
 }
@@ -88,6 +111,11 @@ STAGETIMER_COLD_ bool stagetimer_try_hold_(stagetimer *timer) {
 /* Safe under any lock: the warning itself waits for stagetimer_log_troubles_. */
 static inline void stagetimer_raise_(stagetimer_pipeline_ *pipeline, stagetimer_trouble_ trouble) {
     stagetimer_count_trouble_(&pipeline->troubles, trouble, 1);
+}
+
+/* For a trouble whose warning the caller words itself. Returns whether this is the first. */
+static inline bool stagetimer_is_first_(stagetimer_pipeline_ *pipeline, stagetimer_trouble_ trouble) {
+    return STAGETIMER_ADD_(pipeline->troubles.counts[trouble], 1) == 1;
 }
 
 /* The caller releases them. */
@@ -109,21 +137,15 @@ STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_replace_settings_(stagetimer_p
     return earlier;
 }
 
-/* With one reference, and no settings yet. NULL without memory. */
-STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_new_pipeline_(stagetimer_process_ *process) {
-    stagetimer_pipeline_ *pipeline = (stagetimer_pipeline_ *)calloc(1, sizeof *pipeline);
-    if (pipeline) {
-        stagetimer *handle = &pipeline->handle;
-        handle->layout = STAGETIMER_LAYOUT_;
-        handle->process = process;
-        handle->pipeline = pipeline;
-        handle->refs = handle->users = 1;
-        handle->off = !stagetimer_env_switch_(&pipeline->troubles, STAGETIMER_BAD_ENABLED_, true);
-        /* These two are read elsewhere, where there is no log to report them to. */
-        stagetimer_env_switch_(&pipeline->troubles, STAGETIMER_BAD_ASCII_, false);
-        stagetimer_env_choice_(&pipeline->troubles, STAGETIMER_BAD_CLOCK_, "auto,monotonic");
+/* Has the pipeline read variables from now on, and applies those that are no part of its settings. */
+STAGETIMER_COLD_ void stagetimer_begin_reading_variables_(stagetimer_pipeline_ *pipeline) {
+    STAGETIMER_STORE_(pipeline->troubles.reads_variables, true);
+    if (!stagetimer_env_switch_(&pipeline->troubles, STAGETIMER_BAD_ENABLED_, true)) {
+        STAGETIMER_STORE_(pipeline->handle.off, true);
     }
-    return pipeline;
+    /* These two are read elsewhere, where there is no log to report them to. */
+    stagetimer_env_switch_(&pipeline->troubles, STAGETIMER_BAD_ASCII_, false);
+    stagetimer_env_choice_(&pipeline->troubles, STAGETIMER_BAD_CLOCK_, "auto,monotonic");
 }
 
 /* Gives one of the pipeline's `void *` parts its zeroed memory, unless another thread has. NULL without

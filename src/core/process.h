@@ -1,7 +1,7 @@
 /* The state that the whole process shares. A steady request only reads it.
  *
- * Threads learn of changes through two epochs. A thread remembers the epoch at which it last worked out what
- * its scopes must do, and works it out again when that has changed. */
+ * Tasks learn of changes through two epochs. A task remembers the epoch at which it last worked out what its
+ * scopes must do, and works it out again when that epoch has changed. */
 #pragma once
 #include "../base/clock.h"
 #include "../base/line_log.h"
@@ -10,10 +10,17 @@
 
 enum { STAGETIMER_CACHE_LINE_ = 64 };
 
-/* The names that the library itself gives to scopes. */
+/* The names that the library itself gives. `inner_forward` is for a stage that the program named "forward",
+ * and `beside` is empty, which no user's name is. */
 typedef struct {
-    const stagetimer_name_ *forward, *step, *other, *other_op, *beside;
+    const stagetimer_name_ *forward, *inner_forward, *step, *other, *other_op, *other_count, *beside;
 } stagetimer_own_names_;
+
+/* Memory that is no longer used, but that a stagetimer_dump may still be reading. */
+typedef struct stagetimer_unfreed_ {
+    void *memory;
+    struct stagetimer_unfreed_ *next;
+} stagetimer_unfreed_;
 
 struct stagetimer_process_ {
     /* Constant: */
@@ -23,47 +30,56 @@ struct stagetimer_process_ {
     stagetimer_clock_ clock; /* has its own rules */
     /* Atomic, and seldom changed: */
     uintptr_t epoch; /* odd; a timer was switched or configured, or a profile began or stopped recording */
-    stagetimer_engine_ *engine;
-    stagetimer_thread_ *threads;    /* only ever added to */
+    stagetimer_parts_ parts;
+    stagetimer_task *tasks;         /* only ever added to; threads' own are among them */
+    stagetimer_thread_ *threads;    /* likewise */
     stagetimer_thread_ *forwarders; /* likewise: those of them that have ever had a FORWARD */
     stagetimer_atomic64_ profiles_started;
+    void *(*before_writing)(void);
+    void (*after_writing)(void *);
     unsigned suspensions; /* of device calls */
-    unsigned waiters;     /* for a thread that was preempted while it held its lock */
-    unsigned dumps;       /* under way */
+    unsigned waiters;     /* for a thread that was preempted while it held its task's lock */
     unsigned forks_under_way, forks_survived;
     int forking_pid;
-    /* Atomic, and changed as requests come and go, but only while a thread with no binding is opening scopes:
-     */
+    int forked_pid; /* this process's if it is a forked child, and otherwise 0 */
+    /* Atomic, and changed as requests come and go, but only by tasks and by threads with no binding: */
     char before_ambient[STAGETIMER_CACHE_LINE_];
-    uintptr_t ambient_epoch; /* that, or a binding began or ended. Odd while some thread depends on it */
+    uintptr_t ambient_epoch; /* as `epoch`, or a binding began or ended. Odd while some task depends on it */
     unsigned unattributed_visits;
+    unsigned bound_tasks; /* created tasks that are inside a FORWARD or USE */
+    unsigned dumps;       /* readers that follow pointers without a lock */
+    stagetimer_unfreed_ *unfreed;
     char after_ambient[STAGETIMER_CACHE_LINE_];
-    stagetimer_spinlock_ lock; /* guards the rest, and changes to the lists of engines and threads */
+    stagetimer_spinlock_ lock; /* guards the rest, and changes to the lists of threads and tasks */
+    stagetimer_engine_ *engines;
     stagetimer_list_ pipelines;
     stagetimer_thread_ *unused_threads;
+    stagetimer_task *unused_tasks;
     uint64_t threads_started;
     const void *key_owner; /* atomic: the file whose code runs when a thread exits */
     stagetimer_key_ key;
     unsigned rank, world_size;     /* world_size is 0 until the program sets them */
     stagetimer_line_log_ line_log; /* has its own lock */
-    stagetimer_names_ names;       /* needs no lock */
+    /* device/measures.h. The lock guards the list, and the system's mark of the highest memory: */
+    stagetimer_spinlock_ peak_lock;
+    stagetimer_list_ open_readings;
+    uint64_t old_peak_bytes; /* what the mark was left at */
+    bool cannot_reset_peak; /* atomic */
+    /* These need no lock: */
+    stagetimer_names_ names;
+    stagetimer_paths_ paths;
 };
 
-/* Every file and library that the linker joins shares one of each. */
-STAGETIMER_SHARED_ stagetimer_process_ *stagetimer_process_v2_; /* NOLINT(misc-definitions-in-headers) */
+/* Every file and library that the linker joins shares it. */
+STAGETIMER_SHARED_ stagetimer_process_ *stagetimer_process_v3_; /* NOLINT(misc-definitions-in-headers) */
 
-/* NULL if no file that is still loaded has offered one. */
-static inline const stagetimer_engine_ *stagetimer_engine_of_(const stagetimer_process_ *process) {
-    return STAGETIMER_LOAD_(process->engine);
-}
-
-/* Makes every thread look again before its next scope begins or ends. */
+/* Makes every task look again before its next scope begins or ends. */
 STAGETIMER_NOINLINE_ void stagetimer_change_epoch_(stagetimer_process_ *process) {
     STAGETIMER_ADD_(process->epoch, 2);
     STAGETIMER_ADD_(process->ambient_epoch, 2);
 }
 
-/* The same for threads with no binding. If none has looked since the last time, there is nothing to write. */
+/* The same for tasks with no binding. If none has looked since the last time, there is nothing to write. */
 static inline void stagetimer_change_ambient_epoch_(stagetimer_process_ *process) {
     uintptr_t epoch = STAGETIMER_LOAD_AFTER_(process->ambient_epoch);
     if (STAGETIMER_RARELY_(epoch & 1)) {
@@ -86,47 +102,64 @@ static inline double stagetimer_rate_at_(stagetimer_process_ *process, uint64_t 
     return stagetimer_load_double_(&process->clock.ns_per_tick);
 }
 
-/* stagetimer_dump follows pointers without a lock. Memory that it could reach is first made unreachable, and
- * freed only if this then returns true. A dump that is stuck in a write makes it a leak rather than a hang.
- */
-STAGETIMER_COLD_ bool stagetimer_dumps_have_ended_(stagetimer_process_ *process) {
-    for (unsigned attempt = 0; attempt < 5000; attempt++) {
-        if (!STAGETIMER_ADD_(process->dumps, 0)) {
-            return true;
+/* Frees memory that a dump could reach until a moment ago. A dump may be stuck in a write, so nobody waits for
+ * one: the memory is set aside, and a later call frees it. */
+STAGETIMER_NOINLINE_ void stagetimer_free_after_dumps_(stagetimer_process_ *process, void *memory) {
+    stagetimer_unfreed_ *unfreed =
+        STAGETIMER_LOAD_(process->unfreed) ? STAGETIMER_EXCHANGE_(process->unfreed, NULL) : NULL;
+    const bool is_read = STAGETIMER_ADD_(process->dumps, 0) != 0;
+    stagetimer_unfreed_ *added = is_read && memory ? (stagetimer_unfreed_ *)malloc(sizeof *added) : NULL;
+    if (added) {
+        added->memory = memory;
+        added->next = unfreed;
+        unfreed = added;
+    } else if (!is_read) {
+        free(memory);
+    }
+    for (stagetimer_unfreed_ *next; unfreed; unfreed = next) {
+        next = unfreed->next;
+        if (is_read) {
+            while (!STAGETIMER_REPLACE_(process->unfreed, &unfreed->next, unfreed)) {
+            }
+        } else {
+            free(unfreed->memory);
+            free(unfreed);
         }
-        stagetimer_back_off_(attempt);
-    }
-    return false;
-}
-
-/* Puts an engine last among those on offer, unless it is there. */
-static inline void stagetimer_add_engine_locked_(stagetimer_process_ *process, stagetimer_engine_ *engine) {
-    stagetimer_engine_ **place = &process->engine;
-    while (*place && *place != engine) {
-        place = &(*place)->next;
-    }
-    if (!*place) {
-        engine->next = NULL;
-        STAGETIMER_STORE_(*place, engine);
     }
 }
 
-static inline void stagetimer_remove_engine_(stagetimer_process_ *process, const stagetimer_engine_ *engine) {
-    stagetimer_engine_ **place = &process->engine;
-    stagetimer_lock_(&process->lock);
-    while (*place && *place != engine) {
-        place = &(*place)->next;
+/* Chooses each part from the engines on offer. One that reads variables comes first, so that a library that
+ * reads none takes nothing away from its host. */
+STAGETIMER_COLD_ void stagetimer_choose_parts_locked_(stagetimer_process_ *process) {
+    stagetimer_parts_ chosen = {NULL, NULL, NULL, NULL, NULL};
+    for (const stagetimer_engine_ *engine = process->engines; engine && !chosen.variables;
+         engine = engine->next) {
+        const stagetimer_parts_ *parts = &engine->parts;
+        chosen.report = chosen.report ? chosen.report : parts->report;
+        chosen.device = chosen.device ? chosen.device : parts->device;
+        chosen.measure = chosen.measure ? chosen.measure : parts->measure;
+        chosen.profile = chosen.profile && !parts->variables ? chosen.profile : parts->profile;
+        chosen.variables = parts->variables;
     }
-    if (*place) {
-        STAGETIMER_STORE_(*place, engine->next);
-    }
-    stagetimer_unlock_(&process->lock);
+    STAGETIMER_STORE_(process->parts.report, chosen.report);
+    STAGETIMER_STORE_(process->parts.device, chosen.device);
+    STAGETIMER_STORE_(process->parts.measure, chosen.measure);
+    STAGETIMER_STORE_(process->parts.profile, chosen.profile);
+    STAGETIMER_STORE_(process->parts.variables, chosen.variables);
 }
 
-static inline void stagetimer_set_process_rank_(stagetimer_process_ *process, unsigned rank,
-                                                unsigned world_size) {
-    stagetimer_lock_(&process->lock);
-    process->rank = rank;
-    process->world_size = world_size;
-    stagetimer_unlock_(&process->lock);
+/* Tells each part that a pipeline is being destroyed, or with `forked` that this is a forked child. */
+STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process, stagetimer_pipeline_ *pipeline,
+                                             bool forked) {
+    /* Each part begins with its lifetime calls. A profile that stops still needs the device. */
+    const void *const parts[] = {
+        STAGETIMER_LOAD_(process->parts.profile), STAGETIMER_LOAD_(process->parts.device),
+        STAGETIMER_LOAD_(process->parts.report), STAGETIMER_LOAD_(process->parts.variables)};
+    for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
+        const stagetimer_lifetime_calls_ *calls = (const stagetimer_lifetime_calls_ *)parts[i];
+        void (*const call)(stagetimer_pipeline_ *) = !calls ? NULL : forked ? calls->forked : calls->destroyed;
+        if (call) {
+            call(pipeline);
+        }
+    }
 }

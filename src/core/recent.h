@@ -1,5 +1,5 @@
-/* Which request a pipeline's timer stands for when it is read: the one that the thread last used, or the one
- * that finished last. Each shard remembers its own. */
+/* Which request a pipeline's timer stands for when it is read: the one that the task last used, or the one
+ * that finished last. A shard remembers those of its thread, and a created task remembers its own. */
 #pragma once
 #include "shard.h"
 
@@ -13,30 +13,21 @@ static inline stagetimer *stagetimer_remember_locked_(stagetimer_shard_ *shard, 
     return earlier;
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_remember_used_(stagetimer_shard_ *shard,
-                                                    const stagetimer_thread_ *thread, stagetimer *timer) {
-    stagetimer_lock_(&shard->lock);
-    stagetimer *earlier = stagetimer_remember_locked_(shard, &shard->last_used, timer);
-    shard->used_by = thread->serial;
-    stagetimer_unlock_(&shard->lock);
-    stagetimer_release_(earlier);
-}
-
-static inline void stagetimer_remember_finished_(stagetimer_request_ *request, uint64_t now_ticks) {
-    stagetimer_shard_ *shard = request->accumulator.shard;
-    stagetimer_lock_(&shard->lock);
-    stagetimer *earlier =
-        stagetimer_remember_locked_(shard, &shard->last_finished, &request->accumulator.handle);
-    shard->finished_ticks = now_ticks;
-    stagetimer_unlock_(&shard->lock);
-    stagetimer_release_(earlier);
+/* Likewise. The shard is that of the task's thread. */
+static inline stagetimer *stagetimer_remember_used_locked_(stagetimer_shard_ *shard, stagetimer_task *task,
+                                                           stagetimer *timer) {
+    if (task->is_own) {
+        shard->used_by = stagetimer_thread_of_(task)->serial;
+    }
+    return stagetimer_remember_locked_(shard, task->is_own ? &shard->last_used : &task->last_used, timer);
 }
 
 /* These two return a reference, or NULL. */
-static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline,
-                                                const stagetimer_thread_ *thread) {
-    stagetimer_shard_ *shard = stagetimer_find_shard_(pipeline, thread);
-    stagetimer *used = NULL;
+static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline, const stagetimer_task *task) {
+    const stagetimer_thread_ *thread = stagetimer_thread_of_(task);
+    stagetimer_shard_ *shard = task->is_own ? stagetimer_find_shard_(pipeline, thread) : NULL;
+    stagetimer *used =
+        task->last_used && task->last_used->pipeline == pipeline ? stagetimer_hold_(task->last_used) : NULL;
     if (shard) {
         stagetimer_lock_(&shard->lock);
         used = shard->used_by == thread->serial ? stagetimer_hold_(shard->last_used) : NULL;

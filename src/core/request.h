@@ -1,90 +1,56 @@
-/* A request's life: its start, where a lane belongs in it, and its finish. */
+/* A request's life: its start, its outcome and its finish. */
 #pragma once
 #include "attribution.h"
 #include "recent.h"
 
-/* With one reference. It stays off if its pipeline is off now. Without memory it is NULL, and the thread is
+/* With one reference. It stays off if its pipeline is off now. Without memory it is NULL, and the task is
  * left with no request to read rather than with an earlier one. */
 STAGETIMER_NOINLINE_ stagetimer_request_ *
-stagetimer_start_request_(stagetimer_thread_ *thread, stagetimer_pipeline_ *pipeline, bool is_explicit) {
-    stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, thread);
-    stagetimer_accumulator_ *taken =
-        shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_REQUEST_, NULL) : NULL;
-    if (!taken) {
+stagetimer_start_request_(stagetimer_task *task, stagetimer_pipeline_ *pipeline, bool is_explicit) {
+    stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, task ? stagetimer_thread_of_(task) : NULL);
+    stagetimer_accumulator_ *taken = shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_REQUEST_) : NULL;
+    if (!taken || !task) {
         stagetimer_forget_recent_(pipeline, false);
         return NULL;
     }
     stagetimer_request_ *request = (stagetimer_request_ *)(void *)taken;
     request->is_explicit = is_explicit;
     request->has_own_clock = taken->settings->chosen.desc.now_ns != NULL;
+    request->forked_pid = task->process->forked_pid;
     request->number = STAGETIMER_ADD_(pipeline->started, 1);
     request->switched_off = STAGETIMER_LOAD_(pipeline->handle.switched_off);
-    request->unattributed_visits = STAGETIMER_LOAD_(thread->process->unattributed_visits);
+    request->unattributed_visits = STAGETIMER_LOAD_(task->process->unattributed_visits);
     request->outcome = STAGETIMER_SUCCEEDED;
     request->id[0] = '\0';
-    STAGETIMER_STORE_(request->recording_profile, 0);
     if (request->labels) {
-        request->labels->count = 0;
-        STAGETIMER_STORE_(request->label_set, NULL);
+        request->labels->set.length = 0;
+        STAGETIMER_STORE_(request->counted_labels, NULL);
     }
     const bool is_off = STAGETIMER_LOAD_(pipeline->handle.off);
     STAGETIMER_STORE_(taken->handle.off, is_off);
     STAGETIMER_STORE_(taken->handle.switched_off, is_off);
+    STAGETIMER_STORE_(request->forks_survived, task->process->forks_survived);
     STAGETIMER_STORE_(request->progress, STAGETIMER_OPEN_);
     if (!STAGETIMER_LOAD_(pipeline->concurrent) && STAGETIMER_ADD_(pipeline->open, 1) > 1) {
         (void)STAGETIMER_EXCHANGE_(pipeline->concurrent, true);
     }
-    shard->started_by = thread->serial;
-    stagetimer_remember_used_(shard, thread, &taken->handle);
+    shard->started_by = stagetimer_thread_of_(task)->serial;
+    stagetimer_lock_(&shard->lock);
+    STAGETIMER_STORE_(request->in_open.next, NULL);
+    STAGETIMER_STORE_(request->listed_as, request->number);
+    stagetimer_append_(&shard->open, &request->in_open);
+    stagetimer *earlier = stagetimer_remember_used_locked_(shard, task, &taken->handle);
+    stagetimer_unlock_(&shard->lock);
+    stagetimer_release_(earlier);
     return request;
 }
 
-/* Its id, or else its number. */
-static inline void stagetimer_id_locked_(const stagetimer_request_ *request, char id[STAGETIMER_NAME_SIZE_]) {
-    stagetimer_text_ text = stagetimer_buffer_text_(id, STAGETIMER_NAME_SIZE_);
-    if (request->id[0]) {
-        stagetimer_put_(&text, request->id);
-    } else {
-        stagetimer_put_fixed_(&text, request->number, 0);
-    }
-    stagetimer_terminate_(&text);
-}
-
-/* The node of the request's tree that a node of the linked lane is merged into. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_counterpart_locked_(const stagetimer_link_ *link, uint32_t at) {
-    if (at == STAGETIMER_ROOT_) {
-        return link->root_node;
-    }
-    const stagetimer_node_ *node = &link->lane->tree.nodes[at];
-    return stagetimer_child_within_(link->accumulator->handle.pipeline, &link->accumulator->tree,
-                                    stagetimer_counterpart_locked_(link, node->parent), node->name->plain,
-                                    STAGETIMER_MAX_PATHS_);
-}
-
-/* Decides where a new lane's scopes belong in one request: under the scope that the thread already has open
- * for it; or else right under its forward, if no other thread counts as its own. */
-STAGETIMER_NOINLINE_ void stagetimer_place_link_locked_(stagetimer_link_ *link) {
-    stagetimer_request_ *request = (stagetimer_request_ *)(void *)link->accumulator;
-    const stagetimer_thread_ *thread = link->lane->thread;
-    STAGETIMER_EACH_(const stagetimer_link_, outer, link->accumulator->links, in_accumulator) {
-        if (!outer->is_bound) {
-            break;
-        }
-        if (outer->lane->thread == thread && !outer->lane->ambient) {
-            const stagetimer_frame_ *frame = thread->top;
-            while (frame->lane != outer->lane) {
-                frame--;
-            }
-            link->root_node = stagetimer_counterpart_locked_(outer, frame->node);
-            link->beside = outer->beside;
-            return;
-        }
-    }
-    if (!request->own_lane && stagetimer_is_open_(request)) {
-        request->own_lane = link->lane;
-        link->root_node =
-            request->is_explicit ? (uint32_t)STAGETIMER_FORWARD_NODE_ : (uint32_t)STAGETIMER_ROOT_;
-        link->beside = false;
+/* For a request that has its id, and whose clock has not started: a variable may want it profiled. */
+static inline void stagetimer_request_began_(stagetimer_request_ *request) {
+    const stagetimer *timer = &request->accumulator.handle;
+    const stagetimer_variable_calls_ *variables = STAGETIMER_LOAD_(timer->process->parts.variables);
+    if (variables && stagetimer_is_on_(timer)) {
+        variables->request_began(request);
     }
 }
 
@@ -106,83 +72,205 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
         request->outcome = request->outcome == STAGETIMER_SUCCEEDED ? otherwise : request->outcome;
         STAGETIMER_STORE_(request->progress, STAGETIMER_FINISHING_);
     }
+    if (is_first && request->labels) {
+        stagetimer_count_labels_locked_(request);
+    }
     stagetimer_unlock_(&request->accumulator.lock);
     return is_first;
 }
 
-/* Takes from a lane that outlives the request what has ended so far. What ends later is no part of its total.
- * Pending scopes up to `last_ticket` ended in time, so their device time is missing. */
-STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t last_ticket) {
-    stagetimer_merge_early_locked_(link);
-    /* By the copy, not the lane: another thread may have counted such a scope since, too late for the total.
-     */
-    const bool is_owed = link->merged.first_owed <= last_ticket;
-    if (is_owed) {
-        stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
+/* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns whether
+ * it has any. Needs both locks. */
+static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
+    stagetimer_binding_ *binding = link->binding;
+    stagetimer_accumulator_ *accumulator = link->accumulator;
+    const double rate = stagetimer_rate_(binding->settings);
+    uint64_t inner_ticks = 0; /* of what is open right inside the frame, or has ended above a block in between */
+    bool added = true;
+    bool has_any = false;
+    STAGETIMER_EACH_FRAME_(frame, binding->task) {
+        if (stagetimer_binding_of_(frame) != binding) {
+            continue;
+        }
+        inner_ticks += frame->flags & STAGETIMER_OWNS_BINDING_ ? 0 : frame->inner_ticks;
+        if (frame->flags & STAGETIMER_NOT_A_SCOPE_ || stagetimer_ended_elsewhere_(frame)) {
+            continue;
+        }
+        const uint64_t ticks = STAGETIMER_MAX_(stagetimer_ticks_in_(frame, end_ticks), inner_ticks);
+        stagetimer_totals_ call = stagetimer_one_call_(
+            stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate), frame->start_ticks,
+            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CPU_LEFT_OUT_);
+        call.batch_size = (unsigned)binding->payers.count - 1;
+        added &= stagetimer_add_sum_(&accumulator->sums, frame->slot->path, link->place, call);
+        if (frame->slot->parent == binding->root.path && !binding->is_concurrent) {
+            added &= stagetimer_add_sum_(&accumulator->sums, binding->root.path, link->place,
+                                         stagetimer_covering_(call.total_ns));
+            accumulator->covered_ns += link->place & STAGETIMER_BESIDE_ ? 0 : call.total_ns;
+        }
+        if (frame->flags & STAGETIMER_IS_STEP_) {
+            stagetimer_step_record_ step;
+            const stagetimer_steps_ steps = {&step, 1, 1};
+            stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&steps, rate);
+            stagetimer_describe_step_(&step, frame, (uint64_t)call.last_ticks, ticks);
+            stagetimer_deliver_steps_locked_(&delivery, link);
+            stagetimer_end_steps_(&delivery, binding->payers.shard);
+        }
+        inner_ticks = ticks;
+        has_any = true;
     }
-    if (link->is_bound || !is_owed) {
-        link->root_node = STAGETIMER_BESIDE_NODE_;
-        link->beside = true;
+    if (!added) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
     }
+    return has_any;
 }
 
-/* Whether its pipeline or it was switched off, or a stage had no device call. */
-static inline void stagetimer_find_missing_locked_(stagetimer_request_ *request) {
+/* Takes what a finishing request is owed by a binding that outlives it, and has been flushed. A batch, and a
+ * binding with open scopes, give it nothing later. Any other goes on beside it. Pending scopes up to
+ * `last_ticket` ended in time, so their device time is missing. Needs the task's lock. */
+STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t end_ticks,
+                                                  uint64_t last_ticket) {
+    const stagetimer_binding_ *binding = link->binding;
+    stagetimer_accumulator_ *accumulator = link->accumulator;
+    const bool is_bound = STAGETIMER_LOAD_(binding->is_bound);
+    bool is_owed = false;
+    if (STAGETIMER_LOAD_(link->is_done)) {
+        return;
+    }
+    STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
+        is_owed |= pending->ticket <= last_ticket && pending->slot->path->name->kind == STAGETIMER_STAGE_;
+    }
+    stagetimer_lock_(&accumulator->lock);
+    if (is_bound && (stagetimer_clip_scopes_locked_(link, end_ticks) || binding->payers.count > 1)) {
+        STAGETIMER_STORE_(link->is_done, true);
+        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED)) {
+            stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
+        }
+    } else if (is_owed) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
+    } else {
+        link->place = binding->root.path->depth | STAGETIMER_BESIDE_;
+    }
+    stagetimer_unlock_(&accumulator->lock);
+}
+
+/* A span takes a share of an explicit request only if nothing else that takes one overlapped it. Returns its
+ * place there. Needs the request's lock. */
+static inline uint32_t stagetimer_place_span_locked_(const stagetimer_link_ *link, uint64_t ns) {
+    stagetimer_accumulator_ *accumulator = link->accumulator;
+    const stagetimer_request_ *request = stagetimer_as_request_(link->span->payers.target);
+    if (!request || !request->is_explicit || stagetimer_is_finished_(request) ||
+        STAGETIMER_LOAD_(link->is_done) || link->span->covered_ns != accumulator->covered_ns ||
+        !stagetimer_add_sum_(&accumulator->sums, link->span->path->parent, 0, stagetimer_covering_(ns))) {
+        return STAGETIMER_BESIDE_;
+    }
+    accumulator->covered_ns += ns;
+    return 0;
+}
+
+/* Counts the request's open spans as if they ended at `end_ticks`. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request, uint64_t end_ticks) {
+    bool added = true;
+    STAGETIMER_EACH_(stagetimer_link_, link, request->accumulator.links, in_accumulator) {
+        const stagetimer_open_span_ *span = link->span;
+        if (span && span->path && !STAGETIMER_LOAD_(link->is_done)) {
+            const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
+            const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
+            added &= stagetimer_add_sum_(
+                &request->accumulator.sums, span->path, stagetimer_place_span_locked_(link, ns),
+                stagetimer_one_call_(ns, ns, span->start_ticks, span->start_ticks + ticks, STAGETIMER_IS_SPAN));
+            STAGETIMER_STORE_(link->is_done, true);
+        }
+    }
+    return added;
+}
+
+/* An explicit request has no forward scope, so its own clock gives that stage. What its stages cover has been
+ * taken off the self time already. Returns false without memory. */
+static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request, uint64_t end_ticks,
+                                                    stagetimer_sum_ *forward) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
-    const stagetimer_tree_ *tree = &accumulator->tree;
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
+    const uint64_t start_ticks = request->span.start_ticks;
+    const uint64_t covered_ns = accumulator->covered_ns;
+    uint64_t ns = stagetimer_to_ns_(end_ticks - start_ticks, request->ns_per_tick);
+    /* Its stages were converted at slightly other rates, and must not add up to more than it for that. */
+    ns = covered_ns > ns && covered_ns - ns <= ns / 256 + 16 ? covered_ns : ns;
+    forward->path = request->span.path;
+    forward->labels = NULL;
+    forward->place = STAGETIMER_HAS_FORWARD_;
+    forward->totals = stagetimer_one_call_(ns, ns, start_ticks, end_ticks, 0);
+    if (profile) {
+        profile->add_span_locked(&request->span, end_ticks);
+    }
+    return stagetimer_add_sums_(&accumulator->sums, forward, 1);
+}
+
+/* Notes whether its pipeline or it was switched off, or a stage had no device call; and finds its latency.
+ * Returns the name of a scope that was never popped, or NULL. */
+static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_request_ *request) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    const stagetimer_name_ *forward = accumulator->handle.process->own.forward;
+    const stagetimer_name_ *not_popped = NULL;
+    const unsigned lacks_device = STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED;
     if (STAGETIMER_LOAD_(accumulator->handle.switched_off) ||
         STAGETIMER_LOAD_(accumulator->handle.pipeline->handle.switched_off) != request->switched_off) {
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_SWITCHED_OFF_);
     }
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
-        if (stagetimer_totals_at_(tree, at)->flags & (STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED) &&
-            tree->nodes[at].name->kind == STAGETIMER_STAGE_) {
-            stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
+    request->latency_ns = STAGETIMER_NOT_YET_;
+    request->has_values = false;
+    for (uint32_t i = 0; i < accumulator->sums.count; i++) {
+        const stagetimer_sum_ *sum = &accumulator->sums.items[i];
+        if (STAGETIMER_RARELY_(sum->totals.flags)) {
+            not_popped = !not_popped && sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
+            if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
+                stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
+            }
         }
+        if (stagetimer_is_own_forward_(sum->path, sum->place, forward) && sum->totals.calls) {
+            request->latency_ns = sum->totals.total_ns;
+            request->reported_ns = sum->totals.reported_ns;
+        }
+        request->has_values |= stagetimer_is_value_(sum->path->name);
     }
+    return not_popped;
 }
 
-/* An explicit request has no forward scope, so its own clock gives that stage. What its stages cover has been
- * taken off the self time already. */
-static inline void stagetimer_time_explicit_locked_(stagetimer_request_ *request, uint64_t ns) {
-    stagetimer_totals_ *forward = stagetimer_totals_at_(&request->accumulator.tree, STAGETIMER_FORWARD_NODE_);
-    const uint64_t covered_ns = (uint64_t)-forward->self_ns;
-    /* Its stages were converted at slightly other rates, and must not add up to more than it for that. */
-    ns = covered_ns > ns && covered_ns - ns <= ns / 256 + 16 ? covered_ns : ns;
-    forward->calls = forward->order = 1;
-    forward->total_ns = forward->min_ns = forward->max_ns = ns;
-    forward->self_ns += (int64_t)ns;
-}
-
-/* `ticks` is an explicit request's length. Returns its whole latency. */
-static inline uint64_t stagetimer_seal_(stagetimer_request_ *request, const stagetimer_engine_ *engine,
-                                        uint64_t last_ticket, uint64_t ticks) {
+/* Gives the request its last figures, and the summary its times. Returns the name of a scope that was never
+ * popped, or NULL. */
+static inline const stagetimer_name_ *stagetimer_seal_(stagetimer_request_ *request, uint64_t end_ticks) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
+    const stagetimer_report_calls_ *report = STAGETIMER_LOAD_(accumulator->handle.process->parts.report);
     const bool on = !STAGETIMER_LOAD_(accumulator->handle.off);
+    stagetimer_sum_ forward;
+    bool added = true;
     stagetimer_lock_(&accumulator->lock);
-    STAGETIMER_EACH_(stagetimer_link_, link, accumulator->links, in_accumulator) {
-        stagetimer_cut_link_locked_(link, last_ticket);
+    request->ns_per_tick = stagetimer_rate_(accumulator->settings);
+    if (accumulator->records.count) {
+        added = stagetimer_add_records_(&accumulator->sums, &accumulator->records, 0);
+        stagetimer_drop_records_(&accumulator->records, 0);
     }
-    stagetimer_trim_steps_locked_(accumulator, STAGETIMER_MAX_STEPS_);
-    stagetimer_find_missing_locked_(request);
-    if (request->is_explicit) {
-        stagetimer_remove_(&accumulator->spans, &request->span.in_target);
+    if (STAGETIMER_RARELY_(accumulator->links.first)) {
+        added &= stagetimer_clip_spans_locked_(request, end_ticks);
     }
-    if (request->is_explicit && on) {
-        stagetimer_time_explicit_locked_(request,
-                                         stagetimer_to_ns_(ticks, stagetimer_rate_(accumulator->settings)));
+    const bool has_own_time = request->is_explicit && on && request->span.path;
+    added &= !has_own_time || stagetimer_time_explicit_locked_(request, end_ticks, &forward);
+    if (!added) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
     }
-    if (request->is_explicit && on && engine) {
-        engine->profile.add_span_locked(&request->span, STAGETIMER_LOAD_(request->span.start_ticks) + ticks);
-    }
-    stagetimer_totals_ *forward = stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
-    const uint64_t ns = forward->reported_ns = forward->total_ns;
+    const stagetimer_name_ *not_popped = stagetimer_review_locked_(request);
     STAGETIMER_STORE_(request->progress, STAGETIMER_FINISHED_);
-    if (on && engine) {
-        engine->report.summarize_locked(request);
+    if (on && report) {
+        report->request_ended_locked(request);
     }
     stagetimer_unlock_(&accumulator->lock);
-    return ns;
+    if (has_own_time) { /* requests overlap one another and their stages, so in the totals this is a span */
+        stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false};
+        const stagetimer_payers_ payers = {&accumulator->handle, accumulator->shard, &link, 1};
+        forward.place |= STAGETIMER_BESIDE_;
+        forward.totals.flags = STAGETIMER_IS_SPAN;
+        stagetimer_add_to_totals_(&payers, &forward, 1, true);
+    }
+    return not_popped;
 }
 
 STAGETIMER_COLD_ void stagetimer_check_targets_(stagetimer_settings_ *settings) {
@@ -204,43 +292,75 @@ STAGETIMER_COLD_ void stagetimer_check_targets_(stagetimer_settings_ *settings) 
     }
 }
 
-/* For the caller that stagetimer_begin_finish_ chose. */
-STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request,
-                                                     stagetimer_thread_ *thread) {
+/* Takes a finished request off the open ones. Unless it is off, it is its pipeline's latest. */
+static inline void stagetimer_retire_request_(stagetimer_request_ *request, stagetimer_thread_ *thread) {
+    stagetimer *timer = &request->accumulator.handle;
+    stagetimer_shard_ *shard = request->accumulator.shard;
+    stagetimer *earlier = NULL;
+    uint64_t order = stagetimer_ticks_(&timer->process->clock); /* the time, so that threads need no common count */
+    if (thread) {
+        order = thread->last_order = STAGETIMER_MAX_(order, thread->last_order + 1);
+    }
+    if (!STAGETIMER_LOAD_(timer->pipeline->concurrent)) {
+        STAGETIMER_SUBTRACT_(timer->pipeline->open, 1);
+    }
+    stagetimer_lock_(&shard->lock);
+    stagetimer_remove_(&shard->open, &request->in_open);
+    STAGETIMER_STORE_(request->listed_as, 0);
+    if (!STAGETIMER_LOAD_(timer->off)) {
+        earlier = stagetimer_remember_locked_(shard, &shard->last_finished, timer);
+        shard->finished_ticks = order;
+    }
+    stagetimer_unlock_(&shard->lock);
+    stagetimer_release_(earlier);
+}
+
+/* What a request that was on has to say once it has finished. */
+static inline void stagetimer_log_finish_(stagetimer_request_ *request, const stagetimer_name_ *not_popped) {
+    stagetimer_settings_ *settings = request->accumulator.settings;
+    stagetimer_pipeline_ *pipeline = settings->pipeline;
+    const stagetimer_process_ *process = pipeline->handle.process;
+    const stagetimer_variable_calls_ *variables = STAGETIMER_LOAD_(process->parts.variables);
+    if (request->is_explicit && settings->chosen.desc.log_stages) {
+        stagetimer_log_took_(settings, process->own.forward, request->latency_ns);
+    }
+    if (settings->chosen.desc.targets) {
+        stagetimer_check_targets_(settings);
+    }
+    if (not_popped && request->outcome == STAGETIMER_SUCCEEDED) {
+        stagetimer_warn_of_missed_pop_(pipeline, not_popped);
+    }
+    if (request->unattributed_visits != STAGETIMER_LOAD_(process->unattributed_visits) &&
+        !(STAGETIMER_LOAD_(pipeline->troubles.raised) >> STAGETIMER_UNBOUND_THREAD_ & 1)) {
+        stagetimer_raise_(pipeline, STAGETIMER_UNBOUND_THREAD_);
+    }
+    if (variables) {
+        variables->request_ended(request);
+    }
+}
+
+/* For the caller that stagetimer_begin_finish_ chose. `thread` may be NULL. */
+STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request, stagetimer_thread_ *thread) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
-    stagetimer_process_ *process = accumulator->handle.process;
-    stagetimer_settings_ *settings = accumulator->settings;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(process);
-    const uint64_t last_ticket =
-        engine && STAGETIMER_LOAD_(pipeline->queue) ? engine->device.collect(accumulator, true) : 0;
-    const uint64_t ticks = request->is_explicit
-                               ? stagetimer_ticks_since_(settings, STAGETIMER_LOAD_(accumulator->start_ticks))
-                               : 0;
-    const uint64_t ns = stagetimer_seal_(request, engine, last_ticket, ticks);
-    if (!STAGETIMER_LOAD_(pipeline->concurrent)) {
-        STAGETIMER_SUBTRACT_(pipeline->open, 1);
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(accumulator->handle.process->parts.device);
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
+    const uint64_t last_ticket = device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
+    uint64_t end_ticks = 0;
+    if (request->is_explicit || STAGETIMER_LOAD_(accumulator->links.first)) {
+        const uint64_t start_ticks = request->is_explicit ? request->span.start_ticks : 0;
+        end_ticks = start_ticks + stagetimer_ticks_since_(accumulator->settings, start_ticks);
+        for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
+            stagetimer_cut_link_locked_(link, end_ticks, last_ticket);
+        }
     }
+    const stagetimer_name_ *not_popped = stagetimer_seal_(request, end_ticks);
+    stagetimer_retire_request_(request, thread);
     if (!STAGETIMER_LOAD_(accumulator->handle.off)) {
-        const uint64_t now_ticks = stagetimer_ticks_(&process->clock);
-        stagetimer_remember_finished_(request,
-                                      thread ? stagetimer_next_order_(thread, now_ticks) : now_ticks);
-        if (request->is_explicit && settings->chosen.desc.log_stages) {
-            stagetimer_log_took_(settings, process->own.forward, ns);
-        }
-        if (settings->chosen.desc.targets) {
-            stagetimer_check_targets_(settings);
-        }
-        if (request->unattributed_visits != STAGETIMER_LOAD_(process->unattributed_visits) &&
-            !(STAGETIMER_LOAD_(pipeline->troubles.raised) >> STAGETIMER_UNBOUND_THREAD_ & 1)) {
-            stagetimer_raise_(pipeline, STAGETIMER_UNBOUND_THREAD_);
-        }
-        if (engine) {
-            engine->report.request_ended(request);
-        }
+        stagetimer_log_finish_(request, not_popped);
     }
-    if (engine) {
-        engine->profile.request_ended(request);
+    if (profile && STAGETIMER_LOAD_(pipeline->profiles)) {
+        profile->request_ended(request);
     }
     stagetimer_log_troubles_(pipeline);
 }

@@ -34,18 +34,23 @@ typedef struct {
     bool targets_checked;
 } stagetimer_findings_;
 
-typedef struct {
+struct stagetimer_settings_ {
     size_t refs;                /* atomic */
     stagetimer_choices_ chosen; /* constant; its strings follow this struct */
     stagetimer_findings_ found;
     stagetimer_pipeline_ *pipeline; /* whoever holds the settings holds this too */
     unsigned char *matched;         /* atomic: a flag for each target */
-} stagetimer_settings_;
+};
+
+/* One of a pipeline's variables. Its length is 0 if it is unset, or if the pipeline reads none. */
+static inline stagetimer_word_ stagetimer_variable_of_(const stagetimer_troubles_ *troubles, const char *name) {
+    return STAGETIMER_LOAD_(troubles->reads_variables) ? stagetimer_env_(name) : stagetimer_trim_("", 0);
+}
 
 /* A variable that is on or off. A bad value is reported, and leaves `value` as it is. */
 STAGETIMER_COLD_ bool stagetimer_env_switch_(stagetimer_troubles_ *troubles, stagetimer_trouble_ if_bad,
                                              bool value) {
-    const stagetimer_word_ word = stagetimer_env_(stagetimer_about_(if_bad)->variable);
+    const stagetimer_word_ word = stagetimer_variable_of_(troubles, stagetimer_about_(if_bad)->variable);
     const int given = stagetimer_switch_(word);
     stagetimer_count_trouble_(troubles, if_bad, given < 0 && word.length);
     return given < 0 ? value : given == 1;
@@ -54,7 +59,7 @@ STAGETIMER_COLD_ bool stagetimer_env_switch_(stagetimer_troubles_ *troubles, sta
 /* A variable's place among the choices. If it is unset or bad, that is the first. */
 STAGETIMER_COLD_ int stagetimer_env_choice_(stagetimer_troubles_ *troubles, stagetimer_trouble_ if_bad,
                                             const char *choices) {
-    const stagetimer_word_ word = stagetimer_env_(stagetimer_about_(if_bad)->variable);
+    const stagetimer_word_ word = stagetimer_variable_of_(troubles, stagetimer_about_(if_bad)->variable);
     const int given = stagetimer_choice_(word, choices);
     stagetimer_count_trouble_(troubles, if_bad, given < 0 && word.length);
     return STAGETIMER_MAX_(given, 0);
@@ -67,7 +72,7 @@ STAGETIMER_COLD_ void stagetimer_default_choices_(stagetimer_choices_ *choices,
     choices->automatic_device = true;
     choices->timing =
         (stagetimer_timing)stagetimer_env_choice_(troubles, STAGETIMER_BAD_TIMING_, "sync,events,host");
-    const char *list = stagetimer_env_("STAGETIMER_MEASURE").at;
+    const char *list = stagetimer_variable_of_(troubles, "STAGETIMER_MEASURE").at;
     for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
         const int measure = stagetimer_choice_(item, "cpu,memory");
         choices->measures |= measure < 0 ? 0 : 1U << measure;
@@ -81,7 +86,7 @@ STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_new_settings_(stagetimer_pipel
                                                                 stagetimer_troubles_ *troubles,
                                                                 const stagetimer_choices_ *choices) {
     const stagetimer_desc *given = &choices->desc;
-    const stagetimer_word_ overriding = stagetimer_env_("STAGETIMER_TARGETS");
+    const stagetimer_word_ overriding = stagetimer_variable_of_(troubles, "STAGETIMER_TARGETS");
     const char *targets = overriding.length ? overriding.at : given->targets ? given->targets : "";
     const size_t size = strlen(targets) + 1;
     stagetimer_settings_ *settings = (stagetimer_settings_ *)calloc(
@@ -151,6 +156,13 @@ static inline bool stagetimer_has_device_(const stagetimer_settings_ *settings) 
 static inline stagetimer_timing stagetimer_timing_of_(const stagetimer_settings_ *settings) {
     const int found = STAGETIMER_LOAD_(settings->found.timing);
     return found ? (stagetimer_timing)(found - 1) : STAGETIMER_HOST;
+}
+
+/* Higher for settings that time more exactly, or more. */
+static inline unsigned stagetimer_exactness_(const stagetimer_settings_ *settings) {
+    const stagetimer_choices_ *chosen = &settings->chosen;
+    const unsigned by_device = !stagetimer_has_device_(settings) ? 0 : chosen->timing == STAGETIMER_SYNC ? 2 : 1;
+    return by_device * 8 + (chosen->desc.targets ? 0 : 4) + chosen->measures;
 }
 
 /* Whether their ticks can be compared. */

@@ -1,37 +1,43 @@
 /* A pipeline's part for one thread, and the lifetime of handles.
  *
- * A request or batch belongs to the shard that made it until the pipeline is freed, and is reused in between.
- * So walking the shards finds every open request without a list that threads would share, and a steady
- * request touches no reference count but its own. A shard holds its pipeline while any of them is in use. */
+ * A request, a batch or a binding belongs to the shard that made it until the pipeline is freed, and is reused
+ * in between. So walking the shards finds every one without a list that threads would share, and a steady
+ * request touches no reference count but its own. A shard holds its pipeline while a request or batch is in
+ * use. */
 #pragma once
-#include "accumulator.h"
-#include "thread.h"
+#include "slots.h"
 
-enum { STAGETIMER_SPARE_BYTES_ = 256 << 10 }; /* of trees and steps, that a shard keeps with its spares */
+enum { STAGETIMER_SPARE_BYTES_ = 256 << 10 }; /* of sums, slots and steps, that a shard keeps with its spares */
 
 struct stagetimer_shard_ {
     /* Constant: */
     stagetimer_pipeline_ *pipeline;
-    size_t slot; /* its thread's */
+    size_t thread; /* its number */
     stagetimer_shard_ *next;
     /* Its thread's own: */
-    uint64_t started_by;                   /* the serial of the last thread in this slot to start a request */
+    uint64_t started_by;                   /* the serial of the last thread with this number to start a request */
     stagetimer_accumulator_ *accumulators; /* atomic: only ever added to */
+    stagetimer_binding_ *bindings;         /* likewise */
+    const stagetimer_request_ *walked_to;  /* atomic: a hint of report/activity.h */
     stagetimer_spinlock_ lock;             /* guards the rest */
     stagetimer_accumulator_ *spare_requests, *spare_batches;
+    stagetimer_binding_ *spare_bindings;
     size_t in_use, spare_bytes;
+    stagetimer_list_ open;     /* its requests that have not finished, oldest first */
     stagetimer *last_used;     /* counted: what its thread last started or joined */
     uint64_t used_by;          /* that thread's serial */
     stagetimer *last_finished; /* counted */
     uint64_t finished_ticks;
-    struct stagetimer_observations_ *observations; /* report/summary.h */
+    stagetimer_sums_ totals; /* its part of the pipeline's totals and of the metrics' counters */
+    struct stagetimer_observation_ *observations; /* core/observations.h */
+    size_t observation_count, observation_capacity;
 };
 
 /* The pipeline's shards, one by one. NULL starts and ends. */
 STAGETIMER_COLD_ stagetimer_shard_ *stagetimer_next_shard_(const stagetimer_pipeline_ *pipeline,
                                                            const stagetimer_shard_ *shard) {
     stagetimer_shard_ *next = shard ? shard->next : NULL;
-    for (size_t bucket = shard ? shard->slot % STAGETIMER_SHARD_BUCKETS_ + 1 : 0;
+    for (size_t bucket = shard ? shard->thread % STAGETIMER_SHARD_BUCKETS_ + 1 : 0;
          !next && bucket < STAGETIMER_SHARD_BUCKETS_; bucket++) {
         next = STAGETIMER_LOAD_(pipeline->shards[bucket]);
     }
@@ -54,8 +60,8 @@ stagetimer_next_accumulator_(const stagetimer_pipeline_ *pipeline,
 static inline stagetimer_shard_ *stagetimer_find_shard_(const stagetimer_pipeline_ *pipeline,
                                                         const stagetimer_thread_ *thread) {
     stagetimer_shard_ *shard =
-        thread ? STAGETIMER_LOAD_(pipeline->shards[thread->slot % STAGETIMER_SHARD_BUCKETS_]) : NULL;
-    while (shard && shard->slot != thread->slot) {
+        thread ? STAGETIMER_LOAD_(pipeline->shards[thread->number % STAGETIMER_SHARD_BUCKETS_]) : NULL;
+    while (shard && shard->thread != thread->number) {
         shard = shard->next;
     }
     return shard;
@@ -69,8 +75,8 @@ STAGETIMER_COLD_ stagetimer_shard_ *stagetimer_new_shard_(stagetimer_pipeline_ *
         return NULL;
     }
     shard->pipeline = pipeline;
-    shard->slot = thread->slot;
-    while (!STAGETIMER_REPLACE_(pipeline->shards[shard->slot % STAGETIMER_SHARD_BUCKETS_], &shard->next,
+    shard->thread = thread->number;
+    while (!STAGETIMER_REPLACE_(pipeline->shards[shard->thread % STAGETIMER_SHARD_BUCKETS_], &shard->next,
                                 shard)) {
     }
     return shard;
@@ -84,71 +90,79 @@ static inline stagetimer_shard_ *stagetimer_shard_of_(stagetimer_pipeline_ *pipe
 }
 
 static inline void stagetimer_free_accumulator_(stagetimer_accumulator_ *accumulator) {
+    stagetimer_process_ *process = accumulator->handle.process;
     const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
-    while (accumulator->spare_spans) {
-        stagetimer_open_span_ *span = accumulator->spare_spans;
-        accumulator->spare_spans = span->next_spare;
-        free(span);
-    }
     stagetimer_release_settings_(accumulator->settings);
-    free(request ? (void *)request->labels : (void *)stagetimer_as_batch_(&accumulator->handle)->members);
-    free(accumulator->tree.nodes);
-    free(accumulator->steps.items);
-    free(accumulator);
+    free(accumulator->sums.items);
+    stagetimer_free_after_dumps_(process, request ? (void *)request->labels
+                                                  : (void *)stagetimer_as_batch_(&accumulator->handle)->members);
+    stagetimer_free_after_dumps_(process, accumulator);
+}
+
+static inline void stagetimer_free_shard_(stagetimer_process_ *process, stagetimer_shard_ *shard) {
+    STAGETIMER_CHECK_(!shard->in_use);
+    for (stagetimer_accumulator_ *each = shard->accumulators, *next; each; each = next) {
+        next = each->next_in_shard;
+        stagetimer_free_accumulator_(each);
+    }
+    for (stagetimer_binding_ *each = shard->bindings, *next; each; each = next) {
+        next = each->next_in_shard;
+        stagetimer_shrink_binding_(process, each);
+        stagetimer_release_settings_(each->settings);
+        stagetimer_free_after_dumps_(process, each);
+    }
+    free(shard->totals.items);
+    free(shard->observations);
+    stagetimer_free_after_dumps_(process, shard);
 }
 
 STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) {
     stagetimer_process_ *process = pipeline->handle.process;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(process);
+    const stagetimer_report_calls_ *report = STAGETIMER_LOAD_(process->parts.report);
     stagetimer_lock_(&process->lock);
     stagetimer_remove_(&process->pipelines, &pipeline->in_process);
     stagetimer_unlock_(&process->lock);
-    if (!stagetimer_dumps_have_ended_(process)) {
-        return;
-    }
-    if (engine) {
-        engine->lifetime.freed(pipeline);
+    if (report) {
+        report->lifetime.destroyed(pipeline); /* again, since a reader may have used the summary since */
     }
     for (stagetimer_shard_ *shard = stagetimer_next_shard_(pipeline, NULL), *next; shard; shard = next) {
-        STAGETIMER_CHECK_(!shard->in_use);
         next = stagetimer_next_shard_(pipeline, shard);
-        while (shard->accumulators) {
-            stagetimer_accumulator_ *accumulator = shard->accumulators;
-            shard->accumulators = accumulator->next_in_shard;
-            stagetimer_free_accumulator_(accumulator);
-        }
-        free(shard->observations);
-        free(shard);
-    }
-    void *const parts[] = {pipeline->summary, pipeline->queue, pipeline->profiles, pipeline->variables,
-                           pipeline->perf_log};
-    for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
-        free(parts[i]);
+        stagetimer_free_shard_(process, shard);
     }
     stagetimer_release_settings_(pipeline->settings);
-    free(pipeline);
+    void *const parts[] = {pipeline->totals,    pipeline->summary,  pipeline->queue,             pipeline->profiles,
+                           pipeline->variables, pipeline->perf_log, pipeline->value_names.nodes, pipeline};
+    for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
+        stagetimer_free_after_dumps_(process, parts[i]);
+    }
 }
 
-static inline size_t stagetimer_contents_bytes_(const stagetimer_accumulator_ *accumulator) {
-    return accumulator->tree.capacity * (sizeof(stagetimer_node_) + sizeof(stagetimer_totals_)) +
-           accumulator->steps.capacity * sizeof(stagetimer_step_record_);
+/* Whether the shard keeps so much more memory with its spares. If so, it is counted. */
+static inline bool stagetimer_keeps_bytes_locked_(stagetimer_shard_ *shard, size_t bytes) {
+    const bool keeps = shard->spare_bytes + bytes <= STAGETIMER_SPARE_BYTES_;
+    shard->spare_bytes += keeps ? bytes : 0;
+    return keeps;
+}
+
+static inline size_t stagetimer_sums_bytes_(const stagetimer_sums_ *sums) {
+    return sums->capacity * sizeof *sums->items;
+}
+
+static inline stagetimer_accumulator_ **stagetimer_spares_of_(stagetimer_shard_ *shard, stagetimer_role_ role) {
+    return role == STAGETIMER_A_BATCH_ ? &shard->spare_batches : &shard->spare_requests;
 }
 
 /* Returns whether its shard has none in use any more. */
 static inline bool stagetimer_return_to_shard_(stagetimer_accumulator_ *accumulator) {
     stagetimer_shard_ *shard = accumulator->shard;
-    stagetimer_accumulator_ **spares =
-        accumulator->handle.role == STAGETIMER_A_BATCH_ ? &shard->spare_batches : &shard->spare_requests;
-    STAGETIMER_CHECK_(!accumulator->links.first && !accumulator->spans.first);
+    stagetimer_accumulator_ **spares = stagetimer_spares_of_(shard, accumulator->handle.role);
+    STAGETIMER_CHECK_(!accumulator->links.first);
     accumulator->handle.layout = 0;
-    stagetimer_lock_(&shard->lock);
     stagetimer_empty_accumulator_(accumulator);
-    if (STAGETIMER_RARELY_(shard->spare_bytes + stagetimer_contents_bytes_(accumulator) >
-                           STAGETIMER_SPARE_BYTES_)) {
-        stagetimer_free_tree_(&accumulator->tree);
-        stagetimer_clear_steps_(&accumulator->steps, 0);
+    stagetimer_lock_(&shard->lock);
+    if (STAGETIMER_RARELY_(!stagetimer_keeps_bytes_locked_(shard, stagetimer_sums_bytes_(&accumulator->sums)))) {
+        stagetimer_free_sums_(&accumulator->sums);
     }
-    shard->spare_bytes += stagetimer_contents_bytes_(accumulator);
     accumulator->next_spare = *spares;
     STAGETIMER_STORE_(*spares, accumulator);
     const bool was_last = !--shard->in_use;
@@ -158,6 +172,7 @@ static inline bool stagetimer_return_to_shard_(stagetimer_accumulator_ *accumula
 
 /* Lets go of one reference to any handle, or to none. No lock may be held. */
 STAGETIMER_NOINLINE_ void stagetimer_release_(stagetimer *timer) {
+    timer = timer ? stagetimer_keeper_of_(timer) : NULL;
     STAGETIMER_CHECK_(!timer || STAGETIMER_LOAD_(timer->refs) > 0);
     if (!timer || STAGETIMER_SUBTRACT_(timer->refs, 1)) {
         return;
@@ -174,34 +189,34 @@ STAGETIMER_NOINLINE_ void stagetimer_release_(stagetimer *timer) {
     }
 }
 
-/* Only the shard's own thread calls it. */
-STAGETIMER_COLD_ stagetimer_accumulator_ *stagetimer_new_accumulator_(stagetimer_shard_ *shard,
-                                                                      stagetimer_role_ role) {
-    stagetimer_accumulator_ *accumulator = (stagetimer_accumulator_ *)calloc(
-        1, role == STAGETIMER_A_BATCH_ ? sizeof(stagetimer_batch_) : sizeof(stagetimer_request_));
-    if (accumulator) {
-        stagetimer_init_accumulator_(accumulator, shard->pipeline, role);
-        accumulator->shard = shard;
-        accumulator->next_in_shard = shard->accumulators;
-        STAGETIMER_STORE_(shard->accumulators, accumulator);
+/* Makes *held a reference to `settings`, or for NULL to the pipeline's. Returns whether that changed it. */
+static inline bool stagetimer_update_settings_(stagetimer_settings_ **held, stagetimer_pipeline_ *pipeline,
+                                               stagetimer_settings_ *settings) {
+    stagetimer_settings_ *earlier = *held;
+    if (earlier == (settings ? settings : STAGETIMER_LOAD_(pipeline->settings))) {
+        return false;
     }
-    return accumulator;
+    *held = settings ? stagetimer_hold_settings_(settings) : stagetimer_current_settings_(pipeline);
+    stagetimer_release_settings_(earlier);
+    return true;
 }
 
-/* An empty request or batch, with one reference and with `settings`, or for NULL the pipeline's. NULL without
- * memory. */
-STAGETIMER_NOINLINE_ stagetimer_accumulator_ *
-stagetimer_take_from_shard_(stagetimer_shard_ *shard, stagetimer_role_ role, stagetimer_settings_ *settings) {
+/* An empty request or batch, with one reference and with the pipeline's settings. Only the shard's own thread
+ * calls it. NULL without memory. */
+static inline stagetimer_accumulator_ *stagetimer_take_from_shard_(stagetimer_shard_ *shard,
+                                                                   stagetimer_role_ role) {
     stagetimer_pipeline_ *pipeline = shard->pipeline;
-    stagetimer_accumulator_ **spares =
-        role == STAGETIMER_A_BATCH_ ? &shard->spare_batches : &shard->spare_requests;
+    stagetimer_accumulator_ **spares = stagetimer_spares_of_(shard, role);
+    const size_t size = role == STAGETIMER_A_BATCH_ ? sizeof(stagetimer_batch_) : sizeof(stagetimer_request_);
     stagetimer_lock_(&shard->lock);
     stagetimer_accumulator_ *taken = *spares;
     if (taken) {
         *spares = taken->next_spare;
-        shard->spare_bytes -= stagetimer_contents_bytes_(taken);
-    } else {
-        taken = stagetimer_new_accumulator_(shard, role);
+        shard->spare_bytes -= stagetimer_sums_bytes_(&taken->sums);
+    } else if ((taken = stagetimer_new_accumulator_(pipeline, role, size)) != NULL) {
+        taken->shard = shard;
+        taken->next_in_shard = shard->accumulators;
+        STAGETIMER_STORE_(shard->accumulators, taken);
     }
     if (taken && !shard->in_use++) {
         stagetimer_hold_(&pipeline->handle);
@@ -211,24 +226,14 @@ stagetimer_take_from_shard_(stagetimer_shard_ *shard, stagetimer_role_ role, sta
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
         return NULL;
     }
-    if (taken->settings != (settings ? settings : STAGETIMER_LOAD_(pipeline->settings))) {
-        stagetimer_settings_ *earlier = taken->settings;
-        taken->settings =
-            settings ? stagetimer_hold_settings_(settings) : stagetimer_current_settings_(pipeline);
-        stagetimer_release_settings_(earlier);
-    }
-    const bool has_nodes = stagetimer_add_fixed_nodes_(&taken->tree, pipeline->handle.process);
+    stagetimer_update_settings_(&taken->settings, pipeline, NULL);
     taken->handle.layout = STAGETIMER_LAYOUT_;
     STAGETIMER_STORE_(taken->handle.off, false);
     STAGETIMER_STORE_(taken->handle.switched_off, 0);
     STAGETIMER_STORE_(taken->start_ticks, STAGETIMER_NOT_YET_);
     STAGETIMER_STORE_(taken->missing, STAGETIMER_NOTHING_MISSING_);
     STAGETIMER_STORE_(taken->handle.refs, 1);
-    if (!has_nodes) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-        stagetimer_release_(&taken->handle);
-    }
-    return has_nodes ? taken : NULL;
+    return taken;
 }
 
 /* The process's pipelines that have not been destroyed, one by one. NULL starts and ends. Each is held until
@@ -240,7 +245,7 @@ STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_next_pipeline_(stagetimer_proc
     do {
         next = STAGETIMER_OWNER_(next ? next->in_process.next : process->pipelines.first,
                                  stagetimer_pipeline_, in_process);
-    } while (next && (STAGETIMER_LOAD_(next->destroyed) || !stagetimer_try_hold_(&next->handle)));
+    } while (next && (STAGETIMER_LOAD_(next->destroyed) || !stagetimer_try_hold_(&next->handle.refs)));
     stagetimer_unlock_(&process->lock);
     stagetimer_release_(previous ? &previous->handle : NULL);
     return next;

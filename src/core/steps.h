@@ -1,46 +1,36 @@
-/* The series of a request's steps. Lanes add theirs in any order, and it is put in order when it is read. */
+/* A request's steps. A binding gathers them, and each flush hands them over as one run, which a batch's
+ * members share. */
 #pragma once
-#include "pipeline.h"
+#include "../base/names.h"
 
 enum {
     STAGETIMER_MAX_STEPS_ = 10000,
-    STAGETIMER_STEP_LAG_ = 64 /* how far one thread may be behind another that runs the same steps */
+    STAGETIMER_MAX_STEP_PARTS_ = 4 * STAGETIMER_MAX_STEPS_, /* a step may be entered twice, or on two threads */
+    STAGETIMER_STEPS_IN_RUN_ = 256
 };
 
+/* A step that is timed by events comes twice: when it ends on the host, for the interval since the last step,
+ * and when the device has answered, for the list. */
 typedef struct {
     int64_t index;
-    uint64_t start_ticks, end_ticks;
-    uint64_t host_ticks; /* in a lane */
-    uint64_t host_ns;    /* once it has been merged */
+    uint64_t start_ticks, end_ticks, host_ticks;
+    uint64_t host_ns; /* in a reader's copy */
     uint64_t device_ns;
     const stagetimer_name_ *around; /* the scope that it ran in, or NULL */
-    unsigned thread : 15;           /* enough of its slot to tell threads apart */
-    unsigned device_timed : 1;
-    uint32_t place; /* keeps a sort stable */
+    uint32_t place;                 /* keeps a reader's sort stable */
+    uint8_t task;                   /* enough of its number to tell tasks apart */
+    bool awaits_device, is_answer, device_timed;
 } stagetimer_step_record_;
 
 typedef struct {
     stagetimer_step_record_ *items;
     size_t count, capacity;
-    bool is_cut;        /* it has reached its limit */
-    uint64_t cut_ticks; /* then, the start of the first step that it left out */
 } stagetimer_steps_;
-
-static inline uint64_t stagetimer_step_ns_(const stagetimer_step_record_ *step) {
-    return step->device_timed ? step->device_ns : step->host_ns;
-}
-
-static inline void stagetimer_cut_steps_(stagetimer_steps_ *steps, uint64_t ticks) {
-    steps->cut_ticks = steps->is_cut ? STAGETIMER_MIN_(steps->cut_ticks, ticks) : ticks;
-    steps->is_cut = true;
-}
 
 /* Returns false without memory. */
 STAGETIMER_NOINLINE_ bool stagetimer_append_step_(stagetimer_steps_ *steps,
                                                   const stagetimer_step_record_ *step) {
-    void *items = steps->count < steps->capacity
-                      ? steps->items
-                      : stagetimer_grow_(steps->items, &steps->capacity, steps->count, sizeof *step);
+    void *items = stagetimer_grow_(steps->items, &steps->capacity, steps->count, sizeof *step);
     if (items) {
         steps->items = (stagetimer_step_record_ *)items;
         steps->items[steps->count++] = *step;
@@ -48,108 +38,71 @@ STAGETIMER_NOINLINE_ bool stagetimer_append_step_(stagetimer_steps_ *steps,
     return items != NULL;
 }
 
-/* Empties the series. It keeps its memory unless that is more than `kept` steps'. */
-static inline void stagetimer_clear_steps_(stagetimer_steps_ *steps, size_t kept) {
-    if (steps->capacity > kept) {
-        free(steps->items);
-        memset(steps, 0, sizeof *steps);
-    }
-    steps->count = 0;
-    steps->is_cut = false;
-}
-
-/* Makes two runs of one step into one. One after the other they add up; side by side, the longer counts. */
-static inline void stagetimer_join_steps_(stagetimer_step_record_ *step, const stagetimer_step_record_ *again,
-                                          bool side_by_side) {
-    if (!side_by_side) {
-        step->host_ticks += again->host_ticks;
-        step->host_ns += again->host_ns;
-        step->device_ns += again->device_ns;
-    } else {
-        step->host_ns = STAGETIMER_MAX_(step->host_ns, again->host_ns);
-        step->device_ns = STAGETIMER_MAX_(step->device_ns, again->device_ns);
-    }
-    step->device_timed |= again->device_timed;
-    step->end_ticks = STAGETIMER_MAX_(step->end_ticks, again->end_ticks);
-}
-
-static inline int stagetimer_earlier_step_first_(const void *a, const void *b) {
-    const stagetimer_step_record_ *left = (const stagetimer_step_record_ *)a;
-    const stagetimer_step_record_ *right = (const stagetimer_step_record_ *)b;
-    return left->start_ticks != right->start_ticks
-               ? STAGETIMER_COMPARE_(left->start_ticks, right->start_ticks)
-               : STAGETIMER_COMPARE_(left->place, right->place);
-}
-
-/* Whether two threads' steps can be the same step. A worker may have no scope around its own. */
-static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const stagetimer_step_record_ *b) {
-    return a->index == b->index && (a->around == b->around || !a->around || !b->around);
-}
-
-/* Whether a step is the one before it, entered again. */
-static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *step,
-                                            const stagetimer_step_record_ *before) {
-    return step->thread == before->thread ? step->index == before->index
-                                          : stagetimer_are_twins_(step, before);
-}
-
-/* Where a thread stands in a series that is being put in order. */
+/* Its steps follow it, and never change. */
 typedef struct {
-    size_t next;     /* the entry after the one that its last step went to */
-    bool is_lagging; /* that entry was another thread's */
-} stagetimer_step_cursor_;
+    size_t refs; /* atomic */
+    size_t count;
+    double ns_per_tick;
+} stagetimer_step_run_;
 
-/* The entry among the first `count` in which another thread has run `step` side by side, or `count`. A thread
- * that lags is known by going on where it left off, or by starting while the other is still in a step. */
-static inline size_t stagetimer_find_twin_step_(const stagetimer_step_record_ *items, size_t count,
-                                                const stagetimer_step_record_ *step,
-                                                const stagetimer_step_cursor_ *cursor) {
-    if (cursor->is_lagging && cursor->next < count && stagetimer_are_twins_(&items[cursor->next], step)) {
-        return cursor->next;
+/* A copy with one reference. NULL without memory. */
+static inline stagetimer_step_run_ *stagetimer_new_run_(const stagetimer_steps_ *steps, double ns_per_tick) {
+    const size_t bytes = steps->count * sizeof *steps->items;
+    stagetimer_step_run_ *run = (stagetimer_step_run_ *)malloc(sizeof *run + bytes);
+    if (run) {
+        run->refs = 1;
+        run->count = steps->count;
+        run->ns_per_tick = ns_per_tick;
+        memcpy(run + 1, steps->items, bytes);
     }
-    const bool overlaps = count && step->start_ticks < items[count - 1].end_ticks;
-    for (size_t at = count; overlaps && at-- > cursor->next && count - at <= STAGETIMER_STEP_LAG_;) {
-        if (stagetimer_are_twins_(&items[at], step) && items[at].thread != step->thread) {
-            return at;
-        }
-    }
-    return count;
+    return run;
 }
 
-/* Sorts the steps by their starts, joins those that are one, and keeps the first 10,000. Returns how many it
- * left out. */
-STAGETIMER_COLD_ size_t stagetimer_order_steps_(stagetimer_steps_ *steps) {
-    stagetimer_step_cursor_ cursors[STAGETIMER_STEP_LAG_];
-    stagetimer_step_record_ *items = steps->items;
-    size_t count = 0;
-    size_t left_out = 0;
-    memset(cursors, 0, sizeof cursors);
-    bool is_sorted = true;
-    for (size_t i = 0; i < steps->count; i++) {
-        items[i].place = (uint32_t)i;
-        is_sorted = is_sorted && (!i || items[i - 1].start_ticks <= items[i].start_ticks);
+static inline void stagetimer_release_run_(stagetimer_step_run_ *run) {
+    if (run && !STAGETIMER_SUBTRACT_(run->refs, 1)) {
+        free(run);
     }
-    if (!is_sorted) {
-        qsort(items, steps->count, sizeof *items, stagetimer_earlier_step_first_);
+}
+
+/* The time from the end of one of a request's steps to the end of its next. */
+typedef struct {
+    uint64_t ns;
+    uint64_t from_ticks, to_ticks;
+    int64_t from_index, to_index;
+} stagetimer_interval_between_;
+
+/* One request's steps. All zeros is none. */
+typedef struct {
+    stagetimer_step_run_ **runs; /* counted */
+    size_t run_count, run_capacity;
+    size_t part_count; /* of the steps in those runs */
+    uint64_t count;    /* of the steps so far, where one that is entered twice in a row counts once */
+    bool is_cut;       /* the list has reached its limit... */
+    uint64_t cut_ticks; /* ...at the step that started then */
+    int64_t last_index;
+    uint64_t last_end_ticks;
+    uint8_t last_task;
+    stagetimer_interval_between_ longest;
+} stagetimer_step_list_;
+
+/* Returns false without memory. */
+static inline bool stagetimer_append_run_(stagetimer_step_list_ *list, stagetimer_step_run_ *run) {
+    void *runs = list->run_count < list->run_capacity ? list->runs
+                                                      : stagetimer_grow_(list->runs, &list->run_capacity,
+                                                                         list->run_count, sizeof(void *));
+    list->runs = runs ? (stagetimer_step_run_ **)runs : list->runs;
+    if (runs && run) {
+        STAGETIMER_ADD_(run->refs, 1);
+        list->runs[list->run_count++] = run;
+        list->part_count += run->count;
     }
-    for (size_t i = 0; i < steps->count; i++) {
-        const stagetimer_step_record_ step = items[i];
-        stagetimer_step_cursor_ *cursor = &cursors[step.thread % STAGETIMER_COUNT_(cursors)];
-        size_t at = stagetimer_find_twin_step_(items, count, &step, cursor);
-        cursor->is_lagging = at < count;
-        if (at < count) {
-            stagetimer_join_steps_(&items[at], &step, true);
-        } else if (count && stagetimer_repeats_step_(&step, &items[count - 1]) &&
-                   !(steps->is_cut && step.start_ticks >= steps->cut_ticks)) {
-            stagetimer_join_steps_(&items[--at], &step, false);
-        } else if (count < STAGETIMER_MAX_STEPS_) {
-            items[count++] = step;
-        } else {
-            stagetimer_cut_steps_(steps, step.start_ticks);
-            left_out++;
-        }
-        cursor->next = at + 1;
+    return runs && run;
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_free_step_list_(stagetimer_step_list_ *list) {
+    while (list->run_count) {
+        stagetimer_release_run_(list->runs[--list->run_count]);
     }
-    steps->count = count;
-    return left_out;
+    free(list->runs);
+    memset(list, 0, sizeof *list);
 }

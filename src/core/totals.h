@@ -1,59 +1,51 @@
-/* What a request keeps for each call path, in nanoseconds, and how that adds up by name. */
+/* What is kept for a call path once it has left its slot, in nanoseconds; and sets of such totals. */
 #pragma once
-#include "../base/tree.h"
+#include "path.h"
 
-/* The two nodes that every such tree has: the request itself, and under it whatever ran beside its own
- * thread. */
+/* A stage's flags that the program never sees. */
 enum {
-    STAGETIMER_FORWARD_NODE_ = STAGETIMER_FIRST_NODE_,
-    STAGETIMER_BESIDE_NODE_,
-    STAGETIMER_FIRST_STAGE_NODE_
+    STAGETIMER_PUBLIC_FLAGS_ = 0xFFFF,
+    STAGETIMER_ON_THE_DEVICE_ = 1 << 16, /* some call has ended on the host, and the device has not answered */
+    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,  /* some call has no CPU measures */
+    STAGETIMER_HAS_SYNCED_ = 1 << 18     /* in a frame: the fast path has made the sync at its end */
 };
 
-/* A node with no calls says nothing: its scope is still open, or it is left from an earlier request. */
+/* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
 typedef struct {
     uint64_t calls; /* for a value, 1 once it has been given */
     uint64_t total_ns, min_ns, max_ns;
-    int64_t self_ns; /* below 0 for a while, if a binding inside it was merged before it was */
-    uint64_t
-        reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
-    uint64_t order;  /* when it was first seen; 0 if it has not been */
-    unsigned flags, batch_size;
+    int64_t self_ns;
+    uint64_t reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
     uint64_t device_ns;
-    double amount; /* of a value */
+    int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
+    unsigned flags, batch_size;
+    double amount;   /* of a value */
+    double exported; /* what the metrics show of a value: a gauge's latest level, or else the sum of its rises */
 } stagetimer_totals_;
 
-static inline stagetimer_tree_ stagetimer_new_totals_tree_(void) {
-    return stagetimer_new_tree_(sizeof(stagetimer_totals_));
-}
-
-static inline stagetimer_totals_ *stagetimer_totals_at_(const stagetimer_tree_ *tree, uint32_t at) {
-    return (stagetimer_totals_ *)tree->items + at;
-}
-
-static inline uint64_t stagetimer_self_ns_(const stagetimer_totals_ *totals) {
-    return (uint64_t)STAGETIMER_MAX_(totals->self_ns, 0);
+/* One call. */
+static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
+                                                      uint64_t end_ticks, unsigned flags) {
+    const stagetimer_totals_ call = {
+        1, ns, ns, ns, (int64_t)self_ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
+    return call;
 }
 
 /* `recursive`: the time is already part of an outer call's, so only the calls and the self time count. */
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restrict sum,
                                                      const stagetimer_totals_ *__restrict part,
                                                      bool recursive) {
-    if (STAGETIMER_RARELY_(part->order - 1 < sum->order - 1)) { /* 0 comes last */
-        sum->order = part->order;
-    }
-    if (STAGETIMER_RARELY_(!part->calls)) {
-        return;
-    }
-    if (STAGETIMER_RARELY_(!sum->calls || part->min_ns < sum->min_ns)) {
+    if (STAGETIMER_RARELY_(!sum->calls)) {
         sum->min_ns = part->min_ns;
+        sum->first_ticks = part->first_ticks;
+        sum->last_ticks = part->last_ticks;
+    } else if (part->calls) {
+        sum->min_ns = STAGETIMER_MIN_(sum->min_ns, part->min_ns);
+        sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
+        sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
     }
-    if (STAGETIMER_RARELY_(part->max_ns > sum->max_ns)) {
-        sum->max_ns = part->max_ns;
-    }
-    if (STAGETIMER_RARELY_(part->batch_size > sum->batch_size)) {
-        sum->batch_size = part->batch_size;
-    }
+    sum->max_ns = STAGETIMER_MAX_(sum->max_ns, part->max_ns);
+    sum->batch_size = STAGETIMER_MAX_(sum->batch_size, part->batch_size);
     sum->calls += part->calls;
     sum->total_ns += recursive ? 0 : part->total_ns;
     sum->self_ns += part->self_ns;
@@ -69,43 +61,160 @@ STAGETIMER_ALWAYS_INLINE_ double stagetimer_combine_(stagetimer_kind_ kind, doub
                                             : a + b;
 }
 
-static inline void stagetimer_add_amount_(stagetimer_totals_ *sum, stagetimer_kind_ kind, double amount) {
-    sum->amount = sum->calls ? stagetimer_combine_(kind, sum->amount, amount) : amount;
-    sum->calls = 1;
-}
-
-/* Whether the node is inside an ended call of the same name. */
-static inline bool stagetimer_is_recursive_(const stagetimer_tree_ *tree, uint32_t at) {
-    uint32_t up = tree->nodes[at].parent;
-    while (up != STAGETIMER_ROOT_ &&
-           (tree->nodes[up].name != tree->nodes[at].name || !stagetimer_totals_at_(tree, up)->calls)) {
-        up = tree->nodes[up].parent;
+STAGETIMER_NOINLINE_ void stagetimer_add_value_(stagetimer_totals_ *sum, const stagetimer_totals_ *part,
+                                                stagetimer_kind_ kind) {
+    if (!sum->calls) {
+        *sum = *part;
+        return;
     }
-    return up != STAGETIMER_ROOT_;
+    if (kind != STAGETIMER_GAUGE_VALUE_) {
+        sum->exported += part->exported;
+    } else if (part->last_ticks >= sum->last_ticks) {
+        sum->exported = part->exported;
+    }
+    sum->amount = stagetimer_combine_(kind, sum->amount, part->amount);
+    sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
+    sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
 }
 
-/* Sums a tree's scopes by name, as the children of the root of `rows`. Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_sum_by_name_(stagetimer_tree_ *rows, const stagetimer_tree_ *tree) {
-    uint32_t row = STAGETIMER_ROOT_;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
-        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
-        const stagetimer_name_ *name = tree->nodes[at].name;
-        if (!totals->calls || stagetimer_is_value_(name)) {
-            continue;
-        }
-        /* Rows that are left from the last request are mostly in the same order. */
-        if (++row >= rows->count || rows->nodes[row].name != name) {
-            row = stagetimer_child_(rows, STAGETIMER_ROOT_, name);
-        }
-        if (!row) {
-            return false;
-        }
-        stagetimer_totals_ *sum = stagetimer_totals_at_(rows, row);
-        if (sum->calls) {
-            stagetimer_add_times_(sum, totals, stagetimer_is_recursive_(tree, at));
+/* A path is that of the task, from its outermost scope on. A place says how a request sees such a path. Its
+ * low bits are the number of outer scopes that are not the request's: if request B is used inside the stage
+ * "schedule" of request A, then B's "prefill" has the path schedule > prefill, and the place 1. */
+enum {
+    STAGETIMER_FOREIGN_DEPTH_ = 0xFFFF,
+    STAGETIMER_HAS_FORWARD_ = 1 << 16, /* the next scope is the request's own forward */
+    STAGETIMER_BESIDE_ = 1 << 17,      /* it ran beside the request's own thread */
+    STAGETIMER_CONCURRENT_ = 1 << 18   /* it ran inside a scope of that thread, but on another task */
+};
+
+/* Totals with their key. */
+typedef struct {
+    const stagetimer_path_ *path;   /* without shapes */
+    const stagetimer_name_ *labels; /* in a pipeline's totals; otherwise NULL */
+    uint32_t place;
+    uint32_t next; /* 1 + the next one in its bucket, or 0 */
+    stagetimer_totals_ totals;
+} stagetimer_sum_;
+
+/* Whether its time is part of an outer scope's of the same name. */
+static inline bool stagetimer_recurses_(const stagetimer_path_ *path, uint32_t place) {
+    return path->namesake_depth > (place & STAGETIMER_FOREIGN_DEPTH_);
+}
+
+/* Whether it is a request's whole time, rather than a FORWARD that joined the request. */
+static inline bool stagetimer_is_own_forward_(const stagetimer_path_ *path, uint32_t place,
+                                              const stagetimer_name_ *forward) {
+    return place & STAGETIMER_HAS_FORWARD_ && path->name == forward &&
+           path->depth == (place & STAGETIMER_FOREIGN_DEPTH_) + 1;
+}
+
+/* All zeros is an empty set. Items may be appended without a search, so a key may occur more than once. */
+typedef struct {
+    stagetimer_sum_ *items; /* a bucket for each follows them */
+    uint32_t count, capacity;
+    uint32_t indexed; /* how many of the first items are in the buckets */
+    uint32_t cursor;  /* the item after the last that was found, since keys mostly come in the same order */
+} stagetimer_sums_;
+
+static inline uint32_t *stagetimer_sum_buckets_(const stagetimer_sums_ *sums) {
+    return (uint32_t *)(void *)(sums->items + sums->capacity);
+}
+
+static inline void stagetimer_clear_sums_(stagetimer_sums_ *sums) {
+    sums->count = sums->indexed = sums->cursor = 0;
+}
+
+static inline void stagetimer_free_sums_(stagetimer_sums_ *sums) {
+    free(sums->items);
+    memset(sums, 0, sizeof *sums);
+}
+
+STAGETIMER_COLD_ bool stagetimer_grow_sums_(stagetimer_sums_ *sums, size_t needed) {
+    uint32_t capacity = 4;
+    while (capacity < needed && capacity < 1U << 24) {
+        capacity *= 2;
+    }
+    void *items =
+        capacity < needed ? NULL : realloc(sums->items, capacity * (sizeof *sums->items + sizeof(uint32_t)));
+    if (items) {
+        sums->items = (stagetimer_sum_ *)items;
+        sums->capacity = capacity;
+        sums->indexed = 0;
+    }
+    return items != NULL;
+}
+
+/* Makes room for `more` items. Returns false without memory. */
+static inline bool stagetimer_reserve_sums_(stagetimer_sums_ *sums, size_t more) {
+    return sums->count + more <= sums->capacity || stagetimer_grow_sums_(sums, sums->count + more);
+}
+
+static inline uint32_t *stagetimer_sum_bucket_(const stagetimer_sums_ *sums, const stagetimer_sum_ *key) {
+    const uint32_t hash = (key->path->number + key->place + (key->labels ? key->labels->hash : 0)) * 0x9E3779B1U;
+    return &stagetimer_sum_buckets_(sums)[(hash >> 8) & (sums->capacity - 1)];
+}
+
+STAGETIMER_ALWAYS_INLINE_ bool stagetimer_same_key_(const stagetimer_sum_ *a, const stagetimer_sum_ *b) {
+    return a->path == b->path && a->place == b->place && a->labels == b->labels;
+}
+
+/* Finds the item with the same key, or adds an empty one. NULL without memory. */
+STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *sums,
+                                                              const stagetimer_sum_ *key) {
+    if (!stagetimer_reserve_sums_(sums, 1)) {
+        return NULL;
+    }
+    if (!sums->indexed) {
+        memset(stagetimer_sum_buckets_(sums), 0, sums->capacity * sizeof(uint32_t));
+    }
+    while (sums->indexed < sums->count) {
+        uint32_t *bucket = stagetimer_sum_bucket_(sums, &sums->items[sums->indexed]);
+        sums->items[sums->indexed].next = *bucket;
+        *bucket = ++sums->indexed;
+    }
+    uint32_t at = *stagetimer_sum_bucket_(sums, key);
+    while (at && !stagetimer_same_key_(&sums->items[at - 1], key)) {
+        at = sums->items[at - 1].next;
+    }
+    if (!at) {
+        sums->items[sums->count] = *key;
+        memset(&sums->items[sums->count].totals, 0, sizeof key->totals);
+        at = ++sums->count;
+    }
+    sums->cursor = at;
+    return &sums->items[at - 1];
+}
+
+/* Adds each of `count` parts to the item with its key. Returns false if memory ran out for some. */
+STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
+                                               size_t count) {
+    bool added = true;
+    for (const stagetimer_sum_ *part = parts; count--; part++) {
+        const uint32_t at = sums->cursor < sums->count ? sums->cursor : 0;
+        sums->cursor = at + 1;
+        stagetimer_sum_ *sum = sums->count && stagetimer_same_key_(&sums->items[at], part)
+                                   ? &sums->items[at]
+                                   : stagetimer_search_sums_(sums, part);
+        if (STAGETIMER_RARELY_(!sum)) {
+            added = false;
+        } else if (STAGETIMER_RARELY_(stagetimer_is_value_(part->path->name))) {
+            stagetimer_add_value_(&sum->totals, &part->totals, part->path->name->kind);
         } else {
-            *sum = *totals; /* parents come first, so the first of a name is inside no other */
+            stagetimer_add_times_(&sum->totals, &part->totals, false);
         }
     }
-    return true;
+    return added;
+}
+
+/* Adds one part that has no labels. */
+STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetimer_path_ *path, uint32_t place,
+                                          stagetimer_totals_ totals) {
+    const stagetimer_sum_ part = {path->plain, NULL, place, 0, totals};
+    return stagetimer_add_sums_(sums, &part, 1);
+}
+
+/* Takes the time of scopes that another binding ran off the self time of the scope around them. */
+static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
+    const stagetimer_totals_ correction = {0, 0, 0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0};
+    return correction;
 }

@@ -10,19 +10,20 @@ enum { STAGETIMER_SHORT_QUEUE_ = 16 };
 STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *interval,
                                                      const stagetimer_device_time_ *time,
                                                      unsigned stage_flags) {
-    stagetimer_lane_ *lane = interval->lane;
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     const stagetimer_settings_ *settings = interval->settings;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->thread->process);
-    stagetimer_lock_thread_(lane->thread);
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(interval->task->process->parts.profile);
+    stagetimer_lock_task_(interval->task);
     if (interval->is_counted) {
-        stagetimer_unlock_(&lane->thread->lock);
+        stagetimer_unlock_(&interval->task->lock);
         return;
     }
-    stagetimer_count_pending_locked_(lane, &interval->pending, (uint64_t)time->ns, stage_flags);
+    stagetimer_binding_ *binding = interval->pending.slot->binding;
+    const stagetimer_name_ *name = interval->pending.slot->path->name;
+    stagetimer_count_pending_locked_(&interval->pending, (uint64_t)time->ns, stage_flags);
     interval->is_counted = true;
-    if (time->path && !stage_flags && engine) {
-        engine->profile.add_device_time_locked(lane, interval->profile, time);
+    if (time->path && !stage_flags && profile) {
+        profile->add_device_time_locked(binding, interval->profile, time);
     }
     if (!stagetimer_is_inherited_(interval)) {
         stagetimer_lock_(&queue->lock);
@@ -32,14 +33,13 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
         interval->pins--;
         stagetimer_unlock_(&queue->lock);
     }
-    stagetimer_unlock_(&lane->thread->lock);
-    stagetimer_release_lane_(lane);
-    if (interval->name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {
-        const bool by_host = stage_flags || interval->name == settings->pipeline->handle.process->own.forward;
-        stagetimer_log_took_(
-            settings, interval->name,
-            by_host ? stagetimer_to_ns_(interval->pending.total_ticks, stagetimer_rate_(settings))
-                    : (uint64_t)time->ns);
+    stagetimer_unlock_(&interval->task->lock);
+    stagetimer_release_binding_(binding);
+    if (name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {
+        const bool by_host = stage_flags || name == interval->task->process->own.forward;
+        stagetimer_log_took_(settings, name,
+                             by_host ? stagetimer_to_ns_(interval->pending.call.host_ticks, stagetimer_rate_(settings))
+                                     : (uint64_t)time->ns);
     }
 }
 
@@ -114,44 +114,53 @@ STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *
     }
 }
 
-/* Pins one of the accumulator's oldest pending scopes, up to `last_ticket`. Lanes that are still bound hold
- * the newest, so they come last. */
-static inline stagetimer_interval_ *stagetimer_pin_pending_of_(stagetimer_accumulator_ *accumulator,
-                                                               stagetimer_queue_ *queue,
-                                                               uint64_t last_ticket) {
-    stagetimer_interval_ *interval = NULL;
-    stagetimer_lock_(&accumulator->lock);
-    for (int bound = 0; bound < 2; bound++) {
-        for (const stagetimer_entry_ *entry = accumulator->links.first; entry && !interval;
-             entry = entry->next) {
-            const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
-            if (link->is_bound != (bool)bound) {
-                continue;
-            }
-            stagetimer_lock_thread_(link->lane->thread);
-            stagetimer_pending_ *oldest = stagetimer_oldest_pending_locked_(link->lane);
-            if (oldest && oldest->ticket <= last_ticket) {
-                interval = stagetimer_interval_of_(oldest);
-                stagetimer_lock_(&queue->lock);
-                interval->pins++;
-                stagetimer_unlock_(&queue->lock);
-            }
-            stagetimer_unlock_(&link->lane->thread->lock);
-        }
+/* Pins the binding's oldest pending scope, if its ticket is `last_ticket` or less. */
+static inline stagetimer_interval_ *stagetimer_pin_pending_of_(const stagetimer_binding_ *binding,
+                                                               stagetimer_queue_ *queue, uint64_t last_ticket) {
+    stagetimer_lock_task_(binding->task);
+    stagetimer_pending_ *oldest = STAGETIMER_OWNER_(binding->pending.first, stagetimer_pending_, in_binding);
+    stagetimer_interval_ *interval = oldest && oldest->ticket <= last_ticket ? stagetimer_interval_of_(oldest) : NULL;
+    if (interval) {
+        stagetimer_lock_(&queue->lock);
+        interval->pins++;
+        stagetimer_unlock_(&queue->lock);
     }
-    stagetimer_unlock_(&accumulator->lock);
+    stagetimer_unlock_(&binding->task->lock);
     return interval;
 }
 
-/* The engine's `collect`: only this accumulator's scopes, so that no request waits for another's work. */
+/* The engine's `collect`: only this accumulator's scopes, so that no request waits for another's work. A
+ * pipeline's totals have all its scopes. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accumulator, bool wait) {
+    const stagetimer_wait_mode_ mode = wait ? STAGETIMER_WAIT_ : STAGETIMER_DO_NOT_WAIT_;
     stagetimer_queue_ *queue = STAGETIMER_LOAD_(accumulator->handle.pipeline->queue);
     const stagetimer_thread_ *thread = stagetimer_find_thread_(accumulator->handle.process);
     const uint64_t last_ticket = queue ? STAGETIMER_LOAD_(queue->tickets) : 0;
-    stagetimer_interval_ *interval;
-    while (queue && thread && !stagetimer_in_hook_(thread) &&
-           (interval = stagetimer_pin_pending_of_(accumulator, queue, last_ticket)) != NULL &&
-           stagetimer_resolve_interval_(interval, wait ? STAGETIMER_WAIT_ : STAGETIMER_DO_NOT_WAIT_)) {
+    const bool may_ask = queue && thread && !stagetimer_in_hook_(thread);
+    if (accumulator->handle.role == STAGETIMER_THE_TOTALS_) {
+        stagetimer_collect_queue_(accumulator->handle.pipeline, mode);
+    }
+    for (stagetimer_link_ *link = NULL; may_ask && (link = stagetimer_next_held_link_(accumulator, link)) != NULL;) {
+        stagetimer_interval_ *interval;
+        while ((interval = stagetimer_pin_pending_of_(link->binding, queue, last_ticket)) != NULL &&
+               stagetimer_resolve_interval_(interval, mode)) {
+        }
     }
     return last_ticket;
+}
+
+STAGETIMER_COLD_ void stagetimer_device_settings_changed_(stagetimer_pipeline_ *pipeline, bool wait) {
+    if (wait) {
+        stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_);
+    }
+    if (STAGETIMER_LOAD_(pipeline->queue)) {
+        stagetimer_release_markers_(pipeline->queue, false);
+    }
+}
+
+STAGETIMER_COLD_ void stagetimer_close_queue_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_OR_GIVE_UP_);
+    if (STAGETIMER_LOAD_(pipeline->queue)) {
+        stagetimer_release_markers_(pipeline->queue, true);
+    }
 }

@@ -12,24 +12,21 @@ enum { STAGETIMER_NO_WORK_ = STAGETIMER_NOT_NOW + 1 };
 /* For a built-in device's hook: whether its thread is starting or stopping a profile, and so waits for the
  * other threads' work too. */
 static inline bool stagetimer_syncs_for_a_profile_(void) {
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
-    return thread && STAGETIMER_LOAD_(thread->writes);
+    const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
+    return task && STAGETIMER_LOAD_(stagetimer_thread_of_(task)->writes);
 }
 
 static inline bool stagetimer_is_first_warning_(stagetimer_settings_ *settings, unsigned warning) {
     return !(__atomic_fetch_or(&settings->found.warnings, warning, __ATOMIC_ACQ_REL) & warning);
 }
 
-static inline bool stagetimer_enter_device_(stagetimer_hook_ *hook, const stagetimer_settings_ *settings) {
+STAGETIMER_NOINLINE_ bool stagetimer_enter_device_(stagetimer_hook_ *hook, const stagetimer_settings_ *settings) {
     return stagetimer_enter_hook_as_(hook, stagetimer_find_thread_(settings->pipeline->handle.process),
                                      settings->pipeline, true);
 }
 
 /* Turns a hook's answer into stage flags. The first error is logged, unless `call` is NULL. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook,
-                                                       stagetimer_settings_ *settings, const char *call,
-                                                       int code) {
-    stagetimer_leave_hook_(hook);
+STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *settings, const char *call, int code) {
     if (!code || code == STAGETIMER_NOT_NOW || code == STAGETIMER_NO_WORK_) {
         return code ? (unsigned)STAGETIMER_DEVICE_SKIPPED : 0U;
     }
@@ -39,6 +36,12 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *h
                         settings->chosen.desc.device.name, call, code);
     }
     return STAGETIMER_SYNC_FAILED;
+}
+
+STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook, stagetimer_settings_ *settings,
+                                                const char *call, int code) {
+    stagetimer_leave_hook_(hook);
+    return stagetimer_device_answer_(settings, call, code);
 }
 
 static inline bool stagetimer_has_events_(const stagetimer_device *device) {

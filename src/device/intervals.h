@@ -6,7 +6,7 @@
  * pins the interval, which keeps its markers as they are, and asks the device itself. Several may do so at
  * once. */
 #pragma once
-#include "../core/lane.h"
+#include "../core/slots.h"
 #include "hooks.h"
 
 enum {
@@ -16,20 +16,19 @@ enum {
 };
 
 typedef struct {
-    stagetimer_pending_ pending;    /* first, so that a lane's list leads here */
+    stagetimer_pending_ pending;    /* first, so that a binding's list leads here */
     stagetimer_settings_ *settings; /* counted and constant: whose device made its markers */
     unsigned forks_survived;        /* the process's count when it was made */
     /* Under the queue's lock: */
     stagetimer_entry_ in_queue; /* among the waiting or the spares */
     unsigned pins;              /* its scope's until it is counted, and one for each other user */
-    /* Set by its scope's thread, and constant from when it waits: */
+    /* Set by its scope's task, and constant from when it waits: */
     void *markers[2];
-    stagetimer_lane_ *lane;
-    const stagetimer_name_ *name;
+    stagetimer_task *task;
     uint64_t profile;
     stagetimer_device_time_ time;
     int64_t paused_ns;
-    bool is_counted; /* under its lane's thread's lock */
+    bool is_counted; /* under its task's lock */
 } stagetimer_interval_;
 
 /* Runtimes only tell the time between two markers of one device, and less precisely the further apart those
@@ -82,7 +81,7 @@ static inline void stagetimer_yield_to_kernels_(stagetimer_pipeline_ *pipeline, 
 
 /* Whether the profile wants the time between a scope's markers. */
 static inline bool stagetimer_traces_markers_(const stagetimer_frame_ *frame) {
-    const stagetimer_queue_ *queue = STAGETIMER_LOAD_(frame->lane->settings->pipeline->queue);
+    const stagetimer_queue_ *queue = STAGETIMER_LOAD_(frame->slot->binding->settings->pipeline->queue);
     return frame->flags & STAGETIMER_TRACED_ && !(queue && STAGETIMER_LOAD_(queue->yields_to_kernels));
 }
 
@@ -232,7 +231,11 @@ static inline bool stagetimer_may_tie_(stagetimer_queue_ *queue, const stagetime
     return may;
 }
 
-static inline void stagetimer_forget_queue_after_fork_(stagetimer_queue_ *queue) {
+STAGETIMER_COLD_ void stagetimer_forget_queue_after_fork_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_queue_ *queue = pipeline->queue;
+    if (!queue) {
+        return;
+    }
     const uint64_t tickets = queue->tickets;
     const bool is_closed = queue->is_closed;
     memset(queue, 0, sizeof *queue);

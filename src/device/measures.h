@@ -59,95 +59,119 @@ STAGETIMER_COLD_ int stagetimer_measure_of_(const stagetimer_name_ *name) {
     return measure;
 }
 
-typedef struct {
+typedef struct stagetimer_reading_ {
     uint64_t rising[STAGETIMER_PEAK_BYTES_]; /* nanoseconds and faults */
     uint64_t bytes[2];                       /* on the host and on the device */
-    uint64_t high_water_bytes;
+    unsigned switches;                       /* its task's count */
+    /* For a stage's first reading, under the process's `peak_lock`: */
+    uint64_t peak_bytes; /* the most that the process has had since, or 0 if that is not known */
+    stagetimer_entry_ in_open;
 } stagetimer_reading_;
 
-/* A thread's own. */
-typedef struct stagetimer_readings_ {
-    const stagetimer_name_ *names[STAGETIMER_MEASURES_];
-    uint64_t wait_ns, wait_cpu_ns; /* all that it has waited for devices */
-    stagetimer_reading_ at_start[STAGETIMER_MAX_FRAMES_];
-} stagetimer_readings_;
+/* The system has one mark of the most memory that the process has had. Each reading passes that on to all the
+ * stages that are open, on any thread, and then resets it; so every stage gets its true peak. Where the mark
+ * cannot be reset, only a new highest shows. A stage's first reading `begins` to take part, or else ends. */
+STAGETIMER_COLD_ void stagetimer_pass_on_peak_(stagetimer_process_ *process, stagetimer_reading_ *start,
+                                               bool begins) {
+    stagetimer_lock_(&process->peak_lock);
+    const uint64_t mark = stagetimer_high_water_bytes_();
+    const bool is_news = mark != STAGETIMER_UNKNOWN_ && mark > process->old_peak_bytes;
+    STAGETIMER_EACH_(stagetimer_reading_, open, process->open_readings, in_open) {
+        open->peak_bytes = is_news ? STAGETIMER_MAX_(open->peak_bytes, mark) : open->peak_bytes;
+    }
+    const bool is_reset = mark != STAGETIMER_UNKNOWN_ && stagetimer_reset_high_water_();
+    process->old_peak_bytes = is_reset ? 0 : is_news ? mark : process->old_peak_bytes;
+    STAGETIMER_STORE_(process->cannot_reset_peak, !is_reset);
+    if (begins) {
+        start->peak_bytes = 0;
+        stagetimer_append_(&process->open_readings, &start->in_open);
+    } else {
+        stagetimer_remove_(&process->open_readings, &start->in_open);
+    }
+    stagetimer_unlock_(&process->peak_lock);
+}
+
+static inline bool stagetimer_measures_(const stagetimer_frame_ *frame, unsigned measure) {
+    return frame->slot->binding->settings->chosen.measures & measure;
+}
 
 /* A reading has three parts. This, the slowest, is the furthest outside the stage's time. */
 STAGETIMER_NOINLINE_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
-                                                             stagetimer_settings_ *settings) {
-    const stagetimer_usage_ usage = stagetimer_read_usage_();
-    if (settings->chosen.measures & STAGETIMER_MEASURE_MEMORY) {
-        reading->bytes[0] = stagetimer_resident_bytes_();
-        reading->bytes[1] = stagetimer_device_bytes_(settings);
-        reading->high_water_bytes = usage.peak_bytes;
-    }
-    if (settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
+                                                             const stagetimer_frame_ *frame) {
+    stagetimer_binding_ *binding = frame->slot->binding;
+    if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
+        const stagetimer_usage_ usage = stagetimer_read_usage_();
         reading->rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
         reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
+    }
+    if (stagetimer_measures_(frame, STAGETIMER_MEASURE_MEMORY)) {
+        stagetimer_pass_on_peak_(binding->task->process, frame->reading, reading == frame->reading);
+        reading->bytes[0] = stagetimer_resident_bytes_();
+        reading->bytes[1] = stagetimer_device_bytes_(binding->settings);
     }
 }
 
 /* This is just outside it. */
-static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const stagetimer_lane_ *lane) {
-    if (lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU) {
+static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
+    if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
     }
 }
 
 /* And this is inside. Linux takes the core away at a reading of a CPU clock if the thread's turn is used up,
  * and that wait belongs to the stage that used it up. */
-STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
-                                                     const stagetimer_lane_ *lane) {
-    if (!(lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
+STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
+    const stagetimer_binding_ *binding = frame->slot->binding;
+    if (!stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         return;
     }
     reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_THREAD_CPU_);
     reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_PROCESS_CPU_);
-    if (stagetimer_has_device_(lane->settings)) {
-        reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = lane->thread->readings->wait_ns;
-        reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = lane->thread->readings->wait_cpu_ns;
+    if (stagetimer_has_device_(binding->settings)) {
+        reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = binding->task->wait_ns;
+        reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = binding->task->wait_cpu_ns;
     }
 }
 
+/* Makes every figure STAGETIMER_UNKNOWN_. */
+static inline void stagetimer_blank_reading_(stagetimer_reading_ *reading) {
+    memset(reading, 0xFF, offsetof(stagetimer_reading_, switches));
+}
+
 STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
-    stagetimer_thread_ *thread = frame->lane->thread;
-    if (!thread->readings) {
-        thread->readings = (stagetimer_readings_ *)calloc(1, sizeof *thread->readings);
+    stagetimer_binding_ *binding = frame->slot->binding;
+    if (!frame->reading) {
+        frame->reading = (stagetimer_reading_ *)calloc(1, sizeof *frame->reading);
     }
-    if (!thread->readings) {
-        stagetimer_raise_(frame->lane->target->pipeline, STAGETIMER_NO_MEMORY_);
+    if (!frame->reading) {
+        stagetimer_raise_(stagetimer_pipeline_of_(binding), STAGETIMER_NO_MEMORY_);
         return;
     }
-    stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
-    memset(start, 0xFF, sizeof *start); /* STAGETIMER_UNKNOWN_ */
-    stagetimer_read_memory_and_faults_(start, frame->lane->settings);
-    stagetimer_read_runnable_(start, frame->lane);
-    frame->start_ticks = stagetimer_lane_now_(frame->lane);
-    stagetimer_read_cpu_times_(start, frame->lane);
+    stagetimer_blank_reading_(frame->reading);
+    frame->reading->switches = binding->task->switches;
+    stagetimer_read_memory_and_faults_(frame->reading, frame);
+    stagetimer_read_runnable_(frame->reading, frame);
+    frame->start_ticks = stagetimer_binding_now_(binding);
+    stagetimer_read_cpu_times_(frame->reading, frame);
     frame->flags |= STAGETIMER_MEASURED_;
 }
 
 /* A peak goes into the trace, at `ticks`. */
 STAGETIMER_NOINLINE_ void stagetimer_give_measure_(const stagetimer_frame_ *frame, int measure, double amount,
                                                    uint64_t ticks) {
-    stagetimer_thread_ *thread = frame->lane->thread;
-    const stagetimer_name_ **name = &thread->readings->names[measure];
-    if (!*name) {
-        *name = stagetimer_value_name_(frame->lane->target->pipeline, stagetimer_measure_name_(measure),
-                                       stagetimer_measure_kind_(measure), true);
-    }
-    if (*name) {
-        stagetimer_give_value_(thread, frame->node, *name, amount, ticks,
-                               stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
-    }
+    stagetimer_task *task = frame->slot->binding->task;
+    const char *text = stagetimer_measure_name_(measure);
+    const stagetimer_name_ *name =
+        stagetimer_intern_(&task->process->names, text, strlen(text), stagetimer_measure_kind_(measure), NULL, true);
+    stagetimer_count_trouble_(&stagetimer_pipeline_of_(task->binding)->troubles, STAGETIMER_NO_MEMORY_, !name);
+    stagetimer_give_value_(task, frame->slot, name, amount, ticks,
+                           stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
 }
 
-/* The process's high-water mark shows a peak between the ends,
- * if that was its highest so far. When it came is not known, so the trace has it in the middle. */
+/* When the host's peak came is not known, so the trace has it in the middle of the stage. */
 static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int side,
-                                           const stagetimer_reading_ *start, const stagetimer_reading_ *end,
-                                           uint64_t now_ticks) {
-    const uint64_t before = start->bytes[side];
+                                           const stagetimer_reading_ *end, uint64_t now_ticks) {
+    const uint64_t before = frame->reading->bytes[side];
     const uint64_t after = end->bytes[side];
     if (before != STAGETIMER_UNKNOWN_) {
         stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_ + side, (double)before, frame->start_ticks);
@@ -155,9 +179,8 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     if (after == STAGETIMER_UNKNOWN_) {
         return;
     }
-    const uint64_t mark = end->high_water_bytes;
-    if (!side && mark != STAGETIMER_UNKNOWN_ && mark > start->high_water_bytes && mark > after) {
-        stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_, (double)mark,
+    if (!side && frame->reading->peak_bytes > after) {
+        stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_, (double)frame->reading->peak_bytes,
                                  frame->start_ticks + (now_ticks - frame->start_ticks) / 2);
     }
     stagetimer_give_measure_(frame, STAGETIMER_PEAK_BYTES_ + side, (double)after, now_ticks);
@@ -167,38 +190,76 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     }
 }
 
-/* Returns the stage's end. */
+/* Returns the stage's end. The thread's figures say nothing of a task that has been suspended meanwhile. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
-    const stagetimer_thread_ *thread = frame->lane->thread;
-    const stagetimer_reading_ *start = &thread->readings->at_start[frame - thread->frames];
+    const stagetimer_reading_ *start = frame->reading;
+    const bool has_run_on = start->switches == frame->slot->binding->task->switches;
     stagetimer_reading_ end;
-    memset(&end, 0xFF, sizeof end);
-    stagetimer_read_cpu_times_(&end, frame->lane);
-    const uint64_t now_ticks = stagetimer_lane_now_(frame->lane);
-    stagetimer_read_runnable_(&end, frame->lane);
-    stagetimer_read_memory_and_faults_(&end, frame->lane->settings);
-    for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
+    stagetimer_blank_reading_(&end);
+    stagetimer_read_cpu_times_(&end, frame);
+    const uint64_t now_ticks = stagetimer_binding_now_(frame->slot->binding);
+    stagetimer_read_runnable_(&end, frame);
+    stagetimer_read_memory_and_faults_(&end, frame);
+    frame->stage_flags |= has_run_on ? 0U : (unsigned)STAGETIMER_CPU_LEFT_OUT_;
+    for (int measure = 0; has_run_on && measure < STAGETIMER_PEAK_BYTES_; measure++) {
         /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
         if (end.rising[measure] != STAGETIMER_UNKNOWN_ && end.rising[measure] >= start->rising[measure]) {
             const double rise = (double)(end.rising[measure] - start->rising[measure]);
-            stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise,
-                                     0);
+            stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise, 0);
         }
     }
-    stagetimer_give_memory_(frame, 0, start, &end, now_ticks);
-    stagetimer_give_memory_(frame, 1, start, &end, now_ticks);
+    stagetimer_give_memory_(frame, 0, &end, now_ticks);
+    stagetimer_give_memory_(frame, 1, &end, now_ticks);
     return now_ticks;
 }
 
+STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *frame) {
+    if (stagetimer_measures_(frame, STAGETIMER_MEASURE_MEMORY)) {
+        stagetimer_pass_on_peak_(frame->slot->binding->task->process, frame->reading, false);
+    }
+}
+
+/* Replaces each first reading of the task's open stages by the present figure less that reading. At a pause's
+ * start, that gives the rise so far. At its end, it gives a first reading with the same rise to the present. */
+STAGETIMER_COLD_ void stagetimer_skip_pause_(const stagetimer_task *task) {
+    stagetimer_reading_ now;
+    bool has_read = false;
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (!(frame->flags & STAGETIMER_MEASURED_) || !stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
+            continue;
+        }
+        if (!has_read) {
+            const stagetimer_usage_ usage = stagetimer_read_usage_();
+            now.rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
+            now.rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
+            now.rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = task->wait_ns;
+            now.rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = task->wait_cpu_ns;
+            stagetimer_read_cpu_times_(&now, frame);
+            stagetimer_read_runnable_(&now, frame);
+            has_read = true;
+        }
+        for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
+            uint64_t *start = &frame->reading->rising[measure];
+            const bool is_known = now.rising[measure] != STAGETIMER_UNKNOWN_ && now.rising[measure] >= *start;
+            *start = is_known ? now.rising[measure] - *start : STAGETIMER_UNKNOWN_;
+        }
+    }
+}
+
 /* Waits for the device, by a sync or for `marker`, and notes how long that took. Returns stage flags. */
-STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_lane_ *lane, void *marker) {
-    stagetimer_readings_ *readings = lane->thread->readings;
+STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding, void *marker) {
     const uint64_t start_cpu_ns = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
-    const uint64_t start_ticks = stagetimer_lane_now_(lane);
+    const uint64_t start_ticks = stagetimer_binding_now_(binding);
     const unsigned flags =
-        marker ? stagetimer_poll_(lane->settings, marker, true) : stagetimer_sync_(lane->settings);
-    readings->wait_ns += stagetimer_to_ns_(stagetimer_minus_(stagetimer_lane_now_(lane), start_ticks),
-                                           stagetimer_rate_(lane->settings));
-    readings->wait_cpu_ns += stagetimer_system_ns_(STAGETIMER_THREAD_CPU_) - start_cpu_ns;
+        marker ? stagetimer_poll_(binding->settings, marker, true) : stagetimer_sync_(binding->settings);
+    binding->task->wait_ns += stagetimer_to_ns_(stagetimer_minus_(stagetimer_binding_now_(binding), start_ticks),
+                                                stagetimer_rate_(binding->settings));
+    binding->task->wait_cpu_ns += stagetimer_system_ns_(STAGETIMER_THREAD_CPU_) - start_cpu_ns;
     return flags;
+}
+
+static inline const stagetimer_measure_calls_ *stagetimer_measure_part_(void) {
+    static const stagetimer_measure_calls_ calls = {stagetimer_begin_measures_, stagetimer_end_measures_,
+                                                    stagetimer_discard_measures_, stagetimer_skip_pause_};
+    return &calls;
 }

@@ -4,16 +4,15 @@
 #include "measures.h"
 
 /* By a sync, or for `marker`. Returns stage flags. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_lane_ *lane, void *marker) {
-    if (STAGETIMER_RARELY_(lane->settings->chosen.measures & STAGETIMER_MEASURE_CPU &&
-                           lane->thread->readings)) {
-        return stagetimer_measure_wait_(lane, marker);
+STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_binding_ *binding, void *marker) {
+    if (STAGETIMER_RARELY_(binding->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
+        return stagetimer_measure_wait_(binding, marker);
     }
-    return marker ? stagetimer_poll_(lane->settings, marker, true) : stagetimer_sync_(lane->settings);
+    return marker ? stagetimer_poll_(binding->settings, marker, true) : stagetimer_sync_(binding->settings);
 }
 
 static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_stage) {
-    stagetimer_settings_ *settings = frame->lane->settings;
+    stagetimer_settings_ *settings = frame->slot->binding->settings;
     bool has_no_work = false;
     stagetimer_collect_queue_(settings->pipeline, STAGETIMER_DO_NOT_WAIT_);
     stagetimer_interval_ *interval =
@@ -23,7 +22,7 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
         return;
     }
     memset(&interval->time, 0, sizeof interval->time);
-    interval->time.enqueued_ticks = stagetimer_lane_now_(frame->lane);
+    interval->time.enqueued_ticks = stagetimer_binding_now_(frame->slot->binding);
     frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[0], &has_no_work);
     if (has_no_work) { /* a stage may be the one that starts the device on this thread, so its end syncs */
         stagetimer_unpin_(interval);
@@ -37,8 +36,8 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
 
 /* An op never syncs, but gets markers while it is traced. */
 STAGETIMER_NOINLINE_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) {
-    stagetimer_settings_ *settings = frame->lane->settings;
-    const bool is_stage = frame->name->kind == STAGETIMER_STAGE_;
+    stagetimer_settings_ *settings = frame->slot->binding->settings;
+    const bool is_stage = stagetimer_frame_name_(frame)->kind == STAGETIMER_STAGE_;
     if (!is_stage && !stagetimer_traces_markers_(frame)) {
         return;
     }
@@ -55,7 +54,7 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) 
     const stagetimer_timing timing = stagetimer_timing_of_(settings);
     if (timing == STAGETIMER_SYNC && is_stage) {
         frame->flags |= STAGETIMER_SYNCS_;
-        frame->stage_flags = stagetimer_wait_for_device_(frame->lane, NULL);
+        frame->stage_flags = stagetimer_wait_for_device_(frame->slot->binding, NULL);
     } else if (timing != STAGETIMER_HOST && stagetimer_has_events_(&settings->chosen.desc.device)) {
         stagetimer_begin_interval_(frame, is_stage);
     }
@@ -72,12 +71,12 @@ static inline bool stagetimer_is_on_one_device_(stagetimer_interval_ *interval) 
 
 /* A request's one wait comes before its clock stops, so that its total is its true latency. Its last marker
  * says nothing of other devices, so with several it waits for its scopes too. */
-static inline void stagetimer_wait_for_request_(stagetimer_lane_ *lane,
+static inline void stagetimer_wait_for_request_(stagetimer_binding_ *binding,
                                                 const stagetimer_interval_ *interval) {
     const uint32_t devices = STAGETIMER_LOAD_(stagetimer_queue_of_(interval)->devices);
-    stagetimer_wait_for_device_(lane, interval->markers[1]);
+    stagetimer_wait_for_device_(binding, interval->markers[1]);
     if (devices & (devices - 1)) {
-        stagetimer_collect_(lane->links[0].accumulator, true);
+        stagetimer_collect_(binding->payers.links[0].accumulator, true);
     }
 }
 
@@ -85,35 +84,35 @@ static inline void stagetimer_wait_for_request_(stagetimer_lane_ *lane,
  * its first marker still ties that device's clock to the host's. */
 STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
-    stagetimer_lane_ *lane = frame->lane;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->thread->process);
+    stagetimer_binding_ *binding = frame->slot->binding;
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(binding->task->process->parts.profile);
     const bool is_request = frame->flags & STAGETIMER_IS_REQUEST_;
-    const bool ties = is_request && stagetimer_traces_markers_(frame) && engine &&
-                      !stagetimer_poll_(lane->settings, interval->markers[0], true);
+    const bool ties = is_request && stagetimer_traces_markers_(frame) && profile &&
+                      !stagetimer_poll_(binding->settings, interval->markers[0], true);
     stagetimer_device_time_ tie = interval->time;
     tie.host_ticks = frame->start_ticks;
     if (ties) {
         stagetimer_place_on_device_(interval, &tie);
     }
-    stagetimer_lock_thread_(lane->thread);
+    stagetimer_lock_task_(binding->task);
     if (ties) {
-        engine->profile.add_device_time_locked(lane, lane->profile, &tie);
+        profile->add_device_time_locked(binding, binding->profile, &tie);
     }
     frame->flags &= ~(unsigned)STAGETIMER_MARKED_;
-    stagetimer_unlock_(&lane->thread->lock);
+    stagetimer_unlock_(&binding->task->lock);
     frame->stage_flags = is_request ? 0U : (unsigned)STAGETIMER_DEVICE_SKIPPED;
     stagetimer_unpin_(interval);
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
-    stagetimer_settings_ *settings = frame->lane->settings;
+    stagetimer_settings_ *settings = frame->slot->binding->settings;
     if (frame->flags & STAGETIMER_SYNCS_) {
         if (STAGETIMER_RARELY_(!STAGETIMER_LOAD_(settings->found.timing)) &&
             stagetimer_decide_timing_(settings) == STAGETIMER_DEVICE_NOT_ASKED_) {
             frame->stage_flags |= STAGETIMER_DEVICE_SKIPPED;
         }
         if (stagetimer_timing_of_(settings) != STAGETIMER_HOST && settings->chosen.desc.device.sync) {
-            frame->stage_flags |= stagetimer_wait_for_device_(frame->lane, NULL);
+            frame->stage_flags |= stagetimer_wait_for_device_(frame->slot->binding, NULL);
         } else if (stagetimer_timing_of_(settings) != STAGETIMER_HOST &&
                    !stagetimer_wait_by_marker_(settings, NULL)) {
             frame->stage_flags |= STAGETIMER_DEVICE_SKIPPED;
@@ -127,7 +126,7 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
     }
     const bool has_moved = !frame->stage_flags && !stagetimer_is_on_one_device_(interval);
     if (!frame->stage_flags && frame->flags & STAGETIMER_IS_REQUEST_) {
-        stagetimer_wait_for_request_(frame->lane, interval);
+        stagetimer_wait_for_request_(frame->slot->binding, interval);
     }
     if (has_moved) {
         stagetimer_drop_markers_(frame);
@@ -141,22 +140,19 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
 STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
-    stagetimer_lane_ *lane = frame->lane;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(lane->thread->process);
-    interval->lane = lane;
-    interval->name = frame->name;
+    stagetimer_binding_ *binding = frame->slot->binding;
+    interval->task = binding->task;
     interval->is_counted = false;
-    interval->profile = lane->profile;
-    interval->time.thread = lane->thread->serial;
+    interval->profile = binding->profile;
+    interval->time.thread = binding->task->track;
     interval->time.host_ticks = frame->start_ticks;
-    interval->time.path =
-        stagetimer_traces_markers_(frame) && engine ? engine->profile.path_locked(frame) : 0;
+    interval->time.path = stagetimer_traces_markers_(frame) ? frame->slot->path_number : 0;
     stagetimer_lock_(&queue->lock);
     interval->time.order = interval->pending.ticket = STAGETIMER_ADD_(queue->tickets, 1);
     if (!stagetimer_is_inherited_(interval)) {
         stagetimer_append_(&queue->waiting, &interval->in_queue);
         queue->waiting_count++;
-        queue->last_thread = lane->thread->serial;
+        queue->last_thread = stagetimer_thread_of_(binding->task)->serial;
     }
     stagetimer_unlock_(&queue->lock);
 }
@@ -167,10 +163,21 @@ static inline void stagetimer_discard_interval_(const stagetimer_frame_ *frame) 
 
 /* For stagetimer_begin_pause_. */
 STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
-    stagetimer_settings_ *settings = frame->lane->settings;
-    if (!STAGETIMER_LOAD_(settings->found.timing) || stagetimer_in_hook_(frame->lane->thread)) {
+    stagetimer_settings_ *settings = frame->slot->binding->settings;
+    if (!STAGETIMER_LOAD_(settings->found.timing) || stagetimer_in_hook_(stagetimer_thread_of_(frame->slot->binding->task))) {
         return false;
     }
     return frame->flags & STAGETIMER_SYNCS_ ? !stagetimer_sync_(settings)
                                             : stagetimer_wait_by_marker_(settings, NULL);
+}
+
+static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
+    static const stagetimer_device_calls_ calls = {{stagetimer_close_queue_, stagetimer_forget_queue_after_fork_},
+                                                   stagetimer_begin_on_device_,
+                                                   stagetimer_end_on_device_,
+                                                   stagetimer_queue_interval_locked_,
+                                                   stagetimer_discard_interval_,
+                                                   stagetimer_collect_,
+                                                   stagetimer_device_settings_changed_};
+    return &calls;
 }

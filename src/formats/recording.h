@@ -3,9 +3,9 @@
 #include "../core/thread.h"
 #include "ops.h"
 
-/* One thread's events, in the order they ended until they are sorted. */
+/* One task's events, in the order they ended until they are sorted. */
 typedef struct {
-    uint64_t thread; /* its serial */
+    uint64_t thread; /* its task's track */
     char name[STAGETIMER_THREAD_NAME_SIZE_];
     stagetimer_event_ *events;
     size_t count, capacity;
@@ -21,6 +21,7 @@ typedef struct {
     const stagetimer_name_ *name, *labels;
     uint64_t start_ticks, end_ticks;
     uint64_t request; /* its number, or 0 */
+    uint64_t thread;  /* the track of the library's own writing; otherwise 0 */
     char *id;         /* owned; may be NULL */
 } stagetimer_recorded_span_;
 
@@ -28,7 +29,7 @@ typedef struct {
 typedef struct {
     int64_t at_ns, ns; /* since the origin, once the recording has them all */
     uint64_t bytes;
-    uint64_t thread, scope_ticks; /* the serial of the thread that launched it, and the start of its scope */
+    uint64_t thread, scope_ticks; /* the track of the task that launched it, and the start of its scope */
     const char *category;
     const stagetimer_name_ *name;
     uint32_t depth; /* of that scope; 0 if it has none */
@@ -48,6 +49,7 @@ typedef struct {
     double ns_per_tick;
     uint64_t dropped;
     bool is_sorted;
+    bool lacks_beginning; /* the flight recorder had forgotten it */
     void (*put_kernels)(struct stagetimer_track_writer_ *writer); /* set by whoever found some */
     size_t track_count, slice_count, span_count, kernel_count;
     stagetimer_track_ *tracks;

@@ -1,4 +1,4 @@
-/* A sorted recording as a Chrome trace. docs/profiles.md describes the format. */
+/* A sorted recording as a Chrome trace. docs/formats.md describes the format. */
 #pragma once
 #include "trace_track.h"
 
@@ -74,10 +74,10 @@ static inline void stagetimer_put_slices_(stagetimer_track_writer_ *writer, cons
 static inline void stagetimer_put_spans_(stagetimer_track_writer_ *writer) {
     const stagetimer_recorded_ *recorded = writer->recorded;
     stagetimer_text_ *out = writer->out;
-    stagetimer_move_to_(writer, 0, NULL);
     for (size_t i = 0; i < recorded->span_count; i++) {
         const stagetimer_recorded_span_ *span = &recorded->spans[i];
         const size_t id = recorded->slice_count + i + 1;
+        stagetimer_move_to_(writer, span->thread, NULL);
         stagetimer_put_head_(writer, 'b', "span", span->name->text,
                              stagetimer_clipped_ns_(recorded, span->start_ticks));
         stagetimer_putf_(out, ",\"id\":%zu%s", id, writer->place);
@@ -127,6 +127,7 @@ STAGETIMER_COLD_ void stagetimer_put_trace_(stagetimer_text_ *out, const stageti
     }
     stagetimer_putf_(out, "\n],\"stagetimer\":{\"format\":%d,\"dropped_events\":%ju",
                      STAGETIMER_TRACE_FORMAT_, recorded->dropped);
+    stagetimer_put_(out, recorded->lacks_beginning ? ",\"beginning_forgotten\":true" : "");
     stagetimer_putf_(out, result->ops->device ? ",\"device\":\"%s<json>\"}}\n" : "}}\n", result->ops->device);
     free(writer->heads.data);
     free(writer->texts);

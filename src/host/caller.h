@@ -10,6 +10,7 @@
 typedef struct {
     stagetimer *timer;          /* NULL if the call is to do nothing with it */
     stagetimer_thread_ *thread; /* NULL then too, and without memory */
+    stagetimer_task *task;      /* the one that the thread runs */
     int *error_number;
     int saved_errno;
 } stagetimer_caller_;
@@ -20,7 +21,7 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_process_(stagetimer_caller_ *cal
     stagetimer_notice_fork_(process);
     stagetimer_thread_ *thread = stagetimer_find_thread_(process);
     if (thread &&
-        STAGETIMER_RARELY_(thread->inside || __atomic_load_n(&thread->lock.holder, __ATOMIC_RELAXED) ==
+        STAGETIMER_RARELY_(thread->inside || __atomic_load_n(&thread->task->lock.holder, __ATOMIC_RELAXED) ==
                                                  STAGETIMER_HELD_BY_FAST_PATH_)) {
         return false;
     }
@@ -28,13 +29,14 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_process_(stagetimer_caller_ *cal
         thread && STAGETIMER_LOAD_(thread->has_key) ? thread : stagetimer_attach_thread_(process);
     if (caller->thread) {
         caller->thread->inside = true;
+        caller->task = caller->thread->task;
     }
     return true;
 }
 
 /* For a call that is given a handle. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
-    stagetimer_caller_ caller = {NULL, NULL, &errno, errno};
+    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno};
     caller.timer =
         stagetimer_is_valid_(timer) && stagetimer_enter_process_(&caller, timer->process) ? timer : NULL;
     return caller;
@@ -42,9 +44,9 @@ STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
 
 /* For a call that is about the calling thread, or the whole process. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_thread_(void) {
-    stagetimer_caller_ caller = {NULL, NULL, &errno, errno};
-    const stagetimer_thread_ *thread = stagetimer_thread_of_(STAGETIMER_THIS_GATE_);
-    stagetimer_process_ *process = thread ? thread->process : stagetimer_this_process_();
+    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno};
+    const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
+    stagetimer_process_ *process = task ? task->process : stagetimer_this_process_();
     if (process) {
         stagetimer_enter_process_(&caller, process);
     }

@@ -1,6 +1,6 @@
 /* The first use in a process and on a thread, and a thread's exit. */
 #pragma once
-#include "../core/frames.h"
+#include "../core/switching.h"
 #include "fork.h"
 #include "unit.h"
 
@@ -16,30 +16,32 @@ static inline bool stagetimer_init_process_(stagetimer_process_ *process) {
     process->epoch = 1;
     process->ambient_epoch = 2;
     own->forward = stagetimer_own_name_(process, "forward", STAGETIMER_STAGE_);
+    own->inner_forward = stagetimer_own_name_(process, "forward (inner)", STAGETIMER_STAGE_);
     own->step = stagetimer_own_name_(process, "step", STAGETIMER_STAGE_);
     own->other = stagetimer_own_name_(process, "(other)", STAGETIMER_STAGE_);
     own->other_op = stagetimer_own_name_(process, "(other)", STAGETIMER_OP_);
-    own->beside = stagetimer_own_name_(process, "", STAGETIMER_STAGE_); /* no user's name is empty */
-    memset(process->names.counts, 0, sizeof process->names.counts);     /* the limits are for users' names */
+    own->other_count = stagetimer_own_name_(process, "(other)", STAGETIMER_COUNT_VALUE_);
+    own->beside = stagetimer_own_name_(process, "", STAGETIMER_STAGE_);
+    memset(process->names.counts, 0, sizeof process->names.counts); /* the limits are for users' names */
+    stagetimer_init_paths_(&process->paths, own->forward);
     stagetimer_pipeline_ *pipeline = process->default_pipeline = stagetimer_new_pipeline_(process);
-    stagetimer_accumulator_ *unattributed = process->unattributed =
-        (stagetimer_accumulator_ *)calloc(1, sizeof *unattributed);
-    if (!own->forward || !own->step || !own->other || !own->other_op || !own->beside || !pipeline ||
-        !unattributed) {
+    process->unattributed = pipeline ? stagetimer_new_accumulator_(pipeline, STAGETIMER_THE_UNATTRIBUTED_,
+                                                                   sizeof *process->unattributed)
+                                     : NULL;
+    if (!own->forward || !own->inner_forward || !own->step || !own->other || !own->other_op ||
+        !own->other_count || !own->beside || !process->unattributed) {
         return false;
     }
     stagetimer_init_clock_(&process->clock, !stagetimer_env_choice_(&pipeline->troubles,
                                                                     STAGETIMER_BAD_CLOCK_, "auto,monotonic"));
-    stagetimer_init_accumulator_(unattributed, pipeline, STAGETIMER_THE_UNATTRIBUTED_);
-    unattributed->handle.layout = STAGETIMER_LAYOUT_;
-    unattributed->handle.refs = 1;
+    process->unattributed->handle.refs = 1;
     stagetimer_append_(&process->pipelines, &pipeline->in_process);
     stagetimer_default_choices_(&choices, &pipeline->troubles);
     stagetimer_settings_ *settings = stagetimer_new_settings_(pipeline, &pipeline->troubles, &choices);
     if (settings) {
         stagetimer_replace_settings_(pipeline, settings);
     }
-    return settings && stagetimer_add_fixed_nodes_(&unattributed->tree, process);
+    return settings != NULL;
 }
 
 /* Threads may race to make it, and all get the winner's. NULL without memory. */
@@ -47,13 +49,13 @@ STAGETIMER_COLD_ stagetimer_process_ *stagetimer_new_process_(void) {
     stagetimer_process_ *process = (stagetimer_process_ *)calloc(1, sizeof *process);
     stagetimer_process_ *winner = NULL;
     if (!process || (stagetimer_init_process_(process) &&
-                     STAGETIMER_REPLACE_(stagetimer_process_v2_, &winner, process))) {
+                     STAGETIMER_REPLACE_(stagetimer_process_v3_, &winner, process))) {
         return process;
     }
     stagetimer_free_names_(&process->names);
     free(process->default_pipeline ? process->default_pipeline->settings : NULL);
+    free(process->default_pipeline ? process->default_pipeline->totals : NULL);
     free(process->default_pipeline);
-    free(process->unattributed ? process->unattributed->tree.nodes : NULL);
     free(process->unattributed);
     free(process);
     return winner;
@@ -71,28 +73,28 @@ STAGETIMER_COLD_ void stagetimer_warn_without_log_(void) {
 
 static inline void stagetimer_retire_thread_locked_(stagetimer_thread_ *thread) {
     thread->serial = 0;
-    thread->next_unused = thread->process->unused_threads;
-    thread->process->unused_threads = thread;
+    thread->next_unused = thread->own.process->unused_threads;
+    thread->own.process->unused_threads = thread;
 }
 
 /* A scope in a later destructor of the thread takes a record anew, and so brings us back here. */
 STAGETIMER_COLD_ void stagetimer_thread_exits_(void *record) {
     stagetimer_thread_ *thread = (stagetimer_thread_ *)record;
-    STAGETIMER_THIS_GATE_ = &thread->gate;
     stagetimer_forget_hooks_(thread);
     thread->inside = true;
-    stagetimer_unwind_(thread, thread->frames);
+    stagetimer_run_task_(thread, &thread->own);
+    stagetimer_empty_task_(&thread->own);
     thread->inside = false;
-    STAGETIMER_CHECK_(!thread->bindings && !thread->forwards && !thread->serving);
+    STAGETIMER_CHECK_(!thread->own.blocks && !thread->forwards && !thread->serving);
     STAGETIMER_THIS_GATE_ = NULL;
-    stagetimer_lock_(&thread->process->lock);
+    stagetimer_lock_(&thread->own.process->lock);
     stagetimer_retire_thread_locked_(thread);
-    stagetimer_unlock_(&thread->process->lock);
+    stagetimer_unlock_(&thread->own.process->lock);
 }
 
 /* Runs when a library is unloaded. Each thread's next scope makes its own file the key's owner. */
 STAGETIMER_COLD_ void stagetimer_give_up_key_(void) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     /* At exit, this thread may have been interrupted with the lock held. The key can stay then. */
     const stagetimer_thread_ *self = stagetimer_find_thread_(process);
     if (self && self->inside) {
@@ -127,7 +129,7 @@ STAGETIMER_COLD_ void stagetimer_take_key_(stagetimer_process_ *process) {
 
 STAGETIMER_COLD_ stagetimer_process_ *stagetimer_set_up_process_(void) {
     const int saved_errno = errno;
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     process = process ? process : stagetimer_new_process_();
     if (!process) {
         stagetimer_warn_without_log_();
@@ -141,39 +143,36 @@ STAGETIMER_COLD_ stagetimer_process_ *stagetimer_set_up_process_(void) {
 /* NULL only without memory. Its key has an owner at once, since a plugin that is passed a handle cannot be
  * one. */
 static inline stagetimer_process_ *stagetimer_this_process_(void) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     return process && STAGETIMER_LOAD_(process->key_owner) ? process : stagetimer_set_up_process_();
 }
 
 static inline stagetimer_thread_ *stagetimer_new_thread_locked_(stagetimer_process_ *process) {
     stagetimer_thread_ *thread = process->unused_threads;
-    const size_t slot = process->threads ? process->threads->slot + 1 : 0;
     if (thread) {
         process->unused_threads = thread->next_unused;
-    } else if (slot < 1U << STAGETIMER_SLOT_BITS_ &&
-               (thread = (stagetimer_thread_ *)calloc(1, sizeof *thread)) != NULL) {
-        thread->gate.epoch = &process->epoch;
-        thread->process = process;
-        thread->top = thread->frames;
-        thread->slot = slot;
-        /* Handles start from the state's address, so that two states in one program do not take each other's.
-         */
-        thread->last_handle = (uint64_t)(((uintptr_t)process >> 12 & 0xFFFFFF) | 1) << 39 | slot;
-        thread->next = process->threads;
-        STAGETIMER_STORE_(process->threads, thread);
     } else {
-        return NULL;
+        thread = stagetimer_has_room_for_task_locked_(process) ? (stagetimer_thread_ *)calloc(1, sizeof *thread) : NULL;
+        if (!thread) {
+            return NULL;
+        }
+        thread->own.is_own = true;
+        thread->own.thread = thread;
+        thread->task = &thread->own;
+        thread->number = process->threads ? process->threads->number + 1 : 0;
+        thread->next = process->threads;
+        stagetimer_list_task_locked_(process, &thread->own);
+        STAGETIMER_STORE_(process->threads, thread);
     }
     thread->serial = ++process->threads_started;
-    thread->gate.on_at = thread->gate.off_at = 0;
-    stagetimer_thread_name_(thread->name);
+    stagetimer_identify_thread_(thread);
     return thread;
 }
 
 /* Gives the calling thread a record in the process, and sees to it that its exit is noticed. NULL without
  * memory. */
 STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_process_ *process) {
-    const bool is_ours = process == STAGETIMER_LOAD_(stagetimer_process_v2_);
+    const bool is_ours = process == STAGETIMER_LOAD_(stagetimer_process_v3_);
     if (is_ours) {
         stagetimer_this_process_();
     }
@@ -191,7 +190,7 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_attach_thread_(stagetimer_proces
     }
     stagetimer_unlock_(&process->lock);
     if (is_ours && !STAGETIMER_THIS_GATE_ && thread) {
-        STAGETIMER_THIS_GATE_ = &thread->gate;
+        STAGETIMER_THIS_GATE_ = &thread->task->gate;
     }
     if (!thread) {
         stagetimer_raise_(process->default_pipeline, STAGETIMER_NO_MEMORY_);

@@ -6,119 +6,145 @@
 #pragma once
 #include "../core/binding.h"
 
-static inline void stagetimer_forget_lane_contents_(stagetimer_lane_ *lane, bool is_lost) {
-    stagetimer_repair_list_(&lane->pending);
-    memset(&lane->steps, 0, sizeof lane->steps);
-    if (is_lost) {
-        memset(&lane->pending, 0, sizeof lane->pending);
-        lane->tree = stagetimer_new_tree_(lane->tree.item_size);
-        STAGETIMER_ADD_(lane->refs, 1);
+/* A binding that a lost thread was changing starts with empty slots. One of a lost thread's task gives nobody
+ * anything more, since its open scopes are the parent's. */
+static inline void stagetimer_repair_binding_(stagetimer_binding_ *binding, const stagetimer_thread_ *self) {
+    const stagetimer_task *task = binding->task;
+    const bool is_lost = binding->is_bound && task->thread && task->thread != self;
+    const bool was_locked = stagetimer_is_locked_(&task->lock);
+    if (was_locked) {
+        stagetimer_repair_list_(&binding->pending);
+        memset(&binding->steps, 0, sizeof binding->steps);
+        memset(&binding->flushed, 0, sizeof binding->flushed);
+        binding->touched_count = 0;
+        binding->refs++; /* so that it is never reused */
+        stagetimer_note_missing_in_(binding->payers.target, STAGETIMER_MISSING_FORKED_);
     }
+    for (size_t i = 0; (is_lost || was_locked) && i < binding->payers.count; i++) {
+        binding->payers.links[i].is_done = true;
+    }
+    for (size_t i = 0; binding->is_bound && task->thread == self && i < binding->payers.count; i++) {
+        stagetimer_request_ *request = stagetimer_as_request_(&binding->payers.links[i].accumulator->handle);
+        if (request) {
+            request->forks_survived = task->process->forks_survived; /* the child works on it */
+        }
+    }
+    binding->is_bound = binding->is_bound && !is_lost;
 }
 
-static inline void stagetimer_repair_thread_(stagetimer_thread_ *thread, bool is_lost) {
-    const bool was_locked = stagetimer_break_lock_(&thread->lock);
-    thread->event_count = 0;
-    for (stagetimer_lane_ *lane = thread->lanes; was_locked && lane; lane = lane->next_in_thread) {
-        stagetimer_forget_lane_contents_(lane, is_lost);
-    }
-    if (is_lost) {
-        thread->top = thread->frames;
-        thread->lane = NULL;
-        thread->forward = thread->serving = NULL;
-        thread->forwards = thread->writes = 0;
-        stagetimer_forget_hooks_(thread);
-    }
-}
-
-/* A request that a lost thread's FORWARD started will never finish, so it is taken off the open ones. */
-STAGETIMER_COLD_ void stagetimer_repair_accumulator_(stagetimer_accumulator_ *accumulator,
-                                                     const stagetimer_thread_ *self) {
-    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+static inline void stagetimer_repair_accumulator_(stagetimer_accumulator_ *accumulator) {
     if (stagetimer_break_lock_(&accumulator->lock)) {
         stagetimer_repair_list_(&accumulator->links);
-        stagetimer_repair_list_(&accumulator->spans);
+        memset(&accumulator->sums, 0, sizeof accumulator->sums);
         memset(&accumulator->steps, 0, sizeof accumulator->steps);
-        accumulator->tree = stagetimer_new_totals_tree_();
-        stagetimer_add_fixed_nodes_(&accumulator->tree, accumulator->handle.process);
+        memset(&accumulator->records, 0, sizeof accumulator->records);
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_FORKED_);
-        STAGETIMER_EACH_(stagetimer_link_, link, accumulator->links, in_accumulator) {
-            link->root_node = STAGETIMER_MIN_(link->root_node, (uint32_t)STAGETIMER_BESIDE_NODE_);
-            memset(&link->merged, 0, sizeof link->merged);
-        }
-    }
-    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
-        if (!link->lane->tree.count) { /* its thread was changing it */
-            stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_FORKED_);
-        }
-    }
-    if (request && request->own_lane && request->own_lane->thread != self) {
-        request->own_lane = NULL;
-    }
-    if (request && !request->is_explicit && stagetimer_is_open_(request) &&
-        !(self && accumulator->shard->slot == self->slot)) {
-        request->progress = STAGETIMER_UNUSED_;
-        accumulator->handle.pipeline->open--;
     }
 }
 
-/* The core's own parts. It is the engine that calls this, since without one there is no request. */
-STAGETIMER_COLD_ void stagetimer_repair_shards_(stagetimer_pipeline_ *pipeline) {
-    const stagetimer_thread_ *self = stagetimer_find_thread_(pipeline->handle.process);
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        if (stagetimer_break_lock_(&shard->lock)) {
-            shard->spare_requests = shard->spare_batches = NULL;
-            shard->observations = NULL;
-            shard->in_use++;
-            stagetimer_hold_(&pipeline->handle); /* so that nothing of it is ever freed */
+static inline void stagetimer_repair_shard_(stagetimer_shard_ *shard, const stagetimer_thread_ *self) {
+    if (stagetimer_break_lock_(&shard->lock)) {
+        stagetimer_repair_list_(&shard->open);
+        memset(&shard->totals, 0, sizeof shard->totals);
+        shard->spare_requests = shard->spare_batches = NULL;
+        shard->spare_bindings = NULL;
+        shard->observations = NULL;
+        shard->observation_count = shard->observation_capacity = 0;
+        shard->in_use++;
+        stagetimer_hold_(&shard->pipeline->handle); /* so that nothing of it is ever freed */
+    }
+    for (stagetimer_accumulator_ *each = shard->accumulators; each; each = each->next_in_shard) {
+        const stagetimer_request_ *request = stagetimer_as_request_(&each->handle);
+        stagetimer_repair_accumulator_(each);
+        /* A lost thread's FORWARD never ends, and must not make the child's requests look concurrent. */
+        shard->pipeline->open -= request && !request->is_explicit && stagetimer_is_open_(request) &&
+                                 request->owner && request->owner->task->is_own && request->owner->task->thread != self;
+    }
+    for (stagetimer_binding_ *each = shard->bindings; each; each = each->next_in_shard) {
+        if (each->refs) {
+            stagetimer_repair_binding_(each, self);
         }
     }
-    for (stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(pipeline, each)) != NULL;) {
-        stagetimer_repair_accumulator_(each, self);
+}
+
+static inline void stagetimer_repair_task_(stagetimer_task *task, const stagetimer_thread_ *self) {
+    stagetimer_break_lock_(&task->lock);
+    task->event_count = 0;
+    if (task->thread && task->thread != self) {
+        task->top = &task->bottom;
+        task->binding = NULL;
+        task->blocks = 0;
+    }
+    task->process->bound_tasks += !task->is_own && task->blocks;
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        task->process->suspensions += (frame->flags & STAGETIMER_SUSPENDS_) != 0;
+    }
+}
+
+/* What the parent has done is the parent's to report, so the child's totals and metrics start empty. */
+static inline void stagetimer_start_pipeline_afresh_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_tell_parts_(pipeline->handle.process, pipeline, true);
+    stagetimer_clear_totals_(pipeline);
+    for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {
+        pipeline->troubles.counts[trouble] = 0;
     }
 }
 
 STAGETIMER_COLD_ void stagetimer_repair_after_fork_(stagetimer_process_ *process) {
-    const stagetimer_engine_ *engine = process->engine;
-    const stagetimer_thread_ *self = stagetimer_find_thread_(process);
-    process->forks_under_way = process->waiters = process->dumps = process->suspensions = 0;
+    stagetimer_thread_ *self = stagetimer_find_thread_(process);
+    process->forks_under_way = process->waiters = process->dumps = process->suspensions = process->bound_tasks = 0;
     process->forks_survived++;
+    process->forked_pid = stagetimer_pid_();
     stagetimer_break_lock_(&process->clock.lock);
+    stagetimer_break_lock_(&process->peak_lock);
+    stagetimer_repair_list_(&process->open_readings);
+    stagetimer_repair_line_log_(&process->line_log);
     if (stagetimer_break_lock_(&process->lock)) {
         stagetimer_repair_list_(&process->pipelines);
         process->unused_threads = NULL;
+        process->unused_tasks = NULL;
+    }
+    stagetimer_repair_accumulator_(process->unattributed);
+    STAGETIMER_EACH_(stagetimer_pipeline_, pipeline, process->pipelines, in_process) {
+        if (stagetimer_break_lock_(&pipeline->lock)) {
+            memset(&pipeline->value_names, 0, sizeof pipeline->value_names);
+        }
+        for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+            stagetimer_repair_shard_(shard, self);
+        }
+    }
+    for (stagetimer_task *task = process->tasks; task; task = task->next) {
+        stagetimer_repair_task_(task, self);
     }
     for (stagetimer_thread_ *thread = process->threads; thread; thread = thread->next) {
-        stagetimer_repair_thread_(thread, thread != self && thread->serial);
-    }
-    for (const stagetimer_frame_ *frame = self ? self->top : NULL; self && frame > self->frames; frame--) {
-        process->suspensions += (frame->flags & STAGETIMER_SUSPENDS_) != 0;
-    }
-    stagetimer_repair_accumulator_(process->unattributed, self);
-    STAGETIMER_EACH_(stagetimer_pipeline_, pipeline, process->pipelines, in_process) {
-        stagetimer_break_lock_(&pipeline->lock);
-        if (engine) {
-            engine->lifetime.forked(pipeline);
+        if (thread != self) {
+            thread->forward = thread->serving = NULL;
+            thread->forwards = thread->writes = 0;
+            stagetimer_forget_hooks_(thread);
+        } else {
+            stagetimer_identify_thread_(thread);
         }
+    }
+    STAGETIMER_EACH_(stagetimer_pipeline_, pipeline, process->pipelines, in_process) {
+        stagetimer_start_pipeline_afresh_(pipeline);
     }
     stagetimer_change_epoch_(process);
 }
 
 STAGETIMER_COLD_ void stagetimer_before_fork_(void) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     STAGETIMER_STORE_(process->forking_pid, stagetimer_pid_());
     STAGETIMER_ADD_(process->forks_under_way, 1);
 }
 
 STAGETIMER_COLD_ void stagetimer_after_fork_in_parent_(void) {
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     STAGETIMER_SUBTRACT_(process->forks_under_way, 1);
 }
 
 STAGETIMER_COLD_ void stagetimer_after_fork_in_child_(void) {
-    if (stagetimer_process_v2_->forks_under_way) {
-        stagetimer_repair_after_fork_(stagetimer_process_v2_);
+    if (stagetimer_process_v3_->forks_under_way) {
+        stagetimer_repair_after_fork_(stagetimer_process_v3_);
     }
 }
 

@@ -1,7 +1,7 @@
 /* The end of this file's code, when its library is unloaded. The process must then hold no pointer into it,
  * though the library's own destructors may be timed to the last. */
 #pragma once
-#include "../base/platform.h"
+#include "../core/engine.h"
 
 typedef enum {
     STAGETIMER_LOADED_,
@@ -21,6 +21,12 @@ typedef struct {
 static inline stagetimer_unit_ *stagetimer_this_unit_(void) {
     static stagetimer_unit_ unit;
     return &unit;
+}
+
+/* This file's offer to the process. */
+static inline stagetimer_engine_ *stagetimer_this_engine_(void) {
+    static stagetimer_engine_ engine;
+    return &engine;
 }
 
 /* Whether it has got as far as `phase`. */

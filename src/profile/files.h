@@ -152,6 +152,9 @@ static inline void stagetimer_warn_of_dropped_(stagetimer_pipeline_ *pipeline,
                         : recording->starved ? ", and some detail is missing"
                                              : "");
     }
+    if (recording->recorded.lacks_beginning) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING, "the flight recorder had forgotten the beginning; raise max_bytes to keep it");
+    }
 }
 
 /* `ops` has the recording's totals. Returns the outputs that failed. */
@@ -198,9 +201,9 @@ STAGETIMER_COLD_ unsigned stagetimer_write_outputs_(stagetimer_job_ *job, const 
 STAGETIMER_COLD_ bool stagetimer_choose_folder_(stagetimer_pipeline_ *pipeline,
                                                 char folder[STAGETIMER_PATH_SIZE_], const char *dir) {
     stagetimer_word_ given = {dir, dir ? strlen(dir) : 0};
-    given = given.length ? given : stagetimer_env_("STAGETIMER_PROFILE_DIR");
-    given = given.length ? given : stagetimer_env_("SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
-    given = given.length ? given : stagetimer_env_("SGLANG_TORCH_PROFILER_DIR");
+    given = given.length ? given : stagetimer_variable_of_(&pipeline->troubles, "STAGETIMER_PROFILE_DIR");
+    given = given.length ? given : stagetimer_variable_of_(&pipeline->troubles, "SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
+    given = given.length ? given : stagetimer_variable_of_(&pipeline->troubles, "SGLANG_TORCH_PROFILER_DIR");
     given = given.length ? given : stagetimer_trim_("logs", 4);
     int error = stagetimer_absolute_(folder, given);
     error = error ? error : stagetimer_make_folder_(folder);

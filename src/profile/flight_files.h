@@ -1,9 +1,12 @@
-/* What the flight recorder does with a request: it gives it a recording as it begins, and writes that if it
- * turns out slow or failed, or is overdue when the recorder stops. */
+/* The flight recorder's files. Asking for one only takes an extract, which is quick. The file is written as soon
+ * as that cannot itself stall the program: serving threads spend a first 50 ms on it, and then 2% of their time. */
 #pragma once
 #include "../core/request.h"
+#include "../report/activity.h"
 #include "capture.h"
 #include "recorder.h"
+
+enum { STAGETIMER_ALLOWANCE_NS_ = 50000000, STAGETIMER_ALLOWED_ONE_IN_ = 50 };
 
 /* A thread counts as writing from before it claims something until that is on the disk, and an exit waits for
  * it. */
@@ -14,196 +17,234 @@ static inline void stagetimer_count_writes_(const stagetimer_process_ *process, 
     }
 }
 
-static inline void stagetimer_begin_flight_recording_(stagetimer_request_ *request) {
-    const stagetimer_settings_ *settings = request->accumulator.settings;
-    const uint64_t now_ticks = stagetimer_now_(settings, 0);
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(settings->pipeline);
-    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, settings);
-    if (profile && profile->mode == STAGETIMER_FLIGHT_MODE_) {
-        stagetimer_attach_recording_(&profile->flight, &profile->budget, request, profile->serial, now_ticks);
+/* An extract of one request, or for NULL of all the pipeline's work, between two moments. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_new_extract_(stagetimer_profile_ *profile, stagetimer_request_ *request,
+                                                              uint64_t origin_ticks, uint64_t end_ticks) {
+    stagetimer_extract_ *extract = (stagetimer_extract_ *)calloc(1, sizeof *extract);
+    if (!extract) {
+        stagetimer_raise_(profile->pipeline, STAGETIMER_NO_MEMORY_);
+        return NULL;
     }
-    stagetimer_unlock_profiles_(profiles);
+    extract->bytes = sizeof *extract;
+    extract->origin_ticks = STAGETIMER_MIN_(origin_ticks, end_ticks);
+    extract->end_ticks = end_ticks;
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    extract->first_sequence = profile->flight.sequence;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    if (request) {
+        stagetimer_accumulator_ *accumulator = &request->accumulator;
+        extract->request = request->number;
+        for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
+            stagetimer_clip_task_locked_(profile, link->binding->task, link->binding, end_ticks, extract);
+        }
+        stagetimer_clip_spans_(accumulator, true, end_ticks, extract);
+        stagetimer_lock_(&accumulator->lock);
+        stagetimer_id_locked_(request, extract->id);
+        stagetimer_unlock_(&accumulator->lock);
+    } else {
+        stagetimer_clip_all_(profile, end_ticks, extract);
+    }
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    extract->last_sequence = profile->flight.sequence;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    return extract;
 }
 
-/* Whether there is a file left for a request that deserves one. It takes it. */
-static inline bool stagetimer_reserve_file_locked_(stagetimer_profile_ *profile) {
+/* Takes one of the `max_files`. Returns false if none is left. */
+STAGETIMER_COLD_ bool stagetimer_reserve_file_(stagetimer_profile_ *profile) {
+    stagetimer_lock_(stagetimer_lock_of_(profile));
     const bool is_left = profile->flight.files < profile->desc.max_files;
     profile->flight.files += is_left;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
     stagetimer_count_trouble_(&profile->pipeline->troubles, STAGETIMER_TOO_MANY_FILES_, !is_left);
     return is_left;
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_recycle_(stagetimer_profile_ *profile,
-                                              stagetimer_recording_ *recording) {
-    stagetimer_lock_(stagetimer_lock_of_(profile));
-    const bool is_kept = stagetimer_recycle_recording_(&profile->flight, recording);
-    stagetimer_unlock_(stagetimer_lock_of_(profile));
-    if (!is_kept) {
-        stagetimer_free_recording_(recording);
-    }
-}
-
-/* Requests need the lock too, so it is held only for a plain copy of the nodes, which never change. */
-static inline bool stagetimer_copy_paths_(stagetimer_tree_ *copy, const stagetimer_profile_ *profile) {
-    stagetimer_lock_(stagetimer_lock_of_(profile));
-    stagetimer_tree_ paths = profile->paths;
-    stagetimer_unlock_(stagetimer_lock_of_(profile));
-    paths.nodes = (stagetimer_node_ *)calloc(paths.count + 1, sizeof *paths.nodes);
-    for (uint32_t at = 0; paths.nodes && at < paths.count; at += 4096) {
+/* The extract may be NULL. */
+STAGETIMER_COLD_ void stagetimer_make_wait_(stagetimer_profile_ *profile, stagetimer_extract_ *extract) {
+    if (extract) {
         stagetimer_lock_(stagetimer_lock_of_(profile));
-        memcpy(paths.nodes + at, profile->paths.nodes + at,
-               STAGETIMER_MIN_(paths.count - at, 4096U) * sizeof *paths.nodes);
+        stagetimer_append_(&profile->flight.waiting, &extract->in_waiting);
+        profile->flight.bytes += extract->bytes;
         stagetimer_unlock_(stagetimer_lock_of_(profile));
     }
-    const bool copied = paths.nodes && stagetimer_copy_tree_(copy, &paths, paths.capacity);
-    free(paths.nodes);
-    return copied;
 }
 
-/* Writes a detached recording that has its end, and recycles it. */
-STAGETIMER_COLD_ void stagetimer_write_flight_(stagetimer_profile_ *profile, stagetimer_recording_ *recording,
-                                               stagetimer_request_ *request) {
-    stagetimer_recorded_ *recorded = &recording->recorded;
+/* Asks for the files of a request, once, if the recorder was there at its start. */
+STAGETIMER_COLD_ void stagetimer_ask_for_request_(stagetimer_profile_ *profile, stagetimer_request_ *request,
+                                                  uint64_t end_ticks) {
+    const uint64_t start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
+    if (request->number > profile->started_before &&
+        stagetimer_same_clock_(request->accumulator.settings, profile->settings) &&
+        STAGETIMER_EXCHANGE_(request->written_as, request->number) != request->number && stagetimer_reserve_file_(profile)) {
+        stagetimer_make_wait_(profile, stagetimer_new_extract_(profile, request, start_ticks, end_ticks));
+    }
+}
+
+typedef struct {
+    stagetimer_pipeline_ *pipeline;
+    stagetimer_recording_ recording;
+} stagetimer_extraction_;
+
+static inline void stagetimer_extract_item_(void *user, const stagetimer_kept_ *kept) {
+    stagetimer_extraction_ *extraction = (stagetimer_extraction_ *)user;
+    if (kept->item.kind != STAGETIMER_SPAN_ITEM_ ||
+        kept->item.as.span.end_ticks >= extraction->recording.recorded.origin_ticks) {
+        stagetimer_record_item_(extraction->pipeline, &extraction->recording, &kept->item);
+    }
+}
+
+/* Writes an extract's files, and frees it. With `ties` it may wait for the device. The caller has paused. */
+STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_ *profile, stagetimer_extract_ *extract,
+                                                             bool ties) {
+    stagetimer_extraction_ extraction;
+    stagetimer_recorded_ *recorded = &extraction.recording.recorded;
     stagetimer_ops_ ops = stagetimer_new_ops_();
     stagetimer_job_ job;
-    char id[STAGETIMER_NAME_SIZE_];
     char device[STAGETIMER_DEVICE_NAME_SIZE_];
+    memset(&extraction, 0, sizeof extraction);
+    extraction.pipeline = profile->pipeline;
+    extraction.recording.limit = SIZE_MAX / 2; /* it is no larger than the recorder */
+    stagetimer_restart_recording_(&extraction.recording, extract->origin_ticks, 0);
+    stagetimer_end_recording_(&extraction.recording, extract->end_ticks, stagetimer_rate_(profile->settings));
     recorded->wall_ns = stagetimer_system_ns_(STAGETIMER_REALTIME_) -
-                        (uint64_t)stagetimer_since_origin_ns_(
-                            recorded, stagetimer_now_(profile->settings, recorded->origin_ticks));
-    stagetimer_lock_(&request->accumulator.lock);
-    stagetimer_id_locked_(request, id);
-    stagetimer_unlock_(&request->accumulator.lock);
-    const bool copied = stagetimer_copy_paths_(&ops.tree, profile);
-    ops.device =
-        stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
-    job.id = id;
-    if (copied) {
+                        (uint64_t)stagetimer_since_origin_ns_(recorded, stagetimer_now_(profile->settings, extract->end_ticks));
+    recorded->lacks_beginning =
+        !stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile), extract, stagetimer_extract_item_, &extraction);
+    if (ties && recorded->slice_count) {
+        stagetimer_tie_clocks_(profile, &extraction.recording);
+    }
+    ops.device = stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
+    job.id = extract->id;
+    job.status = STAGETIMER_OK;
+    if (recorded->lacks_beginning && !recorded->track_count && !recorded->span_count) {
+        stagetimer_raise_(profile->pipeline, STAGETIMER_FILE_TOO_LATE_);
+    } else if (stagetimer_copy_paths_(&ops.tree, &profile->pipeline->handle.process->paths)) {
         stagetimer_aggregate_(&ops.tree, recorded);
-        stagetimer_write_outputs_(&job, profile, recording, &ops, profile->desc.outputs);
+        stagetimer_write_outputs_(&job, profile, &extraction.recording, &ops, profile->desc.outputs);
     } else {
         stagetimer_raise_(profile->pipeline, STAGETIMER_NO_MEMORY_);
+        job.status = STAGETIMER_OUT_OF_MEMORY;
     }
     stagetimer_free_tree_(&ops.tree);
-    stagetimer_recycle_(profile, recording);
+    stagetimer_free_recorded_(recorded);
+    stagetimer_free_extract_(extract);
+    return job.status;
 }
 
-/* Takes what threads that are still bound to a finished request have buffered or open for it, and its open
- * spans. */
-static inline void stagetimer_take_unfinished_work_(stagetimer_profile_ *profile,
-                                                    stagetimer_recording_ *recording,
-                                                    stagetimer_accumulator_ *accumulator,
-                                                    uint64_t end_ticks) {
-    stagetimer_lock_(&accumulator->lock);
-    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
-        stagetimer_thread_ *thread = link->lane->thread;
-        stagetimer_lock_thread_(thread);
-        stagetimer_flush_events_locked_(thread);
-        stagetimer_lock_(stagetimer_lock_of_(profile));
-        for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(thread->top); frame > thread->frames;
-             frame--) {
-            if (frame->lane == link->lane) {
-                stagetimer_clip_frame_locked_(profile, frame, end_ticks, recording);
-            }
-        }
-        stagetimer_unlock_(stagetimer_lock_of_(profile));
-        stagetimer_unlock_(&thread->lock);
-    }
+/* Writes the file that has waited longest. Returns false if there is none. An error goes to *status. */
+STAGETIMER_COLD_ bool stagetimer_write_next_(stagetimer_profile_ *profile, bool ties, stagetimer_status *status) {
     stagetimer_lock_(stagetimer_lock_of_(profile));
-    STAGETIMER_EACH_(const stagetimer_open_span_, span, accumulator->spans, in_target) {
-        if (span->profile < profile->serial) {
-            stagetimer_give_span_locked_(profile, span, end_ticks);
-        }
-    }
-    stagetimer_detach_recording_(&profile->flight, recording);
+    stagetimer_extract_ *extract = stagetimer_take_waiting_(&profile->flight);
     stagetimer_unlock_(stagetimer_lock_of_(profile));
-    stagetimer_unlock_(&accumulator->lock);
+    const stagetimer_status written = extract ? stagetimer_write_extract_(profile, extract, ties) : STAGETIMER_OK;
+    *status = written ? written : *status;
+    return extract != NULL;
 }
 
-STAGETIMER_COLD_ void stagetimer_write_finished_(stagetimer_profile_ *profile,
-                                                 stagetimer_recording_ *recording,
-                                                 stagetimer_request_ *request) {
-    uint64_t end_ticks = stagetimer_now_(profile->settings, recording->recorded.origin_ticks);
-    stagetimer_take_unfinished_work_(profile, recording, &request->accumulator, end_ticks);
+/* Takes `spent_ns` off the allowance, and returns whether any is left. Once the recorder has stopped, nobody else
+ * would write what waits, so there is always some. */
+STAGETIMER_COLD_ bool stagetimer_spend_allowance_(stagetimer_profile_ *profile, uint64_t now_ticks, uint64_t spent_ns) {
+    stagetimer_flight_ *flight = &profile->flight;
+    const double rate = stagetimer_rate_(profile->settings);
     stagetimer_lock_(stagetimer_lock_of_(profile));
-    /* A recorder that is stopping has taken nothing since. */
-    end_ticks =
-        profile->state == STAGETIMER_RECORDING_ ? end_ticks : STAGETIMER_MIN_(end_ticks, profile->end_ticks);
+    const uint64_t earned_ns =
+        stagetimer_to_ns_(stagetimer_minus_(now_ticks, flight->allowance_ticks), rate) / STAGETIMER_ALLOWED_ONE_IN_;
+    flight->allowance_ticks = STAGETIMER_MAX_(flight->allowance_ticks, now_ticks);
+    flight->allowance_ns =
+        STAGETIMER_MIN_(flight->allowance_ns + (int64_t)earned_ns, (int64_t)STAGETIMER_ALLOWANCE_NS_) - (int64_t)spent_ns;
+    const bool is_left = flight->allowance_ns > 0 || profile->state != STAGETIMER_RECORDING_;
     stagetimer_unlock_(stagetimer_lock_of_(profile));
-    stagetimer_end_recording_(recording, end_ticks, stagetimer_rate_(profile->settings));
-    const stagetimer_pause_ pause =
-        stagetimer_begin_pause_(request->accumulator.settings, stagetimer_drain_device_);
-    stagetimer_tie_clocks_(profile, recording);
-    stagetimer_write_flight_(profile, recording, request);
+    return is_left;
+}
+
+/* On a serving thread: writes what waits, as far as the allowance goes. If the program writes on a thread of its
+ * own, then with `is_news` it is told to. A replaced clock may stand still, so the CPU's time counts too. */
+STAGETIMER_COLD_ void stagetimer_write_as_allowed_(stagetimer_profile_ *profile, bool is_news) {
+    const stagetimer_settings_ *settings = profile->settings;
+    stagetimer_status status = STAGETIMER_OK;
+    stagetimer_hook_ hook;
+    if (!STAGETIMER_LOAD_(profile->flight.waiting.first)) {
+        return;
+    }
+    if (settings->chosen.desc.on_waiting && stagetimer_is_running_profile_(profile)) {
+        if (is_news && stagetimer_enter_hook_(&hook, profile->pipeline)) {
+            settings->chosen.desc.on_waiting(settings->chosen.desc.user);
+            stagetimer_leave_hook_(&hook);
+        }
+        return;
+    }
+    uint64_t now_ticks = stagetimer_now_(settings, 0);
+    if (!stagetimer_spend_allowance_(profile, now_ticks, 0)) {
+        return;
+    }
+    stagetimer_count_writes_(profile->pipeline->handle.process, 1);
+    const stagetimer_pause_ pause = stagetimer_begin_pause_(settings, stagetimer_drain_device_);
+    for (bool goes_on = true; goes_on;) {
+        const uint64_t start_ticks = now_ticks;
+        const uint64_t start_cpu_ns = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
+        goes_on = stagetimer_write_next_(profile, true, &status);
+        now_ticks = stagetimer_now_(settings, now_ticks);
+        const uint64_t ns = stagetimer_to_ns_(stagetimer_minus_(now_ticks, start_ticks), stagetimer_rate_(settings));
+        const uint64_t cpu_ns = stagetimer_minus_(stagetimer_system_ns_(STAGETIMER_THREAD_CPU_), start_cpu_ns);
+        goes_on &= stagetimer_spend_allowance_(profile, now_ticks, STAGETIMER_MAX_(ns, cpu_ns));
+    }
     stagetimer_end_pause_(&pause);
+    stagetimer_count_writes_(profile->pipeline->handle.process, -1);
 }
 
-STAGETIMER_COLD_ uint64_t stagetimer_age_of_(const stagetimer_accumulator_ *accumulator) {
-    const uint64_t ticks = stagetimer_minus_(stagetimer_now_(accumulator->settings, 0),
-                                             STAGETIMER_LOAD_(accumulator->start_ticks));
-    return stagetimer_to_ns_(ticks, stagetimer_rate_(accumulator->settings));
-}
-
-/* For a request that has finished, and had a recording a moment ago. */
-STAGETIMER_NOINLINE_ void stagetimer_end_flight_recording_(stagetimer_request_ *request) {
-    stagetimer_accumulator_ *accumulator = &request->accumulator;
-    stagetimer_lock_(&accumulator->lock);
-    const stagetimer_totals_ forward = *stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
-    stagetimer_unlock_(&accumulator->lock);
+/* For a request that has finished while the recorder runs. */
+static inline void stagetimer_judge_request_(stagetimer_profile_ *profile, stagetimer_request_ *request) {
+    const stagetimer_accumulator_ *accumulator = &request->accumulator;
+    const uint64_t threshold_ns = profile->desc.slower_than_ns;
     /* Under a suspension, the forward may still be waiting to be counted. */
-    const uint64_t ns = forward.calls ? forward.total_ns : stagetimer_age_of_(accumulator);
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(accumulator->handle.pipeline);
-    stagetimer_profile_ *profile = stagetimer_hold_profile_(stagetimer_find_profile_locked_(
-        profiles, STAGETIMER_LOAD_(request->recording_profile), STAGETIMER_AWAITING_DEVICE_));
-    stagetimer_recording_ *recording = profile ? request->recording : NULL;
-    const bool is_written = recording && !STAGETIMER_LOAD_(accumulator->handle.off) &&
-                            (request->outcome == STAGETIMER_FAILED || ns > profile->desc.slower_than_ns) &&
-                            stagetimer_reserve_file_locked_(profile);
-    if (is_written) {
-        recording->is_claimed = true;
-        stagetimer_count_writes_(accumulator->handle.process, 1);
-    } else if (recording) {
-        stagetimer_detach_recording_(&profile->flight, recording);
+    const uint64_t ns = request->latency_ns != STAGETIMER_NOT_YET_
+                            ? request->latency_ns
+                            : stagetimer_to_ns_(stagetimer_minus_(stagetimer_now_(accumulator->settings, 0),
+                                                                  STAGETIMER_LOAD_(accumulator->start_ticks)),
+                                                request->ns_per_tick);
+    const bool is_wanted =
+        threshold_ns && !STAGETIMER_LOAD_(accumulator->handle.off) && (request->outcome == STAGETIMER_FAILED || ns > threshold_ns);
+    if (is_wanted) {
+        stagetimer_ask_for_request_(profile, request, stagetimer_now_(profile->settings, 0));
+    }
+    stagetimer_write_as_allowed_(profile, is_wanted);
+}
+
+/* For a recorder that has stopped recording: asks for the requests that are already past the threshold. They are
+ * the ones that hung. */
+static inline void stagetimer_ask_for_hung_(stagetimer_profile_ *profile) {
+    stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(profile->pipeline);
+    const double rate = stagetimer_rate_(profile->settings);
+    for (stagetimer_request_ *request; profile->desc.slower_than_ns && (request = stagetimer_next_open_(&walk, NULL));) {
+        stagetimer *timer = &request->accumulator.handle;
+        if (stagetimer_try_hold_(&timer->refs)) {
+            const uint64_t ticks = stagetimer_minus_(profile->end_ticks, STAGETIMER_LOAD_(request->accumulator.start_ticks));
+            if (stagetimer_open_number_(request) == walk.number && stagetimer_to_ns_(ticks, rate) > profile->desc.slower_than_ns) {
+                stagetimer_ask_for_request_(profile, request, profile->end_ticks);
+            }
+            stagetimer_release_(timer);
+        }
+    }
+}
+
+/* The engine's `paused`: the library's own writing is a span in the recorder. */
+STAGETIMER_COLD_ void stagetimer_note_pause_(const stagetimer_settings_ *settings, uint64_t start_ticks,
+                                             uint64_t end_ticks) {
+    static const char text[] = "stagetimer: writing";
+    stagetimer_process_ *process = settings->pipeline->handle.process;
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(process);
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(settings->pipeline);
+    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, settings, STAGETIMER_RECORDING_);
+    if (profile && profile->mode == STAGETIMER_FLIGHT_MODE_ && end_ticks > start_ticks) {
+        stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
+        const stagetimer_recorded_span_ span = {
+            stagetimer_intern_(&process->names, text, sizeof text - 1, STAGETIMER_OP_, NULL, true),
+            NULL, start_ticks, end_ticks, 0, thread->own.track, NULL};
+        item.as.span = span;
+        if (span.name) {
+            stagetimer_give_item_locked_(profile, &item, NULL, end_ticks, NULL);
+        }
     }
     stagetimer_unlock_profiles_(profiles);
-    if (is_written) {
-        stagetimer_write_finished_(profile, recording, request);
-        stagetimer_count_writes_(accumulator->handle.process, -1);
-    } else if (recording) {
-        stagetimer_recycle_(profile, recording);
-    }
-    stagetimer_release_profile_(profile);
-}
-
-/* Detaches the recordings of a flight recorder that has stopped recording. With `write`, those of the
- * requests that are already past the threshold are written: they are the ones that hung. */
-STAGETIMER_COLD_ void stagetimer_end_all_flight_recordings_(stagetimer_profile_ *profile, bool write) {
-    const double rate = stagetimer_rate_(profile->settings);
-    for (;;) {
-        stagetimer_lock_(stagetimer_lock_of_(profile));
-        stagetimer_recording_ *recording =
-            STAGETIMER_OWNER_(profile->flight.attached.first, stagetimer_recording_, in_flight);
-        while (recording && recording->is_claimed) {
-            recording = STAGETIMER_OWNER_(recording->in_flight.next, stagetimer_recording_, in_flight);
-        }
-        if (!recording) {
-            stagetimer_unlock_(stagetimer_lock_of_(profile));
-            return;
-        }
-        stagetimer_request_ *request = recording->request;
-        stagetimer_end_recording_(recording, profile->end_ticks, rate);
-        const bool is_overdue = write && !STAGETIMER_LOAD_(request->accumulator.handle.off) &&
-                                stagetimer_to_ns_((uint64_t)recording->recorded.length_ticks, rate) >
-                                    profile->desc.slower_than_ns &&
-                                stagetimer_reserve_file_locked_(profile);
-        stagetimer *held = is_overdue ? stagetimer_hold_(&request->accumulator.handle) : NULL;
-        stagetimer_detach_recording_(&profile->flight, recording);
-        stagetimer_unlock_(stagetimer_lock_of_(profile));
-        if (is_overdue) {
-            stagetimer_write_flight_(profile, recording, request);
-        } else {
-            stagetimer_recycle_(profile, recording);
-        }
-        stagetimer_release_(held);
-    }
 }

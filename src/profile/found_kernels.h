@@ -31,40 +31,36 @@ static inline stagetimer_finding_ *stagetimer_this_finding_(void) {
     return &finding;
 }
 
-/* The thread's innermost scope of the profile's pipeline, if the profile records that. Needs both locks. */
+/* The task's innermost scope of the profile's pipeline, if the profile records that. Needs both locks. */
 static inline const stagetimer_frame_ *stagetimer_launching_frame_(const stagetimer_profile_ *profile,
-                                                                   const stagetimer_thread_ *thread) {
-    for (const stagetimer_frame_ *frame = thread->top; frame > thread->frames; frame--) {
-        const stagetimer_lane_ *lane = frame->lane;
-        if (lane && !(frame->flags & STAGETIMER_BINDING_) && lane->target->pipeline == profile->pipeline) {
-            const bool is_traced = lane->profile == profile->serial
-                                       ? frame->flags & STAGETIMER_TRACED_
-                                       : stagetimer_traces_earlier_locked_(profile, lane);
-            return is_traced && stagetimer_same_clock_(lane->settings, profile->settings) ? frame : NULL;
+                                                                   const stagetimer_task *task) {
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) && stagetimer_pipeline_of_(frame->slot->binding) == profile->pipeline) {
+            return stagetimer_is_traced_locked_(profile, frame) ? frame : NULL;
         }
     }
     return NULL;
 }
 
 static inline stagetimer_launcher_ stagetimer_kernel_launched_(void *user) {
-    stagetimer_profile_ *profile = (stagetimer_profile_ *)user;
-    stagetimer_thread_ *thread = stagetimer_find_thread_(profile->pipeline->handle.process);
-    stagetimer_launcher_ launcher = {0, 0, 0, false};
-    if (thread) {
-        stagetimer_lock_thread_(thread);
+    const stagetimer_profile_ *profile = (const stagetimer_profile_ *)user;
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(profile->pipeline->handle.process);
+    stagetimer_task *task = thread ? thread->task : NULL;
+    stagetimer_launcher_ launcher = {0, 0, NULL, false};
+    if (task) {
+        stagetimer_lock_task_(task);
     }
     stagetimer_lock_(stagetimer_lock_of_(profile));
     launcher.is_unwanted = profile->state != STAGETIMER_RECORDING_;
-    const stagetimer_frame_ *frame =
-        thread && !launcher.is_unwanted ? stagetimer_launching_frame_(profile, thread) : NULL;
+    const stagetimer_frame_ *frame = task && !launcher.is_unwanted ? stagetimer_launching_frame_(profile, task) : NULL;
     if (frame) {
-        launcher.thread = thread->serial;
+        launcher.thread = task->track;
         launcher.scope_ticks = frame->start_ticks;
-        launcher.path = stagetimer_path_locked_(profile, frame->lane, frame->node);
+        launcher.path = frame->slot->path;
     }
     stagetimer_unlock_(stagetimer_lock_of_(profile));
-    if (thread) {
-        stagetimer_unlock_(&thread->lock);
+    if (task) {
+        stagetimer_unlock_(&task->lock);
     }
     return launcher;
 }
@@ -100,24 +96,19 @@ static inline const stagetimer_name_ *stagetimer_kernel_name_(stagetimer_process
     return finding->recent[at].name ? finding->recent[at].name : process->own.other_op;
 }
 
-static inline uint32_t stagetimer_kernel_path_locked_(stagetimer_profile_ *profile, uint32_t parent,
-                                                      const stagetimer_name_ *name) {
-    stagetimer_pipeline_ *pipeline = profile->pipeline;
-    const uint32_t path =
-        stagetimer_child_within_(pipeline, &profile->paths, parent, name, profile->path_limit);
-    return path ? path
-                : stagetimer_child_within_(pipeline, &profile->paths, parent,
-                                           pipeline->handle.process->own.other_op, profile->path_limit);
-}
-
-/* Totals that have no events are kept as those of dropped events are. */
-static inline void stagetimer_add_totals_(stagetimer_recording_ *recording, uint32_t path, uint64_t time) {
+/* Adds a call that has no event to the totals of a name under `parent`, as a dropped event's is. Returns its path,
+ * or NULL. */
+static inline const stagetimer_path_ *stagetimer_add_totals_locked_(stagetimer_profile_ *profile,
+                                                                    const stagetimer_path_ *parent,
+                                                                    const stagetimer_name_ *name, uint64_t time) {
+    const stagetimer_path_ *path = parent && name ? stagetimer_path_within_(profile->pipeline, parent, name) : NULL;
     const stagetimer_overflow_ part = {1, 0, time};
     if (path) {
-        stagetimer_add_overflow_(recording, path, part);
-        recording->recorded.dropped--;
+        stagetimer_add_overflow_(&profile->whole, path->number, part);
+        profile->whole.recorded.dropped--;
     }
-    recording->inexact = recording->inexact || !path;
+    profile->whole.inexact = profile->whole.inexact || !path;
+    return path;
 }
 
 static inline void stagetimer_kernel_ran_(void *user, const stagetimer_gpu_work_ *work,
@@ -126,14 +117,13 @@ static inline void stagetimer_kernel_ran_(void *user, const stagetimer_gpu_work_
     const stagetimer_name_ *name = stagetimer_kernel_name_(profile->pipeline->handle.process, work->name);
     stagetimer_recording_ *recording = &profile->whole;
     stagetimer_recorded_ *recorded = &recording->recorded;
-    uint32_t parent = launch->path;
+    const stagetimer_path_ *parent = (const stagetimer_path_ *)launch->path;
     stagetimer_lock_(stagetimer_lock_of_(profile));
     if (!parent) {
         static const char text[] = "(unattributed)";
         const stagetimer_name_ *nobody = stagetimer_intern_(&profile->pipeline->handle.process->names, text,
                                                             sizeof text - 1, STAGETIMER_OP_, NULL, true);
-        parent = nobody ? stagetimer_kernel_path_locked_(profile, STAGETIMER_ROOT_, nobody) : 0;
-        stagetimer_add_totals_(recording, parent, 0);
+        parent = stagetimer_add_totals_locked_(profile, &profile->pipeline->handle.process->paths.root, nobody, 0);
     }
     const stagetimer_kernel_ kernel = {(int64_t)work->start,
                                        (int64_t)(work->end - work->start),
@@ -142,11 +132,10 @@ static inline void stagetimer_kernel_ran_(void *user, const stagetimer_gpu_work_
                                        launch->scope_ticks,
                                        work->category,
                                        name,
-                                       launch->path ? profile->paths.nodes[parent].depth : 0,
+                                       launch->path ? parent->depth : 0,
                                        work->device,
                                        work->stream};
-    stagetimer_add_totals_(recording, stagetimer_kernel_path_locked_(profile, parent, name),
-                           (uint64_t)kernel.ns);
+    stagetimer_add_totals_locked_(profile, parent, name, (uint64_t)kernel.ns);
     void *kernels = stagetimer_make_room_(recording, recorded->kernels, &recorded->kernel_capacity,
                                           recorded->kernel_count + 1, sizeof kernel, false);
     if (kernels) {
@@ -270,7 +259,7 @@ STAGETIMER_COLD_ void stagetimer_take_kernels_at_exit_(void) {
 
 STAGETIMER_COLD_ void stagetimer_start_finding_(stagetimer_profile_ *profile) {
     const stagetimer_listener_ listener = {profile, stagetimer_kernel_launched_, stagetimer_kernel_ran_};
-    const size_t bytes = profile->budget.limit / 16 * 5;
+    const size_t bytes = profile->whole.limit / 16 * 5;
     stagetimer_finding_ *finding = stagetimer_this_finding_();
     stagetimer_profile_ *none = NULL;
     char why[320];
@@ -285,7 +274,7 @@ STAGETIMER_COLD_ void stagetimer_start_finding_(stagetimer_profile_ *profile) {
         stagetimer_go_on_without_kernels_(profile, why);
     } else {
         stagetimer_lock_(stagetimer_lock_of_(profile));
-        stagetimer_pay_(&profile->whole, bytes);
+        profile->whole.bytes += bytes;
         stagetimer_unlock_(stagetimer_lock_of_(profile));
         stagetimer_yield_to_kernels_(profile->pipeline, true);
         finding->start = stagetimer_read_both_clocks_(profile->settings);

@@ -45,7 +45,8 @@ typedef struct stagetimer_profile_ {
     stagetimer_profile_desc desc; /* with its defaults filled in, and without its strings */
     const stagetimer_codec_ *codec;
     unsigned rank, world_size;
-    uint32_t path_limit;
+    uint32_t shape_limit;    /* new shapes are recorded while the process has fewer paths */
+    uint64_t started_before; /* how many requests the pipeline had started */
     uint64_t serial;     /* higher than any earlier profile's in the process */
     bool from_variables; /* STAGETIMER_PROFILE started it */
     bool is_inherited;   /* from before a fork */
@@ -58,11 +59,9 @@ typedef struct stagetimer_profile_ {
     const stagetimer_thread_ *busy; /* with its capture's hooks; a stop is left to that thread meanwhile */
     stagetimer_stop_ deferred;
     stagetimer *follows; /* counted: the one request that it records, if there is one */
-    uint64_t end_ticks;
+    uint64_t end_ticks; /* UINT64_MAX while it records */
     bool has_device_times; /* atomic */
-    stagetimer_tree_ paths;
-    stagetimer_budget_ budget;
-    stagetimer_recording_ whole; /* unless it is a flight recorder */
+    stagetimer_recording_ whole; /* a flight recorder's has only its two ends */
     stagetimer_window_ window;
     stagetimer_flight_ flight;
     /* Once it has stopped: */
@@ -79,6 +78,11 @@ typedef struct stagetimer_profiles_ {
     bool is_closed;               /* its pipeline is being destroyed */
     bool has_tried_variables;     /* for the flight recorder, which they start only once */
 } stagetimer_profiles_;
+
+static inline bool stagetimer_has_live_profile_(const stagetimer_pipeline_ *pipeline) {
+    const stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
+    return profiles && STAGETIMER_LOAD_(profiles->live.first);
+}
 
 /* Locks a pipeline's profiles if any is live. Otherwise it returns NULL, having written nothing. */
 static inline stagetimer_profiles_ *stagetimer_lock_live_profiles_(const stagetimer_pipeline_ *pipeline) {
@@ -115,14 +119,23 @@ stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t s
     return NULL;
 }
 
-/* The profile that is recording now, if it is on the clock of these settings. */
-static inline stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
-                                                               const stagetimer_settings_ *settings) {
-    stagetimer_profile_ *profile = profiles ? profiles->running : NULL;
-    return profile && profile->state == STAGETIMER_RECORDING_ &&
+/* The newest profile, if it has begun to record, has got no further than `state`, and is on the clock of these
+ * settings. No profile starts while another is collecting. */
+STAGETIMER_NOINLINE_ stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
+                                                                      const stagetimer_settings_ *settings,
+                                                                      stagetimer_profile_state_ state) {
+    stagetimer_profile_ *profile = STAGETIMER_OWNER_(profiles ? profiles->live.last : NULL, stagetimer_profile_, in_live);
+    return profile && profile->state != STAGETIMER_STARTING_ && profile->state <= state &&
                    stagetimer_same_clock_(profile->settings, settings)
                ? profile
                : NULL;
+}
+
+static inline bool stagetimer_is_running_profile_(const stagetimer_profile_ *profile) {
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    const bool is_running = profile->state == STAGETIMER_RECORDING_;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
+    return is_running;
 }
 
 static inline stagetimer_profile_ *stagetimer_hold_profile_(stagetimer_profile_ *profile) {
@@ -138,33 +151,9 @@ STAGETIMER_COLD_ void stagetimer_release_profile_(stagetimer_profile_ *profile) 
         return;
     }
     stagetimer_free_recorded_(&profile->whole.recorded);
-    stagetimer_free_flight_(&profile->flight);
-    stagetimer_free_tree_(&profile->paths);
+    stagetimer_empty_flight_(&profile->flight);
     stagetimer_free_tree_(&profile->ops.tree);
     stagetimer_release_settings_(profile->settings);
     stagetimer_release_(profile->follows);
     free(profile);
-}
-
-/* The `i`th recording that work for `target` may go to, or NULL. A batch's work goes into a profile once, and
- * into the flight recording of each member. */
-static inline stagetimer_recording_ *stagetimer_destination_locked_(stagetimer_profile_ *profile,
-                                                                    stagetimer *target, size_t i) {
-    if (profile->mode == STAGETIMER_FLIGHT_MODE_) {
-        return stagetimer_recording_of_(stagetimer_charged_at_(target, i), profile->serial);
-    }
-    return i ? NULL : &profile->whole;
-}
-
-static inline size_t stagetimer_destination_count_(const stagetimer_profile_ *profile,
-                                                   const stagetimer *target) {
-    return profile->mode == STAGETIMER_FLIGHT_MODE_ ? 1 + stagetimer_member_count_(target) : 1;
-}
-
-/* Gives a recording its end. */
-static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, uint64_t end_ticks,
-                                             double ns_per_tick) {
-    recording->recorded.length_ticks =
-        (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
-    recording->recorded.ns_per_tick = ns_per_tick;
 }

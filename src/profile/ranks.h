@@ -9,7 +9,7 @@ STAGETIMER_COLD_ unsigned stagetimer_first_number_(stagetimer_pipeline_ *pipelin
         char variable[32] = "";
         uint64_t number = 0;
         memcpy(variable, word.at, word.length);
-        word = stagetimer_env_(variable);
+        word = stagetimer_variable_of_(&pipeline->troubles, variable);
         if (stagetimer_parse_count_(word, &number) && number <= INT32_MAX) {
             return (unsigned)number;
         }
@@ -46,6 +46,10 @@ STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size) 
     if (!caller.thread) {
         return STAGETIMER_OUT_OF_MEMORY;
     }
-    stagetimer_set_process_rank_(caller.thread->process, (unsigned)rank, (unsigned)world_size);
+    stagetimer_process_ *process = caller.task->process;
+    stagetimer_lock_(&process->lock);
+    process->rank = (unsigned)rank;
+    process->world_size = (unsigned)world_size;
+    stagetimer_unlock_(&process->lock);
     return STAGETIMER_OK;
 }

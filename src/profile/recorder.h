@@ -1,304 +1,228 @@
-/* How threads' scopes, spans and device times get into a profile. Threads learn of it through the epoch, and
- * buffer their events. Functions that are given a thread, a lane or a frame need that thread's lock. */
+/* How tasks' scopes, spans and device times get into a profile. Tasks learn of it through the epoch, and buffer
+ * their events. Functions that are given a task, a binding or a frame need that task's lock. */
 #pragma once
-#include "../core/tracing.h"
+#include "../core/binding.h"
 #include "profile.h"
 
-/* Whether a scope that begins in the lane now is recorded. */
-static inline bool stagetimer_traces_locked_(const stagetimer_profile_ *profile,
-                                             const stagetimer_lane_ *lane) {
-    if (profile->mode == STAGETIMER_FLIGHT_MODE_) {
-        return lane->target->role != STAGETIMER_THE_UNATTRIBUTED_;
+/* Whether a scope that begins in the binding now is recorded. */
+static inline bool stagetimer_traces_locked_(const stagetimer_profile_ *profile, const stagetimer_binding_ *binding) {
+    return (profile->mode != STAGETIMER_WINDOW_MODE_ || profile->window.recording) &&
+           (!profile->follows || stagetimer_serves_(binding->payers.target, profile->follows));
+}
+
+/* Whether an open scope is recorded. One that was open when the profile started is, from there on; but a window
+ * has only its steps. Needs the profile's lock too. */
+static inline bool stagetimer_is_traced_locked_(const stagetimer_profile_ *profile, const stagetimer_frame_ *frame) {
+    const stagetimer_binding_ *binding = frame->slot->binding;
+    if (binding->profile == profile->serial) {
+        return frame->flags & STAGETIMER_TRACED_;
     }
-    return (profile->mode == STAGETIMER_WHOLE_MODE_ || profile->window.recording_lane) &&
-           (!profile->follows || stagetimer_serves_(lane, profile->follows));
+    return profile->mode != STAGETIMER_WINDOW_MODE_ && stagetimer_traces_locked_(profile, binding) &&
+           stagetimer_same_clock_(binding->settings, profile->settings);
 }
 
-/* A scope that was open when the profile started is recorded from there on, clipped; but a window has only
- * its steps. */
-static inline bool stagetimer_traces_earlier_locked_(const stagetimer_profile_ *profile,
-                                                     const stagetimer_lane_ *lane) {
-    return profile->mode != STAGETIMER_WINDOW_MODE_ && stagetimer_traces_locked_(profile, lane);
-}
-
-static inline bool stagetimer_has_room_for_shapes_locked_(const stagetimer_profile_ *profile) {
-    return profile->paths.count < profile->path_limit / 2;
-}
-
-/* The profile's path for a node of a lane that is bound, or 0 without room. It goes on from the path of the
- * pipeline's scope that the binding lies in. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_path_locked_(stagetimer_profile_ *profile,
-                                                      const stagetimer_lane_ *lane, uint32_t at) {
-    const bool is_cached = STAGETIMER_LOAD_(lane->profile) == profile->serial;
-    uint32_t path = is_cached ? *stagetimer_path_of_(lane, at) : 0;
-    if (path) {
-        return path;
+/* Gives a profile an item that is charged to `target` and ends at `end_ticks`; or gives it to one extract, as a
+ * glimpse. Needs the profile's lock. */
+STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *profile, const stagetimer_item_ *item,
+                                                       const stagetimer *target, uint64_t end_ticks,
+                                                       stagetimer_extract_ *extract) {
+    if (profile->mode != STAGETIMER_FLIGHT_MODE_) {
+        stagetimer_record_item_(profile->pipeline, &profile->whole, item);
+        return;
     }
-    if (at != STAGETIMER_ROOT_) {
-        const stagetimer_node_ *node = &lane->tree.nodes[at];
-        path = stagetimer_child_within_(profile->pipeline, &profile->paths,
-                                        stagetimer_path_locked_(profile, lane, node->parent), node->name,
-                                        profile->path_limit);
+    stagetimer_kept_ *kept = stagetimer_copy_item_(item, target);
+    if (!kept) {
+        stagetimer_raise_(profile->pipeline, STAGETIMER_NO_MEMORY_);
+        profile->flight.whole_from_ticks = STAGETIMER_MAX_(profile->flight.whole_from_ticks, end_ticks + 1);
+    } else if (extract) {
+        stagetimer_add_glimpse_(&profile->flight, extract, kept);
     } else {
-        const stagetimer_frame_ *outer = NULL;
-        for (const stagetimer_frame_ *frame = lane->thread->frames + 1; frame->lane != lane; frame++) {
-            outer = frame->lane && frame->lane->target->pipeline == profile->pipeline ? frame : outer;
-        }
-        path =
-            outer ? stagetimer_path_locked_(profile, outer->lane, outer->node) : (uint32_t)STAGETIMER_ROOT_;
-    }
-    if (is_cached) {
-        *stagetimer_path_of_(lane, at) = path;
-    }
-    return path;
-}
-
-/* Whether each node of the lane has the same number as its path. That holds for as long as all requests meet
- * the same scopes in the same order. */
-static inline bool stagetimer_nodes_are_paths_(const stagetimer_lane_ *lane) {
-    const uint32_t count = STAGETIMER_LOAD_(lane->tree.count);
-    uint32_t at = STAGETIMER_FIRST_NODE_;
-    while (at < count && *stagetimer_path_of_(lane, at) == at) {
-        at++;
-    }
-    return at == count;
-}
-
-/* Replaces events' nodes by their paths for as long as the lane knows those. Returns how many it did. */
-static inline size_t stagetimer_translate_known_(const stagetimer_profile_ *profile,
-                                                 const stagetimer_lane_ *lane, stagetimer_event_ *events,
-                                                 size_t count) {
-    const stagetimer_lane_totals_ *cache = stagetimer_lane_at_(lane, 0);
-    size_t done = 0;
-    if (STAGETIMER_LOAD_(lane->profile) != profile->serial) {
-        return 0;
-    }
-    for (uint32_t path; done < count && (path = cache[stagetimer_event_node_(events[done])].path) != 0;
-         done++) {
-        events[done] = stagetimer_with_node_(events[done], path);
-    }
-    return done;
-}
-
-/* Replaces events' nodes by their paths, and leaves out those that have none. Returns how many are left. */
-STAGETIMER_HOT_ size_t stagetimer_translate_locked_(stagetimer_profile_ *profile,
-                                                    const stagetimer_lane_ *lane, stagetimer_event_ *events,
-                                                    size_t count) {
-    size_t kept = 0;
-    bool is_lost = false; /* the last event, and so its notes */
-    /* Looking at every node saves time only if there are more events. */
-    if (STAGETIMER_LOAD_(lane->profile) == profile->serial && STAGETIMER_LOAD_(lane->tree.count) < count &&
-        stagetimer_nodes_are_paths_(lane)) {
-        return count;
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (kept == i) {
-            i += stagetimer_translate_known_(profile, lane, events + i, count - i);
-            kept = i;
-        }
-        if (i < count) {
-            const uint32_t node = stagetimer_event_node_(events[i]);
-            const uint32_t path = node ? stagetimer_path_locked_(profile, lane, node) : 0;
-            is_lost = node ? !path : is_lost;
-            events[kept] = stagetimer_with_node_(events[i], path);
-            kept += !is_lost;
-        }
-    }
-    return kept;
-}
-
-/* Gives a lane's events to the recordings that they belong in, or `only` to that one. */
-STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(stagetimer_profile_ *profile,
-                                                         const stagetimer_lane_ *lane,
-                                                         stagetimer_event_ *events, size_t count,
-                                                         const stagetimer_recording_ *only) {
-    const bool had_room = stagetimer_has_room_for_shapes_locked_(profile);
-    count = stagetimer_translate_locked_(profile, lane, events, count);
-    if (had_room && !stagetimer_has_room_for_shapes_locked_(profile)) {
-        stagetimer_change_epoch_(profile->pipeline->handle.process);
-    }
-    for (size_t i = 0; i < stagetimer_destination_count_(profile, lane->target); i++) {
-        stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, lane->target, i);
-        if (recording && (!only || recording == only)) {
-            stagetimer_record_events_(profile->pipeline, recording, lane->thread, events, count);
-        }
+        stagetimer_keep_(&profile->flight, kept, end_ticks);
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_take_events_locked_(stagetimer_thread_ *thread) {
-    const stagetimer_lane_ *lane = thread->lane;
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
-    stagetimer_profile_ *profile =
-        stagetimer_find_profile_locked_(profiles, lane->profile, STAGETIMER_COLLECTING_);
-    if (profile && lane->handed_over < profile->serial) {
-        stagetimer_give_events_locked_(profile, lane, thread->events, thread->event_count, NULL);
+/* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. A stall's
+ * warning names requests by their ids. */
+STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
+                                                         const stagetimer_event_ *events, size_t count,
+                                                         stagetimer_extract_ *extract) {
+    stagetimer_request_ *request = stagetimer_as_request_(binding->payers.target);
+    const stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(binding);
+    const stagetimer_task *task = binding->task;
+    char id[STAGETIMER_NAME_SIZE_];
+    stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_EVENTS_ITEM_);
+    item.events = events;
+    item.count = count;
+    item.as.track.thread = task->track;
+    item.as.track.request = request ? request->number : 0;
+    memcpy(item.as.track.name, task->is_own ? ((const stagetimer_thread_ *)(const void *)task)->name : "task",
+           task->is_own ? sizeof item.as.track.name : sizeof "task");
+    if (request && STAGETIMER_LOAD_(pipeline->stall_ns)) {
+        stagetimer_lock_(&request->accumulator.lock);
+        item.id = (const char *)memcpy(id, request->id, strlen(request->id) + 1);
+        stagetimer_unlock_(&request->accumulator.lock);
+    }
+    while (!stagetimer_event_node_(events[--count])) {
+    }
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(pipeline);
+    stagetimer_profile_ *profile = stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_COLLECTING_);
+    if (profile && binding->handed_over < serial) {
+        int64_t start = 0;
+        int64_t end = 0;
+        stagetimer_event_ends_(&profile->whole.recorded, events[count], &start, &end);
+        stagetimer_give_item_locked_(profile, &item, binding->payers.target,
+                                     profile->whole.recorded.origin_ticks + (uint64_t)end, extract);
     }
     stagetimer_unlock_profiles_(profiles);
 }
 
-/* Records an open scope as if it ended at `end_ticks`. */
-STAGETIMER_COLD_ void stagetimer_clip_frame_locked_(stagetimer_profile_ *profile,
-                                                    const stagetimer_frame_ *frame, uint64_t end_ticks,
-                                                    const stagetimer_recording_ *only) {
-    const stagetimer_lane_ *lane = frame->lane;
-    const bool has_heard =
-        lane->profile == profile->serial; /* so the frame's own flags say whether it is traced */
-    stagetimer_event_ events[1 + STAGETIMER_MAX_NOTES_];
-    if (!(frame->flags & STAGETIMER_BINDING_) && lane->handed_over < profile->serial &&
-        frame->start_ticks <= end_ticks && stagetimer_same_clock_(lane->settings, profile->settings) &&
-        (has_heard ? frame->flags & STAGETIMER_TRACED_ : stagetimer_traces_earlier_locked_(profile, lane))) {
-        const unsigned flags = frame->flags | (has_heard ? 0U : (unsigned)STAGETIMER_NAMES_REQUEST_);
-        stagetimer_give_events_locked_(profile, lane, events,
-                                       stagetimer_describe_scope_(events, frame, flags, end_ticks), only);
-    }
+STAGETIMER_NOINLINE_ void stagetimer_take_events_locked_(stagetimer_task *task) {
+    stagetimer_give_events_locked_(task->binding, task->binding->profile, task->events, task->event_count, NULL);
 }
 
-/* Gives the pipeline's profiles that are collecting the thread's open scopes, once. The thread does so itself
- * if it notices first, and otherwise the one that stops the profile does. Its buffer must be empty. */
-STAGETIMER_COLD_ void stagetimer_hand_over_locked_(const stagetimer_thread_ *thread,
-                                                   const stagetimer_profiles_ *profiles) {
-    const stagetimer_frame_ *top = STAGETIMER_LOAD_(thread->top);
-    STAGETIMER_EACH_(stagetimer_profile_, profile, profiles->live, in_live) {
-        for (const stagetimer_frame_ *frame = top;
-             profile->state == STAGETIMER_COLLECTING_ && frame > thread->frames; frame--) {
-            if (frame->lane && frame->lane->target->pipeline == profile->pipeline) {
-                stagetimer_clip_frame_locked_(profile, frame, profile->end_ticks, NULL);
-                if (frame->flags & STAGETIMER_OWNS_LANE_) {
-                    stagetimer_note_handed_over_locked_(frame->lane, profile->serial);
-                }
-            }
+/* Gives a profile what a task has buffered, and its open scopes as if they ended at `end_ticks`: all those of the
+ * pipeline, or of `only`. Without an extract the profile is stopping, and gets nothing more from those bindings. */
+STAGETIMER_COLD_ void stagetimer_clip_task_locked_(const stagetimer_profile_ *profile, stagetimer_task *task,
+                                                   const stagetimer_binding_ *only, uint64_t end_ticks,
+                                                   stagetimer_extract_ *extract) {
+    stagetimer_flush_events_locked_(task);
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        stagetimer_binding_ *binding = stagetimer_binding_of_(frame);
+        if (!binding || (only && binding != only) || stagetimer_pipeline_of_(binding) != profile->pipeline) {
+            continue;
+        }
+        if (frame->flags & STAGETIMER_OWNS_BINDING_ && !extract) {
+            binding->handed_over = profile->serial;
+        }
+        stagetimer_lock_(stagetimer_lock_of_(profile));
+        const bool is_traced = !(frame->flags & STAGETIMER_NOT_A_SCOPE_) && frame->start_ticks <= end_ticks &&
+                               stagetimer_is_traced_locked_(profile, frame);
+        stagetimer_unlock_(stagetimer_lock_of_(profile));
+        if (is_traced) {
+            stagetimer_event_ events[1 + STAGETIMER_MAX_NOTES_];
+            const unsigned flags =
+                frame->flags | (binding->profile == profile->serial ? 0U : (unsigned)STAGETIMER_NAMES_REQUEST_);
+            stagetimer_give_events_locked_(binding, profile->serial, events,
+                                           stagetimer_describe_scope_locked_(events, frame, flags, end_ticks), extract);
         }
     }
 }
 
-static inline unsigned stagetimer_tracing_flags_locked_(const stagetimer_profile_ *profile) {
-    const int shapes = STAGETIMER_WITH_SHAPES_ |
-                       (stagetimer_has_room_for_shapes_locked_(profile) ? STAGETIMER_WITH_NEW_SHAPES_ : 0);
-    return (unsigned)((int)(STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_) |
-                      (profile->desc.omit_shapes ? 0 : shapes));
-}
-
-/* Brings the lane of a binding in line with its pipeline's profile. Returns the flags for the lane's next
- * scope. */
-static inline unsigned stagetimer_update_lane_tracing_locked_(stagetimer_thread_ *thread,
-                                                              stagetimer_frame_ *binding) {
-    stagetimer_lane_ *lane = binding->lane;
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
-    const stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, lane->settings);
-    const uint64_t serial = profile ? profile->serial : 0;
-    if (profiles && (!profile || profiles->live.first != profiles->live.last)) {
-        stagetimer_hand_over_locked_(thread, profiles);
-    }
-    if (lane->profile != serial) {
-        const bool traced = profile && stagetimer_traces_earlier_locked_(profile, lane);
-        stagetimer_assign_lane_locked_(lane, serial);
-        for (stagetimer_frame_ *frame = binding + 1; frame <= thread->top; frame++) {
-            if (frame->lane == lane && !(frame->flags & STAGETIMER_BINDING_)) {
-                stagetimer_trace_frame_locked_(frame, traced);
-            }
-        }
-    }
-    const unsigned flags =
-        profile && stagetimer_traces_locked_(profile, lane) ? stagetimer_tracing_flags_locked_(profile) : 0;
-    stagetimer_unlock_profiles_(profiles);
-    return flags;
-}
-
-STAGETIMER_NOINLINE_ unsigned stagetimer_update_thread_tracing_locked_(stagetimer_thread_ *thread) {
+/* Brings a binding in line with its pipeline's profile. Returns the flags for its next scope. */
+static inline unsigned stagetimer_update_binding_tracing_locked_(stagetimer_binding_ *binding) {
+    stagetimer_task *task = binding->task;
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
+    const stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_COLLECTING_);
+    const unsigned traced = STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_;
     unsigned flags = 0;
-    stagetimer_flush_events_locked_(thread);
-    for (stagetimer_frame_ *frame = thread->frames + 1; frame <= thread->top; frame++) {
-        if (frame->flags & STAGETIMER_OWNS_LANE_) {
-            const unsigned lane_flags = stagetimer_update_lane_tracing_locked_(thread, frame);
-            flags = frame->lane == thread->lane ? lane_flags : flags;
-        }
+    if (profile && !stagetimer_has_event_buffer_locked_(task)) {
+        stagetimer_raise_(profile->pipeline, STAGETIMER_NO_MEMORY_);
+        profile = NULL;
     }
+    if (binding->profile != (profile ? profile->serial : 0)) {
+        STAGETIMER_EACH_FRAME_(frame, task) {
+            if (stagetimer_is_scope_of_(frame, binding)) {
+                const bool is_traced = profile && stagetimer_is_traced_locked_(profile, frame);
+                frame->flags = is_traced ? frame->flags | traced : frame->flags & ~traced;
+            }
+        }
+        STAGETIMER_STORE_(binding->profile, profile ? profile->serial : 0);
+    }
+    if (profile && binding == task->binding && stagetimer_traces_locked_(profile, binding)) {
+        flags = traced | (profile->desc.omit_shapes ? 0U : (unsigned)STAGETIMER_WITH_SHAPES_);
+        task->shape_limit = profile->shape_limit;
+    }
+    stagetimer_unlock_profiles_(profiles);
     return flags;
 }
 
-STAGETIMER_NOINLINE_ uint32_t stagetimer_frame_path_locked_(const stagetimer_frame_ *frame) {
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(frame->lane->target->pipeline);
-    stagetimer_profile_ *profile =
-        stagetimer_find_profile_locked_(profiles, frame->lane->profile, STAGETIMER_RECORDING_);
-    const uint32_t path = profile ? stagetimer_path_locked_(profile, frame->lane, frame->node) : 0;
-    stagetimer_unlock_profiles_(profiles);
-    return path;
+STAGETIMER_NOINLINE_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_task *task) {
+    unsigned flags = 0;
+    stagetimer_flush_events_locked_(task);
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        flags |= frame->flags & STAGETIMER_OWNS_BINDING_ ? stagetimer_update_binding_tracing_locked_(frame->slot->binding) : 0;
+    }
+    return flags;
 }
 
 /* Device times come late, so they are taken until the profile is written. They cannot be clipped, so a scope
  * that was open at either edge has none of its own. */
-STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_lane_ *lane, uint64_t serial,
+STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding, uint64_t serial,
                                                              const stagetimer_device_time_ *time) {
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(lane->target->pipeline);
-    stagetimer_profile_ *profile =
-        stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
-    for (size_t i = 0; profile && i < stagetimer_destination_count_(profile, lane->target); i++) {
-        stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, lane->target, i);
-        if (recording && (int64_t)(time->host_ticks - recording->recorded.origin_ticks) >= 0) {
-            stagetimer_record_device_time_(profile->pipeline, recording, time);
-            STAGETIMER_STORE_(profile->has_device_times, true);
-        }
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
+    stagetimer_profile_ *profile = stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
+    if (profile && (int64_t)(time->host_ticks - profile->whole.recorded.origin_ticks) >= 0) {
+        stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_DEVICE_ITEM_);
+        item.as.time = *time;
+        stagetimer_give_item_locked_(profile, &item, binding->payers.target, time->host_ticks, NULL);
+        STAGETIMER_STORE_(profile->has_device_times, true);
     }
     stagetimer_unlock_profiles_(profiles);
 }
 
-/* Needs the lock of the span's accumulator too. */
-STAGETIMER_COLD_ void stagetimer_give_span_locked_(stagetimer_profile_ *profile,
-                                                   const stagetimer_open_span_ *span, uint64_t end_ticks) {
-    const stagetimer_request_ *request = stagetimer_as_request_(span->target);
+/* Gives a span, as far as `end_ticks`, to the profile that is recording or collecting, unless that has had it; or
+ * gives an extract a glimpse. Needs the lock of the span's target, or for a glimpse of any that pays for it. */
+STAGETIMER_NOINLINE_ void stagetimer_give_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
+                                                       stagetimer_extract_ *extract) {
+    stagetimer *target = span->payers.target;
+    const stagetimer_request_ *request = stagetimer_as_request_(target);
+    if (!stagetimer_has_live_profile_(target->pipeline) || !STAGETIMER_LOAD_(span->path) || STAGETIMER_LOAD_(target->off)) {
+        return;
+    }
     const stagetimer_recorded_span_ recorded = {
-        span->name,
-        request && span == &request->span ? STAGETIMER_LOAD_(request->label_set) : NULL,
-        STAGETIMER_LOAD_(span->start_ticks),
-        end_ticks,
-        request ? request->number : 0,
-        NULL};
-    bool is_followed = !profile->follows;
-    for (size_t i = 0; !is_followed && i <= stagetimer_member_count_(span->target); i++) {
-        is_followed = &stagetimer_charged_at_(span->target, i)->handle == profile->follows;
-    }
-    if (!is_followed || profile->mode == STAGETIMER_WINDOW_MODE_ || STAGETIMER_LOAD_(span->target->off) ||
-        !stagetimer_same_clock_(profile->settings, span->settings) || recorded.start_ticks > end_ticks) {
-        return;
-    }
-    for (size_t i = 0; i < stagetimer_destination_count_(profile, span->target); i++) {
-        stagetimer_recording_ *recording = stagetimer_destination_locked_(profile, span->target, i);
-        if (recording) {
-            stagetimer_record_span_(profile->pipeline, recording, recorded, request ? request->id : "");
-        }
-    }
-}
-
-/* Gives a span to each profile that has not had it: to those that are collecting as far as their ends, and
- * with `has_ended` to the one that is recording. Needs the lock of its accumulator. */
-STAGETIMER_NOINLINE_ void stagetimer_offer_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
-                                                        bool has_ended) {
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(span->target->pipeline);
-    if (!profiles) {
-        return;
-    }
-    STAGETIMER_EACH_(stagetimer_profile_, profile, profiles->live, in_live) {
-        const bool is_collecting = profile->state == STAGETIMER_COLLECTING_;
-        if (span->profile < profile->serial &&
-            (is_collecting || (has_ended && profile->state == STAGETIMER_RECORDING_))) {
-            stagetimer_give_span_locked_(
-                profile, span, is_collecting ? STAGETIMER_MIN_(end_ticks, profile->end_ticks) : end_ticks);
-            span->profile = profile->serial;
-        }
+        span->path->name,
+        request && span == &request->span ? stagetimer_labels_for_trace_(target->pipeline, request->labels) : NULL,
+        span->start_ticks, end_ticks, request ? request->number : 0, 0, NULL};
+    stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
+    item.as.span = recorded;
+    item.id = request ? request->id : "";
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(target->pipeline);
+    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, span->settings, STAGETIMER_COLLECTING_);
+    if (profile && span->profile < profile->serial && profile->mode != STAGETIMER_WINDOW_MODE_ &&
+        (!profile->follows || stagetimer_serves_(target, profile->follows)) &&
+        span->start_ticks <= STAGETIMER_MIN_(end_ticks, profile->end_ticks)) {
+        span->profile = extract ? span->profile : profile->serial;
+        stagetimer_give_item_locked_(profile, &item, target, end_ticks, extract);
     }
     stagetimer_unlock_profiles_(profiles);
 }
 
 static inline void stagetimer_add_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks) {
-    stagetimer_offer_span_locked_(span, end_ticks, true);
+    stagetimer_give_span_locked_(span, end_ticks, NULL);
 }
 
-static inline void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulator) {
+/* Gives the open spans of an accumulator as if they ended at `end_ticks`; with `shared`, its batches' too. */
+STAGETIMER_COLD_ void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulator, bool shared, uint64_t end_ticks,
+                                             stagetimer_extract_ *extract) {
+    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     stagetimer_lock_(&accumulator->lock);
-    STAGETIMER_EACH_(stagetimer_open_span_, span, accumulator->spans, in_target) {
-        stagetimer_offer_span_locked_(span, UINT64_MAX, false);
+    if (request && STAGETIMER_LOAD_(request->listed_as) && !stagetimer_is_finished_(request) && request->is_explicit &&
+        STAGETIMER_LOAD_(accumulator->start_ticks) != STAGETIMER_NOT_YET_) {
+        stagetimer_give_span_locked_(&request->span, end_ticks, extract);
+    }
+    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
+        if (link->span && (shared || link == link->span->payers.links)) {
+            stagetimer_give_span_locked_(link->span, end_ticks, extract);
+        }
     }
     stagetimer_unlock_(&accumulator->lock);
+}
+
+/* Gives a profile, or one extract, all that its pipeline has buffered or open, one task at a time. No hook runs. */
+STAGETIMER_COLD_ void stagetimer_clip_all_(const stagetimer_profile_ *profile, uint64_t end_ticks,
+                                           stagetimer_extract_ *extract) {
+    stagetimer_process_ *process = profile->pipeline->handle.process;
+    for (stagetimer_task *task = STAGETIMER_LOAD_(process->tasks); task; task = task->next) {
+        stagetimer_lock_task_(task);
+        stagetimer_clip_task_locked_(profile, task, NULL, end_ticks, extract);
+        stagetimer_unlock_(&task->lock);
+    }
+    for (stagetimer_accumulator_ *each = NULL; (each = stagetimer_next_accumulator_(profile->pipeline, each)) != NULL;) {
+        stagetimer_clip_spans_(each, false, end_ticks, extract);
+    }
+    if (profile->pipeline == process->default_pipeline) {
+        stagetimer_clip_spans_(process->unattributed, false, end_ticks, extract);
+    }
 }
 
 /* Gives a profile that is recording its end. The caller goes on with stagetimer_stop_recording_. */
@@ -306,43 +230,14 @@ static inline void stagetimer_begin_ceasing_locked_(stagetimer_profile_ *profile
     profile->state = STAGETIMER_COLLECTING_;
     profile->end_ticks = end_ticks;
     stagetimer_end_recording_(&profile->whole, end_ticks, stagetimer_rate_(profile->settings));
-    stagetimer_change_epoch_(profile->pipeline->handle.process);
+    STAGETIMER_STORE_(profile->pipeline->stall_ns, 0);
 }
 
-static inline bool stagetimer_is_bound_to_locked_(const stagetimer_thread_ *thread,
-                                                  const stagetimer_pipeline_ *pipeline) {
-    const stagetimer_frame_ *frame = STAGETIMER_LOAD_(thread->top);
-    while (frame > thread->frames && !(frame->lane && frame->lane->target->pipeline == pipeline)) {
-        frame--;
-    }
-    return frame > thread->frames;
-}
-
-/* Takes what every thread has buffered or open, one thread at a time. The epoch has changed, so none can add
- * an event behind our back. No hook runs. */
+/* Tasks go on recording until each has been visited. What lies past the profile's end is cut off later. */
 STAGETIMER_COLD_ void stagetimer_stop_recording_(stagetimer_profile_ *profile) {
-    stagetimer_pipeline_ *pipeline = profile->pipeline;
-    stagetimer_process_ *process = pipeline->handle.process;
-    for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread; thread = thread->next) {
-        stagetimer_lock_thread_(thread);
-        stagetimer_flush_events_locked_(thread);
-        stagetimer_profiles_ *profiles = stagetimer_is_bound_to_locked_(thread, pipeline)
-                                             ? stagetimer_lock_live_profiles_(pipeline)
-                                             : NULL;
-        if (profiles) {
-            stagetimer_hand_over_locked_(thread, profiles);
-        }
-        stagetimer_unlock_profiles_(profiles);
-        stagetimer_unlock_(&thread->lock);
-    }
-    for (stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(pipeline, each)) != NULL;) {
-        stagetimer_clip_spans_(each);
-    }
-    if (pipeline == process->default_pipeline) {
-        stagetimer_clip_spans_(process->unattributed);
-    }
+    stagetimer_clip_all_(profile, profile->end_ticks, NULL);
     stagetimer_lock_(stagetimer_lock_of_(profile));
     profile->state = STAGETIMER_AWAITING_DEVICE_;
     stagetimer_unlock_(stagetimer_lock_of_(profile));
+    stagetimer_change_epoch_(profile->pipeline->handle.process);
 }

@@ -1,43 +1,42 @@
 /* Filling a recording within a budget, which pays for all the memory that it holds. What does not fit is
  * summed by path instead, so that the totals stay exact. Everything here runs under the profile's lock. */
 #pragma once
-#include "../core/pipeline.h"
+#include "../core/accumulator.h"
 #include "../formats/recording.h"
 
-/* All the recordings of a profile draw on one. */
-typedef struct {
-    size_t used, limit;
-    bool is_shared; /* so no recording may take more than it leaves, and even totals must be paid for */
-} stagetimer_budget_;
+typedef enum { STAGETIMER_EVENTS_ITEM_, STAGETIMER_DEVICE_ITEM_, STAGETIMER_SPAN_ITEM_ } stagetimer_item_kind_;
 
-typedef struct stagetimer_recording_ {
+/* What a profile is given at one time: some events of one task, a scope's time on its device, or a span. */
+typedef struct {
+    stagetimer_item_kind_ kind;
+    const stagetimer_event_ *events;
+    size_t count;
+    const char *id; /* of its request; may be empty */
+    union {
+        struct {
+            uint64_t thread, request;
+            char name[STAGETIMER_THREAD_NAME_SIZE_];
+        } track;
+        stagetimer_device_time_ time;
+        stagetimer_recorded_span_ span;
+    } as;
+} stagetimer_item_;
+
+static inline stagetimer_item_ stagetimer_new_item_(stagetimer_item_kind_ kind) {
+    const stagetimer_item_ item = {kind, NULL, 0, "", {{0, 0, ""}}};
+    return item;
+}
+
+typedef struct {
     stagetimer_recorded_ recorded;
-    stagetimer_budget_ *budget;
-    size_t bytes;
+    size_t bytes, limit;
     int64_t full_at;       /* ticks since the origin; INT64_MAX until the budget runs out */
     bool starved, inexact; /* memory ran out for some events; there was none even for their totals */
-    /* The flight recorder's: */
-    stagetimer_entry_ in_flight;
-    stagetimer_request_ *request; /* that it is attached to */
-    bool is_claimed;              /* by a thread that will write or recycle it */
 } stagetimer_recording_;
 
 /* How much more it may take. The last sixteenth is for the scopes that are open when the rest runs out. */
 static inline size_t stagetimer_affordable_(const stagetimer_recording_ *recording, bool from_reserve) {
-    const stagetimer_budget_ *budget = recording->budget;
-    const size_t left = budget->limit - budget->used;
-    const size_t own_limit = budget->is_shared ? (recording->bytes + left) / 2 : budget->limit;
-    return (size_t)stagetimer_minus_(own_limit - (from_reserve ? 0 : own_limit / 16), recording->bytes);
-}
-
-static inline void stagetimer_pay_(stagetimer_recording_ *recording, size_t bytes) {
-    recording->bytes += bytes;
-    recording->budget->used += bytes;
-}
-
-static inline void stagetimer_refund_(stagetimer_recording_ *recording, size_t bytes) {
-    recording->bytes -= bytes;
-    recording->budget->used -= bytes;
+    return (size_t)stagetimer_minus_(recording->limit - (from_reserve ? 0 : recording->limit / 16), recording->bytes);
 }
 
 /* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
@@ -57,27 +56,21 @@ STAGETIMER_NOINLINE_ void *stagetimer_make_room_(stagetimer_recording_ *recordin
     void *grown = realloc(items, wanted * item_size);
     recording->starved = recording->starved || !grown;
     if (grown) {
-        stagetimer_pay_(recording, (wanted - *capacity) * item_size);
+        recording->bytes += (wanted - *capacity) * item_size;
         *capacity = wanted;
     }
     return grown;
 }
 
-/* A profile with one recording has paid for these along with its paths. */
+/* A profile has paid for these along with its paths. */
 STAGETIMER_NOINLINE_ void stagetimer_add_overflow_(stagetimer_recording_ *recording, uint32_t path,
                                                    stagetimer_overflow_ part) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->overflow_capacity;
-    void *overflow =
-        path < before ? recorded->overflow
-        : recording->budget->is_shared
-            ? stagetimer_make_room_(recording, recorded->overflow, &recorded->overflow_capacity, path + 1,
-                                    sizeof part, true)
-            : stagetimer_grow_(recorded->overflow, &recorded->overflow_capacity, path, sizeof part);
+    void *overflow = stagetimer_grow_(recorded->overflow, &recorded->overflow_capacity, path, sizeof part);
     recorded->dropped++;
     if (!overflow) {
-        recording->starved = recording->starved || !recording->budget->is_shared;
-        recording->inexact = true;
+        recording->starved = recording->inexact = true;
         return;
     }
     recorded->overflow = (stagetimer_overflow_ *)overflow;
@@ -90,18 +83,18 @@ STAGETIMER_NOINLINE_ void stagetimer_add_overflow_(stagetimer_recording_ *record
 /* Only recent tracks are searched, or short-lived threads would make this quadratic. An older one just
  * continues in a new one. */
 static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recorded_ *recorded,
-                                                        const stagetimer_thread_ *thread) {
+                                                        const stagetimer_item_ *item) {
     for (size_t i = recorded->track_count; i-- > 0 && recorded->track_count - i < 1024;) {
-        if (recorded->tracks[i].thread == thread->serial) {
+        if (recorded->tracks[i].thread == item->as.track.thread) {
             return &recorded->tracks[i];
         }
     }
     return NULL;
 }
 
-/* A recycled recording's tracks keep their memory. NULL without memory or budget. */
+/* NULL without memory or budget. */
 STAGETIMER_NOINLINE_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
-                                                              const stagetimer_thread_ *thread) {
+                                                              const stagetimer_item_ *item) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->track_capacity;
     void *tracks = stagetimer_make_room_(recording, recorded->tracks, &recorded->track_capacity,
@@ -113,21 +106,19 @@ STAGETIMER_NOINLINE_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recordi
     recorded->tracks = (stagetimer_track_ *)tracks;
     memset(recorded->tracks + before, 0, (recorded->track_capacity - before) * sizeof *recorded->tracks);
     stagetimer_track_ *track = &recorded->tracks[recorded->track_count++];
-    track->thread = thread->serial;
-    track->count = 0;
-    track->kept_until = 0;
-    memcpy(track->name, thread->name, sizeof track->name);
+    track->thread = item->as.track.thread;
+    memcpy(track->name, item->as.track.name, sizeof track->name);
     return track;
 }
 
 /* Returns false if they do not all fit. */
 STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recording,
-                                                    const stagetimer_thread_ *thread,
+                                                    const stagetimer_item_ *item,
                                                     const stagetimer_event_ *events, size_t count,
                                                     bool from_reserve) {
-    stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, thread);
+    stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);
     if (!track && (from_reserve || recording->full_at == INT64_MAX)) {
-        track = stagetimer_add_track_(recording, thread);
+        track = stagetimer_add_track_(recording, item);
     }
     void *room = track ? stagetimer_make_room_(recording, track->events, &track->capacity,
                                                track->count + count, sizeof *events, from_reserve)
@@ -150,9 +141,10 @@ STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recor
 /* Past the budget only the scopes that were open at that moment are kept, so that every kept event has its
  * parents. */
 STAGETIMER_NOINLINE_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
-                                                        const stagetimer_thread_ *thread,
-                                                        const stagetimer_event_ *events, size_t count) {
-    const stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, thread);
+                                                        const stagetimer_item_ *item) {
+    const stagetimer_event_ *events = item->events;
+    const size_t count = item->count;
+    const stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);
     int64_t kept_until = track ? track->kept_until : 0;
     for (size_t at = 0, size = 1; at < count; at += size) {
         int64_t start = 0;
@@ -164,13 +156,13 @@ STAGETIMER_NOINLINE_ void stagetimer_record_one_by_one_(stagetimer_recording_ *r
             continue;
         }
         if (recording->full_at == INT64_MAX &&
-            stagetimer_append_events_(recording, thread, events + at, size, false)) {
+            stagetimer_append_events_(recording, item, events + at, size, false)) {
             kept_until = end;
             continue;
         }
         recording->full_at = recording->full_at == INT64_MAX ? end : recording->full_at;
         const bool was_open = start < kept_until || (start < recording->full_at && recording->full_at < end);
-        if (!was_open || !stagetimer_append_events_(recording, thread, events + at, size, true)) {
+        if (!was_open || !stagetimer_append_events_(recording, item, events + at, size, true)) {
             const stagetimer_overflow_ part = {1, (uint64_t)(end - start), 0};
             stagetimer_add_overflow_(recording, stagetimer_event_node_(events[at]), part);
         }
@@ -182,17 +174,6 @@ STAGETIMER_COLD_ void stagetimer_count_dropped_(stagetimer_pipeline_ *pipeline,
     stagetimer_count_trouble_(&pipeline->troubles,
                               recording->starved ? STAGETIMER_NO_MEMORY_ : STAGETIMER_PROFILE_FULL_,
                               recording->recorded.dropped - before);
-}
-
-/* The next three count what they drop as troubles of the pipeline. */
-static inline void stagetimer_record_events_(stagetimer_pipeline_ *pipeline, stagetimer_recording_ *recording,
-                                             const stagetimer_thread_ *thread,
-                                             const stagetimer_event_ *events, size_t count) {
-    const uint64_t before = recording->recorded.dropped;
-    if (count && !stagetimer_append_events_(recording, thread, events, count, false)) {
-        stagetimer_record_one_by_one_(recording, thread, events, count);
-        stagetimer_count_dropped_(pipeline, recording, before);
-    }
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_record_device_time_(stagetimer_pipeline_ *pipeline,
@@ -228,30 +209,25 @@ STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
     recording->starved = recording->starved || (id_size && !span.id);
     if (span.id) {
         memcpy(span.id, id, id_size);
-        stagetimer_pay_(recording, id_size);
+        recording->bytes += id_size;
     }
     recorded->spans[recorded->span_count++] = span;
 }
 
-/* Empties a recording, which keeps its arrays. */
-STAGETIMER_NOINLINE_ void stagetimer_restart_recording_(stagetimer_recording_ *recording,
-                                                        uint64_t origin_ticks, uint64_t wall_ns) {
-    stagetimer_recorded_ *recorded = &recording->recorded;
-    for (size_t i = 0; i < recorded->span_count; i++) {
-        stagetimer_refund_(recording, recorded->spans[i].id ? strlen(recorded->spans[i].id) + 1 : 0);
-        free(recorded->spans[i].id);
+/* Counts what it drops as troubles of the pipeline. */
+STAGETIMER_NOINLINE_ void stagetimer_record_item_(stagetimer_pipeline_ *pipeline, stagetimer_recording_ *recording,
+                                                  const stagetimer_item_ *item) {
+    const uint64_t before = recording->recorded.dropped;
+    if (item->kind == STAGETIMER_DEVICE_ITEM_) {
+        stagetimer_record_device_time_(pipeline, recording, &item->as.time);
+    } else if (item->kind == STAGETIMER_SPAN_ITEM_) {
+        stagetimer_record_span_(pipeline, recording, item->as.span, item->id);
+    } else if (!stagetimer_append_events_(recording, item, item->events, item->count, false)) {
+        stagetimer_record_one_by_one_(recording, item);
+        stagetimer_count_dropped_(pipeline, recording, before);
     }
-    if (recorded->overflow) {
-        memset(recorded->overflow, 0, recorded->overflow_capacity * sizeof *recorded->overflow);
-    }
-    memset(recorded, 0, offsetof(stagetimer_recorded_, tracks));
-    recorded->origin_ticks = origin_ticks;
-    recorded->wall_ns = wall_ns;
-    recorded->length_ticks = recording->full_at = INT64_MAX;
-    recording->starved = recording->inexact = false;
 }
 
-/* Frees a recording's arrays. The caller gives its bytes back to the budget, so this needs no lock. */
 STAGETIMER_COLD_ void stagetimer_free_recorded_(stagetimer_recorded_ *recorded) {
     for (size_t i = 0; i < recorded->track_capacity; i++) {
         free(recorded->tracks[i].events);
@@ -265,4 +241,20 @@ STAGETIMER_COLD_ void stagetimer_free_recorded_(stagetimer_recorded_ *recorded) 
     free(recorded->kernels);
     free(recorded->overflow);
     memset(recorded, 0, sizeof *recorded);
+}
+
+/* Empties a recording, and gives it its start. */
+STAGETIMER_COLD_ void stagetimer_restart_recording_(stagetimer_recording_ *recording, uint64_t origin_ticks,
+                                                    uint64_t wall_ns) {
+    stagetimer_free_recorded_(&recording->recorded);
+    recording->recorded.origin_ticks = origin_ticks;
+    recording->recorded.wall_ns = wall_ns;
+    recording->recorded.length_ticks = recording->full_at = INT64_MAX;
+    recording->bytes = 0;
+    recording->starved = recording->inexact = false;
+}
+
+static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, uint64_t end_ticks, double ns_per_tick) {
+    recording->recorded.length_ticks = (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
+    recording->recorded.ns_per_tick = ns_per_tick;
 }

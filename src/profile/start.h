@@ -18,11 +18,11 @@ static inline const char *stagetimer_profile_fault_(const stagetimer_profile_des
     if (desc->ranks && *desc->ranks && stagetimer_listed_(desc->ranks, 0) < 0) {
         return "ranks must be a list like \"0,2-3\"";
     }
-    if (desc->capture.suffix && (strchr(desc->capture.suffix, '/') || strlen(desc->capture.suffix) >= 64)) {
+    if (desc->capture.suffix && (strpbrk(desc->capture.suffix, STAGETIMER_SEPARATORS_) || strlen(desc->capture.suffix) >= 64)) {
         return "the capture's suffix must be under 64 bytes and have no slash";
     }
-    if (desc->slower_than_ns && (desc->steps || desc->capture.start)) {
-        return "slower_than_ns cannot be combined with steps or a capture";
+    if ((desc->slower_than_ns || desc->stall_ns) && (desc->steps || desc->capture.start)) {
+        return "slower_than_ns and stall_ns cannot be combined with steps or a capture";
     }
     return NULL;
 }
@@ -43,13 +43,15 @@ static inline void stagetimer_fill_profile_(stagetimer_profile_ *profile,
     stagetimer_copy_text_(profile->capture.suffix, sizeof profile->capture.suffix,
                           desc->capture.suffix ? desc->capture.suffix : "");
     profile->refs = 1;
-    profile->mode = desc->slower_than_ns ? STAGETIMER_FLIGHT_MODE_
+    profile->mode = desc->slower_than_ns || desc->stall_ns ? STAGETIMER_FLIGHT_MODE_
                     : desc->steps        ? STAGETIMER_WINDOW_MODE_
                                          : STAGETIMER_WHOLE_MODE_;
-    profile->path_limit = (uint32_t)STAGETIMER_MIN_(paths, (size_t)STAGETIMER_MAX_PATHS_);
-    profile->budget.limit = max_bytes - max_bytes / 8;
-    profile->budget.is_shared = profile->mode == STAGETIMER_FLIGHT_MODE_;
-    profile->whole.budget = &profile->budget;
+    profile->shape_limit = (uint32_t)STAGETIMER_MIN_(STAGETIMER_LOAD_(profile->pipeline->handle.process->paths.count) + paths / 2,
+                                                     (size_t)STAGETIMER_MAX_PATHS_ / 2);
+    profile->whole.limit = max_bytes - max_bytes / 8;
+    profile->flight.limit = profile->whole.limit / 2; /* the rest is for the copy that a file is written from */
+    profile->flight.allowance_ns = STAGETIMER_ALLOWANCE_NS_;
+    profile->end_ticks = UINT64_MAX;
     profile->window.steps = desc->steps;
     profile->window.warmup_steps =
         desc->warmup_steps ? STAGETIMER_MAX_(desc->warmup_steps, 0) : desc->steps > 0;
@@ -62,7 +64,7 @@ static inline const stagetimer_codec_ *stagetimer_choose_codec_(const stagetimer
     stagetimer_process_ *process = pipeline->handle.process;
     const stagetimer_codec_ *codec = starter->switches.trace_codec;
     stagetimer_lock_(&process->lock);
-    for (const stagetimer_engine_ *engine = process->engine; engine && !*codec->suffix;
+    for (const stagetimer_engine_ *engine = process->engines; engine && !*codec->suffix;
          engine = engine->next) {
         codec = stagetimer_switches_count_locked_(engine, pipeline) ? engine->switches.trace_codec : codec;
     }
@@ -85,7 +87,17 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
     const bool is_once = profile->from_variables && profile->mode == STAGETIMER_FLIGHT_MODE_;
     stagetimer_restart_recording_(&profile->whole, stagetimer_now_(profile->settings, 0),
                                   stagetimer_system_ns_(STAGETIMER_REALTIME_));
+    profile->flight.whole_from_ticks = profile->whole.recorded.origin_ticks;
+    profile->started_before = profile->from_variables ? 0 : STAGETIMER_LOAD_(pipeline->started);
     stagetimer_lock_(&profiles->lock);
+    /* Collecting runs no hook, so it soon ends. */
+    for (unsigned attempt = 0; profiles->live.last && !profiles->running && !stagetimer_others_were_killed_() &&
+                               STAGETIMER_OWNER_(profiles->live.last, stagetimer_profile_, in_live)->state == STAGETIMER_COLLECTING_;
+         attempt++) {
+        stagetimer_unlock_(&profiles->lock);
+        stagetimer_back_off_(attempt);
+        stagetimer_lock_(&profiles->lock);
+    }
     const bool was_tried = is_once && profiles->has_tried_variables;
     const bool is_vacant =
         !profiles->running && !profiles->is_closed && STAGETIMER_LOAD_(pipeline->handle.users) && !was_tried;
@@ -101,6 +113,7 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
         }
         stagetimer_append_(&profiles->live, &stagetimer_hold_profile_(profile)->in_live);
         profiles->running = profile;
+        STAGETIMER_STORE_(pipeline->stall_ns, profile->desc.stall_ns);
         stagetimer_change_epoch_(pipeline->handle.process);
     }
     stagetimer_unlock_(&profiles->lock);
@@ -108,7 +121,8 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
 }
 
 static inline void stagetimer_log_start_(const stagetimer_profile_ *profile) {
-    const char *what = profile->mode == STAGETIMER_FLIGHT_MODE_  ? "slow and failed requests"
+    const char *what = profile->desc.stall_ns ? (profile->desc.slower_than_ns ? "stalls, and slow and failed requests" : "stalls")
+ : profile->mode == STAGETIMER_FLIGHT_MODE_  ? "slow and failed requests"
                        : profile->mode == STAGETIMER_WHOLE_MODE_ ? "every stage"
                        : profile->desc.steps > 0                 ? "a window of steps"
                                                                  : "every step";
@@ -151,8 +165,8 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_profile_(stagetimer_pipeline
                         flaw ? flaw : "out of memory");
         return flaw ? STAGETIMER_INVALID_ARGUMENT : STAGETIMER_OUT_OF_MEMORY;
     }
-    stagetimer_fill_profile_(profile, desc);
     profile->pipeline = pipeline;
+    stagetimer_fill_profile_(profile, desc);
     profile->settings = stagetimer_current_settings_(pipeline);
     profile->starter = starter;
     profile->codec = stagetimer_choose_codec_(pipeline, starter);

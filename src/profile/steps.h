@@ -1,31 +1,32 @@
-/* Telling a step window of the steps, and doing what it says. */
+/* Telling a profile of the steps, and doing what its window says. */
 #pragma once
+#include "stalls.h"
 #include "stop.h"
 
 /* A batch that finds no request followed yet makes that its first member that has not finished. */
-static inline stagetimer *stagetimer_request_to_follow_(const stagetimer_lane_ *lane) {
-    for (size_t i = lane->link_count > 1; i < lane->link_count; i++) {
-        const stagetimer_request_ *request = stagetimer_as_request_(&lane->links[i].accumulator->handle);
-        if (!request || stagetimer_is_open_(request)) {
-            return &lane->links[i].accumulator->handle;
+static inline stagetimer *stagetimer_request_to_follow_(stagetimer *target) {
+    stagetimer_request_ *request;
+    for (size_t i = 0; (request = stagetimer_request_at_(target, i)) != NULL; i++) {
+        if (stagetimer_is_open_(request)) {
+            return &request->accumulator.handle;
         }
     }
-    return NULL;
+    return stagetimer_is_work_(target) ? NULL : target;
 }
 
-/* The profile whose window counts this lane's steps, or NULL. The first request to run a step is the one that
+/* The profile whose window counts this binding's steps, or NULL. The first request to run a step is the one that
  * it follows. */
 static inline stagetimer_profile_ *stagetimer_window_for_locked_(const stagetimer_profiles_ *profiles,
-                                                                 const stagetimer_lane_ *lane, bool adopts) {
-    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, lane->settings);
+                                                                 const stagetimer_binding_ *binding, bool adopts) {
+    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
     if (!profile || profile->mode != STAGETIMER_WINDOW_MODE_) {
         return NULL;
     }
     if (!profile->follows && adopts) {
-        profile->follows = stagetimer_hold_(stagetimer_request_to_follow_(lane));
+        profile->follows = stagetimer_hold_(stagetimer_request_to_follow_(binding->payers.target));
     }
-    return profile->follows && stagetimer_serves_(lane, profile->follows) &&
-                   stagetimer_window_listens_to_(&profile->window, lane)
+    return profile->follows && stagetimer_serves_(binding->payers.target, profile->follows) &&
+                   stagetimer_window_listens_to_(&profile->window, binding)
                ? profile
                : NULL;
 }
@@ -56,8 +57,7 @@ static inline void stagetimer_open_window_(stagetimer_profile_ *profile) {
     stagetimer_end_busy_(profile, started ? STAGETIMER_KEEP_GOING_ : STAGETIMER_STOP_AND_DISCARD_);
 }
 
-/* Whether scopes are recorded has changed, on every
- * thread. */
+/* Whether scopes are recorded has changed, on every task. */
 STAGETIMER_COLD_ void stagetimer_unlock_and_move_window_(stagetimer_profile_ *profile,
                                                          stagetimer_thread_ *thread,
                                                          stagetimer_window_move_ move) {
@@ -68,43 +68,50 @@ STAGETIMER_COLD_ void stagetimer_unlock_and_move_window_(stagetimer_profile_ *pr
         stagetimer_begin_busy_locked_(stagetimer_hold_profile_(profile), thread);
     }
     stagetimer_unlock_(stagetimer_lock_of_(profile));
-    stagetimer_change_epoch_(thread->process);
+    stagetimer_change_epoch_(thread->own.process);
     if (has_work) {
         (move == STAGETIMER_WINDOW_CLOSES_ ? stagetimer_close_window_ : stagetimer_open_window_)(profile);
         stagetimer_release_profile_(profile);
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_thread_ *thread, int64_t index) {
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(thread->lane->target->pipeline);
-    stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, thread->lane, true);
-    stagetimer_frame_ *loop = thread->top;
+STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t index) {
+    const stagetimer_binding_ *binding = task->binding;
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
+    stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, binding, true);
+    stagetimer_frame_ *loop = task->top;
     if (!profile || profile->busy) {
         stagetimer_unlock_profiles_(profiles);
         return;
     }
-    while (loop->lane == thread->lane && loop->flags & STAGETIMER_BINDING_) {
-        loop--;
+    while (stagetimer_binding_of_(loop) == binding && loop->flags & STAGETIMER_NOT_A_SCOPE_) {
+        loop = loop->below;
     }
-    loop = loop->lane == thread->lane ? loop : NULL;
-    stagetimer_unlock_and_move_window_(
-        profile, thread,
-        stagetimer_window_step_begins_(&profile->window, thread->lane, index, loop ? loop->handle : 0));
-    stagetimer_lock_thread_(thread);
+    loop = stagetimer_binding_of_(loop) == binding ? loop : NULL;
+    stagetimer_unlock_and_move_window_(profile, stagetimer_thread_of_(task),
+                                       stagetimer_window_step_begins_(&profile->window, binding, index, loop ? loop->handle : 0));
+    stagetimer_lock_task_(task);
     if (loop) {
-        stagetimer_watch_frame_locked_(loop);
+        loop->flags |= STAGETIMER_WATCHED_;
     }
-    stagetimer_update_scope_flags_locked_(thread);
-    stagetimer_unlock_(&thread->lock);
+    stagetimer_update_scope_flags_locked_(task);
+    stagetimer_unlock_(&task->lock);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(const stagetimer_frame_ *frame) {
-    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(frame->lane->target->pipeline);
-    stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, frame->lane, false);
+STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
+    stagetimer_binding_ *binding = frame->slot->binding;
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
+    stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, binding, false);
     if (profile) {
-        stagetimer_unlock_and_move_window_(profile, frame->lane->thread,
+        stagetimer_unlock_and_move_window_(profile, stagetimer_thread_of_(binding->task),
                                            stagetimer_window_scope_ended_(&profile->window, frame->handle));
-    } else {
-        stagetimer_unlock_profiles_(profiles);
+        return;
+    }
+    profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
+    profile = stagetimer_hold_profile_(profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
+    stagetimer_unlock_profiles_(profiles);
+    if (profile) {
+        stagetimer_watch_step_(profile, binding);
+        stagetimer_release_profile_(profile);
     }
 }

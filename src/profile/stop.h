@@ -55,7 +55,7 @@ static inline void stagetimer_warn_of_short_window_(stagetimer_pipeline_ *pipeli
 }
 
 /* Takes a profile that has stopped recording off the live ones. From then on only the caller touches it, but
- * for the flight recordings that other threads have claimed. */
+ * for a flight recorder's memory. */
 static inline void stagetimer_retire_profile_(stagetimer_profile_ *profile) {
     stagetimer_lock_(stagetimer_lock_of_(profile));
     stagetimer_remove_(&profile->pipeline->profiles->live, &profile->in_live);
@@ -81,7 +81,7 @@ static inline bool stagetimer_is_worth_writing_(const stagetimer_profile_ *profi
     return !is_empty || !(STAGETIMER_LOAD_(profile->pipeline->handle.off) || profile->is_inherited);
 }
 
-/* For a profile with one recording that has stopped recording. It takes the live ones' reference. */
+/* For a profile, other than a flight recorder, that has stopped recording. It takes the live ones' reference. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile_ *profile, bool write) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_stop_capture_(profile);
@@ -90,8 +90,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile
     stagetimer_retire_profile_(profile);
     write = write && stagetimer_is_worth_writing_(profile);
     const bool has_totals =
-        write && stagetimer_copy_tree_(&profile->ops.tree, &profile->paths, profile->paths.capacity);
-    stagetimer_free_tree_(&profile->paths);
+        write && stagetimer_copy_paths_(&profile->ops.tree, &pipeline->handle.process->paths);
     if (!has_totals) {
         stagetimer_log_(pipeline, write ? STAGETIMER_ERROR : STAGETIMER_INFO,
                         "profile stopped; nothing is written%s", write ? ": out of memory" : "");
@@ -114,11 +113,16 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile
 /* It does not wait for the device, which may be what a request hangs on. */
 static inline stagetimer_status stagetimer_finish_flight_(stagetimer_profile_ *profile, bool write) {
     stagetimer_collect_queue_(profile->pipeline, STAGETIMER_DO_NOT_WAIT_);
-    stagetimer_end_all_flight_recordings_(profile, write);
+    stagetimer_status status = STAGETIMER_OK;
+    if (write) {
+        stagetimer_ask_for_hung_(profile);
+    }
+    while (write && stagetimer_write_next_(profile, false, &status)) {
+    }
     stagetimer_retire_profile_(profile);
     stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "profile stopped");
     stagetimer_release_profile_(profile);
-    return STAGETIMER_OK;
+    return status;
 }
 
 /* The caller holds the profile. It does nothing if another thread has stopped it, and leaves the stop to a
@@ -201,7 +205,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_running_(const stagetimer_pip
 }
 
 /* For a pipeline that is being destroyed. */
-static inline void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline) {
+STAGETIMER_COLD_ void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline) {
     const stagetimer_thread_ *self = stagetimer_find_thread_(pipeline->handle.process);
     stagetimer_profiles_ *profiles = STAGETIMER_LOAD_(pipeline->profiles);
     if (profiles) {
@@ -210,7 +214,7 @@ static inline void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline) {
         /* A stop that is left to another thread would come after the hooks have ended, and so never reach the
          * capture. */
         for (unsigned attempt = 0;
-             profiles->running && profiles->running->busy && profiles->running->busy != self; attempt++) {
+             profiles->running && profiles->running->busy && profiles->running->busy != self && !stagetimer_others_were_killed_(); attempt++) {
             stagetimer_unlock_(&profiles->lock);
             stagetimer_back_off_(attempt);
             stagetimer_lock_(&profiles->lock);
@@ -233,6 +237,43 @@ STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer) {
         stagetimer_stop_running_(timer->pipeline, STAGETIMER_STOP_AND_DISCARD_);
         stagetimer_keep_as_last_(timer->pipeline, NULL);
     }
+}
+
+/* Writes the files that a running flight recorder has waiting, or with `snapshot` one of all that it holds. */
+STAGETIMER_COLD_ stagetimer_status stagetimer_write_now_(stagetimer *timer, bool snapshot) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_profile_ *profile = caller.timer ? stagetimer_running_profile_(timer->pipeline) : NULL;
+    stagetimer_status status = STAGETIMER_OK;
+    if (!profile || profile->mode != STAGETIMER_FLIGHT_MODE_) {
+        stagetimer_release_profile_(profile);
+        return caller.timer ? STAGETIMER_NO_PROFILE : STAGETIMER_OK;
+    }
+    stagetimer_count_writes_(timer->process, 1);
+    const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
+    if (snapshot) {
+        stagetimer_lock_(stagetimer_lock_of_(profile));
+        const uint64_t origin_ticks = profile->flight.whole_from_ticks;
+        stagetimer_unlock_(stagetimer_lock_of_(profile));
+        stagetimer_extract_ *extract = stagetimer_new_extract_(profile, NULL, origin_ticks, stagetimer_now_(profile->settings, 0));
+        if (extract) {
+            memcpy(extract->id, "snapshot", sizeof "snapshot");
+        }
+        status = extract ? stagetimer_write_extract_(profile, extract, false) : STAGETIMER_OUT_OF_MEMORY;
+    }
+    while (!snapshot && stagetimer_write_next_(profile, false, &status)) {
+    }
+    stagetimer_end_pause_(&pause);
+    stagetimer_count_writes_(timer->process, -1);
+    stagetimer_release_profile_(profile);
+    return status;
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_profile_snapshot(stagetimer *timer) {
+    return stagetimer_write_now_(timer, true);
+}
+
+STAGETIMER_API_ stagetimer_status stagetimer_profile_flush(stagetimer *timer) {
+    return stagetimer_write_now_(timer, false);
 }
 
 STAGETIMER_API_ bool stagetimer_profile_running(stagetimer *timer) {

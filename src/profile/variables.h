@@ -11,9 +11,22 @@ typedef struct stagetimer_variables_ {
     bool flight_was_tried, has_skipped;
 } stagetimer_variables_;
 
+/* "slow:250ms", "stall:100ms", or both with a comma between. Returns false for a bad value. */
+static inline bool stagetimer_read_thresholds_(stagetimer_profile_desc *desc, const char *list) {
+    for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
+        const size_t head = strcspn(item.at, ":,");
+        const int kind = head < item.length ? stagetimer_choice_(stagetimer_trim_(item.at, head), "slow,stall") : -1;
+        uint64_t *threshold_ns = kind ? &desc->stall_ns : &desc->slower_than_ns;
+        if (kind < 0 || !stagetimer_parse_duration_(stagetimer_trim_(item.at + head + 1, item.length - head - 1), threshold_ns)) {
+            return false;
+        }
+        *threshold_ns = STAGETIMER_MAX_(*threshold_ns, 1U);
+    }
+    return true;
+}
+
 /* Returns false for a bad value. */
 static inline bool stagetimer_read_mode_(stagetimer_variables_ *variables, stagetimer_word_ mode) {
-    const char *colon = (const char *)memchr(mode.at, ':', mode.length);
     const int named = stagetimer_choice_(mode, "stages,steps,-1,0,off,false,no");
     stagetimer_profile_desc *desc = &variables->desc;
     uint64_t steps = 0;
@@ -22,12 +35,8 @@ static inline bool stagetimer_read_mode_(stagetimer_variables_ *variables, stage
         desc->steps = named > 0 ? -1 : 0;
         return true;
     }
-    if (colon) {
-        const size_t head = (size_t)(colon - mode.at);
-        variables->profiles = stagetimer_choice_(stagetimer_trim_(mode.at, head), "slow") == 0 &&
-                              stagetimer_parse_duration_(stagetimer_trim_(colon + 1, mode.length - head - 1),
-                                                         &desc->slower_than_ns);
-        desc->slower_than_ns = STAGETIMER_MAX_(desc->slower_than_ns, 1U);
+    if (strchr(mode.at, ':')) {
+        variables->profiles = stagetimer_read_thresholds_(desc, mode.at);
     } else if (stagetimer_parse_count_(mode, &steps) && steps <= INT32_MAX) {
         variables->profiles = true;
         desc->steps = (int)steps;
@@ -72,7 +81,7 @@ STAGETIMER_COLD_ bool stagetimer_read_list_(char list[256], const char *variable
 
 STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pipeline_ *pipeline) {
     char outputs[128];
-    const char *const names[][2] = {{"STAGETIMER_PROFILE", "stages, steps, a number of steps, or slow:250ms"},
+    const char *const names[][2] = {{"STAGETIMER_PROFILE", "stages, steps, a number of steps, slow:250ms or stall:100ms"},
                                     {"STAGETIMER_PROFILE_OUTPUTS", outputs},
                                     {"STAGETIMER_PROFILE_RANKS", "a list like 0,2-3, or all"},
                                     {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"}};
@@ -105,10 +114,9 @@ STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pi
 STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *variables,
                                                        stagetimer_request_ *request) {
     stagetimer *timer = &request->accumulator.handle;
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(timer->process);
-    const bool is_flight = variables->desc.slower_than_ns != 0;
-    if (!engine || (is_flight ? STAGETIMER_LOAD_(variables->flight_was_tried)
-                              : stagetimer_listed_(variables->requests, request->number) <= 0)) {
+    const stagetimer_engine_ *engine = stagetimer_this_engine_();
+    const bool is_flight = variables->desc.slower_than_ns || variables->desc.stall_ns;
+    if (is_flight ? STAGETIMER_LOAD_(variables->flight_was_tried) : stagetimer_listed_(variables->requests, request->number) <= 0) {
         return;
     }
     const stagetimer_status status =
@@ -117,5 +125,16 @@ STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *va
     if (status == STAGETIMER_BUSY && !STAGETIMER_EXCHANGE_(variables->has_skipped, true)) {
         stagetimer_log_(timer->pipeline, STAGETIMER_WARNING,
                         "STAGETIMER_PROFILE skips the requests that start while another profile is running");
+    }
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_obey_variables_(stagetimer_request_ *request) {
+    stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
+    stagetimer_variables_ *variables = STAGETIMER_LOAD_(pipeline->variables);
+    if (!variables && STAGETIMER_LOAD_(pipeline->troubles.reads_variables)) {
+        variables = stagetimer_read_variables_(pipeline);
+    }
+    if (variables && variables->profiles) {
+        stagetimer_start_from_variables_(variables, request);
     }
 }

@@ -9,7 +9,7 @@ typedef struct {
     int warmup_steps;
     uint64_t steps_seen;
     int64_t last_index;
-    const stagetimer_lane_ *recording_lane; /* the one whose open step is being recorded, or NULL */
+    const stagetimer_binding_ *recording; /* the one whose open step is being recorded, or NULL */
     stagetimer_scope loop;                  /* the scope around the last step */
     uint64_t steps_in_loop;
 } stagetimer_window_;
@@ -31,13 +31,13 @@ static inline uint64_t stagetimer_steps_recorded_(const stagetimer_window_ *wind
 
 /* While one thread's step is recorded, other threads' steps are inside that, and do not count. */
 static inline bool stagetimer_window_listens_to_(const stagetimer_window_ *window,
-                                                 const stagetimer_lane_ *lane) {
-    return !window->recording_lane || window->recording_lane == lane;
+                                                 const stagetimer_binding_ *binding) {
+    return !window->recording || window->recording == binding;
 }
 
 /* `loop` is the scope around the step, or 0. A step with the last one's index is that one again. */
 static inline stagetimer_window_move_ stagetimer_window_step_begins_(stagetimer_window_ *window,
-                                                                     const stagetimer_lane_ *lane,
+                                                                     const stagetimer_binding_ *binding,
                                                                      int64_t index, stagetimer_scope loop) {
     const bool is_new = !window->steps_seen || index != window->last_index;
     window->steps_seen += is_new;
@@ -46,7 +46,7 @@ static inline stagetimer_window_move_ stagetimer_window_step_begins_(stagetimer_
     window->loop = loop;
     const uint64_t place = stagetimer_steps_past_warmup_(window);
     const bool closes = window->steps > 0 && place > (uint64_t)window->steps;
-    window->recording_lane = place && !closes ? lane : NULL;
+    window->recording = place && !closes ? binding : NULL;
     return closes                 ? STAGETIMER_WINDOW_CLOSES_
            : is_new && place == 1 ? STAGETIMER_WINDOW_OPENS_
                                   : STAGETIMER_WINDOW_STAYS_;
@@ -56,7 +56,7 @@ static inline stagetimer_window_move_ stagetimer_window_step_begins_(stagetimer_
  * in an engine that is called for each. */
 static inline stagetimer_window_move_ stagetimer_window_scope_ended_(stagetimer_window_ *window,
                                                                      stagetimer_scope scope) {
-    window->recording_lane = NULL;
+    window->recording = NULL;
     return scope == window->loop && window->steps_in_loop > 1 ? STAGETIMER_WINDOW_CLOSES_
                                                               : STAGETIMER_WINDOW_STAYS_;
 }

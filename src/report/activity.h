@@ -2,7 +2,6 @@
  * that it follows is reused rather than freed while `dumps` is raised, and the copy is thrown away if the
  * request has ended meanwhile. A scope that begins or ends at that very moment may be missed. */
 #pragma once
-#include "../core/lane.h"
 #include "../core/shard.h"
 
 enum { STAGETIMER_SHOWN_OPEN_ = 32, STAGETIMER_FOLLOWED_ENTRIES_ = 4096 };
@@ -10,7 +9,7 @@ enum { STAGETIMER_SHOWN_OPEN_ = 32, STAGETIMER_FOLLOWED_ENTRIES_ = 4096 };
 /* An open scope or span. */
 typedef struct {
     const stagetimer_name_ *name;
-    const stagetimer_thread_ *thread; /* NULL for a span */
+    const stagetimer_task *task; /* NULL for a span */
     uint64_t start_ticks;
     int64_t step;
     bool is_step;
@@ -18,10 +17,10 @@ typedef struct {
 
 typedef struct {
     uint64_t number, start_ticks;
-    const stagetimer_name_ *labels;
+    stagetimer_labels_ labels;
     bool has_own_clock;
     char id[STAGETIMER_NAME_SIZE_];
-    /* Thread by thread, outermost first; then the spans. */
+    /* Task by task, outermost first; then the spans. */
     stagetimer_open_stage_ stages[STAGETIMER_SHOWN_OPEN_];
     size_t count, left_out;
 } stagetimer_activity_;
@@ -33,21 +32,24 @@ STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char
     to[size - 1] = '\0';
 }
 
-/* Returns the thread's number in reports. */
-STAGETIMER_RACY_ size_t stagetimer_identify_thread_(const stagetimer_thread_ *thread,
-                                                    char name[STAGETIMER_THREAD_NAME_SIZE_]) {
-    stagetimer_copy_name_racily_(name, thread->name, STAGETIMER_THREAD_NAME_SIZE_);
-    return thread->slot + 1;
+/* Returns the number that reports give a task: its thread's if it is a thread's own, and then the name too. */
+STAGETIMER_RACY_ size_t stagetimer_identify_task_(const stagetimer_task *task,
+                                                  char name[STAGETIMER_THREAD_NAME_SIZE_], bool *is_own) {
+    const stagetimer_thread_ *thread = (const stagetimer_thread_ *)(const void *)task;
+    *is_own = task->is_own;
+    name[0] = '\0';
+    if (task->is_own) {
+        stagetimer_copy_name_racily_(name, thread->name, STAGETIMER_THREAD_NAME_SIZE_);
+    }
+    return task->is_own ? thread->number + 1 : task->number;
 }
 
-/* The number of a request that is on and has not finished. For anything else, 0. */
-STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_accumulator_ *accumulator) {
-    const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
-    if (!request || STAGETIMER_LOAD_(accumulator->handle.off)) {
-        return 0;
-    }
-    const int progress = STAGETIMER_LOAD_(request->progress);
-    return progress == STAGETIMER_OPEN_ || progress == STAGETIMER_FINISHING_ ? request->number : 0;
+/* The number of a request that is on and has not finished, and that a forked child has worked on. Otherwise 0. */
+STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_request_ *request) {
+    const stagetimer *timer = &request->accumulator.handle;
+    const bool is_shown = !STAGETIMER_LOAD_(timer->off) && !stagetimer_is_finished_(request) &&
+                          STAGETIMER_LOAD_(request->forks_survived) == timer->process->forks_survived;
+    return is_shown ? STAGETIMER_LOAD_(request->listed_as) : 0;
 }
 
 STAGETIMER_COLD_ void stagetimer_acquire_bucket_(const stagetimer_names_ *table, uint32_t hash) {
@@ -74,33 +76,28 @@ STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
     }
 }
 
-/* The thread's open scopes in any of the request's lanes, but for the request's own forward. */
+/* A binding's open scopes, but for the request's own forward. */
 STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity,
-                                                  const stagetimer_thread_ *thread,
-                                                  const stagetimer_accumulator_ *accumulator) {
-    const stagetimer_frame_ *top = STAGETIMER_LOAD_(thread->top);
-    const stagetimer_lane_ *lane = NULL;
-    bool is_for_it = false;
-    for (size_t i = 0; i < activity->count; i++) {
-        if (activity->stages[i].thread == thread) {
-            return; /* it has bound the request twice */
-        }
-    }
-    for (const stagetimer_frame_ *frame = thread->frames + 1; frame <= top; frame++) {
-        if (frame->lane != lane) {
-            lane = frame->lane;
-            is_for_it = false;
-            /* The count comes first: a longer array is there before a higher count is. */
-            for (size_t i = lane ? STAGETIMER_LOAD_(lane->link_count) : 0; i-- > 0;) {
-                is_for_it = is_for_it || lane->links[i].accumulator == accumulator;
-            }
-        }
-        const stagetimer_open_stage_ stage = {frame->name, thread, frame->start_ticks, frame->step,
-                                              (frame->flags & STAGETIMER_IS_STEP_) != 0};
-        if (is_for_it && !(frame->flags & (STAGETIMER_BINDING_ | STAGETIMER_IS_REQUEST_))) {
+                                                  const stagetimer_binding_ *binding) {
+    const stagetimer_task *task = binding->task;
+    const unsigned depth = STAGETIMER_LOAD_(task->top)->depth;
+    for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(task->bottom.above); frame && frame->depth <= depth;
+         frame = STAGETIMER_LOAD_(frame->above)) {
+        const stagetimer_slot_ *slot = frame->slot;
+        if (slot && slot->binding == binding && !(frame->flags & (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_IS_REQUEST_))) {
+            const stagetimer_open_stage_ stage = {slot->path->name, task, frame->start_ticks, frame->step,
+                                                  (frame->flags & STAGETIMER_IS_STEP_) != 0};
             stagetimer_add_open_stage_(activity, stage);
         }
     }
+}
+
+STAGETIMER_RACY_ void stagetimer_copy_labels_racily_(stagetimer_labels_ *copy, const stagetimer_labels_ *labels) {
+    const size_t length = labels ? *(const volatile size_t *)&labels->set.length : 0;
+    copy->set.text = copy->text;
+    copy->set.length = length;
+    copy->text[length + 1] = '\0'; /* so that a pair which was being changed ends too */
+    stagetimer_copy_name_racily_(copy->text, labels ? labels->text : "", length + 1);
 }
 
 /* Returns false if the request is not open. A list that changes under us may lead anywhere in another, so
@@ -108,36 +105,31 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
 STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
                                                 const stagetimer_request_ *request) {
     const stagetimer_accumulator_ *accumulator = &request->accumulator;
-    int entries = STAGETIMER_FOLLOWED_ENTRIES_;
     activity->count = activity->left_out = 0;
-    activity->number = stagetimer_open_number_(accumulator);
+    activity->number = stagetimer_open_number_(request);
     activity->start_ticks = STAGETIMER_LOAD_(accumulator->start_ticks);
-    activity->labels = stagetimer_take_name_(STAGETIMER_LOAD_(request->label_set));
     activity->has_own_clock = request->has_own_clock;
+    stagetimer_copy_labels_racily_(&activity->labels, STAGETIMER_LOAD_(request->labels));
     stagetimer_copy_name_racily_(activity->id, request->id, sizeof activity->id);
     if (!activity->id[0]) {
-        stagetimer_text_ id = stagetimer_buffer_text_(activity->id, sizeof activity->id);
-        stagetimer_put_fixed_(&id, activity->number, 0);
-        stagetimer_terminate_(&id);
+        stagetimer_make_id_(activity->id, request->forked_pid, activity->number);
     }
-    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->links.first); entry && entries--;
-         entry = STAGETIMER_LOAD_(entry->next)) {
-        const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
-        if (link->is_bound) {
-            stagetimer_add_open_scopes_(activity, link->lane->thread, accumulator);
+    for (int spans = 0; spans < 2; spans++) {
+        int entries = STAGETIMER_FOLLOWED_ENTRIES_;
+        for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->links.first); entry && entries--;
+             entry = STAGETIMER_LOAD_(entry->next)) {
+            const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
+            const stagetimer_binding_ *binding = link->binding;
+            const stagetimer_open_span_ *span = link->span;
+            if (spans && span && span->path) {
+                const stagetimer_open_stage_ stage = {span->path->name, NULL, span->start_ticks, 0, false};
+                stagetimer_add_open_stage_(activity, stage);
+            } else if (!spans && binding && STAGETIMER_LOAD_(binding->is_bound)) {
+                stagetimer_add_open_scopes_(activity, binding);
+            }
         }
     }
-    entries = STAGETIMER_FOLLOWED_ENTRIES_;
-    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(accumulator->spans.first); entry && entries--;
-         entry = STAGETIMER_LOAD_(entry->next)) {
-        const stagetimer_open_span_ *span = STAGETIMER_OWNER_(entry, stagetimer_open_span_, in_target);
-        const stagetimer_open_stage_ stage = {span->name, NULL, STAGETIMER_LOAD_(span->start_ticks), 0,
-                                              false};
-        if (span != &request->span) {
-            stagetimer_add_open_stage_(activity, stage);
-        }
-    }
-    return activity->number && activity->number == stagetimer_open_number_(accumulator);
+    return activity->number && activity->number == stagetimer_open_number_(request);
 }
 
 /* The same, for a caller that holds the pipeline and may not have raised `dumps`. */
@@ -150,6 +142,65 @@ STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
     return is_open;
 }
 
+/* A shard's oldest request that is listed as open with a number above `after`, or NULL. A request that is still
+ * listed has the right successor. The shard keeps a hint of the last that a walk passed, so that going through
+ * them all takes linear time. */
+STAGETIMER_RACY_ const stagetimer_request_ *stagetimer_listed_after_(stagetimer_shard_ *shard, uint64_t after,
+                                                                     uint64_t *number) {
+    const stagetimer_request_ *from = STAGETIMER_LOAD_(shard->walked_to);
+    for (int restarts = 0; restarts < STAGETIMER_FOLLOWED_ENTRIES_;) {
+        const uint64_t from_number = from ? STAGETIMER_LOAD_(from->listed_as) : 0;
+        from = from_number && from_number <= after ? from : NULL;
+        stagetimer_entry_ *const *place = from ? &from->in_open.next : &shard->open.first;
+        const stagetimer_entry_ *entry = STAGETIMER_LOAD_(*place);
+        const stagetimer_request_ *next = STAGETIMER_OWNER_(entry, stagetimer_request_, in_open);
+        *number = next ? STAGETIMER_LOAD_(next->listed_as) : 0;
+        if (STAGETIMER_LOAD_(*place) != entry || (from && STAGETIMER_LOAD_(from->listed_as) != from_number) ||
+            (next && !*number)) {
+            restarts++;
+        } else if (next && *number <= after) {
+            from = next;
+        } else {
+            STAGETIMER_STORE_(shard->walked_to, from);
+            return next;
+        }
+    }
+    return NULL;
+}
+
+/* Goes through a pipeline's open requests, oldest first, with no memory. Those that start meanwhile are left
+ * out, so that it ends. */
+typedef struct {
+    const stagetimer_pipeline_ *pipeline;
+    uint64_t number, last_number;
+} stagetimer_open_walk_;
+
+static inline stagetimer_open_walk_ stagetimer_begin_open_walk_(const stagetimer_pipeline_ *pipeline) {
+    const stagetimer_open_walk_ walk = {pipeline, 0, STAGETIMER_LOAD_(pipeline->started)};
+    return walk;
+}
+
+/* Finds the next, and reads it unless `activity` is NULL. Returns NULL after the last. */
+STAGETIMER_COLD_ stagetimer_request_ *stagetimer_next_open_(stagetimer_open_walk_ *walk, stagetimer_activity_ *activity) {
+    for (;;) {
+        const stagetimer_request_ *oldest = NULL;
+        uint64_t lowest = walk->last_number + 1;
+        for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(walk->pipeline, shard)) != NULL;) {
+            uint64_t number = 0;
+            const stagetimer_request_ *request = stagetimer_listed_after_(shard, walk->number, &number);
+            if (request && number < lowest) {
+                oldest = request;
+                lowest = number;
+            }
+        }
+        walk->number = lowest;
+        if (!oldest || (stagetimer_open_number_(oldest) == lowest &&
+                        (!activity || (stagetimer_copy_activity_(activity, oldest) && activity->number == lowest)))) {
+            return (stagetimer_request_ *)oldest;
+        }
+    }
+}
+
 /* The moment that ages are counted to. */
 typedef struct {
     uint64_t ticks;
@@ -158,7 +209,6 @@ typedef struct {
 } stagetimer_present_;
 
 STAGETIMER_COLD_ stagetimer_present_ stagetimer_present_of_(const stagetimer_settings_ *settings) {
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a view of an open request has settings */
     const bool is_own_clock = settings->chosen.desc.now_ns != NULL;
     const uint64_t ticks = stagetimer_now_(settings, STAGETIMER_NOT_YET_);
     const stagetimer_present_ present = {ticks, ticks == STAGETIMER_NOT_YET_ ? 0 : stagetimer_rate_(settings),

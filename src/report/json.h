@@ -145,45 +145,31 @@ static inline void stagetimer_put_memory_json_(stagetimer_text_ *out, const stag
     stagetimer_put_(out, "}");
 }
 
-/* The keys that are there only when they have something to say. `open` may be NULL. */
-static inline void stagetimer_put_dump_extras_(stagetimer_text_ *out, const stagetimer_view_ *view,
-                                               const stagetimer_in_flight_ *open) {
+/* The keys that are there only when they have something to say. */
+static inline void stagetimer_put_dump_extras_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+    stagetimer_in_flight_ open;
     stagetimer_put_(out, view->missing ? ",\"incomplete\":true" : "");
-    if (view->labels) {
+    if (view->labels.set.length) {
         stagetimer_put_(out, ",\"labels\":");
-        stagetimer_put_labels_json_(out, view->labels);
+        stagetimer_put_labels_json_(out, &view->labels.set);
     }
     stagetimer_put_values_json_(out, view, false);
     stagetimer_put_marks_json_(out, view);
     stagetimer_put_values_json_(out, view, true);
     stagetimer_put_memory_json_(out, view);
-    if (open) {
+    if (view->longest.ns) {
+        stagetimer_putf_(out, ",\"longest_step_interval_ms\":%ju<ms>", view->longest.ns);
+    }
+    if (stagetimer_is_in_flight_(&open, view->timer)) {
         stagetimer_put_(out, ",\"open\":");
-        stagetimer_put_open_stages_json_(out, open);
+        stagetimer_put_open_stages_json_(out, &open);
     }
-}
-
-/* Fills `open` if the view's request is. Returns its latency, or its age so far. */
-STAGETIMER_COLD_ uint64_t stagetimer_total_of_(const stagetimer_view_ *view, stagetimer_in_flight_ *open,
-                                               bool *is_open) {
-    *is_open = stagetimer_activity_of_(view, &open->activity);
-    if (!*is_open) {
-        return view->row_count && stagetimer_row_name_(view, 0) == view->timer->process->own.forward
-                   ? stagetimer_row_totals_(view, 0)->reported_ns
-                   : 0;
-    }
-    open->pipeline = view->timer->pipeline;
-    open->present = stagetimer_present_of_(view->settings);
-    const uint64_t age_ns = stagetimer_age_(&open->present, &open->activity, open->activity.start_ticks);
-    return age_ns == STAGETIMER_UNKNOWN_ ? 0 : age_ns;
 }
 
 /* Returns false if memory ran out. */
 STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetimer *timer) {
-    const stagetimer_word_ commit = stagetimer_env_("STAGETIMER_COMMIT");
-    stagetimer_in_flight_ open;
+    const stagetimer_word_ commit = timer ? stagetimer_variable_of_(&timer->pipeline->troubles, "STAGETIMER_COMMIT") : stagetimer_env_("STAGETIMER_COMMIT");
     stagetimer_view_ view;
-    bool is_open = false;
     stagetimer_open_view_(&view, timer, STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_put_(out, "{\"timestamp\":\"");
     stagetimer_put_timestamp_(out, stagetimer_system_ns_(STAGETIMER_REALTIME_));
@@ -193,7 +179,7 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
                      view.id, commit.length ? commit.at : "N/A",
                      view.settings ? view.settings->chosen.desc.name : "",
                      view.finished ? stagetimer_outcome_name_((int)view.outcome) : "unfinished",
-                     stagetimer_total_of_(&view, &open, &is_open));
+                     stagetimer_total_of_(&view));
     const uint64_t start = out->length;
     for (size_t i = 0; i < view.row_count; i++) {
         const stagetimer_name_ *name = stagetimer_row_name_(&view, i);
@@ -210,7 +196,7 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
     }
     stagetimer_put_(out, "]");
     if (view.timer) {
-        stagetimer_put_dump_extras_(out, &view, is_open ? &open : NULL);
+        stagetimer_put_dump_extras_(out, &view);
     }
     stagetimer_put_(out, "}");
     stagetimer_close_view_(&view);

@@ -25,7 +25,7 @@ typedef struct {
     const stagetimer_name_ *stage;
     double seconds;
     double figures[STAGETIMER_MEASURED_COLUMNS_]; /* the shares are in seconds */
-    unsigned columns;                             /* a bit for each that has a figure */
+    unsigned given, columns; /* a bit for each that has a figure, and for each of those that can be shown */
 } stagetimer_measured_;
 
 static inline bool stagetimer_has_column_(unsigned columns, int column) {
@@ -44,8 +44,9 @@ static inline void stagetimer_share_out_(stagetimer_measured_ *row) {
     row->figures[STAGETIMER_BLOCKED_] = left;
 }
 
+/* `tick_seconds` is the step in which the system's CPU clocks move. */
 STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const stagetimer_view_ *view,
-                                                size_t i) {
+                                                size_t i, double tick_seconds) {
     static const int sources[STAGETIMER_MEASURED_COLUMNS_] = {
         STAGETIMER_CPU_SECONDS_,         STAGETIMER_RUNNABLE_SECONDS_,    STAGETIMER_CPU_SECONDS_,
         STAGETIMER_DEVICE_WAIT_SECONDS_, STAGETIMER_PROCESS_CPU_SECONDS_, STAGETIMER_MINOR_FAULTS_,
@@ -66,17 +67,28 @@ STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const
     row->figures[STAGETIMER_RUNNING_] -= spinning_seconds;
     row->figures[STAGETIMER_FAULTS_] += major_faults;
     stagetimer_share_out_(row);
+    row->given = row->columns;
     /* Other threads' CPU time is brought up to date only at the kernel's tick, some milliseconds apart. */
     if (row->seconds < 0.02) {
         row->columns &= ~(1U << STAGETIMER_CORES_);
     }
+    /* The readings must cover every call, and be fine enough for the stage. */
+    if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CPU_LEFT_OUT_ ||
+        (tick_seconds > 1e-4 && row->seconds < 10 * tick_seconds)) {
+        row->columns &= ~0U << STAGETIMER_FAULTS_;
+    }
+    if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CPU_LEFT_OUT_) {
+        row->given |= (1U << STAGETIMER_HOST_PEAK_) - 1; /* it is not the system that left them out */
+    }
 }
 
 static inline void stagetimer_put_measured_headings_(stagetimer_table_ *table, unsigned columns,
-                                                     const char *device) {
+                                                     const stagetimer_settings_ *settings) {
     static const char *const headings[STAGETIMER_MEASURED_COLUMNS_] = {
         "running", "no core",   "blocked", "device sync", "cores",
         "faults",  "host peak", "growth",  " peak",       "growth"};
+    const char *device = settings->chosen.desc.device.name;
+    const bool is_lower_bound = STAGETIMER_LOAD_(settings->pipeline->handle.process->cannot_reset_peak);
     stagetimer_cell_(table, STAGETIMER_DIM_, "stage");
     for (int column = 0; column < STAGETIMER_MEASURED_COLUMNS_; column++) {
         const bool is_vague =
@@ -85,6 +97,7 @@ static inline void stagetimer_put_measured_headings_(stagetimer_table_ *table, u
         if (stagetimer_has_column_(columns, column)) {
             stagetimer_putf_(cell, "%s<text>%s", column == STAGETIMER_DEVICE_PEAK_ ? device : "",
                              is_vague ? "not running" : headings[column]);
+            stagetimer_put_(cell, column == STAGETIMER_HOST_PEAK_ && is_lower_bound ? ", at least" : "");
         }
     }
 }
@@ -145,12 +158,12 @@ typedef struct {
 
 /* The stage that lost most to a cause, or the innermost inside it that has most of that loss. A step says
  * less than the name of its loop, if that has one. Rows come outermost first. */
-STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause) {
+STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause, double tick_seconds) {
     const stagetimer_own_names_ *own = &view->timer->process->own;
     stagetimer_standout_ found = {{NULL, 0, {0}, 0}, cause, 0};
     for (size_t i = 0; i < view->row_count; i++) {
         stagetimer_measured_ row;
-        stagetimer_read_measured_(&row, view, i);
+        stagetimer_read_measured_(&row, view, i, tick_seconds);
         const double seconds = stagetimer_lost_to_(&row, cause);
         const bool says_more = row.stage != own->step || found.row.stage == own->forward;
         if (seconds > found.lost_seconds / 2 &&
@@ -168,12 +181,12 @@ STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_
 
 /* One sentence, about the largest loss. Waiting for the device is what a host is for, so it comes up only if
  * nothing else does. */
-static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view, double tick_seconds) {
     static const int causes[] = {STAGETIMER_NO_CORE_, STAGETIMER_BLOCKED_, STAGETIMER_FAULTS_};
-    stagetimer_standout_ worst = stagetimer_standout_for_(view, STAGETIMER_IN_SYNC_);
+    stagetimer_standout_ worst = stagetimer_standout_for_(view, STAGETIMER_IN_SYNC_, tick_seconds);
     double most_seconds = 0;
     for (size_t i = 0; i < STAGETIMER_COUNT_(causes); i++) {
-        const stagetimer_standout_ found = stagetimer_standout_for_(view, causes[i]);
+        const stagetimer_standout_ found = stagetimer_standout_for_(view, causes[i], tick_seconds);
         if (found.lost_seconds > most_seconds) {
             worst = found;
             most_seconds = found.lost_seconds;
@@ -237,20 +250,24 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
                                             bool colour) {
     stagetimer_table_ table = stagetimer_new_table_(1 + STAGETIMER_MEASURED_COLUMNS_, 1);
     stagetimer_measured_ row;
+    const bool has_cpu = view->settings->chosen.measures & STAGETIMER_MEASURE_CPU;
+    const double tick_seconds = has_cpu ? (double)stagetimer_cpu_resolution_ns_() / 1e9 : 0;
     unsigned columns = 0;
+    unsigned given = 0; /* also those that are left out */
     bool was_any_measured = false;
     size_t count = 0;
     for (size_t i = 0; i < view->row_count; i++) {
-        stagetimer_read_measured_(&row, view, i);
+        stagetimer_read_measured_(&row, view, i, tick_seconds);
         columns |= row.columns;
-        was_any_measured = was_any_measured || row.columns || stagetimer_was_measured_(view, i);
+        given |= row.given;
+        was_any_measured = was_any_measured || row.given || stagetimer_was_measured_(view, i);
     }
     if (columns) {
         stagetimer_put_(out, "\n");
-        stagetimer_put_measured_headings_(&table, columns, view->settings->chosen.desc.device.name);
+        stagetimer_put_measured_headings_(&table, columns, view->settings);
     }
     for (size_t i = 0; i < view->row_count; i++) {
-        stagetimer_read_measured_(&row, view, i);
+        stagetimer_read_measured_(&row, view, i, tick_seconds);
         if (row.columns && count++ < STAGETIMER_SHOWN_MEASURED_) {
             stagetimer_put_measured_row_(&table, &row);
         }
@@ -261,7 +278,11 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
                          count - STAGETIMER_SHOWN_MEASURED_);
     }
     if (was_any_measured) {
-        stagetimer_put_unmeasured_(out, view->settings, columns);
-        stagetimer_put_standout_(out, view);
+        stagetimer_put_unmeasured_(out, view->settings, given);
+        if (given & ~columns & 1U << STAGETIMER_RUNNING_) {
+            stagetimer_put_(out, "CPU shares are left out for stages that were suspended, were still open at the "
+                                 "finish, or were too short for this system's CPU clock\n");
+        }
+        stagetimer_put_standout_(out, view, tick_seconds);
     }
 }

@@ -16,6 +16,17 @@ typedef struct {
     stagetimer_activity_ activity;
 } stagetimer_in_flight_;
 
+/* Reads what a request is doing. Returns false for any other handle, and if the request is not open. */
+STAGETIMER_COLD_ bool stagetimer_is_in_flight_(stagetimer_in_flight_ *open, const stagetimer *timer) {
+    const stagetimer_request_ *request = stagetimer_as_request_(timer);
+    if (!request || !stagetimer_copy_activity_(&open->activity, request)) {
+        return false;
+    }
+    open->pipeline = timer->pipeline;
+    open->present = stagetimer_present_of_(request->accumulator.settings);
+    return true;
+}
+
 /* 0 if too few requests have given one. */
 STAGETIMER_RACY_ uint64_t stagetimer_p99_of_(const stagetimer_histogram_ *histogram) {
     return histogram->count < STAGETIMER_STUCK_EVIDENCE_
@@ -23,15 +34,20 @@ STAGETIMER_RACY_ uint64_t stagetimer_p99_of_(const stagetimer_histogram_ *histog
                : (uint64_t)STAGETIMER_MAX_(stagetimer_percentile_(histogram, 99), 1);
 }
 
-/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. */
+/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. A step's is that of one step. */
 static inline uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
                                             const stagetimer_name_ *stage, uint64_t age_ns) {
     stagetimer_process_ *process = request->pipeline->handle.process;
     const stagetimer_summary_ *summary = STAGETIMER_LOAD_(request->pipeline->summary);
-    const stagetimer_series_key_ key = {request->activity.labels, stage, NULL, STAGETIMER_STAGE_SERIES_};
+    const stagetimer_name_ *given = &request->activity.labels.set;
+    const stagetimer_name_ *labels =
+        given->length ? stagetimer_intern_(&process->names, given->text, given->length, STAGETIMER_LABELS_, NULL, false) : NULL;
+    const bool is_step = stage == process->own.step;
+    const stagetimer_series_key_ key = {labels, is_step ? NULL : stage, NULL,
+                                        is_step ? STAGETIMER_ONE_STEP_SERIES_ : STAGETIMER_STAGE_SERIES_};
     STAGETIMER_ADD_(process->dumps, 1);
     const stagetimer_series_set_ *set = summary ? STAGETIMER_LOAD_(summary->set) : NULL;
-    const stagetimer_series_ *series = set ? stagetimer_find_series_(set, &key) : NULL;
+    const stagetimer_series_ *series = set && (labels || !given->length) ? stagetimer_find_series_(set, &key) : NULL;
     const uint64_t p99_ns = series ? stagetimer_p99_of_(&series->histogram) : 0;
     STAGETIMER_SUBTRACT_(process->dumps, 1);
     return age_ns >= STAGETIMER_STUCK_LEAST_NS_ && age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? p99_ns : 0;
@@ -52,18 +68,19 @@ STAGETIMER_COLD_ void stagetimer_put_age_(stagetimer_text_ *out, const stagetime
     }
 }
 
-/* A line for each thread, and for each span. */
+/* A line for each task, and for each span. */
 STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
                                                   const stagetimer_in_flight_ *request) {
     const stagetimer_activity_ *activity = &request->activity;
     for (size_t i = 0; i < activity->count; i++) {
         const stagetimer_open_stage_ *stage = &activity->stages[i];
         char thread[STAGETIMER_THREAD_NAME_SIZE_];
-        if (!stage->thread) {
+        bool is_own = false;
+        if (!stage->task) {
             stagetimer_put_(out, "  span: ");
-        } else if (!i || stage->thread != stage[-1].thread) {
-            const size_t number = stagetimer_identify_thread_(stage->thread, thread);
-            stagetimer_putf_(out, *thread ? "  thread %zu (%s<text>): " : "  thread %zu%s: ", number, thread);
+        } else if (!i || stage->task != stage[-1].task) {
+            const size_t number = stagetimer_identify_task_(stage->task, thread, &is_own);
+            stagetimer_putf_(out, *thread ? "  %s %zu (%s<text>): " : "  %s %zu%s: ", is_own ? "thread" : "task", number, thread);
         }
         stagetimer_putf_(out, "%s<text>", stage->name->text);
         if (stage->is_step) {
@@ -71,7 +88,7 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
         }
         stagetimer_put_age_(out, request, stage->name, stage->start_ticks, false);
         stagetimer_put_(
-            out, stage->thread && i + 1 < activity->count && stage[1].thread == stage->thread ? " > " : "\n");
+            out, stage->task && i + 1 < activity->count && stage[1].task == stage->task ? " > " : "\n");
     }
     if (activity->left_out) {
         stagetimer_putf_(out, "  and %zu more\n", activity->left_out);
@@ -86,9 +103,10 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
         const stagetimer_open_stage_ *stage = &request->activity.stages[i];
         char thread[STAGETIMER_THREAD_NAME_SIZE_];
         stagetimer_putf_(out, "%s{\"name\":\"%s<json>\"", i ? "," : "", stage->name->text);
-        if (stage->thread) {
-            const size_t number = stagetimer_identify_thread_(stage->thread, thread);
-            stagetimer_putf_(out, ",\"thread\":%zu,\"thread_name\":\"%s<json>\"", number, thread);
+        if (stage->task) {
+            bool is_own = false;
+            const size_t number = stagetimer_identify_task_(stage->task, thread, &is_own);
+            stagetimer_putf_(out, is_own ? ",\"thread\":%zu,\"thread_name\":\"%s<json>\"" : ",\"task\":%zu%s", number, thread);
         } else {
             stagetimer_put_(out, ",\"span\":true");
         }
@@ -104,7 +122,7 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
 static inline void stagetimer_put_in_flight_(stagetimer_text_ *out, const stagetimer_in_flight_ *request) {
     const stagetimer_activity_ *activity = &request->activity;
     stagetimer_putf_(out, "request %s<text>", activity->id);
-    stagetimer_put_labels_text_(out, activity->labels);
+    stagetimer_put_labels_text_(out, &activity->labels.set);
     stagetimer_put_(out, ": open");
     stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
                         false);
@@ -116,7 +134,7 @@ static inline void stagetimer_put_in_flight_json_(stagetimer_text_ *out,
                                                   const stagetimer_in_flight_ *request) {
     const stagetimer_activity_ *activity = &request->activity;
     stagetimer_putf_(out, "{\"id\":\"%s<json>\",\"labels\":", activity->id);
-    stagetimer_put_labels_json_(out, activity->labels);
+    stagetimer_put_labels_json_(out, &activity->labels.set);
     stagetimer_put_age_(out, request, request->pipeline->handle.process->own.forward, activity->start_ticks,
                         true);
     stagetimer_put_(out, ",\"open\":");
@@ -124,75 +142,19 @@ static inline void stagetimer_put_in_flight_json_(stagetimer_text_ *out,
     stagetimer_put_(out, "}");
 }
 
-enum { STAGETIMER_OLDEST_AT_ONCE_ = 32 };
-
-/* Goes through a pipeline's open requests, oldest first. It has no memory to sort them in, so it finds a few
- * at a time. */
-typedef struct {
-    const stagetimer_pipeline_ *pipeline;
-    uint64_t last_number; /* requests that start during the walk are left out, so that it ends */
-    struct {
-        const stagetimer_request_ *request;
-        uint64_t number;
-    } found[STAGETIMER_OLDEST_AT_ONCE_];
-    size_t count, next;
-} stagetimer_open_walk_;
-
-/* Finds the oldest of the open requests whose numbers are above `after`, and returns how many those are. */
-STAGETIMER_COLD_ size_t stagetimer_find_oldest_(stagetimer_open_walk_ *walk, uint64_t after) {
-    size_t open = 0;
-    walk->count = walk->next = 0;
-    for (const stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(walk->pipeline, each)) != NULL;) {
-        const uint64_t number = stagetimer_open_number_(each);
-        if (number <= after || number > walk->last_number) {
-            continue;
-        }
-        open++;
-        if (walk->count == STAGETIMER_OLDEST_AT_ONCE_ && number > walk->found[walk->count - 1].number) {
-            continue;
-        }
-        size_t at = walk->count < STAGETIMER_OLDEST_AT_ONCE_ ? walk->count++ : walk->count - 1;
-        for (; at && walk->found[at - 1].number > number; at--) {
-            walk->found[at] = walk->found[at - 1];
-        }
-        walk->found[at].request = stagetimer_as_request_(&each->handle);
-        walk->found[at].number = number;
-    }
-    return open;
-}
-
-/* Returns how many are open. */
-static inline size_t stagetimer_begin_open_walk_(stagetimer_open_walk_ *walk,
-                                                 const stagetimer_pipeline_ *pipeline) {
-    walk->pipeline = pipeline;
-    walk->last_number = STAGETIMER_LOAD_(pipeline->started);
-    return stagetimer_find_oldest_(walk, 0);
-}
-
-/* Reads the next that is still open. Returns false after the last. */
-STAGETIMER_COLD_ bool stagetimer_next_open_(stagetimer_open_walk_ *walk, stagetimer_activity_ *activity) {
-    while (walk->next < walk->count ||
-           (walk->count && stagetimer_find_oldest_(walk, walk->found[walk->count - 1].number))) {
-        const size_t at = walk->next++;
-        if (stagetimer_copy_activity_(activity, walk->found[at].request) &&
-            activity->number == walk->found[at].number) {
-            return true;
-        }
-    }
-    return false;
-}
-
 STAGETIMER_COLD_ void stagetimer_put_open_(stagetimer_text_ *out, const stagetimer_pipeline_ *pipeline,
                                            stagetimer_present_ present, bool as_json) {
     stagetimer_in_flight_ request;
-    stagetimer_open_walk_ walk;
-    const size_t open = stagetimer_begin_open_walk_(&walk, pipeline);
+    stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(pipeline);
     char *name = request.activity.id; /* borrowed, to save stack */
     request.pipeline = pipeline;
     request.present = present;
     stagetimer_copy_name_racily_(name, pipeline->name, sizeof pipeline->name);
     if (!as_json) {
+        size_t open = 0;
+        for (stagetimer_open_walk_ counting = walk; stagetimer_next_open_(&counting, NULL);) {
+            open++;
+        }
         stagetimer_putf_(out, "%s<text>: %zu request%s in flight\n", name, open, open == 1 ? "" : "s");
         if (!stagetimer_is_on_(&pipeline->handle)) {
             stagetimer_put_(out, "timing is switched off, so new requests are not listed\n");
@@ -273,10 +235,10 @@ static inline void stagetimer_put_all_open_(stagetimer_text_ *out, stagetimer_pr
 STAGETIMER_API_ void stagetimer_dump(int fd) {
     const int saved_errno = errno;
     const int cancel = stagetimer_forbid_cancel_();
-    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v2_);
+    stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     char block[512];
     stagetimer_descriptor_text_ out = {{block, sizeof block, 0, 0, stagetimer_descriptor_drain_, 0, true},
-                                       fd};
+                                       stagetimer_from_program_(fd)};
     if (process) {
         stagetimer_put_all_open_(&out.text, process);
     }

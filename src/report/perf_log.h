@@ -31,16 +31,6 @@ STAGETIMER_COLD_ stagetimer_perf_log_ *stagetimer_read_perf_log_variable_(staget
     return log;
 }
 
-/* Sleeps for a millisecond of those that are left. Returns false if there are none. */
-STAGETIMER_COLD_ bool stagetimer_spend_patience_(int *left_ms) {
-    if (*left_ms <= 0) {
-        return false;
-    }
-    --*left_ms;
-    stagetimer_sleep_us_(1000);
-    return true;
-}
-
 STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stagetimer_perf_log_ *log) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(request->accumulator.settings, NULL);
@@ -63,7 +53,7 @@ STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stageti
 static inline void stagetimer_log_request_(stagetimer_request_ *request) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     stagetimer_perf_log_ *log = STAGETIMER_LOAD_(pipeline->perf_log);
-    log = log ? log : stagetimer_read_perf_log_variable_(pipeline);
+    log = log || !STAGETIMER_LOAD_(pipeline->troubles.reads_variables) ? log : stagetimer_read_perf_log_variable_(pipeline);
     if (log && log->path[0]) {
         stagetimer_log_dump_(request, log);
     }

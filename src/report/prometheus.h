@@ -1,26 +1,21 @@
-/* The summary in Prometheus's text format. */
+/* The metrics in Prometheus's text format. */
 #pragma once
-#include "open.h"
-#include "summary_text.h"
-
-/* All that is exported for the pipelines of one name. */
-typedef struct stagetimer_exported_ {
-    char name[STAGETIMER_NAME_SIZE_];
-    stagetimer_series_set_ set;
-    uint64_t dropped[STAGETIMER_TROUBLE_KINDS_];
-    uint64_t open, oldest_ns;
-    struct stagetimer_exported_ *next;
-} stagetimer_exported_;
+#include "live.h"
 
 /* The histograms come first. */
 typedef enum {
     STAGETIMER_STAGE_METRIC_,
     STAGETIMER_LATENCY_METRIC_,
     STAGETIMER_MARK_METRIC_,
+    STAGETIMER_INTERVAL_METRIC_,
     STAGETIMER_BATCH_METRIC_,
+    STAGETIMER_SECONDS_METRIC_,
+    STAGETIMER_CALLS_METRIC_,
     STAGETIMER_COUNT_METRIC_,
     STAGETIMER_MEASURE_METRIC_,
     STAGETIMER_GAUGE_METRIC_,
+    STAGETIMER_LEVEL_METRIC_,
+    STAGETIMER_IN_STAGE_METRIC_,
     STAGETIMER_REQUESTS_METRIC_,
     STAGETIMER_DROPPED_METRIC_,
     STAGETIMER_OPEN_METRIC_,
@@ -36,11 +31,16 @@ static inline const stagetimer_metric_row_ *stagetimer_metric_row_of_(int metric
     static const stagetimer_metric_row_ rows[STAGETIMER_METRICS_] = {
         {"stage_duration_seconds", "histogram", "Time in a stage, for each successful request that ran it."},
         {"request_duration_seconds", "histogram", "Latency of finished requests."},
-        {"mark_seconds", "histogram", "Time from a successful request's start to a mark."},
+        {"mark_seconds", "histogram", "Time from a finished request's start to a mark."},
+        {"step_interval_seconds", "histogram", "Time from the end of a request's step to the end of its next."},
         {"batch_size", "histogram", "Requests in each batch."},
-        {"count_total", "counter", "Counts of finished requests."},
-        {"measure_total", "counter", "CPU measures of successful requests, with those of inner stages."},
+        {"stage_seconds_total", "counter", "Time in a stage. A batch's is split among its members."},
+        {"stage_calls_total", "counter", "Calls of a stage. A batch's count once."},
+        {"count_total", "counter", "Counts, also of requests in flight."},
+        {"measure_total", "counter", "CPU measures, with those of inner stages. A batch's are split among its members."},
         {"highest_level", "gauge", "The highest level of a gauge in a successful request."},
+        {"level", "gauge", "The latest level of a gauge."},
+        {"requests_in_stage", "gauge", "Requests that are in a stage or span now."},
         {"requests_total", "counter", "Finished requests."},
         {"dropped_total", "counter", "Detail that was lost to a limit."},
         {"open_requests", "gauge", "Requests in flight."},
@@ -48,17 +48,32 @@ static inline const stagetimer_metric_row_ *stagetimer_metric_row_of_(int metric
     return &rows[metric];
 }
 
-/* -1 for a rate, which Prometheus works out from the counter. */
+/* -1 for a series that only the summary shows. */
 static inline int stagetimer_metric_of_(const stagetimer_series_key_ *key) {
-    static const int8_t of_values[] = {STAGETIMER_COUNT_METRIC_, STAGETIMER_GAUGE_METRIC_,
-                                       STAGETIMER_MARK_METRIC_, STAGETIMER_MEASURE_METRIC_};
-    if (key->value) {
-        return key->kind == STAGETIMER_RATE_SERIES_ ? -1
-                                                    : of_values[key->value->kind - STAGETIMER_COUNT_VALUE_];
+    switch (key->kind) {
+    case STAGETIMER_STAGE_SERIES_:
+        return STAGETIMER_STAGE_METRIC_;
+    case STAGETIMER_BATCH_SERIES_:
+        return STAGETIMER_BATCH_METRIC_;
+    case STAGETIMER_INTERVAL_SERIES_:
+        return STAGETIMER_INTERVAL_METRIC_;
+    case STAGETIMER_VALUE_SERIES_:
+        return key->value->kind == STAGETIMER_MARK_VALUE_    ? STAGETIMER_MARK_METRIC_
+               : key->value->kind == STAGETIMER_GAUGE_VALUE_ ? STAGETIMER_GAUGE_METRIC_
+                                                             : -1;
+    case STAGETIMER_SECONDS_SERIES_:
+        return STAGETIMER_SECONDS_METRIC_;
+    case STAGETIMER_CALLS_SERIES_:
+        return STAGETIMER_CALLS_METRIC_;
+    case STAGETIMER_COUNTER_SERIES_:
+        return key->value->kind == STAGETIMER_COUNT_VALUE_ ? STAGETIMER_COUNT_METRIC_ : STAGETIMER_MEASURE_METRIC_;
+    case STAGETIMER_LEVEL_SERIES_:
+        return STAGETIMER_LEVEL_METRIC_;
+    case STAGETIMER_IN_STAGE_SERIES_:
+        return STAGETIMER_IN_STAGE_METRIC_;
+    default:
+        return stagetimer_is_outcome_(key->kind) ? STAGETIMER_LATENCY_METRIC_ : -1;
     }
-    return key->stage                              ? STAGETIMER_STAGE_METRIC_
-           : key->kind == STAGETIMER_BATCH_SERIES_ ? STAGETIMER_BATCH_METRIC_
-                                                   : STAGETIMER_LATENCY_METRIC_;
 }
 
 /* Writes a sample's name and labels, and leaves the brace open. `key` may be NULL. */
@@ -122,7 +137,8 @@ static inline void stagetimer_put_series_samples_(stagetimer_text_ *out, int met
         } else {
             stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
             stagetimer_putf_(out, "} %g\n",
-                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max : series->total);
+                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max
+ : metric == STAGETIMER_SECONDS_METRIC_ ? series->amount / 1e9 : series->amount);
         }
     }
 }
@@ -161,43 +177,6 @@ static inline void stagetimer_put_metric_(stagetimer_text_ *out, int metric,
     }
 }
 
-static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline) {
-    stagetimer_open_walk_ walk;
-    stagetimer_activity_ oldest;
-    exported->open += stagetimer_begin_open_walk_(&walk, pipeline);
-    if (stagetimer_next_open_(&walk, &oldest)) {
-        const stagetimer_present_ present = stagetimer_present_in_(pipeline);
-        const uint64_t age_ns = stagetimer_age_(&present, &oldest, oldest.start_ticks);
-        if (age_ns != STAGETIMER_UNKNOWN_ && age_ns > exported->oldest_ns) {
-            exported->oldest_ns = age_ns;
-        }
-    }
-}
-
-/* Adds a pipeline to the entry of its name. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline) {
-    char name[STAGETIMER_NAME_SIZE_];
-    stagetimer_copy_pipeline_name_(name, pipeline);
-    while (*list && strcmp((*list)->name, name) != 0) {
-        list = &(*list)->next;
-    }
-    if (!*list) {
-        *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
-    }
-    stagetimer_exported_ *exported = *list;
-    if (!exported) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-        return false;
-    }
-    memcpy(exported->name, name, sizeof name);
-    const bool copied = stagetimer_copy_summary_(&exported->set, pipeline, true);
-    for (size_t trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
-        exported->dropped[trouble] += STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
-    }
-    stagetimer_export_open_(exported, pipeline);
-    return copied;
-}
-
 /* Writes the list and frees it. Part of a page would read as counters that were reset, so unless it is
  * `whole` the page is empty. */
 STAGETIMER_COLD_ size_t stagetimer_put_metrics_(stagetimer_text_ out, stagetimer_exported_ *list,
@@ -232,8 +211,8 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
     stagetimer_exported_ *list = NULL;
     bool whole = true;
     for (stagetimer_pipeline_ *each = NULL;
-         caller.thread && (each = stagetimer_next_pipeline_(caller.thread->process, each)) != NULL;) {
-        if (each != caller.thread->process->default_pipeline || STAGETIMER_LOAD_(each->started)) {
+         caller.thread && (each = stagetimer_next_pipeline_(caller.task->process, each)) != NULL;) {
+        if (each != caller.task->process->default_pipeline || STAGETIMER_LOAD_(each->started)) {
             whole = stagetimer_export_(&list, each) && whole;
         }
     }

@@ -1,6 +1,6 @@
 /* A request's tree by name rather than by path: a row for each stage or op, and the values of each. */
 #pragma once
-#include "../core/accumulator.h"
+#include "call_tree.h"
 
 /* One value of one stage. */
 typedef struct {
@@ -29,12 +29,6 @@ static inline stagetimer_row_value_ *stagetimer_row_value_at_(const stagetimer_r
     return (stagetimer_row_value_ *)rows->values.items + at;
 }
 
-/* A child of a tree that may be empty, or no node. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_look_up_(const stagetimer_tree_ *tree, uint32_t parent,
-                                                  const stagetimer_name_ *name) {
-    return tree->count && parent && name ? stagetimer_find_(tree, parent, name) : 0;
-}
-
 /* A value's home is the stage that it belongs to: the innermost around it. A count skips steps too, so that
  * its rate is over the whole loop. In forward > decode > step > matmul, a count's home is decode. */
 STAGETIMER_COLD_ uint32_t stagetimer_home_of_(const stagetimer_tree_ *tree, uint32_t at,
@@ -55,9 +49,11 @@ static inline void stagetimer_combine_into_(double *sum, bool *has_sum, stagetim
     *has_sum = true;
 }
 
-static inline bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at) {
+/* Whether the node is inside a scope of the same name; with `ended`, one that has a call. */
+STAGETIMER_NOINLINE_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at, bool ended) {
     uint32_t up = tree->nodes[at].parent;
-    while (up != STAGETIMER_ROOT_ && tree->nodes[up].name != tree->nodes[at].name) {
+    while (up != STAGETIMER_ROOT_ &&
+           (tree->nodes[up].name != tree->nodes[at].name || (ended && !stagetimer_totals_at_(tree, up)->calls))) {
         up = tree->nodes[up].parent;
     }
     return up != STAGETIMER_ROOT_;
@@ -82,7 +78,7 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
         }
         const uint32_t row = stagetimer_child_(
             &rows->values, stagetimer_child_(&rows->values, STAGETIMER_ROOT_, tree->nodes[up].name), name);
-        const bool is_outermost = !stagetimer_has_namesake_above_(tree, up);
+        const bool is_outermost = !stagetimer_has_namesake_above_(tree, up, false);
         if (!row) {
             return false;
         }
@@ -98,12 +94,20 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
 }
 
 /* Fills empty rows. Returns false without memory. */
-static inline bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
-                                         const stagetimer_own_names_ *own) {
-    bool filled = stagetimer_sum_by_name_(&rows->times, tree);
-    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; filled && at < tree->count; at++) {
-        if (stagetimer_is_value_(tree->nodes[at].name) && stagetimer_totals_at_(tree, at)->calls) {
+STAGETIMER_NOINLINE_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
+                                                const stagetimer_own_names_ *own) {
+    bool filled = true;
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; filled && at < tree->count; at++) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        if (totals->calls && stagetimer_is_value_(tree->nodes[at].name)) {
             filled = stagetimer_spread_value_(rows, tree, at, own);
+        } else if (totals->calls) {
+            const uint32_t row = stagetimer_child_(&rows->times, STAGETIMER_ROOT_, tree->nodes[at].name);
+            filled = row != 0;
+            if (row) {
+                stagetimer_add_times_(stagetimer_totals_at_(&rows->times, row), totals,
+                                      stagetimer_has_namesake_above_(tree, at, true));
+            }
         }
     }
     return filled;

@@ -1,30 +1,20 @@
 /* A set of series: histograms, each with a key that says what it is of. A pipeline's summary is one, and so
  * is the copy that a reader makes. */
 #pragma once
-#include "../base/names.h"
-#include "histogram.h"
-
-typedef enum {
-    /* First, each stagetimer_outcome stands for the latency of the requests that had it. */
-    STAGETIMER_STAGE_SERIES_ = STAGETIMER_CANCELLED + 1,
-    STAGETIMER_BATCH_SERIES_,
-    STAGETIMER_VALUE_SERIES_, /* a mark's is in nanoseconds */
-    STAGETIMER_RATE_SERIES_
-} stagetimer_series_kind_;
+#include "../core/observations.h"
 
 static inline bool stagetimer_is_outcome_(int kind) {
     return kind < STAGETIMER_STAGE_SERIES_;
 }
 
-typedef struct {
-    const stagetimer_name_ *labels, *stage, *value; /* each may be NULL */
-    int kind;
-} stagetimer_series_key_;
-
 typedef struct stagetimer_series_ {
     stagetimer_series_key_ key;
-    uint64_t requests; /* these two are also of the requests that the histogram leaves out */
-    double total;
+    uint64_t requests; /* of an outcome: also those that the histogram leaves out. Of a stage: its parts so far */
+    /* In a page of metrics, a sample and when it was taken. In the summary, a stage's time in one request,
+     * while that is being added up. */
+    double amount;
+    int64_t ticks;
+    struct stagetimer_series_ *gathered_before;
     stagetimer_histogram_ histogram;
     struct stagetimer_series_ *next, *next_in_bucket; /* the second is atomic */
 } stagetimer_series_;
@@ -69,16 +59,21 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_add_series_(stagetimer_series_se
     return series;
 }
 
+/* Finds or adds a series. NULL without memory. */
+STAGETIMER_COLD_ stagetimer_series_ *stagetimer_series_for_(stagetimer_series_set_ *set,
+                                                            const stagetimer_series_key_ *key) {
+    stagetimer_series_ *series = stagetimer_find_series_(set, key);
+    return series ? series : stagetimer_add_series_(set, key);
+}
+
 /* Adds a series to the one of `set` that has these labels instead. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_merge_series_(stagetimer_series_set_ *set, const stagetimer_series_ *part,
                                                const stagetimer_name_ *labels) {
     stagetimer_series_key_ key = part->key;
     key.labels = labels;
-    stagetimer_series_ *sum = stagetimer_find_series_(set, &key);
-    sum = sum ? sum : stagetimer_add_series_(set, &key);
+    stagetimer_series_ *sum = stagetimer_series_for_(set, &key);
     if (sum) {
         sum->requests += part->requests;
-        sum->total += part->total;
     }
     return sum && stagetimer_add_histogram_(&sum->histogram, &part->histogram);
 }

@@ -3,6 +3,7 @@
 #include "view.h"
 
 enum { STAGETIMER_SHOWN_ROWS_ = 60, STAGETIMER_SHOWN_DEPTH_ = 12 };
+enum { STAGETIMER_FOLDED_ = 1 << 19 }; /* among a row's flags: its calls lie inside one another */
 
 typedef struct {
     uint64_t weight; /* 0 if there is nothing to show; never less than a child's */
@@ -36,7 +37,8 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_v
         }
         const uint32_t parent =
             is_value ? stagetimer_home_of_(tree, at, &view->timer->process->own) : tree->nodes[at].parent;
-        const bool repeats = name == tree->nodes[parent].name;
+        const bool repeats = name == tree->nodes[parent].name &&
+                             (parent != STAGETIMER_FORWARD_NODE_ || view->timer->role == STAGETIMER_A_REQUEST_);
         folded_at[at] = repeats ? folded_at[parent] : stagetimer_child_(folded, folded_at[parent], name);
         if (!folded_at[at]) {
             break;
@@ -44,8 +46,9 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_v
         stagetimer_totals_ *sum = stagetimer_totals_at_(folded, folded_at[at]);
         const bool joins_open_request = repeats && parent == STAGETIMER_FORWARD_NODE_ && !sum->calls;
         if (is_value) {
-            stagetimer_add_amount_(sum, name->kind, totals->amount);
+            stagetimer_add_value_(sum, totals, name->kind);
         } else if (!joins_open_request) {
+            sum->flags |= repeats && sum->calls ? (unsigned)STAGETIMER_FOLDED_ : 0U;
             stagetimer_add_times_(sum, totals, repeats && sum->calls);
         }
     }
@@ -81,13 +84,14 @@ static inline uint32_t stagetimer_heaviest_hidden_row_(const stagetimer_shown_tr
     return heaviest;
 }
 
-/* Stages come as they were first seen. Ops follow, and stay as they were chosen, which is costliest first. */
+/* Stages come as they first began. Ops follow, and stay as they were chosen, which is costliest first. */
 static inline bool stagetimer_comes_after_(const stagetimer_tree_ *tree, uint32_t a, uint32_t b) {
     const bool is_op = tree->nodes[a].name->kind == STAGETIMER_OP_;
     if (tree->nodes[a].name->kind != tree->nodes[b].name->kind) {
         return is_op;
     }
-    return !is_op && stagetimer_totals_at_(tree, a)->order > stagetimer_totals_at_(tree, b)->order;
+    const int later = STAGETIMER_COMPARE_(stagetimer_totals_at_(tree, a)->first_ticks, stagetimer_totals_at_(tree, b)->first_ticks);
+    return !is_op && (later ? later > 0 : a > b);
 }
 
 /* Chooses the costliest rows. Returns false without memory. Either way, the caller frees the result. */

@@ -1,9 +1,6 @@
-/* The summary over all of a pipeline's requests. A request is turned into observations as it finishes. Those
- * wait in its shard until there are many or somebody reads, so that short requests on different threads share
- * nothing. */
+/* The summary over all of a pipeline's requests. A request is turned into observations as it finishes, and
+ * those go into histograms. */
 #pragma once
-#include "../core/labels.h"
-#include "../core/recent.h"
 #include "../device/measures.h"
 #include "rows.h"
 #include "series.h"
@@ -22,218 +19,175 @@ typedef struct stagetimer_summary_ {
     unsigned resets;
 } stagetimer_summary_;
 
-typedef struct {
-    stagetimer_series_key_ key;
-    double amount;
-    bool is_counted_only; /* it stays out of the histogram */
-} stagetimer_observation_;
+/* NULL without memory. */
+static inline stagetimer_summary_ *stagetimer_summary_of_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    return summary ? summary
+                   : (stagetimer_summary_ *)stagetimer_make_part_(pipeline, &pipeline->summary, sizeof *summary);
+}
 
-/* Under its shard's lock. */
-typedef struct stagetimer_observations_ {
-    stagetimer_rows_ rows; /* scratch */
-    double other_ns;       /* of the stages of the request being added that the summary has no room for */
-    bool has_other;
-    size_t count;
-    stagetimer_observation_ items[256]; /* request by request; each one's outcome comes last */
-} stagetimer_observations_;
+/* Whether the summary and the metrics tell a stage apart. They do for the first 512, and for (other). */
+STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *stage) {
+    stagetimer_tree_ *stages = &STAGETIMER_LOAD_(pipeline->summary)->stages;
+    const stagetimer_own_names_ *own = &pipeline->handle.process->own;
+    const bool has_room = stages->count < (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_;
+    const bool is_admitted = stage == own->other || stagetimer_look_up_(stages, STAGETIMER_ROOT_, stage) ||
+                             ((has_room || stage == own->forward) && stagetimer_child_(stages, STAGETIMER_ROOT_, stage));
+    stagetimer_count_trouble_(&pipeline->troubles, has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_SUMMARY_FULL_, !is_admitted);
+    return is_admitted;
+}
 
-/* Adds a series, if the limits allow. Outcomes, batches and (other) are always allowed. */
+/* Adds a series, if the limits allow. Past them, a stage's time has the series of (other), and a value none. */
 STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pipeline_ *pipeline,
-                                                                   const stagetimer_series_key_ *key) {
-    stagetimer_summary_ *summary = pipeline->summary;
-    if (key->stage && (key->value || key->stage != pipeline->handle.process->own.other)) {
-        if (summary->set->count + (key->value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >=
-                STAGETIMER_SUMMARY_SERIES_ ||
-            (summary->stages.count >= (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_ &&
-             !stagetimer_find_(&summary->stages, STAGETIMER_ROOT_, key->stage))) {
-            stagetimer_raise_(pipeline, STAGETIMER_SUMMARY_FULL_);
+                                                                   stagetimer_series_key_ key) {
+    stagetimer_series_set_ *set = STAGETIMER_LOAD_(pipeline->summary)->set;
+    const bool is_full = set->count + (key.value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >= STAGETIMER_SUMMARY_SERIES_;
+    if (key.stage && (is_full || !stagetimer_admit_stage_locked_(pipeline, key.stage))) {
+        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_SUMMARY_FULL_, is_full);
+        if (key.value) {
             return NULL;
         }
-        stagetimer_child_(&summary->stages, STAGETIMER_ROOT_, key->stage);
+        key.stage = pipeline->handle.process->own.other;
     }
-    stagetimer_series_ *series = stagetimer_add_series_(summary->set, key);
-    if (!series) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-    }
+    stagetimer_series_ *series = stagetimer_series_for_(set, &key);
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, !series);
     return series;
 }
 
-/* Returns false if it has no series. */
-static inline bool stagetimer_add_observation_locked_(stagetimer_pipeline_ *pipeline,
-                                                      const stagetimer_observation_ *seen) {
-    stagetimer_series_ *series = stagetimer_find_series_(pipeline->summary->set, &seen->key);
-    series = series ? series : stagetimer_new_series_locked_(pipeline, &seen->key);
-    if (!series) {
-        return false;
-    }
-    series->requests++;
-    series->total += STAGETIMER_MAX_(seen->amount, 0); /* it is a counter, which must never fall */
-    if (!seen->is_counted_only &&
-        !stagetimer_observe_(&series->histogram, seen->amount, seen->key.kind == STAGETIMER_BATCH_SERIES_)) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-    }
-    return true;
-}
-
-/* Moves a shard's observations into the summary. */
-STAGETIMER_NOINLINE_ void stagetimer_flush_observations_locked_(const stagetimer_shard_ *shard) {
+/* The engine's `summarize_locked`. A stage's observations are added up until their request's outcome comes. */
+STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_shard_ *shard) {
     stagetimer_pipeline_ *pipeline = shard->pipeline;
-    stagetimer_observations_ *observations = shard->observations;
-    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
-    const stagetimer_name_ *other = pipeline->handle.process->own.other;
+    stagetimer_summary_ *summary = stagetimer_summary_of_(pipeline);
+    const stagetimer_observation_ *const end = shard->observations + shard->observation_count;
+    stagetimer_series_ *gathered = NULL;
+    shard->observation_count = 0;
+    if (!summary) {
+        return;
+    }
     stagetimer_lock_(&summary->lock);
     if (!summary->set) {
         STAGETIMER_STORE_(summary->set, (stagetimer_series_set_ *)calloc(1, sizeof *summary->set));
-        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, !summary->set);
     }
-    for (size_t i = 0; summary->set && i < observations->count; i++) {
-        const stagetimer_observation_ *seen = &observations->items[i];
-        const bool is_stage = seen->key.kind == STAGETIMER_STAGE_SERIES_;
-        const bool is_other = is_stage && seen->key.stage == other;
-        const bool added = !is_other && stagetimer_add_observation_locked_(pipeline, seen);
-        if (is_stage && !added) {
-            observations->other_ns += seen->amount;
-            observations->has_other = true;
+    bool added = summary->set != NULL;
+    for (const stagetimer_observation_ *seen = shard->observations; summary->set && seen < end; seen++) {
+        stagetimer_series_ *series = stagetimer_find_series_(summary->set, &seen->key);
+        series = series ? series : stagetimer_new_series_locked_(pipeline, seen->key);
+        if (series && seen->key.kind == STAGETIMER_STAGE_SERIES_) {
+            if (!series->requests++) {
+                series->amount = 0;
+                series->gathered_before = gathered;
+                gathered = series;
+            }
+            series->amount += seen->sum;
+            continue;
         }
-        if (observations->has_other && stagetimer_is_outcome_(seen->key.kind)) {
-            const stagetimer_observation_ rest = {
-                {seen->key.labels, other, NULL, STAGETIMER_STAGE_SERIES_}, observations->other_ns, false};
-            stagetimer_add_observation_locked_(pipeline, &rest);
-            observations->other_ns = 0;
-            observations->has_other = false;
+        if (series) {
+            series->requests++;
+            added &= !seen->count || stagetimer_add_to_histogram_(&series->histogram, seen->sum, seen->count,
+                                                                  seen->key.kind == STAGETIMER_BATCH_SERIES_);
+        }
+        for (; gathered && stagetimer_is_outcome_(seen->key.kind); gathered = gathered->gathered_before) {
+            gathered->requests = 0;
+            added &= stagetimer_add_to_histogram_(&gathered->histogram, gathered->amount, 1, false);
         }
     }
     stagetimer_unlock_(&summary->lock);
-    observations->count = 0;
-}
-
-static inline void stagetimer_observe_locked_(const stagetimer_shard_ *shard, stagetimer_series_key_ key,
-                                              double amount, bool is_counted_only) {
-    stagetimer_observations_ *observations = shard->observations;
-    const stagetimer_observation_ seen = {key, amount, is_counted_only};
-    if (observations->count == STAGETIMER_COUNT_(observations->items)) {
-        stagetimer_flush_observations_locked_(shard);
-    }
-    observations->items[observations->count++] = seen;
-}
-
-STAGETIMER_COLD_ bool stagetimer_allocate_observations_locked_(stagetimer_shard_ *shard) {
-    stagetimer_pipeline_ *pipeline = shard->pipeline;
-    if (!STAGETIMER_LOAD_(pipeline->summary) &&
-        !stagetimer_make_part_(pipeline, &pipeline->summary, sizeof(stagetimer_summary_))) {
-        return false;
-    }
-    shard->observations = (stagetimer_observations_ *)calloc(1, sizeof *shard->observations);
-    if (shard->observations) {
-        shard->observations->rows = stagetimer_new_rows_();
-    } else {
+    if (!added) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
     }
-    return shard->observations != NULL;
 }
 
-/* Locks the shard, unless it can take no observations. */
-static inline bool stagetimer_lock_for_observing_(stagetimer_shard_ *shard) {
-    stagetimer_lock_(&shard->lock);
-    const bool can = !STAGETIMER_LOAD_(shard->pipeline->destroyed) &&
-                     (shard->observations || stagetimer_allocate_observations_locked_(shard));
-    if (!can) {
-        stagetimer_unlock_(&shard->lock);
-    }
-    return can;
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_put_observation_(stagetimer_observation_ **next, stagetimer_series_key_ key,
+                                                           double amount) {
+    const stagetimer_observation_ seen = {key, 1, amount};
+    *(*next)++ = seen;
 }
 
-/* Each value is observed in the stage that it belongs to, so that sums over stages count it once; but a mark
- * is the request's. Counts add up over every request, since a cancelled one's tokens were made too. */
-STAGETIMER_COLD_ void stagetimer_observe_values_locked_(const stagetimer_shard_ *shard,
-                                                        const stagetimer_name_ *labels, bool is_whole) {
-    const stagetimer_rows_ *rows = &shard->observations->rows;
+/* Each value is observed in the stage that it belongs to, so that sums over stages count it once. A mark is the
+ * request's, and counts for any outcome: a stream that is cancelled has had its first token too. */
+STAGETIMER_COLD_ void stagetimer_observe_values_(stagetimer_observation_ **next, const stagetimer_rows_ *rows,
+                                                 const stagetimer_request_ *request, bool is_whole) {
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->values.count; at++) {
         const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
-        stagetimer_series_key_ key = {labels, stagetimer_stage_of_value_(rows, at),
+        stagetimer_series_key_ key = {STAGETIMER_LOAD_(request->counted_labels), stagetimer_stage_of_value_(rows, at),
                                       rows->values.nodes[at].name, STAGETIMER_VALUE_SERIES_};
         const int measure = key.stage ? stagetimer_measure_of_(key.value) : -1;
-        const stagetimer_kind_ kind = key.value->kind;
+        const bool is_mark = key.value->kind == STAGETIMER_MARK_VALUE_;
         double rate = 0;
-        if (kind == STAGETIMER_MARK_VALUE_ && is_whole &&
-            key.stage == shard->pipeline->handle.process->own.forward) {
-            stagetimer_observe_locked_(shard, key, (double)(int64_t)(value->amount * 1e9 + 0.5), false);
-        } else if (kind != STAGETIMER_MARK_VALUE_ && value->has_own &&
-                   (is_whole || kind == STAGETIMER_COUNT_VALUE_) && measure < STAGETIMER_GROWTH_BYTES_ &&
+        if (is_mark && key.stage == request->accumulator.handle.process->own.forward) {
+            stagetimer_put_observation_(next, key, (double)(int64_t)(value->amount * 1e9 + 0.5));
+        } else if (!is_mark && value->has_own && is_whole && measure < STAGETIMER_GROWTH_BYTES_ &&
                    measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ && stagetimer_is_finite_(value->own)) {
-            stagetimer_observe_locked_(shard, key, measure < 0 ? value->own : value->amount, !is_whole);
+            stagetimer_put_observation_(next, key, measure < 0 ? value->own : value->amount);
         }
         if (is_whole && stagetimer_rate_of_(rows, at, &rate) && stagetimer_is_finite_(rate)) {
             key.kind = STAGETIMER_RATE_SERIES_;
-            stagetimer_observe_locked_(shard, key, rate, false);
+            stagetimer_put_observation_(next, key, rate);
         }
     }
 }
 
-/* The labels that the summary files a request under. Past the limit each value is (other), and past a limit
- * on those too it has none. */
-STAGETIMER_COLD_ const stagetimer_name_ *
-stagetimer_labels_for_summary_locked_(const stagetimer_request_ *request) {
-    stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
-    const stagetimer_name_ *set = STAGETIMER_LOAD_(request->label_set);
-    if (stagetimer_admit_label_set_(pipeline, set, false)) {
-        return set;
+/* Leaves `rows` empty without memory. */
+STAGETIMER_NOINLINE_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const stagetimer_request_ *request) {
+    const stagetimer *timer = &request->accumulator.handle;
+    const stagetimer_time_base_ base = {STAGETIMER_LOAD_(request->accumulator.start_ticks), request->ns_per_tick};
+    stagetimer_tree_ tree = stagetimer_new_totals_tree_();
+    *rows = stagetimer_new_rows_();
+    if (!stagetimer_plant_(&tree, &request->accumulator.sums, timer, base, true) ||
+        !stagetimer_fill_rows_(rows, &tree, &timer->process->own)) {
+        stagetimer_raise_(timer->pipeline, STAGETIMER_NO_MEMORY_);
+        stagetimer_free_rows_(rows);
     }
-    stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_LABELS_);
-    set = stagetimer_label_set_(pipeline, request->labels, true);
-    return stagetimer_admit_label_set_(pipeline, set, true) ? set : NULL;
+    stagetimer_free_tree_(&tree);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_request_ *request) {
-    stagetimer_accumulator_ *accumulator = &request->accumulator;
-    stagetimer_shard_ *shard = accumulator->shard;
-    const stagetimer_totals_ *forward = stagetimer_totals_at_(&accumulator->tree, STAGETIMER_FORWARD_NODE_);
-    const stagetimer_name_ *labels =
-        STAGETIMER_LOAD_(request->label_set) ? stagetimer_labels_for_summary_locked_(request) : NULL;
-    const bool is_complete = !STAGETIMER_LOAD_(accumulator->missing);
+/* The engine's `request_ended_locked`. Only a request that has values needs its tree. */
+STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_ *request) {
+    const stagetimer_sums_ *sums = &request->accumulator.sums;
+    const stagetimer_sum_ *const end = sums->items + sums->count;
+    stagetimer_shard_ *shard = request->accumulator.shard;
+    const stagetimer_name_ *forward = request->accumulator.handle.process->own.forward;
+    const stagetimer_name_ *labels = STAGETIMER_LOAD_(request->counted_labels);
+    const bool is_complete = !STAGETIMER_LOAD_(request->accumulator.missing);
+    const bool has_latency = is_complete && request->latency_ns != STAGETIMER_NOT_YET_;
+    const bool is_whole = is_complete && request->outcome == STAGETIMER_SUCCEEDED;
+    stagetimer_rows_ rows;
+    rows.values.count = 0;
+    if (request->has_values) {
+        stagetimer_rows_of_locked_(&rows, request);
+    }
     if (!is_complete) {
         stagetimer_raise_(shard->pipeline, STAGETIMER_TIME_MISSING_);
     }
-    if (!stagetimer_lock_for_observing_(shard)) {
-        return;
-    }
-    stagetimer_rows_ *rows = &shard->observations->rows;
-    const bool has_rows = stagetimer_fill_rows_(rows, &accumulator->tree, &accumulator->handle.process->own);
-    const bool is_whole = has_rows && is_complete && request->outcome == STAGETIMER_SUCCEEDED;
-    for (uint32_t at = STAGETIMER_FIRST_NODE_; is_whole && at < rows->times.count; at++) {
-        const stagetimer_series_key_ key = {labels, rows->times.nodes[at].name, NULL,
-                                            STAGETIMER_STAGE_SERIES_};
-        const stagetimer_totals_ *totals = stagetimer_totals_at_(&rows->times, at);
-        if (totals->calls && key.stage->kind == STAGETIMER_STAGE_) {
-            stagetimer_observe_locked_(shard, key, (double)(int64_t)totals->reported_ns, false);
+    stagetimer_lock_(&shard->lock);
+    stagetimer_observation_ *next = stagetimer_room_to_observe_locked_(shard, sums->count + 2 * rows.values.count + 2);
+    if (next) {
+        stagetimer_series_key_ key = {labels, forward, NULL, STAGETIMER_STAGE_SERIES_};
+        if (is_whole && has_latency) {
+            stagetimer_put_observation_(&next, key, (double)(int64_t)request->reported_ns);
         }
+        for (const stagetimer_sum_ *sum = sums->items; is_whole && sum < end; sum++) {
+            key.stage = sum->path->name;
+            if (key.stage->kind == STAGETIMER_STAGE_ && key.stage != forward && sum->totals.calls &&
+                !stagetimer_recurses_(sum->path, sum->place)) {
+                stagetimer_put_observation_(&next, key, (double)(int64_t)sum->totals.reported_ns);
+            }
+        }
+        if (rows.values.count) {
+            stagetimer_observe_values_(&next, &rows, request, is_whole);
+        }
+        const stagetimer_observation_ outcome = {
+            {labels, NULL, NULL, (int)request->outcome}, has_latency, (double)(int64_t)request->latency_ns};
+        *next++ = outcome;
+        shard->observation_count = (size_t)(next - shard->observations);
     }
-    if (!has_rows) {
-        stagetimer_raise_(shard->pipeline, STAGETIMER_NO_MEMORY_);
-    } else if (rows->values.count > STAGETIMER_FIRST_NODE_) {
-        stagetimer_observe_values_locked_(shard, labels, is_whole);
-    }
-    const stagetimer_series_key_ outcome = {labels, NULL, NULL, (int)request->outcome};
-    stagetimer_observe_locked_(shard, outcome, (double)(int64_t)forward->total_ns,
-                               !is_complete || !forward->calls);
-    /* Before the buffer is full, so that a thread seldom has to wait for another's turn. */
-    if (forward->total_ns >= STAGETIMER_SHORT_REQUEST_NS_ ||
-        (shard->observations->count >= STAGETIMER_COUNT_(shard->observations->items) / 4 &&
-         !stagetimer_is_locked_(&shard->pipeline->summary->lock))) {
-        stagetimer_flush_observations_locked_(shard);
-    }
-    stagetimer_empty_tree_(&rows->times, STAGETIMER_FIRST_NODE_);
-    if (rows->values.count) {
-        stagetimer_clear_tree_(&rows->values, STAGETIMER_FIRST_NODE_);
+    if (next && (request->latency_ns >= STAGETIMER_SHORT_REQUEST_NS_ ||
+                 shard->observation_count >= STAGETIMER_OBSERVATIONS_AT_ONCE_)) {
+        stagetimer_summarize_locked_(shard);
     }
     stagetimer_unlock_(&shard->lock);
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_summarize_batch_(stagetimer_batch_ *batch) {
-    const stagetimer_series_key_ key = {NULL, NULL, NULL, STAGETIMER_BATCH_SERIES_};
-    if (stagetimer_lock_for_observing_(batch->accumulator.shard)) {
-        stagetimer_observe_locked_(batch->accumulator.shard, key, (double)batch->member_count, false);
-        stagetimer_unlock_(&batch->accumulator.shard->lock);
+    if (request->has_values) {
+        stagetimer_free_rows_(&rows);
     }
 }
 
@@ -241,8 +195,8 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_batch_(stagetimer_batch_ *batch) 
 STAGETIMER_COLD_ void stagetimer_flush_shards_(const stagetimer_pipeline_ *pipeline) {
     for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
         stagetimer_lock_(&shard->lock);
-        if (shard->observations && shard->observations->count) {
-            stagetimer_flush_observations_locked_(shard);
+        if (shard->observation_count) {
+            stagetimer_summarize_locked_(shard);
         }
         stagetimer_unlock_(&shard->lock);
     }
@@ -252,12 +206,12 @@ STAGETIMER_COLD_ void stagetimer_flush_shards_(const stagetimer_pipeline_ *pipel
  * at a time, so a reset in between ends the copy. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_copy_summary_(stagetimer_series_set_ *copy, stagetimer_pipeline_ *pipeline,
                                                bool with_labels) {
+    stagetimer_flush_shards_(pipeline);
     stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
     bool copied = true;
     if (!summary) {
         return true;
     }
-    stagetimer_flush_shards_(pipeline);
     stagetimer_lock_(&summary->lock);
     const unsigned resets = summary->resets;
     for (const stagetimer_series_ *series = summary->set ? summary->set->first : NULL; series && copied;
@@ -274,34 +228,43 @@ STAGETIMER_COLD_ bool stagetimer_copy_summary_(stagetimer_series_set_ *copy, sta
     return copied;
 }
 
+/* Forgets the histograms, and which stages and labels they tell apart. */
 STAGETIMER_COLD_ void stagetimer_reset_summary_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_process_ *process = pipeline->handle.process;
     stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    stagetimer_lock_(&pipeline->lock);
+    pipeline->label_sets.count = pipeline->label_sets.succeeded = pipeline->label_sets.others = 0;
+    stagetimer_unlock_(&pipeline->lock);
     if (!summary) {
         return;
-    }
-    stagetimer_flush_shards_(pipeline);
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        stagetimer_lock_(&shard->lock);
-        if (shard->observations) {
-            stagetimer_free_rows_(&shard->observations->rows);
-        }
-        stagetimer_unlock_(&shard->lock);
     }
     stagetimer_lock_(&summary->lock);
     stagetimer_series_set_ *set = STAGETIMER_EXCHANGE_(summary->set, NULL);
     stagetimer_free_tree_(&summary->stages);
     summary->resets++;
     stagetimer_unlock_(&summary->lock);
-    stagetimer_forget_label_sets_(pipeline);
-    if (set && stagetimer_dumps_have_ended_(pipeline->handle.process)) {
-        stagetimer_clear_series_(set);
-        free(set);
+    for (stagetimer_series_ *series = set ? set->first : NULL, *next; series; series = next) {
+        next = series->next;
+        for (stagetimer_page_ *page = series->histogram.pages, *next_page; page; page = next_page) {
+            next_page = page->next;
+            stagetimer_free_after_dumps_(process, page);
+        }
+        stagetimer_free_after_dumps_(process, series);
     }
+    stagetimer_free_after_dumps_(process, set);
 }
 
-/* One that a lost thread was changing starts afresh. */
-static inline void stagetimer_repair_summary_(stagetimer_summary_ *summary) {
-    if (summary && stagetimer_break_lock_(&summary->lock)) {
-        memset(summary, 0, sizeof *summary);
+/* A summary that a lost thread was changing is never freed. */
+STAGETIMER_COLD_ void stagetimer_summary_forked_(stagetimer_pipeline_ *pipeline) {
+    if (pipeline->summary && stagetimer_break_lock_(&pipeline->summary->lock)) {
+        memset(pipeline->summary, 0, sizeof *pipeline->summary);
     }
+    stagetimer_reset_summary_(pipeline);
+}
+
+static inline const stagetimer_report_calls_ *stagetimer_report_part_(void) {
+    static const stagetimer_report_calls_ calls = {{stagetimer_reset_summary_, stagetimer_summary_forked_},
+                                                   stagetimer_observe_request_locked_,
+                                                   stagetimer_summarize_locked_};
+    return &calls;
 }

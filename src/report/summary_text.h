@@ -1,7 +1,7 @@
 /* The summary as structs, as JSON and as a table. */
 #pragma once
 #include "../base/table.h"
-#include "../core/merge.h"
+#include "../core/recent.h"
 #include "../host/caller.h"
 #include "summary.h"
 
@@ -51,12 +51,14 @@ STAGETIMER_API_ size_t stagetimer_summary(stagetimer *timer, stagetimer_stage_su
 
 STAGETIMER_API_ uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outcome outcome) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    if (caller.timer) {
+        stagetimer_flush_shards_(timer->pipeline);
+    }
     stagetimer_summary_ *summary = caller.timer ? STAGETIMER_LOAD_(timer->pipeline->summary) : NULL;
     if (!summary || (unsigned)outcome > STAGETIMER_CANCELLED) {
         return 0;
     }
     uint64_t count = 0;
-    stagetimer_flush_shards_(timer->pipeline);
     stagetimer_lock_(&summary->lock);
     for (const stagetimer_series_ *series = summary->set ? summary->set->first : NULL; series;
          series = series->next) {
@@ -285,34 +287,31 @@ STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FI
     return stagetimer_emit_(&out, stream);
 }
 
-/* Threads take new lanes afterwards, which see the names afresh. */
 static inline void stagetimer_reset_unattributed_(stagetimer_accumulator_ *unattributed) {
+    stagetimer_flush_into_(unattributed);
     stagetimer_lock_(&unattributed->lock);
-    STAGETIMER_EACH_(stagetimer_link_, link, unattributed->links, in_accumulator) {
-        stagetimer_merge_early_locked_(link);
-    }
     stagetimer_empty_accumulator_(unattributed);
-    stagetimer_add_fixed_nodes_(&unattributed->tree, unattributed->handle.process);
     STAGETIMER_STORE_(unattributed->missing, STAGETIMER_NOTHING_MISSING_);
-    STAGETIMER_ADD_(unattributed->resets, 1);
     stagetimer_unlock_(&unattributed->lock);
-    stagetimer_change_epoch_(unattributed->handle.process);
 }
 
 STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
-    if (!caller.timer) {
+    if (!caller.timer || stagetimer_is_work_(timer)) {
         return;
     }
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(timer->process);
-    if (timer->role == STAGETIMER_THE_UNATTRIBUTED_ ||
-        (timer == &timer->process->default_pipeline->handle && !STAGETIMER_LOAD_(timer->pipeline->started))) {
-        if (engine) {
-            engine->device.collect(timer->process->unattributed, true);
+    stagetimer_pipeline_ *pipeline = timer->pipeline;
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(timer->process->parts.device);
+    const bool is_unattributed = timer->role == STAGETIMER_THE_UNATTRIBUTED_;
+    if (is_unattributed || (timer == &timer->process->default_pipeline->handle && !STAGETIMER_LOAD_(pipeline->started))) {
+        if (device) {
+            device->collect(timer->process->unattributed, true);
         }
         stagetimer_reset_unattributed_(timer->process->unattributed);
-    } else if (timer->role == STAGETIMER_A_PIPELINE_) {
-        stagetimer_forget_recent_(timer->pipeline, false);
-        stagetimer_reset_summary_(timer->pipeline);
+    }
+    if (!is_unattributed) {
+        stagetimer_forget_recent_(pipeline, false);
+        stagetimer_clear_totals_(pipeline);
+        stagetimer_reset_summary_(pipeline);
     }
 }

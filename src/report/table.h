@@ -40,7 +40,7 @@ static inline void stagetimer_put_loop_(stagetimer_text_ *out, stagetimer_step_r
     qsort(steps, count, sizeof *steps, stagetimer_shorter_step_first_);
     const uint64_t median_ns =
         (stagetimer_step_ns_(&steps[(count - 1) / 2]) + stagetimer_step_ns_(&steps[count / 2])) / 2;
-    stagetimer_putf_(out, ": first %ju<time>, median %ju<time>, slowest %ju<time> (step %jd)\n", first_ns,
+    stagetimer_putf_(out, ": first %ju<time>, median %ju<time>, slowest %ju<time> (step %jd)", first_ns,
                      median_ns, stagetimer_step_ns_(&slowest), slowest.index);
 }
 
@@ -62,8 +62,9 @@ static inline void stagetimer_part_loops_(const stagetimer_steps_ *steps) {
     }
 }
 
-/* A line for each loop. */
-static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer_steps_ *steps) {
+/* A line for each loop. The last has the longest interval of them all. */
+static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer_view_ *view) {
+    const stagetimer_steps_ *steps = &view->steps;
     size_t loops = 0;
     stagetimer_part_loops_(steps);
     for (size_t at = 0, length; at < steps->count; at += length) {
@@ -71,6 +72,7 @@ static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer
         if (loops++ >= STAGETIMER_SHOWN_LOOPS_) {
             continue;
         }
+        stagetimer_put_(out, at ? "\n" : "");
         if (length == steps->count) {
             stagetimer_put_(out, steps->count == STAGETIMER_MAX_STEPS_ ? "first 10000 steps" : "steps");
         } else {
@@ -82,9 +84,14 @@ static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer
         stagetimer_put_loop_(out, steps->items + at, length);
     }
     if (loops > STAGETIMER_SHOWN_LOOPS_) {
-        stagetimer_putf_(out, "%s and %zu more loops\n", stagetimer_ellipsis_(out),
+        stagetimer_putf_(out, "\n%s and %zu more loops", stagetimer_ellipsis_(out),
                          loops - STAGETIMER_SHOWN_LOOPS_);
     }
+    if (loops && view->longest.ns) {
+        stagetimer_putf_(out, "%slongest interval %ju<time> (to step %jd)", loops > 1 ? "\n" : ", ", view->longest.ns,
+                         view->longest.to_index);
+    }
+    stagetimer_put_(out, loops ? "\n" : "");
 }
 
 /* "synchronized with cuda", "host only: cuda is unavailable". */
@@ -105,11 +112,11 @@ static inline void stagetimer_put_timing_(stagetimer_text_ *out, const stagetime
 /* "Flux, request 7, failed (host only)". */
 static inline void stagetimer_put_title_(stagetimer_text_ *out, const stagetimer_view_ *view, bool colour) {
     static const char *const outcomes[] = {"", ", failed", ", cancelled"};
-    static const char *const roles[] = {"", ", request ", ", a batch", ", outside any request"};
+    static const char *const roles[] = {"", ", request ", ", a batch", ", outside any request", ", totals"};
     stagetimer_putf_(out, "%s%s<text>%s", colour ? "\033[1m" : "", view->settings->chosen.desc.name,
                      roles[view->timer->role]);
     stagetimer_put_fitted_(out, view->id, 64);
-    stagetimer_put_labels_text_(out, view->labels);
+    stagetimer_put_labels_text_(out, &view->labels.set);
     stagetimer_put_(out, stagetimer_is_running_(view) ? ", still running" : outcomes[view->outcome]);
     stagetimer_put_(out, colour ? "\033[0m (" : " (");
     stagetimer_put_timing_(out, view->settings);
@@ -138,6 +145,8 @@ static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetim
                                           "timing was switched off part-way",
                                           "the device did not answer for every stage",
                                           "a scope ended on another thread",
+"a scope was popped after an outer one had ended it",
+"it was in a batch with requests on another clock",
                                           "memory ran out",
                                           "the process forked while another thread was recording"};
     if (view->missing) {
@@ -165,22 +174,18 @@ static inline void stagetimer_put_unattributed_(stagetimer_text_ *out, const sta
 STAGETIMER_COLD_ void stagetimer_put_report_(stagetimer_text_ *out, stagetimer *timer, bool colour) {
     stagetimer_in_flight_ open;
     stagetimer_view_ view;
-    bool is_open = false;
     stagetimer_open_view_(&view, timer, STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_fail_text_(out, view.failed ? ENOMEM : 0);
-    const uint64_t age_ns = stagetimer_total_of_(&view, &open, &is_open);
-    const bool has_table = view.row_count || view.rows.values.count;
-    if (has_table || (is_open && !view.off)) {
+    const bool is_open = !view.off && stagetimer_is_in_flight_(&open, view.timer);
+    const bool has_table = view.row_count || view.rows.values.count || (is_open && !view.failed);
+    if (has_table) {
         stagetimer_put_title_(out, &view, colour);
+        stagetimer_put_tree_table_(out, &view, colour);
+        stagetimer_put_steps_(out, &view);
     } else {
         stagetimer_putf_(out, "stagetimer: nothing to show: %s\n", stagetimer_why_empty_(&view));
     }
-    if (has_table) {
-        stagetimer_put_tree_table_(out, &view, colour);
-        stagetimer_put_steps_(out, &view.steps);
-    }
-    if (is_open && !view.off) {
-        stagetimer_putf_(out, "so far: %ju<time>\n", age_ns);
+    if (is_open) {
         stagetimer_put_open_stages_(out, &open);
     }
     stagetimer_put_missing_(out, &view);

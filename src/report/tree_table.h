@@ -4,6 +4,7 @@
 #include "shown_tree.h"
 
 enum { STAGETIMER_SHOWN_VALUES_ = 4, STAGETIMER_BAR_WIDTH_ = 20 };
+enum { STAGETIMER_LEAST_FOR_RATE_ = 10 }; /* "5 failures, 8.32/s" says nothing */
 
 typedef struct {
     stagetimer_table_ table;
@@ -34,7 +35,7 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
         const uint64_t unit_ns = amount < 999.5e-6 ? 1000 : amount < 0.9995 ? 1000000 : 1000000000;
         stagetimer_putf_(cell, " at %g<si>%s", amount * 1e9 / (double)unit_ns,
                          stagetimer_unit_name_(cell, unit_ns));
-    } else if (ns) {
+    } else if (ns && amount >= STAGETIMER_LEAST_FOR_RATE_) {
         stagetimer_putf_(cell, ", %g<si>/s", amount * 1e9 / (double)ns);
     }
 }
@@ -46,6 +47,7 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
     const char *warning = totals->flags & STAGETIMER_SYNC_FAILED      ? "sync failed"
                           : totals->flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                           : totals->flags & STAGETIMER_ON_THE_DEVICE_ ? "still on the device"
+                          : totals->flags & STAGETIMER_NOT_POPPED     ? "never popped"
                                                                       : "";
     stagetimer_text_ *cell =
         stagetimer_cell_(&report->table, *warning ? STAGETIMER_YELLOW_ : STAGETIMER_PLAIN_, "");
@@ -69,6 +71,11 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
     }
 }
 
+/* Whether a row shows the time of one call. */
+static inline bool stagetimer_has_each_(const stagetimer_totals_ *totals) {
+    return totals->calls > 1 && !(totals->flags & STAGETIMER_FOLDED_);
+}
+
 STAGETIMER_COLD_ void stagetimer_optional_time_(stagetimer_tree_table_ *report, stagetimer_style_ style,
                                                 bool known, uint64_t ns) {
     if (known) {
@@ -83,7 +90,7 @@ STAGETIMER_COLD_ void stagetimer_optional_time_(stagetimer_tree_table_ *report, 
 STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, stagetimer_style_ style,
                                               const stagetimer_totals_ *totals, uint32_t at) {
     stagetimer_table_ *table = &report->table;
-    const bool has_total = totals->calls || !at;
+    const bool has_total = totals->calls || totals->total_ns || !at;
     const uint64_t ns = STAGETIMER_MIN_(totals->reported_ns, report->whole_ns);
     stagetimer_text_ *cell = stagetimer_cell_(table, style, "");
     if (totals->calls) {
@@ -92,6 +99,10 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
     stagetimer_optional_time_(report, style, has_total, totals->total_ns);
     stagetimer_optional_time_(report, style, totals->calls > 0, stagetimer_self_ns_(totals));
     stagetimer_optional_time_(report, style, totals->flags & STAGETIMER_DEVICE_TIMED, totals->device_ns);
+    cell = stagetimer_cell_(table, style, "");
+    if (at && stagetimer_has_each_(totals)) {
+        stagetimer_putf_(cell, "%ju<time>", totals->reported_ns / totals->calls);
+    }
     cell = stagetimer_cell_(table, style, "");
     if (report->whole_ns && has_total) {
         stagetimer_putf_(cell, "%.1f%%", stagetimer_percent_(ns, report->whole_ns));
@@ -171,11 +182,13 @@ static inline bool stagetimer_has_values_(const stagetimer_tree_ *tree, uint32_t
     return false;
 }
 
-/* A batch, and what ran outside any request, have no forward: their shares are of their stages' sum. */
-static inline void stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
+/* Only a request has a forward. The shares of anything else are of its stages' sum. Returns whether the stages
+ * beside have shares too, which they do in a request that has none of its own. */
+static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
     const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->shown.tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_totals_ stages;
-    stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages);
+    const bool is_all_beside = !stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages) &&
+                               report->shown.choices[STAGETIMER_BESIDE_NODE_].weight;
     if (view->timer->role != STAGETIMER_A_REQUEST_) {
         if (stagetimer_has_values_(&report->shown.tree, STAGETIMER_FORWARD_NODE_)) {
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
@@ -183,50 +196,56 @@ static inline void stagetimer_put_forward_(stagetimer_tree_table_ *report, const
         }
         report->whole_ns = stages.reported_ns;
         stagetimer_put_children_(report, STAGETIMER_FORWARD_NODE_, 0, 0, false);
-        return;
+        return false;
     }
-    const bool has_ended = view->finished && forward->calls;
-    report->whole_ns = has_ended ? forward->reported_ns : 0;
-    stagetimer_cell_(&report->table, STAGETIMER_BOLD_, "forward");
+    const bool has_rest = view->finished && forward->calls && !is_all_beside;
+    report->whole_ns = forward->reported_ns;
+    stagetimer_cell_(&report->table, STAGETIMER_BOLD_, view->finished ? "forward" : "forward, so far");
     stagetimer_put_figures_(report, STAGETIMER_BOLD_, forward, STAGETIMER_FORWARD_NODE_);
-    stagetimer_put_children_(report, STAGETIMER_FORWARD_NODE_, 1, 0, has_ended);
-    if (has_ended) {
+    stagetimer_put_children_(report, STAGETIMER_FORWARD_NODE_, 1, 0, has_rest);
+    if (has_rest) {
         stagetimer_totals_ rest;
         memset(&rest, 0, sizeof rest);
         rest.total_ns = stagetimer_self_ns_(forward);
-        rest.reported_ns = rest.device_ns = stagetimer_minus_(report->whole_ns, stages.reported_ns);
+        rest.reported_ns = rest.device_ns = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS
+                                                ? stagetimer_minus_(report->whole_ns, stages.reported_ns)
+                                                : rest.total_ns;
         rest.flags = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS
                          ? (unsigned)STAGETIMER_DEVICE_TIMED
                          : 0U;
         stagetimer_put_(stagetimer_branch_(report, STAGETIMER_DIM_, 1, 0), "(unaccounted)");
         stagetimer_put_figures_(report, STAGETIMER_DIM_, &rest, 0);
     }
+    return is_all_beside;
 }
 
 static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_table_ *report,
                                         const stagetimer_view_ *view, bool colour) {
     const bool by_events = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS;
     bool has_device_times = by_events && view->finished;
+    bool has_each = false;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < report->shown.tree.count; at++) {
-        has_device_times = has_device_times ||
-                           stagetimer_totals_at_(&report->shown.tree, at)->flags & STAGETIMER_DEVICE_TIMED;
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(&report->shown.tree, at);
+        has_device_times = has_device_times || totals->flags & STAGETIMER_DEVICE_TIMED;
+        has_each = has_each || (report->shown.choices[at].is_shown && stagetimer_has_each_(totals));
     }
     const char *const headings[] = {"stage",
                                     "calls",
                                     by_events ? "host" : "total",
                                     "self",
                                     has_device_times ? "device" : "",
-                                    stagetimer_is_running_(view) ? "" : "share",
+                                    has_each ? "each" : "",
+ "share",
                                     "",
                                     ""};
-    const unsigned left_aligned = 1U << 0 | 1U << 6 | 1U << 7; /* the name, the bar and the notes */
+    const unsigned left_aligned = 1U << 0 | 1U << 7 | 1U << 8; /* the name, the bar and the notes */
     report->table = stagetimer_new_table_(STAGETIMER_COUNT_(headings), left_aligned);
     for (size_t i = 0; i < STAGETIMER_COUNT_(headings); i++) {
         stagetimer_cell_(&report->table, STAGETIMER_DIM_, headings[i]);
     }
-    stagetimer_put_forward_(report, view);
+    const bool beside_has_shares = stagetimer_put_forward_(report, view);
     if (report->shown.choices[STAGETIMER_BESIDE_NODE_].weight) {
-        report->whole_ns = 0;
+        report->whole_ns = beside_has_shares ? report->whole_ns : 0;
         stagetimer_cell_(&report->table, STAGETIMER_BOLD_, "other threads and spans");
         stagetimer_put_figures_(report, STAGETIMER_BOLD_,
                                 stagetimer_totals_at_(&report->shown.tree, STAGETIMER_BESIDE_NODE_),
@@ -243,6 +262,11 @@ static inline void stagetimer_put_tree_table_(stagetimer_text_ *out, const stage
     report.whole_ns = 0;
     report.has_rates = !stagetimer_is_running_(view);
     if (stagetimer_choose_rows_(&report.shown, view)) {
+        if (stagetimer_is_running_(view)) {
+            stagetimer_totals_ *forward = stagetimer_totals_at_(&report.shown.tree, STAGETIMER_FORWARD_NODE_);
+            forward->total_ns = forward->reported_ns = stagetimer_total_of_(view);
+            report.shown.longest_ns = STAGETIMER_MAX_(report.shown.longest_ns, forward->total_ns);
+        }
         stagetimer_put_rows_(out, &report, view, colour);
     } else {
         stagetimer_fail_text_(out, ENOMEM);

@@ -3,11 +3,8 @@
 #include "../core/request.h"
 #include "../core/values.h"
 #include "../device/measures.h"
-#include "activity.h"
 #include "rows.h"
-
-/* Among a copy's stage flags: some call has ended on the host, and the device has not answered for it yet. */
-enum { STAGETIMER_ON_THE_DEVICE_ = 1 << 16 };
+#include "step_order.h"
 
 /* How much work a reader wants done. */
 typedef enum {
@@ -22,11 +19,14 @@ typedef struct {
     stagetimer_tree_ tree;          /* of stagetimer_totals_ */
     stagetimer_steps_ steps;        /* in order */
     stagetimer_rows_ rows;
-    uint32_t *row_order; /* the rows that are reported, in first-seen order */
+    stagetimer_ranked_ *row_order; /* the rows that are reported, in first-seen order */
     size_t row_count;
     stagetimer_outcome outcome;
     stagetimer_missing_ missing;
-    const stagetimer_name_ *labels;
+    stagetimer_time_base_ base;
+    stagetimer_interval_between_ longest; /* between its steps */
+    uint64_t cut_ticks;                   /* of its list of steps */
+    stagetimer_labels_ labels;
     bool off, finished;
     bool failed; /* for lack of memory */
     char id[STAGETIMER_NAME_SIZE_];
@@ -42,122 +42,89 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
     if (pipeline == timer->process->default_pipeline && !STAGETIMER_LOAD_(pipeline->started)) {
         return stagetimer_hold_(&timer->process->unattributed->handle);
     }
-    stagetimer *request = stagetimer_last_used_(pipeline, thread);
-    request = request || !thread ? request : stagetimer_guess_request_of_(thread, pipeline);
+    stagetimer *request = thread ? stagetimer_last_used_(pipeline, thread->task) : NULL;
+    if (thread && !thread->task->is_own) {
+        return request; /* any other would be another handler's */
+    }
+    request = request || !thread ? request : stagetimer_guess_request_of_(thread->task, pipeline);
     return request ? request : stagetimer_last_finished_(pipeline);
 }
 
-/* Until the device answers, a scope that has ended is shown with its time on the host. */
-static inline void stagetimer_add_pending_locked_(stagetimer_lane_copy_ *copy, const stagetimer_lane_ *lane,
-                                                  unsigned flags) {
-    STAGETIMER_EACH_(const stagetimer_pending_, pending, lane->pending, in_lane) {
-        const uint64_t ns = stagetimer_to_ns_(pending->total_ticks, copy->ns_per_tick);
-        stagetimer_totals_ call;
-        memset(&call, 0, sizeof call);
-        call.calls = 1;
-        call.total_ns = call.min_ns = call.max_ns = call.reported_ns = ns;
-        call.self_ns = (int64_t)stagetimer_to_ns_(pending->self_ticks, copy->ns_per_tick);
-        call.flags = pending->stage_flags ? pending->stage_flags : flags;
-        stagetimer_add_times_(&copy->nodes[pending->node].totals, &call, false);
-        copy->outermost_ns += copy->nodes[pending->node].parent == STAGETIMER_ROOT_ ? ns : 0;
-    }
-}
-
-static inline bool stagetimer_copy_accumulator_locked_(stagetimer_view_ *view,
-                                                       const stagetimer_accumulator_ *accumulator,
-                                                       bool with_steps) {
-    const bool is_given_up = view->finished && view->missing == STAGETIMER_MISSING_DEVICE_TIME_;
-    stagetimer_lane_copy_ copy = {NULL, 0, 0, 0, 0, 0, 0};
-    bool copied = stagetimer_copy_tree_(&view->tree, &accumulator->tree, accumulator->tree.capacity) &&
-                  stagetimer_add_fixed_nodes_(&view->tree, accumulator->handle.process);
-    for (size_t i = 0; copied && with_steps && i < accumulator->steps.count; i++) {
-        copied = stagetimer_append_step_(&view->steps, &accumulator->steps.items[i]);
-    }
-    view->steps.is_cut = accumulator->steps.is_cut;
-    view->steps.cut_ticks = accumulator->steps.cut_ticks;
-    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
-        stagetimer_lane_ *lane = link->lane;
-        const double rate = stagetimer_rate_for_(link, stagetimer_rate_(lane->settings));
-        stagetimer_lock_thread_(lane->thread);
-        copied = copied && stagetimer_copy_lane_(&copy, lane, rate);
-        if (copied) {
-            stagetimer_add_pending_locked_(&copy, lane,
-                                           is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED
-                                                       : (unsigned)STAGETIMER_ON_THE_DEVICE_);
+/* Adds every shard's part of the pipeline's totals to `sums`. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_copy_totals_(stagetimer_sums_ *sums, const stagetimer_pipeline_ *pipeline) {
+    bool copied = true;
+    stagetimer_flush_pipeline_(pipeline);
+    for (stagetimer_shard_ *shard = NULL; copied && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer_lock_(&shard->lock);
+        copied = stagetimer_reserve_sums_(sums, shard->totals.count);
+        if (copied && shard->totals.count) {
+            memcpy(sums->items + sums->count, shard->totals.items, shard->totals.count * sizeof *sums->items);
+            sums->count += shard->totals.count;
         }
-        if (copied && with_steps) {
-            stagetimer_merge_steps_(&view->steps, link, &copy);
-        }
-        stagetimer_unlock_(&lane->thread->lock);
-        if (copied) {
-            stagetimer_merge_totals_(&view->tree, link, &copy);
-        }
+        stagetimer_unlock_(&shard->lock);
     }
-    free(copy.nodes);
     return copied;
 }
 
-/* For sorting nodes: by group, then by key, then by number. */
-typedef struct {
-    uint32_t node, group;
-    uint64_t key;
-} stagetimer_ranked_;
-
-static inline int stagetimer_by_rank_(const void *a, const void *b) {
-    const stagetimer_ranked_ *left = (const stagetimer_ranked_ *)a;
-    const stagetimer_ranked_ *right = (const stagetimer_ranked_ *)b;
-    return left->group != right->group ? STAGETIMER_COMPARE_(left->group, right->group)
-           : left->key != right->key   ? STAGETIMER_COMPARE_(left->key, right->key)
-                                       : STAGETIMER_COMPARE_(left->node, right->node);
+/* Returns false without memory. */
+static inline bool stagetimer_copy_steps_locked_(stagetimer_view_ *view, const stagetimer_step_list_ *list) {
+    bool copied = true;
+    view->steps.count = 0;
+    view->longest = list->longest;
+    view->cut_ticks = list->is_cut ? list->cut_ticks : UINT64_MAX;
+    for (size_t i = 0; i < list->run_count; i++) {
+        const stagetimer_step_run_ *run = list->runs[i];
+        for (size_t at = 0; copied && at < run->count; at++) {
+            stagetimer_step_record_ step = ((const stagetimer_step_record_ *)(const void *)(run + 1))[at];
+            step.host_ns = stagetimer_to_ns_(step.host_ticks, run->ns_per_tick);
+            copied = step.awaits_device || stagetimer_append_step_(&view->steps, &step);
+        }
+    }
+    return copied;
 }
 
-/* A tree's nodes, by parent and then in first-seen order. The caller frees them. NULL without memory. */
-STAGETIMER_COLD_ uint32_t *stagetimer_order_nodes_(const stagetimer_tree_ *tree, size_t *count) {
-    stagetimer_ranked_ *ranked = (stagetimer_ranked_ *)calloc(tree->count + 1, sizeof *ranked);
-    uint32_t *nodes = ranked ? (uint32_t *)calloc(tree->count + 1, sizeof *nodes) : NULL;
-    *count = nodes ? stagetimer_minus_(tree->count, STAGETIMER_FIRST_NODE_) & UINT32_MAX : 0;
-    for (uint32_t i = 0; i < *count; i++) {
-        const uint32_t at = STAGETIMER_FIRST_NODE_ + i;
-        ranked[i].node = at;
-        ranked[i].group = tree->nodes[at].parent;
-        ranked[i].key = stagetimer_totals_at_(tree, at)->order - 1; /* so 0, "never seen", comes last */
+static inline void stagetimer_copy_request_locked_(stagetimer_view_ *view, const stagetimer_request_ *request) {
+    view->outcome = request->outcome;
+    view->finished = stagetimer_is_finished_(request);
+    view->base.start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
+    view->base.ns_per_tick = view->finished ? request->ns_per_tick : stagetimer_rate_(view->settings);
+    if (request->labels) {
+        view->labels = *request->labels;
     }
-    if (*count) {
-        qsort(ranked, *count, sizeof *ranked, stagetimer_by_rank_);
-    }
-    for (size_t i = 0; i < *count; i++) {
-        nodes[i] = ranked[i].node;
-    }
-    free(ranked);
-    return nodes;
+    view->labels.set.text = view->labels.text;
+    stagetimer_id_locked_(request, view->id);
 }
 
-/* A mark that was given under several scopes has a node under each. Keeps only the earliest. Returns false
- * without memory. */
-static inline bool stagetimer_keep_first_marks_(const stagetimer_tree_ *tree) {
-    stagetimer_tree_ earliest = stagetimer_new_tree_(sizeof(stagetimer_totals_ *)); /* by name */
-    uint32_t entry = STAGETIMER_ROOT_;
-    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < tree->count; at++) {
-        stagetimer_totals_ *mark = stagetimer_totals_at_(tree, at);
-        if (tree->nodes[at].name->kind != STAGETIMER_MARK_VALUE_ || !mark->calls) {
-            continue;
+/* Copies all that is charged to an accumulator. Until the device answers, a scope that has ended is shown with
+ * its time on the host; an answer that comes meanwhile would count it twice, so then this starts again. Returns
+ * false without memory. */
+static inline bool stagetimer_copy_accumulator_(stagetimer_view_ *view, stagetimer_sums_ *sums,
+                                                stagetimer_accumulator_ *accumulator, bool with_steps) {
+    const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
+    const bool is_given_up = request && stagetimer_is_finished_(request) &&
+                             STAGETIMER_LOAD_(accumulator->missing) == STAGETIMER_MISSING_DEVICE_TIME_;
+    const unsigned flags = is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED : (unsigned)STAGETIMER_ON_THE_DEVICE_;
+    for (int attempts_left = 8;; attempts_left--) {
+        const uint64_t answers = STAGETIMER_LOAD_(view->timer->pipeline->device_answers);
+        bool copied = true;
+        stagetimer_clear_sums_(sums);
+        for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
+            copied &= !attempts_left || STAGETIMER_LOAD_(link->is_done) ||
+                      stagetimer_add_pending_locked_(sums, link, flags);
         }
-        entry = stagetimer_child_(&earliest, STAGETIMER_ROOT_, tree->nodes[at].name);
-        if (!entry) {
-            break;
+        const bool has_pending = sums->count > 0;
+        stagetimer_lock_(&accumulator->lock);
+        if (request) {
+            stagetimer_copy_request_locked_(view, request);
         }
-        stagetimer_totals_ **first = (stagetimer_totals_ **)earliest.items + entry;
-        if (!*first) {
-            *first = mark;
-        } else if (mark->amount < (*first)->amount) {
-            (*first)->calls = 0;
-            *first = mark;
-        } else {
-            mark->calls = 0;
+        copied = copied && stagetimer_add_sums_(sums, accumulator->sums.items, accumulator->sums.count) &&
+                 stagetimer_add_records_(sums, &accumulator->records, 0) &&
+                 (!with_steps || stagetimer_copy_steps_locked_(view, &accumulator->steps));
+        stagetimer_unlock_(&accumulator->lock);
+        if (!has_pending || answers == STAGETIMER_LOAD_(view->timer->pipeline->device_answers)) {
+            return copied;
         }
     }
-    stagetimer_free_tree_(&earliest);
-    return entry != 0;
 }
 
 /* A FORWARD that joined an open request is not that request's total, so it has no row until the request has
@@ -168,11 +135,11 @@ static inline bool stagetimer_make_rows_(stagetimer_view_ *view) {
                                !stagetimer_totals_at_(&view->tree, STAGETIMER_FORWARD_NODE_)->calls;
     size_t count = 0;
     view->row_order = stagetimer_fill_rows_(&view->rows, &view->tree, own)
-                          ? stagetimer_order_nodes_(&view->rows.times, &count)
+                          ? stagetimer_order_nodes_(&view->rows.times, own, &count)
                           : NULL;
     for (size_t i = 0; i < count; i++) {
-        if (hides_forward && view->rows.times.nodes[view->row_order[i]].name == own->forward) {
-            stagetimer_totals_at_(&view->rows.times, view->row_order[i])->reported_ns = 0;
+        if (hides_forward && view->rows.times.nodes[view->row_order[i].node].name == own->forward) {
+            stagetimer_totals_at_(&view->rows.times, view->row_order[i].node)->reported_ns = 0;
         } else {
             view->row_order[view->row_count++] = view->row_order[i];
         }
@@ -180,13 +147,14 @@ static inline bool stagetimer_make_rows_(stagetimer_view_ *view) {
     return view->row_order != NULL;
 }
 
-/* `timer` may be NULL. Unattributed scopes have no request whose finish waits for the device, so reading them
- * does. */
+/* `timer` may be NULL. The totals and the unattributed time have no finish that waits for the device, so
+ * reading them does. */
 STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *timer,
                                             stagetimer_extent_ extent) {
     memset(view, 0, sizeof *view);
     view->tree = stagetimer_new_totals_tree_();
     view->rows = stagetimer_new_rows_();
+    view->base.start_ticks = STAGETIMER_NOT_YET_;
     view->timer = timer ? stagetimer_read_as_(timer) : NULL;
     view->off = !stagetimer_is_on_(timer);
     if (!view->timer) {
@@ -194,27 +162,22 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
         return;
     }
     stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(view->timer);
-    const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
-    const stagetimer_engine_ *engine = stagetimer_engine_of_(view->timer->process);
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(view->timer->process->parts.device);
+    stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
     view->settings = stagetimer_settings_for_(accumulator);
-    if (engine && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
-        engine->device.collect(accumulator, extent != STAGETIMER_READY_TOTALS_ &&
-                                                view->timer->role == STAGETIMER_THE_UNATTRIBUTED_);
+    if (device && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
+        device->collect(accumulator, extent != STAGETIMER_READY_TOTALS_ && !stagetimer_is_work_(view->timer));
     }
-    stagetimer_lock_(&accumulator->lock);
-    view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
-    if (request) {
-        view->outcome = request->outcome;
-        view->finished = stagetimer_is_finished_(request);
-        view->labels = STAGETIMER_LOAD_(request->label_set);
-        stagetimer_id_locked_(request, view->id);
-    }
-    view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
     const bool copied =
-        stagetimer_copy_accumulator_locked_(view, accumulator, extent == STAGETIMER_TOTALS_AND_STEPS_);
-    stagetimer_unlock_(&accumulator->lock);
-    stagetimer_order_steps_(&view->steps);
-    view->failed = !copied || !stagetimer_keep_first_marks_(&view->tree) || !stagetimer_make_rows_(view);
+        view->timer->role == STAGETIMER_THE_TOTALS_
+            ? stagetimer_copy_totals_(&sums, view->timer->pipeline)
+            : stagetimer_copy_accumulator_(view, &sums, accumulator, extent == STAGETIMER_TOTALS_AND_STEPS_);
+    view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
+    view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
+    stagetimer_order_steps_(&view->steps, view->cut_ticks);
+    view->failed = !copied || !stagetimer_plant_(&view->tree, &sums, view->timer, view->base, view->finished) ||
+                   !stagetimer_make_rows_(view);
+    free(sums.items);
     if (view->failed) {
         stagetimer_raise_(view->timer->pipeline, STAGETIMER_NO_MEMORY_);
         stagetimer_free_tree_(&view->tree);
@@ -232,18 +195,32 @@ STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {
     stagetimer_release_(view->timer);
 }
 
-/* An open request has no shares, and no rates either: a count may be there before its stage's time is. */
+/* An open request has no rates: a count may be there before its stage's time is. */
 static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
     return view->timer->role == STAGETIMER_A_REQUEST_ && !view->finished;
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a view that failed has no rows to ask for */
-    return view->rows.times.nodes[view->row_order[i]].name;
+    return view->rows.times.nodes[view->row_order[i].node].name;
 }
 
 static inline const stagetimer_totals_ *stagetimer_row_totals_(const stagetimer_view_ *view, size_t i) {
-    return stagetimer_totals_at_(&view->rows.times, view->row_order[i]);
+    return stagetimer_totals_at_(&view->rows.times, view->row_order[i].node);
+}
+
+/* The child that has a user's name: a value, or else a stage or an op. No node if there is none. */
+STAGETIMER_COLD_ uint32_t stagetimer_child_named_(const stagetimer_tree_ *tree, uint32_t parent,
+                                                  const stagetimer *timer, const char *text, bool is_value) {
+    char copy[STAGETIMER_NAME_SIZE_];
+    const size_t length = stagetimer_copy_text_(copy, sizeof copy, text ? text : "");
+    const int last = is_value ? STAGETIMER_MEASURE_VALUE_ : STAGETIMER_OP_;
+    uint32_t at = 0;
+    for (int kind = is_value ? STAGETIMER_COUNT_VALUE_ : STAGETIMER_STAGE_; timer && length && !at && kind <= last; kind++) {
+        at = stagetimer_look_up_(
+            tree, parent, stagetimer_intern_(&timer->process->names, copy, length, (stagetimer_kind_)kind, NULL, false));
+    }
+    return at;
 }
 
 /* One value of a stage, or NULL. */
@@ -251,8 +228,7 @@ STAGETIMER_COLD_ const stagetimer_row_value_ *
 stagetimer_value_in_(const stagetimer_view_ *view, const stagetimer_name_ *stage, const char *name) {
     const stagetimer_tree_ *values = &view->rows.values;
     const uint32_t row = stagetimer_look_up_(values, STAGETIMER_ROOT_, stage);
-    const uint32_t at =
-        row ? stagetimer_look_up_(values, row, stagetimer_find_value_(view->timer->process, name)) : 0;
+    const uint32_t at = row ? stagetimer_child_named_(values, row, view->timer, name, true) : 0;
     return at ? stagetimer_row_value_at_(&view->rows, at) : NULL;
 }
 
@@ -271,8 +247,12 @@ static inline bool stagetimer_is_reported_(const stagetimer_name_ *value) {
     return measure < STAGETIMER_END_BYTES_ && measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_;
 }
 
-/* What the view's request is doing, if it is open. */
-static inline bool stagetimer_activity_of_(const stagetimer_view_ *view, stagetimer_activity_ *activity) {
-    const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
-    return request && !view->finished && stagetimer_copy_activity_(activity, request);
+/* The latency of the view's request, or its age so far. For anything else, 0. */
+STAGETIMER_COLD_ uint64_t stagetimer_total_of_(const stagetimer_view_ *view) {
+    if (!view->tree.count || view->base.start_ticks == STAGETIMER_NOT_YET_ || (view->off && !view->row_count)) {
+        return 0;
+    }
+    return view->finished ? stagetimer_totals_at_(&view->tree, STAGETIMER_FORWARD_NODE_)->reported_ns
+                          : stagetimer_to_ns_(stagetimer_ticks_since_(view->settings, view->base.start_ticks),
+                                              view->base.ns_per_tick);
 }

@@ -1,9 +1,9 @@
 /* A histogram of any finite numbers. Each power of two is a page of 64 buckets, so the middle of a bucket is
  * within 0.8% of every value in it. Only the pages that are used take memory. */
 #pragma once
-#include "../base/platform.h"
+#include "platform.h"
 
-enum { STAGETIMER_PAGE_BUCKETS_ = 64, STAGETIMER_BOUNDS_ = 43 /* Prometheus's buckets, without +Inf */ };
+enum { STAGETIMER_PAGE_BUCKETS_ = 64, STAGETIMER_BOUNDS_ = 50 /* Prometheus's buckets, without +Inf */ };
 
 typedef struct stagetimer_page_ {
     int number;
@@ -20,7 +20,7 @@ typedef struct {
 
 #define STAGETIMER_DECADE_(ns) 5 * (ns), 7.5 * (ns), 10 * (ns), 15 * (ns), 20 * (ns), 25 * (ns), 35 * (ns)
 
-/* Prometheus's bounds: for times, from 0.5 ms to 500 s in nanoseconds; or for the sizes of batches. */
+/* Prometheus's bounds: for times, from 0.5 ms to 5,000 s in nanoseconds; or for the sizes of batches. */
 typedef struct {
     size_t count;
     double items[STAGETIMER_BOUNDS_];
@@ -30,10 +30,19 @@ static inline const stagetimer_bounds_ *stagetimer_bounds_of_(bool of_sizes) {
     static const stagetimer_bounds_ times = {STAGETIMER_BOUNDS_,
                                              {STAGETIMER_DECADE_(1e5), STAGETIMER_DECADE_(1e6),
                                               STAGETIMER_DECADE_(1e7), STAGETIMER_DECADE_(1e8),
-                                              STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), 5e11}};
+                                              STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), STAGETIMER_DECADE_(1e11), 5e12}};
     static const stagetimer_bounds_ sizes = {
         20, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024}};
     return of_sizes ? &sizes : &times;
+}
+
+/* The first bound that the value does not exceed, or their count. */
+static inline size_t stagetimer_bound_of_(const stagetimer_bounds_ *bounds, double value) {
+    size_t bound = 0;
+    while (bound < bounds->count && value > bounds->items[bound]) {
+        bound++;
+    }
+    return bound;
 }
 
 /* Buckets are numbered by a double's own exponent and first six bits, from 2^-64 up to 2^64. Whatever is
@@ -82,21 +91,18 @@ static inline void stagetimer_widen_(stagetimer_histogram_ *histogram, uint64_t 
     histogram->sum += sum;
 }
 
-/* These two return false without memory. */
-static inline bool stagetimer_observe_(stagetimer_histogram_ *histogram, double value, bool of_sizes) {
+/* These two return false without memory. This one takes `count` values for their mean. */
+static inline bool stagetimer_add_to_histogram_(stagetimer_histogram_ *histogram, double sum, uint32_t count,
+                                                bool of_sizes) {
+    const double value = count > 1 ? sum / count : sum;
     const int bucket = stagetimer_bucket_of_(value);
-    stagetimer_page_ *page = stagetimer_page_of_(histogram, bucket / STAGETIMER_PAGE_BUCKETS_);
-    const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(of_sizes);
-    size_t bound = 0;
+    stagetimer_page_ *page = stagetimer_page_of_(histogram, (int)((unsigned)bucket / STAGETIMER_PAGE_BUCKETS_));
     if (!page) {
         return false;
     }
-    while (bound < bounds->count && value > bounds->items[bound]) {
-        bound++;
-    }
-    page->counts[bucket % STAGETIMER_PAGE_BUCKETS_]++;
-    histogram->within[bound]++;
-    stagetimer_widen_(histogram, 1, value, value, value);
+    page->counts[(unsigned)bucket % STAGETIMER_PAGE_BUCKETS_] += count;
+    histogram->within[stagetimer_bound_of_(stagetimer_bounds_of_(of_sizes), value)] += count;
+    stagetimer_widen_(histogram, count, sum, value, value);
     return true;
 }
 

@@ -1,0 +1,382 @@
+/* The flush, which is the one way that figures leave a binding's slots. Any thread may do it, under the task's
+ * lock: the task's own when the binding ends, a reader, a scrape, or a request's finish. What has been flushed
+ * is in the pipeline's totals and in each request, and no longer in the slots, so nothing counts twice. */
+#pragma once
+#include "observations.h"
+
+enum { STAGETIMER_LABELLED_SUMS_ = 1 << 16 }; /* in a shard; past this, new work counts under (other) labels */
+
+/* The requests that share some work, by their labels. */
+typedef struct {
+    size_t count, members;
+    struct {
+        const stagetimer_name_ *labels;
+        size_t members;
+    } groups[STAGETIMER_LABEL_SET_PLACES_];
+} stagetimer_sharers_;
+
+/* A batch's members that have finished share nothing any more. Work that nobody shares has one group. */
+static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
+    sharers->count = 1;
+    sharers->members = 0;
+    sharers->groups[0].labels = NULL;
+    sharers->groups[0].members = 0;
+    for (size_t i = payers->count > 1; i < payers->count; i++) {
+        if (i && STAGETIMER_LOAD_(payers->links[i].is_done)) {
+            continue;
+        }
+        const stagetimer_name_ *labels = stagetimer_counted_labels_(payers->links[i].accumulator);
+        size_t at = 0;
+        while (sharers->members && at < sharers->count && sharers->groups[at].labels != labels) {
+            at++;
+        }
+        if (!sharers->members || (at == sharers->count && at < STAGETIMER_COUNT_(sharers->groups))) {
+            sharers->groups[at].labels = labels;
+            sharers->groups[at].members = 0;
+            sharers->count = at + 1;
+        }
+        sharers->groups[STAGETIMER_MIN_(at, sharers->count - 1)].members++;
+        sharers->members++;
+    }
+    if (!sharers->members) {
+        sharers->groups[0].members = sharers->members = 1;
+    }
+}
+
+/* The part of a whole for the members from number `from` up to `to`, out of `all`. The parts add up exactly. */
+static inline uint64_t stagetimer_part_of_(uint64_t whole, size_t from, size_t to, size_t all) {
+    return whole / all * (to - from) + whole % all * to / all - whole % all * from / all;
+}
+
+/* Adds one sum to a shard's totals, shared out by labels. Its time and its measures are split evenly among the
+ * members, and its calls count once. A count is each member's. */
+STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard, const stagetimer_sum_ *sum,
+                                                       const stagetimer_sharers_ *sharers) {
+    const stagetimer_kind_ kind = sum->path->name->kind;
+    const bool is_value = stagetimer_is_value_(sum->path->name);
+    const size_t all = sharers->members;
+    bool added = true;
+    if (kind == STAGETIMER_OP_ || kind == STAGETIMER_GAUGE_VALUE_ || kind == STAGETIMER_MARK_VALUE_) {
+        return stagetimer_add_sums_(&shard->totals, sum, 1); /* the metrics have no labels for these */
+    }
+    for (size_t i = 0, from = 0; i < sharers->count; from += sharers->groups[i++].members) {
+        const size_t to = from + sharers->groups[i].members;
+        const double weight = (double)(to - from) / (kind == STAGETIMER_COUNT_VALUE_ ? 1 : (double)all);
+        stagetimer_sum_ part = *sum;
+        part.labels = sharers->groups[i].labels;
+        if (part.labels && shard->totals.count >= STAGETIMER_LABELLED_SUMS_) {
+            stagetimer_raise_(shard->pipeline, STAGETIMER_TOO_MANY_LABELS_);
+            part.labels = stagetimer_intern_labels_(shard->pipeline->handle.process, part.labels, true, true);
+        }
+        if (is_value) {
+            part.totals.amount *= weight;
+            part.totals.exported = STAGETIMER_MAX_(part.totals.amount, 0); /* a counter must never fall */
+        } else if (sharers->count > 1) {
+            part.totals.calls = i ? 0 : sum->totals.calls;
+            part.totals.self_ns = i ? 0 : sum->totals.self_ns;
+            part.totals.total_ns = i ? 0 : sum->totals.total_ns;
+            part.totals.device_ns = i ? 0 : sum->totals.device_ns;
+            part.totals.reported_ns = stagetimer_part_of_(sum->totals.reported_ns, from, to, all);
+        }
+        added &= stagetimer_add_sums_(&shard->totals, &part, 1);
+    }
+    return added;
+}
+
+/* Adds work to its pipeline's totals. `is_plain` says that it has no value, and no FORWARD but its own. */
+STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *payers, const stagetimer_sum_ *sums,
+                                                    size_t count, bool is_plain) {
+    stagetimer_shard_ *shard = payers->shard;
+    const stagetimer_name_ *forward = payers->target->process->own.forward;
+    stagetimer_sharers_ sharers;
+    bool added = true;
+    stagetimer_find_sharers_(&sharers, payers);
+    is_plain = is_plain && sharers.count == 1 && !sharers.groups[0].labels;
+    stagetimer_lock_(&shard->lock);
+    if (is_plain) {
+        added = stagetimer_add_sums_(&shard->totals, sums, count);
+    }
+    for (const stagetimer_sum_ *sum = sums; !is_plain && sum < sums + count; sum++) {
+        /* A FORWARD that joined a request is part of that request's time, which counts when it finishes. */
+        const bool has_joined = sum->path->name == forward && sum->totals.calls &&
+                                stagetimer_is_work_(payers->target) &&
+                                !stagetimer_is_own_forward_(sum->path, sum->place, forward);
+        added &= has_joined || stagetimer_share_out_locked_(shard, sum, &sharers);
+    }
+    stagetimer_unlock_(&shard->lock);
+    if (!added) {
+        stagetimer_note_missing_(shard->pipeline->totals, STAGETIMER_MISSING_MEMORY_);
+    }
+}
+
+/* Some work on its way to those who pay for it. */
+typedef struct {
+    stagetimer_sums_ *sums; /* all have one place */
+    uint64_t outermost_ns;
+    bool folds;
+    stagetimer_record_ *records[2]; /* counted: for the members' own threads, and for beside them */
+    stagetimer_folding_ folding;
+} stagetimer_delivery_of_sums_;
+
+static inline void stagetimer_begin_delivery_(stagetimer_delivery_of_sums_ *delivery, stagetimer_sums_ *sums,
+                                              uint64_t outermost_ns, bool folds) {
+    delivery->sums = sums;
+    delivery->outermost_ns = outermost_ns;
+    delivery->folds = folds;
+    delivery->records[0] = delivery->records[1] = delivery->folding.result = NULL;
+}
+
+static inline void stagetimer_end_delivery_(const stagetimer_delivery_of_sums_ *delivery) {
+    stagetimer_release_record_(delivery->records[0]);
+    stagetimer_release_record_(delivery->records[1]);
+    stagetimer_release_record_(delivery->folding.result);
+}
+
+/* Gives one payer the sums, which must not be empty. Members share a record if they see it in the same place.
+ * A lone payer that has nothing yet simply takes the memory. Needs the accumulator's lock. */
+static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *delivery, const stagetimer_link_ *link,
+                                              bool is_alone) {
+    stagetimer_accumulator_ *accumulator = link->accumulator;
+    stagetimer_sums_ *sums = delivery->sums;
+    stagetimer_record_ **record = &delivery->records[(link->place & STAGETIMER_BESIDE_) != 0];
+    const bool is_shared = !is_alone && (!*record || stagetimer_sums_of_(*record)->place == link->place);
+    bool added = true;
+    if (STAGETIMER_RARELY_(sums->items[0].place != link->place) && !(is_shared && *record)) {
+        for (uint32_t i = 0; i < sums->count; i++) {
+            sums->items[i].place = link->place;
+        }
+    }
+    if (is_shared) {
+        *record = *record ? *record : stagetimer_new_record_(sums);
+        added = stagetimer_append_record_(&accumulator->records, *record, delivery->folds, &delivery->folding);
+    } else if (is_alone && !accumulator->sums.count) {
+        const stagetimer_sums_ empty = accumulator->sums;
+        accumulator->sums = *sums;
+        *sums = empty;
+    } else {
+        added = stagetimer_add_sums_(&accumulator->sums, sums->items, sums->count);
+    }
+    if (STAGETIMER_RARELY_(!added)) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
+    }
+    accumulator->covered_ns += link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
+}
+
+/* Steps on their way to those who pay for them. */
+typedef struct {
+    const stagetimer_steps_ *steps;
+    double rate;
+    stagetimer_step_run_ *run; /* counted; made when the first payer keeps them */
+    stagetimer_tally_ intervals, lengths;
+} stagetimer_delivery_of_steps_;
+
+static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const stagetimer_steps_ *steps, double rate) {
+    const stagetimer_delivery_of_steps_ delivery = {steps,
+                                                    rate,
+                                                    NULL,
+                                                    {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0},
+                                                    {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0}};
+    return delivery;
+}
+
+static inline void stagetimer_end_steps_(const stagetimer_delivery_of_steps_ *delivery, stagetimer_shard_ *shard) {
+    stagetimer_observe_(shard, &delivery->intervals.seen);
+    stagetimer_observe_(shard, &delivery->lengths.seen);
+    stagetimer_release_run_(delivery->run);
+}
+
+STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_link_ *link,
+                                                            const stagetimer_step_record_ *step, uint64_t ns,
+                                                            uint64_t stall_ns) {
+    stagetimer_step_list_ *list = &link->accumulator->steps;
+    stagetimer_stall_ *stall = &link->binding->stall;
+    const stagetimer_interval_between_ interval = {ns, list->last_end_ticks, step->end_ticks, list->last_index,
+                                                   step->index};
+    list->longest = ns > list->longest.ns ? interval : list->longest;
+    if (ns > stall_ns && (!stall->count++ || ns > stall->interval.ns)) {
+        stall->interval = interval;
+        stall->request = stagetimer_as_request_(&link->accumulator->handle);
+    }
+}
+
+/* Gives one payer the steps: for its list, and for the intervals between them. Needs the accumulator's lock. */
+STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_steps_ *delivery,
+                                                      const stagetimer_link_ *link) {
+    stagetimer_step_list_ *list = &link->accumulator->steps;
+    stagetimer_shard_ *shard = link->binding->payers.shard;
+    const stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
+    const stagetimer_name_ *labels = request ? STAGETIMER_LOAD_(request->counted_labels) : NULL;
+    const uint64_t threshold_ns = STAGETIMER_LOAD_(shard->pipeline->stall_ns);
+    const uint64_t stall_ns = threshold_ns ? threshold_ns : UINT64_MAX;
+    const stagetimer_step_record_ *steps = delivery->steps->items;
+    const bool is_kept = list->part_count < STAGETIMER_MAX_STEP_PARTS_ &&
+                         (!list->is_cut || steps[0].start_ticks < list->cut_ticks);
+    const uint64_t count_before = STAGETIMER_MAX_(list->count, (uint64_t)STAGETIMER_MAX_STEPS_);
+    for (const stagetimer_step_record_ *step = steps; step < steps + delivery->steps->count; step++) {
+        const bool repeats = list->count && step->index == list->last_index;
+        /* A step that another task has run too, or that comes after a later one, starts no interval. */
+        if (STAGETIMER_RARELY_(step->is_answer || step->end_ticks < list->last_end_ticks ||
+                               (repeats && step->task != list->last_task))) {
+            continue;
+        }
+        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - list->last_end_ticks, delivery->rate);
+        if (request) {
+            stagetimer_tally_time_(&delivery->lengths, shard, labels,
+                                   stagetimer_to_ns_(step->host_ticks, delivery->rate));
+        }
+        if (request && list->count) {
+            stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
+            if (STAGETIMER_RARELY_(ns > list->longest.ns || ns > stall_ns)) {
+                stagetimer_note_long_interval_locked_(link, step, ns, stall_ns);
+            }
+        }
+        list->count += !repeats;
+        if (STAGETIMER_RARELY_(!list->is_cut && (list->count > STAGETIMER_MAX_STEPS_ || !is_kept))) {
+            list->is_cut = true;
+            list->cut_ticks = step->start_ticks;
+        }
+        list->last_index = step->index;
+        list->last_end_ticks = step->end_ticks;
+        list->last_task = step->task;
+    }
+    if (list->is_cut && link->accumulator->handle.role != STAGETIMER_A_BATCH_) {
+        stagetimer_count_trouble_(&shard->pipeline->troubles, STAGETIMER_TOO_MANY_STEPS_,
+                                  list->count > count_before ? list->count - count_before : !is_kept);
+    }
+    if (is_kept) {
+        delivery->run = delivery->run ? delivery->run : stagetimer_new_run_(delivery->steps, delivery->rate);
+        if (!stagetimer_append_run_(list, delivery->run)) {
+            stagetimer_raise_(shard->pipeline, STAGETIMER_NO_MEMORY_);
+        }
+    }
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_flush_steps_locked_(stagetimer_binding_ *binding, double rate) {
+    const stagetimer_payers_ *payers = &binding->payers;
+    stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&binding->steps, rate);
+    for (const stagetimer_link_ *link = payers->links; link < payers->links + payers->count; link++) {
+        if (!STAGETIMER_LOAD_(link->is_done)) {
+            stagetimer_lock_(&link->accumulator->lock);
+            stagetimer_deliver_steps_locked_(&delivery, link);
+            stagetimer_unlock_(&link->accumulator->lock);
+        }
+    }
+    stagetimer_end_steps_(&delivery, payers->shard);
+    binding->steps.count = 0;
+}
+
+/* Empties the touched slots into the binding's `flushed`. Returns the time of its outermost scopes. */
+static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, double rate, bool *is_plain) {
+    const stagetimer_payers_ *payers = &binding->payers;
+    const stagetimer_path_ *base = binding->root.path;
+    const stagetimer_name_ *forward = payers->target->process->own.forward;
+    const uint32_t place = payers->count ? payers->links[0].place : base->depth;
+    stagetimer_sums_ *sums = &binding->flushed;
+    stagetimer_sum_ lost;
+    uint64_t outermost_ns = 0;
+    stagetimer_clear_sums_(sums);
+    const bool has_room = stagetimer_reserve_sums_(sums, binding->touched_count + 1);
+    for (uint32_t i = 0; i < binding->touched_count; i++) {
+        stagetimer_slot_ *slot = binding->touched[i];
+        stagetimer_sum_ *sum = has_room ? &sums->items[sums->count++] : &lost;
+        sum->path = slot->path->plain;
+        sum->labels = NULL;
+        sum->place = place;
+        sum->totals.batch_size = payers->count > 1 ? (unsigned)payers->count - 1 : 0;
+        stagetimer_drain_slot_locked_(&sum->totals, slot, rate);
+        outermost_ns += slot->parent == base ? sum->totals.total_ns : 0;
+        if (STAGETIMER_RARELY_(stagetimer_is_value_(slot->name) || slot->path->name == forward)) {
+            *is_plain = *is_plain && stagetimer_is_own_forward_(slot->path, place, forward);
+        }
+    }
+    binding->touched_count = 0;
+    if (STAGETIMER_RARELY_(!has_room)) {
+        stagetimer_note_missing_in_(payers->target, STAGETIMER_MISSING_MEMORY_);
+    } else if (outermost_ns && !binding->is_concurrent && (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
+        const stagetimer_sum_ around = {base->plain, NULL, place, 0, stagetimer_covering_(outermost_ns)};
+        sums->items[sums->count++] = around;
+    }
+    return outermost_ns;
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding) {
+    const stagetimer_payers_ *payers = &binding->payers;
+    stagetimer_delivery_of_sums_ delivery;
+    bool is_plain = true;
+    STAGETIMER_CHECK_(stagetimer_is_locked_(&binding->task->lock));
+    if (!binding->touched_count && !binding->steps.count) {
+        return;
+    }
+    const double rate = stagetimer_rate_(binding->settings);
+    const uint64_t outermost_ns = stagetimer_drain_locked_(binding, rate, &is_plain);
+    stagetimer_add_to_totals_(payers, binding->flushed.items, binding->flushed.count, is_plain);
+    stagetimer_begin_delivery_(&delivery, &binding->flushed, outermost_ns,
+                               payers->count > 1 && ++binding->flushes % STAGETIMER_FOLD_EVERY_ == 0);
+    for (size_t i = 0; i < payers->count && binding->flushed.count; i++) {
+        const stagetimer_link_ *link = &payers->links[i];
+        if (!STAGETIMER_LOAD_(link->is_done)) {
+            stagetimer_lock_(&link->accumulator->lock);
+            stagetimer_deliver_locked_(&delivery, link, payers->count == 1);
+            stagetimer_unlock_(&link->accumulator->lock);
+        }
+    }
+    if (payers->count > 1) {
+        stagetimer_end_delivery_(&delivery);
+    }
+    if (binding->steps.count) {
+        stagetimer_flush_steps_locked_(binding, rate);
+    }
+}
+
+/* Needs the task's lock. */
+static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding, const stagetimer_step_record_ *step) {
+    if (binding->steps.count >= STAGETIMER_STEPS_IN_RUN_) {
+        stagetimer_flush_locked_(binding);
+    }
+    if (!stagetimer_append_step_(&binding->steps, step)) {
+        stagetimer_raise_(stagetimer_pipeline_of_(binding), STAGETIMER_NO_MEMORY_);
+    }
+}
+
+/* Counts a pending scope. With stage flags it has no device time. The caller releases the binding for it. */
+static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *pending, uint64_t device_ns,
+                                                    unsigned stage_flags) {
+    stagetimer_slot_ *slot = pending->slot;
+    stagetimer_binding_ *binding = slot->binding;
+    stagetimer_step_record_ call = pending->call;
+    stagetimer_remove_(&binding->pending, &pending->in_binding);
+    STAGETIMER_ADD_(stagetimer_pipeline_of_(binding)->device_answers, 1);
+    stagetimer_count_call_locked_(slot, call.start_ticks, call.end_ticks, call.host_ticks, pending->self_ticks);
+    call.device_timed = !stage_flags;
+    call.device_ns = stage_flags ? 0 : device_ns;
+    call.is_answer = true;
+    slot->flags |= stage_flags ? stage_flags : (unsigned)STAGETIMER_DEVICE_TIMED;
+    slot->device_ns += call.device_ns;
+    slot->device_timed_ticks += stage_flags ? 0 : call.host_ticks;
+    if (pending->is_step) {
+        stagetimer_add_step_locked_(binding, &call);
+    }
+    if (!binding->pending.first && !STAGETIMER_LOAD_(binding->is_bound)) {
+        stagetimer_flush_locked_(binding);
+    }
+}
+
+/* Adds a linked binding's pending scopes to `sums`, with their time on the host and with `flags`. Needs the
+ * task's lock. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
+                                                     unsigned flags) {
+    const stagetimer_binding_ *binding = link->binding;
+    const double rate = stagetimer_rate_(binding->settings);
+    bool added = true;
+    STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
+        const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
+        added &= stagetimer_add_sum_(sums, pending->slot->path, link->place,
+                                     stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate),
+                                                          pending->call.start_ticks, pending->call.end_ticks,
+                                                          pending->stage_flags ? pending->stage_flags : flags));
+        if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
+            added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
+        }
+    }
+    return added;
+}

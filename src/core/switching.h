@@ -1,0 +1,61 @@
+/* Which task a thread runs, and a created task's life. A task that is destroyed keeps its frames, its number
+ * and its track for the next one, so a server's tasks need only as many tracks as it has had at once. */
+#pragma once
+#include "frames.h"
+
+/* NULL without memory. */
+STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_new_task_(stagetimer_process_ *process) {
+    stagetimer_lock_(&process->lock);
+    stagetimer_task *task = process->unused_tasks;
+    if (task) {
+        process->unused_tasks = task->next_unused;
+    } else if (stagetimer_has_room_for_task_locked_(process) &&
+               (task = (stagetimer_task *)calloc(1, sizeof *task)) != NULL) {
+        stagetimer_list_task_locked_(process, task);
+    }
+    stagetimer_unlock_(&process->lock);
+    return task;
+}
+
+/* Takes a task for the thread, unless another thread is running it. */
+static inline bool stagetimer_claim_task_(stagetimer_task *task, stagetimer_thread_ *thread) {
+    stagetimer_thread_ *none = NULL;
+    return STAGETIMER_REPLACE_(task->thread, &none, thread) || none == thread;
+}
+
+static inline void stagetimer_make_current_(stagetimer_thread_ *thread, stagetimer_task *task) {
+    thread->task = task;
+    STAGETIMER_THIS_GATE_ = &task->gate;
+}
+
+/* Ends all that a task has open, and keeps the task for reuse. The thread has claimed it, and runs another. */
+STAGETIMER_NOINLINE_ void stagetimer_end_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
+    stagetimer_task *const running = thread->task;
+    stagetimer_gate_ *const gate = STAGETIMER_THIS_GATE_;
+    task->gate.on_at = 0; /* a finalizer may do this inside a hook, where scopes are off */
+    stagetimer_make_current_(thread, task);
+    stagetimer_empty_task_(task);
+    thread->task = running;
+    STAGETIMER_THIS_GATE_ = gate;
+    STAGETIMER_STORE_(task->is_doomed, false);
+    STAGETIMER_STORE_(task->thread, NULL);
+    stagetimer_lock_(&task->process->lock);
+    task->next_unused = task->process->unused_tasks;
+    task->process->unused_tasks = task;
+    stagetimer_unlock_(&task->process->lock);
+}
+
+/* Makes the thread run a task that it has claimed, and lets go of the one that it ran. */
+static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
+    stagetimer_task *const before = thread->task;
+    stagetimer_make_current_(thread, task);
+    if (before == task) {
+        return;
+    }
+    before->switches++;
+    if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(before->is_doomed))) {
+        stagetimer_end_task_(thread, before);
+    } else if (!before->is_own) {
+        STAGETIMER_STORE_(before->thread, NULL);
+    }
+}

@@ -1,0 +1,136 @@
+/* What a page of metrics shows of a pipeline: its histograms, its counters and gauges as they stand with the
+ * work of open requests, and what those requests are doing. */
+#pragma once
+#include "open.h"
+#include "summary_text.h"
+#include "view.h"
+
+/* All that is exported for the pipelines of one name. */
+typedef struct stagetimer_exported_ {
+    char name[STAGETIMER_NAME_SIZE_];
+    stagetimer_series_set_ set;
+    uint64_t dropped[STAGETIMER_TROUBLE_KINDS_];
+    uint64_t open, oldest_ns;
+    bool failed; /* for lack of memory */
+    struct stagetimer_exported_ *next;
+} stagetimer_exported_;
+
+/* Adds to a sample; a level replaces an earlier one instead. A stage that the summary has no room for is
+ * (other), for good, so that no counter ever falls. */
+STAGETIMER_COLD_ void stagetimer_add_sample_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline,
+                                             stagetimer_series_key_ key, double amount, int64_t ticks) {
+    stagetimer_series_ *series = stagetimer_find_series_(&exported->set, &key);
+    stagetimer_summary_ *summary = series ? NULL : stagetimer_summary_of_(pipeline);
+    if (summary) {
+        stagetimer_lock_(&summary->lock);
+        const bool is_admitted = !key.stage || stagetimer_admit_stage_locked_(pipeline, key.stage);
+        stagetimer_unlock_(&summary->lock);
+        key.stage = is_admitted ? key.stage : pipeline->handle.process->own.other;
+        series = stagetimer_series_for_(&exported->set, &key);
+    }
+    exported->failed = exported->failed || !series;
+    if (series && key.kind != STAGETIMER_LEVEL_SERIES_) {
+        series->amount += amount;
+    } else if (series && ticks >= series->ticks) {
+        series->amount = amount;
+        series->ticks = ticks;
+    }
+}
+
+/* The stage that a count belongs to, as stagetimer_home_of_ finds it in a request. */
+static inline const stagetimer_name_ *stagetimer_home_of_count_(const stagetimer_sum_ *sum,
+                                                                const stagetimer_own_names_ *own) {
+    for (const stagetimer_path_ *path = sum->path->parent; path->depth > (sum->place & STAGETIMER_FOREIGN_DEPTH_);
+         path = path->parent) {
+        if (path->name->kind == STAGETIMER_STAGE_ && path->name != own->step) {
+            return path->name;
+        }
+    }
+    return own->forward;
+}
+
+static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline,
+                                          const stagetimer_sum_ *sum) {
+    const stagetimer_name_ *name = sum->path->name;
+    const int measure = stagetimer_is_value_(name) ? stagetimer_measure_of_(name) : -1;
+    stagetimer_series_key_ key = {sum->labels, NULL, name, STAGETIMER_COUNTER_SERIES_};
+    if (name->kind == STAGETIMER_STAGE_ && sum->path->depth && (sum->totals.calls || sum->totals.reported_ns)) {
+        const stagetimer_series_key_ seconds = {sum->labels, name, NULL, STAGETIMER_SECONDS_SERIES_};
+        const stagetimer_series_key_ calls = {NULL, name, NULL, STAGETIMER_CALLS_SERIES_};
+        const stagetimer_series_key_ in_stage = {NULL, name, NULL, STAGETIMER_IN_STAGE_SERIES_};
+        stagetimer_add_sample_(exported, pipeline, seconds,
+                               sum->path->namesake_depth ? 0 : (double)sum->totals.reported_ns, 0);
+        stagetimer_add_sample_(exported, pipeline, calls, (double)sum->totals.calls, 0);
+        if (name != pipeline->handle.process->own.forward) {
+            stagetimer_add_sample_(exported, pipeline, in_stage, 0, 0);
+        }
+        return;
+    }
+    if (name->kind == STAGETIMER_COUNT_VALUE_) {
+        key.stage = stagetimer_home_of_count_(sum, &pipeline->handle.process->own);
+    } else if (name->kind == STAGETIMER_GAUGE_VALUE_ && measure < 0) {
+        key.kind = STAGETIMER_LEVEL_SERIES_;
+    } else if (measure >= 0 && measure < STAGETIMER_PEAK_BYTES_ && measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ &&
+               !sum->path->parent->namesake_depth) {
+        key.stage = sum->path->parent->name;
+    } else {
+        return;
+    }
+    stagetimer_add_sample_(exported, pipeline, key, sum->totals.exported, sum->totals.last_ticks);
+}
+
+/* A request counts once in each stage that it is in, however many of its threads are. */
+static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline) {
+    const stagetimer_present_ present = stagetimer_present_in_(pipeline);
+    stagetimer_activity_ activity;
+    for (stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(pipeline); stagetimer_next_open_(&walk, &activity);
+         exported->open++) {
+        const uint64_t age_ns = stagetimer_age_(&present, &activity, activity.start_ticks);
+        if (age_ns != STAGETIMER_UNKNOWN_ && age_ns > exported->oldest_ns) {
+            exported->oldest_ns = age_ns;
+        }
+        for (size_t i = 0; i < activity.count; i++) {
+            const stagetimer_series_key_ key = {NULL, activity.stages[i].name, NULL, STAGETIMER_IN_STAGE_SERIES_};
+            size_t first = 0;
+            while (activity.stages[first].name != key.stage) {
+                first++;
+            }
+            if (first == i && key.stage->kind == STAGETIMER_STAGE_ && key.stage != pipeline->handle.process->own.forward) {
+                stagetimer_add_sample_(exported, pipeline, key, 1, 0);
+            }
+        }
+    }
+}
+
+/* Adds a pipeline to the entry of its name. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline) {
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
+    char name[STAGETIMER_NAME_SIZE_];
+    stagetimer_copy_pipeline_name_(name, pipeline);
+    while (*list && strcmp((*list)->name, name) != 0) {
+        list = &(*list)->next;
+    }
+    if (!*list) {
+        *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
+    }
+    stagetimer_exported_ *exported = *list;
+    stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
+    if (device) {
+        device->collect(pipeline->totals, false);
+    }
+    const bool copied =
+        exported && stagetimer_copy_totals_(&sums, pipeline) && stagetimer_copy_summary_(&exported->set, pipeline, true);
+    if (copied) {
+        memcpy(exported->name, name, sizeof name);
+        for (uint32_t i = 0; i < sums.count; i++) {
+            stagetimer_export_sum_(exported, pipeline, &sums.items[i]);
+        }
+        stagetimer_export_open_(exported, pipeline);
+        for (size_t trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
+            exported->dropped[trouble] += STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
+        }
+    }
+    free(sums.items);
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, !copied || exported->failed);
+    return copied && !exported->failed;
+}
