@@ -92,11 +92,11 @@
 #ifdef _WIN32
 #define STAGETIMER_HIDDEN_
 #define STAGETIMER_VISIBLE_
-#define STAGETIMER_SHARED_ __attribute__((selectany))
+#define STAGETIMER_SHARED_ STAGETIMER_ATTRIBUTE_(selectany)
 #else
 #define STAGETIMER_HIDDEN_ STAGETIMER_ATTRIBUTE_(visibility("hidden"))
 #define STAGETIMER_VISIBLE_ STAGETIMER_ATTRIBUTE_(visibility("default"))
-#define STAGETIMER_SHARED_ __attribute__((weak, visibility("default")))
+#define STAGETIMER_SHARED_ STAGETIMER_ATTRIBUTE_(weak, visibility("default"))
 #endif
 
 /* The functions' linkage. Without optimization gcc emits every static function that is not inline, used or
@@ -152,7 +152,7 @@ static inline __attribute__((always_inline)) void *stagetimer_in_this_thread_(vo
 #define STAGETIMER_THREAD_LOCAL_ __attribute__((selectany, section(".tls$STAGETIMER")))
 #define STAGETIMER_OF_THIS_THREAD_(variable)                                                                 \
     (*(__typeof__(variable) *)stagetimer_in_this_thread_(&(variable)))
-#else
+#elif defined(STAGETIMER_GNU_)
 #define STAGETIMER_THREAD_LOCAL_ STAGETIMER_SHARED_ __thread
 #define STAGETIMER_OF_THIS_THREAD_(variable) (variable)
 #endif
@@ -1255,6 +1255,14 @@ STAGETIMER_COLD_ const wchar_t *stagetimer_widen_path_(stagetimer_wide_path_ *wi
     return start;
 }
 
+enum { STAGETIMER_IS_FOLDER_ = 0x10, STAGETIMER_IS_LINK_ = 0x400 }; /* a file's attributes */
+
+/* All ones if there is no such file. */
+STAGETIMER_COLD_ uint32_t stagetimer_attributes_(const char *path) {
+    stagetimer_wide_path_ wide;
+    return stagetimer_GetFileAttributesW_(stagetimer_widen_path_(&wide, path));
+}
+
 /* A function of a DLL that is part of Windows, or NULL. */
 static inline void *stagetimer_system_function_(const wchar_t *file, const char *name) {
     void *library = NULL;
@@ -1489,7 +1497,11 @@ STAGETIMER_COLD_ int stagetimer_open_handle_(const char *path, uint32_t rights, 
     stagetimer_wide_path_ wide;
     const int descriptor = (int)(intptr_t)stagetimer_CreateFileW_(
         stagetimer_widen_path_(&wide, path), rights, 7, NULL, (uint32_t)disposition, flags, NULL);
-    errno = descriptor < 0 ? stagetimer_failure_() : errno;
+    if (descriptor < 0) {
+        errno = stagetimer_failure_();
+        const uint32_t attributes = errno == EACCES && !flags ? stagetimer_attributes_(path) : UINT32_MAX;
+        errno = attributes != UINT32_MAX && attributes & STAGETIMER_IS_FOLDER_ ? EISDIR : errno;
+    }
     return descriptor;
 }
 
@@ -2059,8 +2071,6 @@ static inline stagetimer_usage_ stagetimer_read_usage_(void) {
 #define STAGETIMER_HOME_ "USERPROFILE"
 #define STAGETIMER_SEPARATORS_ "/\\:"
 
-enum { STAGETIMER_IS_FOLDER_ = 0x10, STAGETIMER_IS_LINK_ = 0x400 }; /* a file's attributes */
-
 /* A device has its name in every folder, and whatever follows a dot: "nul.json", "COM1", "LPT" and a
  * superscript. */
 STAGETIMER_COLD_ bool stagetimer_is_reserved_(const char *name) {
@@ -2085,12 +2095,6 @@ STAGETIMER_COLD_ int stagetimer_full_path_(char *full, size_t size, const char *
         *at = at[1] || at[-1] == ':' ? '/' : '\0';
     }
     return 0;
-}
-
-/* All ones if there is no such file. */
-STAGETIMER_COLD_ uint32_t stagetimer_attributes_(const char *path) {
-    stagetimer_wide_path_ wide;
-    return stagetimer_GetFileAttributesW_(stagetimer_widen_path_(&wide, path));
 }
 
 static inline bool stagetimer_exists_(const char *path) {

@@ -30,11 +30,11 @@
 #ifdef _WIN32
 #define STAGETIMER_HIDDEN_
 #define STAGETIMER_VISIBLE_
-#define STAGETIMER_SHARED_ __attribute__((selectany))
+#define STAGETIMER_SHARED_ STAGETIMER_ATTRIBUTE_(selectany)
 #else
 #define STAGETIMER_HIDDEN_ STAGETIMER_ATTRIBUTE_(visibility("hidden"))
 #define STAGETIMER_VISIBLE_ STAGETIMER_ATTRIBUTE_(visibility("default"))
-#define STAGETIMER_SHARED_ __attribute__((weak, visibility("default")))
+#define STAGETIMER_SHARED_ STAGETIMER_ATTRIBUTE_(weak, visibility("default"))
 #endif
 
 /* The functions' linkage. Without optimization gcc emits every static function that is not inline, used or
@@ -90,7 +90,7 @@ static inline __attribute__((always_inline)) void *stagetimer_in_this_thread_(vo
 #define STAGETIMER_THREAD_LOCAL_ __attribute__((selectany, section(".tls$STAGETIMER")))
 #define STAGETIMER_OF_THIS_THREAD_(variable)                                                                 \
     (*(__typeof__(variable) *)stagetimer_in_this_thread_(&(variable)))
-#else
+#elif defined(STAGETIMER_GNU_)
 #define STAGETIMER_THREAD_LOCAL_ STAGETIMER_SHARED_ __thread
 #define STAGETIMER_OF_THIS_THREAD_(variable) (variable)
 #endif

@@ -1,7 +1,9 @@
 # The header as a user receives it: its names, its layout, its dialects, its off switch and its installation.
 PACKAGING_TESTS = $(patsubst %,tests/packaging/%_test.sh,public_names layout)
-PACKAGING_INTEROP_TESTS = $(patsubst %,tests/packaging/%_test.sh,dialects warnings errors disabled symbols install)
+PACKAGING_INTEROP_TESTS = $(patsubst %,tests/packaging/%_test.sh,dialects warnings errors disabled standard symbols install)
 $(PACKAGING_TESTS) $(PACKAGING_INTEROP_TESTS): | stagetimer.h
+
+tests/packaging/standard_test.sh: | $(BUILD)/tests/support/implementation.o
 
 TESTS += $(PACKAGING_TESTS)
 INTEROP_TESTS += $(PACKAGING_INTEROP_TESTS)

@@ -1,11 +1,11 @@
 # The header on Windows: cross-compiled by mingw-w64's gcc and by clang, and run under Wine.
 MINGW = x86_64-w64-mingw32
 export WINDOWS_gcc = $(MINGW)-gcc-win32
-export WINDOWS_clang = clang --target=$(MINGW) -fuse-ld=lld -L/usr/lib/gcc/$(MINGW)/12-win32
+export WINDOWS_clang = clang -Qunused-arguments --target=$(MINGW) -fuse-ld=lld -L/usr/lib/gcc/$(MINGW)/12-win32
 WINDOWS = $(BUILD)/tests/windows
 
 # windows_make COMPILER: make, in that compiler's own build folder. The tests' threads are mingw-w64's pthreads.
-windows_make = $(MAKE) -s BUILD=$(BUILD)/windows/$(1) CC='$(WINDOWS_$(1)) -Wno-unused-command-line-argument' ZLIB=0 \
+windows_make = $(MAKE) -s BUILD=$(BUILD)/windows/$(1) CC='$(WINDOWS_$(1))' ZLIB=0 \
     CPPFLAGS='$$(if $$(findstring /tests/,$$@),-include tests/windows/posix.h)' LDFLAGS=-static FOR_WINDOWS=1
 
 .PHONY: test-windows bench-windows

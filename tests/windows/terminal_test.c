@@ -11,12 +11,11 @@ static stagetimer *served_timer(void) {
     return timer;
 }
 
-TEST(a_console_shows_the_tables_characters_whatever_its_code_page) {
+TEST(helper_that_prints_to_its_console) {
     static wchar_t screen[2048];
     DWORD modes[2] = {0, 0};
     DWORD count = 0;
-    FreeConsole();
-    EXPECT(AllocConsole() && SetConsoleOutputCP(437));
+    EXPECT(SetConsoleOutputCP(437));
     FILE *stream = fopen("CONOUT$", "w+");
     HANDLE console = (HANDLE)_get_osfhandle(_fileno(stream));
     EXPECT(GetConsoleMode(console, &modes[0]));
@@ -25,6 +24,19 @@ TEST(a_console_shows_the_tables_characters_whatever_its_code_page) {
     EXPECT(wcsstr(screen, L"d\u00e9code") && wcschr(screen, L'\u2588'));
     EXPECT(GetConsoleMode(console, &modes[1]) && modes[1] == modes[0]);
     EXPECT_EQ(GetConsoleOutputCP(), 437);
+}
+
+TEST(a_console_shows_the_tables_characters_whatever_its_code_page) {
+    char program[MAX_PATH];
+    char line[] = "program helper_that_prints_to_its_console";
+    STARTUPINFOA start = {.cb = sizeof start};
+    PROCESS_INFORMATION child;
+    DWORD status = 1;
+    GetModuleFileNameA(NULL, program, sizeof program);
+    EXPECT(CreateProcessA(program, line, NULL, NULL, FALSE, CREATE_NO_WINDOW, NULL, NULL, &start, &child));
+    WaitForSingleObject(child.hProcess, INFINITE);
+    GetExitCodeProcess(child.hProcess, &status);
+    EXPECT_EQ(status, 0);
 }
 
 TEST(a_pipe_gets_utf8_and_no_colours) {

@@ -21,7 +21,11 @@ STAGETIMER_COLD_ int stagetimer_open_handle_(const char *path, uint32_t rights, 
     stagetimer_wide_path_ wide;
     const int descriptor = (int)(intptr_t)stagetimer_CreateFileW_(
         stagetimer_widen_path_(&wide, path), rights, 7, NULL, (uint32_t)disposition, flags, NULL);
-    errno = descriptor < 0 ? stagetimer_failure_() : errno;
+    if (descriptor < 0) {
+        errno = stagetimer_failure_();
+        const uint32_t attributes = errno == EACCES && !flags ? stagetimer_attributes_(path) : UINT32_MAX;
+        errno = attributes != UINT32_MAX && attributes & STAGETIMER_IS_FOLDER_ ? EISDIR : errno;
+    }
     return descriptor;
 }
 

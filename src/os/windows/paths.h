@@ -6,8 +6,6 @@
 #define STAGETIMER_HOME_ "USERPROFILE"
 #define STAGETIMER_SEPARATORS_ "/\\:"
 
-enum { STAGETIMER_IS_FOLDER_ = 0x10, STAGETIMER_IS_LINK_ = 0x400 }; /* a file's attributes */
-
 /* A device has its name in every folder, and whatever follows a dot: "nul.json", "COM1", "LPT" and a
  * superscript. */
 STAGETIMER_COLD_ bool stagetimer_is_reserved_(const char *name) {
@@ -32,12 +30,6 @@ STAGETIMER_COLD_ int stagetimer_full_path_(char *full, size_t size, const char *
         *at = at[1] || at[-1] == ':' ? '/' : '\0';
     }
     return 0;
-}
-
-/* All ones if there is no such file. */
-STAGETIMER_COLD_ uint32_t stagetimer_attributes_(const char *path) {
-    stagetimer_wide_path_ wide;
-    return stagetimer_GetFileAttributesW_(stagetimer_widen_path_(&wide, path));
 }
 
 static inline bool stagetimer_exists_(const char *path) {

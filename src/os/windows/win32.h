@@ -108,6 +108,14 @@ STAGETIMER_COLD_ const wchar_t *stagetimer_widen_path_(stagetimer_wide_path_ *wi
     return start;
 }
 
+enum { STAGETIMER_IS_FOLDER_ = 0x10, STAGETIMER_IS_LINK_ = 0x400 }; /* a file's attributes */
+
+/* All ones if there is no such file. */
+STAGETIMER_COLD_ uint32_t stagetimer_attributes_(const char *path) {
+    stagetimer_wide_path_ wide;
+    return stagetimer_GetFileAttributesW_(stagetimer_widen_path_(&wide, path));
+}
+
 /* A function of a DLL that is part of Windows, or NULL. */
 static inline void *stagetimer_system_function_(const wchar_t *file, const char *name) {
     void *library = NULL;
