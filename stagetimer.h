@@ -1180,7 +1180,6 @@ STAGETIMER_WIN32_(int, GetProcessTimes, void *, uint64_t *, uint64_t *, uint64_t
 STAGETIMER_WIN32_(void, GetSystemTimePreciseAsFileTime, uint64_t *);
 STAGETIMER_WIN32_(int, GetThreadTimes, void *, uint64_t *, uint64_t *, uint64_t *, uint64_t *);
 STAGETIMER_WIN32_(int, K32GetProcessMemoryInfo, void *, void *, uint32_t);
-STAGETIMER_WIN32_(void *, LoadLibraryA, const char *);
 STAGETIMER_WIN32_(void *, LocalFree, void *);
 STAGETIMER_WIN32_(int, LockFile, void *, uint32_t, uint32_t, uint32_t, uint32_t);
 STAGETIMER_WIN32_(int, MoveFileExW, const wchar_t *, const wchar_t *, uint32_t);

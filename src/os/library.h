@@ -11,8 +11,6 @@
 #define STAGETIMER_NOLOAD_ 0x10 /* macOS hides it under _POSIX_C_SOURCE */
 #endif
 
-#define STAGETIMER_LIBRARY_PATH_ "LD_LIBRARY_PATH" /* the variable that says where to look for one */
-
 static inline void *stagetimer_function_of_(void *library, const char *name) {
     void *function = dlsym(library, name);
     dlerror(); /* our misses are not the host's */

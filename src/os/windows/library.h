@@ -3,8 +3,6 @@
 #include "win32.h"
 
 #ifdef _WIN32
-#define STAGETIMER_LIBRARY_PATH_ "PATH"
-
 static inline void *stagetimer_function_of_(void *library, const char *name) {
     return stagetimer_GetProcAddress_(library, name);
 }
@@ -25,9 +23,5 @@ static inline void *stagetimer_loaded_(const char *file, const char *name, const
     }
     stagetimer_pin_library_(library);
     return library;
-}
-
-static inline const char *stagetimer_load_library_(const char *file) {
-    return stagetimer_LoadLibraryA_(file) ? NULL : file;
 }
 #endif
