@@ -2248,7 +2248,7 @@ STAGETIMER_COLD_ int stagetimer_publish_(const char *temporary, const char *path
 #endif
 
 /* ==== src/os/windows/process.h ==== */
-/* The process on Windows, which never forks. */
+/* The process on Windows, which never forks, and its DLLs. */
 
 #ifdef _WIN32
 static inline int stagetimer_pid_(void) {
@@ -2297,6 +2297,30 @@ STAGETIMER_COLD_ const char *stagetimer_variable_(const char *variable) {
     }
     free(wide);
     return value ? stagetimer_keep_value_(value) : NULL;
+}
+
+#define STAGETIMER_ON_WINDOWS_(...) __VA_ARGS__,
+
+static inline void *stagetimer_function_of_(void *library, const char *name) {
+    return stagetimer_GetProcAddress_(library, name);
+}
+
+static inline void stagetimer_pin_library_(const void *address) {
+    void *library = NULL;
+    stagetimer_GetModuleHandleExW_(5, address, &library); /* pin the one that has this address */
+}
+
+static inline void *stagetimer_loaded_(const char *file, const char *name, const bool *is_installed) {
+    stagetimer_wide_path_ wide;
+    void *library = NULL;
+    (void)is_installed;
+    if (!stagetimer_GetModuleHandleExW_(2, file ? stagetimer_widen_path_(&wide, file) : NULL,
+                                        &library) || /* borrowed */
+        !stagetimer_function_of_(library, name)) {
+        return NULL;
+    }
+    stagetimer_pin_library_(library);
+    return library;
 }
 #endif
 

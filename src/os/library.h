@@ -1,6 +1,6 @@
 /* Shared libraries. Only a program that names a vendor's runtime refers to the loader. */
 #pragma once
-#include "windows/library.h"
+#include "windows/process.h"
 
 #ifndef _WIN32
 #include <dlfcn.h>
@@ -10,6 +10,9 @@
 #else
 #define STAGETIMER_NOLOAD_ 0x10 /* macOS hides it under _POSIX_C_SOURCE */
 #endif
+
+/* In a list of a library's file names, for those that it has on Windows. No comma follows it. */
+#define STAGETIMER_ON_WINDOWS_(...)
 
 static inline void *stagetimer_function_of_(void *library, const char *name) {
     void *function = dlsym(library, name);
