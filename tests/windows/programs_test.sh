@@ -56,7 +56,7 @@ the_diffusion_example_leaves_pictures_and_a_sound_trace() {
     [ "$(grep -c '─ vae.decode ' output)" = 3 ]
     [ -s picture-3.png ]
     "$BUILT/stagetimer" check ./*.trace.json
-    "$BUILT/stagetimer" report ./*.trace.json | grep 'step  *90 '
+    "$BUILT/stagetimer" report ./*.trace.json | grep '^step .* 90$'
 }
 
 the_cmake_targets_build() {
@@ -77,6 +77,15 @@ standard_cxx_may_use_a_dll_that_clang_built() {
     diff "$ROOT/tests/packaging/standard.txt" output
 }
 
+# clang-cl's target, which lacks __GNUC__. Microsoft's headers are not here, and mingw-w64's need that macro.
+the_implementation_compiles_for_microsofts_abi() {
+    { printf '#include <%s.h>\n' assert errno io stdarg stdbool stddef stdint stdio stdlib string &&
+        printf '#undef __GNUC__\n#include "stagetimer.h"\n'; } >implementation.c
+    cross clang --target=x86_64-pc-windows-msvc -fgnuc-version=12 -fno-ms-compatibility -D_UCRT \
+        -isystem /usr/x86_64-w64-mingw32/include -DSTAGETIMER_IMPLEMENTATION -c implementation.c -o implementation.obj
+    x86_64-w64-mingw32-nm implementation.obj | grep ' T stagetimer_print$'
+}
+
 # runtimes.c is a stand-in for each runtime in turn, and a program that loads the stand-ins.
 runtimes_are_found_by_their_windows_names() {
     set -- gcc -DSTAGETIMER_CUDA -I"$ROOT/tests/devices/standin"
@@ -95,4 +104,5 @@ for family in gcc clang; do
 done
 check the_cmake_targets_build
 check standard_cxx_may_use_a_dll_that_clang_built
+check the_implementation_compiles_for_microsofts_abi
 check runtimes_are_found_by_their_windows_names
