@@ -1,4 +1,5 @@
 /* A scope on Windows, against the two reads of the performance counter that it needs. */
+#define NOGDI /* it has an OPAQUE of its own */
 #include "stagetimer.h"
 #include "measure.h"
 #include <windows.h>

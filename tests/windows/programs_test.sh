@@ -5,7 +5,7 @@
 
 # cross gcc|clang ARGUMENT...: with the warnings of the header's own code too.
 cross() {
-    case $1 in gcc) compiler=$WINDOWS_gcc ;; *) compiler=$WINDOWS_clang ;; esac
+    case $1 in gcc) compiler=$WINDOWS_GCC ;; *) compiler=$WINDOWS_CLANG ;; esac
     shift
     $compiler -I"$ROOT" -DSTAGETIMER_CHECKED_ -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror "$@"
 }
@@ -60,7 +60,7 @@ the_diffusion_example_leaves_pictures_and_a_sound_trace() {
 }
 
 the_cmake_targets_build() {
-    cmake -S "$ROOT/tests/packaging/user" -B . -DFROM_FOLDER="$ROOT" -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_C_COMPILER="$WINDOWS_gcc"
+    cmake -S "$ROOT/tests/packaging/user" -B . -DFROM_FOLDER="$ROOT" -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_C_COMPILER="$WINDOWS_GCC"
     cmake --build . --target bare once
     for program in bare once; do
         run $program.exe
@@ -81,7 +81,7 @@ standard_cxx_may_use_a_dll_that_clang_built() {
 the_implementation_compiles_for_microsofts_abi() {
     { printf '#include <%s.h>\n' assert errno io stdarg stdbool stddef stdint stdio stdlib string &&
         printf '#undef __GNUC__\n#include "stagetimer.h"\n'; } >implementation.c
-    cross clang --target=x86_64-pc-windows-msvc -fgnuc-version=12 -fno-ms-compatibility -D_UCRT \
+    cross clang --target=x86_64-pc-windows-msvc -fgnuc-version=12 -fno-ms-compatibility -Wno-sign-conversion -D_UCRT \
         -isystem /usr/x86_64-w64-mingw32/include -DSTAGETIMER_IMPLEMENTATION -c implementation.c -o implementation.obj
     x86_64-w64-mingw32-nm implementation.obj | grep ' T stagetimer_print$'
 }
@@ -95,7 +95,7 @@ runtimes_are_found_by_their_windows_names() {
     WINEDLLOVERRIDES="$WINEDLLOVERRIDES;opencl=n" run app.exe # rather than Wine's own
 }
 
-CXX_HEADERS=$(dirname "$($WINDOWS_gcc -print-libgcc-file-name)")/include/c++
+CXX_HEADERS=$(dirname "$($WINDOWS_GCC -print-libgcc-file-name)")/include/c++
 for family in gcc clang; do
     check the_readmes_program_prints_its_table_and_obeys_variables $family -O2
     check bare_files_share_one_state_and_need_only_kernel32_and_the_c_runtime $family

@@ -1,23 +1,23 @@
 # The header on Windows: cross-compiled by mingw-w64's gcc and by clang, and run under Wine.
 MINGW = x86_64-w64-mingw32
-export WINDOWS_gcc = $(MINGW)-gcc-win32
-export WINDOWS_clang = clang -Qunused-arguments --target=$(MINGW) -fuse-ld=lld -L/usr/lib/gcc/$(MINGW)/12-win32
+export WINDOWS_GCC = $(MINGW)-gcc-win32
+export WINDOWS_CLANG = clang -Qunused-arguments --target=$(MINGW) -fuse-ld=lld -L/usr/lib/gcc/$(MINGW)/12-win32
 WINDOWS = $(BUILD)/tests/windows
 
-# windows_make COMPILER: make, in that compiler's own build folder. The tests' threads are mingw-w64's pthreads.
-windows_make = $(MAKE) -s BUILD=$(BUILD)/windows/$(1) CC='$(WINDOWS_$(1))' ZLIB=0 \
+# windows_make NAME, COMPILER: make, in that compiler's own build folder. The tests' threads are mingw-w64's pthreads.
+windows_make = $(MAKE) -s BUILD=$(BUILD)/windows/$(1) CC='$(2)' ZLIB=0 \
     CPPFLAGS='$$(if $$(findstring /tests/,$$@),-include tests/windows/posix.h)' LDFLAGS=-static FOR_WINDOWS=1
 
 .PHONY: test-windows bench-windows
 test-windows: stagetimer.h $(BUILD)/stagetimer
-	@$(call windows_make,gcc) $(BUILD)/windows/gcc/tests/windows/built
-	@$(call windows_make,clang) $(BUILD)/windows/clang/tests/windows/built
+	@$(call windows_make,gcc,$(WINDOWS_GCC)) $(BUILD)/windows/gcc/tests/windows/built
+	@$(call windows_make,clang,$(WINDOWS_CLANG)) $(BUILD)/windows/clang/tests/windows/built
 	@tests/windows/with-wine tests/support/run tests/windows/suites_test.sh tests/windows/programs_test.sh
 
 bench-windows: stagetimer.h
 	@mkdir -p $(BUILD)/windows
-	$(WINDOWS_gcc) -O2 -I. bench/windows.c -o $(BUILD)/windows/bench-gcc.exe -static -pthread
-	$(WINDOWS_clang) -O2 -I. bench/windows.c -o $(BUILD)/windows/bench-clang.exe -static -pthread
+	$(WINDOWS_GCC) -O2 -I. bench/windows.c -o $(BUILD)/windows/bench-gcc.exe -static -pthread
+	$(WINDOWS_CLANG) -O2 -I. bench/windows.c -o $(BUILD)/windows/bench-clang.exe -static -pthread
 	@tests/windows/with-wine sh -c 'for each in gcc clang; do echo; echo $$each; wine64 $(BUILD)/windows/bench-$$each.exe; done'
 
 ifdef FOR_WINDOWS

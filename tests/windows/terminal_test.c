@@ -17,7 +17,7 @@ TEST(helper_that_prints_to_its_console) {
     DWORD count = 0;
     EXPECT(SetConsoleOutputCP(437));
     FILE *stream = fopen("CONOUT$", "w+");
-    HANDLE console = (HANDLE)_get_osfhandle(_fileno(stream));
+    HANDLE console = (HANDLE)_get_osfhandle(_fileno(stream)); /* NOLINT(performance-no-int-to-ptr) */
     EXPECT(GetConsoleMode(console, &modes[0]));
     EXPECT_EQ(stagetimer_print(served_timer(), stream), STAGETIMER_OK);
     EXPECT(ReadConsoleOutputCharacterW(console, screen, 2047, (COORD){0, 0}, &count));
