@@ -68,6 +68,14 @@ a_program_that_asks_for_no_device_does_not_link_dlopen() {
     fails grep 'dlopen\|dlsym' needed
 }
 
+without_the_environment_nothing_reads_a_variable() {
+    for switch in '' -DSTAGETIMER_NO_ENVIRONMENT; do
+        gcc "$1" -pthread -DSTAGETIMER_IMPLEMENTATION $switch -x c -c "$ROOT/stagetimer.h" -o all.o
+        nm --undefined-only all.o | grep -c 'getenv\|environ' >>counts || true
+    done
+    printf '1\n0\n' | diff - counts
+}
+
 # The public functions, but for CUDA's, which need a switch.
 public_functions() {
     sed -n 's/^FUNCTION([^,]*, \([a-z_]*\),.*/\1/p' "$ROOT/tests/packaging/public_names.c" | grep -v cuda | sort
@@ -103,6 +111,7 @@ for rule in an_implementation_defines_every_public_function_with_c_linkage an_ex
     check $rule clang++ -x c++
 done
 check a_librarys_copy_of_the_functions_is_hidden g++ -x c++
+check without_the_environment_nothing_reads_a_variable -O0
 check every_symbol_has_the_prefix
 check the_only_global_symbols_are_weak_and_versioned
 check every_macro_has_the_prefix
