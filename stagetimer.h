@@ -92,11 +92,11 @@
 #ifdef _WIN32
 #define STAGETIMER_HIDDEN_
 #define STAGETIMER_VISIBLE_
-#define STAGETIMER_SHARED_ __attribute__((selectany))
+#define STAGETIMER_SHARED_ STAGETIMER_ATTRIBUTE_(selectany)
 #else
 #define STAGETIMER_HIDDEN_ STAGETIMER_ATTRIBUTE_(visibility("hidden"))
 #define STAGETIMER_VISIBLE_ STAGETIMER_ATTRIBUTE_(visibility("default"))
-#define STAGETIMER_SHARED_ __attribute__((weak, visibility("default")))
+#define STAGETIMER_SHARED_ STAGETIMER_ATTRIBUTE_(weak, visibility("default"))
 #endif
 
 /* The functions' linkage. Without optimization gcc emits every static function that is not inline, used or
@@ -152,7 +152,7 @@ static inline __attribute__((always_inline)) void *stagetimer_in_this_thread_(vo
 #define STAGETIMER_THREAD_LOCAL_ __attribute__((selectany, section(".tls$STAGETIMER")))
 #define STAGETIMER_OF_THIS_THREAD_(variable)                                                                 \
     (*(__typeof__(variable) *)stagetimer_in_this_thread_(&(variable)))
-#else
+#elif defined(STAGETIMER_GNU_)
 #define STAGETIMER_THREAD_LOCAL_ STAGETIMER_SHARED_ __thread
 #define STAGETIMER_OF_THIS_THREAD_(variable) (variable)
 #endif
@@ -1231,7 +1231,6 @@ STAGETIMER_WIN32_(int, GetProcessTimes, void *, uint64_t *, uint64_t *, uint64_t
 STAGETIMER_WIN32_(void, GetSystemTimePreciseAsFileTime, uint64_t *);
 STAGETIMER_WIN32_(int, GetThreadTimes, void *, uint64_t *, uint64_t *, uint64_t *, uint64_t *);
 STAGETIMER_WIN32_(int, K32GetProcessMemoryInfo, void *, void *, uint32_t);
-STAGETIMER_WIN32_(void *, LoadLibraryA, const char *);
 STAGETIMER_WIN32_(void *, LocalFree, void *);
 STAGETIMER_WIN32_(int, LockFile, void *, uint32_t, uint32_t, uint32_t, uint32_t);
 STAGETIMER_WIN32_(int, MoveFileExW, const wchar_t *, const wchar_t *, uint32_t);
@@ -1304,6 +1303,14 @@ STAGETIMER_COLD_ const wchar_t *stagetimer_widen_path_(stagetimer_wide_path_ *wi
         return (const wchar_t *)memcpy(start - 6, L"\\\\?\\UNC", 7 * sizeof *start);
     }
     return start;
+}
+
+enum { STAGETIMER_IS_FOLDER_ = 0x10, STAGETIMER_IS_LINK_ = 0x400 }; /* a file's attributes */
+
+/* All ones if there is no such file. */
+STAGETIMER_COLD_ uint32_t stagetimer_attributes_(const char *path) {
+    stagetimer_wide_path_ wide;
+    return stagetimer_GetFileAttributesW_(stagetimer_widen_path_(&wide, path));
 }
 
 /* A function of a DLL that is part of Windows, or NULL. */
@@ -1540,7 +1547,11 @@ STAGETIMER_COLD_ int stagetimer_open_handle_(const char *path, uint32_t rights, 
     stagetimer_wide_path_ wide;
     const int descriptor = (int)(intptr_t)stagetimer_CreateFileW_(
         stagetimer_widen_path_(&wide, path), rights, 7, NULL, (uint32_t)disposition, flags, NULL);
-    errno = descriptor < 0 ? stagetimer_failure_() : errno;
+    if (descriptor < 0) {
+        errno = stagetimer_failure_();
+        const uint32_t attributes = errno == EACCES && !flags ? stagetimer_attributes_(path) : UINT32_MAX;
+        errno = attributes != UINT32_MAX && attributes & STAGETIMER_IS_FOLDER_ ? EISDIR : errno;
+    }
     return descriptor;
 }
 
@@ -2110,8 +2121,6 @@ static inline stagetimer_usage_ stagetimer_read_usage_(void) {
 #define STAGETIMER_HOME_ "USERPROFILE"
 #define STAGETIMER_SEPARATORS_ "/\\:"
 
-enum { STAGETIMER_IS_FOLDER_ = 0x10, STAGETIMER_IS_LINK_ = 0x400 }; /* a file's attributes */
-
 /* A device has its name in every folder, and whatever follows a dot: "nul.json", "COM1", "LPT" and a
  * superscript. */
 STAGETIMER_COLD_ bool stagetimer_is_reserved_(const char *name) {
@@ -2136,12 +2145,6 @@ STAGETIMER_COLD_ int stagetimer_full_path_(char *full, size_t size, const char *
         *at = at[1] || at[-1] == ':' ? '/' : '\0';
     }
     return 0;
-}
-
-/* All ones if there is no such file. */
-STAGETIMER_COLD_ uint32_t stagetimer_attributes_(const char *path) {
-    stagetimer_wide_path_ wide;
-    return stagetimer_GetFileAttributesW_(stagetimer_widen_path_(&wide, path));
 }
 
 static inline bool stagetimer_exists_(const char *path) {
@@ -2296,7 +2299,7 @@ STAGETIMER_COLD_ int stagetimer_publish_(const char *temporary, const char *path
 #endif
 
 /* ==== src/os/windows/process.h ==== */
-/* The process on Windows, which never forks. */
+/* The process on Windows, which never forks, and its DLLs. */
 
 #ifdef _WIN32
 static inline int stagetimer_pid_(void) {
@@ -2345,6 +2348,30 @@ STAGETIMER_COLD_ const char *stagetimer_variable_(const char *variable) {
     }
     free(wide);
     return value ? stagetimer_keep_value_(value) : NULL;
+}
+
+#define STAGETIMER_ON_WINDOWS_(...) __VA_ARGS__,
+
+static inline void *stagetimer_function_of_(void *library, const char *name) {
+    return stagetimer_GetProcAddress_(library, name);
+}
+
+static inline void stagetimer_pin_library_(const void *address) {
+    void *library = NULL;
+    stagetimer_GetModuleHandleExW_(5, address, &library); /* pin the one that has this address */
+}
+
+static inline void *stagetimer_loaded_(const char *file, const char *name, const bool *is_installed) {
+    stagetimer_wide_path_ wide;
+    void *library = NULL;
+    (void)is_installed;
+    if (!stagetimer_GetModuleHandleExW_(2, file ? stagetimer_widen_path_(&wide, file) : NULL,
+                                        &library) || /* borrowed */
+        !stagetimer_function_of_(library, name)) {
+        return NULL;
+    }
+    stagetimer_pin_library_(library);
+    return library;
 }
 #endif
 

@@ -1,6 +1,6 @@
 /* Shared libraries. Only a program that names a vendor's runtime refers to the loader. */
 #pragma once
-#include "windows/library.h"
+#include "windows/process.h"
 
 #ifndef _WIN32
 #include <dlfcn.h>
@@ -11,7 +11,8 @@
 #define STAGETIMER_NOLOAD_ 0x10 /* macOS hides it under _POSIX_C_SOURCE */
 #endif
 
-#define STAGETIMER_LIBRARY_PATH_ "LD_LIBRARY_PATH" /* the variable that says where to look for one */
+/* In a list of a library's file names, for those that it has on Windows. No comma follows it. */
+#define STAGETIMER_ON_WINDOWS_(...)
 
 static inline void *stagetimer_function_of_(void *library, const char *name) {
     void *function = dlsym(library, name);

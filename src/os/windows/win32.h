@@ -33,7 +33,6 @@ STAGETIMER_WIN32_(int, GetProcessTimes, void *, uint64_t *, uint64_t *, uint64_t
 STAGETIMER_WIN32_(void, GetSystemTimePreciseAsFileTime, uint64_t *);
 STAGETIMER_WIN32_(int, GetThreadTimes, void *, uint64_t *, uint64_t *, uint64_t *, uint64_t *);
 STAGETIMER_WIN32_(int, K32GetProcessMemoryInfo, void *, void *, uint32_t);
-STAGETIMER_WIN32_(void *, LoadLibraryA, const char *);
 STAGETIMER_WIN32_(void *, LocalFree, void *);
 STAGETIMER_WIN32_(int, LockFile, void *, uint32_t, uint32_t, uint32_t, uint32_t);
 STAGETIMER_WIN32_(int, MoveFileExW, const wchar_t *, const wchar_t *, uint32_t);
@@ -106,6 +105,14 @@ STAGETIMER_COLD_ const wchar_t *stagetimer_widen_path_(stagetimer_wide_path_ *wi
         return (const wchar_t *)memcpy(start - 6, L"\\\\?\\UNC", 7 * sizeof *start);
     }
     return start;
+}
+
+enum { STAGETIMER_IS_FOLDER_ = 0x10, STAGETIMER_IS_LINK_ = 0x400 }; /* a file's attributes */
+
+/* All ones if there is no such file. */
+STAGETIMER_COLD_ uint32_t stagetimer_attributes_(const char *path) {
+    stagetimer_wide_path_ wide;
+    return stagetimer_GetFileAttributesW_(stagetimer_widen_path_(&wide, path));
 }
 
 /* A function of a DLL that is part of Windows, or NULL. */
