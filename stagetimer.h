@@ -446,8 +446,8 @@ STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out,
 STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap);
 STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap);
 /* Adds rows, as stagetimer_tree gives them, inside a stage named `under`; with NULL, inside the request
- * itself. A row named "forward" at depth 0 becomes the stage `under`, and is skipped if that is NULL. The rows
- * are taken to have ended now. Impossible depths or times are refused, and then nothing is added. */
+ * itself. A row named "forward" at depth 0 becomes the stage `under`, and is skipped if that is NULL. The
+ * rows are taken to have ended now. Impossible depths or times are refused, and then nothing is added. */
 STAGETIMER_API_ stagetimer_status stagetimer_add_stages(stagetimer *request, const char *under,
                                                         const stagetimer_stage *rows, size_t count);
 /* All the pipeline's work since it was made or reset, which reads like a request. Scopes under a
@@ -805,8 +805,8 @@ typedef struct {
     bool wants_shapes;
 } stagetimer_gate_;
 
-/* That of the task which the calling thread runs, or NULL before its first use. The name carries the version of
- * the shared layout. */
+/* That of the task which the calling thread runs, or NULL before its first use. The name carries the version
+ * of the shared layout. */
 #if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
 STAGETIMER_THREAD_LOCAL_ stagetimer_gate_ *stagetimer_gate_v3_ =
     NULL; /* NOLINT(misc-definitions-in-headers) */
@@ -825,7 +825,8 @@ stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-h
 }
 #endif
 
-/* These read the gate afresh, since a fiber may have moved to another thread in the middle of its function. */
+/* These read the gate afresh, since a fiber may have moved to another thread in the middle of its function.
+ */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
     stagetimer_open_named_(const char *format, ...);
@@ -858,8 +859,8 @@ STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
 
 STAGETIMER_GATE_ stagetimer_scope stagetimer_open_(stagetimer_site_ *site) {
     const stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
-    /* The hints put the case of "off" in line. A taken branch would be half of such a scope's cost, and is lost in
-     * the cost of a scope that is on. */
+    /* The hints put the case of "off" in line. A taken branch would be half of such a scope's cost, and is
+     * lost in the cost of a scope that is on. */
     if (STAGETIMER_MOSTLY_(gate) && STAGETIMER_MOSTLY_(stagetimer_known_off_(gate))) {
         return 0;
     }
@@ -2490,10 +2491,10 @@ typedef struct {
 } stagetimer_bounds_;
 
 static inline const stagetimer_bounds_ *stagetimer_bounds_of_(bool of_sizes) {
-    static const stagetimer_bounds_ times = {STAGETIMER_BOUNDS_,
-                                             {STAGETIMER_DECADE_(1e5), STAGETIMER_DECADE_(1e6),
-                                              STAGETIMER_DECADE_(1e7), STAGETIMER_DECADE_(1e8),
-                                              STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), STAGETIMER_DECADE_(1e11), 5e12}};
+    static const stagetimer_bounds_ times = {
+        STAGETIMER_BOUNDS_,
+        {STAGETIMER_DECADE_(1e5), STAGETIMER_DECADE_(1e6), STAGETIMER_DECADE_(1e7), STAGETIMER_DECADE_(1e8),
+         STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), STAGETIMER_DECADE_(1e11), 5e12}};
     static const stagetimer_bounds_ sizes = {
         20, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024}};
     return of_sizes ? &sizes : &times;
@@ -2559,7 +2560,8 @@ static inline bool stagetimer_add_to_histogram_(stagetimer_histogram_ *histogram
                                                 bool of_sizes) {
     const double value = count > 1 ? sum / count : sum;
     const int bucket = stagetimer_bucket_of_(value);
-    stagetimer_page_ *page = stagetimer_page_of_(histogram, (int)((unsigned)bucket / STAGETIMER_PAGE_BUCKETS_));
+    stagetimer_page_ *page =
+        stagetimer_page_of_(histogram, (int)((unsigned)bucket / STAGETIMER_PAGE_BUCKETS_));
     if (!page) {
         return false;
     }
@@ -4012,7 +4014,8 @@ STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_path_hash_(const stagetimer_path_ 
 STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_intern_path_(stagetimer_paths_ *paths,
                                                                  const stagetimer_path_ *parent,
                                                                  const stagetimer_name_ *name, bool add) {
-    stagetimer_path_ **bucket = &paths->buckets[stagetimer_path_hash_(parent, name) % STAGETIMER_PATH_BUCKETS_];
+    stagetimer_path_ **bucket =
+        &paths->buckets[stagetimer_path_hash_(parent, name) % STAGETIMER_PATH_BUCKETS_];
     for (;;) {
         stagetimer_path_ *first = STAGETIMER_LOAD_(*bucket);
         for (const stagetimer_path_ *path = first; path; path = path->next) {
@@ -4142,7 +4145,8 @@ typedef struct {
     /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
      * Returns the ticket of the last that has. */
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
-    /* Gives the runtime back the markers of earlier settings. With `wait`, it first waits for their answers. */
+    /* Gives the runtime back the markers of earlier settings. With `wait`, it first waits for their answers.
+     */
     void (*settings_changed)(stagetimer_pipeline_ *pipeline, bool wait);
 } stagetimer_device_calls_;
 
@@ -4204,8 +4208,8 @@ typedef struct {
 /* What a file's build switches provide. */
 typedef struct {
     const struct stagetimer_codec_ *trace_codec;
-    stagetimer_device (*default_device)(void);        /* or NULL */
-    void (*range)(const char *name);                  /* or NULL: opens a vendor's range, or closes it for NULL */
+    stagetimer_device (*default_device)(void); /* or NULL */
+    void (*range)(const char *name);           /* or NULL: opens a vendor's range, or closes it for NULL */
     const struct stagetimer_finder_ *(*finder)(void); /* or NULL: of kernels */
 } stagetimer_switches_;
 
@@ -4279,7 +4283,7 @@ struct stagetimer_process_ {
     stagetimer_spinlock_ peak_lock;
     stagetimer_list_ open_readings;
     uint64_t old_peak_bytes; /* what the mark was left at */
-    bool cannot_reset_peak; /* atomic */
+    bool cannot_reset_peak;  /* atomic */
     /* These need no lock: */
     stagetimer_names_ names;
     stagetimer_paths_ paths;
@@ -4317,8 +4321,8 @@ static inline double stagetimer_rate_at_(stagetimer_process_ *process, uint64_t 
     return stagetimer_load_double_(&process->clock.ns_per_tick);
 }
 
-/* Frees memory that a dump could reach until a moment ago. A dump may be stuck in a write, so nobody waits for
- * one: the memory is set aside, and a later call frees it. */
+/* Frees memory that a dump could reach until a moment ago. A dump may be stuck in a write, so nobody waits
+ * for one: the memory is set aside, and a later call frees it. */
 STAGETIMER_NOINLINE_ void stagetimer_free_after_dumps_(stagetimer_process_ *process, void *memory) {
     stagetimer_unfreed_ *unfreed =
         STAGETIMER_LOAD_(process->unfreed) ? STAGETIMER_EXCHANGE_(process->unfreed, NULL) : NULL;
@@ -4364,15 +4368,17 @@ STAGETIMER_COLD_ void stagetimer_choose_parts_locked_(stagetimer_process_ *proce
 }
 
 /* Tells each part that a pipeline is being destroyed, or with `forked` that this is a forked child. */
-STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process, stagetimer_pipeline_ *pipeline,
-                                             bool forked) {
+STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process,
+                                             stagetimer_pipeline_ *pipeline, bool forked) {
     /* Each part begins with its lifetime calls. A profile that stops still needs the device. */
     const void *const parts[] = {
         STAGETIMER_LOAD_(process->parts.profile), STAGETIMER_LOAD_(process->parts.device),
         STAGETIMER_LOAD_(process->parts.report), STAGETIMER_LOAD_(process->parts.variables)};
     for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
         const stagetimer_lifetime_calls_ *calls = (const stagetimer_lifetime_calls_ *)parts[i];
-        void (*const call)(stagetimer_pipeline_ *) = !calls ? NULL : forked ? calls->forked : calls->destroyed;
+        void (*const call)(stagetimer_pipeline_ *) = !calls   ? NULL
+                                                     : forked ? calls->forked
+                                                              : calls->destroyed;
         if (call) {
             call(pipeline);
         }
@@ -4395,10 +4401,13 @@ STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process,
     X(NO_MEMORY, "memory", NULL, "out of memory; some timings are missing")                                  \
     X(PROFILE_FULL, "events", NULL, "the profile reached max_bytes; later events are in its totals only")    \
     X(TOO_MANY_FILES, "files", NULL, "the flight recorder reached max_files; it writes no more")             \
-    X(FILE_TOO_LATE, "forgotten", NULL, "the flight recorder forgot a file's events before it could write them; raise max_bytes") \
+    X(FILE_TOO_LATE, "forgotten", NULL,                                                                      \
+      "the flight recorder forgot a file's events before it could write them; raise max_bytes")              \
     X(SUMMARY_FULL, "summary", NULL,                                                                         \
       "over 512 stages or 4096 series in the summary; new ones go under (other)")                            \
-    X(TOO_MANY_VALUES, "values", NULL, "over 1024 names of counts, gauges and marks; new counts add up under (other), and the rest are left out") \
+    X(TOO_MANY_VALUES, "values", NULL,                                                                       \
+      "over 1024 names of counts, gauges and marks; new counts add up under (other), and the rest are left " \
+      "out")                                                                                                 \
     X(TOO_MANY_LABELS, "labels", NULL,                                                                       \
       "over 8 labels, or 64 combinations of them; see the limits in the manual")                             \
     X(TIME_MISSING, "incomplete", NULL, NULL)                                                                \
@@ -4411,14 +4420,22 @@ STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process,
     X(MIXED_BATCH, NULL, NULL,                                                                               \
       "a batch holds requests of several pipelines; only the first one's are charged")                       \
     X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
-      "a scope ended on another thread or task than it began on, and is not timed; give each coroutine a task with stagetimer_task_create, or use stagetimer_begin and _end")   \
-    X(LATE_POP, NULL, NULL, "a scope ended after an outer scope had already ended it, so its time is cut short; end scopes innermost first, and give each coroutine a task with stagetimer_task_create") \
-    X(NEVER_ENDS, NULL, NULL, "many pushed forwards have joined one that is still open; if they are requests of their own, an earlier stagetimer_push_forward was never popped") \
-    X(TASK_IS_RUNNING, NULL, NULL, "another thread is running that task; switch away from a task before another thread switches to it or destroys it") \
-    X(STAGE_NAMED_FORWARD, NULL, NULL, "\"forward\" is the name of a whole request, so a stage of that name is shown as \"forward (inner)\"") \
-    X(NEGATIVE_TIME, NULL, NULL, "stagetimer_add was given a negative time, which is left out") \
-    X(MISSED_POP, NULL, NULL, NULL) \
-    X(BAD_LABEL_KEY, NULL, NULL, NULL) \
+      "a scope ended on another thread or task than it began on, and is not timed; give each coroutine a "   \
+      "task with stagetimer_task_create, or use stagetimer_begin and _end")                                  \
+    X(LATE_POP, NULL, NULL,                                                                                  \
+      "a scope ended after an outer scope had already ended it, so its time is cut short; end scopes "       \
+      "innermost first, and give each coroutine a task with stagetimer_task_create")                         \
+    X(NEVER_ENDS, NULL, NULL,                                                                                \
+      "many pushed forwards have joined one that is still open; if they are requests of their own, an "      \
+      "earlier stagetimer_push_forward was never popped")                                                    \
+    X(TASK_IS_RUNNING, NULL, NULL,                                                                           \
+      "another thread is running that task; switch away from a task before another thread switches to it "   \
+      "or destroys it")                                                                                      \
+    X(STAGE_NAMED_FORWARD, NULL, NULL,                                                                       \
+      "\"forward\" is the name of a whole request, so a stage of that name is shown as \"forward (inner)\"") \
+    X(NEGATIVE_TIME, NULL, NULL, "stagetimer_add was given a negative time, which is left out")              \
+    X(MISSED_POP, NULL, NULL, NULL)                                                                          \
+    X(BAD_LABEL_KEY, NULL, NULL, NULL)                                                                       \
     X(MIXED_VALUE, NULL, NULL, NULL)                                                                         \
     X(BAD_ENABLED, NULL, "STAGETIMER_ENABLED", "1 or 0")                                                     \
     X(BAD_LOG, NULL, "STAGETIMER_LOG", "1 or 0")                                                             \
@@ -4445,7 +4462,7 @@ static inline const stagetimer_trouble_row_ *stagetimer_about_(unsigned trouble)
 /* Every field is atomic. */
 typedef struct {
     stagetimer_atomic64_ raised, logged; /* a bit for each */
-    bool reads_variables; /* false for a pipeline from a file with STAGETIMER_NO_ENVIRONMENT */
+    bool reads_variables;                /* false for a pipeline from a file with STAGETIMER_NO_ENVIRONMENT */
     stagetimer_atomic64_ counts[STAGETIMER_TROUBLE_KINDS_];
 } stagetimer_troubles_;
 
@@ -4503,14 +4520,15 @@ struct stagetimer_settings_ {
 };
 
 /* One of a pipeline's variables. Its length is 0 if it is unset, or if the pipeline reads none. */
-static inline stagetimer_word_ stagetimer_variable_(const stagetimer_troubles_ *troubles, const char *name) {
+static inline stagetimer_word_ stagetimer_variable_of_(const stagetimer_troubles_ *troubles,
+                                                       const char *name) {
     return STAGETIMER_LOAD_(troubles->reads_variables) ? stagetimer_env_(name) : stagetimer_trim_("", 0);
 }
 
 /* A variable that is on or off. A bad value is reported, and leaves `value` as it is. */
 STAGETIMER_COLD_ bool stagetimer_env_switch_(stagetimer_troubles_ *troubles, stagetimer_trouble_ if_bad,
                                              bool value) {
-    const stagetimer_word_ word = stagetimer_variable_(troubles, stagetimer_about_(if_bad)->variable);
+    const stagetimer_word_ word = stagetimer_variable_of_(troubles, stagetimer_about_(if_bad)->variable);
     const int given = stagetimer_switch_(word);
     stagetimer_count_trouble_(troubles, if_bad, given < 0 && word.length);
     return given < 0 ? value : given == 1;
@@ -4519,7 +4537,7 @@ STAGETIMER_COLD_ bool stagetimer_env_switch_(stagetimer_troubles_ *troubles, sta
 /* A variable's place among the choices. If it is unset or bad, that is the first. */
 STAGETIMER_COLD_ int stagetimer_env_choice_(stagetimer_troubles_ *troubles, stagetimer_trouble_ if_bad,
                                             const char *choices) {
-    const stagetimer_word_ word = stagetimer_variable_(troubles, stagetimer_about_(if_bad)->variable);
+    const stagetimer_word_ word = stagetimer_variable_of_(troubles, stagetimer_about_(if_bad)->variable);
     const int given = stagetimer_choice_(word, choices);
     stagetimer_count_trouble_(troubles, if_bad, given < 0 && word.length);
     return STAGETIMER_MAX_(given, 0);
@@ -4532,7 +4550,7 @@ STAGETIMER_COLD_ void stagetimer_default_choices_(stagetimer_choices_ *choices,
     choices->automatic_device = true;
     choices->timing =
         (stagetimer_timing)stagetimer_env_choice_(troubles, STAGETIMER_BAD_TIMING_, "sync,events,host");
-    const char *list = stagetimer_variable_(troubles, "STAGETIMER_MEASURE").at;
+    const char *list = stagetimer_variable_of_(troubles, "STAGETIMER_MEASURE").at;
     for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
         const int measure = stagetimer_choice_(item, "cpu,memory");
         choices->measures |= measure < 0 ? 0 : 1U << measure;
@@ -4546,7 +4564,7 @@ STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_new_settings_(stagetimer_pipel
                                                                 stagetimer_troubles_ *troubles,
                                                                 const stagetimer_choices_ *choices) {
     const stagetimer_desc *given = &choices->desc;
-    const stagetimer_word_ overriding = stagetimer_variable_(troubles, "STAGETIMER_TARGETS");
+    const stagetimer_word_ overriding = stagetimer_variable_of_(troubles, "STAGETIMER_TARGETS");
     const char *targets = overriding.length ? overriding.at : given->targets ? given->targets : "";
     const size_t size = strlen(targets) + 1;
     stagetimer_settings_ *settings = (stagetimer_settings_ *)calloc(
@@ -4621,7 +4639,9 @@ static inline stagetimer_timing stagetimer_timing_of_(const stagetimer_settings_
 /* Higher for settings that time more exactly, or more. */
 static inline unsigned stagetimer_exactness_(const stagetimer_settings_ *settings) {
     const stagetimer_choices_ *chosen = &settings->chosen;
-    const unsigned by_device = !stagetimer_has_device_(settings) ? 0 : chosen->timing == STAGETIMER_SYNC ? 2 : 1;
+    const unsigned by_device = !stagetimer_has_device_(settings)   ? 0
+                               : chosen->timing == STAGETIMER_SYNC ? 2
+                                                                   : 1;
     return by_device * 8 + (chosen->desc.targets ? 0 : 4) + chosen->measures;
 }
 
@@ -4673,7 +4693,8 @@ typedef struct {
 
 struct stagetimer_pipeline_ {
     stagetimer handle;
-    stagetimer_accumulator_ *totals; /* constant; only its handle is used, since the shards hold the figures */
+    stagetimer_accumulator_
+        *totals; /* constant; only its handle is used, since the shards hold the figures */
     /* Atomic, and seldom changed: */
     bool destroyed;  /* so its hooks no longer run */
     bool concurrent; /* it has had two requests open at once */
@@ -4687,7 +4708,8 @@ struct stagetimer_pipeline_ {
     struct stagetimer_variables_ *variables;
     struct stagetimer_perf_log_ *perf_log;
     stagetimer_troubles_ troubles;
-    stagetimer_spinlock_ lock; /* guards changes of `settings`, taking a reference to them, and the next three */
+    stagetimer_spinlock_
+        lock; /* guards changes of `settings`, taking a reference to them, and the next three */
     char name[STAGETIMER_NAME_SIZE_];
     stagetimer_label_sets_ label_sets;
     stagetimer_tree_ value_names; /* those that it has had, since each has one kind */
@@ -4852,7 +4874,8 @@ static inline void stagetimer_put_label_pair_(stagetimer_text_ *text, const char
 }
 
 /* Sets a label, or for an empty value removes it. Returns false if there is no room. */
-STAGETIMER_COLD_ bool stagetimer_change_label_(stagetimer_labels_ *labels, const char *key, const char *given) {
+STAGETIMER_COLD_ bool stagetimer_change_label_(stagetimer_labels_ *labels, const char *key,
+                                               const char *given) {
     char value[STAGETIMER_NAME_SIZE_];
     char bytes[sizeof labels->text];
     stagetimer_text_ text = stagetimer_buffer_text_(bytes, sizeof bytes);
@@ -4877,8 +4900,8 @@ STAGETIMER_COLD_ bool stagetimer_change_label_(stagetimer_labels_ *labels, const
     return count <= STAGETIMER_MAX_LABELS_;
 }
 
-/* Finds the interned copy of a set, or with `add` makes it; with `as_other`, each value is (other). NULL if it
- * is missing, or without memory. */
+/* Finds the interned copy of a set, or with `add` makes it; with `as_other`, each value is (other). NULL if
+ * it is missing, or without memory. */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_intern_labels_(stagetimer_process_ *process,
                                                                    const stagetimer_name_ *set, bool as_other,
                                                                    bool add) {
@@ -4911,10 +4934,11 @@ STAGETIMER_COLD_ size_t stagetimer_place_of_labels_locked_(stagetimer_pipeline_ 
 
 /* The labels that the summary and the metrics file a request under. Any request can take one of the first 64
  * places. A request that `succeeds` can take one of 64 more, so that rejected requests with mistyped labels
- * never crowd out the real ones. Past those, each value is (other); and past 16 such sets, there are no labels.
+ * never crowd out the real ones. Past those, each value is (other); and past 16 such sets, there are no
+ * labels.
  */
-STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_admit_labels_(stagetimer_pipeline_ *pipeline,
-                                                                  const stagetimer_name_ *labels, bool succeeds) {
+STAGETIMER_COLD_ const stagetimer_name_ *
+stagetimer_admit_labels_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *labels, bool succeeds) {
     stagetimer_label_sets_ *sets = &pipeline->label_sets;
     stagetimer_lock_(&pipeline->lock);
     const bool has_room = sets->count - sets->others < STAGETIMER_MAX_LABEL_SETS_ ||
@@ -4971,9 +4995,10 @@ STAGETIMER_COLD_ void stagetimer_put_labels_text_(stagetimer_text_ *out, const s
 /* A stage's flags that the program never sees. */
 enum {
     STAGETIMER_PUBLIC_FLAGS_ = 0xFFFF,
-    STAGETIMER_ON_THE_DEVICE_ = 1 << 16, /* some call has ended on the host, and the device has not answered */
-    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,  /* some call has no CPU measures */
-    STAGETIMER_HAS_SYNCED_ = 1 << 18     /* in a frame: the fast path has made the sync at its end */
+    STAGETIMER_ON_THE_DEVICE_ =
+        1 << 16,                        /* some call has ended on the host, and the device has not answered */
+    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17, /* some call has no CPU measures */
+    STAGETIMER_HAS_SYNCED_ = 1 << 18    /* in a frame: the fast path has made the sync at its end */
 };
 
 /* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
@@ -4981,12 +5006,14 @@ typedef struct {
     uint64_t calls; /* for a value, 1 once it has been given */
     uint64_t total_ns, min_ns, max_ns;
     int64_t self_ns;
-    uint64_t reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
+    uint64_t
+        reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
     uint64_t device_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
-    double amount;   /* of a value */
-    double exported; /* what the metrics show of a value: a gauge's latest level, or else the sum of its rises */
+    double amount; /* of a value */
+    double
+        exported; /* what the metrics show of a value: a gauge's latest level, or else the sum of its rises */
 } stagetimer_totals_;
 
 /* One call. */
@@ -5116,7 +5143,8 @@ static inline bool stagetimer_reserve_sums_(stagetimer_sums_ *sums, size_t more)
 }
 
 static inline uint32_t *stagetimer_sum_bucket_(const stagetimer_sums_ *sums, const stagetimer_sum_ *key) {
-    const uint32_t hash = (key->path->number + key->place + (key->labels ? key->labels->hash : 0)) * 0x9E3779B1U;
+    const uint32_t hash =
+        (key->path->number + key->place + (key->labels ? key->labels->hash : 0)) * 0x9E3779B1U;
     return &stagetimer_sum_buckets_(sums)[(hash >> 8) & (sums->capacity - 1)];
 }
 
@@ -5173,8 +5201,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const sta
 }
 
 /* Adds one part that has no labels. */
-STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetimer_path_ *path, uint32_t place,
-                                          stagetimer_totals_ totals) {
+STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetimer_path_ *path,
+                                          uint32_t place, stagetimer_totals_ totals) {
     const stagetimer_sum_ part = {path->plain, NULL, place, 0, totals};
     return stagetimer_add_sums_(sums, &part, 1);
 }
@@ -5297,7 +5325,8 @@ static inline bool stagetimer_append_record_(stagetimer_records_ *records, stage
 
 enum {
     STAGETIMER_MAX_STEPS_ = 10000,
-    STAGETIMER_MAX_STEP_PARTS_ = 4 * STAGETIMER_MAX_STEPS_, /* a step may be entered twice, or on two threads */
+    STAGETIMER_MAX_STEP_PARTS_ =
+        4 * STAGETIMER_MAX_STEPS_, /* a step may be entered twice, or on two threads */
     STAGETIMER_STEPS_IN_RUN_ = 256
 };
 
@@ -5367,9 +5396,9 @@ typedef struct {
 typedef struct {
     stagetimer_step_run_ **runs; /* counted */
     size_t run_count, run_capacity;
-    size_t part_count; /* of the steps in those runs */
-    uint64_t count;    /* of the steps so far, where one that is entered twice in a row counts once */
-    bool is_cut;       /* the list has reached its limit... */
+    size_t part_count;  /* of the steps in those runs */
+    uint64_t count;     /* of the steps so far, where one that is entered twice in a row counts once */
+    bool is_cut;        /* the list has reached its limit... */
     uint64_t cut_ticks; /* ...at the step that started then */
     int64_t last_index;
     uint64_t last_end_ticks;
@@ -5379,9 +5408,9 @@ typedef struct {
 
 /* Returns false without memory. */
 static inline bool stagetimer_append_run_(stagetimer_step_list_ *list, stagetimer_step_run_ *run) {
-    void *runs = list->run_count < list->run_capacity ? list->runs
-                                                      : stagetimer_grow_(list->runs, &list->run_capacity,
-                                                                         list->run_count, sizeof(void *));
+    void *runs = list->run_count < list->run_capacity
+                     ? list->runs
+                     : stagetimer_grow_(list->runs, &list->run_capacity, list->run_count, sizeof(void *));
     list->runs = runs ? (stagetimer_step_run_ **)runs : list->runs;
     if (runs && run) {
         STAGETIMER_ADD_(run->refs, 1);
@@ -5430,13 +5459,14 @@ struct stagetimer_accumulator_ {
     stagetimer_spinlock_ lock;        /* guards the rest, its links, and what a request adds to it */
     stagetimer_sums_ sums;
     stagetimer_list_ links; /* oldest first */
-    uint64_t covered_ns;    /* what has taken a share of it so far; it tells a span whether anything overlapped */
+    uint64_t
+        covered_ns; /* what has taken a share of it so far; it tells a span whether anything overlapped */
     stagetimer_step_list_ steps;
     stagetimer_records_ records;
 };
 
-/* Joins a binding or a span to one accumulator. A binding's link is changed under both its task's lock and the
- * accumulator's, so either is enough to read it. */
+/* Joins a binding or a span to one accumulator. A binding's link is changed under both its task's lock and
+ * the accumulator's, so either is enough to read it. */
 typedef struct {
     stagetimer_entry_ in_accumulator;
     stagetimer_accumulator_ *accumulator; /* held by the target */
@@ -5493,7 +5523,8 @@ STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_new_pipeline_(stagetimer_proce
     pipeline->handle.process = process;
     pipeline->handle.pipeline = pipeline;
     pipeline->handle.refs = pipeline->handle.users = 1;
-    pipeline->totals = stagetimer_new_accumulator_(pipeline, STAGETIMER_THE_TOTALS_, sizeof *pipeline->totals);
+    pipeline->totals =
+        stagetimer_new_accumulator_(pipeline, STAGETIMER_THE_TOTALS_, sizeof *pipeline->totals);
     if (!pipeline->totals) {
         free(pipeline);
         return NULL;
@@ -5515,7 +5546,8 @@ static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumu
 }
 
 /* The first reason is kept. */
-STAGETIMER_COLD_ void stagetimer_note_missing_(stagetimer_accumulator_ *accumulator, stagetimer_missing_ why) {
+STAGETIMER_COLD_ void stagetimer_note_missing_(stagetimer_accumulator_ *accumulator,
+                                               stagetimer_missing_ why) {
     int nothing = STAGETIMER_NOTHING_MISSING_;
     STAGETIMER_REPLACE_(accumulator->missing, &nothing, (int)why);
     stagetimer_count_trouble_(&accumulator->handle.pipeline->troubles, STAGETIMER_NO_MEMORY_,
@@ -5556,12 +5588,13 @@ struct stagetimer_request_ {
     unsigned switched_off, unattributed_visits; /* the counts of these names, at its start */
     /* Under the accumulator's lock: */
     stagetimer_outcome outcome;
-    uint64_t latency_ns, reported_ns;  /* once it has finished: its forward's time on the host, and as reported */
-    double ns_per_tick;                /* likewise */
-    bool has_values;                   /* likewise */
-    const stagetimer_binding_ *owner;  /* while this is bound, it counts as the request's own thread */
-    stagetimer_open_span_ span;        /* an explicit request's own, for the trace */
-    stagetimer_labels_ *labels;        /* NULL until it has had one */
+    uint64_t latency_ns,
+        reported_ns;    /* once it has finished: its forward's time on the host, and as reported */
+    double ns_per_tick; /* likewise */
+    bool has_values;    /* likewise */
+    const stagetimer_binding_ *owner; /* while this is bound, it counts as the request's own thread */
+    stagetimer_open_span_ span;       /* an explicit request's own, for the trace */
+    stagetimer_labels_ *labels;       /* NULL until it has had one */
     char id[STAGETIMER_NAME_SIZE_];
 };
 
@@ -5649,9 +5682,9 @@ static inline void stagetimer_id_locked_(const stagetimer_request_ *request, cha
 STAGETIMER_COLD_ void stagetimer_count_labels_locked_(stagetimer_request_ *request) {
     const bool succeeds = !stagetimer_is_open_(request) && request->outcome == STAGETIMER_SUCCEEDED;
     const stagetimer_name_ *set = &request->labels->set;
-    STAGETIMER_STORE_(request->counted_labels,
-                      set->length ? stagetimer_admit_labels_(request->accumulator.handle.pipeline, set, succeeds)
-                                  : NULL);
+    STAGETIMER_STORE_(
+        request->counted_labels,
+        set->length ? stagetimer_admit_labels_(request->accumulator.handle.pipeline, set, succeeds) : NULL);
     STAGETIMER_STORE_(request->has_new_labels, false);
 }
 
@@ -5705,8 +5738,8 @@ static inline void stagetimer_unlink_(const stagetimer_payers_ *payers) {
 /* ==== src/core/events.h ==== */
 /* Trace events, as tasks buffer them and profiles keep them. */
 
-/* An ended scope in 16 bytes: the low 54 bits of its start and of its length, in ticks, and half of its path's
- * number in the 10 bits that each leaves.
+/* An ended scope in 16 bytes: the low 54 bits of its start and of its length, in ticks, and half of its
+ * path's number in the 10 bits that each leaves.
  *
  * With path 0 it is a note, which says more about the event before it. */
 typedef struct {
@@ -5746,8 +5779,8 @@ static inline uint64_t stagetimer_note_value_(stagetimer_event_ note) {
 }
 
 /* ==== src/core/task.h ==== */
-/* A task, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us pointing into
- * a dead stack. Neither a task nor a frame is ever freed: one that has ended serves the next.
+/* A task, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us pointing
+ * into a dead stack. Neither a task nor a frame is ever freed: one that has ended serves the next.
  *
  * The thread that runs a task pushes a frame without the lock, by filling it and then publishing it as the
  * top. It pops and changes frames under the lock. So whoever holds the lock may read every frame up to the
@@ -5756,7 +5789,7 @@ static inline uint64_t stagetimer_note_value_(stagetimer_event_ note) {
 enum {
     STAGETIMER_MAX_DEPTH_ = 256,
     STAGETIMER_MAX_FRAMES_ = STAGETIMER_MAX_DEPTH_ + 64, /* bindings are frames too */
-    STAGETIMER_TASK_BITS_ = 20,                          /* a scope's handle is a count above its task's number */
+    STAGETIMER_TASK_BITS_ = 20, /* a scope's handle is a count above its task's number */
     STAGETIMER_CUT_SHORT_KEPT_ = 8,
     STAGETIMER_HELD_BY_FAST_PATH_ = 2 /* as its lock's holder */
 };
@@ -5810,9 +5843,9 @@ struct stagetimer_frame_ {
     int64_t step;
     unsigned stage_flags; /* STAGETIMER_SYNCS_ or STAGETIMER_HOOKED_ */
     uint64_t paused_ticks;
-    struct stagetimer_pending_ *pending;   /* STAGETIMER_MARKED_ */
-    struct stagetimer_reading_ *reading;   /* STAGETIMER_MEASURED_; it stays with the frame */
-    stagetimer_block_ block;               /* STAGETIMER_NOT_A_SCOPE_ */
+    struct stagetimer_pending_ *pending;  /* STAGETIMER_MARKED_ */
+    struct stagetimer_reading_ *reading;  /* STAGETIMER_MEASURED_; it stays with the frame */
+    stagetimer_block_ block;              /* STAGETIMER_NOT_A_SCOPE_ */
     stagetimer_atomic64_ ended_elsewhere; /* atomic: its handle, once another task has ended it */
 };
 
@@ -5838,19 +5871,19 @@ struct stagetimer_task {
     stagetimer_spinlock_ lock; /* guards its frames, its events, and its bindings' contents */
     stagetimer_event_ *events; /* all of `binding`; NULL until it is first traced */
     uint32_t event_count, event_limit;
-    uint32_t shape_limit; /* new shapes are recorded while the process has fewer paths */
-    unsigned blocks;      /* open FORWARDs and USEs */
-    unsigned switches;    /* how often it has been suspended */
-    bool is_own;          /* constant: it is a thread's own */
-    bool is_off;          /* it stands in for a task that another thread is running */
-    bool is_doomed;       /* atomic: it was destroyed while another thread was running it */
-    bool has_lost_scope;  /* atomic: some frame may have ended elsewhere */
-    uint32_t number;      /* constant */
-    uint64_t track;       /* in traces: the system's number for its thread, or one that no thread has */
+    uint32_t shape_limit;  /* new shapes are recorded while the process has fewer paths */
+    unsigned blocks;       /* open FORWARDs and USEs */
+    unsigned switches;     /* how often it has been suspended */
+    bool is_own;           /* constant: it is a thread's own */
+    bool is_off;           /* it stands in for a task that another thread is running */
+    bool is_doomed;        /* atomic: it was destroyed while another thread was running it */
+    bool has_lost_scope;   /* atomic: some frame may have ended elsewhere */
+    uint32_t number;       /* constant */
+    uint64_t track;        /* in traces: the system's number for its thread, or one that no thread has */
     stagetimer *last_used; /* counted: the request that a created task last started or joined */
     stagetimer_cut_short_ *cut_short; /* the latest, or NULL */
     unsigned cut_short_count;
-    uint64_t wait_ns, wait_cpu_ns; /* all that it has waited for devices, while the CPU was measured */
+    uint64_t wait_ns, wait_cpu_ns;       /* all that it has waited for devices, while the CPU was measured */
     stagetimer_task *next, *next_unused; /* changed under the process's lock */
     stagetimer_frame_ bottom;
 };
@@ -5927,8 +5960,8 @@ static inline bool stagetimer_make_room_for_frame_(const stagetimer_task *task) 
 }
 
 /* Fills the frame above the top, but for its start. */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_frame_ *stagetimer_fill_frame_(stagetimer_task *task, stagetimer_slot_ *slot,
-                                                                    unsigned flags) {
+STAGETIMER_ALWAYS_INLINE_ stagetimer_frame_ *stagetimer_fill_frame_(stagetimer_task *task,
+                                                                    stagetimer_slot_ *slot, unsigned flags) {
     stagetimer_frame_ *frame = task->top->above;
     frame->handle = task->last_handle += (stagetimer_scope)1 << STAGETIMER_TASK_BITS_;
     frame->inner_ticks = 0;
@@ -5938,7 +5971,8 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_frame_ *stagetimer_fill_frame_(stagetimer_t
 }
 
 /* The open frame that has this handle, or NULL. */
-static inline stagetimer_frame_ *stagetimer_find_frame_(const stagetimer_task *task, stagetimer_scope handle) {
+static inline stagetimer_frame_ *stagetimer_find_frame_(const stagetimer_task *task,
+                                                        stagetimer_scope handle) {
     STAGETIMER_EACH_FRAME_(frame, task) {
         if (frame->handle == handle) {
             return frame;
@@ -5954,7 +5988,8 @@ static inline bool stagetimer_ended_elsewhere_(const stagetimer_frame_ *frame) {
 /* The ticks that an open scope has taken until `now_ticks`, without the pauses in it. */
 static inline uint64_t stagetimer_ticks_in_(const stagetimer_frame_ *frame, uint64_t now_ticks) {
     const uint64_t paused_ticks = frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0;
-    return STAGETIMER_MAX_(stagetimer_minus_(now_ticks, frame->start_ticks + paused_ticks), frame->inner_ticks);
+    return STAGETIMER_MAX_(stagetimer_minus_(now_ticks, frame->start_ticks + paused_ticks),
+                           frame->inner_ticks);
 }
 
 /* ==== src/core/thread.h ==== */
@@ -5995,8 +6030,9 @@ struct stagetimer_thread_ {
 static inline stagetimer_thread_ *stagetimer_find_thread_(const stagetimer_process_ *process) {
     const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
     if (STAGETIMER_RARELY_(!task || task->process != process)) {
-        return STAGETIMER_LOAD_(process->key_owner) ? (stagetimer_thread_ *)stagetimer_key_value_(process->key)
-                                                    : NULL;
+        return STAGETIMER_LOAD_(process->key_owner)
+                   ? (stagetimer_thread_ *)stagetimer_key_value_(process->key)
+                   : NULL;
     }
     return __atomic_load_n(&task->thread, __ATOMIC_RELAXED);
 }
@@ -6045,7 +6081,7 @@ static inline bool stagetimer_in_hook_(const stagetimer_thread_ *thread) {
 /* Returns false if the hook must not run. Either this sees that the pipeline is destroyed or that devices are
  * suspended, or whoever does that sees the hook and waits for it. */
 STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_hook_as_(stagetimer_hook_ *hook, stagetimer_thread_ *thread,
-                                             stagetimer_pipeline_ *pipeline, bool calls_device) {
+                                                         stagetimer_pipeline_ *pipeline, bool calls_device) {
     const unsigned hooks = thread ? __atomic_load_n(&thread->hooks, __ATOMIC_RELAXED) : 0;
     if (!thread || stagetimer_hook_depth_(hooks) == STAGETIMER_MAX_HOOK_DEPTH_) {
         return false;
@@ -6228,14 +6264,14 @@ static inline void stagetimer_log_troubles_(stagetimer_pipeline_ *pipeline) {
 
 enum { STAGETIMER_MAX_NAMES_ = 65536, STAGETIMER_MAX_VALUE_NAMES_ = 1024 };
 
-/* Where a time or a count goes past a limit. An op stays an op, or it would begin to sync. Other values cannot
- * be added up with one another, and go nowhere. */
+/* Where a time or a count goes past a limit. An op stays an op, or it would begin to sync. Other values
+ * cannot be added up with one another, and go nowhere. */
 static inline const stagetimer_name_ *stagetimer_other_for_(const stagetimer_process_ *process,
                                                             stagetimer_kind_ kind) {
-    return kind == STAGETIMER_STAGE_                                    ? process->own.other
+    return kind == STAGETIMER_STAGE_                                 ? process->own.other
            : kind <= STAGETIMER_SHAPE_ || kind == STAGETIMER_KERNEL_ ? process->own.other_op
-           : kind == STAGETIMER_COUNT_VALUE_                          ? process->own.other_count
-                                                                      : NULL;
+           : kind == STAGETIMER_COUNT_VALUE_                         ? process->own.other_count
+                                                                     : NULL;
 }
 
 /* Stages and ops share a limit, shapes have their own, and so have values. If this kind's is reached, it
@@ -6263,7 +6299,8 @@ static inline bool stagetimer_has_room_for_name_(const stagetimer_names_ *names,
 }
 
 /* A user's name, repaired and cut. `op` is given for shapes only. Past the limit, shapes are left out and the
- * rest are as stagetimer_other_for_ says. Literals are bounded by the program's size, so they have no limit. */
+ * rest are as stagetimer_other_for_ says. Literals are bounded by the program's size, so they have no limit.
+ */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline_ *pipeline, const char *text,
                                                              stagetimer_kind_ kind,
                                                              const stagetimer_name_ *op, bool is_literal) {
@@ -6284,8 +6321,8 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline
     return op ? op : stagetimer_other_for_(process, kind);
 }
 
-/* Outputs have one key for each name, so in one pipeline a value's name keeps its first kind. Returns the name
- * to use for a value, which for a name of another kind is as stagetimer_other_for_ says. */
+/* Outputs have one key for each name, so in one pipeline a value's name keeps its first kind. Returns the
+ * name to use for a value, which for a name of another kind is as stagetimer_other_for_ says. */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_claim_value_name_(stagetimer_pipeline_ *pipeline,
                                                                       const stagetimer_name_ *name) {
     static const char *const kinds[] = {"count", "gauge", "mark", "measure"};
@@ -6293,7 +6330,8 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_claim_value_name_(stagetimer
     const stagetimer_name_ *taken = NULL;
     stagetimer_lock_(&pipeline->lock);
     for (int kind = STAGETIMER_COUNT_VALUE_; !taken && kind <= STAGETIMER_MEASURE_VALUE_; kind++) {
-        taken = stagetimer_intern_(&process->names, name->text, name->length, (stagetimer_kind_)kind, NULL, false);
+        taken = stagetimer_intern_(&process->names, name->text, name->length, (stagetimer_kind_)kind, NULL,
+                                   false);
         taken = stagetimer_look_up_(&pipeline->value_names, STAGETIMER_ROOT_, taken) ? taken : NULL;
     }
     if (!taken) {
@@ -6304,17 +6342,20 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_claim_value_name_(stagetimer
         return name;
     }
     if (stagetimer_is_first_(pipeline, STAGETIMER_MIXED_VALUE_)) {
-        stagetimer_log_(pipeline, STAGETIMER_WARNING, "\"%s\" is a %s, and cannot be a %s too; rename one of them",
-                        name->text, kinds[taken->kind - STAGETIMER_COUNT_VALUE_],
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
+                        "\"%s\" is a %s, and cannot be a %s too; rename one of them", name->text,
+                        kinds[taken->kind - STAGETIMER_COUNT_VALUE_],
                         kinds[name->kind - STAGETIMER_COUNT_VALUE_]);
     }
     return stagetimer_other_for_(process, name->kind);
 }
 
-/* Finds or adds a path. Once the process has too many, a new one is as stagetimer_other_for_ says, and a scope
- * inside such an (other) has no path, since it is part of that time already. NULL then, and without memory. */
-STAGETIMER_COLD_ const stagetimer_path_ *
-stagetimer_path_within_(stagetimer_pipeline_ *pipeline, const stagetimer_path_ *parent, const stagetimer_name_ *name) {
+/* Finds or adds a path. Once the process has too many, a new one is as stagetimer_other_for_ says, and a
+ * scope inside such an (other) has no path, since it is part of that time already. NULL then, and without
+ * memory. */
+STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_path_within_(stagetimer_pipeline_ *pipeline,
+                                                                 const stagetimer_path_ *parent,
+                                                                 const stagetimer_name_ *name) {
     stagetimer_process_ *process = pipeline->handle.process;
     if (STAGETIMER_LOAD_(process->paths.count) >= STAGETIMER_MAX_PATHS_ &&
         !stagetimer_intern_path_(&process->paths, parent, name, false) && name != process->own.forward) {
@@ -6353,8 +6394,9 @@ struct stagetimer_slot_ {
     unsigned flags;
     uint64_t calls, total_ticks, self_ticks, min_ticks, max_ticks;
     uint64_t first_ticks, last_ticks;
-    uint64_t device_ns, device_timed_ticks; /* of the calls that the device timed: their time there, and here */
-    double amount, level;                   /* of a value: what it adds up to, and a gauge's latest */
+    uint64_t device_ns,
+        device_timed_ticks; /* of the calls that the device timed: their time there, and here */
+    double amount, level;   /* of a value: what it adds up to, and a gauge's latest */
 };
 
 /* A scope that has ended with markers. It is counted when the device has answered, so that no total ever has
@@ -6385,11 +6427,11 @@ struct stagetimer_binding_ {
     uint32_t touched_count;
     unsigned flushes;
     stagetimer_steps_ steps;
-    stagetimer_sums_ flushed;     /* scratch */
-    stagetimer_list_ pending;     /* oldest first */
+    stagetimer_sums_ flushed; /* scratch */
+    stagetimer_list_ pending; /* oldest first */
     stagetimer_stall_ stall;
     stagetimer_atomic64_ profile; /* atomic: the serial of the profile that its events go to, or 0 */
-    uint64_t handed_over;         /* the serial of the last profile that has stopped and taken its open scopes */
+    uint64_t handed_over; /* the serial of the last profile that has stopped and taken its open scopes */
     /* Atomic: */
     size_t refs;   /* its frame, each pending scope, and each reader; 0 while it is spare */
     bool is_bound; /* its frame is open */
@@ -6423,7 +6465,8 @@ static inline const stagetimer_name_ *stagetimer_frame_name_(const stagetimer_fr
 }
 
 /* Whether the frame is an open scope of the binding. */
-static inline bool stagetimer_is_scope_of_(const stagetimer_frame_ *frame, const stagetimer_binding_ *binding) {
+static inline bool stagetimer_is_scope_of_(const stagetimer_frame_ *frame,
+                                           const stagetimer_binding_ *binding) {
     return !(frame->flags & STAGETIMER_NOT_A_SCOPE_) && frame->slot->binding == binding;
 }
 
@@ -6448,7 +6491,8 @@ static inline uint64_t stagetimer_binding_now_(stagetimer_binding_ *binding) {
 STAGETIMER_ALWAYS_INLINE_ stagetimer_slot_ *stagetimer_find_slot_(const stagetimer_binding_ *binding,
                                                                   const stagetimer_slot_ *outer,
                                                                   const stagetimer_name_ *name) {
-    stagetimer_slot_ *slot = binding->buckets[stagetimer_path_hash_(outer->path, name) & binding->bucket_mask];
+    stagetimer_slot_ *slot =
+        binding->buckets[stagetimer_path_hash_(outer->path, name) & binding->bucket_mask];
     while (slot && STAGETIMER_RARELY_(slot->name != name || slot->parent != outer->path)) {
         slot = slot->next;
     }
@@ -6461,7 +6505,8 @@ static inline void stagetimer_file_slot_(stagetimer_slot_ **buckets, uint32_t ma
     *bucket = slot;
 }
 
-/* Doubles the room for slots. Needs the task's lock if the binding is in use. Returns false without memory. */
+/* Doubles the room for slots. Needs the task's lock if the binding is in use. Returns false without memory.
+ */
 STAGETIMER_COLD_ bool stagetimer_grow_slots_(stagetimer_binding_ *binding) {
     const uint32_t before = binding->buckets ? binding->bucket_mask + 1 : 0;
     const uint32_t count = before ? 2 * before : 16;
@@ -6487,10 +6532,12 @@ STAGETIMER_COLD_ bool stagetimer_grow_slots_(stagetimer_binding_ *binding) {
 
 /* Finds or adds the slot that has `key` as its name, for the path that `name` has under `outer`. NULL past a
  * limit, and without memory. */
-STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_slot_for_(const stagetimer_slot_ *outer, const stagetimer_name_ *key,
+STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_slot_for_(const stagetimer_slot_ *outer,
+                                                        const stagetimer_name_ *key,
                                                         const stagetimer_name_ *name) {
     stagetimer_binding_ *binding = outer->binding;
-    const stagetimer_path_ *path = stagetimer_path_within_(stagetimer_pipeline_of_(binding), outer->path, name);
+    const stagetimer_path_ *path =
+        stagetimer_path_within_(stagetimer_pipeline_of_(binding), outer->path, name);
     if (!path && STAGETIMER_LOAD_(binding->task->process->paths.count) >= STAGETIMER_MAX_PATHS_) {
         return NULL;
     }
@@ -6538,7 +6585,8 @@ STAGETIMER_COLD_ void stagetimer_shrink_binding_(stagetimer_process_ *process, s
     binding->link_capacity = 0;
 }
 
-/* The functions below need the task's lock. This one readies a slot for its first call since the last flush. */
+/* The functions below need the task's lock. This one readies a slot for its first call since the last flush.
+ */
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_touch_locked_(stagetimer_slot_ *slot, uint64_t start_ticks) {
     slot->binding->touched[slot->binding->touched_count++] = slot;
     slot->first_ticks = start_ticks;
@@ -6562,7 +6610,8 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_count_call_locked_(stagetimer_slot_ *s
 }
 
 /* Moves a touched slot's figures into `to`. This is the one place where a request's ticks are converted. */
-static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stagetimer_slot_ *slot, double rate) {
+static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stagetimer_slot_ *slot,
+                                                 double rate) {
     to->calls = slot->calls;
     to->total_ns = to->min_ns = to->max_ns = to->reported_ns = stagetimer_to_ns_(slot->total_ticks, rate);
     to->self_ns = (int64_t)stagetimer_to_ns_(slot->self_ticks, rate);
@@ -6572,7 +6621,8 @@ static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stageti
     }
     to->device_ns = slot->device_ns;
     if (STAGETIMER_RARELY_(slot->flags & STAGETIMER_DEVICE_TIMED)) {
-        to->reported_ns = slot->device_ns + stagetimer_to_ns_(slot->total_ticks - slot->device_timed_ticks, rate);
+        to->reported_ns =
+            slot->device_ns + stagetimer_to_ns_(slot->total_ticks - slot->device_timed_ticks, rate);
         slot->device_ns = slot->device_timed_ticks = 0;
     }
     to->first_ticks = (int64_t)slot->first_ticks;
@@ -6589,21 +6639,32 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_describe_step_(stagetimer_step_record_
                                                          const stagetimer_frame_ *frame, uint64_t end_ticks,
                                                          uint64_t total_ticks) {
     const stagetimer_path_ *around = frame->slot->parent;
-    const stagetimer_step_record_ described = {
-        frame->step, frame->start_ticks,     end_ticks, total_ticks, 0,    0, around->parent ? around->name : NULL,
-        0,           (uint8_t)frame->handle, false,     false,       false};
+    const stagetimer_step_record_ described = {frame->step,
+                                               frame->start_ticks,
+                                               end_ticks,
+                                               total_ticks,
+                                               0,
+                                               0,
+                                               around->parent ? around->name : NULL,
+                                               0,
+                                               (uint8_t)frame->handle,
+                                               false,
+                                               false,
+                                               false};
     *step = described;
 }
 
 /* ==== src/core/shard.h ==== */
 /* A pipeline's part for one thread, and the lifetime of handles.
  *
- * A request, a batch or a binding belongs to the shard that made it until the pipeline is freed, and is reused
- * in between. So walking the shards finds every one without a list that threads would share, and a steady
- * request touches no reference count but its own. A shard holds its pipeline while a request or batch is in
- * use. */
+ * A request, a batch or a binding belongs to the shard that made it until the pipeline is freed, and is
+ * reused in between. So walking the shards finds every one without a list that threads would share, and a
+ * steady request touches no reference count but its own. A shard holds its pipeline while a request or batch
+ * is in use. */
 
-enum { STAGETIMER_SPARE_BYTES_ = 256 << 10 }; /* of sums, slots and steps, that a shard keeps with its spares */
+enum {
+    STAGETIMER_SPARE_BYTES_ = 256 << 10
+}; /* of sums, slots and steps, that a shard keeps with its spares */
 
 struct stagetimer_shard_ {
     /* Constant: */
@@ -6611,7 +6672,7 @@ struct stagetimer_shard_ {
     size_t thread; /* its number */
     stagetimer_shard_ *next;
     /* Its thread's own: */
-    uint64_t started_by;                   /* the serial of the last thread with this number to start a request */
+    uint64_t started_by; /* the serial of the last thread with this number to start a request */
     stagetimer_accumulator_ *accumulators; /* atomic: only ever added to */
     stagetimer_binding_ *bindings;         /* likewise */
     const stagetimer_request_ *walked_to;  /* atomic: a hint of report/activity.h */
@@ -6690,8 +6751,9 @@ static inline void stagetimer_free_accumulator_(stagetimer_accumulator_ *accumul
     const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     stagetimer_release_settings_(accumulator->settings);
     free(accumulator->sums.items);
-    stagetimer_free_after_dumps_(process, request ? (void *)request->labels
-                                                  : (void *)stagetimer_as_batch_(&accumulator->handle)->members);
+    stagetimer_free_after_dumps_(process, request
+                                              ? (void *)request->labels
+                                              : (void *)stagetimer_as_batch_(&accumulator->handle)->members);
     stagetimer_free_after_dumps_(process, accumulator);
 }
 
@@ -6726,8 +6788,14 @@ STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) 
         stagetimer_free_shard_(process, shard);
     }
     stagetimer_release_settings_(pipeline->settings);
-    void *const parts[] = {pipeline->totals,    pipeline->summary,  pipeline->queue,             pipeline->profiles,
-                           pipeline->variables, pipeline->perf_log, pipeline->value_names.nodes, pipeline};
+    void *const parts[] = {pipeline->totals,
+                           pipeline->summary,
+                           pipeline->queue,
+                           pipeline->profiles,
+                           pipeline->variables,
+                           pipeline->perf_log,
+                           pipeline->value_names.nodes,
+                           pipeline};
     for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
         stagetimer_free_after_dumps_(process, parts[i]);
     }
@@ -6744,7 +6812,8 @@ static inline size_t stagetimer_sums_bytes_(const stagetimer_sums_ *sums) {
     return sums->capacity * sizeof *sums->items;
 }
 
-static inline stagetimer_accumulator_ **stagetimer_spares_of_(stagetimer_shard_ *shard, stagetimer_role_ role) {
+static inline stagetimer_accumulator_ **stagetimer_spares_of_(stagetimer_shard_ *shard,
+                                                              stagetimer_role_ role) {
     return role == STAGETIMER_A_BATCH_ ? &shard->spare_batches : &shard->spare_requests;
 }
 
@@ -6756,7 +6825,8 @@ static inline bool stagetimer_return_to_shard_(stagetimer_accumulator_ *accumula
     accumulator->handle.layout = 0;
     stagetimer_empty_accumulator_(accumulator);
     stagetimer_lock_(&shard->lock);
-    if (STAGETIMER_RARELY_(!stagetimer_keeps_bytes_locked_(shard, stagetimer_sums_bytes_(&accumulator->sums)))) {
+    if (STAGETIMER_RARELY_(
+            !stagetimer_keeps_bytes_locked_(shard, stagetimer_sums_bytes_(&accumulator->sums)))) {
         stagetimer_free_sums_(&accumulator->sums);
     }
     accumulator->next_spare = *spares;
@@ -6882,7 +6952,8 @@ typedef struct stagetimer_observation_ {
 } stagetimer_observation_;
 
 /* Returns room for `count` more observations, which the caller fills and counts. NULL without memory. */
-static inline stagetimer_observation_ *stagetimer_room_to_observe_locked_(stagetimer_shard_ *shard, size_t count) {
+static inline stagetimer_observation_ *stagetimer_room_to_observe_locked_(stagetimer_shard_ *shard,
+                                                                          size_t count) {
     void *items = shard->observation_count + count <= shard->observation_capacity
                       ? shard->observations
                       : stagetimer_grow_(shard->observations, &shard->observation_capacity,
@@ -6941,11 +7012,14 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_tally_time_(stagetimer_tally_ *tally, 
 }
 
 /* ==== src/core/flush.h ==== */
-/* The flush, which is the one way that figures leave a binding's slots. Any thread may do it, under the task's
- * lock: the task's own when the binding ends, a reader, a scrape, or a request's finish. What has been flushed
- * is in the pipeline's totals and in each request, and no longer in the slots, so nothing counts twice. */
+/* The flush, which is the one way that figures leave a binding's slots. Any thread may do it, under the
+ * task's lock: the task's own when the binding ends, a reader, a scrape, or a request's finish. What has been
+ * flushed is in the pipeline's totals and in each request, and no longer in the slots, so nothing counts
+ * twice. */
 
-enum { STAGETIMER_LABELLED_SUMS_ = 1 << 16 }; /* in a shard; past this, new work counts under (other) labels */
+enum {
+    STAGETIMER_LABELLED_SUMS_ = 1 << 16
+}; /* in a shard; past this, new work counts under (other) labels */
 
 /* The requests that share some work, by their labels. */
 typedef struct {
@@ -6984,13 +7058,14 @@ static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const 
     }
 }
 
-/* The part of a whole for the members from number `from` up to `to`, out of `all`. The parts add up exactly. */
+/* The part of a whole for the members from number `from` up to `to`, out of `all`. The parts add up exactly.
+ */
 static inline uint64_t stagetimer_part_of_(uint64_t whole, size_t from, size_t to, size_t all) {
     return whole / all * (to - from) + whole % all * to / all - whole % all * from / all;
 }
 
-/* Adds one sum to a shard's totals, shared out by labels. Its time and its measures are split evenly among the
- * members, and its calls count once. A count is each member's. */
+/* Adds one sum to a shard's totals, shared out by labels. Its time and its measures are split evenly among
+ * the members, and its calls count once. A count is each member's. */
 STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard, const stagetimer_sum_ *sum,
                                                        const stagetimer_sharers_ *sharers) {
     const stagetimer_kind_ kind = sum->path->name->kind;
@@ -7025,8 +7100,9 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
 }
 
 /* Adds work to its pipeline's totals. `is_plain` says that it has no value, and no FORWARD but its own. */
-STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *payers, const stagetimer_sum_ *sums,
-                                                    size_t count, bool is_plain) {
+STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *payers,
+                                                    const stagetimer_sum_ *sums, size_t count,
+                                                    bool is_plain) {
     stagetimer_shard_ *shard = payers->shard;
     const stagetimer_name_ *forward = payers->target->process->own.forward;
     stagetimer_sharers_ sharers;
@@ -7075,8 +7151,8 @@ static inline void stagetimer_end_delivery_(const stagetimer_delivery_of_sums_ *
 
 /* Gives one payer the sums, which must not be empty. Members share a record if they see it in the same place.
  * A lone payer that has nothing yet simply takes the memory. Needs the accumulator's lock. */
-static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *delivery, const stagetimer_link_ *link,
-                                              bool is_alone) {
+static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *delivery,
+                                              const stagetimer_link_ *link, bool is_alone) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
     stagetimer_sums_ *sums = delivery->sums;
     stagetimer_record_ **record = &delivery->records[(link->place & STAGETIMER_BESIDE_) != 0];
@@ -7089,7 +7165,8 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
     }
     if (is_shared) {
         *record = *record ? *record : stagetimer_new_record_(sums);
-        added = stagetimer_append_record_(&accumulator->records, *record, delivery->folds, &delivery->folding);
+        added =
+            stagetimer_append_record_(&accumulator->records, *record, delivery->folds, &delivery->folding);
     } else if (is_alone && !accumulator->sums.count) {
         const stagetimer_sums_ empty = accumulator->sums;
         accumulator->sums = *sums;
@@ -7100,7 +7177,8 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
     if (STAGETIMER_RARELY_(!added)) {
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
     }
-    accumulator->covered_ns += link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
+    accumulator->covered_ns +=
+        link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
 }
 
 /* Steps on their way to those who pay for them. */
@@ -7111,16 +7189,19 @@ typedef struct {
     stagetimer_tally_ intervals, lengths;
 } stagetimer_delivery_of_steps_;
 
-static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const stagetimer_steps_ *steps, double rate) {
-    const stagetimer_delivery_of_steps_ delivery = {steps,
-                                                    rate,
-                                                    NULL,
-                                                    {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0},
-                                                    {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0}};
+static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const stagetimer_steps_ *steps,
+                                                                    double rate) {
+    const stagetimer_delivery_of_steps_ delivery = {
+        steps,
+        rate,
+        NULL,
+        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0},
+        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0}};
     return delivery;
 }
 
-static inline void stagetimer_end_steps_(const stagetimer_delivery_of_steps_ *delivery, stagetimer_shard_ *shard) {
+static inline void stagetimer_end_steps_(const stagetimer_delivery_of_steps_ *delivery,
+                                         stagetimer_shard_ *shard) {
     stagetimer_observe_(shard, &delivery->intervals.seen);
     stagetimer_observe_(shard, &delivery->lengths.seen);
     stagetimer_release_run_(delivery->run);
@@ -7131,8 +7212,8 @@ STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_lin
                                                             uint64_t stall_ns) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
     stagetimer_stall_ *stall = &link->binding->stall;
-    const stagetimer_interval_between_ interval = {ns, list->last_end_ticks, step->end_ticks, list->last_index,
-                                                   step->index};
+    const stagetimer_interval_between_ interval = {ns, list->last_end_ticks, step->end_ticks,
+                                                   list->last_index, step->index};
     list->longest = ns > list->longest.ns ? interval : list->longest;
     if (ns > stall_ns && (!stall->count++ || ns > stall->interval.ns)) {
         stall->interval = interval;
@@ -7140,7 +7221,8 @@ STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_lin
     }
 }
 
-/* Gives one payer the steps: for its list, and for the intervals between them. Needs the accumulator's lock. */
+/* Gives one payer the steps: for its list, and for the intervals between them. Needs the accumulator's lock.
+ */
 STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_steps_ *delivery,
                                                       const stagetimer_link_ *link) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
@@ -7233,7 +7315,8 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
     binding->touched_count = 0;
     if (STAGETIMER_RARELY_(!has_room)) {
         stagetimer_note_missing_in_(payers->target, STAGETIMER_MISSING_MEMORY_);
-    } else if (outermost_ns && !binding->is_concurrent && (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
+    } else if (outermost_ns && !binding->is_concurrent &&
+               (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
         const stagetimer_sum_ around = {base->plain, NULL, place, 0, stagetimer_covering_(outermost_ns)};
         sums->items[sums->count++] = around;
     }
@@ -7270,7 +7353,8 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
 }
 
 /* Needs the task's lock. */
-static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding, const stagetimer_step_record_ *step) {
+static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
+                                               const stagetimer_step_record_ *step) {
     if (binding->steps.count >= STAGETIMER_STEPS_IN_RUN_) {
         stagetimer_flush_locked_(binding);
     }
@@ -7287,7 +7371,8 @@ static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *p
     stagetimer_step_record_ call = pending->call;
     stagetimer_remove_(&binding->pending, &pending->in_binding);
     STAGETIMER_ADD_(stagetimer_pipeline_of_(binding)->device_answers, 1);
-    stagetimer_count_call_locked_(slot, call.start_ticks, call.end_ticks, call.host_ticks, pending->self_ticks);
+    stagetimer_count_call_locked_(slot, call.start_ticks, call.end_ticks, call.host_ticks,
+                                  pending->self_ticks);
     call.device_timed = !stage_flags;
     call.device_ns = stage_flags ? 0 : device_ns;
     call.is_answer = true;
@@ -7311,10 +7396,11 @@ STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, con
     bool added = true;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
         const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
-        added &= stagetimer_add_sum_(sums, pending->slot->path, link->place,
-                                     stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate),
-                                                          pending->call.start_ticks, pending->call.end_ticks,
-                                                          pending->stage_flags ? pending->stage_flags : flags));
+        added &=
+            stagetimer_add_sum_(sums, pending->slot->path, link->place,
+                                stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate),
+                                                     pending->call.start_ticks, pending->call.end_ticks,
+                                                     pending->stage_flags ? pending->stage_flags : flags));
         if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
         }
@@ -7345,7 +7431,8 @@ static inline void stagetimer_flush_events_locked_(stagetimer_task *task) {
 static inline bool stagetimer_has_event_buffer_locked_(stagetimer_task *task) {
     if (!task->events) {
         const uint32_t limit = task->is_own ? 512 : 32;
-        task->events = (stagetimer_event_ *)malloc((limit + 2 + STAGETIMER_MAX_NOTES_) * sizeof *task->events);
+        task->events =
+            (stagetimer_event_ *)malloc((limit + 2 + STAGETIMER_MAX_NOTES_) * sizeof *task->events);
         task->event_limit = task->events ? limit : 0;
     }
     return task->events != NULL;
@@ -7366,7 +7453,8 @@ static inline void stagetimer_set_scope_flags_(stagetimer_task *task, unsigned f
     const bool has_other_hooks = chosen->desc.log_stages || chosen->range || chosen->measures;
     if (!has_device || !(flags & STAGETIMER_TRACED_)) {
         task->slow_kinds = has_device || has_other_hooks ? 1U << STAGETIMER_STAGE_ : 0;
-        task->only_syncs = has_device && !has_other_hooks && stagetimer_timing_of_(settings) == STAGETIMER_SYNC;
+        task->only_syncs =
+            has_device && !has_other_hooks && stagetimer_timing_of_(settings) == STAGETIMER_SYNC;
     }
 }
 
@@ -7404,13 +7492,13 @@ static inline void stagetimer_update_scope_flags_(stagetimer_task *task) {
 /* A scope's event and its notes, with `flags` for the frame's. Returns how many that makes. Needs the task's
  * lock. */
 STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event_ *events,
-                                                                const stagetimer_frame_ *frame, unsigned flags,
-                                                                uint64_t end_ticks) {
+                                                                const stagetimer_frame_ *frame,
+                                                                unsigned flags, uint64_t end_ticks) {
     stagetimer *target = frame->slot->binding->payers.target;
     stagetimer_request_ *request = stagetimer_as_request_(target);
     uint32_t count = 0;
-    events[count++] = stagetimer_pack_event_(frame->start_ticks, stagetimer_minus_(end_ticks, frame->start_ticks),
-                                             frame->slot->path_number);
+    events[count++] = stagetimer_pack_event_(
+        frame->start_ticks, stagetimer_minus_(end_ticks, frame->start_ticks), frame->slot->path_number);
     if (flags & STAGETIMER_IS_STEP_) {
         events[count++] = stagetimer_pack_note_(STAGETIMER_NOTE_STEP_, (uint64_t)frame->step);
     }
@@ -7422,9 +7510,10 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event
         count += labels != NULL;
     }
     if (flags & STAGETIMER_NAMES_REQUEST_) {
-        events[count++] = target->role == STAGETIMER_A_BATCH_
-                              ? stagetimer_pack_note_(STAGETIMER_NOTE_BATCH_, stagetimer_member_count_(target))
-                              : stagetimer_pack_note_(STAGETIMER_NOTE_REQUEST_, request ? request->number : 0);
+        events[count++] =
+            target->role == STAGETIMER_A_BATCH_
+                ? stagetimer_pack_note_(STAGETIMER_NOTE_BATCH_, stagetimer_member_count_(target))
+                : stagetimer_pack_note_(STAGETIMER_NOTE_REQUEST_, request ? request->number : 0);
     }
     return count;
 }
@@ -7468,8 +7557,8 @@ static inline void stagetimer_spare_binding_(stagetimer_shard_ *shard, stagetime
 }
 
 /* Gives a binding its table of slots, and room for `count` links. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_make_room_in_binding_(stagetimer_process_ *process, stagetimer_binding_ *binding,
-                                                       size_t count) {
+STAGETIMER_COLD_ bool stagetimer_make_room_in_binding_(stagetimer_process_ *process,
+                                                       stagetimer_binding_ *binding, size_t count) {
     if (binding->link_capacity < count) {
         stagetimer_link_ *links = (stagetimer_link_ *)calloc(count + count / 4, sizeof *links);
         if (!links) {
@@ -7521,7 +7610,8 @@ static inline stagetimer_binding_ *stagetimer_take_binding_(const stagetimer_tas
     return binding;
 }
 
-/* The path that a new binding's outermost scopes lie in: that of the task's innermost frame of the pipeline. */
+/* The path that a new binding's outermost scopes lie in: that of the task's innermost frame of the pipeline.
+ */
 static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_task *task,
                                                             const stagetimer_pipeline_ *pipeline) {
     STAGETIMER_EACH_FRAME_(frame, task) {
@@ -7532,8 +7622,8 @@ static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_tas
     return &task->process->paths.root;
 }
 
-/* Decides where a new binding's scopes belong in a request: under the scope that the task already has open for
- * it; or else right under its forward, if no other task counts as its own; or else beside. */
+/* Decides where a new binding's scopes belong in a request: under the scope that the task already has open
+ * for it; or else right under its forward, if no other task counts as its own; or else beside. */
 static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *request,
                                                            const stagetimer_link_ *link,
                                                            stagetimer_origin_ origin) {
@@ -7557,7 +7647,8 @@ static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *
 
 /* The place for a binding that lies at `depth` in another task's scope, which has the place `outer`. */
 static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t depth) {
-    const uint32_t own_depth = (outer & STAGETIMER_FOREIGN_DEPTH_) + (outer & STAGETIMER_HAS_FORWARD_ ? 1 : 0);
+    const uint32_t own_depth =
+        (outer & STAGETIMER_FOREIGN_DEPTH_) + (outer & STAGETIMER_HAS_FORWARD_ ? 1 : 0);
     return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
 }
 
@@ -7654,15 +7745,15 @@ STAGETIMER_NOINLINE_ void stagetimer_pop_block_(stagetimer_task *task) {
     stagetimer_release_binding_(binding);
 }
 
-/* The links of an accumulator's bindings, one by one. NULL starts and ends. Each binding is held until its link
- * is passed back. The caller holds the accumulator. */
+/* The links of an accumulator's bindings, one by one. NULL starts and ends. Each binding is held until its
+ * link is passed back. The caller holds the accumulator. */
 STAGETIMER_NOINLINE_ stagetimer_link_ *stagetimer_next_held_link_(stagetimer_accumulator_ *accumulator,
                                                                   stagetimer_link_ *previous) {
     stagetimer_link_ *link = previous;
     stagetimer_lock_(&accumulator->lock);
     do {
-        link = STAGETIMER_OWNER_(link ? link->in_accumulator.next : accumulator->links.first, stagetimer_link_,
-                                 in_accumulator);
+        link = STAGETIMER_OWNER_(link ? link->in_accumulator.next : accumulator->links.first,
+                                 stagetimer_link_, in_accumulator);
     } while (link && (!link->binding || !stagetimer_try_hold_(&link->binding->refs)));
     stagetimer_unlock_(&accumulator->lock);
     stagetimer_release_binding_(previous ? previous->binding : NULL);
@@ -7692,7 +7783,8 @@ static inline void stagetimer_flush_into_(stagetimer_accumulator_ *accumulator) 
 /* Brings the pipeline's totals up to date. It holds one task's lock at a time. */
 STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline) {
     for (const stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each; each = each->next_in_shard) {
+        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each;
+             each = each->next_in_shard) {
             if (stagetimer_try_hold_(&each->refs)) {
                 stagetimer_lock_task_(each->task);
                 stagetimer_flush_locked_(each);
@@ -7725,7 +7817,8 @@ static inline bool stagetimer_has_room_for_shapes_(const stagetimer_task *task) 
 
 /* The slot for a scope that the task's binding has no slot for, or NULL if the scope is not timed. A FORWARD
  * has the empty name as its key, which keeps it apart from a stage that the program named "forward". */
-STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_new_scope_slot_(stagetimer_task *task, const stagetimer_name_ *key) {
+STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_new_scope_slot_(stagetimer_task *task,
+                                                              const stagetimer_name_ *key) {
     const stagetimer_own_names_ *own = &task->process->own;
     const stagetimer_slot_ *outer = task->top->slot;
     stagetimer *target = task->binding->payers.target;
@@ -7744,7 +7837,8 @@ STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_new_scope_slot_(stagetimer_task *t
     if (!is_timed || outer->path->depth > STAGETIMER_MAX_DEPTH_) {
         return NULL;
     }
-    return stagetimer_slot_for_(outer, key, key == own->beside ? own->forward : stagetimer_stage_name_(target, key));
+    return stagetimer_slot_for_(outer, key,
+                                key == own->beside ? own->forward : stagetimer_stage_name_(target, key));
 }
 
 /* Makes sure that there is a frame above the top, or says why not. */
@@ -7770,7 +7864,8 @@ static inline stagetimer_frame_ *stagetimer_stage_of_(const stagetimer_task *tas
     }
     stagetimer_frame_ *above = frame != STAGETIMER_LOAD_(task->top) ? frame->above : NULL;
     const bool is_stage = frame->flags & STAGETIMER_IS_FORWARD_ && above &&
-                          !(above->flags & STAGETIMER_NOT_A_SCOPE_) && above->slot->name == task->process->own.beside;
+                          !(above->flags & STAGETIMER_NOT_A_SCOPE_) &&
+                          above->slot->name == task->process->own.beside;
     return is_stage ? above : NULL;
 }
 
@@ -7794,8 +7889,9 @@ static inline void stagetimer_before_start_(const stagetimer_task *task, stageti
 }
 
 /* Opens a scope on a task whose scopes are on. Returns its handle, or 0 if it is not timed. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_task *task, const stagetimer_name_ *key,
-                                                             unsigned flags, int64_t step) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_task *task,
+                                                             const stagetimer_name_ *key, unsigned flags,
+                                                             int64_t step) {
     stagetimer_binding_ *binding = task->binding;
     stagetimer_slot_ *slot = stagetimer_find_slot_(binding, task->top->slot, key);
     slot = slot ? slot : stagetimer_new_scope_slot_(task, key);
@@ -7820,7 +7916,8 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_task *ta
 }
 
 /* Sets a scope aside until the device has answered. It keeps its binding, and so its request, alive. */
-static inline void stagetimer_defer_locked_(const stagetimer_frame_ *frame, const stagetimer_device_calls_ *device,
+static inline void stagetimer_defer_locked_(const stagetimer_frame_ *frame,
+                                            const stagetimer_device_calls_ *device,
                                             const stagetimer_step_record_ *call) {
     stagetimer_pending_ *pending = frame->pending;
     pending->slot = frame->slot;
@@ -7862,8 +7959,8 @@ static inline uint64_t stagetimer_commit_(stagetimer_task *task, const stagetime
         stagetimer_add_step_locked_(slot->binding, &call);
     }
     if (frame->flags & STAGETIMER_TRACED_) {
-        stagetimer_buffered_locked_(
-            task, stagetimer_describe_scope_locked_(task->events + task->event_count, frame, frame->flags, now_ticks));
+        stagetimer_buffered_locked_(task, stagetimer_describe_scope_locked_(task->events + task->event_count,
+                                                                            frame, frame->flags, now_ticks));
     }
     frame->below->inner_ticks += ticks;
     STAGETIMER_STORE_(task->top, frame->below);
@@ -7887,7 +7984,8 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     }
 }
 
-/* Ends the top frame, which is a scope, and adds `stage_flags` to its stage's. Returns its length in ticks. */
+/* Ends the top frame, which is a scope, and adds `stage_flags` to its stage's. Returns its length in ticks.
+ */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_task *task, unsigned stage_flags) {
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(task->process->parts.device);
     const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(task->process->parts.measure);
@@ -7904,13 +8002,13 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_task *task, uns
             device->end(frame);
         }
         const bool is_measured = frame->flags & STAGETIMER_MEASURED_ && measure;
-        ticks = stagetimer_commit_(task, device, is_measured ? measure->end(frame) : stagetimer_binding_now_(binding),
-                                   stage_flags);
+        ticks = stagetimer_commit_(
+            task, device, is_measured ? measure->end(frame) : stagetimer_binding_now_(binding), stage_flags);
     } else {
         stagetimer_give_up_(task, device, measure);
     }
-    if (STAGETIMER_RARELY_(frame->flags & STAGETIMER_MARKED_) && STAGETIMER_LOAD_(settings->pipeline->destroyed) &&
-        device) {
+    if (STAGETIMER_RARELY_(frame->flags & STAGETIMER_MARKED_) &&
+        STAGETIMER_LOAD_(settings->pipeline->destroyed) && device) {
         device->collect(stagetimer_as_accumulator_(binding->payers.target), false); /* nobody else will */
     }
     binding->in_step = binding->in_step && !(frame->flags & STAGETIMER_IS_STEP_);
@@ -7921,15 +8019,16 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_task *task, uns
         !(frame->flags & STAGETIMER_MARKED_)) {
         stagetimer_log_took_(settings, name, stagetimer_to_ns_(ticks, stagetimer_rate_(settings)));
     }
-    if (frame->flags & (STAGETIMER_IS_STEP_ | STAGETIMER_WATCHED_) && STAGETIMER_LOAD_(binding->profile) && profile) {
+    if (frame->flags & (STAGETIMER_IS_STEP_ | STAGETIMER_WATCHED_) && STAGETIMER_LOAD_(binding->profile) &&
+        profile) {
         profile->scope_ended(frame);
     }
     stagetimer_log_troubles_(settings->pipeline);
     return ticks;
 }
 
-/* Ends the top frame, which is not a scope. A FORWARD that started a request gives it `outcome`, unless it has
- * another than success already. */
+/* Ends the top frame, which is not a scope. A FORWARD that started a request gives it `outcome`, unless it
+ * has another than success already. */
 static inline void stagetimer_close_block_(stagetimer_task *task, stagetimer_outcome outcome) {
     const stagetimer_frame_ *frame = task->top;
     const bool has_own_row = frame->flags & STAGETIMER_IN_OWN_ROW_;
@@ -7943,12 +8042,14 @@ static inline void stagetimer_close_block_(stagetimer_task *task, stagetimer_out
     }
 }
 
-STAGETIMER_COLD_ void stagetimer_warn_of_missed_pop_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *name) {
+STAGETIMER_COLD_ void stagetimer_warn_of_missed_pop_(stagetimer_pipeline_ *pipeline,
+                                                     const stagetimer_name_ *name) {
     if (stagetimer_is_first_(pipeline, STAGETIMER_MISSED_POP_)) {
-        stagetimer_log_(pipeline, STAGETIMER_WARNING,
-                        "\"%s\" was pushed and never popped, so its time runs until the scope around it ends; pop "
-                        "it on every path, or use STAGETIMER_SCOPE",
-                        name->plain->text);
+        stagetimer_log_(
+            pipeline, STAGETIMER_WARNING,
+            "\"%s\" was pushed and never popped, so its time runs until the scope around it ends; pop "
+            "it on every path, or use STAGETIMER_SCOPE",
+            name->plain->text);
     }
 }
 
@@ -7957,10 +8058,12 @@ static inline void stagetimer_cut_scope_short_(stagetimer_task *task) {
     const stagetimer_frame_ *frame = task->top;
     stagetimer *target = task->binding->payers.target;
     if (!task->cut_short) {
-        task->cut_short = (stagetimer_cut_short_ *)calloc(STAGETIMER_CUT_SHORT_KEPT_, sizeof *task->cut_short);
+        task->cut_short =
+            (stagetimer_cut_short_ *)calloc(STAGETIMER_CUT_SHORT_KEPT_, sizeof *task->cut_short);
     }
     if (task->cut_short && !stagetimer_ended_elsewhere_(frame)) {
-        stagetimer_cut_short_ *oldest = &task->cut_short[task->cut_short_count++ % STAGETIMER_CUT_SHORT_KEPT_];
+        stagetimer_cut_short_ *oldest =
+            &task->cut_short[task->cut_short_count++ % STAGETIMER_CUT_SHORT_KEPT_];
         stagetimer_release_(oldest->target);
         oldest->handle = frame->handle;
         oldest->target = stagetimer_hold_(target);
@@ -7972,8 +8075,8 @@ static inline void stagetimer_cut_scope_short_(stagetimer_task *task) {
     }
 }
 
-/* Ends every frame above `last`: those that a pop, a longjmp, an exception that crossed C or the task's end has
- * skipped. */
+/* Ends every frame above `last`: those that a pop, a longjmp, an exception that crossed C or the task's end
+ * has skipped. */
 STAGETIMER_COLD_ void stagetimer_unwind_(stagetimer_task *task, const stagetimer_frame_ *last) {
     while (task->top->depth > last->depth) {
         if (task->top->flags & STAGETIMER_NOT_A_SCOPE_) {
@@ -8000,7 +8103,8 @@ STAGETIMER_NOINLINE_ void stagetimer_empty_task_(stagetimer_task *task) {
 }
 
 /* Tells a request that it has lost time, and lets go of it. */
-STAGETIMER_COLD_ void stagetimer_spoil_(stagetimer *target, stagetimer_missing_ why, stagetimer_trouble_ trouble) {
+STAGETIMER_COLD_ void stagetimer_spoil_(stagetimer *target, stagetimer_missing_ why,
+                                        stagetimer_trouble_ trouble) {
     if (target) {
         stagetimer_note_missing_in_(target, why);
         stagetimer_raise_(target->pipeline, trouble);
@@ -8105,15 +8209,16 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer
 /* Whether a thread is bound to work that is not charged to `forward`. */
 STAGETIMER_COLD_ bool stagetimer_works_for_another_(stagetimer_thread_ *thread, const stagetimer *forward) {
     const stagetimer *seen = STAGETIMER_LOAD_AFTER_(thread->serving);
-    stagetimer *serving = seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
+    stagetimer *serving =
+        seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
     const bool is_another = stagetimer_is_work_(serving) && !stagetimer_serves_(serving, forward);
     stagetimer_release_(serving);
     return is_another;
 }
 
 /* A reference to the process's one open forward if the task can be taken for a worker of it, and otherwise to
- * the unattributed time. NULL if that forward is off. With `unless_others_work`, no task may work for anything
- * else. */
+ * the unattributed time. NULL if that forward is off. With `unless_others_work`, no task may work for
+ * anything else. */
 STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_(const stagetimer_task *task, bool unless_others_work) {
     const stagetimer_process_ *process = task->process;
     const stagetimer_thread_ *thread = stagetimer_thread_of_(task);
@@ -8203,14 +8308,17 @@ static inline bool stagetimer_task_is_in_hook_(const stagetimer_task *task) {
 
 /* Whether the task's scopes are on. If so, its binding is ready for one. */
 static inline bool stagetimer_is_recording_(stagetimer_task *task) {
-    return task && (stagetimer_known_on_(&task->gate) || (!stagetimer_task_is_in_hook_(task) &&
-                                                          !stagetimer_known_off_(&task->gate) && stagetimer_refresh_(task)));
+    return task && (stagetimer_known_on_(&task->gate) ||
+                    (!stagetimer_task_is_in_hook_(task) && !stagetimer_known_off_(&task->gate) &&
+                     stagetimer_refresh_(task)));
 }
 
 /* The request or batch of this pipeline that the task is inside, if any. */
-static inline stagetimer *stagetimer_enclosing_(const stagetimer_task *task, const stagetimer_pipeline_ *pipeline) {
+static inline stagetimer *stagetimer_enclosing_(const stagetimer_task *task,
+                                                const stagetimer_pipeline_ *pipeline) {
     STAGETIMER_EACH_FRAME_(frame, task) {
-        const stagetimer_binding_ *binding = frame->flags & STAGETIMER_OWNS_BINDING_ ? frame->slot->binding : NULL;
+        const stagetimer_binding_ *binding =
+            frame->flags & STAGETIMER_OWNS_BINDING_ ? frame->slot->binding : NULL;
         if (binding && !binding->is_ambient && stagetimer_pipeline_of_(binding) == pipeline &&
             stagetimer_is_work_(binding->payers.target) && !stagetimer_ended_elsewhere_(frame)) {
             return binding->payers.target;
@@ -8271,7 +8379,8 @@ static inline void stagetimer_make_current_(stagetimer_thread_ *thread, stagetim
     STAGETIMER_THIS_GATE_ = &task->gate;
 }
 
-/* Ends all that a task has open, and keeps the task for reuse. The thread has claimed it, and runs another. */
+/* Ends all that a task has open, and keeps the task for reuse. The thread has claimed it, and runs another.
+ */
 STAGETIMER_NOINLINE_ void stagetimer_end_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
     stagetimer_task *const running = thread->task;
     stagetimer_gate_ *const gate = STAGETIMER_THIS_GATE_;
@@ -8362,7 +8471,8 @@ static inline void stagetimer_repair_shard_(stagetimer_shard_ *shard, const stag
         stagetimer_repair_accumulator_(each);
         /* A lost thread's FORWARD never ends, and must not make the child's requests look concurrent. */
         shard->pipeline->open -= request && !request->is_explicit && stagetimer_is_open_(request) &&
-                                 request->owner && request->owner->task->is_own && request->owner->task->thread != self;
+                                 request->owner && request->owner->task->is_own &&
+                                 request->owner->task->thread != self;
     }
     for (stagetimer_binding_ *each = shard->bindings; each; each = each->next_in_shard) {
         if (each->refs) {
@@ -8396,7 +8506,8 @@ static inline void stagetimer_start_pipeline_afresh_(stagetimer_pipeline_ *pipel
 
 STAGETIMER_COLD_ void stagetimer_repair_after_fork_(stagetimer_process_ *process) {
     stagetimer_thread_ *self = stagetimer_find_thread_(process);
-    process->forks_under_way = process->waiters = process->dumps = process->suspensions = process->bound_tasks = 0;
+    process->forks_under_way = process->waiters = process->dumps = process->suspensions =
+        process->bound_tasks = 0;
     process->forks_survived++;
     process->forked_pid = stagetimer_pid_();
     stagetimer_break_lock_(&process->clock.lock);
@@ -8675,7 +8786,9 @@ static inline stagetimer_thread_ *stagetimer_new_thread_locked_(stagetimer_proce
     if (thread) {
         process->unused_threads = thread->next_unused;
     } else {
-        thread = stagetimer_has_room_for_task_locked_(process) ? (stagetimer_thread_ *)calloc(1, sizeof *thread) : NULL;
+        thread = stagetimer_has_room_for_task_locked_(process)
+                     ? (stagetimer_thread_ *)calloc(1, sizeof *thread)
+                     : NULL;
         if (!thread) {
             return NULL;
         }
@@ -8810,13 +8923,15 @@ static inline bool stagetimer_is_first_warning_(stagetimer_settings_ *settings, 
     return !(__atomic_fetch_or(&settings->found.warnings, warning, __ATOMIC_ACQ_REL) & warning);
 }
 
-STAGETIMER_NOINLINE_ bool stagetimer_enter_device_(stagetimer_hook_ *hook, const stagetimer_settings_ *settings) {
+STAGETIMER_NOINLINE_ bool stagetimer_enter_device_(stagetimer_hook_ *hook,
+                                                   const stagetimer_settings_ *settings) {
     return stagetimer_enter_hook_as_(hook, stagetimer_find_thread_(settings->pipeline->handle.process),
                                      settings->pipeline, true);
 }
 
 /* Turns a hook's answer into stage flags. The first error is logged, unless `call` is NULL. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *settings, const char *call, int code) {
+STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *settings, const char *call,
+                                                        int code) {
     if (!code || code == STAGETIMER_NOT_NOW || code == STAGETIMER_NO_WORK_) {
         return code ? (unsigned)STAGETIMER_DEVICE_SKIPPED : 0U;
     }
@@ -8828,8 +8943,9 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *se
     return STAGETIMER_SYNC_FAILED;
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook, stagetimer_settings_ *settings,
-                                                const char *call, int code) {
+STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook,
+                                                       stagetimer_settings_ *settings, const char *call,
+                                                       int code) {
     stagetimer_leave_hook_(hook);
     return stagetimer_device_answer_(settings, call, code);
 }
@@ -8974,21 +9090,23 @@ STAGETIMER_COLD_ uint64_t stagetimer_device_bytes_(stagetimer_settings_ *setting
 
 /* ==== src/calls/fast.h ==== */
 /* The fast path: a scope that needs no hook costs two reads of the clock, one hash lookup and its task's own
- * lock. It allocates nothing and makes no system call. Each function here does all of its job or none of it. */
+ * lock. It allocates nothing and makes no system call. Each function here does all of its job or none of it.
+ */
 
 STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
     return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_monotonic_ns_() : stagetimer_counter_();
 }
 
-/* For a task that is known to be on: the slot for a scope that it has opened before, if there is a frame for it.
+/* For a task that is known to be on: the slot for a scope that it has opened before, if there is a frame for
+ * it.
  */
 STAGETIMER_ALWAYS_INLINE_ stagetimer_slot_ *stagetimer_ready_slot_(const stagetimer_task *task,
                                                                    const stagetimer_name_ *key) {
     return task->top->above ? stagetimer_find_slot_(task->binding, task->top->slot, key) : NULL;
 }
 
-STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_slot_(stagetimer_task *task, stagetimer_slot_ *slot,
-                                                                 unsigned flags) {
+STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_slot_(stagetimer_task *task,
+                                                                 stagetimer_slot_ *slot, unsigned flags) {
     stagetimer_frame_ *frame = stagetimer_fill_frame_(task, slot, flags);
     const stagetimer_scope scope = frame->handle;
     frame->start_ticks = stagetimer_quick_now_(flags);
@@ -9026,16 +9144,18 @@ STAGETIMER_ALWAYS_INLINE_ unsigned stagetimer_sync_quickly_(stagetimer_task *tas
     return flags;
 }
 
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_with_sync_(stagetimer_task *task, stagetimer_slot_ *slot,
-                                                                 unsigned flags) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_with_sync_(stagetimer_task *task,
+                                                                 stagetimer_slot_ *slot, unsigned flags) {
     const unsigned stage_flags = stagetimer_sync_quickly_(task);
     task->top->above->stage_flags = stage_flags;
     return stagetimer_open_slot_(task, slot, flags | STAGETIMER_SYNCS_);
 }
 
-/* Opens a scope on a task that is known to be on. `flags` adds to the task's. Returns 0 if the slow path must. */
+/* Opens a scope on a task that is known to be on. `flags` adds to the task's. Returns 0 if the slow path
+ * must. */
 STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_task *task,
-                                                                    const stagetimer_name_ *key, unsigned flags) {
+                                                                    const stagetimer_name_ *key,
+                                                                    unsigned flags) {
     stagetimer_slot_ *slot = stagetimer_ready_slot_(task, key);
     if (STAGETIMER_RARELY_(!slot)) {
         return 0;
@@ -9068,7 +9188,8 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_task *task, 
         return false;
     }
     if (flags & STAGETIMER_TRACED_) {
-        task->events[task->event_count++] = stagetimer_pack_event_(frame->start_ticks, total_ticks, slot->path_number);
+        task->events[task->event_count++] =
+            stagetimer_pack_event_(frame->start_ticks, total_ticks, slot->path_number);
     }
     stagetimer_count_call_locked_(slot, frame->start_ticks, end_ticks, total_ticks, self_ticks);
     if (flags & STAGETIMER_IS_STEP_) {
@@ -9090,7 +9211,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_close_flagged_(stagetimer_task *task, stage
             return false;
         }
         frame->stage_flags = stagetimer_sync_quickly_(task) | STAGETIMER_HAS_SYNCED_;
-        if (STAGETIMER_RARELY_(frame->stage_flags != STAGETIMER_HAS_SYNCED_ || frame->flags >= STAGETIMER_HOOKED_)) {
+        if (STAGETIMER_RARELY_(frame->stage_flags != STAGETIMER_HAS_SYNCED_ ||
+                               frame->flags >= STAGETIMER_HOOKED_)) {
             return false;
         }
     }
@@ -9109,8 +9231,8 @@ STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ **stagetimer_recent_name_(stage
 
 /* A run-time name that the process has already, or NULL. The table has only repaired names, so one that is
  * found there needs no repair. */
-STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ *stagetimer_known_name_(const stagetimer_task *task,
-                                                                         const char *text, stagetimer_kind_ kind) {
+STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ *
+stagetimer_known_name_(const stagetimer_task *task, const char *text, stagetimer_kind_ kind) {
     const stagetimer_name_ **recent = stagetimer_recent_name_(stagetimer_thread_of_(task), text);
     if (STAGETIMER_RARELY_(!text || !*text)) {
         return NULL;
@@ -9139,8 +9261,8 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_task *stagetimer_task_if_on_(void) {
 }
 
 /* Names are never freed, so one is not made for shapes that the profile would leave out. */
-static inline const stagetimer_name_ *stagetimer_shaped_name_(const stagetimer_task *task, const stagetimer_name_ *op,
-                                                              const char *shapes) {
+static inline const stagetimer_name_ *
+stagetimer_shaped_name_(const stagetimer_task *task, const stagetimer_name_ *op, const char *shapes) {
     stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(task->binding);
     if (stagetimer_has_room_for_shapes_(task)) {
         return stagetimer_name_of_(pipeline, shapes, STAGETIMER_SHAPE_, op, false);
@@ -9161,10 +9283,11 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
     if (!stagetimer_is_recording_(task)) {
         return 0;
     }
-    const stagetimer_name_ *name = site ? STAGETIMER_LOAD_(site->name) : stagetimer_known_name_(task, text, kind);
+    const stagetimer_name_ *name =
+        site ? STAGETIMER_LOAD_(site->name) : stagetimer_known_name_(task, text, kind);
     if (!name || name->table != &task->process->names) {
-        name = stagetimer_name_of_(stagetimer_pipeline_of_(task->binding), site ? site->text : text, kind, NULL,
-                                   site != NULL);
+        name = stagetimer_name_of_(stagetimer_pipeline_of_(task->binding), site ? site->text : text, kind,
+                                   NULL, site != NULL);
         if (site && name != stagetimer_other_for_(task->process, kind)) {
             STAGETIMER_STORE_(site->name, name);
         }
@@ -9177,7 +9300,8 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
 
 /* For a task that is on, and whose scope needs a sync or the monotonic clock. It is a function of its own, so
  * that a plain scope does not pay for its registers. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_flagged_site_(stagetimer_site_ *site, stagetimer_task *task,
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_flagged_site_(stagetimer_site_ *site,
+                                                                    stagetimer_task *task,
                                                                     const stagetimer_name_ *name) {
     const stagetimer_scope scope = stagetimer_open_quickly_(task, name, 0);
     return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
@@ -9204,7 +9328,8 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, st
     stagetimer_task *task = stagetimer_task_if_on_();
     const stagetimer_name_ *name = task ? stagetimer_known_name_(task, text, kind) : NULL;
     if (name && shapes && *shapes && task->gate.wants_shapes) {
-        name = stagetimer_intern_(&task->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, name, false);
+        name =
+            stagetimer_intern_(&task->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, name, false);
     }
     const stagetimer_scope scope = name ? stagetimer_open_quickly_(task, name, flags) : 0;
     return scope ? scope : stagetimer_open_slowly_(NULL, text, kind, shapes, flags);
@@ -9258,13 +9383,15 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *forma
     va_end(arguments);
     stagetimer_task *task = stagetimer_task_if_on_();
     const stagetimer_name_ *known =
-        task && length ? stagetimer_intern_(&task->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
-                       : NULL;
+        task && length
+            ? stagetimer_intern_(&task->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
+            : NULL;
     const stagetimer_scope scope = known ? stagetimer_open_quickly_(task, known, 0) : 0;
     return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL, 0);
 }
 
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...) {
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format,
+                                                                ...) {
     stagetimer_formatted_ shapes;
     va_list arguments;
     va_start(arguments, format);
@@ -9295,7 +9422,8 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_with_(int64_t index, 
     stagetimer_task *task = stagetimer_task_if_on_();
     if (task && !task->binding->in_step && !STAGETIMER_LOAD_(task->binding->profile) && task->top->above) {
         task->top->above->step = index;
-        const stagetimer_scope scope = stagetimer_open_quickly_(task, task->process->own.step, flags | STAGETIMER_IS_STEP_);
+        const stagetimer_scope scope =
+            stagetimer_open_quickly_(task, task->process->own.step, flags | STAGETIMER_IS_STEP_);
         if (scope) {
             task->binding->in_step = true;
             return scope;
@@ -9349,7 +9477,8 @@ STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope) {
     stagetimer_frame_ *frame = task->top;
     if (STAGETIMER_RARELY_(frame->flags >= STAGETIMER_NO_COUNTER_)) {
         stagetimer_close_flagged_scope_(task, frame);
-    } else if (STAGETIMER_RARELY_(!stagetimer_close_quickly_(task, frame, frame->flags & STAGETIMER_TRACED_))) {
+    } else if (STAGETIMER_RARELY_(
+                   !stagetimer_close_quickly_(task, frame, frame->flags & STAGETIMER_TRACED_))) {
         stagetimer_close_slowly_(frame->handle);
     }
 }
@@ -9421,13 +9550,16 @@ STAGETIMER_NOINLINE_ void stagetimer_value_slowly_(const char *text, stagetimer_
     const stagetimer_name_ *name = stagetimer_known_name_(task, text, kind);
     const bool traced = task->scope_flags & STAGETIMER_TRACED_;
     name = name ? name : stagetimer_name_of_(pipeline, text, kind, NULL, false);
-    const uint64_t now_ticks = traced || kind == STAGETIMER_MARK_VALUE_ ? stagetimer_binding_now_(task->binding) : 0;
+    const uint64_t now_ticks =
+        traced || kind == STAGETIMER_MARK_VALUE_ ? stagetimer_binding_now_(task->binding) : 0;
     stagetimer_give_value_(task, task->top->slot, name, amount, now_ticks, traced);
     stagetimer_log_troubles_(pipeline);
 }
 
-/* Outside a profile, a value that has a slot needs only its task's lock. A mark's first call reads the clock. */
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetimer_kind_ kind, double amount) {
+/* Outside a profile, a value that has a slot needs only its task's lock. A mark's first call reads the clock.
+ */
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetimer_kind_ kind,
+                                                      double amount) {
     stagetimer_task *task = stagetimer_task_if_on_();
     if (!stagetimer_is_finite_(amount)) {
         return;
@@ -9435,7 +9567,8 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetim
     const stagetimer_name_ *name =
         task && !(task->scope_flags & STAGETIMER_TRACED_) ? stagetimer_known_name_(task, text, kind) : NULL;
     stagetimer_slot_ *slot = name ? stagetimer_find_slot_(task->binding, task->top->slot, name) : NULL;
-    const uint64_t now_ticks = slot && kind == STAGETIMER_GAUGE_VALUE_ ? stagetimer_ticks_(&task->process->clock) : 0;
+    const uint64_t now_ticks =
+        slot && kind == STAGETIMER_GAUGE_VALUE_ ? stagetimer_ticks_(&task->process->clock) : 0;
     if (slot && stagetimer_try_lock_(&task->lock, STAGETIMER_HELD_BY_FAST_PATH_)) {
         const bool is_taken = kind != STAGETIMER_MARK_VALUE_ || slot->calls;
         if (is_taken) {
@@ -9523,8 +9656,9 @@ STAGETIMER_NOINLINE_ void stagetimer_add_member_(stagetimer_batch_ *batch, stage
 }
 
 /* A batch of the pipeline, with one reference. It is off if it has no member. NULL without memory. */
-static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *thread, stagetimer_pipeline_ *pipeline,
-                                                 stagetimer *const *requests, size_t count) {
+static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *thread,
+                                                 stagetimer_pipeline_ *pipeline, stagetimer *const *requests,
+                                                 size_t count) {
     stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, thread);
     stagetimer_accumulator_ *taken = shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_BATCH_) : NULL;
     stagetimer_batch_ *batch = (stagetimer_batch_ *)(void *)taken;
@@ -9536,8 +9670,9 @@ static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *threa
         stagetimer_add_member_(batch, requests[i]);
     }
     STAGETIMER_STORE_(taken->handle.off, !batch->member_count);
-    const stagetimer_observation_ size = {
-        {NULL, NULL, NULL, STAGETIMER_BATCH_SERIES_}, stagetimer_is_on_(&taken->handle), (double)batch->member_count};
+    const stagetimer_observation_ size = {{NULL, NULL, NULL, STAGETIMER_BATCH_SERIES_},
+                                          stagetimer_is_on_(&taken->handle),
+                                          (double)batch->member_count};
     stagetimer_observe_(shard, &size);
     return &taken->handle;
 }
@@ -9566,7 +9701,8 @@ static inline stagetimer *stagetimer_remember_used_locked_(stagetimer_shard_ *sh
 }
 
 /* These two return a reference, or NULL. */
-static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline, const stagetimer_task *task) {
+static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline,
+                                                const stagetimer_task *task) {
     const stagetimer_thread_ *thread = stagetimer_thread_of_(task);
     stagetimer_shard_ *shard = task->is_own ? stagetimer_find_shard_(pipeline, thread) : NULL;
     stagetimer *used =
@@ -9692,13 +9828,14 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
     return is_first;
 }
 
-/* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns whether
- * it has any. Needs both locks. */
+/* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns
+ * whether it has any. Needs both locks. */
 static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const double rate = stagetimer_rate_(binding->settings);
-    uint64_t inner_ticks = 0; /* of what is open right inside the frame, or has ended above a block in between */
+    uint64_t inner_ticks =
+        0; /* of what is open right inside the frame, or has ended above a block in between */
     bool added = true;
     bool has_any = false;
     STAGETIMER_EACH_FRAME_(frame, binding->task) {
@@ -9788,9 +9925,10 @@ STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request
         if (span && span->path && !STAGETIMER_LOAD_(link->is_done)) {
             const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
             const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
-            added &= stagetimer_add_sum_(
-                &request->accumulator.sums, span->path, stagetimer_place_span_locked_(link, ns),
-                stagetimer_one_call_(ns, ns, span->start_ticks, span->start_ticks + ticks, STAGETIMER_IS_SPAN));
+            added &= stagetimer_add_sum_(&request->accumulator.sums, span->path,
+                                         stagetimer_place_span_locked_(link, ns),
+                                         stagetimer_one_call_(ns, ns, span->start_ticks,
+                                                              span->start_ticks + ticks, STAGETIMER_IS_SPAN));
             STAGETIMER_STORE_(link->is_done, true);
         }
     }
@@ -9834,7 +9972,8 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
     for (uint32_t i = 0; i < accumulator->sums.count; i++) {
         const stagetimer_sum_ *sum = &accumulator->sums.items[i];
         if (STAGETIMER_RARELY_(sum->totals.flags)) {
-            not_popped = !not_popped && sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
+            not_popped =
+                !not_popped && sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
             if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
                 stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
             }
@@ -9910,7 +10049,8 @@ static inline void stagetimer_retire_request_(stagetimer_request_ *request, stag
     stagetimer *timer = &request->accumulator.handle;
     stagetimer_shard_ *shard = request->accumulator.shard;
     stagetimer *earlier = NULL;
-    uint64_t order = stagetimer_ticks_(&timer->process->clock); /* the time, so that threads need no common count */
+    uint64_t order =
+        stagetimer_ticks_(&timer->process->clock); /* the time, so that threads need no common count */
     if (thread) {
         order = thread->last_order = STAGETIMER_MAX_(order, thread->last_order + 1);
     }
@@ -9953,12 +10093,14 @@ static inline void stagetimer_log_finish_(stagetimer_request_ *request, const st
 }
 
 /* For the caller that stagetimer_begin_finish_ chose. `thread` may be NULL. */
-STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request, stagetimer_thread_ *thread) {
+STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request,
+                                                     stagetimer_thread_ *thread) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(accumulator->handle.process->parts.device);
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
-    const uint64_t last_ticket = device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
+    const uint64_t last_ticket =
+        device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
     uint64_t end_ticks = 0;
     if (request->is_explicit || STAGETIMER_LOAD_(accumulator->links.first)) {
         const uint64_t start_ticks = request->is_explicit ? request->span.start_ticks : 0;
@@ -10002,7 +10144,8 @@ static inline bool stagetimer_may_bind_(const stagetimer_caller_ *caller, const 
             stagetimer_unwind_(task, frame->below);
         }
     }
-    return stagetimer_has_room_(task, caller->timer ? caller->timer : &task->process->default_pipeline->handle);
+    return stagetimer_has_room_(task,
+                                caller->timer ? caller->timer : &task->process->default_pipeline->handle);
 }
 
 /* A library's request that runs inside the program's own is one op there, named after the library's pipeline.
@@ -10013,8 +10156,8 @@ STAGETIMER_COLD_ unsigned stagetimer_open_own_row_(stagetimer_task *task, staget
         !stagetimer_is_work_(task->binding->payers.target)) {
         return 0;
     }
-    const stagetimer_name_ *name = stagetimer_name_of_(stagetimer_pipeline_of_(task->binding),
-                                                       settings->chosen.desc.name, STAGETIMER_OP_, NULL, false);
+    const stagetimer_name_ *name = stagetimer_name_of_(
+        stagetimer_pipeline_of_(task->binding), settings->chosen.desc.name, STAGETIMER_OP_, NULL, false);
     if (!stagetimer_open_frame_(task, name, 0, 0)) {
         return 0;
     }
@@ -10029,12 +10172,13 @@ STAGETIMER_COLD_ unsigned stagetimer_open_own_row_(stagetimer_task *task, staget
 STAGETIMER_NOINLINE_ void stagetimer_close_binding_frame_(stagetimer_task *task, stagetimer_outcome outcome) {
     const stagetimer_frame_ *frame = task->top;
     stagetimer *forward = frame->block.forward;
-    stagetimer_request_ *started = frame->flags & STAGETIMER_IS_REQUEST_ ? stagetimer_as_request_(forward) : NULL;
+    stagetimer_request_ *started =
+        frame->flags & STAGETIMER_IS_REQUEST_ ? stagetimer_as_request_(forward) : NULL;
     const bool finishes = started && stagetimer_begin_finish_(started, outcome);
     task->blocks--;
     if (task->is_own) {
-        stagetimer_publish_work_(stagetimer_thread_of_(task), frame->block.outer_forward, frame->block.outer_serving,
-                                 frame->flags & STAGETIMER_IS_FORWARD_ ? -1 : 0);
+        stagetimer_publish_work_(stagetimer_thread_of_(task), frame->block.outer_forward,
+                                 frame->block.outer_serving, frame->flags & STAGETIMER_IS_FORWARD_ ? -1 : 0);
     } else if (!task->blocks) {
         STAGETIMER_SUBTRACT_(task->process->bound_tasks, 1);
     }
@@ -10057,8 +10201,8 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_push_binding_(stagetimer_task
                            stagetimer_pipeline_of_(task->binding) != target->pipeline)) {
         flags |= stagetimer_open_own_row_(task, target);
     }
-    stagetimer_frame_ *frame =
-        stagetimer_bind_(task, target, flags & STAGETIMER_IS_REQUEST_ ? STAGETIMER_STARTS_ : STAGETIMER_JOINS_, inside);
+    stagetimer_frame_ *frame = stagetimer_bind_(
+        task, target, flags & STAGETIMER_IS_REQUEST_ ? STAGETIMER_STARTS_ : STAGETIMER_JOINS_, inside);
     frame->flags |= flags;
     frame->block.close = stagetimer_close_binding_frame_;
     frame->block.variable = variable;
@@ -10068,11 +10212,12 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_push_binding_(stagetimer_task
     frame->block.outer_gate = STAGETIMER_THIS_GATE_;
     stagetimer_push_block_(task, frame);
     if (task->is_own) {
-        /* A FORWARD of NULL works for something that is off. That is published as a pipeline, which no request
-         * can be taken for. */
+        /* A FORWARD of NULL works for something that is off. That is published as a pipeline, which no
+         * request can be taken for. */
         stagetimer *serving = frame->slot && stagetimer_is_work_(target) ? target : thread->serving;
         stagetimer_publish_work_(thread, is_forward ? target : thread->forward,
-                                 serving || !is_forward ? serving : &task->process->default_pipeline->handle, is_forward);
+                                 serving || !is_forward ? serving : &task->process->default_pipeline->handle,
+                                 is_forward);
     } else if (!task->blocks) {
         STAGETIMER_ADD_(task->process->bound_tasks, 1);
     }
@@ -10083,7 +10228,8 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_push_binding_(stagetimer_task
 
 /* A request that leads a batch must still be the one that its task reads. */
 static inline void stagetimer_remember_joined_(stagetimer_task *task, stagetimer *target) {
-    if (!stagetimer_is_work_(target) || (target->role == STAGETIMER_A_BATCH_ && task->blocks > 1) || !task->binding) {
+    if (!stagetimer_is_work_(target) || (target->role == STAGETIMER_A_BATCH_ && task->blocks > 1) ||
+        !task->binding) {
         return;
     }
     stagetimer_shard_ *shard = task->binding->payers.shard;
@@ -10116,8 +10262,8 @@ static inline void stagetimer_open_forward_stage_(stagetimer_task *task, stageti
     }
 }
 
-/* A pushed forward that was never popped makes all later ones on its thread join it. That cannot be told from a
- * program that means them to, so it only gets a warning, once many have come with no stage around them. */
+/* A pushed forward that was never popped makes all later ones on its thread join it. That cannot be told from
+ * a program that means them to, so it only gets a warning, once many have come with no stage around them. */
 STAGETIMER_COLD_ void stagetimer_count_pushed_join_(const stagetimer_task *task, const stagetimer *joined) {
     stagetimer_frame_ *outer = task->top->below;
     if (outer && outer->flags & STAGETIMER_IS_REQUEST_ && outer->flags & STAGETIMER_NOT_A_SCOPE_ &&
@@ -10136,7 +10282,8 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *tim
     timer = caller.timer;
     stagetimer *joined =
         timer && timer->role == STAGETIMER_A_PIPELINE_ ? stagetimer_enclosing_(task, timer->pipeline) : timer;
-    stagetimer_request_ *started = timer && !joined ? stagetimer_start_request_(task, timer->pipeline, false) : NULL;
+    stagetimer_request_ *started =
+        timer && !joined ? stagetimer_start_request_(task, timer->pipeline, false) : NULL;
     if (joined && !variable) {
         stagetimer_count_pushed_join_(task, joined);
     }
@@ -10258,7 +10405,8 @@ STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
         return 0;
     }
     stagetimer_frame_ *frame = task ? task->top : NULL;
-    if (frame && frame->handle == scope && frame->flags < STAGETIMER_HOOKED_ && !stagetimer_task_is_in_hook_(task)) {
+    if (frame && frame->handle == scope && frame->flags < STAGETIMER_HOOKED_ &&
+        !stagetimer_task_is_in_hook_(task)) {
         const uint64_t inner_ticks = frame->below->inner_ticks;
         if (stagetimer_close_flagged_(task, frame)) {
             const uint64_t ticks = frame->below->inner_ticks - inner_ticks;
@@ -10300,7 +10448,8 @@ STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outc
 static inline void stagetimer_give_label_(stagetimer_request_ *request, const char *key, const char *value) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     stagetimer_lock_(&request->accumulator.lock);
-    stagetimer_labels_ *labels = request->labels ? request->labels : (stagetimer_labels_ *)calloc(1, sizeof *labels);
+    stagetimer_labels_ *labels =
+        request->labels ? request->labels : (stagetimer_labels_ *)calloc(1, sizeof *labels);
     if (!labels) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
     } else if (!request->labels) {
@@ -10343,7 +10492,8 @@ STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char 
         stagetimer_give_id_(request, id);
     }
     stagetimer_request_began_(request);
-    const stagetimer_path_ *path = stagetimer_intern_path_(&process->paths, &process->paths.root, process->own.forward, true);
+    const stagetimer_path_ *path =
+        stagetimer_intern_path_(&process->paths, &process->paths.root, process->own.forward, true);
     const uint64_t now_ticks = stagetimer_now_(accumulator->settings, 0);
     stagetimer_lock_(&accumulator->lock);
     request->span.payers.target = &accumulator->handle;
@@ -10474,7 +10624,8 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope 
     stagetimer_frame_ *frame = stagetimer_find_frame_(parent, scope);
     const stagetimer_frame_ *stage = frame ? stagetimer_stage_of_(parent, frame) : NULL;
     const stagetimer_slot_ *inside = stage ? stage->slot : frame ? frame->slot : NULL;
-    stagetimer_binding_ *binding = inside && stagetimer_try_hold_(&inside->binding->refs) ? inside->binding : NULL;
+    stagetimer_binding_ *binding =
+        inside && stagetimer_try_hold_(&inside->binding->refs) ? inside->binding : NULL;
     stagetimer_unlock_(&parent->lock);
     if (frame && stagetimer_make_room_for_frame_(task)) {
         stagetimer_claim_task_(task, caller.thread);
@@ -10486,7 +10637,8 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope 
     return task;
 }
 
-/* The task's pipeline is not ours to look at, so the warning goes to the caller's, or to the default timer. */
+/* The task's pipeline is not ours to look at, so the warning goes to the caller's, or to the default timer.
+ */
 STAGETIMER_COLD_ void stagetimer_warn_of_running_task_(const stagetimer_task *running) {
     stagetimer_pipeline_ *pipeline =
         running->binding ? stagetimer_pipeline_of_(running->binding) : running->process->default_pipeline;
@@ -10494,7 +10646,8 @@ STAGETIMER_COLD_ void stagetimer_warn_of_running_task_(const stagetimer_task *ru
     stagetimer_log_troubles_(pipeline);
 }
 
-/* A thread that is refused a task gets one whose scopes are off, so that its work is charged to nobody else. */
+/* A thread that is refused a task gets one whose scopes are off, so that its work is charged to nobody else.
+ */
 STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_switch_slowly_(stagetimer_task *task) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_thread_ *thread = caller.thread;
@@ -10517,8 +10670,9 @@ STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_switch_slowly_(stagetimer_task 
 STAGETIMER_API_ stagetimer_task *stagetimer_task_switch(stagetimer_task *task) {
     stagetimer_task *before = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
     stagetimer_thread_ *thread = before ? stagetimer_thread_of_(before) : NULL;
-    if (STAGETIMER_RARELY_(!thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(before->is_doomed) ||
-                           (task && (task->process != before->process || !stagetimer_claim_task_(task, thread))))) {
+    if (STAGETIMER_RARELY_(
+            !thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(before->is_doomed) ||
+            (task && (task->process != before->process || !stagetimer_claim_task_(task, thread))))) {
         return stagetimer_switch_slowly_(task);
     }
     const bool was_own = before->is_own;
@@ -10526,7 +10680,8 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_switch(stagetimer_task *task) {
     return was_own ? NULL : before;
 }
 
-/* A task that another thread is running, or that this one is in a hook of, ends when it is switched away from. */
+/* A task that another thread is running, or that this one is in a hook of, ends when it is switched away
+ * from. */
 STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task) {
     STAGETIMER_CALLER_ caller = stagetimer_enter_(task ? &task->process->unattributed->handle : NULL);
     stagetimer_thread_ *thread = caller.thread;
@@ -10549,13 +10704,14 @@ STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task) {
 /* ==== src/calls/spans.h ==== */
 /* Stages that are not scopes: spans, which may end on another thread, and times measured elsewhere. */
 
-/* A span that is linked to what the caller's handle stands for, and holds that. It has no path yet. NULL if that
- * is off, and without memory. */
+/* A span that is linked to what the caller's handle stands for, and holds that. It has no path yet. NULL if
+ * that is off, and without memory. */
 STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_new_span_(const stagetimer_caller_ *caller) {
     stagetimer *target = caller->task && caller->timer && !stagetimer_in_hook_(caller->thread)
                              ? stagetimer_charged_for_(caller->task, caller->timer)
                              : NULL;
-    stagetimer_shard_ *shard = stagetimer_is_on_(target) ? stagetimer_shard_of_(target->pipeline, caller->thread) : NULL;
+    stagetimer_shard_ *shard =
+        stagetimer_is_on_(target) ? stagetimer_shard_of_(target->pipeline, caller->thread) : NULL;
     const size_t count = shard ? stagetimer_link_count_(target) : 0;
     stagetimer_open_span_ *span =
         shard ? (stagetimer_open_span_ *)calloc(1, sizeof *span + count * sizeof(stagetimer_link_)) : NULL;
@@ -10588,16 +10744,16 @@ STAGETIMER_NOINLINE_ void stagetimer_free_span_(stagetimer_open_span_ *span) {
 
 /* The path of a stage or an op under `parent`. NULL past a limit, and without memory. */
 STAGETIMER_NOINLINE_ const stagetimer_path_ *stagetimer_span_path_(const stagetimer_open_span_ *span,
-                                                                   const stagetimer_path_ *parent, const char *text,
-                                                                   stagetimer_kind_ kind) {
+                                                                   const stagetimer_path_ *parent,
+                                                                   const char *text, stagetimer_kind_ kind) {
     const stagetimer *target = span->payers.target;
     const stagetimer_name_ *name = stagetimer_name_of_(target->pipeline, text, kind, NULL, false);
     return stagetimer_path_within_(target->pipeline, parent, stagetimer_stage_name_(target, name));
 }
 
 /* A span for one stage, with that stage's path. NULL if the stage is not timed. */
-STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_span_for_(const stagetimer_caller_ *caller, const char *stage,
-                                                                 const stagetimer_path_ **path) {
+STAGETIMER_NOINLINE_ stagetimer_open_span_ *
+stagetimer_span_for_(const stagetimer_caller_ *caller, const char *stage, const stagetimer_path_ **path) {
     stagetimer_open_span_ *span = stagetimer_new_span_(caller);
     if (!span) {
         return NULL;
@@ -10614,9 +10770,10 @@ STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_span_for_(const stagetime
     return span;
 }
 
-/* Gives the totals and each payer the sums, which lie beside. The first may instead take a share of a request. */
-STAGETIMER_NOINLINE_ void stagetimer_charge_span_(stagetimer_open_span_ *span, stagetimer_sum_ *sums, size_t count,
-                                                  bool may_take_share) {
+/* Gives the totals and each payer the sums, which lie beside. The first may instead take a share of a
+ * request. */
+STAGETIMER_NOINLINE_ void stagetimer_charge_span_(stagetimer_open_span_ *span, stagetimer_sum_ *sums,
+                                                  size_t count, bool may_take_share) {
     const stagetimer_payers_ *payers = &span->payers;
     stagetimer_add_to_totals_(payers, sums, count, true);
     for (stagetimer_link_ *link = payers->links; link < payers->links + payers->count; link++) {
@@ -10624,7 +10781,8 @@ STAGETIMER_NOINLINE_ void stagetimer_charge_span_(stagetimer_open_span_ *span, s
         if (may_take_share) {
             sums->place = stagetimer_place_span_locked_(link, sums->totals.total_ns);
         }
-        if (!STAGETIMER_EXCHANGE_(link->is_done, true) && !stagetimer_add_sums_(&link->accumulator->sums, sums, count)) {
+        if (!STAGETIMER_EXCHANGE_(link->is_done, true) &&
+            !stagetimer_add_sums_(&link->accumulator->sums, sums, count)) {
             stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
         }
         stagetimer_unlock_(&link->accumulator->lock);
@@ -10645,13 +10803,14 @@ static inline void stagetimer_complete_span_(stagetimer_open_span_ *span, const 
     stagetimer_free_span_(span);
 }
 
-/* Brings a request's `covered_ns` up to date. Returns whether that has all its own thread's time: it has not if
- * a scope is still on the device, or with `or_open` on the host. */
+/* Brings a request's `covered_ns` up to date. Returns whether that has all its own thread's time: it has not
+ * if a scope is still on the device, or with `or_open` on the host. */
 STAGETIMER_NOINLINE_ bool stagetimer_settle_covered_(stagetimer *target, bool or_open) {
     stagetimer_request_ *request = stagetimer_as_request_(target);
     bool is_settled = request && request->is_explicit;
     for (stagetimer_link_ *link = NULL;
-         request && request->is_explicit && (link = stagetimer_next_link_(&request->accumulator, link)) != NULL;) {
+         request && request->is_explicit &&
+         (link = stagetimer_next_link_(&request->accumulator, link)) != NULL;) {
         const stagetimer_binding_ *binding = link->binding;
         is_settled = is_settled && !binding->pending.first;
         STAGETIMER_EACH_FRAME_(frame, binding->task) {
@@ -10700,8 +10859,10 @@ STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
 }
 
 /* The moment that lies `ns` before `now_ticks`. It may be before the clock's zero. */
-static inline uint64_t stagetimer_ticks_before_(const stagetimer_open_span_ *span, uint64_t now_ticks, double ns) {
-    return now_ticks - (uint64_t)(int64_t)(STAGETIMER_MIN_(ns, 1e18) / stagetimer_rate_(span->settings) + 0.5);
+static inline uint64_t stagetimer_ticks_before_(const stagetimer_open_span_ *span, uint64_t now_ticks,
+                                                double ns) {
+    return now_ticks -
+           (uint64_t)(int64_t)(STAGETIMER_MIN_(ns, 1e18) / stagetimer_rate_(span->settings) + 0.5);
 }
 
 STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns) {
@@ -10714,7 +10875,8 @@ STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64
     stagetimer_open_span_ *span = stagetimer_span_for_(&caller, stage, &path);
     if (span) {
         const uint64_t now_ticks = stagetimer_now_(span->settings, 0);
-        stagetimer_complete_span_(span, path, ns, stagetimer_ticks_before_(span, now_ticks, (double)ns), now_ticks, false);
+        stagetimer_complete_span_(span, path, ns, stagetimer_ticks_before_(span, now_ticks, (double)ns),
+                                  now_ticks, false);
     }
 }
 
@@ -10731,8 +10893,9 @@ static inline bool stagetimer_are_possible_(const stagetimer_stage *rows, size_t
     for (const stagetimer_stage *row = rows; row < rows + count; row++) {
         if (row->depth > (row > rows ? row[-1].depth : 0) + 1 || row->depth >= STAGETIMER_MAX_DEPTH_ ||
             row->total_ns > longest_ns || row->device_ns > longest_ns || row->self_ns > row->total_ns ||
-            row->max_ns > row->total_ns || row->min_ns > row->max_ns || row->first_start_ns > row->last_end_ns ||
-            row->first_start_ns < -(int64_t)longest_ns || row->last_end_ns > (int64_t)longest_ns ||
+            row->max_ns > row->total_ns || row->min_ns > row->max_ns ||
+            row->first_start_ns > row->last_end_ns || row->first_start_ns < -(int64_t)longest_ns ||
+            row->last_end_ns > (int64_t)longest_ns ||
             (!row->calls && row->total_ns && !stagetimer_is_whole_row_(row))) {
             return false;
         }
@@ -10744,25 +10907,31 @@ static inline bool stagetimer_are_possible_(const stagetimer_stage *rows, size_t
 static inline stagetimer_totals_ stagetimer_totals_of_row_(const stagetimer_open_span_ *span,
                                                            const stagetimer_stage *row, int64_t last_end_ns,
                                                            uint64_t now_ticks) {
-    const unsigned kept = STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED | STAGETIMER_DEVICE_TIMED | STAGETIMER_NOT_POPPED;
+    const unsigned kept =
+        STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED | STAGETIMER_DEVICE_TIMED | STAGETIMER_NOT_POPPED;
     stagetimer_totals_ totals = stagetimer_one_call_(
-        row->total_ns, row->self_ns, stagetimer_ticks_before_(span, now_ticks, (double)(last_end_ns - row->first_start_ns)),
+        row->total_ns, row->self_ns,
+        stagetimer_ticks_before_(span, now_ticks, (double)(last_end_ns - row->first_start_ns)),
         stagetimer_ticks_before_(span, now_ticks, (double)(last_end_ns - row->last_end_ns)),
         (row->flags & kept) | STAGETIMER_IS_SPAN);
     totals.calls = row->calls ? row->calls : row->total_ns > 0; /* an open request has its time so far */
     totals.min_ns = totals.calls == 1 ? row->total_ns : row->min_ns;
     totals.max_ns = totals.calls == 1 ? row->total_ns : row->max_ns;
     totals.device_ns = row->device_ns;
-    totals.reported_ns = row->flags & STAGETIMER_DEVICE_TIMED && !stagetimer_is_whole_row_(row) ? row->device_ns : row->total_ns;
+    totals.reported_ns = row->flags & STAGETIMER_DEVICE_TIMED && !stagetimer_is_whole_row_(row)
+                             ? row->device_ns
+                             : row->total_ns;
     totals.batch_size = row->batch_size;
     return totals;
 }
 
-/* Fills a sum for each row. The first sum is the stage `under`, at `top`; rows that have no forward around them
- * make up one call of it. Returns how many sums there are, or 0 if one has no path. */
+/* Fills a sum for each row. The first sum is the stage `under`, at `top`; rows that have no forward around
+ * them make up one call of it. Returns how many sums there are, or 0 if one has no path. */
 static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stagetimer_open_span_ *span,
-                                              const stagetimer_path_ *top, const stagetimer_stage *rows, size_t count) {
-    const stagetimer_path_ *paths[STAGETIMER_MAX_DEPTH_ + 1] = {top, top}; /* of the rows' parents, by depth */
+                                              const stagetimer_path_ *top, const stagetimer_stage *rows,
+                                              size_t count) {
+    const stagetimer_path_ *paths[STAGETIMER_MAX_DEPTH_ + 1] = {top,
+                                                                top}; /* of the rows' parents, by depth */
     const uint64_t now_ticks = stagetimer_now_(span->settings, 0);
     int64_t last_end_ns = rows[0].last_end_ns;
     size_t filled = 1;
@@ -10779,8 +10948,8 @@ static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stage
             continue;
         }
         const stagetimer_path_ *parent = paths[row->depth];
-        paths[row->depth + 1] = stagetimer_span_path_(span, parent, row->name,
-                                                      row->flags & STAGETIMER_IS_OP ? STAGETIMER_OP_ : STAGETIMER_STAGE_);
+        paths[row->depth + 1] = stagetimer_span_path_(
+            span, parent, row->name, row->flags & STAGETIMER_IS_OP ? STAGETIMER_OP_ : STAGETIMER_STAGE_);
         if (!paths[row->depth + 1]) {
             return 0;
         }
@@ -11144,9 +11313,10 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
     stagetimer_release_binding_(binding);
     if (name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {
         const bool by_host = stage_flags || name == interval->task->process->own.forward;
-        stagetimer_log_took_(settings, name,
-                             by_host ? stagetimer_to_ns_(interval->pending.call.host_ticks, stagetimer_rate_(settings))
-                                     : (uint64_t)time->ns);
+        stagetimer_log_took_(
+            settings, name,
+            by_host ? stagetimer_to_ns_(interval->pending.call.host_ticks, stagetimer_rate_(settings))
+                    : (uint64_t)time->ns);
     }
 }
 
@@ -11223,10 +11393,12 @@ STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *
 
 /* Pins the binding's oldest pending scope, if its ticket is `last_ticket` or less. */
 static inline stagetimer_interval_ *stagetimer_pin_pending_of_(const stagetimer_binding_ *binding,
-                                                               stagetimer_queue_ *queue, uint64_t last_ticket) {
+                                                               stagetimer_queue_ *queue,
+                                                               uint64_t last_ticket) {
     stagetimer_lock_task_(binding->task);
     stagetimer_pending_ *oldest = STAGETIMER_OWNER_(binding->pending.first, stagetimer_pending_, in_binding);
-    stagetimer_interval_ *interval = oldest && oldest->ticket <= last_ticket ? stagetimer_interval_of_(oldest) : NULL;
+    stagetimer_interval_ *interval =
+        oldest && oldest->ticket <= last_ticket ? stagetimer_interval_of_(oldest) : NULL;
     if (interval) {
         stagetimer_lock_(&queue->lock);
         interval->pins++;
@@ -11247,7 +11419,8 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accum
     if (accumulator->handle.role == STAGETIMER_THE_TOTALS_) {
         stagetimer_collect_queue_(accumulator->handle.pipeline, mode);
     }
-    for (stagetimer_link_ *link = NULL; may_ask && (link = stagetimer_next_held_link_(accumulator, link)) != NULL;) {
+    for (stagetimer_link_ *link = NULL;
+         may_ask && (link = stagetimer_next_held_link_(accumulator, link)) != NULL;) {
         stagetimer_interval_ *interval;
         while ((interval = stagetimer_pin_pending_of_(link->binding, queue, last_ticket)) != NULL &&
                stagetimer_resolve_interval_(interval, mode)) {
@@ -11392,7 +11565,8 @@ static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const
 
 /* And this is inside. Linux takes the core away at a reading of a CPU clock if the thread's turn is used up,
  * and that wait belongs to the stage that used it up. */
-STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
+STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
+                                                     const stagetimer_frame_ *frame) {
     const stagetimer_binding_ *binding = frame->slot->binding;
     if (!stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         return;
@@ -11433,9 +11607,10 @@ STAGETIMER_NOINLINE_ void stagetimer_give_measure_(const stagetimer_frame_ *fram
                                                    uint64_t ticks) {
     stagetimer_task *task = frame->slot->binding->task;
     const char *text = stagetimer_measure_name_(measure);
-    const stagetimer_name_ *name =
-        stagetimer_intern_(&task->process->names, text, strlen(text), stagetimer_measure_kind_(measure), NULL, true);
-    stagetimer_count_trouble_(&stagetimer_pipeline_of_(task->binding)->troubles, STAGETIMER_NO_MEMORY_, !name);
+    const stagetimer_name_ *name = stagetimer_intern_(&task->process->names, text, strlen(text),
+                                                      stagetimer_measure_kind_(measure), NULL, true);
+    stagetimer_count_trouble_(&stagetimer_pipeline_of_(task->binding)->troubles, STAGETIMER_NO_MEMORY_,
+                              !name);
     stagetimer_give_value_(task, frame->slot, name, amount, ticks,
                            stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
 }
@@ -11477,7 +11652,8 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame)
         /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
         if (end.rising[measure] != STAGETIMER_UNKNOWN_ && end.rising[measure] >= start->rising[measure]) {
             const double rise = (double)(end.rising[measure] - start->rising[measure]);
-            stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise, 0);
+            stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise,
+                                     0);
         }
     }
     stagetimer_give_memory_(frame, 0, &end, now_ticks);
@@ -11492,7 +11668,8 @@ STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *fram
 }
 
 /* Replaces each first reading of the task's open stages by the present figure less that reading. At a pause's
- * start, that gives the rise so far. At its end, it gives a first reading with the same rise to the present. */
+ * start, that gives the rise so far. At its end, it gives a first reading with the same rise to the present.
+ */
 STAGETIMER_COLD_ void stagetimer_skip_pause_(const stagetimer_task *task) {
     stagetimer_reading_ now;
     bool has_read = false;
@@ -11524,8 +11701,9 @@ STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding,
     const uint64_t start_ticks = stagetimer_binding_now_(binding);
     const unsigned flags =
         marker ? stagetimer_poll_(binding->settings, marker, true) : stagetimer_sync_(binding->settings);
-    binding->task->wait_ns += stagetimer_to_ns_(stagetimer_minus_(stagetimer_binding_now_(binding), start_ticks),
-                                                stagetimer_rate_(binding->settings));
+    binding->task->wait_ns +=
+        stagetimer_to_ns_(stagetimer_minus_(stagetimer_binding_now_(binding), start_ticks),
+                          stagetimer_rate_(binding->settings));
     binding->task->wait_cpu_ns += stagetimer_system_ns_(STAGETIMER_THREAD_CPU_) - start_cpu_ns;
     return flags;
 }
@@ -11700,7 +11878,8 @@ static inline void stagetimer_discard_interval_(const stagetimer_frame_ *frame) 
 /* For stagetimer_begin_pause_. */
 STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
     stagetimer_settings_ *settings = frame->slot->binding->settings;
-    if (!STAGETIMER_LOAD_(settings->found.timing) || stagetimer_in_hook_(stagetimer_thread_of_(frame->slot->binding->task))) {
+    if (!STAGETIMER_LOAD_(settings->found.timing) ||
+        stagetimer_in_hook_(stagetimer_thread_of_(frame->slot->binding->task))) {
         return false;
     }
     return frame->flags & STAGETIMER_SYNCS_ ? !stagetimer_sync_(settings)
@@ -11708,13 +11887,14 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
 }
 
 static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
-    static const stagetimer_device_calls_ calls = {{stagetimer_close_queue_, stagetimer_forget_queue_after_fork_},
-                                                   stagetimer_begin_on_device_,
-                                                   stagetimer_end_on_device_,
-                                                   stagetimer_queue_interval_locked_,
-                                                   stagetimer_discard_interval_,
-                                                   stagetimer_collect_,
-                                                   stagetimer_device_settings_changed_};
+    static const stagetimer_device_calls_ calls = {
+        {stagetimer_close_queue_, stagetimer_forget_queue_after_fork_},
+        stagetimer_begin_on_device_,
+        stagetimer_end_on_device_,
+        stagetimer_queue_interval_locked_,
+        stagetimer_discard_interval_,
+        stagetimer_collect_,
+        stagetimer_device_settings_changed_};
     return &calls;
 }
 
@@ -12986,9 +13166,13 @@ STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue) {
 /* ==== src/report/call_tree.h ==== */
 /* Sums as a tree of call paths, as one request sees them or as its pipeline's totals do. */
 
-/* The two nodes that every such tree has: the request itself, and under it whatever ran beside its own thread.
- * Any node with no calls says nothing itself: its scope is still open. */
-enum { STAGETIMER_FORWARD_NODE_ = STAGETIMER_FIRST_NODE_, STAGETIMER_BESIDE_NODE_, STAGETIMER_FIRST_STAGE_NODE_ };
+/* The two nodes that every such tree has: the request itself, and under it whatever ran beside its own
+ * thread. Any node with no calls says nothing itself: its scope is still open. */
+enum {
+    STAGETIMER_FORWARD_NODE_ = STAGETIMER_FIRST_NODE_,
+    STAGETIMER_BESIDE_NODE_,
+    STAGETIMER_FIRST_STAGE_NODE_
+};
 
 static inline stagetimer_tree_ stagetimer_new_totals_tree_(void) {
     return stagetimer_new_tree_(sizeof(stagetimer_totals_));
@@ -13084,7 +13268,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_plant_(stagetimer_tree_ *tree, const staget
         if (is_mark) {
             part.amount = (double)STAGETIMER_MAX_(stagetimer_ns_since_(base, part.first_ticks), 0) / 1e9;
         }
-        if (place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) && part.calls && !(part.flags & STAGETIMER_IS_SPAN)) {
+        if (place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) && part.calls &&
+            !(part.flags & STAGETIMER_IS_SPAN)) {
             part.flags |= STAGETIMER_OTHER_THREAD;
         }
         if (stagetimer_is_value_(name)) {
@@ -13113,16 +13298,17 @@ static inline int stagetimer_by_rank_(const void *a, const void *b) {
 
 /* The nodes of a tree of totals: by parent, and then as they first began, with `forward` before the rest. The
  * caller frees them. NULL without memory. */
-STAGETIMER_COLD_ stagetimer_ranked_ *stagetimer_order_nodes_(const stagetimer_tree_ *tree,
-                                                             const stagetimer_own_names_ *own, size_t *count) {
+STAGETIMER_COLD_ stagetimer_ranked_ *
+stagetimer_order_nodes_(const stagetimer_tree_ *tree, const stagetimer_own_names_ *own, size_t *count) {
     stagetimer_ranked_ *ranked = (stagetimer_ranked_ *)calloc(tree->count + 1, sizeof *ranked);
     *count = 0;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; ranked && at < tree->count; at++) {
         const stagetimer_name_ *name = tree->nodes[at].name;
         const stagetimer_ranked_ rank = {at, tree->nodes[at].parent,
-                                         name == own->forward  ? INT64_MIN
-                                         : name == own->beside ? INT64_MAX
-                                                               : stagetimer_totals_at_(tree, at)->first_ticks};
+                                         name == own->forward ? INT64_MIN
+                                         : name == own->beside
+                                             ? INT64_MAX
+                                             : stagetimer_totals_at_(tree, at)->first_ticks};
         ranked[(*count)++] = rank;
     }
     if (ranked) {
@@ -13182,10 +13368,11 @@ static inline void stagetimer_combine_into_(double *sum, bool *has_sum, stagetim
 }
 
 /* Whether the node is inside a scope of the same name; with `ended`, one that has a call. */
-STAGETIMER_NOINLINE_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at, bool ended) {
+STAGETIMER_NOINLINE_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at,
+                                                         bool ended) {
     uint32_t up = tree->nodes[at].parent;
-    while (up != STAGETIMER_ROOT_ &&
-           (tree->nodes[up].name != tree->nodes[at].name || (ended && !stagetimer_totals_at_(tree, up)->calls))) {
+    while (up != STAGETIMER_ROOT_ && (tree->nodes[up].name != tree->nodes[at].name ||
+                                      (ended && !stagetimer_totals_at_(tree, up)->calls))) {
         up = tree->nodes[up].parent;
     }
     return up != STAGETIMER_ROOT_;
@@ -13299,8 +13486,7 @@ static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const
 /* Whether a step is the one before it, entered again. */
 static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *step,
                                             const stagetimer_step_record_ *before) {
-    return step->task == before->task ? step->index == before->index
-                                          : stagetimer_are_twins_(step, before);
+    return step->task == before->task ? step->index == before->index : stagetimer_are_twins_(step, before);
 }
 
 /* Where a thread stands in a series that is being put in order. */
@@ -13412,7 +13598,8 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
 STAGETIMER_COLD_ bool stagetimer_copy_totals_(stagetimer_sums_ *sums, const stagetimer_pipeline_ *pipeline) {
     bool copied = true;
     stagetimer_flush_pipeline_(pipeline);
-    for (stagetimer_shard_ *shard = NULL; copied && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+    for (stagetimer_shard_ *shard = NULL;
+         copied && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
         stagetimer_lock_(&shard->lock);
         copied = stagetimer_reserve_sums_(sums, shard->totals.count);
         if (copied && shard->totals.count) {
@@ -13441,7 +13628,8 @@ static inline bool stagetimer_copy_steps_locked_(stagetimer_view_ *view, const s
     return copied;
 }
 
-static inline void stagetimer_copy_request_locked_(stagetimer_view_ *view, const stagetimer_request_ *request) {
+static inline void stagetimer_copy_request_locked_(stagetimer_view_ *view,
+                                                   const stagetimer_request_ *request) {
     view->outcome = request->outcome;
     view->finished = stagetimer_is_finished_(request);
     view->base.start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
@@ -13453,15 +13641,16 @@ static inline void stagetimer_copy_request_locked_(stagetimer_view_ *view, const
     stagetimer_id_locked_(request, view->id);
 }
 
-/* Copies all that is charged to an accumulator. Until the device answers, a scope that has ended is shown with
- * its time on the host; an answer that comes meanwhile would count it twice, so then this starts again. Returns
- * false without memory. */
+/* Copies all that is charged to an accumulator. Until the device answers, a scope that has ended is shown
+ * with its time on the host; an answer that comes meanwhile would count it twice, so then this starts again.
+ * Returns false without memory. */
 static inline bool stagetimer_copy_accumulator_(stagetimer_view_ *view, stagetimer_sums_ *sums,
                                                 stagetimer_accumulator_ *accumulator, bool with_steps) {
     const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
     const bool is_given_up = request && stagetimer_is_finished_(request) &&
                              STAGETIMER_LOAD_(accumulator->missing) == STAGETIMER_MISSING_DEVICE_TIME_;
-    const unsigned flags = is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED : (unsigned)STAGETIMER_ON_THE_DEVICE_;
+    const unsigned flags =
+        is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED : (unsigned)STAGETIMER_ON_THE_DEVICE_;
     for (int attempts_left = 8;; attempts_left--) {
         const uint64_t answers = STAGETIMER_LOAD_(view->timer->pipeline->device_answers);
         bool copied = true;
@@ -13533,7 +13722,8 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
     view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
     view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
     stagetimer_order_steps_(&view->steps, view->cut_ticks);
-    view->failed = !copied || !stagetimer_plant_(&view->tree, &sums, view->timer, view->base, view->finished) ||
+    view->failed = !copied ||
+                   !stagetimer_plant_(&view->tree, &sums, view->timer, view->base, view->finished) ||
                    !stagetimer_make_rows_(view);
     free(sums.items);
     if (view->failed) {
@@ -13574,9 +13764,11 @@ STAGETIMER_COLD_ uint32_t stagetimer_child_named_(const stagetimer_tree_ *tree, 
     const size_t length = stagetimer_copy_text_(copy, sizeof copy, text ? text : "");
     const int last = is_value ? STAGETIMER_MEASURE_VALUE_ : STAGETIMER_OP_;
     uint32_t at = 0;
-    for (int kind = is_value ? STAGETIMER_COUNT_VALUE_ : STAGETIMER_STAGE_; timer && length && !at && kind <= last; kind++) {
+    for (int kind = is_value ? STAGETIMER_COUNT_VALUE_ : STAGETIMER_STAGE_;
+         timer && length && !at && kind <= last; kind++) {
         at = stagetimer_look_up_(
-            tree, parent, stagetimer_intern_(&timer->process->names, copy, length, (stagetimer_kind_)kind, NULL, false));
+            tree, parent,
+            stagetimer_intern_(&timer->process->names, copy, length, (stagetimer_kind_)kind, NULL, false));
     }
     return at;
 }
@@ -13607,7 +13799,8 @@ static inline bool stagetimer_is_reported_(const stagetimer_name_ *value) {
 
 /* The latency of the view's request, or its age so far. For anything else, 0. */
 STAGETIMER_COLD_ uint64_t stagetimer_total_of_(const stagetimer_view_ *view) {
-    if (!view->tree.count || view->base.start_ticks == STAGETIMER_NOT_YET_ || (view->off && !view->row_count)) {
+    if (!view->tree.count || view->base.start_ticks == STAGETIMER_NOT_YET_ ||
+        (view->off && !view->row_count)) {
         return 0;
     }
     return view->finished ? stagetimer_totals_at_(&view->tree, STAGETIMER_FORWARD_NODE_)->reported_ns
@@ -13618,14 +13811,23 @@ STAGETIMER_COLD_ uint64_t stagetimer_total_of_(const stagetimer_view_ *view) {
 /* ==== src/report/read.h ==== */
 /* One request as numbers and structs. */
 
-STAGETIMER_COLD_ stagetimer_stage stagetimer_public_stage_(const stagetimer_view_ *view, const stagetimer_name_ *name,
+STAGETIMER_COLD_ stagetimer_stage stagetimer_public_stage_(const stagetimer_view_ *view,
+                                                           const stagetimer_name_ *name,
                                                            const stagetimer_totals_ *totals, unsigned depth) {
-    const unsigned flags =
-        (totals->flags & STAGETIMER_PUBLIC_FLAGS_) | (name->kind == STAGETIMER_OP_ ? (unsigned)STAGETIMER_IS_OP : 0U);
-    stagetimer_stage stage = {
-        name->text,         totals->calls,  totals->total_ns,  stagetimer_self_ns_(totals),
-        totals->min_ns,     totals->max_ns, totals->device_ns, flags,
-        totals->batch_size, depth, 0, 0};
+    const unsigned flags = (totals->flags & STAGETIMER_PUBLIC_FLAGS_) |
+                           (name->kind == STAGETIMER_OP_ ? (unsigned)STAGETIMER_IS_OP : 0U);
+    stagetimer_stage stage = {name->text,
+                              totals->calls,
+                              totals->total_ns,
+                              stagetimer_self_ns_(totals),
+                              totals->min_ns,
+                              totals->max_ns,
+                              totals->device_ns,
+                              flags,
+                              totals->batch_size,
+                              depth,
+                              0,
+                              0};
     if (totals->calls) {
         stage.first_start_ns = stagetimer_ns_since_(view->base, totals->first_ticks);
         stage.last_end_ns = stagetimer_ns_since_(view->base, totals->last_ticks);
@@ -13638,8 +13840,8 @@ STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *ou
     stagetimer_view_ view;
     stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     for (size_t i = 0; out && i < view.row_count && i < cap; i++) {
-        out[i] =
-            stagetimer_public_stage_(&view, stagetimer_row_name_(&view, i), stagetimer_row_totals_(&view, i), 0);
+        out[i] = stagetimer_public_stage_(&view, stagetimer_row_name_(&view, i),
+                                          stagetimer_row_totals_(&view, i), 0);
     }
     stagetimer_close_view_(&view);
     return view.row_count;
@@ -13667,8 +13869,7 @@ static inline bool stagetimer_link_kin_(const stagetimer_walk_ *walk) {
     for (size_t i = count; i-- > 0;) {
         const uint32_t at = ordered[i].node;
         const stagetimer_node_ *node = &tree->nodes[at];
-        const bool has_ended =
-            stagetimer_totals_at_(tree, at)->calls && !stagetimer_is_value_(node->name);
+        const bool has_ended = stagetimer_totals_at_(tree, at)->calls && !stagetimer_is_value_(node->name);
         if (has_ended || walk->kin[at].first_child) {
             walk->kin[at].next_sibling = walk->kin[node->parent].first_child;
             walk->kin[node->parent].first_child = at;
@@ -13707,7 +13908,8 @@ STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out,
         } else if (view.timer->role == STAGETIMER_A_REQUEST_) {
             stagetimer_list_children_(&walk, STAGETIMER_ROOT_, 0);
         } else {
-            stagetimer_list_children_(&walk, STAGETIMER_FORWARD_NODE_, view.timer->role != STAGETIMER_THE_TOTALS_);
+            stagetimer_list_children_(&walk, STAGETIMER_FORWARD_NODE_,
+                                      view.timer->role != STAGETIMER_THE_TOTALS_);
         }
     }
     free(walk.kin);
@@ -13732,7 +13934,8 @@ STAGETIMER_API_ double stagetimer_value(stagetimer *timer, const char *stage, co
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
     stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
-    const uint32_t at = stagetimer_child_named_(&view.rows.values, STAGETIMER_ROOT_, view.timer, stage, false);
+    const uint32_t at =
+        stagetimer_child_named_(&view.rows.values, STAGETIMER_ROOT_, view.timer, stage, false);
     const stagetimer_row_value_ *value =
         at ? stagetimer_value_in_(&view, view.rows.values.nodes[at].name, name) : NULL;
     const double amount = value ? value->amount : 0;
@@ -13940,7 +14143,8 @@ STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char
     to[size - 1] = '\0';
 }
 
-/* Returns the number that reports give a task: its thread's if it is a thread's own, and then the name too. */
+/* Returns the number that reports give a task: its thread's if it is a thread's own, and then the name too.
+ */
 STAGETIMER_RACY_ size_t stagetimer_identify_task_(const stagetimer_task *task,
                                                   char name[STAGETIMER_THREAD_NAME_SIZE_], bool *is_own) {
     const stagetimer_thread_ *thread = (const stagetimer_thread_ *)(const void *)task;
@@ -13952,7 +14156,8 @@ STAGETIMER_RACY_ size_t stagetimer_identify_task_(const stagetimer_task *task,
     return task->is_own ? thread->number + 1 : task->number;
 }
 
-/* The number of a request that is on and has not finished, and that a forked child has worked on. Otherwise 0. */
+/* The number of a request that is on and has not finished, and that a forked child has worked on. Otherwise
+ * 0. */
 STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_request_ *request) {
     const stagetimer *timer = &request->accumulator.handle;
     const bool is_shown = !STAGETIMER_LOAD_(timer->off) && !stagetimer_is_finished_(request) &&
@@ -13989,10 +14194,11 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
                                                   const stagetimer_binding_ *binding) {
     const stagetimer_task *task = binding->task;
     const unsigned depth = STAGETIMER_LOAD_(task->top)->depth;
-    for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(task->bottom.above); frame && frame->depth <= depth;
-         frame = STAGETIMER_LOAD_(frame->above)) {
+    for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(task->bottom.above);
+         frame && frame->depth <= depth; frame = STAGETIMER_LOAD_(frame->above)) {
         const stagetimer_slot_ *slot = frame->slot;
-        if (slot && slot->binding == binding && !(frame->flags & (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_IS_REQUEST_))) {
+        if (slot && slot->binding == binding &&
+            !(frame->flags & (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_IS_REQUEST_))) {
             const stagetimer_open_stage_ stage = {slot->path->name, task, frame->start_ticks, frame->step,
                                                   (frame->flags & STAGETIMER_IS_STEP_) != 0};
             stagetimer_add_open_stage_(activity, stage);
@@ -14000,7 +14206,8 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
     }
 }
 
-STAGETIMER_RACY_ void stagetimer_copy_labels_racily_(stagetimer_labels_ *copy, const stagetimer_labels_ *labels) {
+STAGETIMER_RACY_ void stagetimer_copy_labels_racily_(stagetimer_labels_ *copy,
+                                                     const stagetimer_labels_ *labels) {
     const size_t length = labels ? *(const volatile size_t *)&labels->set.length : 0;
     copy->set.text = copy->text;
     copy->set.length = length;
@@ -14050,9 +14257,9 @@ STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
     return is_open;
 }
 
-/* A shard's oldest request that is listed as open with a number above `after`, or NULL. A request that is still
- * listed has the right successor. The shard keeps a hint of the last that a walk passed, so that going through
- * them all takes linear time. */
+/* A shard's oldest request that is listed as open with a number above `after`, or NULL. A request that is
+ * still listed has the right successor. The shard keeps a hint of the last that a walk passed, so that going
+ * through them all takes linear time. */
 STAGETIMER_RACY_ const stagetimer_request_ *stagetimer_listed_after_(stagetimer_shard_ *shard, uint64_t after,
                                                                      uint64_t *number) {
     const stagetimer_request_ *from = STAGETIMER_LOAD_(shard->walked_to);
@@ -14089,11 +14296,13 @@ static inline stagetimer_open_walk_ stagetimer_begin_open_walk_(const stagetimer
 }
 
 /* Finds the next, and reads it unless `activity` is NULL. Returns NULL after the last. */
-STAGETIMER_COLD_ stagetimer_request_ *stagetimer_next_open_(stagetimer_open_walk_ *walk, stagetimer_activity_ *activity) {
+STAGETIMER_COLD_ stagetimer_request_ *stagetimer_next_open_(stagetimer_open_walk_ *walk,
+                                                            stagetimer_activity_ *activity) {
     for (;;) {
         const stagetimer_request_ *oldest = NULL;
         uint64_t lowest = walk->last_number + 1;
-        for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(walk->pipeline, shard)) != NULL;) {
+        for (stagetimer_shard_ *shard = NULL;
+             (shard = stagetimer_next_shard_(walk->pipeline, shard)) != NULL;) {
             uint64_t number = 0;
             const stagetimer_request_ *request = stagetimer_listed_after_(shard, walk->number, &number);
             if (request && number < lowest) {
@@ -14102,8 +14311,9 @@ STAGETIMER_COLD_ stagetimer_request_ *stagetimer_next_open_(stagetimer_open_walk
             }
         }
         walk->number = lowest;
-        if (!oldest || (stagetimer_open_number_(oldest) == lowest &&
-                        (!activity || (stagetimer_copy_activity_(activity, oldest) && activity->number == lowest)))) {
+        if (!oldest ||
+            (stagetimer_open_number_(oldest) == lowest &&
+             (!activity || (stagetimer_copy_activity_(activity, oldest) && activity->number == lowest)))) {
             return (stagetimer_request_ *)oldest;
         }
     }
@@ -14142,7 +14352,8 @@ static inline bool stagetimer_is_outcome_(int kind) {
 
 typedef struct stagetimer_series_ {
     stagetimer_series_key_ key;
-    uint64_t requests; /* of an outcome: also those that the histogram leaves out. Of a stage: its parts so far */
+    uint64_t
+        requests; /* of an outcome: also those that the histogram leaves out. Of a stage: its parts so far */
     /* In a page of metrics, a sample and when it was taken. In the summary, a stage's time in one request,
      * while that is being added up. */
     double amount;
@@ -14273,26 +14484,32 @@ typedef struct stagetimer_summary_ {
 /* NULL without memory. */
 static inline stagetimer_summary_ *stagetimer_summary_of_(stagetimer_pipeline_ *pipeline) {
     stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
-    return summary ? summary
-                   : (stagetimer_summary_ *)stagetimer_make_part_(pipeline, &pipeline->summary, sizeof *summary);
+    return summary
+               ? summary
+               : (stagetimer_summary_ *)stagetimer_make_part_(pipeline, &pipeline->summary, sizeof *summary);
 }
 
 /* Whether the summary and the metrics tell a stage apart. They do for the first 512, and for (other). */
-STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *stage) {
+STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipeline,
+                                                     const stagetimer_name_ *stage) {
     stagetimer_tree_ *stages = &STAGETIMER_LOAD_(pipeline->summary)->stages;
     const stagetimer_own_names_ *own = &pipeline->handle.process->own;
     const bool has_room = stages->count < (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_;
-    const bool is_admitted = stage == own->other || stagetimer_look_up_(stages, STAGETIMER_ROOT_, stage) ||
-                             ((has_room || stage == own->forward) && stagetimer_child_(stages, STAGETIMER_ROOT_, stage));
-    stagetimer_count_trouble_(&pipeline->troubles, has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_SUMMARY_FULL_, !is_admitted);
+    const bool is_admitted =
+        stage == own->other || stagetimer_look_up_(stages, STAGETIMER_ROOT_, stage) ||
+        ((has_room || stage == own->forward) && stagetimer_child_(stages, STAGETIMER_ROOT_, stage));
+    stagetimer_count_trouble_(&pipeline->troubles,
+                              has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_SUMMARY_FULL_, !is_admitted);
     return is_admitted;
 }
 
-/* Adds a series, if the limits allow. Past them, a stage's time has the series of (other), and a value none. */
+/* Adds a series, if the limits allow. Past them, a stage's time has the series of (other), and a value none.
+ */
 STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pipeline_ *pipeline,
                                                                    stagetimer_series_key_ key) {
     stagetimer_series_set_ *set = STAGETIMER_LOAD_(pipeline->summary)->set;
-    const bool is_full = set->count + (key.value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >= STAGETIMER_SUMMARY_SERIES_;
+    const bool is_full =
+        set->count + (key.value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >= STAGETIMER_SUMMARY_SERIES_;
     if (key.stage && (is_full || !stagetimer_admit_stage_locked_(pipeline, key.stage))) {
         stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_SUMMARY_FULL_, is_full);
         if (key.value) {
@@ -14305,7 +14522,8 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
     return series;
 }
 
-/* The engine's `summarize_locked`. A stage's observations are added up until their request's outcome comes. */
+/* The engine's `summarize_locked`. A stage's observations are added up until their request's outcome comes.
+ */
 STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_shard_ *shard) {
     stagetimer_pipeline_ *pipeline = shard->pipeline;
     stagetimer_summary_ *summary = stagetimer_summary_of_(pipeline);
@@ -14348,20 +14566,21 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_shard_ *shard)
     }
 }
 
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_put_observation_(stagetimer_observation_ **next, stagetimer_series_key_ key,
-                                                           double amount) {
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_put_observation_(stagetimer_observation_ **next,
+                                                           stagetimer_series_key_ key, double amount) {
     const stagetimer_observation_ seen = {key, 1, amount};
     *(*next)++ = seen;
 }
 
-/* Each value is observed in the stage that it belongs to, so that sums over stages count it once. A mark is the
- * request's, and counts for any outcome: a stream that is cancelled has had its first token too. */
+/* Each value is observed in the stage that it belongs to, so that sums over stages count it once. A mark is
+ * the request's, and counts for any outcome: a stream that is cancelled has had its first token too. */
 STAGETIMER_COLD_ void stagetimer_observe_values_(stagetimer_observation_ **next, const stagetimer_rows_ *rows,
                                                  const stagetimer_request_ *request, bool is_whole) {
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->values.count; at++) {
         const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
-        stagetimer_series_key_ key = {STAGETIMER_LOAD_(request->counted_labels), stagetimer_stage_of_value_(rows, at),
-                                      rows->values.nodes[at].name, STAGETIMER_VALUE_SERIES_};
+        stagetimer_series_key_ key = {STAGETIMER_LOAD_(request->counted_labels),
+                                      stagetimer_stage_of_value_(rows, at), rows->values.nodes[at].name,
+                                      STAGETIMER_VALUE_SERIES_};
         const int measure = key.stage ? stagetimer_measure_of_(key.value) : -1;
         const bool is_mark = key.value->kind == STAGETIMER_MARK_VALUE_;
         double rate = 0;
@@ -14379,9 +14598,11 @@ STAGETIMER_COLD_ void stagetimer_observe_values_(stagetimer_observation_ **next,
 }
 
 /* Leaves `rows` empty without memory. */
-STAGETIMER_NOINLINE_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const stagetimer_request_ *request) {
+STAGETIMER_NOINLINE_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows,
+                                                     const stagetimer_request_ *request) {
     const stagetimer *timer = &request->accumulator.handle;
-    const stagetimer_time_base_ base = {STAGETIMER_LOAD_(request->accumulator.start_ticks), request->ns_per_tick};
+    const stagetimer_time_base_ base = {STAGETIMER_LOAD_(request->accumulator.start_ticks),
+                                        request->ns_per_tick};
     stagetimer_tree_ tree = stagetimer_new_totals_tree_();
     *rows = stagetimer_new_rows_();
     if (!stagetimer_plant_(&tree, &request->accumulator.sums, timer, base, true) ||
@@ -14411,7 +14632,8 @@ STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_
         stagetimer_raise_(shard->pipeline, STAGETIMER_TIME_MISSING_);
     }
     stagetimer_lock_(&shard->lock);
-    stagetimer_observation_ *next = stagetimer_room_to_observe_locked_(shard, sums->count + 2 * rows.values.count + 2);
+    stagetimer_observation_ *next =
+        stagetimer_room_to_observe_locked_(shard, sums->count + 2 * rows.values.count + 2);
     if (next) {
         stagetimer_series_key_ key = {labels, forward, NULL, STAGETIMER_STAGE_SERIES_};
         if (is_whole && has_latency) {
@@ -14552,20 +14774,24 @@ STAGETIMER_RACY_ uint64_t stagetimer_p99_of_(const stagetimer_histogram_ *histog
                : (uint64_t)STAGETIMER_MAX_(stagetimer_percentile_(histogram, 99), 1);
 }
 
-/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. A step's is that of one step. */
+/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. A step's is that
+ * of one step. */
 static inline uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
                                             const stagetimer_name_ *stage, uint64_t age_ns) {
     stagetimer_process_ *process = request->pipeline->handle.process;
     const stagetimer_summary_ *summary = STAGETIMER_LOAD_(request->pipeline->summary);
     const stagetimer_name_ *given = &request->activity.labels.set;
     const stagetimer_name_ *labels =
-        given->length ? stagetimer_intern_(&process->names, given->text, given->length, STAGETIMER_LABELS_, NULL, false) : NULL;
+        given->length
+            ? stagetimer_intern_(&process->names, given->text, given->length, STAGETIMER_LABELS_, NULL, false)
+            : NULL;
     const bool is_step = stage == process->own.step;
     const stagetimer_series_key_ key = {labels, is_step ? NULL : stage, NULL,
                                         is_step ? STAGETIMER_ONE_STEP_SERIES_ : STAGETIMER_STAGE_SERIES_};
     STAGETIMER_ADD_(process->dumps, 1);
     const stagetimer_series_set_ *set = summary ? STAGETIMER_LOAD_(summary->set) : NULL;
-    const stagetimer_series_ *series = set && (labels || !given->length) ? stagetimer_find_series_(set, &key) : NULL;
+    const stagetimer_series_ *series =
+        set && (labels || !given->length) ? stagetimer_find_series_(set, &key) : NULL;
     const uint64_t p99_ns = series ? stagetimer_p99_of_(&series->histogram) : 0;
     STAGETIMER_SUBTRACT_(process->dumps, 1);
     return age_ns >= STAGETIMER_STUCK_LEAST_NS_ && age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? p99_ns : 0;
@@ -14598,15 +14824,17 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
             stagetimer_put_(out, "  span: ");
         } else if (!i || stage->task != stage[-1].task) {
             const size_t number = stagetimer_identify_task_(stage->task, thread, &is_own);
-            stagetimer_putf_(out, *thread ? "  %s %zu (%s<text>): " : "  %s %zu%s: ", is_own ? "thread" : "task", number, thread);
+            stagetimer_putf_(out,
+                             *thread ? "  %s %zu (%s<text>): " : "  %s %zu%s: ", is_own ? "thread" : "task",
+                             number, thread);
         }
         stagetimer_putf_(out, "%s<text>", stage->name->text);
         if (stage->is_step) {
             stagetimer_putf_(out, " %jd", stage->step);
         }
         stagetimer_put_age_(out, request, stage->name, stage->start_ticks, false);
-        stagetimer_put_(
-            out, stage->task && i + 1 < activity->count && stage[1].task == stage->task ? " > " : "\n");
+        stagetimer_put_(out, stage->task && i + 1 < activity->count && stage[1].task == stage->task ? " > "
+                                                                                                    : "\n");
     }
     if (activity->left_out) {
         stagetimer_putf_(out, "  and %zu more\n", activity->left_out);
@@ -14624,7 +14852,8 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
         if (stage->task) {
             bool is_own = false;
             const size_t number = stagetimer_identify_task_(stage->task, thread, &is_own);
-            stagetimer_putf_(out, is_own ? ",\"thread\":%zu,\"thread_name\":\"%s<json>\"" : ",\"task\":%zu%s", number, thread);
+            stagetimer_putf_(out, is_own ? ",\"thread\":%zu,\"thread_name\":\"%s<json>\"" : ",\"task\":%zu%s",
+                             number, thread);
         } else {
             stagetimer_put_(out, ",\"span\":true");
         }
@@ -14936,7 +15165,9 @@ static inline void stagetimer_put_dump_extras_(stagetimer_text_ *out, const stag
 
 /* Returns false if memory ran out. */
 STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetimer *timer) {
-    const stagetimer_word_ commit = timer ? stagetimer_variable_(&timer->pipeline->troubles, "STAGETIMER_COMMIT") : stagetimer_env_("STAGETIMER_COMMIT");
+    const stagetimer_word_ commit =
+        timer ? stagetimer_variable_of_(&timer->pipeline->troubles, "STAGETIMER_COMMIT")
+              : stagetimer_env_("STAGETIMER_COMMIT");
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer, STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_put_(out, "{\"timestamp\":\"");
@@ -15136,9 +15367,10 @@ typedef struct {
 
 /* The stage that lost most to a cause, or the innermost inside it that has most of that loss. A step says
  * less than the name of its loop, if that has one. Rows come outermost first. */
-STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause, double tick_seconds) {
+STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause,
+                                                               double tick_seconds) {
     const stagetimer_own_names_ *own = &view->timer->process->own;
-    stagetimer_standout_ found = {{NULL, 0, {0}, 0}, cause, 0};
+    stagetimer_standout_ found = {{NULL, 0, {0}, 0, 0}, cause, 0};
     for (size_t i = 0; i < view->row_count; i++) {
         stagetimer_measured_ row;
         stagetimer_read_measured_(&row, view, i, tick_seconds);
@@ -15159,7 +15391,8 @@ STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_
 
 /* One sentence, about the largest loss. Waiting for the device is what a host is for, so it comes up only if
  * nothing else does. */
-static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view, double tick_seconds) {
+static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view,
+                                            double tick_seconds) {
     static const int causes[] = {STAGETIMER_NO_CORE_, STAGETIMER_BLOCKED_, STAGETIMER_FAULTS_};
     stagetimer_standout_ worst = stagetimer_standout_for_(view, STAGETIMER_IN_SYNC_, tick_seconds);
     double most_seconds = 0;
@@ -15258,8 +15491,9 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
     if (was_any_measured) {
         stagetimer_put_unmeasured_(out, view->settings, given);
         if (given & ~columns & 1U << STAGETIMER_RUNNING_) {
-            stagetimer_put_(out, "CPU shares are left out for stages that were suspended, were still open at the "
-                                 "finish, or were too short for this system's CPU clock\n");
+            stagetimer_put_(out,
+                            "CPU shares are left out for stages that were suspended, were still open at the "
+                            "finish, or were too short for this system's CPU clock\n");
         }
         stagetimer_put_standout_(out, view, tick_seconds);
     }
@@ -15303,8 +15537,8 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_v
         }
         const uint32_t parent =
             is_value ? stagetimer_home_of_(tree, at, &view->timer->process->own) : tree->nodes[at].parent;
-        const bool repeats = name == tree->nodes[parent].name &&
-                             (parent != STAGETIMER_FORWARD_NODE_ || view->timer->role == STAGETIMER_A_REQUEST_);
+        const bool repeats = name == tree->nodes[parent].name && (parent != STAGETIMER_FORWARD_NODE_ ||
+                                                                  view->timer->role == STAGETIMER_A_REQUEST_);
         folded_at[at] = repeats ? folded_at[parent] : stagetimer_child_(folded, folded_at[parent], name);
         if (!folded_at[at]) {
             break;
@@ -15356,7 +15590,8 @@ static inline bool stagetimer_comes_after_(const stagetimer_tree_ *tree, uint32_
     if (tree->nodes[a].name->kind != tree->nodes[b].name->kind) {
         return is_op;
     }
-    const int later = STAGETIMER_COMPARE_(stagetimer_totals_at_(tree, a)->first_ticks, stagetimer_totals_at_(tree, b)->first_ticks);
+    const int later = STAGETIMER_COMPARE_(stagetimer_totals_at_(tree, a)->first_ticks,
+                                          stagetimer_totals_at_(tree, b)->first_ticks);
     return !is_op && (later ? later > 0 : a > b);
 }
 
@@ -15570,8 +15805,8 @@ static inline bool stagetimer_has_values_(const stagetimer_tree_ *tree, uint32_t
     return false;
 }
 
-/* Only a request has a forward. The shares of anything else are of its stages' sum. Returns whether the stages
- * beside have shares too, which they do in a request that has none of its own. */
+/* Only a request has a forward. The shares of anything else are of its stages' sum. Returns whether the
+ * stages beside have shares too, which they do in a request that has none of its own. */
 static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
     const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->shown.tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_totals_ stages;
@@ -15623,7 +15858,7 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
                                     "self",
                                     has_device_times ? "device" : "",
                                     has_each ? "each" : "",
- "share",
+                                    "share",
                                     "",
                                     ""};
     const unsigned left_aligned = 1U << 0 | 1U << 7 | 1U << 8; /* the name, the bar and the notes */
@@ -15749,8 +15984,8 @@ static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer
                          loops - STAGETIMER_SHOWN_LOOPS_);
     }
     if (loops && view->longest.ns) {
-        stagetimer_putf_(out, "%slongest interval %ju<time> (to step %jd)", loops > 1 ? "\n" : ", ", view->longest.ns,
-                         view->longest.to_index);
+        stagetimer_putf_(out, "%slongest interval %ju<time> (to step %jd)", loops > 1 ? "\n" : ", ",
+                         view->longest.ns, view->longest.to_index);
     }
     stagetimer_put_(out, loops ? "\n" : "");
 }
@@ -15806,8 +16041,8 @@ static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetim
                                           "timing was switched off part-way",
                                           "the device did not answer for every stage",
                                           "a scope ended on another thread",
-"a scope was popped after an outer one had ended it",
-"it was in a batch with requests on another clock",
+                                          "a scope was popped after an outer one had ended it",
+                                          "it was in a batch with requests on another clock",
                                           "memory ran out",
                                           "the process forked while another thread was recording"};
     if (view->missing) {
@@ -16182,7 +16417,8 @@ STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
     stagetimer_pipeline_ *pipeline = timer->pipeline;
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(timer->process->parts.device);
     const bool is_unattributed = timer->role == STAGETIMER_THE_UNATTRIBUTED_;
-    if (is_unattributed || (timer == &timer->process->default_pipeline->handle && !STAGETIMER_LOAD_(pipeline->started))) {
+    if (is_unattributed ||
+        (timer == &timer->process->default_pipeline->handle && !STAGETIMER_LOAD_(pipeline->started))) {
         if (device) {
             device->collect(timer->process->unattributed, true);
         }
@@ -16234,8 +16470,8 @@ STAGETIMER_COLD_ void stagetimer_add_sample_(stagetimer_exported_ *exported, sta
 /* The stage that a count belongs to, as stagetimer_home_of_ finds it in a request. */
 static inline const stagetimer_name_ *stagetimer_home_of_count_(const stagetimer_sum_ *sum,
                                                                 const stagetimer_own_names_ *own) {
-    for (const stagetimer_path_ *path = sum->path->parent; path->depth > (sum->place & STAGETIMER_FOREIGN_DEPTH_);
-         path = path->parent) {
+    for (const stagetimer_path_ *path = sum->path->parent;
+         path->depth > (sum->place & STAGETIMER_FOREIGN_DEPTH_); path = path->parent) {
         if (path->name->kind == STAGETIMER_STAGE_ && path->name != own->step) {
             return path->name;
         }
@@ -16248,7 +16484,8 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
     const stagetimer_name_ *name = sum->path->name;
     const int measure = stagetimer_is_value_(name) ? stagetimer_measure_of_(name) : -1;
     stagetimer_series_key_ key = {sum->labels, NULL, name, STAGETIMER_COUNTER_SERIES_};
-    if (name->kind == STAGETIMER_STAGE_ && sum->path->depth && (sum->totals.calls || sum->totals.reported_ns)) {
+    if (name->kind == STAGETIMER_STAGE_ && sum->path->depth &&
+        (sum->totals.calls || sum->totals.reported_ns)) {
         const stagetimer_series_key_ seconds = {sum->labels, name, NULL, STAGETIMER_SECONDS_SERIES_};
         const stagetimer_series_key_ calls = {NULL, name, NULL, STAGETIMER_CALLS_SERIES_};
         const stagetimer_series_key_ in_stage = {NULL, name, NULL, STAGETIMER_IN_STAGE_SERIES_};
@@ -16264,8 +16501,8 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
         key.stage = stagetimer_home_of_count_(sum, &pipeline->handle.process->own);
     } else if (name->kind == STAGETIMER_GAUGE_VALUE_ && measure < 0) {
         key.kind = STAGETIMER_LEVEL_SERIES_;
-    } else if (measure >= 0 && measure < STAGETIMER_PEAK_BYTES_ && measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ &&
-               !sum->path->parent->namesake_depth) {
+    } else if (measure >= 0 && measure < STAGETIMER_PEAK_BYTES_ &&
+               measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ && !sum->path->parent->namesake_depth) {
         key.stage = sum->path->parent->name;
     } else {
         return;
@@ -16277,19 +16514,21 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
 static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline) {
     const stagetimer_present_ present = stagetimer_present_in_(pipeline);
     stagetimer_activity_ activity;
-    for (stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(pipeline); stagetimer_next_open_(&walk, &activity);
-         exported->open++) {
+    for (stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(pipeline);
+         stagetimer_next_open_(&walk, &activity); exported->open++) {
         const uint64_t age_ns = stagetimer_age_(&present, &activity, activity.start_ticks);
         if (age_ns != STAGETIMER_UNKNOWN_ && age_ns > exported->oldest_ns) {
             exported->oldest_ns = age_ns;
         }
         for (size_t i = 0; i < activity.count; i++) {
-            const stagetimer_series_key_ key = {NULL, activity.stages[i].name, NULL, STAGETIMER_IN_STAGE_SERIES_};
+            const stagetimer_series_key_ key = {NULL, activity.stages[i].name, NULL,
+                                                STAGETIMER_IN_STAGE_SERIES_};
             size_t first = 0;
             while (activity.stages[first].name != key.stage) {
                 first++;
             }
-            if (first == i && key.stage->kind == STAGETIMER_STAGE_ && key.stage != pipeline->handle.process->own.forward) {
+            if (first == i && key.stage->kind == STAGETIMER_STAGE_ &&
+                key.stage != pipeline->handle.process->own.forward) {
                 stagetimer_add_sample_(exported, pipeline, key, 1, 0);
             }
         }
@@ -16312,8 +16551,8 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     if (device) {
         device->collect(pipeline->totals, false);
     }
-    const bool copied =
-        exported && stagetimer_copy_totals_(&sums, pipeline) && stagetimer_copy_summary_(&exported->set, pipeline, true);
+    const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
+                        stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {
         memcpy(exported->name, name, sizeof name);
         for (uint32_t i = 0; i < sums.count; i++) {
@@ -16362,12 +16601,14 @@ static inline const stagetimer_metric_row_ *stagetimer_metric_row_of_(int metric
         {"stage_duration_seconds", "histogram", "Time in a stage, for each successful request that ran it."},
         {"request_duration_seconds", "histogram", "Latency of finished requests."},
         {"mark_seconds", "histogram", "Time from a finished request's start to a mark."},
-        {"step_interval_seconds", "histogram", "Time from the end of a request's step to the end of its next."},
+        {"step_interval_seconds", "histogram",
+         "Time from the end of a request's step to the end of its next."},
         {"batch_size", "histogram", "Requests in each batch."},
         {"stage_seconds_total", "counter", "Time in a stage. A batch's is split among its members."},
         {"stage_calls_total", "counter", "Calls of a stage. A batch's count once."},
         {"count_total", "counter", "Counts, also of requests in flight."},
-        {"measure_total", "counter", "CPU measures, with those of inner stages. A batch's are split among its members."},
+        {"measure_total", "counter",
+         "CPU measures, with those of inner stages. A batch's are split among its members."},
         {"highest_level", "gauge", "The highest level of a gauge in a successful request."},
         {"level", "gauge", "The latest level of a gauge."},
         {"requests_in_stage", "gauge", "Requests that are in a stage or span now."},
@@ -16396,7 +16637,8 @@ static inline int stagetimer_metric_of_(const stagetimer_series_key_ *key) {
     case STAGETIMER_CALLS_SERIES_:
         return STAGETIMER_CALLS_METRIC_;
     case STAGETIMER_COUNTER_SERIES_:
-        return key->value->kind == STAGETIMER_COUNT_VALUE_ ? STAGETIMER_COUNT_METRIC_ : STAGETIMER_MEASURE_METRIC_;
+        return key->value->kind == STAGETIMER_COUNT_VALUE_ ? STAGETIMER_COUNT_METRIC_
+                                                           : STAGETIMER_MEASURE_METRIC_;
     case STAGETIMER_LEVEL_SERIES_:
         return STAGETIMER_LEVEL_METRIC_;
     case STAGETIMER_IN_STAGE_SERIES_:
@@ -16467,8 +16709,9 @@ static inline void stagetimer_put_series_samples_(stagetimer_text_ *out, int met
         } else {
             stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
             stagetimer_putf_(out, "} %g\n",
-                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max
- : metric == STAGETIMER_SECONDS_METRIC_ ? series->amount / 1e9 : series->amount);
+                             metric == STAGETIMER_GAUGE_METRIC_     ? series->histogram.max
+                             : metric == STAGETIMER_SECONDS_METRIC_ ? series->amount / 1e9
+                                                                    : series->amount);
         }
     }
 }
@@ -16677,7 +16920,9 @@ STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stageti
 static inline void stagetimer_log_request_(stagetimer_request_ *request) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     stagetimer_perf_log_ *log = STAGETIMER_LOAD_(pipeline->perf_log);
-    log = log || !STAGETIMER_LOAD_(pipeline->troubles.reads_variables) ? log : stagetimer_read_perf_log_variable_(pipeline);
+    log = log || !STAGETIMER_LOAD_(pipeline->troubles.reads_variables)
+              ? log
+              : stagetimer_read_perf_log_variable_(pipeline);
     if (log && log->path[0]) {
         stagetimer_log_dump_(request, log);
     }
@@ -16716,9 +16961,10 @@ static inline stagetimer_ops_ stagetimer_new_ops_(void) {
     return ops;
 }
 
-/* A name from a plain number and a string, for a caller that tells its names apart itself and has more of them
- * than a table of names is made for. Numbers that count up keep a large tree's buckets in order, which makes it
- * faster. `op` is given for shapes only. The name and its text must outlive the trees that use them. */
+/* A name from a plain number and a string, for a caller that tells its names apart itself and has more of
+ * them than a table of names is made for. Numbers that count up keep a large tree's buckets in order, which
+ * makes it faster. `op` is given for shapes only. The name and its text must outlive the trees that use them.
+ */
 static inline void stagetimer_init_op_name_(stagetimer_name_ *name, uint32_t number, const char *text,
                                             bool is_stage, const stagetimer_name_ *op) {
     memset(name, 0, sizeof *name);
@@ -16911,7 +17157,7 @@ typedef struct {
     double ns_per_tick;
     uint64_t dropped;
     bool is_sorted;
-    bool lacks_beginning; /* the flight recorder had forgotten it */
+    bool lacks_beginning;                                         /* the flight recorder had forgotten it */
     void (*put_kernels)(struct stagetimer_track_writer_ *writer); /* set by whoever found some */
     size_t track_count, slice_count, span_count, kernel_count;
     stagetimer_track_ *tracks;
@@ -18734,7 +18980,11 @@ STAGETIMER_COLD_ int stagetimer_start_cupti_(stagetimer_listener_ listener, size
 /* Filling a recording within a budget, which pays for all the memory that it holds. What does not fit is
  * summed by path instead, so that the totals stay exact. Everything here runs under the profile's lock. */
 
-typedef enum { STAGETIMER_EVENTS_ITEM_, STAGETIMER_DEVICE_ITEM_, STAGETIMER_SPAN_ITEM_ } stagetimer_item_kind_;
+typedef enum {
+    STAGETIMER_EVENTS_ITEM_,
+    STAGETIMER_DEVICE_ITEM_,
+    STAGETIMER_SPAN_ITEM_
+} stagetimer_item_kind_;
 
 /* What a profile is given at one time: some events of one task, a scope's time on its device, or a span. */
 typedef struct {
@@ -18766,7 +19016,8 @@ typedef struct {
 
 /* How much more it may take. The last sixteenth is for the scopes that are open when the rest runs out. */
 static inline size_t stagetimer_affordable_(const stagetimer_recording_ *recording, bool from_reserve) {
-    return (size_t)stagetimer_minus_(recording->limit - (from_reserve ? 0 : recording->limit / 16), recording->bytes);
+    return (size_t)stagetimer_minus_(recording->limit - (from_reserve ? 0 : recording->limit / 16),
+                                     recording->bytes);
 }
 
 /* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
@@ -18945,7 +19196,8 @@ STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
 }
 
 /* Counts what it drops as troubles of the pipeline. */
-STAGETIMER_NOINLINE_ void stagetimer_record_item_(stagetimer_pipeline_ *pipeline, stagetimer_recording_ *recording,
+STAGETIMER_NOINLINE_ void stagetimer_record_item_(stagetimer_pipeline_ *pipeline,
+                                                  stagetimer_recording_ *recording,
                                                   const stagetimer_item_ *item) {
     const uint64_t before = recording->recorded.dropped;
     if (item->kind == STAGETIMER_DEVICE_ITEM_) {
@@ -18984,14 +19236,16 @@ STAGETIMER_COLD_ void stagetimer_restart_recording_(stagetimer_recording_ *recor
     recording->starved = recording->inexact = false;
 }
 
-static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, uint64_t end_ticks, double ns_per_tick) {
-    recording->recorded.length_ticks = (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
+static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, uint64_t end_ticks,
+                                             double ns_per_tick) {
+    recording->recorded.length_ticks =
+        (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
     recording->recorded.ns_per_tick = ns_per_tick;
 }
 
 /* ==== src/profile/flight.h ==== */
-/* The flight recorder's memory: the pipeline's latest items, each stored once whatever a batch's size, and the
- * files that wait to be written. Everything here runs under the profile's lock. */
+/* The flight recorder's memory: the pipeline's latest items, each stored once whatever a batch's size, and
+ * the files that wait to be written. Everything here runs under the profile's lock. */
 
 /* A copy of an item. Its events follow it, then the numbers of its requests, and then its id. */
 typedef struct {
@@ -19003,8 +19257,8 @@ typedef struct {
     stagetimer_item_ item;
 } stagetimer_kept_;
 
-/* Some of the recorder's items, as they stood at one moment. What was open then is not in the recorder yet, so
- * the extract has its own glimpses of that. */
+/* Some of the recorder's items, as they stood at one moment. What was open then is not in the recorder yet,
+ * so the extract has its own glimpses of that. */
 typedef struct {
     stagetimer_entry_ in_waiting;
     uint64_t request; /* its number; 0 for all the pipeline's work */
@@ -19035,7 +19289,8 @@ static inline stagetimer_kept_ *stagetimer_kept_at_(const stagetimer_entry_ *ent
 
 /* The low halves of the numbers of the requests that an item was for. */
 static inline uint32_t *stagetimer_requests_of_(const stagetimer_kept_ *kept) {
-    return (uint32_t *)(void *)((stagetimer_event_ *)(void *)((stagetimer_kept_ *)kept + 1) + kept->item.count);
+    return (uint32_t *)(void *)((stagetimer_event_ *)(void *)((stagetimer_kept_ *)kept + 1) +
+                                kept->item.count);
 }
 
 static inline bool stagetimer_is_for_(const stagetimer_kept_ *kept, uint64_t request) {
@@ -19048,12 +19303,13 @@ static inline bool stagetimer_is_for_(const stagetimer_kept_ *kept, uint64_t req
 }
 
 /* A copy of an item that is charged to `target`, which may be NULL. It needs no lock. NULL without memory. */
-STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_item_ *item, const stagetimer *target) {
+STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_item_ *item,
+                                                             const stagetimer *target) {
     const stagetimer_batch_ *batch = stagetimer_as_batch_(target);
     const size_t request_count = batch ? batch->member_count : stagetimer_as_request_(target) != NULL;
     const size_t id_size = strlen(item->id) + 1;
-    const size_t bytes =
-        sizeof(stagetimer_kept_) + item->count * sizeof *item->events + request_count * sizeof(uint32_t) + id_size;
+    const size_t bytes = sizeof(stagetimer_kept_) + item->count * sizeof *item->events +
+                         request_count * sizeof(uint32_t) + id_size;
     stagetimer_kept_ *kept = (stagetimer_kept_ *)malloc(bytes);
     if (!kept) {
         return NULL;
@@ -19066,7 +19322,8 @@ STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_it
         numbers[i] = (uint32_t)(batch ? batch->members[i] : stagetimer_as_request_(target))->number;
     }
     if (item->count) {
-        kept->item.events = (stagetimer_event_ *)memcpy(kept + 1, item->events, item->count * sizeof *item->events);
+        kept->item.events =
+            (stagetimer_event_ *)memcpy(kept + 1, item->events, item->count * sizeof *item->events);
     }
     kept->item.id = (const char *)memcpy(numbers + request_count, item->id, id_size);
     return kept;
@@ -19074,7 +19331,8 @@ STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_it
 
 /* Forgets the oldest items until the recorder is within its limit. */
 static inline void stagetimer_forget_oldest_(stagetimer_flight_ *flight) {
-    for (stagetimer_kept_ *oldest; flight->bytes > flight->limit && (oldest = stagetimer_kept_at_(flight->kept.first));) {
+    for (stagetimer_kept_ *oldest;
+         flight->bytes > flight->limit && (oldest = stagetimer_kept_at_(flight->kept.first));) {
         stagetimer_remove_(&flight->kept, &oldest->in_list);
         flight->bytes -= oldest->bytes;
         flight->whole_from_ticks = STAGETIMER_MAX_(flight->whole_from_ticks, oldest->latest_ticks + 1);
@@ -19106,19 +19364,23 @@ static inline bool stagetimer_belongs_to_(const stagetimer_extract_ *extract, co
         return item->as.time.host_ticks - extract->origin_ticks <= extract->end_ticks - extract->origin_ticks;
     }
     for (const stagetimer_kept_ *glimpse = stagetimer_kept_at_(extract->glimpses.first);
-         glimpse && kept->sequence - extract->first_sequence < extract->last_sequence - extract->first_sequence;
+         glimpse &&
+         kept->sequence - extract->first_sequence < extract->last_sequence - extract->first_sequence;
          glimpse = stagetimer_kept_at_(glimpse->in_list.next)) {
         if (glimpse->sequence <= kept->sequence && glimpse->item.kind == item->kind &&
-            (item->kind == STAGETIMER_SPAN_ITEM_ ? glimpse->item.as.span.start_ticks == item->as.span.start_ticks
-                                                 : glimpse->item.as.track.thread == item->as.track.thread)) {
+            (item->kind == STAGETIMER_SPAN_ITEM_
+                 ? glimpse->item.as.span.start_ticks == item->as.span.start_ticks
+                 : glimpse->item.as.track.thread == item->as.track.thread)) {
             return false;
         }
     }
     return kept->sequence < extract->last_sequence;
 }
 
-/* Every so often lets other threads have the lock. Returns the item, or the oldest if it has been forgotten. */
-static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flight_ *flight, stagetimer_spinlock_ *lock,
+/* Every so often lets other threads have the lock. Returns the item, or the oldest if it has been forgotten.
+ */
+static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flight_ *flight,
+                                                           stagetimer_spinlock_ *lock,
                                                            const stagetimer_kept_ *kept) {
     const uint64_t sequence = kept->sequence;
     if (sequence % 16) {
@@ -19132,9 +19394,10 @@ static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flig
 
 /* Calls `visit` under the lock for each item of an extract, in the order that each track's events ended.
  * Returns false if some may have been forgotten. The caller does not hold the lock. */
-STAGETIMER_COLD_ bool stagetimer_visit_(const stagetimer_flight_ *flight, stagetimer_spinlock_ *lock,
-                                        const stagetimer_extract_ *extract,
-                                        void (*visit)(void *user, const stagetimer_kept_ *kept), void *user) {
+STAGETIMER_COLD_ bool stagetimer_visit_extract_(const stagetimer_flight_ *flight, stagetimer_spinlock_ *lock,
+                                                const stagetimer_extract_ *extract,
+                                                void (*visit)(void *user, const stagetimer_kept_ *kept),
+                                                void *user) {
     stagetimer_lock_(lock);
     const uint64_t end_sequence = flight->sequence;
     const stagetimer_kept_ *kept = stagetimer_kept_at_(flight->kept.last);
@@ -19144,7 +19407,8 @@ STAGETIMER_COLD_ bool stagetimer_visit_(const stagetimer_flight_ *flight, staget
     }
     bool is_whole = flight->whole_from_ticks <= extract->origin_ticks;
     while (kept && kept->sequence < end_sequence) {
-        if (stagetimer_belongs_to_(extract, kept) && (!extract->request || stagetimer_is_for_(kept, extract->request))) {
+        if (stagetimer_belongs_to_(extract, kept) &&
+            (!extract->request || stagetimer_is_for_(kept, extract->request))) {
             visit(user, kept);
         }
         const stagetimer_kept_ *next = stagetimer_kept_at_(kept->in_list.next);
@@ -19198,7 +19462,7 @@ typedef struct {
     uint64_t steps_seen;
     int64_t last_index;
     const stagetimer_binding_ *recording; /* the one whose open step is being recorded, or NULL */
-    stagetimer_scope loop;                  /* the scope around the last step */
+    stagetimer_scope loop;                /* the scope around the last step */
     uint64_t steps_in_loop;
 } stagetimer_window_;
 
@@ -19294,9 +19558,9 @@ typedef struct stagetimer_profile_ {
     unsigned rank, world_size;
     uint32_t shape_limit;    /* new shapes are recorded while the process has fewer paths */
     uint64_t started_before; /* how many requests the pipeline had started */
-    uint64_t serial;     /* higher than any earlier profile's in the process */
-    bool from_variables; /* STAGETIMER_PROFILE started it */
-    bool is_inherited;   /* from before a fork */
+    uint64_t serial;         /* higher than any earlier profile's in the process */
+    bool from_variables;     /* STAGETIMER_PROFILE started it */
+    bool is_inherited;       /* from before a fork */
     char id[STAGETIMER_NAME_SIZE_];
     char folder[STAGETIMER_PATH_SIZE_];
     stagetimer_capturing_ capture;
@@ -19305,9 +19569,9 @@ typedef struct stagetimer_profile_ {
     stagetimer_profile_state_ state;
     const stagetimer_thread_ *busy; /* with its capture's hooks; a stop is left to that thread meanwhile */
     stagetimer_stop_ deferred;
-    stagetimer *follows; /* counted: the one request that it records, if there is one */
-    uint64_t end_ticks; /* UINT64_MAX while it records */
-    bool has_device_times; /* atomic */
+    stagetimer *follows;         /* counted: the one request that it records, if there is one */
+    uint64_t end_ticks;          /* UINT64_MAX while it records */
+    bool has_device_times;       /* atomic */
     stagetimer_recording_ whole; /* a flight recorder's has only its two ends */
     stagetimer_window_ window;
     stagetimer_flight_ flight;
@@ -19366,12 +19630,13 @@ stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t s
     return NULL;
 }
 
-/* The newest profile, if it has begun to record, has got no further than `state`, and is on the clock of these
- * settings. No profile starts while another is collecting. */
+/* The newest profile, if it has begun to record, has got no further than `state`, and is on the clock of
+ * these settings. No profile starts while another is collecting. */
 STAGETIMER_NOINLINE_ stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
                                                                       const stagetimer_settings_ *settings,
                                                                       stagetimer_profile_state_ state) {
-    stagetimer_profile_ *profile = STAGETIMER_OWNER_(profiles ? profiles->live.last : NULL, stagetimer_profile_, in_live);
+    stagetimer_profile_ *profile =
+        STAGETIMER_OWNER_(profiles ? profiles->live.last : NULL, stagetimer_profile_, in_live);
     return profile && profile->state != STAGETIMER_STARTING_ && profile->state <= state &&
                    stagetimer_same_clock_(profile->settings, settings)
                ? profile
@@ -19423,7 +19688,8 @@ STAGETIMER_COLD_ void stagetimer_go_on_without_kernels_(const stagetimer_profile
 /* NULL unless the description or the variable asks for one. */
 static inline const stagetimer_finder_ *stagetimer_choose_finder_(const stagetimer_profile_ *profile) {
     stagetimer_process_ *process = profile->pipeline->handle.process;
-    const stagetimer_word_ variable = stagetimer_variable_(&profile->pipeline->troubles, "STAGETIMER_PROFILE_KERNELS");
+    const stagetimer_word_ variable =
+        stagetimer_variable_of_(&profile->pipeline->troubles, "STAGETIMER_PROFILE_KERNELS");
     const stagetimer_finder_ *(*finder)(void) = profile->starter->switches.finder;
     if (variable.length && stagetimer_switch_(variable) < 0) {
         stagetimer_reject_variable_(profile->pipeline, "STAGETIMER_PROFILE_KERNELS", "1 or 0");
@@ -19450,18 +19716,20 @@ static inline bool stagetimer_has_capture_(const stagetimer_profile_ *profile) {
 }
 
 /* ==== src/profile/recorder.h ==== */
-/* How tasks' scopes, spans and device times get into a profile. Tasks learn of it through the epoch, and buffer
- * their events. Functions that are given a task, a binding or a frame need that task's lock. */
+/* How tasks' scopes, spans and device times get into a profile. Tasks learn of it through the epoch, and
+ * buffer their events. Functions that are given a task, a binding or a frame need that task's lock. */
 
 /* Whether a scope that begins in the binding now is recorded. */
-static inline bool stagetimer_traces_locked_(const stagetimer_profile_ *profile, const stagetimer_binding_ *binding) {
+static inline bool stagetimer_traces_locked_(const stagetimer_profile_ *profile,
+                                             const stagetimer_binding_ *binding) {
     return (profile->mode != STAGETIMER_WINDOW_MODE_ || profile->window.recording) &&
            (!profile->follows || stagetimer_serves_(binding->payers.target, profile->follows));
 }
 
-/* Whether an open scope is recorded. One that was open when the profile started is, from there on; but a window
- * has only its steps. Needs the profile's lock too. */
-static inline bool stagetimer_is_traced_locked_(const stagetimer_profile_ *profile, const stagetimer_frame_ *frame) {
+/* Whether an open scope is recorded. One that was open when the profile started is, from there on; but a
+ * window has only its steps. Needs the profile's lock too. */
+static inline bool stagetimer_is_traced_locked_(const stagetimer_profile_ *profile,
+                                                const stagetimer_frame_ *frame) {
     const stagetimer_binding_ *binding = frame->slot->binding;
     if (binding->profile == profile->serial) {
         return frame->flags & STAGETIMER_TRACED_;
@@ -19470,11 +19738,11 @@ static inline bool stagetimer_is_traced_locked_(const stagetimer_profile_ *profi
            stagetimer_same_clock_(binding->settings, profile->settings);
 }
 
-/* Gives a profile an item that is charged to `target` and ends at `end_ticks`; or gives it to one extract, as a
- * glimpse. Needs the profile's lock. */
-STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *profile, const stagetimer_item_ *item,
-                                                       const stagetimer *target, uint64_t end_ticks,
-                                                       stagetimer_extract_ *extract) {
+/* Gives a profile an item that is charged to `target` and ends at `end_ticks`; or gives it to one extract, as
+ * a glimpse. Needs the profile's lock. */
+STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *profile,
+                                                       const stagetimer_item_ *item, const stagetimer *target,
+                                                       uint64_t end_ticks, stagetimer_extract_ *extract) {
     if (profile->mode != STAGETIMER_FLIGHT_MODE_) {
         stagetimer_record_item_(profile->pipeline, &profile->whole, item);
         return;
@@ -19490,8 +19758,8 @@ STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *prof
     }
 }
 
-/* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. A stall's
- * warning names requests by their ids. */
+/* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. A
+ * stall's warning names requests by their ids. */
 STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
                                                          const stagetimer_event_ *events, size_t count,
                                                          stagetimer_extract_ *extract) {
@@ -19526,11 +19794,13 @@ STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_bindin
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_take_events_locked_(stagetimer_task *task) {
-    stagetimer_give_events_locked_(task->binding, task->binding->profile, task->events, task->event_count, NULL);
+    stagetimer_give_events_locked_(task->binding, task->binding->profile, task->events, task->event_count,
+                                   NULL);
 }
 
-/* Gives a profile what a task has buffered, and its open scopes as if they ended at `end_ticks`: all those of the
- * pipeline, or of `only`. Without an extract the profile is stopping, and gets nothing more from those bindings. */
+/* Gives a profile what a task has buffered, and its open scopes as if they ended at `end_ticks`: all those of
+ * the pipeline, or of `only`. Without an extract the profile is stopping, and gets nothing more from those
+ * bindings. */
 STAGETIMER_COLD_ void stagetimer_clip_task_locked_(const stagetimer_profile_ *profile, stagetimer_task *task,
                                                    const stagetimer_binding_ *only, uint64_t end_ticks,
                                                    stagetimer_extract_ *extract) {
@@ -19550,9 +19820,11 @@ STAGETIMER_COLD_ void stagetimer_clip_task_locked_(const stagetimer_profile_ *pr
         if (is_traced) {
             stagetimer_event_ events[1 + STAGETIMER_MAX_NOTES_];
             const unsigned flags =
-                frame->flags | (binding->profile == profile->serial ? 0U : (unsigned)STAGETIMER_NAMES_REQUEST_);
+                frame->flags |
+                (binding->profile == profile->serial ? 0U : (unsigned)STAGETIMER_NAMES_REQUEST_);
             stagetimer_give_events_locked_(binding, profile->serial, events,
-                                           stagetimer_describe_scope_locked_(events, frame, flags, end_ticks), extract);
+                                           stagetimer_describe_scope_locked_(events, frame, flags, end_ticks),
+                                           extract);
         }
     }
 }
@@ -19561,7 +19833,8 @@ STAGETIMER_COLD_ void stagetimer_clip_task_locked_(const stagetimer_profile_ *pr
 static inline unsigned stagetimer_update_binding_tracing_locked_(stagetimer_binding_ *binding) {
     stagetimer_task *task = binding->task;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
-    const stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_COLLECTING_);
+    const stagetimer_profile_ *profile =
+        stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_COLLECTING_);
     const unsigned traced = STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_;
     unsigned flags = 0;
     if (profile && !stagetimer_has_event_buffer_locked_(task)) {
@@ -19589,17 +19862,21 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_
     unsigned flags = 0;
     stagetimer_flush_events_locked_(task);
     STAGETIMER_EACH_FRAME_(frame, task) {
-        flags |= frame->flags & STAGETIMER_OWNS_BINDING_ ? stagetimer_update_binding_tracing_locked_(frame->slot->binding) : 0;
+        flags |= frame->flags & STAGETIMER_OWNS_BINDING_
+                     ? stagetimer_update_binding_tracing_locked_(frame->slot->binding)
+                     : 0;
     }
     return flags;
 }
 
 /* Device times come late, so they are taken until the profile is written. They cannot be clipped, so a scope
  * that was open at either edge has none of its own. */
-STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding, uint64_t serial,
+STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding,
+                                                             uint64_t serial,
                                                              const stagetimer_device_time_ *time) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
-    stagetimer_profile_ *profile = stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
+    stagetimer_profile_ *profile =
+        stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
     if (profile && (int64_t)(time->host_ticks - profile->whole.recorded.origin_ticks) >= 0) {
         stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_DEVICE_ITEM_);
         item.as.time = *time;
@@ -19609,24 +19886,32 @@ STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_bi
     stagetimer_unlock_profiles_(profiles);
 }
 
-/* Gives a span, as far as `end_ticks`, to the profile that is recording or collecting, unless that has had it; or
- * gives an extract a glimpse. Needs the lock of the span's target, or for a glimpse of any that pays for it. */
+/* Gives a span, as far as `end_ticks`, to the profile that is recording or collecting, unless that has had
+ * it; or gives an extract a glimpse. Needs the lock of the span's target, or for a glimpse of any that pays
+ * for it. */
 STAGETIMER_NOINLINE_ void stagetimer_give_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
                                                        stagetimer_extract_ *extract) {
     stagetimer *target = span->payers.target;
     const stagetimer_request_ *request = stagetimer_as_request_(target);
-    if (!stagetimer_has_live_profile_(target->pipeline) || !STAGETIMER_LOAD_(span->path) || STAGETIMER_LOAD_(target->off)) {
+    if (!stagetimer_has_live_profile_(target->pipeline) || !STAGETIMER_LOAD_(span->path) ||
+        STAGETIMER_LOAD_(target->off)) {
         return;
     }
     const stagetimer_recorded_span_ recorded = {
         span->path->name,
-        request && span == &request->span ? stagetimer_labels_for_trace_(target->pipeline, request->labels) : NULL,
-        span->start_ticks, end_ticks, request ? request->number : 0, 0, NULL};
+        request && span == &request->span ? stagetimer_labels_for_trace_(target->pipeline, request->labels)
+                                          : NULL,
+        span->start_ticks,
+        end_ticks,
+        request ? request->number : 0,
+        0,
+        NULL};
     stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
     item.as.span = recorded;
     item.id = request ? request->id : "";
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(target->pipeline);
-    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, span->settings, STAGETIMER_COLLECTING_);
+    stagetimer_profile_ *profile =
+        stagetimer_recorder_locked_(profiles, span->settings, STAGETIMER_COLLECTING_);
     if (profile && span->profile < profile->serial && profile->mode != STAGETIMER_WINDOW_MODE_ &&
         (!profile->follows || stagetimer_serves_(target, profile->follows)) &&
         span->start_ticks <= STAGETIMER_MIN_(end_ticks, profile->end_ticks)) {
@@ -19641,12 +19926,12 @@ static inline void stagetimer_add_span_locked_(stagetimer_open_span_ *span, uint
 }
 
 /* Gives the open spans of an accumulator as if they ended at `end_ticks`; with `shared`, its batches' too. */
-STAGETIMER_COLD_ void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulator, bool shared, uint64_t end_ticks,
-                                             stagetimer_extract_ *extract) {
+STAGETIMER_COLD_ void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulator, bool shared,
+                                             uint64_t end_ticks, stagetimer_extract_ *extract) {
     stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     stagetimer_lock_(&accumulator->lock);
-    if (request && STAGETIMER_LOAD_(request->listed_as) && !stagetimer_is_finished_(request) && request->is_explicit &&
-        STAGETIMER_LOAD_(accumulator->start_ticks) != STAGETIMER_NOT_YET_) {
+    if (request && STAGETIMER_LOAD_(request->listed_as) && !stagetimer_is_finished_(request) &&
+        request->is_explicit && STAGETIMER_LOAD_(accumulator->start_ticks) != STAGETIMER_NOT_YET_) {
         stagetimer_give_span_locked_(&request->span, end_ticks, extract);
     }
     STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
@@ -19657,7 +19942,8 @@ STAGETIMER_COLD_ void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulato
     stagetimer_unlock_(&accumulator->lock);
 }
 
-/* Gives a profile, or one extract, all that its pipeline has buffered or open, one task at a time. No hook runs. */
+/* Gives a profile, or one extract, all that its pipeline has buffered or open, one task at a time. No hook
+ * runs. */
 STAGETIMER_COLD_ void stagetimer_clip_all_(const stagetimer_profile_ *profile, uint64_t end_ticks,
                                            stagetimer_extract_ *extract) {
     stagetimer_process_ *process = profile->pipeline->handle.process;
@@ -19666,7 +19952,8 @@ STAGETIMER_COLD_ void stagetimer_clip_all_(const stagetimer_profile_ *profile, u
         stagetimer_clip_task_locked_(profile, task, NULL, end_ticks, extract);
         stagetimer_unlock_(&task->lock);
     }
-    for (stagetimer_accumulator_ *each = NULL; (each = stagetimer_next_accumulator_(profile->pipeline, each)) != NULL;) {
+    for (stagetimer_accumulator_ *each = NULL;
+         (each = stagetimer_next_accumulator_(profile->pipeline, each)) != NULL;) {
         stagetimer_clip_spans_(each, false, end_ticks, extract);
     }
     if (profile->pipeline == process->default_pipeline) {
@@ -19722,7 +20009,8 @@ static inline stagetimer_finding_ *stagetimer_this_finding_(void) {
 static inline const stagetimer_frame_ *stagetimer_launching_frame_(const stagetimer_profile_ *profile,
                                                                    const stagetimer_task *task) {
     STAGETIMER_EACH_FRAME_(frame, task) {
-        if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) && stagetimer_pipeline_of_(frame->slot->binding) == profile->pipeline) {
+        if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) &&
+            stagetimer_pipeline_of_(frame->slot->binding) == profile->pipeline) {
             return stagetimer_is_traced_locked_(profile, frame) ? frame : NULL;
         }
     }
@@ -19739,7 +20027,8 @@ static inline stagetimer_launcher_ stagetimer_kernel_launched_(void *user) {
     }
     stagetimer_lock_(stagetimer_lock_of_(profile));
     launcher.is_unwanted = profile->state != STAGETIMER_RECORDING_;
-    const stagetimer_frame_ *frame = task && !launcher.is_unwanted ? stagetimer_launching_frame_(profile, task) : NULL;
+    const stagetimer_frame_ *frame =
+        task && !launcher.is_unwanted ? stagetimer_launching_frame_(profile, task) : NULL;
     if (frame) {
         launcher.thread = task->track;
         launcher.scope_ticks = frame->start_ticks;
@@ -19783,12 +20072,14 @@ static inline const stagetimer_name_ *stagetimer_kernel_name_(stagetimer_process
     return finding->recent[at].name ? finding->recent[at].name : process->own.other_op;
 }
 
-/* Adds a call that has no event to the totals of a name under `parent`, as a dropped event's is. Returns its path,
- * or NULL. */
+/* Adds a call that has no event to the totals of a name under `parent`, as a dropped event's is. Returns its
+ * path, or NULL. */
 static inline const stagetimer_path_ *stagetimer_add_totals_locked_(stagetimer_profile_ *profile,
                                                                     const stagetimer_path_ *parent,
-                                                                    const stagetimer_name_ *name, uint64_t time) {
-    const stagetimer_path_ *path = parent && name ? stagetimer_path_within_(profile->pipeline, parent, name) : NULL;
+                                                                    const stagetimer_name_ *name,
+                                                                    uint64_t time) {
+    const stagetimer_path_ *path =
+        parent && name ? stagetimer_path_within_(profile->pipeline, parent, name) : NULL;
     const stagetimer_overflow_ part = {1, 0, time};
     if (path) {
         stagetimer_add_overflow_(&profile->whole, path->number, part);
@@ -19810,7 +20101,8 @@ static inline void stagetimer_kernel_ran_(void *user, const stagetimer_gpu_work_
         static const char text[] = "(unattributed)";
         const stagetimer_name_ *nobody = stagetimer_intern_(&profile->pipeline->handle.process->names, text,
                                                             sizeof text - 1, STAGETIMER_OP_, NULL, true);
-        parent = stagetimer_add_totals_locked_(profile, &profile->pipeline->handle.process->paths.root, nobody, 0);
+        parent =
+            stagetimer_add_totals_locked_(profile, &profile->pipeline->handle.process->paths.root, nobody, 0);
     }
     const stagetimer_kernel_ kernel = {(int64_t)work->start,
                                        (int64_t)(work->end - work->start),
@@ -20014,9 +20306,10 @@ STAGETIMER_COLD_ const stagetimer_finder_ *stagetimer_offer_finder_(void) {
 
 /* ==== src/profile/breakdown.h ==== */
 /* What filled an interval between two of a request's steps. Each moment of it goes to one cause: a garbage
- * collection or a compilation on any thread; or else the library's own writing on the request's thread; or else
- * the stage that began last, among the request's own and those that its thread ran for others. A stage inside
- * another that also began within the interval is part of that one: "prefill" says more than "attention". */
+ * collection or a compilation on any thread; or else the library's own writing on the request's thread; or
+ * else the stage that began last, among the request's own and those that its thread ran for others. A stage
+ * inside another that also began within the interval is part of that one: "prefill" says more than
+ * "attention". */
 
 enum { STAGETIMER_NAMED_CAUSES_ = 6 };
 
@@ -20039,7 +20332,8 @@ typedef struct {
 typedef struct {
     uint64_t from_ticks;
     int64_t length;
-    uint64_t request, task, thread; /* the stalled request's number, and the tracks of the step that ended the stall */
+    uint64_t request, task,
+        thread; /* the stalled request's number, and the tracks of the step that ended the stall */
     const stagetimer_tree_ *paths;
     const stagetimer_own_names_ *own;
     stagetimer_cause_ *causes;
@@ -20065,7 +20359,7 @@ STAGETIMER_COLD_ void stagetimer_add_cause_(stagetimer_breakdown_ *breakdown, co
     }
 }
 
-/* For stagetimer_visit_. */
+/* For stagetimer_visit_extract_. */
 STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_ *kept) {
     stagetimer_breakdown_ *breakdown = (stagetimer_breakdown_ *)user;
     const stagetimer_item_ *item = &kept->item;
@@ -20080,7 +20374,8 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
         cause.blame = is_own ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_WRITING_;
         stagetimer_add_cause_(breakdown, kept, cause);
     }
-    for (const stagetimer_event_ *event = item->events; event && event < item->events + item->count; event++) {
+    for (const stagetimer_event_ *event = item->events; event && event < item->events + item->count;
+         event++) {
         const uint32_t path = stagetimer_event_node_(*event);
         if (!path || path >= breakdown->paths->count) {
             continue;
@@ -20113,8 +20408,10 @@ static inline bool stagetimer_same_owner_(const stagetimer_cause_ *a, const stag
     return a->blame == b->blame && a->is_own == b->is_own && a->request == b->request && a->batch == b->batch;
 }
 
-/* Gives each moment to its cause. `open` has room for them all, and holds those that have begun and not ended. */
-static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *breakdown, stagetimer_cause_ **open) {
+/* Gives each moment to its cause. `open` has room for them all, and holds those that have begun and not
+ * ended. */
+static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *breakdown,
+                                              stagetimer_cause_ **open) {
     size_t open_count = 0;
     size_t next = 0;
     for (int64_t now = 0, until; now < breakdown->length; now = until) {
@@ -20122,8 +20419,9 @@ static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *break
             stagetimer_cause_ *cause = &breakdown->causes[next];
             bool is_inner = false;
             for (size_t i = 0; i < open_count; i++) {
-                is_inner = is_inner || (stagetimer_same_owner_(open[i], cause) && open[i]->thread == cause->thread &&
-                                        open[i]->start >= 0 && open[i]->end >= cause->end);
+                is_inner =
+                    is_inner || (stagetimer_same_owner_(open[i], cause) && open[i]->thread == cause->thread &&
+                                 open[i]->start >= 0 && open[i]->end >= cause->end);
             }
             open[open_count] = cause;
             open_count += !is_inner;
@@ -20152,7 +20450,8 @@ static inline int64_t stagetimer_join_causes_(stagetimer_breakdown_ *breakdown) 
     for (size_t i = 0; i < breakdown->count; i++) {
         const stagetimer_cause_ cause = breakdown->causes[i];
         size_t at = cause.ticks ? 0 : count;
-        while (at < count && !(breakdown->causes[at].name == cause.name && stagetimer_same_owner_(&breakdown->causes[at], &cause))) {
+        while (at < count && !(breakdown->causes[at].name == cause.name &&
+                               stagetimer_same_owner_(&breakdown->causes[at], &cause))) {
             at++;
         }
         if (at < count) {
@@ -20171,7 +20470,8 @@ static inline int stagetimer_larger_cause_first_(const void *a, const void *b) {
     return more ? STAGETIMER_COMPARE_(more, 0) : stagetimer_earlier_cause_first_(a, b);
 }
 
-static inline void stagetimer_put_cause_(stagetimer_text_ *out, const stagetimer_cause_ *cause, int forked_pid) {
+static inline void stagetimer_put_cause_(stagetimer_text_ *out, const stagetimer_cause_ *cause,
+                                         int forked_pid) {
     char id[STAGETIMER_NAME_SIZE_];
     stagetimer_make_id_(id, forked_pid, cause->request);
     stagetimer_putf_(out, " in %s%s", cause->is_own ? "its own " : "",
@@ -20184,9 +20484,10 @@ static inline void stagetimer_put_cause_(stagetimer_text_ *out, const stagetimer
 }
 
 /* ": 380 ms in prefill for request 57, 20 ms in its own step, 10 ms unaccounted". Without memory, nothing. */
-static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_breakdown_ *breakdown, double rate,
-                                             int forked_pid) {
-    stagetimer_cause_ **open = breakdown->failed ? NULL : (stagetimer_cause_ **)calloc(breakdown->count + 1, sizeof(void *));
+static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_breakdown_ *breakdown,
+                                             double rate, int forked_pid) {
+    stagetimer_cause_ **open =
+        breakdown->failed ? NULL : (stagetimer_cause_ **)calloc(breakdown->count + 1, sizeof(void *));
     if (!open || !breakdown->count) {
         free(open);
         return;
@@ -20201,7 +20502,8 @@ static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_b
     for (size_t i = 0; i <= breakdown->count; i++) {
         const int64_t ticks = i < breakdown->count ? breakdown->causes[i].ticks : 0;
         if (unaccounted > ticks) {
-            stagetimer_putf_(out, "%s%ju<time> unaccounted", before, stagetimer_to_ns_((uint64_t)unaccounted, rate));
+            stagetimer_putf_(out, "%s%ju<time> unaccounted", before,
+                             stagetimer_to_ns_((uint64_t)unaccounted, rate));
             unaccounted = 0;
             before = ", ";
         }
@@ -20370,7 +20672,8 @@ static inline void stagetimer_warn_of_dropped_(stagetimer_pipeline_ *pipeline,
                                              : "");
     }
     if (recording->recorded.lacks_beginning) {
-        stagetimer_log_(pipeline, STAGETIMER_WARNING, "the flight recorder had forgotten the beginning; raise max_bytes to keep it");
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
+                        "the flight recorder had forgotten the beginning; raise max_bytes to keep it");
     }
 }
 
@@ -20418,9 +20721,11 @@ STAGETIMER_COLD_ unsigned stagetimer_write_outputs_(stagetimer_job_ *job, const 
 STAGETIMER_COLD_ bool stagetimer_choose_folder_(stagetimer_pipeline_ *pipeline,
                                                 char folder[STAGETIMER_PATH_SIZE_], const char *dir) {
     stagetimer_word_ given = {dir, dir ? strlen(dir) : 0};
-    given = given.length ? given : stagetimer_variable_(&pipeline->troubles, "STAGETIMER_PROFILE_DIR");
-    given = given.length ? given : stagetimer_variable_(&pipeline->troubles, "SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
-    given = given.length ? given : stagetimer_variable_(&pipeline->troubles, "SGLANG_TORCH_PROFILER_DIR");
+    given = given.length ? given : stagetimer_variable_of_(&pipeline->troubles, "STAGETIMER_PROFILE_DIR");
+    given = given.length
+                ? given
+                : stagetimer_variable_of_(&pipeline->troubles, "SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
+    given = given.length ? given : stagetimer_variable_of_(&pipeline->troubles, "SGLANG_TORCH_PROFILER_DIR");
     given = given.length ? given : stagetimer_trim_("logs", 4);
     int error = stagetimer_absolute_(folder, given);
     error = error ? error : stagetimer_make_folder_(folder);
@@ -20549,8 +20854,9 @@ STAGETIMER_COLD_ void stagetimer_tie_clocks_(stagetimer_profile_ *profile, stage
 }
 
 /* ==== src/profile/flight_files.h ==== */
-/* The flight recorder's files. Asking for one only takes an extract, which is quick. The file is written as soon
- * as that cannot itself stall the program: serving threads spend a first 50 ms on it, and then 2% of their time. */
+/* The flight recorder's files. Asking for one only takes an extract, which is quick. The file is written as
+ * soon as that cannot itself stall the program: serving threads spend a first 50 ms on it, and then 2% of
+ * their time. */
 
 enum { STAGETIMER_ALLOWANCE_NS_ = 50000000, STAGETIMER_ALLOWED_ONE_IN_ = 50 };
 
@@ -20563,8 +20869,10 @@ static inline void stagetimer_count_writes_(const stagetimer_process_ *process, 
     }
 }
 
-/* An extract of one request, or for NULL of all the pipeline's work, between two moments. NULL without memory. */
-STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_new_extract_(stagetimer_profile_ *profile, stagetimer_request_ *request,
+/* An extract of one request, or for NULL of all the pipeline's work, between two moments. NULL without
+ * memory. */
+STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_new_extract_(stagetimer_profile_ *profile,
+                                                              stagetimer_request_ *request,
                                                               uint64_t origin_ticks, uint64_t end_ticks) {
     stagetimer_extract_ *extract = (stagetimer_extract_ *)calloc(1, sizeof *extract);
     if (!extract) {
@@ -20622,7 +20930,8 @@ STAGETIMER_COLD_ void stagetimer_ask_for_request_(stagetimer_profile_ *profile, 
     const uint64_t start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
     if (request->number > profile->started_before &&
         stagetimer_same_clock_(request->accumulator.settings, profile->settings) &&
-        STAGETIMER_EXCHANGE_(request->written_as, request->number) != request->number && stagetimer_reserve_file_(profile)) {
+        STAGETIMER_EXCHANGE_(request->written_as, request->number) != request->number &&
+        stagetimer_reserve_file_(profile)) {
         stagetimer_make_wait_(profile, stagetimer_new_extract_(profile, request, start_ticks, end_ticks));
     }
 }
@@ -20641,8 +20950,8 @@ static inline void stagetimer_extract_item_(void *user, const stagetimer_kept_ *
 }
 
 /* Writes an extract's files, and frees it. With `ties` it may wait for the device. The caller has paused. */
-STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_ *profile, stagetimer_extract_ *extract,
-                                                             bool ties) {
+STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_ *profile,
+                                                             stagetimer_extract_ *extract, bool ties) {
     stagetimer_extraction_ extraction;
     stagetimer_recorded_ *recorded = &extraction.recording.recorded;
     stagetimer_ops_ ops = stagetimer_new_ops_();
@@ -20654,13 +20963,15 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_
     stagetimer_restart_recording_(&extraction.recording, extract->origin_ticks, 0);
     stagetimer_end_recording_(&extraction.recording, extract->end_ticks, stagetimer_rate_(profile->settings));
     recorded->wall_ns = stagetimer_system_ns_(STAGETIMER_REALTIME_) -
-                        (uint64_t)stagetimer_since_origin_ns_(recorded, stagetimer_now_(profile->settings, extract->end_ticks));
-    recorded->lacks_beginning =
-        !stagetimer_visit_(&profile->flight, stagetimer_lock_of_(profile), extract, stagetimer_extract_item_, &extraction);
+                        (uint64_t)stagetimer_since_origin_ns_(
+                            recorded, stagetimer_now_(profile->settings, extract->end_ticks));
+    recorded->lacks_beginning = !stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile),
+                                                           extract, stagetimer_extract_item_, &extraction);
     if (ties && recorded->slice_count) {
         stagetimer_tie_clocks_(profile, &extraction.recording);
     }
-    ops.device = stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
+    ops.device =
+        stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
     job.id = extract->id;
     job.status = STAGETIMER_OK;
     if (recorded->lacks_beginning && !recorded->track_count && !recorded->span_count) {
@@ -20679,34 +20990,40 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_
 }
 
 /* Writes the file that has waited longest. Returns false if there is none. An error goes to *status. */
-STAGETIMER_COLD_ bool stagetimer_write_next_(stagetimer_profile_ *profile, bool ties, stagetimer_status *status) {
+STAGETIMER_COLD_ bool stagetimer_write_next_(stagetimer_profile_ *profile, bool ties,
+                                             stagetimer_status *status) {
     stagetimer_lock_(stagetimer_lock_of_(profile));
     stagetimer_extract_ *extract = stagetimer_take_waiting_(&profile->flight);
     stagetimer_unlock_(stagetimer_lock_of_(profile));
-    const stagetimer_status written = extract ? stagetimer_write_extract_(profile, extract, ties) : STAGETIMER_OK;
+    const stagetimer_status written =
+        extract ? stagetimer_write_extract_(profile, extract, ties) : STAGETIMER_OK;
     *status = written ? written : *status;
     return extract != NULL;
 }
 
-/* Takes `spent_ns` off the allowance, and returns whether any is left. Once the recorder has stopped, nobody else
- * would write what waits, so there is always some. */
-STAGETIMER_COLD_ bool stagetimer_spend_allowance_(stagetimer_profile_ *profile, uint64_t now_ticks, uint64_t spent_ns) {
+/* Takes `spent_ns` off the allowance, and returns whether any is left. Once the recorder has stopped, nobody
+ * else would write what waits, so there is always some. */
+STAGETIMER_COLD_ bool stagetimer_spend_allowance_(stagetimer_profile_ *profile, uint64_t now_ticks,
+                                                  uint64_t spent_ns) {
     stagetimer_flight_ *flight = &profile->flight;
     const double rate = stagetimer_rate_(profile->settings);
     stagetimer_lock_(stagetimer_lock_of_(profile));
     const uint64_t earned_ns =
-        stagetimer_to_ns_(stagetimer_minus_(now_ticks, flight->allowance_ticks), rate) / STAGETIMER_ALLOWED_ONE_IN_;
+        stagetimer_to_ns_(stagetimer_minus_(now_ticks, flight->allowance_ticks), rate) /
+        STAGETIMER_ALLOWED_ONE_IN_;
     flight->allowance_ticks = STAGETIMER_MAX_(flight->allowance_ticks, now_ticks);
     flight->allowance_ns =
-        STAGETIMER_MIN_(flight->allowance_ns + (int64_t)earned_ns, (int64_t)STAGETIMER_ALLOWANCE_NS_) - (int64_t)spent_ns;
+        STAGETIMER_MIN_(flight->allowance_ns + (int64_t)earned_ns, (int64_t)STAGETIMER_ALLOWANCE_NS_) -
+        (int64_t)spent_ns;
     const bool is_left = flight->allowance_ns > 0 || profile->state != STAGETIMER_RECORDING_;
     stagetimer_unlock_(stagetimer_lock_of_(profile));
     return is_left;
 }
 
-/* On a serving thread: writes what waits, as far as the allowance goes. If the program writes on a thread of its
- * own, then with `is_news` it is told to. A replaced clock may stand still, so the CPU's time counts too. */
-STAGETIMER_COLD_ void stagetimer_write_some_(stagetimer_profile_ *profile, bool is_news) {
+/* On a serving thread: writes what waits, as far as the allowance goes. If the program writes on a thread of
+ * its own, then with `is_news` it is told to. A replaced clock may stand still, so the CPU's time counts too.
+ */
+STAGETIMER_COLD_ void stagetimer_write_as_allowed_(stagetimer_profile_ *profile, bool is_news) {
     const stagetimer_settings_ *settings = profile->settings;
     stagetimer_status status = STAGETIMER_OK;
     stagetimer_hook_ hook;
@@ -20731,8 +21048,10 @@ STAGETIMER_COLD_ void stagetimer_write_some_(stagetimer_profile_ *profile, bool 
         const uint64_t start_cpu_ns = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
         goes_on = stagetimer_write_next_(profile, true, &status);
         now_ticks = stagetimer_now_(settings, now_ticks);
-        const uint64_t ns = stagetimer_to_ns_(stagetimer_minus_(now_ticks, start_ticks), stagetimer_rate_(settings));
-        const uint64_t cpu_ns = stagetimer_minus_(stagetimer_system_ns_(STAGETIMER_THREAD_CPU_), start_cpu_ns);
+        const uint64_t ns =
+            stagetimer_to_ns_(stagetimer_minus_(now_ticks, start_ticks), stagetimer_rate_(settings));
+        const uint64_t cpu_ns =
+            stagetimer_minus_(stagetimer_system_ns_(STAGETIMER_THREAD_CPU_), start_cpu_ns);
         goes_on &= stagetimer_spend_allowance_(profile, now_ticks, STAGETIMER_MAX_(ns, cpu_ns));
     }
     stagetimer_end_pause_(&pause);
@@ -20749,24 +21068,27 @@ static inline void stagetimer_judge_request_(stagetimer_profile_ *profile, stage
                             : stagetimer_to_ns_(stagetimer_minus_(stagetimer_now_(accumulator->settings, 0),
                                                                   STAGETIMER_LOAD_(accumulator->start_ticks)),
                                                 request->ns_per_tick);
-    const bool is_wanted =
-        threshold_ns && !STAGETIMER_LOAD_(accumulator->handle.off) && (request->outcome == STAGETIMER_FAILED || ns > threshold_ns);
+    const bool is_wanted = threshold_ns && !STAGETIMER_LOAD_(accumulator->handle.off) &&
+                           (request->outcome == STAGETIMER_FAILED || ns > threshold_ns);
     if (is_wanted) {
         stagetimer_ask_for_request_(profile, request, stagetimer_now_(profile->settings, 0));
     }
-    stagetimer_write_some_(profile, is_wanted);
+    stagetimer_write_as_allowed_(profile, is_wanted);
 }
 
-/* For a recorder that has stopped recording: asks for the requests that are already past the threshold. They are
- * the ones that hung. */
+/* For a recorder that has stopped recording: asks for the requests that are already past the threshold. They
+ * are the ones that hung. */
 static inline void stagetimer_ask_for_hung_(stagetimer_profile_ *profile) {
     stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(profile->pipeline);
     const double rate = stagetimer_rate_(profile->settings);
-    for (stagetimer_request_ *request; profile->desc.slower_than_ns && (request = stagetimer_next_open_(&walk, NULL));) {
+    for (stagetimer_request_ *request;
+         profile->desc.slower_than_ns && (request = stagetimer_next_open_(&walk, NULL));) {
         stagetimer *timer = &request->accumulator.handle;
         if (stagetimer_try_hold_(&timer->refs)) {
-            const uint64_t ticks = stagetimer_minus_(profile->end_ticks, STAGETIMER_LOAD_(request->accumulator.start_ticks));
-            if (stagetimer_open_number_(request) == walk.number && stagetimer_to_ns_(ticks, rate) > profile->desc.slower_than_ns) {
+            const uint64_t ticks =
+                stagetimer_minus_(profile->end_ticks, STAGETIMER_LOAD_(request->accumulator.start_ticks));
+            if (stagetimer_open_number_(request) == walk.number &&
+                stagetimer_to_ns_(ticks, rate) > profile->desc.slower_than_ns) {
                 stagetimer_ask_for_request_(profile, request, profile->end_ticks);
             }
             stagetimer_release_(timer);
@@ -20786,7 +21108,12 @@ STAGETIMER_COLD_ void stagetimer_note_pause_(const stagetimer_settings_ *setting
         stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
         const stagetimer_recorded_span_ span = {
             stagetimer_intern_(&process->names, text, sizeof text - 1, STAGETIMER_OP_, NULL, true),
-            NULL, start_ticks, end_ticks, 0, thread->own.track, NULL};
+            NULL,
+            start_ticks,
+            end_ticks,
+            0,
+            thread->own.track,
+            NULL};
         item.as.span = span;
         if (span.name) {
             stagetimer_give_item_locked_(profile, &item, NULL, end_ticks, NULL);
@@ -20802,13 +21129,16 @@ STAGETIMER_COLD_ void stagetimer_note_pause_(const stagetimer_settings_ *setting
 enum { STAGETIMER_LEAD_IN_NS_ = 1000000000 }; /* of a stall's file */
 
 /* Whether a stall is more than the last one over again, as another request that it held up sees it. */
-static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile, const stagetimer_interval_between_ *interval) {
+static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile,
+                                            const stagetimer_interval_between_ *interval) {
     stagetimer_flight_ *flight = &profile->flight;
     const double rate = stagetimer_rate_(profile->settings);
     stagetimer_lock_(stagetimer_lock_of_(profile));
-    const uint64_t shared_ticks = stagetimer_minus_(STAGETIMER_MIN_(interval->to_ticks, flight->stall_to_ticks),
-                                                    STAGETIMER_MAX_(interval->from_ticks, flight->stall_from_ticks));
-    const bool is_new = stagetimer_minus_(interval->ns, stagetimer_to_ns_(shared_ticks, rate)) > profile->desc.stall_ns;
+    const uint64_t shared_ticks =
+        stagetimer_minus_(STAGETIMER_MIN_(interval->to_ticks, flight->stall_to_ticks),
+                          STAGETIMER_MAX_(interval->from_ticks, flight->stall_from_ticks));
+    const bool is_new =
+        stagetimer_minus_(interval->ns, stagetimer_to_ns_(shared_ticks, rate)) > profile->desc.stall_ns;
     if (is_new) {
         flight->stall_from_ticks = interval->from_ticks;
         flight->stall_to_ticks = interval->to_ticks;
@@ -20818,15 +21148,16 @@ static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile, const 
 }
 
 /* How many open requests have not ended a step for longer than the threshold either. */
-static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profile, uint64_t now_ticks, double rate) {
+static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profile, uint64_t now_ticks,
+                                               double rate) {
     stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(profile->pipeline);
     size_t count = 0;
     for (stagetimer_request_ *request; (request = stagetimer_next_open_(&walk, NULL)) != NULL;) {
         if (stagetimer_try_hold_(&request->accumulator.handle.refs)) {
             const stagetimer_step_list_ *steps = &request->accumulator.steps;
             stagetimer_lock_(&request->accumulator.lock);
-            count += steps->count &&
-                     stagetimer_to_ns_(stagetimer_minus_(now_ticks, steps->last_end_ticks), rate) > profile->desc.stall_ns;
+            count += steps->count && stagetimer_to_ns_(stagetimer_minus_(now_ticks, steps->last_end_ticks),
+                                                       rate) > profile->desc.stall_ns;
             stagetimer_unlock_(&request->accumulator.lock);
             stagetimer_release_(&request->accumulator.handle);
         }
@@ -20835,7 +21166,8 @@ static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profil
 }
 
 static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
-                                             const stagetimer_stall_ *stall, stagetimer_extract_ *extract, const char *id) {
+                                             const stagetimer_stall_ *stall, stagetimer_extract_ *extract,
+                                             const char *id) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const double rate = stagetimer_rate_(profile->settings);
     const size_t held_up = stall->count + stagetimer_count_held_up_(profile, interval->to_ticks, rate);
@@ -20847,15 +21179,18 @@ static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const
                                        stagetimer_thread_of_(task)->own.track,
                                        &paths,
                                        &task->process->own,
-                                       NULL, 0, 0,
+                                       NULL,
+                                       0,
+                                       0,
                                        !extract || !stagetimer_copy_paths_(&paths, &task->process->paths)};
     char line[4096];
     stagetimer_text_ out = stagetimer_buffer_text_(line, sizeof line);
     out.ascii = true;
-    stagetimer_putf_(&out, "request %s took %ju<time> from step %jd to step %jd", id, interval->ns, interval->from_index,
-                     interval->to_index);
+    stagetimer_putf_(&out, "request %s took %ju<time> from step %jd to step %jd", id, interval->ns,
+                     interval->from_index, interval->to_index);
     const bool is_whole = !extract || breakdown.failed ||
-                          stagetimer_visit_(&profile->flight, stagetimer_lock_of_(profile), extract, stagetimer_find_causes_, &breakdown);
+                          stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile), extract,
+                                                    stagetimer_find_causes_, &breakdown);
     stagetimer_put_breakdown_(&out, &breakdown, rate, task->process->forked_pid);
     stagetimer_putf_(&out, held_up > 1 ? "; the stall held up %zu requests" : "", held_up);
     stagetimer_put_(&out, is_whole ? "" : "; the recorder lacks its beginning");
@@ -20871,10 +21206,17 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
     const stagetimer_interval_between_ *interval = &stall->interval;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
     const uint64_t lead_in_ticks = (uint64_t)(STAGETIMER_LEAD_IN_NS_ / stagetimer_rate_(profile->settings));
-    stagetimer_extract_ *extract = stagetimer_new_extract_(profile, NULL, interval->from_ticks, interval->to_ticks);
+    stagetimer_extract_ *extract =
+        stagetimer_new_extract_(profile, NULL, interval->from_ticks, interval->to_ticks);
     stagetimer_item_ mark = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
-    const stagetimer_recorded_span_ span = {stagetimer_intern_(&task->process->names, "stall", 5, STAGETIMER_OP_, NULL, true),
-                                            NULL, interval->from_ticks, interval->to_ticks, stall->request->number, 0, NULL};
+    const stagetimer_recorded_span_ span = {
+        stagetimer_intern_(&task->process->names, "stall", 5, STAGETIMER_OP_, NULL, true),
+        NULL,
+        interval->from_ticks,
+        interval->to_ticks,
+        stall->request->number,
+        0,
+        NULL};
     char id[STAGETIMER_NAME_SIZE_];
     stagetimer_lock_(&stall->request->accumulator.lock);
     stagetimer_id_locked_(stall->request, id);
@@ -20884,7 +21226,8 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
         mark.as.span = span;
         mark.id = id;
         memcpy(extract->id, "stall-", sizeof "stall-");
-        stagetimer_copy_text_(extract->id + strlen(extract->id), sizeof extract->id - strlen(extract->id), id);
+        stagetimer_copy_text_(extract->id + strlen(extract->id), sizeof extract->id - strlen(extract->id),
+                              id);
         extract->origin_ticks = STAGETIMER_MAX_(stagetimer_minus_(interval->from_ticks, lead_in_ticks),
                                                 profile->whole.recorded.origin_ticks);
         stagetimer_lock_(stagetimer_lock_of_(profile));
@@ -20915,7 +21258,7 @@ static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetim
     if (is_stall) {
         stagetimer_report_stall_(profile, binding->task, &stall);
     }
-    stagetimer_write_some_(profile, is_stall);
+    stagetimer_write_as_allowed_(profile, is_stall);
 }
 
 /* ==== src/profile/stop.h ==== */
@@ -20999,7 +21342,8 @@ static inline bool stagetimer_is_worth_writing_(const stagetimer_profile_ *profi
     return !is_empty || !(STAGETIMER_LOAD_(profile->pipeline->handle.off) || profile->is_inherited);
 }
 
-/* For a profile, other than a flight recorder, that has stopped recording. It takes the live ones' reference. */
+/* For a profile, other than a flight recorder, that has stopped recording. It takes the live ones' reference.
+ */
 STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile_ *profile, bool write) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_stop_capture_(profile);
@@ -21131,8 +21475,9 @@ STAGETIMER_COLD_ void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline)
         profiles->is_closed = true;
         /* A stop that is left to another thread would come after the hooks have ended, and so never reach the
          * capture. */
-        for (unsigned attempt = 0;
-             profiles->running && profiles->running->busy && profiles->running->busy != self && !stagetimer_others_were_killed_(); attempt++) {
+        for (unsigned attempt = 0; profiles->running && profiles->running->busy &&
+                                   profiles->running->busy != self && !stagetimer_others_were_killed_();
+             attempt++) {
             stagetimer_unlock_(&profiles->lock);
             stagetimer_back_off_(attempt);
             stagetimer_lock_(&profiles->lock);
@@ -21157,7 +21502,8 @@ STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer) {
     }
 }
 
-/* Writes the files that a running flight recorder has waiting, or with `snapshot` one of all that it holds. */
+/* Writes the files that a running flight recorder has waiting, or with `snapshot` one of all that it holds.
+ */
 STAGETIMER_COLD_ stagetimer_status stagetimer_write_now_(stagetimer *timer, bool snapshot) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_profile_ *profile = caller.timer ? stagetimer_running_profile_(timer->pipeline) : NULL;
@@ -21172,7 +21518,8 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_now_(stagetimer *timer, bool
         stagetimer_lock_(stagetimer_lock_of_(profile));
         const uint64_t origin_ticks = profile->flight.whole_from_ticks;
         stagetimer_unlock_(stagetimer_lock_of_(profile));
-        stagetimer_extract_ *extract = stagetimer_new_extract_(profile, NULL, origin_ticks, stagetimer_now_(profile->settings, 0));
+        stagetimer_extract_ *extract =
+            stagetimer_new_extract_(profile, NULL, origin_ticks, stagetimer_now_(profile->settings, 0));
         if (extract) {
             memcpy(extract->id, "snapshot", sizeof "snapshot");
         }
@@ -21285,11 +21632,13 @@ static inline stagetimer *stagetimer_request_to_follow_(stagetimer *target) {
     return stagetimer_is_work_(target) ? NULL : target;
 }
 
-/* The profile whose window counts this binding's steps, or NULL. The first request to run a step is the one that
- * it follows. */
+/* The profile whose window counts this binding's steps, or NULL. The first request to run a step is the one
+ * that it follows. */
 static inline stagetimer_profile_ *stagetimer_window_for_locked_(const stagetimer_profiles_ *profiles,
-                                                                 const stagetimer_binding_ *binding, bool adopts) {
-    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
+                                                                 const stagetimer_binding_ *binding,
+                                                                 bool adopts) {
+    stagetimer_profile_ *profile =
+        stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
     if (!profile || profile->mode != STAGETIMER_WINDOW_MODE_) {
         return NULL;
     }
@@ -21359,8 +21708,9 @@ STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t
         loop = loop->below;
     }
     loop = stagetimer_binding_of_(loop) == binding ? loop : NULL;
-    stagetimer_unlock_and_move_window_(profile, stagetimer_thread_of_(task),
-                                       stagetimer_window_step_begins_(&profile->window, binding, index, loop ? loop->handle : 0));
+    stagetimer_unlock_and_move_window_(
+        profile, stagetimer_thread_of_(task),
+        stagetimer_window_step_begins_(&profile->window, binding, index, loop ? loop->handle : 0));
     stagetimer_lock_task_(task);
     if (loop) {
         loop->flags |= STAGETIMER_WATCHED_;
@@ -21379,7 +21729,8 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
         return;
     }
     profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
-    profile = stagetimer_hold_profile_(profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
+    profile = stagetimer_hold_profile_(
+        profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
     stagetimer_unlock_profiles_(profiles);
     if (profile) {
         stagetimer_watch_step_(profile, binding);
@@ -21413,12 +21764,13 @@ STAGETIMER_NOINLINE_ void stagetimer_profile_request_ended_(stagetimer_request_ 
     stagetimer_release_profile_(profile);
 }
 
-/* What a lost thread was changing is never followed or freed. A clock that is a hook cannot be called here, so a
- * recording on such a clock keeps its origin. */
+/* What a lost thread was changing is never followed or freed. A clock that is a hook cannot be called here,
+ * so a recording on such a clock keeps its origin. */
 static inline void stagetimer_restart_in_child_(stagetimer_profile_ *profile, bool was_locked) {
     stagetimer_recorded_ *recorded = &profile->whole.recorded;
     const bool keeps_origin = profile->settings->chosen.desc.now_ns != NULL;
-    const uint64_t origin_ticks = keeps_origin ? recorded->origin_ticks : stagetimer_now_(profile->settings, 0);
+    const uint64_t origin_ticks =
+        keeps_origin ? recorded->origin_ticks : stagetimer_now_(profile->settings, 0);
     const uint64_t wall_ns = keeps_origin ? recorded->wall_ns : stagetimer_system_ns_(STAGETIMER_REALTIME_);
     if (was_locked) {
         memset(recorded, 0, sizeof *recorded);
@@ -21558,7 +21910,7 @@ STAGETIMER_COLD_ unsigned stagetimer_first_number_(stagetimer_pipeline_ *pipelin
         char variable[32] = "";
         uint64_t number = 0;
         memcpy(variable, word.at, word.length);
-        word = stagetimer_variable_(&pipeline->troubles, variable);
+        word = stagetimer_variable_of_(&pipeline->troubles, variable);
         if (stagetimer_parse_count_(word, &number) && number <= INT32_MAX) {
             return (unsigned)number;
         }
@@ -21620,7 +21972,8 @@ static inline const char *stagetimer_profile_fault_(const stagetimer_profile_des
     if (desc->ranks && *desc->ranks && stagetimer_listed_(desc->ranks, 0) < 0) {
         return "ranks must be a list like \"0,2-3\"";
     }
-    if (desc->capture.suffix && (strpbrk(desc->capture.suffix, STAGETIMER_SEPARATORS_) || strlen(desc->capture.suffix) >= 64)) {
+    if (desc->capture.suffix &&
+        (strpbrk(desc->capture.suffix, STAGETIMER_SEPARATORS_) || strlen(desc->capture.suffix) >= 64)) {
         return "the capture's suffix must be under 64 bytes and have no slash";
     }
     if ((desc->slower_than_ns || desc->stall_ns) && (desc->steps || desc->capture.start)) {
@@ -21646,12 +21999,14 @@ static inline void stagetimer_fill_profile_(stagetimer_profile_ *profile,
                           desc->capture.suffix ? desc->capture.suffix : "");
     profile->refs = 1;
     profile->mode = desc->slower_than_ns || desc->stall_ns ? STAGETIMER_FLIGHT_MODE_
-                    : desc->steps        ? STAGETIMER_WINDOW_MODE_
-                                         : STAGETIMER_WHOLE_MODE_;
-    profile->shape_limit = (uint32_t)STAGETIMER_MIN_(STAGETIMER_LOAD_(profile->pipeline->handle.process->paths.count) + paths / 2,
-                                                     (size_t)STAGETIMER_MAX_PATHS_ / 2);
+                    : desc->steps                          ? STAGETIMER_WINDOW_MODE_
+                                                           : STAGETIMER_WHOLE_MODE_;
+    profile->shape_limit = (uint32_t)STAGETIMER_MIN_(
+        STAGETIMER_LOAD_(profile->pipeline->handle.process->paths.count) + paths / 2,
+        (size_t)STAGETIMER_MAX_PATHS_ / 2);
     profile->whole.limit = max_bytes - max_bytes / 8;
-    profile->flight.limit = profile->whole.limit / 2; /* the rest is for the copy that a file is written from */
+    profile->flight.limit =
+        profile->whole.limit / 2; /* the rest is for the copy that a file is written from */
     profile->flight.allowance_ns = STAGETIMER_ALLOWANCE_NS_;
     profile->end_ticks = UINT64_MAX;
     profile->window.steps = desc->steps;
@@ -21693,8 +22048,10 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
     profile->started_before = profile->from_variables ? 0 : STAGETIMER_LOAD_(pipeline->started);
     stagetimer_lock_(&profiles->lock);
     /* Collecting runs no hook, so it soon ends. */
-    for (unsigned attempt = 0; profiles->live.last && !profiles->running && !stagetimer_others_were_killed_() &&
-                               STAGETIMER_OWNER_(profiles->live.last, stagetimer_profile_, in_live)->state == STAGETIMER_COLLECTING_;
+    for (unsigned attempt = 0;
+         profiles->live.last && !profiles->running && !stagetimer_others_were_killed_() &&
+         STAGETIMER_OWNER_(profiles->live.last, stagetimer_profile_, in_live)->state ==
+             STAGETIMER_COLLECTING_;
          attempt++) {
         stagetimer_unlock_(&profiles->lock);
         stagetimer_back_off_(attempt);
@@ -21723,11 +22080,13 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
 }
 
 static inline void stagetimer_log_start_(const stagetimer_profile_ *profile) {
-    const char *what = profile->desc.stall_ns ? (profile->desc.slower_than_ns ? "stalls, and slow and failed requests" : "stalls")
- : profile->mode == STAGETIMER_FLIGHT_MODE_  ? "slow and failed requests"
-                       : profile->mode == STAGETIMER_WHOLE_MODE_ ? "every stage"
-                       : profile->desc.steps > 0                 ? "a window of steps"
-                                                                 : "every step";
+    const char *what =
+        profile->desc.stall_ns
+            ? (profile->desc.slower_than_ns ? "stalls, and slow and failed requests" : "stalls")
+        : profile->mode == STAGETIMER_FLIGHT_MODE_ ? "slow and failed requests"
+        : profile->mode == STAGETIMER_WHOLE_MODE_  ? "every stage"
+        : profile->desc.steps > 0                  ? "a window of steps"
+                                                   : "every step";
     stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "profiling %s of %s into %s", what,
                     profile->settings->chosen.desc.name, profile->folder);
 }
@@ -21812,9 +22171,11 @@ typedef struct stagetimer_variables_ {
 static inline bool stagetimer_read_thresholds_(stagetimer_profile_desc *desc, const char *list) {
     for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
         const size_t head = strcspn(item.at, ":,");
-        const int kind = head < item.length ? stagetimer_choice_(stagetimer_trim_(item.at, head), "slow,stall") : -1;
+        const int kind =
+            head < item.length ? stagetimer_choice_(stagetimer_trim_(item.at, head), "slow,stall") : -1;
         uint64_t *threshold_ns = kind ? &desc->stall_ns : &desc->slower_than_ns;
-        if (kind < 0 || !stagetimer_parse_duration_(stagetimer_trim_(item.at + head + 1, item.length - head - 1), threshold_ns)) {
+        if (kind < 0 || !stagetimer_parse_duration_(
+                            stagetimer_trim_(item.at + head + 1, item.length - head - 1), threshold_ns)) {
             return false;
         }
         *threshold_ns = STAGETIMER_MAX_(*threshold_ns, 1U);
@@ -21878,10 +22239,11 @@ STAGETIMER_COLD_ bool stagetimer_read_list_(char list[256], const char *variable
 
 STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pipeline_ *pipeline) {
     char outputs[128];
-    const char *const names[][2] = {{"STAGETIMER_PROFILE", "stages, steps, a number of steps, slow:250ms or stall:100ms"},
-                                    {"STAGETIMER_PROFILE_OUTPUTS", outputs},
-                                    {"STAGETIMER_PROFILE_RANKS", "a list like 0,2-3, or all"},
-                                    {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"}};
+    const char *const names[][2] = {
+        {"STAGETIMER_PROFILE", "stages, steps, a number of steps, slow:250ms or stall:100ms"},
+        {"STAGETIMER_PROFILE_OUTPUTS", outputs},
+        {"STAGETIMER_PROFILE_RANKS", "a list like 0,2-3, or all"},
+        {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"}};
     stagetimer_variables_ *variables = (stagetimer_variables_ *)calloc(1, sizeof *variables);
     stagetimer_variables_ *earlier = NULL;
     if (!variables) {
@@ -21913,7 +22275,8 @@ STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *va
     stagetimer *timer = &request->accumulator.handle;
     const stagetimer_engine_ *engine = stagetimer_this_engine_();
     const bool is_flight = variables->desc.slower_than_ns || variables->desc.stall_ns;
-    if (is_flight ? STAGETIMER_LOAD_(variables->flight_was_tried) : stagetimer_listed_(variables->requests, request->number) <= 0) {
+    if (is_flight ? STAGETIMER_LOAD_(variables->flight_was_tried)
+                  : stagetimer_listed_(variables->requests, request->number) <= 0) {
         return;
     }
     const stagetimer_status status =
@@ -21947,14 +22310,16 @@ enum {
     STAGETIMER_OFFERS_PROFILE_ = 8,
     STAGETIMER_OFFERS_VARIABLES_ = 16,
     STAGETIMER_NAMES_DEFAULT_ = 32,
-    /* A variable can turn on any feature. Without variables, a file has only the parts that its calls need. */
-    STAGETIMER_FOR_ANY_TIMER_ = STAGETIMER_READS_ENVIRONMENT_ ? STAGETIMER_NAMES_DEFAULT_ - 1 : STAGETIMER_OFFERS_REPORT_
+    /* A variable can turn on any feature. Without variables, a file has only the parts that its calls need.
+     */
+    STAGETIMER_FOR_ANY_TIMER_ =
+        STAGETIMER_READS_ENVIRONMENT_ ? STAGETIMER_NAMES_DEFAULT_ - 1 : STAGETIMER_OFFERS_REPORT_
 };
 
 /* Every field is atomic. */
 typedef struct {
     unsigned offered;
-    stagetimer_process_ *host;    /* another state, in which this plugin has started a profile */
+    stagetimer_process_ *host;     /* another state, in which this plugin has started a profile */
     void (*finish_profiles)(void); /* set with the profile's part */
 } stagetimer_offer_;
 
@@ -21979,12 +22344,15 @@ STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *pro
 
 /* For an exit that has interrupted the library. It takes no lock. */
 static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process) {
-    static const char line[] = "stagetimer: the profile is not saved, because exit was called from a signal handler that "
-                               "interrupted the library; have the handler set a flag, and exit from the main loop\n";
+    static const char line[] =
+        "stagetimer: the profile is not saved, because exit was called from a signal handler that "
+        "interrupted the library; have the handler set a flag, and exit from the main loop\n";
     bool has_profile = false;
     STAGETIMER_ADD_(process->dumps, 1);
-    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry; entry = STAGETIMER_LOAD_(entry->next)) {
-        has_profile = has_profile || stagetimer_has_live_profile_(STAGETIMER_OWNER_(entry, stagetimer_pipeline_, in_process));
+    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry;
+         entry = STAGETIMER_LOAD_(entry->next)) {
+        has_profile = has_profile || stagetimer_has_live_profile_(
+                                         STAGETIMER_OWNER_(entry, stagetimer_pipeline_, in_process));
     }
     STAGETIMER_SUBTRACT_(process->dumps, 1);
     if (has_profile) {
@@ -22062,7 +22430,8 @@ STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
 }
 
 static inline const stagetimer_variable_calls_ *stagetimer_variables_part_(void) {
-    static const stagetimer_variable_calls_ calls = {{NULL, NULL}, stagetimer_obey_variables_, stagetimer_log_request_};
+    static const stagetimer_variable_calls_ calls = {
+        {NULL, NULL}, stagetimer_obey_variables_, stagetimer_log_request_};
     return &calls;
 }
 
@@ -22072,13 +22441,16 @@ static inline void stagetimer_apply_variables_(stagetimer_pipeline_ *pipeline) {
     stagetimer_begin_reading_variables_(pipeline);
     stagetimer_default_choices_(&given, &pipeline->troubles);
     stagetimer_change_settings_(pipeline, &given,
-                                (given.timing ? STAGETIMER_NEW_TIMING_ : 0U) | (given.measures ? STAGETIMER_NEW_MEASURES_ : 0U));
+                                (given.timing ? STAGETIMER_NEW_TIMING_ : 0U) |
+                                    (given.measures ? STAGETIMER_NEW_MEASURES_ : 0U));
 }
 
-/* Adds to this file's offer the parts of `more` that are not NULL, which `wanted` names. Of each part the first
- * to be offered runs, since its file is the likeliest to stay. */
-STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsigned wanted, stagetimer_parts_ more,
-                                              const struct stagetimer_finder_ *(*finder)(void), void (*finish_profiles)(void)) {
+/* Adds to this file's offer the parts of `more` that are not NULL, which `wanted` names. Of each part the
+ * first to be offered runs, since its file is the likeliest to stay. */
+STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsigned wanted,
+                                              stagetimer_parts_ more,
+                                              const struct stagetimer_finder_ *(*finder)(void),
+                                              void (*finish_profiles)(void)) {
     stagetimer_engine_ *engine = stagetimer_this_engine_();
     stagetimer_parts_ *parts = &engine->parts;
     stagetimer_engine_ **place = &process->engines;
@@ -22110,30 +22482,35 @@ STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsi
     engine->names_default = engine->names_default || wanted & STAGETIMER_NAMES_DEFAULT_;
     stagetimer_choose_parts_locked_(process);
     stagetimer_unlock_(&process->lock);
-    STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine, STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
+    STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine,
+                      STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
     if (wanted & STAGETIMER_NAMES_DEFAULT_ && STAGETIMER_READS_ENVIRONMENT_ &&
         !STAGETIMER_LOAD_(process->default_pipeline->troubles.reads_variables)) {
         stagetimer_apply_variables_(process->default_pipeline);
-    } else if (wanted & STAGETIMER_NAMES_DEFAULT_ && (engine->switches.range || engine->switches.default_device)) {
+    } else if (wanted & STAGETIMER_NAMES_DEFAULT_ &&
+               (engine->switches.range || engine->switches.default_device)) {
         stagetimer_change_settings_(process->default_pipeline, NULL, 0);
     }
     __atomic_or_fetch(&stagetimer_this_offer_()->offered, wanted, __ATOMIC_RELEASE);
 }
 
-/* The process's state, with these of this file's parts on offer. `wanted` is a constant, so the compiler leaves
- * out the other parts. NULL only without memory. */
+/* The process's state, with these of this file's parts on offer. `wanted` is a constant, so the compiler
+ * leaves out the other parts. NULL only without memory. */
 STAGETIMER_ALWAYS_INLINE_ stagetimer_process_ *stagetimer_with_engine_(unsigned wanted) {
     stagetimer_device (*const default_device)(void) = STAGETIMER_DEFAULT_DEVICE_;
     stagetimer_process_ *process = stagetimer_this_process_();
     const bool profiles = wanted & STAGETIMER_OFFERS_PROFILE_;
-    if (process && STAGETIMER_RARELY_((STAGETIMER_LOAD_(stagetimer_this_offer_()->offered) & wanted) != wanted) &&
+    if (process &&
+        STAGETIMER_RARELY_((STAGETIMER_LOAD_(stagetimer_this_offer_()->offered) & wanted) != wanted) &&
         !stagetimer_unit_is_(STAGETIMER_UNLOADED_)) {
-        const stagetimer_parts_ more = {wanted & STAGETIMER_OFFERS_REPORT_ ? stagetimer_report_part_() : NULL,
-                                        wanted & STAGETIMER_OFFERS_DEVICE_ || default_device ? stagetimer_device_part_() : NULL,
-                                        wanted & STAGETIMER_OFFERS_MEASURE_ ? stagetimer_measure_part_() : NULL,
-                                        profiles ? stagetimer_profile_part_() : NULL,
-                                        wanted & STAGETIMER_OFFERS_VARIABLES_ ? stagetimer_variables_part_() : NULL};
-        stagetimer_offer_parts_(process, wanted, more, profiles ? STAGETIMER_FINDER_ : NULL,
+        const stagetimer_parts_ more = {
+            wanted & STAGETIMER_OFFERS_REPORT_ ? stagetimer_report_part_() : NULL,
+            wanted & STAGETIMER_OFFERS_DEVICE_ || default_device ? stagetimer_device_part_() : NULL,
+            wanted & STAGETIMER_OFFERS_MEASURE_ ? stagetimer_measure_part_() : NULL,
+            profiles ? stagetimer_profile_part_() : NULL,
+            wanted & STAGETIMER_OFFERS_VARIABLES_ ? stagetimer_variables_part_() : NULL};
+        const struct stagetimer_finder_ *(*const finder)(void) = STAGETIMER_FINDER_;
+        stagetimer_offer_parts_(process, wanted, more, profiles ? finder : NULL,
                                 profiles ? stagetimer_write_pending_ : NULL);
     }
     return process;
@@ -22144,12 +22521,14 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_process_ *stagetimer_with_engine_(unsigned 
  * profile. */
 
 STAGETIMER_API_ stagetimer *stagetimer_default(void) {
-    stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_NAMES_DEFAULT_ | STAGETIMER_FOR_ANY_TIMER_);
+    stagetimer_process_ *process =
+        stagetimer_with_engine_(STAGETIMER_NAMES_DEFAULT_ | STAGETIMER_FOR_ANY_TIMER_);
     return process ? &process->default_pipeline->handle : NULL;
 }
 
 STAGETIMER_API_ stagetimer *stagetimer_create(const stagetimer_desc *desc) {
-    stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_FOR_ANY_TIMER_ | STAGETIMER_OFFERS_DEVICE_);
+    stagetimer_process_ *process =
+        stagetimer_with_engine_(STAGETIMER_FOR_ANY_TIMER_ | STAGETIMER_OFFERS_DEVICE_);
     STAGETIMER_CALLER_ caller = stagetimer_enter_(process ? &process->unattributed->handle : NULL);
     stagetimer_pipeline_ *pipeline = caller.timer ? stagetimer_new_pipeline_(process) : NULL;
     stagetimer_choices_ choices;
@@ -22226,7 +22605,10 @@ STAGETIMER_API_ stagetimer_status stagetimer_set_log(
 STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
                                                            const stagetimer_profile_desc *desc) {
     const stagetimer_process_ *own =
-        stagetimer_is_valid_(timer) ? stagetimer_with_engine_(STAGETIMER_FOR_ANY_TIMER_ | STAGETIMER_OFFERS_DEVICE_ | STAGETIMER_OFFERS_PROFILE_) : NULL;
+        stagetimer_is_valid_(timer)
+            ? stagetimer_with_engine_(STAGETIMER_FOR_ANY_TIMER_ | STAGETIMER_OFFERS_DEVICE_ |
+                                      STAGETIMER_OFFERS_PROFILE_)
+            : NULL;
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_offer_ *offer = stagetimer_this_offer_();
     stagetimer_profile_desc defaults;
@@ -22243,8 +22625,8 @@ STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
                         "cannot start the profile: its request has finished, and will run no more steps");
         return STAGETIMER_INVALID_ARGUMENT;
     }
-    return stagetimer_start_profile_(timer->pipeline, desc ? desc : &defaults, stagetimer_this_engine_(), follows,
-                                     false);
+    return stagetimer_start_profile_(timer->pipeline, desc ? desc : &defaults, stagetimer_this_engine_(),
+                                     follows, false);
 }
 
 /* ==== src/implementation.h ==== */

@@ -288,8 +288,8 @@ STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out,
 STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap);
 STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap);
 /* Adds rows, as stagetimer_tree gives them, inside a stage named `under`; with NULL, inside the request
- * itself. A row named "forward" at depth 0 becomes the stage `under`, and is skipped if that is NULL. The rows
- * are taken to have ended now. Impossible depths or times are refused, and then nothing is added. */
+ * itself. A row named "forward" at depth 0 becomes the stage `under`, and is skipped if that is NULL. The
+ * rows are taken to have ended now. Impossible depths or times are refused, and then nothing is added. */
 STAGETIMER_API_ stagetimer_status stagetimer_add_stages(stagetimer *request, const char *under,
                                                         const stagetimer_stage *rows, size_t count);
 /* All the pipeline's work since it was made or reset, which reads like a request. Scopes under a

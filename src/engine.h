@@ -15,14 +15,16 @@ enum {
     STAGETIMER_OFFERS_PROFILE_ = 8,
     STAGETIMER_OFFERS_VARIABLES_ = 16,
     STAGETIMER_NAMES_DEFAULT_ = 32,
-    /* A variable can turn on any feature. Without variables, a file has only the parts that its calls need. */
-    STAGETIMER_FOR_ANY_TIMER_ = STAGETIMER_READS_ENVIRONMENT_ ? STAGETIMER_NAMES_DEFAULT_ - 1 : STAGETIMER_OFFERS_REPORT_
+    /* A variable can turn on any feature. Without variables, a file has only the parts that its calls need.
+     */
+    STAGETIMER_FOR_ANY_TIMER_ =
+        STAGETIMER_READS_ENVIRONMENT_ ? STAGETIMER_NAMES_DEFAULT_ - 1 : STAGETIMER_OFFERS_REPORT_
 };
 
 /* Every field is atomic. */
 typedef struct {
     unsigned offered;
-    stagetimer_process_ *host;    /* another state, in which this plugin has started a profile */
+    stagetimer_process_ *host;     /* another state, in which this plugin has started a profile */
     void (*finish_profiles)(void); /* set with the profile's part */
 } stagetimer_offer_;
 
@@ -47,12 +49,15 @@ STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *pro
 
 /* For an exit that has interrupted the library. It takes no lock. */
 static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process) {
-    static const char line[] = "stagetimer: the profile is not saved, because exit was called from a signal handler that "
-                               "interrupted the library; have the handler set a flag, and exit from the main loop\n";
+    static const char line[] =
+        "stagetimer: the profile is not saved, because exit was called from a signal handler that "
+        "interrupted the library; have the handler set a flag, and exit from the main loop\n";
     bool has_profile = false;
     STAGETIMER_ADD_(process->dumps, 1);
-    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry; entry = STAGETIMER_LOAD_(entry->next)) {
-        has_profile = has_profile || stagetimer_has_live_profile_(STAGETIMER_OWNER_(entry, stagetimer_pipeline_, in_process));
+    for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry;
+         entry = STAGETIMER_LOAD_(entry->next)) {
+        has_profile = has_profile || stagetimer_has_live_profile_(
+                                         STAGETIMER_OWNER_(entry, stagetimer_pipeline_, in_process));
     }
     STAGETIMER_SUBTRACT_(process->dumps, 1);
     if (has_profile) {
@@ -130,7 +135,8 @@ STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
 }
 
 static inline const stagetimer_variable_calls_ *stagetimer_variables_part_(void) {
-    static const stagetimer_variable_calls_ calls = {{NULL, NULL}, stagetimer_obey_variables_, stagetimer_log_request_};
+    static const stagetimer_variable_calls_ calls = {
+        {NULL, NULL}, stagetimer_obey_variables_, stagetimer_log_request_};
     return &calls;
 }
 
@@ -140,13 +146,16 @@ static inline void stagetimer_apply_variables_(stagetimer_pipeline_ *pipeline) {
     stagetimer_begin_reading_variables_(pipeline);
     stagetimer_default_choices_(&given, &pipeline->troubles);
     stagetimer_change_settings_(pipeline, &given,
-                                (given.timing ? STAGETIMER_NEW_TIMING_ : 0U) | (given.measures ? STAGETIMER_NEW_MEASURES_ : 0U));
+                                (given.timing ? STAGETIMER_NEW_TIMING_ : 0U) |
+                                    (given.measures ? STAGETIMER_NEW_MEASURES_ : 0U));
 }
 
-/* Adds to this file's offer the parts of `more` that are not NULL, which `wanted` names. Of each part the first
- * to be offered runs, since its file is the likeliest to stay. */
-STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsigned wanted, stagetimer_parts_ more,
-                                              const struct stagetimer_finder_ *(*finder)(void), void (*finish_profiles)(void)) {
+/* Adds to this file's offer the parts of `more` that are not NULL, which `wanted` names. Of each part the
+ * first to be offered runs, since its file is the likeliest to stay. */
+STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsigned wanted,
+                                              stagetimer_parts_ more,
+                                              const struct stagetimer_finder_ *(*finder)(void),
+                                              void (*finish_profiles)(void)) {
     stagetimer_engine_ *engine = stagetimer_this_engine_();
     stagetimer_parts_ *parts = &engine->parts;
     stagetimer_engine_ **place = &process->engines;
@@ -178,30 +187,35 @@ STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsi
     engine->names_default = engine->names_default || wanted & STAGETIMER_NAMES_DEFAULT_;
     stagetimer_choose_parts_locked_(process);
     stagetimer_unlock_(&process->lock);
-    STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine, STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
+    STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine,
+                      STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
     if (wanted & STAGETIMER_NAMES_DEFAULT_ && STAGETIMER_READS_ENVIRONMENT_ &&
         !STAGETIMER_LOAD_(process->default_pipeline->troubles.reads_variables)) {
         stagetimer_apply_variables_(process->default_pipeline);
-    } else if (wanted & STAGETIMER_NAMES_DEFAULT_ && (engine->switches.range || engine->switches.default_device)) {
+    } else if (wanted & STAGETIMER_NAMES_DEFAULT_ &&
+               (engine->switches.range || engine->switches.default_device)) {
         stagetimer_change_settings_(process->default_pipeline, NULL, 0);
     }
     __atomic_or_fetch(&stagetimer_this_offer_()->offered, wanted, __ATOMIC_RELEASE);
 }
 
-/* The process's state, with these of this file's parts on offer. `wanted` is a constant, so the compiler leaves
- * out the other parts. NULL only without memory. */
+/* The process's state, with these of this file's parts on offer. `wanted` is a constant, so the compiler
+ * leaves out the other parts. NULL only without memory. */
 STAGETIMER_ALWAYS_INLINE_ stagetimer_process_ *stagetimer_with_engine_(unsigned wanted) {
     stagetimer_device (*const default_device)(void) = STAGETIMER_DEFAULT_DEVICE_;
     stagetimer_process_ *process = stagetimer_this_process_();
     const bool profiles = wanted & STAGETIMER_OFFERS_PROFILE_;
-    if (process && STAGETIMER_RARELY_((STAGETIMER_LOAD_(stagetimer_this_offer_()->offered) & wanted) != wanted) &&
+    if (process &&
+        STAGETIMER_RARELY_((STAGETIMER_LOAD_(stagetimer_this_offer_()->offered) & wanted) != wanted) &&
         !stagetimer_unit_is_(STAGETIMER_UNLOADED_)) {
-        const stagetimer_parts_ more = {wanted & STAGETIMER_OFFERS_REPORT_ ? stagetimer_report_part_() : NULL,
-                                        wanted & STAGETIMER_OFFERS_DEVICE_ || default_device ? stagetimer_device_part_() : NULL,
-                                        wanted & STAGETIMER_OFFERS_MEASURE_ ? stagetimer_measure_part_() : NULL,
-                                        profiles ? stagetimer_profile_part_() : NULL,
-                                        wanted & STAGETIMER_OFFERS_VARIABLES_ ? stagetimer_variables_part_() : NULL};
-        stagetimer_offer_parts_(process, wanted, more, profiles ? STAGETIMER_FINDER_ : NULL,
+        const stagetimer_parts_ more = {
+            wanted & STAGETIMER_OFFERS_REPORT_ ? stagetimer_report_part_() : NULL,
+            wanted & STAGETIMER_OFFERS_DEVICE_ || default_device ? stagetimer_device_part_() : NULL,
+            wanted & STAGETIMER_OFFERS_MEASURE_ ? stagetimer_measure_part_() : NULL,
+            profiles ? stagetimer_profile_part_() : NULL,
+            wanted & STAGETIMER_OFFERS_VARIABLES_ ? stagetimer_variables_part_() : NULL};
+        const struct stagetimer_finder_ *(*const finder)(void) = STAGETIMER_FINDER_;
+        stagetimer_offer_parts_(process, wanted, more, profiles ? finder : NULL,
                                 profiles ? stagetimer_write_pending_ : NULL);
     }
     return process;

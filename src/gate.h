@@ -49,8 +49,8 @@ typedef struct {
     bool wants_shapes;
 } stagetimer_gate_;
 
-/* That of the task which the calling thread runs, or NULL before its first use. The name carries the version of
- * the shared layout. */
+/* That of the task which the calling thread runs, or NULL before its first use. The name carries the version
+ * of the shared layout. */
 #if defined(STAGETIMER_IMPLEMENTATION) || !defined(STAGETIMER_EXTERN)
 STAGETIMER_THREAD_LOCAL_ stagetimer_gate_ *stagetimer_gate_v3_ =
     NULL; /* NOLINT(misc-definitions-in-headers) */
@@ -69,7 +69,8 @@ stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-h
 }
 #endif
 
-/* These read the gate afresh, since a fiber may have moved to another thread in the middle of its function. */
+/* These read the gate afresh, since a fiber may have moved to another thread in the middle of its function.
+ */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
     stagetimer_open_named_(const char *format, ...);
@@ -102,8 +103,8 @@ STAGETIMER_GATE_ bool stagetimer_may_want_shapes_(void) {
 
 STAGETIMER_GATE_ stagetimer_scope stagetimer_open_(stagetimer_site_ *site) {
     const stagetimer_gate_ *gate = STAGETIMER_THIS_GATE_;
-    /* The hints put the case of "off" in line. A taken branch would be half of such a scope's cost, and is lost in
-     * the cost of a scope that is on. */
+    /* The hints put the case of "off" in line. A taken branch would be half of such a scope's cost, and is
+     * lost in the cost of a scope that is on. */
     if (STAGETIMER_MOSTLY_(gate) && STAGETIMER_MOSTLY_(stagetimer_known_off_(gate))) {
         return 0;
     }

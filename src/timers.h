@@ -4,12 +4,14 @@
 #include "engine.h"
 
 STAGETIMER_API_ stagetimer *stagetimer_default(void) {
-    stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_NAMES_DEFAULT_ | STAGETIMER_FOR_ANY_TIMER_);
+    stagetimer_process_ *process =
+        stagetimer_with_engine_(STAGETIMER_NAMES_DEFAULT_ | STAGETIMER_FOR_ANY_TIMER_);
     return process ? &process->default_pipeline->handle : NULL;
 }
 
 STAGETIMER_API_ stagetimer *stagetimer_create(const stagetimer_desc *desc) {
-    stagetimer_process_ *process = stagetimer_with_engine_(STAGETIMER_FOR_ANY_TIMER_ | STAGETIMER_OFFERS_DEVICE_);
+    stagetimer_process_ *process =
+        stagetimer_with_engine_(STAGETIMER_FOR_ANY_TIMER_ | STAGETIMER_OFFERS_DEVICE_);
     STAGETIMER_CALLER_ caller = stagetimer_enter_(process ? &process->unattributed->handle : NULL);
     stagetimer_pipeline_ *pipeline = caller.timer ? stagetimer_new_pipeline_(process) : NULL;
     stagetimer_choices_ choices;
@@ -86,7 +88,10 @@ STAGETIMER_API_ stagetimer_status stagetimer_set_log(
 STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
                                                            const stagetimer_profile_desc *desc) {
     const stagetimer_process_ *own =
-        stagetimer_is_valid_(timer) ? stagetimer_with_engine_(STAGETIMER_FOR_ANY_TIMER_ | STAGETIMER_OFFERS_DEVICE_ | STAGETIMER_OFFERS_PROFILE_) : NULL;
+        stagetimer_is_valid_(timer)
+            ? stagetimer_with_engine_(STAGETIMER_FOR_ANY_TIMER_ | STAGETIMER_OFFERS_DEVICE_ |
+                                      STAGETIMER_OFFERS_PROFILE_)
+            : NULL;
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_offer_ *offer = stagetimer_this_offer_();
     stagetimer_profile_desc defaults;
@@ -103,6 +108,6 @@ STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
                         "cannot start the profile: its request has finished, and will run no more steps");
         return STAGETIMER_INVALID_ARGUMENT;
     }
-    return stagetimer_start_profile_(timer->pipeline, desc ? desc : &defaults, stagetimer_this_engine_(), follows,
-                                     false);
+    return stagetimer_start_profile_(timer->pipeline, desc ? desc : &defaults, stagetimer_this_engine_(),
+                                     follows, false);
 }

@@ -27,10 +27,10 @@ typedef struct {
 } stagetimer_bounds_;
 
 static inline const stagetimer_bounds_ *stagetimer_bounds_of_(bool of_sizes) {
-    static const stagetimer_bounds_ times = {STAGETIMER_BOUNDS_,
-                                             {STAGETIMER_DECADE_(1e5), STAGETIMER_DECADE_(1e6),
-                                              STAGETIMER_DECADE_(1e7), STAGETIMER_DECADE_(1e8),
-                                              STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), STAGETIMER_DECADE_(1e11), 5e12}};
+    static const stagetimer_bounds_ times = {
+        STAGETIMER_BOUNDS_,
+        {STAGETIMER_DECADE_(1e5), STAGETIMER_DECADE_(1e6), STAGETIMER_DECADE_(1e7), STAGETIMER_DECADE_(1e8),
+         STAGETIMER_DECADE_(1e9), STAGETIMER_DECADE_(1e10), STAGETIMER_DECADE_(1e11), 5e12}};
     static const stagetimer_bounds_ sizes = {
         20, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024}};
     return of_sizes ? &sizes : &times;
@@ -96,7 +96,8 @@ static inline bool stagetimer_add_to_histogram_(stagetimer_histogram_ *histogram
                                                 bool of_sizes) {
     const double value = count > 1 ? sum / count : sum;
     const int bucket = stagetimer_bucket_of_(value);
-    stagetimer_page_ *page = stagetimer_page_of_(histogram, (int)((unsigned)bucket / STAGETIMER_PAGE_BUCKETS_));
+    stagetimer_page_ *page =
+        stagetimer_page_of_(histogram, (int)((unsigned)bucket / STAGETIMER_PAGE_BUCKETS_));
     if (!page) {
         return false;
     }

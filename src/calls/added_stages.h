@@ -12,8 +12,9 @@ static inline bool stagetimer_are_possible_(const stagetimer_stage *rows, size_t
     for (const stagetimer_stage *row = rows; row < rows + count; row++) {
         if (row->depth > (row > rows ? row[-1].depth : 0) + 1 || row->depth >= STAGETIMER_MAX_DEPTH_ ||
             row->total_ns > longest_ns || row->device_ns > longest_ns || row->self_ns > row->total_ns ||
-            row->max_ns > row->total_ns || row->min_ns > row->max_ns || row->first_start_ns > row->last_end_ns ||
-            row->first_start_ns < -(int64_t)longest_ns || row->last_end_ns > (int64_t)longest_ns ||
+            row->max_ns > row->total_ns || row->min_ns > row->max_ns ||
+            row->first_start_ns > row->last_end_ns || row->first_start_ns < -(int64_t)longest_ns ||
+            row->last_end_ns > (int64_t)longest_ns ||
             (!row->calls && row->total_ns && !stagetimer_is_whole_row_(row))) {
             return false;
         }
@@ -25,25 +26,31 @@ static inline bool stagetimer_are_possible_(const stagetimer_stage *rows, size_t
 static inline stagetimer_totals_ stagetimer_totals_of_row_(const stagetimer_open_span_ *span,
                                                            const stagetimer_stage *row, int64_t last_end_ns,
                                                            uint64_t now_ticks) {
-    const unsigned kept = STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED | STAGETIMER_DEVICE_TIMED | STAGETIMER_NOT_POPPED;
+    const unsigned kept =
+        STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED | STAGETIMER_DEVICE_TIMED | STAGETIMER_NOT_POPPED;
     stagetimer_totals_ totals = stagetimer_one_call_(
-        row->total_ns, row->self_ns, stagetimer_ticks_before_(span, now_ticks, (double)(last_end_ns - row->first_start_ns)),
+        row->total_ns, row->self_ns,
+        stagetimer_ticks_before_(span, now_ticks, (double)(last_end_ns - row->first_start_ns)),
         stagetimer_ticks_before_(span, now_ticks, (double)(last_end_ns - row->last_end_ns)),
         (row->flags & kept) | STAGETIMER_IS_SPAN);
     totals.calls = row->calls ? row->calls : row->total_ns > 0; /* an open request has its time so far */
     totals.min_ns = totals.calls == 1 ? row->total_ns : row->min_ns;
     totals.max_ns = totals.calls == 1 ? row->total_ns : row->max_ns;
     totals.device_ns = row->device_ns;
-    totals.reported_ns = row->flags & STAGETIMER_DEVICE_TIMED && !stagetimer_is_whole_row_(row) ? row->device_ns : row->total_ns;
+    totals.reported_ns = row->flags & STAGETIMER_DEVICE_TIMED && !stagetimer_is_whole_row_(row)
+                             ? row->device_ns
+                             : row->total_ns;
     totals.batch_size = row->batch_size;
     return totals;
 }
 
-/* Fills a sum for each row. The first sum is the stage `under`, at `top`; rows that have no forward around them
- * make up one call of it. Returns how many sums there are, or 0 if one has no path. */
+/* Fills a sum for each row. The first sum is the stage `under`, at `top`; rows that have no forward around
+ * them make up one call of it. Returns how many sums there are, or 0 if one has no path. */
 static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stagetimer_open_span_ *span,
-                                              const stagetimer_path_ *top, const stagetimer_stage *rows, size_t count) {
-    const stagetimer_path_ *paths[STAGETIMER_MAX_DEPTH_ + 1] = {top, top}; /* of the rows' parents, by depth */
+                                              const stagetimer_path_ *top, const stagetimer_stage *rows,
+                                              size_t count) {
+    const stagetimer_path_ *paths[STAGETIMER_MAX_DEPTH_ + 1] = {top,
+                                                                top}; /* of the rows' parents, by depth */
     const uint64_t now_ticks = stagetimer_now_(span->settings, 0);
     int64_t last_end_ns = rows[0].last_end_ns;
     size_t filled = 1;
@@ -60,8 +67,8 @@ static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stage
             continue;
         }
         const stagetimer_path_ *parent = paths[row->depth];
-        paths[row->depth + 1] = stagetimer_span_path_(span, parent, row->name,
-                                                      row->flags & STAGETIMER_IS_OP ? STAGETIMER_OP_ : STAGETIMER_STAGE_);
+        paths[row->depth + 1] = stagetimer_span_path_(
+            span, parent, row->name, row->flags & STAGETIMER_IS_OP ? STAGETIMER_OP_ : STAGETIMER_STAGE_);
         if (!paths[row->depth + 1]) {
             return 0;
         }

@@ -25,7 +25,8 @@ static inline bool stagetimer_may_bind_(const stagetimer_caller_ *caller, const 
             stagetimer_unwind_(task, frame->below);
         }
     }
-    return stagetimer_has_room_(task, caller->timer ? caller->timer : &task->process->default_pipeline->handle);
+    return stagetimer_has_room_(task,
+                                caller->timer ? caller->timer : &task->process->default_pipeline->handle);
 }
 
 /* A library's request that runs inside the program's own is one op there, named after the library's pipeline.
@@ -36,8 +37,8 @@ STAGETIMER_COLD_ unsigned stagetimer_open_own_row_(stagetimer_task *task, staget
         !stagetimer_is_work_(task->binding->payers.target)) {
         return 0;
     }
-    const stagetimer_name_ *name = stagetimer_name_of_(stagetimer_pipeline_of_(task->binding),
-                                                       settings->chosen.desc.name, STAGETIMER_OP_, NULL, false);
+    const stagetimer_name_ *name = stagetimer_name_of_(
+        stagetimer_pipeline_of_(task->binding), settings->chosen.desc.name, STAGETIMER_OP_, NULL, false);
     if (!stagetimer_open_frame_(task, name, 0, 0)) {
         return 0;
     }
@@ -52,12 +53,13 @@ STAGETIMER_COLD_ unsigned stagetimer_open_own_row_(stagetimer_task *task, staget
 STAGETIMER_NOINLINE_ void stagetimer_close_binding_frame_(stagetimer_task *task, stagetimer_outcome outcome) {
     const stagetimer_frame_ *frame = task->top;
     stagetimer *forward = frame->block.forward;
-    stagetimer_request_ *started = frame->flags & STAGETIMER_IS_REQUEST_ ? stagetimer_as_request_(forward) : NULL;
+    stagetimer_request_ *started =
+        frame->flags & STAGETIMER_IS_REQUEST_ ? stagetimer_as_request_(forward) : NULL;
     const bool finishes = started && stagetimer_begin_finish_(started, outcome);
     task->blocks--;
     if (task->is_own) {
-        stagetimer_publish_work_(stagetimer_thread_of_(task), frame->block.outer_forward, frame->block.outer_serving,
-                                 frame->flags & STAGETIMER_IS_FORWARD_ ? -1 : 0);
+        stagetimer_publish_work_(stagetimer_thread_of_(task), frame->block.outer_forward,
+                                 frame->block.outer_serving, frame->flags & STAGETIMER_IS_FORWARD_ ? -1 : 0);
     } else if (!task->blocks) {
         STAGETIMER_SUBTRACT_(task->process->bound_tasks, 1);
     }
@@ -80,8 +82,8 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_push_binding_(stagetimer_task
                            stagetimer_pipeline_of_(task->binding) != target->pipeline)) {
         flags |= stagetimer_open_own_row_(task, target);
     }
-    stagetimer_frame_ *frame =
-        stagetimer_bind_(task, target, flags & STAGETIMER_IS_REQUEST_ ? STAGETIMER_STARTS_ : STAGETIMER_JOINS_, inside);
+    stagetimer_frame_ *frame = stagetimer_bind_(
+        task, target, flags & STAGETIMER_IS_REQUEST_ ? STAGETIMER_STARTS_ : STAGETIMER_JOINS_, inside);
     frame->flags |= flags;
     frame->block.close = stagetimer_close_binding_frame_;
     frame->block.variable = variable;
@@ -91,11 +93,12 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_push_binding_(stagetimer_task
     frame->block.outer_gate = STAGETIMER_THIS_GATE_;
     stagetimer_push_block_(task, frame);
     if (task->is_own) {
-        /* A FORWARD of NULL works for something that is off. That is published as a pipeline, which no request
-         * can be taken for. */
+        /* A FORWARD of NULL works for something that is off. That is published as a pipeline, which no
+         * request can be taken for. */
         stagetimer *serving = frame->slot && stagetimer_is_work_(target) ? target : thread->serving;
         stagetimer_publish_work_(thread, is_forward ? target : thread->forward,
-                                 serving || !is_forward ? serving : &task->process->default_pipeline->handle, is_forward);
+                                 serving || !is_forward ? serving : &task->process->default_pipeline->handle,
+                                 is_forward);
     } else if (!task->blocks) {
         STAGETIMER_ADD_(task->process->bound_tasks, 1);
     }
@@ -106,7 +109,8 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_push_binding_(stagetimer_task
 
 /* A request that leads a batch must still be the one that its task reads. */
 static inline void stagetimer_remember_joined_(stagetimer_task *task, stagetimer *target) {
-    if (!stagetimer_is_work_(target) || (target->role == STAGETIMER_A_BATCH_ && task->blocks > 1) || !task->binding) {
+    if (!stagetimer_is_work_(target) || (target->role == STAGETIMER_A_BATCH_ && task->blocks > 1) ||
+        !task->binding) {
         return;
     }
     stagetimer_shard_ *shard = task->binding->payers.shard;
@@ -139,8 +143,8 @@ static inline void stagetimer_open_forward_stage_(stagetimer_task *task, stageti
     }
 }
 
-/* A pushed forward that was never popped makes all later ones on its thread join it. That cannot be told from a
- * program that means them to, so it only gets a warning, once many have come with no stage around them. */
+/* A pushed forward that was never popped makes all later ones on its thread join it. That cannot be told from
+ * a program that means them to, so it only gets a warning, once many have come with no stage around them. */
 STAGETIMER_COLD_ void stagetimer_count_pushed_join_(const stagetimer_task *task, const stagetimer *joined) {
     stagetimer_frame_ *outer = task->top->below;
     if (outer && outer->flags & STAGETIMER_IS_REQUEST_ && outer->flags & STAGETIMER_NOT_A_SCOPE_ &&
@@ -159,7 +163,8 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *tim
     timer = caller.timer;
     stagetimer *joined =
         timer && timer->role == STAGETIMER_A_PIPELINE_ ? stagetimer_enclosing_(task, timer->pipeline) : timer;
-    stagetimer_request_ *started = timer && !joined ? stagetimer_start_request_(task, timer->pipeline, false) : NULL;
+    stagetimer_request_ *started =
+        timer && !joined ? stagetimer_start_request_(task, timer->pipeline, false) : NULL;
     if (joined && !variable) {
         stagetimer_count_pushed_join_(task, joined);
     }
@@ -281,7 +286,8 @@ STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
         return 0;
     }
     stagetimer_frame_ *frame = task ? task->top : NULL;
-    if (frame && frame->handle == scope && frame->flags < STAGETIMER_HOOKED_ && !stagetimer_task_is_in_hook_(task)) {
+    if (frame && frame->handle == scope && frame->flags < STAGETIMER_HOOKED_ &&
+        !stagetimer_task_is_in_hook_(task)) {
         const uint64_t inner_ticks = frame->below->inner_ticks;
         if (stagetimer_close_flagged_(task, frame)) {
             const uint64_t ticks = frame->below->inner_ticks - inner_ticks;

@@ -1,5 +1,6 @@
 /* The fast path: a scope that needs no hook costs two reads of the clock, one hash lookup and its task's own
- * lock. It allocates nothing and makes no system call. Each function here does all of its job or none of it. */
+ * lock. It allocates nothing and makes no system call. Each function here does all of its job or none of it.
+ */
 #pragma once
 #include "../core/tracing.h"
 #include "../device/hooks.h"
@@ -8,15 +9,16 @@ STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
     return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_monotonic_ns_() : stagetimer_counter_();
 }
 
-/* For a task that is known to be on: the slot for a scope that it has opened before, if there is a frame for it.
+/* For a task that is known to be on: the slot for a scope that it has opened before, if there is a frame for
+ * it.
  */
 STAGETIMER_ALWAYS_INLINE_ stagetimer_slot_ *stagetimer_ready_slot_(const stagetimer_task *task,
                                                                    const stagetimer_name_ *key) {
     return task->top->above ? stagetimer_find_slot_(task->binding, task->top->slot, key) : NULL;
 }
 
-STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_slot_(stagetimer_task *task, stagetimer_slot_ *slot,
-                                                                 unsigned flags) {
+STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_slot_(stagetimer_task *task,
+                                                                 stagetimer_slot_ *slot, unsigned flags) {
     stagetimer_frame_ *frame = stagetimer_fill_frame_(task, slot, flags);
     const stagetimer_scope scope = frame->handle;
     frame->start_ticks = stagetimer_quick_now_(flags);
@@ -54,16 +56,18 @@ STAGETIMER_ALWAYS_INLINE_ unsigned stagetimer_sync_quickly_(stagetimer_task *tas
     return flags;
 }
 
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_with_sync_(stagetimer_task *task, stagetimer_slot_ *slot,
-                                                                 unsigned flags) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_with_sync_(stagetimer_task *task,
+                                                                 stagetimer_slot_ *slot, unsigned flags) {
     const unsigned stage_flags = stagetimer_sync_quickly_(task);
     task->top->above->stage_flags = stage_flags;
     return stagetimer_open_slot_(task, slot, flags | STAGETIMER_SYNCS_);
 }
 
-/* Opens a scope on a task that is known to be on. `flags` adds to the task's. Returns 0 if the slow path must. */
+/* Opens a scope on a task that is known to be on. `flags` adds to the task's. Returns 0 if the slow path
+ * must. */
 STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_task *task,
-                                                                    const stagetimer_name_ *key, unsigned flags) {
+                                                                    const stagetimer_name_ *key,
+                                                                    unsigned flags) {
     stagetimer_slot_ *slot = stagetimer_ready_slot_(task, key);
     if (STAGETIMER_RARELY_(!slot)) {
         return 0;
@@ -96,7 +100,8 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_task *task, 
         return false;
     }
     if (flags & STAGETIMER_TRACED_) {
-        task->events[task->event_count++] = stagetimer_pack_event_(frame->start_ticks, total_ticks, slot->path_number);
+        task->events[task->event_count++] =
+            stagetimer_pack_event_(frame->start_ticks, total_ticks, slot->path_number);
     }
     stagetimer_count_call_locked_(slot, frame->start_ticks, end_ticks, total_ticks, self_ticks);
     if (flags & STAGETIMER_IS_STEP_) {
@@ -118,7 +123,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_close_flagged_(stagetimer_task *task, stage
             return false;
         }
         frame->stage_flags = stagetimer_sync_quickly_(task) | STAGETIMER_HAS_SYNCED_;
-        if (STAGETIMER_RARELY_(frame->stage_flags != STAGETIMER_HAS_SYNCED_ || frame->flags >= STAGETIMER_HOOKED_)) {
+        if (STAGETIMER_RARELY_(frame->stage_flags != STAGETIMER_HAS_SYNCED_ ||
+                               frame->flags >= STAGETIMER_HOOKED_)) {
             return false;
         }
     }
@@ -137,8 +143,8 @@ STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ **stagetimer_recent_name_(stage
 
 /* A run-time name that the process has already, or NULL. The table has only repaired names, so one that is
  * found there needs no repair. */
-STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ *stagetimer_known_name_(const stagetimer_task *task,
-                                                                         const char *text, stagetimer_kind_ kind) {
+STAGETIMER_ALWAYS_INLINE_ const stagetimer_name_ *
+stagetimer_known_name_(const stagetimer_task *task, const char *text, stagetimer_kind_ kind) {
     const stagetimer_name_ **recent = stagetimer_recent_name_(stagetimer_thread_of_(task), text);
     if (STAGETIMER_RARELY_(!text || !*text)) {
         return NULL;

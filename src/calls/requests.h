@@ -27,7 +27,8 @@ STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outc
 static inline void stagetimer_give_label_(stagetimer_request_ *request, const char *key, const char *value) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     stagetimer_lock_(&request->accumulator.lock);
-    stagetimer_labels_ *labels = request->labels ? request->labels : (stagetimer_labels_ *)calloc(1, sizeof *labels);
+    stagetimer_labels_ *labels =
+        request->labels ? request->labels : (stagetimer_labels_ *)calloc(1, sizeof *labels);
     if (!labels) {
         stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
     } else if (!request->labels) {
@@ -70,7 +71,8 @@ STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char 
         stagetimer_give_id_(request, id);
     }
     stagetimer_request_began_(request);
-    const stagetimer_path_ *path = stagetimer_intern_path_(&process->paths, &process->paths.root, process->own.forward, true);
+    const stagetimer_path_ *path =
+        stagetimer_intern_path_(&process->paths, &process->paths.root, process->own.forward, true);
     const uint64_t now_ticks = stagetimer_now_(accumulator->settings, 0);
     stagetimer_lock_(&accumulator->lock);
     request->span.payers.target = &accumulator->handle;

@@ -19,8 +19,8 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_task *stagetimer_task_if_on_(void) {
 }
 
 /* Names are never freed, so one is not made for shapes that the profile would leave out. */
-static inline const stagetimer_name_ *stagetimer_shaped_name_(const stagetimer_task *task, const stagetimer_name_ *op,
-                                                              const char *shapes) {
+static inline const stagetimer_name_ *
+stagetimer_shaped_name_(const stagetimer_task *task, const stagetimer_name_ *op, const char *shapes) {
     stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(task->binding);
     if (stagetimer_has_room_for_shapes_(task)) {
         return stagetimer_name_of_(pipeline, shapes, STAGETIMER_SHAPE_, op, false);
@@ -41,10 +41,11 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
     if (!stagetimer_is_recording_(task)) {
         return 0;
     }
-    const stagetimer_name_ *name = site ? STAGETIMER_LOAD_(site->name) : stagetimer_known_name_(task, text, kind);
+    const stagetimer_name_ *name =
+        site ? STAGETIMER_LOAD_(site->name) : stagetimer_known_name_(task, text, kind);
     if (!name || name->table != &task->process->names) {
-        name = stagetimer_name_of_(stagetimer_pipeline_of_(task->binding), site ? site->text : text, kind, NULL,
-                                   site != NULL);
+        name = stagetimer_name_of_(stagetimer_pipeline_of_(task->binding), site ? site->text : text, kind,
+                                   NULL, site != NULL);
         if (site && name != stagetimer_other_for_(task->process, kind)) {
             STAGETIMER_STORE_(site->name, name);
         }
@@ -57,7 +58,8 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
 
 /* For a task that is on, and whose scope needs a sync or the monotonic clock. It is a function of its own, so
  * that a plain scope does not pay for its registers. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_flagged_site_(stagetimer_site_ *site, stagetimer_task *task,
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_flagged_site_(stagetimer_site_ *site,
+                                                                    stagetimer_task *task,
                                                                     const stagetimer_name_ *name) {
     const stagetimer_scope scope = stagetimer_open_quickly_(task, name, 0);
     return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
@@ -84,7 +86,8 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, st
     stagetimer_task *task = stagetimer_task_if_on_();
     const stagetimer_name_ *name = task ? stagetimer_known_name_(task, text, kind) : NULL;
     if (name && shapes && *shapes && task->gate.wants_shapes) {
-        name = stagetimer_intern_(&task->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, name, false);
+        name =
+            stagetimer_intern_(&task->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, name, false);
     }
     const stagetimer_scope scope = name ? stagetimer_open_quickly_(task, name, flags) : 0;
     return scope ? scope : stagetimer_open_slowly_(NULL, text, kind, shapes, flags);
@@ -138,13 +141,15 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *forma
     va_end(arguments);
     stagetimer_task *task = stagetimer_task_if_on_();
     const stagetimer_name_ *known =
-        task && length ? stagetimer_intern_(&task->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
-                       : NULL;
+        task && length
+            ? stagetimer_intern_(&task->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
+            : NULL;
     const stagetimer_scope scope = known ? stagetimer_open_quickly_(task, known, 0) : 0;
     return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL, 0);
 }
 
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...) {
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format,
+                                                                ...) {
     stagetimer_formatted_ shapes;
     va_list arguments;
     va_start(arguments, format);
@@ -175,7 +180,8 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_with_(int64_t index, 
     stagetimer_task *task = stagetimer_task_if_on_();
     if (task && !task->binding->in_step && !STAGETIMER_LOAD_(task->binding->profile) && task->top->above) {
         task->top->above->step = index;
-        const stagetimer_scope scope = stagetimer_open_quickly_(task, task->process->own.step, flags | STAGETIMER_IS_STEP_);
+        const stagetimer_scope scope =
+            stagetimer_open_quickly_(task, task->process->own.step, flags | STAGETIMER_IS_STEP_);
         if (scope) {
             task->binding->in_step = true;
             return scope;
@@ -229,7 +235,8 @@ STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope) {
     stagetimer_frame_ *frame = task->top;
     if (STAGETIMER_RARELY_(frame->flags >= STAGETIMER_NO_COUNTER_)) {
         stagetimer_close_flagged_scope_(task, frame);
-    } else if (STAGETIMER_RARELY_(!stagetimer_close_quickly_(task, frame, frame->flags & STAGETIMER_TRACED_))) {
+    } else if (STAGETIMER_RARELY_(
+                   !stagetimer_close_quickly_(task, frame, frame->flags & STAGETIMER_TRACED_))) {
         stagetimer_close_slowly_(frame->handle);
     }
 }

@@ -3,13 +3,14 @@
 #include "../core/request.h"
 #include "../host/caller.h"
 
-/* A span that is linked to what the caller's handle stands for, and holds that. It has no path yet. NULL if that
- * is off, and without memory. */
+/* A span that is linked to what the caller's handle stands for, and holds that. It has no path yet. NULL if
+ * that is off, and without memory. */
 STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_new_span_(const stagetimer_caller_ *caller) {
     stagetimer *target = caller->task && caller->timer && !stagetimer_in_hook_(caller->thread)
                              ? stagetimer_charged_for_(caller->task, caller->timer)
                              : NULL;
-    stagetimer_shard_ *shard = stagetimer_is_on_(target) ? stagetimer_shard_of_(target->pipeline, caller->thread) : NULL;
+    stagetimer_shard_ *shard =
+        stagetimer_is_on_(target) ? stagetimer_shard_of_(target->pipeline, caller->thread) : NULL;
     const size_t count = shard ? stagetimer_link_count_(target) : 0;
     stagetimer_open_span_ *span =
         shard ? (stagetimer_open_span_ *)calloc(1, sizeof *span + count * sizeof(stagetimer_link_)) : NULL;
@@ -42,16 +43,16 @@ STAGETIMER_NOINLINE_ void stagetimer_free_span_(stagetimer_open_span_ *span) {
 
 /* The path of a stage or an op under `parent`. NULL past a limit, and without memory. */
 STAGETIMER_NOINLINE_ const stagetimer_path_ *stagetimer_span_path_(const stagetimer_open_span_ *span,
-                                                                   const stagetimer_path_ *parent, const char *text,
-                                                                   stagetimer_kind_ kind) {
+                                                                   const stagetimer_path_ *parent,
+                                                                   const char *text, stagetimer_kind_ kind) {
     const stagetimer *target = span->payers.target;
     const stagetimer_name_ *name = stagetimer_name_of_(target->pipeline, text, kind, NULL, false);
     return stagetimer_path_within_(target->pipeline, parent, stagetimer_stage_name_(target, name));
 }
 
 /* A span for one stage, with that stage's path. NULL if the stage is not timed. */
-STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_span_for_(const stagetimer_caller_ *caller, const char *stage,
-                                                                 const stagetimer_path_ **path) {
+STAGETIMER_NOINLINE_ stagetimer_open_span_ *
+stagetimer_span_for_(const stagetimer_caller_ *caller, const char *stage, const stagetimer_path_ **path) {
     stagetimer_open_span_ *span = stagetimer_new_span_(caller);
     if (!span) {
         return NULL;
@@ -68,9 +69,10 @@ STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_span_for_(const stagetime
     return span;
 }
 
-/* Gives the totals and each payer the sums, which lie beside. The first may instead take a share of a request. */
-STAGETIMER_NOINLINE_ void stagetimer_charge_span_(stagetimer_open_span_ *span, stagetimer_sum_ *sums, size_t count,
-                                                  bool may_take_share) {
+/* Gives the totals and each payer the sums, which lie beside. The first may instead take a share of a
+ * request. */
+STAGETIMER_NOINLINE_ void stagetimer_charge_span_(stagetimer_open_span_ *span, stagetimer_sum_ *sums,
+                                                  size_t count, bool may_take_share) {
     const stagetimer_payers_ *payers = &span->payers;
     stagetimer_add_to_totals_(payers, sums, count, true);
     for (stagetimer_link_ *link = payers->links; link < payers->links + payers->count; link++) {
@@ -78,7 +80,8 @@ STAGETIMER_NOINLINE_ void stagetimer_charge_span_(stagetimer_open_span_ *span, s
         if (may_take_share) {
             sums->place = stagetimer_place_span_locked_(link, sums->totals.total_ns);
         }
-        if (!STAGETIMER_EXCHANGE_(link->is_done, true) && !stagetimer_add_sums_(&link->accumulator->sums, sums, count)) {
+        if (!STAGETIMER_EXCHANGE_(link->is_done, true) &&
+            !stagetimer_add_sums_(&link->accumulator->sums, sums, count)) {
             stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
         }
         stagetimer_unlock_(&link->accumulator->lock);
@@ -99,13 +102,14 @@ static inline void stagetimer_complete_span_(stagetimer_open_span_ *span, const 
     stagetimer_free_span_(span);
 }
 
-/* Brings a request's `covered_ns` up to date. Returns whether that has all its own thread's time: it has not if
- * a scope is still on the device, or with `or_open` on the host. */
+/* Brings a request's `covered_ns` up to date. Returns whether that has all its own thread's time: it has not
+ * if a scope is still on the device, or with `or_open` on the host. */
 STAGETIMER_NOINLINE_ bool stagetimer_settle_covered_(stagetimer *target, bool or_open) {
     stagetimer_request_ *request = stagetimer_as_request_(target);
     bool is_settled = request && request->is_explicit;
     for (stagetimer_link_ *link = NULL;
-         request && request->is_explicit && (link = stagetimer_next_link_(&request->accumulator, link)) != NULL;) {
+         request && request->is_explicit &&
+         (link = stagetimer_next_link_(&request->accumulator, link)) != NULL;) {
         const stagetimer_binding_ *binding = link->binding;
         is_settled = is_settled && !binding->pending.first;
         STAGETIMER_EACH_FRAME_(frame, binding->task) {
@@ -154,8 +158,10 @@ STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
 }
 
 /* The moment that lies `ns` before `now_ticks`. It may be before the clock's zero. */
-static inline uint64_t stagetimer_ticks_before_(const stagetimer_open_span_ *span, uint64_t now_ticks, double ns) {
-    return now_ticks - (uint64_t)(int64_t)(STAGETIMER_MIN_(ns, 1e18) / stagetimer_rate_(span->settings) + 0.5);
+static inline uint64_t stagetimer_ticks_before_(const stagetimer_open_span_ *span, uint64_t now_ticks,
+                                                double ns) {
+    return now_ticks -
+           (uint64_t)(int64_t)(STAGETIMER_MIN_(ns, 1e18) / stagetimer_rate_(span->settings) + 0.5);
 }
 
 STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns) {
@@ -168,6 +174,7 @@ STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64
     stagetimer_open_span_ *span = stagetimer_span_for_(&caller, stage, &path);
     if (span) {
         const uint64_t now_ticks = stagetimer_now_(span->settings, 0);
-        stagetimer_complete_span_(span, path, ns, stagetimer_ticks_before_(span, now_ticks, (double)ns), now_ticks, false);
+        stagetimer_complete_span_(span, path, ns, stagetimer_ticks_before_(span, now_ticks, (double)ns),
+                                  now_ticks, false);
     }
 }

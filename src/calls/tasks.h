@@ -18,7 +18,8 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope 
     stagetimer_frame_ *frame = stagetimer_find_frame_(parent, scope);
     const stagetimer_frame_ *stage = frame ? stagetimer_stage_of_(parent, frame) : NULL;
     const stagetimer_slot_ *inside = stage ? stage->slot : frame ? frame->slot : NULL;
-    stagetimer_binding_ *binding = inside && stagetimer_try_hold_(&inside->binding->refs) ? inside->binding : NULL;
+    stagetimer_binding_ *binding =
+        inside && stagetimer_try_hold_(&inside->binding->refs) ? inside->binding : NULL;
     stagetimer_unlock_(&parent->lock);
     if (frame && stagetimer_make_room_for_frame_(task)) {
         stagetimer_claim_task_(task, caller.thread);
@@ -30,7 +31,8 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope 
     return task;
 }
 
-/* The task's pipeline is not ours to look at, so the warning goes to the caller's, or to the default timer. */
+/* The task's pipeline is not ours to look at, so the warning goes to the caller's, or to the default timer.
+ */
 STAGETIMER_COLD_ void stagetimer_warn_of_running_task_(const stagetimer_task *running) {
     stagetimer_pipeline_ *pipeline =
         running->binding ? stagetimer_pipeline_of_(running->binding) : running->process->default_pipeline;
@@ -38,7 +40,8 @@ STAGETIMER_COLD_ void stagetimer_warn_of_running_task_(const stagetimer_task *ru
     stagetimer_log_troubles_(pipeline);
 }
 
-/* A thread that is refused a task gets one whose scopes are off, so that its work is charged to nobody else. */
+/* A thread that is refused a task gets one whose scopes are off, so that its work is charged to nobody else.
+ */
 STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_switch_slowly_(stagetimer_task *task) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_thread_ *thread = caller.thread;
@@ -61,8 +64,9 @@ STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_switch_slowly_(stagetimer_task 
 STAGETIMER_API_ stagetimer_task *stagetimer_task_switch(stagetimer_task *task) {
     stagetimer_task *before = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
     stagetimer_thread_ *thread = before ? stagetimer_thread_of_(before) : NULL;
-    if (STAGETIMER_RARELY_(!thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(before->is_doomed) ||
-                           (task && (task->process != before->process || !stagetimer_claim_task_(task, thread))))) {
+    if (STAGETIMER_RARELY_(
+            !thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(before->is_doomed) ||
+            (task && (task->process != before->process || !stagetimer_claim_task_(task, thread))))) {
         return stagetimer_switch_slowly_(task);
     }
     const bool was_own = before->is_own;
@@ -70,7 +74,8 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_switch(stagetimer_task *task) {
     return was_own ? NULL : before;
 }
 
-/* A task that another thread is running, or that this one is in a hook of, ends when it is switched away from. */
+/* A task that another thread is running, or that this one is in a hook of, ends when it is switched away
+ * from. */
 STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task) {
     STAGETIMER_CALLER_ caller = stagetimer_enter_(task ? &task->process->unattributed->handle : NULL);
     stagetimer_thread_ *thread = caller.thread;

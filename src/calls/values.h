@@ -13,13 +13,16 @@ STAGETIMER_NOINLINE_ void stagetimer_value_slowly_(const char *text, stagetimer_
     const stagetimer_name_ *name = stagetimer_known_name_(task, text, kind);
     const bool traced = task->scope_flags & STAGETIMER_TRACED_;
     name = name ? name : stagetimer_name_of_(pipeline, text, kind, NULL, false);
-    const uint64_t now_ticks = traced || kind == STAGETIMER_MARK_VALUE_ ? stagetimer_binding_now_(task->binding) : 0;
+    const uint64_t now_ticks =
+        traced || kind == STAGETIMER_MARK_VALUE_ ? stagetimer_binding_now_(task->binding) : 0;
     stagetimer_give_value_(task, task->top->slot, name, amount, now_ticks, traced);
     stagetimer_log_troubles_(pipeline);
 }
 
-/* Outside a profile, a value that has a slot needs only its task's lock. A mark's first call reads the clock. */
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetimer_kind_ kind, double amount) {
+/* Outside a profile, a value that has a slot needs only its task's lock. A mark's first call reads the clock.
+ */
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetimer_kind_ kind,
+                                                      double amount) {
     stagetimer_task *task = stagetimer_task_if_on_();
     if (!stagetimer_is_finite_(amount)) {
         return;
@@ -27,7 +30,8 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetim
     const stagetimer_name_ *name =
         task && !(task->scope_flags & STAGETIMER_TRACED_) ? stagetimer_known_name_(task, text, kind) : NULL;
     stagetimer_slot_ *slot = name ? stagetimer_find_slot_(task->binding, task->top->slot, name) : NULL;
-    const uint64_t now_ticks = slot && kind == STAGETIMER_GAUGE_VALUE_ ? stagetimer_ticks_(&task->process->clock) : 0;
+    const uint64_t now_ticks =
+        slot && kind == STAGETIMER_GAUGE_VALUE_ ? stagetimer_ticks_(&task->process->clock) : 0;
     if (slot && stagetimer_try_lock_(&task->lock, STAGETIMER_HELD_BY_FAST_PATH_)) {
         const bool is_taken = kind != STAGETIMER_MARK_VALUE_ || slot->calls;
         if (is_taken) {

@@ -32,13 +32,14 @@ struct stagetimer_accumulator_ {
     stagetimer_spinlock_ lock;        /* guards the rest, its links, and what a request adds to it */
     stagetimer_sums_ sums;
     stagetimer_list_ links; /* oldest first */
-    uint64_t covered_ns;    /* what has taken a share of it so far; it tells a span whether anything overlapped */
+    uint64_t
+        covered_ns; /* what has taken a share of it so far; it tells a span whether anything overlapped */
     stagetimer_step_list_ steps;
     stagetimer_records_ records;
 };
 
-/* Joins a binding or a span to one accumulator. A binding's link is changed under both its task's lock and the
- * accumulator's, so either is enough to read it. */
+/* Joins a binding or a span to one accumulator. A binding's link is changed under both its task's lock and
+ * the accumulator's, so either is enough to read it. */
 typedef struct {
     stagetimer_entry_ in_accumulator;
     stagetimer_accumulator_ *accumulator; /* held by the target */
@@ -95,7 +96,8 @@ STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_new_pipeline_(stagetimer_proce
     pipeline->handle.process = process;
     pipeline->handle.pipeline = pipeline;
     pipeline->handle.refs = pipeline->handle.users = 1;
-    pipeline->totals = stagetimer_new_accumulator_(pipeline, STAGETIMER_THE_TOTALS_, sizeof *pipeline->totals);
+    pipeline->totals =
+        stagetimer_new_accumulator_(pipeline, STAGETIMER_THE_TOTALS_, sizeof *pipeline->totals);
     if (!pipeline->totals) {
         free(pipeline);
         return NULL;
@@ -117,7 +119,8 @@ static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumu
 }
 
 /* The first reason is kept. */
-STAGETIMER_COLD_ void stagetimer_note_missing_(stagetimer_accumulator_ *accumulator, stagetimer_missing_ why) {
+STAGETIMER_COLD_ void stagetimer_note_missing_(stagetimer_accumulator_ *accumulator,
+                                               stagetimer_missing_ why) {
     int nothing = STAGETIMER_NOTHING_MISSING_;
     STAGETIMER_REPLACE_(accumulator->missing, &nothing, (int)why);
     stagetimer_count_trouble_(&accumulator->handle.pipeline->troubles, STAGETIMER_NO_MEMORY_,
@@ -158,12 +161,13 @@ struct stagetimer_request_ {
     unsigned switched_off, unattributed_visits; /* the counts of these names, at its start */
     /* Under the accumulator's lock: */
     stagetimer_outcome outcome;
-    uint64_t latency_ns, reported_ns;  /* once it has finished: its forward's time on the host, and as reported */
-    double ns_per_tick;                /* likewise */
-    bool has_values;                   /* likewise */
-    const stagetimer_binding_ *owner;  /* while this is bound, it counts as the request's own thread */
-    stagetimer_open_span_ span;        /* an explicit request's own, for the trace */
-    stagetimer_labels_ *labels;        /* NULL until it has had one */
+    uint64_t latency_ns,
+        reported_ns;    /* once it has finished: its forward's time on the host, and as reported */
+    double ns_per_tick; /* likewise */
+    bool has_values;    /* likewise */
+    const stagetimer_binding_ *owner; /* while this is bound, it counts as the request's own thread */
+    stagetimer_open_span_ span;       /* an explicit request's own, for the trace */
+    stagetimer_labels_ *labels;       /* NULL until it has had one */
     char id[STAGETIMER_NAME_SIZE_];
 };
 
@@ -251,9 +255,9 @@ static inline void stagetimer_id_locked_(const stagetimer_request_ *request, cha
 STAGETIMER_COLD_ void stagetimer_count_labels_locked_(stagetimer_request_ *request) {
     const bool succeeds = !stagetimer_is_open_(request) && request->outcome == STAGETIMER_SUCCEEDED;
     const stagetimer_name_ *set = &request->labels->set;
-    STAGETIMER_STORE_(request->counted_labels,
-                      set->length ? stagetimer_admit_labels_(request->accumulator.handle.pipeline, set, succeeds)
-                                  : NULL);
+    STAGETIMER_STORE_(
+        request->counted_labels,
+        set->length ? stagetimer_admit_labels_(request->accumulator.handle.pipeline, set, succeeds) : NULL);
     STAGETIMER_STORE_(request->has_new_labels, false);
 }
 

@@ -48,15 +48,16 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer
 /* Whether a thread is bound to work that is not charged to `forward`. */
 STAGETIMER_COLD_ bool stagetimer_works_for_another_(stagetimer_thread_ *thread, const stagetimer *forward) {
     const stagetimer *seen = STAGETIMER_LOAD_AFTER_(thread->serving);
-    stagetimer *serving = seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
+    stagetimer *serving =
+        seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
     const bool is_another = stagetimer_is_work_(serving) && !stagetimer_serves_(serving, forward);
     stagetimer_release_(serving);
     return is_another;
 }
 
 /* A reference to the process's one open forward if the task can be taken for a worker of it, and otherwise to
- * the unattributed time. NULL if that forward is off. With `unless_others_work`, no task may work for anything
- * else. */
+ * the unattributed time. NULL if that forward is off. With `unless_others_work`, no task may work for
+ * anything else. */
 STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_(const stagetimer_task *task, bool unless_others_work) {
     const stagetimer_process_ *process = task->process;
     const stagetimer_thread_ *thread = stagetimer_thread_of_(task);
@@ -146,14 +147,17 @@ static inline bool stagetimer_task_is_in_hook_(const stagetimer_task *task) {
 
 /* Whether the task's scopes are on. If so, its binding is ready for one. */
 static inline bool stagetimer_is_recording_(stagetimer_task *task) {
-    return task && (stagetimer_known_on_(&task->gate) || (!stagetimer_task_is_in_hook_(task) &&
-                                                          !stagetimer_known_off_(&task->gate) && stagetimer_refresh_(task)));
+    return task && (stagetimer_known_on_(&task->gate) ||
+                    (!stagetimer_task_is_in_hook_(task) && !stagetimer_known_off_(&task->gate) &&
+                     stagetimer_refresh_(task)));
 }
 
 /* The request or batch of this pipeline that the task is inside, if any. */
-static inline stagetimer *stagetimer_enclosing_(const stagetimer_task *task, const stagetimer_pipeline_ *pipeline) {
+static inline stagetimer *stagetimer_enclosing_(const stagetimer_task *task,
+                                                const stagetimer_pipeline_ *pipeline) {
     STAGETIMER_EACH_FRAME_(frame, task) {
-        const stagetimer_binding_ *binding = frame->flags & STAGETIMER_OWNS_BINDING_ ? frame->slot->binding : NULL;
+        const stagetimer_binding_ *binding =
+            frame->flags & STAGETIMER_OWNS_BINDING_ ? frame->slot->binding : NULL;
         if (binding && !binding->is_ambient && stagetimer_pipeline_of_(binding) == pipeline &&
             stagetimer_is_work_(binding->payers.target) && !stagetimer_ended_elsewhere_(frame)) {
             return binding->payers.target;

@@ -59,8 +59,9 @@ STAGETIMER_NOINLINE_ void stagetimer_add_member_(stagetimer_batch_ *batch, stage
 }
 
 /* A batch of the pipeline, with one reference. It is off if it has no member. NULL without memory. */
-static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *thread, stagetimer_pipeline_ *pipeline,
-                                                 stagetimer *const *requests, size_t count) {
+static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *thread,
+                                                 stagetimer_pipeline_ *pipeline, stagetimer *const *requests,
+                                                 size_t count) {
     stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, thread);
     stagetimer_accumulator_ *taken = shard ? stagetimer_take_from_shard_(shard, STAGETIMER_A_BATCH_) : NULL;
     stagetimer_batch_ *batch = (stagetimer_batch_ *)(void *)taken;
@@ -72,8 +73,9 @@ static inline stagetimer *stagetimer_make_batch_(const stagetimer_thread_ *threa
         stagetimer_add_member_(batch, requests[i]);
     }
     STAGETIMER_STORE_(taken->handle.off, !batch->member_count);
-    const stagetimer_observation_ size = {
-        {NULL, NULL, NULL, STAGETIMER_BATCH_SERIES_}, stagetimer_is_on_(&taken->handle), (double)batch->member_count};
+    const stagetimer_observation_ size = {{NULL, NULL, NULL, STAGETIMER_BATCH_SERIES_},
+                                          stagetimer_is_on_(&taken->handle),
+                                          (double)batch->member_count};
     stagetimer_observe_(shard, &size);
     return &taken->handle;
 }

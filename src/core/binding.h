@@ -31,8 +31,8 @@ static inline void stagetimer_spare_binding_(stagetimer_shard_ *shard, stagetime
 }
 
 /* Gives a binding its table of slots, and room for `count` links. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_make_room_in_binding_(stagetimer_process_ *process, stagetimer_binding_ *binding,
-                                                       size_t count) {
+STAGETIMER_COLD_ bool stagetimer_make_room_in_binding_(stagetimer_process_ *process,
+                                                       stagetimer_binding_ *binding, size_t count) {
     if (binding->link_capacity < count) {
         stagetimer_link_ *links = (stagetimer_link_ *)calloc(count + count / 4, sizeof *links);
         if (!links) {
@@ -84,7 +84,8 @@ static inline stagetimer_binding_ *stagetimer_take_binding_(const stagetimer_tas
     return binding;
 }
 
-/* The path that a new binding's outermost scopes lie in: that of the task's innermost frame of the pipeline. */
+/* The path that a new binding's outermost scopes lie in: that of the task's innermost frame of the pipeline.
+ */
 static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_task *task,
                                                             const stagetimer_pipeline_ *pipeline) {
     STAGETIMER_EACH_FRAME_(frame, task) {
@@ -95,8 +96,8 @@ static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_tas
     return &task->process->paths.root;
 }
 
-/* Decides where a new binding's scopes belong in a request: under the scope that the task already has open for
- * it; or else right under its forward, if no other task counts as its own; or else beside. */
+/* Decides where a new binding's scopes belong in a request: under the scope that the task already has open
+ * for it; or else right under its forward, if no other task counts as its own; or else beside. */
 static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *request,
                                                            const stagetimer_link_ *link,
                                                            stagetimer_origin_ origin) {
@@ -120,7 +121,8 @@ static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *
 
 /* The place for a binding that lies at `depth` in another task's scope, which has the place `outer`. */
 static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t depth) {
-    const uint32_t own_depth = (outer & STAGETIMER_FOREIGN_DEPTH_) + (outer & STAGETIMER_HAS_FORWARD_ ? 1 : 0);
+    const uint32_t own_depth =
+        (outer & STAGETIMER_FOREIGN_DEPTH_) + (outer & STAGETIMER_HAS_FORWARD_ ? 1 : 0);
     return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
 }
 
@@ -217,15 +219,15 @@ STAGETIMER_NOINLINE_ void stagetimer_pop_block_(stagetimer_task *task) {
     stagetimer_release_binding_(binding);
 }
 
-/* The links of an accumulator's bindings, one by one. NULL starts and ends. Each binding is held until its link
- * is passed back. The caller holds the accumulator. */
+/* The links of an accumulator's bindings, one by one. NULL starts and ends. Each binding is held until its
+ * link is passed back. The caller holds the accumulator. */
 STAGETIMER_NOINLINE_ stagetimer_link_ *stagetimer_next_held_link_(stagetimer_accumulator_ *accumulator,
                                                                   stagetimer_link_ *previous) {
     stagetimer_link_ *link = previous;
     stagetimer_lock_(&accumulator->lock);
     do {
-        link = STAGETIMER_OWNER_(link ? link->in_accumulator.next : accumulator->links.first, stagetimer_link_,
-                                 in_accumulator);
+        link = STAGETIMER_OWNER_(link ? link->in_accumulator.next : accumulator->links.first,
+                                 stagetimer_link_, in_accumulator);
     } while (link && (!link->binding || !stagetimer_try_hold_(&link->binding->refs)));
     stagetimer_unlock_(&accumulator->lock);
     stagetimer_release_binding_(previous ? previous->binding : NULL);
@@ -255,7 +257,8 @@ static inline void stagetimer_flush_into_(stagetimer_accumulator_ *accumulator) 
 /* Brings the pipeline's totals up to date. It holds one task's lock at a time. */
 STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline) {
     for (const stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each; each = each->next_in_shard) {
+        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each;
+             each = each->next_in_shard) {
             if (stagetimer_try_hold_(&each->refs)) {
                 stagetimer_lock_task_(each->task);
                 stagetimer_flush_locked_(each);

@@ -30,7 +30,8 @@ typedef struct {
     /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
      * Returns the ticket of the last that has. */
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
-    /* Gives the runtime back the markers of earlier settings. With `wait`, it first waits for their answers. */
+    /* Gives the runtime back the markers of earlier settings. With `wait`, it first waits for their answers.
+     */
     void (*settings_changed)(stagetimer_pipeline_ *pipeline, bool wait);
 } stagetimer_device_calls_;
 
@@ -92,8 +93,8 @@ typedef struct {
 /* What a file's build switches provide. */
 typedef struct {
     const struct stagetimer_codec_ *trace_codec;
-    stagetimer_device (*default_device)(void);        /* or NULL */
-    void (*range)(const char *name);                  /* or NULL: opens a vendor's range, or closes it for NULL */
+    stagetimer_device (*default_device)(void); /* or NULL */
+    void (*range)(const char *name);           /* or NULL: opens a vendor's range, or closes it for NULL */
     const struct stagetimer_finder_ *(*finder)(void); /* or NULL: of kernels */
 } stagetimer_switches_;
 

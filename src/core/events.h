@@ -2,8 +2,8 @@
 #pragma once
 #include "../base/platform.h"
 
-/* An ended scope in 16 bytes: the low 54 bits of its start and of its length, in ticks, and half of its path's
- * number in the 10 bits that each leaves.
+/* An ended scope in 16 bytes: the low 54 bits of its start and of its length, in ticks, and half of its
+ * path's number in the 10 bits that each leaves.
  *
  * With path 0 it is a note, which says more about the event before it. */
 typedef struct {

@@ -1,10 +1,13 @@
-/* The flush, which is the one way that figures leave a binding's slots. Any thread may do it, under the task's
- * lock: the task's own when the binding ends, a reader, a scrape, or a request's finish. What has been flushed
- * is in the pipeline's totals and in each request, and no longer in the slots, so nothing counts twice. */
+/* The flush, which is the one way that figures leave a binding's slots. Any thread may do it, under the
+ * task's lock: the task's own when the binding ends, a reader, a scrape, or a request's finish. What has been
+ * flushed is in the pipeline's totals and in each request, and no longer in the slots, so nothing counts
+ * twice. */
 #pragma once
 #include "observations.h"
 
-enum { STAGETIMER_LABELLED_SUMS_ = 1 << 16 }; /* in a shard; past this, new work counts under (other) labels */
+enum {
+    STAGETIMER_LABELLED_SUMS_ = 1 << 16
+}; /* in a shard; past this, new work counts under (other) labels */
 
 /* The requests that share some work, by their labels. */
 typedef struct {
@@ -43,13 +46,14 @@ static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const 
     }
 }
 
-/* The part of a whole for the members from number `from` up to `to`, out of `all`. The parts add up exactly. */
+/* The part of a whole for the members from number `from` up to `to`, out of `all`. The parts add up exactly.
+ */
 static inline uint64_t stagetimer_part_of_(uint64_t whole, size_t from, size_t to, size_t all) {
     return whole / all * (to - from) + whole % all * to / all - whole % all * from / all;
 }
 
-/* Adds one sum to a shard's totals, shared out by labels. Its time and its measures are split evenly among the
- * members, and its calls count once. A count is each member's. */
+/* Adds one sum to a shard's totals, shared out by labels. Its time and its measures are split evenly among
+ * the members, and its calls count once. A count is each member's. */
 STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard, const stagetimer_sum_ *sum,
                                                        const stagetimer_sharers_ *sharers) {
     const stagetimer_kind_ kind = sum->path->name->kind;
@@ -84,8 +88,9 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
 }
 
 /* Adds work to its pipeline's totals. `is_plain` says that it has no value, and no FORWARD but its own. */
-STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *payers, const stagetimer_sum_ *sums,
-                                                    size_t count, bool is_plain) {
+STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *payers,
+                                                    const stagetimer_sum_ *sums, size_t count,
+                                                    bool is_plain) {
     stagetimer_shard_ *shard = payers->shard;
     const stagetimer_name_ *forward = payers->target->process->own.forward;
     stagetimer_sharers_ sharers;
@@ -134,8 +139,8 @@ static inline void stagetimer_end_delivery_(const stagetimer_delivery_of_sums_ *
 
 /* Gives one payer the sums, which must not be empty. Members share a record if they see it in the same place.
  * A lone payer that has nothing yet simply takes the memory. Needs the accumulator's lock. */
-static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *delivery, const stagetimer_link_ *link,
-                                              bool is_alone) {
+static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *delivery,
+                                              const stagetimer_link_ *link, bool is_alone) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
     stagetimer_sums_ *sums = delivery->sums;
     stagetimer_record_ **record = &delivery->records[(link->place & STAGETIMER_BESIDE_) != 0];
@@ -148,7 +153,8 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
     }
     if (is_shared) {
         *record = *record ? *record : stagetimer_new_record_(sums);
-        added = stagetimer_append_record_(&accumulator->records, *record, delivery->folds, &delivery->folding);
+        added =
+            stagetimer_append_record_(&accumulator->records, *record, delivery->folds, &delivery->folding);
     } else if (is_alone && !accumulator->sums.count) {
         const stagetimer_sums_ empty = accumulator->sums;
         accumulator->sums = *sums;
@@ -159,7 +165,8 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
     if (STAGETIMER_RARELY_(!added)) {
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
     }
-    accumulator->covered_ns += link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
+    accumulator->covered_ns +=
+        link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
 }
 
 /* Steps on their way to those who pay for them. */
@@ -170,16 +177,19 @@ typedef struct {
     stagetimer_tally_ intervals, lengths;
 } stagetimer_delivery_of_steps_;
 
-static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const stagetimer_steps_ *steps, double rate) {
-    const stagetimer_delivery_of_steps_ delivery = {steps,
-                                                    rate,
-                                                    NULL,
-                                                    {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0},
-                                                    {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0}};
+static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const stagetimer_steps_ *steps,
+                                                                    double rate) {
+    const stagetimer_delivery_of_steps_ delivery = {
+        steps,
+        rate,
+        NULL,
+        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0},
+        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0}};
     return delivery;
 }
 
-static inline void stagetimer_end_steps_(const stagetimer_delivery_of_steps_ *delivery, stagetimer_shard_ *shard) {
+static inline void stagetimer_end_steps_(const stagetimer_delivery_of_steps_ *delivery,
+                                         stagetimer_shard_ *shard) {
     stagetimer_observe_(shard, &delivery->intervals.seen);
     stagetimer_observe_(shard, &delivery->lengths.seen);
     stagetimer_release_run_(delivery->run);
@@ -190,8 +200,8 @@ STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_lin
                                                             uint64_t stall_ns) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
     stagetimer_stall_ *stall = &link->binding->stall;
-    const stagetimer_interval_between_ interval = {ns, list->last_end_ticks, step->end_ticks, list->last_index,
-                                                   step->index};
+    const stagetimer_interval_between_ interval = {ns, list->last_end_ticks, step->end_ticks,
+                                                   list->last_index, step->index};
     list->longest = ns > list->longest.ns ? interval : list->longest;
     if (ns > stall_ns && (!stall->count++ || ns > stall->interval.ns)) {
         stall->interval = interval;
@@ -199,7 +209,8 @@ STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_lin
     }
 }
 
-/* Gives one payer the steps: for its list, and for the intervals between them. Needs the accumulator's lock. */
+/* Gives one payer the steps: for its list, and for the intervals between them. Needs the accumulator's lock.
+ */
 STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_steps_ *delivery,
                                                       const stagetimer_link_ *link) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
@@ -292,7 +303,8 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
     binding->touched_count = 0;
     if (STAGETIMER_RARELY_(!has_room)) {
         stagetimer_note_missing_in_(payers->target, STAGETIMER_MISSING_MEMORY_);
-    } else if (outermost_ns && !binding->is_concurrent && (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
+    } else if (outermost_ns && !binding->is_concurrent &&
+               (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
         const stagetimer_sum_ around = {base->plain, NULL, place, 0, stagetimer_covering_(outermost_ns)};
         sums->items[sums->count++] = around;
     }
@@ -329,7 +341,8 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
 }
 
 /* Needs the task's lock. */
-static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding, const stagetimer_step_record_ *step) {
+static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
+                                               const stagetimer_step_record_ *step) {
     if (binding->steps.count >= STAGETIMER_STEPS_IN_RUN_) {
         stagetimer_flush_locked_(binding);
     }
@@ -346,7 +359,8 @@ static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *p
     stagetimer_step_record_ call = pending->call;
     stagetimer_remove_(&binding->pending, &pending->in_binding);
     STAGETIMER_ADD_(stagetimer_pipeline_of_(binding)->device_answers, 1);
-    stagetimer_count_call_locked_(slot, call.start_ticks, call.end_ticks, call.host_ticks, pending->self_ticks);
+    stagetimer_count_call_locked_(slot, call.start_ticks, call.end_ticks, call.host_ticks,
+                                  pending->self_ticks);
     call.device_timed = !stage_flags;
     call.device_ns = stage_flags ? 0 : device_ns;
     call.is_answer = true;
@@ -370,10 +384,11 @@ STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, con
     bool added = true;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
         const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
-        added &= stagetimer_add_sum_(sums, pending->slot->path, link->place,
-                                     stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate),
-                                                          pending->call.start_ticks, pending->call.end_ticks,
-                                                          pending->stage_flags ? pending->stage_flags : flags));
+        added &=
+            stagetimer_add_sum_(sums, pending->slot->path, link->place,
+                                stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate),
+                                                     pending->call.start_ticks, pending->call.end_ticks,
+                                                     pending->stage_flags ? pending->stage_flags : flags));
         if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
         }

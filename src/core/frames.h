@@ -9,7 +9,8 @@ static inline bool stagetimer_has_room_for_shapes_(const stagetimer_task *task) 
 
 /* The slot for a scope that the task's binding has no slot for, or NULL if the scope is not timed. A FORWARD
  * has the empty name as its key, which keeps it apart from a stage that the program named "forward". */
-STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_new_scope_slot_(stagetimer_task *task, const stagetimer_name_ *key) {
+STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_new_scope_slot_(stagetimer_task *task,
+                                                              const stagetimer_name_ *key) {
     const stagetimer_own_names_ *own = &task->process->own;
     const stagetimer_slot_ *outer = task->top->slot;
     stagetimer *target = task->binding->payers.target;
@@ -28,7 +29,8 @@ STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_new_scope_slot_(stagetimer_task *t
     if (!is_timed || outer->path->depth > STAGETIMER_MAX_DEPTH_) {
         return NULL;
     }
-    return stagetimer_slot_for_(outer, key, key == own->beside ? own->forward : stagetimer_stage_name_(target, key));
+    return stagetimer_slot_for_(outer, key,
+                                key == own->beside ? own->forward : stagetimer_stage_name_(target, key));
 }
 
 /* Makes sure that there is a frame above the top, or says why not. */
@@ -54,7 +56,8 @@ static inline stagetimer_frame_ *stagetimer_stage_of_(const stagetimer_task *tas
     }
     stagetimer_frame_ *above = frame != STAGETIMER_LOAD_(task->top) ? frame->above : NULL;
     const bool is_stage = frame->flags & STAGETIMER_IS_FORWARD_ && above &&
-                          !(above->flags & STAGETIMER_NOT_A_SCOPE_) && above->slot->name == task->process->own.beside;
+                          !(above->flags & STAGETIMER_NOT_A_SCOPE_) &&
+                          above->slot->name == task->process->own.beside;
     return is_stage ? above : NULL;
 }
 
@@ -78,8 +81,9 @@ static inline void stagetimer_before_start_(const stagetimer_task *task, stageti
 }
 
 /* Opens a scope on a task whose scopes are on. Returns its handle, or 0 if it is not timed. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_task *task, const stagetimer_name_ *key,
-                                                             unsigned flags, int64_t step) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_task *task,
+                                                             const stagetimer_name_ *key, unsigned flags,
+                                                             int64_t step) {
     stagetimer_binding_ *binding = task->binding;
     stagetimer_slot_ *slot = stagetimer_find_slot_(binding, task->top->slot, key);
     slot = slot ? slot : stagetimer_new_scope_slot_(task, key);
@@ -104,7 +108,8 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_frame_(stagetimer_task *ta
 }
 
 /* Sets a scope aside until the device has answered. It keeps its binding, and so its request, alive. */
-static inline void stagetimer_defer_locked_(const stagetimer_frame_ *frame, const stagetimer_device_calls_ *device,
+static inline void stagetimer_defer_locked_(const stagetimer_frame_ *frame,
+                                            const stagetimer_device_calls_ *device,
                                             const stagetimer_step_record_ *call) {
     stagetimer_pending_ *pending = frame->pending;
     pending->slot = frame->slot;
@@ -146,8 +151,8 @@ static inline uint64_t stagetimer_commit_(stagetimer_task *task, const stagetime
         stagetimer_add_step_locked_(slot->binding, &call);
     }
     if (frame->flags & STAGETIMER_TRACED_) {
-        stagetimer_buffered_locked_(
-            task, stagetimer_describe_scope_locked_(task->events + task->event_count, frame, frame->flags, now_ticks));
+        stagetimer_buffered_locked_(task, stagetimer_describe_scope_locked_(task->events + task->event_count,
+                                                                            frame, frame->flags, now_ticks));
     }
     frame->below->inner_ticks += ticks;
     STAGETIMER_STORE_(task->top, frame->below);
@@ -171,7 +176,8 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     }
 }
 
-/* Ends the top frame, which is a scope, and adds `stage_flags` to its stage's. Returns its length in ticks. */
+/* Ends the top frame, which is a scope, and adds `stage_flags` to its stage's. Returns its length in ticks.
+ */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_task *task, unsigned stage_flags) {
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(task->process->parts.device);
     const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(task->process->parts.measure);
@@ -188,13 +194,13 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_task *task, uns
             device->end(frame);
         }
         const bool is_measured = frame->flags & STAGETIMER_MEASURED_ && measure;
-        ticks = stagetimer_commit_(task, device, is_measured ? measure->end(frame) : stagetimer_binding_now_(binding),
-                                   stage_flags);
+        ticks = stagetimer_commit_(
+            task, device, is_measured ? measure->end(frame) : stagetimer_binding_now_(binding), stage_flags);
     } else {
         stagetimer_give_up_(task, device, measure);
     }
-    if (STAGETIMER_RARELY_(frame->flags & STAGETIMER_MARKED_) && STAGETIMER_LOAD_(settings->pipeline->destroyed) &&
-        device) {
+    if (STAGETIMER_RARELY_(frame->flags & STAGETIMER_MARKED_) &&
+        STAGETIMER_LOAD_(settings->pipeline->destroyed) && device) {
         device->collect(stagetimer_as_accumulator_(binding->payers.target), false); /* nobody else will */
     }
     binding->in_step = binding->in_step && !(frame->flags & STAGETIMER_IS_STEP_);
@@ -205,15 +211,16 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_task *task, uns
         !(frame->flags & STAGETIMER_MARKED_)) {
         stagetimer_log_took_(settings, name, stagetimer_to_ns_(ticks, stagetimer_rate_(settings)));
     }
-    if (frame->flags & (STAGETIMER_IS_STEP_ | STAGETIMER_WATCHED_) && STAGETIMER_LOAD_(binding->profile) && profile) {
+    if (frame->flags & (STAGETIMER_IS_STEP_ | STAGETIMER_WATCHED_) && STAGETIMER_LOAD_(binding->profile) &&
+        profile) {
         profile->scope_ended(frame);
     }
     stagetimer_log_troubles_(settings->pipeline);
     return ticks;
 }
 
-/* Ends the top frame, which is not a scope. A FORWARD that started a request gives it `outcome`, unless it has
- * another than success already. */
+/* Ends the top frame, which is not a scope. A FORWARD that started a request gives it `outcome`, unless it
+ * has another than success already. */
 static inline void stagetimer_close_block_(stagetimer_task *task, stagetimer_outcome outcome) {
     const stagetimer_frame_ *frame = task->top;
     const bool has_own_row = frame->flags & STAGETIMER_IN_OWN_ROW_;
@@ -227,12 +234,14 @@ static inline void stagetimer_close_block_(stagetimer_task *task, stagetimer_out
     }
 }
 
-STAGETIMER_COLD_ void stagetimer_warn_of_missed_pop_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *name) {
+STAGETIMER_COLD_ void stagetimer_warn_of_missed_pop_(stagetimer_pipeline_ *pipeline,
+                                                     const stagetimer_name_ *name) {
     if (stagetimer_is_first_(pipeline, STAGETIMER_MISSED_POP_)) {
-        stagetimer_log_(pipeline, STAGETIMER_WARNING,
-                        "\"%s\" was pushed and never popped, so its time runs until the scope around it ends; pop "
-                        "it on every path, or use STAGETIMER_SCOPE",
-                        name->plain->text);
+        stagetimer_log_(
+            pipeline, STAGETIMER_WARNING,
+            "\"%s\" was pushed and never popped, so its time runs until the scope around it ends; pop "
+            "it on every path, or use STAGETIMER_SCOPE",
+            name->plain->text);
     }
 }
 
@@ -241,10 +250,12 @@ static inline void stagetimer_cut_scope_short_(stagetimer_task *task) {
     const stagetimer_frame_ *frame = task->top;
     stagetimer *target = task->binding->payers.target;
     if (!task->cut_short) {
-        task->cut_short = (stagetimer_cut_short_ *)calloc(STAGETIMER_CUT_SHORT_KEPT_, sizeof *task->cut_short);
+        task->cut_short =
+            (stagetimer_cut_short_ *)calloc(STAGETIMER_CUT_SHORT_KEPT_, sizeof *task->cut_short);
     }
     if (task->cut_short && !stagetimer_ended_elsewhere_(frame)) {
-        stagetimer_cut_short_ *oldest = &task->cut_short[task->cut_short_count++ % STAGETIMER_CUT_SHORT_KEPT_];
+        stagetimer_cut_short_ *oldest =
+            &task->cut_short[task->cut_short_count++ % STAGETIMER_CUT_SHORT_KEPT_];
         stagetimer_release_(oldest->target);
         oldest->handle = frame->handle;
         oldest->target = stagetimer_hold_(target);
@@ -256,8 +267,8 @@ static inline void stagetimer_cut_scope_short_(stagetimer_task *task) {
     }
 }
 
-/* Ends every frame above `last`: those that a pop, a longjmp, an exception that crossed C or the task's end has
- * skipped. */
+/* Ends every frame above `last`: those that a pop, a longjmp, an exception that crossed C or the task's end
+ * has skipped. */
 STAGETIMER_COLD_ void stagetimer_unwind_(stagetimer_task *task, const stagetimer_frame_ *last) {
     while (task->top->depth > last->depth) {
         if (task->top->flags & STAGETIMER_NOT_A_SCOPE_) {
@@ -284,7 +295,8 @@ STAGETIMER_NOINLINE_ void stagetimer_empty_task_(stagetimer_task *task) {
 }
 
 /* Tells a request that it has lost time, and lets go of it. */
-STAGETIMER_COLD_ void stagetimer_spoil_(stagetimer *target, stagetimer_missing_ why, stagetimer_trouble_ trouble) {
+STAGETIMER_COLD_ void stagetimer_spoil_(stagetimer *target, stagetimer_missing_ why,
+                                        stagetimer_trouble_ trouble) {
     if (target) {
         stagetimer_note_missing_in_(target, why);
         stagetimer_raise_(target->pipeline, trouble);

@@ -31,7 +31,7 @@ static inline bool stagetimer_in_hook_(const stagetimer_thread_ *thread) {
 /* Returns false if the hook must not run. Either this sees that the pipeline is destroyed or that devices are
  * suspended, or whoever does that sees the hook and waits for it. */
 STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_hook_as_(stagetimer_hook_ *hook, stagetimer_thread_ *thread,
-                                             stagetimer_pipeline_ *pipeline, bool calls_device) {
+                                                         stagetimer_pipeline_ *pipeline, bool calls_device) {
     const unsigned hooks = thread ? __atomic_load_n(&thread->hooks, __ATOMIC_RELAXED) : 0;
     if (!thread || stagetimer_hook_depth_(hooks) == STAGETIMER_MAX_HOOK_DEPTH_) {
         return false;

@@ -52,7 +52,8 @@ static inline void stagetimer_put_label_pair_(stagetimer_text_ *text, const char
 }
 
 /* Sets a label, or for an empty value removes it. Returns false if there is no room. */
-STAGETIMER_COLD_ bool stagetimer_change_label_(stagetimer_labels_ *labels, const char *key, const char *given) {
+STAGETIMER_COLD_ bool stagetimer_change_label_(stagetimer_labels_ *labels, const char *key,
+                                               const char *given) {
     char value[STAGETIMER_NAME_SIZE_];
     char bytes[sizeof labels->text];
     stagetimer_text_ text = stagetimer_buffer_text_(bytes, sizeof bytes);
@@ -77,8 +78,8 @@ STAGETIMER_COLD_ bool stagetimer_change_label_(stagetimer_labels_ *labels, const
     return count <= STAGETIMER_MAX_LABELS_;
 }
 
-/* Finds the interned copy of a set, or with `add` makes it; with `as_other`, each value is (other). NULL if it
- * is missing, or without memory. */
+/* Finds the interned copy of a set, or with `add` makes it; with `as_other`, each value is (other). NULL if
+ * it is missing, or without memory. */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_intern_labels_(stagetimer_process_ *process,
                                                                    const stagetimer_name_ *set, bool as_other,
                                                                    bool add) {
@@ -111,10 +112,11 @@ STAGETIMER_COLD_ size_t stagetimer_place_of_labels_locked_(stagetimer_pipeline_ 
 
 /* The labels that the summary and the metrics file a request under. Any request can take one of the first 64
  * places. A request that `succeeds` can take one of 64 more, so that rejected requests with mistyped labels
- * never crowd out the real ones. Past those, each value is (other); and past 16 such sets, there are no labels.
+ * never crowd out the real ones. Past those, each value is (other); and past 16 such sets, there are no
+ * labels.
  */
-STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_admit_labels_(stagetimer_pipeline_ *pipeline,
-                                                                  const stagetimer_name_ *labels, bool succeeds) {
+STAGETIMER_COLD_ const stagetimer_name_ *
+stagetimer_admit_labels_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *labels, bool succeeds) {
     stagetimer_label_sets_ *sets = &pipeline->label_sets;
     stagetimer_lock_(&pipeline->lock);
     const bool has_room = sets->count - sets->others < STAGETIMER_MAX_LABEL_SETS_ ||

@@ -4,14 +4,14 @@
 
 enum { STAGETIMER_MAX_NAMES_ = 65536, STAGETIMER_MAX_VALUE_NAMES_ = 1024 };
 
-/* Where a time or a count goes past a limit. An op stays an op, or it would begin to sync. Other values cannot
- * be added up with one another, and go nowhere. */
+/* Where a time or a count goes past a limit. An op stays an op, or it would begin to sync. Other values
+ * cannot be added up with one another, and go nowhere. */
 static inline const stagetimer_name_ *stagetimer_other_for_(const stagetimer_process_ *process,
                                                             stagetimer_kind_ kind) {
-    return kind == STAGETIMER_STAGE_                                    ? process->own.other
+    return kind == STAGETIMER_STAGE_                                 ? process->own.other
            : kind <= STAGETIMER_SHAPE_ || kind == STAGETIMER_KERNEL_ ? process->own.other_op
-           : kind == STAGETIMER_COUNT_VALUE_                          ? process->own.other_count
-                                                                      : NULL;
+           : kind == STAGETIMER_COUNT_VALUE_                         ? process->own.other_count
+                                                                     : NULL;
 }
 
 /* Stages and ops share a limit, shapes have their own, and so have values. If this kind's is reached, it
@@ -39,7 +39,8 @@ static inline bool stagetimer_has_room_for_name_(const stagetimer_names_ *names,
 }
 
 /* A user's name, repaired and cut. `op` is given for shapes only. Past the limit, shapes are left out and the
- * rest are as stagetimer_other_for_ says. Literals are bounded by the program's size, so they have no limit. */
+ * rest are as stagetimer_other_for_ says. Literals are bounded by the program's size, so they have no limit.
+ */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline_ *pipeline, const char *text,
                                                              stagetimer_kind_ kind,
                                                              const stagetimer_name_ *op, bool is_literal) {
@@ -60,8 +61,8 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline
     return op ? op : stagetimer_other_for_(process, kind);
 }
 
-/* Outputs have one key for each name, so in one pipeline a value's name keeps its first kind. Returns the name
- * to use for a value, which for a name of another kind is as stagetimer_other_for_ says. */
+/* Outputs have one key for each name, so in one pipeline a value's name keeps its first kind. Returns the
+ * name to use for a value, which for a name of another kind is as stagetimer_other_for_ says. */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_claim_value_name_(stagetimer_pipeline_ *pipeline,
                                                                       const stagetimer_name_ *name) {
     static const char *const kinds[] = {"count", "gauge", "mark", "measure"};
@@ -69,7 +70,8 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_claim_value_name_(stagetimer
     const stagetimer_name_ *taken = NULL;
     stagetimer_lock_(&pipeline->lock);
     for (int kind = STAGETIMER_COUNT_VALUE_; !taken && kind <= STAGETIMER_MEASURE_VALUE_; kind++) {
-        taken = stagetimer_intern_(&process->names, name->text, name->length, (stagetimer_kind_)kind, NULL, false);
+        taken = stagetimer_intern_(&process->names, name->text, name->length, (stagetimer_kind_)kind, NULL,
+                                   false);
         taken = stagetimer_look_up_(&pipeline->value_names, STAGETIMER_ROOT_, taken) ? taken : NULL;
     }
     if (!taken) {
@@ -80,17 +82,20 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_claim_value_name_(stagetimer
         return name;
     }
     if (stagetimer_is_first_(pipeline, STAGETIMER_MIXED_VALUE_)) {
-        stagetimer_log_(pipeline, STAGETIMER_WARNING, "\"%s\" is a %s, and cannot be a %s too; rename one of them",
-                        name->text, kinds[taken->kind - STAGETIMER_COUNT_VALUE_],
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
+                        "\"%s\" is a %s, and cannot be a %s too; rename one of them", name->text,
+                        kinds[taken->kind - STAGETIMER_COUNT_VALUE_],
                         kinds[name->kind - STAGETIMER_COUNT_VALUE_]);
     }
     return stagetimer_other_for_(process, name->kind);
 }
 
-/* Finds or adds a path. Once the process has too many, a new one is as stagetimer_other_for_ says, and a scope
- * inside such an (other) has no path, since it is part of that time already. NULL then, and without memory. */
-STAGETIMER_COLD_ const stagetimer_path_ *
-stagetimer_path_within_(stagetimer_pipeline_ *pipeline, const stagetimer_path_ *parent, const stagetimer_name_ *name) {
+/* Finds or adds a path. Once the process has too many, a new one is as stagetimer_other_for_ says, and a
+ * scope inside such an (other) has no path, since it is part of that time already. NULL then, and without
+ * memory. */
+STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_path_within_(stagetimer_pipeline_ *pipeline,
+                                                                 const stagetimer_path_ *parent,
+                                                                 const stagetimer_name_ *name) {
     stagetimer_process_ *process = pipeline->handle.process;
     if (STAGETIMER_LOAD_(process->paths.count) >= STAGETIMER_MAX_PATHS_ &&
         !stagetimer_intern_path_(&process->paths, parent, name, false) && name != process->own.forward) {

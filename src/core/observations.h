@@ -35,7 +35,8 @@ typedef struct stagetimer_observation_ {
 } stagetimer_observation_;
 
 /* Returns room for `count` more observations, which the caller fills and counts. NULL without memory. */
-static inline stagetimer_observation_ *stagetimer_room_to_observe_locked_(stagetimer_shard_ *shard, size_t count) {
+static inline stagetimer_observation_ *stagetimer_room_to_observe_locked_(stagetimer_shard_ *shard,
+                                                                          size_t count) {
     void *items = shard->observation_count + count <= shard->observation_capacity
                       ? shard->observations
                       : stagetimer_grow_(shard->observations, &shard->observation_capacity,

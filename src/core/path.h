@@ -37,7 +37,8 @@ STAGETIMER_ALWAYS_INLINE_ uint32_t stagetimer_path_hash_(const stagetimer_path_ 
 STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_intern_path_(stagetimer_paths_ *paths,
                                                                  const stagetimer_path_ *parent,
                                                                  const stagetimer_name_ *name, bool add) {
-    stagetimer_path_ **bucket = &paths->buckets[stagetimer_path_hash_(parent, name) % STAGETIMER_PATH_BUCKETS_];
+    stagetimer_path_ **bucket =
+        &paths->buckets[stagetimer_path_hash_(parent, name) % STAGETIMER_PATH_BUCKETS_];
     for (;;) {
         stagetimer_path_ *first = STAGETIMER_LOAD_(*bucket);
         for (const stagetimer_path_ *path = first; path; path = path->next) {

@@ -43,7 +43,8 @@ typedef struct {
 
 struct stagetimer_pipeline_ {
     stagetimer handle;
-    stagetimer_accumulator_ *totals; /* constant; only its handle is used, since the shards hold the figures */
+    stagetimer_accumulator_
+        *totals; /* constant; only its handle is used, since the shards hold the figures */
     /* Atomic, and seldom changed: */
     bool destroyed;  /* so its hooks no longer run */
     bool concurrent; /* it has had two requests open at once */
@@ -57,7 +58,8 @@ struct stagetimer_pipeline_ {
     struct stagetimer_variables_ *variables;
     struct stagetimer_perf_log_ *perf_log;
     stagetimer_troubles_ troubles;
-    stagetimer_spinlock_ lock; /* guards changes of `settings`, taking a reference to them, and the next three */
+    stagetimer_spinlock_
+        lock; /* guards changes of `settings`, taking a reference to them, and the next three */
     char name[STAGETIMER_NAME_SIZE_];
     stagetimer_label_sets_ label_sets;
     stagetimer_tree_ value_names; /* those that it has had, since each has one kind */

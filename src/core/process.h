@@ -64,7 +64,7 @@ struct stagetimer_process_ {
     stagetimer_spinlock_ peak_lock;
     stagetimer_list_ open_readings;
     uint64_t old_peak_bytes; /* what the mark was left at */
-    bool cannot_reset_peak; /* atomic */
+    bool cannot_reset_peak;  /* atomic */
     /* These need no lock: */
     stagetimer_names_ names;
     stagetimer_paths_ paths;
@@ -102,8 +102,8 @@ static inline double stagetimer_rate_at_(stagetimer_process_ *process, uint64_t 
     return stagetimer_load_double_(&process->clock.ns_per_tick);
 }
 
-/* Frees memory that a dump could reach until a moment ago. A dump may be stuck in a write, so nobody waits for
- * one: the memory is set aside, and a later call frees it. */
+/* Frees memory that a dump could reach until a moment ago. A dump may be stuck in a write, so nobody waits
+ * for one: the memory is set aside, and a later call frees it. */
 STAGETIMER_NOINLINE_ void stagetimer_free_after_dumps_(stagetimer_process_ *process, void *memory) {
     stagetimer_unfreed_ *unfreed =
         STAGETIMER_LOAD_(process->unfreed) ? STAGETIMER_EXCHANGE_(process->unfreed, NULL) : NULL;
@@ -149,15 +149,17 @@ STAGETIMER_COLD_ void stagetimer_choose_parts_locked_(stagetimer_process_ *proce
 }
 
 /* Tells each part that a pipeline is being destroyed, or with `forked` that this is a forked child. */
-STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process, stagetimer_pipeline_ *pipeline,
-                                             bool forked) {
+STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process,
+                                             stagetimer_pipeline_ *pipeline, bool forked) {
     /* Each part begins with its lifetime calls. A profile that stops still needs the device. */
     const void *const parts[] = {
         STAGETIMER_LOAD_(process->parts.profile), STAGETIMER_LOAD_(process->parts.device),
         STAGETIMER_LOAD_(process->parts.report), STAGETIMER_LOAD_(process->parts.variables)};
     for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
         const stagetimer_lifetime_calls_ *calls = (const stagetimer_lifetime_calls_ *)parts[i];
-        void (*const call)(stagetimer_pipeline_ *) = !calls ? NULL : forked ? calls->forked : calls->destroyed;
+        void (*const call)(stagetimer_pipeline_ *) = !calls   ? NULL
+                                                     : forked ? calls->forked
+                                                              : calls->destroyed;
         if (call) {
             call(pipeline);
         }

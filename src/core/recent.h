@@ -23,7 +23,8 @@ static inline stagetimer *stagetimer_remember_used_locked_(stagetimer_shard_ *sh
 }
 
 /* These two return a reference, or NULL. */
-static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline, const stagetimer_task *task) {
+static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline,
+                                                const stagetimer_task *task) {
     const stagetimer_thread_ *thread = stagetimer_thread_of_(task);
     stagetimer_shard_ *shard = task->is_own ? stagetimer_find_shard_(pipeline, thread) : NULL;
     stagetimer *used =

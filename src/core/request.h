@@ -79,13 +79,14 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
     return is_first;
 }
 
-/* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns whether
- * it has any. Needs both locks. */
+/* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns
+ * whether it has any. Needs both locks. */
 static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const double rate = stagetimer_rate_(binding->settings);
-    uint64_t inner_ticks = 0; /* of what is open right inside the frame, or has ended above a block in between */
+    uint64_t inner_ticks =
+        0; /* of what is open right inside the frame, or has ended above a block in between */
     bool added = true;
     bool has_any = false;
     STAGETIMER_EACH_FRAME_(frame, binding->task) {
@@ -175,9 +176,10 @@ STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request
         if (span && span->path && !STAGETIMER_LOAD_(link->is_done)) {
             const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
             const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
-            added &= stagetimer_add_sum_(
-                &request->accumulator.sums, span->path, stagetimer_place_span_locked_(link, ns),
-                stagetimer_one_call_(ns, ns, span->start_ticks, span->start_ticks + ticks, STAGETIMER_IS_SPAN));
+            added &= stagetimer_add_sum_(&request->accumulator.sums, span->path,
+                                         stagetimer_place_span_locked_(link, ns),
+                                         stagetimer_one_call_(ns, ns, span->start_ticks,
+                                                              span->start_ticks + ticks, STAGETIMER_IS_SPAN));
             STAGETIMER_STORE_(link->is_done, true);
         }
     }
@@ -221,7 +223,8 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
     for (uint32_t i = 0; i < accumulator->sums.count; i++) {
         const stagetimer_sum_ *sum = &accumulator->sums.items[i];
         if (STAGETIMER_RARELY_(sum->totals.flags)) {
-            not_popped = !not_popped && sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
+            not_popped =
+                !not_popped && sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
             if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
                 stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
             }
@@ -297,7 +300,8 @@ static inline void stagetimer_retire_request_(stagetimer_request_ *request, stag
     stagetimer *timer = &request->accumulator.handle;
     stagetimer_shard_ *shard = request->accumulator.shard;
     stagetimer *earlier = NULL;
-    uint64_t order = stagetimer_ticks_(&timer->process->clock); /* the time, so that threads need no common count */
+    uint64_t order =
+        stagetimer_ticks_(&timer->process->clock); /* the time, so that threads need no common count */
     if (thread) {
         order = thread->last_order = STAGETIMER_MAX_(order, thread->last_order + 1);
     }
@@ -340,12 +344,14 @@ static inline void stagetimer_log_finish_(stagetimer_request_ *request, const st
 }
 
 /* For the caller that stagetimer_begin_finish_ chose. `thread` may be NULL. */
-STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request, stagetimer_thread_ *thread) {
+STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request,
+                                                     stagetimer_thread_ *thread) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(accumulator->handle.process->parts.device);
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
-    const uint64_t last_ticket = device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
+    const uint64_t last_ticket =
+        device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
     uint64_t end_ticks = 0;
     if (request->is_explicit || STAGETIMER_LOAD_(accumulator->links.first)) {
         const uint64_t start_ticks = request->is_explicit ? request->span.start_ticks : 0;

@@ -43,7 +43,8 @@ struct stagetimer_settings_ {
 };
 
 /* One of a pipeline's variables. Its length is 0 if it is unset, or if the pipeline reads none. */
-static inline stagetimer_word_ stagetimer_variable_of_(const stagetimer_troubles_ *troubles, const char *name) {
+static inline stagetimer_word_ stagetimer_variable_of_(const stagetimer_troubles_ *troubles,
+                                                       const char *name) {
     return STAGETIMER_LOAD_(troubles->reads_variables) ? stagetimer_env_(name) : stagetimer_trim_("", 0);
 }
 
@@ -161,7 +162,9 @@ static inline stagetimer_timing stagetimer_timing_of_(const stagetimer_settings_
 /* Higher for settings that time more exactly, or more. */
 static inline unsigned stagetimer_exactness_(const stagetimer_settings_ *settings) {
     const stagetimer_choices_ *chosen = &settings->chosen;
-    const unsigned by_device = !stagetimer_has_device_(settings) ? 0 : chosen->timing == STAGETIMER_SYNC ? 2 : 1;
+    const unsigned by_device = !stagetimer_has_device_(settings)   ? 0
+                               : chosen->timing == STAGETIMER_SYNC ? 2
+                                                                   : 1;
     return by_device * 8 + (chosen->desc.targets ? 0 : 4) + chosen->measures;
 }
 

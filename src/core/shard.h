@@ -1,13 +1,15 @@
 /* A pipeline's part for one thread, and the lifetime of handles.
  *
- * A request, a batch or a binding belongs to the shard that made it until the pipeline is freed, and is reused
- * in between. So walking the shards finds every one without a list that threads would share, and a steady
- * request touches no reference count but its own. A shard holds its pipeline while a request or batch is in
- * use. */
+ * A request, a batch or a binding belongs to the shard that made it until the pipeline is freed, and is
+ * reused in between. So walking the shards finds every one without a list that threads would share, and a
+ * steady request touches no reference count but its own. A shard holds its pipeline while a request or batch
+ * is in use. */
 #pragma once
 #include "slots.h"
 
-enum { STAGETIMER_SPARE_BYTES_ = 256 << 10 }; /* of sums, slots and steps, that a shard keeps with its spares */
+enum {
+    STAGETIMER_SPARE_BYTES_ = 256 << 10
+}; /* of sums, slots and steps, that a shard keeps with its spares */
 
 struct stagetimer_shard_ {
     /* Constant: */
@@ -15,7 +17,7 @@ struct stagetimer_shard_ {
     size_t thread; /* its number */
     stagetimer_shard_ *next;
     /* Its thread's own: */
-    uint64_t started_by;                   /* the serial of the last thread with this number to start a request */
+    uint64_t started_by; /* the serial of the last thread with this number to start a request */
     stagetimer_accumulator_ *accumulators; /* atomic: only ever added to */
     stagetimer_binding_ *bindings;         /* likewise */
     const stagetimer_request_ *walked_to;  /* atomic: a hint of report/activity.h */
@@ -94,8 +96,9 @@ static inline void stagetimer_free_accumulator_(stagetimer_accumulator_ *accumul
     const stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     stagetimer_release_settings_(accumulator->settings);
     free(accumulator->sums.items);
-    stagetimer_free_after_dumps_(process, request ? (void *)request->labels
-                                                  : (void *)stagetimer_as_batch_(&accumulator->handle)->members);
+    stagetimer_free_after_dumps_(process, request
+                                              ? (void *)request->labels
+                                              : (void *)stagetimer_as_batch_(&accumulator->handle)->members);
     stagetimer_free_after_dumps_(process, accumulator);
 }
 
@@ -130,8 +133,14 @@ STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) 
         stagetimer_free_shard_(process, shard);
     }
     stagetimer_release_settings_(pipeline->settings);
-    void *const parts[] = {pipeline->totals,    pipeline->summary,  pipeline->queue,             pipeline->profiles,
-                           pipeline->variables, pipeline->perf_log, pipeline->value_names.nodes, pipeline};
+    void *const parts[] = {pipeline->totals,
+                           pipeline->summary,
+                           pipeline->queue,
+                           pipeline->profiles,
+                           pipeline->variables,
+                           pipeline->perf_log,
+                           pipeline->value_names.nodes,
+                           pipeline};
     for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
         stagetimer_free_after_dumps_(process, parts[i]);
     }
@@ -148,7 +157,8 @@ static inline size_t stagetimer_sums_bytes_(const stagetimer_sums_ *sums) {
     return sums->capacity * sizeof *sums->items;
 }
 
-static inline stagetimer_accumulator_ **stagetimer_spares_of_(stagetimer_shard_ *shard, stagetimer_role_ role) {
+static inline stagetimer_accumulator_ **stagetimer_spares_of_(stagetimer_shard_ *shard,
+                                                              stagetimer_role_ role) {
     return role == STAGETIMER_A_BATCH_ ? &shard->spare_batches : &shard->spare_requests;
 }
 
@@ -160,7 +170,8 @@ static inline bool stagetimer_return_to_shard_(stagetimer_accumulator_ *accumula
     accumulator->handle.layout = 0;
     stagetimer_empty_accumulator_(accumulator);
     stagetimer_lock_(&shard->lock);
-    if (STAGETIMER_RARELY_(!stagetimer_keeps_bytes_locked_(shard, stagetimer_sums_bytes_(&accumulator->sums)))) {
+    if (STAGETIMER_RARELY_(
+            !stagetimer_keeps_bytes_locked_(shard, stagetimer_sums_bytes_(&accumulator->sums)))) {
         stagetimer_free_sums_(&accumulator->sums);
     }
     accumulator->next_spare = *spares;

@@ -16,8 +16,9 @@ struct stagetimer_slot_ {
     unsigned flags;
     uint64_t calls, total_ticks, self_ticks, min_ticks, max_ticks;
     uint64_t first_ticks, last_ticks;
-    uint64_t device_ns, device_timed_ticks; /* of the calls that the device timed: their time there, and here */
-    double amount, level;                   /* of a value: what it adds up to, and a gauge's latest */
+    uint64_t device_ns,
+        device_timed_ticks; /* of the calls that the device timed: their time there, and here */
+    double amount, level;   /* of a value: what it adds up to, and a gauge's latest */
 };
 
 /* A scope that has ended with markers. It is counted when the device has answered, so that no total ever has
@@ -48,11 +49,11 @@ struct stagetimer_binding_ {
     uint32_t touched_count;
     unsigned flushes;
     stagetimer_steps_ steps;
-    stagetimer_sums_ flushed;     /* scratch */
-    stagetimer_list_ pending;     /* oldest first */
+    stagetimer_sums_ flushed; /* scratch */
+    stagetimer_list_ pending; /* oldest first */
     stagetimer_stall_ stall;
     stagetimer_atomic64_ profile; /* atomic: the serial of the profile that its events go to, or 0 */
-    uint64_t handed_over;         /* the serial of the last profile that has stopped and taken its open scopes */
+    uint64_t handed_over; /* the serial of the last profile that has stopped and taken its open scopes */
     /* Atomic: */
     size_t refs;   /* its frame, each pending scope, and each reader; 0 while it is spare */
     bool is_bound; /* its frame is open */
@@ -86,7 +87,8 @@ static inline const stagetimer_name_ *stagetimer_frame_name_(const stagetimer_fr
 }
 
 /* Whether the frame is an open scope of the binding. */
-static inline bool stagetimer_is_scope_of_(const stagetimer_frame_ *frame, const stagetimer_binding_ *binding) {
+static inline bool stagetimer_is_scope_of_(const stagetimer_frame_ *frame,
+                                           const stagetimer_binding_ *binding) {
     return !(frame->flags & STAGETIMER_NOT_A_SCOPE_) && frame->slot->binding == binding;
 }
 
@@ -111,7 +113,8 @@ static inline uint64_t stagetimer_binding_now_(stagetimer_binding_ *binding) {
 STAGETIMER_ALWAYS_INLINE_ stagetimer_slot_ *stagetimer_find_slot_(const stagetimer_binding_ *binding,
                                                                   const stagetimer_slot_ *outer,
                                                                   const stagetimer_name_ *name) {
-    stagetimer_slot_ *slot = binding->buckets[stagetimer_path_hash_(outer->path, name) & binding->bucket_mask];
+    stagetimer_slot_ *slot =
+        binding->buckets[stagetimer_path_hash_(outer->path, name) & binding->bucket_mask];
     while (slot && STAGETIMER_RARELY_(slot->name != name || slot->parent != outer->path)) {
         slot = slot->next;
     }
@@ -124,7 +127,8 @@ static inline void stagetimer_file_slot_(stagetimer_slot_ **buckets, uint32_t ma
     *bucket = slot;
 }
 
-/* Doubles the room for slots. Needs the task's lock if the binding is in use. Returns false without memory. */
+/* Doubles the room for slots. Needs the task's lock if the binding is in use. Returns false without memory.
+ */
 STAGETIMER_COLD_ bool stagetimer_grow_slots_(stagetimer_binding_ *binding) {
     const uint32_t before = binding->buckets ? binding->bucket_mask + 1 : 0;
     const uint32_t count = before ? 2 * before : 16;
@@ -150,10 +154,12 @@ STAGETIMER_COLD_ bool stagetimer_grow_slots_(stagetimer_binding_ *binding) {
 
 /* Finds or adds the slot that has `key` as its name, for the path that `name` has under `outer`. NULL past a
  * limit, and without memory. */
-STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_slot_for_(const stagetimer_slot_ *outer, const stagetimer_name_ *key,
+STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_slot_for_(const stagetimer_slot_ *outer,
+                                                        const stagetimer_name_ *key,
                                                         const stagetimer_name_ *name) {
     stagetimer_binding_ *binding = outer->binding;
-    const stagetimer_path_ *path = stagetimer_path_within_(stagetimer_pipeline_of_(binding), outer->path, name);
+    const stagetimer_path_ *path =
+        stagetimer_path_within_(stagetimer_pipeline_of_(binding), outer->path, name);
     if (!path && STAGETIMER_LOAD_(binding->task->process->paths.count) >= STAGETIMER_MAX_PATHS_) {
         return NULL;
     }
@@ -201,7 +207,8 @@ STAGETIMER_COLD_ void stagetimer_shrink_binding_(stagetimer_process_ *process, s
     binding->link_capacity = 0;
 }
 
-/* The functions below need the task's lock. This one readies a slot for its first call since the last flush. */
+/* The functions below need the task's lock. This one readies a slot for its first call since the last flush.
+ */
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_touch_locked_(stagetimer_slot_ *slot, uint64_t start_ticks) {
     slot->binding->touched[slot->binding->touched_count++] = slot;
     slot->first_ticks = start_ticks;
@@ -225,7 +232,8 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_count_call_locked_(stagetimer_slot_ *s
 }
 
 /* Moves a touched slot's figures into `to`. This is the one place where a request's ticks are converted. */
-static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stagetimer_slot_ *slot, double rate) {
+static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stagetimer_slot_ *slot,
+                                                 double rate) {
     to->calls = slot->calls;
     to->total_ns = to->min_ns = to->max_ns = to->reported_ns = stagetimer_to_ns_(slot->total_ticks, rate);
     to->self_ns = (int64_t)stagetimer_to_ns_(slot->self_ticks, rate);
@@ -235,7 +243,8 @@ static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stageti
     }
     to->device_ns = slot->device_ns;
     if (STAGETIMER_RARELY_(slot->flags & STAGETIMER_DEVICE_TIMED)) {
-        to->reported_ns = slot->device_ns + stagetimer_to_ns_(slot->total_ticks - slot->device_timed_ticks, rate);
+        to->reported_ns =
+            slot->device_ns + stagetimer_to_ns_(slot->total_ticks - slot->device_timed_ticks, rate);
         slot->device_ns = slot->device_timed_ticks = 0;
     }
     to->first_ticks = (int64_t)slot->first_ticks;
@@ -252,8 +261,17 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_describe_step_(stagetimer_step_record_
                                                          const stagetimer_frame_ *frame, uint64_t end_ticks,
                                                          uint64_t total_ticks) {
     const stagetimer_path_ *around = frame->slot->parent;
-    const stagetimer_step_record_ described = {
-        frame->step, frame->start_ticks,     end_ticks, total_ticks, 0,    0, around->parent ? around->name : NULL,
-        0,           (uint8_t)frame->handle, false,     false,       false};
+    const stagetimer_step_record_ described = {frame->step,
+                                               frame->start_ticks,
+                                               end_ticks,
+                                               total_ticks,
+                                               0,
+                                               0,
+                                               around->parent ? around->name : NULL,
+                                               0,
+                                               (uint8_t)frame->handle,
+                                               false,
+                                               false,
+                                               false};
     *step = described;
 }

@@ -5,7 +5,8 @@
 
 enum {
     STAGETIMER_MAX_STEPS_ = 10000,
-    STAGETIMER_MAX_STEP_PARTS_ = 4 * STAGETIMER_MAX_STEPS_, /* a step may be entered twice, or on two threads */
+    STAGETIMER_MAX_STEP_PARTS_ =
+        4 * STAGETIMER_MAX_STEPS_, /* a step may be entered twice, or on two threads */
     STAGETIMER_STEPS_IN_RUN_ = 256
 };
 
@@ -75,9 +76,9 @@ typedef struct {
 typedef struct {
     stagetimer_step_run_ **runs; /* counted */
     size_t run_count, run_capacity;
-    size_t part_count; /* of the steps in those runs */
-    uint64_t count;    /* of the steps so far, where one that is entered twice in a row counts once */
-    bool is_cut;       /* the list has reached its limit... */
+    size_t part_count;  /* of the steps in those runs */
+    uint64_t count;     /* of the steps so far, where one that is entered twice in a row counts once */
+    bool is_cut;        /* the list has reached its limit... */
     uint64_t cut_ticks; /* ...at the step that started then */
     int64_t last_index;
     uint64_t last_end_ticks;
@@ -87,9 +88,9 @@ typedef struct {
 
 /* Returns false without memory. */
 static inline bool stagetimer_append_run_(stagetimer_step_list_ *list, stagetimer_step_run_ *run) {
-    void *runs = list->run_count < list->run_capacity ? list->runs
-                                                      : stagetimer_grow_(list->runs, &list->run_capacity,
-                                                                         list->run_count, sizeof(void *));
+    void *runs = list->run_count < list->run_capacity
+                     ? list->runs
+                     : stagetimer_grow_(list->runs, &list->run_capacity, list->run_count, sizeof(void *));
     list->runs = runs ? (stagetimer_step_run_ **)runs : list->runs;
     if (runs && run) {
         STAGETIMER_ADD_(run->refs, 1);

@@ -1,5 +1,5 @@
-/* A task, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us pointing into
- * a dead stack. Neither a task nor a frame is ever freed: one that has ended serves the next.
+/* A task, and its stack of frames. The frames lie in our own memory, so a longjmp cannot leave us pointing
+ * into a dead stack. Neither a task nor a frame is ever freed: one that has ended serves the next.
  *
  * The thread that runs a task pushes a frame without the lock, by filling it and then publishing it as the
  * top. It pops and changes frames under the lock. So whoever holds the lock may read every frame up to the
@@ -11,7 +11,7 @@
 enum {
     STAGETIMER_MAX_DEPTH_ = 256,
     STAGETIMER_MAX_FRAMES_ = STAGETIMER_MAX_DEPTH_ + 64, /* bindings are frames too */
-    STAGETIMER_TASK_BITS_ = 20,                          /* a scope's handle is a count above its task's number */
+    STAGETIMER_TASK_BITS_ = 20, /* a scope's handle is a count above its task's number */
     STAGETIMER_CUT_SHORT_KEPT_ = 8,
     STAGETIMER_HELD_BY_FAST_PATH_ = 2 /* as its lock's holder */
 };
@@ -65,9 +65,9 @@ struct stagetimer_frame_ {
     int64_t step;
     unsigned stage_flags; /* STAGETIMER_SYNCS_ or STAGETIMER_HOOKED_ */
     uint64_t paused_ticks;
-    struct stagetimer_pending_ *pending;   /* STAGETIMER_MARKED_ */
-    struct stagetimer_reading_ *reading;   /* STAGETIMER_MEASURED_; it stays with the frame */
-    stagetimer_block_ block;               /* STAGETIMER_NOT_A_SCOPE_ */
+    struct stagetimer_pending_ *pending;  /* STAGETIMER_MARKED_ */
+    struct stagetimer_reading_ *reading;  /* STAGETIMER_MEASURED_; it stays with the frame */
+    stagetimer_block_ block;              /* STAGETIMER_NOT_A_SCOPE_ */
     stagetimer_atomic64_ ended_elsewhere; /* atomic: its handle, once another task has ended it */
 };
 
@@ -93,19 +93,19 @@ struct stagetimer_task {
     stagetimer_spinlock_ lock; /* guards its frames, its events, and its bindings' contents */
     stagetimer_event_ *events; /* all of `binding`; NULL until it is first traced */
     uint32_t event_count, event_limit;
-    uint32_t shape_limit; /* new shapes are recorded while the process has fewer paths */
-    unsigned blocks;      /* open FORWARDs and USEs */
-    unsigned switches;    /* how often it has been suspended */
-    bool is_own;          /* constant: it is a thread's own */
-    bool is_off;          /* it stands in for a task that another thread is running */
-    bool is_doomed;       /* atomic: it was destroyed while another thread was running it */
-    bool has_lost_scope;  /* atomic: some frame may have ended elsewhere */
-    uint32_t number;      /* constant */
-    uint64_t track;       /* in traces: the system's number for its thread, or one that no thread has */
+    uint32_t shape_limit;  /* new shapes are recorded while the process has fewer paths */
+    unsigned blocks;       /* open FORWARDs and USEs */
+    unsigned switches;     /* how often it has been suspended */
+    bool is_own;           /* constant: it is a thread's own */
+    bool is_off;           /* it stands in for a task that another thread is running */
+    bool is_doomed;        /* atomic: it was destroyed while another thread was running it */
+    bool has_lost_scope;   /* atomic: some frame may have ended elsewhere */
+    uint32_t number;       /* constant */
+    uint64_t track;        /* in traces: the system's number for its thread, or one that no thread has */
     stagetimer *last_used; /* counted: the request that a created task last started or joined */
     stagetimer_cut_short_ *cut_short; /* the latest, or NULL */
     unsigned cut_short_count;
-    uint64_t wait_ns, wait_cpu_ns; /* all that it has waited for devices, while the CPU was measured */
+    uint64_t wait_ns, wait_cpu_ns;       /* all that it has waited for devices, while the CPU was measured */
     stagetimer_task *next, *next_unused; /* changed under the process's lock */
     stagetimer_frame_ bottom;
 };
@@ -182,8 +182,8 @@ static inline bool stagetimer_make_room_for_frame_(const stagetimer_task *task) 
 }
 
 /* Fills the frame above the top, but for its start. */
-STAGETIMER_ALWAYS_INLINE_ stagetimer_frame_ *stagetimer_fill_frame_(stagetimer_task *task, stagetimer_slot_ *slot,
-                                                                    unsigned flags) {
+STAGETIMER_ALWAYS_INLINE_ stagetimer_frame_ *stagetimer_fill_frame_(stagetimer_task *task,
+                                                                    stagetimer_slot_ *slot, unsigned flags) {
     stagetimer_frame_ *frame = task->top->above;
     frame->handle = task->last_handle += (stagetimer_scope)1 << STAGETIMER_TASK_BITS_;
     frame->inner_ticks = 0;
@@ -193,7 +193,8 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_frame_ *stagetimer_fill_frame_(stagetimer_t
 }
 
 /* The open frame that has this handle, or NULL. */
-static inline stagetimer_frame_ *stagetimer_find_frame_(const stagetimer_task *task, stagetimer_scope handle) {
+static inline stagetimer_frame_ *stagetimer_find_frame_(const stagetimer_task *task,
+                                                        stagetimer_scope handle) {
     STAGETIMER_EACH_FRAME_(frame, task) {
         if (frame->handle == handle) {
             return frame;
@@ -209,5 +210,6 @@ static inline bool stagetimer_ended_elsewhere_(const stagetimer_frame_ *frame) {
 /* The ticks that an open scope has taken until `now_ticks`, without the pauses in it. */
 static inline uint64_t stagetimer_ticks_in_(const stagetimer_frame_ *frame, uint64_t now_ticks) {
     const uint64_t paused_ticks = frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0;
-    return STAGETIMER_MAX_(stagetimer_minus_(now_ticks, frame->start_ticks + paused_ticks), frame->inner_ticks);
+    return STAGETIMER_MAX_(stagetimer_minus_(now_ticks, frame->start_ticks + paused_ticks),
+                           frame->inner_ticks);
 }

@@ -37,8 +37,9 @@ struct stagetimer_thread_ {
 static inline stagetimer_thread_ *stagetimer_find_thread_(const stagetimer_process_ *process) {
     const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
     if (STAGETIMER_RARELY_(!task || task->process != process)) {
-        return STAGETIMER_LOAD_(process->key_owner) ? (stagetimer_thread_ *)stagetimer_key_value_(process->key)
-                                                    : NULL;
+        return STAGETIMER_LOAD_(process->key_owner)
+                   ? (stagetimer_thread_ *)stagetimer_key_value_(process->key)
+                   : NULL;
     }
     return __atomic_load_n(&task->thread, __ATOMIC_RELAXED);
 }

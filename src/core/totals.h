@@ -5,9 +5,10 @@
 /* A stage's flags that the program never sees. */
 enum {
     STAGETIMER_PUBLIC_FLAGS_ = 0xFFFF,
-    STAGETIMER_ON_THE_DEVICE_ = 1 << 16, /* some call has ended on the host, and the device has not answered */
-    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,  /* some call has no CPU measures */
-    STAGETIMER_HAS_SYNCED_ = 1 << 18     /* in a frame: the fast path has made the sync at its end */
+    STAGETIMER_ON_THE_DEVICE_ =
+        1 << 16,                        /* some call has ended on the host, and the device has not answered */
+    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17, /* some call has no CPU measures */
+    STAGETIMER_HAS_SYNCED_ = 1 << 18    /* in a frame: the fast path has made the sync at its end */
 };
 
 /* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
@@ -15,12 +16,14 @@ typedef struct {
     uint64_t calls; /* for a value, 1 once it has been given */
     uint64_t total_ns, min_ns, max_ns;
     int64_t self_ns;
-    uint64_t reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
+    uint64_t
+        reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
     uint64_t device_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
-    double amount;   /* of a value */
-    double exported; /* what the metrics show of a value: a gauge's latest level, or else the sum of its rises */
+    double amount; /* of a value */
+    double
+        exported; /* what the metrics show of a value: a gauge's latest level, or else the sum of its rises */
 } stagetimer_totals_;
 
 /* One call. */
@@ -150,7 +153,8 @@ static inline bool stagetimer_reserve_sums_(stagetimer_sums_ *sums, size_t more)
 }
 
 static inline uint32_t *stagetimer_sum_bucket_(const stagetimer_sums_ *sums, const stagetimer_sum_ *key) {
-    const uint32_t hash = (key->path->number + key->place + (key->labels ? key->labels->hash : 0)) * 0x9E3779B1U;
+    const uint32_t hash =
+        (key->path->number + key->place + (key->labels ? key->labels->hash : 0)) * 0x9E3779B1U;
     return &stagetimer_sum_buckets_(sums)[(hash >> 8) & (sums->capacity - 1)];
 }
 
@@ -207,8 +211,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const sta
 }
 
 /* Adds one part that has no labels. */
-STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetimer_path_ *path, uint32_t place,
-                                          stagetimer_totals_ totals) {
+STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetimer_path_ *path,
+                                          uint32_t place, stagetimer_totals_ totals) {
     const stagetimer_sum_ part = {path->plain, NULL, place, 0, totals};
     return stagetimer_add_sums_(sums, &part, 1);
 }

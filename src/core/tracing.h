@@ -22,7 +22,8 @@ static inline void stagetimer_flush_events_locked_(stagetimer_task *task) {
 static inline bool stagetimer_has_event_buffer_locked_(stagetimer_task *task) {
     if (!task->events) {
         const uint32_t limit = task->is_own ? 512 : 32;
-        task->events = (stagetimer_event_ *)malloc((limit + 2 + STAGETIMER_MAX_NOTES_) * sizeof *task->events);
+        task->events =
+            (stagetimer_event_ *)malloc((limit + 2 + STAGETIMER_MAX_NOTES_) * sizeof *task->events);
         task->event_limit = task->events ? limit : 0;
     }
     return task->events != NULL;
@@ -43,7 +44,8 @@ static inline void stagetimer_set_scope_flags_(stagetimer_task *task, unsigned f
     const bool has_other_hooks = chosen->desc.log_stages || chosen->range || chosen->measures;
     if (!has_device || !(flags & STAGETIMER_TRACED_)) {
         task->slow_kinds = has_device || has_other_hooks ? 1U << STAGETIMER_STAGE_ : 0;
-        task->only_syncs = has_device && !has_other_hooks && stagetimer_timing_of_(settings) == STAGETIMER_SYNC;
+        task->only_syncs =
+            has_device && !has_other_hooks && stagetimer_timing_of_(settings) == STAGETIMER_SYNC;
     }
 }
 
@@ -81,13 +83,13 @@ static inline void stagetimer_update_scope_flags_(stagetimer_task *task) {
 /* A scope's event and its notes, with `flags` for the frame's. Returns how many that makes. Needs the task's
  * lock. */
 STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event_ *events,
-                                                                const stagetimer_frame_ *frame, unsigned flags,
-                                                                uint64_t end_ticks) {
+                                                                const stagetimer_frame_ *frame,
+                                                                unsigned flags, uint64_t end_ticks) {
     stagetimer *target = frame->slot->binding->payers.target;
     stagetimer_request_ *request = stagetimer_as_request_(target);
     uint32_t count = 0;
-    events[count++] = stagetimer_pack_event_(frame->start_ticks, stagetimer_minus_(end_ticks, frame->start_ticks),
-                                             frame->slot->path_number);
+    events[count++] = stagetimer_pack_event_(
+        frame->start_ticks, stagetimer_minus_(end_ticks, frame->start_ticks), frame->slot->path_number);
     if (flags & STAGETIMER_IS_STEP_) {
         events[count++] = stagetimer_pack_note_(STAGETIMER_NOTE_STEP_, (uint64_t)frame->step);
     }
@@ -99,9 +101,10 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event
         count += labels != NULL;
     }
     if (flags & STAGETIMER_NAMES_REQUEST_) {
-        events[count++] = target->role == STAGETIMER_A_BATCH_
-                              ? stagetimer_pack_note_(STAGETIMER_NOTE_BATCH_, stagetimer_member_count_(target))
-                              : stagetimer_pack_note_(STAGETIMER_NOTE_REQUEST_, request ? request->number : 0);
+        events[count++] =
+            target->role == STAGETIMER_A_BATCH_
+                ? stagetimer_pack_note_(STAGETIMER_NOTE_BATCH_, stagetimer_member_count_(target))
+                : stagetimer_pack_note_(STAGETIMER_NOTE_REQUEST_, request ? request->number : 0);
     }
     return count;
 }

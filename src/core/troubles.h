@@ -15,10 +15,13 @@
     X(NO_MEMORY, "memory", NULL, "out of memory; some timings are missing")                                  \
     X(PROFILE_FULL, "events", NULL, "the profile reached max_bytes; later events are in its totals only")    \
     X(TOO_MANY_FILES, "files", NULL, "the flight recorder reached max_files; it writes no more")             \
-    X(FILE_TOO_LATE, "forgotten", NULL, "the flight recorder forgot a file's events before it could write them; raise max_bytes") \
+    X(FILE_TOO_LATE, "forgotten", NULL,                                                                      \
+      "the flight recorder forgot a file's events before it could write them; raise max_bytes")              \
     X(SUMMARY_FULL, "summary", NULL,                                                                         \
       "over 512 stages or 4096 series in the summary; new ones go under (other)")                            \
-    X(TOO_MANY_VALUES, "values", NULL, "over 1024 names of counts, gauges and marks; new counts add up under (other), and the rest are left out") \
+    X(TOO_MANY_VALUES, "values", NULL,                                                                       \
+      "over 1024 names of counts, gauges and marks; new counts add up under (other), and the rest are left " \
+      "out")                                                                                                 \
     X(TOO_MANY_LABELS, "labels", NULL,                                                                       \
       "over 8 labels, or 64 combinations of them; see the limits in the manual")                             \
     X(TIME_MISSING, "incomplete", NULL, NULL)                                                                \
@@ -31,14 +34,22 @@
     X(MIXED_BATCH, NULL, NULL,                                                                               \
       "a batch holds requests of several pipelines; only the first one's are charged")                       \
     X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
-      "a scope ended on another thread or task than it began on, and is not timed; give each coroutine a task with stagetimer_task_create, or use stagetimer_begin and _end")   \
-    X(LATE_POP, NULL, NULL, "a scope ended after an outer scope had already ended it, so its time is cut short; end scopes innermost first, and give each coroutine a task with stagetimer_task_create") \
-    X(NEVER_ENDS, NULL, NULL, "many pushed forwards have joined one that is still open; if they are requests of their own, an earlier stagetimer_push_forward was never popped") \
-    X(TASK_IS_RUNNING, NULL, NULL, "another thread is running that task; switch away from a task before another thread switches to it or destroys it") \
-    X(STAGE_NAMED_FORWARD, NULL, NULL, "\"forward\" is the name of a whole request, so a stage of that name is shown as \"forward (inner)\"") \
-    X(NEGATIVE_TIME, NULL, NULL, "stagetimer_add was given a negative time, which is left out") \
-    X(MISSED_POP, NULL, NULL, NULL) \
-    X(BAD_LABEL_KEY, NULL, NULL, NULL) \
+      "a scope ended on another thread or task than it began on, and is not timed; give each coroutine a "   \
+      "task with stagetimer_task_create, or use stagetimer_begin and _end")                                  \
+    X(LATE_POP, NULL, NULL,                                                                                  \
+      "a scope ended after an outer scope had already ended it, so its time is cut short; end scopes "       \
+      "innermost first, and give each coroutine a task with stagetimer_task_create")                         \
+    X(NEVER_ENDS, NULL, NULL,                                                                                \
+      "many pushed forwards have joined one that is still open; if they are requests of their own, an "      \
+      "earlier stagetimer_push_forward was never popped")                                                    \
+    X(TASK_IS_RUNNING, NULL, NULL,                                                                           \
+      "another thread is running that task; switch away from a task before another thread switches to it "   \
+      "or destroys it")                                                                                      \
+    X(STAGE_NAMED_FORWARD, NULL, NULL,                                                                       \
+      "\"forward\" is the name of a whole request, so a stage of that name is shown as \"forward (inner)\"") \
+    X(NEGATIVE_TIME, NULL, NULL, "stagetimer_add was given a negative time, which is left out")              \
+    X(MISSED_POP, NULL, NULL, NULL)                                                                          \
+    X(BAD_LABEL_KEY, NULL, NULL, NULL)                                                                       \
     X(MIXED_VALUE, NULL, NULL, NULL)                                                                         \
     X(BAD_ENABLED, NULL, "STAGETIMER_ENABLED", "1 or 0")                                                     \
     X(BAD_LOG, NULL, "STAGETIMER_LOG", "1 or 0")                                                             \
@@ -65,7 +76,7 @@ static inline const stagetimer_trouble_row_ *stagetimer_about_(unsigned trouble)
 /* Every field is atomic. */
 typedef struct {
     stagetimer_atomic64_ raised, logged; /* a bit for each */
-    bool reads_variables; /* false for a pipeline from a file with STAGETIMER_NO_ENVIRONMENT */
+    bool reads_variables;                /* false for a pipeline from a file with STAGETIMER_NO_ENVIRONMENT */
     stagetimer_atomic64_ counts[STAGETIMER_TROUBLE_KINDS_];
 } stagetimer_troubles_;
 

@@ -37,9 +37,10 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
     stagetimer_release_binding_(binding);
     if (name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {
         const bool by_host = stage_flags || name == interval->task->process->own.forward;
-        stagetimer_log_took_(settings, name,
-                             by_host ? stagetimer_to_ns_(interval->pending.call.host_ticks, stagetimer_rate_(settings))
-                                     : (uint64_t)time->ns);
+        stagetimer_log_took_(
+            settings, name,
+            by_host ? stagetimer_to_ns_(interval->pending.call.host_ticks, stagetimer_rate_(settings))
+                    : (uint64_t)time->ns);
     }
 }
 
@@ -116,10 +117,12 @@ STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *
 
 /* Pins the binding's oldest pending scope, if its ticket is `last_ticket` or less. */
 static inline stagetimer_interval_ *stagetimer_pin_pending_of_(const stagetimer_binding_ *binding,
-                                                               stagetimer_queue_ *queue, uint64_t last_ticket) {
+                                                               stagetimer_queue_ *queue,
+                                                               uint64_t last_ticket) {
     stagetimer_lock_task_(binding->task);
     stagetimer_pending_ *oldest = STAGETIMER_OWNER_(binding->pending.first, stagetimer_pending_, in_binding);
-    stagetimer_interval_ *interval = oldest && oldest->ticket <= last_ticket ? stagetimer_interval_of_(oldest) : NULL;
+    stagetimer_interval_ *interval =
+        oldest && oldest->ticket <= last_ticket ? stagetimer_interval_of_(oldest) : NULL;
     if (interval) {
         stagetimer_lock_(&queue->lock);
         interval->pins++;
@@ -140,7 +143,8 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accum
     if (accumulator->handle.role == STAGETIMER_THE_TOTALS_) {
         stagetimer_collect_queue_(accumulator->handle.pipeline, mode);
     }
-    for (stagetimer_link_ *link = NULL; may_ask && (link = stagetimer_next_held_link_(accumulator, link)) != NULL;) {
+    for (stagetimer_link_ *link = NULL;
+         may_ask && (link = stagetimer_next_held_link_(accumulator, link)) != NULL;) {
         stagetimer_interval_ *interval;
         while ((interval = stagetimer_pin_pending_of_(link->binding, queue, last_ticket)) != NULL &&
                stagetimer_resolve_interval_(interval, mode)) {

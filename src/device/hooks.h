@@ -20,13 +20,15 @@ static inline bool stagetimer_is_first_warning_(stagetimer_settings_ *settings, 
     return !(__atomic_fetch_or(&settings->found.warnings, warning, __ATOMIC_ACQ_REL) & warning);
 }
 
-STAGETIMER_NOINLINE_ bool stagetimer_enter_device_(stagetimer_hook_ *hook, const stagetimer_settings_ *settings) {
+STAGETIMER_NOINLINE_ bool stagetimer_enter_device_(stagetimer_hook_ *hook,
+                                                   const stagetimer_settings_ *settings) {
     return stagetimer_enter_hook_as_(hook, stagetimer_find_thread_(settings->pipeline->handle.process),
                                      settings->pipeline, true);
 }
 
 /* Turns a hook's answer into stage flags. The first error is logged, unless `call` is NULL. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *settings, const char *call, int code) {
+STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *settings, const char *call,
+                                                        int code) {
     if (!code || code == STAGETIMER_NOT_NOW || code == STAGETIMER_NO_WORK_) {
         return code ? (unsigned)STAGETIMER_DEVICE_SKIPPED : 0U;
     }
@@ -38,8 +40,9 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *se
     return STAGETIMER_SYNC_FAILED;
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook, stagetimer_settings_ *settings,
-                                                const char *call, int code) {
+STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook,
+                                                       stagetimer_settings_ *settings, const char *call,
+                                                       int code) {
     stagetimer_leave_hook_(hook);
     return stagetimer_device_answer_(settings, call, code);
 }

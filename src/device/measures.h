@@ -120,7 +120,8 @@ static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const
 
 /* And this is inside. Linux takes the core away at a reading of a CPU clock if the thread's turn is used up,
  * and that wait belongs to the stage that used it up. */
-STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
+STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
+                                                     const stagetimer_frame_ *frame) {
     const stagetimer_binding_ *binding = frame->slot->binding;
     if (!stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         return;
@@ -161,9 +162,10 @@ STAGETIMER_NOINLINE_ void stagetimer_give_measure_(const stagetimer_frame_ *fram
                                                    uint64_t ticks) {
     stagetimer_task *task = frame->slot->binding->task;
     const char *text = stagetimer_measure_name_(measure);
-    const stagetimer_name_ *name =
-        stagetimer_intern_(&task->process->names, text, strlen(text), stagetimer_measure_kind_(measure), NULL, true);
-    stagetimer_count_trouble_(&stagetimer_pipeline_of_(task->binding)->troubles, STAGETIMER_NO_MEMORY_, !name);
+    const stagetimer_name_ *name = stagetimer_intern_(&task->process->names, text, strlen(text),
+                                                      stagetimer_measure_kind_(measure), NULL, true);
+    stagetimer_count_trouble_(&stagetimer_pipeline_of_(task->binding)->troubles, STAGETIMER_NO_MEMORY_,
+                              !name);
     stagetimer_give_value_(task, frame->slot, name, amount, ticks,
                            stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
 }
@@ -205,7 +207,8 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame)
         /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
         if (end.rising[measure] != STAGETIMER_UNKNOWN_ && end.rising[measure] >= start->rising[measure]) {
             const double rise = (double)(end.rising[measure] - start->rising[measure]);
-            stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise, 0);
+            stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise,
+                                     0);
         }
     }
     stagetimer_give_memory_(frame, 0, &end, now_ticks);
@@ -220,7 +223,8 @@ STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *fram
 }
 
 /* Replaces each first reading of the task's open stages by the present figure less that reading. At a pause's
- * start, that gives the rise so far. At its end, it gives a first reading with the same rise to the present. */
+ * start, that gives the rise so far. At its end, it gives a first reading with the same rise to the present.
+ */
 STAGETIMER_COLD_ void stagetimer_skip_pause_(const stagetimer_task *task) {
     stagetimer_reading_ now;
     bool has_read = false;
@@ -252,8 +256,9 @@ STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding,
     const uint64_t start_ticks = stagetimer_binding_now_(binding);
     const unsigned flags =
         marker ? stagetimer_poll_(binding->settings, marker, true) : stagetimer_sync_(binding->settings);
-    binding->task->wait_ns += stagetimer_to_ns_(stagetimer_minus_(stagetimer_binding_now_(binding), start_ticks),
-                                                stagetimer_rate_(binding->settings));
+    binding->task->wait_ns +=
+        stagetimer_to_ns_(stagetimer_minus_(stagetimer_binding_now_(binding), start_ticks),
+                          stagetimer_rate_(binding->settings));
     binding->task->wait_cpu_ns += stagetimer_system_ns_(STAGETIMER_THREAD_CPU_) - start_cpu_ns;
     return flags;
 }

@@ -164,7 +164,8 @@ static inline void stagetimer_discard_interval_(const stagetimer_frame_ *frame) 
 /* For stagetimer_begin_pause_. */
 STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
     stagetimer_settings_ *settings = frame->slot->binding->settings;
-    if (!STAGETIMER_LOAD_(settings->found.timing) || stagetimer_in_hook_(stagetimer_thread_of_(frame->slot->binding->task))) {
+    if (!STAGETIMER_LOAD_(settings->found.timing) ||
+        stagetimer_in_hook_(stagetimer_thread_of_(frame->slot->binding->task))) {
         return false;
     }
     return frame->flags & STAGETIMER_SYNCS_ ? !stagetimer_sync_(settings)
@@ -172,12 +173,13 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
 }
 
 static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
-    static const stagetimer_device_calls_ calls = {{stagetimer_close_queue_, stagetimer_forget_queue_after_fork_},
-                                                   stagetimer_begin_on_device_,
-                                                   stagetimer_end_on_device_,
-                                                   stagetimer_queue_interval_locked_,
-                                                   stagetimer_discard_interval_,
-                                                   stagetimer_collect_,
-                                                   stagetimer_device_settings_changed_};
+    static const stagetimer_device_calls_ calls = {
+        {stagetimer_close_queue_, stagetimer_forget_queue_after_fork_},
+        stagetimer_begin_on_device_,
+        stagetimer_end_on_device_,
+        stagetimer_queue_interval_locked_,
+        stagetimer_discard_interval_,
+        stagetimer_collect_,
+        stagetimer_device_settings_changed_};
     return &calls;
 }

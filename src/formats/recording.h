@@ -49,7 +49,7 @@ typedef struct {
     double ns_per_tick;
     uint64_t dropped;
     bool is_sorted;
-    bool lacks_beginning; /* the flight recorder had forgotten it */
+    bool lacks_beginning;                                         /* the flight recorder had forgotten it */
     void (*put_kernels)(struct stagetimer_track_writer_ *writer); /* set by whoever found some */
     size_t track_count, slice_count, span_count, kernel_count;
     stagetimer_track_ *tracks;

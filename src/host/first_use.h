@@ -152,7 +152,9 @@ static inline stagetimer_thread_ *stagetimer_new_thread_locked_(stagetimer_proce
     if (thread) {
         process->unused_threads = thread->next_unused;
     } else {
-        thread = stagetimer_has_room_for_task_locked_(process) ? (stagetimer_thread_ *)calloc(1, sizeof *thread) : NULL;
+        thread = stagetimer_has_room_for_task_locked_(process)
+                     ? (stagetimer_thread_ *)calloc(1, sizeof *thread)
+                     : NULL;
         if (!thread) {
             return NULL;
         }

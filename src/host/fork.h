@@ -58,7 +58,8 @@ static inline void stagetimer_repair_shard_(stagetimer_shard_ *shard, const stag
         stagetimer_repair_accumulator_(each);
         /* A lost thread's FORWARD never ends, and must not make the child's requests look concurrent. */
         shard->pipeline->open -= request && !request->is_explicit && stagetimer_is_open_(request) &&
-                                 request->owner && request->owner->task->is_own && request->owner->task->thread != self;
+                                 request->owner && request->owner->task->is_own &&
+                                 request->owner->task->thread != self;
     }
     for (stagetimer_binding_ *each = shard->bindings; each; each = each->next_in_shard) {
         if (each->refs) {
@@ -92,7 +93,8 @@ static inline void stagetimer_start_pipeline_afresh_(stagetimer_pipeline_ *pipel
 
 STAGETIMER_COLD_ void stagetimer_repair_after_fork_(stagetimer_process_ *process) {
     stagetimer_thread_ *self = stagetimer_find_thread_(process);
-    process->forks_under_way = process->waiters = process->dumps = process->suspensions = process->bound_tasks = 0;
+    process->forks_under_way = process->waiters = process->dumps = process->suspensions =
+        process->bound_tasks = 0;
     process->forks_survived++;
     process->forked_pid = stagetimer_pid_();
     stagetimer_break_lock_(&process->clock.lock);

@@ -1,7 +1,8 @@
 /* What filled an interval between two of a request's steps. Each moment of it goes to one cause: a garbage
- * collection or a compilation on any thread; or else the library's own writing on the request's thread; or else
- * the stage that began last, among the request's own and those that its thread ran for others. A stage inside
- * another that also began within the interval is part of that one: "prefill" says more than "attention". */
+ * collection or a compilation on any thread; or else the library's own writing on the request's thread; or
+ * else the stage that began last, among the request's own and those that its thread ran for others. A stage
+ * inside another that also began within the interval is part of that one: "prefill" says more than
+ * "attention". */
 #pragma once
 #include "../base/table.h"
 #include "flight.h"
@@ -27,7 +28,8 @@ typedef struct {
 typedef struct {
     uint64_t from_ticks;
     int64_t length;
-    uint64_t request, task, thread; /* the stalled request's number, and the tracks of the step that ended the stall */
+    uint64_t request, task,
+        thread; /* the stalled request's number, and the tracks of the step that ended the stall */
     const stagetimer_tree_ *paths;
     const stagetimer_own_names_ *own;
     stagetimer_cause_ *causes;
@@ -68,7 +70,8 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
         cause.blame = is_own ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_WRITING_;
         stagetimer_add_cause_(breakdown, kept, cause);
     }
-    for (const stagetimer_event_ *event = item->events; event && event < item->events + item->count; event++) {
+    for (const stagetimer_event_ *event = item->events; event && event < item->events + item->count;
+         event++) {
         const uint32_t path = stagetimer_event_node_(*event);
         if (!path || path >= breakdown->paths->count) {
             continue;
@@ -101,8 +104,10 @@ static inline bool stagetimer_same_owner_(const stagetimer_cause_ *a, const stag
     return a->blame == b->blame && a->is_own == b->is_own && a->request == b->request && a->batch == b->batch;
 }
 
-/* Gives each moment to its cause. `open` has room for them all, and holds those that have begun and not ended. */
-static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *breakdown, stagetimer_cause_ **open) {
+/* Gives each moment to its cause. `open` has room for them all, and holds those that have begun and not
+ * ended. */
+static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *breakdown,
+                                              stagetimer_cause_ **open) {
     size_t open_count = 0;
     size_t next = 0;
     for (int64_t now = 0, until; now < breakdown->length; now = until) {
@@ -110,8 +115,9 @@ static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *break
             stagetimer_cause_ *cause = &breakdown->causes[next];
             bool is_inner = false;
             for (size_t i = 0; i < open_count; i++) {
-                is_inner = is_inner || (stagetimer_same_owner_(open[i], cause) && open[i]->thread == cause->thread &&
-                                        open[i]->start >= 0 && open[i]->end >= cause->end);
+                is_inner =
+                    is_inner || (stagetimer_same_owner_(open[i], cause) && open[i]->thread == cause->thread &&
+                                 open[i]->start >= 0 && open[i]->end >= cause->end);
             }
             open[open_count] = cause;
             open_count += !is_inner;
@@ -140,7 +146,8 @@ static inline int64_t stagetimer_join_causes_(stagetimer_breakdown_ *breakdown) 
     for (size_t i = 0; i < breakdown->count; i++) {
         const stagetimer_cause_ cause = breakdown->causes[i];
         size_t at = cause.ticks ? 0 : count;
-        while (at < count && !(breakdown->causes[at].name == cause.name && stagetimer_same_owner_(&breakdown->causes[at], &cause))) {
+        while (at < count && !(breakdown->causes[at].name == cause.name &&
+                               stagetimer_same_owner_(&breakdown->causes[at], &cause))) {
             at++;
         }
         if (at < count) {
@@ -159,7 +166,8 @@ static inline int stagetimer_larger_cause_first_(const void *a, const void *b) {
     return more ? STAGETIMER_COMPARE_(more, 0) : stagetimer_earlier_cause_first_(a, b);
 }
 
-static inline void stagetimer_put_cause_(stagetimer_text_ *out, const stagetimer_cause_ *cause, int forked_pid) {
+static inline void stagetimer_put_cause_(stagetimer_text_ *out, const stagetimer_cause_ *cause,
+                                         int forked_pid) {
     char id[STAGETIMER_NAME_SIZE_];
     stagetimer_make_id_(id, forked_pid, cause->request);
     stagetimer_putf_(out, " in %s%s", cause->is_own ? "its own " : "",
@@ -172,9 +180,10 @@ static inline void stagetimer_put_cause_(stagetimer_text_ *out, const stagetimer
 }
 
 /* ": 380 ms in prefill for request 57, 20 ms in its own step, 10 ms unaccounted". Without memory, nothing. */
-static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_breakdown_ *breakdown, double rate,
-                                             int forked_pid) {
-    stagetimer_cause_ **open = breakdown->failed ? NULL : (stagetimer_cause_ **)calloc(breakdown->count + 1, sizeof(void *));
+static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_breakdown_ *breakdown,
+                                             double rate, int forked_pid) {
+    stagetimer_cause_ **open =
+        breakdown->failed ? NULL : (stagetimer_cause_ **)calloc(breakdown->count + 1, sizeof(void *));
     if (!open || !breakdown->count) {
         free(open);
         return;
@@ -189,7 +198,8 @@ static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_b
     for (size_t i = 0; i <= breakdown->count; i++) {
         const int64_t ticks = i < breakdown->count ? breakdown->causes[i].ticks : 0;
         if (unaccounted > ticks) {
-            stagetimer_putf_(out, "%s%ju<time> unaccounted", before, stagetimer_to_ns_((uint64_t)unaccounted, rate));
+            stagetimer_putf_(out, "%s%ju<time> unaccounted", before,
+                             stagetimer_to_ns_((uint64_t)unaccounted, rate));
             unaccounted = 0;
             before = ", ";
         }

@@ -153,7 +153,8 @@ static inline void stagetimer_warn_of_dropped_(stagetimer_pipeline_ *pipeline,
                                              : "");
     }
     if (recording->recorded.lacks_beginning) {
-        stagetimer_log_(pipeline, STAGETIMER_WARNING, "the flight recorder had forgotten the beginning; raise max_bytes to keep it");
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
+                        "the flight recorder had forgotten the beginning; raise max_bytes to keep it");
     }
 }
 
@@ -202,7 +203,9 @@ STAGETIMER_COLD_ bool stagetimer_choose_folder_(stagetimer_pipeline_ *pipeline,
                                                 char folder[STAGETIMER_PATH_SIZE_], const char *dir) {
     stagetimer_word_ given = {dir, dir ? strlen(dir) : 0};
     given = given.length ? given : stagetimer_variable_of_(&pipeline->troubles, "STAGETIMER_PROFILE_DIR");
-    given = given.length ? given : stagetimer_variable_of_(&pipeline->troubles, "SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
+    given = given.length
+                ? given
+                : stagetimer_variable_of_(&pipeline->troubles, "SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
     given = given.length ? given : stagetimer_variable_of_(&pipeline->troubles, "SGLANG_TORCH_PROFILER_DIR");
     given = given.length ? given : stagetimer_trim_("logs", 4);
     int error = stagetimer_absolute_(folder, given);

@@ -1,5 +1,5 @@
-/* The flight recorder's memory: the pipeline's latest items, each stored once whatever a batch's size, and the
- * files that wait to be written. Everything here runs under the profile's lock. */
+/* The flight recorder's memory: the pipeline's latest items, each stored once whatever a batch's size, and
+ * the files that wait to be written. Everything here runs under the profile's lock. */
 #pragma once
 #include "recording.h"
 
@@ -13,8 +13,8 @@ typedef struct {
     stagetimer_item_ item;
 } stagetimer_kept_;
 
-/* Some of the recorder's items, as they stood at one moment. What was open then is not in the recorder yet, so
- * the extract has its own glimpses of that. */
+/* Some of the recorder's items, as they stood at one moment. What was open then is not in the recorder yet,
+ * so the extract has its own glimpses of that. */
 typedef struct {
     stagetimer_entry_ in_waiting;
     uint64_t request; /* its number; 0 for all the pipeline's work */
@@ -45,7 +45,8 @@ static inline stagetimer_kept_ *stagetimer_kept_at_(const stagetimer_entry_ *ent
 
 /* The low halves of the numbers of the requests that an item was for. */
 static inline uint32_t *stagetimer_requests_of_(const stagetimer_kept_ *kept) {
-    return (uint32_t *)(void *)((stagetimer_event_ *)(void *)((stagetimer_kept_ *)kept + 1) + kept->item.count);
+    return (uint32_t *)(void *)((stagetimer_event_ *)(void *)((stagetimer_kept_ *)kept + 1) +
+                                kept->item.count);
 }
 
 static inline bool stagetimer_is_for_(const stagetimer_kept_ *kept, uint64_t request) {
@@ -58,12 +59,13 @@ static inline bool stagetimer_is_for_(const stagetimer_kept_ *kept, uint64_t req
 }
 
 /* A copy of an item that is charged to `target`, which may be NULL. It needs no lock. NULL without memory. */
-STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_item_ *item, const stagetimer *target) {
+STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_item_ *item,
+                                                             const stagetimer *target) {
     const stagetimer_batch_ *batch = stagetimer_as_batch_(target);
     const size_t request_count = batch ? batch->member_count : stagetimer_as_request_(target) != NULL;
     const size_t id_size = strlen(item->id) + 1;
-    const size_t bytes =
-        sizeof(stagetimer_kept_) + item->count * sizeof *item->events + request_count * sizeof(uint32_t) + id_size;
+    const size_t bytes = sizeof(stagetimer_kept_) + item->count * sizeof *item->events +
+                         request_count * sizeof(uint32_t) + id_size;
     stagetimer_kept_ *kept = (stagetimer_kept_ *)malloc(bytes);
     if (!kept) {
         return NULL;
@@ -76,7 +78,8 @@ STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_it
         numbers[i] = (uint32_t)(batch ? batch->members[i] : stagetimer_as_request_(target))->number;
     }
     if (item->count) {
-        kept->item.events = (stagetimer_event_ *)memcpy(kept + 1, item->events, item->count * sizeof *item->events);
+        kept->item.events =
+            (stagetimer_event_ *)memcpy(kept + 1, item->events, item->count * sizeof *item->events);
     }
     kept->item.id = (const char *)memcpy(numbers + request_count, item->id, id_size);
     return kept;
@@ -84,7 +87,8 @@ STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_it
 
 /* Forgets the oldest items until the recorder is within its limit. */
 static inline void stagetimer_forget_oldest_(stagetimer_flight_ *flight) {
-    for (stagetimer_kept_ *oldest; flight->bytes > flight->limit && (oldest = stagetimer_kept_at_(flight->kept.first));) {
+    for (stagetimer_kept_ *oldest;
+         flight->bytes > flight->limit && (oldest = stagetimer_kept_at_(flight->kept.first));) {
         stagetimer_remove_(&flight->kept, &oldest->in_list);
         flight->bytes -= oldest->bytes;
         flight->whole_from_ticks = STAGETIMER_MAX_(flight->whole_from_ticks, oldest->latest_ticks + 1);
@@ -116,19 +120,23 @@ static inline bool stagetimer_belongs_to_(const stagetimer_extract_ *extract, co
         return item->as.time.host_ticks - extract->origin_ticks <= extract->end_ticks - extract->origin_ticks;
     }
     for (const stagetimer_kept_ *glimpse = stagetimer_kept_at_(extract->glimpses.first);
-         glimpse && kept->sequence - extract->first_sequence < extract->last_sequence - extract->first_sequence;
+         glimpse &&
+         kept->sequence - extract->first_sequence < extract->last_sequence - extract->first_sequence;
          glimpse = stagetimer_kept_at_(glimpse->in_list.next)) {
         if (glimpse->sequence <= kept->sequence && glimpse->item.kind == item->kind &&
-            (item->kind == STAGETIMER_SPAN_ITEM_ ? glimpse->item.as.span.start_ticks == item->as.span.start_ticks
-                                                 : glimpse->item.as.track.thread == item->as.track.thread)) {
+            (item->kind == STAGETIMER_SPAN_ITEM_
+                 ? glimpse->item.as.span.start_ticks == item->as.span.start_ticks
+                 : glimpse->item.as.track.thread == item->as.track.thread)) {
             return false;
         }
     }
     return kept->sequence < extract->last_sequence;
 }
 
-/* Every so often lets other threads have the lock. Returns the item, or the oldest if it has been forgotten. */
-static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flight_ *flight, stagetimer_spinlock_ *lock,
+/* Every so often lets other threads have the lock. Returns the item, or the oldest if it has been forgotten.
+ */
+static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flight_ *flight,
+                                                           stagetimer_spinlock_ *lock,
                                                            const stagetimer_kept_ *kept) {
     const uint64_t sequence = kept->sequence;
     if (sequence % 16) {
@@ -143,8 +151,9 @@ static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flig
 /* Calls `visit` under the lock for each item of an extract, in the order that each track's events ended.
  * Returns false if some may have been forgotten. The caller does not hold the lock. */
 STAGETIMER_COLD_ bool stagetimer_visit_extract_(const stagetimer_flight_ *flight, stagetimer_spinlock_ *lock,
-                                        const stagetimer_extract_ *extract,
-                                        void (*visit)(void *user, const stagetimer_kept_ *kept), void *user) {
+                                                const stagetimer_extract_ *extract,
+                                                void (*visit)(void *user, const stagetimer_kept_ *kept),
+                                                void *user) {
     stagetimer_lock_(lock);
     const uint64_t end_sequence = flight->sequence;
     const stagetimer_kept_ *kept = stagetimer_kept_at_(flight->kept.last);
@@ -154,7 +163,8 @@ STAGETIMER_COLD_ bool stagetimer_visit_extract_(const stagetimer_flight_ *flight
     }
     bool is_whole = flight->whole_from_ticks <= extract->origin_ticks;
     while (kept && kept->sequence < end_sequence) {
-        if (stagetimer_belongs_to_(extract, kept) && (!extract->request || stagetimer_is_for_(kept, extract->request))) {
+        if (stagetimer_belongs_to_(extract, kept) &&
+            (!extract->request || stagetimer_is_for_(kept, extract->request))) {
             visit(user, kept);
         }
         const stagetimer_kept_ *next = stagetimer_kept_at_(kept->in_list.next);

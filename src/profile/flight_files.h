@@ -1,5 +1,6 @@
-/* The flight recorder's files. Asking for one only takes an extract, which is quick. The file is written as soon
- * as that cannot itself stall the program: serving threads spend a first 50 ms on it, and then 2% of their time. */
+/* The flight recorder's files. Asking for one only takes an extract, which is quick. The file is written as
+ * soon as that cannot itself stall the program: serving threads spend a first 50 ms on it, and then 2% of
+ * their time. */
 #pragma once
 #include "../core/request.h"
 #include "../report/activity.h"
@@ -17,8 +18,10 @@ static inline void stagetimer_count_writes_(const stagetimer_process_ *process, 
     }
 }
 
-/* An extract of one request, or for NULL of all the pipeline's work, between two moments. NULL without memory. */
-STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_new_extract_(stagetimer_profile_ *profile, stagetimer_request_ *request,
+/* An extract of one request, or for NULL of all the pipeline's work, between two moments. NULL without
+ * memory. */
+STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_new_extract_(stagetimer_profile_ *profile,
+                                                              stagetimer_request_ *request,
                                                               uint64_t origin_ticks, uint64_t end_ticks) {
     stagetimer_extract_ *extract = (stagetimer_extract_ *)calloc(1, sizeof *extract);
     if (!extract) {
@@ -76,7 +79,8 @@ STAGETIMER_COLD_ void stagetimer_ask_for_request_(stagetimer_profile_ *profile, 
     const uint64_t start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
     if (request->number > profile->started_before &&
         stagetimer_same_clock_(request->accumulator.settings, profile->settings) &&
-        STAGETIMER_EXCHANGE_(request->written_as, request->number) != request->number && stagetimer_reserve_file_(profile)) {
+        STAGETIMER_EXCHANGE_(request->written_as, request->number) != request->number &&
+        stagetimer_reserve_file_(profile)) {
         stagetimer_make_wait_(profile, stagetimer_new_extract_(profile, request, start_ticks, end_ticks));
     }
 }
@@ -95,8 +99,8 @@ static inline void stagetimer_extract_item_(void *user, const stagetimer_kept_ *
 }
 
 /* Writes an extract's files, and frees it. With `ties` it may wait for the device. The caller has paused. */
-STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_ *profile, stagetimer_extract_ *extract,
-                                                             bool ties) {
+STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_ *profile,
+                                                             stagetimer_extract_ *extract, bool ties) {
     stagetimer_extraction_ extraction;
     stagetimer_recorded_ *recorded = &extraction.recording.recorded;
     stagetimer_ops_ ops = stagetimer_new_ops_();
@@ -108,13 +112,15 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_
     stagetimer_restart_recording_(&extraction.recording, extract->origin_ticks, 0);
     stagetimer_end_recording_(&extraction.recording, extract->end_ticks, stagetimer_rate_(profile->settings));
     recorded->wall_ns = stagetimer_system_ns_(STAGETIMER_REALTIME_) -
-                        (uint64_t)stagetimer_since_origin_ns_(recorded, stagetimer_now_(profile->settings, extract->end_ticks));
-    recorded->lacks_beginning =
-        !stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile), extract, stagetimer_extract_item_, &extraction);
+                        (uint64_t)stagetimer_since_origin_ns_(
+                            recorded, stagetimer_now_(profile->settings, extract->end_ticks));
+    recorded->lacks_beginning = !stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile),
+                                                           extract, stagetimer_extract_item_, &extraction);
     if (ties && recorded->slice_count) {
         stagetimer_tie_clocks_(profile, &extraction.recording);
     }
-    ops.device = stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
+    ops.device =
+        stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
     job.id = extract->id;
     job.status = STAGETIMER_OK;
     if (recorded->lacks_beginning && !recorded->track_count && !recorded->span_count) {
@@ -133,33 +139,39 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_
 }
 
 /* Writes the file that has waited longest. Returns false if there is none. An error goes to *status. */
-STAGETIMER_COLD_ bool stagetimer_write_next_(stagetimer_profile_ *profile, bool ties, stagetimer_status *status) {
+STAGETIMER_COLD_ bool stagetimer_write_next_(stagetimer_profile_ *profile, bool ties,
+                                             stagetimer_status *status) {
     stagetimer_lock_(stagetimer_lock_of_(profile));
     stagetimer_extract_ *extract = stagetimer_take_waiting_(&profile->flight);
     stagetimer_unlock_(stagetimer_lock_of_(profile));
-    const stagetimer_status written = extract ? stagetimer_write_extract_(profile, extract, ties) : STAGETIMER_OK;
+    const stagetimer_status written =
+        extract ? stagetimer_write_extract_(profile, extract, ties) : STAGETIMER_OK;
     *status = written ? written : *status;
     return extract != NULL;
 }
 
-/* Takes `spent_ns` off the allowance, and returns whether any is left. Once the recorder has stopped, nobody else
- * would write what waits, so there is always some. */
-STAGETIMER_COLD_ bool stagetimer_spend_allowance_(stagetimer_profile_ *profile, uint64_t now_ticks, uint64_t spent_ns) {
+/* Takes `spent_ns` off the allowance, and returns whether any is left. Once the recorder has stopped, nobody
+ * else would write what waits, so there is always some. */
+STAGETIMER_COLD_ bool stagetimer_spend_allowance_(stagetimer_profile_ *profile, uint64_t now_ticks,
+                                                  uint64_t spent_ns) {
     stagetimer_flight_ *flight = &profile->flight;
     const double rate = stagetimer_rate_(profile->settings);
     stagetimer_lock_(stagetimer_lock_of_(profile));
     const uint64_t earned_ns =
-        stagetimer_to_ns_(stagetimer_minus_(now_ticks, flight->allowance_ticks), rate) / STAGETIMER_ALLOWED_ONE_IN_;
+        stagetimer_to_ns_(stagetimer_minus_(now_ticks, flight->allowance_ticks), rate) /
+        STAGETIMER_ALLOWED_ONE_IN_;
     flight->allowance_ticks = STAGETIMER_MAX_(flight->allowance_ticks, now_ticks);
     flight->allowance_ns =
-        STAGETIMER_MIN_(flight->allowance_ns + (int64_t)earned_ns, (int64_t)STAGETIMER_ALLOWANCE_NS_) - (int64_t)spent_ns;
+        STAGETIMER_MIN_(flight->allowance_ns + (int64_t)earned_ns, (int64_t)STAGETIMER_ALLOWANCE_NS_) -
+        (int64_t)spent_ns;
     const bool is_left = flight->allowance_ns > 0 || profile->state != STAGETIMER_RECORDING_;
     stagetimer_unlock_(stagetimer_lock_of_(profile));
     return is_left;
 }
 
-/* On a serving thread: writes what waits, as far as the allowance goes. If the program writes on a thread of its
- * own, then with `is_news` it is told to. A replaced clock may stand still, so the CPU's time counts too. */
+/* On a serving thread: writes what waits, as far as the allowance goes. If the program writes on a thread of
+ * its own, then with `is_news` it is told to. A replaced clock may stand still, so the CPU's time counts too.
+ */
 STAGETIMER_COLD_ void stagetimer_write_as_allowed_(stagetimer_profile_ *profile, bool is_news) {
     const stagetimer_settings_ *settings = profile->settings;
     stagetimer_status status = STAGETIMER_OK;
@@ -185,8 +197,10 @@ STAGETIMER_COLD_ void stagetimer_write_as_allowed_(stagetimer_profile_ *profile,
         const uint64_t start_cpu_ns = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
         goes_on = stagetimer_write_next_(profile, true, &status);
         now_ticks = stagetimer_now_(settings, now_ticks);
-        const uint64_t ns = stagetimer_to_ns_(stagetimer_minus_(now_ticks, start_ticks), stagetimer_rate_(settings));
-        const uint64_t cpu_ns = stagetimer_minus_(stagetimer_system_ns_(STAGETIMER_THREAD_CPU_), start_cpu_ns);
+        const uint64_t ns =
+            stagetimer_to_ns_(stagetimer_minus_(now_ticks, start_ticks), stagetimer_rate_(settings));
+        const uint64_t cpu_ns =
+            stagetimer_minus_(stagetimer_system_ns_(STAGETIMER_THREAD_CPU_), start_cpu_ns);
         goes_on &= stagetimer_spend_allowance_(profile, now_ticks, STAGETIMER_MAX_(ns, cpu_ns));
     }
     stagetimer_end_pause_(&pause);
@@ -203,24 +217,27 @@ static inline void stagetimer_judge_request_(stagetimer_profile_ *profile, stage
                             : stagetimer_to_ns_(stagetimer_minus_(stagetimer_now_(accumulator->settings, 0),
                                                                   STAGETIMER_LOAD_(accumulator->start_ticks)),
                                                 request->ns_per_tick);
-    const bool is_wanted =
-        threshold_ns && !STAGETIMER_LOAD_(accumulator->handle.off) && (request->outcome == STAGETIMER_FAILED || ns > threshold_ns);
+    const bool is_wanted = threshold_ns && !STAGETIMER_LOAD_(accumulator->handle.off) &&
+                           (request->outcome == STAGETIMER_FAILED || ns > threshold_ns);
     if (is_wanted) {
         stagetimer_ask_for_request_(profile, request, stagetimer_now_(profile->settings, 0));
     }
     stagetimer_write_as_allowed_(profile, is_wanted);
 }
 
-/* For a recorder that has stopped recording: asks for the requests that are already past the threshold. They are
- * the ones that hung. */
+/* For a recorder that has stopped recording: asks for the requests that are already past the threshold. They
+ * are the ones that hung. */
 static inline void stagetimer_ask_for_hung_(stagetimer_profile_ *profile) {
     stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(profile->pipeline);
     const double rate = stagetimer_rate_(profile->settings);
-    for (stagetimer_request_ *request; profile->desc.slower_than_ns && (request = stagetimer_next_open_(&walk, NULL));) {
+    for (stagetimer_request_ *request;
+         profile->desc.slower_than_ns && (request = stagetimer_next_open_(&walk, NULL));) {
         stagetimer *timer = &request->accumulator.handle;
         if (stagetimer_try_hold_(&timer->refs)) {
-            const uint64_t ticks = stagetimer_minus_(profile->end_ticks, STAGETIMER_LOAD_(request->accumulator.start_ticks));
-            if (stagetimer_open_number_(request) == walk.number && stagetimer_to_ns_(ticks, rate) > profile->desc.slower_than_ns) {
+            const uint64_t ticks =
+                stagetimer_minus_(profile->end_ticks, STAGETIMER_LOAD_(request->accumulator.start_ticks));
+            if (stagetimer_open_number_(request) == walk.number &&
+                stagetimer_to_ns_(ticks, rate) > profile->desc.slower_than_ns) {
                 stagetimer_ask_for_request_(profile, request, profile->end_ticks);
             }
             stagetimer_release_(timer);
@@ -240,7 +257,12 @@ STAGETIMER_COLD_ void stagetimer_note_pause_(const stagetimer_settings_ *setting
         stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
         const stagetimer_recorded_span_ span = {
             stagetimer_intern_(&process->names, text, sizeof text - 1, STAGETIMER_OP_, NULL, true),
-            NULL, start_ticks, end_ticks, 0, thread->own.track, NULL};
+            NULL,
+            start_ticks,
+            end_ticks,
+            0,
+            thread->own.track,
+            NULL};
         item.as.span = span;
         if (span.name) {
             stagetimer_give_item_locked_(profile, &item, NULL, end_ticks, NULL);

@@ -35,7 +35,8 @@ static inline stagetimer_finding_ *stagetimer_this_finding_(void) {
 static inline const stagetimer_frame_ *stagetimer_launching_frame_(const stagetimer_profile_ *profile,
                                                                    const stagetimer_task *task) {
     STAGETIMER_EACH_FRAME_(frame, task) {
-        if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) && stagetimer_pipeline_of_(frame->slot->binding) == profile->pipeline) {
+        if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) &&
+            stagetimer_pipeline_of_(frame->slot->binding) == profile->pipeline) {
             return stagetimer_is_traced_locked_(profile, frame) ? frame : NULL;
         }
     }
@@ -52,7 +53,8 @@ static inline stagetimer_launcher_ stagetimer_kernel_launched_(void *user) {
     }
     stagetimer_lock_(stagetimer_lock_of_(profile));
     launcher.is_unwanted = profile->state != STAGETIMER_RECORDING_;
-    const stagetimer_frame_ *frame = task && !launcher.is_unwanted ? stagetimer_launching_frame_(profile, task) : NULL;
+    const stagetimer_frame_ *frame =
+        task && !launcher.is_unwanted ? stagetimer_launching_frame_(profile, task) : NULL;
     if (frame) {
         launcher.thread = task->track;
         launcher.scope_ticks = frame->start_ticks;
@@ -96,12 +98,14 @@ static inline const stagetimer_name_ *stagetimer_kernel_name_(stagetimer_process
     return finding->recent[at].name ? finding->recent[at].name : process->own.other_op;
 }
 
-/* Adds a call that has no event to the totals of a name under `parent`, as a dropped event's is. Returns its path,
- * or NULL. */
+/* Adds a call that has no event to the totals of a name under `parent`, as a dropped event's is. Returns its
+ * path, or NULL. */
 static inline const stagetimer_path_ *stagetimer_add_totals_locked_(stagetimer_profile_ *profile,
                                                                     const stagetimer_path_ *parent,
-                                                                    const stagetimer_name_ *name, uint64_t time) {
-    const stagetimer_path_ *path = parent && name ? stagetimer_path_within_(profile->pipeline, parent, name) : NULL;
+                                                                    const stagetimer_name_ *name,
+                                                                    uint64_t time) {
+    const stagetimer_path_ *path =
+        parent && name ? stagetimer_path_within_(profile->pipeline, parent, name) : NULL;
     const stagetimer_overflow_ part = {1, 0, time};
     if (path) {
         stagetimer_add_overflow_(&profile->whole, path->number, part);
@@ -123,7 +127,8 @@ static inline void stagetimer_kernel_ran_(void *user, const stagetimer_gpu_work_
         static const char text[] = "(unattributed)";
         const stagetimer_name_ *nobody = stagetimer_intern_(&profile->pipeline->handle.process->names, text,
                                                             sizeof text - 1, STAGETIMER_OP_, NULL, true);
-        parent = stagetimer_add_totals_locked_(profile, &profile->pipeline->handle.process->paths.root, nobody, 0);
+        parent =
+            stagetimer_add_totals_locked_(profile, &profile->pipeline->handle.process->paths.root, nobody, 0);
     }
     const stagetimer_kernel_ kernel = {(int64_t)work->start,
                                        (int64_t)(work->end - work->start),

@@ -18,7 +18,8 @@ STAGETIMER_COLD_ void stagetimer_go_on_without_kernels_(const stagetimer_profile
 /* NULL unless the description or the variable asks for one. */
 static inline const stagetimer_finder_ *stagetimer_choose_finder_(const stagetimer_profile_ *profile) {
     stagetimer_process_ *process = profile->pipeline->handle.process;
-    const stagetimer_word_ variable = stagetimer_variable_of_(&profile->pipeline->troubles, "STAGETIMER_PROFILE_KERNELS");
+    const stagetimer_word_ variable =
+        stagetimer_variable_of_(&profile->pipeline->troubles, "STAGETIMER_PROFILE_KERNELS");
     const stagetimer_finder_ *(*finder)(void) = profile->starter->switches.finder;
     if (variable.length && stagetimer_switch_(variable) < 0) {
         stagetimer_reject_variable_(profile->pipeline, "STAGETIMER_PROFILE_KERNELS", "1 or 0");

@@ -47,9 +47,9 @@ typedef struct stagetimer_profile_ {
     unsigned rank, world_size;
     uint32_t shape_limit;    /* new shapes are recorded while the process has fewer paths */
     uint64_t started_before; /* how many requests the pipeline had started */
-    uint64_t serial;     /* higher than any earlier profile's in the process */
-    bool from_variables; /* STAGETIMER_PROFILE started it */
-    bool is_inherited;   /* from before a fork */
+    uint64_t serial;         /* higher than any earlier profile's in the process */
+    bool from_variables;     /* STAGETIMER_PROFILE started it */
+    bool is_inherited;       /* from before a fork */
     char id[STAGETIMER_NAME_SIZE_];
     char folder[STAGETIMER_PATH_SIZE_];
     stagetimer_capturing_ capture;
@@ -58,9 +58,9 @@ typedef struct stagetimer_profile_ {
     stagetimer_profile_state_ state;
     const stagetimer_thread_ *busy; /* with its capture's hooks; a stop is left to that thread meanwhile */
     stagetimer_stop_ deferred;
-    stagetimer *follows; /* counted: the one request that it records, if there is one */
-    uint64_t end_ticks; /* UINT64_MAX while it records */
-    bool has_device_times; /* atomic */
+    stagetimer *follows;         /* counted: the one request that it records, if there is one */
+    uint64_t end_ticks;          /* UINT64_MAX while it records */
+    bool has_device_times;       /* atomic */
     stagetimer_recording_ whole; /* a flight recorder's has only its two ends */
     stagetimer_window_ window;
     stagetimer_flight_ flight;
@@ -119,12 +119,13 @@ stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t s
     return NULL;
 }
 
-/* The newest profile, if it has begun to record, has got no further than `state`, and is on the clock of these
- * settings. No profile starts while another is collecting. */
+/* The newest profile, if it has begun to record, has got no further than `state`, and is on the clock of
+ * these settings. No profile starts while another is collecting. */
 STAGETIMER_NOINLINE_ stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
                                                                       const stagetimer_settings_ *settings,
                                                                       stagetimer_profile_state_ state) {
-    stagetimer_profile_ *profile = STAGETIMER_OWNER_(profiles ? profiles->live.last : NULL, stagetimer_profile_, in_live);
+    stagetimer_profile_ *profile =
+        STAGETIMER_OWNER_(profiles ? profiles->live.last : NULL, stagetimer_profile_, in_live);
     return profile && profile->state != STAGETIMER_STARTING_ && profile->state <= state &&
                    stagetimer_same_clock_(profile->settings, settings)
                ? profile

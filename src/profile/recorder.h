@@ -1,18 +1,20 @@
-/* How tasks' scopes, spans and device times get into a profile. Tasks learn of it through the epoch, and buffer
- * their events. Functions that are given a task, a binding or a frame need that task's lock. */
+/* How tasks' scopes, spans and device times get into a profile. Tasks learn of it through the epoch, and
+ * buffer their events. Functions that are given a task, a binding or a frame need that task's lock. */
 #pragma once
 #include "../core/binding.h"
 #include "profile.h"
 
 /* Whether a scope that begins in the binding now is recorded. */
-static inline bool stagetimer_traces_locked_(const stagetimer_profile_ *profile, const stagetimer_binding_ *binding) {
+static inline bool stagetimer_traces_locked_(const stagetimer_profile_ *profile,
+                                             const stagetimer_binding_ *binding) {
     return (profile->mode != STAGETIMER_WINDOW_MODE_ || profile->window.recording) &&
            (!profile->follows || stagetimer_serves_(binding->payers.target, profile->follows));
 }
 
-/* Whether an open scope is recorded. One that was open when the profile started is, from there on; but a window
- * has only its steps. Needs the profile's lock too. */
-static inline bool stagetimer_is_traced_locked_(const stagetimer_profile_ *profile, const stagetimer_frame_ *frame) {
+/* Whether an open scope is recorded. One that was open when the profile started is, from there on; but a
+ * window has only its steps. Needs the profile's lock too. */
+static inline bool stagetimer_is_traced_locked_(const stagetimer_profile_ *profile,
+                                                const stagetimer_frame_ *frame) {
     const stagetimer_binding_ *binding = frame->slot->binding;
     if (binding->profile == profile->serial) {
         return frame->flags & STAGETIMER_TRACED_;
@@ -21,11 +23,11 @@ static inline bool stagetimer_is_traced_locked_(const stagetimer_profile_ *profi
            stagetimer_same_clock_(binding->settings, profile->settings);
 }
 
-/* Gives a profile an item that is charged to `target` and ends at `end_ticks`; or gives it to one extract, as a
- * glimpse. Needs the profile's lock. */
-STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *profile, const stagetimer_item_ *item,
-                                                       const stagetimer *target, uint64_t end_ticks,
-                                                       stagetimer_extract_ *extract) {
+/* Gives a profile an item that is charged to `target` and ends at `end_ticks`; or gives it to one extract, as
+ * a glimpse. Needs the profile's lock. */
+STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *profile,
+                                                       const stagetimer_item_ *item, const stagetimer *target,
+                                                       uint64_t end_ticks, stagetimer_extract_ *extract) {
     if (profile->mode != STAGETIMER_FLIGHT_MODE_) {
         stagetimer_record_item_(profile->pipeline, &profile->whole, item);
         return;
@@ -41,8 +43,8 @@ STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *prof
     }
 }
 
-/* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. A stall's
- * warning names requests by their ids. */
+/* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. A
+ * stall's warning names requests by their ids. */
 STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
                                                          const stagetimer_event_ *events, size_t count,
                                                          stagetimer_extract_ *extract) {
@@ -77,11 +79,13 @@ STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_bindin
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_take_events_locked_(stagetimer_task *task) {
-    stagetimer_give_events_locked_(task->binding, task->binding->profile, task->events, task->event_count, NULL);
+    stagetimer_give_events_locked_(task->binding, task->binding->profile, task->events, task->event_count,
+                                   NULL);
 }
 
-/* Gives a profile what a task has buffered, and its open scopes as if they ended at `end_ticks`: all those of the
- * pipeline, or of `only`. Without an extract the profile is stopping, and gets nothing more from those bindings. */
+/* Gives a profile what a task has buffered, and its open scopes as if they ended at `end_ticks`: all those of
+ * the pipeline, or of `only`. Without an extract the profile is stopping, and gets nothing more from those
+ * bindings. */
 STAGETIMER_COLD_ void stagetimer_clip_task_locked_(const stagetimer_profile_ *profile, stagetimer_task *task,
                                                    const stagetimer_binding_ *only, uint64_t end_ticks,
                                                    stagetimer_extract_ *extract) {
@@ -101,9 +105,11 @@ STAGETIMER_COLD_ void stagetimer_clip_task_locked_(const stagetimer_profile_ *pr
         if (is_traced) {
             stagetimer_event_ events[1 + STAGETIMER_MAX_NOTES_];
             const unsigned flags =
-                frame->flags | (binding->profile == profile->serial ? 0U : (unsigned)STAGETIMER_NAMES_REQUEST_);
+                frame->flags |
+                (binding->profile == profile->serial ? 0U : (unsigned)STAGETIMER_NAMES_REQUEST_);
             stagetimer_give_events_locked_(binding, profile->serial, events,
-                                           stagetimer_describe_scope_locked_(events, frame, flags, end_ticks), extract);
+                                           stagetimer_describe_scope_locked_(events, frame, flags, end_ticks),
+                                           extract);
         }
     }
 }
@@ -112,7 +118,8 @@ STAGETIMER_COLD_ void stagetimer_clip_task_locked_(const stagetimer_profile_ *pr
 static inline unsigned stagetimer_update_binding_tracing_locked_(stagetimer_binding_ *binding) {
     stagetimer_task *task = binding->task;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
-    const stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_COLLECTING_);
+    const stagetimer_profile_ *profile =
+        stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_COLLECTING_);
     const unsigned traced = STAGETIMER_TRACED_ | STAGETIMER_NAMES_REQUEST_;
     unsigned flags = 0;
     if (profile && !stagetimer_has_event_buffer_locked_(task)) {
@@ -140,17 +147,21 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_
     unsigned flags = 0;
     stagetimer_flush_events_locked_(task);
     STAGETIMER_EACH_FRAME_(frame, task) {
-        flags |= frame->flags & STAGETIMER_OWNS_BINDING_ ? stagetimer_update_binding_tracing_locked_(frame->slot->binding) : 0;
+        flags |= frame->flags & STAGETIMER_OWNS_BINDING_
+                     ? stagetimer_update_binding_tracing_locked_(frame->slot->binding)
+                     : 0;
     }
     return flags;
 }
 
 /* Device times come late, so they are taken until the profile is written. They cannot be clipped, so a scope
  * that was open at either edge has none of its own. */
-STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding, uint64_t serial,
+STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding,
+                                                             uint64_t serial,
                                                              const stagetimer_device_time_ *time) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
-    stagetimer_profile_ *profile = stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
+    stagetimer_profile_ *profile =
+        stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
     if (profile && (int64_t)(time->host_ticks - profile->whole.recorded.origin_ticks) >= 0) {
         stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_DEVICE_ITEM_);
         item.as.time = *time;
@@ -160,24 +171,32 @@ STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_bi
     stagetimer_unlock_profiles_(profiles);
 }
 
-/* Gives a span, as far as `end_ticks`, to the profile that is recording or collecting, unless that has had it; or
- * gives an extract a glimpse. Needs the lock of the span's target, or for a glimpse of any that pays for it. */
+/* Gives a span, as far as `end_ticks`, to the profile that is recording or collecting, unless that has had
+ * it; or gives an extract a glimpse. Needs the lock of the span's target, or for a glimpse of any that pays
+ * for it. */
 STAGETIMER_NOINLINE_ void stagetimer_give_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
                                                        stagetimer_extract_ *extract) {
     stagetimer *target = span->payers.target;
     const stagetimer_request_ *request = stagetimer_as_request_(target);
-    if (!stagetimer_has_live_profile_(target->pipeline) || !STAGETIMER_LOAD_(span->path) || STAGETIMER_LOAD_(target->off)) {
+    if (!stagetimer_has_live_profile_(target->pipeline) || !STAGETIMER_LOAD_(span->path) ||
+        STAGETIMER_LOAD_(target->off)) {
         return;
     }
     const stagetimer_recorded_span_ recorded = {
         span->path->name,
-        request && span == &request->span ? stagetimer_labels_for_trace_(target->pipeline, request->labels) : NULL,
-        span->start_ticks, end_ticks, request ? request->number : 0, 0, NULL};
+        request && span == &request->span ? stagetimer_labels_for_trace_(target->pipeline, request->labels)
+                                          : NULL,
+        span->start_ticks,
+        end_ticks,
+        request ? request->number : 0,
+        0,
+        NULL};
     stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
     item.as.span = recorded;
     item.id = request ? request->id : "";
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(target->pipeline);
-    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, span->settings, STAGETIMER_COLLECTING_);
+    stagetimer_profile_ *profile =
+        stagetimer_recorder_locked_(profiles, span->settings, STAGETIMER_COLLECTING_);
     if (profile && span->profile < profile->serial && profile->mode != STAGETIMER_WINDOW_MODE_ &&
         (!profile->follows || stagetimer_serves_(target, profile->follows)) &&
         span->start_ticks <= STAGETIMER_MIN_(end_ticks, profile->end_ticks)) {
@@ -192,12 +211,12 @@ static inline void stagetimer_add_span_locked_(stagetimer_open_span_ *span, uint
 }
 
 /* Gives the open spans of an accumulator as if they ended at `end_ticks`; with `shared`, its batches' too. */
-STAGETIMER_COLD_ void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulator, bool shared, uint64_t end_ticks,
-                                             stagetimer_extract_ *extract) {
+STAGETIMER_COLD_ void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulator, bool shared,
+                                             uint64_t end_ticks, stagetimer_extract_ *extract) {
     stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     stagetimer_lock_(&accumulator->lock);
-    if (request && STAGETIMER_LOAD_(request->listed_as) && !stagetimer_is_finished_(request) && request->is_explicit &&
-        STAGETIMER_LOAD_(accumulator->start_ticks) != STAGETIMER_NOT_YET_) {
+    if (request && STAGETIMER_LOAD_(request->listed_as) && !stagetimer_is_finished_(request) &&
+        request->is_explicit && STAGETIMER_LOAD_(accumulator->start_ticks) != STAGETIMER_NOT_YET_) {
         stagetimer_give_span_locked_(&request->span, end_ticks, extract);
     }
     STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
@@ -208,7 +227,8 @@ STAGETIMER_COLD_ void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulato
     stagetimer_unlock_(&accumulator->lock);
 }
 
-/* Gives a profile, or one extract, all that its pipeline has buffered or open, one task at a time. No hook runs. */
+/* Gives a profile, or one extract, all that its pipeline has buffered or open, one task at a time. No hook
+ * runs. */
 STAGETIMER_COLD_ void stagetimer_clip_all_(const stagetimer_profile_ *profile, uint64_t end_ticks,
                                            stagetimer_extract_ *extract) {
     stagetimer_process_ *process = profile->pipeline->handle.process;
@@ -217,7 +237,8 @@ STAGETIMER_COLD_ void stagetimer_clip_all_(const stagetimer_profile_ *profile, u
         stagetimer_clip_task_locked_(profile, task, NULL, end_ticks, extract);
         stagetimer_unlock_(&task->lock);
     }
-    for (stagetimer_accumulator_ *each = NULL; (each = stagetimer_next_accumulator_(profile->pipeline, each)) != NULL;) {
+    for (stagetimer_accumulator_ *each = NULL;
+         (each = stagetimer_next_accumulator_(profile->pipeline, each)) != NULL;) {
         stagetimer_clip_spans_(each, false, end_ticks, extract);
     }
     if (profile->pipeline == process->default_pipeline) {

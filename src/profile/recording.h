@@ -4,7 +4,11 @@
 #include "../core/accumulator.h"
 #include "../formats/recording.h"
 
-typedef enum { STAGETIMER_EVENTS_ITEM_, STAGETIMER_DEVICE_ITEM_, STAGETIMER_SPAN_ITEM_ } stagetimer_item_kind_;
+typedef enum {
+    STAGETIMER_EVENTS_ITEM_,
+    STAGETIMER_DEVICE_ITEM_,
+    STAGETIMER_SPAN_ITEM_
+} stagetimer_item_kind_;
 
 /* What a profile is given at one time: some events of one task, a scope's time on its device, or a span. */
 typedef struct {
@@ -36,7 +40,8 @@ typedef struct {
 
 /* How much more it may take. The last sixteenth is for the scopes that are open when the rest runs out. */
 static inline size_t stagetimer_affordable_(const stagetimer_recording_ *recording, bool from_reserve) {
-    return (size_t)stagetimer_minus_(recording->limit - (from_reserve ? 0 : recording->limit / 16), recording->bytes);
+    return (size_t)stagetimer_minus_(recording->limit - (from_reserve ? 0 : recording->limit / 16),
+                                     recording->bytes);
 }
 
 /* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
@@ -215,7 +220,8 @@ STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
 }
 
 /* Counts what it drops as troubles of the pipeline. */
-STAGETIMER_NOINLINE_ void stagetimer_record_item_(stagetimer_pipeline_ *pipeline, stagetimer_recording_ *recording,
+STAGETIMER_NOINLINE_ void stagetimer_record_item_(stagetimer_pipeline_ *pipeline,
+                                                  stagetimer_recording_ *recording,
                                                   const stagetimer_item_ *item) {
     const uint64_t before = recording->recorded.dropped;
     if (item->kind == STAGETIMER_DEVICE_ITEM_) {
@@ -254,7 +260,9 @@ STAGETIMER_COLD_ void stagetimer_restart_recording_(stagetimer_recording_ *recor
     recording->starved = recording->inexact = false;
 }
 
-static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, uint64_t end_ticks, double ns_per_tick) {
-    recording->recorded.length_ticks = (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
+static inline void stagetimer_end_recording_(stagetimer_recording_ *recording, uint64_t end_ticks,
+                                             double ns_per_tick) {
+    recording->recorded.length_ticks =
+        (int64_t)stagetimer_minus_(end_ticks, recording->recorded.origin_ticks);
     recording->recorded.ns_per_tick = ns_per_tick;
 }

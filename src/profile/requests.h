@@ -25,12 +25,13 @@ STAGETIMER_NOINLINE_ void stagetimer_profile_request_ended_(stagetimer_request_ 
     stagetimer_release_profile_(profile);
 }
 
-/* What a lost thread was changing is never followed or freed. A clock that is a hook cannot be called here, so a
- * recording on such a clock keeps its origin. */
+/* What a lost thread was changing is never followed or freed. A clock that is a hook cannot be called here,
+ * so a recording on such a clock keeps its origin. */
 static inline void stagetimer_restart_in_child_(stagetimer_profile_ *profile, bool was_locked) {
     stagetimer_recorded_ *recorded = &profile->whole.recorded;
     const bool keeps_origin = profile->settings->chosen.desc.now_ns != NULL;
-    const uint64_t origin_ticks = keeps_origin ? recorded->origin_ticks : stagetimer_now_(profile->settings, 0);
+    const uint64_t origin_ticks =
+        keeps_origin ? recorded->origin_ticks : stagetimer_now_(profile->settings, 0);
     const uint64_t wall_ns = keeps_origin ? recorded->wall_ns : stagetimer_system_ns_(STAGETIMER_REALTIME_);
     if (was_locked) {
         memset(recorded, 0, sizeof *recorded);

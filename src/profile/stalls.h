@@ -7,13 +7,16 @@
 enum { STAGETIMER_LEAD_IN_NS_ = 1000000000 }; /* of a stall's file */
 
 /* Whether a stall is more than the last one over again, as another request that it held up sees it. */
-static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile, const stagetimer_interval_between_ *interval) {
+static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile,
+                                            const stagetimer_interval_between_ *interval) {
     stagetimer_flight_ *flight = &profile->flight;
     const double rate = stagetimer_rate_(profile->settings);
     stagetimer_lock_(stagetimer_lock_of_(profile));
-    const uint64_t shared_ticks = stagetimer_minus_(STAGETIMER_MIN_(interval->to_ticks, flight->stall_to_ticks),
-                                                    STAGETIMER_MAX_(interval->from_ticks, flight->stall_from_ticks));
-    const bool is_new = stagetimer_minus_(interval->ns, stagetimer_to_ns_(shared_ticks, rate)) > profile->desc.stall_ns;
+    const uint64_t shared_ticks =
+        stagetimer_minus_(STAGETIMER_MIN_(interval->to_ticks, flight->stall_to_ticks),
+                          STAGETIMER_MAX_(interval->from_ticks, flight->stall_from_ticks));
+    const bool is_new =
+        stagetimer_minus_(interval->ns, stagetimer_to_ns_(shared_ticks, rate)) > profile->desc.stall_ns;
     if (is_new) {
         flight->stall_from_ticks = interval->from_ticks;
         flight->stall_to_ticks = interval->to_ticks;
@@ -23,15 +26,16 @@ static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile, const 
 }
 
 /* How many open requests have not ended a step for longer than the threshold either. */
-static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profile, uint64_t now_ticks, double rate) {
+static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profile, uint64_t now_ticks,
+                                               double rate) {
     stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(profile->pipeline);
     size_t count = 0;
     for (stagetimer_request_ *request; (request = stagetimer_next_open_(&walk, NULL)) != NULL;) {
         if (stagetimer_try_hold_(&request->accumulator.handle.refs)) {
             const stagetimer_step_list_ *steps = &request->accumulator.steps;
             stagetimer_lock_(&request->accumulator.lock);
-            count += steps->count &&
-                     stagetimer_to_ns_(stagetimer_minus_(now_ticks, steps->last_end_ticks), rate) > profile->desc.stall_ns;
+            count += steps->count && stagetimer_to_ns_(stagetimer_minus_(now_ticks, steps->last_end_ticks),
+                                                       rate) > profile->desc.stall_ns;
             stagetimer_unlock_(&request->accumulator.lock);
             stagetimer_release_(&request->accumulator.handle);
         }
@@ -40,7 +44,8 @@ static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profil
 }
 
 static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
-                                             const stagetimer_stall_ *stall, stagetimer_extract_ *extract, const char *id) {
+                                             const stagetimer_stall_ *stall, stagetimer_extract_ *extract,
+                                             const char *id) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const double rate = stagetimer_rate_(profile->settings);
     const size_t held_up = stall->count + stagetimer_count_held_up_(profile, interval->to_ticks, rate);
@@ -52,15 +57,18 @@ static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const
                                        stagetimer_thread_of_(task)->own.track,
                                        &paths,
                                        &task->process->own,
-                                       NULL, 0, 0,
+                                       NULL,
+                                       0,
+                                       0,
                                        !extract || !stagetimer_copy_paths_(&paths, &task->process->paths)};
     char line[4096];
     stagetimer_text_ out = stagetimer_buffer_text_(line, sizeof line);
     out.ascii = true;
-    stagetimer_putf_(&out, "request %s took %ju<time> from step %jd to step %jd", id, interval->ns, interval->from_index,
-                     interval->to_index);
+    stagetimer_putf_(&out, "request %s took %ju<time> from step %jd to step %jd", id, interval->ns,
+                     interval->from_index, interval->to_index);
     const bool is_whole = !extract || breakdown.failed ||
-                          stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile), extract, stagetimer_find_causes_, &breakdown);
+                          stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile), extract,
+                                                    stagetimer_find_causes_, &breakdown);
     stagetimer_put_breakdown_(&out, &breakdown, rate, task->process->forked_pid);
     stagetimer_putf_(&out, held_up > 1 ? "; the stall held up %zu requests" : "", held_up);
     stagetimer_put_(&out, is_whole ? "" : "; the recorder lacks its beginning");
@@ -76,10 +84,17 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
     const stagetimer_interval_between_ *interval = &stall->interval;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
     const uint64_t lead_in_ticks = (uint64_t)(STAGETIMER_LEAD_IN_NS_ / stagetimer_rate_(profile->settings));
-    stagetimer_extract_ *extract = stagetimer_new_extract_(profile, NULL, interval->from_ticks, interval->to_ticks);
+    stagetimer_extract_ *extract =
+        stagetimer_new_extract_(profile, NULL, interval->from_ticks, interval->to_ticks);
     stagetimer_item_ mark = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
-    const stagetimer_recorded_span_ span = {stagetimer_intern_(&task->process->names, "stall", 5, STAGETIMER_OP_, NULL, true),
-                                            NULL, interval->from_ticks, interval->to_ticks, stall->request->number, 0, NULL};
+    const stagetimer_recorded_span_ span = {
+        stagetimer_intern_(&task->process->names, "stall", 5, STAGETIMER_OP_, NULL, true),
+        NULL,
+        interval->from_ticks,
+        interval->to_ticks,
+        stall->request->number,
+        0,
+        NULL};
     char id[STAGETIMER_NAME_SIZE_];
     stagetimer_lock_(&stall->request->accumulator.lock);
     stagetimer_id_locked_(stall->request, id);
@@ -89,7 +104,8 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
         mark.as.span = span;
         mark.id = id;
         memcpy(extract->id, "stall-", sizeof "stall-");
-        stagetimer_copy_text_(extract->id + strlen(extract->id), sizeof extract->id - strlen(extract->id), id);
+        stagetimer_copy_text_(extract->id + strlen(extract->id), sizeof extract->id - strlen(extract->id),
+                              id);
         extract->origin_ticks = STAGETIMER_MAX_(stagetimer_minus_(interval->from_ticks, lead_in_ticks),
                                                 profile->whole.recorded.origin_ticks);
         stagetimer_lock_(stagetimer_lock_of_(profile));

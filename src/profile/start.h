@@ -18,7 +18,8 @@ static inline const char *stagetimer_profile_fault_(const stagetimer_profile_des
     if (desc->ranks && *desc->ranks && stagetimer_listed_(desc->ranks, 0) < 0) {
         return "ranks must be a list like \"0,2-3\"";
     }
-    if (desc->capture.suffix && (strpbrk(desc->capture.suffix, STAGETIMER_SEPARATORS_) || strlen(desc->capture.suffix) >= 64)) {
+    if (desc->capture.suffix &&
+        (strpbrk(desc->capture.suffix, STAGETIMER_SEPARATORS_) || strlen(desc->capture.suffix) >= 64)) {
         return "the capture's suffix must be under 64 bytes and have no slash";
     }
     if ((desc->slower_than_ns || desc->stall_ns) && (desc->steps || desc->capture.start)) {
@@ -44,12 +45,14 @@ static inline void stagetimer_fill_profile_(stagetimer_profile_ *profile,
                           desc->capture.suffix ? desc->capture.suffix : "");
     profile->refs = 1;
     profile->mode = desc->slower_than_ns || desc->stall_ns ? STAGETIMER_FLIGHT_MODE_
-                    : desc->steps        ? STAGETIMER_WINDOW_MODE_
-                                         : STAGETIMER_WHOLE_MODE_;
-    profile->shape_limit = (uint32_t)STAGETIMER_MIN_(STAGETIMER_LOAD_(profile->pipeline->handle.process->paths.count) + paths / 2,
-                                                     (size_t)STAGETIMER_MAX_PATHS_ / 2);
+                    : desc->steps                          ? STAGETIMER_WINDOW_MODE_
+                                                           : STAGETIMER_WHOLE_MODE_;
+    profile->shape_limit = (uint32_t)STAGETIMER_MIN_(
+        STAGETIMER_LOAD_(profile->pipeline->handle.process->paths.count) + paths / 2,
+        (size_t)STAGETIMER_MAX_PATHS_ / 2);
     profile->whole.limit = max_bytes - max_bytes / 8;
-    profile->flight.limit = profile->whole.limit / 2; /* the rest is for the copy that a file is written from */
+    profile->flight.limit =
+        profile->whole.limit / 2; /* the rest is for the copy that a file is written from */
     profile->flight.allowance_ns = STAGETIMER_ALLOWANCE_NS_;
     profile->end_ticks = UINT64_MAX;
     profile->window.steps = desc->steps;
@@ -91,8 +94,10 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
     profile->started_before = profile->from_variables ? 0 : STAGETIMER_LOAD_(pipeline->started);
     stagetimer_lock_(&profiles->lock);
     /* Collecting runs no hook, so it soon ends. */
-    for (unsigned attempt = 0; profiles->live.last && !profiles->running && !stagetimer_others_were_killed_() &&
-                               STAGETIMER_OWNER_(profiles->live.last, stagetimer_profile_, in_live)->state == STAGETIMER_COLLECTING_;
+    for (unsigned attempt = 0;
+         profiles->live.last && !profiles->running && !stagetimer_others_were_killed_() &&
+         STAGETIMER_OWNER_(profiles->live.last, stagetimer_profile_, in_live)->state ==
+             STAGETIMER_COLLECTING_;
          attempt++) {
         stagetimer_unlock_(&profiles->lock);
         stagetimer_back_off_(attempt);
@@ -121,11 +126,13 @@ static inline stagetimer_status stagetimer_install_(stagetimer_profile_ *profile
 }
 
 static inline void stagetimer_log_start_(const stagetimer_profile_ *profile) {
-    const char *what = profile->desc.stall_ns ? (profile->desc.slower_than_ns ? "stalls, and slow and failed requests" : "stalls")
- : profile->mode == STAGETIMER_FLIGHT_MODE_  ? "slow and failed requests"
-                       : profile->mode == STAGETIMER_WHOLE_MODE_ ? "every stage"
-                       : profile->desc.steps > 0                 ? "a window of steps"
-                                                                 : "every step";
+    const char *what =
+        profile->desc.stall_ns
+            ? (profile->desc.slower_than_ns ? "stalls, and slow and failed requests" : "stalls")
+        : profile->mode == STAGETIMER_FLIGHT_MODE_ ? "slow and failed requests"
+        : profile->mode == STAGETIMER_WHOLE_MODE_  ? "every stage"
+        : profile->desc.steps > 0                  ? "a window of steps"
+                                                   : "every step";
     stagetimer_log_(profile->pipeline, STAGETIMER_INFO, "profiling %s of %s into %s", what,
                     profile->settings->chosen.desc.name, profile->folder);
 }

@@ -14,11 +14,13 @@ static inline stagetimer *stagetimer_request_to_follow_(stagetimer *target) {
     return stagetimer_is_work_(target) ? NULL : target;
 }
 
-/* The profile whose window counts this binding's steps, or NULL. The first request to run a step is the one that
- * it follows. */
+/* The profile whose window counts this binding's steps, or NULL. The first request to run a step is the one
+ * that it follows. */
 static inline stagetimer_profile_ *stagetimer_window_for_locked_(const stagetimer_profiles_ *profiles,
-                                                                 const stagetimer_binding_ *binding, bool adopts) {
-    stagetimer_profile_ *profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
+                                                                 const stagetimer_binding_ *binding,
+                                                                 bool adopts) {
+    stagetimer_profile_ *profile =
+        stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
     if (!profile || profile->mode != STAGETIMER_WINDOW_MODE_) {
         return NULL;
     }
@@ -88,8 +90,9 @@ STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t
         loop = loop->below;
     }
     loop = stagetimer_binding_of_(loop) == binding ? loop : NULL;
-    stagetimer_unlock_and_move_window_(profile, stagetimer_thread_of_(task),
-                                       stagetimer_window_step_begins_(&profile->window, binding, index, loop ? loop->handle : 0));
+    stagetimer_unlock_and_move_window_(
+        profile, stagetimer_thread_of_(task),
+        stagetimer_window_step_begins_(&profile->window, binding, index, loop ? loop->handle : 0));
     stagetimer_lock_task_(task);
     if (loop) {
         loop->flags |= STAGETIMER_WATCHED_;
@@ -108,7 +111,8 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
         return;
     }
     profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
-    profile = stagetimer_hold_profile_(profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
+    profile = stagetimer_hold_profile_(
+        profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
     stagetimer_unlock_profiles_(profiles);
     if (profile) {
         stagetimer_watch_step_(profile, binding);

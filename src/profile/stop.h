@@ -81,7 +81,8 @@ static inline bool stagetimer_is_worth_writing_(const stagetimer_profile_ *profi
     return !is_empty || !(STAGETIMER_LOAD_(profile->pipeline->handle.off) || profile->is_inherited);
 }
 
-/* For a profile, other than a flight recorder, that has stopped recording. It takes the live ones' reference. */
+/* For a profile, other than a flight recorder, that has stopped recording. It takes the live ones' reference.
+ */
 STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile_ *profile, bool write) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_stop_capture_(profile);
@@ -213,8 +214,9 @@ STAGETIMER_COLD_ void stagetimer_close_profiles_(stagetimer_pipeline_ *pipeline)
         profiles->is_closed = true;
         /* A stop that is left to another thread would come after the hooks have ended, and so never reach the
          * capture. */
-        for (unsigned attempt = 0;
-             profiles->running && profiles->running->busy && profiles->running->busy != self && !stagetimer_others_were_killed_(); attempt++) {
+        for (unsigned attempt = 0; profiles->running && profiles->running->busy &&
+                                   profiles->running->busy != self && !stagetimer_others_were_killed_();
+             attempt++) {
             stagetimer_unlock_(&profiles->lock);
             stagetimer_back_off_(attempt);
             stagetimer_lock_(&profiles->lock);
@@ -239,7 +241,8 @@ STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer) {
     }
 }
 
-/* Writes the files that a running flight recorder has waiting, or with `snapshot` one of all that it holds. */
+/* Writes the files that a running flight recorder has waiting, or with `snapshot` one of all that it holds.
+ */
 STAGETIMER_COLD_ stagetimer_status stagetimer_write_now_(stagetimer *timer, bool snapshot) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_profile_ *profile = caller.timer ? stagetimer_running_profile_(timer->pipeline) : NULL;
@@ -254,7 +257,8 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_now_(stagetimer *timer, bool
         stagetimer_lock_(stagetimer_lock_of_(profile));
         const uint64_t origin_ticks = profile->flight.whole_from_ticks;
         stagetimer_unlock_(stagetimer_lock_of_(profile));
-        stagetimer_extract_ *extract = stagetimer_new_extract_(profile, NULL, origin_ticks, stagetimer_now_(profile->settings, 0));
+        stagetimer_extract_ *extract =
+            stagetimer_new_extract_(profile, NULL, origin_ticks, stagetimer_now_(profile->settings, 0));
         if (extract) {
             memcpy(extract->id, "snapshot", sizeof "snapshot");
         }

@@ -15,9 +15,11 @@ typedef struct stagetimer_variables_ {
 static inline bool stagetimer_read_thresholds_(stagetimer_profile_desc *desc, const char *list) {
     for (stagetimer_word_ item; (item = stagetimer_next_item_(&list)).length;) {
         const size_t head = strcspn(item.at, ":,");
-        const int kind = head < item.length ? stagetimer_choice_(stagetimer_trim_(item.at, head), "slow,stall") : -1;
+        const int kind =
+            head < item.length ? stagetimer_choice_(stagetimer_trim_(item.at, head), "slow,stall") : -1;
         uint64_t *threshold_ns = kind ? &desc->stall_ns : &desc->slower_than_ns;
-        if (kind < 0 || !stagetimer_parse_duration_(stagetimer_trim_(item.at + head + 1, item.length - head - 1), threshold_ns)) {
+        if (kind < 0 || !stagetimer_parse_duration_(
+                            stagetimer_trim_(item.at + head + 1, item.length - head - 1), threshold_ns)) {
             return false;
         }
         *threshold_ns = STAGETIMER_MAX_(*threshold_ns, 1U);
@@ -81,10 +83,11 @@ STAGETIMER_COLD_ bool stagetimer_read_list_(char list[256], const char *variable
 
 STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pipeline_ *pipeline) {
     char outputs[128];
-    const char *const names[][2] = {{"STAGETIMER_PROFILE", "stages, steps, a number of steps, slow:250ms or stall:100ms"},
-                                    {"STAGETIMER_PROFILE_OUTPUTS", outputs},
-                                    {"STAGETIMER_PROFILE_RANKS", "a list like 0,2-3, or all"},
-                                    {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"}};
+    const char *const names[][2] = {
+        {"STAGETIMER_PROFILE", "stages, steps, a number of steps, slow:250ms or stall:100ms"},
+        {"STAGETIMER_PROFILE_OUTPUTS", outputs},
+        {"STAGETIMER_PROFILE_RANKS", "a list like 0,2-3, or all"},
+        {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"}};
     stagetimer_variables_ *variables = (stagetimer_variables_ *)calloc(1, sizeof *variables);
     stagetimer_variables_ *earlier = NULL;
     if (!variables) {
@@ -116,7 +119,8 @@ STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *va
     stagetimer *timer = &request->accumulator.handle;
     const stagetimer_engine_ *engine = stagetimer_this_engine_();
     const bool is_flight = variables->desc.slower_than_ns || variables->desc.stall_ns;
-    if (is_flight ? STAGETIMER_LOAD_(variables->flight_was_tried) : stagetimer_listed_(variables->requests, request->number) <= 0) {
+    if (is_flight ? STAGETIMER_LOAD_(variables->flight_was_tried)
+                  : stagetimer_listed_(variables->requests, request->number) <= 0) {
         return;
     }
     const stagetimer_status status =

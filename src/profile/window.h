@@ -10,7 +10,7 @@ typedef struct {
     uint64_t steps_seen;
     int64_t last_index;
     const stagetimer_binding_ *recording; /* the one whose open step is being recorded, or NULL */
-    stagetimer_scope loop;                  /* the scope around the last step */
+    stagetimer_scope loop;                /* the scope around the last step */
     uint64_t steps_in_loop;
 } stagetimer_window_;
 

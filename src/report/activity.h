@@ -32,7 +32,8 @@ STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char
     to[size - 1] = '\0';
 }
 
-/* Returns the number that reports give a task: its thread's if it is a thread's own, and then the name too. */
+/* Returns the number that reports give a task: its thread's if it is a thread's own, and then the name too.
+ */
 STAGETIMER_RACY_ size_t stagetimer_identify_task_(const stagetimer_task *task,
                                                   char name[STAGETIMER_THREAD_NAME_SIZE_], bool *is_own) {
     const stagetimer_thread_ *thread = (const stagetimer_thread_ *)(const void *)task;
@@ -44,7 +45,8 @@ STAGETIMER_RACY_ size_t stagetimer_identify_task_(const stagetimer_task *task,
     return task->is_own ? thread->number + 1 : task->number;
 }
 
-/* The number of a request that is on and has not finished, and that a forked child has worked on. Otherwise 0. */
+/* The number of a request that is on and has not finished, and that a forked child has worked on. Otherwise
+ * 0. */
 STAGETIMER_RACY_ uint64_t stagetimer_open_number_(const stagetimer_request_ *request) {
     const stagetimer *timer = &request->accumulator.handle;
     const bool is_shown = !STAGETIMER_LOAD_(timer->off) && !stagetimer_is_finished_(request) &&
@@ -81,10 +83,11 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
                                                   const stagetimer_binding_ *binding) {
     const stagetimer_task *task = binding->task;
     const unsigned depth = STAGETIMER_LOAD_(task->top)->depth;
-    for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(task->bottom.above); frame && frame->depth <= depth;
-         frame = STAGETIMER_LOAD_(frame->above)) {
+    for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(task->bottom.above);
+         frame && frame->depth <= depth; frame = STAGETIMER_LOAD_(frame->above)) {
         const stagetimer_slot_ *slot = frame->slot;
-        if (slot && slot->binding == binding && !(frame->flags & (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_IS_REQUEST_))) {
+        if (slot && slot->binding == binding &&
+            !(frame->flags & (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_IS_REQUEST_))) {
             const stagetimer_open_stage_ stage = {slot->path->name, task, frame->start_ticks, frame->step,
                                                   (frame->flags & STAGETIMER_IS_STEP_) != 0};
             stagetimer_add_open_stage_(activity, stage);
@@ -92,7 +95,8 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
     }
 }
 
-STAGETIMER_RACY_ void stagetimer_copy_labels_racily_(stagetimer_labels_ *copy, const stagetimer_labels_ *labels) {
+STAGETIMER_RACY_ void stagetimer_copy_labels_racily_(stagetimer_labels_ *copy,
+                                                     const stagetimer_labels_ *labels) {
     const size_t length = labels ? *(const volatile size_t *)&labels->set.length : 0;
     copy->set.text = copy->text;
     copy->set.length = length;
@@ -142,9 +146,9 @@ STAGETIMER_COLD_ bool stagetimer_copy_activity_(stagetimer_activity_ *activity,
     return is_open;
 }
 
-/* A shard's oldest request that is listed as open with a number above `after`, or NULL. A request that is still
- * listed has the right successor. The shard keeps a hint of the last that a walk passed, so that going through
- * them all takes linear time. */
+/* A shard's oldest request that is listed as open with a number above `after`, or NULL. A request that is
+ * still listed has the right successor. The shard keeps a hint of the last that a walk passed, so that going
+ * through them all takes linear time. */
 STAGETIMER_RACY_ const stagetimer_request_ *stagetimer_listed_after_(stagetimer_shard_ *shard, uint64_t after,
                                                                      uint64_t *number) {
     const stagetimer_request_ *from = STAGETIMER_LOAD_(shard->walked_to);
@@ -181,11 +185,13 @@ static inline stagetimer_open_walk_ stagetimer_begin_open_walk_(const stagetimer
 }
 
 /* Finds the next, and reads it unless `activity` is NULL. Returns NULL after the last. */
-STAGETIMER_COLD_ stagetimer_request_ *stagetimer_next_open_(stagetimer_open_walk_ *walk, stagetimer_activity_ *activity) {
+STAGETIMER_COLD_ stagetimer_request_ *stagetimer_next_open_(stagetimer_open_walk_ *walk,
+                                                            stagetimer_activity_ *activity) {
     for (;;) {
         const stagetimer_request_ *oldest = NULL;
         uint64_t lowest = walk->last_number + 1;
-        for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(walk->pipeline, shard)) != NULL;) {
+        for (stagetimer_shard_ *shard = NULL;
+             (shard = stagetimer_next_shard_(walk->pipeline, shard)) != NULL;) {
             uint64_t number = 0;
             const stagetimer_request_ *request = stagetimer_listed_after_(shard, walk->number, &number);
             if (request && number < lowest) {
@@ -194,8 +200,9 @@ STAGETIMER_COLD_ stagetimer_request_ *stagetimer_next_open_(stagetimer_open_walk
             }
         }
         walk->number = lowest;
-        if (!oldest || (stagetimer_open_number_(oldest) == lowest &&
-                        (!activity || (stagetimer_copy_activity_(activity, oldest) && activity->number == lowest)))) {
+        if (!oldest ||
+            (stagetimer_open_number_(oldest) == lowest &&
+             (!activity || (stagetimer_copy_activity_(activity, oldest) && activity->number == lowest)))) {
             return (stagetimer_request_ *)oldest;
         }
     }

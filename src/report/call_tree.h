@@ -2,9 +2,13 @@
 #pragma once
 #include "../core/accumulator.h"
 
-/* The two nodes that every such tree has: the request itself, and under it whatever ran beside its own thread.
- * Any node with no calls says nothing itself: its scope is still open. */
-enum { STAGETIMER_FORWARD_NODE_ = STAGETIMER_FIRST_NODE_, STAGETIMER_BESIDE_NODE_, STAGETIMER_FIRST_STAGE_NODE_ };
+/* The two nodes that every such tree has: the request itself, and under it whatever ran beside its own
+ * thread. Any node with no calls says nothing itself: its scope is still open. */
+enum {
+    STAGETIMER_FORWARD_NODE_ = STAGETIMER_FIRST_NODE_,
+    STAGETIMER_BESIDE_NODE_,
+    STAGETIMER_FIRST_STAGE_NODE_
+};
 
 static inline stagetimer_tree_ stagetimer_new_totals_tree_(void) {
     return stagetimer_new_tree_(sizeof(stagetimer_totals_));
@@ -100,7 +104,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_plant_(stagetimer_tree_ *tree, const staget
         if (is_mark) {
             part.amount = (double)STAGETIMER_MAX_(stagetimer_ns_since_(base, part.first_ticks), 0) / 1e9;
         }
-        if (place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) && part.calls && !(part.flags & STAGETIMER_IS_SPAN)) {
+        if (place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) && part.calls &&
+            !(part.flags & STAGETIMER_IS_SPAN)) {
             part.flags |= STAGETIMER_OTHER_THREAD;
         }
         if (stagetimer_is_value_(name)) {
@@ -129,16 +134,17 @@ static inline int stagetimer_by_rank_(const void *a, const void *b) {
 
 /* The nodes of a tree of totals: by parent, and then as they first began, with `forward` before the rest. The
  * caller frees them. NULL without memory. */
-STAGETIMER_COLD_ stagetimer_ranked_ *stagetimer_order_nodes_(const stagetimer_tree_ *tree,
-                                                             const stagetimer_own_names_ *own, size_t *count) {
+STAGETIMER_COLD_ stagetimer_ranked_ *
+stagetimer_order_nodes_(const stagetimer_tree_ *tree, const stagetimer_own_names_ *own, size_t *count) {
     stagetimer_ranked_ *ranked = (stagetimer_ranked_ *)calloc(tree->count + 1, sizeof *ranked);
     *count = 0;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; ranked && at < tree->count; at++) {
         const stagetimer_name_ *name = tree->nodes[at].name;
         const stagetimer_ranked_ rank = {at, tree->nodes[at].parent,
-                                         name == own->forward  ? INT64_MIN
-                                         : name == own->beside ? INT64_MAX
-                                                               : stagetimer_totals_at_(tree, at)->first_ticks};
+                                         name == own->forward ? INT64_MIN
+                                         : name == own->beside
+                                             ? INT64_MAX
+                                             : stagetimer_totals_at_(tree, at)->first_ticks};
         ranked[(*count)++] = rank;
     }
     if (ranked) {

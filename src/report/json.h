@@ -168,7 +168,9 @@ static inline void stagetimer_put_dump_extras_(stagetimer_text_ *out, const stag
 
 /* Returns false if memory ran out. */
 STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetimer *timer) {
-    const stagetimer_word_ commit = timer ? stagetimer_variable_of_(&timer->pipeline->troubles, "STAGETIMER_COMMIT") : stagetimer_env_("STAGETIMER_COMMIT");
+    const stagetimer_word_ commit =
+        timer ? stagetimer_variable_of_(&timer->pipeline->troubles, "STAGETIMER_COMMIT")
+              : stagetimer_env_("STAGETIMER_COMMIT");
     stagetimer_view_ view;
     stagetimer_open_view_(&view, timer, STAGETIMER_TOTALS_AND_STEPS_);
     stagetimer_put_(out, "{\"timestamp\":\"");

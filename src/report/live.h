@@ -40,8 +40,8 @@ STAGETIMER_COLD_ void stagetimer_add_sample_(stagetimer_exported_ *exported, sta
 /* The stage that a count belongs to, as stagetimer_home_of_ finds it in a request. */
 static inline const stagetimer_name_ *stagetimer_home_of_count_(const stagetimer_sum_ *sum,
                                                                 const stagetimer_own_names_ *own) {
-    for (const stagetimer_path_ *path = sum->path->parent; path->depth > (sum->place & STAGETIMER_FOREIGN_DEPTH_);
-         path = path->parent) {
+    for (const stagetimer_path_ *path = sum->path->parent;
+         path->depth > (sum->place & STAGETIMER_FOREIGN_DEPTH_); path = path->parent) {
         if (path->name->kind == STAGETIMER_STAGE_ && path->name != own->step) {
             return path->name;
         }
@@ -54,7 +54,8 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
     const stagetimer_name_ *name = sum->path->name;
     const int measure = stagetimer_is_value_(name) ? stagetimer_measure_of_(name) : -1;
     stagetimer_series_key_ key = {sum->labels, NULL, name, STAGETIMER_COUNTER_SERIES_};
-    if (name->kind == STAGETIMER_STAGE_ && sum->path->depth && (sum->totals.calls || sum->totals.reported_ns)) {
+    if (name->kind == STAGETIMER_STAGE_ && sum->path->depth &&
+        (sum->totals.calls || sum->totals.reported_ns)) {
         const stagetimer_series_key_ seconds = {sum->labels, name, NULL, STAGETIMER_SECONDS_SERIES_};
         const stagetimer_series_key_ calls = {NULL, name, NULL, STAGETIMER_CALLS_SERIES_};
         const stagetimer_series_key_ in_stage = {NULL, name, NULL, STAGETIMER_IN_STAGE_SERIES_};
@@ -70,8 +71,8 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
         key.stage = stagetimer_home_of_count_(sum, &pipeline->handle.process->own);
     } else if (name->kind == STAGETIMER_GAUGE_VALUE_ && measure < 0) {
         key.kind = STAGETIMER_LEVEL_SERIES_;
-    } else if (measure >= 0 && measure < STAGETIMER_PEAK_BYTES_ && measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ &&
-               !sum->path->parent->namesake_depth) {
+    } else if (measure >= 0 && measure < STAGETIMER_PEAK_BYTES_ &&
+               measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ && !sum->path->parent->namesake_depth) {
         key.stage = sum->path->parent->name;
     } else {
         return;
@@ -83,19 +84,21 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
 static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline) {
     const stagetimer_present_ present = stagetimer_present_in_(pipeline);
     stagetimer_activity_ activity;
-    for (stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(pipeline); stagetimer_next_open_(&walk, &activity);
-         exported->open++) {
+    for (stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(pipeline);
+         stagetimer_next_open_(&walk, &activity); exported->open++) {
         const uint64_t age_ns = stagetimer_age_(&present, &activity, activity.start_ticks);
         if (age_ns != STAGETIMER_UNKNOWN_ && age_ns > exported->oldest_ns) {
             exported->oldest_ns = age_ns;
         }
         for (size_t i = 0; i < activity.count; i++) {
-            const stagetimer_series_key_ key = {NULL, activity.stages[i].name, NULL, STAGETIMER_IN_STAGE_SERIES_};
+            const stagetimer_series_key_ key = {NULL, activity.stages[i].name, NULL,
+                                                STAGETIMER_IN_STAGE_SERIES_};
             size_t first = 0;
             while (activity.stages[first].name != key.stage) {
                 first++;
             }
-            if (first == i && key.stage->kind == STAGETIMER_STAGE_ && key.stage != pipeline->handle.process->own.forward) {
+            if (first == i && key.stage->kind == STAGETIMER_STAGE_ &&
+                key.stage != pipeline->handle.process->own.forward) {
                 stagetimer_add_sample_(exported, pipeline, key, 1, 0);
             }
         }
@@ -118,8 +121,8 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     if (device) {
         device->collect(pipeline->totals, false);
     }
-    const bool copied =
-        exported && stagetimer_copy_totals_(&sums, pipeline) && stagetimer_copy_summary_(&exported->set, pipeline, true);
+    const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
+                        stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {
         memcpy(exported->name, name, sizeof name);
         for (uint32_t i = 0; i < sums.count; i++) {

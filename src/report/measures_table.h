@@ -158,9 +158,10 @@ typedef struct {
 
 /* The stage that lost most to a cause, or the innermost inside it that has most of that loss. A step says
  * less than the name of its loop, if that has one. Rows come outermost first. */
-STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause, double tick_seconds) {
+STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_view_ *view, int cause,
+                                                               double tick_seconds) {
     const stagetimer_own_names_ *own = &view->timer->process->own;
-    stagetimer_standout_ found = {{NULL, 0, {0}, 0}, cause, 0};
+    stagetimer_standout_ found = {{NULL, 0, {0}, 0, 0}, cause, 0};
     for (size_t i = 0; i < view->row_count; i++) {
         stagetimer_measured_ row;
         stagetimer_read_measured_(&row, view, i, tick_seconds);
@@ -181,7 +182,8 @@ STAGETIMER_COLD_ stagetimer_standout_ stagetimer_standout_for_(const stagetimer_
 
 /* One sentence, about the largest loss. Waiting for the device is what a host is for, so it comes up only if
  * nothing else does. */
-static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view, double tick_seconds) {
+static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stagetimer_view_ *view,
+                                            double tick_seconds) {
     static const int causes[] = {STAGETIMER_NO_CORE_, STAGETIMER_BLOCKED_, STAGETIMER_FAULTS_};
     stagetimer_standout_ worst = stagetimer_standout_for_(view, STAGETIMER_IN_SYNC_, tick_seconds);
     double most_seconds = 0;
@@ -280,8 +282,9 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
     if (was_any_measured) {
         stagetimer_put_unmeasured_(out, view->settings, given);
         if (given & ~columns & 1U << STAGETIMER_RUNNING_) {
-            stagetimer_put_(out, "CPU shares are left out for stages that were suspended, were still open at the "
-                                 "finish, or were too short for this system's CPU clock\n");
+            stagetimer_put_(out,
+                            "CPU shares are left out for stages that were suspended, were still open at the "
+                            "finish, or were too short for this system's CPU clock\n");
         }
         stagetimer_put_standout_(out, view, tick_seconds);
     }

@@ -34,20 +34,24 @@ STAGETIMER_RACY_ uint64_t stagetimer_p99_of_(const stagetimer_histogram_ *histog
                : (uint64_t)STAGETIMER_MAX_(stagetimer_percentile_(histogram, 99), 1);
 }
 
-/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. A step's is that of one step. */
+/* If a stage of this age is stuck, its p99 among requests with the same labels; otherwise 0. A step's is that
+ * of one step. */
 static inline uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request,
                                             const stagetimer_name_ *stage, uint64_t age_ns) {
     stagetimer_process_ *process = request->pipeline->handle.process;
     const stagetimer_summary_ *summary = STAGETIMER_LOAD_(request->pipeline->summary);
     const stagetimer_name_ *given = &request->activity.labels.set;
     const stagetimer_name_ *labels =
-        given->length ? stagetimer_intern_(&process->names, given->text, given->length, STAGETIMER_LABELS_, NULL, false) : NULL;
+        given->length
+            ? stagetimer_intern_(&process->names, given->text, given->length, STAGETIMER_LABELS_, NULL, false)
+            : NULL;
     const bool is_step = stage == process->own.step;
     const stagetimer_series_key_ key = {labels, is_step ? NULL : stage, NULL,
                                         is_step ? STAGETIMER_ONE_STEP_SERIES_ : STAGETIMER_STAGE_SERIES_};
     STAGETIMER_ADD_(process->dumps, 1);
     const stagetimer_series_set_ *set = summary ? STAGETIMER_LOAD_(summary->set) : NULL;
-    const stagetimer_series_ *series = set && (labels || !given->length) ? stagetimer_find_series_(set, &key) : NULL;
+    const stagetimer_series_ *series =
+        set && (labels || !given->length) ? stagetimer_find_series_(set, &key) : NULL;
     const uint64_t p99_ns = series ? stagetimer_p99_of_(&series->histogram) : 0;
     STAGETIMER_SUBTRACT_(process->dumps, 1);
     return age_ns >= STAGETIMER_STUCK_LEAST_NS_ && age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? p99_ns : 0;
@@ -80,15 +84,17 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
             stagetimer_put_(out, "  span: ");
         } else if (!i || stage->task != stage[-1].task) {
             const size_t number = stagetimer_identify_task_(stage->task, thread, &is_own);
-            stagetimer_putf_(out, *thread ? "  %s %zu (%s<text>): " : "  %s %zu%s: ", is_own ? "thread" : "task", number, thread);
+            stagetimer_putf_(out,
+                             *thread ? "  %s %zu (%s<text>): " : "  %s %zu%s: ", is_own ? "thread" : "task",
+                             number, thread);
         }
         stagetimer_putf_(out, "%s<text>", stage->name->text);
         if (stage->is_step) {
             stagetimer_putf_(out, " %jd", stage->step);
         }
         stagetimer_put_age_(out, request, stage->name, stage->start_ticks, false);
-        stagetimer_put_(
-            out, stage->task && i + 1 < activity->count && stage[1].task == stage->task ? " > " : "\n");
+        stagetimer_put_(out, stage->task && i + 1 < activity->count && stage[1].task == stage->task ? " > "
+                                                                                                    : "\n");
     }
     if (activity->left_out) {
         stagetimer_putf_(out, "  and %zu more\n", activity->left_out);
@@ -106,7 +112,8 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
         if (stage->task) {
             bool is_own = false;
             const size_t number = stagetimer_identify_task_(stage->task, thread, &is_own);
-            stagetimer_putf_(out, is_own ? ",\"thread\":%zu,\"thread_name\":\"%s<json>\"" : ",\"task\":%zu%s", number, thread);
+            stagetimer_putf_(out, is_own ? ",\"thread\":%zu,\"thread_name\":\"%s<json>\"" : ",\"task\":%zu%s",
+                             number, thread);
         } else {
             stagetimer_put_(out, ",\"span\":true");
         }

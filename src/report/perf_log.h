@@ -53,7 +53,9 @@ STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stageti
 static inline void stagetimer_log_request_(stagetimer_request_ *request) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     stagetimer_perf_log_ *log = STAGETIMER_LOAD_(pipeline->perf_log);
-    log = log || !STAGETIMER_LOAD_(pipeline->troubles.reads_variables) ? log : stagetimer_read_perf_log_variable_(pipeline);
+    log = log || !STAGETIMER_LOAD_(pipeline->troubles.reads_variables)
+              ? log
+              : stagetimer_read_perf_log_variable_(pipeline);
     if (log && log->path[0]) {
         stagetimer_log_dump_(request, log);
     }

@@ -32,12 +32,14 @@ static inline const stagetimer_metric_row_ *stagetimer_metric_row_of_(int metric
         {"stage_duration_seconds", "histogram", "Time in a stage, for each successful request that ran it."},
         {"request_duration_seconds", "histogram", "Latency of finished requests."},
         {"mark_seconds", "histogram", "Time from a finished request's start to a mark."},
-        {"step_interval_seconds", "histogram", "Time from the end of a request's step to the end of its next."},
+        {"step_interval_seconds", "histogram",
+         "Time from the end of a request's step to the end of its next."},
         {"batch_size", "histogram", "Requests in each batch."},
         {"stage_seconds_total", "counter", "Time in a stage. A batch's is split among its members."},
         {"stage_calls_total", "counter", "Calls of a stage. A batch's count once."},
         {"count_total", "counter", "Counts, also of requests in flight."},
-        {"measure_total", "counter", "CPU measures, with those of inner stages. A batch's are split among its members."},
+        {"measure_total", "counter",
+         "CPU measures, with those of inner stages. A batch's are split among its members."},
         {"highest_level", "gauge", "The highest level of a gauge in a successful request."},
         {"level", "gauge", "The latest level of a gauge."},
         {"requests_in_stage", "gauge", "Requests that are in a stage or span now."},
@@ -66,7 +68,8 @@ static inline int stagetimer_metric_of_(const stagetimer_series_key_ *key) {
     case STAGETIMER_CALLS_SERIES_:
         return STAGETIMER_CALLS_METRIC_;
     case STAGETIMER_COUNTER_SERIES_:
-        return key->value->kind == STAGETIMER_COUNT_VALUE_ ? STAGETIMER_COUNT_METRIC_ : STAGETIMER_MEASURE_METRIC_;
+        return key->value->kind == STAGETIMER_COUNT_VALUE_ ? STAGETIMER_COUNT_METRIC_
+                                                           : STAGETIMER_MEASURE_METRIC_;
     case STAGETIMER_LEVEL_SERIES_:
         return STAGETIMER_LEVEL_METRIC_;
     case STAGETIMER_IN_STAGE_SERIES_:
@@ -137,8 +140,9 @@ static inline void stagetimer_put_series_samples_(stagetimer_text_ *out, int met
         } else {
             stagetimer_put_sample_name_(out, metric, "", exported, &series->key);
             stagetimer_putf_(out, "} %g\n",
-                             metric == STAGETIMER_GAUGE_METRIC_ ? series->histogram.max
- : metric == STAGETIMER_SECONDS_METRIC_ ? series->amount / 1e9 : series->amount);
+                             metric == STAGETIMER_GAUGE_METRIC_     ? series->histogram.max
+                             : metric == STAGETIMER_SECONDS_METRIC_ ? series->amount / 1e9
+                                                                    : series->amount);
         }
     }
 }

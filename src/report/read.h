@@ -3,14 +3,23 @@
 #include "../host/caller.h"
 #include "view.h"
 
-STAGETIMER_COLD_ stagetimer_stage stagetimer_public_stage_(const stagetimer_view_ *view, const stagetimer_name_ *name,
+STAGETIMER_COLD_ stagetimer_stage stagetimer_public_stage_(const stagetimer_view_ *view,
+                                                           const stagetimer_name_ *name,
                                                            const stagetimer_totals_ *totals, unsigned depth) {
-    const unsigned flags =
-        (totals->flags & STAGETIMER_PUBLIC_FLAGS_) | (name->kind == STAGETIMER_OP_ ? (unsigned)STAGETIMER_IS_OP : 0U);
-    stagetimer_stage stage = {
-        name->text,         totals->calls,  totals->total_ns,  stagetimer_self_ns_(totals),
-        totals->min_ns,     totals->max_ns, totals->device_ns, flags,
-        totals->batch_size, depth, 0, 0};
+    const unsigned flags = (totals->flags & STAGETIMER_PUBLIC_FLAGS_) |
+                           (name->kind == STAGETIMER_OP_ ? (unsigned)STAGETIMER_IS_OP : 0U);
+    stagetimer_stage stage = {name->text,
+                              totals->calls,
+                              totals->total_ns,
+                              stagetimer_self_ns_(totals),
+                              totals->min_ns,
+                              totals->max_ns,
+                              totals->device_ns,
+                              flags,
+                              totals->batch_size,
+                              depth,
+                              0,
+                              0};
     if (totals->calls) {
         stage.first_start_ns = stagetimer_ns_since_(view->base, totals->first_ticks);
         stage.last_end_ns = stagetimer_ns_since_(view->base, totals->last_ticks);
@@ -23,8 +32,8 @@ STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *ou
     stagetimer_view_ view;
     stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     for (size_t i = 0; out && i < view.row_count && i < cap; i++) {
-        out[i] =
-            stagetimer_public_stage_(&view, stagetimer_row_name_(&view, i), stagetimer_row_totals_(&view, i), 0);
+        out[i] = stagetimer_public_stage_(&view, stagetimer_row_name_(&view, i),
+                                          stagetimer_row_totals_(&view, i), 0);
     }
     stagetimer_close_view_(&view);
     return view.row_count;
@@ -52,8 +61,7 @@ static inline bool stagetimer_link_kin_(const stagetimer_walk_ *walk) {
     for (size_t i = count; i-- > 0;) {
         const uint32_t at = ordered[i].node;
         const stagetimer_node_ *node = &tree->nodes[at];
-        const bool has_ended =
-            stagetimer_totals_at_(tree, at)->calls && !stagetimer_is_value_(node->name);
+        const bool has_ended = stagetimer_totals_at_(tree, at)->calls && !stagetimer_is_value_(node->name);
         if (has_ended || walk->kin[at].first_child) {
             walk->kin[at].next_sibling = walk->kin[node->parent].first_child;
             walk->kin[node->parent].first_child = at;
@@ -92,7 +100,8 @@ STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out,
         } else if (view.timer->role == STAGETIMER_A_REQUEST_) {
             stagetimer_list_children_(&walk, STAGETIMER_ROOT_, 0);
         } else {
-            stagetimer_list_children_(&walk, STAGETIMER_FORWARD_NODE_, view.timer->role != STAGETIMER_THE_TOTALS_);
+            stagetimer_list_children_(&walk, STAGETIMER_FORWARD_NODE_,
+                                      view.timer->role != STAGETIMER_THE_TOTALS_);
         }
     }
     free(walk.kin);
@@ -117,7 +126,8 @@ STAGETIMER_API_ double stagetimer_value(stagetimer *timer, const char *stage, co
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_view_ view;
     stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
-    const uint32_t at = stagetimer_child_named_(&view.rows.values, STAGETIMER_ROOT_, view.timer, stage, false);
+    const uint32_t at =
+        stagetimer_child_named_(&view.rows.values, STAGETIMER_ROOT_, view.timer, stage, false);
     const stagetimer_row_value_ *value =
         at ? stagetimer_value_in_(&view, view.rows.values.nodes[at].name, name) : NULL;
     const double amount = value ? value->amount : 0;

@@ -50,10 +50,11 @@ static inline void stagetimer_combine_into_(double *sum, bool *has_sum, stagetim
 }
 
 /* Whether the node is inside a scope of the same name; with `ended`, one that has a call. */
-STAGETIMER_NOINLINE_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at, bool ended) {
+STAGETIMER_NOINLINE_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at,
+                                                         bool ended) {
     uint32_t up = tree->nodes[at].parent;
-    while (up != STAGETIMER_ROOT_ &&
-           (tree->nodes[up].name != tree->nodes[at].name || (ended && !stagetimer_totals_at_(tree, up)->calls))) {
+    while (up != STAGETIMER_ROOT_ && (tree->nodes[up].name != tree->nodes[at].name ||
+                                      (ended && !stagetimer_totals_at_(tree, up)->calls))) {
         up = tree->nodes[up].parent;
     }
     return up != STAGETIMER_ROOT_;

@@ -37,8 +37,8 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_v
         }
         const uint32_t parent =
             is_value ? stagetimer_home_of_(tree, at, &view->timer->process->own) : tree->nodes[at].parent;
-        const bool repeats = name == tree->nodes[parent].name &&
-                             (parent != STAGETIMER_FORWARD_NODE_ || view->timer->role == STAGETIMER_A_REQUEST_);
+        const bool repeats = name == tree->nodes[parent].name && (parent != STAGETIMER_FORWARD_NODE_ ||
+                                                                  view->timer->role == STAGETIMER_A_REQUEST_);
         folded_at[at] = repeats ? folded_at[parent] : stagetimer_child_(folded, folded_at[parent], name);
         if (!folded_at[at]) {
             break;
@@ -90,7 +90,8 @@ static inline bool stagetimer_comes_after_(const stagetimer_tree_ *tree, uint32_
     if (tree->nodes[a].name->kind != tree->nodes[b].name->kind) {
         return is_op;
     }
-    const int later = STAGETIMER_COMPARE_(stagetimer_totals_at_(tree, a)->first_ticks, stagetimer_totals_at_(tree, b)->first_ticks);
+    const int later = STAGETIMER_COMPARE_(stagetimer_totals_at_(tree, a)->first_ticks,
+                                          stagetimer_totals_at_(tree, b)->first_ticks);
     return !is_op && (later ? later > 0 : a > b);
 }
 

@@ -38,8 +38,7 @@ static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const
 /* Whether a step is the one before it, entered again. */
 static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *step,
                                             const stagetimer_step_record_ *before) {
-    return step->task == before->task ? step->index == before->index
-                                          : stagetimer_are_twins_(step, before);
+    return step->task == before->task ? step->index == before->index : stagetimer_are_twins_(step, before);
 }
 
 /* Where a thread stands in a series that is being put in order. */

@@ -22,26 +22,32 @@ typedef struct stagetimer_summary_ {
 /* NULL without memory. */
 static inline stagetimer_summary_ *stagetimer_summary_of_(stagetimer_pipeline_ *pipeline) {
     stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
-    return summary ? summary
-                   : (stagetimer_summary_ *)stagetimer_make_part_(pipeline, &pipeline->summary, sizeof *summary);
+    return summary
+               ? summary
+               : (stagetimer_summary_ *)stagetimer_make_part_(pipeline, &pipeline->summary, sizeof *summary);
 }
 
 /* Whether the summary and the metrics tell a stage apart. They do for the first 512, and for (other). */
-STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *stage) {
+STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipeline,
+                                                     const stagetimer_name_ *stage) {
     stagetimer_tree_ *stages = &STAGETIMER_LOAD_(pipeline->summary)->stages;
     const stagetimer_own_names_ *own = &pipeline->handle.process->own;
     const bool has_room = stages->count < (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_;
-    const bool is_admitted = stage == own->other || stagetimer_look_up_(stages, STAGETIMER_ROOT_, stage) ||
-                             ((has_room || stage == own->forward) && stagetimer_child_(stages, STAGETIMER_ROOT_, stage));
-    stagetimer_count_trouble_(&pipeline->troubles, has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_SUMMARY_FULL_, !is_admitted);
+    const bool is_admitted =
+        stage == own->other || stagetimer_look_up_(stages, STAGETIMER_ROOT_, stage) ||
+        ((has_room || stage == own->forward) && stagetimer_child_(stages, STAGETIMER_ROOT_, stage));
+    stagetimer_count_trouble_(&pipeline->troubles,
+                              has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_SUMMARY_FULL_, !is_admitted);
     return is_admitted;
 }
 
-/* Adds a series, if the limits allow. Past them, a stage's time has the series of (other), and a value none. */
+/* Adds a series, if the limits allow. Past them, a stage's time has the series of (other), and a value none.
+ */
 STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pipeline_ *pipeline,
                                                                    stagetimer_series_key_ key) {
     stagetimer_series_set_ *set = STAGETIMER_LOAD_(pipeline->summary)->set;
-    const bool is_full = set->count + (key.value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >= STAGETIMER_SUMMARY_SERIES_;
+    const bool is_full =
+        set->count + (key.value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >= STAGETIMER_SUMMARY_SERIES_;
     if (key.stage && (is_full || !stagetimer_admit_stage_locked_(pipeline, key.stage))) {
         stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_SUMMARY_FULL_, is_full);
         if (key.value) {
@@ -54,7 +60,8 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
     return series;
 }
 
-/* The engine's `summarize_locked`. A stage's observations are added up until their request's outcome comes. */
+/* The engine's `summarize_locked`. A stage's observations are added up until their request's outcome comes.
+ */
 STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_shard_ *shard) {
     stagetimer_pipeline_ *pipeline = shard->pipeline;
     stagetimer_summary_ *summary = stagetimer_summary_of_(pipeline);
@@ -97,20 +104,21 @@ STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_shard_ *shard)
     }
 }
 
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_put_observation_(stagetimer_observation_ **next, stagetimer_series_key_ key,
-                                                           double amount) {
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_put_observation_(stagetimer_observation_ **next,
+                                                           stagetimer_series_key_ key, double amount) {
     const stagetimer_observation_ seen = {key, 1, amount};
     *(*next)++ = seen;
 }
 
-/* Each value is observed in the stage that it belongs to, so that sums over stages count it once. A mark is the
- * request's, and counts for any outcome: a stream that is cancelled has had its first token too. */
+/* Each value is observed in the stage that it belongs to, so that sums over stages count it once. A mark is
+ * the request's, and counts for any outcome: a stream that is cancelled has had its first token too. */
 STAGETIMER_COLD_ void stagetimer_observe_values_(stagetimer_observation_ **next, const stagetimer_rows_ *rows,
                                                  const stagetimer_request_ *request, bool is_whole) {
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->values.count; at++) {
         const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
-        stagetimer_series_key_ key = {STAGETIMER_LOAD_(request->counted_labels), stagetimer_stage_of_value_(rows, at),
-                                      rows->values.nodes[at].name, STAGETIMER_VALUE_SERIES_};
+        stagetimer_series_key_ key = {STAGETIMER_LOAD_(request->counted_labels),
+                                      stagetimer_stage_of_value_(rows, at), rows->values.nodes[at].name,
+                                      STAGETIMER_VALUE_SERIES_};
         const int measure = key.stage ? stagetimer_measure_of_(key.value) : -1;
         const bool is_mark = key.value->kind == STAGETIMER_MARK_VALUE_;
         double rate = 0;
@@ -128,9 +136,11 @@ STAGETIMER_COLD_ void stagetimer_observe_values_(stagetimer_observation_ **next,
 }
 
 /* Leaves `rows` empty without memory. */
-STAGETIMER_NOINLINE_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const stagetimer_request_ *request) {
+STAGETIMER_NOINLINE_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows,
+                                                     const stagetimer_request_ *request) {
     const stagetimer *timer = &request->accumulator.handle;
-    const stagetimer_time_base_ base = {STAGETIMER_LOAD_(request->accumulator.start_ticks), request->ns_per_tick};
+    const stagetimer_time_base_ base = {STAGETIMER_LOAD_(request->accumulator.start_ticks),
+                                        request->ns_per_tick};
     stagetimer_tree_ tree = stagetimer_new_totals_tree_();
     *rows = stagetimer_new_rows_();
     if (!stagetimer_plant_(&tree, &request->accumulator.sums, timer, base, true) ||
@@ -160,7 +170,8 @@ STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_
         stagetimer_raise_(shard->pipeline, STAGETIMER_TIME_MISSING_);
     }
     stagetimer_lock_(&shard->lock);
-    stagetimer_observation_ *next = stagetimer_room_to_observe_locked_(shard, sums->count + 2 * rows.values.count + 2);
+    stagetimer_observation_ *next =
+        stagetimer_room_to_observe_locked_(shard, sums->count + 2 * rows.values.count + 2);
     if (next) {
         stagetimer_series_key_ key = {labels, forward, NULL, STAGETIMER_STAGE_SERIES_};
         if (is_whole && has_latency) {

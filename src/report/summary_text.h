@@ -303,7 +303,8 @@ STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
     stagetimer_pipeline_ *pipeline = timer->pipeline;
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(timer->process->parts.device);
     const bool is_unattributed = timer->role == STAGETIMER_THE_UNATTRIBUTED_;
-    if (is_unattributed || (timer == &timer->process->default_pipeline->handle && !STAGETIMER_LOAD_(pipeline->started))) {
+    if (is_unattributed ||
+        (timer == &timer->process->default_pipeline->handle && !STAGETIMER_LOAD_(pipeline->started))) {
         if (device) {
             device->collect(timer->process->unattributed, true);
         }

@@ -88,8 +88,8 @@ static inline void stagetimer_put_steps_(stagetimer_text_ *out, const stagetimer
                          loops - STAGETIMER_SHOWN_LOOPS_);
     }
     if (loops && view->longest.ns) {
-        stagetimer_putf_(out, "%slongest interval %ju<time> (to step %jd)", loops > 1 ? "\n" : ", ", view->longest.ns,
-                         view->longest.to_index);
+        stagetimer_putf_(out, "%slongest interval %ju<time> (to step %jd)", loops > 1 ? "\n" : ", ",
+                         view->longest.ns, view->longest.to_index);
     }
     stagetimer_put_(out, loops ? "\n" : "");
 }
@@ -145,8 +145,8 @@ static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetim
                                           "timing was switched off part-way",
                                           "the device did not answer for every stage",
                                           "a scope ended on another thread",
-"a scope was popped after an outer one had ended it",
-"it was in a batch with requests on another clock",
+                                          "a scope was popped after an outer one had ended it",
+                                          "it was in a batch with requests on another clock",
                                           "memory ran out",
                                           "the process forked while another thread was recording"};
     if (view->missing) {

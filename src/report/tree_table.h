@@ -182,8 +182,8 @@ static inline bool stagetimer_has_values_(const stagetimer_tree_ *tree, uint32_t
     return false;
 }
 
-/* Only a request has a forward. The shares of anything else are of its stages' sum. Returns whether the stages
- * beside have shares too, which they do in a request that has none of its own. */
+/* Only a request has a forward. The shares of anything else are of its stages' sum. Returns whether the
+ * stages beside have shares too, which they do in a request that has none of its own. */
 static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
     const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->shown.tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_totals_ stages;
@@ -235,7 +235,7 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
                                     "self",
                                     has_device_times ? "device" : "",
                                     has_each ? "each" : "",
- "share",
+                                    "share",
                                     "",
                                     ""};
     const unsigned left_aligned = 1U << 0 | 1U << 7 | 1U << 8; /* the name, the bar and the notes */

@@ -54,7 +54,8 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
 STAGETIMER_COLD_ bool stagetimer_copy_totals_(stagetimer_sums_ *sums, const stagetimer_pipeline_ *pipeline) {
     bool copied = true;
     stagetimer_flush_pipeline_(pipeline);
-    for (stagetimer_shard_ *shard = NULL; copied && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+    for (stagetimer_shard_ *shard = NULL;
+         copied && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
         stagetimer_lock_(&shard->lock);
         copied = stagetimer_reserve_sums_(sums, shard->totals.count);
         if (copied && shard->totals.count) {
@@ -83,7 +84,8 @@ static inline bool stagetimer_copy_steps_locked_(stagetimer_view_ *view, const s
     return copied;
 }
 
-static inline void stagetimer_copy_request_locked_(stagetimer_view_ *view, const stagetimer_request_ *request) {
+static inline void stagetimer_copy_request_locked_(stagetimer_view_ *view,
+                                                   const stagetimer_request_ *request) {
     view->outcome = request->outcome;
     view->finished = stagetimer_is_finished_(request);
     view->base.start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
@@ -95,15 +97,16 @@ static inline void stagetimer_copy_request_locked_(stagetimer_view_ *view, const
     stagetimer_id_locked_(request, view->id);
 }
 
-/* Copies all that is charged to an accumulator. Until the device answers, a scope that has ended is shown with
- * its time on the host; an answer that comes meanwhile would count it twice, so then this starts again. Returns
- * false without memory. */
+/* Copies all that is charged to an accumulator. Until the device answers, a scope that has ended is shown
+ * with its time on the host; an answer that comes meanwhile would count it twice, so then this starts again.
+ * Returns false without memory. */
 static inline bool stagetimer_copy_accumulator_(stagetimer_view_ *view, stagetimer_sums_ *sums,
                                                 stagetimer_accumulator_ *accumulator, bool with_steps) {
     const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
     const bool is_given_up = request && stagetimer_is_finished_(request) &&
                              STAGETIMER_LOAD_(accumulator->missing) == STAGETIMER_MISSING_DEVICE_TIME_;
-    const unsigned flags = is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED : (unsigned)STAGETIMER_ON_THE_DEVICE_;
+    const unsigned flags =
+        is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED : (unsigned)STAGETIMER_ON_THE_DEVICE_;
     for (int attempts_left = 8;; attempts_left--) {
         const uint64_t answers = STAGETIMER_LOAD_(view->timer->pipeline->device_answers);
         bool copied = true;
@@ -175,7 +178,8 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
     view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
     view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
     stagetimer_order_steps_(&view->steps, view->cut_ticks);
-    view->failed = !copied || !stagetimer_plant_(&view->tree, &sums, view->timer, view->base, view->finished) ||
+    view->failed = !copied ||
+                   !stagetimer_plant_(&view->tree, &sums, view->timer, view->base, view->finished) ||
                    !stagetimer_make_rows_(view);
     free(sums.items);
     if (view->failed) {
@@ -216,9 +220,11 @@ STAGETIMER_COLD_ uint32_t stagetimer_child_named_(const stagetimer_tree_ *tree, 
     const size_t length = stagetimer_copy_text_(copy, sizeof copy, text ? text : "");
     const int last = is_value ? STAGETIMER_MEASURE_VALUE_ : STAGETIMER_OP_;
     uint32_t at = 0;
-    for (int kind = is_value ? STAGETIMER_COUNT_VALUE_ : STAGETIMER_STAGE_; timer && length && !at && kind <= last; kind++) {
+    for (int kind = is_value ? STAGETIMER_COUNT_VALUE_ : STAGETIMER_STAGE_;
+         timer && length && !at && kind <= last; kind++) {
         at = stagetimer_look_up_(
-            tree, parent, stagetimer_intern_(&timer->process->names, copy, length, (stagetimer_kind_)kind, NULL, false));
+            tree, parent,
+            stagetimer_intern_(&timer->process->names, copy, length, (stagetimer_kind_)kind, NULL, false));
     }
     return at;
 }
@@ -249,7 +255,8 @@ static inline bool stagetimer_is_reported_(const stagetimer_name_ *value) {
 
 /* The latency of the view's request, or its age so far. For anything else, 0. */
 STAGETIMER_COLD_ uint64_t stagetimer_total_of_(const stagetimer_view_ *view) {
-    if (!view->tree.count || view->base.start_ticks == STAGETIMER_NOT_YET_ || (view->off && !view->row_count)) {
+    if (!view->tree.count || view->base.start_ticks == STAGETIMER_NOT_YET_ ||
+        (view->off && !view->row_count)) {
         return 0;
     }
     return view->finished ? stagetimer_totals_at_(&view->tree, STAGETIMER_FORWARD_NODE_)->reported_ns
