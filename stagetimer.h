@@ -11898,9 +11898,10 @@ static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
     return &calls;
 }
 
-/* ==== src/vendors/library.h ==== */
-/* Finding a runtime's functions in the copy that the program has loaded. Every call of the dynamic loader is
- * in this file, and only a program that names such a runtime refers to the loader. */
+/* ==== src/os/library.h ==== */
+/* Shared libraries. Only a program that names a vendor's runtime refers to the loader. */
+
+#ifndef _WIN32
 #include <dlfcn.h>
 
 #ifdef RTLD_NOLOAD
@@ -11908,6 +11909,50 @@ static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
 #else
 #define STAGETIMER_NOLOAD_ 0x10 /* macOS hides it under _POSIX_C_SOURCE */
 #endif
+
+/* In a list of a library's file names, for those that it has on Windows. No comma follows it. */
+#define STAGETIMER_ON_WINDOWS_(...)
+
+static inline void *stagetimer_function_of_(void *library, const char *name) {
+    void *function = dlsym(library, name);
+    dlerror(); /* our misses are not the host's */
+    return function;
+}
+
+/* The library of that file name, or for NULL the program, if it is loaded and has the function `name`. It
+ * then stays loaded, so that its functions outlive the host's own use of it. *is_installed is set if it is
+ * known to be there but is not loaded. */
+static inline void *stagetimer_loaded_(const char *file, const char *name, bool *is_installed) {
+    void *library = dlopen(file, file ? RTLD_LAZY | STAGETIMER_NOLOAD_ : RTLD_LAZY);
+    if (!library) {
+        /* For a file that is there but not loaded, glibc has no message, and musl has this one. */
+        const char *message = dlerror();
+        *is_installed = *is_installed || (file && (!message || strstr(message, "not already loaded")));
+    } else if (!stagetimer_function_of_(library, name)) {
+        dlclose(library);
+        return NULL;
+    }
+    return library;
+}
+
+/* Returns NULL, or the loader's reason for failing. */
+static inline const char *stagetimer_load_library_(const char *file) {
+    return dlopen(file, RTLD_LAZY) ? NULL : dlerror();
+}
+
+extern int stagetimer_dladdr_(const void *address, const char *info[4]) STAGETIMER_FROM_LIBC_("dladdr");
+
+/* Keeps the shared library that holds `address` from ever being unloaded. */
+static inline void stagetimer_pin_library_(const void *address) {
+    const char *info[4] = {NULL};
+    if (stagetimer_dladdr_(address, info) && !dlopen(info[0], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
+        dlerror(); /* the address is in the program itself */
+    }
+}
+#endif
+
+/* ==== src/vendors/library.h ==== */
+/* Finding a runtime's functions in the copy that the program has loaded. */
 
 /* Why a library's functions were not found. */
 enum { STAGETIMER_NOT_FOUND_ = -1, STAGETIMER_INSTALLED_BUT_NOT_LOADED_ = -2 };
@@ -11918,27 +11963,6 @@ static inline int stagetimer_because_(int code, const char *reason, char *why, s
         snprintf(why, why_size, "%s", reason);
     }
     return code;
-}
-
-/* The first of `files` that is loaded and has `name`, or else the program if it has. The handle is never
- * closed, so that the functions outlive the host's own dlclose. */
-static inline void *stagetimer_loaded_(const char *const *files, const char *name, bool *is_installed) {
-    for (;; files++) {
-        void *library = dlopen(*files, *files ? RTLD_LAZY | STAGETIMER_NOLOAD_ : RTLD_LAZY);
-        if (library && dlsym(library, name)) {
-            return library;
-        }
-        if (library) {
-            dlclose(library);
-        } else if (*files) {
-            /* For a file that is there but not loaded, glibc has no message, and musl has this one. */
-            const char *message = dlerror();
-            *is_installed = *is_installed || !message || strstr(message, "not already loaded");
-        }
-        if (!*files) {
-            return NULL;
-        }
-    }
 }
 
 /* Fills `table`, a struct of function pointers in the order of `names`, unless `*is_bound`. Both lists end
@@ -11955,15 +11979,18 @@ STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, bool *is_bound, const
     if (STAGETIMER_LOAD_(*is_bound)) {
         return 0;
     }
-    void *library = stagetimer_loaded_(files, names[0], &is_installed);
+    const char *const *file = files;
+    void *library = NULL;
+    do { /* the NULL that ends the list stands for the program itself */
+        library = stagetimer_loaded_(*file, names[0], &is_installed);
+    } while (!library && *file++);
     for (; library && names[count]; count++) {
         const bool optional = *names[count] == '?';
-        found[count] = dlsym(library, names[count] + optional);
+        found[count] = stagetimer_function_of_(library, names[count] + optional);
         if (!found[count] && !optional) {
             break;
         }
     }
-    dlerror(); /* our misses are not the host's */
     errno = saved_errno;
     if (names[count]) {
         snprintf(why, why_size, library ? "the loaded %s has no %s" : "no %s is loaded to provide %s",
@@ -11998,23 +12025,6 @@ STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, bool *is_bound, const
 #define STAGETIMER_POINTER_TO_(result, ours, theirs, parameters) result(*ours) parameters;
 #define STAGETIMER_NEEDED_(result, ours, theirs, parameters) #theirs,
 #define STAGETIMER_OPTIONAL_(result, ours, theirs, parameters) ("?" #theirs),
-
-#ifdef STAGETIMER_CUDA
-/* Returns NULL, or the loader's reason for failing. */
-static inline const char *stagetimer_load_library_(const char *file) {
-    return dlopen(file, RTLD_LAZY) ? NULL : dlerror();
-}
-
-extern int stagetimer_dladdr_(const void *address, const char *info[4]) STAGETIMER_FROM_LIBC_("dladdr");
-
-/* Keeps the shared library that holds `address` from ever being unloaded. */
-static inline void stagetimer_pin_library_(const void *address) {
-    const char *info[4] = {NULL};
-    if (stagetimer_dladdr_(address, info) && !dlopen(info[0], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
-        dlerror(); /* the address is in the program itself */
-    }
-}
-#endif
 
 /* A device that has no events. */
 static inline stagetimer_device stagetimer_plain_device_(const char *name, void *user, int (*sync)(void *),
@@ -12462,7 +12472,9 @@ static inline int stagetimer_aclprof_start_(void *user, const char *path, char *
     visit.code = visit.gpu.get_device(&current);
     int code = stagetimer_because_(stagetimer_gpu_leave_(&visit),
                                    "this thread has no device; call aclrtSetDevice first", why, why_size);
-    code = code ? code : stagetimer_because_(mkdir(path, 0750), "cannot make its folder", why, why_size);
+    code = code ? code
+                : stagetimer_because_(stagetimer_make_one_folder_(path, 0750), "cannot make its folder", why,
+                                      why_size);
     code = code ? code
                 : stagetimer_because_(call->init(path, strlen(path)),
                                       "aclprofInit failed; is another profiler running?", why, why_size);
@@ -12517,7 +12529,7 @@ cudaError_t cudaProfilerStop(void);
     NEED(int, primary_state, cuDevicePrimaryCtxGetState, (int device, unsigned *flags, int *is_active))      \
     NEED(int, retain_primary, cuDevicePrimaryCtxRetain, (void **context, int device))                        \
     NEED(int, release_primary, cuDevicePrimaryCtxRelease_v2, (int device))
-STAGETIMER_LIBRARY_(cu, STAGETIMER_CU_FUNCTIONS_, "libcuda.so.1")
+STAGETIMER_LIBRARY_(cu, STAGETIMER_CU_FUNCTIONS_, STAGETIMER_ON_WINDOWS_("nvcuda.dll") "libcuda.so.1")
 
 /* NULL for a thread that has never used CUDA. */
 static inline void *stagetimer_own_context_(void) {
@@ -12670,8 +12682,10 @@ static inline void stagetimer_nvtx_range_(const char *name) {
     NEED(int, device_of, hipGetStreamDeviceId, (void *stream))                                               \
     MAYBE(int, since_version_7, hipLaunchKernelExC, (void))                                                  \
     MAYBE(int, hsa_info, hsa_system_get_info, (int attribute, void *value))
-STAGETIMER_LIBRARY_(hip, STAGETIMER_HIP_FUNCTIONS_, "libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6",
-                    "libamdhip64.so.5")
+STAGETIMER_LIBRARY_(hip, STAGETIMER_HIP_FUNCTIONS_,
+                    STAGETIMER_ON_WINDOWS_("amdhip64.dll", "amdhip64_7.dll",
+                                           "amdhip64_6.dll") "libamdhip64.so",
+                    "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5")
 
 enum { STAGETIMER_HIP_DEVICES_ = 256 };
 
@@ -12737,7 +12751,7 @@ STAGETIMER_COLD_ int stagetimer_hip_probe_(void *stream, char *why, size_t why_s
         return -1;
     }
     /* Without the kernel's driver there is nothing to wake, and HIP may say what is missing. */
-    if (stagetimer_hip_is_down_() && !access("/dev/kfd", F_OK)) {
+    if (stagetimer_hip_is_down_() && stagetimer_exists_("/dev/kfd")) {
         return stagetimer_not_started_(why, why_size);
     }
     /* An unread error is the host's, and says nothing of the device, unless it is how HIP failed to start. */
@@ -12778,7 +12792,7 @@ enum {
     NEED(int, sync_queue, zeCommandQueueSynchronize, (void *queue, uint64_t timeout_ns))                     \
     MAYBE(int, sync_list, zeCommandListHostSynchronize, (void *list, uint64_t timeout_ns))                   \
     MAYBE(int, is_capturing, zeCommandListIsGraphCaptureEnabledExt, (void *list))
-STAGETIMER_LIBRARY_(ze, STAGETIMER_ZE_FUNCTIONS_, "libze_loader.so.1")
+STAGETIMER_LIBRARY_(ze, STAGETIMER_ZE_FUNCTIONS_, STAGETIMER_ON_WINDOWS_("ze_loader.dll") "libze_loader.so.1")
 
 static inline int stagetimer_ze_probe_(void *handle, char *why, size_t why_size) {
     return stagetimer_because_(!handle, "the handle is NULL", why, why_size) ||
@@ -12788,8 +12802,7 @@ static inline int stagetimer_ze_probe_(void *handle, char *why, size_t why_size)
 static inline int stagetimer_ze_probe_list_(void *list, char *why, size_t why_size) {
     return stagetimer_ze_probe_(list, why, why_size) ||
            stagetimer_because_(!stagetimer_ze_()->sync_list,
-                               "the loaded libze_loader.so.1 has no zeCommandListHostSynchronize", why,
-                               why_size);
+                               "the loaded Level Zero has no zeCommandListHostSynchronize", why, why_size);
 }
 
 static inline int stagetimer_ze_sync_queue_(void *queue) {
@@ -12849,7 +12862,8 @@ typedef struct {
     NEED(int, barrier, zeCommandListAppendBarrier, (void *list, void *signal, uint32_t, void **after))       \
     NEED(int, stamp, zeCommandListAppendWriteGlobalTimestamp,                                                \
          (void *list, uint64_t *cycles, void *signal, uint32_t, void **after))
-STAGETIMER_LIBRARY_(ze_events, STAGETIMER_ZE_EVENT_FUNCTIONS_, "libze_loader.so.1")
+STAGETIMER_LIBRARY_(ze_events, STAGETIMER_ZE_EVENT_FUNCTIONS_,
+                    STAGETIMER_ON_WINDOWS_("ze_loader.dll") "libze_loader.so.1")
 
 typedef struct {
     void *context, *pool, *event;
@@ -13087,7 +13101,8 @@ enum {
     NEED(int, event_info, clGetEventInfo, (void *, unsigned what, size_t, void *value, size_t *))            \
     NEED(int, event_time, clGetEventProfilingInfo, (void *, unsigned what, size_t, void *value, size_t *))   \
     NEED(int, release, clReleaseEvent, (void *event))
-STAGETIMER_LIBRARY_(cl, STAGETIMER_CL_FUNCTIONS_, "libOpenCL.so", "libOpenCL.so.1")
+STAGETIMER_LIBRARY_(cl, STAGETIMER_CL_FUNCTIONS_, STAGETIMER_ON_WINDOWS_("OpenCL.dll") "libOpenCL.so",
+                    "libOpenCL.so.1")
 
 static inline int stagetimer_cl_probe_(void *queue, char *why, size_t why_size) {
     return stagetimer_because_(!queue, "the queue is NULL", why, why_size) ||
@@ -18593,12 +18608,16 @@ STAGETIMER_LIBRARY_(cupti, STAGETIMER_CUPTI_FUNCTIONS_, stagetimer_cupti_file_()
 
 /* Programs rarely load CUPTI, so it is the one library that we do load. */
 static inline int stagetimer_load_cupti_(char *why, size_t why_size) {
+#ifdef _WIN32
+    return stagetimer_because_(1, "finding kernels is not supported on Windows", why, why_size);
+#else
     const char *error =
         stagetimer_bind_cupti_(NULL, 0) ? stagetimer_load_library_(stagetimer_cupti_file_()) : NULL;
     if (error) {
         snprintf(why, why_size, "cannot load CUPTI (%.200s); add its folder to LD_LIBRARY_PATH", error);
     }
     return error || stagetimer_bind_cupti_(why, why_size);
+#endif
 }
 
 /* A kind of record, and the byte offsets of those of its 32-bit fields that differ between kinds. */
@@ -18962,7 +18981,7 @@ STAGETIMER_COLD_ int stagetimer_start_cupti_(stagetimer_listener_ listener, size
     stagetimer_unlock_(&finder->lock);
     STAGETIMER_STORE_(finder->subscriber, subscriber);
     if (!starts++) {
-        pthread_atfork(NULL, NULL, stagetimer_forget_finder_after_fork_);
+        stagetimer_at_fork_(NULL, NULL, stagetimer_forget_finder_after_fork_);
     }
     int code = cupti->register_buffers(stagetimer_give_buffer_, stagetimer_take_buffer_);
     code = code ? code : cupti->enable_domain(1, subscriber, STAGETIMER_CUPTI_RUNTIME_);
