@@ -1225,7 +1225,6 @@ STAGETIMER_WIN32_(uint32_t, GetEnvironmentVariableW, const wchar_t *, wchar_t *,
 STAGETIMER_WIN32_(uint32_t, GetFileAttributesW, const wchar_t *);
 STAGETIMER_WIN32_(uint32_t, GetFileType, void *);
 STAGETIMER_WIN32_(uint32_t, GetFullPathNameW, const wchar_t *, uint32_t, wchar_t *, void *);
-STAGETIMER_WIN32_(uint32_t, GetLastError, void);
 STAGETIMER_WIN32_(int, GetModuleHandleExW, uint32_t, const void *, void **);
 STAGETIMER_WIN32_(void *, GetProcAddress, void *, const char *);
 STAGETIMER_WIN32_(int, GetProcessTimes, void *, uint64_t *, uint64_t *, uint64_t *, uint64_t *);
@@ -1241,7 +1240,6 @@ STAGETIMER_WIN32_(int, QueryPerformanceFrequency, uint64_t *);
 STAGETIMER_WIN32_(int, ReadFile, void *, void *, uint32_t, uint32_t *, void *);
 STAGETIMER_WIN32_(int, RemoveDirectoryW, const wchar_t *);
 STAGETIMER_WIN32_(int, SetConsoleMode, void *, uint32_t);
-STAGETIMER_WIN32_(void, SetLastError, uint32_t);
 STAGETIMER_WIN32_(int, SetNamedPipeHandleState, void *, uint32_t *, void *, void *);
 STAGETIMER_WIN32_(int, SetWaitableTimer, void *, const int64_t *, int32_t, void *, void *, int);
 STAGETIMER_WIN32_(void, Sleep, uint32_t);
@@ -1255,6 +1253,8 @@ STAGETIMER_WIN32_(int, WideCharToMultiByte, uint32_t, uint32_t, const wchar_t *,
                   void *);
 STAGETIMER_WIN32_(int, WriteConsoleW, void *, const wchar_t *, uint32_t, uint32_t *, void *);
 STAGETIMER_WIN32_(int, WriteFile, void *, const void *, uint32_t, uint32_t *, void *);
+extern uint32_t stagetimer_last_error_(void) __asm__("GetLastError");
+extern void stagetimer_set_last_error_(uint32_t) __asm__("SetLastError");
 
 enum { STAGETIMER_UTF8_ = 65001 };
 
@@ -1275,7 +1275,7 @@ STAGETIMER_COLD_ int stagetimer_failure_(void) {
                                     {32, EACCES},        {53, ENOENT},  {67, ENOENT},  {80, EEXIST},
                                     {109, EPIPE},        {112, ENOSPC}, {123, EINVAL}, {183, EEXIST},
                                     {206, ENAMETOOLONG}, {231, EAGAIN}, {232, EPIPE},  {267, ENOTDIR}};
-    const int code = (int)stagetimer_GetLastError_();
+    const int code = (int)stagetimer_last_error_();
     for (size_t i = 0; i < STAGETIMER_COUNT_(errnos); i++) {
         if (errnos[i][0] == code) {
             return errnos[i][1];
@@ -1381,9 +1381,9 @@ static inline void stagetimer_delete_key_(stagetimer_key_ key) {
 }
 
 static inline void *stagetimer_key_value_(stagetimer_key_ key) {
-    const uint32_t last_error = stagetimer_GetLastError_();
+    const uint32_t last_error = stagetimer_last_error_();
     void *value = stagetimer_TlsGetValue_(key);
-    stagetimer_SetLastError_(last_error);
+    stagetimer_set_last_error_(last_error);
     return value;
 }
 
@@ -1502,6 +1502,15 @@ static inline bool stagetimer_others_were_killed_(void) {
     return false;
 }
 
+/* The error code that Windows keeps beside errno. */
+static inline uint32_t stagetimer_last_error_(void) {
+    return 0;
+}
+
+static inline void stagetimer_set_last_error_(uint32_t code) {
+    (void)code;
+}
+
 /* A thread cannot be cancelled between these two. The first one's result goes to the second. */
 static inline int stagetimer_forbid_cancel_(void) {
     int before;
@@ -1574,7 +1583,7 @@ STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int how) {
         stagetimer_SetNamedPipeHandleState_(handle, &never_wait, NULL, NULL);
     } else if (descriptor >= 0 && how == STAGETIMER_AS_LOG_) {
         for (int attempt = 0; attempt < 2000 && !stagetimer_LockFile_(handle, 0, INT32_MAX, 1, 0) &&
-                              stagetimer_GetLastError_() == 33; /* another has the lock */
+                              stagetimer_last_error_() == 33; /* another has the lock */
              attempt++) {
             stagetimer_sleep_us_(100);
         }
@@ -2422,9 +2431,23 @@ STAGETIMER_ALWAYS_INLINE_ const char *stagetimer_getenv_(const char *variable) {
 #define STAGETIMER_UNLOADABLE_ 0
 #endif
 
-/* For two functions. A library's exit handlers and static destructors run between them. */
-#define STAGETIMER_AS_UNLOADING_BEGINS_ __attribute__((destructor))
-#define STAGETIMER_AS_UNLOADING_ENDS_ __attribute__((destructor(101)))
+/* At file scope. A library's exit handlers and static destructors run between the two functions. On Windows,
+ * handlers that are registered meanwhile do no harm, and not every C runtime runs a destructor. */
+#ifdef _WIN32
+#define STAGETIMER_AT_UNLOADING_(begins, ends)                                                               \
+    __attribute__((constructor(101))) static void stagetimer_loaded_now_(void) {                             \
+        (void)(begins);                                                                                      \
+        atexit(ends);                                                                                        \
+    }
+#else
+#define STAGETIMER_AT_UNLOADING_(begins, ends)                                                               \
+    __attribute__((destructor)) static void stagetimer_first_destructor_(void) {                             \
+        begins();                                                                                            \
+    }                                                                                                        \
+    __attribute__((destructor(101))) static void stagetimer_last_destructor_(void) {                         \
+        ends();                                                                                              \
+    }
+#endif
 
 /* gcc's thread sanitizer has an atexit of its own, whose handlers outlive their library. */
 #if STAGETIMER_UNLOADABLE_ && defined(__SANITIZE_THREAD__) && defined(__ELF__)
@@ -3135,19 +3158,19 @@ static inline bool stagetimer_is_locked_(const stagetimer_spinlock_ *lock) {
     return __atomic_load_n(&lock->holder, __ATOMIC_RELAXED) != 0;
 }
 
-/* Tries for about as long as a holder that is running needs. */
+/* Tries for about as long as a holder that is running needs. A holder that was killed leaves its lock to us.
+ */
 STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
     for (unsigned attempt = 0; attempt < 2000; attempt++) {
         if (!stagetimer_is_locked_(lock) && stagetimer_try_lock_(lock, 1)) {
             return true;
         }
     }
-    return false;
+    return stagetimer_others_were_killed_();
 }
 
-/* A holder that was killed leaves its lock to us. */
 STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {
-    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock) && !stagetimer_others_were_killed_(); attempt++) {
+    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock); attempt++) {
         stagetimer_back_off_(attempt);
     }
 }
@@ -6129,7 +6152,7 @@ STAGETIMER_COLD_ void stagetimer_end_hooks_(stagetimer_pipeline_ *pipeline) {
         unsigned attempt = 0;
         for (unsigned level = 0;
              thread != self && level < stagetimer_hook_depth_(STAGETIMER_LOAD_AFTER_(thread->hooks));) {
-            if (STAGETIMER_LOAD_(thread->hooked[level]) == pipeline) {
+            if (STAGETIMER_LOAD_(thread->hooked[level]) == pipeline && !stagetimer_others_were_killed_()) {
                 stagetimer_back_off_(attempt++);
             } else {
                 level++;
@@ -6144,7 +6167,9 @@ static inline void stagetimer_suspend_devices_(const stagetimer_thread_ *self) {
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->own.process->threads); thread;
          thread = thread->next) {
         for (unsigned attempt = 0;
-             thread != self && stagetimer_calls_device_(STAGETIMER_LOAD_AFTER_(thread->hooks)); attempt++) {
+             thread != self && stagetimer_calls_device_(STAGETIMER_LOAD_AFTER_(thread->hooks)) &&
+             !stagetimer_others_were_killed_();
+             attempt++) {
             stagetimer_back_off_(attempt);
         }
     }
@@ -8616,12 +8641,12 @@ static inline void stagetimer_write_at_exit_(void) {
 }
 
 #if STAGETIMER_UNLOADABLE_
-STAGETIMER_AS_UNLOADING_BEGINS_ static void stagetimer_unloading_begins_(void) {
+static void stagetimer_unloading_begins_(void) {
     int loaded = STAGETIMER_LOADED_;
     STAGETIMER_REPLACE_(stagetimer_this_unit_()->phase, &loaded, STAGETIMER_UNLOADING_);
 }
 
-STAGETIMER_AS_UNLOADING_ENDS_ static void stagetimer_unloading_ends_(void) {
+static void stagetimer_unloading_ends_(void) {
     stagetimer_unit_ *unit = stagetimer_this_unit_();
     void (*const withdraw_engine)(void) = STAGETIMER_LOAD_(unit->withdraw_engine);
     if (withdraw_engine) {
@@ -8633,6 +8658,8 @@ STAGETIMER_AS_UNLOADING_ENDS_ static void stagetimer_unloading_ends_(void) {
         give_up_key();
     }
 }
+
+STAGETIMER_AT_UNLOADING_(stagetimer_unloading_begins_, stagetimer_unloading_ends_)
 #endif
 
 /* ==== src/host/first_use.h ==== */
@@ -8763,6 +8790,7 @@ STAGETIMER_COLD_ void stagetimer_take_key_(stagetimer_process_ *process) {
 
 STAGETIMER_COLD_ stagetimer_process_ *stagetimer_set_up_process_(void) {
     const int saved_errno = errno;
+    const uint32_t last_error = stagetimer_last_error_();
     stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     process = process ? process : stagetimer_new_process_();
     if (!process) {
@@ -8771,6 +8799,7 @@ STAGETIMER_COLD_ stagetimer_process_ *stagetimer_set_up_process_(void) {
         stagetimer_take_key_(process);
     }
     errno = saved_errno;
+    stagetimer_set_last_error_(last_error);
     return process;
 }
 
@@ -8849,6 +8878,7 @@ typedef struct {
     stagetimer_task *task;      /* the one that the thread runs */
     int *error_number;
     int saved_errno;
+    uint32_t last_error;
 } stagetimer_caller_;
 
 /* Returns false if the call has interrupted another. */
@@ -8872,7 +8902,7 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_process_(stagetimer_caller_ *cal
 
 /* For a call that is given a handle. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
-    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno};
+    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno, stagetimer_last_error_()};
     caller.timer =
         stagetimer_is_valid_(timer) && stagetimer_enter_process_(&caller, timer->process) ? timer : NULL;
     return caller;
@@ -8880,7 +8910,7 @@ STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
 
 /* For a call that is about the calling thread, or the whole process. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_thread_(void) {
-    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno};
+    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno, stagetimer_last_error_()};
     const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
     stagetimer_process_ *process = task ? task->process : stagetimer_this_process_();
     if (process) {
@@ -8897,6 +8927,7 @@ static inline void stagetimer_leave_(const stagetimer_caller_ *caller) {
         caller->thread->inside = false;
     }
     *caller->error_number = caller->saved_errno;
+    stagetimer_set_last_error_(caller->last_error);
 }
 
 /* Declares a caller that leaves when its block exits. */
@@ -9133,6 +9164,7 @@ STAGETIMER_ALWAYS_INLINE_ unsigned stagetimer_sync_quickly_(stagetimer_task *tas
     stagetimer_thread_ *thread = stagetimer_thread_of_(task);
     int *const error_number = thread->error_number;
     const int saved_errno = *error_number;
+    const uint32_t last_error = stagetimer_last_error_();
     stagetimer_hook_ hook;
     if (!stagetimer_enter_hook_as_(&hook, thread, settings->pipeline, true)) {
         return STAGETIMER_DEVICE_SKIPPED;
@@ -9141,6 +9173,7 @@ STAGETIMER_ALWAYS_INLINE_ unsigned stagetimer_sync_quickly_(stagetimer_task *tas
     stagetimer_leave_hook_(&hook);
     const unsigned flags = STAGETIMER_RARELY_(code) ? stagetimer_sync_went_wrong_(task, code) : 0;
     *error_number = saved_errno;
+    stagetimer_set_last_error_(last_error);
     return flags;
 }
 

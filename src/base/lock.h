@@ -27,19 +27,19 @@ static inline bool stagetimer_is_locked_(const stagetimer_spinlock_ *lock) {
     return __atomic_load_n(&lock->holder, __ATOMIC_RELAXED) != 0;
 }
 
-/* Tries for about as long as a holder that is running needs. */
+/* Tries for about as long as a holder that is running needs. A holder that was killed leaves its lock to us.
+ */
 STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
     for (unsigned attempt = 0; attempt < 2000; attempt++) {
         if (!stagetimer_is_locked_(lock) && stagetimer_try_lock_(lock, 1)) {
             return true;
         }
     }
-    return false;
+    return stagetimer_others_were_killed_();
 }
 
-/* A holder that was killed leaves its lock to us. */
 STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {
-    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock) && !stagetimer_others_were_killed_(); attempt++) {
+    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock); attempt++) {
         stagetimer_back_off_(attempt);
     }
 }

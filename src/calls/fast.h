@@ -45,6 +45,7 @@ STAGETIMER_ALWAYS_INLINE_ unsigned stagetimer_sync_quickly_(stagetimer_task *tas
     stagetimer_thread_ *thread = stagetimer_thread_of_(task);
     int *const error_number = thread->error_number;
     const int saved_errno = *error_number;
+    const uint32_t last_error = stagetimer_last_error_();
     stagetimer_hook_ hook;
     if (!stagetimer_enter_hook_as_(&hook, thread, settings->pipeline, true)) {
         return STAGETIMER_DEVICE_SKIPPED;
@@ -53,6 +54,7 @@ STAGETIMER_ALWAYS_INLINE_ unsigned stagetimer_sync_quickly_(stagetimer_task *tas
     stagetimer_leave_hook_(&hook);
     const unsigned flags = STAGETIMER_RARELY_(code) ? stagetimer_sync_went_wrong_(task, code) : 0;
     *error_number = saved_errno;
+    stagetimer_set_last_error_(last_error);
     return flags;
 }
 

@@ -79,7 +79,7 @@ STAGETIMER_COLD_ void stagetimer_end_hooks_(stagetimer_pipeline_ *pipeline) {
         unsigned attempt = 0;
         for (unsigned level = 0;
              thread != self && level < stagetimer_hook_depth_(STAGETIMER_LOAD_AFTER_(thread->hooks));) {
-            if (STAGETIMER_LOAD_(thread->hooked[level]) == pipeline) {
+            if (STAGETIMER_LOAD_(thread->hooked[level]) == pipeline && !stagetimer_others_were_killed_()) {
                 stagetimer_back_off_(attempt++);
             } else {
                 level++;
@@ -94,7 +94,9 @@ static inline void stagetimer_suspend_devices_(const stagetimer_thread_ *self) {
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->own.process->threads); thread;
          thread = thread->next) {
         for (unsigned attempt = 0;
-             thread != self && stagetimer_calls_device_(STAGETIMER_LOAD_AFTER_(thread->hooks)); attempt++) {
+             thread != self && stagetimer_calls_device_(STAGETIMER_LOAD_AFTER_(thread->hooks)) &&
+             !stagetimer_others_were_killed_();
+             attempt++) {
             stagetimer_back_off_(attempt);
         }
     }

@@ -13,6 +13,7 @@ typedef struct {
     stagetimer_task *task;      /* the one that the thread runs */
     int *error_number;
     int saved_errno;
+    uint32_t last_error;
 } stagetimer_caller_;
 
 /* Returns false if the call has interrupted another. */
@@ -36,7 +37,7 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_process_(stagetimer_caller_ *cal
 
 /* For a call that is given a handle. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
-    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno};
+    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno, stagetimer_last_error_()};
     caller.timer =
         stagetimer_is_valid_(timer) && stagetimer_enter_process_(&caller, timer->process) ? timer : NULL;
     return caller;
@@ -44,7 +45,7 @@ STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
 
 /* For a call that is about the calling thread, or the whole process. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_thread_(void) {
-    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno};
+    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno, stagetimer_last_error_()};
     const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
     stagetimer_process_ *process = task ? task->process : stagetimer_this_process_();
     if (process) {
@@ -61,6 +62,7 @@ static inline void stagetimer_leave_(const stagetimer_caller_ *caller) {
         caller->thread->inside = false;
     }
     *caller->error_number = caller->saved_errno;
+    stagetimer_set_last_error_(caller->last_error);
 }
 
 /* Declares a caller that leaves when its block exits. */

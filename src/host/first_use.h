@@ -129,6 +129,7 @@ STAGETIMER_COLD_ void stagetimer_take_key_(stagetimer_process_ *process) {
 
 STAGETIMER_COLD_ stagetimer_process_ *stagetimer_set_up_process_(void) {
     const int saved_errno = errno;
+    const uint32_t last_error = stagetimer_last_error_();
     stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     process = process ? process : stagetimer_new_process_();
     if (!process) {
@@ -137,6 +138,7 @@ STAGETIMER_COLD_ stagetimer_process_ *stagetimer_set_up_process_(void) {
         stagetimer_take_key_(process);
     }
     errno = saved_errno;
+    stagetimer_set_last_error_(last_error);
     return process;
 }
 

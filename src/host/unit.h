@@ -44,12 +44,12 @@ static inline void stagetimer_write_at_exit_(void) {
 }
 
 #if STAGETIMER_UNLOADABLE_
-STAGETIMER_AS_UNLOADING_BEGINS_ static void stagetimer_unloading_begins_(void) {
+static void stagetimer_unloading_begins_(void) {
     int loaded = STAGETIMER_LOADED_;
     STAGETIMER_REPLACE_(stagetimer_this_unit_()->phase, &loaded, STAGETIMER_UNLOADING_);
 }
 
-STAGETIMER_AS_UNLOADING_ENDS_ static void stagetimer_unloading_ends_(void) {
+static void stagetimer_unloading_ends_(void) {
     stagetimer_unit_ *unit = stagetimer_this_unit_();
     void (*const withdraw_engine)(void) = STAGETIMER_LOAD_(unit->withdraw_engine);
     if (withdraw_engine) {
@@ -61,4 +61,6 @@ STAGETIMER_AS_UNLOADING_ENDS_ static void stagetimer_unloading_ends_(void) {
         give_up_key();
     }
 }
+
+STAGETIMER_AT_UNLOADING_(stagetimer_unloading_begins_, stagetimer_unloading_ends_)
 #endif

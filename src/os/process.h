@@ -45,9 +45,23 @@ STAGETIMER_ALWAYS_INLINE_ const char *stagetimer_getenv_(const char *variable) {
 #define STAGETIMER_UNLOADABLE_ 0
 #endif
 
-/* For two functions. A library's exit handlers and static destructors run between them. */
-#define STAGETIMER_AS_UNLOADING_BEGINS_ __attribute__((destructor))
-#define STAGETIMER_AS_UNLOADING_ENDS_ __attribute__((destructor(101)))
+/* At file scope. A library's exit handlers and static destructors run between the two functions. On Windows,
+ * handlers that are registered meanwhile do no harm, and not every C runtime runs a destructor. */
+#ifdef _WIN32
+#define STAGETIMER_AT_UNLOADING_(begins, ends)                                                               \
+    __attribute__((constructor(101))) static void stagetimer_loaded_now_(void) {                             \
+        (void)(begins);                                                                                      \
+        atexit(ends);                                                                                        \
+    }
+#else
+#define STAGETIMER_AT_UNLOADING_(begins, ends)                                                               \
+    __attribute__((destructor)) static void stagetimer_first_destructor_(void) {                             \
+        begins();                                                                                            \
+    }                                                                                                        \
+    __attribute__((destructor(101))) static void stagetimer_last_destructor_(void) {                         \
+        ends();                                                                                              \
+    }
+#endif
 
 /* gcc's thread sanitizer has an atexit of its own, whose handlers outlive their library. */
 #if STAGETIMER_UNLOADABLE_ && defined(__SANITIZE_THREAD__) && defined(__ELF__)

@@ -63,6 +63,15 @@ static inline bool stagetimer_others_were_killed_(void) {
     return false;
 }
 
+/* The error code that Windows keeps beside errno. */
+static inline uint32_t stagetimer_last_error_(void) {
+    return 0;
+}
+
+static inline void stagetimer_set_last_error_(uint32_t code) {
+    (void)code;
+}
+
 /* A thread cannot be cancelled between these two. The first one's result goes to the second. */
 static inline int stagetimer_forbid_cancel_(void) {
     int before;

@@ -182,6 +182,7 @@ NEXT(stagetimer_desc, device, log_stages, bool);
 NEXT(stagetimer_desc, log_stages, user, void *);
 NEXT(stagetimer_desc, user, log, void (*)(void *, stagetimer_level, const char *));
 NEXT(stagetimer_desc, log, now_ns, uint64_t (*)(void *));
+NEXT(stagetimer_desc, now_ns, on_waiting, void (*)(void *));
 
 FIRST(stagetimer_stage, name, const char *);
 NEXT(stagetimer_stage, name, calls, uint64_t);
@@ -229,7 +230,6 @@ NEXT(stagetimer_profile_desc, max_files, user, void *);
 NEXT(stagetimer_profile_desc, user, on_file, void (*)(void *, const char *));
 NEXT(stagetimer_profile_desc, on_file, kernels, bool);
 NEXT(stagetimer_profile_desc, kernels, stall_ns, uint64_t);
-NEXT(stagetimer_profile_desc, stall_ns, on_waiting, void (*)(void *));
 
 FIRST(stagetimer_ops_desc, by, stagetimer_grouping);
 NEXT(stagetimer_ops_desc, by, sort, stagetimer_sort);

@@ -42,13 +42,22 @@ TEST(a_threads_exit_ends_its_scopes) {
     EXPECT_EQ(stage_of(request, "left open").total_ns, MS(3));
 }
 
+static int sync_and_clear_the_error(void *user) {
+    (void)user;
+    SetLastError(0);
+    return 0;
+}
+
 TEST(the_last_error_is_kept) {
     setenv("STAGETIMER_PERF_LOG", "new/log.jsonl", 1);
     SetLastError(1234);
+    stagetimer_set_device(stagetimer_default(), (stagetimer_device){.sync = sync_and_clear_the_error});
     {
         STAGETIMER_FORWARD(stagetimer_default());
         EXPECT_EQ(GetLastError(), 1234);
-        STAGETIMER_CALL("fails", SetLastError(4321));
+        for (int i = 0; i < 3; i++) {
+            STAGETIMER_CALL("fails", SetLastError(4321));
+        }
     }
     EXPECT_EQ(GetLastError(), 4321);
 }
@@ -69,6 +78,39 @@ TEST(the_end_of_a_fiber_is_not_the_end_of_its_thread) {
     stage("after", MS(2));
     EXPECT_EQ(stage_of(stagetimer_current(), "after").total_ns, MS(2));
     EXPECT_EQ(stagetimer_requests(timer, STAGETIMER_CANCELLED), 0);
+}
+
+static void WINAPI serve_on_a_task(void *timer) {
+    stagetimer_task *task = stagetimer_task_create();
+    stagetimer_task_switch(task);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("decode");
+        stagetimer_task_switch(NULL);
+        SwitchToFiber(main_fiber);
+        stagetimer_task_switch(task);
+        stage("resumed", MS(1));
+    }
+    stagetimer_task_switch(NULL);
+    stagetimer_task_destroy(task);
+    SwitchToFiber(main_fiber);
+}
+
+static DWORD WINAPI run_fiber(void *fiber) {
+    main_fiber = ConvertThreadToFiber(NULL);
+    SwitchToFiber(fiber);
+    return 0;
+}
+
+TEST(a_task_follows_its_fiber_to_another_thread) {
+    stagetimer *timer = fake_clock_timer();
+    void *fiber = CreateFiber(0, serve_on_a_task, timer);
+    join(start(run_fiber, fiber));
+    advance(MS(5));
+    join(start(run_fiber, fiber));
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "decode").total_ns, MS(6));
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "decode").self_ns, MS(5));
+    EXPECT_EQ(stagetimer_requests(timer, STAGETIMER_SUCCEEDED), 1);
 }
 
 TEST(a_dll_has_its_own_state_and_times_the_request_that_it_is_passed) {

@@ -5,7 +5,7 @@
 
 # passes COMPILER SUITE TEST: the Linux command and unzip then check the files that the test has left.
 passes() {
-    timeout 120 wine64 "$BUILT/windows/$1/tests/windows/$2.exe" "$3" </dev/null
+    timeout 60 wine64 "$BUILT/windows/$1/tests/windows/$2.exe" "$3" </dev/null
     find . -type f -name '*.trace.json' -size +1 -print0 | xargs -0 -r -n 1 "$BUILT/stagetimer" check
     find . -type f -name '*.xlsx' -size +1 -print0 | xargs -0 -r -n 1 unzip -tq
 }

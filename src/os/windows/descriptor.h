@@ -47,7 +47,7 @@ STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int how) {
         stagetimer_SetNamedPipeHandleState_(handle, &never_wait, NULL, NULL);
     } else if (descriptor >= 0 && how == STAGETIMER_AS_LOG_) {
         for (int attempt = 0; attempt < 2000 && !stagetimer_LockFile_(handle, 0, INT32_MAX, 1, 0) &&
-                              stagetimer_GetLastError_() == 33; /* another has the lock */
+                              stagetimer_last_error_() == 33; /* another has the lock */
              attempt++) {
             stagetimer_sleep_us_(100);
         }

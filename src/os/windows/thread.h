@@ -58,9 +58,9 @@ static inline void stagetimer_delete_key_(stagetimer_key_ key) {
 }
 
 static inline void *stagetimer_key_value_(stagetimer_key_ key) {
-    const uint32_t last_error = stagetimer_GetLastError_();
+    const uint32_t last_error = stagetimer_last_error_();
     void *value = stagetimer_TlsGetValue_(key);
-    stagetimer_SetLastError_(last_error);
+    stagetimer_set_last_error_(last_error);
     return value;
 }
 

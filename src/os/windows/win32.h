@@ -26,7 +26,6 @@ STAGETIMER_WIN32_(uint32_t, GetEnvironmentVariableW, const wchar_t *, wchar_t *,
 STAGETIMER_WIN32_(uint32_t, GetFileAttributesW, const wchar_t *);
 STAGETIMER_WIN32_(uint32_t, GetFileType, void *);
 STAGETIMER_WIN32_(uint32_t, GetFullPathNameW, const wchar_t *, uint32_t, wchar_t *, void *);
-STAGETIMER_WIN32_(uint32_t, GetLastError, void);
 STAGETIMER_WIN32_(int, GetModuleHandleExW, uint32_t, const void *, void **);
 STAGETIMER_WIN32_(void *, GetProcAddress, void *, const char *);
 STAGETIMER_WIN32_(int, GetProcessTimes, void *, uint64_t *, uint64_t *, uint64_t *, uint64_t *);
@@ -42,7 +41,6 @@ STAGETIMER_WIN32_(int, QueryPerformanceFrequency, uint64_t *);
 STAGETIMER_WIN32_(int, ReadFile, void *, void *, uint32_t, uint32_t *, void *);
 STAGETIMER_WIN32_(int, RemoveDirectoryW, const wchar_t *);
 STAGETIMER_WIN32_(int, SetConsoleMode, void *, uint32_t);
-STAGETIMER_WIN32_(void, SetLastError, uint32_t);
 STAGETIMER_WIN32_(int, SetNamedPipeHandleState, void *, uint32_t *, void *, void *);
 STAGETIMER_WIN32_(int, SetWaitableTimer, void *, const int64_t *, int32_t, void *, void *, int);
 STAGETIMER_WIN32_(void, Sleep, uint32_t);
@@ -56,6 +54,8 @@ STAGETIMER_WIN32_(int, WideCharToMultiByte, uint32_t, uint32_t, const wchar_t *,
                   void *);
 STAGETIMER_WIN32_(int, WriteConsoleW, void *, const wchar_t *, uint32_t, uint32_t *, void *);
 STAGETIMER_WIN32_(int, WriteFile, void *, const void *, uint32_t, uint32_t *, void *);
+extern uint32_t stagetimer_last_error_(void) __asm__("GetLastError");
+extern void stagetimer_set_last_error_(uint32_t) __asm__("SetLastError");
 
 enum { STAGETIMER_UTF8_ = 65001 };
 
@@ -76,7 +76,7 @@ STAGETIMER_COLD_ int stagetimer_failure_(void) {
                                     {32, EACCES},        {53, ENOENT},  {67, ENOENT},  {80, EEXIST},
                                     {109, EPIPE},        {112, ENOSPC}, {123, EINVAL}, {183, EEXIST},
                                     {206, ENAMETOOLONG}, {231, EAGAIN}, {232, EPIPE},  {267, ENOTDIR}};
-    const int code = (int)stagetimer_GetLastError_();
+    const int code = (int)stagetimer_last_error_();
     for (size_t i = 0; i < STAGETIMER_COUNT_(errnos); i++) {
         if (errnos[i][0] == code) {
             return errnos[i][1];
