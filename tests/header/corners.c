@@ -1,7 +1,9 @@
 /* Calls at awkward moments, and outputs at their limits. */
 #define _POSIX_C_SOURCE 200809L
 #include "support.h"
+#ifndef _WIN32
 #include <sys/wait.h>
+#endif
 
 TEST(a_batch_among_a_batchs_members_stands_for_its_own) {
     stagetimer *timer = fake_clock_timer();
@@ -109,6 +111,7 @@ TEST(past_max_bytes_spans_and_device_slices_are_counted_and_device_totals_stay_e
     EXPECT_STR(read_file("logs/profile_trace-full_stages-global-rank0.stacks_gpu.txt"), "forward;a 100000\n");
 }
 
+#ifndef _WIN32
 TEST(a_forked_child_never_asks_about_its_parents_markers) {
     stagetimer *timer = device_timer(STAGETIMER_EVENTS);
     stagetimer *request = stagetimer_request(timer, NULL);
@@ -126,3 +129,4 @@ TEST(a_forked_child_never_asks_about_its_parents_markers) {
     stagetimer_destroy(request);
     EXPECT_EQ(stage_of(timer, "a").device_ns, MS(5));
 }
+#endif

@@ -2,8 +2,10 @@
 #define _XOPEN_SOURCE 700
 #include "support.h"
 #include <signal.h>
+#ifndef _WIN32
 #include <sys/resource.h>
 #include <sys/wait.h>
+#endif
 
 static stagetimer_status profile_once(stagetimer_profile_desc desc) {
     stagetimer *timer = fake_clock_timer();
@@ -17,6 +19,7 @@ static void note_file(void *user, const char *path) {
     capture_log(user, STAGETIMER_INFO, path);
 }
 
+#ifndef _WIN32
 TEST(folders_are_created_and_paths_are_absolute_with_the_tilde_expanded) {
     char here[2048];
     char expected[4096];
@@ -28,6 +31,7 @@ TEST(folders_are_created_and_paths_are_absolute_with_the_tilde_expanded) {
         EXPECT_EQ(occurrences(logged(), expected), 2);
     }
 }
+#endif
 
 TEST(an_id_cannot_leave_the_folder_or_make_an_unreadable_name) {
     static char long_id[10240];
@@ -44,6 +48,7 @@ TEST(an_id_cannot_leave_the_folder_or_make_an_unreadable_name) {
     EXPECT_EQ(occurrences(names, "z"), 96);
 }
 
+#ifndef _WIN32
 TEST(an_existing_file_is_never_replaced_and_a_profiles_files_share_a_base) {
     profile_once((stagetimer_profile_desc){.id = "a", .outputs = STAGETIMER_STACKS});
     profile_once((stagetimer_profile_desc){.id = "a", .outputs = STAGETIMER_STACKS | STAGETIMER_TRACE});
@@ -69,6 +74,7 @@ TEST(ranks_that_write_at_once_under_one_id_lose_nothing) {
     EXPECT_HAS(read_file("logs/r-2-full_stages-global-rank3.trace.json"),
                "\"distributedInfo\":{\"rank\":3,\"world_size\":4}");
 }
+#endif
 
 TEST(the_rank_comes_from_the_innermost_launcher_or_the_program) {
     static const char *const variables[] = {"SLURM_PROCID", "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK",
@@ -112,6 +118,7 @@ TEST(an_unusable_folder_is_refused_at_the_start_with_the_cause) {
     EXPECT_EQ(warnings(), 2);
 }
 
+#ifndef _WIN32
 static void limit_files_to(rlim_t bytes) {
     struct rlimit limit;
     signal(SIGXFSZ, SIG_IGN);
@@ -148,6 +155,7 @@ TEST(a_line_that_a_full_disk_cut_does_not_swallow_the_next) {
     run_steps(timer, 1);
     EXPECT_HAS(read_file("perf"), "{\"tim\n{\"timestamp\"");
 }
+#endif
 
 static void one_request(void *timer) {
     run_steps(timer, 1);

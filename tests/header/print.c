@@ -119,6 +119,7 @@ TEST(a_missing_or_failing_stream_is_a_status) {
     fclose(read_only);
 }
 
+#ifndef _WIN32
 static bool has_colour_on_a_terminal(stagetimer *timer) {
     char text[4096] = "";
     const int master = posix_openpt(O_RDWR | O_NOCTTY);
@@ -139,6 +140,7 @@ TEST(colour_is_for_terminals_and_honours_no_color) {
     setenv("NO_COLOR", "1", 1);
     EXPECT(!has_colour_on_a_terminal(timer));
 }
+#endif
 
 TEST(any_name_stays_text_in_every_output) {
     stagetimer_desc desc = fake_desc();

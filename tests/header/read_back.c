@@ -9,7 +9,12 @@ static void (*damage)(int descriptor, off_t size);
 static int write_then_damage(stagetimer_file_ *file, bool last) {
     const int error = codec->write(file, last);
     if (last) {
-        damage(file->descriptor, lseek(file->descriptor, 0, SEEK_END));
+#ifdef _WIN32
+        const int descriptor = _open_osfhandle(file->descriptor, 0);
+#else
+        const int descriptor = file->descriptor;
+#endif
+        damage(descriptor, lseek(descriptor, 0, SEEK_END));
     }
     return error;
 }
@@ -27,11 +32,11 @@ static void cut(int descriptor, off_t size) {
 }
 
 static void flip(int descriptor, off_t size) {
-    EXPECT_EQ(pwrite(descriptor, "\1\2\3", 3, size - 7), 3);
+    EXPECT(lseek(descriptor, size - 7, SEEK_SET) > 0 && write(descriptor, "\1\2\3", 3) == 3);
 }
 
 static void add_an_empty_member(int descriptor, off_t size) {
-    EXPECT_EQ(pwrite(descriptor, "\x1f\x8b\x08\0\0\0\0\0\0\3\3\0\0\0\0\0\0\0\0\0", 20, size), 20);
+    EXPECT_EQ(size ? write(descriptor, "\x1f\x8b\x08\0\0\0\0\0\0\3\3\0\0\0\0\0\0\0\0\0", 20) : 0, 20);
 }
 
 TEST(a_file_that_is_empty_cut_changed_or_extended_does_not_pass) {

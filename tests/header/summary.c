@@ -1,6 +1,8 @@
 /* The summary over all requests, its metrics, and the performance log. */
 #include "support.h"
+#ifndef _WIN32
 #include <sys/wait.h>
+#endif
 
 static void serve(stagetimer *timer, uint64_t ns, stagetimer_outcome outcome) {
     STAGETIMER_FORWARD(timer);
@@ -93,6 +95,7 @@ TEST(stages_past_the_summarys_cap_add_up_under_other) {
     EXPECT_EQ(warnings(), 1);
 }
 
+#ifndef _WIN32
 TEST(the_performance_log_has_one_whole_line_for_each_request_of_each_process) {
     setenv("STAGETIMER_PERF_LOG", "new/perf.jsonl", 1);
     for (int child = 0; child < 4; child++) {
@@ -113,6 +116,7 @@ TEST(the_performance_log_has_one_whole_line_for_each_request_of_each_process) {
     EXPECT_EQ(occurrences(log, "\n"), 80);
     EXPECT_EQ(occurrences(log, "{\"step\":299,\"duration_ms\":1.000000}]}\n{\"timestamp\""), 79);
 }
+#endif
 
 TEST(a_performance_log_that_cannot_be_written_says_so_once) {
     setenv("STAGETIMER_PERF_LOG", ".", 1);

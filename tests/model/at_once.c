@@ -2,7 +2,9 @@
  * taking turns. Each thread has a clock of its own, so that a request's stages are still exact. */
 #define _POSIX_C_SOURCE 200809L
 #include "world.h"
+#ifndef _WIN32
 #include <sys/wait.h>
+#endif
 
 enum { WORKERS = 3, PIPELINES = 2, ROUNDS = 150, MEMBERS = 3 };
 
@@ -106,7 +108,7 @@ static void *work(void *number) {
 
 /* The sanitizers' own allocators may be locked in a child. */
 static void fork_and_serve(int which) {
-#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__) && !defined(__clang__)
+#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__) && !defined(__clang__) && !defined(_WIN32)
     int status = 0;
     if (!fork()) {
         char page[64];

@@ -2,7 +2,9 @@
  * exact history, and every number can be checked against the ledger. */
 #define _POSIX_C_SOURCE 200809L
 #include "ledger.h"
+#ifndef _WIN32
 #include <sys/wait.h>
+#endif
 
 enum { THREADS = 3, PIPELINES = 2, SLOTS = 8, ROUNDS = 60 };
 
@@ -199,6 +201,7 @@ static void change_settings(pipeline *changed) {
 
 /* The child serves a request of its own, whatever the other threads were in the middle of. */
 static void fork_and_serve(const pipeline *served) {
+#ifndef _WIN32
     int status = 0;
     fflush(NULL);
     if (!fork()) {
@@ -214,6 +217,8 @@ static void fork_and_serve(const pipeline *served) {
               stagetimer_requests(served->timer, STAGETIMER_SUCCEEDED) != served->outcomes[0] + 1);
     }
     EXPECT(wait(&status) > 0 && status == 0);
+#endif
+    (void)served;
 }
 
 static void look_after_request(request *picked) {

@@ -14,6 +14,14 @@ static const wchar_t *widen(wchar_t wide[PATH_UNITS], const char *text) {
     return wide;
 }
 
+/* On Linux the first thread has its program's name. */
+__attribute__((constructor)) static void name_the_thread(void) {
+    HRESULT(WINAPI * describe)(HANDLE, const wchar_t *) = NULL;
+    const FARPROC found = GetProcAddress(GetModuleHandleA("kernelbase.dll"), "SetThreadDescription");
+    memcpy(&describe, &found, sizeof found);
+    describe(GetCurrentThread(), L"tests");
+}
+
 int setenv(const char *name, const char *value, int replaces) {
     static wchar_t wide_value[32768];
     wchar_t wide_name[PATH_UNITS];

@@ -51,17 +51,13 @@ TEST(a_pipe_gets_utf8_and_no_colours) {
 }
 
 TEST(a_dump_goes_to_the_programs_descriptor_and_names_the_thread) {
-    HRESULT(WINAPI * describe)(HANDLE, const wchar_t *) = NULL;
-    const FARPROC found = GetProcAddress(GetModuleHandleA("kernelbase.dll"), "SetThreadDescription");
-    memcpy(&describe, &found, sizeof found);
-    describe(GetCurrentThread(), L"sampler");
     FILE *file = fopen("dump", "w");
     STAGETIMER_FORWARD(fake_clock_timer());
     STAGETIMER_SCOPE("decode");
     stagetimer_dump(-1);
     stagetimer_dump(_fileno(file));
     EXPECT_HAS(read_file("dump"), "decode");
-    EXPECT_HAS(read_file("dump"), "sampler");
+    EXPECT_HAS(read_file("dump"), "(tests)");
 }
 
 static double thread_seconds(void) {
