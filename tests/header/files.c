@@ -14,12 +14,12 @@ static stagetimer_status profile_once(stagetimer_profile_desc desc) {
     return status ? status : stagetimer_profile_stop(timer);
 }
 
+#ifndef _WIN32
 static void note_file(void *user, const char *path) {
     EXPECT(*read_file(path));
     capture_log(user, STAGETIMER_INFO, path);
 }
 
-#ifndef _WIN32
 TEST(folders_are_created_and_paths_are_absolute_with_the_tilde_expanded) {
     char here[2048];
     char expected[4096];
