@@ -1,6 +1,7 @@
 /* A small serving engine, and how an operator looks into it. Clients queue requests at two resolutions, and a
- * worker runs them through the model in batches. Then one request is starved of a core, and one gets stuck.
- * The metrics and the slow requests' traces go into a folder: the first argument, or "build". */
+ * worker steps them through the model as one batch, which a new request joins between two steps. Then one
+ * request is starved of a core, one is stalled by another's long prompt, and one gets stuck. The metrics and
+ * the flight recorder's traces go into a folder: the first argument, or "build". */
 #include "stagetimer.h"
 #include "model/model.h"
 #include <pthread.h>
@@ -8,7 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { CLIENTS = 4, ROUNDS = 3, STEPS = 20, SLOW_MS = 500, HOGS_A_CORE = 3, MAX_HOGS = 768 };
+enum { CLIENTS = 4, ROUNDS = 3, STEPS = 20, LONG_PROMPT_CHUNKS = 64, HOGS_A_CORE = 3, MAX_HOGS = 768 };
+enum { SLOW_NS = 500000000, STALL_NS = 100000000 };
 
 typedef struct {
     int pixels;
@@ -21,10 +23,12 @@ typedef struct job {
     stagetimer *request;
     stagetimer_span waiting;
     const resolution *size;
+    int prompt_chunks; /* the text encoder reads a long prompt in several */
     embedding *text;
     latent *z;
+    int steps_done;
     bool done;
-    struct job *next; /* in the queue, then in its batch */
+    struct job *next; /* in the queue, then in the batch */
 } job;
 
 static resolution small = {64, "64", NULL, NULL};
@@ -50,25 +54,18 @@ static pthread_t start(void *(*body)(void *), void *argument) {
 
 /* ---- The engine ---- */
 
-static void prepare(job *work, const char *prompt) {
-    STAGETIMER_USE(work->request);
-    const model *m = work->size->m;
-    tokens *words = tokenize(prompt);
-    work->text = STAGETIMER_CALL("text_encoder", encode_text(m, words));
-    work->z = STAGETIMER_CALL("vae.encode", vae_encode(m, work->size->sketch));
-    add_noise(m, work->z, 7);
-    free(words);
-}
-
-static void submit_and_wait(job *work) {
+static void submit(job *work, const char *id, const resolution *size, int prompt_chunks) {
+    *work = (job){.request = stagetimer_request(stagetimer_default(), id), .size = size};
+    work->prompt_chunks = prompt_chunks;
+    stagetimer_set_label(work->request, "resolution", size->label);
     work->waiting = stagetimer_begin(work->request, "queue");
     pthread_mutex_lock(&lock);
-    work->next = queue;
-    queue = work;
-    pthread_cond_broadcast(&changed);
-    while (!work->done) {
-        pthread_cond_wait(&changed, &lock);
+    job **last = &queue;
+    while (*last) {
+        last = &(*last)->next;
     }
+    *last = work;
+    pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&lock);
 }
 
@@ -80,62 +77,100 @@ static image *decode(const job *work) {
     return picture;
 }
 
-/* Returns the finished request, which the caller destroys. */
-static stagetimer *serve(const char *id, const resolution *size) {
-    job work = {.request = stagetimer_request(stagetimer_default(), id), .size = size};
-    stagetimer_set_label(work.request, "resolution", size->label);
-    prepare(&work, "a red sun over the sea");
-    submit_and_wait(&work);
-    image *picture = decode(&work);
-    stagetimer_finish(work.request, picture ? STAGETIMER_SUCCEEDED : STAGETIMER_FAILED);
+/* Waits for the worker, and returns the finished request, which the caller destroys. */
+static stagetimer *collect(job *work) {
+    pthread_mutex_lock(&lock);
+    while (!work->done) {
+        pthread_cond_wait(&changed, &lock);
+    }
+    pthread_mutex_unlock(&lock);
+    image *picture = decode(work);
+    stagetimer_finish(work->request, picture ? STAGETIMER_SUCCEEDED : STAGETIMER_FAILED);
     free(picture);
-    free(work.text);
-    free(work.z);
-    return work.request;
+    free(work->text);
+    free(work->z);
+    return work->request;
 }
 
-static void run_batch(job *batch) {
+static stagetimer *serve(const char *id, const resolution *size) {
+    job work;
+    submit(&work, id, size, 1);
+    return collect(&work);
+}
+
+/* All that a request needs before its first step. The batch waits meanwhile. */
+static void prefill(job *work) {
+    stagetimer_end(&work->waiting);
+    STAGETIMER_USE(work->request);
+    STAGETIMER_SCOPE("prefill");
+    const model *m = work->size->m;
+    tokens *words = tokenize("a red sun over the sea");
+    for (int chunk = 0; chunk < work->prompt_chunks; chunk++) {
+        free(work->text);
+        work->text = STAGETIMER_CALL("text_encoder", encode_text(m, words));
+    }
+    work->z = STAGETIMER_CALL("vae.encode", vae_encode(m, work->size->sketch));
+    add_noise(m, work->z, 7);
+    free(words);
+}
+
+static void step_batch(job *batch, int step) {
     stagetimer *members[CLIENTS];
     size_t count = 0;
-    for (job *work = batch; work; work = work->next) {
-        stagetimer_end(&work->waiting);
+    for (const job *work = batch; work; work = work->next) {
         members[count++] = work->request;
     }
     STAGETIMER_USE_BATCH(members, count);
-    STAGETIMER_SCOPE("diffuse");
-    for (int step = 0; step < STEPS; step++) {
-        STAGETIMER_STEP(step);
-        pthread_mutex_lock(&weights);
-        for (const job *work = batch; work; work = work->next) {
-            denoise_step(work->size->m, work->z, work->text, step, STEPS);
+    STAGETIMER_STEP(step);
+    pthread_mutex_lock(&weights);
+    for (job *work = batch; work; work = work->next) {
+        denoise_step(work->size->m, work->z, work->text, work->steps_done++, STEPS);
+    }
+    pthread_mutex_unlock(&weights);
+}
+
+/* Takes the jobs that have had all their steps out of the batch. Needs the lock. */
+static void hand_back(job **batch) {
+    while (*batch) {
+        job *work = *batch;
+        if (work->steps_done < STEPS) {
+            batch = &work->next;
+        } else {
+            *batch = work->next;
+            work->done = true;
+            pthread_cond_broadcast(&changed);
         }
-        pthread_mutex_unlock(&weights);
     }
 }
 
-/* Whatever is in the queue when one batch is done is the next. */
+/* Before each step, the request that has waited longest joins the batch. */
 static void *worker(void *unused) {
+    job *batch = NULL;
+    int step = 0;
     pthread_mutex_lock(&lock);
     while (!closing) {
-        job *batch = queue;
-        if (!batch) {
+        job *joining = queue;
+        if (!joining && !batch) {
             pthread_cond_wait(&changed, &lock);
             continue;
         }
-        queue = NULL;
+        queue = joining ? joining->next : NULL;
         pthread_mutex_unlock(&lock);
-        run_batch(batch);
-        pthread_mutex_lock(&lock);
-        for (job *work = batch; work; work = work->next) {
-            work->done = true;
+        step = batch ? step + 1 : 0;
+        if (joining) {
+            prefill(joining);
+            joining->next = batch;
+            batch = joining;
         }
-        pthread_cond_broadcast(&changed);
+        step_batch(batch, step);
+        pthread_mutex_lock(&lock);
+        hand_back(&batch);
     }
     pthread_mutex_unlock(&lock);
     return unused;
 }
 
-/* ---- A normal day, and two bad ones ---- */
+/* ---- A normal day, and three bad ones ---- */
 
 static void *client(void *size) {
     for (int round = 0; round < ROUNDS; round++) {
@@ -178,20 +213,28 @@ static void serve_a_starved_request(void) {
     stagetimer_destroy(request);
 }
 
-static void *unlucky_client(void *id) {
-    stagetimer_destroy(serve(id, &small));
-    return NULL;
+/* A long prompt's prefill runs between two of another request's steps, and the flight recorder warns of it.
+ */
+static void serve_a_stalled_request(void) {
+    job stream;
+    job essay;
+    pthread_mutex_lock(&weights); /* so that the second is in the queue before the first has had a step */
+    submit(&stream, "stream", &small, 1);
+    submit(&essay, "essay", &small, LONG_PROMPT_CHUNKS);
+    pthread_mutex_unlock(&weights);
+    stagetimer_destroy(collect(&stream));
+    stagetimer_destroy(collect(&essay));
 }
 
 /* The weights stay locked, as if a reload had hung, and the list of open requests says where that hurts. */
 static void serve_a_stuck_request(void) {
-    static char id[] = "unlucky";
+    job work;
     pthread_mutex_lock(&weights);
-    const pthread_t thread = start(unlucky_client, id);
+    submit(&work, "unlucky", &small, 1);
     sleep(1);
     stagetimer_print_open(stagetimer_default(), stdout);
     pthread_mutex_unlock(&weights);
-    pthread_join(thread, NULL);
+    stagetimer_destroy(collect(&work));
 }
 
 /* What a server would answer at /metrics. */
@@ -214,18 +257,21 @@ int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     stagetimer_configure(timer, &(stagetimer_desc){.name = "Engine"});
     for (int i = 0; i < 2; i++) {
+        STAGETIMER_USE(stagetimer_totals(timer)); /* loading is the work of no request */
         sizes[i]->m = model_load(sizes[i]->pixels);
         sizes[i]->sketch = image_sketch(sizes[i]->m);
     }
     stagetimer_set_measures(timer, STAGETIMER_MEASURE_CPU | STAGETIMER_MEASURE_MEMORY);
     stagetimer_profile_start(
-        timer, &(stagetimer_profile_desc){.dir = folder, .slower_than_ns = SLOW_MS * UINT64_C(1000000)});
+        timer, &(stagetimer_profile_desc){.dir = folder, .slower_than_ns = SLOW_NS, .stall_ns = STALL_NS});
     const pthread_t engine = start(worker, NULL);
 
     puts("\n== How fast is it, at each resolution?");
     serve_clients();
     puts("\n== Why was this request slow?");
     serve_a_starved_request();
+    puts("\n== Why did this request stop between two steps?");
+    serve_a_stalled_request();
     puts("\n== What is it stuck on?");
     serve_a_stuck_request();
 

@@ -15,6 +15,15 @@ static int wait_for_ggml(void *scheduler) {
     return 0;
 }
 
+/* What engines call print_timings and reset_timings: all the work since the last reset, of every request. */
+static void print_timings(stagetimer *timer) {
+    stagetimer_print(stagetimer_totals(timer), stdout);
+}
+
+static void reset_timings(stagetimer *timer) {
+    stagetimer_reset(stagetimer_totals(timer));
+}
+
 /* "[[256,1024,1,1],[256,48,1,1]]", for the first two inputs. */
 static void describe_inputs(const struct ggml_tensor *node, char text[256]) {
     for (int i = 0; i < 2 && node->src[i]; i++) {
@@ -237,8 +246,13 @@ int main(int argc, char **argv) {
     stagetimer *timer = stagetimer_create(&(stagetimer_desc){.name = "Decoder", .device = device});
 
     generate(timer, &e); /* warms up: a GPU back end compiles its kernels here */
+    reset_timings(timer);
     generate(timer, &e);
     stagetimer_print(timer, stdout);
+
+    puts("\nAfter another request, the totals since the warm-up:\n");
+    generate(timer, &e);
+    print_timings(timer);
 
     puts("\nOnce more with each op timed, which is slower, since ggml now waits after every node:\n");
     fflush(stdout);

@@ -45,6 +45,16 @@ def test_the_table_has_the_stages_the_rates_and_the_first_token():
     assert [step["step"] for step in dump["denoise_steps_ms"]] == list(range(16))
 
 
+def test_the_totals_have_both_requests_since_the_reset_and_not_the_warm_up():
+    printed, _ = example("GGML_DISABLE_VULKAN=1")
+    totals = printed.split("since the warm-up:")[1].split("Once more")[0]
+    assert re.search(r"prefill +2 .* 96 tokens, ", totals), totals
+    assert re.search(r"decode +2 .* 32 tokens, ", totals), totals
+    second, third = (json.loads(line) for line in Path("log").read_text().splitlines()[1:3])
+    total_ms = float(re.search(r"\nforward +2 +([\d.]+) ms", totals)[1])
+    assert abs(total_ms - second["total_duration_ms"] - third["total_duration_ms"]) < 0.01, totals
+
+
 def test_each_op_has_its_name_and_shapes():
     printed, _ = example("GGML_DISABLE_VULKAN=1")
     assert re.search(r"^MUL_MAT .* \[\[\d+,\d+,1,1\],\[\d+,\d+,1,1\]\]$", printed, re.MULTILINE), printed

@@ -156,7 +156,7 @@ def test_four_ranks_under_mpirun_write_a_file_each_that_merge():
 
 def test_the_batching_examples_metrics_trace_and_log_are_accepted():
     run(BUILT / "examples/batching", ".", STAGETIMER_PERF_LOG="perf.jsonl")
-    assert len([json.loads(line) for line in Path("perf.jsonl").read_text().splitlines()]) == 14
+    assert len([json.loads(line) for line in Path("perf.jsonl").read_text().splitlines()]) == 16
     run("promtool", "check", "metrics", stdin=Path("metrics.txt").read_bytes())
     trace = only("unlucky-*")
     slices = sum(event["ph"] in "Xb" for event in load(trace)["traceEvents"])
