@@ -2052,18 +2052,10 @@ static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
 }
 
 #ifndef _WIN32
-/* The step in which the CPU clocks move, or a little more. A sandbox may move them only at the kernel's tick
- * and still claim a nanosecond, so this watches the thread's clock, for some microseconds. Keep the result.
- */
-STAGETIMER_COLD_ uint64_t stagetimer_cpu_resolution_ns_(void) {
-    uint64_t step_ns = 10000000; /* the longest tick */
-    uint64_t before = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
-    for (int attempt = 0; attempt < 64 && step_ns > 10000; attempt++) {
-        const uint64_t now = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
-        step_ns = now > before ? STAGETIMER_MIN_(step_ns, now - before) : step_ns;
-        before = now;
-    }
-    return step_ns;
+/* The step in which the CPU clocks move. A sandbox may move them only at the kernel's tick and still claim a
+ * nanosecond, but its readings are then whole milliseconds. */
+static inline uint64_t stagetimer_cpu_resolution_ns_(void) {
+    return stagetimer_system_ns_(STAGETIMER_THREAD_CPU_) % 1000000 ? 1 : 10000000;
 }
 
 /* The second number in one of the kernel's files. A kernel that keeps no such figures writes zeros. */
@@ -8444,8 +8436,8 @@ static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_t
  * says that what it guards may be half changed. That is never freed or followed, only replaced. What the lost
  * threads held stays held, which is a leak in the child and no harm. */
 
-/* A binding that a lost thread was changing starts with empty slots. One of a lost thread's task gives nobody
- * anything more, since its open scopes are the parent's. */
+/* A binding that a lost thread was changing gives nobody anything more. A lost thread's open scopes never
+ * end, and are the parent's. */
 static inline void stagetimer_repair_binding_(stagetimer_binding_ *binding, const stagetimer_thread_ *self) {
     const stagetimer_task *task = binding->task;
     const bool is_lost = binding->is_bound && task->thread && task->thread != self;
@@ -8458,7 +8450,7 @@ static inline void stagetimer_repair_binding_(stagetimer_binding_ *binding, cons
         binding->refs++; /* so that it is never reused */
         stagetimer_note_missing_in_(binding->payers.target, STAGETIMER_MISSING_FORKED_);
     }
-    for (size_t i = 0; (is_lost || was_locked) && i < binding->payers.count; i++) {
+    for (size_t i = 0; was_locked && i < binding->payers.count; i++) {
         binding->payers.links[i].is_done = true;
     }
     for (size_t i = 0; binding->is_bound && task->thread == self && i < binding->payers.count; i++) {
@@ -20305,7 +20297,7 @@ STAGETIMER_COLD_ void stagetimer_start_finding_(stagetimer_profile_ *profile) {
         stagetimer_go_on_without_kernels_(profile, why);
     } else {
         stagetimer_lock_(stagetimer_lock_of_(profile));
-        profile->whole.bytes += bytes;
+        profile->whole.limit -= bytes;
         stagetimer_unlock_(stagetimer_lock_of_(profile));
         stagetimer_yield_to_kernels_(profile->pipeline, true);
         finding->start = stagetimer_read_both_clocks_(profile->settings);

@@ -6,8 +6,8 @@
 #pragma once
 #include "../core/binding.h"
 
-/* A binding that a lost thread was changing starts with empty slots. One of a lost thread's task gives nobody
- * anything more, since its open scopes are the parent's. */
+/* A binding that a lost thread was changing gives nobody anything more. A lost thread's open scopes never
+ * end, and are the parent's. */
 static inline void stagetimer_repair_binding_(stagetimer_binding_ *binding, const stagetimer_thread_ *self) {
     const stagetimer_task *task = binding->task;
     const bool is_lost = binding->is_bound && task->thread && task->thread != self;
@@ -20,7 +20,7 @@ static inline void stagetimer_repair_binding_(stagetimer_binding_ *binding, cons
         binding->refs++; /* so that it is never reused */
         stagetimer_note_missing_in_(binding->payers.target, STAGETIMER_MISSING_FORKED_);
     }
-    for (size_t i = 0; (is_lost || was_locked) && i < binding->payers.count; i++) {
+    for (size_t i = 0; was_locked && i < binding->payers.count; i++) {
         binding->payers.links[i].is_done = true;
     }
     for (size_t i = 0; binding->is_bound && task->thread == self && i < binding->payers.count; i++) {

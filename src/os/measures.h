@@ -10,18 +10,10 @@ static inline uint64_t stagetimer_cpu_ns_(int clock_id) {
 }
 
 #ifndef _WIN32
-/* The step in which the CPU clocks move, or a little more. A sandbox may move them only at the kernel's tick
- * and still claim a nanosecond, so this watches the thread's clock, for some microseconds. Keep the result.
- */
-STAGETIMER_COLD_ uint64_t stagetimer_cpu_resolution_ns_(void) {
-    uint64_t step_ns = 10000000; /* the longest tick */
-    uint64_t before = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
-    for (int attempt = 0; attempt < 64 && step_ns > 10000; attempt++) {
-        const uint64_t now = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
-        step_ns = now > before ? STAGETIMER_MIN_(step_ns, now - before) : step_ns;
-        before = now;
-    }
-    return step_ns;
+/* The step in which the CPU clocks move. A sandbox may move them only at the kernel's tick and still claim a
+ * nanosecond, but its readings are then whole milliseconds. */
+static inline uint64_t stagetimer_cpu_resolution_ns_(void) {
+    return stagetimer_system_ns_(STAGETIMER_THREAD_CPU_) % 1000000 ? 1 : 10000000;
 }
 
 /* The second number in one of the kernel's files. A kernel that keeps no such figures writes zeros. */

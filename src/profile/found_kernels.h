@@ -279,7 +279,7 @@ STAGETIMER_COLD_ void stagetimer_start_finding_(stagetimer_profile_ *profile) {
         stagetimer_go_on_without_kernels_(profile, why);
     } else {
         stagetimer_lock_(stagetimer_lock_of_(profile));
-        profile->whole.bytes += bytes;
+        profile->whole.limit -= bytes;
         stagetimer_unlock_(stagetimer_lock_of_(profile));
         stagetimer_yield_to_kernels_(profile->pipeline, true);
         finding->start = stagetimer_read_both_clocks_(profile->settings);

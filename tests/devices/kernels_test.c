@@ -94,7 +94,7 @@ TEST(kernel_has_its_streams_track_and_an_arrow_from_its_scopes_start) {
     EXPECT_HAS(trace, "{\"name\":\"cuda:1 stream 12\"}");
     EXPECT_HAS(trace, "\"args\":{\"device\":1,\"stream\":12,\"bytes\":4096}");
     EXPECT_EQ(ns_after(softmax, "\"ph\":\"s\",\"cat\":\"kernel\",\"name\":\"launch\",\"ts\":"), US(10));
-    EXPECT_EQ(ns_after(softmax, "\"tid\":1,\"args\":{\"depth\":"), 3000);
+    EXPECT_EQ(ns_after(softmax, ",\"args\":{\"depth\":"), 3000);
     EXPECT_EQ(ns_after(softmax, "\"ph\":\"f\",\"cat\":\"kernel\",\"name\":\"launch\",\"ts\":"), MS(11));
     EXPECT(!machine.contexts[0].active);
 }

@@ -68,7 +68,8 @@ TEST(a_worker_of_a_one_at_a_time_program_needs_no_binding) {
     EXPECT_EQ(stage_of(timer, "worker").total_ns, MS(4));
     EXPECT_EQ(stage_of(timer, "worker").flags, STAGETIMER_OTHER_THREAD);
     EXPECT_EQ(stage_of(timer, "parallel").self_ns, MS(4));
-    EXPECT_EQ(stagetimer_stages(outer, NULL, 0), 0);
+    EXPECT_EQ(stagetimer_stages(outer, NULL, 0), 1);
+    EXPECT_EQ(stage_of(outer, "Pipeline").flags, STAGETIMER_IS_OP);
     EXPECT_EQ(warnings(), 0);
 }
 

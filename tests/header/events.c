@@ -7,6 +7,7 @@ TEST(nothing_waits_before_the_request_ends) {
         STAGETIMER_FORWARD(timer);
         enqueue(MS(50));
         launch("encode", MS(10));
+        advance(1);
         for (int i = 0; i < 2; i++) {
             STAGETIMER_STEP(i);
             STAGETIMER_OP("unmarked");
@@ -22,12 +23,13 @@ TEST(nothing_waits_before_the_request_ends) {
                "{\"Pipeline.forward\":0.100000,\"Pipeline.encode\":0.010000,\"Pipeline.step\":0.040000}");
     EXPECT_STR(printed(stagetimer_print, timer),
                "Pipeline, request 1 (by device events on gpu)\n"
-               "stage             calls        host        self      device   share\n"
-               "forward               1  100.000 ms  100.000 ms  100.000 ms  100.0%  ████████████████████\n"
-               "├─ encode             1    0.000 ms    0.000 ms   10.000 ms   10.0%  ██\n"
-               "├─ step               2    0.000 ms    0.000 ms   40.000 ms   40.0%  ████████\n"
-               "│  └─ unmarked        2    0.000 ms    0.000 ms                0.0%\n"
-               "└─ (unaccounted)         100.000 ms               50.000 ms   50.0%  ██████████\n"
+               "stage             calls        host        self      device      each   share\n"
+               "forward               1  100.000 ms  100.000 ms  100.000 ms            100.0%  "
+               "████████████████████\n"
+               "├─ encode             1    0.000 ms    0.000 ms   10.000 ms             10.0%  ██\n"
+               "├─ step               2    0.000 ms    0.000 ms   40.000 ms  20.00 ms   40.0%  ████████\n"
+               "│  └─ unmarked        2    0.000 ms    0.000 ms                  0 ns    0.0%\n"
+               "└─ (unaccounted)         100.000 ms               50.000 ms             50.0%  ██████████\n"
                "steps: first 20.00 ms, median 20.00 ms, slowest 20.00 ms (step 0)\n");
 }
 

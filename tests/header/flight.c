@@ -77,9 +77,9 @@ TEST(a_members_trace_has_its_batches_and_no_other_work) {
     stagetimer_destroy(requests[1]);
 }
 
-TEST(the_budget_is_returned_with_each_request) {
+TEST(the_oldest_events_make_room_for_a_slow_request) {
     stagetimer *timer = fake_clock_timer();
-    start_profile(timer, (stagetimer_profile_desc){.slower_than_ns = MS(50), .max_bytes = 8192});
+    start_profile(timer, (stagetimer_profile_desc){.slower_than_ns = MS(50), .max_bytes = 16384});
     for (int i = 0; i < 100; i++) {
         run_steps(timer, 40);
     }

@@ -76,7 +76,7 @@ TEST(open_stages_of_a_nested_request_are_not_the_outer_ones) {
     STAGETIMER_FORWARD(inner);
     STAGETIMER_SCOPE("tile");
     advance(MS(1));
-    EXPECT_HAS(printed(stagetimer_print_open, outer), ": upscale for 1.00 ms\n");
+    EXPECT_HAS(printed(stagetimer_print_open, outer), ": upscale for 1.00 ms > Pipeline for 1.00 ms\n");
     EXPECT_HAS(printed(stagetimer_print_open, inner), ": tile for 1.00 ms\n");
     EXPECT_EQ(occurrences(dumped(), ": 1 request in flight\n"), 2);
 }
@@ -156,7 +156,7 @@ TEST(an_open_requests_table_and_dump_have_its_time_so_far_and_its_open_stages) {
     advance(MS(2000));
     const char *table = printed(stagetimer_print, request);
     EXPECT_HAS(table, "Pipeline, request slow, still running (host only)\n");
-    EXPECT_HAS(table, "so far: 2.00 s\n  thread 1");
+    EXPECT_HAS(table, "forward, so far         2002.000 ms            100.0%");
     EXPECT_HAS(table, ": diffuse for 2.00 s\n");
     const char *dump = formatted(stagetimer_format_perf_dump, request);
     EXPECT_HAS(dump, "\"outcome\":\"unfinished\",\"total_duration_ms\":2002.000000,");

@@ -129,16 +129,16 @@ TEST(a_label_key_that_prometheus_or_we_would_refuse_gets_one_warning) {
     EXPECT_HAS(logged(), "ignoring the label \"le\": the metrics use that key themselves");
 }
 
-TEST(a_label_value_stays_text_and_is_cut_at_63_bytes) {
+TEST(a_label_value_stays_text_and_is_cut_at_255_bytes) {
     stagetimer *timer = fake_clock_timer();
-    char value[65] = {0};
+    char value[257] = {0};
     serve(timer, "k", "a\"b\\c\nd", MS(1));
     EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer), "{\"k\":\"a\\\"b\\\\c\\nd\"}");
     EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), ",k=\"a\\\"b\\\\c\\nd\"} 1\n");
     EXPECT_LACKS(printed(stagetimer_print_summary, timer), "c\nd");
-    serve(timer, "k", memset(value, 'v', 63), MS(1));
+    serve(timer, "k", memset(value, 'v', 255), MS(1));
     EXPECT_HAS(printed(stagetimer_print, timer), value);
-    serve(timer, "k", memset(value, 'v', 64), MS(1));
+    serve(timer, "k", memset(value, 'v', 256), MS(1));
     EXPECT_HAS(printed(stagetimer_print, timer), "vvv\xe2\x80\xa6 (host only)");
 }
 
@@ -181,19 +181,12 @@ TEST(past_16_more_combinations_of_keys_requests_count_without_labels) {
                "requests_total{pipeline=\"Pipeline\",outcome=\"succeeded\"} 5\n");
 }
 
-TEST(past_4096_combinations_dumps_have_other_too_but_not_another_pipelines) {
+TEST(a_dump_keeps_its_own_labels_however_many_combinations_there_have_been) {
     stagetimer *timer = fake_clock_timer();
-    STAGETIMER_FORWARD(timer);
-    for (int i = 1; i <= 4096; i++) {
+    for (int i = 1; i <= 5000; i++) {
         char text[16];
         snprintf(text, sizeof text, "%d", i);
-        stagetimer_set_label(stagetimer_current(), "id", text);
+        serve(timer, "id", text, MS(1));
     }
-    EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer), "{\"id\":\"4096\"}");
-    stagetimer_set_label(stagetimer_current(), "id", "new");
-    EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer), "{\"id\":\"(other)\"}");
-    stagetimer *other = fake_clock_timer();
-    STAGETIMER_FORWARD(other);
-    stagetimer_set_label(stagetimer_current(), "size", "512");
-    EXPECT_HAS(formatted(stagetimer_format_perf_dump, other), "{\"size\":\"512\"}");
+    EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer), "{\"id\":\"5000\"}");
 }

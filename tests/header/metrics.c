@@ -115,7 +115,7 @@ TEST(counts_gauges_and_marks_reach_the_summary_and_the_metrics) {
     serve(timer, MS(90), STAGETIMER_CANCELLED);
     EXPECT_HAS(printed(stagetimer_print_summary, timer),
                "value               requests       mean        p50        p90        p99        max\n"
-               "first_token                1  20.000 ms  20.000 ms  20.000 ms  20.000 ms  20.000 ms\n"
+               "first_token                2  55.000 ms  20.054 ms  90.000 ms  90.000 ms  90.000 ms\n"
                "tokens in decode           1        100        100        100        100        100\n"
                "tokens/s in decode         1       5000       5000       5000       5000       5000\n"
                "cache in decode            1        20M        20M        20M        20M        20M\n");
@@ -124,7 +124,7 @@ TEST(counts_gauges_and_marks_reach_the_summary_and_the_metrics) {
     const char *page = formatted(stagetimer_format_prometheus, timer);
     EXPECT_HAS(page, "stagetimer_count_total{pipeline=\"Pipeline\",stage=\"decode\",name=\"tokens\"} 200\n");
     EXPECT_HAS(page, "highest_level{pipeline=\"Pipeline\",stage=\"decode\",name=\"cache\"} 20000000\n");
-    EXPECT_HAS(page, "mark_seconds_sum{pipeline=\"Pipeline\",name=\"first_token\"} 0.020000000\n");
+    EXPECT_HAS(page, "mark_seconds_sum{pipeline=\"Pipeline\",name=\"first_token\"} 0.110000000\n");
 }
 
 TEST(the_summary_and_the_metrics_say_that_a_request_had_time_missing) {

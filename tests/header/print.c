@@ -16,13 +16,14 @@ TEST(the_table_shows_what_no_stage_covers) {
     }
     EXPECT_STR(printed(stagetimer_print, timer),
                "Pipeline, request 1 (host only)\n"
-               "stage             calls       total       self   share\n"
-               "forward               1  100.000 ms  90.000 ms  100.0%  ████████████████████\n"
-               "├─ vae.encode         1    0.500 ms   0.500 ms    0.5%  ▏\n"
-               "├─ diffuse            1    9.500 ms   0.000 ms    9.5%  █▉\n"
-               "│  └─ step            3    9.500 ms   9.500 ms    9.5%  █▉\n"
-               "└─ (unaccounted)          90.000 ms              90.0%  ██████████████████\n"
-               "steps: first 3.50 ms, median 3.50 ms, slowest 5.00 ms (step 1)\n");
+               "stage             calls       total       self     each   share\n"
+               "forward               1  100.000 ms  90.000 ms           100.0%  ████████████████████\n"
+               "├─ vae.encode         1    0.500 ms   0.500 ms             0.5%  ▏\n"
+               "├─ diffuse            1    9.500 ms   0.000 ms             9.5%  █▉\n"
+               "│  └─ step            3    9.500 ms   9.500 ms  3.17 ms    9.5%  █▉\n"
+               "└─ (unaccounted)          90.000 ms                       90.0%  ██████████████████\n"
+               "steps: first 3.50 ms, median 3.50 ms, slowest 5.00 ms (step 1), longest interval 5.00 ms (to "
+               "step 1)\n");
 }
 
 static void work(void *name) {
@@ -80,11 +81,10 @@ TEST(an_open_request_shows_the_stages_that_have_ended) {
     stage("ended", MS(1));
     const char *table = printed(stagetimer_print, timer);
     EXPECT_HAS(table, "Pipeline, request 1, still running (host only)\n"
-                      "stage        calls     total      self\n"
-                      "forward\n"
+                      "stage            calls     total      self   share\n"
+                      "forward, so far         1.000 ms            100.0%  ████████████████████\n"
                       "└─ open\n"
-                      "   └─ ended      1  1.000 ms  1.000 ms\n"
-                      "so far: 1.00 ms\n"
+                      "   └─ ended          1  1.000 ms  1.000 ms  100.0%  ████████████████████\n"
                       "  thread 1 (");
     EXPECT_HAS(table, "): open for 1.00 ms\n"); /* the thread has its program's name, or an emulator's */
 }
@@ -199,5 +199,5 @@ TEST(the_performance_dump_is_sglangs) {
                "{\"name\":\"diffuse\",\"duration_ms\":2.000000},{\"name\":\"step\",\"duration_ms\":2.000000},"
                "{\"name\":\"decode\",\"duration_ms\":3.000000}],\"denoise_steps_ms\":[{\"step\":0,\"duration_"
                "ms\":1.000000},"
-               "{\"step\":1,\"duration_ms\":1.000000}]}");
+               "{\"step\":1,\"duration_ms\":1.000000}],\"longest_step_interval_ms\":1.000000}");
 }

@@ -131,6 +131,7 @@ TEST(a_repeated_or_stale_or_made_up_pop_ends_no_other_scope) {
     stagetimer *timer = fake_clock_timer();
     const stagetimer_scope old_forward = stagetimer_push_forward(timer);
     const stagetimer_scope old_stage = stagetimer_push("a");
+    stagetimer_pop(old_stage);
     stagetimer_pop(old_forward);
     for (int round = 0; round < 3000; round++) { /* each takes the very same place on the stack */
         const stagetimer_scope forward = stagetimer_push_forward(timer);
@@ -173,7 +174,8 @@ TEST(the_handle_of_a_thread_that_has_exited_is_stale_for_the_next_thread) {
     on_thread(push_and_exit, &scope);
     EXPECT(scope != 0);
     on_thread(pop_in_a_scope_of_its_own, &scope);
-    EXPECT_EQ(warnings(), 0);
+    EXPECT_EQ(warnings(), 1);
+    EXPECT_HAS(logged(), "was pushed and never popped");
 }
 
 TEST(a_scope_popped_on_another_thread_is_given_up_with_one_warning) {
@@ -301,7 +303,8 @@ TEST(pushes_that_are_never_popped_stop_at_the_depth_limit) {
     EXPECT_EQ(stage_of(timer, "leak").total_ns, MS(5));
     EXPECT_HAS(logged(), "256 deep");
     run_pushed_steps(timer, 1);
-    EXPECT_EQ(warnings(), 1);
+    EXPECT_HAS(logged(), "\"leak\" was pushed and never popped");
+    EXPECT_EQ(warnings(), 2);
 }
 
 TEST(shapes_are_wanted_only_while_a_profile_records_them) {

@@ -92,7 +92,7 @@ TEST(every_way_of_reading_a_time_gives_nanoseconds) {
         advance(MS(3));
         EXPECT_EQ(stagetimer_pop(op), MS(3));
         EXPECT_EQ(stage_of(request, "op").total_ns, MS(3));
-        EXPECT_HAS(printed(stagetimer_print, request), "so far: 15.00 ms");
+        EXPECT_HAS(printed(stagetimer_print, request), "forward, so far         15.000 ms");
     }
     stagetimer_finish(request, STAGETIMER_SUCCEEDED);
     const stagetimer_stage whole = stage_of(request, "step");

@@ -165,8 +165,8 @@ static uint64_t clock_that_checks_its_user(void *user) {
 }
 
 TEST(set_log_changes_the_log_and_nothing_else) {
-    const stagetimer_desc desc = {"Flux", "kept",      fake_device(false),        true,
-                                  &queue, capture_log, clock_that_checks_its_user};
+    const stagetimer_desc desc = {"Flux", "kept",      fake_device(false),         true,
+                                  &queue, capture_log, clock_that_checks_its_user, NULL};
     stagetimer *timer = stagetimer_create(&desc);
     int lines = 0;
     EXPECT_EQ(stagetimer_set_log(timer, count_lines, &lines), STAGETIMER_OK);

@@ -116,7 +116,7 @@ TEST(a_request_may_be_destroyed_while_a_worker_uses_it) {
     stagetimer_end(&span);
     EXPECT_EQ(stagetimer_requests(timer, STAGETIMER_CANCELLED), 1);
     EXPECT_EQ(stage_of(timer, "forward").total_ns, MS(1));
-    EXPECT_EQ(stage_of(timer, "late").flags, STAGETIMER_OTHER_THREAD);
+    EXPECT_EQ(stage_of(timer, "late").total_ns, MS(1));
 }
 
 TEST(a_pipeline_may_be_destroyed_before_its_requests_and_then_calls_no_hook) {

@@ -114,7 +114,9 @@ TEST(the_performance_log_has_one_whole_line_for_each_request_of_each_process) {
     }
     const char *log = read_file("new/perf.jsonl");
     EXPECT_EQ(occurrences(log, "\n"), 80);
-    EXPECT_EQ(occurrences(log, "{\"step\":299,\"duration_ms\":1.000000}]}\n{\"timestamp\""), 79);
+    EXPECT_EQ(occurrences(log, "{\"step\":299,\"duration_ms\":1.000000}],\"longest_step_interval_ms\":1."
+                               "000000}\n{\"timestamp\""),
+              79);
 }
 #endif
 

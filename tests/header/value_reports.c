@@ -35,23 +35,24 @@ TEST(the_table_gives_a_count_in_a_step_or_an_op_the_rate_of_the_stage_around_it)
     generate(timer, 400);
     EXPECT_STR(printed(stagetimer_print, timer),
                "Pipeline, request 1 (host only)\n"
-               "stage             calls       total        self   share\n"
-               "forward               1  500.000 ms    0.000 ms  100.0%  ████████████████████\n"
-               "├─ prefill            1  400.000 ms  400.000 ms   80.0%  ████████████████      "
-               "512 tokens, 1280/s; first_token at 400 ms\n"
-               "├─ decode             1  100.000 ms    0.000 ms   20.0%  ████                  "
-               "cache up to 516; 4 tokens, 40/s; 32G FLOP, 320G/s\n"
-               "│  └─ step            4  100.000 ms    0.000 ms   20.0%  ████\n"
-               "│     └─ matmul       4  100.000 ms  100.000 ms   20.0%  ████\n"
-               "└─ (unaccounted)           0.000 ms                0.0%\n"
-               "steps: first 25.00 ms, median 25.00 ms, slowest 25.00 ms (step 0)\n");
+               "stage             calls       total        self      each   share\n"
+               "forward               1  500.000 ms    0.000 ms            100.0%  ████████████████████\n"
+               "├─ prefill            1  400.000 ms  400.000 ms             80.0%  ████████████████      512 "
+               "tokens, 1280/s; first_token at 400 ms\n"
+               "├─ decode             1  100.000 ms    0.000 ms             20.0%  ████                  "
+               "cache up to 516; 4 tokens; 32G FLOP, 320G/s\n"
+               "│  └─ step            4  100.000 ms    0.000 ms  25.00 ms   20.0%  ████\n"
+               "│     └─ matmul       4  100.000 ms  100.000 ms  25.00 ms   20.0%  ████\n"
+               "└─ (unaccounted)           0.000 ms                          0.0%\n"
+               "steps: first 25.00 ms, median 25.00 ms, slowest 25.00 ms (step 0), longest interval 25.00 ms "
+               "(to step 1)\n");
 }
 
 TEST(amounts_have_three_digits_and_si_prefixes) {
     EXPECT_HAS(note_of(stagetimer_count, 128, MS(3107)), " 128 bytes, 41.2/s\n");
     EXPECT_HAS(note_of(stagetimer_count, 9999, MS(100)), " 9999 bytes, 100k/s\n");
     EXPECT_HAS(note_of(stagetimer_count, 999999, MS(1000)), " 1M bytes, 1M/s\n");
-    EXPECT_HAS(note_of(stagetimer_count, 0.5, MS(4000)), " 0.5 bytes, 0.125/s\n");
+    EXPECT_HAS(note_of(stagetimer_count, 0.5, MS(4000)), " 0.5 bytes\n");
     EXPECT_HAS(note_of(stagetimer_count, 0, MS(1)), " 0 bytes, 0/s\n");
     EXPECT_HAS(note_of(stagetimer_count, 7, 0), " 7 bytes\n");
     EXPECT_HAS(note_of(stagetimer_gauge, -1.234e15, 0), " level up to -1.23P\n");
@@ -87,7 +88,7 @@ TEST(the_dump_has_values_marks_and_rates_and_the_json_has_none) {
     EXPECT_HAS(dump, "\"forward\":{\"tokens\":516,\"first_token\":0.4,\"cache\":516,\"FLOP\":32000000000}");
     EXPECT_HAS(dump, "\"decode\":{\"cache\":516,\"tokens\":4,\"FLOP\":32000000000}");
     EXPECT_HAS(dump, "}},\"marks\":[\"first_token\"],\"rates\":{\"prefill\":{\"tokens\":1280},"
-                     "\"decode\":{\"tokens\":40,\"FLOP\":320000000000}}}");
+                     "\"decode\":{\"tokens\":40,\"FLOP\":320000000000}},");
     EXPECT_LACKS(dump, "matmul");
     EXPECT_STR(formatted(stagetimer_format_json, timer),
                "{\"Pipeline.forward\":0.500000,\"Pipeline.prefill\":0.400000,"

@@ -95,7 +95,7 @@ TEST(recursion_and_a_joined_forward_count_each_amount_once) {
     }
     EXPECT_EQ(stagetimer_value(timer, "descend", "nodes"), 5);
     EXPECT_EQ(stagetimer_value(timer, "forward", "nodes"), 5);
-    EXPECT_HAS(printed(stagetimer_print, timer), " 5 nodes, 10/s\n");
+    EXPECT_HAS(printed(stagetimer_print, timer), " 5 nodes\n");
     EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer), "\"rates\":{\"descend\":{\"nodes\":10}}");
 }
 
@@ -160,7 +160,7 @@ TEST(a_worker_gives_its_values_to_the_request_that_its_scopes_go_to) {
         advance(MS(250));
         give(1);
     }
-    EXPECT_HAS(printed(stagetimer_print, timer), " 6 tokens, 12/s; queue up to 5; first at 250 ms\n");
+    EXPECT_HAS(printed(stagetimer_print, timer), " 6 tokens; queue up to 5; first at 250 ms\n");
     EXPECT_LACKS(printed(stagetimer_print, timer), "other threads");
 }
 
@@ -193,7 +193,7 @@ TEST(counts_from_many_threads_are_exact_and_can_be_read_meanwhile) {
     stagetimer_destroy(request);
 }
 
-TEST(a_count_after_the_finish_is_readable_but_not_in_the_metrics) {
+TEST(a_count_after_the_finish_is_readable_and_in_the_metrics) {
     stagetimer *timer = fake_clock_timer();
     stagetimer *request = stagetimer_request(timer, NULL);
     {
@@ -203,7 +203,7 @@ TEST(a_count_after_the_finish_is_readable_but_not_in_the_metrics) {
         give(50);
     }
     EXPECT_EQ(stagetimer_value(request, "forward", "tokens"), 51);
-    EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), "name=\"tokens\"} 1\n");
+    EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), "name=\"tokens\"} 51\n");
     stagetimer_destroy(request);
 }
 
@@ -309,7 +309,7 @@ TEST(values_names_are_copied_and_repaired) {
     EXPECT_EQ(warnings(), 1);
 }
 
-TEST(past_1024_names_new_values_are_left_out_and_old_ones_go_on) {
+TEST(past_1024_names_new_counts_go_under_other_new_gauges_are_left_out_and_old_ones_go_on) {
     stagetimer *timer = fake_clock_timer();
     {
         STAGETIMER_FORWARD(timer);
@@ -326,7 +326,8 @@ TEST(past_1024_names_new_values_are_left_out_and_old_ones_go_on) {
     EXPECT_EQ(stage_of(timer, "new stage").calls, 1);
     EXPECT_HAS(logged(), "over 1024 names");
     EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), "reason=\"values\"} 1976\n");
-    EXPECT_HAS(printed(stagetimer_print, timer), "; 1020 more\n");
+    EXPECT_HAS(printed(stagetimer_print, timer), "; 1021 more\n");
+    EXPECT_EQ(stagetimer_value(timer, "forward", "(other)"), 988);
 }
 
 #if defined(__GLIBC__) && __GLIBC_MINOR__ >= 33

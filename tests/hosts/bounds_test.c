@@ -52,7 +52,7 @@ TEST(distinct_names_past_the_limit_add_up_under_other_and_stop_taking_memory) {
 }
 
 TEST(requests_and_batches_with_ever_new_ids_take_no_more_memory) {
-    const stagetimer_profile_desc flight_recorder = {.dir = ".", .slower_than_ns = MS(1)};
+    const stagetimer_profile_desc flight_recorder = {.dir = ".", .slower_than_ns = MS(1), .max_bytes = 16384};
     stagetimer *timer = fake_clock_timer();
     size_t warm_bytes = 0;
     EXPECT_EQ(start_profile(timer, &flight_recorder), STAGETIMER_OK);

@@ -23,12 +23,30 @@ static contents contents_of(const char *folder, const char *name) {
     return (contents){read_file(path), (size_t)status.st_size};
 }
 
-static bool are_equal(contents a, contents b) {
-    return a.size == b.size && !memcmp(a.bytes, b.bytes, a.size);
-}
-
 static bool ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
+}
+
+/* A trace's text without its digits after "tid", since each run has threads of its own. */
+static contents comparable(const char *folder, const char *name) {
+    char path[PATH_SIZE];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    if (!strstr(name, ".trace.json")) {
+        return contents_of(folder, name);
+    }
+    char *text = (char *)(ends_with(name, ".gz") ? read_gzip(path) : read_file(path));
+    size_t size = 0;
+    for (const char *from = text; *from; from++) {
+        const bool is_tid =
+            size >= 6 && !memcmp(text + size - 6, "\"tid\":", 6) && *from >= '0' && *from <= '9';
+        text[size] = *from;
+        size += !is_tid;
+    }
+    return (contents){text, size};
+}
+
+static bool are_equal(contents a, contents b) {
+    return a.size == b.size && !memcmp(a.bytes, b.bytes, a.size);
 }
 
 static bool is_whole_json(const char *text) {
@@ -60,7 +78,7 @@ static bool check_files(void) {
         if (!is_whole(name)) {
             EXPECT_STR(name, "only whole files");
         }
-        same = same && are_equal(contents_of("out", name), contents_of("flawless", name));
+        same = same && are_equal(comparable("out", name), comparable("flawless", name));
     }
     return same;
 }

@@ -27,7 +27,13 @@ int kernel_open(const char *path, int flags, ...) {
         errno = ENOENT;
         return -1;
     }
-    if (!strcmp(path, "/proc/self/statm")) {
+    if (!strcmp(path, "/proc/self/clear_refs")) {
+        kernel.peak_bytes = kernel.refuses_reset ? kernel.peak_bytes : kernel.resident_bytes;
+        return kernel.refuses_reset ? -1 : open("/dev/null", O_WRONLY);
+    }
+    if (!strcmp(path, "/proc/self/status")) {
+        snprintf(text, sizeof text, "Name:\ttest\nVmHWM:\t%8" PRIu64 " kB\n", kernel.peak_bytes / 1024);
+    } else if (!strcmp(path, "/proc/self/statm")) {
         snprintf(text, sizeof text, "999999 %" PRIu64 " 300 5 0 120 0\n",
                  kernel.resident_bytes / (uint64_t)sysconf(_SC_PAGESIZE));
     } else if (!strcmp(path, "/proc/thread-self/schedstat") && !kernel.lacks_schedstats) {
@@ -39,7 +45,6 @@ int kernel_open(const char *path, int flags, ...) {
 int kernel_getrusage(int who, struct rusage *usage) {
     kernel.calls++;
     memset(usage, 0, sizeof *usage);
-    usage->ru_maxrss = (long)(kernel.peak_bytes / 1024);
     if (!kernel.counts_no_faults) {
         usage->ru_minflt = kernel.minor_faults + (who == RUSAGE_SELF ? 500 : 0);
         usage->ru_majflt = kernel.major_faults;

@@ -87,9 +87,9 @@ TEST(measures_are_off_by_default_and_never_taken_for_an_op) {
     EXPECT_EQ(kernel.calls, 0);
     setenv("STAGETIMER_MEASURE", "cpu,memory", 1);
     STAGETIMER_FORWARD(fake_clock_timer());
-    EXPECT_EQ(kernel.calls, 5);
+    EXPECT_EQ(kernel.calls, 7);
     STAGETIMER_OP("matmul");
-    EXPECT_EQ(kernel.calls, 5);
+    EXPECT_EQ(kernel.calls, 7);
     STAGETIMER_STEP(0);
     EXPECT_EQ(kernel.calls, 10);
 }
@@ -255,6 +255,19 @@ TEST(a_reading_that_fails_at_one_end_gives_no_difference) {
     EXPECT_EQ(stagetimer_value(timer, "forward", "host_bytes"), MIB(100));
 }
 
+TEST(a_cpu_clock_that_moves_in_ticks_gives_no_shares_of_a_short_stage) {
+    stagetimer *timer = measuring(STAGETIMER_MEASURE_CPU);
+    kernel.thread_ns = MS(10);
+    {
+        STAGETIMER_FORWARD(timer);
+        spend("short", 0, 0, 3);
+        spend("long", 200, 0, 0);
+    }
+    EXPECT_HAS(measures_of(timer), "\nshort                                           0\n");
+    EXPECT_HAS(measures_of(timer), "\nlong        100%");
+    EXPECT_HAS(measures_of(timer), "too short for this system's CPU clock\n");
+}
+
 /* ---- Memory ---- */
 
 static void serve_with_memory(stagetimer *timer) {
@@ -267,7 +280,7 @@ static void serve_with_memory(stagetimer *timer) {
         occupy(MIB(150));
     }
     STAGETIMER_SCOPE("decode");
-    occupy(MIB(300)); /* under the process's high-water mark, and so missed */
+    occupy(MIB(300)); /* less than the process has had before */
     advance(MS(2));
     occupy(MIB(120));
 }
@@ -280,7 +293,7 @@ TEST(memory_has_each_stages_peak_and_growth) {
     EXPECT_STR(measures_of(timer), "stage    host peak     growth\n"
                                    "forward  400.0 MiB  +20.0 MiB\n"
                                    "encode   400.0 MiB  +50.0 MiB\n"
-                                   "decode   150.0 MiB  -30.0 MiB\n");
+                                   "decode   300.0 MiB  -30.0 MiB\n");
     const char *dump = formatted(stagetimer_format_perf_dump, timer);
     EXPECT_HAS(
         dump,
@@ -289,10 +302,27 @@ TEST(memory_has_each_stages_peak_and_growth) {
                      "\"peak_allocated_mb\":400.00,\"peak_reserved_mb\":400.00}");
     EXPECT_HAS(dump, "\"after_forward\":{\"allocated_mb\":120.00,");
     EXPECT_HAS(formatted(stagetimer_format_prometheus, timer),
-               "highest_level{pipeline=\"Pipeline\",stage=\"decode\",name=\"host_bytes\"} 157286400\n");
+               "highest_level{pipeline=\"Pipeline\",stage=\"decode\",name=\"host_bytes\"} 314572800\n");
     const char *trace = read_file("logs/profile_trace-full_stages-global-rank0.trace.json");
     EXPECT_HAS(trace, "\"ph\":\"C\"");
     EXPECT_HAS(trace, ":419430400}");
+}
+
+TEST(every_request_has_its_true_peak_and_not_only_the_first) {
+    stagetimer *timer = measuring(STAGETIMER_MEASURE_MEMORY);
+    serve_with_memory(timer);
+    serve_with_memory(timer);
+    EXPECT_EQ(stagetimer_value(timer, "encode", "host_bytes"), MIB(400));
+}
+
+TEST(a_peak_is_called_a_lower_bound_where_the_mark_cannot_be_reset) {
+    stagetimer *timer = measuring(STAGETIMER_MEASURE_MEMORY);
+    kernel.refuses_reset = true;
+    serve_with_memory(timer);
+    EXPECT_STR(measures_of(timer), "stage    host peak, at least     growth\n"
+                                   "forward            400.0 MiB  +20.0 MiB\n"
+                                   "encode             400.0 MiB  +50.0 MiB\n"
+                                   "decode             150.0 MiB  -30.0 MiB\n");
 }
 
 /* ---- A device ---- */
