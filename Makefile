@@ -36,13 +36,20 @@ endif
 
 .PHONY: all always help test test-interop bench bench-peers clean
 .DELETE_ON_ERROR:
-all: stagetimer.h
+all: stagetimer.h docs/reference.md
 
 # Only `make` itself joins the header. Other targets use it as it is, so `make test` can tell that it is stale.
 ifneq ($(filter all stagetimer.h,$(or $(MAKECMDGOALS),all)),)
 stagetimer.h: always
 	@mkdir -p $(BUILD) && awk -f src/join.awk src/stagetimer.in.h > $(BUILD)/joined.h
 	@cmp -s $(BUILD)/joined.h $@ || { cp $(BUILD)/joined.h $@ && echo "joined $@ from src/"; }
+endif
+
+# The same goes for the reference, which is made from the comments in src/api.h.
+ifneq ($(filter all docs/reference.md,$(or $(MAKECMDGOALS),all)),)
+docs/reference.md: always
+	@mkdir -p $(BUILD) && awk -f src/reference.awk src/api.h src/api.h > $(BUILD)/reference.md
+	@cmp -s $(BUILD)/reference.md $@ || { cp $(BUILD)/reference.md $@ && echo "made $@ from src/api.h"; }
 endif
 
 # A program from one C file that includes the generated header.
@@ -72,7 +79,7 @@ test-interop: $(INTEROP_TESTS)
 	@JOBS=1 tests/support/run $(INTEROP_TESTS)
 
 define HELP
-make [all]                                  joins stagetimer.h from src/, and builds the command
+make [all]                                  makes stagetimer.h and the references from src/, and builds the command
 make install, uninstall                     the header, the libraries and the command; PREFIX, DESTDIR
 make shared, dist                           libstagetimer.so; a tarball of the checkout
 make clean, help

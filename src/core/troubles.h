@@ -7,32 +7,44 @@
  * that has a bad value; and the warning, or the values that the variable takes. */
 #define STAGETIMER_TROUBLES_(X)                                                                              \
     X(TOO_DEEP, "depth", NULL, "scopes nest more than 256 deep; deeper time adds up under (other)")          \
-    X(TOO_MANY_NAMES, "names", NULL, "over 65536 distinct names; new ones add up under (other)")             \
-    X(TOO_MANY_PATHS, "paths", NULL, "too many distinct call paths; new ones add up under (other)")          \
-    X(TOO_MANY_SHAPES, "shapes", NULL, "too many distinct shapes; new ones are left out")                    \
-    X(TOO_MANY_STEPS, "steps", NULL, "over 10000 steps in a request; later ones are in its totals only")     \
-    X(NO_FREE_MARKER, "markers", NULL, "all device markers are in use; some scopes get no device time")      \
+    X(TOO_MANY_NAMES, "names", NULL,                                                                         \
+      "the process has over 65536 distinct names; new ones add up under (other), so keep ids and counters "  \
+      "out of names")                                                                                        \
+    X(TOO_MANY_PATHS, "paths", NULL,                                                                         \
+      "the process has over 131072 call paths; new ones add up under (other), so nest fewer stages that "    \
+      "are named at run time")                                                                               \
+    X(TOO_MANY_SHAPES, "shapes", NULL,                                                                       \
+      "ops have had too many different shapes; an op with a new shape is timed without it")                  \
+    X(TOO_MANY_STEPS, "steps", NULL,                                                                         \
+      "a request has over 10000 steps; later ones count in its times, but are not listed one by one")        \
+    X(NO_FREE_MARKER, "markers", NULL,                                                                       \
+      "too many scopes are waiting for the device, so some get no device time")                              \
     X(NO_MEMORY, "memory", NULL, "out of memory; some timings are missing")                                  \
-    X(PROFILE_FULL, "events", NULL, "the profile reached max_bytes; later events are in its totals only")    \
-    X(TOO_MANY_FILES, "files", NULL, "the flight recorder reached max_files; it writes no more")             \
+    X(PROFILE_FULL, "events", NULL,                                                                          \
+      "the profile reached max_bytes, so its trace lacks the later events; raise max_bytes, or profile "     \
+      "fewer steps")                                                                                         \
+    X(TOO_MANY_FILES, "files", NULL,                                                                         \
+      "the flight recorder has written max_files, and writes no more until it is started again")             \
     X(FILE_TOO_LATE, "forgotten", NULL,                                                                      \
       "the flight recorder forgot a file's events before it could write them; raise max_bytes")              \
     X(SUMMARY_FULL, "summary", NULL,                                                                         \
-      "over 512 stages or 4096 series in the summary; new ones go under (other)")                            \
+      "the summary and the metrics have over 512 stages or 4096 series; new stages add up under (other), "   \
+      "and new values get no percentiles")                                                                   \
     X(TOO_MANY_VALUES, "values", NULL,                                                                       \
       "over 1024 names of counts, gauges and marks; new counts add up under (other), and the rest are left " \
       "out")                                                                                                 \
     X(TOO_MANY_LABELS, "labels", NULL,                                                                       \
-      "over 8 labels, or 64 combinations of them; see the limits in the manual")                             \
+      "a request's ninth label is ignored, or labels have over 64 combinations and new ones go under "       \
+      "(other); use few labels, with few values")                                                            \
     X(TIME_MISSING, "incomplete", NULL, NULL)                                                                \
     X(LOG_LINE_LOST, "log", NULL, NULL)                                                                      \
     X(NO_NAME, NULL, NULL, "a name is NULL or empty; it is shown as (unnamed)")                              \
-    X(CLOCK_STEPPED_BACK, NULL, NULL, "the clock stepped back; the step counts as no time")                  \
+    X(CLOCK_STEPPED_BACK, NULL, NULL, "the clock stepped back; that jump counts as no time")                 \
     X(UNBOUND_THREAD, NULL, NULL,                                                                            \
       "a scope ran on a thread with no request while one was open, and is unattributed; bind the thread "    \
       "with STAGETIMER_USE")                                                                                 \
     X(MIXED_BATCH, NULL, NULL,                                                                               \
-      "a batch holds requests of several pipelines; only the first one's are charged")                       \
+      "a batch holds requests of several pipelines; only those of the first member's pipeline are charged")  \
     X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
       "a scope ended on another thread or task than it began on, and is not timed; give each coroutine a "   \
       "task with stagetimer_task_create, or use stagetimer_begin and _end")                                  \

@@ -10,7 +10,7 @@ the_code_compiles_in() {
     page=$1
     shift
     # shellcheck disable=SC2086 # CC may have arguments
-    compile_blocks "$page" c $CC -x c -std=c99 -DSTAGETIMER_CUDA -I"$ROOT/tests/devices/standin" "$@"
+    compile_blocks "$page" c $CC -x c -std=gnu99 -DSTAGETIMER_CUDA -I"$ROOT/tests/devices/standin" "$@"
 }
 
 the_code_in_the_headers_opening_comment_compiles() {
@@ -48,22 +48,51 @@ make_help_lists_every_target() {
     fails grep -vxFf listed targets
 }
 
-the_reference_has_every_function_and_variable() {
-    sed -n -e 's/^STAGETIMER_API_ [^(]*\(stagetimer_[a-z_]*[a-z]\)(.*/\1/p' \
-        -e 's/.*"\(STAGETIMER_[A-Z_]*[A-Z]\)".*/\1/p' "$ROOT/stagetimer.h" | sort -u >names
-    [ "$(wc -l <names)" -gt 55 ]
+reference_of() {
+    awk -f "$ROOT/src/reference.awk" "$1" "$1"
+}
+
+# If this fails, run `make`.
+the_reference_is_up_to_date() {
+    reference_of "$ROOT/src/api.h" | diff "$ROOT/docs/reference.md" -
+}
+
+the_reference_has_an_anchor_for_every_public_name() {
+    sed 's/"[^"]*"//g' "$ROOT/src/api.h" | $CC -E -P -dD -DSTAGETIMER_DISABLE -I"$ROOT/src" -x c - |
+        tr -cs 'A-Za-z0-9_' '\n' | grep -i '^stagetimer_.*[^_]$' | grep -vx STAGETIMER_DISABLE | sort -u >names
+    grep -qx STAGETIMER_SORT_CALLS names
+    sed -n -e 's/^### //p' -e 's/^| <a id="[a-z_]*"><.a>.\([A-Z_]*\).*/\1/p' "$ROOT/docs/reference.md" >entries
+    fails grep -vxFf entries names
+}
+
+a_declaration_without_a_comment_is_refused() {
+    sed -e '/A status as text/d' -e 's|/\* The median. \*/||' "$ROOT/src/api.h" >api.h
+    fails reference_of api.h >/dev/null 2>errors
+    grep -q 'stagetimer_strerror has no comment' errors
+    grep -q 'p50_ns has no comment' errors
+}
+
+every_variable_and_reason_is_listed() {
+    grep -o '"STAGETIMER_[A-Z_]*[A-Z]"' "$ROOT/stagetimer.h" | tr -d '"' | grep -vx STAGETIMER_FORWARD >names
+    sed -n 's/^ *X([A-Z_]*, "\([a-z]*\)".*/\1/p' "$ROOT/src/core/troubles.h" >>names
+    grep -qx STAGETIMER_LOG names
+    grep -qx depth names
     while read -r name; do
-        grep -qw "$name" "$ROOT/docs/reference.md"
+        grep -qF "\`$name\`" "$ROOT/docs/limits.md"
     done <names
 }
 
 check the_code_compiles_in "$ROOT/README.md"
 # The other pages have many blocks, and an extern file is the quickest to read.
 for page in "$ROOT"/docs/*.md; do
+    case $page in */reference.md) continue ;; esac # its blocks are the header's own declarations
     if grep -q '^```c$' "$page"; then check the_code_compiles_in "$page" -DSTAGETIMER_EXTERN=; fi
 done
 check the_code_in_the_headers_opening_comment_compiles
 check every_link_leads_to_a_file_and_a_heading
 check the_link_checker_reports_each_broken_link
 check make_help_lists_every_target
-check the_reference_has_every_function_and_variable
+check the_reference_is_up_to_date
+check the_reference_has_an_anchor_for_every_public_name
+check a_declaration_without_a_comment_is_refused
+check every_variable_and_reason_is_listed

@@ -8,6 +8,7 @@
 typedef struct model model;
 typedef struct image image;
 typedef struct latent latent;
+typedef struct coroutine coroutine;
 
 extern stagetimer *timer;
 extern model *m;
@@ -22,6 +23,7 @@ void reply(image *);
 void serve(model *, const image *);
 void matmul(latent *);
 void run_on_pool(void (*)(stagetimer *), stagetimer *);
+void run_until_suspended(coroutine *);
 size_t schedule(stagetimer **, size_t);
 void denoise(stagetimer **, size_t);
 
