@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <sched.h>
 
-enum { REQUESTS = 1000, LABEL_VALUES = 16, LAYERS = 40, SCRAPES = 100, ROUNDS = 7 };
+enum { REQUESTS = 1000, LABEL_VALUES = 16, LAYERS = 40, SCRAPES = 20, ROUNDS = 7 };
 
 static const double max_wait_ms = 1;
 
@@ -93,6 +93,8 @@ static double longest_wait_ms(engine_kind kind, double *scrape_ms) {
     }
     const double start = cpu_ms(self.scrapers_clock);
     for (int i = 0; i < SCRAPES; i++) {
+        /* Steps pile up meanwhile, for the scrape to gather. */
+        nanosleep(&(struct timespec){0, 25000000}, NULL);
         stagetimer_format_prometheus(timer, page, sizeof page);
     }
     *scrape_ms = (cpu_ms(self.scrapers_clock) - start) / SCRAPES;
