@@ -9997,8 +9997,7 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
     for (uint32_t i = 0; i < accumulator->sums.count; i++) {
         const stagetimer_sum_ *sum = &accumulator->sums.items[i];
         if (STAGETIMER_RARELY_(sum->totals.flags)) {
-            not_popped =
-                !not_popped && sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
+            not_popped = sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
             if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
                 stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
             }
@@ -15505,12 +15504,14 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
     const double tick_seconds = has_cpu ? (double)stagetimer_cpu_resolution_ns_() / 1e9 : 0;
     unsigned columns = 0;
     unsigned given = 0; /* also those that are left out */
+    unsigned left_out = 0;
     bool was_any_measured = false;
     size_t count = 0;
     for (size_t i = 0; i < view->row_count; i++) {
         stagetimer_read_measured_(&row, view, i, tick_seconds);
         columns |= row.columns;
         given |= row.given;
+        left_out |= row.given & ~row.columns;
         was_any_measured = was_any_measured || row.given || stagetimer_was_measured_(view, i);
     }
     if (columns) {
@@ -15530,7 +15531,7 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
     }
     if (was_any_measured) {
         stagetimer_put_unmeasured_(out, view->settings, given);
-        if (given & ~columns & 1U << STAGETIMER_RUNNING_) {
+        if (left_out & 1U << STAGETIMER_RUNNING_) {
             stagetimer_put_(out,
                             "CPU shares are left out for stages that were suspended, were still open at the "
                             "finish, or were too short for this system's CPU clock\n");

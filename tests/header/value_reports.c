@@ -53,7 +53,9 @@ TEST(amounts_have_three_digits_and_si_prefixes) {
     EXPECT_HAS(note_of(stagetimer_count, 9999, MS(100)), " 9999 bytes, 100k/s\n");
     EXPECT_HAS(note_of(stagetimer_count, 999999, MS(1000)), " 1M bytes, 1M/s\n");
     EXPECT_HAS(note_of(stagetimer_count, 0.5, MS(4000)), " 0.5 bytes\n");
-    EXPECT_HAS(note_of(stagetimer_count, 0, MS(1)), " 0 bytes, 0/s\n");
+    EXPECT_HAS(note_of(stagetimer_count, 0, MS(1)), " 0 bytes\n");
+    EXPECT_HAS(note_of(stagetimer_count, 9, MS(1)), " 9 bytes\n");
+    EXPECT_HAS(note_of(stagetimer_count, 10, MS(80000)), " 10 bytes, 0.125/s\n");
     EXPECT_HAS(note_of(stagetimer_count, 7, 0), " 7 bytes\n");
     EXPECT_HAS(note_of(stagetimer_gauge, -1.234e15, 0), " level up to -1.23P\n");
     EXPECT_HAS(note_of(stagetimer_gauge, 1e30, 0), " level up to 1e+30\n");

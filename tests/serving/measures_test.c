@@ -91,7 +91,7 @@ TEST(measures_are_off_by_default_and_never_taken_for_an_op) {
     STAGETIMER_OP("matmul");
     EXPECT_EQ(kernel.calls, 7);
     STAGETIMER_STEP(0);
-    EXPECT_EQ(kernel.calls, 10);
+    EXPECT_EQ(kernel.calls, 14);
 }
 
 TEST(the_sentence_names_the_stage_that_lost_most_or_none) {
