@@ -5728,11 +5728,12 @@ static inline stagetimer_link_ *stagetimer_link_and_lock_(const stagetimer_payer
     link->accumulator = i ? &request->accumulator : stagetimer_as_accumulator_(payers->target);
     link->binding = binding;
     link->span = span;
-    STAGETIMER_STORE_(link->is_done, false);
     if (request) {
         STAGETIMER_STORE_(request->forks_survived, payers->target->process->forks_survived);
     }
     stagetimer_lock_(&link->accumulator->lock);
+    /* A batch gives nothing to a member that has finished. */
+    STAGETIMER_STORE_(link->is_done, i && stagetimer_is_finished_(request));
     stagetimer_append_(&link->accumulator->links, &link->in_accumulator);
     return link;
 }
@@ -6452,6 +6453,9 @@ struct stagetimer_binding_ {
     /* Atomic: */
     size_t refs;   /* its frame, each pending scope, and each reader; 0 while it is spare */
     bool is_bound; /* its frame is open */
+    /* Another binding has served one of its requests at the same time. An interval needs the request's steps
+     * in order, so each is then flushed as it ends. */
+    bool has_company;
     /* Constant while it is in use: */
     stagetimer_task *task;
     const stagetimer_frame_ *frame;
@@ -7038,25 +7042,27 @@ enum {
     STAGETIMER_LABELLED_SUMS_ = 1 << 16
 }; /* in a shard; past this, new work counts under (other) labels */
 
+/* Each waiting step costs a flush some time for each member, and the task waits meanwhile. So a large batch
+ * hands its steps over once their number times its size is this. */
+enum { STAGETIMER_STEPS_TO_DELIVER_ = 2048 };
+
 /* The requests that share some work, by their labels. */
 typedef struct {
     size_t count, members;
     struct {
         const stagetimer_name_ *labels;
-        size_t members;
+        size_t members, unfinished;
     } groups[STAGETIMER_LABEL_SET_PLACES_];
 } stagetimer_sharers_;
 
-/* A batch's members that have finished share nothing any more. Work that nobody shares has one group. */
+/* A member that has finished inside its batch still shares the batch's time, but gets no later count. Work
+ * that nobody shares has one group. */
 static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
     sharers->count = 1;
     sharers->members = 0;
     sharers->groups[0].labels = NULL;
     sharers->groups[0].members = 0;
     for (size_t i = payers->count > 1; i < payers->count; i++) {
-        if (i && STAGETIMER_LOAD_(payers->links[i].is_done)) {
-            continue;
-        }
         const stagetimer_name_ *labels = stagetimer_counted_labels_(payers->links[i].accumulator);
         size_t at = 0;
         while (sharers->members && at < sharers->count && sharers->groups[at].labels != labels) {
@@ -7064,14 +7070,16 @@ static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const 
         }
         if (!sharers->members || (at == sharers->count && at < STAGETIMER_COUNT_(sharers->groups))) {
             sharers->groups[at].labels = labels;
-            sharers->groups[at].members = 0;
+            sharers->groups[at].members = sharers->groups[at].unfinished = 0;
             sharers->count = at + 1;
         }
-        sharers->groups[STAGETIMER_MIN_(at, sharers->count - 1)].members++;
+        at = STAGETIMER_MIN_(at, sharers->count - 1);
+        sharers->groups[at].members++;
+        sharers->groups[at].unfinished += !i || !STAGETIMER_LOAD_(payers->links[i].is_done);
         sharers->members++;
     }
     if (!sharers->members) {
-        sharers->groups[0].members = sharers->members = 1;
+        sharers->groups[0].members = sharers->groups[0].unfinished = sharers->members = 1;
     }
 }
 
@@ -7094,7 +7102,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
     }
     for (size_t i = 0, from = 0; i < sharers->count; from += sharers->groups[i++].members) {
         const size_t to = from + sharers->groups[i].members;
-        const double weight = (double)(to - from) / (kind == STAGETIMER_COUNT_VALUE_ ? 1 : (double)all);
+        const double weight = kind == STAGETIMER_COUNT_VALUE_ ? (double)sharers->groups[i].unfinished
+                                                              : (double)(to - from) / (double)all;
         stagetimer_sum_ part = *sum;
         part.labels = sharers->groups[i].labels;
         if (part.labels && shard->totals.count >= STAGETIMER_LABELLED_SUMS_) {
@@ -7296,6 +7305,7 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_steps_locked_(stagetimer_binding_ *bi
     stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&binding->steps, rate);
     for (const stagetimer_link_ *link = payers->links; link < payers->links + payers->count; link++) {
         if (!STAGETIMER_LOAD_(link->is_done)) {
+            stagetimer_counted_labels_(link->accumulator); /* the watch for stalls flushes only the steps */
             stagetimer_lock_(&link->accumulator->lock);
             stagetimer_deliver_steps_locked_(&delivery, link);
             stagetimer_unlock_(&link->accumulator->lock);
@@ -7374,9 +7384,14 @@ static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
                                                const stagetimer_step_record_ *step) {
     if (binding->steps.count >= STAGETIMER_STEPS_IN_RUN_) {
         stagetimer_flush_locked_(binding);
+    } else if (binding->steps.count * binding->payers.count >= STAGETIMER_STEPS_TO_DELIVER_) {
+        stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings));
     }
     if (!stagetimer_append_step_(&binding->steps, step)) {
         stagetimer_raise_(stagetimer_pipeline_of_(binding), STAGETIMER_NO_MEMORY_);
+    }
+    if (STAGETIMER_LOAD_(binding->has_company)) {
+        stagetimer_flush_locked_(binding);
     }
 }
 
@@ -7669,6 +7684,23 @@ static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t dep
     return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
 }
 
+/* Tells a new link's binding, and the others of its request, if it is not the only one. Returns whether one
+ * of the others did not know, and so may have steps to flush. */
+static inline bool stagetimer_join_company_locked_(const stagetimer_link_ *link) {
+    bool is_news = false;
+    for (const stagetimer_entry_ *entry = link->in_accumulator.previous; entry; entry = entry->previous) {
+        stagetimer_binding_ *other = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator)->binding;
+        if (other) {
+            is_news |= !STAGETIMER_LOAD_(other->has_company);
+            STAGETIMER_STORE_(other->has_company, true);
+            STAGETIMER_STORE_(link->binding->has_company, true);
+        }
+    }
+    return is_news;
+}
+
+static inline void stagetimer_flush_into_(stagetimer_accumulator_ *accumulator);
+
 /* Fills the frame above the top as one that is not a scope, and changes nothing. */
 static inline stagetimer_frame_ *stagetimer_fill_block_(stagetimer_task *task) {
     stagetimer_frame_ *frame = stagetimer_fill_frame_(task, task->top->slot, STAGETIMER_NOT_A_SCOPE_);
@@ -7706,6 +7738,7 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     binding->stall.count = 0;
     STAGETIMER_STORE_(binding->profile, 0);
     STAGETIMER_STORE_(binding->is_bound, true);
+    STAGETIMER_STORE_(binding->has_company, false);
     for (size_t i = 0; i < binding->payers.count; i++) {
         stagetimer_link_ *link = stagetimer_link_and_lock_(&binding->payers, i, binding, NULL);
         stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
@@ -7713,7 +7746,11 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
         link->place = inside    ? stagetimer_concurrent_place_(inside->binding->payers.links[i].place, depth)
                       : request ? stagetimer_place_in_request_locked_(request, link, origin)
                                 : depth;
+        const bool others_must_flush = request && stagetimer_join_company_locked_(link);
         stagetimer_unlock_(&link->accumulator->lock);
+        if (STAGETIMER_RARELY_(others_must_flush)) {
+            stagetimer_flush_into_(link->accumulator);
+        }
     }
     STAGETIMER_STORE_(binding->refs, 1); /* only now may a reader take it */
     return frame;
@@ -9204,11 +9241,11 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_task *task, 
     }
     stagetimer_slot_ *slot = frame->slot;
     /* The epoch is checked under the lock: a profile that stops changes it, and then visits each task. */
-    if (STAGETIMER_RARELY_(
-            __atomic_load_n(&task->process->epoch, __ATOMIC_RELAXED) != task->flags_epoch ||
-            (flags & STAGETIMER_IS_STEP_ &&
-             (slot->binding->profile || slot->binding->steps.count == slot->binding->steps.capacity)) ||
-            (flags & STAGETIMER_TRACED_ && task->event_count >= task->event_limit))) {
+    if (STAGETIMER_RARELY_(__atomic_load_n(&task->process->epoch, __ATOMIC_RELAXED) != task->flags_epoch ||
+                           (flags & STAGETIMER_IS_STEP_ &&
+                            (slot->binding->profile || STAGETIMER_LOAD_(slot->binding->has_company) ||
+                             slot->binding->steps.count == slot->binding->steps.capacity)) ||
+                           (flags & STAGETIMER_TRACED_ && task->event_count >= task->event_limit))) {
         stagetimer_unlock_(&task->lock);
         return false;
     }
@@ -9950,10 +9987,11 @@ STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request
         if (span && span->path && !STAGETIMER_LOAD_(link->is_done)) {
             const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
             const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
+            stagetimer_totals_ call = stagetimer_one_call_(ns, ns, span->start_ticks,
+                                                           span->start_ticks + ticks, STAGETIMER_IS_SPAN);
+            call.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
             added &= stagetimer_add_sum_(&request->accumulator.sums, span->path,
-                                         stagetimer_place_span_locked_(link, ns),
-                                         stagetimer_one_call_(ns, ns, span->start_ticks,
-                                                              span->start_ticks + ticks, STAGETIMER_IS_SPAN));
+                                         stagetimer_place_span_locked_(link, ns), call);
             STAGETIMER_STORE_(link->is_done, true);
         }
     }
@@ -22529,7 +22567,7 @@ STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsi
     stagetimer_unlock_(&process->lock);
     STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine,
                       STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
-    if (wanted & STAGETIMER_NAMES_DEFAULT_ && STAGETIMER_READS_ENVIRONMENT_ &&
+    if (STAGETIMER_READS_ENVIRONMENT_ &&
         !STAGETIMER_LOAD_(process->default_pipeline->troubles.reads_variables)) {
         stagetimer_apply_variables_(process->default_pipeline);
     } else if (wanted & STAGETIMER_NAMES_DEFAULT_ &&

@@ -189,7 +189,7 @@ STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsi
     stagetimer_unlock_(&process->lock);
     STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine,
                       STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
-    if (wanted & STAGETIMER_NAMES_DEFAULT_ && STAGETIMER_READS_ENVIRONMENT_ &&
+    if (STAGETIMER_READS_ENVIRONMENT_ &&
         !STAGETIMER_LOAD_(process->default_pipeline->troubles.reads_variables)) {
         stagetimer_apply_variables_(process->default_pipeline);
     } else if (wanted & STAGETIMER_NAMES_DEFAULT_ &&

@@ -93,11 +93,11 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_task *task, 
     }
     stagetimer_slot_ *slot = frame->slot;
     /* The epoch is checked under the lock: a profile that stops changes it, and then visits each task. */
-    if (STAGETIMER_RARELY_(
-            __atomic_load_n(&task->process->epoch, __ATOMIC_RELAXED) != task->flags_epoch ||
-            (flags & STAGETIMER_IS_STEP_ &&
-             (slot->binding->profile || slot->binding->steps.count == slot->binding->steps.capacity)) ||
-            (flags & STAGETIMER_TRACED_ && task->event_count >= task->event_limit))) {
+    if (STAGETIMER_RARELY_(__atomic_load_n(&task->process->epoch, __ATOMIC_RELAXED) != task->flags_epoch ||
+                           (flags & STAGETIMER_IS_STEP_ &&
+                            (slot->binding->profile || STAGETIMER_LOAD_(slot->binding->has_company) ||
+                             slot->binding->steps.count == slot->binding->steps.capacity)) ||
+                           (flags & STAGETIMER_TRACED_ && task->event_count >= task->event_limit))) {
         stagetimer_unlock_(&task->lock);
         return false;
     }

@@ -286,11 +286,12 @@ static inline stagetimer_link_ *stagetimer_link_and_lock_(const stagetimer_payer
     link->accumulator = i ? &request->accumulator : stagetimer_as_accumulator_(payers->target);
     link->binding = binding;
     link->span = span;
-    STAGETIMER_STORE_(link->is_done, false);
     if (request) {
         STAGETIMER_STORE_(request->forks_survived, payers->target->process->forks_survived);
     }
     stagetimer_lock_(&link->accumulator->lock);
+    /* A batch gives nothing to a member that has finished. */
+    STAGETIMER_STORE_(link->is_done, i && stagetimer_is_finished_(request));
     stagetimer_append_(&link->accumulator->links, &link->in_accumulator);
     return link;
 }

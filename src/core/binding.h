@@ -126,6 +126,23 @@ static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t dep
     return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
 }
 
+/* Tells a new link's binding, and the others of its request, if it is not the only one. Returns whether one
+ * of the others did not know, and so may have steps to flush. */
+static inline bool stagetimer_join_company_locked_(const stagetimer_link_ *link) {
+    bool is_news = false;
+    for (const stagetimer_entry_ *entry = link->in_accumulator.previous; entry; entry = entry->previous) {
+        stagetimer_binding_ *other = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator)->binding;
+        if (other) {
+            is_news |= !STAGETIMER_LOAD_(other->has_company);
+            STAGETIMER_STORE_(other->has_company, true);
+            STAGETIMER_STORE_(link->binding->has_company, true);
+        }
+    }
+    return is_news;
+}
+
+static inline void stagetimer_flush_into_(stagetimer_accumulator_ *accumulator);
+
 /* Fills the frame above the top as one that is not a scope, and changes nothing. */
 static inline stagetimer_frame_ *stagetimer_fill_block_(stagetimer_task *task) {
     stagetimer_frame_ *frame = stagetimer_fill_frame_(task, task->top->slot, STAGETIMER_NOT_A_SCOPE_);
@@ -163,6 +180,7 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     binding->stall.count = 0;
     STAGETIMER_STORE_(binding->profile, 0);
     STAGETIMER_STORE_(binding->is_bound, true);
+    STAGETIMER_STORE_(binding->has_company, false);
     for (size_t i = 0; i < binding->payers.count; i++) {
         stagetimer_link_ *link = stagetimer_link_and_lock_(&binding->payers, i, binding, NULL);
         stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
@@ -170,7 +188,11 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
         link->place = inside    ? stagetimer_concurrent_place_(inside->binding->payers.links[i].place, depth)
                       : request ? stagetimer_place_in_request_locked_(request, link, origin)
                                 : depth;
+        const bool others_must_flush = request && stagetimer_join_company_locked_(link);
         stagetimer_unlock_(&link->accumulator->lock);
+        if (STAGETIMER_RARELY_(others_must_flush)) {
+            stagetimer_flush_into_(link->accumulator);
+        }
     }
     STAGETIMER_STORE_(binding->refs, 1); /* only now may a reader take it */
     return frame;

@@ -9,25 +9,27 @@ enum {
     STAGETIMER_LABELLED_SUMS_ = 1 << 16
 }; /* in a shard; past this, new work counts under (other) labels */
 
+/* Each waiting step costs a flush some time for each member, and the task waits meanwhile. So a large batch
+ * hands its steps over once their number times its size is this. */
+enum { STAGETIMER_STEPS_TO_DELIVER_ = 2048 };
+
 /* The requests that share some work, by their labels. */
 typedef struct {
     size_t count, members;
     struct {
         const stagetimer_name_ *labels;
-        size_t members;
+        size_t members, unfinished;
     } groups[STAGETIMER_LABEL_SET_PLACES_];
 } stagetimer_sharers_;
 
-/* A batch's members that have finished share nothing any more. Work that nobody shares has one group. */
+/* A member that has finished inside its batch still shares the batch's time, but gets no later count. Work
+ * that nobody shares has one group. */
 static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
     sharers->count = 1;
     sharers->members = 0;
     sharers->groups[0].labels = NULL;
     sharers->groups[0].members = 0;
     for (size_t i = payers->count > 1; i < payers->count; i++) {
-        if (i && STAGETIMER_LOAD_(payers->links[i].is_done)) {
-            continue;
-        }
         const stagetimer_name_ *labels = stagetimer_counted_labels_(payers->links[i].accumulator);
         size_t at = 0;
         while (sharers->members && at < sharers->count && sharers->groups[at].labels != labels) {
@@ -35,14 +37,16 @@ static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const 
         }
         if (!sharers->members || (at == sharers->count && at < STAGETIMER_COUNT_(sharers->groups))) {
             sharers->groups[at].labels = labels;
-            sharers->groups[at].members = 0;
+            sharers->groups[at].members = sharers->groups[at].unfinished = 0;
             sharers->count = at + 1;
         }
-        sharers->groups[STAGETIMER_MIN_(at, sharers->count - 1)].members++;
+        at = STAGETIMER_MIN_(at, sharers->count - 1);
+        sharers->groups[at].members++;
+        sharers->groups[at].unfinished += !i || !STAGETIMER_LOAD_(payers->links[i].is_done);
         sharers->members++;
     }
     if (!sharers->members) {
-        sharers->groups[0].members = sharers->members = 1;
+        sharers->groups[0].members = sharers->groups[0].unfinished = sharers->members = 1;
     }
 }
 
@@ -65,7 +69,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
     }
     for (size_t i = 0, from = 0; i < sharers->count; from += sharers->groups[i++].members) {
         const size_t to = from + sharers->groups[i].members;
-        const double weight = (double)(to - from) / (kind == STAGETIMER_COUNT_VALUE_ ? 1 : (double)all);
+        const double weight = kind == STAGETIMER_COUNT_VALUE_ ? (double)sharers->groups[i].unfinished
+                                                              : (double)(to - from) / (double)all;
         stagetimer_sum_ part = *sum;
         part.labels = sharers->groups[i].labels;
         if (part.labels && shard->totals.count >= STAGETIMER_LABELLED_SUMS_) {
@@ -267,6 +272,7 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_steps_locked_(stagetimer_binding_ *bi
     stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&binding->steps, rate);
     for (const stagetimer_link_ *link = payers->links; link < payers->links + payers->count; link++) {
         if (!STAGETIMER_LOAD_(link->is_done)) {
+            stagetimer_counted_labels_(link->accumulator); /* the watch for stalls flushes only the steps */
             stagetimer_lock_(&link->accumulator->lock);
             stagetimer_deliver_steps_locked_(&delivery, link);
             stagetimer_unlock_(&link->accumulator->lock);
@@ -345,9 +351,14 @@ static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
                                                const stagetimer_step_record_ *step) {
     if (binding->steps.count >= STAGETIMER_STEPS_IN_RUN_) {
         stagetimer_flush_locked_(binding);
+    } else if (binding->steps.count * binding->payers.count >= STAGETIMER_STEPS_TO_DELIVER_) {
+        stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings));
     }
     if (!stagetimer_append_step_(&binding->steps, step)) {
         stagetimer_raise_(stagetimer_pipeline_of_(binding), STAGETIMER_NO_MEMORY_);
+    }
+    if (STAGETIMER_LOAD_(binding->has_company)) {
+        stagetimer_flush_locked_(binding);
     }
 }
 

@@ -176,10 +176,11 @@ STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request
         if (span && span->path && !STAGETIMER_LOAD_(link->is_done)) {
             const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
             const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
+            stagetimer_totals_ call = stagetimer_one_call_(ns, ns, span->start_ticks,
+                                                           span->start_ticks + ticks, STAGETIMER_IS_SPAN);
+            call.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
             added &= stagetimer_add_sum_(&request->accumulator.sums, span->path,
-                                         stagetimer_place_span_locked_(link, ns),
-                                         stagetimer_one_call_(ns, ns, span->start_ticks,
-                                                              span->start_ticks + ticks, STAGETIMER_IS_SPAN));
+                                         stagetimer_place_span_locked_(link, ns), call);
             STAGETIMER_STORE_(link->is_done, true);
         }
     }

@@ -57,6 +57,9 @@ struct stagetimer_binding_ {
     /* Atomic: */
     size_t refs;   /* its frame, each pending scope, and each reader; 0 while it is spare */
     bool is_bound; /* its frame is open */
+    /* Another binding has served one of its requests at the same time. An interval needs the request's steps
+     * in order, so each is then flushed as it ends. */
+    bool has_company;
     /* Constant while it is in use: */
     stagetimer_task *task;
     const stagetimer_frame_ *frame;
