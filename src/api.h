@@ -1,7 +1,7 @@
 /* The whole public interface. Nothing after it needs to be read.
  *
  * Every function is thread-safe, keeps errno, and copies the strings that it is given. A NULL timer means
- * "off": the call does nothing, and succeeds. In a description, such as stagetimer_desc, zero means the
+ * "off": nothing is timed, and the call succeeds. In a description, such as stagetimer_desc, zero means the
  * default. Later releases may append fields, so set fields by name.
  *
  * A function with `out` and `cap` copies up to `cap` items, and returns how many exist. A function with `buf`
