@@ -4242,7 +4242,7 @@ struct stagetimer_engine_ {
  * Tasks learn of changes through two epochs. A task remembers the epoch at which it last worked out what its
  * scopes must do, and works it out again when that epoch has changed. */
 
-enum { STAGETIMER_CACHE_LINE_ = 64 };
+enum { STAGETIMER_CACHE_LINE_ = 64, STAGETIMER_TASKS_A_PAGE_ = 1024 };
 
 /* The names that the library itself gives. `inner_forward` is for a stage that the program named "forward",
  * and `beside` is empty, which no user's name is. */
@@ -4302,6 +4302,8 @@ struct stagetimer_process_ {
     /* These need no lock: */
     stagetimer_names_ names;
     stagetimer_paths_ paths;
+    stagetimer_task *
+        *task_pages[STAGETIMER_TASKS_A_PAGE_]; /* atomic, like their items: the tasks by number */
 };
 
 /* Every file and library that the linker joins shares it. */
@@ -5019,11 +5021,12 @@ enum {
 /* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
 typedef struct {
     uint64_t calls; /* for a value, 1 once it has been given */
-    uint64_t total_ns, min_ns, max_ns;
+    uint64_t total_ns;
     int64_t self_ns;
     uint64_t
         reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
     uint64_t device_ns;
+    uint64_t min_ns, max_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
     double amount; /* of a value */
@@ -5035,7 +5038,7 @@ typedef struct {
 static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
                                                       uint64_t end_ticks, unsigned flags) {
     const stagetimer_totals_ call = {
-        1, ns, ns, ns, (int64_t)self_ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
+        1, ns, (int64_t)self_ns, ns, 0, ns, ns, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
     return call;
 }
 
@@ -5190,29 +5193,44 @@ STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *
         memset(&sums->items[sums->count].totals, 0, sizeof key->totals);
         at = ++sums->count;
     }
-    sums->cursor = at;
     return &sums->items[at - 1];
 }
 
 /* Adds each of `count` parts to the item with its key. Returns false if memory ran out for some. */
 STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
                                                size_t count) {
-    bool added = true;
-    for (const stagetimer_sum_ *part = parts; count--; part++) {
-        const uint32_t at = sums->cursor < sums->count ? sums->cursor : 0;
-        sums->cursor = at + 1;
-        stagetimer_sum_ *sum = sums->count && stagetimer_same_key_(&sums->items[at], part)
-                                   ? &sums->items[at]
-                                   : stagetimer_search_sums_(sums, part);
-        if (STAGETIMER_RARELY_(!sum)) {
-            added = false;
-        } else if (STAGETIMER_RARELY_(stagetimer_is_value_(part->path->name))) {
+    if (STAGETIMER_RARELY_(!sums->items) && !stagetimer_reserve_sums_(sums, 1)) {
+        return !count;
+    }
+    stagetimer_sum_ *end = sums->items + sums->count;
+    stagetimer_sum_ *sum = sums->cursor < sums->count ? sums->items + sums->cursor : sums->items;
+    for (const stagetimer_sum_ *part = parts; part != parts + count; part++, sum++) {
+        if (STAGETIMER_RARELY_(sum == end || !stagetimer_same_key_(sum, part))) {
+            sum = stagetimer_search_sums_(sums, part);
+            end = sums->items + sums->count;
+            if (!sum) {
+                return false;
+            }
+        }
+        if (STAGETIMER_RARELY_(stagetimer_is_value_(part->path->name))) {
             stagetimer_add_value_(&sum->totals, &part->totals, part->path->name->kind);
         } else {
             stagetimer_add_times_(&sum->totals, &part->totals, false);
         }
     }
-    return added;
+    sums->cursor = (uint32_t)(sum - sums->items);
+    return true;
+}
+
+/* The same, but an empty set simply takes a copy. */
+static inline bool stagetimer_gather_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
+                                           size_t count) {
+    if (sums->count || !stagetimer_reserve_sums_(sums, count + 1)) {
+        return stagetimer_add_sums_(sums, parts, count);
+    }
+    memcpy(sums->items, parts, count * sizeof *parts);
+    sums->count = (uint32_t)count;
+    return true;
 }
 
 /* Adds one part that has no labels. */
@@ -5224,7 +5242,7 @@ STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetim
 
 /* Takes the time of scopes that another binding ran off the self time of the scope around them. */
 static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
-    const stagetimer_totals_ correction = {0, 0, 0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0};
+    const stagetimer_totals_ correction = {0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
     return correction;
 }
 
@@ -5282,7 +5300,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_records_(stagetimer_sums_ *sums, const 
                                                   uint32_t first) {
     bool added = true;
     for (uint32_t i = first; i < records->count; i++) {
-        added &= stagetimer_add_sums_(sums, stagetimer_sums_of_(records->items[i]), records->items[i]->count);
+        added &=
+            stagetimer_gather_sums_(sums, stagetimer_sums_of_(records->items[i]), records->items[i]->count);
     }
     return added;
 }
@@ -5303,10 +5322,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_fold_records_(stagetimer_records_ *records,
     if (!last->result || last->count != count || memcmp(last->folded, records->items + first, bytes) != 0) {
         stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
         stagetimer_release_record_(last->result);
-        last->result = stagetimer_reserve_sums_(&sums, records->items[first]->count + 1) &&
-                               stagetimer_add_records_(&sums, records, first)
-                           ? stagetimer_new_record_(&sums)
-                           : NULL;
+        last->result = stagetimer_add_records_(&sums, records, first) ? stagetimer_new_record_(&sums) : NULL;
         last->count = count;
         memcpy(last->folded, records->items + first, bytes);
         free(sums.items);
@@ -5763,14 +5779,15 @@ typedef struct {
 } stagetimer_event_;
 
 typedef enum {
-    STAGETIMER_NOTE_STEP_,    /* its index */
-    STAGETIMER_NOTE_REQUEST_, /* the number of the request that it and the events after it are for, or 0 */
-    STAGETIMER_NOTE_BATCH_,   /* likewise, the size of the batch */
-    STAGETIMER_NOTE_LABELS_,  /* the address of its request's labels */
-    STAGETIMER_NOTE_AMOUNT_   /* the bits of a count or a gauge */
+    STAGETIMER_NOTE_STEP_,      /* its index */
+    STAGETIMER_NOTE_REQUEST_,   /* the number of the request that it and the events after it are for, or 0 */
+    STAGETIMER_NOTE_BATCH_,     /* likewise, the size of the batch */
+    STAGETIMER_NOTE_LABELS_,    /* the address of its request's labels */
+    STAGETIMER_NOTE_SUSPENDED_, /* its task was, in the middle of it */
+    STAGETIMER_NOTE_AMOUNT_     /* the bits of a count or a gauge */
 } stagetimer_note_;
 
-enum { STAGETIMER_MAX_NOTES_ = 2 }; /* for one event */
+enum { STAGETIMER_MAX_NOTES_ = 3 }; /* for one event */
 
 STAGETIMER_ALWAYS_INLINE_ stagetimer_event_ stagetimer_pack_event_(uint64_t start_ticks, uint64_t ticks,
                                                                    uint32_t node) {
@@ -5826,12 +5843,14 @@ enum {
     STAGETIMER_HAS_PAUSES_ = 512,
     STAGETIMER_MARKED_ = 1024,
     STAGETIMER_MEASURED_ = 2048,
+    STAGETIMER_WAS_SUSPENDED_ =
+        4096, /* its task was switched out while a flight recorder watched for stalls */
     /* Frames that are not scopes: */
-    STAGETIMER_NOT_A_SCOPE_ = 4096,
-    STAGETIMER_OWNS_BINDING_ = 8192,
-    STAGETIMER_IS_FORWARD_ = 16384,
-    STAGETIMER_SUSPENDS_ = 32768,
-    STAGETIMER_IN_OWN_ROW_ = 65536 /* the scope under it stands for it in another pipeline's request */
+    STAGETIMER_NOT_A_SCOPE_ = 8192,
+    STAGETIMER_OWNS_BINDING_ = 16384,
+    STAGETIMER_IS_FORWARD_ = 32768,
+    STAGETIMER_SUSPENDS_ = 65536,
+    STAGETIMER_IN_OWN_ROW_ = 131072 /* the scope under it stands for it in another pipeline's request */
 };
 
 /* What a frame keeps for a FORWARD, a USE or a SUSPEND_DEVICE. */
@@ -5915,8 +5934,13 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_task *stagetimer_task_of_(stagetimer_gate_ 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* These two need the process's lock. */
-static inline bool stagetimer_has_room_for_task_locked_(const stagetimer_process_ *process) {
-    return !process->tasks || process->tasks->number + 1 < 1U << STAGETIMER_TASK_BITS_;
+STAGETIMER_COLD_ bool stagetimer_has_room_for_task_locked_(stagetimer_process_ *process) {
+    const uint32_t page = process->tasks ? (process->tasks->number + 1) / STAGETIMER_TASKS_A_PAGE_ : 0;
+    if (page < STAGETIMER_TASKS_A_PAGE_ && !process->task_pages[page]) {
+        STAGETIMER_STORE_(process->task_pages[page],
+                          (stagetimer_task **)calloc(STAGETIMER_TASKS_A_PAGE_, sizeof(void *)));
+    }
+    return page < STAGETIMER_TASKS_A_PAGE_ && process->task_pages[page];
 }
 
 /* Readies a zeroed task, and lists it. */
@@ -5929,17 +5953,18 @@ static inline void stagetimer_list_task_locked_(stagetimer_process_ *process, st
     /* Handles start from the state's address, so that two states in one program do not take each other's. */
     task->last_handle = (uint64_t)(((uintptr_t)process >> 12 & 0xFFFFFF) | 1) << 39 | task->number;
     task->next = process->tasks;
+    STAGETIMER_STORE_(
+        process->task_pages[task->number / STAGETIMER_TASKS_A_PAGE_][task->number % STAGETIMER_TASKS_A_PAGE_],
+        task);
     STAGETIMER_STORE_(process->tasks, task);
 }
 
 /* The task that gave out a handle, or NULL. */
 STAGETIMER_COLD_ stagetimer_task *stagetimer_task_with_(const stagetimer_process_ *process,
                                                         stagetimer_scope handle) {
-    stagetimer_task *task = STAGETIMER_LOAD_(process->tasks);
-    while (task && task->number != handle % (1U << STAGETIMER_TASK_BITS_)) {
-        task = task->next;
-    }
-    return task;
+    stagetimer_task **page =
+        STAGETIMER_LOAD_(process->task_pages[handle / STAGETIMER_TASKS_A_PAGE_ % STAGETIMER_TASKS_A_PAGE_]);
+    return page ? STAGETIMER_LOAD_(page[handle % STAGETIMER_TASKS_A_PAGE_]) : NULL;
 }
 
 /* A holder that was preempted would get its core back only after every other recording thread had used up its
@@ -7011,8 +7036,8 @@ typedef struct {
     uint64_t above_ns, width_ns; /* the bucket */
 } stagetimer_tally_;
 
-STAGETIMER_NOINLINE_ void stagetimer_restart_tally_(stagetimer_tally_ *tally, stagetimer_shard_ *shard,
-                                                    const stagetimer_name_ *labels, uint64_t ns) {
+STAGETIMER_COLD_ void stagetimer_restart_tally_(stagetimer_tally_ *tally, stagetimer_shard_ *shard,
+                                                const stagetimer_name_ *labels, uint64_t ns) {
     const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(false);
     const size_t bound = stagetimer_bound_of_(bounds, (double)ns);
     stagetimer_observe_(shard, &tally->seen);
@@ -7419,20 +7444,21 @@ static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *p
     }
 }
 
-/* Adds a linked binding's pending scopes to `sums`, with their time on the host and with `flags`. Needs the
- * task's lock. Returns false without memory. */
+/* Adds a linked binding's pending scopes to `sums`, with their time on the host. Those up to `last_ticket`
+ * get `flags`. Needs the task's lock. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
-                                                     unsigned flags) {
+                                                     unsigned flags, uint64_t last_ticket) {
     const stagetimer_binding_ *binding = link->binding;
     const double rate = stagetimer_rate_(binding->settings);
     bool added = true;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
         const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
-        added &=
-            stagetimer_add_sum_(sums, pending->slot->path, link->place,
-                                stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate),
-                                                     pending->call.start_ticks, pending->call.end_ticks,
-                                                     pending->stage_flags ? pending->stage_flags : flags));
+        added &= stagetimer_add_sum_(
+            sums, pending->slot->path, link->place,
+            stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate), pending->call.start_ticks,
+                                 pending->call.end_ticks,
+                                 pending->stage_flags || pending->ticket > last_ticket ? pending->stage_flags
+                                                                                       : flags));
         if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
         }
@@ -7531,6 +7557,9 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event
     uint32_t count = 0;
     events[count++] = stagetimer_pack_event_(
         frame->start_ticks, stagetimer_minus_(end_ticks, frame->start_ticks), frame->slot->path_number);
+    if (flags & STAGETIMER_WAS_SUSPENDED_) {
+        events[count++] = stagetimer_pack_note_(STAGETIMER_NOTE_SUSPENDED_, 0);
+    }
     if (flags & STAGETIMER_IS_STEP_) {
         events[count++] = stagetimer_pack_note_(STAGETIMER_NOTE_STEP_, (uint64_t)frame->step);
     }
@@ -8451,6 +8480,16 @@ STAGETIMER_NOINLINE_ void stagetimer_end_task_(stagetimer_thread_ *thread, stage
     stagetimer_unlock_(&task->process->lock);
 }
 
+/* For the breakdown of a stall: a task's stage has held up its thread only if it was never suspended. */
+STAGETIMER_COLD_ void stagetimer_note_suspension_(stagetimer_task *task) {
+    stagetimer_lock_task_(task);
+    stagetimer_flush_events_locked_(task);
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        frame->flags |= frame->flags & STAGETIMER_NOT_A_SCOPE_ ? 0U : (unsigned)STAGETIMER_WAS_SUSPENDED_;
+    }
+    stagetimer_unlock_(&task->lock);
+}
+
 /* Makes the thread run a task that it has claimed, and lets go of the one that it ran. */
 static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
     stagetimer_task *const before = thread->task;
@@ -8459,6 +8498,10 @@ static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_t
         return;
     }
     before->switches++;
+    if (STAGETIMER_RARELY_(before->scope_flags & STAGETIMER_TRACED_) && !before->is_own && before->binding &&
+        STAGETIMER_LOAD_(stagetimer_pipeline_of_(before->binding)->stall_ns)) {
+        stagetimer_note_suspension_(before);
+    }
     if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(before->is_doomed))) {
         stagetimer_end_task_(thread, before);
     } else if (!before->is_own) {
@@ -9762,6 +9805,20 @@ static inline stagetimer *stagetimer_remember_used_locked_(stagetimer_shard_ *sh
     return stagetimer_remember_locked_(shard, task->is_own ? &shard->last_used : &task->last_used, timer);
 }
 
+/* A batch that is only remembered can be read, but never used again. So it lets go of its members, whose
+ * memory would otherwise last until the task's next batch. The caller holds it once. */
+static inline void stagetimer_disband_if_idle_(stagetimer_batch_ *batch, const stagetimer_task *task) {
+    stagetimer *timer = &batch->accumulator.handle;
+    stagetimer_shard_ *shard = batch->accumulator.shard;
+    stagetimer_lock_(&shard->lock);
+    const bool is_idle =
+        (shard->last_used == timer || task->last_used == timer) && STAGETIMER_LOAD_(timer->refs) == 2;
+    stagetimer_unlock_(&shard->lock);
+    while (is_idle && batch->member_count) {
+        stagetimer_release_(&batch->members[--batch->member_count]->accumulator.handle);
+    }
+}
+
 /* These two return a reference, or NULL. */
 static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline,
                                                 const stagetimer_task *task) {
@@ -9892,7 +9949,7 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
 
 /* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns
  * whether it has any. Needs both locks. */
-static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
+STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const double rate = stagetimer_rate_(binding->settings);
@@ -9954,7 +10011,8 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64
     stagetimer_lock_(&accumulator->lock);
     if (is_bound && (stagetimer_clip_scopes_locked_(link, end_ticks) || binding->payers.count > 1)) {
         STAGETIMER_STORE_(link->is_done, true);
-        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED)) {
+        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED,
+                                            last_ticket)) {
             stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
         }
     } else if (is_owed) {
@@ -10237,6 +10295,8 @@ STAGETIMER_NOINLINE_ void stagetimer_close_binding_frame_(stagetimer_task *task,
     stagetimer_request_ *started =
         frame->flags & STAGETIMER_IS_REQUEST_ ? stagetimer_as_request_(forward) : NULL;
     const bool finishes = started && stagetimer_begin_finish_(started, outcome);
+    stagetimer_batch_ *batch = frame->slot ? stagetimer_as_batch_(frame->slot->binding->payers.target) : NULL;
+    stagetimer_hold_(batch ? &batch->accumulator.handle : NULL);
     task->blocks--;
     if (task->is_own) {
         stagetimer_publish_work_(stagetimer_thread_of_(task), frame->block.outer_forward,
@@ -10250,6 +10310,10 @@ STAGETIMER_NOINLINE_ void stagetimer_close_binding_frame_(stagetimer_task *task,
         stagetimer_finish_request_(started, stagetimer_thread_of_(task));
     }
     stagetimer_release_(forward);
+    if (batch) {
+        stagetimer_disband_if_idle_(batch, task);
+        stagetimer_release_(&batch->accumulator.handle);
+    }
 }
 
 /* Pushes a FORWARD or USE of `target`, which may be NULL. `flags` are for its frame; a FORWARD takes over the
@@ -11603,8 +11667,8 @@ static inline bool stagetimer_measures_(const stagetimer_frame_ *frame, unsigned
 }
 
 /* A reading has three parts. This, the slowest, is the furthest outside the stage's time. */
-STAGETIMER_NOINLINE_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
-                                                             const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
+                                                         const stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         const stagetimer_usage_ usage = stagetimer_read_usage_();
@@ -11646,7 +11710,7 @@ static inline void stagetimer_blank_reading_(stagetimer_reading_ *reading) {
     memset(reading, 0xFF, offsetof(stagetimer_reading_, switches));
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
     if (!frame->reading) {
         frame->reading = (stagetimer_reading_ *)calloc(1, sizeof *frame->reading);
@@ -11665,8 +11729,8 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
 }
 
 /* A peak goes into the trace, at `ticks`. */
-STAGETIMER_NOINLINE_ void stagetimer_give_measure_(const stagetimer_frame_ *frame, int measure, double amount,
-                                                   uint64_t ticks) {
+STAGETIMER_COLD_ void stagetimer_give_measure_(const stagetimer_frame_ *frame, int measure, double amount,
+                                               uint64_t ticks) {
     stagetimer_task *task = frame->slot->binding->task;
     const char *text = stagetimer_measure_name_(measure);
     const stagetimer_name_ *name = stagetimer_intern_(&task->process->names, text, strlen(text),
@@ -11700,7 +11764,7 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
 }
 
 /* Returns the stage's end. The thread's figures say nothing of a task that has been suspended meanwhile. */
-STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
     const stagetimer_reading_ *start = frame->reading;
     const bool has_run_on = start->switches == frame->slot->binding->task->switches;
     stagetimer_reading_ end;
@@ -13277,8 +13341,8 @@ STAGETIMER_COLD_ int64_t stagetimer_ns_since_(stagetimer_time_base_ base, int64_
 }
 
 /* The node for a path, with those around it. No node without memory. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_node_for_(stagetimer_tree_ *tree, const stagetimer_path_ *path,
-                                                   uint32_t place) {
+STAGETIMER_COLD_ uint32_t stagetimer_node_for_(stagetimer_tree_ *tree, const stagetimer_path_ *path,
+                                               uint32_t place) {
     if (path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_)) {
         return place & STAGETIMER_BESIDE_ ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
     }
@@ -13317,9 +13381,9 @@ static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_
 }
 
 /* Fills an empty tree with the sums of `timer`. Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
-                                            const stagetimer *timer, stagetimer_time_base_ base,
-                                            bool has_finished) {
+STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
+                                        const stagetimer *timer, stagetimer_time_base_ base,
+                                        bool has_finished) {
     const stagetimer_own_names_ *own = &timer->process->own;
     if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside)) {
         return false;
@@ -13445,8 +13509,7 @@ static inline void stagetimer_combine_into_(double *sum, bool *has_sum, stagetim
 }
 
 /* Whether the node is inside a scope of the same name; with `ended`, one that has a call. */
-STAGETIMER_NOINLINE_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at,
-                                                         bool ended) {
+STAGETIMER_COLD_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at, bool ended) {
     uint32_t up = tree->nodes[at].parent;
     while (up != STAGETIMER_ROOT_ && (tree->nodes[up].name != tree->nodes[at].name ||
                                       (ended && !stagetimer_totals_at_(tree, up)->calls))) {
@@ -13490,8 +13553,8 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
 }
 
 /* Fills empty rows. Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
-                                                const stagetimer_own_names_ *own) {
+STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
+                                            const stagetimer_own_names_ *own) {
     bool filled = true;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; filled && at < tree->count; at++) {
         const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
@@ -13734,7 +13797,7 @@ static inline bool stagetimer_copy_accumulator_(stagetimer_view_ *view, stagetim
         stagetimer_clear_sums_(sums);
         for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
             copied &= !attempts_left || STAGETIMER_LOAD_(link->is_done) ||
-                      stagetimer_add_pending_locked_(sums, link, flags);
+                      stagetimer_add_pending_locked_(sums, link, flags, UINT64_MAX);
         }
         const bool has_pending = sums->count > 0;
         stagetimer_lock_(&accumulator->lock);
@@ -14675,8 +14738,7 @@ STAGETIMER_COLD_ void stagetimer_observe_values_(stagetimer_observation_ **next,
 }
 
 /* Leaves `rows` empty without memory. */
-STAGETIMER_NOINLINE_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows,
-                                                     const stagetimer_request_ *request) {
+STAGETIMER_COLD_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const stagetimer_request_ *request) {
     const stagetimer *timer = &request->accumulator.handle;
     const stagetimer_time_base_ base = {STAGETIMER_LOAD_(request->accumulator.start_ticks),
                                         request->ns_per_tick};
@@ -15885,12 +15947,18 @@ static inline bool stagetimer_has_values_(const stagetimer_tree_ *tree, uint32_t
 }
 
 /* Only a request has a forward. The shares of anything else are of its stages' sum. Returns whether the
- * stages beside have shares too, which they do in a request that has none of its own. */
+ * stages beside have shares too, which they do in a request that has only spans of its own. */
 static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
     const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->shown.tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_totals_ stages;
-    const bool is_all_beside = !stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages) &&
-                               report->shown.choices[STAGETIMER_BESIDE_NODE_].weight;
+    bool is_all_beside = report->shown.choices[STAGETIMER_BESIDE_NODE_].weight;
+    stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages);
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < report->shown.tree.count; at++) {
+        is_all_beside =
+            is_all_beside && (report->shown.tree.nodes[at].parent != STAGETIMER_FORWARD_NODE_ ||
+                              !report->shown.choices[at].weight ||
+                              stagetimer_totals_at_(&report->shown.tree, at)->flags & STAGETIMER_IS_SPAN);
+    }
     if (view->timer->role != STAGETIMER_A_REQUEST_) {
         if (stagetimer_has_values_(&report->shown.tree, STAGETIMER_FORWARD_NODE_)) {
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
@@ -17745,7 +17813,7 @@ STAGETIMER_NOINLINE_ void stagetimer_take_note_(stagetimer_notes_ *notes, staget
         notes->labels = (const stagetimer_name_ *)(uintptr_t)value; /* NOLINT(performance-no-int-to-ptr) */
     } else if (kind == STAGETIMER_NOTE_AMOUNT_) {
         notes->amount = stagetimer_note_amount_(note);
-    } else {
+    } else if (kind != STAGETIMER_NOTE_SUSPENDED_) {
         notes->request = kind == STAGETIMER_NOTE_REQUEST_ ? value : 0;
         notes->batch = kind == STAGETIMER_NOTE_BATCH_ ? value : 0;
         notes->depth = UINT32_MAX;
@@ -19078,6 +19146,7 @@ typedef struct {
     union {
         struct {
             uint64_t thread, request;
+            uint64_t runner; /* the track of the thread that runs the task, or 0 */
             char name[STAGETIMER_THREAD_NAME_SIZE_];
         } track;
         stagetimer_device_time_ time;
@@ -19086,7 +19155,7 @@ typedef struct {
 } stagetimer_item_;
 
 static inline stagetimer_item_ stagetimer_new_item_(stagetimer_item_kind_ kind) {
-    const stagetimer_item_ item = {kind, NULL, 0, "", {{0, 0, ""}}};
+    const stagetimer_item_ item = {kind, NULL, 0, "", {{0, 0, 0, ""}}};
     return item;
 }
 
@@ -19127,8 +19196,8 @@ STAGETIMER_NOINLINE_ void *stagetimer_make_room_(stagetimer_recording_ *recordin
 }
 
 /* A profile has paid for these along with its paths. */
-STAGETIMER_NOINLINE_ void stagetimer_add_overflow_(stagetimer_recording_ *recording, uint32_t path,
-                                                   stagetimer_overflow_ part) {
+STAGETIMER_COLD_ void stagetimer_add_overflow_(stagetimer_recording_ *recording, uint32_t path,
+                                               stagetimer_overflow_ part) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->overflow_capacity;
     void *overflow = stagetimer_grow_(recorded->overflow, &recorded->overflow_capacity, path, sizeof part);
@@ -19157,8 +19226,8 @@ static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recorde
 }
 
 /* NULL without memory or budget. */
-STAGETIMER_NOINLINE_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
-                                                              const stagetimer_item_ *item) {
+STAGETIMER_COLD_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
+                                                          const stagetimer_item_ *item) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->track_capacity;
     void *tracks = stagetimer_make_room_(recording, recorded->tracks, &recorded->track_capacity,
@@ -19204,8 +19273,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recor
 
 /* Past the budget only the scopes that were open at that moment are kept, so that every kept event has its
  * parents. */
-STAGETIMER_NOINLINE_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
-                                                        const stagetimer_item_ *item) {
+STAGETIMER_COLD_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
+                                                    const stagetimer_item_ *item) {
     const stagetimer_event_ *events = item->events;
     const size_t count = item->count;
     const stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);
@@ -19853,7 +19922,9 @@ STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_bindin
     stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_EVENTS_ITEM_);
     item.events = events;
     item.count = count;
+    const stagetimer_thread_ *runner = STAGETIMER_LOAD_(task->thread);
     item.as.track.thread = task->track;
+    item.as.track.runner = runner ? runner->own.track : 0;
     item.as.track.request = request ? request->number : 0;
     memcpy(item.as.track.name, task->is_own ? ((const stagetimer_thread_ *)(const void *)task)->name : "task",
            task->is_own ? sizeof item.as.track.name : sizeof "task");
@@ -19972,8 +20043,8 @@ STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_bi
 /* Gives a span, as far as `end_ticks`, to the profile that is recording or collecting, unless that has had
  * it; or gives an extract a glimpse. Needs the lock of the span's target, or for a glimpse of any that pays
  * for it. */
-STAGETIMER_NOINLINE_ void stagetimer_give_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
-                                                       stagetimer_extract_ *extract) {
+STAGETIMER_COLD_ void stagetimer_give_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
+                                                   stagetimer_extract_ *extract) {
     stagetimer *target = span->payers.target;
     const stagetimer_request_ *request = stagetimer_as_request_(target);
     if (!stagetimer_has_live_profile_(target->pipeline) || !STAGETIMER_LOAD_(span->path) ||
@@ -20471,7 +20542,11 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
         cause.depth = breakdown->paths->nodes[path].depth;
         cause.is_own = is_own && is_stage;
         cause.blame = is_stage ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_INTERRUPTION_;
-        if (is_stage ? is_own || cause.thread == breakdown->task || cause.thread == breakdown->thread
+        const bool was_suspended = event + 1 < item->events + item->count &&
+                                   !stagetimer_event_node_(event[1]) &&
+                                   stagetimer_note_kind_(event[1]) == STAGETIMER_NOTE_SUSPENDED_;
+        const bool held_thread = item->as.track.runner == breakdown->thread && !was_suspended;
+        if (is_stage ? is_own || cause.thread == breakdown->task || held_thread
                      : cause.name->kind == STAGETIMER_OP_ &&
                            (!strcmp(cause.name->text, "gc") || !strcmp(cause.name->text, "compile"))) {
             stagetimer_add_cause_(breakdown, kept, cause);

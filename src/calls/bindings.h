@@ -56,6 +56,8 @@ STAGETIMER_NOINLINE_ void stagetimer_close_binding_frame_(stagetimer_task *task,
     stagetimer_request_ *started =
         frame->flags & STAGETIMER_IS_REQUEST_ ? stagetimer_as_request_(forward) : NULL;
     const bool finishes = started && stagetimer_begin_finish_(started, outcome);
+    stagetimer_batch_ *batch = frame->slot ? stagetimer_as_batch_(frame->slot->binding->payers.target) : NULL;
+    stagetimer_hold_(batch ? &batch->accumulator.handle : NULL);
     task->blocks--;
     if (task->is_own) {
         stagetimer_publish_work_(stagetimer_thread_of_(task), frame->block.outer_forward,
@@ -69,6 +71,10 @@ STAGETIMER_NOINLINE_ void stagetimer_close_binding_frame_(stagetimer_task *task,
         stagetimer_finish_request_(started, stagetimer_thread_of_(task));
     }
     stagetimer_release_(forward);
+    if (batch) {
+        stagetimer_disband_if_idle_(batch, task);
+        stagetimer_release_(&batch->accumulator.handle);
+    }
 }
 
 /* Pushes a FORWARD or USE of `target`, which may be NULL. `flags` are for its frame; a FORWARD takes over the

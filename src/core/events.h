@@ -11,14 +11,15 @@ typedef struct {
 } stagetimer_event_;
 
 typedef enum {
-    STAGETIMER_NOTE_STEP_,    /* its index */
-    STAGETIMER_NOTE_REQUEST_, /* the number of the request that it and the events after it are for, or 0 */
-    STAGETIMER_NOTE_BATCH_,   /* likewise, the size of the batch */
-    STAGETIMER_NOTE_LABELS_,  /* the address of its request's labels */
-    STAGETIMER_NOTE_AMOUNT_   /* the bits of a count or a gauge */
+    STAGETIMER_NOTE_STEP_,      /* its index */
+    STAGETIMER_NOTE_REQUEST_,   /* the number of the request that it and the events after it are for, or 0 */
+    STAGETIMER_NOTE_BATCH_,     /* likewise, the size of the batch */
+    STAGETIMER_NOTE_LABELS_,    /* the address of its request's labels */
+    STAGETIMER_NOTE_SUSPENDED_, /* its task was, in the middle of it */
+    STAGETIMER_NOTE_AMOUNT_     /* the bits of a count or a gauge */
 } stagetimer_note_;
 
-enum { STAGETIMER_MAX_NOTES_ = 2 }; /* for one event */
+enum { STAGETIMER_MAX_NOTES_ = 3 }; /* for one event */
 
 STAGETIMER_ALWAYS_INLINE_ stagetimer_event_ stagetimer_pack_event_(uint64_t start_ticks, uint64_t ticks,
                                                                    uint32_t node) {

@@ -386,20 +386,21 @@ static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *p
     }
 }
 
-/* Adds a linked binding's pending scopes to `sums`, with their time on the host and with `flags`. Needs the
- * task's lock. Returns false without memory. */
+/* Adds a linked binding's pending scopes to `sums`, with their time on the host. Those up to `last_ticket`
+ * get `flags`. Needs the task's lock. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
-                                                     unsigned flags) {
+                                                     unsigned flags, uint64_t last_ticket) {
     const stagetimer_binding_ *binding = link->binding;
     const double rate = stagetimer_rate_(binding->settings);
     bool added = true;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
         const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
-        added &=
-            stagetimer_add_sum_(sums, pending->slot->path, link->place,
-                                stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate),
-                                                     pending->call.start_ticks, pending->call.end_ticks,
-                                                     pending->stage_flags ? pending->stage_flags : flags));
+        added &= stagetimer_add_sum_(
+            sums, pending->slot->path, link->place,
+            stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate), pending->call.start_ticks,
+                                 pending->call.end_ticks,
+                                 pending->stage_flags || pending->ticket > last_ticket ? pending->stage_flags
+                                                                                       : flags));
         if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
         }

@@ -73,8 +73,8 @@ typedef struct {
     uint64_t above_ns, width_ns; /* the bucket */
 } stagetimer_tally_;
 
-STAGETIMER_NOINLINE_ void stagetimer_restart_tally_(stagetimer_tally_ *tally, stagetimer_shard_ *shard,
-                                                    const stagetimer_name_ *labels, uint64_t ns) {
+STAGETIMER_COLD_ void stagetimer_restart_tally_(stagetimer_tally_ *tally, stagetimer_shard_ *shard,
+                                                const stagetimer_name_ *labels, uint64_t ns) {
     const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(false);
     const size_t bound = stagetimer_bound_of_(bounds, (double)ns);
     stagetimer_observe_(shard, &tally->seen);

@@ -8,7 +8,7 @@
 #include "../base/list.h"
 #include "engine.h"
 
-enum { STAGETIMER_CACHE_LINE_ = 64 };
+enum { STAGETIMER_CACHE_LINE_ = 64, STAGETIMER_TASKS_A_PAGE_ = 1024 };
 
 /* The names that the library itself gives. `inner_forward` is for a stage that the program named "forward",
  * and `beside` is empty, which no user's name is. */
@@ -68,6 +68,8 @@ struct stagetimer_process_ {
     /* These need no lock: */
     stagetimer_names_ names;
     stagetimer_paths_ paths;
+    stagetimer_task *
+        *task_pages[STAGETIMER_TASKS_A_PAGE_]; /* atomic, like their items: the tasks by number */
 };
 
 /* Every file and library that the linker joins shares it. */

@@ -22,6 +22,20 @@ static inline stagetimer *stagetimer_remember_used_locked_(stagetimer_shard_ *sh
     return stagetimer_remember_locked_(shard, task->is_own ? &shard->last_used : &task->last_used, timer);
 }
 
+/* A batch that is only remembered can be read, but never used again. So it lets go of its members, whose
+ * memory would otherwise last until the task's next batch. The caller holds it once. */
+static inline void stagetimer_disband_if_idle_(stagetimer_batch_ *batch, const stagetimer_task *task) {
+    stagetimer *timer = &batch->accumulator.handle;
+    stagetimer_shard_ *shard = batch->accumulator.shard;
+    stagetimer_lock_(&shard->lock);
+    const bool is_idle =
+        (shard->last_used == timer || task->last_used == timer) && STAGETIMER_LOAD_(timer->refs) == 2;
+    stagetimer_unlock_(&shard->lock);
+    while (is_idle && batch->member_count) {
+        stagetimer_release_(&batch->members[--batch->member_count]->accumulator.handle);
+    }
+}
+
 /* These two return a reference, or NULL. */
 static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline,
                                                 const stagetimer_task *task) {

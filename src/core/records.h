@@ -53,7 +53,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_records_(stagetimer_sums_ *sums, const 
                                                   uint32_t first) {
     bool added = true;
     for (uint32_t i = first; i < records->count; i++) {
-        added &= stagetimer_add_sums_(sums, stagetimer_sums_of_(records->items[i]), records->items[i]->count);
+        added &=
+            stagetimer_gather_sums_(sums, stagetimer_sums_of_(records->items[i]), records->items[i]->count);
     }
     return added;
 }
@@ -74,10 +75,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_fold_records_(stagetimer_records_ *records,
     if (!last->result || last->count != count || memcmp(last->folded, records->items + first, bytes) != 0) {
         stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
         stagetimer_release_record_(last->result);
-        last->result = stagetimer_reserve_sums_(&sums, records->items[first]->count + 1) &&
-                               stagetimer_add_records_(&sums, records, first)
-                           ? stagetimer_new_record_(&sums)
-                           : NULL;
+        last->result = stagetimer_add_records_(&sums, records, first) ? stagetimer_new_record_(&sums) : NULL;
         last->count = count;
         memcpy(last->folded, records->items + first, bytes);
         free(sums.items);

@@ -81,7 +81,7 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
 
 /* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns
  * whether it has any. Needs both locks. */
-static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
+STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const double rate = stagetimer_rate_(binding->settings);
@@ -143,7 +143,8 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64
     stagetimer_lock_(&accumulator->lock);
     if (is_bound && (stagetimer_clip_scopes_locked_(link, end_ticks) || binding->payers.count > 1)) {
         STAGETIMER_STORE_(link->is_done, true);
-        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED)) {
+        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED,
+                                            last_ticket)) {
             stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
         }
     } else if (is_owed) {

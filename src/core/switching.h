@@ -46,6 +46,16 @@ STAGETIMER_NOINLINE_ void stagetimer_end_task_(stagetimer_thread_ *thread, stage
     stagetimer_unlock_(&task->process->lock);
 }
 
+/* For the breakdown of a stall: a task's stage has held up its thread only if it was never suspended. */
+STAGETIMER_COLD_ void stagetimer_note_suspension_(stagetimer_task *task) {
+    stagetimer_lock_task_(task);
+    stagetimer_flush_events_locked_(task);
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        frame->flags |= frame->flags & STAGETIMER_NOT_A_SCOPE_ ? 0U : (unsigned)STAGETIMER_WAS_SUSPENDED_;
+    }
+    stagetimer_unlock_(&task->lock);
+}
+
 /* Makes the thread run a task that it has claimed, and lets go of the one that it ran. */
 static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
     stagetimer_task *const before = thread->task;
@@ -54,6 +64,10 @@ static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_t
         return;
     }
     before->switches++;
+    if (STAGETIMER_RARELY_(before->scope_flags & STAGETIMER_TRACED_) && !before->is_own && before->binding &&
+        STAGETIMER_LOAD_(stagetimer_pipeline_of_(before->binding)->stall_ns)) {
+        stagetimer_note_suspension_(before);
+    }
     if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(before->is_doomed))) {
         stagetimer_end_task_(thread, before);
     } else if (!before->is_own) {

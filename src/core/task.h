@@ -32,12 +32,14 @@ enum {
     STAGETIMER_HAS_PAUSES_ = 512,
     STAGETIMER_MARKED_ = 1024,
     STAGETIMER_MEASURED_ = 2048,
+    STAGETIMER_WAS_SUSPENDED_ =
+        4096, /* its task was switched out while a flight recorder watched for stalls */
     /* Frames that are not scopes: */
-    STAGETIMER_NOT_A_SCOPE_ = 4096,
-    STAGETIMER_OWNS_BINDING_ = 8192,
-    STAGETIMER_IS_FORWARD_ = 16384,
-    STAGETIMER_SUSPENDS_ = 32768,
-    STAGETIMER_IN_OWN_ROW_ = 65536 /* the scope under it stands for it in another pipeline's request */
+    STAGETIMER_NOT_A_SCOPE_ = 8192,
+    STAGETIMER_OWNS_BINDING_ = 16384,
+    STAGETIMER_IS_FORWARD_ = 32768,
+    STAGETIMER_SUSPENDS_ = 65536,
+    STAGETIMER_IN_OWN_ROW_ = 131072 /* the scope under it stands for it in another pipeline's request */
 };
 
 /* What a frame keeps for a FORWARD, a USE or a SUSPEND_DEVICE. */
@@ -121,8 +123,13 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_task *stagetimer_task_of_(stagetimer_gate_ 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* These two need the process's lock. */
-static inline bool stagetimer_has_room_for_task_locked_(const stagetimer_process_ *process) {
-    return !process->tasks || process->tasks->number + 1 < 1U << STAGETIMER_TASK_BITS_;
+STAGETIMER_COLD_ bool stagetimer_has_room_for_task_locked_(stagetimer_process_ *process) {
+    const uint32_t page = process->tasks ? (process->tasks->number + 1) / STAGETIMER_TASKS_A_PAGE_ : 0;
+    if (page < STAGETIMER_TASKS_A_PAGE_ && !process->task_pages[page]) {
+        STAGETIMER_STORE_(process->task_pages[page],
+                          (stagetimer_task **)calloc(STAGETIMER_TASKS_A_PAGE_, sizeof(void *)));
+    }
+    return page < STAGETIMER_TASKS_A_PAGE_ && process->task_pages[page];
 }
 
 /* Readies a zeroed task, and lists it. */
@@ -135,17 +142,18 @@ static inline void stagetimer_list_task_locked_(stagetimer_process_ *process, st
     /* Handles start from the state's address, so that two states in one program do not take each other's. */
     task->last_handle = (uint64_t)(((uintptr_t)process >> 12 & 0xFFFFFF) | 1) << 39 | task->number;
     task->next = process->tasks;
+    STAGETIMER_STORE_(
+        process->task_pages[task->number / STAGETIMER_TASKS_A_PAGE_][task->number % STAGETIMER_TASKS_A_PAGE_],
+        task);
     STAGETIMER_STORE_(process->tasks, task);
 }
 
 /* The task that gave out a handle, or NULL. */
 STAGETIMER_COLD_ stagetimer_task *stagetimer_task_with_(const stagetimer_process_ *process,
                                                         stagetimer_scope handle) {
-    stagetimer_task *task = STAGETIMER_LOAD_(process->tasks);
-    while (task && task->number != handle % (1U << STAGETIMER_TASK_BITS_)) {
-        task = task->next;
-    }
-    return task;
+    stagetimer_task **page =
+        STAGETIMER_LOAD_(process->task_pages[handle / STAGETIMER_TASKS_A_PAGE_ % STAGETIMER_TASKS_A_PAGE_]);
+    return page ? STAGETIMER_LOAD_(page[handle % STAGETIMER_TASKS_A_PAGE_]) : NULL;
 }
 
 /* A holder that was preempted would get its core back only after every other recording thread had used up its

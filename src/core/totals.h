@@ -14,11 +14,12 @@ enum {
 /* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
 typedef struct {
     uint64_t calls; /* for a value, 1 once it has been given */
-    uint64_t total_ns, min_ns, max_ns;
+    uint64_t total_ns;
     int64_t self_ns;
     uint64_t
         reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
     uint64_t device_ns;
+    uint64_t min_ns, max_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
     double amount; /* of a value */
@@ -30,7 +31,7 @@ typedef struct {
 static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
                                                       uint64_t end_ticks, unsigned flags) {
     const stagetimer_totals_ call = {
-        1, ns, ns, ns, (int64_t)self_ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
+        1, ns, (int64_t)self_ns, ns, 0, ns, ns, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
     return call;
 }
 
@@ -185,29 +186,44 @@ STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *
         memset(&sums->items[sums->count].totals, 0, sizeof key->totals);
         at = ++sums->count;
     }
-    sums->cursor = at;
     return &sums->items[at - 1];
 }
 
 /* Adds each of `count` parts to the item with its key. Returns false if memory ran out for some. */
 STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
                                                size_t count) {
-    bool added = true;
-    for (const stagetimer_sum_ *part = parts; count--; part++) {
-        const uint32_t at = sums->cursor < sums->count ? sums->cursor : 0;
-        sums->cursor = at + 1;
-        stagetimer_sum_ *sum = sums->count && stagetimer_same_key_(&sums->items[at], part)
-                                   ? &sums->items[at]
-                                   : stagetimer_search_sums_(sums, part);
-        if (STAGETIMER_RARELY_(!sum)) {
-            added = false;
-        } else if (STAGETIMER_RARELY_(stagetimer_is_value_(part->path->name))) {
+    if (STAGETIMER_RARELY_(!sums->items) && !stagetimer_reserve_sums_(sums, 1)) {
+        return !count;
+    }
+    stagetimer_sum_ *end = sums->items + sums->count;
+    stagetimer_sum_ *sum = sums->cursor < sums->count ? sums->items + sums->cursor : sums->items;
+    for (const stagetimer_sum_ *part = parts; part != parts + count; part++, sum++) {
+        if (STAGETIMER_RARELY_(sum == end || !stagetimer_same_key_(sum, part))) {
+            sum = stagetimer_search_sums_(sums, part);
+            end = sums->items + sums->count;
+            if (!sum) {
+                return false;
+            }
+        }
+        if (STAGETIMER_RARELY_(stagetimer_is_value_(part->path->name))) {
             stagetimer_add_value_(&sum->totals, &part->totals, part->path->name->kind);
         } else {
             stagetimer_add_times_(&sum->totals, &part->totals, false);
         }
     }
-    return added;
+    sums->cursor = (uint32_t)(sum - sums->items);
+    return true;
+}
+
+/* The same, but an empty set simply takes a copy. */
+static inline bool stagetimer_gather_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
+                                           size_t count) {
+    if (sums->count || !stagetimer_reserve_sums_(sums, count + 1)) {
+        return stagetimer_add_sums_(sums, parts, count);
+    }
+    memcpy(sums->items, parts, count * sizeof *parts);
+    sums->count = (uint32_t)count;
+    return true;
 }
 
 /* Adds one part that has no labels. */
@@ -219,6 +235,6 @@ STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetim
 
 /* Takes the time of scopes that another binding ran off the self time of the scope around them. */
 static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
-    const stagetimer_totals_ correction = {0, 0, 0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0};
+    const stagetimer_totals_ correction = {0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
     return correction;
 }

@@ -90,6 +90,9 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event
     uint32_t count = 0;
     events[count++] = stagetimer_pack_event_(
         frame->start_ticks, stagetimer_minus_(end_ticks, frame->start_ticks), frame->slot->path_number);
+    if (flags & STAGETIMER_WAS_SUSPENDED_) {
+        events[count++] = stagetimer_pack_note_(STAGETIMER_NOTE_SUSPENDED_, 0);
+    }
     if (flags & STAGETIMER_IS_STEP_) {
         events[count++] = stagetimer_pack_note_(STAGETIMER_NOTE_STEP_, (uint64_t)frame->step);
     }

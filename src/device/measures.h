@@ -96,8 +96,8 @@ static inline bool stagetimer_measures_(const stagetimer_frame_ *frame, unsigned
 }
 
 /* A reading has three parts. This, the slowest, is the furthest outside the stage's time. */
-STAGETIMER_NOINLINE_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
-                                                             const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
+                                                         const stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         const stagetimer_usage_ usage = stagetimer_read_usage_();
@@ -139,7 +139,7 @@ static inline void stagetimer_blank_reading_(stagetimer_reading_ *reading) {
     memset(reading, 0xFF, offsetof(stagetimer_reading_, switches));
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
     if (!frame->reading) {
         frame->reading = (stagetimer_reading_ *)calloc(1, sizeof *frame->reading);
@@ -158,8 +158,8 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
 }
 
 /* A peak goes into the trace, at `ticks`. */
-STAGETIMER_NOINLINE_ void stagetimer_give_measure_(const stagetimer_frame_ *frame, int measure, double amount,
-                                                   uint64_t ticks) {
+STAGETIMER_COLD_ void stagetimer_give_measure_(const stagetimer_frame_ *frame, int measure, double amount,
+                                               uint64_t ticks) {
     stagetimer_task *task = frame->slot->binding->task;
     const char *text = stagetimer_measure_name_(measure);
     const stagetimer_name_ *name = stagetimer_intern_(&task->process->names, text, strlen(text),
@@ -193,7 +193,7 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
 }
 
 /* Returns the stage's end. The thread's figures say nothing of a task that has been suspended meanwhile. */
-STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
     const stagetimer_reading_ *start = frame->reading;
     const bool has_run_on = start->switches == frame->slot->binding->task->switches;
     stagetimer_reading_ end;

@@ -125,7 +125,7 @@ STAGETIMER_NOINLINE_ void stagetimer_take_note_(stagetimer_notes_ *notes, staget
         notes->labels = (const stagetimer_name_ *)(uintptr_t)value; /* NOLINT(performance-no-int-to-ptr) */
     } else if (kind == STAGETIMER_NOTE_AMOUNT_) {
         notes->amount = stagetimer_note_amount_(note);
-    } else {
+    } else if (kind != STAGETIMER_NOTE_SUSPENDED_) {
         notes->request = kind == STAGETIMER_NOTE_REQUEST_ ? value : 0;
         notes->batch = kind == STAGETIMER_NOTE_BATCH_ ? value : 0;
         notes->depth = UINT32_MAX;

@@ -84,7 +84,11 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
         cause.depth = breakdown->paths->nodes[path].depth;
         cause.is_own = is_own && is_stage;
         cause.blame = is_stage ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_INTERRUPTION_;
-        if (is_stage ? is_own || cause.thread == breakdown->task || cause.thread == breakdown->thread
+        const bool was_suspended = event + 1 < item->events + item->count &&
+                                   !stagetimer_event_node_(event[1]) &&
+                                   stagetimer_note_kind_(event[1]) == STAGETIMER_NOTE_SUSPENDED_;
+        const bool held_thread = item->as.track.runner == breakdown->thread && !was_suspended;
+        if (is_stage ? is_own || cause.thread == breakdown->task || held_thread
                      : cause.name->kind == STAGETIMER_OP_ &&
                            (!strcmp(cause.name->text, "gc") || !strcmp(cause.name->text, "compile"))) {
             stagetimer_add_cause_(breakdown, kept, cause);

@@ -55,7 +55,9 @@ STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_bindin
     stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_EVENTS_ITEM_);
     item.events = events;
     item.count = count;
+    const stagetimer_thread_ *runner = STAGETIMER_LOAD_(task->thread);
     item.as.track.thread = task->track;
+    item.as.track.runner = runner ? runner->own.track : 0;
     item.as.track.request = request ? request->number : 0;
     memcpy(item.as.track.name, task->is_own ? ((const stagetimer_thread_ *)(const void *)task)->name : "task",
            task->is_own ? sizeof item.as.track.name : sizeof "task");
@@ -174,8 +176,8 @@ STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_bi
 /* Gives a span, as far as `end_ticks`, to the profile that is recording or collecting, unless that has had
  * it; or gives an extract a glimpse. Needs the lock of the span's target, or for a glimpse of any that pays
  * for it. */
-STAGETIMER_NOINLINE_ void stagetimer_give_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
-                                                       stagetimer_extract_ *extract) {
+STAGETIMER_COLD_ void stagetimer_give_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
+                                                   stagetimer_extract_ *extract) {
     stagetimer *target = span->payers.target;
     const stagetimer_request_ *request = stagetimer_as_request_(target);
     if (!stagetimer_has_live_profile_(target->pipeline) || !STAGETIMER_LOAD_(span->path) ||

@@ -19,6 +19,7 @@ typedef struct {
     union {
         struct {
             uint64_t thread, request;
+            uint64_t runner; /* the track of the thread that runs the task, or 0 */
             char name[STAGETIMER_THREAD_NAME_SIZE_];
         } track;
         stagetimer_device_time_ time;
@@ -27,7 +28,7 @@ typedef struct {
 } stagetimer_item_;
 
 static inline stagetimer_item_ stagetimer_new_item_(stagetimer_item_kind_ kind) {
-    const stagetimer_item_ item = {kind, NULL, 0, "", {{0, 0, ""}}};
+    const stagetimer_item_ item = {kind, NULL, 0, "", {{0, 0, 0, ""}}};
     return item;
 }
 
@@ -68,8 +69,8 @@ STAGETIMER_NOINLINE_ void *stagetimer_make_room_(stagetimer_recording_ *recordin
 }
 
 /* A profile has paid for these along with its paths. */
-STAGETIMER_NOINLINE_ void stagetimer_add_overflow_(stagetimer_recording_ *recording, uint32_t path,
-                                                   stagetimer_overflow_ part) {
+STAGETIMER_COLD_ void stagetimer_add_overflow_(stagetimer_recording_ *recording, uint32_t path,
+                                               stagetimer_overflow_ part) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->overflow_capacity;
     void *overflow = stagetimer_grow_(recorded->overflow, &recorded->overflow_capacity, path, sizeof part);
@@ -98,8 +99,8 @@ static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recorde
 }
 
 /* NULL without memory or budget. */
-STAGETIMER_NOINLINE_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
-                                                              const stagetimer_item_ *item) {
+STAGETIMER_COLD_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
+                                                          const stagetimer_item_ *item) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->track_capacity;
     void *tracks = stagetimer_make_room_(recording, recorded->tracks, &recorded->track_capacity,
@@ -145,8 +146,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recor
 
 /* Past the budget only the scopes that were open at that moment are kept, so that every kept event has its
  * parents. */
-STAGETIMER_NOINLINE_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
-                                                        const stagetimer_item_ *item) {
+STAGETIMER_COLD_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
+                                                    const stagetimer_item_ *item) {
     const stagetimer_event_ *events = item->events;
     const size_t count = item->count;
     const stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);

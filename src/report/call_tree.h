@@ -36,8 +36,8 @@ STAGETIMER_COLD_ int64_t stagetimer_ns_since_(stagetimer_time_base_ base, int64_
 }
 
 /* The node for a path, with those around it. No node without memory. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_node_for_(stagetimer_tree_ *tree, const stagetimer_path_ *path,
-                                                   uint32_t place) {
+STAGETIMER_COLD_ uint32_t stagetimer_node_for_(stagetimer_tree_ *tree, const stagetimer_path_ *path,
+                                               uint32_t place) {
     if (path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_)) {
         return place & STAGETIMER_BESIDE_ ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
     }
@@ -76,9 +76,9 @@ static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_
 }
 
 /* Fills an empty tree with the sums of `timer`. Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
-                                            const stagetimer *timer, stagetimer_time_base_ base,
-                                            bool has_finished) {
+STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
+                                        const stagetimer *timer, stagetimer_time_base_ base,
+                                        bool has_finished) {
     const stagetimer_own_names_ *own = &timer->process->own;
     if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside)) {
         return false;

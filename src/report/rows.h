@@ -50,8 +50,7 @@ static inline void stagetimer_combine_into_(double *sum, bool *has_sum, stagetim
 }
 
 /* Whether the node is inside a scope of the same name; with `ended`, one that has a call. */
-STAGETIMER_NOINLINE_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at,
-                                                         bool ended) {
+STAGETIMER_COLD_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at, bool ended) {
     uint32_t up = tree->nodes[at].parent;
     while (up != STAGETIMER_ROOT_ && (tree->nodes[up].name != tree->nodes[at].name ||
                                       (ended && !stagetimer_totals_at_(tree, up)->calls))) {
@@ -95,8 +94,8 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
 }
 
 /* Fills empty rows. Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
-                                                const stagetimer_own_names_ *own) {
+STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
+                                            const stagetimer_own_names_ *own) {
     bool filled = true;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; filled && at < tree->count; at++) {
         const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);

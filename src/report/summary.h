@@ -136,8 +136,7 @@ STAGETIMER_COLD_ void stagetimer_observe_values_(stagetimer_observation_ **next,
 }
 
 /* Leaves `rows` empty without memory. */
-STAGETIMER_NOINLINE_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows,
-                                                     const stagetimer_request_ *request) {
+STAGETIMER_COLD_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const stagetimer_request_ *request) {
     const stagetimer *timer = &request->accumulator.handle;
     const stagetimer_time_base_ base = {STAGETIMER_LOAD_(request->accumulator.start_ticks),
                                         request->ns_per_tick};

@@ -183,12 +183,18 @@ static inline bool stagetimer_has_values_(const stagetimer_tree_ *tree, uint32_t
 }
 
 /* Only a request has a forward. The shares of anything else are of its stages' sum. Returns whether the
- * stages beside have shares too, which they do in a request that has none of its own. */
+ * stages beside have shares too, which they do in a request that has only spans of its own. */
 static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
     const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->shown.tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_totals_ stages;
-    const bool is_all_beside = !stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages) &&
-                               report->shown.choices[STAGETIMER_BESIDE_NODE_].weight;
+    bool is_all_beside = report->shown.choices[STAGETIMER_BESIDE_NODE_].weight;
+    stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages);
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < report->shown.tree.count; at++) {
+        is_all_beside =
+            is_all_beside && (report->shown.tree.nodes[at].parent != STAGETIMER_FORWARD_NODE_ ||
+                              !report->shown.choices[at].weight ||
+                              stagetimer_totals_at_(&report->shown.tree, at)->flags & STAGETIMER_IS_SPAN);
+    }
     if (view->timer->role != STAGETIMER_A_REQUEST_) {
         if (stagetimer_has_values_(&report->shown.tree, STAGETIMER_FORWARD_NODE_)) {
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");

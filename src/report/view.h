@@ -113,7 +113,7 @@ static inline bool stagetimer_copy_accumulator_(stagetimer_view_ *view, stagetim
         stagetimer_clear_sums_(sums);
         for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
             copied &= !attempts_left || STAGETIMER_LOAD_(link->is_done) ||
-                      stagetimer_add_pending_locked_(sums, link, flags);
+                      stagetimer_add_pending_locked_(sums, link, flags, UINT64_MAX);
         }
         const bool has_pending = sums->count > 0;
         stagetimer_lock_(&accumulator->lock);
