@@ -4732,6 +4732,8 @@ struct stagetimer_pipeline_ {
     stagetimer_tree_ value_names; /* those that it has had, since each has one kind */
     /* Under the process's lock: */
     stagetimer_entry_ in_process;
+    unsigned
+        copy; /* in a page of all metrics: from 1 up among the pipelines of its name; 0 until the first */
     const stagetimer_engine_ *maker; /* whose build switches count */
     /* Atomic, and the one cache line that all its requests write: */
     char before_counts[STAGETIMER_CACHE_LINE_];
@@ -4859,7 +4861,8 @@ typedef struct {
 /* Why a key cannot be used, or NULL. */
 static inline const char *stagetimer_key_fault_(const char *key) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
-    static const char *const ours[] = {"pipeline", "stage", "outcome", "reason", "name", "le", "quantile"};
+    static const char *const ours[] = {"pipeline", "pipeline_copy", "stage", "outcome",
+                                       "reason",   "name",          "le",    "quantile"};
     if (!key || !*key || key[strspn(key, letters)] || (*key >= '0' && *key <= '9') ||
         !strncmp(key, "__", 2) || strlen(key) >= STAGETIMER_LABEL_KEY_SIZE_) {
         return "a key is up to 63 letters, digits and underscores, and starts with neither a digit nor __";
@@ -16582,9 +16585,10 @@ STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
 /* What a page of metrics shows of a pipeline: its histograms, its counters and gauges as they stand with the
  * work of open requests, and what those requests are doing. */
 
-/* All that is exported for the pipelines of one name. */
+/* All that is exported for one pipeline. */
 typedef struct stagetimer_exported_ {
     char name[STAGETIMER_NAME_SIZE_];
+    unsigned copy; /* above 1, it tells the pipeline from others of its name */
     stagetimer_series_set_ set;
     uint64_t dropped[STAGETIMER_TROUBLE_KINDS_];
     uint64_t open, oldest_ns;
@@ -16682,18 +16686,33 @@ static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stage
     }
 }
 
-/* Adds a pipeline to the entry of its name. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline) {
+/* Pipelines of one name cannot be added up, since the sum would fall when one is destroyed. So each keeps the
+ * lowest number that no other had when it was first exported. */
+static inline unsigned stagetimer_copy_number_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_process_ *process = pipeline->handle.process;
+    stagetimer_lock_(&process->lock);
+    for (unsigned copy = 1; !pipeline->copy; copy++) {
+        bool is_taken = false;
+        STAGETIMER_EACH_(const stagetimer_pipeline_, other, process->pipelines, in_process) {
+            is_taken = is_taken || (other->copy == copy && !STAGETIMER_LOAD_(other->destroyed) &&
+                                    !strcmp(other->name, pipeline->name));
+        }
+        pipeline->copy = is_taken ? 0 : copy;
+    }
+    const unsigned copy = pipeline->copy;
+    stagetimer_unlock_(&process->lock);
+    return copy;
+}
+
+/* Adds a pipeline to the end of a list; with `among_all`, as one of the process's. Returns false without
+ * memory. */
+STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline,
+                                         bool among_all) {
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
-    char name[STAGETIMER_NAME_SIZE_];
-    stagetimer_copy_pipeline_name_(name, pipeline);
-    while (*list && strcmp((*list)->name, name) != 0) {
+    while (*list) {
         list = &(*list)->next;
     }
-    if (!*list) {
-        *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
-    }
-    stagetimer_exported_ *exported = *list;
+    stagetimer_exported_ *exported = *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
     stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
     if (device) {
         device->collect(pipeline->totals, false);
@@ -16701,13 +16720,14 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {
-        memcpy(exported->name, name, sizeof name);
+        stagetimer_copy_pipeline_name_(exported->name, pipeline);
+        exported->copy = among_all ? stagetimer_copy_number_(pipeline) : 1;
         for (uint32_t i = 0; i < sums.count; i++) {
             stagetimer_export_sum_(exported, pipeline, &sums.items[i]);
         }
         stagetimer_export_open_(exported, pipeline);
         for (size_t trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
-            exported->dropped[trouble] += STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
+            exported->dropped[trouble] = STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
         }
     }
     free(sums.items);
@@ -16801,6 +16821,7 @@ STAGETIMER_COLD_ void stagetimer_put_sample_name_(stagetimer_text_ *out, int met
                                                   const stagetimer_series_key_ *key) {
     stagetimer_putf_(out, "stagetimer_%s%s{pipeline=\"%s<label>\"", stagetimer_metric_row_of_(metric)->name,
                      suffix, exported->name);
+    stagetimer_putf_(out, exported->copy > 1 ? ",pipeline_copy=\"%u\"" : "", exported->copy);
     if (key && key->stage && metric != STAGETIMER_MARK_METRIC_) {
         stagetimer_putf_(out, ",stage=\"%s<label>\"", key->stage->text);
     }
@@ -16921,7 +16942,7 @@ STAGETIMER_COLD_ size_t stagetimer_put_metrics_(stagetimer_text_ out, stagetimer
 STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_exported_ *list = NULL;
-    const bool whole = caller.timer && stagetimer_export_(&list, timer->pipeline);
+    const bool whole = caller.timer && stagetimer_export_(&list, timer->pipeline, false);
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
 }
 
@@ -16933,7 +16954,7 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
     for (stagetimer_pipeline_ *each = NULL;
          caller.thread && (each = stagetimer_next_pipeline_(caller.task->process, each)) != NULL;) {
         if (each != caller.task->process->default_pipeline || STAGETIMER_LOAD_(each->started)) {
-            whole = stagetimer_export_(&list, each) && whole;
+            whole = stagetimer_export_(&list, each, true) && whole;
         }
     }
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
@@ -18591,6 +18612,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
     const bool loses_device = settings && changes & STAGETIMER_NEW_DESC_ &&
                               settings->chosen.automatic_device && !earlier->chosen.automatic_device;
     if (settings) {
+        pipeline->copy = strcmp(pipeline->name, settings->chosen.desc.name) ? 0 : pipeline->copy;
         stagetimer_keep_findings_(&settings->found, &earlier->found, changes);
         stagetimer_replace_settings_(pipeline, settings);
     }

@@ -75,6 +75,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
     const bool loses_device = settings && changes & STAGETIMER_NEW_DESC_ &&
                               settings->chosen.automatic_device && !earlier->chosen.automatic_device;
     if (settings) {
+        pipeline->copy = strcmp(pipeline->name, settings->chosen.desc.name) ? 0 : pipeline->copy;
         stagetimer_keep_findings_(&settings->found, &earlier->found, changes);
         stagetimer_replace_settings_(pipeline, settings);
     }

@@ -20,7 +20,8 @@ typedef struct {
 /* Why a key cannot be used, or NULL. */
 static inline const char *stagetimer_key_fault_(const char *key) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
-    static const char *const ours[] = {"pipeline", "stage", "outcome", "reason", "name", "le", "quantile"};
+    static const char *const ours[] = {"pipeline", "pipeline_copy", "stage", "outcome",
+                                       "reason",   "name",          "le",    "quantile"};
     if (!key || !*key || key[strspn(key, letters)] || (*key >= '0' && *key <= '9') ||
         !strncmp(key, "__", 2) || strlen(key) >= STAGETIMER_LABEL_KEY_SIZE_) {
         return "a key is up to 63 letters, digits and underscores, and starts with neither a digit nor __";

@@ -65,6 +65,8 @@ struct stagetimer_pipeline_ {
     stagetimer_tree_ value_names; /* those that it has had, since each has one kind */
     /* Under the process's lock: */
     stagetimer_entry_ in_process;
+    unsigned
+        copy; /* in a page of all metrics: from 1 up among the pipelines of its name; 0 until the first */
     const stagetimer_engine_ *maker; /* whose build switches count */
     /* Atomic, and the one cache line that all its requests write: */
     char before_counts[STAGETIMER_CACHE_LINE_];

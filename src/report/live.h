@@ -5,9 +5,10 @@
 #include "summary_text.h"
 #include "view.h"
 
-/* All that is exported for the pipelines of one name. */
+/* All that is exported for one pipeline. */
 typedef struct stagetimer_exported_ {
     char name[STAGETIMER_NAME_SIZE_];
+    unsigned copy; /* above 1, it tells the pipeline from others of its name */
     stagetimer_series_set_ set;
     uint64_t dropped[STAGETIMER_TROUBLE_KINDS_];
     uint64_t open, oldest_ns;
@@ -105,18 +106,33 @@ static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stage
     }
 }
 
-/* Adds a pipeline to the entry of its name. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline) {
+/* Pipelines of one name cannot be added up, since the sum would fall when one is destroyed. So each keeps the
+ * lowest number that no other had when it was first exported. */
+static inline unsigned stagetimer_copy_number_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_process_ *process = pipeline->handle.process;
+    stagetimer_lock_(&process->lock);
+    for (unsigned copy = 1; !pipeline->copy; copy++) {
+        bool is_taken = false;
+        STAGETIMER_EACH_(const stagetimer_pipeline_, other, process->pipelines, in_process) {
+            is_taken = is_taken || (other->copy == copy && !STAGETIMER_LOAD_(other->destroyed) &&
+                                    !strcmp(other->name, pipeline->name));
+        }
+        pipeline->copy = is_taken ? 0 : copy;
+    }
+    const unsigned copy = pipeline->copy;
+    stagetimer_unlock_(&process->lock);
+    return copy;
+}
+
+/* Adds a pipeline to the end of a list; with `among_all`, as one of the process's. Returns false without
+ * memory. */
+STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline,
+                                         bool among_all) {
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
-    char name[STAGETIMER_NAME_SIZE_];
-    stagetimer_copy_pipeline_name_(name, pipeline);
-    while (*list && strcmp((*list)->name, name) != 0) {
+    while (*list) {
         list = &(*list)->next;
     }
-    if (!*list) {
-        *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
-    }
-    stagetimer_exported_ *exported = *list;
+    stagetimer_exported_ *exported = *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
     stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
     if (device) {
         device->collect(pipeline->totals, false);
@@ -124,13 +140,14 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {
-        memcpy(exported->name, name, sizeof name);
+        stagetimer_copy_pipeline_name_(exported->name, pipeline);
+        exported->copy = among_all ? stagetimer_copy_number_(pipeline) : 1;
         for (uint32_t i = 0; i < sums.count; i++) {
             stagetimer_export_sum_(exported, pipeline, &sums.items[i]);
         }
         stagetimer_export_open_(exported, pipeline);
         for (size_t trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
-            exported->dropped[trouble] += STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
+            exported->dropped[trouble] = STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
         }
     }
     free(sums.items);

@@ -85,6 +85,7 @@ STAGETIMER_COLD_ void stagetimer_put_sample_name_(stagetimer_text_ *out, int met
                                                   const stagetimer_series_key_ *key) {
     stagetimer_putf_(out, "stagetimer_%s%s{pipeline=\"%s<label>\"", stagetimer_metric_row_of_(metric)->name,
                      suffix, exported->name);
+    stagetimer_putf_(out, exported->copy > 1 ? ",pipeline_copy=\"%u\"" : "", exported->copy);
     if (key && key->stage && metric != STAGETIMER_MARK_METRIC_) {
         stagetimer_putf_(out, ",stage=\"%s<label>\"", key->stage->text);
     }
@@ -205,7 +206,7 @@ STAGETIMER_COLD_ size_t stagetimer_put_metrics_(stagetimer_text_ out, stagetimer
 STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_exported_ *list = NULL;
-    const bool whole = caller.timer && stagetimer_export_(&list, timer->pipeline);
+    const bool whole = caller.timer && stagetimer_export_(&list, timer->pipeline, false);
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
 }
 
@@ -217,7 +218,7 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
     for (stagetimer_pipeline_ *each = NULL;
          caller.thread && (each = stagetimer_next_pipeline_(caller.task->process, each)) != NULL;) {
         if (each != caller.task->process->default_pipeline || STAGETIMER_LOAD_(each->started)) {
-            whole = stagetimer_export_(&list, each) && whole;
+            whole = stagetimer_export_(&list, each, true) && whole;
         }
     }
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);

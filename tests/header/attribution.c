@@ -240,3 +240,130 @@ TEST(a_retained_request_outlives_its_block_and_the_next_request) {
     EXPECT_EQ(stage_of(kept, "forward").total_ns, MS(1));
     stagetimer_destroy(kept);
 }
+
+static void run_tile(void *unused) {
+    (void)unused;
+    stage("tile", MS(2));
+}
+
+static void run_tile_while_muted(void *unused) {
+    STAGETIMER_USE(NULL);
+    on_thread(run_tile, unused);
+}
+
+TEST(a_muted_thread_does_not_keep_workers_from_the_one_forward) {
+    stagetimer *timer = fake_clock_timer();
+    {
+        STAGETIMER_FORWARD(timer);
+        on_thread(run_tile_while_muted, NULL);
+    }
+    EXPECT_EQ(stage_of(timer, "tile").total_ns, MS(2));
+    EXPECT_EQ(warnings(), 0);
+}
+
+static void attend(void *unused) {
+    (void)unused;
+    stage("attention", MS(10));
+}
+
+static void use_with_a_worker(void *request) {
+    STAGETIMER_USE(request);
+    on_thread(attend, NULL);
+}
+
+static void batch_with_a_worker(void *request) {
+    stagetimer *members[] = {request};
+    STAGETIMER_USE_BATCH(members, 1);
+    on_thread(attend, NULL);
+}
+
+TEST(an_unbound_thread_is_not_charged_to_a_forward_while_another_thread_serves_another_request) {
+    stagetimer *tts = fake_clock_timer();
+    stagetimer *llm = fake_clock_timer();
+    stagetimer *chat = stagetimer_request(llm, NULL);
+    {
+        STAGETIMER_FORWARD(tts);
+        on_thread(use_with_a_worker, chat);
+        on_thread(batch_with_a_worker, chat);
+        EXPECT_EQ(stage_of(tts, "attention").calls, 0);
+        on_thread(attend, NULL);
+        on_thread(use_with_a_worker, stagetimer_current());
+    }
+    EXPECT_EQ(stage_of(tts, "attention").calls, 2);
+    EXPECT_EQ(stage_of(chat, "attention").calls, 0);
+    EXPECT_EQ(stage_of(stagetimer_unattributed(), "attention").calls, 2);
+    EXPECT_HAS(logged(), "bind the thread with STAGETIMER_USE");
+    stagetimer_destroy(chat);
+    stagetimer_destroy(llm);
+    stagetimer_destroy(tts);
+}
+
+TEST(an_unbound_thread_is_not_charged_to_a_forward_whose_own_thread_has_turned_to_another_request) {
+    stagetimer *tts = fake_clock_timer();
+    stagetimer *llm = fake_clock_timer();
+    stagetimer *chat = stagetimer_request(llm, NULL);
+    {
+        STAGETIMER_FORWARD(tts);
+        use_with_a_worker(chat);
+    }
+    EXPECT_EQ(stage_of(tts, "attention").calls, 0);
+    stagetimer_destroy(chat);
+    stagetimer_destroy(llm);
+    stagetimer_destroy(tts);
+}
+
+TEST(a_worker_of_nested_pipelines_on_one_thread_is_charged_to_the_inner_one) {
+    stagetimer *outer = fake_clock_timer();
+    stagetimer *inner = fake_clock_timer();
+    {
+        STAGETIMER_FORWARD(outer);
+        {
+            STAGETIMER_FORWARD(inner);
+            on_thread(attend, NULL);
+        }
+        on_thread(attend, NULL);
+        on_thread(attend, NULL);
+    }
+    EXPECT_EQ(stage_of(inner, "attention").calls, 1);
+    EXPECT_EQ(stage_of(outer, "attention").calls, 2);
+    EXPECT_EQ(warnings(), 0);
+    stagetimer_destroy(inner);
+    stagetimer_destroy(outer);
+}
+
+static void pop(void *scope) {
+    stagetimer_pop(*(stagetimer_scope *)scope);
+}
+
+TEST(requests_after_a_forward_that_ended_on_another_thread_do_not_join_it) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer_scope forward = stagetimer_push_forward(timer);
+    on_thread(pop, &forward);
+    for (int i = 0; i < 5; i++) {
+        STAGETIMER_FORWARD(timer);
+        stage("decode", MS(10));
+    }
+    EXPECT_EQ(stage_of(timer, "forward").total_ns, MS(10));
+    EXPECT_EQ(stagetimer_requests(timer, STAGETIMER_SUCCEEDED), 5);
+    EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), "open_requests{pipeline=\"Pipeline\"} 0\n");
+    EXPECT_EQ(occurrences(logged(), "ended on another thread"), 1);
+    stagetimer_destroy(timer);
+}
+
+TEST(a_joined_forward_never_passes_for_the_requests_total) {
+    stagetimer *timer = fake_clock_timer();
+    {
+        STAGETIMER_FORWARD(timer);
+        stage("queue", MS(90));
+        {
+            STAGETIMER_FORWARD(timer);
+            stage("encode", MS(10));
+        }
+        const int64_t ms = (int64_t)(stagetimer_seconds(timer, "forward") * 1e3 + 0.5);
+        EXPECT(ms == 0 || ms == 100);
+        EXPECT_LACKS(formatted(stagetimer_format_json, timer), "forward\":0.01");
+        EXPECT_LACKS(formatted(stagetimer_format_perf_dump, timer), "total_duration_ms\":10.0");
+    }
+    EXPECT_EQ(stagetimer_seconds(timer, "forward") * 1e3 + 0.5, 100);
+    stagetimer_destroy(timer);
+}

@@ -83,3 +83,18 @@ TEST(a_started_capture_is_stopped_however_the_profile_ends) {
     stagetimer_destroy(timer);
     EXPECT_EQ(tool.stops, 3);
 }
+
+static int start_and_meddle(void *timer, const char *path, char *why, size_t why_size) {
+    STAGETIMER_SUSPEND_DEVICE();
+    snprintf(why, why_size, "%s", path);
+    EXPECT_EQ(stagetimer_profile_stop(timer), STAGETIMER_BUSY);
+    return 0;
+}
+
+TEST(a_captures_hook_cannot_stop_its_own_profile_and_a_missing_file_is_reported) {
+    stagetimer *timer = device_timer(STAGETIMER_SYNC);
+    start_profile(timer, (stagetimer_profile_desc){.capture = {".none", timer, start_and_meddle, NULL}});
+    EXPECT_EQ(stagetimer_profile_stop(timer), STAGETIMER_OK);
+    EXPECT_EQ(queue.syncs, 1);
+    EXPECT_HAS(logged(), "the capture wrote no .none file");
+}

@@ -1,5 +1,9 @@
 /* Timing by device events, against the stand-in queue. */
+#define _POSIX_C_SOURCE 200809L
 #include "support.h"
+#ifndef _WIN32
+#include <sys/wait.h>
+#endif
 
 TEST(nothing_waits_before_the_request_ends) {
     stagetimer *timer = device_timer(STAGETIMER_EVENTS);
@@ -192,4 +196,45 @@ TEST(ops_get_device_time_in_either_mode_while_a_profile_records) {
                    "forward;matmul 3000\n");
         EXPECT_HAS(ops_table(timer, (stagetimer_ops_desc){0}), "GPU time avg  # of Calls\nmatmul ");
     }
+}
+
+#ifndef _WIN32
+TEST(a_forked_child_never_asks_about_its_parents_markers) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    stagetimer *request = stagetimer_request(timer, NULL);
+    int status = -1;
+    {
+        STAGETIMER_USE(request);
+        launch("a", MS(5));
+    }
+    queue.calls = 0;
+    if (fork() == 0) {
+        stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+        _exit(queue.calls || stage_of(request, "a").flags != STAGETIMER_DEVICE_SKIPPED);
+    }
+    EXPECT(wait(&status) > 0 && status == 0);
+    stagetimer_destroy(request);
+    EXPECT_EQ(stage_of(timer, "a").device_ns, MS(5));
+}
+#endif
+
+static stagetimer *falls_back;
+
+static int fall_back(void *user, void *from, void *to, int64_t *ns) {
+    static int calls;
+    if (++calls == 3) { /* the second interval's distance from the anchor */
+        stagetimer_set_timing(falls_back, STAGETIMER_SYNC);
+    }
+    return fake_device(true).elapsed(user, from, to, ns);
+}
+
+TEST(an_event_hook_may_change_the_timing) {
+    stagetimer_device device = fake_device(true);
+    device.elapsed = fall_back;
+    falls_back = device_timer(STAGETIMER_EVENTS);
+    stagetimer_set_device(falls_back, device);
+    start_profile(falls_back, (stagetimer_profile_desc){0});
+    run_steps(falls_back, 2);
+    EXPECT_EQ(queue.live, 0);
+    stagetimer_profile_discard(falls_back);
 }

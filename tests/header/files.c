@@ -174,3 +174,13 @@ TEST(requests_keep_running_while_the_export_is_slow) {
     stagetimer_profile_stop(timer);
     EXPECT_EQ(stagetimer_requests(timer, STAGETIMER_SUCCEEDED), 2);
 }
+
+TEST(events_that_were_never_saved_are_not_discarded_in_silence) {
+    stagetimer *timer = fake_clock_timer();
+    start_profile(timer, (stagetimer_profile_desc){.dir = "gone"});
+    EXPECT(!rmdir("gone") && !fclose(fopen("gone", "w")));
+    EXPECT_EQ(stagetimer_profile_stop(timer), STAGETIMER_IO_ERROR);
+    start_profile(timer, (stagetimer_profile_desc){0});
+    stagetimer_profile_stop(timer);
+    EXPECT_HAS(logged(), "which could not be written, is discarded");
+}

@@ -22,7 +22,7 @@ static void serve(stagetimer *timer, uint64_t ns, stagetimer_outcome outcome) {
     stagetimer_set_outcome(stagetimer_current(), outcome);
 }
 
-TEST(one_page_of_metrics_has_every_pipeline_and_adds_up_those_of_one_name) {
+TEST(one_page_of_metrics_has_every_pipeline_and_keeps_those_of_one_name_apart) {
     stagetimer *timers[] = {timer_named("Flux"), timer_named("Wan"), timer_named("Flux")};
     for (int i = 0; i < 3; i++) {
         serve(timers[i], MS(10 * (i + 1)), STAGETIMER_SUCCEEDED);
@@ -30,10 +30,15 @@ TEST(one_page_of_metrics_has_every_pipeline_and_adds_up_those_of_one_name) {
     const char *page = formatted(format_all, NULL);
     EXPECT_EQ(occurrences(page, "# TYPE stagetimer_stage_duration_seconds "), 1);
     EXPECT_EQ(occurrences(page, "stage_duration_seconds_sum{pipeline=\"Flux\",stage=\"decode\"}"), 1);
-    EXPECT_HAS(page, "stage_duration_seconds_sum{pipeline=\"Flux\",stage=\"decode\"} 0.040000000\n");
+    EXPECT_HAS(page, "stage_duration_seconds_sum{pipeline=\"Flux\",stage=\"decode\"} 0.010000000\n");
+    EXPECT_HAS(page, "seconds_sum{pipeline=\"Flux\",pipeline_copy=\"2\",stage=\"decode\"} 0.030000000\n");
     EXPECT_HAS(page, "stage_duration_seconds_sum{pipeline=\"Wan\",stage=\"decode\"} 0.020000000\n");
-    EXPECT_HAS(page, "requests_total{pipeline=\"Flux\",outcome=\"succeeded\"} 2\n");
+    EXPECT_HAS(page, "requests_total{pipeline=\"Flux\",outcome=\"succeeded\"} 1\n");
     EXPECT_LACKS(page, "\"Pipeline\"");
+    stagetimer_destroy(timers[0]);
+    EXPECT_LACKS(formatted(format_all, NULL), "{pipeline=\"Flux\",outcome");
+    EXPECT_HAS(formatted(format_all, NULL),
+               "requests_total{pipeline=\"Flux\",pipeline_copy=\"2\",outcome=\"succeeded\"} 1\n");
     stagetimer_destroy(timers[1]);
     serve(stagetimer_default(), 1, STAGETIMER_SUCCEEDED);
     EXPECT_LACKS(formatted(format_all, NULL), "Wan");
@@ -94,10 +99,9 @@ TEST(the_metrics_count_each_batch_by_its_size) {
 
 TEST(the_metrics_change_while_a_request_hangs) {
     stagetimer *timer = timer_named("Flux");
-    stagetimer *namesake = timer_named("Flux");
     stagetimer *oldest = stagetimer_request(timer, NULL);
     advance(MS(1500));
-    stagetimer *others[] = {stagetimer_request(timer, NULL), stagetimer_request(namesake, NULL)};
+    stagetimer *others[] = {stagetimer_request(timer, NULL), stagetimer_request(timer, NULL)};
     advance(MS(500));
     EXPECT_HAS(formatted(format_all, NULL), "stagetimer_open_requests{pipeline=\"Flux\"} 3\n");
     EXPECT_HAS(formatted(format_all, NULL), "oldest_request_age_seconds{pipeline=\"Flux\"} 2.000000\n");

@@ -174,3 +174,49 @@ TEST(long_requests_that_meet_their_stages_in_different_orders_keep_each_stages_n
                "forward;a 5000\nforward;b 7000\n");
     stagetimer_destroy(timer);
 }
+
+TEST(past_max_bytes_spans_and_device_slices_are_counted_and_device_totals_stay_exact) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    start_profile(
+        timer, (stagetimer_profile_desc){.max_bytes = 4096, .outputs = STAGETIMER_TRACE | STAGETIMER_STACKS});
+    {
+        STAGETIMER_FORWARD(timer);
+        for (int i = 0; i < 100; i++) {
+            stagetimer_span span = stagetimer_begin(timer, "span");
+            launch("a", MS(1));
+            advance(MS(1));
+            stagetimer_end(&span);
+        }
+    }
+    stagetimer_profile_stop(timer);
+    const char *trace = read_file(TRACE);
+    const int kept = occurrences(trace, "\"ph\":\"X\"") + occurrences(trace, "\"ph\":\"b\"");
+    EXPECT_BETWEEN(kept, 30, 200);
+    EXPECT_EQ(kept + strtol(strstr(trace, "\"dropped_events\":") + 17, NULL, 10), 302);
+    EXPECT_STR(read_file("logs/profile_trace-full_stages-global-rank0.stacks_gpu.txt"), "forward;a 100000\n");
+}
+
+static void attend(int first_length, int lengths) {
+    for (int layer = 0; layer < 200; layer++) {
+        STAGETIMER_SCOPEF("layer %d", layer);
+        for (int length = first_length; length < first_length + lengths; length++) {
+            STAGETIMER_OPF("attention", "[%d]", length);
+        }
+    }
+}
+
+TEST(shapes_never_crowd_out_a_stage_in_a_request_or_a_later_trace) {
+    stagetimer *timer = fake_clock_timer();
+    start_profile(timer, (stagetimer_profile_desc){.slower_than_ns = MS(100)});
+    for (int request = 0; request < 2; request++) {
+        STAGETIMER_FORWARD(timer);
+        attend(700 * request, request ? 1 : 700);
+        stage(request ? "retry" : "detokenize", MS(20 + 200 * request));
+        EXPECT_EQ(stage_of(timer, "attention").calls, request ? 200 : 140000);
+        EXPECT(stagetimer_seconds(timer, request ? "retry" : "detokenize") > 0);
+    }
+    const char *slices = outline("logs/2-full_stages-global-rank0.trace.json", "");
+    EXPECT_EQ(occurrences(slices, "attention") + occurrences(slices, "retry"), 201);
+    EXPECT_EQ(warnings(), 1);
+    EXPECT_HAS(logged(), "shapes");
+}

@@ -1,4 +1,5 @@
 /* Step windows, and profiles that variables start. */
+#define _POSIX_C_SOURCE 200809L
 #include "support.h"
 
 static const char *window_trace(const char *id, int steps) {
@@ -190,4 +191,60 @@ TEST(a_request_with_no_steps_gets_a_warning_and_a_valid_file) {
     EXPECT_HAS(logged(), "STAGETIMER_STEP");
     EXPECT_HAS(read_file(window_trace("mine", 5)),
                "}}\n],\"stagetimer\":{\"format\":1,\"dropped_events\":0}}\n");
+}
+
+TEST(a_window_is_not_closed_by_a_scope_around_each_step) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    start_profile(timer, (stagetimer_profile_desc){.id = "w", .steps = 3});
+    for (int i = 0; i < 10; i++) {
+        STAGETIMER_USE(request);
+        STAGETIMER_SCOPE("execute_model");
+        STAGETIMER_STEP(i);
+        advance(MS(1));
+    }
+    stagetimer_destroy(request);
+    EXPECT_STR(outline("logs/w-3_steps-global-rank0.trace.json", ""), "step 1+1\nstep 2+1\nstep 3+1\n");
+}
+
+TEST(the_variables_profile_has_its_batchs_spans_and_warns_once_of_overlaps) {
+    setenv("STAGETIMER_PROFILE", "stages", 1);
+    setenv("STAGETIMER_PROFILE_REQUESTS", "all", 1);
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *requests[] = {stagetimer_request(timer, NULL), stagetimer_request(timer, NULL),
+                              stagetimer_request(timer, NULL)};
+    {
+        STAGETIMER_USE_BATCH(requests, 3);
+        stagetimer_span span = stagetimer_begin(timer, "copy");
+        stagetimer_end(&span);
+    }
+    for (int i = 0; i < 3; i++) {
+        stagetimer_destroy(requests[i]);
+    }
+    EXPECT_EQ(occurrences(read_file(TRACE), "\"copy\""), 2);
+    EXPECT_EQ(warnings(), 1);
+}
+
+static void loop(int first, int count, int direction, uint64_t step_ns) {
+    for (int i = 0; i < count; i++) {
+        STAGETIMER_STEP(first + i * direction);
+        advance(step_ns);
+    }
+}
+
+TEST(a_window_does_not_follow_a_member_that_has_finished) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {stagetimer_request(timer, "a"), stagetimer_request(timer, "b")};
+    start_profile(timer, (stagetimer_profile_desc){.steps = 3});
+    stagetimer_finish(members[0], STAGETIMER_CANCELLED);
+    for (int i = 0; i < 30; i++) {
+        STAGETIMER_USE_BATCH(members + (i > 0), 2 - (i > 0));
+        loop(i, 1, 1, MS(1));
+    }
+    stagetimer_finish(members[1], STAGETIMER_SUCCEEDED);
+    EXPECT(!stagetimer_profile_running(timer));
+    EXPECT_EQ(occurrences(outline("logs/profile_trace-3_steps-global-rank0.trace.json", ""), "step"), 3);
+    stagetimer_destroy(members[0]);
+    stagetimer_destroy(members[1]);
+    stagetimer_destroy(timer);
 }
