@@ -3567,8 +3567,8 @@ STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
             memcpy(path, folder, end);
             path[end] = '\0';
             const int cause = stagetimer_make_one_folder_(path, 0777);
-            error = cause == ENOENT && error ? error
-                                             : cause; /* a missing parent says less than why it is missing */
+            /* If this folder's parent is missing, the parent's error says why. */
+            error = cause != ENOENT || !error ? cause : error == EEXIST ? ENOTDIR : error;
         }
     }
     return stagetimer_exists_(folder) ? stagetimer_check_folder_(folder) : error ? error : ENOENT;
@@ -21236,7 +21236,9 @@ static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const
                           stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile), extract,
                                                     stagetimer_find_causes_, &breakdown);
     stagetimer_put_breakdown_(&out, &breakdown, rate, task->process->forked_pid);
-    stagetimer_putf_(&out, held_up > 1 ? "; the stall held up %zu requests" : "", held_up);
+    if (held_up > 1) {
+        stagetimer_putf_(&out, "; the stall held up %zu requests", held_up);
+    }
     stagetimer_put_(&out, is_whole ? "" : "; the recorder lacks its beginning");
     stagetimer_terminate_(&out);
     stagetimer_log_(profile->pipeline, STAGETIMER_WARNING, "%s", line);
@@ -22485,8 +22487,8 @@ static inline void stagetimer_apply_variables_(stagetimer_pipeline_ *pipeline) {
     stagetimer_begin_reading_variables_(pipeline);
     stagetimer_default_choices_(&given, &pipeline->troubles);
     stagetimer_change_settings_(pipeline, &given,
-                                (given.timing ? STAGETIMER_NEW_TIMING_ : 0U) |
-                                    (given.measures ? STAGETIMER_NEW_MEASURES_ : 0U));
+                                (given.timing ? (unsigned)STAGETIMER_NEW_TIMING_ : 0U) |
+                                    (given.measures ? (unsigned)STAGETIMER_NEW_MEASURES_ : 0U));
 }
 
 /* Adds to this file's offer the parts of `more` that are not NULL, which `wanted` names. Of each part the

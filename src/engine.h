@@ -146,8 +146,8 @@ static inline void stagetimer_apply_variables_(stagetimer_pipeline_ *pipeline) {
     stagetimer_begin_reading_variables_(pipeline);
     stagetimer_default_choices_(&given, &pipeline->troubles);
     stagetimer_change_settings_(pipeline, &given,
-                                (given.timing ? STAGETIMER_NEW_TIMING_ : 0U) |
-                                    (given.measures ? STAGETIMER_NEW_MEASURES_ : 0U));
+                                (given.timing ? (unsigned)STAGETIMER_NEW_TIMING_ : 0U) |
+                                    (given.measures ? (unsigned)STAGETIMER_NEW_MEASURES_ : 0U));
 }
 
 /* Adds to this file's offer the parts of `more` that are not NULL, which `wanted` names. Of each part the

@@ -99,8 +99,8 @@ STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
             memcpy(path, folder, end);
             path[end] = '\0';
             const int cause = stagetimer_make_one_folder_(path, 0777);
-            error = cause == ENOENT && error ? error
-                                             : cause; /* a missing parent says less than why it is missing */
+            /* If this folder's parent is missing, the parent's error says why. */
+            error = cause != ENOENT || !error ? cause : error == EEXIST ? ENOTDIR : error;
         }
     }
     return stagetimer_exists_(folder) ? stagetimer_check_folder_(folder) : error ? error : ENOENT;

@@ -70,7 +70,9 @@ static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const
                           stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile), extract,
                                                     stagetimer_find_causes_, &breakdown);
     stagetimer_put_breakdown_(&out, &breakdown, rate, task->process->forked_pid);
-    stagetimer_putf_(&out, held_up > 1 ? "; the stall held up %zu requests" : "", held_up);
+    if (held_up > 1) {
+        stagetimer_putf_(&out, "; the stall held up %zu requests", held_up);
+    }
     stagetimer_put_(&out, is_whole ? "" : "; the recorder lacks its beginning");
     stagetimer_terminate_(&out);
     stagetimer_log_(profile->pipeline, STAGETIMER_WARNING, "%s", line);
