@@ -238,3 +238,42 @@ json json_member(json object, const char *key) {
     }
     return (json){NULL, 0};
 }
+
+/* Returns where the value at `at` ends, which need not be an object. */
+static const char *pick_members(json_scan *scan, const char *at, const json *keys, json *values,
+                                size_t count) {
+    memset(values, 0, count * sizeof *values);
+    if (*at != '{') {
+        return skip_value(scan, at);
+    }
+    char close = '}';
+    for (bool first = true; close && at; first = false) {
+        json key = {NULL, 0};
+        const char *value = at = skip_to_value(scan, at, first, &close, &key);
+        if (!at || !close || !(at = skip_value(scan, at))) {
+            break;
+        }
+        for (size_t i = 0; i < count; i++) {
+            if (key.length == keys[i].length && !memcmp(key.at, keys[i].at, key.length)) {
+                values[i] = (json){value, (size_t)(at - value)};
+                break;
+            }
+        }
+    }
+    return at;
+}
+
+void json_pick(json object, const json *keys, json *values, size_t count) {
+    json_scan scan = {0};
+    pick_members(&scan, object.length ? object.at : "", keys, values, count);
+}
+
+bool json_next_picking(json_cursor *cursor, const json *keys, json *values, size_t count) {
+    const char *end =
+        json_next_key(cursor) ? pick_members(&cursor->scan, cursor->scan.at, keys, values, count) : NULL;
+    if (end) {
+        cursor->value = (json){cursor->scan.at, (size_t)(end - cursor->scan.at)};
+        cursor->scan.at = end;
+    }
+    return end != NULL;
+}

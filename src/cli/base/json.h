@@ -38,6 +38,13 @@ bool json_next_key(json_cursor *cursor);
 /* Many steps at once, for speed. Returns how many members it found, up to `capacity`. */
 size_t json_next_many(json_cursor *cursor, json_pair *members, size_t capacity);
 json json_member(json object, const char *key);
+/* Many members in one pass, for speed: each of `values` becomes the member with that one of the `keys`, or
+ * absent. The keys are made with JSON_KEY. */
+#define JSON_KEY(text)                                                                                       \
+    { "\"" text "\"", sizeof(text) + 1 }
+void json_pick(json object, const json *keys, json *values, size_t count);
+/* json_next and json_pick of the next value, in one pass. */
+bool json_next_picking(json_cursor *cursor, const json *keys, json *values, size_t count);
 
 static inline bool json_starts(json value, char first) {
     return value.length && *value.at == first;

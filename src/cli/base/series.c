@@ -36,16 +36,6 @@ void samples_sort_by_time(samples *list) {
     SORT(*list, earliest_first);
 }
 
-uint32_t percentile_place(uint32_t count, double percent) {
-    /* Less a little, so that a product that should be whole is not rounded up to the next place. */
-    const double place = count * percent / 100 - 1e-6;
-    return place > 0 ? (uint32_t)place : 0;
-}
-
-double samples_percentile(const samples *sorted, double percent) {
-    return sorted->at[percentile_place(sorted->count, percent)].amount;
-}
-
 double samples_mean(const samples *list) {
     double sum = 0;
     for (uint32_t i = 0; i < list->count; i++) {

@@ -68,8 +68,8 @@ static void put_rows(sink *out, const comparison *made, bool as_markdown, FILE *
     const size_t columns = shown.has_calls ? CELLS : CELLS - 1;
     shown.table = stagetimer_new_table_(columns, 1U | 1U << (columns - 1));
     put_row(&shown, STAGETIMER_BOLD_,
-            &(row_cells){
-                {compares_traces(made) ? "Op" : "Stage", "Base", "New", "Change", "%", "Calls", "Verdict"}});
+            &(row_cells){{compares_traces(made) ? "Stage or op" : "Stage", "Base", "New", "Change", "%",
+                          "Calls", "Verdict"}});
     for (uint32_t i = 0; i < made->rows.count; i++) {
         const verdict found = made->rows.at[i].found.verdict;
         if (is_shown(made, i)) {
@@ -157,7 +157,7 @@ static void read_runs(run_logs sides[SIDES], const named_runs *runs) {
                  is_trace ? run->path : runs->at[0].path, is_trace ? runs->at[0].path : run->path);
         }
         if (is_trace) {
-            APPEND(traces, profile_read(in));
+            APPEND(traces, profile_read(in, LEAVE_OUT_WARM_UP));
         } else {
             APPEND(sides[run->side], log_read(in));
         }
@@ -165,6 +165,21 @@ static void read_runs(run_logs sides[SIDES], const named_runs *runs) {
     const trace_divisor divisor = common_divisor(traces.at, traces.count);
     for (uint32_t i = 0; i < traces.count; i++) {
         APPEND(sides[runs->at[i].side], trace_run(traces.at[i], divisor));
+    }
+}
+
+/* A benchmark's client and a server's log do not measure the same times. */
+static void require_one_kind_of_log(const run_logs sides[SIDES]) {
+    const run_log *first = sides[BASE].at[0];
+    for (side each = BASE; each < SIDES; each++) {
+        for (uint32_t i = 0; i < sides[each].count; i++) {
+            const run_log *other = sides[each].at[i];
+            if ((other->form == FORM_RESULT) != (first->form == FORM_RESULT)) {
+                fail("%s is a benchmark's result and %s is not; compare results with results",
+                     (first->form == FORM_RESULT ? first : other)->name,
+                     (first->form == FORM_RESULT ? other : first)->name);
+            }
+        }
     }
 }
 
@@ -187,6 +202,7 @@ static exit_status run(char **arguments) {
     rule.percent = stat ? parse_stat(stat) : -1;
     run_logs sides[SIDES] = {{0}, {0}};
     read_runs(sides, &runs);
+    require_one_kind_of_log(sides);
     FILE *stream = output_check_all(&page, 1);
     const comparison made = compare_runs(sides, &rule);
     if (stat && compares_traces(&made)) {
@@ -197,7 +213,7 @@ static exit_status run(char **arguments) {
     }
     sink results = new_report();
     put_rows(&results, &made, as_markdown, stream);
-    put_conclusion(&results, &made);
+    put_conclusion(&results, &made, as_markdown ? put_code_span : put_quoted_name);
     output_commit(&results, stream);
     return made.regressions ? EXIT_FOUND : EXIT_FINE;
 }
@@ -206,9 +222,9 @@ const command compare_command = {
     "compare", "Show each stage's change between two builds, and fail on a regression",
     "Usage: stagetimer compare BASE NEW [OPTION...]\n"
     "       stagetimer compare --base FILE... --new FILE... [OPTION...]\n\n"
-    "Each file is one run: performance dumps, stage_durations objects, a log with stages' lines, or a\n"
-    "trace. Exits 1 if more requests fail, or if a stage's median or tail is worse by more than both\n"
-    "thresholds and more than noise. On a shared machine, give several alternating runs of each side.\n\n"
+    "Each file is one run: a log of requests, a benchmark's result, or a trace. Exits 1 if more requests\n"
+    "fail, or if a stage's median or tail is worse by more than both thresholds and more than noise. A\n"
+    "warm-up is left out. On a shared machine, give several alternating runs of each side.\n\n"
     "  --tolerance P%    the change to allow (default 10%)\n"
     "  --min-delta TIME  ignore changes of time up to this (default 1ms)\n"
     "  --stat pN         judge this percentile only, such as p99\n"

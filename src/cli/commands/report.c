@@ -63,7 +63,7 @@ static void write_op_files(const char *const paths[FILE_KINDS], const stagetimer
 static void report_trace(sink *results, input in, const report_options *asked) {
     const stagetimer_grouping by =
         (stagetimer_grouping)parse_choice("--by", asked->by ? asked->by : "name", "name, shape, stack");
-    const profile *made = profile_read(in);
+    const profile *made = profile_read(in, KEEP_WARM_UP);
     if (asked->paths[DEVICE_STACKS] && !made->ops.device) {
         fail("%s has no device time for --device-stacks", in.file->name);
     }
@@ -72,7 +72,8 @@ static void report_trace(sink *results, input in, const report_options *asked) {
              "record_shapes=True",
              in.file->name);
     }
-    const op_view view = {by, op_rows(&made->ops, by, asked->order, asked->limit), asked->limit};
+    const op_view view = {by, asked->order, op_rows(&made->ops, by, asked->order, asked->limit),
+                          asked->limit};
     write_op_files(asked->paths, &made->ops);
     if (asked->paths[PAGE]) {
         write_trace_page(asked->paths[PAGE], made, &view);
@@ -85,11 +86,12 @@ static void report_trace(sink *results, input in, const report_options *asked) {
 }
 
 static void report_log(sink *results, input in, const report_options *asked) {
-    const run_log *run = log_read(in);
+    run_log *run = log_read(in);
     if (asked->order || asked->paths[WORKBOOK] || asked->paths[CPU_STACKS] || asked->paths[DEVICE_STACKS]) {
         fail("%s is a log, and --sort, --xlsx and the stacks are for traces", run->name);
     }
-    const log_summary made = summarize(run, asked->by);
+    const log_summary made = summarize(
+        run, asked->by, asked->as_json ? SIZE_MAX : STAGETIMER_MAX_(asked->limit, (size_t)PAGE_PARTS));
     if (asked->paths[PAGE]) {
         write_log_page(asked->paths[PAGE], &made);
     }

@@ -3,7 +3,7 @@
 #include "src/cli/log/groups.h"
 #include "verdict.h"
 
-typedef LIST(const run_log *) run_logs;
+typedef LIST(run_log *) run_logs;
 
 typedef struct {
     const char *metric;
@@ -28,9 +28,10 @@ typedef struct {
     comparison_rule rule;
     run_logs sides[SIDES];
     unit unit;
-    LIST(compared_row) rows; /* the base's in their order, then the new ones */
+    LIST(compared_row) rows; /* the whole request, the base's stages in their order, then the new ones */
     uint32_t regressions;
-    uint32_t succeeded[SIDES];
+    uint32_t succeeded[SIDES], warm_ups[SIDES];
+    LIST(const char *) vanished; /* the rows that the new side runs seldom or never */
 } comparison;
 
 /* Fails if the sides have nothing to compare. */
@@ -42,6 +43,11 @@ static inline bool counts_requests(const compared_row *row) {
 
 static inline bool calls_differ(const compared_row *row) {
     return row->calls[BASE] > 0 && row->calls[NEW] > 0 && row->calls[BASE] != row->calls[NEW];
+}
+
+/* Half as many or fewer, and not just one fewer. */
+static inline bool is_far_fewer(uint32_t count, uint32_t other) {
+    return count <= other / 2 && count + 1 < other;
 }
 
 static inline bool compares_traces(const comparison *made) {
@@ -56,6 +62,11 @@ typedef struct {
 } row_cells;
 
 row_cells cells_of(const comparison *made, const compared_row *row);
-/* How many regressions there are, by which rule, and why. A line for each sentence; none has users' names but
- * the metric's. */
-void put_conclusion(sink *out, const comparison *made);
+/* How many regressions there are, by which rule, and why, in one line or more. The last line also says what
+ * could not be judged, and `put_name` writes the stages' names in it. */
+typedef void name_writer(sink *out, const char *name);
+void put_conclusion(sink *out, const comparison *made, name_writer *put_name);
+/* A name_writer for plain text. */
+void put_quoted_name(sink *out, const char *name);
+/* Says in warnings too what could not be judged. */
+void warn_of_blind_spots(const comparison *made);

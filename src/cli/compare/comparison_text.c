@@ -58,8 +58,14 @@ static void put_what_is_shown(sink *out, const comparison *made) {
     const bool is_time = !strcmp(made->rule.metric, METRIC_TIME);
     if (compares_traces(made)) {
         stagetimer_putf_(out, "Each figure is %s<text> %s.\n",
-                         is_time ? "an op's time, with the ops inside it," : made->rule.metric,
+                         is_time ? "the time of a stage or an op, with all that is inside it,"
+                                 : made->rule.metric,
                          made->sides[BASE].at[0]->scope);
+    } else if (made->sides[BASE].at[0]->form == FORM_RESULT && made->rule.percent < 0) {
+        stagetimer_putf_(out,
+                         "Each figure is the median of %s<text> that the benchmark states, unless its row "
+                         "says otherwise.\n",
+                         is_time ? "the times" : made->rule.metric);
     } else if (made->rule.percent >= 0 || !is_time) {
         stagetimer_putf_(out, "Each figure is the p%g of %s<text>%s.\n",
                          made->rule.percent < 0 ? 50 : made->rule.percent,
@@ -68,7 +74,59 @@ static void put_what_is_shown(sink *out, const comparison *made) {
     }
 }
 
-void put_conclusion(sink *out, const comparison *made) {
+void put_quoted_name(sink *out, const char *name) {
+    stagetimer_put_(out, "\"");
+    stagetimer_put_fitted_(out, name, 70);
+    stagetimer_put_(out, "\"");
+}
+
+/* Names the first few, in a sentence without its capital and its full stop. */
+static void put_vanished(sink *out, const comparison *made, name_writer *put_name) {
+    enum { MOST_NAMED = 5 };
+    stagetimer_put_(out, "the new side seldom or never runs ");
+    for (uint32_t i = 0; i < made->vanished.count && i < MOST_NAMED; i++) {
+        stagetimer_put_(out, i ? ", " : "");
+        put_name(out, made->vanished.at[i]);
+    }
+    if (made->vanished.count > MOST_NAMED) {
+        stagetimer_putf_(out, " and %u more", made->vanished.count - MOST_NAMED);
+    }
+}
+
+/* The same kind of sentence if one side has far fewer requests, and otherwise NULL. */
+static const char *far_fewer(const comparison *made) {
+    const side less = made->succeeded[NEW] < made->succeeded[BASE] ? NEW : BASE;
+    const uint32_t other = made->succeeded[less == NEW ? BASE : NEW];
+    if (compares_traces(made) || !is_far_fewer(made->succeeded[less], other)) {
+        return NULL;
+    }
+    return format("the %s side has far fewer successful requests, %u against %u",
+                  less == NEW ? "new" : "base", made->succeeded[less], other);
+}
+
+void warn_of_blind_spots(const comparison *made) {
+    if (far_fewer(made)) {
+        warn("%s; a crash leaves a short log, and does not count as a failure", far_fewer(made));
+    }
+    if (made->vanished.count) {
+        sink names = new_report();
+        put_vanished(&names, made, put_quoted_name);
+        warn("%s; work that is skipped or renamed cannot be judged", text_of(&names));
+    }
+}
+
+static void put_blind_spots(sink *out, const comparison *made, name_writer *put_name) {
+    if (far_fewer(made)) {
+        stagetimer_putf_(out, " Beware: %s.", far_fewer(made));
+    }
+    if (made->vanished.count) {
+        stagetimer_put_(out, " Beware: ");
+        put_vanished(out, made, put_name);
+        stagetimer_put_(out, ".");
+    }
+}
+
+void put_conclusion(sink *out, const comparison *made, name_writer *put_name) {
     const uint32_t runs[SIDES] = {made->sides[BASE].count, made->sides[NEW].count};
     put_what_is_shown(out, made);
     put_reasons(out, made);
@@ -83,9 +141,15 @@ void put_conclusion(sink *out, const comparison *made) {
                          made->sides[BASE].at[0]->lines_are_calls ? "Lines" : "Requests",
                          made->succeeded[BASE], made->succeeded[NEW]);
     }
-    if (runs[BASE] > 1 || runs[NEW] > 1) {
-        stagetimer_putf_(out, " Runs: %u base, %u new; each figure is the best run's.", runs[BASE],
-                         runs[NEW]);
+    if (made->warm_ups[BASE] || made->warm_ups[NEW]) {
+        stagetimer_putf_(out, " Warm-ups left out: %u base, %u new.", made->warm_ups[BASE],
+                         made->warm_ups[NEW]);
     }
+    if (runs[BASE] > 1 || runs[NEW] > 1) {
+        stagetimer_putf_(out,
+                         " Runs: %u base, %u new; a figure is the best run's unless its row says otherwise.",
+                         runs[BASE], runs[NEW]);
+    }
+    put_blind_spots(out, made, put_name);
     stagetimer_put_(out, "\n");
 }

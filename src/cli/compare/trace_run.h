@@ -5,9 +5,6 @@
 
 #define METRIC_CALLS "calls"
 
-/* What a trace's totals are divided by, so that a longer recording is no regression. */
-typedef enum { PER_REQUEST, PER_STEP, PER_TRACE } trace_divisor;
-
-/* The first of them that all the traces have. */
+/* The first that all the traces have. */
 trace_divisor common_divisor(const profile *const *traces, size_t count);
-const run_log *trace_run(const profile *from, trace_divisor divisor);
+run_log *trace_run(const profile *from, trace_divisor divisor);

@@ -1,6 +1,6 @@
 /* Whether a figure differs between two sides by more than the thresholds, and by more than noise. */
 #pragma once
-#include "src/cli/base/series.h"
+#include "src/cli/base/statistics.h"
 
 typedef enum { BASE, NEW, SIDES } side;
 typedef enum { SAME, NOISE, BETTER, WORSE, ADDED, MISSING, VERDICTS } verdict;
@@ -12,11 +12,12 @@ typedef struct {
 } thresholds;
 
 /* The sorted samples of each of a side's runs that has any. */
-typedef LIST(samples) run_samples;
+typedef LIST(amounts) run_samples;
 
 typedef struct {
-    double amounts[SIDES]; /* the percentile; with several runs, that of the best */
+    double amounts[SIDES]; /* the percentile; with several runs, that of the best or of the median one */
     verdict verdict;
+    bool is_of_median_run;
 } finding;
 
 finding judge_percentile(const run_samples runs[SIDES], double percent, const thresholds *limits);

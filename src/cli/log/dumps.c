@@ -1,5 +1,44 @@
 #include "dumps.h"
 
+enum {
+    TAG,
+    OUTCOME,
+    TOTAL,
+    STEPS,
+    DENOISE_STEPS,
+    LABELS,
+    VALUES,
+    MARKS,
+    RATES,
+    STAGES,
+    INCOMPLETE,
+    PEAK_MEMORY,
+    CHECKPOINTS,
+    SNAPSHOTS,
+    DUMP_KEYS
+};
+
+static const json dump_keys[DUMP_KEYS] = {
+    [TAG] = JSON_KEY("tag"),
+    [OUTCOME] = JSON_KEY("outcome"),
+    [TOTAL] = JSON_KEY("total_duration_ms"),
+    [STEPS] = JSON_KEY("steps"),
+    [DENOISE_STEPS] = JSON_KEY("denoise_steps_ms"),
+    [LABELS] = JSON_KEY("labels"),
+    [VALUES] = JSON_KEY("values"),
+    [MARKS] = JSON_KEY("marks"),
+    [RATES] = JSON_KEY("rates"),
+    [STAGES] = JSON_KEY("stages"),
+    [INCOMPLETE] = JSON_KEY("incomplete"),
+    [PEAK_MEMORY] = JSON_KEY("peak_memory_mb"),
+    [CHECKPOINTS] = JSON_KEY("memory_checkpoints"), /* in SGLang's dump */
+    [SNAPSHOTS] = JSON_KEY("memory_snapshots")};    /* the same, in SGLang's log */
+
+enum { NAME, DURATION, EXECUTION_TIME, STEP, ITEM_KEYS };
+
+static const json item_keys[ITEM_KEYS] = {JSON_KEY("name"), JSON_KEY("duration_ms"),
+                                          JSON_KEY("execution_time_ms"), JSON_KEY("step")};
+
 static void refuse(dump_reader *read, json value, const char *why) {
     if (!read->error) {
         read->error_at = value.at;
@@ -7,40 +46,52 @@ static void refuse(dump_reader *read, json value, const char *why) {
     }
 }
 
-static double milliseconds(dump_reader *read, json value) {
-    int64_t ns = 0;
-    if (!json_fixed(value, 6, &ns) || ns < 0) {
-        refuse(read, value, "expected a duration in milliseconds, of 0 or more");
+/* False for a time that was not measured, and for a bad one. */
+static bool read_milliseconds(dump_reader *read, json value, double *ns) {
+    int64_t whole = 0;
+    if (json_is_absent(value)) {
+        return false;
     }
-    return (double)ns;
+    if (!json_fixed(value, 6, &whole) || whole < 0) {
+        refuse(read, value, "expected a duration in milliseconds, of 0 or more");
+        return false;
+    }
+    *ns = (double)whole;
+    return true;
+}
+
+static void note_time(dump_reader *read, json stage, json value) {
+    double ns = 0;
+    if (read_milliseconds(read, value, &ns)) {
+        APPEND(read->times, ((stage_time){map_values(&read->run->stages, &stage, 1), ns}));
+    }
 }
 
 /* A list of stages or of denoising steps. In a baseline the steps are an object by index. */
-static void read_list(dump_reader *read, json list) {
+static void note_list(dump_reader *read, json list) {
     uint32_t steps = 0;
     double steps_ns = 0;
-    for (json_cursor item = json_enter(list.at); json_next(&item);) {
-        const json name = json_member(item.value, "name");
-        json time = json_member(item.value, "duration_ms");
-        time = time.length ? time : json_member(item.value, "execution_time_ms");
-        const double ns = milliseconds(read, time.length ? time : item.value);
-        if (json_starts(name, '"')) {
-            add_time(read->dumps, map_values(&read->dumps->stages, &name, 1), ns);
-        } else if (!time.length || json_member(item.value, "step").length) {
+    json item[ITEM_KEYS];
+    for (json_cursor cursor = json_enter(list.at); json_next_picking(&cursor, item_keys, item, ITEM_KEYS);) {
+        const json time = item[DURATION].length ? item[DURATION] : item[EXECUTION_TIME];
+        double ns = 0;
+        if (json_starts(item[NAME], '"')) {
+            note_time(read, item[NAME], time.length ? time : cursor.value);
+        } else if (time.length && !item[STEP].length) {
+            refuse(read, cursor.value, "expected a stage's \"name\" or a \"step\" beside this duration");
+        } else if (read_milliseconds(read, time.length ? time : cursor.value, &ns)) {
             steps++;
             steps_ns += ns;
-        } else {
-            refuse(read, item.value, "expected a stage's \"name\" or a \"step\" beside this duration");
         }
     }
     if (steps) {
-        add_time(read->dumps, stage_named(read->dumps, MEAN_STEP), steps_ns / steps);
+        APPEND(read->times, ((stage_time){stage_named(read->run, MEAN_STEP), steps_ns / steps}));
     }
 }
 
-static void read_total(dump_reader *read, json total) {
-    if (total.length && *total.at != 'n') {
-        add_total(read->dumps, stage_named(read->dumps, "forward"), milliseconds(read, total));
+static void add_noted_times(dump_reader *read) {
+    for (uint32_t i = 0; i < read->times.count; i++) {
+        add_time(read->run, read->times.at[i].stage, read->times.at[i].ns, false);
     }
 }
 
@@ -54,150 +105,106 @@ static bool lists(json array, json item) {
 }
 
 /* {"decode":{"tokens":128}}. A value that is null or NaN was not measured. */
-static void read_values(dump_reader *read, json by_stage, const char *suffix, json marks) {
-    sink name = new_sink();
+static void add_values(dump_reader *read, json by_stage, const char *suffix, json marks) {
+    read->name = read->name.data ? read->name : new_sink();
     for (json_cursor stage = json_members(by_stage); json_next(&stage);) {
+        const uint32_t stage_number = map_values(&read->run->stages, &stage.key, 1);
         for (json_cursor value = json_members(stage.value); json_next(&value);) {
             double amount = 0;
-            name.used = 0;
-            json_put_text(&name, value.key);
-            stagetimer_put_(&name, suffix);
+            read->name.used = 0;
+            json_put_text(&read->name, value.key);
+            stagetimer_put_(&read->name, suffix);
             if (json_number(value.value, &amount)) {
-                add_value(read->dumps, map_values(&read->dumps->stages, &stage.key, 1), text_of(&name),
-                          amount, lists(marks, value.key));
+                add_value(read->run, stage_number, text_of(&read->name), amount, lists(marks, value.key),
+                          EACH_REQUEST);
             }
         }
     }
-    release(name.data);
 }
 
-static void read_peak_memory(run_log *run, json object) {
+void add_peak_memory(run_log *run, json mib) {
     double amount = 0;
-    if (json_number(json_member(object, "peak_memory_mb"), &amount)) {
-        add_value(run, stage_named(run, "forward"), "peak_memory_mb", amount, false);
+    if (json_number(mib, &amount)) {
+        add_value(run, stage_named(run, "forward"), "peak_memory_mb", amount, false, EACH_REQUEST);
     }
 }
 
-static bool is_dump(json object) {
-    const json stages = json_member(object, "stages");
-    json_cursor first = json_enter((stages.length ? stages : json_member(object, "steps")).at);
-    json_next(&first);
-    return json_member(object, "total_duration_ms").length ||
-           json_member(first.value, "duration_ms").length ||
-           json_member(first.value, "execution_time_ms").length;
+static bool is_dump(const json dump[DUMP_KEYS]) {
+    json item[ITEM_KEYS];
+    json_cursor first = json_enter((dump[STAGES].length ? dump[STAGES] : dump[STEPS]).at);
+    return dump[TOTAL].length || (json_next_picking(&first, item_keys, item, ITEM_KEYS) &&
+                                  (item[DURATION].length || item[EXECUTION_TIME].length));
 }
 
-static outcome outcome_of(json dump) {
-    const json stated = json_member(dump, "outcome");
-    const json incomplete = json_member(dump, "incomplete");
-    if (json_is(stated, "failed")) {
+static outcome outcome_of(const json dump[DUMP_KEYS]) {
+    if (json_is(dump[OUTCOME], "failed")) {
         return OUTCOME_FAILED;
     }
-    if (json_is(stated, "cancelled") || json_is(stated, "unfinished")) {
+    if (json_is(dump[OUTCOME], "cancelled") || json_is(dump[OUTCOME], "unfinished")) {
         return OUTCOME_CANCELLED;
     }
-    return json_starts(incomplete, 't') || json_is(incomplete, "true") ? OUTCOME_INCOMPLETE
-                                                                       : OUTCOME_SUCCEEDED;
+    return json_starts(dump[INCOMPLETE], 't') || json_is(dump[INCOMPLETE], "true") ? OUTCOME_INCOMPLETE
+                                                                                   : OUTCOME_SUCCEEDED;
 }
 
-static void read_dump(dump_reader *read, json dump) {
-    const json tag = json_member(dump, "tag");
+static void add_dump(dump_reader *read, const json dump[DUMP_KEYS], outcome how) {
     const json no_marks = {NULL, 0};
-    read->dumps->tags_are_pipelines = json_member(dump, "outcome").length > 0;
-    begin_request(read->dumps, map_values(&read->dumps->pipelines, &tag, 1), outcome_of(dump));
-    for (json_cursor member = json_members(json_member(dump, "labels")); json_next(&member);) {
-        add_label(read->dumps, member.key, member.value);
+    const uint32_t pipeline = map_values(&read->run->pipelines, &dump[TAG], 1);
+    read->run->tags_are_pipelines = dump[OUTCOME].length > 0;
+    begin_request(read->run, pipeline, read->run->tags_are_pipelines ? pipeline : 0, dump[LABELS], how);
+    add_noted_times(read);
+    add_values(read, dump[VALUES], "", dump[MARKS]);
+    add_values(read, dump[RATES], "/s", no_marks);
+    if (!dump[VALUES].length) { /* our own checkpoints only repeat those */
+        add_values(read, dump[CHECKPOINTS].length ? dump[CHECKPOINTS] : dump[SNAPSHOTS], "", no_marks);
     }
-    read_list(read, json_member(dump, "stages"));
-    read_list(read, json_member(dump, "steps"));
-    read_list(read, json_member(dump, "denoise_steps_ms"));
-    read_total(read, json_member(dump, "total_duration_ms"));
-    read_values(read, json_member(dump, "values"), "", json_member(dump, "marks"));
-    read_values(read, json_member(dump, "rates"), "/s", no_marks);
-    if (!json_member(dump, "values").length) { /* our own checkpoints only repeat those */
-        read_values(read, json_member(dump, "memory_checkpoints"), "", no_marks);
-    }
-    read_peak_memory(read->dumps, dump);
+    add_peak_memory(read->run, dump[PEAK_MEMORY]);
 }
 
-/* A scenario of SGLang's checked-in baselines. Each is another workload, so each is a pipeline. */
-static void read_scenario(dump_reader *read, json name, json scenario) {
-    read->dumps->tags_are_pipelines = true;
-    begin_request(read->dumps, map_values(&read->dumps->pipelines, &name, 1), OUTCOME_SUCCEEDED);
-    for (json_cursor stage = json_members(json_member(scenario, "stages_ms")); json_next(&stage);) {
-        add_time(read->dumps, map_values(&read->dumps->stages, &stage.key, 1),
-                 milliseconds(read, stage.value));
+bool read_dump(dump_reader *read, json object) {
+    json dump[DUMP_KEYS];
+    json_pick(object, dump_keys, dump, DUMP_KEYS);
+    if (!is_dump(dump)) {
+        return false;
     }
-    read_list(read, json_member(scenario, "denoise_step_ms"));
-    read_total(read, json_member(scenario, "expected_e2e_ms"));
+    const outcome how = outcome_of(dump);
+    read->times.count = 0;
+    note_time(read, (json)JSON_KEY("forward"), dump[TOTAL]);
+    note_list(read, dump[STAGES]);
+    note_list(read, dump[STEPS]);
+    note_list(read, dump[DENOISE_STEPS]);
+    if (how != OUTCOME_SUCCEEDED) { /* it must count as a failure, whatever its times are */
+        read->error = NULL;
+    }
+    if (!read->error) {
+        add_dump(read, dump, how);
+    }
+    return true;
 }
 
-/* A member of stage_durations is in seconds, unless its key ends in another unit. */
-static bool duration_of(const json_cursor *member, int64_t *ns) {
-    const char *end = member->key.at + member->key.length;
-    const bool has_suffix = member->key.length > 5 && end[-4] == '_' && end[-2] == 's';
-    const int prefix = has_suffix ? end[-3] : 0;
-    return json_fixed(member->value,
-                      prefix == 'm'   ? 6
-                      : prefix == 'u' ? 3
-                      : prefix == 'n' ? 0
-                                      : 9,
-                      ns) &&
-           *ns >= 0;
-}
-
-/* "forward" or "Flux.forward", but not "Flux.transformer.forward". */
-static bool is_whole_request(const char *stage) {
-    const char *dot = strchr(stage, '.');
-    return !strcmp(dot ? dot + 1 : stage, "forward");
-}
-
-/* Takes an object if all its values are times. Otherwise returns the first that is not. */
-static json read_durations(run_log *run, json object) {
-    int64_t ns = 0;
-    for (json_cursor member = json_members(object); json_next(&member);) {
-        if (*member.value.at != 'n' && !duration_of(&member, &ns)) {
-            return member.value;
-        }
+/* Each scenario is another workload, so each is a pipeline. */
+bool read_scenario(dump_reader *read, json name, json object) {
+    const json stages = json_member(object, "stages_ms");
+    if (!json_starts(stages, '{')) {
+        return false;
     }
-    begin_request(run, map_text(&run->pipelines, word_of("")), OUTCOME_SUCCEEDED);
-    for (json_cursor member = json_members(object); json_next(&member);) {
-        if (duration_of(&member, &ns) && !json_is(member.key, "peak_memory_mb")) {
-            const uint32_t stage = map_values(&run->stages, &member.key, 1);
-            (is_whole_request(map_key(&run->stages, stage)) ? add_total : add_time)(run, stage, (double)ns);
-        }
+    read->times.count = 0;
+    note_time(read, (json)JSON_KEY("forward"), json_member(object, "expected_e2e_ms"));
+    for (json_cursor stage = json_members(stages); json_next(&stage);) {
+        note_time(read, stage.key, stage.value);
     }
-    read_peak_memory(run, object);
-    return (json){NULL, 0};
-}
-
-static bool read_member(dump_reader *read, json object, const json_cursor *member) {
-    if (json_starts(json_member(member->value, "stages_ms"), '{')) {
-        read_scenario(read, member->key, member->value);
-        return true;
+    /* A baseline may list only a sample of its steps, so the mean that it states comes first. */
+    const json mean_step = json_member(object, "expected_avg_denoise_ms");
+    if (json_is_absent(mean_step)) {
+        note_list(read, json_member(object, "denoise_step_ms"));
+    } else {
+        note_time(read, (json)JSON_KEY(MEAN_STEP), mean_step);
     }
-    const uint32_t before = read->durations->requests.count;
-    const bool is_durations = json_is(member->key, "stage_durations");
-    const bool found = dumps_read(read, member->value, is_durations);
-    if (is_durations && read->durations->requests.count > before) {
-        read_peak_memory(read->durations, object);
+    if (!read->error) {
+        const uint32_t pipeline = map_values(&read->run->pipelines, &name, 1);
+        read->run->tags_are_pipelines = true;
+        begin_request(read->run, pipeline, pipeline, (json){NULL, 0}, OUTCOME_SUCCEEDED);
+        add_noted_times(read);
     }
-    return found;
-}
-
-bool dumps_read(dump_reader *read, json value, bool alone) {
-    const bool is_object = json_starts(value, '{');
-    if (is_object && is_dump(value)) {
-        read_dump(read, value);
-        return true;
-    }
-    const json odd = is_object && alone ? read_durations(read->durations, value) : value;
-    bool found = !odd.length;
-    for (json_cursor item = json_enter(odd.length ? value.at : NULL); json_next(&item);) {
-        found |= is_object ? read_member(read, value, &item) : dumps_read(read, item.value, alone);
-    }
-    if (is_object && alone && !found && !read->odd_at) {
-        read->odd_at = odd.at;
-    }
-    return found;
+    return true;
 }

@@ -1,14 +1,23 @@
-/* Requests in JSON: performance dumps, SGLang's baselines, and vllm-omni's stage_durations. */
+/* Requests in the JSON of stagetimer and SGLang: performance dumps, and the scenarios of baselines. */
 #pragma once
 #include "requests.h"
 
 typedef struct {
-    run_log *dumps, *durations;
-    /* Places in the latest value, for the caller to report and to clear: */
-    const char *error_at, *error;
-    const char *odd_at; /* what kept an object from being stage_durations */
+    uint32_t stage;
+    double ns;
+} stage_time;
+
+/* All zeros but `run` is a new reader. */
+typedef struct {
+    run_log *run;
+    /* Why the latest record was left out, and where. The caller reports it, and clears it. */
+    const char *error, *error_at;
+    LIST(stage_time) times; /* the record's, until all are known to be sound */
+    sink name;
 } dump_reader;
 
-/* Finds the requests in a value, and returns whether it had any. A flat object counts as stage_durations
- * only where it stands `alone` or under that key. */
-bool dumps_read(dump_reader *read, json value, bool alone);
+/* Each returns whether the object is such a record, whether sound or not. */
+bool read_dump(dump_reader *read, json object);
+bool read_scenario(dump_reader *read, json name, json object);
+/* Adds the value of "peak_memory_mb", if it is a number, to the latest request. */
+void add_peak_memory(run_log *run, json mib);

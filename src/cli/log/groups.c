@@ -1,79 +1,74 @@
 #include "groups.h"
 
-request_group *group_named(request_groups *groups, const char *name) {
-    const uint32_t number = map_text(&groups->numbers, word_of(name));
-    if (number == groups->list.count) {
-        APPEND(groups->list, ((request_group){.name = word_text(word_of(name))}));
-    }
-    return &groups->list.at[number];
-}
-
-uint32_t requests_in(const uint32_t outcomes[OUTCOMES]) {
-    uint32_t count = 0;
-    for (int i = 0; i < OUTCOMES; i++) {
-        count += outcomes[i];
-    }
-    return count;
-}
-
-static const char *group_name(sink *name, const run_log *run, const request *member,
-                              const grouping_rule *rule) {
-    name->used = 0;
-    stagetimer_put_(
-        name, rule->by_pipeline && run->tags_are_pipelines ? map_key(&run->pipelines, member->pipeline) : "");
-    for (const char *keys = rule->labels; keys && *keys;) {
+static void put_labels(sink *out, const run_log *run, const request_kind *kind, const char *keys) {
+    for (const char *gap = ""; keys && *keys; gap = " ") {
         const stagetimer_word_ key = stagetimer_next_item_(&keys);
-        const char *value = label_of(run, member, key);
-        stagetimer_put_(name, name->used ? " " : "");
-        stagetimer_put_bytes_(name, key.at, key.length);
-        stagetimer_putf_(name, "=%s", value ? value : "(none)");
+        const char *value = label_of(run, kind, key);
+        stagetimer_put_(out, gap);
+        stagetimer_put_bytes_(out, key.at, key.length);
+        stagetimer_putf_(out, "=%s", value ? value : "(none)");
     }
-    return text_of(name);
 }
 
-static void place_requests(request_groups *groups, const run_log *run, const grouping_rule *rule) {
-    sink name = new_sink();
+request_groups group_requests(const run_log *run, const char *const *pipelines, const char *labels) {
+    request_groups groups = {.run = run, .of_kind = allocate(run->kinds.count, sizeof(uint32_t))};
+    map numbers = {0};
+    sink key = new_sink();
+    for (uint32_t i = 0; i < run->kinds.count; i++) {
+        const char *pipeline = pipelines[run->kinds.at[i].pipeline];
+        key.used = 0;
+        put_labels(&key, run, &run->kinds.at[i], labels);
+        stagetimer_put_bytes_(&key, "", 1);
+        stagetimer_put_(&key, pipeline);
+        groups.of_kind[i] = map_object(&numbers, key.data, key.used);
+        if (groups.of_kind[i] == groups.list.count) {
+            APPEND(groups.list,
+                   ((request_group){.pipeline = pipeline, .labels = word_text(word_of(key.data))}));
+        }
+    }
     for (uint32_t i = 0; i < run->requests.count; i++) {
-        const request *member = &run->requests.at[i];
-        request_group *group = group_named(groups, group_name(&name, run, member, rule));
-        groups->of_request[i] = (uint32_t)(group - groups->list.at);
-        group->outcomes[member->outcome]++;
-        if (member->outcome == OUTCOME_SUCCEEDED && member->total_ns >= 0) {
-            samples_add(&group->totals, i, member->total_ns);
-        }
-    }
-    release(name.data);
-}
-
-static void place_figures(request_groups *groups, const run_log *run, const grouping_rule *rule) {
-    const uint32_t metric = find_metric(run, rule->metric);
-    sink name = new_sink();
-    for (uint32_t i = 0; i < run->figures.count; i++) {
-        const figure *one = &run->figures.at[i];
-        if (one->metric == metric) {
-            name.used = 0;
-            stagetimer_put_(&name,
-                            rule->prefixes ? rule->prefixes[run->requests.at[one->request].pipeline] : "");
-            stagetimer_put_(&name, map_key(&run->stages, one->stage));
-            series *stages = &groups->list.at[groups->of_request[one->request]].stages;
-            samples_add(series_named(stages, text_of(&name)), one->request, one->amount);
-        }
-    }
-    release(name.data);
-}
-
-request_groups group_requests(const run_log *run, const grouping_rule *rule) {
-    request_groups groups = {.of_request = allocate(run->requests.count, sizeof(uint32_t))};
-    place_requests(&groups, run, rule);
-    place_figures(&groups, run, rule);
-    for (uint32_t i = 0; i < groups.list.count; i++) {
-        request_group *group = &groups.list.at[i];
-        samples_sort_by_amount(&group->totals);
-        for (uint32_t stage = 0; stage < group->stages.lists.count; stage++) {
-            samples_sort_by_amount(&group->stages.lists.at[stage]);
-        }
+        count_outcome(groups.list.at[group_of(&groups, i)].outcomes, run, i);
     }
     return groups;
+}
+
+const char *const *pipeline_names(const run_log *run) {
+    const char **names = allocate(map_count(&run->pipelines), sizeof *names);
+    for (uint32_t i = 0; i < map_count(&run->pipelines); i++) {
+        names[i] = run->tags_are_pipelines ? map_key(&run->pipelines, i) : "";
+    }
+    return names;
+}
+
+void forget_dealt(request_groups *groups) {
+    for (uint32_t i = 0; i < groups->recipients.count; i++) {
+        amounts *dealt = &groups->list.at[groups->recipients.at[i]].dealt;
+        release(dealt->at);
+        *dealt = (amounts){NULL, 0, 0};
+    }
+    groups->recipients.count = 0;
+}
+
+void deal_column(request_groups *groups, const column *figures, outcome how, uint32_t most) {
+    forget_dealt(groups);
+    for (figure_walk walk = {.of = figures}; next_figure(&walk);) {
+        const uint32_t number = group_of(groups, walk.request);
+        amounts *dealt = &groups->list.at[number].dealt;
+        if (groups->run->requests.at[walk.request].outcome != how || dealt->count == most) {
+            continue;
+        }
+        if (!dealt->count) {
+            APPEND(groups->recipients, number);
+        }
+        APPEND(*dealt, walk.amount);
+    }
+    for (uint32_t i = 0; i < groups->recipients.count; i++) {
+        amounts_sort(&groups->list.at[groups->recipients.at[i]].dealt);
+    }
+}
+
+const char *group_name(const request_group *group) {
+    return format("%s%s%s", group->pipeline, *group->pipeline && *group->labels ? " " : "", group->labels);
 }
 
 const char *label_keys(const run_log *run) {
@@ -91,8 +86,8 @@ const char *label_keys(const run_log *run) {
 }
 
 static bool has_label(const run_log *run, stagetimer_word_ key) {
-    for (uint32_t i = 0; i < run->requests.count; i++) {
-        if (label_of(run, &run->requests.at[i], key)) {
+    for (uint32_t i = 0; i < run->kinds.count; i++) {
+        if (label_of(run, &run->kinds.at[i], key)) {
             return true;
         }
     }

@@ -1,33 +1,40 @@
 #include "log.h"
-#include "dumps.h"
+#include "records.h"
 #include "stage_lines.h"
 
 typedef struct {
     input in;
-    dump_reader objects;
+    record_finder records;
     stage_lines took, console;
-    place odd_value_at; /* the first that kept an object from being stage_durations */
     sink line;
-    bool is_in_line;        /* values point into `line`, not into the window */
+    bool is_in_line;         /* values point into `line`, not into the window */
+    const char *unknown_key; /* the first of a number without a unit */
+    place unknown_key_at;
     const char *json_error; /* the first, which matters unless the file turns out to be a log of lines */
     place json_error_at;
     uint32_t broken_values;
+    bool has_broken_dump; /* whose pieces must not pass for flat objects */
 } reading;
 
-static place place_of(const reading *read, const char *at) {
+static place place_of(reading *read, const char *at) {
+    input_place(&read->in, read->in.at);
     input lookahead = read->in; /* the text before `at` may still be read as a line */
     return input_place(&lookahead, read->is_in_line ? read->in.at : at);
 }
 
-static bool read_value(reading *read, json value, bool alone) {
-    dump_reader *objects = &read->objects;
-    objects->odd_at = NULL;
-    const bool found = dumps_read(objects, value, alone);
-    if (objects->error) {
-        read->in.file->on_flaw(read->in.file, FLAW_FATAL, place_of(read, objects->error_at), objects->error);
-    }
-    if (objects->odd_at && !read->odd_value_at.line) {
-        read->odd_value_at = place_of(read, objects->odd_at);
+static void leave_out_record(void *user, const char *at, const char *why) {
+    reading *read = user;
+    char *message = format("%s; leaving out this record", why);
+    read->in.file->on_flaw(read->in.file, FLAW_LOSS, place_of(read, at), message);
+    release(message);
+}
+
+static bool read_value(reading *read, json value, setting where) {
+    read->records.unknown_key.length = 0;
+    const bool found = find_records(&read->records, value, where);
+    if (read->records.unknown_key.length && !read->unknown_key) {
+        read->unknown_key = json_text(read->records.unknown_key);
+        read->unknown_key_at = place_of(read, read->records.unknown_key.at);
     }
     return found;
 }
@@ -44,7 +51,11 @@ static const char *plain_line(sink *line, const char *at, const char *end) {
             stagetimer_put_(line, " ");
             at += 2;
         } else {
-            const size_t length = 1 + strcspn(at + 1, "\033\\\n\r\xc2");
+            size_t length = 1;
+            while (at + length < end && at[length] && at[length] != '\033' && at[length] != '\\' &&
+                   at[length] != '\xc2') {
+                length++;
+            }
             stagetimer_put_bytes_(line, at + !*at, length - !*at);
             at += length;
         }
@@ -60,107 +71,156 @@ static void read_json_in_line(reading *read, const char *line) {
     }
     const json value = json_scan_value(&scan);
     const char *heading = strstr(line, "urations"); /* in whatever case and punctuation */
+    const bool is_headed = heading && heading < value.at;
     if (!scan.error) {
-        read_value(read, value, value.at == line || (heading && heading < value.at));
-    } else if (value.at != line && strstr(value.at, "\"total_duration_ms\"")) {
+        read_value(read, value,
+                   is_headed          ? CALLED_DURATIONS
+                   : value.at == line ? STANDS_ALONE
+                                      : STANDS_INSIDE);
+    } else if (is_headed || (value.at != line && strstr(value.at, "\"total_duration_ms\""))) {
         input_flaw(&read->in, FLAW_LOSS, read->in.at, "leaving out a request whose JSON is broken");
     }
 }
 
-/* A line of other text may hold a stage's time, a dump, or the X-Stage-Durations header. */
-static void read_line(reading *read) {
-    input *in = &read->in;
+/* Text up to `end` may hold a stage's time, a dump, or the X-Stage-Durations header. */
+static void read_text(reading *read, const char *end) {
+    const char *line = plain_line(&read->line, read->in.at, end);
+    read->is_in_line = true;
+    line_kind kind = add_took_line(&read->took, line);
+    kind = kind == LINE_OTHER ? add_console_line(&read->console, line) : kind;
+    if (kind == LINE_WITHOUT_TIME) {
+        input_flaw(&read->in, FLAW_LOSS, read->in.at,
+                   "expected a stage's time in seconds, like 0.048s; leaving out its request");
+    } else if (kind == LINE_OTHER) {
+        read_json_in_line(read, line);
+    }
+    read->is_in_line = false;
+    read->in.at = end;
+}
+
+static const char *end_of_line(input *in) {
     const char *end;
     do {
         for (end = in->at; end < in->end && *end != '\n' && *end != '\r';) {
             end += 1 + strcspn(end + 1, "\n\r");
         }
     } while (input_extend(in, end));
-    const char *line = plain_line(&read->line, in->at, end);
-    line_kind kind = add_took_line(&read->took, line);
-    kind = kind == LINE_OTHER ? add_console_line(&read->console, line) : kind;
-    if (kind == LINE_WITHOUT_TIME) {
-        input_flaw(in, FLAW_LOSS, in->at,
-                   "leaving out a stage's line that has no time in seconds, like 0.048s");
-    } else if (kind == LINE_OTHER) {
-        read_json_in_line(read, line);
-    }
-    in->at = end;
+    return end;
 }
 
-/* Tries the text at hand as JSON, which may run over many lines. */
-static bool read_json(reading *read) {
+/* A broken record may share its line with whole ones: in an array, or where a crash tore it. The next record
+ * starts with the same key, and is no later than the line's end. */
+static const char *end_of_broken_record(input *in) {
+    const char *end = end_of_line(in);
+    const size_t quote = 1 + strspn(in->at + 1, " \t");
+    const size_t opening = in->at[quote] == '"' ? quote + 2 + strcspn(in->at + quote + 1, "\"\r\n") : 0;
+    for (const char *next = in->at + 1; opening && next + opening <= end; next++) {
+        if (*next == '{' && !memcmp(next, in->at, opening)) {
+            return next;
+        }
+    }
+    return end;
+}
+
+static void note_broken(reading *read, const json_scan *scan) {
+    const char next = read->in.at[1 + strspn(read->in.at + 1, " \t\r\n")];
+    if (next == '"' && !read->broken_values++) {
+        read->json_error = scan->error;
+        read->json_error_at = place_of(read, scan->at);
+        read->has_broken_dump =
+            strstr(read->in.at, "\"total_duration_ms\"") || strstr(read->in.at, "\"steps\"");
+    }
+}
+
+/* Reads the object at hand, which may run over many lines. */
+static void read_object(reading *read) {
     input *in = &read->in;
     json_scan scan;
     const json value = input_scan(in, &scan);
-    const char next = value.at[1 + strspn(value.at + 1, " \t\r\n")];
     /* A string that runs over lines is a line of a log that lost its end, and must not swallow the rest. */
     const char *line_end = scan.flaw ? scan.flaw_at + strcspn(scan.flaw_at, "\r\n") : in->end;
     if (line_end < scan.at && scan.flaw_at + strcspn(scan.flaw_at, "\"") > line_end) {
         scan.at = line_end;
         scan.error = "a line ends inside a string";
     }
-    if (!scan.error && (read_value(read, value, true) || memchr(value.at, '\n', value.length))) {
+    if (!scan.error && (read_value(read, value, STANDS_ALONE) || memchr(value.at, '\n', value.length))) {
         in->at = scan.at;
-        return true;
-    }
-    if (scan.error && scan.at == in->end) {
-        for (json_cursor item = json_enter(*value.at == '[' ? value.at : NULL); json_next(&item);) {
-            read_value(read, item.value, true);
-        }
+    } else if (!scan.error) { /* a container's log wraps each line in JSON */
+        read_text(read, scan.at);
+    } else if (scan.at == in->end && end_of_broken_record(in) == in->end) {
         input_flaw(in, FLAW_LOSS, in->at = in->end, "the file is cut off here; leaving out the last request");
-        return true;
+    } else {
+        note_broken(read, &scan);
+        read_text(read, end_of_broken_record(in));
     }
-    if (scan.error && (next == '"' || next == '{') && !read->broken_values++) {
-        read->json_error = scan.error;
-        read->json_error_at = place_of(read, scan.at);
-    }
-    return false;
 }
 
-static run_log *new_run(const source *file, request_form form) {
-    run_log *run = allocate(1, sizeof *run);
-    run->name = file->name;
-    run->form = form;
-    return run;
+/* An array's objects are read one by one, so that a broken one spares the rest. */
+static bool is_before_object(input *in) {
+    size_t length = 0;
+    do {
+        length = 1 + strspn(in->at + 1, " \t\r\n");
+    } while (input_extend(in, in->at + length));
+    return (*in->at == '[' || *in->at == ',') && in->at[length] == '{';
+}
+
+static NORETURN void refuse_file(const reading *read) {
+    const source *file = read->in.file;
+    if (read->broken_values) {
+        fail("%s: %s", source_locate(file, read->json_error_at), read->json_error);
+    }
+    if (read->unknown_key) {
+        fail("%s: \"%s\" has no unit of time, and nothing shows that this object is stage_durations; end its "
+             "keys in _s or _ms, or put an object of seconds under the key \"stage_durations\"",
+             source_locate(file, read->unknown_key_at), read->unknown_key);
+    }
+    fail("%s has no stage times: expected a Chrome trace, performance dumps, a benchmark's result, "
+         "stage_durations, or lines like \"" TOOK_MARKER " Pipeline.decode took 0.048213s\"",
+         file->name);
 }
 
 /* A file may tell of its requests in several forms, of which the fullest is taken. */
 static run_log *best_form(reading *read) {
-    source *file = read->in.file;
+    const record_finder *found = &read->records;
     stage_lines *lines = read->took.lines.count ? &read->took : &read->console;
-    if (read->objects.dumps->requests.count) {
-        if (read->broken_values) { /* as a crash leaves them in a log that goes on */
-            file->on_flaw(file, FLAW_LOSS, read->json_error_at,
-                          format("%s; leaving out %u line%s of broken JSON, from here on", read->json_error,
-                                 read->broken_values, plural(read->broken_values)));
-        }
-        return read->objects.dumps;
+    if (found->dumps.run->requests.count) {
+        return found->dumps.run;
+    }
+    if (found->results->requests.count) {
+        return found->results;
     }
     if (lines->lines.count) {
         stage_lines_finish(lines);
         return lines->run;
     }
-    if (read->broken_values) { /* pieces of it may look like stage_durations */
-        file->on_flaw(file, FLAW_FATAL, read->json_error_at, read->json_error);
+    if (found->durations->columns.count) {
+        return found->durations;
     }
-    if (read->odd_value_at.line) {
-        file->on_flaw(file, FLAW_LOSS, read->odd_value_at,
-                      "this is not a number of seconds; leaving out the objects with such values");
+    if (!found->flat->requests.count || read->has_broken_dump) {
+        refuse_file(read);
     }
-    if (!read->objects.durations->figures.count) {
-        fail("%s has no stage times: expected a Chrome trace, performance dumps, stage_durations objects of "
-             "seconds, "
-             "or lines like \"" TOOK_MARKER " Pipeline.decode took 0.048213s\"",
-             file->name);
+    return found->flat;
+}
+
+static void warn_of_losses(const reading *read, const run_log *run) {
+    source *file = read->in.file;
+    if (read->broken_values && run->form != FORM_TOOK && run->form != FORM_CONSOLE) {
+        file->on_flaw(file, FLAW_LOSS, read->json_error_at,
+                      format("%s; leaving out %u record%s of broken JSON, from here on", read->json_error,
+                             read->broken_values, plural(read->broken_values)));
     }
-    return read->objects.durations;
+    if (read->unknown_key && (run->form == FORM_FLAT || run->form == FORM_DURATIONS)) {
+        file->on_flaw(file, FLAW_LOSS, read->unknown_key_at,
+                      format("leaving out \"%s\", and any other number that is not a duration with its unit",
+                             read->unknown_key));
+    }
+    source_sum_up(file);
 }
 
 static void warn_of_outcomes(const run_log *run) {
     uint32_t counts[OUTCOMES] = {0};
     for (uint32_t i = 0; i < run->requests.count; i++) {
-        counts[run->requests.at[i].outcome]++;
+        count_outcome(counts, run, i);
     }
     const uint32_t unsuccessful = counts[OUTCOME_FAILED] + counts[OUTCOME_CANCELLED];
     if (unsuccessful) {
@@ -174,24 +234,28 @@ static void warn_of_outcomes(const run_log *run) {
 }
 
 run_log *log_read(input in) {
-    reading read = {
-        .in = in,
-        .objects = {.dumps = new_run(in.file, FORM_DUMP), .durations = new_run(in.file, FORM_DURATIONS)},
-        .took.run = new_run(in.file, FORM_TOOK),
-        .console.run = new_run(in.file, FORM_CONSOLE),
-        .line = new_sink()};
+    reading read = {.in = in,
+                    .records = new_record_finder(in.file->name),
+                    .took = new_stage_lines(in.file->name, FORM_TOOK),
+                    .console = new_stage_lines(in.file->name, FORM_CONSOLE),
+                    .line = new_sink()};
+    read.records.on_bad_record = leave_out_record;
+    read.records.user = &read;
     for (int first; (first = input_peek(&read.in)) != EOF;) {
-        read.is_in_line = false;
-        if ((first != '{' && first != '[') || !read_json(&read)) {
-            read.is_in_line = true;
-            read_line(&read);
+        if (first == '{') {
+            read_object(&read);
+        } else if (is_before_object(&read.in)) {
+            read.in.at++;
+        } else {
+            read_text(&read, end_of_line(&read.in));
         }
     }
     if (in.file->is_cut) {
         input_flaw(&read.in, FLAW_LOSS, read.in.end, "the gzip data is cut off here");
     }
     run_log *run = best_form(&read);
-    source_sum_up(in.file);
+    warn_of_losses(&read, run);
     warn_of_outcomes(run);
+    release(read.in.window);
     return run;
 }

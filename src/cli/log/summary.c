@@ -1,127 +1,146 @@
 #include "summary.h"
+#include "warm_ups.h"
 
-enum { MOST_CAUSES = 5, MOST_METRICS = 64 };
-
-typedef enum { BAND_OTHER, BAND_MEDIAN, BAND_SLOWEST } band;
+/* The `statistic` of a column that states each of a row's figures. */
+static const double percents[WARM_UP_MEAN] = {STATED_MEAN, 50, 90, 99, 100};
 
 typedef struct {
-    const run_log *run;
-    band *bands; /* of each request, in the part at hand */
-    uint32_t band_sizes[BAND_SLOWEST + 1];
+    request_groups *groups;
+    summary_part *parts;
+    uint32_t part_count; /* the first groups have one each */
 } summing;
 
-/* The slowest tenth, and 2% either side of the median, so that no single request's accidents decide. */
-static void mark_bands(summing *work, const samples *totals) {
-    const uint32_t middle = percentile_place(totals->count, 50);
-    const uint32_t reach = totals->count / 50;
-    const uint32_t slowest = STAGETIMER_MAX_(totals->count / 10, 1U);
-    for (uint32_t i = 0; i < totals->count; i++) {
-        const bool is_median = i + reach >= middle && i <= middle + reach;
-        work->bands[totals->at[i].at] = i >= totals->count - slowest ? BAND_SLOWEST
-                                        : is_median                  ? BAND_MEDIAN
-                                                                     : BAND_OTHER;
+static summary_rows *rows_for(const summing *work, uint32_t group, const column *figures) {
+    const bool is_time = !strcmp(map_key(&work->groups->run->metrics, figures->metric), METRIC_TIME);
+    return is_time ? &work->parts[group].stages : &work->parts[group].values;
+}
+
+/* Columns come by metric and stage, so a row that is there already is the last. */
+static summary_row *row_for(summary_rows *rows, const column *figures) {
+    const column *last = rows->count ? rows->at[rows->count - 1].figures : NULL;
+    if (!last || last->metric != figures->metric || last->stage != figures->stage) {
+        APPEND(*rows, ((summary_row){.figures = figures}));
     }
-    work->band_sizes[BAND_MEDIAN] = 2 * reach + 1;
-    work->band_sizes[BAND_SLOWEST] = slowest;
+    return &rows->at[rows->count - 1];
 }
 
-/* A request that did not run the stage counts as zero. */
-static tail_share share_of(const summing *work, const char *stage, const samples *times) {
-    double sums[BAND_SLOWEST + 1] = {0};
-    for (uint32_t i = 0; i < times->count; i++) {
-        sums[work->bands[times->at[i].at]] += times->at[i].amount;
+static void fill_row(summary_row *row, const column *figures, const request_group *group) {
+    const bool is_stated = figures->statistic != EACH_REQUEST;
+    row->requests = is_stated ? group->outcomes[OUTCOME_SUCCEEDED] : group->dealt.count;
+    for (statistic each = MEAN; each <= HIGHEST; each++) {
+        if (!is_stated || figures->statistic == percents[each]) {
+            row->amounts[each] = each == MEAN ? amounts_mean(&group->dealt)
+                                              : amounts_percentile(&group->dealt, percents[each]);
+            row->has[each] = true;
+        }
     }
-    return (tail_share){stage, sums[BAND_MEDIAN] / work->band_sizes[BAND_MEDIAN],
-                        sums[BAND_SLOWEST] / work->band_sizes[BAND_SLOWEST]};
 }
 
-static int most_added_first(const void *a, const void *b) {
-    const tail_share *left = a;
-    const tail_share *right = b;
-    return added_ns(left) != added_ns(right) ? COMPARE(added_ns(right), added_ns(left))
-                                             : strcmp(left->stage, right->stage);
+static void add_rows(const summing *work, const column *figures, outcome how) {
+    deal_column(work->groups, figures, how, NONE);
+    for (uint32_t i = 0; i < work->groups->recipients.count; i++) {
+        const uint32_t number = work->groups->recipients.at[i];
+        const request_group *group = &work->groups->list.at[number];
+        summary_row *row =
+            number < work->part_count ? row_for(rows_for(work, number, figures), figures) : NULL;
+        if (row && how == OUTCOME_WARM_UP) {
+            row->amounts[WARM_UP_MEAN] = amounts_mean(&group->dealt);
+            row->has[WARM_UP_MEAN] = true;
+        } else if (row) {
+            fill_row(row, figures, group);
+        }
+    }
 }
 
-static void explain_tail(summing *work, summary_part *part) {
-    const request_group *group = part->group;
-    if (group->totals.count < 2) {
+typedef struct {
+    const column *figures;
+    uint32_t place; /* of the first column with this metric and stage */
+} shown_column;
+
+typedef LIST(shown_column) shown_columns;
+
+static int in_table_order(const void *a, const void *b) {
+    const shown_column *left = a;
+    const shown_column *right = b;
+    if (left->figures->metric != right->figures->metric) {
+        return COMPARE(left->figures->metric, right->figures->metric);
+    }
+    if (left->figures->is_whole != right->figures->is_whole) {
+        return left->figures->is_whole ? -1 : 1;
+    }
+    return COMPARE(left->place, right->place);
+}
+
+/* Times, counts and rates are shown for each stage. Marks and measures would crowd those out, so they are
+ * shown for the whole request alone. A size is a count if the log has its rate. */
+static bool *metrics_by_stage(const run_log *run) {
+    bool *is_by_stage = allocate(run->units.count, sizeof *is_by_stage);
+    bool *has_whole = allocate(run->units.count, sizeof *has_whole);
+    map names = {0};
+    for (uint32_t i = 0; i < run->columns.count; i++) {
+        has_whole[run->columns.at[i].metric] |= run->columns.at[i].is_whole;
+    }
+    for (uint32_t metric = 0; metric < run->units.count; metric++) {
+        map_text(&names, word_of(map_key(&run->metrics, metric)));
+    }
+    for (uint32_t metric = 0; metric < run->units.count; metric++) {
+        const char *name = map_key(&run->metrics, metric);
+        const unit kind = run->units.at[metric];
+        is_by_stage[metric] = !has_whole[metric] || kind == UNIT_PLAIN || kind == UNIT_RATE ||
+                              !strcmp(name, METRIC_TIME) ||
+                              map_text(&names, word_of(format("%s/s", name))) < run->units.count;
+    }
+    return is_by_stage;
+}
+
+static shown_columns choose_columns(const run_log *run) {
+    const bool *is_by_stage = metrics_by_stage(run);
+    shown_columns shown = {0};
+    map places = {0};
+    for (uint32_t i = 0; i < run->columns.count; i++) {
+        const column *figures = &run->columns.at[i];
+        const uint32_t key[] = {figures->metric, figures->stage};
+        if (figures->is_whole || is_by_stage[figures->metric]) {
+            APPEND(shown, ((shown_column){figures, map_object(&places, key, sizeof key)}));
+        }
+    }
+    SORT(shown, in_table_order);
+    return shown;
+}
+
+static void add_parts(log_summary *made, const shown_columns *shown, const char *labels, size_t most_parts) {
+    request_groups *groups = allocate(1, sizeof *groups);
+    const uint32_t first = made->parts.count;
+    *groups = group_requests(made->run, pipeline_names(made->run), labels);
+    made->finest = groups;
+    made->all_parts += groups->list.count;
+    for (uint32_t i = 0; i < groups->list.count && made->parts.count < most_parts; i++) {
+        APPEND(made->parts, ((summary_part){.groups = groups, .number = i}));
+    }
+    if (made->parts.count == first) {
         return;
     }
-    mark_bands(work, &group->totals);
-    const uint32_t total_stage = work->run->requests.at[group->totals.at[0].at].total_stage;
-    part->whole = share_of(work, map_key(&work->run->stages, total_stage), &group->totals);
-    part->slow_requests = added_ns(&part->whole) >= 1 ? work->band_sizes[BAND_SLOWEST] : 0;
-    for (uint32_t i = 0; i < group->stages.lists.count && part->slow_requests; i++) {
-        const tail_share share = share_of(work, group->stages.names.at[i], &group->stages.lists.at[i]);
-        const bool is_part =
-            strcmp(share.stage, part->whole.stage) != 0 && strcmp(share.stage, MEAN_STEP) != 0;
-        if (is_part && added_ns(&share) >= added_ns(&part->whole) / 50) {
-            APPEND(part->causes, share);
-        }
+    const summing work = {groups, made->parts.at + first, made->parts.count - first};
+    for (uint32_t i = 0; i < shown->count; i++) {
+        add_rows(&work, shown->at[i].figures, OUTCOME_SUCCEEDED);
+        add_rows(&work, shown->at[i].figures, OUTCOME_WARM_UP);
     }
-    SORT(part->causes, most_added_first);
-    part->causes.count = STAGETIMER_MIN_(part->causes.count, (uint32_t)MOST_CAUSES);
+    forget_dealt(groups);
+    explain_tails(work.parts, work.part_count);
 }
 
-/* The outermost stage, or the last memory checkpoint. */
-static bool is_whole_request(const char *stage) {
-    return !strcmp(stage, "forward") || !strcmp(stage, "after_forward");
-}
-
-/* The parts from `first` on are the groups of `rule`, which come out in the same order for any metric. */
-static void add_values(log_summary *made, uint32_t first, grouping_rule rule, uint32_t metric) {
-    const run_log *run = made->run;
-    rule.metric = map_key(&run->metrics, metric);
-    const unit kind = run->units.at[metric];
-    const request_groups groups = group_requests(run, &rule);
-    for (uint32_t i = 0; first + i < made->parts.count; i++) {
-        const series *stages = &groups.list.at[i].stages;
-        bool has_whole = false;
-        for (uint32_t stage = 0; stage < stages->names.count; stage++) {
-            has_whole = has_whole || is_whole_request(stages->names.at[stage]);
-        }
-        for (uint32_t stage = 0; stage < stages->names.count; stage++) {
-            if (kind == UNIT_RATE || !has_whole || is_whole_request(stages->names.at[stage])) {
-                APPEND(
-                    made->parts.at[first + i].values,
-                    ((summary_value){rule.metric, stages->names.at[stage], kind, &stages->lists.at[stage]}));
-            }
-        }
-    }
-    release(groups.of_request);
-}
-
-static void add_parts(log_summary *made, const char *labels) {
-    const run_log *run = made->run;
-    const grouping_rule rule = {METRIC_TIME, labels, true, NULL};
-    const uint32_t first = made->parts.count;
-    summing work = {.run = run, .bands = allocate(run->requests.count, sizeof(band))};
-    made->finest = group_requests(run, &rule);
-    for (uint32_t i = 0; i < made->finest.list.count; i++) {
-        summary_part part = {.group = &made->finest.list.at[i]};
-        explain_tail(&work, &part);
-        APPEND(made->parts, part);
-    }
-    for (uint32_t metric = 0; metric < run->units.count && metric < MOST_METRICS; metric++) {
-        if (strcmp(map_key(&run->metrics, metric), METRIC_TIME) != 0) {
-            add_values(made, first, rule, metric);
-        }
-    }
-}
-
-log_summary summarize(const run_log *run, const char *labels) {
+log_summary summarize(run_log *run, const char *labels, size_t most_parts) {
     log_summary made = {.run = run};
+    const shown_columns shown = choose_columns(run);
     require_labels(run, labels);
-    add_parts(&made, NULL);
     labels = labels ? labels : label_keys(run);
+    mark_warm_ups(run, labels);
+    add_parts(&made, &shown, NULL, most_parts);
     if (labels) {
-        add_parts(&made, labels);
-    }
-    if (run->units.count > MOST_METRICS) {
-        warn("%s has %u metrics; showing the first %d", run->name, run->units.count, MOST_METRICS);
+        add_parts(&made, &shown, labels, most_parts);
     }
     for (uint32_t i = 0; i < run->requests.count; i++) {
-        made.outcomes[run->requests.at[i].outcome]++;
+        count_outcome(made.outcomes, run, i);
     }
     return made;
 }

@@ -190,9 +190,8 @@ static void put_mark(sink *out, const char *classes, bounds span, double amount,
 static void put_histogram(sink *out, const distribution *side, bounds span, int from, int to) {
     uint32_t counts[BINS] = {0};
     uint32_t most = 1;
-    for (uint32_t i = 0; i < side->samples->count; i++) {
-        const uint32_t count =
-            ++counts[(size_t)(place_in(span, side->samples->at[i].amount) * (BINS - 1) + 0.5)];
+    for (uint32_t i = 0; i < side->amounts->count; i++) {
+        const uint32_t count = ++counts[(size_t)(place_in(span, side->amounts->at[i]) * (BINS - 1) + 0.5)];
         most = STAGETIMER_MAX_(most, count);
     }
     stagetimer_putf_(out, "<path class='solid %s' d='", side->colour);
@@ -204,7 +203,7 @@ static void put_histogram(sink *out, const distribution *side, bounds span, int 
         }
     }
     stagetimer_put_(out, "'/>");
-    if (side->samples->count) {
+    if (side->amounts->count) {
         put_mark(out, "mark tail", span, side->dashed_mark, from, to);
         put_mark(out, "mark", span, side->solid_mark, from, to);
     }
@@ -213,8 +212,8 @@ static void put_histogram(sink *out, const distribution *side, bounds span, int 
 void chart_distribution(sink *out, unit kind, const distribution *upper, const distribution *lower) {
     const unsigned height = lower ? 52 : 28;
     const int middle = lower ? HEIGHT / 2 : HEIGHT;
-    const bounds above = samples_bounds(upper->samples);
-    const bounds below = lower ? samples_bounds(lower->samples) : above;
+    const bounds above = amounts_bounds(upper->amounts);
+    const bounds below = lower ? amounts_bounds(lower->amounts) : above;
     const bounds span = {STAGETIMER_MIN_(above.low, below.low), STAGETIMER_MAX_(above.high, below.high)};
     stagetimer_putf_(out,
                      "<div class=spread><svg role=img aria-label='Distribution' width='100%%' height='%u'>",

@@ -25,7 +25,7 @@ void chart_bar(const chart *drawn, bounds x, double amount, const char *colour, 
 
 /* One side of a distribution's plot, with lines at two of its amounts. */
 typedef struct {
-    const samples *samples;
+    const amounts *amounts;
     double solid_mark, dashed_mark;
     const char *colour;
 } distribution;

@@ -12,7 +12,8 @@ static const char *const lines[] = {
     "    --c0: #6ba1ff; --c1: #f5a04c; --c2: #41c79f; --c3: #b294f2; --c4: #ec82b8; --c5: #8e99a9 } }",
     ".c0, .base { color: var(--c0) } .c1, .new { color: var(--c1) } .c2 { color: var(--c2) }",
     ".c3 { color: var(--c3) } .c4 { color: var(--c4) } .c5 { color: var(--c5) }",
-    ".bad { color: var(--bad) } .good { color: var(--good) } .dim { color: var(--dim) }",
+    ".warm { color: var(--ink) } .bad { color: var(--bad) } .good { color: var(--good) } .dim { color: "
+    "var(--dim) }",
 
     /* Text and cards. */
     "* { box-sizing: border-box }",
@@ -68,7 +69,8 @@ static const char *const lines[] = {
     ".tail { stroke-dasharray: 2 2 }",
     ".flame rect { fill: currentColor; fill-opacity: var(--wash); stroke: var(--card); stroke-width: 2 }",
     ".flame svg:hover rect { fill-opacity: .6 }",
-    ".flame text { fill: var(--ink); font-size: 12px }",
+    ".flame div { padding: 0 3px 0 5px; color: var(--ink); font-size: 12px; line-height: 22px;",
+    "  overflow: hidden; white-space: nowrap; text-overflow: ellipsis }",
     ".key { display: inline-block; margin-right: 14px }",
     ".key i { display: inline-block; width: 9px; height: 9px; margin-right: 5px; border-radius: 5px;",
     "  background: currentColor }",

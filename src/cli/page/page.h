@@ -5,6 +5,9 @@
 #include "src/cli/log/summary.h"
 #include "src/cli/trace/trace_tables.h"
 
+/* The most groups of requests on a log's page. */
+enum { PAGE_PARTS = 12 };
+
 void write_trace_page(const char *path, const profile *made, const op_view *view);
 void write_log_page(const char *path, const log_summary *made);
 void write_comparison_page(const char *path, const comparison *made);

@@ -34,37 +34,44 @@ static void put_tiles(sink *out, const comparison *made) {
     html_end_tiles(out);
 }
 
-static samples pooled(const run_samples *runs) {
-    samples all = {0};
+static amounts pooled(const run_samples *runs) {
+    amounts all = {0};
     for (uint32_t run = 0; run < runs->count; run++) {
         for (uint32_t i = 0; i < runs->at[run].count; i++) {
             APPEND(all, runs->at[run].at[i]);
         }
     }
-    samples_sort_by_amount(&all);
+    amounts_sort(&all);
     return all;
 }
 
 static void put_bars(sink *out, const compared_row *row) {
-    const double *amounts = row->found.amounts;
-    const double larger = STAGETIMER_MAX_(amounts[BASE], amounts[NEW]);
+    const double *figures = row->found.amounts;
+    const double larger = STAGETIMER_MAX_(figures[BASE], figures[NEW]);
     for (side each = BASE; each < SIDES; each++) {
         const double whole = counts_requests(row) ? row->requests[each] : larger;
-        html_bar(out, whole > 0 ? amounts[each] / whole : 0, side_colours[each]);
+        html_bar(out, whole > 0 ? figures[each] / whole : 0, side_colours[each]);
     }
 }
 
+/* A trace and a benchmark's result give one figure for each run. */
+static bool has_spreads(const comparison *made) {
+    const bool has_runs = made->sides[BASE].count > 1 || made->sides[NEW].count > 1;
+    const bool has_requests = made->succeeded[BASE] > 1 || made->succeeded[NEW] > 1;
+    return has_runs || (has_requests && made->sides[BASE].at[0]->form != FORM_RESULT);
+}
+
 static void put_plot(sink *out, const comparison *made, const compared_row *row) {
-    if (counts_requests(row) || (row->requests[BASE] <= 1 && row->requests[NEW] <= 1)) {
+    if (counts_requests(row) || !has_spreads(made) || (row->requests[BASE] <= 1 && row->requests[NEW] <= 1)) {
         put_bars(out, row);
         return;
     }
-    samples all[SIDES];
+    amounts all[SIDES];
     distribution spreads[SIDES];
     for (side each = BASE; each < SIDES; each++) {
         all[each] = pooled(&row->runs[each]);
         const double tail =
-            all[each].count ? samples_percentile(&all[each], made->unit == UNIT_RATE ? 10 : 90) : 0;
+            all[each].count ? amounts_percentile(&all[each], made->unit == UNIT_RATE ? 10 : 90) : 0;
         spreads[each] = (distribution){&all[each], row->found.amounts[each], tail, side_colours[each]};
     }
     chart_distribution(out, made->unit, &spreads[BASE], &spreads[NEW]);
@@ -98,7 +105,7 @@ static void put_rows(sink *out, const comparison *made) {
         out,
         "<div class=scroll><table class=plots><tr><th class=name>%s</th><th>Base</th><th>New</th><th "
         "class=wide>Change</th><th>%%</th><th class=verdict>Verdict</th><th class=plot></th></tr>\n",
-        compares_traces(made) ? "Op" : "Stage");
+        compares_traces(made) ? "Stage or op" : "Stage");
     for (int is_worse = 1; is_worse >= 0; is_worse--) {
         for (uint32_t i = 0; i < made->rows.count && shown < MOST_ROWS; i++) {
             if ((made->rows.at[i].found.verdict == WORSE) == is_worse) {
@@ -113,22 +120,21 @@ static void put_rows(sink *out, const comparison *made) {
 
 void write_comparison_page(const char *path, const comparison *made) {
     const run_logs *sides = made->sides;
-    const bool has_spreads = made->succeeded[BASE] > 1 || made->succeeded[NEW] > 1;
     sink conclusion = new_sink();
     sink *out = page_open(path, "Comparison",
                           format("%s \xe2\x86\x92 %s", side_title(&sides[BASE], &sides[NEW]),
                                  side_title(&sides[NEW], &sides[BASE])));
     put_tiles(out, made);
-    html_section(out, compares_traces(made) ? "Op by op" : "Stage by stage", NULL);
-    put_conclusion(&conclusion, made);
+    html_section(out, compares_traces(made) ? "Stages and ops" : "Stage by stage", NULL);
+    put_conclusion(&conclusion, made, put_quoted_name);
     stagetimer_put_(out, "<p>");
     html_lines(out, text_of(&conclusion), "", " ");
     stagetimer_putf_(out,
                      "</p><p class=note><span class=key><i class=base></i>base, above</span><span "
                      "class=key><i class=new></i>new, below</span>%s</p>\n",
-                     has_spreads ? format("The solid line is the row's figure, and the dashed one p%d.",
-                                          made->unit == UNIT_RATE ? 10 : 90)
-                                 : "");
+                     has_spreads(made) ? format("The solid line is the row's figure, and the dashed one p%d.",
+                                                made->unit == UNIT_RATE ? 10 : 90)
+                                       : "");
     put_rows(out, made);
     page_close(out);
 }

@@ -13,7 +13,8 @@ enum {
     MOST_BARS = 300,
     MOST_GAUGES = 12,
     MOST_ROWS = 200,
-    FRAME_HEIGHT = 22
+    FRAME_HEIGHT = 22,
+    INDENT = 14
 };
 
 static const char *time_text(uint64_t ns) {
@@ -40,15 +41,30 @@ static void put_tiles(sink *out, const profile *made, const op_view *view) {
         const bool by_device = all.self_device_ns > 0;
         const double percent = by_device ? stagetimer_percent_(top->totals.self_device_ns, all.self_device_ns)
                                          : stagetimer_percent_(top->totals.self_ns, all.self_ns);
-        html_tile(out, by_device ? "Costliest on the device" : "Costliest op", format("%.1f%%", percent),
-                  stagetimer_op_name_(&made->ops, top->path));
+        html_tile(out, by_device ? "Most self time on the device" : "Most self time",
+                  format("%.1f%%", percent), stagetimer_op_name_(&made->ops, top->path));
     }
     html_end_tiles(out);
 }
 
-static void put_stage(sink *out, const outline_node *stage, const outline *all, bool has_device) {
+/* The end of a stage's row: its time on the device, its share and its bars. */
+static void put_share(sink *out, const outline_node *stage, const outline *all, bool has_device) {
     const double whole_time = (double)STAGETIMER_MAX_(all->weight_ns, 1U);
-    stagetimer_putf_(out, "<tr><td class=name style='padding-left:%upx'>", stage->depth * 14);
+    if (has_device) {
+        stagetimer_putf_(out, "<td>%ju<time></td>", stage->device_ns);
+    }
+    stagetimer_putf_(out, "<td class=wide>%.1f%%</td><td class=plot>",
+                     stagetimer_percent_(stage->weight_ns, all->weight_ns));
+    html_bar(out, (double)(stage->total_ns && has_device ? stage->total_ns : stage->weight_ns) / whole_time,
+             "c0");
+    if (has_device) {
+        html_bar(out, (double)stage->device_ns / whole_time, "c2");
+    }
+    stagetimer_put_(out, "</td></tr>\n");
+}
+
+static void put_stage(sink *out, const outline_node *stage, const outline *all, bool has_device) {
+    stagetimer_putf_(out, "<tr><td class=name style='padding-left:%upx'>", stage->depth * INDENT);
     html_name(out, stage->name->text);
     if (stage->calls) {
         stagetimer_putf_(out, "</td><td>%ju</td><td class=wide>%ju<time></td><td>%ju<time></td>",
@@ -56,17 +72,21 @@ static void put_stage(sink *out, const outline_node *stage, const outline *all, 
     } else { /* around the recorded steps, but not recorded itself */
         stagetimer_put_(out, "</td><td></td><td class=wide></td><td></td>");
     }
-    if (has_device) {
-        stagetimer_putf_(out, "<td>%ju<time></td>", stage->device_ns);
-    }
-    stagetimer_putf_(out, "<td class=wide>%.1f%%</td><td class=plot>",
-                     stagetimer_percent_(stage->weight_ns, all->weight_ns));
-    html_bar(out, (double)(stage->calls && has_device ? stage->total_ns : stage->weight_ns) / whole_time,
-             "c0");
-    if (has_device) {
-        html_bar(out, (double)stage->device_ns / whole_time, "c2");
-    }
-    stagetimer_put_(out, "</td></tr>\n");
+    put_share(out, stage, all, has_device);
+}
+
+/* What is left of an outermost stage after the stages inside it, as in the library's own table. */
+static void put_unaccounted(sink *out, const outline_node *stage, const outline *all, bool has_device) {
+    const outline_node *rest =
+        &(outline_node){.depth = stage->depth + 1,
+                        .total_ns = stagetimer_minus_(stage->total_ns, stage->inside.total_ns),
+                        .device_ns = stagetimer_minus_(stage->device_ns, stage->inside.device_ns),
+                        .weight_ns = stage->weight_ns - stage->inside.weight_ns};
+    stagetimer_putf_(out,
+                     "<tr><td class='name dim' style='padding-left:%upx'>(unaccounted)</td><td></td><td "
+                     "class=wide></td><td>%ju<time></td>",
+                     rest->depth * INDENT, rest->total_ns);
+    put_share(out, rest, all, has_device);
 }
 
 static void put_stages(sink *out, const profile *made) {
@@ -75,23 +95,32 @@ static void put_stages(sink *out, const profile *made) {
     if (!stages.nodes.count) {
         return;
     }
-    html_section(out, "Stages", "Each one's time includes the stages and ops inside it.");
+    html_section(
+        out, stages.has_stages ? "Stages" : "Outermost calls",
+        "Each one's time includes all that is inside it. What no row inside it covers is unaccounted.");
     stagetimer_putf_(
         out,
-        "<div class=scroll><table class=plots><tr><th class=name>Stage</th><th>Calls</th><th "
+        "<div class=scroll><table class=plots><tr><th class=name>Name</th><th>Calls</th><th "
         "class=wide>Mean</th><th>%s</th>%s<th class=wide>Share</th><th class=plot>%s</th></tr>\n",
         has_device ? "Host" : "Total", has_device ? "<th>Device</th>" : "",
         has_device
             ? "<span class=key><i class=c0></i>host</span><span class=key><i class=c2></i>device</span>"
             : "");
-    for (uint32_t i = 0; i < stages.nodes.count; i++) {
-        put_stage(out, &stages.nodes.at[i], &stages, has_device);
+    for (uint32_t i = 0, outermost = 0; i < stages.nodes.count; i++) {
+        const outline_node *stage = &stages.nodes.at[i];
+        put_stage(out, stage, &stages, has_device);
+        outermost = stage->depth ? outermost : i;
+        if (stage->depth && (i + 1 == stages.nodes.count || !stage[1].depth) &&
+            stages.nodes.at[outermost].calls) {
+            put_unaccounted(out, &stages.nodes.at[outermost], &stages, has_device);
+        }
     }
     stagetimer_put_(out, "</table></div>\n");
     html_more(out, stages.paths, stages.nodes.count, "stages");
 }
 
-/* A frame is an SVG of its own, which clips its label to whatever width the window gives it. */
+/* A frame's label is HTML, so that the browser ends it with an ellipsis at whatever width the window gives.
+ */
 static void put_frame(sink *out, const outline_node *frame, uint64_t whole_time) {
     const double percent = stagetimer_percent_(frame->weight_ns, whole_time);
     const stagetimer_name_ *name = frame->name;
@@ -103,10 +132,11 @@ static void put_frame(sink *out, const outline_node *frame, uint64_t whole_time)
     html_name(out, name->text);
     stagetimer_putf_(out, "\n%ju<time>, %.1f%%</title><rect width='100%%' height='100%%' rx='3'/>",
                      frame->weight_ns, percent);
-    if (percent >= 2.5) {
-        stagetimer_putf_(out, "<text x='5' y='15'%s>", percent < 8 ? " class=wide" : "");
+    if (percent >= 3.5) {
+        stagetimer_putf_(out, "<foreignObject width='100%%' height='100%%'><div%s>",
+                         percent < 10 ? " class=wide" : "");
         html_name(out, name->text);
-        stagetimer_put_(out, "</text>");
+        stagetimer_put_(out, "</div></foreignObject>");
     }
     stagetimer_put_(out, "</svg>\n");
 }
@@ -215,20 +245,41 @@ static void put_gauges(sink *out, const profile *made) {
     html_more(out, gauges->lists.count, shown, "counters");
 }
 
-static void put_tables(sink *out, const profile *made, const op_view *view) {
+/* The stages have their own section. Their rows go last here, unshown, so that the shares stay those of all.
+ */
+static void put_ops(sink *out, const profile *made, const op_view *view) {
+    const size_t limit = STAGETIMER_MIN_(view->limit, (size_t)MOST_ROWS);
+    size_t stages = 0;
+    for (size_t i = 0; i < view->rows->count; i++) {
+        stages += (view->rows->items[i].totals.flags & PATH_STAGE) != 0;
+    }
+    const stagetimer_op_rows_ *rows = op_rows(&made->ops, view->by, view->order, limit + stages);
+    size_t shown = 0;
+    for (stagetimer_op_row_ *row = rows->items; row < rows->items + rows->count && shown < limit; row++) {
+        if (!(row->totals.flags & PATH_STAGE)) {
+            const stagetimer_op_row_ op = *row;
+            *row = rows->items[shown];
+            rows->items[shown++] = op;
+        }
+    }
+    if (shown) {
+        stagetimer_table_ table = stagetimer_ops_table_(&made->ops, rows, shown, view->by);
+        html_section(
+            out, "Ops",
+            "The columns are PyTorch's. CPU time there is wall time on the host, and self time leaves "
+            "out the ops inside.");
+        html_table(out, &table);
+        html_more(out, rows->count - stages, shown, "rows");
+    }
+}
+
+static void put_side_tables(sink *out, const profile *made) {
     static const char *const titles[SIDE_TABLES] = {"Spans", "Counts", "Gauges", "Marks"};
     enum { MOST_SIDE_ROWS = 50 };
-    const size_t shown = STAGETIMER_MIN_(STAGETIMER_MIN_(view->rows->count, view->limit), (size_t)MOST_ROWS);
-    stagetimer_table_ table = stagetimer_ops_table_(&made->ops, view->rows, shown, view->by);
-    html_section(out, "Ops",
-                 "The columns are PyTorch's. CPU time there is wall time on the host, and self time leaves "
-                 "out the ops inside.");
-    html_table(out, &table);
-    html_more(out, view->rows->count, shown, "rows");
     for (side_table which = SPANS_TABLE; which < SIDE_TABLES; which++) {
         if (side_table_rows(made, which) && which != GAUGES_TABLE) {
             html_section(out, titles[which], NULL);
-            table = make_side_table(made, which, MOST_SIDE_ROWS);
+            stagetimer_table_ table = make_side_table(made, which, MOST_SIDE_ROWS);
             html_table(out, &table);
             html_more(out, side_table_rows(made, which), MOST_SIDE_ROWS, "rows");
         }
@@ -245,6 +296,7 @@ void write_trace_page(const char *path, const profile *made, const op_view *view
     }
     put_steps(out, made);
     put_gauges(out, made);
-    put_tables(out, made, view);
+    put_ops(out, made, view);
+    put_side_tables(out, made);
     page_close(out);
 }

@@ -87,11 +87,32 @@ static void take_kind_from_track(slices *all, slice *one, const producer_rule *r
     }
 }
 
+/* The first pass notes the times of the streams' own kernels, and the second finds those times again on the
+ * tracks that repeat them. */
+static void drop_repeated_kernels(slices *all) {
+    map seen = {0};
+    for (int pass = 0; pass < 2; pass++) {
+        const producer_rule *rule = NULL;
+        for (slice *one = all->list.at; one < all->list.at + all->list.count; one++) {
+            rule = one == all->list.at || one->track != one[-1].track ? track_rule(&all->tracks, one->track)
+                                                                      : rule;
+            const bool may_repeat = rule && rule->flags & RULE_REPEATS_KERNELS;
+            if (one->kind == SLICE_KERNEL && may_repeat == pass) {
+                const int64_t key[] = {one->start, one->end};
+                const uint32_t known = map_count(&seen);
+                one->kind =
+                    map_object(&seen, key, sizeof key) < known && may_repeat ? SLICE_MIRROR : SLICE_KERNEL;
+            }
+        }
+    }
+}
+
 /* A track's name may come after its slices, so this waits for the end. */
 static void settle_kinds(slices *all) {
     const producer_rule *rule = NULL;
     process *owner = NULL;
     bool has_ops = false;
+    bool has_repeated_kernels = false;
     for (uint32_t i = 0; i < all->list.count; i++) {
         slice *one = &all->list.at[i];
         if (!owner || one->track != one[-1].track) {
@@ -100,12 +121,16 @@ static void settle_kinds(slices *all) {
         }
         if (rule && !one->has_category) {
             take_kind_from_track(all, one, rule);
+            has_repeated_kernels = has_repeated_kernels || rule->flags & RULE_REPEATS_KERNELS;
         }
         owner->is_ours = owner->is_ours || one->is_ours;
         has_ops = has_ops || one->kind == SLICE_OP;
     }
     for (uint32_t i = 0; i < all->list.count && !has_ops; i++) {
         all->list.at[i].kind = all->list.at[i].kind == SLICE_REPEAT ? SLICE_OP : all->list.at[i].kind;
+    }
+    if (has_repeated_kernels) {
+        drop_repeated_kernels(all);
     }
 }
 

@@ -4,7 +4,6 @@ enum { LEVELS_WITHOUT_STAGES = 3 };
 
 typedef struct {
     outline_node node;
-    uint64_t inside_ns;    /* the children's weight */
     uint32_t first, after; /* its first child, and its next sibling */
 } folded;
 
@@ -64,12 +63,14 @@ static void weigh(const stagetimer_tree_ *tree, outline_kind kind) {
         folded *parent = folded_at(tree, tree->nodes[at].parent);
         const uint64_t own_ns =
             kind == OUTLINE_STAGES ? STAGETIMER_MAX_(one->node.total_ns, one->node.device_ns) : 0;
-        one->node.weight_ns = STAGETIMER_MAX_(one->node.weight_ns + one->inside_ns, own_ns);
+        one->node.weight_ns = STAGETIMER_MAX_(one->node.weight_ns + one->node.inside.weight_ns, own_ns);
         one->node.name = tree->nodes[at].name;
         one->node.depth = tree->nodes[at].depth - 1;
         one->after = parent->first;
         parent->first = at;
-        parent->inside_ns += one->node.weight_ns;
+        parent->node.inside.total_ns += one->node.total_ns;
+        parent->node.inside.device_ns += one->node.device_ns;
+        parent->node.inside.weight_ns += one->node.weight_ns;
     }
 }
 
@@ -109,14 +110,14 @@ static void add_children(const choosing *work, uint32_t parent, uint64_t offset_
 
 outline make_outline(const stagetimer_ops_ *ops, outline_kind kind, uint32_t most_nodes,
                      uint32_t most_levels) {
-    outline made = {0};
+    outline made = {.has_stages = has_stages(&ops->tree)};
     stagetimer_tree_ *tree = allocate(1, sizeof *tree);
     *tree = stagetimer_new_tree_(sizeof(folded));
     defer(free_tree, tree);
     fold(tree, &ops->tree, kind);
     if (tree->count) {
         weigh(tree, kind);
-        made.weight_ns = folded_at(tree, STAGETIMER_ROOT_)->inside_ns;
+        made.weight_ns = folded_at(tree, STAGETIMER_ROOT_)->node.inside.weight_ns;
         made.paths = tree->count - STAGETIMER_FIRST_NODE_;
         add_children(
             &(choosing){tree, &made, least_weight(tree, most_nodes, most_levels), most_nodes, most_levels},

@@ -14,12 +14,16 @@ typedef struct {
     uint64_t calls, total_ns, device_ns;
     uint64_t weight_ns; /* with all that is inside it */
     uint64_t offset_ns; /* the weight of all that comes before it */
+    struct {
+        uint64_t total_ns, device_ns, weight_ns;
+    } inside; /* the sums of its children's */
 } outline_node;
 
 typedef struct {
     LIST(outline_node) nodes; /* each followed by those inside it, in the order first seen */
     uint64_t weight_ns;
     uint32_t paths; /* how many there were to choose from */
+    bool has_stages;
 } outline;
 
 outline make_outline(const stagetimer_ops_ *ops, outline_kind kind, uint32_t most_nodes,

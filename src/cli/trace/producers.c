@@ -62,6 +62,19 @@ static const producer_rule rules[] = {
     /* ONNX Runtime. */
     {"node", BY_CATEGORY, .kind = SLICE_OP, .flags = RULE_NAMED_BY_KERNELS, .shapes_key = "input_type_shape"},
 
+    /* TensorFlow's timeline. A "/job:" process is the host's side of a device's ops. */
+    {"*pu:0/stream:all*", BY_PROCESS, .kind = SLICE_KERNEL, .flags = RULE_REPEATS_KERNELS},
+    {"*pu:0/memcpy*", BY_PROCESS, .kind = SLICE_KERNEL, .flags = RULE_REPEATS_KERNELS},
+    {"*pu:0/*stream*", BY_PROCESS, .kind = SLICE_KERNEL},
+    {"/job:* compute", BY_PROCESS, .kind = SLICE_OP},
+
+    /* rocprof. */
+    {"cpu hsa api", BY_ROCPROF_PROCESS, .kind = SLICE_REPEAT},
+    {"markers and ranges", BY_ROCPROF_PROCESS, .kind = SLICE_REPEAT},
+    {"copy", BY_ROCPROF_PROCESS, .kind = SLICE_KERNEL},
+    {"gpu0", BY_ROCPROF_PROCESS, .kind = SLICE_KERNEL},
+    {"gpu barriers0", BY_ROCPROF_PROCESS, .kind = SLICE_WAIT},
+
     /* Anyone else's devices. */
     {"stream 0*", BY_THREAD, .kind = SLICE_UNKNOWN},
     {"stream #0*", BY_THREAD, .kind = SLICE_UNKNOWN},
@@ -69,6 +82,7 @@ static const producer_rule rules[] = {
     {"cuda stream*", BY_THREAD, .kind = SLICE_UNKNOWN},
     {"*/device:*pu:0*", BY_PROCESS, .kind = SLICE_UNKNOWN},
     {"cuda functions", BY_PROCESS, .kind = SLICE_UNKNOWN},
+    {"copy", BY_PROCESS, .kind = SLICE_UNKNOWN},
     {"gpu", BY_PROCESS, .kind = SLICE_UNKNOWN},
     {"gpu0*", BY_PROCESS, .kind = SLICE_UNKNOWN},
     {"gpu 0*", BY_PROCESS, .kind = SLICE_UNKNOWN},

@@ -18,12 +18,23 @@ typedef enum {
     SLICE_MIRROR   /* nothing that ran: a copy of an annotation, or an analysis */
 } slice_kind;
 
-/* What a rule looks at. A slice's category decides first, and then its track. */
-typedef enum { BY_CATEGORY, BY_THREAD, BY_PROCESS, BY_LABEL, BY_KERNEL_NAME, BY_FLOW_CATEGORY } rule_subject;
+/* What a rule looks at. A slice's category decides first, and then its track. rocprof's processes have
+ * names that anyone might use, so their rules hold only in a trace that has its "CPU HIP API" or the like. */
+typedef enum {
+    BY_CATEGORY,
+    BY_THREAD,
+    BY_PROCESS,
+    BY_ROCPROF_PROCESS,
+    BY_LABEL,
+    BY_KERNEL_NAME,
+    BY_FLOW_CATEGORY
+} rule_subject;
 
 enum {
-    RULE_OURS = 1,            /* the header writes it, with the arguments that docs/profiles.md describes */
-    RULE_NAMED_BY_KERNELS = 2 /* the kernels that follow it give its name as their "parent_name" */
+    RULE_OURS = 1,             /* the header writes it, with the arguments that docs/profiles.md describes */
+    RULE_NAMED_BY_KERNELS = 2, /* the kernels that follow it give its name as their "parent_name" */
+    RULE_REPEATS_KERNELS =
+        4 /* the streams' own tracks have the same kernels, if the trace has those tracks */
 };
 
 typedef struct {

@@ -41,11 +41,35 @@ uint32_t path_under(stagetimer_tree_ *tree, uint32_t parent, const stagetimer_na
     return path;
 }
 
-static uint32_t count_call(stagetimer_tree_ *tree, uint32_t parent, const slice *call, unsigned flags) {
-    const uint64_t ns = (uint64_t)(call->end - call->start);
+/* A slice's time, without its part in the warm-up. */
+static uint64_t time_of(const tallying *work, const slice *call) {
+    const period warm_up = work->made->repeats.warm_up;
+    const int64_t shared =
+        STAGETIMER_MIN_(call->end, warm_up.end) - STAGETIMER_MAX_(call->start, warm_up.start);
+    return (uint64_t)(call->end - call->start - STAGETIMER_MAX_(shared, 0));
+}
+
+/* Work on a device goes with the slice that launched it, however late it runs. */
+static const slice *origin_of(const tallying *work, const slice *call) {
+    const uint32_t link = work->links[call - work->list];
+    return is_on_device(call->kind) && link != NONE ? &work->list[link] : call;
+}
+
+static bool is_of_warm_up(const tallying *work, const slice *call) {
+    const period warm_up = work->made->repeats.warm_up;
+    const slice *origin = origin_of(work, call);
+    return origin->start >= warm_up.start && origin->start < warm_up.end && origin->end <= warm_up.end;
+}
+
+static uint32_t count_call(const tallying *work, stagetimer_tree_ *tree, uint32_t parent, const slice *call,
+                           unsigned flags) {
+    const uint64_t ns = time_of(work, call);
     const uint32_t path = path_under(tree, parent, call->name);
+    const period repeated = work->made->repeats.all;
+    const slice *origin = origin_of(work, call);
+    const bool is_repeated = origin->end > repeated.start && origin->start < repeated.end;
     stagetimer_ops_add_(tree, path, is_on_device(call->kind) ? 0 : ns, is_on_device(call->kind) ? ns : 0);
-    stagetimer_op_at_(tree, path)->flags |= flags;
+    stagetimer_op_at_(tree, path)->flags |= flags | (is_repeated ? PATH_REPEATED : 0);
     return path;
 }
 
@@ -100,7 +124,7 @@ static void count_host_slice(tallying *work, uint32_t at) {
     for (uint32_t i = 0; note && i < note->stack.count; i++) {
         parent = path_under(tree, parent, note->stack.at[i]);
     }
-    work->paths[at] = count_call(tree, parent, call, flags[call->kind]);
+    work->paths[at] = count_call(work, tree, parent, call, flags[call->kind]);
     if (note) {
         take_note(work, at, note);
     }
@@ -123,7 +147,7 @@ static void count_kernel(tallying *work, uint32_t at) {
         parent = path_under(&made->ops.tree, parent,
                             name_for(&made->slices->names, NAME_STAGE, word_of("(unattributed)"), NULL));
     }
-    count_call(&made->ops.tree, parent, kernel,
+    count_call(work, &made->ops.tree, parent, kernel,
                PATH_KERNEL | (is_ours || parent == STAGETIMER_ROOT_ ? 0 : PATH_CREDITED));
 }
 
@@ -133,12 +157,12 @@ static void count_device_slice(tallying *work, uint32_t at) {
     if (device->kind == SLICE_KERNEL) {
         count_kernel(work, at);
     } else if (device->kind != SLICE_DEVICE) {
-        count_call(tree, STAGETIMER_ROOT_, device, PATH_NOT_WORK);
+        count_call(work, tree, STAGETIMER_ROOT_, device, PATH_NOT_WORK);
     } else if (path_of(work, work->links[at]) == STAGETIMER_ROOT_) {
-        work->paths[at] = count_call(tree, path_of(work, device->parent), device, 0);
+        work->paths[at] = count_call(work, tree, path_of(work, device->parent), device, 0);
     } else {
         work->paths[at] = work->paths[work->links[at]];
-        stagetimer_op_at_(tree, work->paths[at])->device_ns += (uint64_t)(device->end - device->start);
+        stagetimer_op_at_(tree, work->paths[at])->device_ns += time_of(work, device);
     }
 }
 
@@ -160,8 +184,11 @@ static void count_slices(tallying *work) {
     profile *made = work->made;
     const char *device = made->reader->device ? made->reader->device : made->slices->device;
     for (uint32_t i = 0; i < work->count; i++) {
+        if (is_of_warm_up(work, &work->list[i])) {
+            continue;
+        }
         if (work->list[i].kind == SLICE_SPAN) {
-            count_call(&made->spans.tree, STAGETIMER_ROOT_, &work->list[i], PATH_STAGE);
+            count_call(work, &made->spans.tree, STAGETIMER_ROOT_, &work->list[i], PATH_STAGE);
         } else if (!is_on_device(work->list[i].kind)) {
             count_host_slice(work, i);
         }
@@ -169,7 +196,7 @@ static void count_slices(tallying *work) {
     made->ops.device = made->reader->device;
     for (uint32_t i = 0; i < work->count; i++) {
         const slice_kind kind = work->list[i].kind;
-        if (is_on_device(kind) && kind != SLICE_MIRROR) {
+        if (is_on_device(kind) && kind != SLICE_MIRROR && !is_of_warm_up(work, &work->list[i])) {
             count_device_slice(work, i);
             device = device || kind == SLICE_DEVICE || kind == SLICE_UNKNOWN ? device : "cuda";
             made->ops.device = device ? device : "device";
@@ -241,6 +268,9 @@ void profile_finish(profile *made) {
     slices *all = made->slices;
     slices_finish(all, made->reader, CUT_FRAMES);
     warn_of_doubts(all, made->reader, values_finish(&made->values, made->reader));
+    if (made->policy == LEAVE_OUT_WARM_UP) {
+        made->repeats = find_repeats(all);
+    }
     tallying work = {.made = made,
                      .list = all->list.at,
                      .count = all->list.count,
@@ -260,8 +290,9 @@ void profile_finish(profile *made) {
     all->list.count = all->list.capacity = 0;
 }
 
-profile *profile_read(input in) {
+profile *profile_read(input in, warm_up_policy policy) {
     profile *made = profile_open(in);
+    made->policy = policy;
     trace_read(made->reader, profile_add, made);
     profile_finish(made);
     return made;

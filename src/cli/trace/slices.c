@@ -12,7 +12,11 @@ slices *slices_new(void) {
 static const producer_rule *category_rule(slices *all, json category) {
     const uint32_t number = map_values(&all->categories, &category, 1);
     if (number == all->category_rules.count) {
-        const producer_rule *rule = rule_for(BY_CATEGORY, map_key(&all->categories, number));
+        const char *text = map_key(&all->categories, number);
+        const producer_rule *rule = rule_for(BY_CATEGORY, text);
+        if (rule && rule->flags & RULE_OURS && strcmp(text, rule->pattern) != 0) {
+            rule = NULL; /* TensorFlow's "Op" is not our "op" */
+        }
         all->device = rule && rule->device ? rule->device : all->device;
         APPEND(all->category_rules, rule);
     }
@@ -33,7 +37,22 @@ static void unquote_numbers(sink *text) {
     text->used = (size_t)(out - text->data);
 }
 
-static const stagetimer_name_ *intern(slices *all, json value, name_group group, const stagetimer_name_ *op) {
+/* Python names some objects by their address, as in "<method of PyCapsule object at 0x7f11aa0543f0>". It
+ * differs in each process, so it is taken out. */
+static void drop_addresses(sink *text) {
+    static const char before[] = " at 0x";
+    enum { LEAST_DIGITS = 6 };
+    for (char *at = memchr(text_of(text), 'x', text->used) ? text->data : NULL;
+         at && (at = strstr(at, before));) {
+        const size_t digits = strspn(at + strlen(before), "0123456789abcdefABCDEF");
+        const size_t length = digits < LEAST_DIGITS ? 0 : strlen(before) + digits;
+        memmove(at, at + length, strlen(at + length) + 1);
+        text->used -= length;
+        at += !length;
+    }
+}
+
+static void put_name(slices *all, json value) {
     all->scratch.used = 0;
     if (json_starts(value, '[') || json_starts(value, '{')) {
         json_put_value(&all->scratch, value, ", ");
@@ -41,10 +60,19 @@ static const stagetimer_name_ *intern(slices *all, json value, name_group group,
     } else {
         json_put_text(&all->scratch, value);
     }
+}
+
+/* The name that put_name has left. */
+static const stagetimer_name_ *take_name(slices *all, name_group group, const stagetimer_name_ *op) {
     if (!all->scratch.used && !op) {
         stagetimer_put_(&all->scratch, "(unnamed)");
     }
     return name_for(&all->names, group, (stagetimer_word_){all->scratch.data, all->scratch.used}, op);
+}
+
+static const stagetimer_name_ *intern(slices *all, json value, name_group group, const stagetimer_name_ *op) {
+    put_name(all, value);
+    return take_name(all, group, op);
 }
 
 void slices_add_fault(slices *all, fault_kind kind, const slice *faulty, const slice *other) {
@@ -145,11 +173,15 @@ static void name_slice(slices *all, slice *made, json name) {
         return;
     }
     const bool is_stage = made->is_ours && made->kind != SLICE_OP;
-    made->name = intern(all, name,
-                        made->kind == SLICE_KERNEL ? NAME_KERNEL
-                        : is_stage                 ? NAME_STAGE
-                                                   : NAME_OP,
-                        NULL);
+    put_name(all, name);
+    if (!made->is_ours) {
+        drop_addresses(&all->scratch);
+    }
+    made->name = take_name(all,
+                           made->kind == SLICE_KERNEL ? NAME_KERNEL
+                           : is_stage                 ? NAME_STAGE
+                                                      : NAME_OP,
+                           NULL);
 }
 
 static void add_shapes(slices *all, slice *made, json args, const producer_rule *rule) {
@@ -189,6 +221,8 @@ static slice describe(slices *all, const trace_event *event) {
         note_our_args(all, &made, event->args);
     } else if (rule && rule->flags & RULE_NAMED_BY_KERNELS) {
         make_launcher(all, &made, event->name);
+    } else if (!event->cat.length && json_member(event->args, "step_num").length) {
+        note_step(all, &made, json_member(event->args, "step_num")); /* JAX's StepTraceAnnotation */
     }
     return made;
 }

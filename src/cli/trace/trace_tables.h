@@ -4,6 +4,7 @@
 
 typedef struct {
     stagetimer_grouping by;
+    stagetimer_sort order;
     const stagetimer_op_rows_ *rows;
     size_t limit;
 } op_view;

@@ -54,6 +54,7 @@ void tracks_describe(tracks *all, const trace_event *event) {
         process *named = process_of_event(all, event);
         named->rank = word_text((stagetimer_word_){name, rank_prefix_length(name)});
         named->name = name + strlen(named->rank);
+        all->is_rocprofs = all->is_rocprofs || stagetimer_matches_(word_of("CPU * API"), named->name);
     }
 }
 
@@ -61,7 +62,9 @@ const producer_rule *track_rule(tracks *all, uint32_t number) {
     process *owner = process_of_track(all, number);
     if (!owner->is_judged) {
         owner->is_judged = true;
-        owner->rule = rule_for(BY_PROCESS, owner->name ? owner->name : pid_of(all, number));
+        const char *name = owner->name ? owner->name : pid_of(all, number);
+        owner->rule = all->is_rocprofs ? rule_for(BY_ROCPROF_PROCESS, name) : NULL;
+        owner->rule = owner->rule ? owner->rule : rule_for(BY_PROCESS, name);
         owner->rule = owner->rule || !owner->label ? owner->rule : rule_for(BY_LABEL, owner->label);
     }
     const bool is_understood = owner->rule && owner->rule->kind != SLICE_UNKNOWN;

@@ -20,6 +20,7 @@ typedef struct {
     map track_keys, pids;
     LIST(track) tracks;
     LIST(process) processes;
+    bool is_rocprofs;
 } tracks;
 
 uint32_t tracks_number(tracks *all, const trace_event *event);
