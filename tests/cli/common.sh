@@ -54,6 +54,18 @@ log() {
         printf "\"total_duration_ms\":%g,\"steps\":[{\"name\":\"decode\",\"duration_ms\":%g}]}\n", ms + 1, ms } }' >"$1"
 }
 
+# requests FILE MILLISECONDS...: one dump a line.
+requests() {
+    file=$1
+    shift
+    printf '{"steps":[{"name":"decode","duration_ms":%s}]}\n' "$@" >"$file"
+}
+
+# took PREFIX NAME SECONDS...: a line for each three arguments.
+took() {
+    printf '%s[DiffusionPipelineProfiler] %s took %ss\n' "$@"
+}
+
 # Runs every function of the calling script whose name starts with test_, and in a zlib build gzip_test_.
 check_all() {
     sed -n 's/^\([a-z]*_[a-z0-9_]*\)() {$/\1/p' "$0" | while read -r name; do

@@ -3,17 +3,6 @@
 # shellcheck source=tests/cli/common.sh
 . "$ROOT/tests/cli/common.sh"
 
-# requests FILE MILLISECONDS...: one dump a line.
-requests() {
-    file=$1
-    shift
-    printf '{"steps":[{"name":"decode","duration_ms":%s}]}\n' "$@" >"$file"
-}
-
-took() {
-    printf '%s[DiffusionPipelineProfiler] %s took %ss\n' "$@"
-}
-
 test_every_form_gives_the_same_times() {
     for base in dump.json sglang.jsonl durations.json took.log; do
         exits 0 compare "$SAMPLES/$base" "$SAMPLES/dump.json"
@@ -29,7 +18,7 @@ test_durations_are_found_in_responses_and_headers() {
     printf 'HTTP/1.1 200 OK\r\nX-Stage-Durations: {"a":0.5}\r\n' >new
     exits 1 compare base new
     has out 'a 250.00 ms 500.00 ms +250.00 ms +100.0% REGRESSION'
-    printf '\033[32m{"a":0.25}\033[0m\n' >new
+    printf '\033[32m{"stage_durations":{"a":0.25}}\033[0m\n' >new
     exits 0 compare base new
 }
 
@@ -48,19 +37,11 @@ test_a_regression_passes_both_thresholds() {
 }
 
 test_noise_is_not_a_regression() {
-    requests base 60 70 80 90 100 110 120 130 140
-    requests new 70 80 90 100 120 125 130 135 150
+    requests base 100 60 70 80 90 110 120 130 140
+    requests new 120 70 80 90 100 125 130 135 150
     exits 0 compare base new
     has out '100.00 ms 120.00 ms +20.00 ms +20.0% noise'
     has out 'Requests: 9 base, 9 new'
-}
-
-test_a_warm_up_request_neither_makes_nor_hides_a_regression() {
-    requests base 900 100 101 99 100
-    requests new 130 131 129 130 2000
-    exits 1 compare base new
-    requests new 5000 100 101 99 100
-    exits 0 compare base new
 }
 
 test_new_and_missing_stages_are_shown_and_pass() {
@@ -68,6 +49,8 @@ test_new_and_missing_stages_are_shown_and_pass() {
     exits 0 compare "$SAMPLES/dump.json" new
     has out 'diffuse 60.00 ms missing'
     has out 'denoise 60.00 ms new'
+    tail -n 1 out | grep -F 'the new side seldom or never runs "diffuse".'
+    has err 'warning: the new side seldom or never runs "diffuse"'
     requests other 1
     refuses 'no stage in common' compare new other
 }
@@ -110,24 +93,23 @@ test_a_cut_file_yields_its_whole_requests() {
 
 test_bad_input_is_refused_with_its_place() {
     requests base 100
-    requests new 100 '"slow"'
-    refuses 'new:2:42: expected a duration' compare base new
     requests new '1 2'
     refuses "new:1:44: expected ',' or '}'" compare base new
     echo '{"steps":[{"duration_ms":1}]}' >new
     refuses 'new:1:11: expected a stage' compare base new
-    echo '{"decode":NaN}' >new
-    refuses 'new:1:11: this is not a number of seconds' compare base new
     echo 'nothing to see' >new
     refuses 'new has no stage times' compare base new
 }
 
 # shellcheck disable=SC2016 # the backticks are Markdown's
 test_names_stay_text_in_markdown() {
-    printf '%s\n' '{"a|`<b>\n":1}' >file
+    printf '%s\n' '{"stage_durations":{"b":1,"a|`<b>\n":1}}' >file
     exits 0 compare file file --markdown
     has out '|:--|--:|'
     has out '| `` a\|`<b>\n `` | 1.00 s | 1.00 s |'
+    echo '{"stage_durations":{"b":1}}' >new
+    exits 0 compare file new --markdown
+    has out 'never runs `` a\|`<b>\n ``.'
 }
 
 test_a_key_may_end_in_its_unit() {

@@ -45,8 +45,8 @@ test_a_long_run_has_its_p99_judged_too() {
 }
 
 test_stat_chooses_the_percentile() {
-    log base 100 'ms = n + 1'
-    log new 100 'ms = 2 * n + 2'
+    log base 100 'ms = (n + 50) % 100 + 1'
+    log new 100 'ms = (n + 50) % 100 * 2 + 2'
     exits 1 compare base new --stat p75
     has out 'decode 75.00 ms 150.00 ms'
     has out 'the p75 of the times'
@@ -113,6 +113,84 @@ test_spoiled_runs_hide_no_regression() {
     has err 'fewer than 3 runs'
 }
 
+test_the_best_runs_must_be_more_than_chance_gives() {
+    runs base 100 101 140 141 142 143
+    runs new 120 121 122 123 124 125
+    exits 0 compare --base base* --new new*
+    has out noise
+    runs base 100 101 102 141 142 143
+    exits 1 compare --base base* --new new*
+}
+
+test_a_fault_that_spares_some_runs_is_a_regression() {
+    runs base 100 101 102 103 100 101 102 103 100 101
+    runs new 100 101 300 301 302 300 301 302 300 301
+    exits 1 compare --base base* --new new*
+    has out 'decode (median run) 101.04 ms 300.54 ms'
+    exits 0 compare --base new* --new base*
+    runs new 100 101 100 100 300 300 301 302 300 301
+    exits 0 compare --base base* --new new*
+}
+
+test_one_short_run_does_not_switch_off_the_tails() {
+    for short in base1 base3 new1 new3; do
+        for run in 1 2 3; do
+            log base$run 50 ''
+            log new$run 50 'if (n % 5 == 4) ms = 1000'
+        done
+        log $short 3 ''
+        exits 1 compare --base base* --new new*
+        has out 'decode (p90) 100.00 ms 1.00 s'
+        has err "$short has only 3 successful requests"
+    done
+}
+
+test_short_runs_have_no_tail_judged() {
+    log base 18 ''
+    log new 50 'if (n % 5 >= 3) ms = 1000'
+    exits 0 compare base new
+    log base 19 ''
+    exits 1 compare base new
+}
+
+test_a_side_with_far_fewer_requests_is_named() {
+    log base 40 ''
+    log new 20 ''
+    exits 0 compare base new
+    tail -n 1 out | grep -F 'the new side has far fewer successful requests, 20 against 40.'
+    has err 'warning: the new side has far fewer'
+    exits 0 compare new base
+    has out 'the base side has far fewer'
+    log new 21 ''
+    exits 0 compare base new
+    [ ! -s err ]
+}
+
+test_a_stage_that_few_requests_still_run_is_named() {
+    log base 40 ''
+    sed '5,$s/decode/other/' base >new
+    exits 0 compare base new
+    has out 'seldom or never runs "decode"'
+}
+
+test_one_request_that_was_held_up_hides_no_regression() {
+    requests base 100 101 900 99 100
+    requests new 130 131 129 130 130
+    exits 1 compare base new
+    printf '{"total_duration_ms":1,"rates":{"decode":{"tokens":%s}}}\n' 100 101 9 99 100 >base
+    printf '{"total_duration_ms":1,"rates":{"decode":{"tokens":%s}}}\n' 70 71 69 70 70 >new
+    exits 1 compare base new --metric tokens/s
+}
+
+# The short run's interval leaves out over a quarter of its requests at each end, and so must the long run's.
+test_runs_of_unequal_length_get_intervals_of_equal_width() {
+    log short 25 'ms = 100'
+    log long 500 'ms = n % 10 == 9 ? 200 : 70'
+    exits 1 compare long short
+    log long 500 'ms = n % 10 == 9 ? 70 : 200'
+    exits 1 compare short long --stat median
+}
+
 test_traces_are_compared_op_by_op() {
     sed 's/"dur":40.000/"dur":80.000/' "$SAMPLES/ours.json" >new
     exits 1 compare "$SAMPLES/ours.json" new --min-delta 1us
@@ -133,6 +211,44 @@ test_a_longer_trace_is_no_regression_but_more_calls_are() {
     echo "[$(slice mm 2000 2000)]" | cat base - >new
     exits 1 compare base new
     has out 'mm 2.00 ms 4.00 ms +2.00 ms +100.0% 1 to 2 REGRESSION'
+}
+
+# onnx RUNS FIRST_US: a profile with its set-up, and then runs of 4 ms but for the first.
+onnx() {
+    echo "[$(slice session_initialization 0 90000)]"
+    for run in $(seq "$1"); do
+        us=$((run == 1 ? $2 : 4000))
+        echo "[$(slice model_run "${run}00000" $us),$(slice fc "${run}00000" $((us - 1000)))]"
+    done
+}
+
+test_onnx_runtimes_traces_are_divided_by_their_runs() {
+    onnx 9 4000 >base
+    onnx 3 80000 >new
+    exits 0 compare base new
+    has out 'fc 3.00 ms 3.00 ms'
+    has out 'session_initialization 90.00 ms 90.00 ms'
+    has out 'in the mean run'
+    has out 'Warm-ups left out: 0 base, 1 new.'
+}
+
+# jax CALLS ARGS: calls that return at once, each written twice, and their work on another thread.
+jax() {
+    for call in $(seq "$1"); do
+        printf '{"ph":"X","name":"train","pid":1,"tid":1,"ts":%s00,"dur":90,"args":{%s}}\n' "$call" "$2"
+        slice 'PjitFunction(f)' "${call}01" $((call == 1 ? 80 : 20)) && slice 'PjitFunction(f)' "${call}02" 10
+        printf '{"ph":"X","name":"fusion","pid":1,"tid":2,"ts":%s0000,"dur":5000}\n' "$call"
+    done
+}
+
+test_jaxs_traces_are_divided_by_their_steps_or_runs() {
+    for kind in run step; do
+        jax 2 "\"${kind}_num\":\"1\"" >base
+        jax 6 "\"${kind}_num\":\"1\"" >new
+        exits 0 compare base new
+        has out 'fusion 5.00 ms 5.00 ms'
+        has out "in the mean $kind"
+    done
 }
 
 check_all

@@ -50,7 +50,7 @@ onload = () => {
 </script>"""
 
 OUR_TAGS = "header main footer section div span small b i br h1 h2 h3 p ul li table tbody tr th td"
-OUR_SVG_TAGS = "svg title text line rect path"
+OUR_SVG_TAGS = "svg title text line rect path foreignobject"
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync
     --disable-component-update --allow-file-access-from-files --hide-scrollbars --user-data-dir=profile"""
 

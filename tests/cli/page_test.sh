@@ -21,6 +21,22 @@ test_a_logs_page_has_latency_and_distributions() {
         'Flux resolution=512' 'aria-label=' 'leaving out 1 incomplete request'
 }
 
+test_a_traces_stages_have_what_is_unaccounted_and_are_not_ops() {
+    printf '{"ph":"X","cat":"%s","name":"%s","pid":1,"tid":1,"ts":%s,"dur":%s}\n' \
+        stage forward 0 100 stage decode 10 70 op matmul 20 50 >file
+    exits 0 report file --html page
+    has page '(unaccounted)</td><td></td><td class=wide></td><td>30.00 µs</td><td class=wide>30.0%'
+    sed -n '/<h2>Ops/,$p' page >ops
+    has ops 'matmul</td><td>50.0%'
+    fails grep -e forward -e decode ops
+}
+
+test_only_successful_requests_set_the_latency_axis() {
+    log file 4 'ms = 99; if (n == 2) { outcome = "cancelled"; ms = 59999 }'
+    exits 0 report file --html page
+    has_all "class='dots c0' d='M125 0h0" "class='dots c5' d='M625 0h0'" 'cancelled (those at the top edge took up to 60.00 s)'
+}
+
 test_a_comparisons_page_has_both_sides() {
     log base 20 ''
     log new 20 'ms = 200'

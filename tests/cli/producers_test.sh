@@ -57,6 +57,51 @@ test_an_unknown_devices_track_is_warned_about_and_is_not_the_hosts() {
     has out '10.00 µs on the host'
 }
 
+# process PID NAME
+process() {
+    printf '{"ph":"M","name":"process_name","pid":%s,"args":{"name":"%s"}},\n' "$@"
+}
+
+test_tensorflows_streams_are_device_time_once() {
+    {
+        process 1 '/job:localhost/replica:0/task:0/device:GPU:0 Compute' && event Op MatMul 1 0 10 20 ''
+        process 3 '/device:GPU:0/stream:all Compute' && event Op MatMul 3 0 40 100 ''
+        process 4 '/device:GPU:0/memcpy Compute' && event Op MEMCPYHtoD 4 0 200 30 ''
+    } >some
+    {
+        process 5 '/device:GPU:0/stream:12 Compute' && event Op MatMul 5 0 40 100 ''
+        process 6 '/gpu:0/context#0/stream#2:MemcpyHtoD Compute' && event Op MEMCPYHtoD 6 0 200 30 ''
+    } | cat some - >all
+    for file in some all; do
+        exits 0 report $file
+        has out '20.00 µs on the host, 130.00 µs on'
+        [ ! -s err ]
+    done
+}
+
+test_rocprofs_copies_and_kernels_are_device_time() {
+    {
+        process 1 COPY && event '' CopyHostToDevice 1 0 20 80 ''
+        process 2 'CPU HIP API' && event '' hipMemcpy 2 50 10 100 ''
+        process 3 'CPU HSA API' && event '' hsa_signal_wait 3 50 15 90 ''
+        process 6 GPU0 && event '' gemm 6 0 200 7 ''
+    } >file
+    exits 0 report file
+    has out '100.00 µs on the host, 87.00 µs on'
+    [ ! -s err ]
+}
+
+test_addresses_in_names_do_not_split_rows() {
+    {
+        event python_function '<method f of PyCapsule object at 0x7f11aa0543f0>' 1 1 0 10 ''
+        event python_function '<method f of PyCapsule object at 0x7ed7bb044830>' 1 1 10 20 ''
+        event cpu_op 'read at 0x10' 1 1 30 5 ''
+    } >file
+    exits 0 report file --json
+    row '<method f of PyCapsule object>' 2 30 30
+    row 'read at 0x10' 1 5 5
+}
+
 test_profiler_steps_fold_into_one_row() {
     { event user_annotation 'ProfilerStep#1' 1 1 0 10 '' && event user_annotation 'ProfilerStep#2' 1 1 10 20 ''; } >file
     exits 0 report file --json

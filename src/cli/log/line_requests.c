@@ -15,6 +15,7 @@ typedef struct {
 /* How far the lines of one use have come. */
 typedef struct {
     uint32_t lines, dealt;
+    uint32_t column;
     uint32_t request, calls; /* the latest that it was seen in, and how often */
     int64_t ns;              /* in that request */
 } use_tally;
@@ -219,8 +220,7 @@ static void add_tally(const dealing *work, uint32_t use) {
     run_log *run = work->all->run;
     use_tally *tally = &work->tallies[use];
     if (tally->calls) {
-        add_figure(run, time_column(run, work->all->uses.at[use].stage, EACH_REQUEST), tally->request,
-                   (double)tally->ns);
+        add_figure(run, &run->columns.at[tally->column], tally->request, (double)tally->ns);
     }
     tally->calls = 0;
     tally->ns = 0;
@@ -233,6 +233,7 @@ static void add_times(const dealing *work) {
     for (uint32_t use = 0; use < all->uses.count; use++) {
         column *times = time_column(all->run, all->uses.at[use].stage, EACH_REQUEST);
         times->is_whole = times->is_whole || use == writer_of(work, use)->forward;
+        work->tallies[use].column = (uint32_t)(times - all->run->columns.at);
     }
     for (const stage_line *line = work->lines; line < work->end; line++) {
         use_tally *tally = &work->tallies[line->use];

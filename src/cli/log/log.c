@@ -39,11 +39,27 @@ static bool read_value(reading *read, json value, setting where) {
     return found;
 }
 
+/* The first byte before `end` that a plain copy cannot take, or `end`. */
+static const char *end_of_plain(const char *at, const char *end) {
+    static const char special[] = "\033\\\xc2"; /* and NUL */
+    for (size_t i = 0; i < sizeof special; i++) {
+        const char *found = memchr(at, special[i], (size_t)(end - at));
+        end = found ? found : end;
+    }
+    return end;
+}
+
 /* Copies a line without its NUL bytes and colour codes, also where JSON has escaped those. A no-break space,
  * as in text that was pasted from a page, becomes a space. */
 static const char *plain_line(sink *line, const char *at, const char *end) {
     line->used = 0;
     while (at < end) {
+        const char *plain_end = end_of_plain(at, STAGETIMER_MIN_(end - at, 256) + at);
+        stagetimer_put_bytes_(line, at, (size_t)(plain_end - at));
+        if (plain_end > at) {
+            at = plain_end;
+            continue;
+        }
         const size_t escape = starts_with(at, "\033[") ? 2 : starts_with(at, "\\u001b[") ? 7 : 0;
         if (escape) {
             at += escape + strspn(at + escape, "0123456789;?") + 1;
@@ -51,13 +67,8 @@ static const char *plain_line(sink *line, const char *at, const char *end) {
             stagetimer_put_(line, " ");
             at += 2;
         } else {
-            size_t length = 1;
-            while (at + length < end && at[length] && at[length] != '\033' && at[length] != '\\' &&
-                   at[length] != '\xc2') {
-                length++;
-            }
-            stagetimer_put_bytes_(line, at + !*at, length - !*at);
-            at += length;
+            stagetimer_put_bytes_(line, at, *at != '\0');
+            at++;
         }
     }
     stagetimer_put_bytes_(line, "\0\0\0\0\0\0\0\0", JSON_PADDING);
