@@ -97,7 +97,7 @@ test_our_kernels_go_under_the_scope_at_their_flows_depth() {
     has device 'forward;diffuse;step;matmul;gemm 3000'
     has device 'forward;diffuse;step;copy 2000'
     has device '(unattributed);fill 1000'
-    [ "$(tail -n 1 out)" = "Busy, of the trace's 20.00 ms: cuda 0 20.0% (4.00 ms), cuda 1 5.0% (1.00 ms)" ]
+    grep -xF "Busy, of the trace's 20.00 ms: cuda 0 20.0% (4.00 ms), cuda 1 5.0% (1.00 ms)" out
 }
 
 test_by_shape_says_when_there_are_no_shapes() {

@@ -162,9 +162,9 @@ static void read_runs(run_logs sides[SIDES], const named_runs *runs) {
             APPEND(sides[run->side], log_read(in));
         }
     }
-    const trace_divisor divisor = common_divisor(traces.at, traces.count);
+    run_log **divided = trace_runs(traces.at, traces.count);
     for (uint32_t i = 0; i < traces.count; i++) {
-        APPEND(sides[runs->at[i].side], trace_run(traces.at[i], divisor));
+        APPEND(sides[runs->at[i].side], divided[i]);
     }
 }
 

@@ -133,8 +133,9 @@ static exit_status run(char **arguments) {
 const command report_command = {
     "report", "Tabulate the ops of any Chrome trace, or sum up a log of requests",
     "Usage: stagetimer report FILE [OPTION...]\n\n"
-    "For a trace, prints the op table, with device time credited to the ops that launched it. For a log,\n"
-    "prints each stage's percentiles, and which stages make the slowest requests slow.\n\n"
+    "For a trace, prints the op table, with device time credited to the ops that launched it, and the\n"
+    "longest intervals between steps. For a log or a benchmark's result, prints each stage's percentiles,\n"
+    "and which stages make the slowest requests slow.\n\n"
     "  --by name|shape|stack  for a trace, what makes a row (default name)\n"
     "  --by LABEL,...         for a log, the labels to split it by (default all)\n"
     "  --sort KEY             self-cpu, cpu, self-device, device, calls, or a column of the workbook\n"

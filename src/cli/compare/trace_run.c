@@ -1,5 +1,12 @@
 #include "trace_run.h"
 
+/* How all the traces of a comparison are divided. */
+typedef struct {
+    trace_divisor divisor;
+    map names;               /* starts with the ops that repeat in any trace */
+    uint32_t repeated_names; /* how many those are */
+} dividing;
+
 static uint32_t count_of(const profile *from, trace_divisor divisor) {
     return divisor == PER_TRACE ? 1 : from->repeats.counts[divisor];
 }
@@ -14,7 +21,7 @@ static bool all_have(const profile *const *traces, size_t count, trace_divisor d
     return true;
 }
 
-trace_divisor common_divisor(const profile *const *traces, size_t count) {
+static trace_divisor common_divisor(const profile *const *traces, size_t count) {
     trace_divisor divisor = PER_REQUEST;
     while (!all_have(traces, count, divisor)) {
         divisor++;
@@ -32,14 +39,25 @@ static void add_op(run_log *run, const char *name, uint64_t ns, uint64_t calls, 
     add_number(run, stage, METRIC_CALLS, (double)calls / divisor);
 }
 
-/* What ran only before or after the repeats, such as the loading of a model, is not divided among them.
- * Work that was launched and not waited for also runs after them, but has a call for each. */
-static void add_ops(run_log *run, const stagetimer_ops_ *ops, const char *suffix, double count) {
+/* What ran only before or after the repeats, such as the loading of a model, is not divided among them. Work
+ * that was launched and not waited for also runs after them, but has a call for each. */
+static void note_repeated_ops(dividing *how, const stagetimer_ops_ *ops, uint32_t count) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < ops->tree.count; at++) {
+        const stagetimer_op_ *totals = stagetimer_op_at_(&ops->tree, at);
+        if (totals->flags & PATH_REPEATED || (count > 1 && totals->calls >= count)) {
+            map_text(&how->names, word_of(stagetimer_op_name_(ops, at)));
+        }
+    }
+    how->repeated_names = map_count(&how->names);
+}
+
+static void add_ops(run_log *run, dividing *how, const stagetimer_ops_ *ops, const char *suffix,
+                    double count) {
     const stagetimer_op_rows_ *rows = op_rows(ops, STAGETIMER_BY_NAME, STAGETIMER_SORT_DEFAULT, SIZE_MAX);
     for (const stagetimer_op_row_ *row = rows->items; row < rows->items + rows->count; row++) {
         const char *name = stagetimer_op_name_(ops, row->path);
         const stagetimer_op_ *totals = &row->totals;
-        const double divisor = totals->flags & PATH_REPEATED || (double)totals->calls >= count ? count : 1;
+        const double divisor = map_text(&how->names, word_of(name)) < how->repeated_names ? count : 1;
         if (totals->flags & PATH_SESSION) {
             continue;
         }
@@ -73,19 +91,32 @@ static void add_values(run_log *run, const profile *from, double divisor) {
     }
 }
 
-run_log *trace_run(const profile *from, trace_divisor divisor) {
+static run_log *trace_run(const profile *from, dividing *how) {
     static const char *const scopes[] = {"in the mean request", "in the mean step", "in the mean run",
                                          "in the whole trace"};
-    const double count = count_of(from, divisor);
+    const double count = count_of(from, how->divisor);
     run_log *run = new_run(from->reader->in.file->name, FORM_TRACE);
-    run->scope = scopes[divisor];
+    run->scope = scopes[how->divisor];
     run->lacks_warm_up = from->repeats.warm_up.end > from->repeats.warm_up.start;
     begin_plain_request(run);
-    add_ops(run, &from->ops, "", count);
-    add_ops(run, &from->spans, " (span)", count);
+    add_ops(run, how, &from->ops, "", count);
+    add_ops(run, how, &from->spans, " (span)", count);
     if (!run->columns.count) {
         fail("%s has no slices to compare", run->name);
     }
     add_values(run, from, count);
     return run;
+}
+
+run_log **trace_runs(const profile *const *traces, size_t count) {
+    dividing how = {.divisor = common_divisor(traces, count)};
+    run_log **runs = allocate(count, sizeof(run_log *));
+    for (size_t i = 0; i < count; i++) {
+        note_repeated_ops(&how, &traces[i]->ops, count_of(traces[i], how.divisor));
+        note_repeated_ops(&how, &traces[i]->spans, count_of(traces[i], how.divisor));
+    }
+    for (size_t i = 0; i < count; i++) {
+        runs[i] = trace_run(traces[i], &how);
+    }
+    return runs;
 }

@@ -5,6 +5,6 @@
 
 #define METRIC_CALLS "calls"
 
-/* The first that all the traces have. */
-trace_divisor common_divisor(const profile *const *traces, size_t count);
-run_log *trace_run(const profile *from, trace_divisor divisor);
+/* A run for each trace. Their totals are divided by the first of requests, steps and runs that all of them
+ * have. */
+run_log **trace_runs(const profile *const *traces, size_t count);

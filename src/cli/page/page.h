@@ -9,5 +9,6 @@
 enum { PAGE_PARTS = 12 };
 
 void write_trace_page(const char *path, const profile *made, const op_view *view);
+void put_intervals_section(sink *out, const profile *made);
 void write_log_page(const char *path, const log_summary *made);
 void write_comparison_page(const char *path, const comparison *made);

@@ -295,6 +295,7 @@ void write_trace_page(const char *path, const profile *made, const op_view *view
         put_flame(out, made, OUTLINE_DEVICE);
     }
     put_steps(out, made);
+    put_intervals_section(out, made);
     put_gauges(out, made);
     put_ops(out, made, view);
     put_side_tables(out, made);

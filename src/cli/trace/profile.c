@@ -280,6 +280,9 @@ void profile_finish(profile *made) {
     finish_counts(&work);
     find_extent(&work);
     SORT(made->steps, earliest_step_first);
+    if (made->steps.count > 1) {
+        made->intervals = find_intervals(all);
+    }
     if (made->ops.device) {
         made->devices = measure_devices(all, made->ops.device);
     }

@@ -1,6 +1,7 @@
 /* A trace, summed up. Its slices go into the header's own op aggregator, so that both give the same rows. */
 #pragma once
 #include "busy.h"
+#include "intervals.h"
 #include "rows.h"
 #include "runs.h"
 #include "values.h"
@@ -40,6 +41,7 @@ typedef struct {
     LIST(count_total) counts;
     LIST(step_time) steps; /* by start */
     repeats repeats;       /* only with LEAVE_OUT_WARM_UP */
+    step_intervals intervals;
     device_uses devices;
     int64_t start_ns, end_ns;
 } profile;

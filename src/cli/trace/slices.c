@@ -122,6 +122,12 @@ static void note_our_args(slices *all, slice *made, json args) {
         const bool is_counts = json_is(member.key, "counts") && json_starts(member.value, '{');
         if (json_is(member.key, "step")) {
             note_step(all, made, member.value);
+        } else if (json_is(member.key, "request")) {
+            json_fixed(member.value, 0, &note_of(all, made)->request);
+        } else if (json_is(member.key, "batch")) {
+            json_fixed(member.value, 0, &note_of(all, made)->batch_size);
+        } else if (json_is(member.key, "request_id")) {
+            note_of(all, made)->request_id = json_text(member.value);
         }
         for (json_cursor item = json_enter(is_stack || is_counts ? member.value.at : NULL);
              json_next(&item);) {
@@ -216,6 +222,10 @@ static slice describe(slices *all, const trace_event *event) {
     }
     if (is_on_device(made.kind) && !all->tracks.tracks.at[made.track].device) {
         all->tracks.tracks.at[made.track].device = json_text(json_member(event->args, "device"));
+    }
+    if (made.kind == SLICE_SPAN) {
+        const process *owner = process_of_event(&all->tracks, event);
+        note_of(all, &made)->process = (uint32_t)(owner - all->tracks.processes.at);
     }
     if (made.is_ours) {
         note_our_args(all, &made, event->args);

@@ -83,6 +83,34 @@ static void put_busy_devices(sink *out, const profile *made) {
     stagetimer_put_(out, "\n");
 }
 
+/* In the words of the library's warning of a stall. */
+static void put_interval(sink *out, const profile *made, const step_interval *one) {
+    uint64_t rest_ns = (uint64_t)(one->end - one->start);
+    stagetimer_putf_(out, "at %ju<time>, %s<text>", (uint64_t)(one->start - made->start_ns),
+                     interval_title(one));
+    for (uint32_t i = 0; i < one->fillers.count && i < NAMED_FILLERS; i++) {
+        stagetimer_putf_(out, "%s%ju<time> %s<text>", i ? ", " : ":\n  ", one->fillers.at[i].ns,
+                         one->fillers.at[i].words);
+        rest_ns -= one->fillers.at[i].ns;
+    }
+    if (rest_ns) {
+        stagetimer_putf_(out, ", %ju<time> in %u more", rest_ns, one->fillers.count - NAMED_FILLERS);
+    }
+    stagetimer_put_(out, "\n");
+}
+
+static void put_intervals(sink *out, const profile *made, size_t limit) {
+    const step_intervals *intervals = &made->intervals;
+    const uint32_t count = intervals->all.count;
+    if (count) {
+        stagetimer_putf_(out, "\nThe longest of %u interval%s between steps, whose median is %ju<time>:\n",
+                         count, plural(count), whole_ns(intervals->all.at[count / 2].amount));
+    }
+    for (uint32_t i = 0; i < intervals->longest.count && i < limit; i++) {
+        put_interval(out, made, &intervals->longest.at[i]);
+    }
+}
+
 void put_trace_text(sink *out, const profile *made, const op_view *view, FILE *stream) {
     const size_t shown = STAGETIMER_MIN_(view->rows->count, view->limit);
     stagetimer_table_ table = stagetimer_ops_table_(&made->ops, view->rows, shown, view->by);
@@ -102,6 +130,7 @@ void put_trace_text(sink *out, const profile *made, const op_view *view, FILE *s
         stagetimer_put_(out, gap);
         put_busy_devices(out, made);
     }
+    put_intervals(out, made, view->limit);
 }
 
 static void put_times(sink *out, const char *device, uint64_t self_ns, uint64_t total_ns) {

@@ -34,6 +34,11 @@ process *process_of_track(tracks *all, uint32_t number) {
     return process_numbered(all, map_text(&all->pids, word_of(pid_of(all, number))));
 }
 
+uint32_t process_number(tracks *all, uint32_t number) {
+    const process *owner = process_of_track(all, number);
+    return (uint32_t)(owner - all->processes.at);
+}
+
 /* What `merge` puts before a process's name, once each time. */
 static size_t rank_prefix_length(const char *name) {
     const char *at = name;

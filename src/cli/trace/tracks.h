@@ -29,6 +29,8 @@ void tracks_describe(tracks *all, const trace_event *event);
 /* These two are valid until another process is looked up. */
 process *process_of_event(tracks *all, const trace_event *event);
 process *process_of_track(tracks *all, uint32_t number);
+/* The place of a track's process among the processes. */
+uint32_t process_number(tracks *all, uint32_t number);
 /* The rule for the track's slices whose categories have none, or NULL. */
 const producer_rule *track_rule(tracks *all, uint32_t number);
 /* "process / thread", for a message. */

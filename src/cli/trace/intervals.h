@@ -1,0 +1,39 @@
+/* The longest intervals in a stagetimer trace from the end of one step to the end of the next, and what
+ * filled each. They are the pauses between a stream's tokens. The rules are those of the library's warning of
+ * a stall.
+ */
+#pragma once
+#include "src/cli/base/series.h"
+#include "slices.h"
+
+enum { MOST_INTERVALS = 5, NAMED_FILLERS = 5 };
+#define UNACCOUNTED "unaccounted"
+
+typedef struct {
+    const char *words; /* "in prefill for request 57", or "unaccounted" */
+    uint64_t ns;
+} filler;
+
+typedef struct {
+    int64_t start, end;
+    uint32_t filler; /* its place among the interval's */
+} filled_time;
+
+typedef struct {
+    int64_t start, end;
+    const char *whose; /* "request 42", or "a batch of 8" */
+    int64_t from_step, to_step;
+    uint32_t others;         /* how many other intervals were mostly at the same time */
+    LIST(filler) fillers;    /* from the longest; they add up to the interval */
+    LIST(filled_time) times; /* in order */
+} step_interval;
+
+typedef struct {
+    samples all; /* each one's length at its end, from the longest */
+    LIST(step_interval) longest;
+} step_intervals;
+
+/* For finished slices. */
+step_intervals find_intervals(slices *all);
+/* "request 42 took 410.00 ms from step 17 to step 18" */
+const char *interval_title(const step_interval *one);

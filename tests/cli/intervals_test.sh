@@ -1,0 +1,64 @@
+#!/bin/sh
+# stagetimer report, on the intervals between a trace's steps.
+# shellcheck source=tests/cli/common.sh
+. "$ROOT/tests/cli/common.sh"
+
+# stage NAME TID START_MS LENGTH_MS ARGS...: a slice for each five arguments.
+stage() {
+    printf '{"ph":"X","cat":"stage","name":"%s","pid":1,"tid":%s,"ts":%se3,"dur":%se3,"args":{%s}}\n' "$@"
+}
+
+# span NAME START_MS END_MS ARGS
+span() {
+    printf '{"ph":"b","cat":"span","name":"%s","id":1,"pid":1,"tid":0,"ts":%se3,"args":{%s}}\n' "$1" "$2" "$4"
+    printf '{"ph":"e","cat":"span","name":"%s","id":1,"pid":1,"tid":0,"ts":%se3}\n' "$1" "$3"
+}
+
+test_a_stall_is_broken_down_into_parts_that_add_up() {
+    exits 0 report "$SAMPLES/stall.json" --html page
+    has out 'The longest of 2 intervals between steps'
+    has out 'at 40.00 ms, request 42 took 410.00 ms from step 17 to step 18:'
+    has out ' 350.00 ms in prefill for request 57, 30.00 ms in gc, 20.00 ms in its own step, 10.00 ms unaccounted'
+    has page "class='solid c0' x='14.63%' width='7.32%'"
+    has page '<i class=c0></i>30.00 ms in gc'
+}
+
+test_only_the_same_thread_and_the_same_request_fill_an_interval() {
+    {
+        stage step 1 0 10 '"request":1,"step":0' step 2 90 10 '"request":1,"step":1' \
+            sample 3 10 20 '"request":1' prefill 3 40 40 '"request":2' schedule 2 70 15 ''
+        span 'stagetimer: writing' 25 33 ''
+        span forward 0 100 '"request":1,"request_id":"<chat>"'
+    } >file
+    exits 0 report file --html page
+    has out 'request <chat> took 90.00 ms from step 0 to step 1:'
+    has out " 42.00 ms unaccounted, 15.00 ms in its own sample, 15.00 ms in schedule, 10.00 ms in its own step, 8.00 ms in stagetimer's own writing"
+    fails has page '<chat>'
+}
+
+test_the_steps_of_batches_follow_one_another_on_their_thread() {
+    stage step 1 0 10 '"batch":8,"step":0' prefill 1 10 100 '"batch":2' step 1 110 10 '"batch":10,"step":1' \
+        step 2 50 10 '"batch":3,"step":7' >file
+    exits 0 report file
+    has out 'The longest of 1 interval between'
+    has out 'a batch of 10 took 110.00 ms from step 0 to step 1:'
+    has out ' 100.00 ms in prefill for a batch of 2, 10.00 ms in step for a batch of 10'
+}
+
+test_a_stall_that_holds_up_many_is_listed_once() {
+    for request in 1 2 3; do
+        stage step 1 $request 1 "\"request\":$request,\"step\":0" step 1 50$request 1 "\"request\":$request,\"step\":1"
+    done >file
+    exits 0 report file
+    has out 'request 1 took 500.00 ms from step 0 to step 1, while 2 others waited too:'
+    [ "$(grep -c took out)" = 1 ]
+}
+
+test_two_ranks_requests_are_not_one() {
+    stage step 1 0 10 '"request":1,"step":0' >file
+    stage step 1 500 10 '"request":1,"step":1' | sed 's/"pid":1/"pid":2/' >>file
+    exits 0 report file
+    fails has out interval
+}
+
+check_all
