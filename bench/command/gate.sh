@@ -2,7 +2,7 @@
 # gate.sh STAGETIMER EXAMPLE SLOWER_EXAMPLE
 #
 # Runs the manual's recipe for CI 20 times on an unchanged program, and 20 times on a slower one. Exits 1 with
-# more than 1 false alarm, or fewer than 18 catches. The two trials of a pair share their base's runs.
+# more than 1 false alarm, or fewer than 19 catches. The two trials of a pair share their base's runs.
 set -eu
 stagetimer=$1 example=$2 slower=$3
 rounds=15
@@ -34,4 +34,4 @@ for trial in $(seq 20); do
     catches=$((catches + catch))
     echo "after $trial trials: $alarms false alarms, $catches catches"
 done
-[ "$alarms" -le 1 ] && [ "$catches" -ge 18 ]
+[ "$alarms" -le 1 ] && [ "$catches" -ge 19 ]

@@ -2,7 +2,7 @@
 """peers.py STAGETIMER REFERENCE
 
 Times the command beside PyTorch's process_proton_trace, which REFERENCE/proton_oracle.py runs, and exits 1
-if it misses a target. Needs 2 GiB of memory, 1 GB of temporary space and about three minutes.
+if it misses a target. Needs 2 GiB of memory, 1 GB of temporary space and about five minutes.
 """
 
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 GENERATOR = Path(__file__).with_name("gen_proton.py")
+LOG_GENERATOR = Path(__file__).with_name("gen_log.py")
 ROUNDS = 5
 
 Command = list[str | Path]
@@ -100,6 +101,20 @@ def distinct_names(stagetimer: Path, small: Path, large: Path) -> bool:
     )
 
 
+def long_logs(stagetimer: Path, small: Path, large: Path) -> list[bool]:
+    results = []
+    for form in ("dumps", "took"):
+        for path, count in ((small, "100000"), (large, "1000000")):
+            subprocess.run([sys.executable, LOG_GENERATOR, path, count, form], check=True)
+        short, long = best([stagetimer, "report", small], [stagetimer, "report", large], rounds=2)
+        print(f"report of a million requests as {form}: {long}")
+        results += [
+            judge("ten times the requests", long.seconds / short.seconds, most=12),
+            judge("memory over 200 MiB", long.mib / 200, most=1),
+        ]
+    return results
+
+
 def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
@@ -113,6 +128,7 @@ def main() -> None:
         generate(large, *crowded, "--resident=25000")
         results += scaling(stagetimer, "2,500 and 25,000 CTAs at once on one SM", small, large)
         results.append(distinct_names(stagetimer, small, large))
+        results += long_logs(stagetimer, small, large)
     sys.exit(not all(results))
 
 

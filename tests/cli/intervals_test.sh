@@ -21,6 +21,7 @@ test_a_stall_is_broken_down_into_parts_that_add_up() {
     has out ' 350.00 ms in prefill for request 57, 30.00 ms in gc, 20.00 ms in its own step, 10.00 ms unaccounted'
     has page "class='solid c0' x='14.63%' width='7.32%'"
     has page '<i class=c0></i>30.00 ms in gc'
+    [ "$(grep -c '<i class=c2></i>20.00 ms in its own step' page)" = 2 ]
 }
 
 test_only_the_same_thread_and_the_same_request_fill_an_interval() {

@@ -23,8 +23,9 @@ test_a_logs_page_has_latency_and_distributions() {
 
 test_a_traces_stages_have_what_is_unaccounted_and_are_not_ops() {
     printf '{"ph":"X","cat":"%s","name":"%s","pid":1,"tid":1,"ts":%s,"dur":%s}\n' \
-        stage forward 0 100 stage decode 10 70 op matmul 20 50 >file
+        stage load -9 0 stage forward 0 100 stage decode 10 70 op matmul 20 50 >file
     exits 0 report file --html page
+    grep -m 1 padding-left:0px page | grep forward
     has page '(unaccounted)</td><td></td><td class=wide></td><td>30.00 µs</td><td class=wide>30.0%'
     sed -n '/<h2>Ops/,$p' page >ops
     has ops 'matmul</td><td>50.0%'

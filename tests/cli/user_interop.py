@@ -60,25 +60,51 @@ def test_a_string_is_read_up_to_the_limit_and_refused_past_it():
     assert b"standard input:1:2: an event, string or line is longer than the limit of 256 MiB" in done.stderr
 
 
-def regressions_among_1000_stages(requests, draw, slowdown):
-    for path, factor in (("base", 1), ("new", slowdown)):
-        rows = ({f"stage{i}": round(draw() * factor, 6) for i in range(1000)} for _ in range(requests))
-        Path(path).write_text("\n".join(map(json.dumps, rows)))
-    done = subprocess.run([STAGETIMER, "compare", "base", "new"], capture_output=True, text=True, check=False)
+def regressions_among_1000_stages(runs, requests, draw, slowdown):
+    """Each stage is a trial. `draw` gives a run's times, and `slowdown` the factor for each of the new runs."""
+    arguments = []
+    for side, factor_of in (("base", lambda run: 1), ("new", slowdown)):
+        arguments.append(f"--{side}")
+        for run in range(runs):
+            stages = [[round(time * factor_of(run), 6) for time in draw(requests)] for _ in range(1000)]
+            rows = ({"stage_durations": dict(enumerate(times))} for times in zip(*stages, strict=True))
+            arguments.append(f"{side}{run}")
+            Path(arguments[-1]).write_text("\n".join(map(json.dumps, rows)))
+    done = subprocess.run([STAGETIMER, "compare", *arguments], capture_output=True, text=True, check=False)
     assert done.returncode < 2
     return done.stdout.count("REGRESSION")
 
 
-def test_noise_is_rarely_a_regression_and_a_slowdown_nearly_always_is():
+def test_with_one_run_noise_is_rarely_a_regression_and_a_slowdown_nearly_always_is():
     rng = random.Random(1)
-    noisy, two_speeds = lambda: rng.lognormvariate(0, 0.3), lambda: rng.choice([1, 2]) + rng.random() / 50
+
+    def count(draw, slowdown):
+        return regressions_among_1000_stages(1, 30, lambda n: [draw() for _ in range(n)], lambda run: slowdown)
+
     counts = [
-        regressions_among_1000_stages(30, noisy, 1),
-        regressions_among_1000_stages(30, two_speeds, 1),
-        regressions_among_1000_stages(30, lambda: rng.lognormvariate(0, 0.1), 1.2),
+        count(lambda: rng.lognormvariate(0, 0.3), 1),
+        count(lambda: rng.choice([1, 2]) + rng.random() / 50, 1),
+        count(lambda: rng.lognormvariate(0, 0.1), 1.2),
     ]
     print("regressions:", counts)
     assert counts[0] <= 10 and counts[1] <= 10 and counts[2] >= 980
+
+
+def test_with_15_runs_a_busy_machine_neither_makes_nor_hides_a_regression():
+    rng = random.Random(1)
+
+    def count(busy_share, slowdown):
+        def draw(requests):
+            run = rng.lognormvariate(0, 0.02) * (rng.uniform(1, 2) if rng.random() < busy_share else 1)
+            return [run * rng.lognormvariate(0, 0.01) for _ in range(requests)]
+
+        return regressions_among_1000_stages(15, 3, draw, slowdown)
+
+    builds = (lambda run: 1, lambda run: 1.15, lambda run: 3 if run else 1)
+    counts = {share: [count(share, build) for build in builds] for share in (0, 0.5, 0.9)}
+    print("regressions, by the share of runs that are slowed:", counts)
+    assert all(alarms <= 50 and most_runs >= 950 for alarms, _, most_runs in counts.values())
+    assert counts[0][1] >= 950 and counts[0.5][1] >= 950
 
 
 run_tests(globals())

@@ -75,13 +75,13 @@ static void compare_stage(comparing *work, const gathered_kind *kind, const gath
 }
 
 static void compare_kind(comparing *work, const gathered_kind *kind) {
-    compare_outcomes(work->made, kind, OUTCOME_FAILED);
-    compare_outcomes(work->made, kind, OUTCOME_CANCELLED);
     for (uint32_t i = 0; i < kind->stages.count; i++) {
         if (kind->stages.at[i].requests[BASE] || kind->stages.at[i].requests[NEW]) {
             compare_stage(work, kind, &kind->stages.at[i]);
         }
     }
+    compare_outcomes(work->made, kind, OUTCOME_FAILED);
+    compare_outcomes(work->made, kind, OUTCOME_CANCELLED);
     for (side each = BASE; each < SIDES; each++) {
         work->made->succeeded[each] += kind->outcomes[each][OUTCOME_SUCCEEDED];
         work->made->warm_ups[each] += kind->outcomes[each][OUTCOME_WARM_UP];
@@ -101,9 +101,13 @@ static NORETURN void refuse_sides(const comparison *made) {
         fail("%s and %s have no %s to compare", base->name, changed->name,
              made->rule.percent < 0 ? "figures" : format("p%g", made->rule.percent));
     }
+    uint32_t last = made->rows.count - 1;
+    while (last && counts_requests(&made->rows.at[last])) {
+        last--;
+    }
     fail("%s and %s have no stage in common%s: the first has \"%s\", and the second \"%s\"", base->name,
          changed->name, made->rule.labels ? " under the same labels" : "", made->rows.at[0].name,
-         made->rows.at[made->rows.count - 1].name);
+         made->rows.at[last].name);
 }
 
 /* One call may take as long as before while a request makes twice as many. */

@@ -66,9 +66,9 @@ static void put_what_is_shown(sink *out, const comparison *made) {
                          "Each figure is the median of %s<text> that the benchmark states, unless its row "
                          "says otherwise.\n",
                          is_time ? "the times" : made->rule.metric);
-    } else if (made->rule.percent >= 0 || !is_time) {
-        stagetimer_putf_(out, "Each figure is the p%g of %s<text>%s.\n",
-                         made->rule.percent < 0 ? 50 : made->rule.percent,
+    } else {
+        stagetimer_putf_(out, "Each figure is the %s of %s<text>%s.\n",
+                         made->rule.percent < 0 ? "median" : format("p%g", made->rule.percent),
                          is_time ? "the times" : made->rule.metric,
                          made->unit == UNIT_RATE ? ", where lower is worse" : "");
     }

@@ -102,7 +102,7 @@ step_intervals find_intervals(slices *all) {
     const gaps found = find_gaps(&known);
     for (const gap *one = found.at; one < found.at + found.count; one++) {
         step_interval *listed = listed_at_same_time(&made, one);
-        APPEND(made.all, ((sample){(double)(one->end - one->start), one->end}));
+        APPEND(made.all, ((sample){(double)(one->end - one->start), one->start}));
         if (listed) {
             listed->others++;
         } else if (made.longest.count < MOST_INTERVALS) {

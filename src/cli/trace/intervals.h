@@ -29,7 +29,7 @@ typedef struct {
 } step_interval;
 
 typedef struct {
-    samples all; /* each one's length at its end, from the longest */
+    samples all; /* each one's length at its start, from the longest */
     LIST(step_interval) longest;
 } step_intervals;
 

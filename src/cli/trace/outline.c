@@ -74,6 +74,20 @@ static void weigh(const stagetimer_tree_ *tree, outline_kind kind) {
     }
 }
 
+/* As in the library's own table. */
+static void put_forward_first(const stagetimer_tree_ *tree) {
+    uint32_t *first = &folded_at(tree, STAGETIMER_ROOT_)->first;
+    for (uint32_t *link = first; *link; link = &folded_at(tree, *link)->after) {
+        const uint32_t at = *link;
+        if (!strcmp(tree->nodes[at].name->text, "forward")) {
+            *link = folded_at(tree, at)->after;
+            folded_at(tree, at)->after = *first;
+            *first = at;
+            return;
+        }
+    }
+}
+
 /* The least weight among the `most` heaviest nodes. A parent weighs no less than its child. */
 static double least_weight(const stagetimer_tree_ *tree, uint32_t most, uint32_t most_levels) {
     samples weights = {0};
@@ -117,6 +131,7 @@ outline make_outline(const stagetimer_ops_ *ops, outline_kind kind, uint32_t mos
     fold(tree, &ops->tree, kind);
     if (tree->count) {
         weigh(tree, kind);
+        put_forward_first(tree);
         made.weight_ns = folded_at(tree, STAGETIMER_ROOT_)->node.inside.weight_ns;
         made.paths = tree->count - STAGETIMER_FIRST_NODE_;
         add_children(
