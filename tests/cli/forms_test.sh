@@ -10,7 +10,9 @@ test_a_bad_time_costs_its_record() {
             # shellcheck disable=SC2059 # the record is the format
             printf "$record\n" 100 "$bad" 100 >lines
             echo "[$(paste -s -d , lines)]" >array
-            for file in lines array; do
+            echo "[[$(paste -s -d , lines | sed 's/},{/}],[{/')]]" >nested
+            sed 's/[{,]/&\n  /g; s/}/\n&/g' lines >indented
+            for file in lines array nested indented; do
                 exits 0 report $file
                 has out '2 requests, 2 succeeded'
                 has out ' 2 100.00 ms'
@@ -26,6 +28,12 @@ test_a_bad_record_leaves_none_of_its_stages() {
     exits 0 report file
     has out 'decode 1 100.00 ms'
     has err 'file:2:47: expected a stage'
+}
+
+test_nan_where_no_time_is_costs_nothing() {
+    sed 's/"duration": 21.0/"duration": NaN/' "$SAMPLES/omni-bench.json" >file
+    exits 0 report file
+    has out '10 succeeded'
 }
 
 test_a_failure_counts_whatever_its_times_are() {

@@ -134,7 +134,7 @@ static int decimals_of_duration(json key) {
 static bool is_flat(json object) {
     for (json_cursor member = json_members(object); json_next(&member);) {
         double number = 0;
-        if (decimals_of_duration(member.key) != NO_UNIT && *member.value.at == '"') {
+        if (decimals_of(member.key, false) != NO_UNIT && *member.value.at == '"') {
             continue; /* a bad time is for the caller to report */
         }
         if (strchr("{[tf", *member.value.at) ||

@@ -143,16 +143,25 @@ static void note_broken(reading *read, const json_scan *scan) {
     }
 }
 
+/* A string that runs over lines is a line of a log that lost its end, and must not swallow the rest. */
+static void stop_at_torn_string(json_scan *scan, const char *at) {
+    for (bool in_string = false; at < scan->at; at++) {
+        if (in_string && (*at == '\n' || *at == '\r')) {
+            scan->at = at;
+            scan->error = "a line ends inside a string";
+        }
+        in_string = in_string != (*at == '"');
+        at += *at == '\\' && (at[1] == '"' || at[1] == '\\');
+    }
+}
+
 /* Reads the object at hand, which may run over many lines. */
 static void read_object(reading *read) {
     input *in = &read->in;
     json_scan scan;
     const json value = input_scan(in, &scan);
-    /* A string that runs over lines is a line of a log that lost its end, and must not swallow the rest. */
-    const char *line_end = scan.flaw ? scan.flaw_at + strcspn(scan.flaw_at, "\r\n") : in->end;
-    if (line_end < scan.at && scan.flaw_at + strcspn(scan.flaw_at, "\"") > line_end) {
-        scan.at = line_end;
-        scan.error = "a line ends inside a string";
+    if (scan.flaw) {
+        stop_at_torn_string(&scan, value.at);
     }
     if (!scan.error && (read_value(read, value, STANDS_ALONE) || memchr(value.at, '\n', value.length))) {
         in->at = scan.at;
@@ -166,19 +175,29 @@ static void read_object(reading *read) {
     }
 }
 
-/* An array's objects are read one by one, so that a broken one spares the rest. */
-static bool is_before_object(input *in) {
+/* An array's objects are read one by one, so that a broken one spares the rest. This moves past the brackets
+ * and commas before an object, and returns whether there were any. */
+static bool skip_to_object(input *in) {
+    enum { FARTHEST = 256 };
     size_t length = 0;
     do {
-        length = 1 + strspn(in->at + 1, " \t\r\n");
+        for (length = 0; length < FARTHEST && in->at[length] && strchr("[], \t\r\n", in->at[length]);) {
+            length++;
+        }
     } while (input_extend(in, in->at + length));
-    return (*in->at == '[' || *in->at == ',') && in->at[length] == '{';
+    const bool found = in->at[length] == '{';
+    in->at += found ? length : 0;
+    return found;
 }
 
 static NORETURN void refuse_file(const reading *read) {
     const source *file = read->in.file;
     if (read->broken_values) {
         fail("%s: %s", source_locate(file, read->json_error_at), read->json_error);
+    }
+    if (file->warned[FLAW_LOSS]) {
+        fail("%s has no record that is whole and sound; see the warning%s above", file->name,
+             plural(file->warned[FLAW_LOSS]));
     }
     if (read->unknown_key) {
         fail("%s: \"%s\" has no unit of time, and nothing shows that this object is stage_durations; end its "
@@ -255,9 +274,7 @@ run_log *log_read(input in) {
     for (int first; (first = input_peek(&read.in)) != EOF;) {
         if (first == '{') {
             read_object(&read);
-        } else if (is_before_object(&read.in)) {
-            read.in.at++;
-        } else {
+        } else if (!skip_to_object(&read.in)) {
             read_text(&read, end_of_line(&read.in));
         }
     }
