@@ -13837,9 +13837,10 @@ static inline stagetimer_ops_ stagetimer_new_ops_(void) {
     return ops;
 }
 
-/* A name from a plain number and a string, for a caller that tells its names apart itself and has more of them
- * than a table of names is made for. Numbers that count up keep a large tree's buckets in order, which makes it
- * faster. `op` is given for shapes only. The name and its text must outlive the trees that use them. */
+/* A name from a plain number and a string, for a caller that tells its names apart itself and has more of
+ * them than a table of names is made for. Numbers that count up keep a large tree's buckets in order, which
+ * makes it faster. `op` is given for shapes only. The name and its text must outlive the trees that use them.
+ */
 static inline void stagetimer_init_op_name_(stagetimer_name_ *name, uint32_t number, const char *text,
                                             bool is_stage, const stagetimer_name_ *op) {
     memset(name, 0, sizeof *name);

@@ -128,7 +128,7 @@ test_a_fault_that_spares_some_runs_is_a_regression() {
     exits 1 compare --base base* --new new*
     has out 'decode (median run) 101.04 ms 300.54 ms'
     exits 0 compare --base new* --new base*
-    runs new 100 101 100 100 300 300 301 302 300 301
+    runs new 100 101 102 102 300 300 301 302 300 301
     exits 0 compare --base base* --new new*
 }
 

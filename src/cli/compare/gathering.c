@@ -153,7 +153,8 @@ static void gather_run(gathering *work) {
             kind_of(work, group)->outcomes[work->side][each] += group->outcomes[each];
         }
     }
-    for (const column *figures = run->columns.at; figures < run->columns.at + run->columns.count; figures++) {
+    for (uint32_t i = 0; i < run->columns.count; i++) {
+        const column *figures = &run->columns.at[i];
         if (figures->metric == metric) {
             add_column(work, figures);
         }

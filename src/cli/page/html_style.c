@@ -12,8 +12,8 @@ static const char *const lines[] = {
     "    --c0: #6ba1ff; --c1: #f5a04c; --c2: #41c79f; --c3: #b294f2; --c4: #ec82b8; --c5: #8e99a9 } }",
     ".c0, .base { color: var(--c0) } .c1, .new { color: var(--c1) } .c2 { color: var(--c2) }",
     ".c3 { color: var(--c3) } .c4 { color: var(--c4) } .c5 { color: var(--c5) }",
-    ".warm { color: var(--ink) } .bad { color: var(--bad) } .good { color: var(--good) } .dim { color: "
-    "var(--dim) }",
+    ".bad { color: var(--bad) } .good { color: var(--good) } .dim { color: var(--dim) }",
+    ".warm { color: var(--ink) }",
 
     /* Text and cards. */
     "* { box-sizing: border-box }",

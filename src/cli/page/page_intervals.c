@@ -49,7 +49,7 @@ static void put_overview(sink *out, const profile *made) {
     }
     const chart drawn =
         chart_open(out, (axis){UNIT_TIME, {0, (double)length_of(made)}},
-                   (axis){UNIT_TIME, {0, listed.at[0].amount}}, 120, "Intervals between steps");
+                   (axis){UNIT_TIME, {0, samples_bounds(&listed).high}}, 120, "Intervals between steps");
     chart_dots(&drawn, &dots, "c0");
     chart_dots(&drawn, &listed, "bad");
     chart_close(&drawn);

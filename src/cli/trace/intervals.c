@@ -100,7 +100,8 @@ step_intervals find_intervals(slices *all) {
     step_intervals made = {0};
     ownership known = find_owners(all);
     const gaps found = find_gaps(&known);
-    for (const gap *one = found.at; one < found.at + found.count; one++) {
+    for (uint32_t i = 0; i < found.count; i++) {
+        const gap *one = &found.at[i];
         step_interval *listed = listed_at_same_time(&made, one);
         APPEND(made.all, ((sample){(double)(one->end - one->start), one->start}));
         if (listed) {

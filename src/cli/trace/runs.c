@@ -61,14 +61,15 @@ static void collect(periods found[PER_TRACE], const slices *all, const char *run
     found[PER_REQUEST] = found[PER_REQUEST].count ? found[PER_REQUEST] : forwards;
 }
 
-/* A first one that overlaps the second cannot be cut out of the trace, and so stays. */
+/* For two periods or more. A first one that overlaps the second cannot be cut out of the trace, and so stays.
+ */
 static bool starts_with_warm_up(const periods *sorted) {
     amounts later = {0};
     for (uint32_t i = 1; i < sorted->count; i++) {
         APPEND(later, (double)(sorted->at[i].end - sorted->at[i].start));
     }
     amounts_sort(&later);
-    return later.count && sorted->at[0].end <= sorted->at[1].start &&
+    return sorted->at[0].end <= sorted->at[1].start &&
            is_unlike((double)(sorted->at[0].end - sorted->at[0].start), &later, 0);
 }
 
@@ -81,11 +82,12 @@ repeats find_repeats(const slices *all) {
     for (trace_divisor each = PER_REQUEST; each < PER_TRACE; each++) {
         const periods *times = &found[each];
         SORT(found[each], earliest_first);
-        if (may_be_warm_up && starts_with_warm_up(times)) {
+        if (may_be_warm_up && times->count > 1 && starts_with_warm_up(times)) {
             made.warm_up = times->at[0];
         }
         may_be_warm_up = may_be_warm_up && !times->count; /* a request's first step is none */
-        for (const period *time = times->at; time < times->at + times->count; time++) {
+        for (uint32_t i = 0; i < times->count; i++) {
+            const period *time = &times->at[i];
             if (time->start < made.warm_up.start || time->start >= made.warm_up.end) {
                 made.counts[each]++;
                 made.all = (period){STAGETIMER_MIN_(made.all.start, time->start),
