@@ -8,13 +8,10 @@ typedef struct {
 
 /* Lets the thread that we wait for run. Yielding alone would starve one of lower priority. */
 STAGETIMER_COLD_ void stagetimer_back_off_(unsigned attempt) {
-    const struct timespec nap = {0, 50000};
     const int saved_errno = errno;
-    sched_yield();
+    stagetimer_yield_();
     if (attempt > 64) {
-        const int cancel = stagetimer_forbid_cancel_();
-        nanosleep(&nap, NULL);
-        stagetimer_restore_cancel_(cancel);
+        stagetimer_sleep_us_(50);
     }
     errno = saved_errno;
 }
@@ -30,14 +27,15 @@ static inline bool stagetimer_is_locked_(const stagetimer_spinlock_ *lock) {
     return __atomic_load_n(&lock->holder, __ATOMIC_RELAXED) != 0;
 }
 
-/* Tries for about as long as a holder that is running needs. */
+/* Tries for about as long as a holder that is running needs. A holder that was killed leaves its lock to us.
+ */
 STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
     for (unsigned attempt = 0; attempt < 2000; attempt++) {
         if (!stagetimer_is_locked_(lock) && stagetimer_try_lock_(lock, 1)) {
             return true;
         }
     }
-    return false;
+    return stagetimer_others_were_killed_();
 }
 
 STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {

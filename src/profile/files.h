@@ -50,7 +50,7 @@ STAGETIMER_COLD_ void stagetimer_name_file_(stagetimer_job_ *job, unsigned copy,
 STAGETIMER_COLD_ bool stagetimer_is_taken_(stagetimer_job_ *job, const char *suffix,
                                            const char *last_suffix) {
     stagetimer_name_file_(job, job->copy, suffix, last_suffix);
-    return !access(job->path, F_OK);
+    return stagetimer_exists_(job->path);
 }
 
 /* Moves on to a base name that no file of any kind has, so that a profile's files stay together. */
@@ -94,7 +94,7 @@ STAGETIMER_COLD_ stagetimer_delivery_ stagetimer_write_file_(stagetimer_job_ *jo
     stagetimer_delivery_ delivery = {true, stagetimer_file_close_(&file), job->copy};
     if (!delivery.error &&
         (delivery = stagetimer_deliver_(job, file.temporary, output->suffix, codec->suffix)).error) {
-        unlink(file.temporary);
+        stagetimer_remove_file_(file.temporary);
     }
     return delivery;
 }
@@ -152,6 +152,10 @@ static inline void stagetimer_warn_of_dropped_(stagetimer_pipeline_ *pipeline,
                         : recording->starved ? ", and some detail is missing"
                                              : "");
     }
+    if (recording->recorded.lacks_beginning) {
+        stagetimer_log_(pipeline, STAGETIMER_WARNING,
+                        "the flight recorder had forgotten the beginning; raise max_bytes to keep it");
+    }
 }
 
 /* `ops` has the recording's totals. Returns the outputs that failed. */
@@ -198,9 +202,11 @@ STAGETIMER_COLD_ unsigned stagetimer_write_outputs_(stagetimer_job_ *job, const 
 STAGETIMER_COLD_ bool stagetimer_choose_folder_(stagetimer_pipeline_ *pipeline,
                                                 char folder[STAGETIMER_PATH_SIZE_], const char *dir) {
     stagetimer_word_ given = {dir, dir ? strlen(dir) : 0};
-    given = given.length ? given : stagetimer_env_("STAGETIMER_PROFILE_DIR");
-    given = given.length ? given : stagetimer_env_("SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
-    given = given.length ? given : stagetimer_env_("SGLANG_TORCH_PROFILER_DIR");
+    given = given.length ? given : stagetimer_variable_of_(&pipeline->troubles, "STAGETIMER_PROFILE_DIR");
+    given = given.length
+                ? given
+                : stagetimer_variable_of_(&pipeline->troubles, "SGLANG_DIFFUSION_TORCH_PROFILER_DIR");
+    given = given.length ? given : stagetimer_variable_of_(&pipeline->troubles, "SGLANG_TORCH_PROFILER_DIR");
     given = given.length ? given : stagetimer_trim_("logs", 4);
     int error = stagetimer_absolute_(folder, given);
     error = error ? error : stagetimer_make_folder_(folder);

@@ -1,12 +1,14 @@
+#define _POSIX_C_SOURCE 200809L
 #include "machine.h"
 #include "../../support/fixtures.h"
 #include <dlfcn.h>
+#include <time.h>
 
 accelerator machine = {.devices = MAX_DEVICES,
                        .contexts = {[1] = {.device = 1}},
                        .queue_count = MAX_DEVICES,
                        .queues = {[1] = {.device = 1}},
-                       .cupti = {.version = 130001, .kernel_record_size = 216, .ticks_a_ns = 1}};
+                       .cupti = {.version = 130200, .kernel_record_size = 216, .ticks_a_ns = 1}};
 
 static bool is_absent(const char *file) {
     return file && machine.absent && strstr(file, machine.absent);
@@ -16,6 +18,7 @@ static bool is_absent(const char *file) {
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 void *__real_dlopen(const char *file, int mode);
 int __real_access(const char *file, int mode);
+int __real_clock_gettime(clockid_t clock, struct timespec *now);
 
 void *__wrap_dlopen(const char *file, int mode) {
     return __real_dlopen(is_absent(file) ? "/absent.so" : file, mode);
@@ -24,11 +27,21 @@ void *__wrap_dlopen(const char *file, int mode) {
 int __wrap_access(const char *file, int mode) {
     return is_absent(file) ? -1 : strcmp(file, "/dev/kfd") != 0 ? __real_access(file, mode) : 0;
 }
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now) {
+    if (!machine.fakes_system_clocks) {
+        return __real_clock_gettime(clock, now);
+    }
+    now->tv_sec = (time_t)(fake_now(NULL) / 1000000000);
+    now->tv_nsec = (long)(fake_now(NULL) % 1000000000);
+    return 0;
+}
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 bool start_driver(void) {
-    machine.is_started =
-        machine.is_started || (!is_absent("libcuda.so.1") && dlopen(STANDINS "/libcuda.so.1", RTLD_NOW));
+    if (!machine.is_started && !is_absent("libcuda.so.1") && dlopen(STANDINS "/libcuda.so.1", RTLD_NOW)) {
+        machine.is_started = !machine.at_exit || !atexit(machine.at_exit);
+    }
     return machine.is_started;
 }
 
@@ -92,10 +105,16 @@ void launch_graph(queue *into, const work *nodes, int count) {
 void begin_capture(queue *captured) {
     captured->capturer = this_thread();
     captured->graph_nodes = 0;
+    if (machine.capture_observer) {
+        machine.capture_observer(true);
+    }
 }
 
 int end_capture(queue *captured) {
     captured->capturer = NULL;
+    if (machine.capture_observer) {
+        machine.capture_observer(false);
+    }
     return captured->graph_ruined ? -1 : captured->graph_nodes;
 }
 

@@ -27,8 +27,8 @@ typedef struct {
 
 typedef struct {
     int device;
-    bool non_blocking; /* does not wait for the default stream, nor that for it */
-    bool profiling;    /* OpenCL */
+    bool non_blocking;            /* does not wait for the default stream, nor that for it */
+    bool profiling, out_of_order; /* OpenCL */
     uint64_t idle_at_ns;
     const host_thread *capturer; /* while a graph is being captured, in the global mode */
     int graph_nodes;
@@ -68,17 +68,19 @@ typedef struct {
     size_t kernel_record_size;
     uint64_t ticks_a_ns; /* of its clock, which PyTorch may have replaced */
     bool has_other_subscriber, holds_buffers;
-    int graph_id_error; /* added to the correlation id of a graph's nodes */
+    int incomplete_record; /* counted from 1: this one is never completed */
+    int graph_id_error;    /* added to the correlation id of a graph's nodes */
     bool is_subscribed;
     int enabled_kinds;
-    size_t held_bytes, most_held_bytes; /* of our buffers */
+    size_t held_bytes, most_held_bytes; /* of the buffers that it was lent */
 } cupti_state;
 
 typedef struct {
     int devices;
-    bool is_started;     /* the driver has been initialized, so a forked child could not use it */
-    const char *absent;  /* files whose name contains this are not installed */
-    const char *failing; /* calls whose name contains this return `failure` */
+    bool fakes_system_clocks; /* clock_gettime then reads the fake clock too */
+    bool is_started;          /* the driver has been initialized, so a forked child could not use it */
+    const char *absent;       /* files whose name contains this are not installed */
+    const char *failing;      /* calls whose name contains this return `failure` */
     int failure;
     int calls, waits;
     int live_events, made_events, live_allocations;
@@ -87,6 +89,8 @@ typedef struct {
     int queue_count;
     queue queues[MAX_QUEUES]; /* each device's default stream comes first */
     void (*observer)(const submission *);
+    void (*capture_observer)(bool begins);
+    void (*at_exit)(void); /* registered as the driver starts, as CUDA's own teardown is */
     cupti_state cupti;
     event events[MAX_EVENTS];
 } accelerator;
