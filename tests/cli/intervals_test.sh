@@ -10,8 +10,8 @@ stage() {
 
 # span NAME START_MS END_MS ARGS
 span() {
-    printf '{"ph":"b","cat":"span","name":"%s","id":1,"pid":1,"tid":0,"ts":%se3,"args":{%s}}\n' "$1" "$2" "$4"
-    printf '{"ph":"e","cat":"span","name":"%s","id":1,"pid":1,"tid":0,"ts":%se3}\n' "$1" "$3"
+    printf '{"ph":"b","cat":"span","name":"%s","id":1,"pid":1,"tid":2,"ts":%se3,"args":{%s}}\n' "$1" "$2" "$4"
+    printf '{"ph":"e","cat":"span","name":"%s","id":1,"pid":1,"tid":2,"ts":%se3}\n' "$1" "$3"
 }
 
 test_a_stall_is_broken_down_into_parts_that_add_up() {
@@ -43,7 +43,7 @@ test_the_steps_of_batches_follow_one_another_on_their_thread() {
     exits 0 report file
     has out 'The longest of 1 interval between'
     has out 'a batch of 10 took 110.00 ms from step 0 to step 1:'
-    has out ' 100.00 ms in prefill for a batch of 2, 10.00 ms in step for a batch of 10'
+    has out ' 100.00 ms in prefill for a batch of 2, 10.00 ms in its own step'
 }
 
 test_a_stall_that_holds_up_many_is_listed_once() {
@@ -60,6 +60,18 @@ test_two_ranks_requests_are_not_one() {
     stage step 1 500 10 '"request":1,"step":1' | sed 's/"pid":1/"pid":2/' >>file
     exits 0 report file
     fails has out interval
+}
+
+test_the_breakdown_is_that_of_the_librarys_warning() {
+    for seed in 1 2 3 4 5 6 7 8; do
+        rm -f ./*.trace.json
+        $RUNNER "$BUILT/tests/cli/staller" $seed 2>warning
+        exits 0 report ./*.trace.json --html page
+        sed -n 's/.*\(request chat took .*\)/\1/p' warning >wanted
+        grep -A 1 -m 1 ' took ' out | tr -d '\n' | sed 's/^at [^,]*, //; s/:  /: /' >found
+        has wanted "$(cat found)"
+        has found 'from step 1 to step 2'
+    done
 }
 
 check_all

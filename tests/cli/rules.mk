@@ -5,9 +5,10 @@ TESTS += $(CLI_TESTS)
 INTEROP_TESTS += $(CLI_INTEROP_TESTS)
 $(CLI_TESTS) $(CLI_INTEROP_TESTS): | $(BUILD)/stagetimer
 tests/cli/agreement_test.sh: | $(BUILD)/tests/cli/producer
+tests/cli/intervals_test.sh: | $(BUILD)/tests/cli/staller
 
-$(BUILD)/tests/cli/producer: FLAGS = -O0 $(EXTERN)
-$(BUILD)/tests/cli/producer: $(IMPLEMENTATION)
+$(BUILD)/tests/cli/producer $(BUILD)/tests/cli/staller: FLAGS = -O0 $(EXTERN)
+$(BUILD)/tests/cli/producer $(BUILD)/tests/cli/staller: $(IMPLEMENTATION)
 
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 600

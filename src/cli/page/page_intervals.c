@@ -4,14 +4,14 @@
 
 enum { STRIP_HEIGHT = 18, COLUMNS = 400 };
 
-static const char *const colours[NAMED_FILLERS] = {"c1", "c0", "c2", "c3", "c4"};
+static const char *const colours[NAMED_FILLERS] = {"c1", "c0", "c2", "c3", "c4", "warm"};
 
 /* The words that each colour stood for last, so that a filler keeps its colour from strip to strip. */
 typedef const char *palette[NAMED_FILLERS];
 
 static bool is_named_in(const step_interval *one, const char *words) {
-    for (uint32_t i = 0; words && i < one->fillers.count && i < NAMED_FILLERS; i++) {
-        if (!strcmp(one->fillers.at[i].words, words)) {
+    for (uint32_t i = 0; words && i < one->fillers.count && i <= NAMED_FILLERS; i++) {
+        if (is_listed(one, i) && !strcmp(one->fillers.at[i].words, words)) {
             return true;
         }
     }
@@ -21,7 +21,7 @@ static bool is_named_in(const step_interval *one, const char *words) {
 static const char *colour_of(palette meanings, const step_interval *one, uint32_t filler_number) {
     const char *words = one->fillers.at[filler_number].words;
     size_t spare = NAMED_FILLERS;
-    if (filler_number >= NAMED_FILLERS || !strcmp(words, UNACCOUNTED)) {
+    if (!is_listed(one, filler_number) || filler_number == one->unaccounted) {
         return "c5";
     }
     for (size_t i = 0; i < NAMED_FILLERS; i++) {
@@ -78,18 +78,17 @@ static void put_strip(sink *out, palette meanings, const step_interval *one, uin
 }
 
 static void put_keys(sink *out, palette meanings, const step_interval *one) {
-    uint64_t rest_ns = (uint64_t)(one->end - one->start);
     stagetimer_put_(out, "<p class=note>");
-    for (uint32_t i = 0; i < one->fillers.count && i < NAMED_FILLERS; i++) {
-        stagetimer_putf_(out, "<span class=key><i class=%s></i>%ju<time> ", colour_of(meanings, one, i),
-                         one->fillers.at[i].ns);
-        html_name(out, one->fillers.at[i].words);
-        stagetimer_put_(out, "</span>");
-        rest_ns -= one->fillers.at[i].ns;
+    for (uint32_t i = 0; i < one->fillers.count; i++) {
+        if (is_listed(one, i)) {
+            stagetimer_putf_(out, "<span class=key><i class=%s></i>%ju<time> ", colour_of(meanings, one, i),
+                             one->fillers.at[i].ns);
+            html_name(out, one->fillers.at[i].words);
+            stagetimer_put_(out, "</span>");
+        }
     }
-    if (rest_ns) {
-        stagetimer_putf_(out, "<span class=key><i class=c5></i>%ju<time> in %u more</span>", rest_ns,
-                         one->fillers.count - NAMED_FILLERS);
+    if (unlisted_fillers(one)) {
+        stagetimer_putf_(out, "<span class=key><i class=c5></i>%s</span>", unlisted_fillers(one));
     }
     stagetimer_put_(out, "</p>\n");
 }

@@ -11,8 +11,15 @@ typedef struct {
 
 typedef LIST(claimant) claimants;
 
+static const char unaccounted[] = "unaccounted";
+
 static const slice_note *note_at(const slices *all, uint32_t at) {
     return all->list.at[at].note == NONE ? NULL : &all->notes.at[all->list.at[at].note];
+}
+
+static uint32_t thread_of(const slices *all, uint32_t at) {
+    const slice_note *note = note_at(all, at);
+    return note && all->list.at[at].kind == SLICE_SPAN ? note->thread : all->list.at[at].track;
 }
 
 /* Requests are numbered in each process. */
@@ -34,9 +41,7 @@ ownership find_owners(slices *all) {
         } else if (all->list.at[at].parent != NONE) {
             known.owners[at] = known.owners[all->list.at[at].parent];
         }
-        known.owners[at].process = note && all->list.at[at].kind == SLICE_SPAN
-                                       ? note->process
-                                       : process_number(&all->tracks, all->list.at[at].track);
+        known.owners[at].process = process_number(&all->tracks, thread_of(all, at));
         if (note && note->request_id) {
             const uint32_t number = number_of_request(&known, at);
             known.request_ids.at[number] = note->request_id;
@@ -68,6 +73,18 @@ static bool have_one_owner(const ownership *known, uint32_t left, uint32_t right
            known->owners[left].batch_size == known->owners[right].batch_size;
 }
 
+/* Whether a slice is the work of whoever waited: of the step's request, or around the step of a batch. */
+static bool is_own(const ownership *known, uint32_t at, uint32_t step) {
+    if (!have_one_owner(known, at, step)) {
+        return false;
+    }
+    uint32_t around = known->owners[step].request ? at : step;
+    while (around != NONE && around != at) {
+        around = known->all->list.at[around].parent;
+    }
+    return around == at;
+}
+
 /* Another request's prefill is named as a whole, and not by the stages inside it. */
 static bool is_inside_new_stage(const ownership *known, uint32_t at, int64_t since) {
     const slice *list = known->all->list.at;
@@ -86,27 +103,30 @@ static claim claim_of(const step_interval *interval, const ownership *known, uin
         one->start >= interval->end || known->owners[at].process != known->owners[step].process) {
         return CLAIM_NONE;
     }
-    if (one->kind == SLICE_SPAN) {
-        return is_called(one, "stagetimer: writing") ? CLAIM_WRITING : CLAIM_NONE;
+    if (one->kind == SLICE_SPAN && is_called(one, "stagetimer: writing")) {
+        return thread_of(known->all, at) == step_track ? CLAIM_WRITING : CLAIM_NONE;
     }
-    if (is_called(one, "gc") || is_called(one, "compile")) {
-        return CLAIM_PAUSE;
+    if (one->kind == SLICE_SPAN) { /* the library marks a stall with a span of that name */
+        return is_own(known, at, step) && !is_called(one, "forward") && !is_called(one, "stall") ? CLAIM_STAGE
+                                                                                                 : CLAIM_NONE;
     }
-    const bool is_near =
-        one->track == step_track || (known->owners[step].request && have_one_owner(known, at, step));
+    if (one->kind == SLICE_OP) {
+        return is_called(one, "gc") || is_called(one, "compile") ? CLAIM_PAUSE : CLAIM_NONE;
+    }
+    const bool is_near = one->track == step_track || is_own(known, at, step);
     return is_stage(one) && is_near && !is_inside_new_stage(known, at, interval->start) ? CLAIM_STAGE
                                                                                         : CLAIM_NONE;
 }
 
 static const char *words_for(ownership *known, const claimant *winner, uint32_t step) {
     if (!winner) {
-        return UNACCOUNTED;
+        return unaccounted;
     }
     const char *name = known->all->list.at[winner->slice].name->plain->text;
     if (winner->claim != CLAIM_STAGE) {
         return format("in %s", winner->claim == CLAIM_WRITING ? "stagetimer's own writing" : name);
     }
-    if (known->owners[step].request && have_one_owner(known, winner->slice, step)) {
+    if (is_own(known, winner->slice, step)) {
         return format("in its own %s", name);
     }
     const char *whose = owner_words(known, winner->slice);
@@ -156,9 +176,11 @@ static void sort_fillers(step_interval *interval) {
         APPEND(order, ((sample){-(double)interval->fillers.at[i].ns, i}));
     }
     samples_sort_by_amount(&order);
+    interval->unaccounted = NONE;
     for (uint32_t i = 0; i < order.count; i++) {
         sorted[i] = interval->fillers.at[order.at[i].at];
         places[order.at[i].at] = i;
+        interval->unaccounted = sorted[i].words == unaccounted ? i : interval->unaccounted;
     }
     for (uint32_t i = 0; i < interval->times.count; i++) {
         interval->times.at[i].filler = places[interval->times.at[i].filler];

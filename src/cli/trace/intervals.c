@@ -128,3 +128,18 @@ const char *interval_title(const step_interval *one) {
                   one->others ? format(", while %u other%s waited too", one->others, plural(one->others))
                               : "");
 }
+
+bool is_listed(const step_interval *one, uint32_t filler_number) {
+    return filler_number < NAMED_FILLERS + (one->unaccounted < filler_number) ||
+           filler_number == one->unaccounted;
+}
+
+const char *unlisted_fillers(const step_interval *one) {
+    uint64_t ns = 0;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < one->fillers.count; i++) {
+        ns += is_listed(one, i) ? 0 : one->fillers.at[i].ns;
+        count += !is_listed(one, i);
+    }
+    return count ? format("%s in %u more", amount_text(UNIT_TIME, (double)ns), count) : NULL;
+}

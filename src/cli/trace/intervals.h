@@ -6,8 +6,7 @@
 #include "src/cli/base/series.h"
 #include "slices.h"
 
-enum { MOST_INTERVALS = 5, NAMED_FILLERS = 5 };
-#define UNACCOUNTED "unaccounted"
+enum { MOST_INTERVALS = 5, NAMED_FILLERS = 6 };
 
 typedef struct {
     const char *words; /* "in prefill for request 57", or "unaccounted" */
@@ -25,6 +24,7 @@ typedef struct {
     int64_t from_step, to_step;
     uint32_t others;         /* how many other intervals were mostly at the same time */
     LIST(filler) fillers;    /* from the longest; they add up to the interval */
+    uint32_t unaccounted;    /* the place of that filler, or NONE */
     LIST(filled_time) times; /* in order */
 } step_interval;
 
@@ -35,5 +35,9 @@ typedef struct {
 
 /* For finished slices. */
 step_intervals find_intervals(slices *all);
+/* Whether a filler is listed: one of the longest causes, or what is unaccounted. */
+bool is_listed(const step_interval *one, uint32_t filler_number);
+/* "3.00 ms in 2 more" for the others, or NULL. */
+const char *unlisted_fillers(const step_interval *one);
 /* "request 42 took 410.00 ms from step 17 to step 18" */
 const char *interval_title(const step_interval *one);

@@ -224,8 +224,10 @@ static slice describe(slices *all, const trace_event *event) {
         all->tracks.tracks.at[made.track].device = json_text(json_member(event->args, "device"));
     }
     if (made.kind == SLICE_SPAN) {
-        const process *owner = process_of_event(&all->tracks, event);
-        note_of(all, &made)->process = (uint32_t)(owner - all->tracks.processes.at);
+        trace_event on_thread = *event;
+        on_thread.phase = 'X';
+        const uint32_t thread = tracks_number(&all->tracks, &on_thread);
+        note_of(all, &made)->thread = thread;
     }
     if (made.is_ours) {
         note_our_args(all, &made, event->args);

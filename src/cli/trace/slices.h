@@ -28,7 +28,7 @@ typedef struct {
     int64_t step;
     int64_t request, batch_size; /* whose work it is, with the slices inside it; 0 if it does not say */
     const char *request_id;
-    uint32_t process; /* of a span, whose track belongs to none */
+    uint32_t thread; /* the track that began a span, which has a track of its own */
     LIST(const stagetimer_name_ *)
     stack; /* the scopes around it that are not in the trace, outermost first */
     LIST(counted) counts;

@@ -85,16 +85,16 @@ static void put_busy_devices(sink *out, const profile *made) {
 
 /* In the words of the library's warning of a stall. */
 static void put_interval(sink *out, const profile *made, const step_interval *one) {
-    uint64_t rest_ns = (uint64_t)(one->end - one->start);
     stagetimer_putf_(out, "at %ju<time>, %s<text>", (uint64_t)(one->start - made->start_ns),
                      interval_title(one));
-    for (uint32_t i = 0; i < one->fillers.count && i < NAMED_FILLERS; i++) {
-        stagetimer_putf_(out, "%s%ju<time> %s<text>", i ? ", " : ":\n  ", one->fillers.at[i].ns,
-                         one->fillers.at[i].words);
-        rest_ns -= one->fillers.at[i].ns;
+    for (uint32_t i = 0; i < one->fillers.count; i++) {
+        if (is_listed(one, i)) {
+            stagetimer_putf_(out, "%s%ju<time> %s<text>", i ? ", " : ":\n  ", one->fillers.at[i].ns,
+                             one->fillers.at[i].words);
+        }
     }
-    if (rest_ns) {
-        stagetimer_putf_(out, ", %ju<time> in %u more", rest_ns, one->fillers.count - NAMED_FILLERS);
+    if (unlisted_fillers(one)) {
+        stagetimer_putf_(out, ", %s", unlisted_fillers(one));
     }
     stagetimer_put_(out, "\n");
 }
