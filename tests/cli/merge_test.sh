@@ -73,6 +73,73 @@ test_our_trace_and_pytorchs_of_one_process_are_one_rank() {
     [ ! -s err ]
 }
 
+# timed CATEGORY NAME THREAD START_US LENGTH_US: a slice of the process 5.
+timed() {
+    printf '{"ph":"X","cat":"%s","name":"%s","pid":5,"tid":%s,"ts":%s,"dur":%s},\n' "$@"
+}
+
+# twins: merges the slices in the files `ours` and `theirs` as two traces of one process, into `stacks` too.
+twins() {
+    last='{"ph":"M","name":"thread_name","pid":5,"tid":5,"args":{"name":"main"}}],"baseTimeNanoseconds":1790000000000000000'
+    echo "{\"traceEvents\":[$(cat ours)$last,\"stagetimer\":{\"format\":1}}" >ours.json
+    echo "{\"traceEvents\":[$(cat theirs)$last}" >theirs.json
+    exits 0 merge theirs.json ours.json -o merged
+    exits 0 check merged
+    exits 0 report merged --stacks stacks
+}
+
+test_a_twins_ops_lie_inside_our_stages_although_its_clock_is_ahead() {
+    {
+        timed stage forward 5 0 1000
+        timed stage step 5 100 20
+        timed op inner 5 101 18
+        timed stage step 5 130 20
+    } >ours
+    {
+        timed user_annotation forward 5 31 1002
+        timed user_annotation step 5 131 20
+        timed cpu_op aten::mm 5 133 15
+        timed user_annotation step 5 161 20
+        timed user_annotation own 5 162 12
+        timed cpu_op aten::add 5 163 10
+    } >theirs
+    twins
+    printf '%s\n' 'forward 960' 'forward;step 10' 'forward;step;inner 3' 'forward;step;inner;aten::mm 15' \
+        'forward;step;own 2' 'forward;step;own;aten::add 10' >expected
+    sort stacks | diff expected -
+    [ "$(grep -c '"name":"step"' merged)" = 2 ]
+    has merged '"distributedInfo":{"rank":0}'
+}
+
+test_a_twins_python_frame_across_a_stages_edge_is_left_out() {
+    timed stage decode 5 10 50 >ours
+    {
+        timed python_function main 5 0 100
+        timed python_function begins 5 5 10
+        timed user_annotation decode 5 10 50
+        timed python_function works 5 20 30
+        timed python_function ends 5 55 10
+    } >theirs
+    twins
+    printf '%s\n' 'main 50' 'main;decode 20' 'main;decode;works 30' >expected
+    sort stacks | diff expected -
+}
+
+test_a_tasks_stage_moves_to_its_thread_unless_another_task_ran_meanwhile() {
+    {
+        timed stage waits 901 0 100
+        timed stage computes 902 10 50
+    } >ours
+    {
+        timed user_annotation waits 5 0 100
+        timed user_annotation computes 5 10 50
+        timed cpu_op aten::mm 5 20 30
+    } >theirs
+    twins
+    printf '%s\n' 'computes 20' 'computes;aten::mm 30' 'waits 100' >expected
+    sort stacks | diff expected -
+}
+
 test_two_such_processes_are_two_ranks() {
     sed 's/"rank":0/"rank":1/; s/"pid":5/"pid":6/' "$SAMPLES/values.json" >ours.json
     sed 's/"pid":5/"pid":6/; s/"block"/"decode"/' "$SAMPLES/pytorch.json" >theirs.json
