@@ -6,7 +6,7 @@ WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wconversion $(WERROR)
 # The header checks its invariants and shows its own warnings in everything but benchmarks and examples.
 CHECKED = -DSTAGETIMER_CHECKED_
 COMPILE = $(CC) -std=c99 -pthread -I. $(if $(filter $(BUILD)/tests/%,$@),$(CHECKED)) $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
-MODULES = $(filter-out src/cli/%,$(wildcard src/*.h src/*/*.h src/*/*/*.h))
+MODULES = $(filter-out src/cli/% src/python/%,$(wildcard src/*.h src/*/*.h src/*/*/*.h))
 HARNESS = $(BUILD)/tests/support/test.o
 FIXTURES = $(BUILD)/tests/support/fixtures.o $(HARNESS)
 # Test files are built with $(EXTERN) where they can be, and linked with one $(IMPLEMENTATION).

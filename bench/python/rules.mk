@@ -1,7 +1,7 @@
 # A Python stage beside vllm-omni's wrapper. REFERENCE is the folder with that wrapper's source.
 .PHONY: bench-python
 bench-peers: bench-python
-bench-python: shared
+bench-python: python
 ifdef REFERENCE
 	@$(WITH_STAGETIMER) bench/python/peer.py "$(REFERENCE)"
 else

@@ -1,4 +1,4 @@
-# The header inside other people's engines: ggml, and Python through the shared library.
+# The header inside other people's engines: ggml, and other languages through the shared library.
 
 # GGML is the prefix under which ggml is installed, if the compiler does not find it by itself.
 GGML ?= $(if $(TOOLS),$(TOOLS)/ggml)
@@ -11,5 +11,5 @@ run-ggml: $(BUILD)/examples/ggml
 	@$< $(BUILD)
 
 tests/engines/ggml_test.py: | $(BUILD)/examples/ggml
-tests/engines/python_test.py tests/engines/shared_library_test.sh: | $(BUILD)/libstagetimer.so
-INTEROP_TESTS += $(addprefix tests/engines/,ggml_test.py python_test.py shared_library_test.sh errors_test.sh)
+tests/engines/shared_library_test.sh: | $(BUILD)/libstagetimer.so
+INTEROP_TESTS += $(addprefix tests/engines/,ggml_test.py shared_library_test.sh errors_test.sh)

@@ -1,0 +1,38 @@
+"""The header's messages, in `logging`, with Python's calls in place of C's."""
+
+import logging
+
+logger = logging.getLogger("stagetimer")
+
+_LEVELS = logging.INFO, logging.WARNING, logging.ERROR
+
+# Whole phrases, so that a stage's name or a file's stays as it is.
+_PHRASES = {
+    "stagetimer_profile_save can": "timer.save_profile() can",
+    "use stagetimer_begin and _end": "use request.begin() and its end()",
+    "bind the thread with STAGETIMER_USE": "run it under timer.use(request), or in a copy of the request's context",
+    "wrap calls in STAGETIMER_CALL or STAGETIMER_SCOPE": "put the work under timer.stage()",
+    "put STAGETIMER_STEP in the loop": "loop over timer.steps()",
+    "see stagetimer_unattributed()": "see stagetimer.unattributed()",
+    "or stagetimer_set_enabled)": "or timer.set_enabled())",
+}
+
+
+def in_python(text: str) -> str:
+    for c_phrase, python_phrase in _PHRASES.items():
+        text = text.replace(c_phrase, python_phrase)
+    return text
+
+
+def log(level: int, line: str) -> None:
+    """The header sends information only when it was asked for: a "took" line, a profile's table or its files.
+    So that is shown even by a program that has not set up logging, as warnings are."""
+    line = in_python(line)
+    if not logger.hasHandlers() and logging.lastResort is not None:
+        logging.lastResort.emit(logger.makeRecord(logger.name, _LEVELS[level], "", 0, line, (), None))
+    else:
+        logger.log(_LEVELS[level], line)
+
+
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
