@@ -1,3 +1,3 @@
 .PHONY: run-python
 run-python: python
-	@$(WITH_STAGETIMER) examples/python/pipeline.py $(BUILD)
+	@HF_HUB_OFFLINE=1 $(WITH_STAGETIMER) examples/python/models.py $(BUILD)

@@ -18,12 +18,14 @@ from ._devices import Device, suspend_device
 from ._profiles import Output, set_rank
 from ._requests import Request, Span, Stage, Step, current, unattributed
 from ._timer import Timer
+from ._wrap import Patch
 
 __version__: str = VERSION
 __all__ = [
     "Block",
     "Device",
     "Output",
+    "Patch",
     "Request",
     "Span",
     "Stage",

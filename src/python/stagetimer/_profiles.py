@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Protocol
 
-from . import _checks, _core
+from . import _checks, _core, _process
 from ._requests import Request, check
+from ._torch_ops import TorchOps
 
 Folder = str | os.PathLike[str]
 
@@ -80,6 +81,7 @@ class Profiler:
         max_bytes: int = 256 << 20,
         shapes: bool = True,
         stacks: bool = True,
+        torch_ops: bool = False,
         capture: Capture | None = None,
         on_file: Callable[[Path], None] | None = None,
     ) -> list[Path]:
@@ -91,7 +93,14 @@ class Profiler:
         if _core.profile_running(timer):
             raise RuntimeError("cannot start the profile: a profile is already running")
         files: list[Path] = []
-        self.files, self.capture, self.take_file = files, capture, on_file or files.append
+        take_file = on_file or files.append
+        if torch_ops:
+            if capture is not None or slow is not None or stall is not None:
+                raise ValueError("torch_ops cannot be combined with slow, stall or a capture")
+            wanted = {name.lower() for name, bit in Output.__members__.items() if _outputs(outputs) & bit}
+            capture = TorchOps(wanted, shapes, stacks, take_file)
+            outputs, take_file = Output.TRACE, capture.on_file
+        self.files, self.capture, self.take_file = files, capture, take_file
         status = _core.profile_start(
             timer=timer,
             profiler=self,
@@ -148,3 +157,4 @@ def set_rank(rank: int, world_size: int) -> None:
     """Sets the rank for the profiles that start from now on, in place of the launcher's."""
     status = _core.set_rank(_checks.whole("rank", rank), _checks.whole("world_size", world_size, least=1))
     check(status, "set the rank", f"{rank} is not under the world size, {world_size}")
+    _process.keep_rank()

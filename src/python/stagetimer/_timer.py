@@ -9,8 +9,9 @@ from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeVar
 
-from . import _checks, _core, _decorators, _devices, _log, _profiles, _sites, _steps
+from . import _checks, _core, _decorators, _devices, _instrument, _log, _process, _profiles, _sites, _steps, _wrap
 from ._requests import Labels, Readable, Request, check
+from ._torch_ops import TorchOps
 
 Item = TypeVar("Item")
 Timing = Literal["sync", "events", "host"]
@@ -45,7 +46,7 @@ class Timer(_core.Timer, Readable):
     |---|---|
     | `name` | Prefixes the keys of `stage_durations`, and labels the metrics |
     | `sync` | A function that waits for the device, called at each end of a stage |
-    | `device` | A `Device`, in place of `sync` |
+    | `device` | A `Device`, in place of `sync`. With neither, the timer waits for PyTorch's accelerator |
     | `timing` | "sync", "events" or "host", as for `set_timing` |
     | `measures` | "cpu", "memory" or both, as for `set_measures` |
     | `targets` | Times only these stages, such as `["vae.*", "diffuse"]` |
@@ -74,12 +75,14 @@ class Timer(_core.Timer, Readable):
         chosen = None if targets is None else ",".join(_checks.words("targets", targets))
         _core.create(self, self._name, chosen, log_stages, clock)
         _timers.add(self)
+        self._takes_accelerator = True  # PyTorch's, unless the timer is given a device
         if sync is not None or device is not None:
             self.set_device(device if sync is None else _devices.SyncOnly(sync))
         if timing is not None:
             self.set_timing(timing)
         if measures is not None:
             self.set_measures(measures)
+        _process.adopt(self)
 
     @property
     def name(self) -> str:
@@ -101,6 +104,7 @@ class Timer(_core.Timer, Readable):
     def set_device(self, device: _devices.Device | None) -> None:
         """Gives the timer a device, or with None takes it away."""
         _core.set_device(self, device, None if device is None else _devices.name_of(device))
+        self._takes_accelerator = False
 
     def set_timing(self, timing: Timing) -> None:
         """With "sync", a stage waits for the device at both ends. With "events" it queues markers instead, and only
@@ -134,6 +138,18 @@ class Timer(_core.Timer, Readable):
         if len(requests) == 1 and isinstance(requests[0], Iterable):
             return _core.use(*requests[0])
         return _core.use(*requests)
+
+    # ---- Timing code that is not yours ----
+
+    def wrap(self, pipeline: object, paths: Iterable[str], step_ends: str | None = None) -> _wrap.Patch:
+        """Times an object's methods and modules by path, such as "vae.decode", "unet" or "blocks[*]", and warns of
+        any that it cannot. The object's own call, `forward` or `generate` starts the request. With `step_ends`, such as
+        "scheduler.step", each turn of the loop that calls that method is a step."""
+        return _wrap.wrap(self, pipeline, paths, step_ends)
+
+    def instrument(self, pipeline: object) -> _wrap.Patch:
+        """Finds the request, the stages and the steps of a diffusers pipeline or a transformers model."""
+        return _instrument.instrument(self, pipeline)
 
     # ---- Reading ----
 
@@ -200,6 +216,7 @@ class Timer(_core.Timer, Readable):
         | `max_files` | How many files the flight recorder writes; 100 by default |
         | `max_bytes` | A cap on the profile's memory; 256 MiB by default |
         | `shapes`, `stacks` | False leaves ops' shapes out, or the workbook's stacks |
+        | `torch_ops` | Runs PyTorch's profiler too, and puts its ops under the stages. It always writes the trace |
         """
         return self._profiler.start(self, folder, **options)
 
@@ -230,13 +247,13 @@ class Timer(_core.Timer, Readable):
     def op_table(self, by: str = "name", sort: str = "default", limit: int | None = 50) -> str:
         """The op table of the last profile that stopped. `by` is "name", "shape" or "stack". `sort` is "default",
         "self_cpu", "cpu", "self_device", "device" or "calls". A `limit` of None gives every row."""
-        status, text = _core.printed(
-            self,
-            _OP_TABLE,
-            _checks.choice("by", by, ("name", "shape", "stack")),
-            _checks.choice("sort", sort, ("default", "self_cpu", "cpu", "self_device", "device", "calls")),
-            sys.maxsize if limit is None else _checks.whole("limit", limit, least=1),
-        )
+        grouping = _checks.choice("by", by, ("name", "shape", "stack"))
+        order = _checks.choice("sort", sort, ("default", "self_cpu", "cpu", "self_device", "device", "calls"))
+        rows = sys.maxsize if limit is None else _checks.whole("limit", limit, least=1)
+        capture = self._profiler.capture
+        if isinstance(capture, TorchOps) and capture.merged_trace is not None:
+            return capture.op_table(by, sort, rows)
+        status, text = _core.printed(self, _OP_TABLE, grouping, order, rows)
         check(status, "make the op table")
         return text
 

@@ -1,0 +1,132 @@
+"""`torch_ops=True`: runs PyTorch's profiler while a profile records, and makes one set of files of the two.
+
+The header writes only its trace. The `stagetimer` command then merges PyTorch's trace into that, and makes the
+op table, the stacks and the workbook from the result.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from . import _command, _log
+
+
+def _run(*arguments: object) -> str:
+    """Returns what the command prints."""
+    command = [str(_command.path()), *map(str, arguments)]
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    said = result.stderr.decode(errors="replace").strip()
+    if result.returncode:
+        raise RuntimeError(said or f"the stagetimer command ended with status {result.returncode}")
+    return result.stdout.decode()
+
+
+class TorchOps:
+    """A profile's capture, and the receiver of its files."""
+
+    suffix = ".torch.json"
+
+    def __init__(self, outputs: set[str], shapes: bool, stacks: bool, take_file: Callable[[Path], None]) -> None:
+        try:
+            import torch
+        except ImportError as error:
+            raise RuntimeError(f"torch_ops=True needs PyTorch: {error}") from None
+        self._torch: Any = torch
+        self._outputs, self._shapes, self._stacks, self._take_file = outputs, shapes, stacks, take_file
+        self._pid = os.getpid()  # a forked worker has its own trace, but no profiler of its own
+        self._profiler: Any = None
+        self._path = ""
+        self._has_exported = False
+        self._our_trace: Path | None = None
+        self.merged_trace: Path | None = None
+        self._check_is_free()
+
+    def _check_is_free(self) -> None:
+        if self._torch.autograd.profiler._is_profiler_enabled:
+            raise RuntimeError(
+                "torch_ops=True cannot run PyTorch's profiler, because it is already running; "
+                "leave torch_ops out, and join the two traces with `stagetimer merge`"
+            )
+
+    def start(self, path: str | None) -> None:
+        self._check_is_free()
+        options: dict[str, Any] = {"record_shapes": self._shapes, "with_stack": self._stacks}
+        if "torch_npu" in sys.modules:  # PyTorch's own profiler does not see an NPU
+            profilers = sys.modules["torch_npu"].profiler
+        else:
+            profilers = self._torch.profiler
+            # By default it sees only this thread, and only this thread can stop it.
+            options["experimental_config"] = profilers._ExperimentalConfig(profile_all_threads=True)
+        self._path = path or ""
+        self._profiler = profilers.profile(activities=profilers.supported_activities(), **options)
+        self._profiler.start()
+
+    def stop(self) -> None:
+        profiler, self._profiler = self._profiler, None
+        if os.getpid() == self._pid:
+            profiler.stop()
+            profiler.export_chrome_trace(self._path)
+            self._has_exported = os.path.exists(self._path)
+
+    def on_file(self, path: Path) -> None:
+        """Our trace comes first, and waits for PyTorch's."""
+        if not self._has_exported or os.getpid() != self._pid:
+            self._take_file(path)
+        elif not path.name.endswith(self.suffix):
+            self._our_trace = path
+        elif self._our_trace is None:  # it could not be written, and the log has said why
+            self._has_exported = False
+            self._take_file(path)
+        else:
+            self._finish(self._our_trace, path)
+
+    def _finish(self, trace: Path, theirs: Path) -> None:
+        """This may run at the end of a request, which an error here must not fail."""
+        merged = trace.with_name(f".merging-{trace.name}")
+        try:
+            _run("merge", trace, theirs, "-o", merged)
+            merged.replace(trace)
+            theirs.unlink()
+        except (OSError, RuntimeError) as error:
+            _log.logger.error("cannot merge PyTorch's trace into ours, so both are kept: %s", error)
+            self._take_file(trace)
+            self._take_file(theirs)
+            return
+        self.merged_trace = trace
+        self._take_file(trace)
+        try:
+            self._report(trace, str(theirs).removesuffix(self.suffix))
+        except (OSError, RuntimeError) as error:
+            _log.logger.error("cannot make the op table, stacks or workbook of %s: %s", trace, error)
+
+    def _report(self, trace: Path, base: str) -> None:
+        files = {"--stacks": f"{base}.stacks_cpu.txt"} if "stacks" in self._outputs else {}
+        files |= {"--xlsx": f"{base}.ops.xlsx"} if "workbook" in self._outputs else {}
+        if files:
+            rows = json.loads(self._write(trace, files))
+            columns = (re.fullmatch(r"self_(.+)_time_total_us", key) for row in rows for key in row)
+            for device in [column[1] for column in columns if column and column[1] != "cpu"]:
+                if "stacks" in self._outputs:
+                    self._write(trace, {"--device-stacks": f"{base}.stacks_{device}.txt"})
+        if "table" in self._outputs and base.endswith("-rank0"):
+            for line in _run("report", trace).splitlines():
+                _log.log(0, line)
+
+    def _write(self, trace: Path, files: dict[str, str]) -> str:
+        """Returns the op table's first row as JSON."""
+        row = _run("report", trace, "--json", "--limit", 1, *(word for pair in files.items() for word in pair))
+        for path in files.values():
+            _log.log(0, f"stagetimer: wrote {path}")
+            self._take_file(Path(path))
+        return row
+
+    def op_table(self, by: str, sort: str, limit: int) -> str:
+        order = () if sort == "default" else ("--sort", sort.replace("_", "-"))
+        return _run("report", self.merged_trace, "--by", by, "--limit", limit, *order)
