@@ -37,6 +37,7 @@ static void free_block(PyObject *object) {
     Py_DECREF(block->subject);
     Py_XDECREF(block->detail);
     Py_XDECREF(block->labels);
+    Py_XDECREF(block->charged);
     Py_XDECREF(block->origin);
     PyObject_GC_Del(block);
 }
@@ -172,7 +173,8 @@ static PyObject *request_for(PyObject *object, PyObject *Py_UNUSED(nothing)) {
     if (find_place(&place, block->origin) < 0) {
         return NULL;
     }
-    Handle *joined = (Handle *)Py_XNewRef(request_around(place.entry, timer->handle.pipeline));
+    Handle *around = request_around(place.entry, timer->handle.pipeline);
+    Handle *joined = around && !around->is_finished ? (Handle *)Py_NewRef(around) : NULL;
     release_place(&place);
     Handle *request = joined ? joined : start_request(timer);
     if (!request) {

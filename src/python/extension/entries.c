@@ -25,7 +25,8 @@ static Strand *strand_at(const Place *place, Site site, bool inherits) {
         place->entry->strand->references++;
         return place->entry->strand;
     }
-    Strand *strand = new_strand(inherits ? place->entry : NULL, site.suspension == RUNS_THROUGH);
+    Strand *strand = inherits && place->entry ? new_strand_inside(place->entry)
+                                              : new_strand(site.suspension == RUNS_THROUGH);
     if (strand && site.frame && track_generator(strand, site.frame) < 0) {
         release_strand(strand);
         return NULL;
@@ -103,7 +104,7 @@ static int push(Entry *entry, const Block *block, Handle *joined) {
 }
 
 static void enter_mirror(Entry *entry, const Block *block) {
-    if (!mirror.flags || block->kind == USE || PyDict_GetItem(mirror.flags, mirror.flag) != Py_True) {
+    if (!mirror.flags || block->kind == USE || block->charged || PyDict_GetItem(mirror.flags, mirror.flag) != Py_True) {
         return;
     }
     entry->mirror = block->kind == STAGE || block->kind == OP
@@ -115,10 +116,15 @@ static void enter_mirror(Entry *entry, const Block *block) {
 }
 
 /* Pushes the entry's scope. The entry is open afterwards if it has a strand, also after an error. */
-static int open_at(const Place *place, Entry *entry, const Block *block, Site site) {
+static int open_at(Place *place, Entry *entry, const Block *block, Site site) {
     Handle *joined =
         block->kind == FORWARD ? request_around(place->entry, ((Handle *)block->subject)->pipeline) : NULL;
-    Strand *strand = strand_at(place, site, block->kind < FORWARD || joined);
+    if (joined && joined->is_finished) { /* on its strand, the library would join it too */
+        joined = NULL;
+        place->is_own = false;
+    }
+    Strand *strand = block->charged ? new_strand_for(block->charged)
+                                    : strand_at(place, site, block->kind < FORWARD || joined);
     if (!strand) {
         return -1;
     }
@@ -140,6 +146,9 @@ static int open_at(const Place *place, Entry *entry, const Block *block, Site si
     }
     if (!block->is_hidden && publish_entry(entry, place) < 0) {
         return -1;
+    }
+    if (entry->starts) {
+        watch_request((Timer *)block->subject, entry->request);
     }
     enter_mirror(entry, block);
     return 0;
@@ -186,6 +195,9 @@ static void close_top(Strand *strand, PyObject *error) {
     }
     if (PyErr_Occurred() || retire_entry(entry, error == PyExc_GeneratorExit) < 0) {
         PyErr_WriteUnraisable(NULL);
+    }
+    if (entry->starts) {
+        announce_finish(entry->request);
     }
     Py_CLEAR(entry->mirror);
     Py_CLEAR(entry->used);

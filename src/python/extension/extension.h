@@ -72,6 +72,8 @@ typedef struct {
     uint64_t pipeline;          /* a number that no other timer has */
     stagetimer_outcome outcome; /* what finish() gives, unless it is told otherwise */
     bool is_unfinished;         /* it is from timer.request(), and has not been finished */
+    bool is_finished;           /* it is from there, and has been */
+    PyObject *on_finish;        /* (request); from its timer's watcher, or NULL */
 } Handle;
 
 extern PyTypeObject HandleType;
@@ -79,6 +81,8 @@ extern PyMethodDef handle_functions[], report_functions[], profile_functions[];
 
 /* A stagetimer.Request that takes over one reference to `pointer`. */
 Handle *new_request(stagetimer *pointer, uint64_t pipeline);
+/* Calls the on_finish of a request that has just finished. What that raises is printed. */
+void announce_finish(Handle *request);
 void set_outcome(Handle *request, stagetimer_outcome outcome);
 /* A tuple of clean keys and values in turn, from a mapping. */
 PyObject *clean_labels(PyObject *labels);
@@ -89,7 +93,8 @@ void describe_request(stagetimer *request, PyObject *id, PyObject *labels);
 
 typedef struct {
     Handle handle;
-    PyObject *kept; /* a list of the objects that its hooks use */
+    PyObject *kept;    /* a list of the objects that its hooks use */
+    PyObject *watcher; /* called as each request starts, and returns its on_finish; may be NULL */
 } Timer;
 
 extern PyTypeObject TimerType;
@@ -99,6 +104,8 @@ extern PyMethodDef timer_functions[];
 int keep(Timer *timer, PyObject *object);
 /* Calls the function of _core.before_request, if there is one. */
 int prepare_request(Timer *timer);
+/* Tells the watcher of a request that has just started. What that raises is printed. */
+void watch_request(const Timer *timer, Handle *request);
 /* A request that lasts until it is finished or dropped. */
 Handle *start_request(Timer *timer);
 
@@ -117,6 +124,7 @@ typedef struct {
     int64_t index;     /* a step's */
     bool marks;        /* an exception that leaves this use becomes its requests' outcome */
     bool is_hidden;    /* it sets no ContextVar, which is not safe during a collection */
+    Handle *charged;   /* what a hidden op is charged to, in place of the caller's request; may be NULL */
     Entry *origin;     /* where the generator was made whose resumptions this block times; may be NULL */
     Entry *entries;    /* those that `with` has entered and not left, latest first */
 } Block;
@@ -156,9 +164,11 @@ typedef struct Strand {
     size_t holds;
 } Strand;
 
-/* A strand for entries under `parent`, or in no request if that is NULL. It is the thread's own task if
- * `stays`, and that task is free. Returns NULL with an exception. */
-Strand *new_strand(const Entry *parent, bool stays);
+/* Each of these three returns NULL with an exception. The first is in no request. It is the thread's own task
+ * if the thread `stays` on the strand, and that task is free. */
+Strand *new_strand(bool stays);
+Strand *new_strand_inside(const Entry *parent);
+Strand *new_strand_for(const Handle *request);
 void release_strand(Strand *strand);
 bool can_run(const Strand *strand);
 /* Switches the thread to a strand. Returns the one before, which must be given to leave_strand. */

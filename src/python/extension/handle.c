@@ -1,8 +1,39 @@
 /* Handles, and the calls that change a request. */
 #include "extension.h"
 
+void announce_finish(Handle *request) {
+    PyObject *on_finish = request->on_finish;
+    request->on_finish = NULL;
+    PyObject *result = on_finish ? PyObject_CallOneArg(on_finish, (PyObject *)request) : NULL;
+    if (on_finish && !result) {
+        PyErr_WriteUnraisable(on_finish);
+    }
+    Py_XDECREF(result);
+    Py_XDECREF(on_finish);
+}
+
+/* The handle is being freed, so a second one is what on_finish gets to read. */
+static void announce_drop(const Handle *dropped) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    stagetimer_finish(dropped->pointer,
+                      dropped->outcome == STAGETIMER_FAILED ? STAGETIMER_FAILED : STAGETIMER_CANCELLED);
+    Handle *copy = new_request(stagetimer_retain(dropped->pointer), dropped->pipeline);
+    if (copy) {
+        copy->on_finish = Py_NewRef(dropped->on_finish);
+        announce_finish(copy);
+        Py_DECREF(copy);
+    }
+    PyErr_Restore(type, value, traceback);
+}
+
 static void free_handle(PyObject *object) {
-    stagetimer_destroy(((Handle *)object)->pointer);
+    const Handle *handle = (Handle *)object;
+    if (handle->on_finish && handle->is_unfinished && Py_IsInitialized()) {
+        announce_drop(handle);
+    }
+    Py_XDECREF(handle->on_finish);
+    stagetimer_destroy(handle->pointer);
     report_hooks();
     Py_TYPE(object)->tp_free(object);
 }
@@ -113,8 +144,13 @@ static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O!", &HandleType, &request)) {
         return NULL;
     }
+    const bool finishes = request->is_unfinished;
     request->is_unfinished = false;
+    request->is_finished |= finishes;
     stagetimer_finish(request->pointer, request->outcome);
+    if (finishes) {
+        announce_finish(request);
+    }
     return done();
 }
 

@@ -13,27 +13,36 @@ typedef struct {
 
 static __thread Thread this_thread;
 
-Strand *new_strand(const Entry *parent, bool stays) {
-    Strand *strand = PyMem_Malloc(sizeof *strand);
+/* Takes over the task, which is NULL if there was no memory for it. */
+static Strand *strand_on(stagetimer_task *task, bool is_threads_own) {
+    Strand *strand = task || is_threads_own ? PyMem_Malloc(sizeof *strand) : NULL;
     if (!strand) {
+        stagetimer_task_destroy(task);
         return (Strand *)PyErr_NoMemory();
     }
-    *strand = (Strand){.references = 1};
-    if (!parent && stays && !this_thread.running && !this_thread.own) {
-        return strand;
-    }
-    strand->task =
-        parent && parent->strand ? stagetimer_task_create_inside(parent->scope) : stagetimer_task_create();
-    if (!strand->task) {
-        PyMem_Free(strand);
-        return (Strand *)PyErr_NoMemory();
-    }
-    if (parent && !parent->strand) { /* a use that has ended, of a request that goes on */
+    *strand = (Strand){.references = 1, .task = task};
+    return strand;
+}
+
+Strand *new_strand(bool stays) {
+    const bool is_threads_own = stays && !this_thread.running && !this_thread.own;
+    return strand_on(is_threads_own ? NULL : stagetimer_task_create(), is_threads_own);
+}
+
+Strand *new_strand_for(const Handle *request) {
+    Strand *strand = new_strand(false);
+    if (strand) {
         Strand *before = enter_strand(strand);
-        strand->base = stagetimer_push_use(&parent->request->pointer, 1);
+        strand->base = stagetimer_push_use(&request->pointer, 1);
         leave_strand(strand, before);
     }
     return strand;
+}
+
+/* A parent that has ended is a use, of a request that goes on. */
+Strand *new_strand_inside(const Entry *parent) {
+    return parent->strand ? strand_on(stagetimer_task_create_inside(parent->scope), false)
+                          : new_strand_for(parent->request);
 }
 
 void release_strand(Strand *strand) {

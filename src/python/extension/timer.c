@@ -18,6 +18,7 @@ static PyObject *new_timer(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
 
 static int visit_timer(PyObject *object, visitproc visit, void *arg) {
     Py_VISIT(((Timer *)object)->kept);
+    Py_VISIT(((Timer *)object)->watcher);
     return 0;
 }
 
@@ -37,6 +38,7 @@ static void free_timer(PyObject *object) {
     PyObject_GC_UnTrack(timer);
     finalize_timer(object);
     Py_XDECREF(timer->kept);
+    Py_XDECREF(timer->watcher);
     Py_TYPE(timer)->tp_free(timer);
 }
 
@@ -134,11 +136,31 @@ int prepare_request(Timer *timer) {
     return result ? 0 : -1;
 }
 
+/* watch(timer, watcher) */
+static PyObject *watch(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Timer *timer;
+    PyObject *watcher;
+    if (!PyArg_ParseTuple(arguments, "O!O", &TimerType, &timer, &watcher)) {
+        return NULL;
+    }
+    Py_XSETREF(timer->watcher, Py_NewRef(watcher));
+    Py_RETURN_NONE;
+}
+
+void watch_request(const Timer *timer, Handle *request) {
+    PyObject *watcher = Py_XNewRef(timer->watcher);
+    if (watcher && !(request->on_finish = PyObject_CallNoArgs(watcher))) {
+        PyErr_WriteUnraisable(watcher);
+    }
+    Py_XDECREF(watcher);
+}
+
 Handle *start_request(Timer *timer) {
     Handle *request = prepare_request(timer) < 0 ? NULL : new_request(NULL, timer->handle.pipeline);
     if (request) {
         request->pointer = stagetimer_request(timer->handle.pointer, NULL);
         request->is_unfinished = true;
+        watch_request(timer, request);
     }
     return request;
 }
@@ -292,11 +314,16 @@ static PyObject *use(PyObject *Py_UNUSED(module), PyObject *requests, PyObject *
     return (PyObject *)block;
 }
 
-/* An op of no timer, which a callback of the garbage collector may enter. */
-static PyObject *hidden_op(PyObject *Py_UNUSED(module), PyObject *name) {
+/* op(name, request=the caller's): an op that a callback of the garbage collector may enter. */
+static PyObject *hidden_op(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *name, *request = NULL;
+    if (!PyArg_ParseTuple(arguments, "O|O!", &name, package.request_type, &request)) {
+        return NULL;
+    }
     Block *block = new_block(OP, clean_text(name, "a name"));
     if (block) {
         block->is_hidden = true;
+        block->charged = (Handle *)Py_XNewRef(request);
     }
     return (PyObject *)block;
 }
@@ -335,5 +362,6 @@ PyMethodDef timer_functions[] = {{"create", create, METH_VARARGS, NULL},
                                  {"before_request", set_before_request, METH_O, NULL},
                                  {"request", request, METH_VARARGS, NULL},
                                  {"use", AS_METHOD(use), METH_VARARGS | METH_KEYWORDS, NULL},
-                                 {"op", hidden_op, METH_O, NULL},
+                                 {"op", hidden_op, METH_VARARGS, NULL},
+                                 {"watch", watch, METH_VARARGS, NULL},
                                  {0}};

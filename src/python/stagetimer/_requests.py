@@ -9,6 +9,7 @@ from . import _checks, _core, _log
 Outcome = Literal["succeeded", "failed", "cancelled"]
 Labels = Mapping[str, str | int | float | None]
 Answer = TypeVar("Answer")
+_NO_ROWS: list[tuple[Any, ...]] = []
 _NO_REQUEST = "stagetimer: the caller has no request; timer.latest() gives the last one of any caller\n"
 OUTCOMES = "succeeded", "failed", "cancelled"
 _FLAGS = "op", "span", "other_thread", "sync_failed", "device_skipped", "device_timed", "not_popped"
@@ -100,11 +101,11 @@ class Readable:
 
     def tree(self) -> list[Stage]:
         """One row for each call path, each followed by the rows inside it."""
-        return [_stage_of(row) for row in self._read(_core.tree, [])]
+        return list(map(_stage_of, self._read(_core.tree, _NO_ROWS)))
 
     def stages(self) -> list[Stage]:
         """One row for each name, in the order in which they first ran."""
-        return [_stage_of(row) for row in self._read(_core.stages, [])]
+        return list(map(_stage_of, self._read(_core.stages, _NO_ROWS)))
 
     def seconds(self, stage: str) -> float:
         """A stage's time, or 0 if it did not run."""

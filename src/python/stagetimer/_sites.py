@@ -58,9 +58,7 @@ def _body(function: CodeType, offset: int) -> Callable[[int], bool]:
 
 def _is_await(function: CodeType, offset: int) -> bool:
     code = function.co_code
-    delegates = "YIELD_FROM" == _operation(code, offset) or "SEND" == _operation(
-        code, _neighbour(code, offset, -1)
-    )
+    delegates = "YIELD_FROM" == _operation(code, offset) or "SEND" == _operation(code, _neighbour(code, offset, -1))
     return delegates and not function.co_flags & inspect.CO_GENERATOR
 
 

@@ -71,6 +71,7 @@ class Timer(_core.Timer, Readable):
             raise TypeError("clock must be a function, such as time.monotonic_ns")
         self._name = _checks.text("name", name)
         self._profiler = _profiles.Profiler(self)
+        self._around_reset: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
         chosen = None if targets is None else ",".join(_checks.words("targets", targets))
         _core.create(self, self._name, chosen, log_stages, clock)
         _timers.add(self)
@@ -167,7 +168,8 @@ class Timer(_core.Timer, Readable):
 
     def reset(self) -> None:
         """Forgets the summary, the totals and the metrics, as after a warm-up."""
-        _core.reset(self)
+        with self._around_reset():
+            _core.reset(self)
 
     # ---- Profiles ----
 
@@ -239,6 +241,12 @@ class Timer(_core.Timer, Readable):
         )
         check(status, "make the op table")
         return text
+
+
+def checked(timer: object) -> Timer:
+    if not isinstance(timer, Timer):
+        raise TypeError(f"timer must be a stagetimer.Timer, not {type(timer).__name__}")
+    return timer
 
 
 @atexit.register
