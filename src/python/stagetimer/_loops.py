@@ -37,8 +37,15 @@ def _loops_in(code: CodeType) -> list[range]:
 
 
 def _turn_up_to(code: CodeType, offset: int) -> list[range]:
-    """The part of the innermost loop around `offset` that comes before it. Empty if there is no loop."""
-    return [range(loop.start, offset + 1) for loop in _loops_in(code) if offset in loop][:1]
+    """The innermost loop around a call, from its start until that call is made. Empty if there is no loop.
+
+    In `scheduler.step(model(x))` the name is loaded first, but the call has the line's last instruction.
+    """
+    loop = next((loop for loop in _loops_in(code) if offset in loop), None)
+    if loop is None:
+        return []
+    own_line = next(line for start, end, line in code.co_lines() if start <= offset < end)
+    return [range(loop.start, max(end for start, end, line in code.co_lines() if line == own_line and start in loop))]
 
 
 def _turns_in(code: CodeType, method: str) -> list[range]:

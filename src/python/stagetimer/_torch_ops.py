@@ -31,7 +31,7 @@ def _run(*arguments: object) -> str:
 class TorchOps:
     """A profile's capture, and the receiver of its files."""
 
-    suffix = ".torch.json"
+    suffix = None  # PyTorch's trace is exported only when ours has been written
 
     def __init__(self, outputs: set[str], shapes: bool, stacks: bool, take_file: Callable[[Path], None]) -> None:
         try:
@@ -42,9 +42,6 @@ class TorchOps:
         self._outputs, self._shapes, self._stacks, self._take_file = outputs, shapes, stacks, take_file
         self._pid = os.getpid()  # a forked worker has its own trace, but no profiler of its own
         self._profiler: Any = None
-        self._path = ""
-        self._has_exported = False
-        self._our_trace: Path | None = None
         self.merged_trace: Path | None = None
         self._check_is_free()
 
@@ -55,7 +52,7 @@ class TorchOps:
                 "leave torch_ops out, and join the two traces with `stagetimer merge`"
             )
 
-    def start(self, path: str | None) -> None:
+    def start(self, _path: str | None) -> None:
         self._check_is_free()
         options: dict[str, Any] = {"record_shapes": self._shapes, "with_stack": self._stacks}
         if "torch_npu" in sys.modules:  # PyTorch's own profiler does not see an NPU
@@ -64,45 +61,35 @@ class TorchOps:
             profilers = self._torch.profiler
             # By default it sees only this thread, and only this thread can stop it.
             options["experimental_config"] = profilers._ExperimentalConfig(profile_all_threads=True)
-        self._path = path or ""
         self._profiler = profilers.profile(activities=profilers.supported_activities(), **options)
         self._profiler.start()
 
     def stop(self) -> None:
-        profiler, self._profiler = self._profiler, None
         if os.getpid() == self._pid:
-            profiler.stop()
-            profiler.export_chrome_trace(self._path)
-            self._has_exported = os.path.exists(self._path)
+            self._profiler.stop()
 
-    def on_file(self, path: Path) -> None:
-        """Our trace comes first, and waits for PyTorch's."""
-        if not self._has_exported or os.getpid() != self._pid:
-            self._take_file(path)
-        elif not path.name.endswith(self.suffix):
-            self._our_trace = path
-        elif self._our_trace is None:  # it could not be written, and the log has said why
-            self._has_exported = False
-            self._take_file(path)
-        else:
-            self._finish(self._our_trace, path)
-
-    def _finish(self, trace: Path, theirs: Path) -> None:
+    def on_file(self, trace: Path) -> None:
         """This may run at the end of a request, which an error here must not fail."""
-        merged = trace.with_name(f".merging-{trace.name}")
+        profiler, self._profiler = self._profiler, None
+        if profiler is None or os.getpid() != self._pid:
+            self._take_file(trace)
+            return
+        base = str(trace).removesuffix(".gz").removesuffix(".trace.json")
+        theirs, merged = Path(f"{base}.torch.json"), trace.with_name(f".merging-{trace.name}")
         try:
+            profiler.export_chrome_trace(str(theirs))
             _run("merge", trace, theirs, "-o", merged)
             merged.replace(trace)
             theirs.unlink()
         except (OSError, RuntimeError) as error:
-            _log.logger.error("cannot merge PyTorch's trace into ours, so both are kept: %s", error)
-            self._take_file(trace)
-            self._take_file(theirs)
+            _log.logger.error("cannot add PyTorch's ops to %s, so its own trace is kept: %s", trace, error)
+            for path in filter(Path.exists, (trace, theirs)):
+                self._take_file(path)
             return
         self.merged_trace = trace
         self._take_file(trace)
         try:
-            self._report(trace, str(theirs).removesuffix(self.suffix))
+            self._report(trace, base)
         except (OSError, RuntimeError) as error:
             _log.logger.error("cannot make the op table, stacks or workbook of %s: %s", trace, error)
 
