@@ -13,7 +13,7 @@ from rig import draw
 from support import events_of, log, on_a_thread, raises, run, same
 
 import stagetimer
-from stagetimer import _command, _torch_ops
+from stagetimer import _command
 
 A = torch.ones(64, 32)
 
@@ -64,10 +64,16 @@ def test_merge_nests_the_two_traces_and_counts_time_once():
 
 def profiled_pipeline(**options):
     """Also returns PyTorch's profiler, which the package lets go of."""
-    profilers, on_file = [], _torch_ops.TorchOps.on_file
-    _torch_ops.TorchOps.on_file = lambda self, path: (profilers.append(self._profiler), on_file(self, path))
+    profilers, export = [], torch.profiler.profile.export_chrome_trace
+
+    def keep_and_export(profiler, path):
+        profilers.append(profiler)
+        export(profiler, path)
+
+    torch.profiler.profile.export_chrome_trace = keep_and_export
     pipeline, timer = tiny_models.stable_diffusion(), stagetimer.Timer()
     timer.instrument(pipeline)
+    draw(pipeline, 1)  # key_averages() fails on the frames of a module that was imported during the profile
     with timer.profile("logs", id="42", torch_ops=True, **options) as files:
         draw(pipeline, 4)
     same(sorted(files), sorted(Path("logs").resolve().iterdir()))
@@ -87,6 +93,10 @@ def test_a_window_has_pytorchs_ops_of_just_its_steps_and_each_stage_once():
     command("check", trace)
 
 
+def names_around(event):
+    return [event.cpu_parent.name, *names_around(event.cpu_parent)] if event.cpu_parent else []
+
+
 def test_the_table_the_stacks_and_the_workbook_agree_with_key_averages():
     timer, files, profiler = profiled_pipeline(outputs="trace,table,stacks,workbook")
     endings = [file.name.partition(".")[2] for file in files]
@@ -96,10 +106,13 @@ def test_the_table_the_stacks_and_the_workbook_agree_with_key_averages():
     summary, by_shape = ([dict(zip(next(sheet.values), row)) for row in list(sheet.values)[1:]] for sheet in book.worksheets[:2])
     ours = {row["name"]: row for row in summary}
     theirs = [row for row in profiler.key_averages() if row.key.startswith("aten::")]
-    assert len(theirs) > 50
+    recursive = {event.name for event in profiler.events() if event.name in names_around(event)}
+    assert len(theirs) > 50 + len(recursive)
     for row in theirs:
         assert abs(ours[row.key]["self_cpu_time_total_us"] - row.self_cpu_time_total) < 1, (row, ours[row.key])
-        assert abs(ours[row.key]["cpu_time_total_us"] - row.cpu_time_total) < 1, (row, ours[row.key])
+        if row.key not in recursive:  # PyTorch adds an op's time again where the op calls itself
+            assert abs(ours[row.key]["cpu_time_total_us"] - row.cpu_time_total) < 1, (row, ours[row.key])
+            same(ours[row.key]["count"], row.count)
     shapes = {(row["name"], json.dumps(json.loads(row["input_shapes"] or "[]"))): row["count"] for row in by_shape}
     for row in profiler.key_averages(group_by_input_shape=True):
         if row.key == "aten::conv2d":
@@ -108,6 +121,7 @@ def test_the_table_the_stacks_and_the_workbook_agree_with_key_averages():
     in_stacks = sum(int(us) for stack, _, us in folded if stack.endswith(";aten::mkldnn_convolution"))
     assert abs(in_stacks - ours["aten::mkldnn_convolution"]["self_cpu_time_total_us"]) < 200
     assert any("aten::mkldnn_convolution" in line for line in log.take(logging.INFO))
+    assert ".py(" not in timer.op_table(limit=None) and ".py(" in timer.op_table(by="stack")
     assert "[[2, 4, 16, 16], [16, 4, 3, 3]" in timer.op_table(by="shape", sort="self_cpu", limit=None)
 
 

@@ -22,17 +22,22 @@ if TYPE_CHECKING:
     from ._timer import Timer
 
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_NEVER_FALL_THROUGH = "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE", "RETURN_VALUE", "RETURN_CONST", "RAISE", "RERAISE"
 
 
 def _loops_in(code: CodeType) -> list[range]:
     """The bytecode offsets of each loop, with the innermost of nested loops first."""
-    lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)}
-    ends = {}
-    for jump in dis.get_instructions(code):
-        goes_back = jump.opcode in _JUMPS and jump.argval < jump.offset
-        # An exception handler is placed last and jumps back too, but to a later line. A jump may have no line.
-        if goes_back and (lines[jump.argval] or 0) <= (lines[jump.offset] or sys.maxsize):
-            ends[jump.argval] = jump.offset
+    ends: dict[int, int] = {}
+    targets = set()
+    is_reached = True  # without an exception: a handler is placed last, and its jump back is no loop
+    for instruction in dis.get_instructions(code):
+        if not is_reached and instruction.offset not in targets:
+            continue
+        if instruction.opcode in _JUMPS:
+            targets.add(instruction.argval)
+            if instruction.argval < instruction.offset:
+                ends[instruction.argval] = instruction.offset
+        is_reached = not instruction.opname.startswith(_NEVER_FALL_THROUGH)
     return [range(start, ends[start]) for start in sorted(ends, reverse=True)]
 
 

@@ -6,12 +6,14 @@ op table, the stacks and the workbook from the result.
 
 from __future__ import annotations
 
+import gzip
 import json
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,22 @@ def _run(*arguments: object) -> str:
     if result.returncode:
         raise RuntimeError(said or f"the stagetimer command ended with status {result.returncode}")
     return result.stdout.decode()
+
+
+def _without_frames(trace: Path) -> Iterator[bytes]:
+    """As in key_averages(), Python's frames are no ops: an idle thread's `wait` would head the table.
+
+    A merged trace has its opening on the first line, then an event on each line, and then its closing.
+    """
+    with gzip.open(trace) if trace.suffix == ".gz" else trace.open("rb") as lines:
+        yield next(lines)
+        separator = b""
+        for line in lines:
+            if not line.startswith(b"{"):
+                yield line
+            elif b'"cat":"python_function"' not in line:
+                yield separator + line.rstrip(b",\n")
+                separator = b",\n"
 
 
 class TorchOps:
@@ -103,7 +121,7 @@ class TorchOps:
                 if "stacks" in self._outputs:
                     self._write(trace, {"--device-stacks": f"{base}.stacks_{device}.txt"})
         if "table" in self._outputs and base.endswith("-rank0"):
-            for line in _run("report", trace).splitlines():
+            for line in self.op_table("name", "default", 50).splitlines():
                 _log.log(0, line)
 
     def _write(self, trace: Path, files: dict[str, str]) -> str:
@@ -116,4 +134,10 @@ class TorchOps:
 
     def op_table(self, by: str, sort: str, limit: int) -> str:
         order = () if sort == "default" else ("--sort", sort.replace("_", "-"))
-        return _run("report", self.merged_trace, "--by", by, "--limit", limit, *order)
+        options = "--by", by, "--limit", limit, *order
+        if by == "stack" or not self._stacks or self.merged_trace is None:
+            return _run("report", self.merged_trace, *options)
+        with tempfile.NamedTemporaryFile(suffix=".json") as ops:
+            ops.writelines(_without_frames(self.merged_trace))
+            ops.flush()
+            return _run("report", ops.name, *options)
