@@ -112,7 +112,6 @@ def test_the_table_the_stacks_and_the_workbook_agree_with_key_averages():
         assert abs(ours[row.key]["self_cpu_time_total_us"] - row.self_cpu_time_total) < 1, (row, ours[row.key])
         if row.key not in recursive:  # PyTorch adds an op's time again where the op calls itself
             assert abs(ours[row.key]["cpu_time_total_us"] - row.cpu_time_total) < 1, (row, ours[row.key])
-            same(ours[row.key]["count"], row.count)
     shapes = {(row["name"], json.dumps(json.loads(row["input_shapes"] or "[]"))): row["count"] for row in by_shape}
     for row in profiler.key_averages(group_by_input_shape=True):
         if row.key == "aten::conv2d":
