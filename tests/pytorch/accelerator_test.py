@@ -114,3 +114,14 @@ def test_the_package_never_imports_pytorch():
         print("torch" in sys.modules, "multiprocessing" in sys.modules)
     """
     same(python(program), "False False\n")
+
+
+def test_stand_in_whose_threads_have_a_device_each():
+    machine = StandIn(devices=2)
+    timer = machine.timer()
+    for device in 1, 0:
+        torch._C._accelerator_getDeviceIndex = lambda device=device: device
+        with timer.forward() as request, timer.stage("work"):
+            for each in device, 1 - device, 1 - device:
+                machine.launch(each)
+        assert machine.is_one_launch(request.seconds("work"))

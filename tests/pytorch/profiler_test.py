@@ -163,3 +163,26 @@ def test_both_traces_are_kept_if_they_cannot_be_merged():
         multiply(timer)
     same([slices(file)["cpu_op", "aten::mm"] for file in files], [0, 3])
     assert "cannot add PyTorch's ops" in log.take()[0]
+
+
+def test_kernels_are_credited_to_the_stage_that_launched_them():
+    """The kernels are made up, in the shape that PyTorch gives an XPU's."""
+    export = torch.profiler.profile.export_chrome_trace
+
+    def export_with_kernels(profiler, path):
+        export(profiler, path)
+        trace = json.loads(Path(path).read_text())
+        for number, op in enumerate([event for event in trace["traceEvents"] if event["name"] == "aten::mm"]):
+            launch = op | {"cat": "xpu_runtime", "name": "launch", "ts": op["ts"] + 0.01, "dur": 0.01}
+            launch["args"] = {"correlation": number + 1}
+            trace["traceEvents"] += [launch, launch | {"cat": "kernel", "name": "gemm", "pid": 0, "tid": 7, "dur": 2}]
+        Path(path).write_text(json.dumps(trace))
+
+    torch.profiler.profile.export_chrome_trace = export_with_kernels
+    timer = stagetimer.Timer()
+    with timer.profile(".", torch_ops=True, stacks=False, outputs="stacks,workbook") as files:
+        multiply(timer)
+    assert files[-1].name.endswith(".stacks_xpu.txt"), files
+    same(files[-1].read_text(), "forward;step;multiply;aten::matmul;aten::mm 6\n")
+    headings, *rows = openpyxl.load_workbook(files[2])["summary"].values
+    same({row[0]: row[headings.index("xpu_time_total_us")] for row in rows}["multiply"], 6)

@@ -1,16 +1,19 @@
 """Timing never changes a model."""
 
 import copy
+import gc
 import inspect
 import io
 import pickle
 import threading
+import warnings
 
 import diffusers
 import tiny_models
 import torch
 from rig import Block, Graphs, Net, calls, draw, instrumented
 from support import fake_clock_timer, log, outcomes, same
+from torch._dynamo.utils import counters
 
 X = torch.ones(1, 4)
 PATHS = ["blocks[*]", "blocks[0].linear.forward", "head.forward"]
@@ -87,10 +90,9 @@ def test_a_full_graph_is_the_same_graph_and_each_lost_path_gets_one_warning():
     torch.compile(Net(), backend=plain, fullgraph=True)(X)
     timer, net, _patch = wrapped_net()
     compiled = torch.compile(net, backend=timed, fullgraph=True)
-    with torch._dynamo.config.patch(error_on_recompile=False):
-        for _ in range(3):
-            with timer.forward():
-                assert torch.equal(compiled(X), copy.deepcopy(net)(X))
+    for _ in range(3):
+        with timer.forward():
+            assert torch.equal(compiled(X), copy.deepcopy(net)(X))
     same(list(timed), list(plain))
     same(sorted(message.split(" is compiled into a graph")[0] for message in log.take()), sorted(PATHS))
 
@@ -111,12 +113,12 @@ def test_wrapping_a_compiled_model_and_removing_that_compiles_nothing_again():
     graphs, timer, net = Graphs(), fake_clock_timer(), Net()
     net.compile(backend=graphs, fullgraph=True)
     net(X)
-    try:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         patch = timer.wrap(net, ["blocks[*].forward"])
-    except UserWarning as warning:
-        assert "blocks[*].forward is compiled into a graph" in str(warning)
-    else:
-        raise AssertionError(f"no warning from {patch}")
+    same(["blocks[*].forward is compiled into a graph" in str(each.message) for each in caught], [True])
+    net(X)
+    patch.remove()
     net(X)
     same(outcomes(timer), {"succeeded": 1})
     same(len(graphs), 1)
@@ -160,3 +162,55 @@ def test_a_compilation_on_another_thread_loses_no_stage():
 
     torch.compile(Block(), backend=backend)(X)
     same(calls(timer.latest()), CALLS)
+
+
+class Broken(Block):
+    def forward(self, x):
+        x = self.linear(x)
+        torch._dynamo.graph_break()
+        return x + 1
+
+
+def test_a_model_with_graph_breaks_of_its_own_gets_no_more():
+    def graphs_of(paths):
+        torch.compiler.reset()
+        counters.clear()
+        graphs, net = Graphs(), Net()
+        net.blocks[1] = Broken()
+        if paths:
+            fake_clock_timer().wrap(net, paths)
+        gc.enable()
+        gc.set_threshold(50, 1, 1)
+        compiled = torch.compile(net, backend=graphs)
+        for _ in range(3):
+            compiled(X)
+        gc.disable()
+        return list(graphs), [reason.splitlines()[0] for reason in counters["graph_break"]]
+
+    plain = graphs_of([])
+    timed = graphs_of(["blocks[*]", "blocks[*].forward"])
+    same((timed[0], set(timed[1])), (plain[0], set(plain[1])))
+    log.take()
+
+
+def test_a_wrapped_model_that_is_freed_does_not_recompile_others_of_its_class():
+    graphs, (_timer, net, _patch) = Graphs(), wrapped_net()
+    compiled = torch.compile(Net(), backend=graphs, fullgraph=True)
+    compiled(X)
+    del net
+    gc.collect()
+    compiled(X)
+    same(len(graphs), 1)
+
+
+def test_scripted_modules_are_timed_as_a_whole():
+    timer, net = fake_clock_timer(), Net()
+    net.head = scripted = torch.jit.script(net.head)
+    timer.wrap(net, ["head"])
+    other = fake_clock_timer()
+    other.wrap(alone := torch.jit.script(Block()), [])
+    assert torch.equal(net(X), scripted(net.blocks[1](net.blocks[0](X))))
+    same(calls(timer.latest()), {"head": 1})
+    torch.jit.save(alone, io.BytesIO())
+    assert torch.equal(alone(X), copy.deepcopy(alone)(X))
+    same(outcomes(other), {"succeeded": 1})

@@ -19,7 +19,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import _core
+from . import _core, _timer
 from ._imports import when_imported
 from ._instrument import GENERATOR, PIPELINE, instrument
 from ._patching import Function
@@ -68,7 +68,8 @@ def _instrument_instances(base_name: str, module: ModuleType) -> None:
 
 
 def _say_if_nothing_was_timed(pid: int) -> None:
-    if not _has_timed and os.getpid() == pid:
+    has_own_timer = len(_timer._timers) > len(_timers)
+    if not _has_timed and not has_own_timer and os.getpid() == pid:
         _say(
             "stagetimer: found nothing to time: this process called no diffusers pipeline, and no transformers "
             "model's generate(); for other models, use timer.wrap()"

@@ -22,6 +22,7 @@ class Accelerator:
     def __init__(self, torch: Any, name: str) -> None:
         self.name = name
         self._torch = torch
+        self._is_device_chosen = False
         self._backend = getattr(torch, name, None)
         self._has_context: Callable[[int], bool] | None = getattr(torch._C, f"_{name}_hasPrimaryContext", None)
         for module in self._backend, torch.accelerator:
@@ -34,20 +35,22 @@ class Accelerator:
         is_started = getattr(self._backend, "is_initialized", self._torch.accelerator.is_available)
         return bool(is_started())
 
-    def _devices(self) -> list[int]:
-        """The devices that may have work and may be called now, with the thread's current one first.
+    def _devices(self) -> list[int] | None:
+        """The devices that may have the thread's work, or None if they must be left alone now.
 
-        After `model.to("cuda:1")` the current device is still 0, and a call there would start that device too.
+        A program that chooses a current device, perhaps one for each thread, has its work there. In any other the
+        current device stays 0, also after `model.to("cuda:1")`, so every device that has been started counts.
         """
         accelerator = self._torch.accelerator
         if self._torch.compiler.is_compiling() or not self._is_started():
-            return []
+            return None
         current: int = accelerator.current_device_index()
+        self._is_device_chosen |= current != 0
         devices = [current]
-        if self._has_context is not None:
-            devices += [index for index in range(accelerator.device_count()) if index != current]
-            devices = list(filter(self._has_context, devices))
-        return [] if devices and self._is_capturing(devices[0]) else devices
+        if self._has_context is not None:  # a call would start a device that has none
+            candidates = devices if self._is_device_chosen else range(accelerator.device_count())
+            devices = list(filter(self._has_context, candidates))
+        return None if devices and self._is_capturing(devices[0]) else devices
 
     def _is_capturing(self, device: int) -> bool:
         stream = self._torch.accelerator.current_stream(device)
@@ -58,9 +61,9 @@ class Accelerator:
 
     def sync(self) -> object:
         devices = self._devices()
-        for device in devices:
+        for device in devices or ():
             self._torch.accelerator.synchronize(device)
-        return None if devices else NotImplemented
+        return NotImplemented if devices is None else None
 
     def mark(self, old: _Marker | None) -> Any:
         devices = self._devices()
@@ -72,14 +75,14 @@ class Accelerator:
         return marker
 
     def poll(self, marker: _Marker, wait: bool) -> Any:
-        if not self._devices():
+        if self._devices() is None:
             return NotImplemented
         if wait:
             marker.event.synchronize()
         return wait or marker.event.query()
 
     def elapsed(self, start: _Marker, end: _Marker) -> Any:
-        return round(start.event.elapsed_time(end.event) * 1e6) if self._devices() else NotImplemented
+        return NotImplemented if self._devices() is None else round(start.event.elapsed_time(end.event) * 1e6)
 
     def device_of(self, marker: _Marker) -> int:
         return marker.device
@@ -88,7 +91,7 @@ class Accelerator:
         """The bytes that tensors take. Reading them changes none of the allocator's statistics."""
         devices = self._devices()
         allocated = getattr(self._torch.accelerator, "memory_allocated", None)
-        return sum(map(allocated, devices)) if devices and allocated else NotImplemented
+        return NotImplemented if devices is None or allocated is None else sum(map(allocated, devices))
 
 
 # A graph that is dropped in the middle of its capture takes its suspension with it.

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from ._log import logger
+
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
+
+
+def _call(function: Callable[[Any], None], module: ModuleType) -> None:
+    try:
+        function(module)
+    except (AttributeError, ImportError) as error:  # the program's own import must not fail for that
+        logger.warning("cannot work with this version of %s, so some times may be missing: %s", module.__name__, error)
 
 
 class _Loader:
@@ -25,7 +35,7 @@ class _Loader:
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
         for function in _waiting.pop(self._spec.name, ()):
-            function(module)
+            _call(function, module)
 
 
 class _Finder:
@@ -51,7 +61,7 @@ _finder = _Finder()
 def when_imported(name: str, function: Callable[[Any], None]) -> None:
     """Calls `function` with the module: now if the program has imported it, and otherwise when it does."""
     if sys.modules.get(name) is not None:
-        function(sys.modules[name])
+        _call(function, importlib.import_module(name))  # this waits if another thread is still importing it
         return
     _waiting.setdefault(name, []).append(function)
     if _finder not in sys.meta_path:

@@ -35,17 +35,18 @@ class _PipelinePatch(Patch):
     def _placements(self, root: Any) -> Iterator[Placement]:
         yield root, "__call__", self._request_hook
         config = getattr(root, "config", ())  # it names the components, once the pipeline has registered them
-        for name, part in parts_of(root).items():
-            if name not in config or inspect.isclass(part) or inspect.isroutine(part):
-                continue
-            if hasattr(part, "set_timesteps") and hasattr(part, "step"):
-                yield part, "step", self._steps.ends
-            elif is_module(part) and hasattr(part, "decode"):
-                for method in filter(lambda method: hasattr(part, method), ("encode", "decode")):  # noqa: B023
+        parts = {name: part for name, part in parts_of(root).items() if name in config}
+        schedulers = [part for part in parts.values() if hasattr(part, "step") and not callable(part)]
+        for scheduler in schedulers:
+            yield scheduler, "step", self._steps.ends
+        for name, part in parts.items():
+            if is_module(part) and hasattr(part, "decode"):
+                for method in ("encode", "decode") if hasattr(part, "encode") else ("decode",):
                     yield part, method, self._stage_hook(f"{name}.{method}", f"{name}.{method}")
-            elif callable(part):
+            elif callable(part) and not (inspect.isclass(part) or inspect.isroutine(part)):
                 yield part, "__call__", self._stage_hook(name, name)
-                yield part, "__call__", self._steps.may_begin
+                if schedulers:
+                    yield part, "__call__", self._steps.may_begin
 
 
 class _GeneratorPatch(Patch):

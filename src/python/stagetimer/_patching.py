@@ -11,6 +11,7 @@ import enum
 import functools
 import inspect
 import operator
+import os
 import threading
 import types
 import weakref
@@ -27,6 +28,7 @@ Decorator = Callable[[Function], Function]
 
 # Guards every site and patch. A collection may free an object, and so change a site, on a thread that holds it.
 lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 class Layer(enum.IntEnum):
@@ -81,7 +83,11 @@ def _tell_hooks(context: Any) -> None:
     """Dynamo runs this while it traces _is_traced. It leaves no guard, and nothing in the graph."""
     with contextlib.suppress(Exception):  # these parts of Dynamo may change, and only a warning depends on them
         owner = context.get_local("owner")._i_will_not_complain_if_bc_breaks_VariableTracker().value
-        for hook in _class_sites[id(owner), context.get_local("name").as_python_constant()].hooks:
+        name = context.get_local("name").as_python_constant()
+        for cls in type(owner).__mro__:
+            if (cls, name) in _class_patches:
+                _class_patches[cls, name].is_in_graph = True
+        for hook in _class_sites[id(owner), name].hooks:
             if hook.on_compiled:
                 hook.on_compiled()
 
@@ -196,11 +202,16 @@ class _ClassPatch:
         found: Function = getattr(cls, name)
         self.plain = found if self.own or is_lazy(found) else _inherited(cls, name)
         self.calls = _Calls()
+        self.is_in_graph = False
         self.method = _replacement(self.plain, name, self.calls)
         setattr(cls, name, self.method)
 
     def release(self, instance_id: int) -> None:
         self.calls.pop(instance_id, None)
+        if not self.is_in_graph:  # PyTorch would compile the graph again, at a moment that nobody chose
+            self.restore_if_unused()
+
+    def restore_if_unused(self) -> None:
         # If someone has put a patch of their own on top, ours stays under it, and does nothing.
         if not self.calls and vars(self.cls).get(self.name) is self.method:
             del _class_patches[self.cls, self.name]
@@ -212,6 +223,11 @@ class _ClassPatch:
 
 _class_patches: dict[tuple[type, str], _ClassPatch] = {}
 _class_sites: dict[tuple[int, str], _ClassSite] = {}
+
+
+def restore_unused_classes() -> None:
+    for patch in list(_class_patches.values()):
+        patch.restore_if_unused()
 
 
 class _ClassSite(Site):

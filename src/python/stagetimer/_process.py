@@ -73,8 +73,9 @@ class _Torch:
 
     def find_accelerator(self) -> Accelerator | None:
         if self._accelerator is None and hasattr(self._torch, "accelerator"):
-            found = self._torch.accelerator.current_accelerator()  # the one that it is built for
-            self._accelerator = None if found is None else Accelerator(self._torch, found.type)
+            with contextlib.suppress(RuntimeError):  # PyTorch 2.6 says "none" in this way
+                found = self._torch.accelerator.current_accelerator()  # the one that it is built for
+                self._accelerator = None if found is None else Accelerator(self._torch, found.type)
         return self._accelerator
 
     def prepare(self, timer: Timer) -> None:
@@ -92,8 +93,6 @@ def keep_rank() -> None:
 
 
 def _meet_torch(torch: Any) -> None:
-    if not hasattr(torch, "_C"):  # a mock, or another package of that name
-        return
     # These two are what record_function calls. Called directly, they leave no Python frames in the profile.
     autograd = torch._C._autograd
     _core.mirror_scopes(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _checks, _loops, _process
 from ._log import logger
-from ._patching import Decorator, Function, Hook, Layer, Site, is_lazy, lock, reference_to, site_of
+from ._patching import Decorator, Function, Hook, Layer, Site, is_lazy, lock, reference_to, restore_unused_classes, site_of
 
 if TYPE_CHECKING:
     from ._timer import Timer
@@ -80,6 +80,7 @@ class Patch:
             self._is_removed = True
             self._follow()
             _patches.pop(id(self), None)
+            restore_unused_classes()
 
     def _placements(self, root: Any) -> Iterator[Placement]:
         """Where the hooks belong now."""
