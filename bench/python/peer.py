@@ -1,4 +1,4 @@
-"""A Python stage beside vllm-omni's wrapper with its logging off: peer.py REFERENCE.
+"""What a stage costs, as a multiple of vllm-omni's wrapper with its logging off: peer.py REFERENCE.
 
 REFERENCE is the folder that holds vllm-omni's diffusion pipeline profiler as 003_*.txt. That file runs as it
 is. Its two imports from vLLM are stand-ins: Python's own logger, and a platform whose sync does nothing.
@@ -14,16 +14,15 @@ from typing import Any
 
 import stagetimer
 
-CALLS = 2000
+CALLS = 1000
 ROUNDS = 300
+
+Loop = Callable[[], None]
 
 
 class Platform:
-    def __init__(self, has_device: bool) -> None:
-        self.has_device = has_device
-
     def is_available(self) -> bool:
-        return self.has_device
+        return False
 
     def synchronize(self) -> None:
         pass
@@ -33,15 +32,11 @@ class Pipeline:
     def decode(self) -> None:
         pass
 
-    def forward(self, loop: Callable[[Any], None]) -> float:
-        start = time.perf_counter()
-        loop(self)
-        return (time.perf_counter() - start) / CALLS * 1e9
-
-
-def call_methods(pipeline: Pipeline) -> None:
-    for _ in range(CALLS):
-        pipeline.decode()
+    def forward(self, loop: Loop) -> float:
+        """The thread's nanoseconds of CPU time for each turn of the loop."""
+        start = time.thread_time_ns()
+        loop()
+        return (time.thread_time_ns() - start) / CALLS
 
 
 def stand_in(module: str, **names: object) -> None:
@@ -49,9 +44,9 @@ def stand_in(module: str, **names: object) -> None:
     vars(sys.modules[module]).update(names)
 
 
-def peer_pipeline(source: Path, platform: Platform) -> Any:
+def peer_pipeline(source: Path) -> Any:
     stand_in("vllm.logger", init_logger=logging.getLogger)
-    stand_in("vllm_omni.platforms", current_omni_platform=platform)
+    stand_in("vllm_omni.platforms", current_omni_platform=Platform())
     peer: dict[str, Any] = {"__name__": "peer"}
     exec(compile(source.read_text(), source, "exec"), peer)  # noqa: S102 - this is how the peer is loaded
     pipeline: Any = type("Peer", (Pipeline, peer["DiffusionPipelineProfilerMixin"]), {})()
@@ -59,38 +54,66 @@ def peer_pipeline(source: Path, platform: Platform) -> Any:
     return pipeline
 
 
-def compare(source: Path, has_device: bool) -> None:
-    platform = Platform(has_device)
-    timer = stagetimer.Timer(sync=platform.synchronize if has_device else None)
-    bare, peer, wrapped, with_blocks = Pipeline(), peer_pipeline(source, platform), Pipeline(), Pipeline()
-    timer.wrap(wrapped, ["decode"])
-    timer.wrap(with_blocks, [])
+def calls_of(pipeline: Pipeline) -> Loop:
+    def loop() -> None:
+        for _ in range(CALLS):
+            pipeline.decode()
 
-    def call_in_blocks(pipeline: Pipeline) -> None:
+    return loop
+
+
+def stages_of(timer: stagetimer.Timer, pipeline: Pipeline) -> Loop:
+    def loop() -> None:
         for _ in range(CALLS):
             with timer.stage("decode"):
                 pipeline.decode()
 
-    runs = [
-        (bare, call_methods),
-        (peer, call_methods),
-        (wrapped, call_methods),
-        (with_blocks, call_in_blocks),
-    ]
-    rounds = [[pipeline.forward(loop) for pipeline, loop in runs] for _ in range(ROUNDS)]
-    bare_ns, peer_ns, wrap_ns, with_ns = (min(times) for times in zip(*rounds))
-    print("with a sync callback that does nothing" if has_device else "with no device")
-    for name, ns in ("vllm-omni's wrapper", peer_ns), ("timer.wrap", wrap_ns), ("timer.stage", with_ns):
-        print(f"  {name:20} {ns - bare_ns:6.0f} ns a stage  {(ns - bare_ns) / (peer_ns - bare_ns):.2f}x")
+    return loop
+
+
+def forwards_of(timer: stagetimer.Timer, pipeline: Pipeline) -> Loop:
+    def loop() -> None:
+        for _ in range(CALLS):
+            with timer.forward():
+                pipeline.decode()
+
+    return loop
+
+
+def compare(peer: Pipeline, cases: dict[str, tuple[float, Callable[[], float]]]) -> None:
+    """Each case has its target, and a function that runs one round of it."""
+    bare = Pipeline()
+    runs = [lambda: bare.forward(calls_of(bare)), lambda: peer.forward(calls_of(peer))]
+    runs += [run for _, run in cases.values()]
+    bare_ns, peer_ns, *times = (min(each) for each in zip(*([run() for run in runs] for _ in range(ROUNDS))))
+    for (name, (target, _)), ns in zip(cases.items(), times):
+        ratio = (ns - bare_ns) / (peer_ns - bare_ns)
+        verdict = "" if ratio <= target else "  MISSED"
+        print(f"{name:30} {ns - bare_ns:5.0f} ns of {peer_ns - bare_ns:5.0f}  {ratio:.2f}  target {target}{verdict}")
 
 
 def main() -> None:
     sources = sorted(Path(sys.argv[1]).glob("003_*.txt"))
     if not sources:
         sys.exit(f"{sys.argv[1]} has no 003_*.txt; set REFERENCE to the folder with vllm-omni's profiler")
-    print(f"Python {sys.version.split()[0]}, the best of {ROUNDS} alternating rounds; the aim is at most 1x")
-    compare(sources[0], has_device=False)
-    compare(sources[0], has_device=True)
+    peer, plain = peer_pipeline(sources[0]), Pipeline()
+    timer, off = stagetimer.Timer(), stagetimer.Timer()
+    off.set_enabled(False)
+
+    class Decorated(Pipeline):
+        decode = timer.stage("decode")(Pipeline.decode)
+
+    def in_a_request(of: stagetimer.Timer, loop: Loop) -> Callable[[], float]:
+        return lambda: of.forward().call(plain.forward, loop)
+
+    print(f"Python {sys.version.split()[0]}, CPU time, the best of {ROUNDS} alternating rounds")
+    cases = {
+        "with timer.stage(...)": (0.3, in_a_request(timer, stages_of(timer, plain))),
+        "a decorated function": (0.35, in_a_request(timer, calls_of(Decorated()))),
+        "a forward": (1, lambda: plain.forward(forwards_of(timer, plain))),
+        "a stage that is switched off": (0.15, in_a_request(off, stages_of(off, plain))),
+    }
+    compare(peer, cases)
 
 
 if __name__ == "__main__":

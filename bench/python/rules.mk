@@ -1,9 +1,10 @@
-# A Python stage beside vllm-omni's wrapper. REFERENCE is the folder with that wrapper's source.
+# The Python package's memory, and its stages beside vllm-omni's wrapper. REFERENCE is the folder with that wrapper's source.
 .PHONY: bench-python
 bench-peers: bench-python
 bench-python: python
+	@$(WITH_STAGETIMER) bench/python/memory.py
 ifdef REFERENCE
 	@$(WITH_STAGETIMER) bench/python/peer.py "$(REFERENCE)"
 else
-	@echo "bench-python: skipped; set REFERENCE to the folder with vllm-omni's profiler"
+	@echo "bench-python: skipped the speeds; set REFERENCE to the folder with vllm-omni's profiler"
 endif

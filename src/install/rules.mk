@@ -8,8 +8,7 @@ CMAKEDIR ?= $(LIBDIR)/cmake/stagetimer
 VERSION = $(shell sed -n 's/^.define STAGETIMER_VERSION "\(.*\)"$$/\1/p' stagetimer.h)
 RELEASE = stagetimer-$(VERSION)
 
-# Callers allocate the public structs, so a new field in any of them needs a new number, here and in
-# examples/python/stagetimer.py.
+# Callers allocate the public structs, so a new field in any of them needs a new number.
 SONAME = libstagetimer.so.1
 FOR_MACOS = $(findstring -apple-,$(shell $(CC) -dumpmachine))$(findstring macos,$(CC))
 SONAME_FLAG = $(if $(FOR_MACOS),-install_name$(COMMA)@rpath/,-soname$(COMMA))$(SONAME)

@@ -1,5 +1,6 @@
 """Tells setuptools how to compile the extension, and the `stagetimer` command that goes beside it."""
 
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -11,6 +12,8 @@ from setuptools.errors import CompileError, LinkError
 API = Path(__file__).parents[1] / "api.h"
 VERSION = re.findall(r'#define STAGETIMER_VERSION "(.*)"', API.read_text(encoding="utf-8"))[0]
 COMMAND = "stagetimer.stagetimer"
+FLAGS = ["-pthread", "-fvisibility=hidden", "-g0", *([] if "-O" in os.environ.get("CFLAGS", "") else ["-O2"])]
+QUICKER = ["-flto", "-fno-plt"]  # a stage passes through several of the extension's files
 
 
 def files(pattern: str) -> list[str]:
@@ -23,28 +26,31 @@ class Compile(build_ext):
             part.sources = files("src/cli/**/*.c" if part.name == COMMAND else "src/python/extension/*.c")
             part.depends = ["stagetimer.h", "src/python/compile_c.py", *files("src/**/*.h")]  # also for the sdist
             part.include_dirs = ["."]
-            part.extra_compile_args = ["-pthread", "-fvisibility=hidden", "-O2", "-g0"]
         super().finalize_options()
 
     def get_ext_filename(self, fullname: str) -> str:
         """setuptools asks with the whole name, and with its last part."""
         return fullname.replace(".", "/") if COMMAND.endswith(fullname) else super().get_ext_filename(fullname)
 
-    def has_zlib(self) -> bool:
+    def builds(self, program: str, flags: list[str], libraries: list[str]) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
-            probe.write_text("#include <zlib.h>\nint main(void) { return !zlibVersion(); }\n")
+            probe.write_text(program)
             try:
-                objects = self.compiler.compile([str(probe)], output_dir=folder)
-                self.compiler.link_executable(objects, "probe", output_dir=folder, libraries=["z"])
+                objects = self.compiler.compile([str(probe)], folder, extra_postargs=flags)
+                self.compiler.link_executable(objects, "probe", folder, libraries, extra_postargs=flags)
             except (CompileError, LinkError):
                 return False
         return True
 
     def build_extensions(self) -> None:
-        if self.has_zlib():
+        if self.builds("#include <zlib.h>\nint main(void) { return !zlibVersion(); }\n", [], ["z"]):
             self.compiler.define_macro("STAGETIMER_ZLIB")
             self.compiler.add_library("z")
+        has_lto = self.builds("int main(void) { return 0; }\n", QUICKER, [])
+        for part in self.extensions:
+            flags = FLAGS + QUICKER if has_lto and part.name != COMMAND else FLAGS
+            part.extra_compile_args = part.extra_link_args = flags
         super().build_extensions()
 
     def build_extension(self, ext: Extension) -> None:
@@ -54,4 +60,4 @@ class Compile(build_ext):
         objects = self.compiler.compile(
             ext.sources, self.build_temp, include_dirs=ext.include_dirs, extra_postargs=ext.extra_compile_args
         )
-        self.compiler.link_executable(objects, self.get_ext_fullpath(ext.name), extra_postargs=["-pthread"])
+        self.compiler.link_executable(objects, self.get_ext_fullpath(ext.name), extra_postargs=FLAGS)

@@ -81,12 +81,6 @@ uninstall_removes_our_files_and_no_others() {
     [ "$(find stage ! -type d -o -name stagetimer)" = stage/usr/local/include/other.h ]
 }
 
-python_finds_the_installed_library() {
-    make_release install PREFIX="$PWD/prefix"
-    cp "$ROOT"/examples/python/*.py .
-    LD_LIBRARY_PATH=prefix/lib python3 pipeline.py | grep first_token
-}
-
 # cmake_gives_both_targets OPTION...
 cmake_gives_both_targets() {
     cmake -Werror=dev -S "$USER_PROJECT" -B build "$@"
@@ -130,7 +124,6 @@ check the_tarball_holds_the_tracked_files_in_one_folder
 check pkg_config_finds_what_the_tarball_installs
 check destdir_stages_files_that_do_not_mention_it
 check uninstall_removes_our_files_and_no_others
-check python_finds_the_installed_library
 check cmake_adds_a_subdirectory
 check cmake_fetches_from_a_git_url_and_the_recipe_without_targets_still_works
 check cmake_finds_an_installation_that_has_moved C

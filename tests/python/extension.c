@@ -7,3 +7,8 @@ void attention(void) {
     STAGETIMER_OP("softmax");
     stagetimer_count("heads", 8);
 }
+
+void call_back(void (*python)(void)) {
+    STAGETIMER_SCOPE("native");
+    python();
+}

@@ -77,13 +77,13 @@ def same(got, expected):
 
 
 @contextmanager
-def raises(kind, text=""):
+def raises(kind, text="", of="the block"):
     try:
         yield
     except kind as error:
-        assert text in str(error), error
+        assert text in str(error), f"{of} raised {error!r}"
     else:
-        raise AssertionError(f"no {kind.__name__}")
+        raise AssertionError(f"{of} raised no {kind.__name__}")
 
 
 def on_a_thread(function, *arguments):

@@ -1,8 +1,10 @@
 /* Blocks, as context managers and as decorators. */
 #include "extension.h"
 
+static Spares spares;
+
 Block *new_block(BlockKind kind, PyObject *subject) {
-    Block *block = subject ? PyObject_GC_New(Block, &BlockType) : NULL;
+    Block *block = !subject ? NULL : spares.count ? reuse(&spares) : PyObject_GC_New(Block, &BlockType);
     if (!block) {
         Py_XDECREF(subject);
         return NULL;
@@ -22,7 +24,9 @@ static int visit_block(PyObject *object, visitproc visit, void *arg) {
 /* Nothing can leave a block that has been dropped, so it ends here, and cancels a request that it started. */
 static void free_block(PyObject *object) {
     Block *block = (Block *)object;
-    PyObject_GC_UnTrack(block);
+    if (block->kind == FORWARD) {
+        PyObject_GC_UnTrack(block);
+    }
     while (block->entries) {
         PyObject *type, *value, *traceback;
         Entry *entry = block->entries;
@@ -39,11 +43,15 @@ static void free_block(PyObject *object) {
     Py_XDECREF(block->labels);
     Py_XDECREF(block->charged);
     Py_XDECREF(block->origin);
-    PyObject_GC_Del(block);
+    if (!recycle(&spares, object)) {
+        PyObject_GC_Del(block);
+    }
 }
 
-static PyObject *enter_block(PyObject *object, PyObject *Py_UNUSED(nothing)) {
-    Block *block = (Block *)object;
+static PyObject *enter_block(Block *block, PyObject *const *Py_UNUSED(arguments), Py_ssize_t count) {
+    if (count) {
+        return PyErr_Format(PyExc_TypeError, "__enter__ takes no arguments");
+    }
     Site site = {RUNS_THROUGH, NULL};
     Entry *entry;
     if ((!block->is_hidden && find_site(&site) < 0) || begin_entry(block, site, &entry) < 0) {
@@ -79,8 +87,7 @@ static Entry **own_link(Block *block) {
     return found ? found : &block->entries;
 }
 
-static PyObject *exit_block(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
-    Block *block = (Block *)object;
+static PyObject *exit_block(Block *block, PyObject *const *arguments, Py_ssize_t count) {
     if (count != 3) {
         return PyErr_Format(PyExc_TypeError, "__exit__ takes 3 arguments, not %zd", count);
     }
@@ -95,16 +102,15 @@ static PyObject *exit_block(PyObject *object, PyObject *const *arguments, Py_ssi
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-/* A generator or a coroutine has yet to do its work, so the package goes on timing it. */
-static PyObject *follow(Block *block, PyObject *result) {
+PyObject *follow(Block *block, PyObject *result) {
     if (result && (PyGen_CheckExact(result) || PyCoro_CheckExact(result) || PyAsyncGen_CheckExact(result))) {
         Py_SETREF(result, PyObject_CallFunctionObjArgs(package.follow, block, result, NULL));
     }
     return result;
 }
 
-static PyObject *call_inside(Block *block, PyObject *function, PyObject *const *arguments, size_t count,
-                             PyObject *keywords) {
+PyObject *call_inside(Block *block, PyObject *function, PyObject *const *arguments, size_t count,
+                      PyObject *keywords) {
     Entry *entry;
     if (begin_entry(block, (Site){RUNS_THROUGH, NULL}, &entry) < 0) {
         return NULL;
@@ -155,7 +161,7 @@ static PyObject *anchor_block(PyObject *object, PyObject *Py_UNUSED(nothing)) {
         copy->detail = Py_XNewRef(block->detail);
         copy->labels = Py_XNewRef(block->labels);
         copy->index = block->index;
-        copy->marks = block->marks;
+        copy->is_resumption = block->is_resumption;
         copy->origin = (Entry *)Py_XNewRef(place.entry);
     }
     release_place(&place);
@@ -189,8 +195,6 @@ static PyObject *is_forward(PyObject *block, void *Py_UNUSED(closure)) {
 }
 
 static PyMethodDef block_methods[] = {
-    {"__enter__", enter_block, METH_NOARGS, NULL},
-    {"__exit__", AS_METHOD(exit_block), METH_FASTCALL, NULL},
     {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL},
     {"call", AS_METHOD(call_function), METH_FASTCALL | METH_KEYWORDS,
      "call($self, function, /, *args, **kwargs)\n--\n\nCalls a function inside the block."},
@@ -211,105 +215,6 @@ PyTypeObject BlockType = {.ob_base = {PyObject_HEAD_INIT(NULL) 0},
                           .tp_methods = block_methods,
                           .tp_getset = block_properties};
 
-/* ---- A decorated function ---- */
-
-typedef struct {
-    PyObject ob_base;
-    vectorcallfunc call;
-    Block *block;
-    PyObject *function;
-    PyObject *attributes, *weak_references;
-} Timed;
-
-static PyObject *call_timed(PyObject *object, PyObject *const *arguments, size_t count, PyObject *keywords) {
-    const Timed *timed = (Timed *)object;
-    return call_inside(timed->block, timed->function, arguments, count, keywords);
+int start_blocks(void) {
+    return add_block_method("__enter__", enter_block) < 0 ? -1 : add_block_method("__exit__", exit_block);
 }
-
-/* Calling a generator function runs none of its code, so that call is not timed. */
-static PyObject *call_lazy(PyObject *object, PyObject *const *arguments, size_t count, PyObject *keywords) {
-    const Timed *timed = (Timed *)object;
-    return follow(timed->block, PyObject_Vectorcall(timed->function, arguments, count, keywords));
-}
-
-/* Timed(block, function, is_lazy) */
-static PyObject *new_timed(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *block, *function;
-    int is_lazy;
-    if (!PyArg_ParseTuple(arguments, "O!Op", &BlockType, &block, &function, &is_lazy)) {
-        return NULL;
-    }
-    Timed *timed = (Timed *)type->tp_alloc(type, 0);
-    if (timed) {
-        timed->call = is_lazy ? call_lazy : call_timed;
-        timed->block = (Block *)Py_NewRef(block);
-        timed->function = Py_NewRef(function);
-    }
-    return (PyObject *)timed;
-}
-
-static int visit_timed(PyObject *object, visitproc visit, void *arg) {
-    const Timed *timed = (Timed *)object;
-    Py_VISIT(timed->block);
-    Py_VISIT(timed->function);
-    Py_VISIT(timed->attributes);
-    return 0;
-}
-
-static void free_timed(PyObject *object) {
-    Timed *timed = (Timed *)object;
-    PyObject_GC_UnTrack(timed);
-    Py_TRASHCAN_BEGIN(timed, free_timed);
-    PyObject_ClearWeakRefs(object);
-    Py_DECREF(timed->block);
-    Py_DECREF(timed->function);
-    Py_XDECREF(timed->attributes);
-    PyObject_GC_Del(timed);
-    Py_TRASHCAN_END;
-}
-
-static PyObject *bind_timed(PyObject *timed, PyObject *instance, PyObject *Py_UNUSED(type)) {
-    return instance && instance != Py_None ? PyMethod_New(timed, instance) : Py_NewRef(timed);
-}
-
-/* What it lacks is the function's, such as __code__ and __globals__, which `inspect` and FastAPI look at. */
-static PyObject *attribute_of_timed(PyObject *timed, PyObject *name) {
-    PyObject *value = PyObject_GenericGetAttr(timed, name);
-    if (value || !PyErr_ExceptionMatches(PyExc_AttributeError)) {
-        return value;
-    }
-    PyErr_Clear();
-    return PyObject_GetAttr(((Timed *)timed)->function, name);
-}
-
-/* Pickled and copied by name, as a function is. */
-static PyObject *reduce_timed(PyObject *timed, PyObject *Py_UNUSED(nothing)) {
-    return PyObject_GetAttrString(timed, "__qualname__");
-}
-
-static PyObject *show_timed(PyObject *timed) {
-    return PyUnicode_FromFormat("<timed %R>", ((Timed *)timed)->function);
-}
-
-static PyMethodDef timed_methods[] = {{"__reduce__", reduce_timed, METH_NOARGS, NULL}, {0}};
-
-static PyGetSetDef timed_properties[] = {
-    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL}, {0}};
-
-PyTypeObject TimedType = {.ob_base = {PyObject_HEAD_INIT(NULL) 0},
-                          .tp_name = "stagetimer._core.Timed",
-                          .tp_basicsize = sizeof(Timed),
-                          .tp_flags =
-                              Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
-                          .tp_new = new_timed,
-                          .tp_dealloc = free_timed,
-                          .tp_traverse = visit_timed,
-                          .tp_call = PyVectorcall_Call,
-                          .tp_vectorcall_offset = offsetof(Timed, call),
-                          .tp_dictoffset = offsetof(Timed, attributes),
-                          .tp_weaklistoffset = offsetof(Timed, weak_references),
-                          .tp_descr_get = bind_timed,
-                          .tp_getattro = attribute_of_timed,
-                          .tp_repr = show_timed,
-                          .tp_methods = timed_methods,
-                          .tp_getset = timed_properties};

@@ -56,7 +56,7 @@ static bool is_local(const Local *local) {
     return local && ((PyWeakReference *)local->context)->wr_object == PyThreadState_Get()->context;
 }
 
-static void remember_request(Local *local, Handle *request) {
+void remember_request(Local *local, Handle *request) {
     size_t slot = 0;
     while (slot < LAST_REQUESTS - 1 && local->last[slot] &&
            local->last[slot]->pipeline != request->pipeline) {
@@ -70,6 +70,8 @@ static void remember_request(Local *local, Handle *request) {
 
 /* ---- Entries ---- */
 
+static Spares spares;
+
 /* A loop, because recursion would overflow the stack for the entries of a deep recursion. */
 static void free_entry(PyObject *object) {
     for (Entry *entry = (Entry *)object; entry;) {
@@ -77,7 +79,9 @@ static void free_entry(PyObject *object) {
         Py_XDECREF(entry->previous);
         Py_XDECREF(entry->local);
         Py_XDECREF(entry->request);
-        PyObject_Free(entry);
+        if (!recycle(&spares, &entry->ob_base)) {
+            PyObject_Free(entry);
+        }
         entry = outer && Py_REFCNT(outer) == 1 ? outer : NULL;
         if (!entry) {
             Py_XDECREF(outer);
@@ -91,7 +95,7 @@ PyTypeObject EntryType = {.ob_base = {PyObject_HEAD_INIT(NULL) 0},
                           .tp_dealloc = free_entry};
 
 Entry *new_entry(BlockKind kind) {
-    Entry *entry = PyObject_New(Entry, &EntryType);
+    Entry *entry = spares.count ? reuse(&spares) : PyObject_New(Entry, &EntryType);
     if (entry) {
         *entry = (Entry){.ob_base = entry->ob_base, .kind = kind};
     }
@@ -243,9 +247,6 @@ int publish_entry(Entry *entry, const Place *place) {
     Py_DECREF(token);
     if (!entry->local && !(entry->local = new_local())) {
         return -1;
-    }
-    if (entry->kind == FORWARD) {
-        remember_request(entry->local, entry->request);
     }
     return 0;
 }

@@ -79,32 +79,22 @@ static int push_use(Entry *entry, const Block *block) {
     entry->scope = stagetimer_push_use(pointers, count);
     PyMem_Free(pointers);
     if (entry->scope) {
-        entry->used = block->marks ? Py_NewRef(requests) : NULL;
+        entry->used = block->is_resumption ? NULL : Py_NewRef(requests);
         entry->request->pointer = count == 1 ? first->pointer : stagetimer_retain(stagetimer_current());
     }
     return 0;
 }
 
-static int push(Entry *entry, const Block *block, Handle *joined) {
-    switch (block->kind) {
-    case STAGE:
-        entry->scope = stagetimer_push(PyUnicode_AsUTF8(block->subject));
-        return 0;
-    case OP:
-        entry->scope = stagetimer_push_op(PyUnicode_AsUTF8(block->subject), utf8_or_null(block->detail));
-        return 0;
-    case STEP:
-        entry->scope = stagetimer_push_step(block->index);
-        return 0;
-    case FORWARD:
-        return push_forward(entry, block, joined);
-    default:
-        return push_use(entry, block);
-    }
+static stagetimer_scope push_scope(const Block *block) {
+    return block->kind == STAGE ? stagetimer_push(PyUnicode_AsUTF8(block->subject))
+           : block->kind == STEP
+               ? stagetimer_push_step(block->index)
+               : stagetimer_push_op(PyUnicode_AsUTF8(block->subject), utf8_or_null(block->detail));
 }
 
 static void enter_mirror(Entry *entry, const Block *block) {
-    if (!mirror.flags || block->kind == USE || block->charged || PyDict_GetItem(mirror.flags, mirror.flag) != Py_True) {
+    if (!mirror.flags || block->kind == USE || block->charged ||
+        PyDict_GetItem(mirror.flags, mirror.flag) != Py_True) {
         return;
     }
     entry->mirror = block->kind == STAGE || block->kind == OP
@@ -115,8 +105,42 @@ static void enter_mirror(Entry *entry, const Block *block) {
     }
 }
 
-/* Pushes the entry's scope. The entry is open afterwards if it has a strand, also after an error. */
-static int open_at(Place *place, Entry *entry, const Block *block, Site site) {
+/* Makes an entry whose scope has been pushed the top of its strand, and the latest of its context. */
+static int link_entry(Entry *entry, Strand *strand, const Block *block, const Place *place) {
+    entry->strand = strand;
+    entry->below = strand->top;
+    strand->top = (Entry *)Py_NewRef(entry); /* until it ends */
+    if (!block->is_hidden && publish_entry(entry, place) < 0) {
+        return -1;
+    }
+    if (block->kind == FORWARD || block->is_resumption) {
+        remember_request(entry->local, entry->request);
+    }
+    if (entry->starts) {
+        watch_request((Timer *)block->subject, entry->request);
+    }
+    enter_mirror(entry, block);
+    return 0;
+}
+
+/* For a stage, step or op on the strand that the thread is running already. One that is off gets no entry. */
+static int open_in_line(const Place *place, const Block *block, Entry **entry) {
+    Strand *strand = place->entry->strand;
+    const stagetimer_scope scope = push_scope(block);
+    if (!scope) {
+        return 0;
+    }
+    if (!place->entry->strand || !(*entry = new_entry(block->kind))) { /* a hook may have ended the place */
+        stagetimer_pop(scope);
+        return PyErr_Occurred() ? -1 : 0;
+    }
+    (*entry)->scope = scope;
+    strand->references++;
+    return link_entry(*entry, strand, block, place);
+}
+
+/* For any block. The entry is open afterwards if it has a strand, also after an error. */
+static int open_at(Place *place, const Block *block, Site site, Entry *entry) {
     Handle *joined =
         block->kind == FORWARD ? request_around(place->entry, ((Handle *)block->subject)->pipeline) : NULL;
     if (joined && joined->is_finished) { /* on its strand, the library would join it too */
@@ -129,29 +153,23 @@ static int open_at(Place *place, Entry *entry, const Block *block, Site site) {
         return -1;
     }
     Strand *before = enter_strand(strand);
-    const int status = push(entry, block, joined);
-    if (!entry->scope) {
-        leave_strand(strand, before);
-        drop_strand(strand);
-        return status;
+    int status = 0;
+    if (block->kind < FORWARD) {
+        entry->scope = push_scope(block);
+    } else {
+        status = block->kind == FORWARD ? push_forward(entry, block, joined) : push_use(entry, block);
     }
-    entry->strand = strand;
-    entry->below = strand->top;
-    strand->top = (Entry *)Py_NewRef(entry); /* until it ends */
-    entry->stays = site.suspension == RUNS_THROUGH;
+    entry->stays = entry->scope && site.suspension == RUNS_THROUGH;
     if (entry->stays) {
         entry->before = before;
     } else {
         leave_strand(strand, before);
     }
-    if (!block->is_hidden && publish_entry(entry, place) < 0) {
-        return -1;
+    if (!entry->scope) {
+        drop_strand(strand);
+        return status;
     }
-    if (entry->starts) {
-        watch_request((Timer *)block->subject, entry->request);
-    }
-    enter_mirror(entry, block);
-    return 0;
+    return link_entry(entry, strand, block, place);
 }
 
 /* ---- Popping ---- */
@@ -173,17 +191,20 @@ static void give_outcome(const Entry *entry, stagetimer_outcome outcome) {
     }
 }
 
-/* Ends the top entry of a strand. What goes wrong on the way is printed, since it is no fault of the block.
- */
-static void close_top(Strand *strand, PyObject *error) {
-    Entry *entry = strand->top;
-    strand->top = entry->below;
+/* What goes wrong on the way is printed, since it is no fault of the block. */
+static void close_one(Entry *entry, PyObject *error) {
+    Strand *strand = entry->strand;
+    Entry **link = &strand->top;
+    while (*link != entry) {
+        link = &(*link)->below;
+    }
+    *link = entry->below;
     entry->strand = NULL;
     if (error) {
         give_outcome(entry, outcome_of(error));
     }
-    if (!can_run(strand)) { /* the library gives up a scope of a task that another thread is running */
-        stagetimer_pop(entry->scope);
+    if (!can_run(strand) || (!entry->stays && strand->is_running)) {
+        stagetimer_pop(entry->scope); /* the library gives it up if another thread is running its task */
     } else {
         Strand *before = entry->stays ? entry->before : enter_strand(strand);
         stagetimer_pop(entry->scope);
@@ -204,9 +225,11 @@ static void close_top(Strand *strand, PyObject *error) {
     Py_DECREF(entry);
 }
 
+/* Also ends the entries inside it, unless those are another thread's, which is still in them. */
 static void close_entry(Entry *entry, PyObject *error) {
     while (entry->strand) {
-        close_top(entry->strand, entry->strand->top == entry ? error : PyExc_GeneratorExit);
+        Entry *next = can_run(entry->strand) ? entry->strand->top : entry;
+        close_one(next, next == entry ? error : PyExc_GeneratorExit);
     }
 }
 
@@ -218,12 +241,6 @@ static void close_deferred(void) {
         close_entry(entry, PyExc_GeneratorExit);
         Py_DECREF(entry);
     }
-}
-
-static int raise_from_hooks(void) {
-    PyObject *result = after_hooks(Py_NewRef(Py_None));
-    Py_XDECREF(result);
-    return result ? 0 : -1;
 }
 
 int end_entry(Entry *entry, PyObject *error) {
@@ -248,14 +265,21 @@ int begin_entry(Block *block, Site site, Entry **result) {
         find_place(&place, block->origin) < 0) {
         return -1;
     }
-    Entry *entry = new_entry(block->kind);
-    int status = entry ? open_at(&place, entry, block, site) : -1;
+    Entry *entry = NULL;
+    int status;
+    if (block->kind < FORWARD && !block->charged && continues(&place, site) &&
+        is_running_here(place.entry->strand)) {
+        status = open_in_line(&place, block, &entry);
+    } else {
+        entry = new_entry(block->kind);
+        status = entry ? open_at(&place, block, site, entry) : -1;
+    }
     release_place(&place);
     if (status == 0) {
         close_deferred();
         status = raise_from_hooks();
     }
-    if (status == 0 && entry->scope) {
+    if (status == 0 && entry && entry->scope) {
         *result = entry;
         return 0;
     }

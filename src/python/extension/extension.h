@@ -22,6 +22,26 @@
 /* A method table holds functions of several signatures under one type. */
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
+/* A few freed objects of one type, kept because a stage makes four objects and takes under 300 ns. */
+typedef struct {
+    PyObject *objects[8];
+    size_t count;
+} Spares;
+
+static inline bool recycle(Spares *spares, PyObject *object) {
+    if (spares->count == sizeof spares->objects / sizeof(PyObject *)) {
+        return false;
+    }
+    spares->objects[spares->count++] = object;
+    return true;
+}
+
+static inline void *reuse(Spares *spares) {
+    PyObject *object = spares->objects[--spares->count];
+    Py_SET_REFCNT(object, 1);
+    return object;
+}
+
 /* ---- module.c ---- */
 
 /* The package's Python half, from _core.connect. */
@@ -56,10 +76,27 @@ void waiting_hook(void *profiler);
 void file_hook(void *profiler, const char *path);
 stagetimer_capture capture_hooks(PyObject *profiler, const char *suffix);
 stagetimer_device device_hooks(PyObject *device, const char *name);
-bool in_hook(void);
+
+/* Over all threads. They are nearly always 0, and quicker to read than a thread's own. */
+extern size_t hooks_running, exceptions_waiting;
+extern __thread unsigned hook_depth;
+
+static inline bool in_hook(void) {
+    return hooks_running && hook_depth;
+}
+
 /* Call this after the library. If one of its hooks raised an exception, that is raised now, `result` is
  * released, and NULL is returned. */
 PyObject *after_hooks(PyObject *result);
+/* The same without a result: -1 with an exception, or 0. */
+static inline int raise_from_hooks(void) {
+    if (exceptions_waiting) {
+        after_hooks(NULL);
+        return PyErr_Occurred() ? -1 : 0;
+    }
+    return 0;
+}
+
 /* The same where nothing can be raised, as in a destructor: the exception is printed. */
 void report_hooks(void);
 extern PyMethodDef hook_functions[];
@@ -122,7 +159,8 @@ typedef struct {
     PyObject *detail;  /* an op's shapes or a forward's id; may be NULL */
     PyObject *labels;  /* a forward's; may be NULL */
     int64_t index;     /* a step's */
-    bool marks;        /* an exception that leaves this use becomes its requests' outcome */
+    bool
+        is_resumption; /* it is a use that stands for a generator's forward, which gives the outcome itself */
     bool is_hidden;    /* it sets no ContextVar, which is not safe during a collection */
     Handle *charged;   /* what a hidden op is charged to, in place of the caller's request; may be NULL */
     Entry *origin;     /* where the generator was made whose resumptions this block times; may be NULL */
@@ -133,6 +171,21 @@ extern PyTypeObject BlockType, TimedType;
 
 /* Takes over the reference to `subject`. If that is NULL, an exception is set and NULL is returned. */
 Block *new_block(BlockKind kind, PyObject *subject);
+
+PyObject *call_inside(Block *block, PyObject *function, PyObject *const *arguments, size_t count,
+                      PyObject *keywords);
+/* Takes over a function's result, which may be NULL. A generator or a coroutine has yet to do its work, so it
+ * is replaced by one that is timed. */
+PyObject *follow(Block *block, PyObject *result);
+int start_blocks(void);
+
+/* ---- bound.c ---- */
+
+typedef PyObject *(*BlockMethod)(Block *block, PyObject *const *arguments, Py_ssize_t count);
+
+extern PyTypeObject BoundType;
+
+int add_block_method(const char *name, BlockMethod method);
 
 /* ---- sites.c ---- */
 
@@ -156,12 +209,13 @@ int find_site(Site *site);
 
 typedef struct Strand {
     size_t references;
-    stagetimer_task *task; /* NULL: the task that its thread has when Python is in no block */
-    stagetimer_scope base; /* the USE that put the task into its request, or 0 */
-    Entry *top;            /* the innermost open entry; borrowed */
-    const void *frame;     /* the generator whose yields its entries span, or NULL */
-    const void *holder;    /* the only thread that may run it, or NULL for any */
+    stagetimer_task *task;       /* NULL: the task that its thread has when Python is in no block */
+    stagetimer_scope base;       /* the USE that put the task into its request, or 0 */
+    Entry *top;                  /* the innermost open entry; borrowed */
+    const void *frame;           /* the generator whose yields its entries span, or NULL */
+    const PyThreadState *holder; /* the only thread that may run it, or NULL for any */
     size_t holds;
+    bool is_running; /* its holder is switched to it */
 } Strand;
 
 /* Each of these three returns NULL with an exception. The first is in no request. It is the thread's own task
@@ -170,7 +224,16 @@ Strand *new_strand(bool stays);
 Strand *new_strand_inside(const Entry *parent);
 Strand *new_strand_for(const Handle *request);
 void release_strand(Strand *strand);
-bool can_run(const Strand *strand);
+
+static inline bool can_run(const Strand *strand) {
+    return !strand->holder || strand->holder == PyThreadState_Get();
+}
+
+/* True in most blocks, whose scopes then need no switch. */
+static inline bool is_running_here(const Strand *strand) {
+    return strand->is_running && strand->holder == PyThreadState_Get();
+}
+
 /* Switches the thread to a strand. Returns the one before, which must be given to leave_strand. */
 Strand *enter_strand(Strand *strand);
 void leave_strand(Strand *strand, Strand *before);
@@ -218,6 +281,8 @@ void release_place(Place *place);
 Handle *request_around(Entry *entry, uint64_t pipeline);
 /* Makes `entry` the context's latest, at `place`. */
 int publish_entry(Entry *entry, const Place *place);
+/* Makes a request what its timer reads in this context, outside any other. */
+void remember_request(Local *local, Handle *request);
 /* Brings the contexts up to date with an entry that has just ended. */
 int retire_entry(Entry *entry, bool is_abandoned);
 int track_generator(Strand *strand, const void *frame);

@@ -13,15 +13,10 @@ typedef struct {
     Raised outer; /* the exception that was on its way when the hook began */
 } Hook;
 
-static __thread unsigned hook_depth;
+__thread unsigned hook_depth;
 static __thread Raised waiting;
-/* The same over all threads. They are nearly always 0, and quicker to read than a thread's own. */
-static size_t hooks_running, exceptions_waiting;
+size_t hooks_running, exceptions_waiting;
 static long suspensions, device_calls;
-
-bool in_hook(void) {
-    return hooks_running && hook_depth;
-}
 
 /* False once the interpreter is ending, when no Python code may run. */
 static bool enter_hook(Hook *hook) {

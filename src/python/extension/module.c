@@ -56,7 +56,8 @@ static PyMethodDef module_functions[] = {{"connect", connect_package, METH_VARAR
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "stagetimer._core", .m_size = -1};
 
 static int fill_module(PyObject *module) {
-    PyTypeObject *const types[] = {&HandleType, &TimerType, &BlockType, &TimedType, &EntryType, &LocalType};
+    PyTypeObject *const types[] = {&HandleType, &TimerType, &BlockType, &BoundType,
+                                   &TimedType,  &EntryType, &LocalType};
     PyMethodDef *const functions[] = {module_functions,  hook_functions,   handle_functions,
                                       report_functions,  timer_functions,  entry_functions,
                                       context_functions, profile_functions};
@@ -75,7 +76,7 @@ static int fill_module(PyObject *module) {
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (fill_module(module) < 0 || start_contexts() < 0)) {
+    if (module && (fill_module(module) < 0 || start_blocks() < 0 || start_contexts() < 0)) {
         Py_CLEAR(module);
     }
     return module;

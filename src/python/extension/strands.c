@@ -60,16 +60,18 @@ void release_strand(Strand *strand) {
     }
 }
 
-bool can_run(const Strand *strand) {
-    return !strand->holder || strand->holder == &this_thread;
-}
-
 static void switch_to(Thread *thread, Strand *strand) {
     stagetimer_task *from = thread->running ? thread->running->task : NULL;
     stagetimer_task *to = strand ? strand->task : NULL;
     if (from != to) {
         stagetimer_task *before = stagetimer_task_switch(to ? to : thread->base);
         thread->base = from ? thread->base : before;
+    }
+    if (thread->running) {
+        thread->running->is_running = false;
+    }
+    if (strand) {
+        strand->is_running = true;
     }
     thread->running = strand;
 }
@@ -79,7 +81,7 @@ Strand *enter_strand(Strand *strand) {
     Strand *before = thread->running;
     strand->references++;
     strand->holds++;
-    strand->holder = thread;
+    strand->holder = PyThreadState_Get();
     if (!strand->task) {
         thread->own = strand;
     }
@@ -97,7 +99,7 @@ void leave_strand(Strand *strand, Strand *before) {
         thread->own = thread->own == strand ? NULL : thread->own;
     }
     /* Greenlets leave their blocks in any order, so the one before may have been left already. */
-    switch_to(thread, before && before->holder == thread ? before : NULL);
+    switch_to(thread, before && before->holder == PyThreadState_Get() ? before : NULL);
     release_strand(strand);
     if (before) {
         release_strand(before);

@@ -215,6 +215,9 @@ static bool is_given(const PyObject *value) {
 }
 
 QUICK_METHOD(timer_stage) {
+    if (count == 1 && !keywords) {
+        return (PyObject *)new_block(STAGE, clean_text(arguments[0], "a name"));
+    }
     TAKE_ARGUMENTS(1, "name")
     return (PyObject *)new_block(STAGE, clean_text(values[0], "a name"));
 }
@@ -296,7 +299,7 @@ static PyObject *request(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return after_hooks((PyObject *)started);
 }
 
-/* use(*requests, marks=True) */
+/* use(*requests, is_resumption=False) */
 static PyObject *use(PyObject *Py_UNUSED(module), PyObject *requests, PyObject *keywords) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(requests); i++) {
         PyObject *item = PyTuple_GET_ITEM(requests, i);
@@ -309,7 +312,7 @@ static PyObject *use(PyObject *Py_UNUSED(module), PyObject *requests, PyObject *
     }
     Block *block = new_block(USE, Py_NewRef(requests));
     if (block) {
-        block->marks = !keywords || PyDict_GetItemString(keywords, "marks") != Py_False;
+        block->is_resumption = keywords && PyDict_GetItemString(keywords, "is_resumption") == Py_True;
     }
     return (PyObject *)block;
 }

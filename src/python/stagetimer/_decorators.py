@@ -14,6 +14,8 @@ from typing import Any
 from . import _core
 from ._core import Block
 
+_Lifetime = contextlib.AbstractContextManager[Block[Any]]
+
 
 @contextlib.contextmanager
 def _lifetime(block: Block[Any]) -> Iterator[Block[Any]]:
@@ -23,18 +25,18 @@ def _lifetime(block: Block[Any]) -> Iterator[Block[Any]]:
         return
     request, is_new = block._request()
     if not is_new:
-        yield _core.use(request, marks=False)
+        yield _core.use(request, is_resumption=True)
         return
     try:
-        yield _core.use(request, marks=False)
+        yield _core.use(request, is_resumption=True)
     except BaseException as error:
         request.finish("failed" if isinstance(error, Exception) else "cancelled")
         raise
     request.finish()
 
 
-def _generate(block: Block[Any], generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    with _lifetime(block) as running:
+def _generate(lifetime: _Lifetime, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    with lifetime as running:
         resume: Callable[[Any], Any] = generator.send
         sent = None
         while True:
@@ -56,8 +58,8 @@ def _generate(block: Block[Any], generator: Generator[Any, Any, Any]) -> Generat
                 resume, sent = generator.throw, error
 
 
-async def _generate_async(block: Block[Any], generator: AsyncGenerator[Any, Any]) -> AsyncGenerator[Any, Any]:
-    with _lifetime(block) as running:
+async def _generate_async(lifetime: _Lifetime, generator: AsyncGenerator[Any, Any]) -> AsyncGenerator[Any, Any]:
+    with lifetime as running:
         resume: Callable[[Any], Any] = functools.partial(_first_step, generator)
         sent = None
         while True:
@@ -94,11 +96,37 @@ async def _wait(block: Block[Any], coroutine: Coroutine[Any, Any, Any]) -> Any:
         return await coroutine
 
 
+def _follow_generator(lifetime: _Lifetime, generator: Any) -> Any:
+    timed: Any = (_generate if inspect.isgenerator(generator) else _generate_async)(lifetime, generator)
+    timed.__name__, timed.__qualname__ = generator.__name__, generator.__qualname__
+    return timed
+
+
 def follow(block: Block[Any], lazy: Any) -> Any:
     """A generator or coroutine that does what `lazy` does, and is timed."""
-    run: Any = _generate if inspect.isgenerator(lazy) else _generate_async if inspect.isasyncgen(lazy) else _wait
-    timed = run(block._anchored(), lazy)
-    timed.__name__, timed.__qualname__ = lazy.__name__, lazy.__qualname__
+    if inspect.iscoroutine(lazy):
+        return _wait(block._anchored(), lazy)
+    return _follow_generator(_lifetime(block._anchored()), lazy)
+
+
+def _forward_that_may_stream(block: Block[Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a generator function behind another decorator: the call and the generator that it returns are one request."""
+
+    @contextlib.contextmanager
+    def rest_of(lifetime: contextlib.ExitStack, running: Block[Any]) -> Iterator[Block[Any]]:
+        with lifetime:
+            yield running
+
+    @functools.wraps(function)
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.ExitStack() as lifetime:
+            running = lifetime.enter_context(_lifetime(block))
+            with running:
+                result = function(*args, **kwargs)
+            if inspect.isgenerator(result) or inspect.isasyncgen(result):
+                return _follow_generator(rest_of(lifetime.pop_all(), running), result)
+            return result
+
     return timed
 
 
@@ -111,9 +139,11 @@ def decorate(block: Block[Any], function: Callable[..., Any]) -> Any:
         return type(function)(decorate(block, function.__func__))
     if not callable(function):
         raise TypeError(f"only a function can be decorated, not {type(function).__name__}")
+    is_lazy = _is_generator_function(function)
+    if block._is_forward and not is_lazy and _is_generator_function(inspect.unwrap(function)):
+        return _forward_that_may_stream(block, function)
     if not inspect.iscoroutinefunction(function):
-        timed = _core.Timed(block, function, _is_generator_function(function))
-        return functools.update_wrapper(timed, function)
+        return functools.update_wrapper(_core.Timed(block, function, is_lazy), function)
 
     @functools.wraps(function)
     async def timed_coroutine(*args: Any, **kwargs: Any) -> Any:

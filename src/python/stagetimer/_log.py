@@ -12,6 +12,7 @@ _PHRASES = {
     "use stagetimer_begin and _end": "use request.begin() and its end()",
     "bind the thread with STAGETIMER_USE": "run it under timer.use(request), or in a copy of the request's context",
     "wrap calls in STAGETIMER_CALL or STAGETIMER_SCOPE": "put the work under timer.stage()",
+    "start one with STAGETIMER_FORWARD": "start one with timer.forward()",
     "put STAGETIMER_STEP in the loop": "loop over timer.steps()",
     "see stagetimer_unattributed()": "see stagetimer.unattributed()",
     "or stagetimer_set_enabled)": "or timer.set_enabled())",
@@ -28,7 +29,7 @@ def log(level: int, line: str) -> None:
     """The header sends information only when it was asked for: a "took" line, a profile's table or its files.
     So that is shown even by a program that has not set up logging, as warnings are."""
     line = in_python(line)
-    if not logger.hasHandlers() and logging.lastResort is not None:
+    if not logger.hasHandlers() and logging.lastResort is not None and logger.isEnabledFor(_LEVELS[level]):
         logging.lastResort.emit(logger.makeRecord(logger.name, _LEVELS[level], "", 0, line, (), None))
     else:
         logger.log(_LEVELS[level], line)

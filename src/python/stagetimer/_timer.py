@@ -69,11 +69,11 @@ class Timer(_core.Timer, Readable):
             raise ValueError("give sync or device, not both")
         if clock is not None and not callable(clock):
             raise TypeError("clock must be a function, such as time.monotonic_ns")
-        self._name = _checks.text("name", name)
+        chosen = None if targets is None else ",".join(_checks.words("targets", targets))
+        _core.create(self, _checks.text("name", name), chosen, log_stages, clock)
+        self._name = name
         self._profiler = _profiles.Profiler(self)
         self._around_reset: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
-        chosen = None if targets is None else ",".join(_checks.words("targets", targets))
-        _core.create(self, self._name, chosen, log_stages, clock)
         _timers.add(self)
         if sync is not None or device is not None:
             self.set_device(device if sync is None else _devices.SyncOnly(sync))

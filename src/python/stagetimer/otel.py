@@ -41,6 +41,8 @@ def export(timer: Timer, tracer_provider: "TracerProvider | None" = None) -> Non
 def _export_request(tracer: "Tracer", pipeline: str, began_ns: int, caller: "Context", request: Request) -> None:
     from opentelemetry.trace import StatusCode
 
+    if not _core.tree(request):  # the timer is switched off
+        return
     root = tracer.start_span("forward", caller, attributes={"stagetimer.pipeline": pipeline}, start_time=began_ns)
     if not root.is_recording():
         return
