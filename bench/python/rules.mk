@@ -5,6 +5,7 @@ bench-python: python
 	@$(WITH_STAGETIMER) bench/python/memory.py
 ifdef REFERENCE
 	@$(WITH_STAGETIMER) bench/python/peer.py "$(REFERENCE)"
+	@HF_HUB_OFFLINE=1 PYTHONPATH="$(abspath $(PACKAGE)):examples/python" $(PYTHON) -B bench/python/pytorch.py "$(REFERENCE)"
 else
 	@echo "bench-python: skipped the speeds; set REFERENCE to the folder with vllm-omni's profiler"
 endif

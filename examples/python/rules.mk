@@ -1,6 +1,6 @@
 .PHONY: run-python
 run-python: python
-	@$(WITH_STAGETIMER) examples/python/pipeline.py $(BUILD)
+	@HF_HUB_OFFLINE=1 $(WITH_STAGETIMER) examples/python/models.py $(BUILD)
 
 .PHONY: run-server
 run-server: python
