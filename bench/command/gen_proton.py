@@ -53,9 +53,7 @@ def cta_events(rng: random.Random, sm: int, cta: int, start: int) -> tuple[str, 
 def all_ctas(options: argparse.Namespace) -> Iterator[str]:
     rng, base = random.Random(options.seed), 0
     for _ in range(options.invocations):
-        free = sorted(
-            (base + rng.randrange(64), sm) for sm in range(options.sms) for _ in range(options.resident)
-        )
+        free = sorted((base + rng.randrange(64), sm) for sm in range(options.sms) for _ in range(options.resident))
         rows, last = [], base
         for cta in range(options.events // options.invocations // (WARPS * (len(SCOPES) + 1))):
             start, sm = heapq.heappop(free)

@@ -95,9 +95,7 @@ def distinct_names(stagetimer: Path, small: Path, large: Path) -> bool:
                 file.write(f'{{"ph":"X","name":"op{i}","pid":1,"tid":1,"ts":{i * 10},"dur":{duration}}}\n')
     short, long = best([stagetimer, "report", small], [stagetimer, "report", large])
     print("Ten times the distinct names:")
-    return judge(
-        f"report, {short.seconds:.3f} s to {long.seconds:.3f} s", long.seconds / short.seconds, most=12
-    )
+    return judge(f"report, {short.seconds:.3f} s to {long.seconds:.3f} s", long.seconds / short.seconds, most=12)
 
 
 def main() -> None:

@@ -12,10 +12,9 @@ from typing import Any
 
 import diffusers
 import peer
+import stagetimer
 import tiny_models
 import torch
-
-import stagetimer
 
 CALLS = 200
 ROUNDS = 200
@@ -57,7 +56,7 @@ class Scheduler:
         pass
 
 
-class Empty(diffusers.DiffusionPipeline):
+class Empty(diffusers.DiffusionPipeline):  # type: ignore[misc]
     """A pipeline whose parts do nothing. Its call gives the CPU nanoseconds for each turn of a loop."""
 
     def __init__(self, unet: Any, scheduler: Any) -> None:
@@ -87,7 +86,7 @@ def steps(pipeline: Any) -> None:
 
 
 def cost() -> None:
-    class Timed(torch.nn.Identity):
+    class Timed(torch.nn.Identity):  # type: ignore[misc]
         """A class of its own, so that the plain pipeline's module is not patched."""
 
     class TimedScheduler(Scheduler):

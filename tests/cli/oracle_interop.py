@@ -43,8 +43,7 @@ def agree(trace, group, ours=(), theirs=()):
             # The oracle's process and thread numbers restart with each invocation, so in its complete
             # file only the CTAs' names and times are right.
             our_events, their_events = (
-                [{**e, "pid": 0, "tid": 0} for e in events if e["ph"] == "X"]
-                for events in (our_events, their_events)
+                [{**e, "pid": 0, "tid": 0} for e in events if e["ph"] == "X"] for events in (our_events, their_events)
             )
         assert our_events and canonical(our_events) == canonical(their_events), our_path
     return got, wanted

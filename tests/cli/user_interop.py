@@ -40,9 +40,7 @@ def test_long_work_shows_progress_on_a_terminal_only():
 
 def test_an_interrupted_run_leaves_no_file():
     os.mkfifo("pipe")  # nobody reads it, so the command waits there with the workbook written
-    process = subprocess.Popen(
-        [STAGETIMER, "report", SAMPLES / "ours.json", "--xlsx", "a", "--stacks", "pipe"]
-    )
+    process = subprocess.Popen([STAGETIMER, "report", SAMPLES / "ours.json", "--xlsx", "a", "--stacks", "pipe"])
     deadline = time.monotonic() + 10
     while not any(path.stat().st_size for path in Path().iterdir()) and time.monotonic() < deadline:
         time.sleep(0.01)

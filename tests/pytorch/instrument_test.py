@@ -14,7 +14,12 @@ PROMPT = torch.tensor([[5, 6, 7, 8]])
 
 
 def slow_pipeline(pipeline, denoiser):
-    for module, ms in (pipeline.text_encoder, 1), (denoiser, 10), (pipeline.vae.decoder, 100), (pipeline.vae.encoder, 50):
+    for module, ms in (
+        (pipeline.text_encoder, 1),
+        (denoiser, 10),
+        (pipeline.vae.decoder, 100),
+        (pipeline.vae.encoder, 50),
+    ):
         takes(module, ms)
     return pipeline
 

@@ -9,10 +9,9 @@ import contextlib
 import sys
 import types
 
+import stagetimer
 import torch
 from support import MS, clock, fake_clock_timer
-
-import stagetimer
 
 WORK_MS = 50
 

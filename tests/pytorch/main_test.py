@@ -40,7 +40,10 @@ def test_a_script_gets_a_table_for_each_request_and_obeys_the_variables():
     assert "script.py" in traceback.splitlines()[1] and "/stagetimer/" not in traceback, traceback
     same([json.loads(line)["outcome"] for line in Path("log").read_text().splitlines()], ["succeeded"] * 3 + ["failed"])
     trace = Path("logs/profile_trace-2_steps-global-rank0.trace.json.gz")
-    same([event["name"] for event in events_of(trace) if event["ph"] == "X" and event["name"] != "gc"], ["step", "unet"] * 2)
+    same(
+        [event["name"] for event in events_of(trace) if event["ph"] == "X" and event["name"] != "gc"],
+        ["step", "unet"] * 2,
+    )
 
 
 def test_a_program_behaves_as_it_does_without_us():
@@ -66,7 +69,12 @@ def test_a_program_behaves_as_it_does_without_us():
 
 
 def test_a_wrong_command_line_says_what_is_wrong():
-    for arguments, message in ([], "Usage"), (["-m"], "Usage"), (["-x"], "Usage"), (["absent.py"], "cannot open absent.py"):
+    for arguments, message in (
+        ([], "Usage"),
+        (["-m"], "Usage"),
+        (["-x"], "Usage"),
+        (["absent.py"], "cannot open absent.py"),
+    ):
         done = launch("-m", "stagetimer", *arguments)
         assert done.returncode == 2 and message in done.stderr and NOTHING not in done.stderr, done
     assert "No module named absent" in launch("-m", "stagetimer", "-m", "absent").stderr

@@ -5,11 +5,10 @@ import multiprocessing
 import os
 from pathlib import Path
 
+import stagetimer
 import torch
 from rig import Block, Graphs, calls
 from support import advance, events_of, fake_clock_timer, on_a_thread, paths, python, same
-
-import stagetimer
 
 FORK = multiprocessing.get_context("fork")
 

@@ -7,13 +7,12 @@ import logging
 from pathlib import Path
 
 import openpyxl
+import stagetimer
 import tiny_models
 import torch
 from rig import draw
-from support import events_of, log, on_a_thread, raises, run, same
-
-import stagetimer
 from stagetimer import _command
+from support import events_of, log, on_a_thread, raises, run, same
 
 A = torch.ones(64, 32)
 
@@ -103,7 +102,9 @@ def test_the_table_the_stacks_and_the_workbook_agree_with_key_averages():
     same(endings, ["trace.json.gz", "stacks_cpu.txt", "ops.xlsx"])
     book = openpyxl.load_workbook(files[2])
     same(book.sheetnames, ["summary", "by_shape", "by_stack"])
-    summary, by_shape = ([dict(zip(next(sheet.values), row)) for row in list(sheet.values)[1:]] for sheet in book.worksheets[:2])
+    summary, by_shape = (
+        [dict(zip(next(sheet.values), row)) for row in list(sheet.values)[1:]] for sheet in book.worksheets[:2]
+    )
     ours = {row["name"]: row for row in summary}
     theirs = [row for row in profiler.key_averages() if row.key.startswith("aten::")]
     recursive = {event.name for event in profiler.events() if event.name in names_around(event)}

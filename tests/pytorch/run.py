@@ -58,7 +58,9 @@ def main():
         f"{file.stem}.{name}": test
         for file in files
         for name, test in vars(importlib.import_module(file.stem)).items()
-        if name.startswith("test_") and not (ON_GPU and "stand_in" in name) and any(word in f"{file.stem}.{name}" for word in WORDS)
+        if name.startswith("test_")
+        and not (ON_GPU and "stand_in" in name)
+        and any(word in f"{file.stem}.{name}" for word in WORDS)
     }
     gc.freeze()  # a collection then looks only at what a test has made
     failed = 0

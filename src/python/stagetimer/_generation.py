@@ -104,7 +104,7 @@ def _watch_criteria(call: Function) -> Function:
     def get_criteria(*args: Any, **kwargs: Any) -> Any:
         criteria, generation = call(*args, **kwargs), _generation.get()
         if isinstance(generation, _Generation):
-            criteria = _ending_turns(type(criteria))(criteria)
+            criteria = _ending_turns(criteria.__class__)(criteria)
             criteria.generation = generation
         return criteria
 

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ._imports import when_imported
 
 if TYPE_CHECKING:
-    from typing import Self
+    from typing_extensions import Self
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
@@ -188,7 +188,7 @@ def _replacement(plain: Function, name: str, calls: _Calls) -> Function:
 
     if not is_lazy(plain):
         return _with_own_code(method)
-    lazy = _LazyMethod(plain)
+    lazy: _LazyMethod = _LazyMethod(plain)
     lazy.replacement = method
     return lazy
 
@@ -276,7 +276,7 @@ class _AttributeSite(Site):
         super().__init__()
         self._attributes, self._name = vars(owner), name
         self._was_own = name in self._attributes
-        self._attribute = _Attribute(getattr(owner, name))
+        self._attribute: _Attribute = _Attribute(getattr(owner, name))
         self._attribute.site = self
         self._attributes[name] = self._attribute
 
