@@ -59,7 +59,7 @@ def reference_to(target: Any, on_death: Callable[[], None] | None = None) -> Cal
 # ---- PyTorch's compiler ----
 
 # Each of these is replaced once the program has imported the module that has it.
-_is_compiling: Callable[[], bool] = bool
+_is_compiling: Callable[[], bool] | None = None
 _is_dynamo_compiling: Callable[[], bool] = bool
 _tracing_context: Callable[[], object] = bool
 _comptime: Function = bool
@@ -181,10 +181,12 @@ def _with_own_code(function: Any) -> Function:
 
 def _replacement(plain: Function, name: str, calls: _Calls) -> Function:
     @functools.wraps(plain)
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_compiling() and _is_traced(self, name):
-            return plain(self, *args, **kwargs)
-        return calls.get(id(self), plain)(self, *args, **kwargs)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        # This runs for every call, so it avoids building a new tuple around `self`, or copying an empty dict.
+        if _is_compiling is not None and _is_compiling() and _is_traced(args[0], name):
+            return plain(*args, **kwargs)
+        call = calls.get(id(args[0]), plain)
+        return call(*args, **kwargs) if kwargs else call(*args)
 
     if not is_lazy(plain):
         return _with_own_code(method)
