@@ -143,10 +143,10 @@ def test_export_script_and_fx_see_the_plain_model():
         exported = [torch.export.export(net, (X,), strict=strict).module() for strict in (False, True)]
         return [*exported, torch.fx.symbolic_trace(net), torch.jit.script(net)]
 
-    plain = [len(each.code.splitlines()) for each in traced(Net())]
-    _timer, net, _patch = wrapped_net()
+    plain = [each.code for each in traced(Net())]
+    _timer, net, _patch = wrapped_net([*PATHS, "head"])
     results = traced(net)
-    same([len(each.code.splitlines()) for each in results], plain)
+    same([each.code for each in results], plain)
     assert all(torch.equal(each(X), net(X)) for each in results)
     log.take()
 

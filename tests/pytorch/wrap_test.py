@@ -10,6 +10,7 @@ import types
 import warnings
 import weakref
 
+import stagetimer
 from support import advance, fake_clock_timer, log, outcomes, paths, raises, same
 
 
@@ -127,6 +128,21 @@ def test_a_loop_that_the_names_do_not_show_loses_one_step_and_says_so():
     assert "a step is left out" in log.take()[0]
     pipeline.forward()
     same(paths(timer), {"step": (3, 9), "step/encoder": (3, 3)})
+
+
+async def test_overlapping_coroutines_each_get_their_own_request_and_steps():
+    class Served(Pipeline):
+        async def forward(self, turns):
+            for _ in range(turns):
+                x = self.encoder()
+                await asyncio.sleep(0)
+                self.scheduler.step(x)
+            return stagetimer.current()
+
+    timer, pipeline = fake_clock_timer(), Served()
+    timer.wrap(pipeline, ["encoder"], step_ends="scheduler.step")
+    for turns, request in zip((2, 3), await asyncio.gather(pipeline.forward(2), pipeline.forward(3))):
+        same({path: calls for path, (calls, _ms) in paths(request).items()}, {"step": turns, "step/encoder": turns})
 
 
 def test_an_exception_ends_the_step_and_the_next_request_starts_afresh():
