@@ -83,7 +83,7 @@ def forwards_of(timer: stagetimer.Timer, pipeline: Pipeline) -> Loop:
 def compare(peer: Pipeline, cases: dict[str, tuple[float, Callable[[], float]]]) -> None:
     """Each case has its target, and a function that runs one round of it."""
     bare = Pipeline()
-    runs = [lambda: bare.forward(calls_of(bare)), lambda: peer.forward(calls_of(peer))]
+    runs: list[Callable[[], float]] = [lambda: bare.forward(calls_of(bare)), lambda: peer.forward(calls_of(peer))]
     runs += [run for _, run in cases.values()]
     bare_ns, peer_ns, *times = (min(each) for each in zip(*([run() for run in runs] for _ in range(ROUNDS))))
     for (name, (target, _)), ns in zip(cases.items(), times):
@@ -114,6 +114,13 @@ def main() -> None:
         "a stage that is switched off": (0.15, in_a_request(off, stages_of(off, plain))),
     }
     compare(peer, cases)
+
+    class Wrapped(Pipeline):
+        decode = Pipeline.decode
+
+    wrapped = Wrapped()
+    timer.wrap(wrapped, ["decode"])  # last, since every later request looks at what is wrapped
+    compare(peer, {"a wrapped method": (0.35, in_a_request(timer, calls_of(wrapped)))})
 
 
 if __name__ == "__main__":

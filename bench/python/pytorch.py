@@ -12,10 +12,9 @@ from typing import Any
 
 import diffusers
 import peer
+import stagetimer
 import tiny_models
 import torch
-
-import stagetimer
 
 CALLS = 200
 ROUNDS = 200

@@ -2,9 +2,8 @@
 
 import sys
 
-import tiny_models
-
 import stagetimer
+import tiny_models
 
 
 def diffusion(folder: str | None) -> None:

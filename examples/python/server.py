@@ -8,19 +8,17 @@ To keep it running, with two workers that answer /metrics as one:
 
 import asyncio
 import contextlib
-import functools
 import multiprocessing
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import ProcessPoolExecutor
 
 import prometheus_client
+import stagetimer
 from engine import Engine, Job
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 from tokenizer import tokenize
-
-import stagetimer
 
 timer = stagetimer.Timer("Server")
 engine = Engine(timer)
@@ -51,7 +49,10 @@ async def generate(http: Request, tokens: int = 16) -> StreamingResponse:
     request.set_label("prompt", "long" if len(prompt) > 1000 else "short")
 
     words: asyncio.Queue[str | None] = asyncio.Queue()
-    deliver = functools.partial(loop.call_soon_threadsafe, words.put_nowait)
+
+    def deliver(word: str | None) -> None:
+        loop.call_soon_threadsafe(words.put_nowait, word)
+
     job = Job(request, request.begin("queue"), prompt, tokens, deliver)
     engine.jobs.put(job)
     first = await words.get()  # so that the headers have the queue and the prefill

@@ -30,7 +30,9 @@ class Compile(build_ext):
 
     def get_ext_filename(self, fullname: str) -> str:
         """setuptools asks with the whole name, and with its last part."""
-        return fullname.replace(".", "/") if COMMAND.endswith(fullname) else super().get_ext_filename(fullname)
+        if COMMAND.endswith(fullname):
+            return fullname.replace(".", "/")
+        return str(super().get_ext_filename(fullname))  # type: ignore[no-untyped-call]
 
     def builds(self, program: str, flags: list[str], libraries: list[str]) -> bool:
         with tempfile.TemporaryDirectory() as folder:

@@ -6,11 +6,10 @@ import json
 import re
 
 import httpx
+import stagetimer
 from fastapi import BackgroundTasks, Depends, FastAPI
 from fastapi.responses import StreamingResponse
 from support import advance, fake_clock_timer, log, outcomes, paths, raises, run_tests, same
-
-import stagetimer
 
 START = {"type": "http.response.start", "status": 200, "headers": []}
 LAST = {"type": "http.response.body", "body": b"x"}

@@ -8,9 +8,8 @@ import functools
 import sys
 import threading
 
-from support import advance, fake_clock_timer, log, on_a_thread, outcomes, paths, raises, run_tests, same
-
 import stagetimer
+from support import advance, fake_clock_timer, log, on_a_thread, outcomes, paths, raises, run_tests, same
 
 
 def work(timer, name, ms):
@@ -84,6 +83,18 @@ async def test_a_task_is_under_the_stage_that_made_it_not_the_one_its_maker_is_i
         go.set()
         await prefetch
     same(paths(request), {"before": (1, 1), "compute": (1, 4), "prefetch": (1, 6)})
+
+
+def test_a_copy_of_the_context_does_not_see_the_stages_that_its_original_enters_later():
+    timer, other = fake_clock_timer(), contextvars.ContextVar("other")
+    for change in lambda: None, lambda: other.set(1):  # after a change the two still share most of their values
+        with timer.forward() as request:
+            work(timer, "first", 1)
+            copy = contextvars.copy_context()
+            change()
+            with timer.stage("second"):
+                copy.run(work, timer, "copy", 2)
+        same(paths(request), {"first": (1, 1), "second": (1, 2), "copy": (1, 2)})
 
 
 async def test_a_task_stays_in_the_request_that_was_in_use_when_it_was_made():

@@ -5,9 +5,8 @@ import re
 import sys
 from pathlib import Path
 
-from support import ROOT, python, run, run_tests, same
-
 import stagetimer
+from support import ROOT, python, run, run_tests, same
 
 GUIDE = (ROOT / "docs/python.md").read_text()
 REFERENCE = (ROOT / "docs/reference-python.md").read_text()

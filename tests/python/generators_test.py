@@ -8,9 +8,8 @@ import inspect
 import pickle
 import weakref
 
-from support import advance, fake_clock_timer, on_a_thread, outcomes, paths, raises, run_tests, same
-
 import stagetimer
+from support import advance, fake_clock_timer, on_a_thread, outcomes, paths, raises, run_tests, same
 
 shared = fake_clock_timer()
 

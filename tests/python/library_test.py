@@ -9,6 +9,7 @@ import threading
 from datetime import timedelta
 from pathlib import Path
 
+import stagetimer
 from support import (
     MS,
     ROOT,
@@ -24,8 +25,6 @@ from support import (
     run_tests,
     same,
 )
-
-import stagetimer
 
 
 def work(timer, name, ms):

@@ -13,9 +13,8 @@ import random
 import threading
 from dataclasses import dataclass, field
 
-from support import MS, advance, clock, fake_clock_timer, on_a_thread, paths, run_tests, same
-
 import stagetimer
+from support import MS, advance, clock, fake_clock_timer, on_a_thread, paths, run_tests, same
 
 
 class Trouble(Exception):

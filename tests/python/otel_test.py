@@ -4,13 +4,12 @@
 import asyncio
 import time
 
+import stagetimer
 from opentelemetry.sdk.trace import TracerProvider, sampling
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 from support import MS, advance, fake_clock_timer, on_a_thread, python, raises, run_tests, same
-
-import stagetimer
 
 
 def exporting(**options):

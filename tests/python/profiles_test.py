@@ -2,13 +2,13 @@
 """Profiles and the flight recorder."""
 
 import asyncio
+import gc
 import logging
 import threading
 from pathlib import Path
 
-from support import advance, events_of, fake_clock_timer, log, on_a_thread, python, raises, run_tests, same
-
 import stagetimer
+from support import advance, events_of, fake_clock_timer, log, on_a_thread, python, raises, run_tests, same
 
 
 def loop(timer, steps, ms=1):
@@ -159,8 +159,6 @@ def test_a_stall_names_a_collection_on_another_thread():
             advance(300)
 
     def collect():
-        import gc
-
         garbage = Garbage()
         garbage.itself = garbage
         del garbage

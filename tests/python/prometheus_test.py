@@ -7,12 +7,11 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import stagetimer
 from metrics import eventually, samples, total
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 from support import advance, fake_clock_timer, python, run, run_tests, same
-
-import stagetimer
 
 WORKER = """
 import os, sys, warnings
@@ -93,6 +92,7 @@ def test_the_shared_files_hold_exactly_what_one_worker_alone_would_answer():
     shared = {
         (name, frozenset(label for label in labels if label[0] != "pid")): value
         for (name, labels), value in samples(page).items()
+        if name.startswith("stagetimer")
     }
     own = samples(Path("own").read_text())
     same({key: round(value, 9) for key, value in shared.items()}.items() ^ own.items(), set())

@@ -113,7 +113,7 @@ def test_two_workers_serve_200_clients_with_the_right_headers_and_exact_totals()
         while len(set(re.findall(r"counter_(\d+)", " ".join(busy_files())))) < 2:  # one worker may take them all
             assert len(replies) < 10 * CLIENTS, "only one worker serves"
             replies |= asyncio.run(crowd(port, len(replies)))
-            eventually(lambda: total(page(), "stagetimer_requests_total"), len(replies))  # noqa: B023 - called at once
+            eventually(lambda: total(page(), "stagetimer_requests_total"), len(replies))
         eventually(lambda: len(logged_requests()), len(replies))
         dumps = logged_requests()
         for name, reply in replies.items():

@@ -125,6 +125,7 @@ def run_test(test):
 def run_tests(names):
     """Runs a module's tests, or those whose names hold a word of the command line."""
     warnings.simplefilter("error")
+    gc.set_threshold(700, 10, 10**9)  # a full collection would show in a request, as the op "gc"
     for name in "stagetimer", "asyncio":
         logging.getLogger(name).addHandler(log)
     for name, test in list(names.items()):

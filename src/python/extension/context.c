@@ -251,6 +251,38 @@ int publish_entry(Entry *entry, const Place *place) {
     return 0;
 }
 
+typedef struct {
+    const PyObject *wanted;
+    int levels; /* how many more objects may lie on the way to it */
+} Search;
+
+/* A visitor for tp_traverse, which returns 1 if it reaches what is wanted through objects that have one
+ * owner. */
+static int reaches_unshared(PyObject *object, void *argument) {
+    const Search *search = argument;
+    if (object == search->wanted || !search->levels || Py_REFCNT(object) > 1 || !PyObject_IS_GC(object)) {
+        return object == search->wanted;
+    }
+    return Py_TYPE(object)->tp_traverse(object, reaches_unshared,
+                                        &(Search){search->wanted, search->levels - 1});
+}
+
+/* A context holds a map, and the map a node with its values. Copies of the context share one or the other. If
+ * each of them and the entry has only one owner, nobody else can see the entry change. */
+Entry *reusable_entry(const Place *place) {
+    PyObject *latest = NULL;
+    PyObject *context = PyThreadState_Get()->context;
+    PyContextVar_Get(latest_entry, NULL, &latest);
+    Entry *entry = latest && Py_IS_TYPE(latest, &EntryType) ? (Entry *)latest : NULL;
+    if (entry && Py_REFCNT(entry) == 2 && !entry->strand && entry->kind < FORWARD && !entry->stays &&
+        entry->outer == place->entry && entry->previous == place->previous && entry->local == place->local &&
+        Py_TYPE(context)->tp_traverse(context, reaches_unshared, &(Search){latest, 2})) {
+        return entry;
+    }
+    Py_XDECREF(latest);
+    return NULL;
+}
+
 int retire_entry(Entry *entry, bool is_abandoned) {
     /* Tasks that each start the next would otherwise keep all their entries alive. */
     if (entry->outer && !entry->outer->strand) {

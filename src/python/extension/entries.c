@@ -110,7 +110,8 @@ static int link_entry(Entry *entry, Strand *strand, const Block *block, const Pl
     entry->strand = strand;
     entry->below = strand->top;
     strand->top = (Entry *)Py_NewRef(entry); /* until it ends */
-    if (!block->is_hidden && publish_entry(entry, place) < 0) {
+    const bool is_published = entry->local != NULL;
+    if (!is_published && !block->is_hidden && publish_entry(entry, place) < 0) {
         return -1;
     }
     if (block->kind == FORWARD || block->is_resumption) {
@@ -130,10 +131,14 @@ static int open_in_line(const Place *place, const Block *block, Entry **entry) {
     if (!scope) {
         return 0;
     }
-    if (!place->entry->strand || !(*entry = new_entry(block->kind))) { /* a hook may have ended the place */
+    *entry = block->is_hidden ? NULL : reusable_entry(place);
+    if (!place->entry->strand ||
+        (!*entry && !(*entry = new_entry(STAGE)))) { /* a hook may have ended the place */
+        Py_CLEAR(*entry);
         stagetimer_pop(scope);
         return PyErr_Occurred() ? -1 : 0;
     }
+    (*entry)->kind = block->kind;
     (*entry)->scope = scope;
     strand->references++;
     return link_entry(*entry, strand, block, place);

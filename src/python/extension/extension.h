@@ -69,10 +69,10 @@ PyObject *from_utf8(const char *text, size_t length);
 /* ---- hooks.c ---- */
 
 void log_hook(void *user, stagetimer_level level, const char *line);
-uint64_t clock_hook(void *clock);
+uint64_t clock_hook(void *hooks);
 void *before_writing(void);
 void after_writing(void *thread);
-void waiting_hook(void *profiler);
+void waiting_hook(void *hooks);
 void file_hook(void *profiler, const char *path);
 stagetimer_capture capture_hooks(PyObject *profiler, const char *suffix);
 stagetimer_device device_hooks(PyObject *device, const char *name);
@@ -281,6 +281,10 @@ void release_place(Place *place);
 Handle *request_around(Entry *entry, uint64_t pipeline);
 /* Makes `entry` the context's latest, at `place`. */
 int publish_entry(Entry *entry, const Place *place);
+/* A new reference to the context's latest entry, if that is a stage at `place` that has ended and may be
+ * opened again; otherwise NULL. That saves a loop's stages from publishing, which is a third of their cost.
+ */
+Entry *reusable_entry(const Place *place);
 /* Makes a request what its timer reads in this context, outside any other. */
 void remember_request(Local *local, Handle *request);
 /* Brings the contexts up to date with an entry that has just ended. */

@@ -221,7 +221,7 @@ static PyObject *begin(PyObject *Py_UNUSED(module), PyObject *arguments) {
     }
     stagetimer_span *span = PyMem_Calloc(1, sizeof *span);
     PyObject *capsule = span ? PyCapsule_New(span, span_name, free_span) : PyErr_NoMemory();
-    if (capsule) {
+    if (span && capsule) {
         *span = stagetimer_begin(request->pointer, name.utf8);
     } else {
         PyMem_Free(span);

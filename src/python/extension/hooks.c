@@ -88,11 +88,11 @@ void log_hook(void *Py_UNUSED(user), stagetimer_level level, const char *line) {
     }
 }
 
-uint64_t clock_hook(void *clock) {
+uint64_t clock_hook(void *hooks) {
     Hook hook;
     uint64_t ns = 0;
     if (enter_hook(&hook)) {
-        PyObject *now = call_method(clock, "__call__", NULL, NULL);
+        PyObject *now = call_method(hooks, "clock", NULL, NULL);
         ns = now ? PyLong_AsUnsignedLongLong(now) : 0;
         Py_XDECREF(now);
         ns = leave_hook(&hook) ? 0 : ns;
@@ -138,8 +138,8 @@ void file_hook(void *profiler, const char *path) {
     tell_profiler(profiler, "on_file", path, NULL, 0);
 }
 
-void waiting_hook(void *profiler) {
-    tell_profiler(profiler, "on_waiting", NULL, NULL, 0);
+void waiting_hook(void *hooks) {
+    tell_profiler(hooks, "on_waiting", NULL, NULL, 0);
 }
 
 static int start_capture(void *profiler, const char *path, char *why, size_t why_size) {

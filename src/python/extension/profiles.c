@@ -28,7 +28,7 @@ static PyObject *profile_start(PyObject *Py_UNUSED(module), PyObject *arguments,
     Timer *timer;
     PyObject *profiler;
     const Handle *follow;
-    stagetimer_profile_desc desc = {.on_file = file_hook, .on_waiting = waiting_hook};
+    stagetimer_profile_desc desc = {.on_file = file_hook};
     Py_ssize_t max_bytes, length;
     int omit_shapes, omit_stacks, captures;
     unsigned long long slower_than_ns, stall_ns;

@@ -42,25 +42,27 @@ static void free_timer(PyObject *object) {
     Py_TYPE(timer)->tp_free(timer);
 }
 
-/* create(timer, name, targets, log_stages, clock) */
+/* create(timer, name, targets, log_stages, hooks): `hooks` has the method on_waiting, and may have `clock`.
+ */
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Timer *timer;
     Text name = {0}, targets = {0};
     int log_stages;
-    PyObject *clock;
+    PyObject *hooks;
     bool is_made = PyArg_ParseTuple(arguments, "O!O&O&pO", &TimerType, &timer, to_text, &name, to_text,
-                                    &targets, &log_stages, &clock) &&
-                   PyList_Append(timer->kept, clock) == 0;
+                                    &targets, &log_stages, &hooks) &&
+                   PyList_Append(timer->kept, hooks) == 0;
     if (is_made && timer->handle.pointer) {
         PyErr_SetString(PyExc_TypeError, "a Timer is initialized only once");
     } else if (is_made) {
-        timer->handle.pointer =
-            stagetimer_create(&(stagetimer_desc){.name = name.utf8,
-                                                 .targets = targets.utf8,
-                                                 .log_stages = log_stages,
-                                                 .user = clock,
-                                                 .log = log_hook,
-                                                 .now_ns = clock == Py_None ? NULL : clock_hook});
+        timer->handle.pointer = stagetimer_create(
+            &(stagetimer_desc){.name = name.utf8,
+                               .targets = targets.utf8,
+                               .log_stages = log_stages,
+                               .user = hooks,
+                               .on_waiting = waiting_hook,
+                               .log = log_hook,
+                               .now_ns = PyObject_HasAttrString(hooks, "clock") ? clock_hook : NULL});
     }
     Py_XDECREF(name.owner);
     Py_XDECREF(targets.owner);

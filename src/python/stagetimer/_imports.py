@@ -41,9 +41,7 @@ class _Loader:
 class _Finder:
     """Finds nothing itself. It asks the other finders, and swaps the loader of a module that is awaited."""
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in _waiting:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:

@@ -22,7 +22,15 @@ if TYPE_CHECKING:
     from ._timer import Timer
 
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
-_NEVER_FALL_THROUGH = "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE", "RETURN_VALUE", "RETURN_CONST", "RAISE", "RERAISE"
+_NEVER_FALL_THROUGH = (
+    "JUMP_FORWARD",
+    "JUMP_BACKWARD",
+    "JUMP_ABSOLUTE",
+    "RETURN_VALUE",
+    "RETURN_CONST",
+    "RAISE",
+    "RERAISE",
+)
 
 
 def _loops_in(code: CodeType) -> list[range]:

@@ -1,5 +1,6 @@
 """A timer's profiles: their options, and the files that they write."""
 
+import contextlib
 import enum
 import os
 import threading
@@ -132,7 +133,8 @@ class Profiler:
 
     def on_waiting(self, _nothing: None) -> None:
         """The flight recorder's files are written by a thread of their own, so that no request waits for them."""
-        threading.Thread(target=self._flush, name="stagetimer").start()
+        with contextlib.suppress(RuntimeError):  # the interpreter is ending, and the profile's stop writes them
+            threading.Thread(target=self._flush, name="stagetimer", daemon=False).start()
 
     def _flush(self) -> None:
         timer = self._timer()

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import json
 import sys
+import types
 import weakref
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from pathlib import Path
@@ -71,9 +72,10 @@ class Timer(_core.Timer, Readable):
         if clock is not None and not callable(clock):
             raise TypeError("clock must be a function, such as time.monotonic_ns")
         chosen = None if targets is None else ",".join(_checks.words("targets", targets))
-        _core.create(self, _checks.text("name", name), chosen, log_stages, clock)
-        self._name = name
-        self._profiler = _profiles.Profiler(self)
+        profiler = _profiles.Profiler(self)
+        hooks = types.SimpleNamespace(on_waiting=profiler.on_waiting, **({} if clock is None else {"clock": clock}))
+        _core.create(self, _checks.text("name", name), chosen, log_stages, hooks)
+        self._name, self._profiler = name, profiler
         self._around_reset: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
         _timers.add(self)
         self._takes_accelerator = True  # PyTorch's, unless the timer is given a device

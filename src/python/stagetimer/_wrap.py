@@ -13,7 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 from . import _checks, _loops, _process
 from ._log import logger
-from ._patching import Decorator, Function, Hook, Layer, Site, is_lazy, lock, reference_to, restore_unused_classes, site_of
+from ._patching import (
+    Decorator,
+    Function,
+    Hook,
+    Layer,
+    Site,
+    is_lazy,
+    lock,
+    reference_to,
+    restore_unused_classes,
+    site_of,
+)
 
 if TYPE_CHECKING:
     from ._timer import Timer
