@@ -168,7 +168,7 @@ class Patch:
 def _members(container: Any, index: str) -> Iterable[tuple[Any, Any]]:
     if index != "*":
         return [(index, container[int(index)])]
-    return container.items() if hasattr(container, "items") else enumerate(container)  # type: ignore[no-any-return]
+    return container.items() if hasattr(container, "items") else enumerate(container)
 
 
 @functools.lru_cache(maxsize=1024)
