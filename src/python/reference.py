@@ -39,7 +39,7 @@ def signature(name: str, function: ast.FunctionDef) -> str:
     result = f" -> {ast.unparse(function.returns)}" if function.returns and function.name != "__init__" else ""
     is_property = any(ast.unparse(decorator) == "property" for decorator in function.decorator_list)
     text = f"{name}: {result.removeprefix(' -> ')}" if is_property else f"{name}({parameters}){result}"
-    return "`" + re.sub(r"\b_\w+\.|\b_(?=[A-Z])", "", text) + "`"
+    return "`" + re.sub(r"\b_\w+\.|\b_(?=[A-Z])|: 'Unpack\[.*?\]'", "", text) + "`"
 
 
 def fields(body: list[ast.stmt]) -> Iterator[str]:

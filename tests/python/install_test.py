@@ -51,7 +51,7 @@ def install(python, source):
 
 
 def run_suite(python):
-    for name in "contexts", "generators", "library", "model", "process", "profiles":
+    for name in "contexts", "generators", "library", "model", "process", "profiles", "sites":
         printed = run(python, "-X", "dev", ROOT / f"tests/python/{name}_test.py", env=VARIABLES)
         assert printed.startswith("ok ") and "\nFAIL " not in printed, re.sub(r"(?m)^ok .*\n", "", printed)
 

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypedDict
 
 from . import _checks, _core, _process
 from ._requests import Request, check
@@ -27,6 +27,24 @@ class Output(enum.IntFlag):
     """Folded stacks, for a flame graph."""
     WORKBOOK = 8
     """The op table for Excel."""
+
+
+class Options(TypedDict, total=False):
+    """The keywords of Timer.profile and Timer.start_profile."""
+
+    id: str | None
+    steps: int
+    warmup_steps: int | None
+    request: Request | None
+    outputs: Output | str | Iterable[str]
+    ranks: str | Iterable[int] | None
+    slow: _checks.Duration | None
+    stall: _checks.Duration | None
+    max_files: int
+    max_bytes: int
+    shapes: bool
+    stacks: bool
+    torch_ops: bool
 
 
 class Capture(Protocol):

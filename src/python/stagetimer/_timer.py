@@ -8,11 +8,14 @@ import types
 import weakref
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 from . import _checks, _core, _decorators, _devices, _instrument, _log, _process, _profiles, _sites, _steps, _wrap
 from ._requests import Labels, Readable, Request, check
 from ._torch_ops import TorchOps
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Item = TypeVar("Item")
 Timing = Literal["sync", "events", "host"]
@@ -192,7 +195,9 @@ class Timer(_core.Timer, Readable):
     # ---- Profiles ----
 
     @contextlib.contextmanager
-    def profile(self, folder: _profiles.Folder | None = None, **options: Any) -> Iterator[list[Path]]:
+    def profile(
+        self, folder: _profiles.Folder | None = None, **options: "Unpack[_profiles.Options]"
+    ) -> Iterator[list[Path]]:
         """Records the block, with the options of `start_profile`. The list has the files once the block has ended."""
         files = self.start_profile(folder, **options)
         try:
@@ -203,7 +208,9 @@ class Timer(_core.Timer, Readable):
             raise
         self.stop_profile()
 
-    def start_profile(self, folder: _profiles.Folder | None = None, **options: Any) -> list[Path]:
+    def start_profile(
+        self, folder: _profiles.Folder | None = None, **options: "Unpack[_profiles.Options]"
+    ) -> list[Path]:
         """Starts a profile; a timer has one at a time. Returns a list that gets each file as it is written.
 
         | Option | Meaning |
