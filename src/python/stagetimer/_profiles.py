@@ -1,12 +1,13 @@
 """A timer's profiles: their options, and the files that they write."""
 
+import contextlib
 import enum
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypedDict
 
 from . import _checks, _core, _process
 from ._requests import Request, check
@@ -26,6 +27,24 @@ class Output(enum.IntFlag):
     """Folded stacks, for a flame graph."""
     WORKBOOK = 8
     """The op table for Excel."""
+
+
+class Options(TypedDict, total=False):
+    """The keywords of Timer.profile and Timer.start_profile."""
+
+    id: str | None
+    steps: int
+    warmup_steps: int | None
+    request: Request | None
+    outputs: Output | str | Iterable[str]
+    ranks: str | Iterable[int] | None
+    slow: _checks.Duration | None
+    stall: _checks.Duration | None
+    max_files: int
+    max_bytes: int
+    shapes: bool
+    stacks: bool
+    torch_ops: bool
 
 
 class Capture(Protocol):
@@ -132,7 +151,8 @@ class Profiler:
 
     def on_waiting(self, _nothing: None) -> None:
         """The flight recorder's files are written by a thread of their own, so that no request waits for them."""
-        threading.Thread(target=self._flush, name="stagetimer").start()
+        with contextlib.suppress(RuntimeError):  # the interpreter is ending, and the profile's stop writes them
+            threading.Thread(target=self._flush, name="stagetimer", daemon=False).start()
 
     def _flush(self) -> None:
         timer = self._timer()
