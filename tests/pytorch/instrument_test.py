@@ -161,7 +161,7 @@ def test_beams_drafts_chunks_and_embeddings_count_the_tokens_of_the_reply():
     for way in ways:
         model.generate(**way, max_new_tokens=6)
         same(values(timer)[:2], [4, 6])
-        assert all(step["total_ns"] for step in timer.latest().steps()), f"a step ran no model with {way}"
+        same(timer.value("step", "tokens"), 6)
     same(outcomes(timer), {"succeeded": len(ways)})
 
 
