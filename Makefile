@@ -1,4 +1,4 @@
-# `make run` and `make test` need only a C compiler. docs/architecture.md lists the other targets.
+# `make run` and `make test` need only a C compiler. `make help` lists the other targets.
 BUILD ?= build
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= $(CFLAGS)
@@ -15,6 +15,7 @@ EXTERN = $(if $(filter bare,$(LINKAGE)),,-DSTAGETIMER_EXTERN)
 IMPLEMENTATION = $(if $(EXTERN),$(BUILD)/tests/support/implementation.o)
 
 # The flags for zlib, if this compiler can link it. ZLIB=0 does without.
+HAVE_ZLIB :=
 ifneq ($(ZLIB),0)
 HAVE_ZLIB := $(shell mkdir -p $(BUILD) && echo 'int main(void) { return !zlibVersion(); }' | \
     $(CC) -include zlib.h -x c - -o $(BUILD)/probe $(LDFLAGS) -lz 2>/dev/null && echo yes)
@@ -33,7 +34,7 @@ ifeq ($(MAKECMDGOALS) $(MAKELEVEL),test 0)
 MAKEFLAGS += -j$(JOBS)
 endif
 
-.PHONY: all always test test-interop bench bench-peers clean
+.PHONY: all always help test test-interop bench bench-peers clean
 .DELETE_ON_ERROR:
 all: stagetimer.h
 
@@ -69,6 +70,45 @@ test: $(CHOSEN_TESTS)
 
 test-interop: $(INTEROP_TESTS)
 	@JOBS=1 tests/support/run $(INTEROP_TESTS)
+
+define HELP
+make [all]                                  joins stagetimer.h from src/, and builds the command
+make install, uninstall                     the header, the libraries and the command; PREFIX, DESTDIR
+make shared, dist                           libstagetimer.so; a tarball of the checkout
+make python                                 the Python package in build/python, for PYTHON=; users run pip
+make clean, help
+
+Examples
+make run                                    a small diffusion model, with its tables, trace and report
+make run-batching, run-python               a server that batches; a pipeline in Python
+make run-server                             a Python server; needs fastapi, uvicorn, httpx and prometheus_client
+make run-cuda, run-opencl, run-ggml         these need a GPU; an OpenCL device; ggml under GGML=PREFIX
+
+Tests
+make test                                   needs only a C compiler; WITHOUT="cli/ docs/", JOBS=1, LINKAGE=bare
+make test-interop SHARED=DIR                real readers, runtimes and compilers, which .ci/install installs
+make test-python TOOLS=DIR                  the Python package, in the environments that .ci/install makes
+make test-gpu                               CUDA, on a GPU
+make test-windows                           cross-compiles with gcc and clang, and runs under Wine
+make soak MINUTES=20                        the model test, with one seed after another
+make coverage, fuzz                         `make test` under gcov; the command's readers under libFuzzer
+make layout                                 records the shared structs, after a change to one
+make cuda-home                              prints the CUDA toolkit that the tests use
+
+Benchmarks
+make budget                                 fails if lines, bytes or instructions are over budget; needs valgrind
+make bench                                  the header's speed, memory and size against their targets
+make bench-devices, bench-measures          two parts of `make bench`
+make bench-stalls                           a third: each job at ten times its size
+make bench-windows                          a scope under Wine
+make bench-gate                             how often `stagetimer compare` is wrong
+make bench-peers TRACY=PREFIX REFERENCE=DIR beside other tools, which is these three:
+make bench-tracy, bench-python              beside Tracy; beside vllm-omni's profiler
+make bench-command                          beside PyTorch's Proton utilities
+endef
+
+help:
+	@: $(info $(HELP))
 
 clean:
 	rm -rf $(BUILD)

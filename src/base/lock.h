@@ -8,13 +8,10 @@ typedef struct {
 
 /* Lets the thread that we wait for run. Yielding alone would starve one of lower priority. */
 STAGETIMER_COLD_ void stagetimer_back_off_(unsigned attempt) {
-    const struct timespec nap = {0, 50000};
     const int saved_errno = errno;
-    sched_yield();
+    stagetimer_yield_();
     if (attempt > 64) {
-        const int cancel = stagetimer_forbid_cancel_();
-        nanosleep(&nap, NULL);
-        stagetimer_restore_cancel_(cancel);
+        stagetimer_sleep_us_(50);
     }
     errno = saved_errno;
 }
@@ -40,8 +37,9 @@ STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
     return false;
 }
 
+/* A holder that was killed leaves its lock to us. */
 STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {
-    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock); attempt++) {
+    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock) && !stagetimer_others_were_killed_(); attempt++) {
         stagetimer_back_off_(attempt);
     }
 }

@@ -85,7 +85,8 @@ TEST(ascend_names_a_missing_device_or_driver) {
     machine.devices = 0;
     expect_host_only(stagetimer_ascend(), "npu is unavailable: no device;");
     fail_calls("", 507899);
-    expect_host_only(stagetimer_ascend(), "no driver or no device (error 507899)");
+    expect_host_only(stagetimer_ascend(), "the runtime cannot start (error 507899)");
+    EXPECT_EQ(this_thread()->last_error, 0);
 }
 
 TEST(ascend_stream_ruins_neither_its_own_graph_nor_another) {
@@ -99,6 +100,30 @@ TEST(ascend_stream_ruins_neither_its_own_graph_nor_another) {
         EXPECT_EQ(stage_of(timer, "decode").flags, i ? 0 : STAGETIMER_DEVICE_SKIPPED);
     }
     EXPECT_EQ(this_thread()->capture_mode, GLOBAL_MODE);
+    stagetimer_destroy(timer);
+}
+
+static void expect_no_last_error_after_a_request(void *timer) {
+    {
+        STAGETIMER_FORWARD(timer);
+        stage("tokenize", MS(3));
+    }
+    EXPECT_EQ(this_thread()->last_error, 0);
+}
+
+TEST(ascend_last_error_has_only_the_hosts_errors) {
+    queue *stream = new_queue(0);
+    load("libascendcl.so");
+    stagetimer *timer = timer_on(stagetimer_ascend_stream(stream), STAGETIMER_SYNC);
+    on_thread(expect_no_last_error_after_a_request, timer); /* asking for its context fails */
+    this_thread()->last_error = 207001;
+    run_request(timer, stream);
+    EXPECT_EQ(stage_of(timer, "decode").total_ns, MS(10));
+    EXPECT_EQ(this_thread()->last_error, 207001);
+    this_thread()->last_error = 0;
+    fail_calls("SynchronizeStream", 507046);
+    expect_no_last_error_after_a_request(timer);
+    EXPECT_EQ(stage_of(timer, "tokenize").flags, STAGETIMER_SYNC_FAILED);
     stagetimer_destroy(timer);
 }
 
@@ -144,6 +169,24 @@ TEST(level_zero_list_has_device_time_across_a_wrap_of_its_clock) {
     expect_device_time_in_profile(stagetimer_level_zero_events(list), list, "xpu");
 }
 
+/* The stand-in's clock has a period of just under an hour. */
+TEST(level_zero_stage_may_outlast_several_wraps_of_its_clock) {
+    machine.fakes_system_clocks = true;
+    queue *list = new_queue(0);
+    load("libze_loader.so.1");
+    stagetimer *timer = timer_on(stagetimer_level_zero_events(list), STAGETIMER_EVENTS);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("train");
+        for (int minute = 0; minute < 160; minute++) {
+            launch(list, MS(60000));
+            advance(MS(59000));
+        }
+    }
+    EXPECT_EQ(stagetimer_seconds(timer, "train") + 0.5, 160 * 60);
+    stagetimer_destroy(timer);
+}
+
 static void stop(void *timer) {
     EXPECT_EQ(stop_profile(timer), STAGETIMER_OK);
 }
@@ -157,6 +200,13 @@ TEST(level_zero_list_is_not_appended_to_by_the_thread_that_stops_a_profile) {
     on_thread(stop, timer);
     EXPECT(list->appender == this_thread());
     stagetimer_destroy(timer);
+}
+
+TEST(level_zero_list_that_captures_a_graph_is_left_alone) {
+    queue *list = new_queue(0);
+    load("libze_loader.so.1");
+    expect_graph_unharmed(stagetimer_level_zero_list(list), STAGETIMER_SYNC, list);
+    expect_graph_unharmed(stagetimer_level_zero_events(list), STAGETIMER_EVENTS, list);
 }
 
 TEST(level_zero_failures_flag_the_stage_and_leak_nothing) {
@@ -199,15 +249,17 @@ TEST(lost_level_zero_device_flags_the_stage) {
 
 TEST(devices_without_events_warn_and_sync) {
     queue *handle = new_queue(0);
+    queue *unordered = new_queue(0);
     handle->profiling = false;
+    unordered->out_of_order = true;
     load("libascendcl.so");
     load("libze_loader.so.1");
     load("libOpenCL.so.1");
     const stagetimer_device devices[] = {stagetimer_ascend(), stagetimer_level_zero_list(handle),
-                                         stagetimer_opencl(handle)};
-    for (int i = 0; i < 3; i++) {
+                                         stagetimer_opencl(handle), stagetimer_opencl(unordered)};
+    for (int i = 0; i < 4; i++) {
         stagetimer *timer = timer_on(devices[i], STAGETIMER_EVENTS);
-        run_request(timer, handle);
+        run_request(timer, i == 3 ? unordered : handle);
         EXPECT_EQ(stage_of(timer, "decode").total_ns, MS(10));
         EXPECT_EQ(occurrences(logged(), "cannot time by events"), i + 1);
         stagetimer_destroy(timer);
