@@ -351,7 +351,7 @@ async def test_a_stage_outside_any_request_is_not_guessed_into_a_coroutines():
     await asyncio.to_thread(work, timer, "health check", 1)
     go.set()
     same(paths(await task), {})
-    same(stagetimer.unattributed().seconds("health check"), 0.002)
+    same(paths(stagetimer.unattributed())["health check"][0], 2)
     assert all("STAGETIMER" not in line for line in log.take())
 
 

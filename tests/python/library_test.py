@@ -321,7 +321,7 @@ def test_no_message_of_the_header_names_a_c_call():
     code = re.sub(r"/\*.*?\*/", "", (ROOT / "stagetimer.h").read_text(), flags=re.DOTALL)
     texts = [re.sub(r'"[\s\\]*"', "", run) for run in re.findall(r'(?:"(?:[^"\\\n]|\\.)*"[\s\\]*)+', code)]
     names = "|".join(re.findall(r"(stagetimer_\w+[a-z]|STAGETIMER_\w+[A-Z])\(", (ROOT / "src/api.h").read_text()))
-    only_in_c = re.compile("stagetimer_configure|STAGETIMER_CUDA")  # Python cannot cause these messages
+    only_in_c = re.compile("_configure|_CUDA|negative time|never popped, so")  # Python cannot cause these messages
     messages = [text for text in texts if " " in text and re.search(rf"\b({names})\b", text)]
     assert len(messages) > 5
     same(

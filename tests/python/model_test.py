@@ -3,6 +3,9 @@
 
 The program passes its place down by hand, which is what the package has to work out by itself. Only one thread runs
 at a time, so a seed always gives the same program. SEEDS=1000 tries more of them.
+
+A context that is copied right beside a plain block's yield cannot be placed, as docs/python.md says. So such a
+generator and its consumer each enter a stage before they start a task or a thread.
 """
 
 import asyncio
@@ -100,7 +103,7 @@ class Program:
         """Resumes a generator here and on threads that know nothing of the request, and may stop early."""
         next(generator)
         for _ in range(self.dice.randint(0, 2)):
-            self.plain(place, min(depth, 1))
+            self.block(place, min(depth, 1), "consumer")
             self.dice.choice([next, lambda *arguments: on_a_thread(next, *arguments)])(generator, None)
         generator.close()
 
@@ -108,7 +111,7 @@ class Program:
         def generate():
             with self.timer.stage(name), noted(place, name) as inner:
                 for _ in range(2):
-                    self.plain(inner, depth)
+                    self.block(inner, depth, "turn")
                     yield
 
         self.consume(generate(), place, depth)
@@ -204,7 +207,7 @@ class Program:
                 await self.work(request, ledger, fails)
             request.finish()
             same(stagetimer.current(), None)
-            same(paths(request), ledger.stages)
+            same(paths(request).items() ^ ledger.stages.items(), set())
             same(request.value("forward", "tokens"), ledger.tokens)
             same(request.outcome, "failed" if fails else "succeeded")
             same(round(request.seconds("forward") * 1e9), clock.ns - start)

@@ -5,7 +5,6 @@ import asyncio
 import ctypes
 import functools
 import json
-import re
 from pathlib import Path
 
 from support import ROOT, events_of, fake_clock_timer, log, paths, python, run, run_tests, same
@@ -175,6 +174,10 @@ def test_misuse_does_not_crash():
         with bare.forward(), bare.stage("a"):
             bare.count("a")
 
+        totals = stagetimer.Timer().totals
+        with timer.use(totals), timer.stage("a"):
+            totals.table()
+
         outer, inner = timer.forward(), timer.stage("inner")
         for call in outer.__enter__, inner.__enter__, inner.__enter__:
             call()
@@ -227,7 +230,8 @@ def test_misuse_does_not_crash():
 
 def test_requests_tasks_and_timers_leave_nothing_behind():
     program = """
-        import asyncio, contextvars, gc, sys, stagetimer
+        import asyncio, gc, logging, sys, stagetimer
+        logging.disable()
         timer = stagetimer.Timer()
         @timer.forward()
         def stream():
@@ -255,7 +259,7 @@ def test_requests_tasks_and_timers_leave_nothing_behind():
                 return await done
         first, second = asyncio.run(serve(200)), asyncio.run(serve(2000))
         print(second - first)"""
-    growth = int(re.findall(r"-?\d+$", python(program))[-1])
+    growth = int(python(program))
     assert growth < 500, f"{growth} more blocks of memory after 1,800 more rounds"
 
 

@@ -148,7 +148,7 @@ def test_a_stall_names_the_prefill_of_another_request():
         wait_for_the_writer()
         same(len(files), 1)
     (warning,) = log.take()
-    assert "request 42 took 400 ms from step 1 to step 2: 380 ms in prefill for request 57, 20 ms in its own" in warning
+    assert "400.00 ms from step 1 to step 2: 380.00 ms in prefill for request 57, 20.00 ms in" in warning, warning
 
 
 def test_a_stall_names_a_collection_on_another_thread():
@@ -170,7 +170,7 @@ def test_a_stall_names_a_collection_on_another_thread():
             if step:
                 on_a_thread(collect)
     (warning,) = log.take(logging.WARNING)
-    assert "took 310 ms from step 0 to step 1: 300 ms in gc" in warning, warning
+    assert "took 310.00 ms from step 0 to step 1: 300.00 ms in gc" in warning, warning
 
 
 run_tests(globals())

@@ -111,6 +111,7 @@ typedef struct {
     bool is_unfinished;         /* it is from timer.request(), and has not been finished */
     bool is_finished;           /* it is from there, and has been */
     PyObject *on_finish;        /* (request); from its timer's watcher, or NULL */
+    PyObject *keeper; /* the timer, for its totals, which last no longer than it does; otherwise NULL */
 } Handle;
 
 extern PyTypeObject HandleType;

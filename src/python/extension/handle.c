@@ -34,6 +34,7 @@ static void free_handle(PyObject *object) {
     }
     Py_XDECREF(handle->on_finish);
     stagetimer_destroy(handle->pointer);
+    Py_XDECREF(handle->keeper);
     report_hooks();
     Py_TYPE(object)->tp_free(object);
 }
@@ -185,11 +186,16 @@ static PyObject *latest(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyObject *totals(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    const Handle *timer;
+    Handle *timer;
     if (!PyArg_ParseTuple(arguments, "O!", &TimerType, &timer)) {
         return NULL;
     }
-    return (PyObject *)new_request(stagetimer_retain(stagetimer_totals(timer->pointer)), timer->pipeline);
+    Handle *handle = new_request(NULL, timer->pipeline);
+    if (handle) {
+        handle->pointer = stagetimer_totals(timer->pointer);
+        handle->keeper = Py_NewRef(timer);
+    }
+    return (PyObject *)handle;
 }
 
 static PyObject *unattributed(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {

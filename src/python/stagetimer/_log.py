@@ -9,7 +9,12 @@ _LEVELS = logging.INFO, logging.WARNING, logging.ERROR
 # Whole phrases, so that a stage's name or a file's stays as it is.
 _PHRASES = {
     "stagetimer_profile_save can": "timer.save_profile() can",
-    "use stagetimer_begin and _end": "use request.begin() and its end()",
+    "give each coroutine a task with stagetimer_task_create, or use stagetimer_begin and _end": (
+        "use a with statement, or request.begin() and its end()"
+    ),
+    ", and give each coroutine a task with stagetimer_task_create": "",
+    "many pushed forwards": "many forwards",
+    "an earlier stagetimer_push_forward was never popped": "they are running inside an earlier timer.forward()",
     "bind the thread with STAGETIMER_USE": "run it under timer.use(request), or in a copy of the request's context",
     "wrap calls in STAGETIMER_CALL or STAGETIMER_SCOPE": "put the work under timer.stage()",
     "start one with STAGETIMER_FORWARD": "start one with timer.forward()",
