@@ -46,7 +46,7 @@ async def generate(http: Request, tokens: int = 16) -> StreamingResponse:
     text = (await http.body()).decode(errors="replace")
     prompt, tree = await loop.run_in_executor(http.state.tokenizer, tokenize, text)
     request.add_stages("tokenizer", tree)
-    request.set_label("prompt", "long" if len(prompt) > 1000 else "short")
+    request.set_label("reply", "long" if tokens > 1000 else "short")
 
     words: asyncio.Queue[str | None] = asyncio.Queue()
 

@@ -310,6 +310,14 @@ def test_messages_go_to_logging_at_their_level():
     assert "absent" in warning
 
 
+def test_any_number_of_forwards_may_join_one_without_a_warning():
+    timer = fake_clock_timer()
+    with timer.forward():
+        for _ in range(3000):
+            timer.forward().call(advance, 1)
+    same((log.take(), outcomes(timer), timer.seconds("forward")), ([], {"succeeded": 1}, 3))
+
+
 def test_a_program_that_has_not_set_up_logging_sees_the_lines_that_it_asked_for():
     printed = python("import stagetimer; stagetimer.Timer(log_stages=True).forward().call(int)")
     assert re.fullmatch(r"\[DiffusionPipelineProfiler\] Pipeline.forward took \S+\n", printed), printed
@@ -321,7 +329,7 @@ def test_no_message_of_the_header_names_a_c_call():
     code = re.sub(r"/\*.*?\*/", "", (ROOT / "stagetimer.h").read_text(), flags=re.DOTALL)
     texts = [re.sub(r'"[\s\\]*"', "", run) for run in re.findall(r'(?:"(?:[^"\\\n]|\\.)*"[\s\\]*)+', code)]
     names = "|".join(re.findall(r"(stagetimer_\w+[a-z]|STAGETIMER_\w+[A-Z])\(", (ROOT / "src/api.h").read_text()))
-    only_in_c = re.compile("_configure|_CUDA|negative time|never popped, so")  # Python cannot cause these messages
+    only_in_c = re.compile("_configure|_CUDA|negative time|never popped")  # Python cannot cause these messages
     messages = [text for text in texts if " " in text and re.search(rf"\b({names})\b", text)]
     assert len(messages) > 5
     same(

@@ -127,7 +127,9 @@ def test_two_workers_serve_200_clients_with_the_right_headers_and_exact_totals()
             'stagetimer_count_total{name="prompt_tokens"}': sum(reply["words"] for reply in replies.values()),
             'stagetimer_stage_calls_total{stage="prefill"}': len(replies),
             'stagetimer_stage_duration_seconds_count{stage="look_up"}': outcomes["succeeded"],
-            'sum(stagetimer_count_total{name="tokens"}) - sum(stagetimer_batch_size_sum)': 0,
+            'stagetimer_count_total{name="tokens",reply="short"}': sum(
+                each["tokens"] or 0 for each in replies.values()
+            ),
             "stagetimer_open_requests": 0,
             "resets(stagetimer_count_total[5m])": 0,
             "min_over_time(up[5m])": 1,
@@ -143,7 +145,7 @@ def busy_files():
 
 def test_the_example_shows_its_headers_and_a_stall_that_a_long_prefill_caused():
     printed = run(sys.executable, EXAMPLES / "clients.py")
-    assert re.search(r"request chat-\d took \d+ ms from step .* ms in prefill for request novel", printed), printed
+    assert re.search(r"request chat-\d took [\d.]+ ms from step .* ms in prefill for request novel", printed), printed
     assert re.search(r'X-Stage-Durations: \{.*"Server.look_up":0\.', printed), printed
     assert "(5 succeeded, 0 failed, 0 cancelled)" in printed, printed
     assert list(Path("logs").iterdir())

@@ -13,8 +13,6 @@ _PHRASES = {
         "use a with statement, or request.begin() and its end()"
     ),
     ", and give each coroutine a task with stagetimer_task_create": "",
-    "many pushed forwards": "many forwards",
-    "an earlier stagetimer_push_forward was never popped": "they are running inside an earlier timer.forward()",
     "bind the thread with STAGETIMER_USE": "run it under timer.use(request), or in a copy of the request's context",
     "wrap calls in STAGETIMER_CALL or STAGETIMER_SCOPE": "put the work under timer.stage()",
     "start one with STAGETIMER_FORWARD": "start one with timer.forward()",
@@ -22,6 +20,8 @@ _PHRASES = {
     "see stagetimer_unattributed()": "see stagetimer.unattributed()",
     "or stagetimer_set_enabled)": "or timer.set_enabled())",
 }
+# The header suspects this when many forwards join one, but in Python a block always ends.
+_NEVER_POPPED = "an earlier stagetimer_push_forward was never popped"
 
 
 def in_python(text: str) -> str:
@@ -33,6 +33,8 @@ def in_python(text: str) -> str:
 def log(level: int, line: str) -> None:
     """The header sends information only when it was asked for: a "took" line, a profile's table or its files.
     So that is shown even by a program that has not set up logging, as warnings are."""
+    if _NEVER_POPPED in line:
+        return
     line = in_python(line)
     if not logger.hasHandlers() and logging.lastResort is not None and logger.isEnabledFor(_LEVELS[level]):
         logging.lastResort.emit(logger.makeRecord(logger.name, _LEVELS[level], "", 0, line, (), None))
