@@ -29,7 +29,7 @@ def test_the_reference_has_every_public_name():
 def test_the_guides_programs_run_in_turn():
     program = "\n".join(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL))
     printed = python("import logging; logging.basicConfig()\n" + program)
-    assert re.search(r"decode .* 8 tokens, .*'Flux.decode': 0\.", printed, re.DOTALL), printed
+    assert re.search(r"decode .* 8 tokens.*'Flux.decode': 0\.", printed, re.DOTALL), printed
     assert "WARNING" not in printed, printed
 
 

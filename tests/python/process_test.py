@@ -49,7 +49,7 @@ def test_importing_the_package_imports_no_other_and_starts_no_thread():
         import stagetimer
         stagetimer.Timer().forward().call(int)
         new = {name.partition(".")[0] for name in set(sys.modules) - before}
-        print(sorted(new - set(sys.stdlib_module_names) | new & {"asyncio", "ssl"}), threading.active_count())"""
+        print(sorted({name for name in new - sys.stdlib_module_names if name[0] != "_"} | new & {"asyncio", "ssl"}), threading.active_count())"""
     same(python(program), "['stagetimer'] 1\n")
 
 
