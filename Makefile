@@ -80,7 +80,7 @@ make clean, help
 
 Examples
 make run                                    a small diffusion model, with its tables, trace and report
-make run-batching, run-python               a server that batches; a pipeline in Python
+make run-batching, run-python               a server that batches; a diffusion pipeline and a language model
 make run-server                             a Python server; needs fastapi, uvicorn, httpx and prometheus_client
 make run-cuda, run-opencl, run-ggml         these need a GPU; an OpenCL device; ggml under GGML=PREFIX
 
@@ -88,6 +88,8 @@ Tests
 make test                                   needs only a C compiler; WITHOUT="cli/ docs/", JOBS=1, LINKAGE=bare
 make test-interop SHARED=DIR                real readers, runtimes and compilers, which .ci/install installs
 make test-python TOOLS=DIR                  the Python package, in the environments that .ci/install makes
+make test-pytorch TOOLS=DIR ONLY="WORD"     the package with PyTorch, diffusers and transformers
+make test-pytorch-gpu PYTHON=FILE           its accelerator tests on a GPU; a part of `make test-gpu`
 make test-gpu                               CUDA, on a GPU
 make test-windows                           cross-compiles with gcc and clang, and runs under Wine
 make soak MINUTES=20                        the model test, with one seed after another

@@ -8,7 +8,7 @@ from pathlib import Path
 import stagetimer
 import torch
 from rig import Block, Graphs, calls
-from support import advance, events_of, fake_clock_timer, on_a_thread, paths, python, same
+from support import advance, events_of, fake_clock_timer, log, on_a_thread, paths, python, same
 
 FORK = multiprocessing.get_context("fork")
 
@@ -118,3 +118,18 @@ def test_a_compilation_is_an_op_where_it_happened_also_after_a_reset():
             with timer.forward() as request, timer.stage("block"):
                 compiled(torch.ones(4))
             same({path: count for path, count in calls(request).items() if not path.endswith("gc")}, expected)
+
+
+def test_the_flight_recorder_names_a_compilation_on_another_thread():
+    timer = fake_clock_timer()
+
+    def slow_backend(module, _inputs):
+        advance(400)
+        return module.forward
+
+    with timer.profile("logs", stall="100ms"), timer.forward():
+        for index in timer.steps(range(3)):
+            if index == 1:
+                on_a_thread(torch.compile(Block(), backend=slow_backend), torch.ones(4))
+    (warning,) = log.take()
+    assert "400.00 ms in compile" in warning, warning
