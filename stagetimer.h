@@ -1225,7 +1225,6 @@ STAGETIMER_WIN32_(uint32_t, GetEnvironmentVariableW, const wchar_t *, wchar_t *,
 STAGETIMER_WIN32_(uint32_t, GetFileAttributesW, const wchar_t *);
 STAGETIMER_WIN32_(uint32_t, GetFileType, void *);
 STAGETIMER_WIN32_(uint32_t, GetFullPathNameW, const wchar_t *, uint32_t, wchar_t *, void *);
-STAGETIMER_WIN32_(uint32_t, GetLastError, void);
 STAGETIMER_WIN32_(int, GetModuleHandleExW, uint32_t, const void *, void **);
 STAGETIMER_WIN32_(void *, GetProcAddress, void *, const char *);
 STAGETIMER_WIN32_(int, GetProcessTimes, void *, uint64_t *, uint64_t *, uint64_t *, uint64_t *);
@@ -1241,7 +1240,6 @@ STAGETIMER_WIN32_(int, QueryPerformanceFrequency, uint64_t *);
 STAGETIMER_WIN32_(int, ReadFile, void *, void *, uint32_t, uint32_t *, void *);
 STAGETIMER_WIN32_(int, RemoveDirectoryW, const wchar_t *);
 STAGETIMER_WIN32_(int, SetConsoleMode, void *, uint32_t);
-STAGETIMER_WIN32_(void, SetLastError, uint32_t);
 STAGETIMER_WIN32_(int, SetNamedPipeHandleState, void *, uint32_t *, void *, void *);
 STAGETIMER_WIN32_(int, SetWaitableTimer, void *, const int64_t *, int32_t, void *, void *, int);
 STAGETIMER_WIN32_(void, Sleep, uint32_t);
@@ -1255,6 +1253,8 @@ STAGETIMER_WIN32_(int, WideCharToMultiByte, uint32_t, uint32_t, const wchar_t *,
                   void *);
 STAGETIMER_WIN32_(int, WriteConsoleW, void *, const wchar_t *, uint32_t, uint32_t *, void *);
 STAGETIMER_WIN32_(int, WriteFile, void *, const void *, uint32_t, uint32_t *, void *);
+extern uint32_t stagetimer_last_error_(void) __asm__("GetLastError");
+extern void stagetimer_set_last_error_(uint32_t) __asm__("SetLastError");
 
 enum { STAGETIMER_UTF8_ = 65001 };
 
@@ -1275,7 +1275,7 @@ STAGETIMER_COLD_ int stagetimer_failure_(void) {
                                     {32, EACCES},        {53, ENOENT},  {67, ENOENT},  {80, EEXIST},
                                     {109, EPIPE},        {112, ENOSPC}, {123, EINVAL}, {183, EEXIST},
                                     {206, ENAMETOOLONG}, {231, EAGAIN}, {232, EPIPE},  {267, ENOTDIR}};
-    const int code = (int)stagetimer_GetLastError_();
+    const int code = (int)stagetimer_last_error_();
     for (size_t i = 0; i < STAGETIMER_COUNT_(errnos); i++) {
         if (errnos[i][0] == code) {
             return errnos[i][1];
@@ -1381,9 +1381,9 @@ static inline void stagetimer_delete_key_(stagetimer_key_ key) {
 }
 
 static inline void *stagetimer_key_value_(stagetimer_key_ key) {
-    const uint32_t last_error = stagetimer_GetLastError_();
+    const uint32_t last_error = stagetimer_last_error_();
     void *value = stagetimer_TlsGetValue_(key);
-    stagetimer_SetLastError_(last_error);
+    stagetimer_set_last_error_(last_error);
     return value;
 }
 
@@ -1502,6 +1502,15 @@ static inline bool stagetimer_others_were_killed_(void) {
     return false;
 }
 
+/* The error code that Windows keeps beside errno. */
+static inline uint32_t stagetimer_last_error_(void) {
+    return 0;
+}
+
+static inline void stagetimer_set_last_error_(uint32_t code) {
+    (void)code;
+}
+
 /* A thread cannot be cancelled between these two. The first one's result goes to the second. */
 static inline int stagetimer_forbid_cancel_(void) {
     int before;
@@ -1574,7 +1583,7 @@ STAGETIMER_COLD_ int stagetimer_open_for_writing_(const char *path, int how) {
         stagetimer_SetNamedPipeHandleState_(handle, &never_wait, NULL, NULL);
     } else if (descriptor >= 0 && how == STAGETIMER_AS_LOG_) {
         for (int attempt = 0; attempt < 2000 && !stagetimer_LockFile_(handle, 0, INT32_MAX, 1, 0) &&
-                              stagetimer_GetLastError_() == 33; /* another has the lock */
+                              stagetimer_last_error_() == 33; /* another has the lock */
              attempt++) {
             stagetimer_sleep_us_(100);
         }
@@ -2422,9 +2431,23 @@ STAGETIMER_ALWAYS_INLINE_ const char *stagetimer_getenv_(const char *variable) {
 #define STAGETIMER_UNLOADABLE_ 0
 #endif
 
-/* For two functions. A library's exit handlers and static destructors run between them. */
-#define STAGETIMER_AS_UNLOADING_BEGINS_ __attribute__((destructor))
-#define STAGETIMER_AS_UNLOADING_ENDS_ __attribute__((destructor(101)))
+/* At file scope. A library's exit handlers and static destructors run between the two functions. On Windows,
+ * handlers that are registered meanwhile do no harm, and not every C runtime runs a destructor. */
+#ifdef _WIN32
+#define STAGETIMER_AT_UNLOADING_(begins, ends)                                                               \
+    __attribute__((constructor(101))) static void stagetimer_loaded_now_(void) {                             \
+        (void)(begins);                                                                                      \
+        atexit(ends);                                                                                        \
+    }
+#else
+#define STAGETIMER_AT_UNLOADING_(begins, ends)                                                               \
+    __attribute__((destructor)) static void stagetimer_first_destructor_(void) {                             \
+        begins();                                                                                            \
+    }                                                                                                        \
+    __attribute__((destructor(101))) static void stagetimer_last_destructor_(void) {                         \
+        ends();                                                                                              \
+    }
+#endif
 
 /* gcc's thread sanitizer has an atexit of its own, whose handlers outlive their library. */
 #if STAGETIMER_UNLOADABLE_ && defined(__SANITIZE_THREAD__) && defined(__ELF__)
@@ -3135,19 +3158,19 @@ static inline bool stagetimer_is_locked_(const stagetimer_spinlock_ *lock) {
     return __atomic_load_n(&lock->holder, __ATOMIC_RELAXED) != 0;
 }
 
-/* Tries for about as long as a holder that is running needs. */
+/* Tries for about as long as a holder that is running needs. A holder that was killed leaves its lock to us.
+ */
 STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
     for (unsigned attempt = 0; attempt < 2000; attempt++) {
         if (!stagetimer_is_locked_(lock) && stagetimer_try_lock_(lock, 1)) {
             return true;
         }
     }
-    return false;
+    return stagetimer_others_were_killed_();
 }
 
-/* A holder that was killed leaves its lock to us. */
 STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {
-    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock) && !stagetimer_others_were_killed_(); attempt++) {
+    for (unsigned attempt = 0; !stagetimer_lock_soon_(lock); attempt++) {
         stagetimer_back_off_(attempt);
     }
 }
@@ -6129,7 +6152,7 @@ STAGETIMER_COLD_ void stagetimer_end_hooks_(stagetimer_pipeline_ *pipeline) {
         unsigned attempt = 0;
         for (unsigned level = 0;
              thread != self && level < stagetimer_hook_depth_(STAGETIMER_LOAD_AFTER_(thread->hooks));) {
-            if (STAGETIMER_LOAD_(thread->hooked[level]) == pipeline) {
+            if (STAGETIMER_LOAD_(thread->hooked[level]) == pipeline && !stagetimer_others_were_killed_()) {
                 stagetimer_back_off_(attempt++);
             } else {
                 level++;
@@ -6144,7 +6167,9 @@ static inline void stagetimer_suspend_devices_(const stagetimer_thread_ *self) {
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_(self->own.process->threads); thread;
          thread = thread->next) {
         for (unsigned attempt = 0;
-             thread != self && stagetimer_calls_device_(STAGETIMER_LOAD_AFTER_(thread->hooks)); attempt++) {
+             thread != self && stagetimer_calls_device_(STAGETIMER_LOAD_AFTER_(thread->hooks)) &&
+             !stagetimer_others_were_killed_();
+             attempt++) {
             stagetimer_back_off_(attempt);
         }
     }
@@ -8616,12 +8641,12 @@ static inline void stagetimer_write_at_exit_(void) {
 }
 
 #if STAGETIMER_UNLOADABLE_
-STAGETIMER_AS_UNLOADING_BEGINS_ static void stagetimer_unloading_begins_(void) {
+static void stagetimer_unloading_begins_(void) {
     int loaded = STAGETIMER_LOADED_;
     STAGETIMER_REPLACE_(stagetimer_this_unit_()->phase, &loaded, STAGETIMER_UNLOADING_);
 }
 
-STAGETIMER_AS_UNLOADING_ENDS_ static void stagetimer_unloading_ends_(void) {
+static void stagetimer_unloading_ends_(void) {
     stagetimer_unit_ *unit = stagetimer_this_unit_();
     void (*const withdraw_engine)(void) = STAGETIMER_LOAD_(unit->withdraw_engine);
     if (withdraw_engine) {
@@ -8633,6 +8658,8 @@ STAGETIMER_AS_UNLOADING_ENDS_ static void stagetimer_unloading_ends_(void) {
         give_up_key();
     }
 }
+
+STAGETIMER_AT_UNLOADING_(stagetimer_unloading_begins_, stagetimer_unloading_ends_)
 #endif
 
 /* ==== src/host/first_use.h ==== */
@@ -8763,6 +8790,7 @@ STAGETIMER_COLD_ void stagetimer_take_key_(stagetimer_process_ *process) {
 
 STAGETIMER_COLD_ stagetimer_process_ *stagetimer_set_up_process_(void) {
     const int saved_errno = errno;
+    const uint32_t last_error = stagetimer_last_error_();
     stagetimer_process_ *process = STAGETIMER_LOAD_(stagetimer_process_v3_);
     process = process ? process : stagetimer_new_process_();
     if (!process) {
@@ -8771,6 +8799,7 @@ STAGETIMER_COLD_ stagetimer_process_ *stagetimer_set_up_process_(void) {
         stagetimer_take_key_(process);
     }
     errno = saved_errno;
+    stagetimer_set_last_error_(last_error);
     return process;
 }
 
@@ -8849,6 +8878,7 @@ typedef struct {
     stagetimer_task *task;      /* the one that the thread runs */
     int *error_number;
     int saved_errno;
+    uint32_t last_error;
 } stagetimer_caller_;
 
 /* Returns false if the call has interrupted another. */
@@ -8872,7 +8902,7 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_enter_process_(stagetimer_caller_ *cal
 
 /* For a call that is given a handle. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
-    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno};
+    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno, stagetimer_last_error_()};
     caller.timer =
         stagetimer_is_valid_(timer) && stagetimer_enter_process_(&caller, timer->process) ? timer : NULL;
     return caller;
@@ -8880,7 +8910,7 @@ STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_(stagetimer *timer) {
 
 /* For a call that is about the calling thread, or the whole process. */
 STAGETIMER_NOINLINE_ stagetimer_caller_ stagetimer_enter_thread_(void) {
-    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno};
+    stagetimer_caller_ caller = {NULL, NULL, NULL, &errno, errno, stagetimer_last_error_()};
     const stagetimer_task *task = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
     stagetimer_process_ *process = task ? task->process : stagetimer_this_process_();
     if (process) {
@@ -8897,6 +8927,7 @@ static inline void stagetimer_leave_(const stagetimer_caller_ *caller) {
         caller->thread->inside = false;
     }
     *caller->error_number = caller->saved_errno;
+    stagetimer_set_last_error_(caller->last_error);
 }
 
 /* Declares a caller that leaves when its block exits. */
@@ -9133,6 +9164,7 @@ STAGETIMER_ALWAYS_INLINE_ unsigned stagetimer_sync_quickly_(stagetimer_task *tas
     stagetimer_thread_ *thread = stagetimer_thread_of_(task);
     int *const error_number = thread->error_number;
     const int saved_errno = *error_number;
+    const uint32_t last_error = stagetimer_last_error_();
     stagetimer_hook_ hook;
     if (!stagetimer_enter_hook_as_(&hook, thread, settings->pipeline, true)) {
         return STAGETIMER_DEVICE_SKIPPED;
@@ -9141,6 +9173,7 @@ STAGETIMER_ALWAYS_INLINE_ unsigned stagetimer_sync_quickly_(stagetimer_task *tas
     stagetimer_leave_hook_(&hook);
     const unsigned flags = STAGETIMER_RARELY_(code) ? stagetimer_sync_went_wrong_(task, code) : 0;
     *error_number = saved_errno;
+    stagetimer_set_last_error_(last_error);
     return flags;
 }
 
@@ -11898,9 +11931,10 @@ static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
     return &calls;
 }
 
-/* ==== src/vendors/library.h ==== */
-/* Finding a runtime's functions in the copy that the program has loaded. Every call of the dynamic loader is
- * in this file, and only a program that names such a runtime refers to the loader. */
+/* ==== src/os/library.h ==== */
+/* Shared libraries. Only a program that names a vendor's runtime refers to the loader. */
+
+#ifndef _WIN32
 #include <dlfcn.h>
 
 #ifdef RTLD_NOLOAD
@@ -11908,6 +11942,50 @@ static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
 #else
 #define STAGETIMER_NOLOAD_ 0x10 /* macOS hides it under _POSIX_C_SOURCE */
 #endif
+
+/* In a list of a library's file names, for those that it has on Windows. No comma follows it. */
+#define STAGETIMER_ON_WINDOWS_(...)
+
+static inline void *stagetimer_function_of_(void *library, const char *name) {
+    void *function = dlsym(library, name);
+    dlerror(); /* our misses are not the host's */
+    return function;
+}
+
+/* The library of that file name, or for NULL the program, if it is loaded and has the function `name`. It
+ * then stays loaded, so that its functions outlive the host's own use of it. *is_installed is set if it is
+ * known to be there but is not loaded. */
+static inline void *stagetimer_loaded_(const char *file, const char *name, bool *is_installed) {
+    void *library = dlopen(file, file ? RTLD_LAZY | STAGETIMER_NOLOAD_ : RTLD_LAZY);
+    if (!library) {
+        /* For a file that is there but not loaded, glibc has no message, and musl has this one. */
+        const char *message = dlerror();
+        *is_installed = *is_installed || (file && (!message || strstr(message, "not already loaded")));
+    } else if (!stagetimer_function_of_(library, name)) {
+        dlclose(library);
+        return NULL;
+    }
+    return library;
+}
+
+/* Returns NULL, or the loader's reason for failing. */
+static inline const char *stagetimer_load_library_(const char *file) {
+    return dlopen(file, RTLD_LAZY) ? NULL : dlerror();
+}
+
+extern int stagetimer_dladdr_(const void *address, const char *info[4]) STAGETIMER_FROM_LIBC_("dladdr");
+
+/* Keeps the shared library that holds `address` from ever being unloaded. */
+static inline void stagetimer_pin_library_(const void *address) {
+    const char *info[4] = {NULL};
+    if (stagetimer_dladdr_(address, info) && !dlopen(info[0], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
+        dlerror(); /* the address is in the program itself */
+    }
+}
+#endif
+
+/* ==== src/vendors/library.h ==== */
+/* Finding a runtime's functions in the copy that the program has loaded. */
 
 /* Why a library's functions were not found. */
 enum { STAGETIMER_NOT_FOUND_ = -1, STAGETIMER_INSTALLED_BUT_NOT_LOADED_ = -2 };
@@ -11918,27 +11996,6 @@ static inline int stagetimer_because_(int code, const char *reason, char *why, s
         snprintf(why, why_size, "%s", reason);
     }
     return code;
-}
-
-/* The first of `files` that is loaded and has `name`, or else the program if it has. The handle is never
- * closed, so that the functions outlive the host's own dlclose. */
-static inline void *stagetimer_loaded_(const char *const *files, const char *name, bool *is_installed) {
-    for (;; files++) {
-        void *library = dlopen(*files, *files ? RTLD_LAZY | STAGETIMER_NOLOAD_ : RTLD_LAZY);
-        if (library && dlsym(library, name)) {
-            return library;
-        }
-        if (library) {
-            dlclose(library);
-        } else if (*files) {
-            /* For a file that is there but not loaded, glibc has no message, and musl has this one. */
-            const char *message = dlerror();
-            *is_installed = *is_installed || !message || strstr(message, "not already loaded");
-        }
-        if (!*files) {
-            return NULL;
-        }
-    }
 }
 
 /* Fills `table`, a struct of function pointers in the order of `names`, unless `*is_bound`. Both lists end
@@ -11955,15 +12012,18 @@ STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, bool *is_bound, const
     if (STAGETIMER_LOAD_(*is_bound)) {
         return 0;
     }
-    void *library = stagetimer_loaded_(files, names[0], &is_installed);
+    const char *const *file = files;
+    void *library = NULL;
+    do { /* the NULL that ends the list stands for the program itself */
+        library = stagetimer_loaded_(*file, names[0], &is_installed);
+    } while (!library && *file++);
     for (; library && names[count]; count++) {
         const bool optional = *names[count] == '?';
-        found[count] = dlsym(library, names[count] + optional);
+        found[count] = stagetimer_function_of_(library, names[count] + optional);
         if (!found[count] && !optional) {
             break;
         }
     }
-    dlerror(); /* our misses are not the host's */
     errno = saved_errno;
     if (names[count]) {
         snprintf(why, why_size, library ? "the loaded %s has no %s" : "no %s is loaded to provide %s",
@@ -11998,23 +12058,6 @@ STAGETIMER_COLD_ int stagetimer_bind_library_(void *table, bool *is_bound, const
 #define STAGETIMER_POINTER_TO_(result, ours, theirs, parameters) result(*ours) parameters;
 #define STAGETIMER_NEEDED_(result, ours, theirs, parameters) #theirs,
 #define STAGETIMER_OPTIONAL_(result, ours, theirs, parameters) ("?" #theirs),
-
-#ifdef STAGETIMER_CUDA
-/* Returns NULL, or the loader's reason for failing. */
-static inline const char *stagetimer_load_library_(const char *file) {
-    return dlopen(file, RTLD_LAZY) ? NULL : dlerror();
-}
-
-extern int stagetimer_dladdr_(const void *address, const char *info[4]) STAGETIMER_FROM_LIBC_("dladdr");
-
-/* Keeps the shared library that holds `address` from ever being unloaded. */
-static inline void stagetimer_pin_library_(const void *address) {
-    const char *info[4] = {NULL};
-    if (stagetimer_dladdr_(address, info) && !dlopen(info[0], RTLD_LAZY | STAGETIMER_NOLOAD_)) {
-        dlerror(); /* the address is in the program itself */
-    }
-}
-#endif
 
 /* A device that has no events. */
 static inline stagetimer_device stagetimer_plain_device_(const char *name, void *user, int (*sync)(void *),
@@ -12462,7 +12505,9 @@ static inline int stagetimer_aclprof_start_(void *user, const char *path, char *
     visit.code = visit.gpu.get_device(&current);
     int code = stagetimer_because_(stagetimer_gpu_leave_(&visit),
                                    "this thread has no device; call aclrtSetDevice first", why, why_size);
-    code = code ? code : stagetimer_because_(mkdir(path, 0750), "cannot make its folder", why, why_size);
+    code = code ? code
+                : stagetimer_because_(stagetimer_make_one_folder_(path, 0750), "cannot make its folder", why,
+                                      why_size);
     code = code ? code
                 : stagetimer_because_(call->init(path, strlen(path)),
                                       "aclprofInit failed; is another profiler running?", why, why_size);
@@ -12517,7 +12562,7 @@ cudaError_t cudaProfilerStop(void);
     NEED(int, primary_state, cuDevicePrimaryCtxGetState, (int device, unsigned *flags, int *is_active))      \
     NEED(int, retain_primary, cuDevicePrimaryCtxRetain, (void **context, int device))                        \
     NEED(int, release_primary, cuDevicePrimaryCtxRelease_v2, (int device))
-STAGETIMER_LIBRARY_(cu, STAGETIMER_CU_FUNCTIONS_, "libcuda.so.1")
+STAGETIMER_LIBRARY_(cu, STAGETIMER_CU_FUNCTIONS_, STAGETIMER_ON_WINDOWS_("nvcuda.dll") "libcuda.so.1")
 
 /* NULL for a thread that has never used CUDA. */
 static inline void *stagetimer_own_context_(void) {
@@ -12670,8 +12715,10 @@ static inline void stagetimer_nvtx_range_(const char *name) {
     NEED(int, device_of, hipGetStreamDeviceId, (void *stream))                                               \
     MAYBE(int, since_version_7, hipLaunchKernelExC, (void))                                                  \
     MAYBE(int, hsa_info, hsa_system_get_info, (int attribute, void *value))
-STAGETIMER_LIBRARY_(hip, STAGETIMER_HIP_FUNCTIONS_, "libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6",
-                    "libamdhip64.so.5")
+STAGETIMER_LIBRARY_(hip, STAGETIMER_HIP_FUNCTIONS_,
+                    STAGETIMER_ON_WINDOWS_("amdhip64.dll", "amdhip64_7.dll",
+                                           "amdhip64_6.dll") "libamdhip64.so",
+                    "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5")
 
 enum { STAGETIMER_HIP_DEVICES_ = 256 };
 
@@ -12737,7 +12784,7 @@ STAGETIMER_COLD_ int stagetimer_hip_probe_(void *stream, char *why, size_t why_s
         return -1;
     }
     /* Without the kernel's driver there is nothing to wake, and HIP may say what is missing. */
-    if (stagetimer_hip_is_down_() && !access("/dev/kfd", F_OK)) {
+    if (stagetimer_hip_is_down_() && stagetimer_exists_("/dev/kfd")) {
         return stagetimer_not_started_(why, why_size);
     }
     /* An unread error is the host's, and says nothing of the device, unless it is how HIP failed to start. */
@@ -12778,7 +12825,7 @@ enum {
     NEED(int, sync_queue, zeCommandQueueSynchronize, (void *queue, uint64_t timeout_ns))                     \
     MAYBE(int, sync_list, zeCommandListHostSynchronize, (void *list, uint64_t timeout_ns))                   \
     MAYBE(int, is_capturing, zeCommandListIsGraphCaptureEnabledExt, (void *list))
-STAGETIMER_LIBRARY_(ze, STAGETIMER_ZE_FUNCTIONS_, "libze_loader.so.1")
+STAGETIMER_LIBRARY_(ze, STAGETIMER_ZE_FUNCTIONS_, STAGETIMER_ON_WINDOWS_("ze_loader.dll") "libze_loader.so.1")
 
 static inline int stagetimer_ze_probe_(void *handle, char *why, size_t why_size) {
     return stagetimer_because_(!handle, "the handle is NULL", why, why_size) ||
@@ -12788,8 +12835,7 @@ static inline int stagetimer_ze_probe_(void *handle, char *why, size_t why_size)
 static inline int stagetimer_ze_probe_list_(void *list, char *why, size_t why_size) {
     return stagetimer_ze_probe_(list, why, why_size) ||
            stagetimer_because_(!stagetimer_ze_()->sync_list,
-                               "the loaded libze_loader.so.1 has no zeCommandListHostSynchronize", why,
-                               why_size);
+                               "the loaded Level Zero has no zeCommandListHostSynchronize", why, why_size);
 }
 
 static inline int stagetimer_ze_sync_queue_(void *queue) {
@@ -12849,7 +12895,8 @@ typedef struct {
     NEED(int, barrier, zeCommandListAppendBarrier, (void *list, void *signal, uint32_t, void **after))       \
     NEED(int, stamp, zeCommandListAppendWriteGlobalTimestamp,                                                \
          (void *list, uint64_t *cycles, void *signal, uint32_t, void **after))
-STAGETIMER_LIBRARY_(ze_events, STAGETIMER_ZE_EVENT_FUNCTIONS_, "libze_loader.so.1")
+STAGETIMER_LIBRARY_(ze_events, STAGETIMER_ZE_EVENT_FUNCTIONS_,
+                    STAGETIMER_ON_WINDOWS_("ze_loader.dll") "libze_loader.so.1")
 
 typedef struct {
     void *context, *pool, *event;
@@ -13087,7 +13134,8 @@ enum {
     NEED(int, event_info, clGetEventInfo, (void *, unsigned what, size_t, void *value, size_t *))            \
     NEED(int, event_time, clGetEventProfilingInfo, (void *, unsigned what, size_t, void *value, size_t *))   \
     NEED(int, release, clReleaseEvent, (void *event))
-STAGETIMER_LIBRARY_(cl, STAGETIMER_CL_FUNCTIONS_, "libOpenCL.so", "libOpenCL.so.1")
+STAGETIMER_LIBRARY_(cl, STAGETIMER_CL_FUNCTIONS_, STAGETIMER_ON_WINDOWS_("OpenCL.dll") "libOpenCL.so",
+                    "libOpenCL.so.1")
 
 static inline int stagetimer_cl_probe_(void *queue, char *why, size_t why_size) {
     return stagetimer_because_(!queue, "the queue is NULL", why, why_size) ||
@@ -18593,12 +18641,16 @@ STAGETIMER_LIBRARY_(cupti, STAGETIMER_CUPTI_FUNCTIONS_, stagetimer_cupti_file_()
 
 /* Programs rarely load CUPTI, so it is the one library that we do load. */
 static inline int stagetimer_load_cupti_(char *why, size_t why_size) {
+#ifdef _WIN32
+    return stagetimer_because_(1, "finding kernels is not supported on Windows", why, why_size);
+#else
     const char *error =
         stagetimer_bind_cupti_(NULL, 0) ? stagetimer_load_library_(stagetimer_cupti_file_()) : NULL;
     if (error) {
         snprintf(why, why_size, "cannot load CUPTI (%.200s); add its folder to LD_LIBRARY_PATH", error);
     }
     return error || stagetimer_bind_cupti_(why, why_size);
+#endif
 }
 
 /* A kind of record, and the byte offsets of those of its 32-bit fields that differ between kinds. */
@@ -18962,7 +19014,7 @@ STAGETIMER_COLD_ int stagetimer_start_cupti_(stagetimer_listener_ listener, size
     stagetimer_unlock_(&finder->lock);
     STAGETIMER_STORE_(finder->subscriber, subscriber);
     if (!starts++) {
-        pthread_atfork(NULL, NULL, stagetimer_forget_finder_after_fork_);
+        stagetimer_at_fork_(NULL, NULL, stagetimer_forget_finder_after_fork_);
     }
     int code = cupti->register_buffers(stagetimer_give_buffer_, stagetimer_take_buffer_);
     code = code ? code : cupti->enable_domain(1, subscriber, STAGETIMER_CUPTI_RUNTIME_);
