@@ -125,6 +125,35 @@ test_a_twins_python_frame_across_a_stages_edge_is_left_out() {
     sort stacks | diff expected -
 }
 
+test_another_timers_annotation_of_the_same_name_does_not_take_a_stage() {
+    timed stage step 901 100 5000 >ours
+    {
+        timed user_annotation step 6 50 700
+        timed user_annotation step 5 100 5000
+        timed cpu_op aten::mm 5 200 4000
+    } >theirs
+    twins
+    printf '%s\n' 'step 1000' 'step 700' 'step;aten::mm 4000' >expected
+    sort stacks | diff expected -
+}
+
+test_a_stage_keeps_its_length_if_its_annotation_is_late_long_or_cut_off() {
+    {
+        timed stage late 5 0 5000
+        timed stage long 5 10000 5000
+        timed stage cut 5 30000 5000
+    } >ours
+    {
+        timed user_annotation late 5 3000 2000
+        timed user_annotation long 5 10000 9000
+        timed user_annotation cut 5 30000 2000
+    } >theirs
+    twins
+    has merged '"name":"late","tid":5,"ts":0.000,"dur":5000.'
+    has merged '"name":"long","tid":5,"ts":10000.000,"dur":5000.'
+    has merged '"name":"cut","tid":5,"ts":30000.000,"dur":5000.'
+}
+
 test_a_tasks_stage_moves_to_its_thread_unless_another_task_ran_meanwhile() {
     {
         timed stage waits 901 0 100

@@ -13,7 +13,8 @@ typedef struct {
     int64_t start, end;
     uint32_t group; /* what the list is sorted by before time: a name, a thread, or 0 */
     uint32_t event;
-    uint32_t partner; /* in an annotation its scope's place in their list, and the reverse; or NONE */
+    uint32_t partner;    /* in an annotation its scope's place in their list, and the reverse; or NONE */
+    int64_t distance_ns; /* from a scope to its annotation */
     bool is_frame, is_interrupted;
 } stretch;
 
@@ -105,9 +106,13 @@ static void gather(stretches *list, twin from, event_role role) {
 
 /* ---- Which scope each annotation repeats ---- */
 
-/* `wanted` has the annotation's name as its group, and its times by our clock. The scopes are grouped by
- * name.
- */
+static int64_t distance_between(const stretch *a, const stretch *b) {
+    return imaxabs(a->start - b->start) + imaxabs(a->end - b->end);
+}
+
+/* `wanted` has the annotation's name as its group, as the scopes do, and its times by our clock. Another
+ * timer's scopes are annotated too, so a scope goes to whichever annotation is nearest, even if it has one
+ * already. */
 static uint32_t nearest_scope(const stretches *scopes, stretch wanted) {
     const uint32_t after = count_up_to(&wanted, scopes->at, scopes->count, sizeof wanted, outermost_first);
     uint32_t nearest = NONE;
@@ -115,15 +120,36 @@ static uint32_t nearest_scope(const stretches *scopes, stretch wanted) {
     for (uint32_t i = after > NEIGHBOURS ? after - NEIGHBOURS : 0;
          i < scopes->count && i < after + NEIGHBOURS; i++) {
         const stretch *scope = &scopes->at[i];
-        if (scope->group == wanted.group && scope->partner == NONE &&
-            scope->start < wanted.end + CLOCK_ERROR_NS && wanted.start < scope->end + CLOCK_ERROR_NS) {
-            const int64_t distance_ns =
-                imaxabs(scope->start - wanted.start) + imaxabs(scope->end - wanted.end);
-            nearest = distance_ns < least_ns ? i : nearest;
-            least_ns = STAGETIMER_MIN_(least_ns, distance_ns);
+        const int64_t distance_ns = distance_between(scope, &wanted);
+        const bool starts_inside =
+            scope->start - CLOCK_ERROR_NS < wanted.start && wanted.start < scope->end + CLOCK_ERROR_NS;
+        if (scope->group == wanted.group && starts_inside && distance_ns < least_ns &&
+            (scope->partner == NONE || distance_ns < scope->distance_ns)) {
+            nearest = i;
+            least_ns = distance_ns;
         }
     }
     return nearest;
+}
+
+/* Gives an annotation its scope's length, and returns the gap between the clocks as it is then known. An
+ * annotation starts late if its thread was held up. It ends late if a log was written, and early if the
+ * profiler stopped. */
+static int64_t fit_to_scope(stretch *annotation, const stretch *scope, int64_t gap_ns) {
+    const int64_t length_ns = scope->end - scope->start;
+    const int64_t start_gap_ns = annotation->start - scope->start;
+    const int64_t end_gap_ns = annotation->end - scope->end;
+    const int64_t longest_ns = length_ns + length_ns / MOST_DRIFT;
+    if (imaxabs(end_gap_ns - start_gap_ns) < PROMPT_NS + length_ns / MOST_DRIFT) {
+        annotation->end = STAGETIMER_MIN_(annotation->end, annotation->start + longest_ns);
+        return start_gap_ns;
+    }
+    if (end_gap_ns < start_gap_ns && imaxabs(end_gap_ns - gap_ns) < imaxabs(start_gap_ns - gap_ns)) {
+        annotation->start = annotation->end - length_ns;
+    } else {
+        annotation->end = annotation->start + longest_ns;
+    }
+    return gap_ns;
 }
 
 /* Goes forward in time and keeps track of the gap between the clocks. So the long scopes around a loop have
@@ -147,13 +173,17 @@ static void pair_up(stretches *scopes, twin ours, stretches *annotations, twin t
         annotation->partner = nearest_scope(scopes, wanted);
         if (annotation->partner != NONE) {
             stretch *scope = &scopes->at[annotation->partner];
-            const int64_t length_ns = scope->end - scope->start;
-            const int64_t excess_ns = annotation->end - annotation->start - length_ns;
-            if (imaxabs(excess_ns) < PROMPT_NS + length_ns / MOST_DRIFT) {
-                gap_ns = annotation->start - scope->start;
+            if (scope->partner != NONE) {
+                annotations->at[scope->partner].partner = NONE;
             }
             scope->partner = i;
-            theirs.places[annotation->event].role = ROLE_LEFT_OUT;
+            scope->distance_ns = distance_between(scope, &wanted);
+            gap_ns = fit_to_scope(annotation, scope, gap_ns);
+        }
+    }
+    for (uint32_t i = 0; i < annotations->count; i++) {
+        if (annotations->at[i].partner != NONE) {
+            theirs.places[annotations->at[i].event].role = ROLE_LEFT_OUT;
         }
     }
 }
@@ -197,12 +227,8 @@ static anchors find_anchors(const stretches *annotations, const stretches *scope
         if (track != NONE) {
             const stretch *scope = &scopes->at[annotation->partner];
             const int moves = track != annotation->group && !annotation->is_interrupted;
-            /* An annotation ends after its scope, and may hold what followed, such as writing a log. */
-            const int64_t length_ns = scope->end - scope->start;
-            const int64_t end_ns =
-                STAGETIMER_MIN_(annotation->end, annotation->start + length_ns + length_ns / MOST_DRIFT);
             APPEND(found, ((anchor){scope->start, annotation->start, track, annotation->group, moves}));
-            APPEND(found, ((anchor){scope->end, end_ns, track, annotation->group, -moves}));
+            APPEND(found, ((anchor){scope->end, annotation->end, track, annotation->group, -moves}));
         }
     }
     SORT(found, by_track_and_time);

@@ -21,6 +21,7 @@ _PHRASES = {
     "put STAGETIMER_STEP in the loop": "loop over timer.steps()",
     "see stagetimer_unattributed()": "see stagetimer.unattributed()",
     "or stagetimer_set_enabled)": "or timer.set_enabled())",
+    "the whole device's, other processes included": "what its hook reports: with PyTorch, this process's tensors",
 }
 
 
