@@ -214,3 +214,20 @@ def test_scripted_modules_are_timed_as_a_whole():
     torch.jit.save(alone, io.BytesIO())
     assert torch.equal(alone(X), copy.deepcopy(alone)(X))
     same(outcomes(other), {"succeeded": 1})
+
+
+def test_a_function_that_a_module_holds_can_be_compiled_too():
+    class Holder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.activation = torch.nn.functional.relu
+
+        def forward(self, x):
+            return self.activation(x) + 1
+
+    graphs, timer, holder = Graphs(), fake_clock_timer(), Holder()
+    timer.wrap(holder, ["activation"])
+    holder(X)
+    same(calls(timer), {"activation": 1})
+    assert torch.equal(torch.compile(holder, backend=graphs, fullgraph=True)(X), X + 1)
+    same(["activation is compiled into a graph" in message for message in log.take()], [True])

@@ -87,7 +87,7 @@ def _tell_hooks(context: Any) -> None:
         for cls in type(owner).__mro__:
             if (cls, name) in _class_patches:
                 _class_patches[cls, name].is_in_graph = True
-        for hook in _class_sites[id(owner), name].hooks:
+        for hook in (owner if isinstance(owner, Site) else _class_sites[id(owner), name]).hooks:
             if hook.on_compiled:
                 hook.on_compiled()
 
@@ -135,14 +135,14 @@ class _Calls(dict[int, Function]):
 
 
 class _StandIn(functools.partial[Any]):
-    """Calls `replacement`, while `inspect` and Dynamo, which both look through a partial, see `plain`."""
+    """Calls `replacement`, while `inspect` and Dynamo, which both look through a partial, see `shown`."""
 
     __slots__ = ("plain", "replacement")  # not in __dict__, which someone else's functools.wraps would copy
     plain: Function
     replacement: Function
 
-    def __new__(cls, plain: Function) -> Self:
-        stand_in = super().__new__(cls, plain)
+    def __new__(cls, plain: Function, shown: Function) -> Self:
+        stand_in = super().__new__(cls, shown)
         functools.update_wrapper(stand_in, plain)
         stand_in.replacement = stand_in.plain = plain
         return stand_in
@@ -190,7 +190,7 @@ def _replacement(plain: Function, name: str, calls: _Calls) -> Function:
 
     if not is_lazy(plain):
         return _with_own_code(method)
-    lazy: _LazyMethod = _LazyMethod(plain)
+    lazy: _LazyMethod = _LazyMethod(plain, plain)
     lazy.replacement = method
     return lazy
 
@@ -278,7 +278,13 @@ class _AttributeSite(Site):
         super().__init__()
         self._attributes, self._name = vars(owner), name
         self._was_own = name in self._attributes
-        self._attribute: _Attribute = _Attribute(getattr(owner, name))
+        plain = getattr(owner, name)
+
+        def in_graph(*args: Any, **kwargs: Any) -> Any:
+            _is_traced(self, name)
+            return plain(*args, **kwargs)
+
+        self._attribute: _Attribute = _Attribute(plain, plain if is_lazy(plain) else _with_own_code(in_graph))
         self._attribute.site = self
         self._attributes[name] = self._attribute
 
