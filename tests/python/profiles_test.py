@@ -126,6 +126,21 @@ async def test_the_flight_recorder_writes_slow_requests_on_a_thread_of_its_own()
         timer.snapshot_profile()
 
 
+def test_a_stop_waits_for_the_file_that_the_writer_has_begun():
+    timer, is_writing = fake_clock_timer(), threading.Event()
+    with timer.profile("logs", slow="1ms") as files:
+
+        def take_slowly(path):
+            is_writing.set()
+            threading.Event().wait(0.05)
+            files.append(path)
+
+        timer._profiler.take_file = take_slowly
+        timer.forward().call(advance, 2)
+        is_writing.wait()
+    same(len(files), 1)
+
+
 def test_a_recorder_that_a_variable_starts_writes_on_a_thread_of_its_own_too():
     program = """
         import logging, threading, stagetimer

@@ -79,6 +79,7 @@ class Profiler:
 
     def __init__(self, timer: _core.Timer) -> None:
         self._timer = weakref.ref(timer)
+        self._writers: set[threading.Thread] = set()
         self.files: list[Path] = []
         self.capture: Capture | None = None
         self.take_file: Callable[[Path], None] = self.files.append
@@ -143,21 +144,31 @@ class Profiler:
         return files
 
     def stop(self, timer: _core.Timer) -> list[Path]:
-        check(_core.profile_stop(timer), "write the profile")
+        status = _core.profile_stop(timer)
+        self.wait_for_writers()
+        check(status, "write the profile")
         return self.files
+
+    def wait_for_writers(self) -> None:
+        for writer in self._writers.copy():
+            if writer.is_alive() and writer is not threading.current_thread():
+                writer.join()
 
     def on_file(self, path: str) -> None:
         self.take_file(Path(path))
 
     def on_waiting(self, _nothing: None) -> None:
         """The flight recorder's files are written by a thread of their own, so that no request waits for them."""
+        writer = threading.Thread(target=self._flush, name="stagetimer", daemon=False)
+        self._writers.add(writer)
         with contextlib.suppress(RuntimeError):  # the interpreter is ending, and the profile's stop writes them
-            threading.Thread(target=self._flush, name="stagetimer", daemon=False).start()
+            writer.start()
 
     def _flush(self) -> None:
         timer = self._timer()
         if timer is not None:
             _core.profile_flush(timer)  # the log says what could not be written
+        self._writers.discard(threading.current_thread())
 
     def on_capture_start(self, path: str | None) -> str | None:
         """Returns why the capture could not start, for the log."""

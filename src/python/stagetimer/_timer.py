@@ -244,6 +244,7 @@ class Timer(_core.Timer, Readable):
     def discard_profile(self) -> None:
         """Stops the profile and writes nothing."""
         _core.profile_discard(self)
+        self._profiler.wait_for_writers()
 
     def save_profile(self, folder: _profiles.Folder) -> list[Path]:
         """Writes the outputs that the last profile could not write into another folder, and returns its files."""
