@@ -3,8 +3,8 @@
 HOSTS = $(BUILD)/tests/hosts
 HOSTS_COMPILE = $(COMPILE) -O0 -g1 -U_FORTIFY_SOURCE
 HOSTS_HEADERS = stagetimer.h $(wildcard tests/hosts/*.h tests/support/*.h)
-# One file is bare for its own build switch, and the plugin unless LINKAGE=extern gives it an implementation.
-HOSTS_BARE = gzip $(if $(filter extern,$(LINKAGE)),,plugin)
+# Two files are bare for their own build switches, and the plugin unless LINKAGE=extern gives it an implementation.
+HOSTS_BARE = gzip embedded $(if $(filter extern,$(LINKAGE)),,plugin)
 HOSTS_EXTERN = $(if $(filter $(HOSTS_BARE),$(basename $(@F))),,$(EXTERN))
 
 $(HOSTS)/%.o: tests/hosts/%.c $(HOSTS_HEADERS)
@@ -21,8 +21,8 @@ $(HOSTS)/full_%.o: tests/hosts/%.c $(HOSTS_HEADERS)
 	@mkdir -p $(@D)
 	$(HOSTS_COMPILE) $(EXTERN) -DTENTHS=10 -c $< -o $@
 $(HOSTS)/failures: $(HOSTS)/failures_test.o
-$(HOSTS)/watched: $(patsubst %,$(HOSTS)/%_test.o,fork jumps bounds crowd clock harm hooks exits budget)
-$(HOSTS)/full_size: $(patsubst %,$(HOSTS)/full_%_test.o,bounds fork hooks exits budget)
+$(HOSTS)/watched: $(patsubst %,$(HOSTS)/%_test.o,fork jumps bounds streams neighbours cpu crowd clock harm hooks exits budget)
+$(HOSTS)/full_size: $(patsubst %,$(HOSTS)/full_%_test.o,bounds streams fork hooks exits budget)
 $(HOSTS)/failures $(HOSTS)/watched $(HOSTS)/full_size: $(WATCHED)
 	$(COMPILE) $^ -o $@ $(LDFLAGS) $(ZLIB_LIBS)
 
@@ -42,6 +42,14 @@ $(PLUGINS):
 	$(COMPILE) -shared $(BINDING) $(filter %.o,$^) -o $@ $(LDFLAGS)
 $(HOSTS)/plugins: $(HOSTS)/plugins_test.o $(FIXTURES) $(IMPLEMENTATION) | $(PLUGINS)
 	$(COMPILE) -rdynamic $^ -o $@ $(LDFLAGS) -ldl
+
+# A library that reads no variables, in a host that does; and fibers, which musl lacks.
+$(HOSTS)/embedding: $(HOSTS)/embedding_test.o $(HOSTS)/embedded.o
+$(HOSTS)/fibers: $(HOSTS)/fibers_test.o
+$(HOSTS)/embedding $(HOSTS)/fibers: $(FIXTURES) $(IMPLEMENTATION)
+	$(COMPILE) $^ -o $@ $(LDFLAGS)
+TESTS += $(HOSTS)/embedding
+INTEROP_TESTS += $(HOSTS)/fibers
 
 $(HOSTS)/lifetime $(HOSTS)/privileges: %: %.o $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LDFLAGS)

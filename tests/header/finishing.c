@@ -1,0 +1,79 @@
+/* A request that is finished, or read, while its stages are still open. */
+#include "listings.h"
+
+TEST(a_finish_counts_the_open_stages_up_to_that_moment_and_nothing_later) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    {
+        STAGETIMER_USE(request);
+        STAGETIMER_SCOPE("decode");
+        for (int i = 0; i < 3; i++) {
+            STAGETIMER_STEP(i);
+            stage("sample", MS(40));
+            advance(MS(10));
+            stagetimer_count("tokens", 1);
+            if (i == 1) {
+                stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+            }
+        }
+    }
+    EXPECT_STR(tree_of(request),
+               "forward 1x 100/0\n decode 1x 100/0\n  step 2x 100/20\n   sample 2x 80/80\n");
+    EXPECT_EQ(stagetimer_steps(request, NULL, 0), 2);
+    EXPECT_EQ(stagetimer_value(request, "decode", "tokens"), 2);
+    EXPECT(sum_of_samples(timer, "stage_duration_seconds_sum", "decode") == 0.1);
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "decode").total_ns, MS(150));
+}
+
+TEST(a_member_that_finishes_inside_its_batch_gets_the_open_stage_so_far_and_the_others_all_of_it) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {stagetimer_request(timer, NULL), stagetimer_request(timer, NULL)};
+    {
+        STAGETIMER_USE_BATCH(members, 2);
+        STAGETIMER_SCOPE("decode");
+        advance(MS(3));
+        stagetimer_finish(members[0], STAGETIMER_SUCCEEDED);
+        stage("sample", MS(4));
+    }
+    stagetimer_finish(members[1], STAGETIMER_SUCCEEDED);
+    EXPECT_STR(tree_of(members[0]), "forward 1x 3/0\n decode 1x 3/3\n");
+    EXPECT_EQ(stage_of(members[0], "decode").batch_size, 2);
+    EXPECT_STR(tree_of(members[1]), "forward 1x 7/0\n decode 1x 7/3\n  sample 1x 4/4\n");
+}
+
+TEST(a_member_that_finishes_between_its_batchs_stages_gets_no_later_one) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {stagetimer_request(timer, NULL), stagetimer_request(timer, NULL)};
+    STAGETIMER_USE_BATCH(members, 2);
+    stage("decode", MS(3));
+    stagetimer_finish(members[0], STAGETIMER_SUCCEEDED);
+    stage("decode", MS(4));
+    EXPECT_STR(tree_of(members[0]), "forward 1x 3/0\n decode 1x 3/3\n");
+}
+
+TEST(a_finish_counts_an_open_span_once) {
+    stagetimer *request = stagetimer_request(fake_clock_timer(), NULL);
+    stagetimer_span span = stagetimer_begin(request, "queue");
+    advance(MS(3));
+    stagetimer_finish(request, STAGETIMER_CANCELLED);
+    advance(MS(4));
+    stagetimer_end(&span);
+    EXPECT_STR(tree_of(request), "forward 1x 3/0\n queue 1x 3/3\n");
+}
+
+TEST(an_open_requests_forward_reads_as_its_time_so_far) {
+    stagetimer *request = stagetimer_request(fake_clock_timer(), NULL);
+    advance(MS(10));
+    EXPECT(stagetimer_seconds(request, "forward") == 0.010);
+}
+
+TEST(a_step_is_stuck_by_the_usual_time_of_one_step_and_not_of_the_whole_loop) {
+    stagetimer *timer = fake_clock_timer();
+    for (int i = 0; i < 5; i++) {
+        run_steps(timer, 200);
+    }
+    STAGETIMER_FORWARD(timer);
+    STAGETIMER_STEP(0);
+    advance(MS(50));
+    EXPECT_HAS(printed(stagetimer_print_open, timer), "step 0 for 50.00 ms (stuck: its p99 is 1.00 ms)");
+}

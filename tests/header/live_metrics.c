@@ -1,0 +1,301 @@
+/* The metrics of requests that are still open: counters, the time between steps, and what runs now. */
+#include "listings.h"
+
+static stagetimer *labelled(stagetimer *timer, const char *model) {
+    stagetimer *request = stagetimer_request(timer, NULL);
+    stagetimer_set_label(request, "model", model);
+    return request;
+}
+
+static void make_token(stagetimer *const *members, size_t count, uint64_t ns) {
+    STAGETIMER_USE_BATCH(members, count);
+    STAGETIMER_SCOPE("decode");
+    stagetimer_count("tokens", 1);
+    advance(ns);
+}
+
+TEST(the_count_of_tokens_rises_with_every_step_of_open_streams_and_their_finish_adds_nothing) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[8];
+    for (int i = 0; i < 8; i++) {
+        members[i] = stagetimer_request(timer, NULL);
+    }
+    for (int step = 1; step <= 3; step++) {
+        make_token(members, 8, MS(20));
+        EXPECT_EQ(sum_of_samples(timer, "count_total", "tokens"), 8 * step);
+    }
+    for (int i = 0; i < 8; i++) {
+        stagetimer_finish(members[i], (stagetimer_outcome)(i % 3));
+    }
+    EXPECT_STR(samples_of(timer, "count_total"), "{stage=decode,name=tokens} 24\n");
+    EXPECT_STR(samples_of(timer, "stage_calls_total"), "{stage=decode} 3\n{stage=forward} 8\n");
+    EXPECT_STR(samples_of(timer, "stage_seconds_total"), "{stage=decode} 0.06\n{stage=forward} 0.48\n");
+}
+
+static void expect_five_tokens(void *timer) {
+    EXPECT_STR(samples_of(timer, "count_total"), "{stage=decode,name=tokens} 5\n");
+    EXPECT_STR(samples_of(timer, "stage_calls_total"), "{stage=step} 5\n");
+}
+
+TEST(another_threads_scrape_sees_what_a_loop_has_done_so_far) {
+    stagetimer *timer = fake_clock_timer();
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("decode");
+        for (int i = 0; i < 5; i++) {
+            STAGETIMER_STEP(i);
+            stagetimer_count("tokens", 1);
+        }
+        on_thread(expect_five_tokens, timer);
+        stagetimer_count("tokens", 123456789);
+    }
+    EXPECT_STR(samples_of(timer, "count_total"), "{stage=decode,name=tokens} 123456794\n");
+    EXPECT_EQ(stagetimer_value(timer, "decode", "tokens"), 123456794);
+}
+
+TEST(a_batchs_time_is_split_evenly_among_its_members_labels_and_adds_up_exactly) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b"), labelled(timer, "a")};
+    make_token(members, 3, 1000000001);
+    EXPECT_STR(samples_of(timer, "stage_seconds_total"),
+               "{stage=decode,model=a} 0.666666667\n{stage=decode,model=b} 0.333333334\n");
+    EXPECT_STR(samples_of(timer, "count_total"),
+               "{stage=decode,name=tokens,model=a} 2\n{stage=decode,name=tokens,model=b} 1\n");
+    EXPECT_STR(samples_of(timer, "stage_calls_total"), "{stage=decode} 1\n");
+}
+
+TEST(work_that_was_scraped_stays_under_the_labels_that_it_had_then) {
+    stagetimer *timer = fake_clock_timer();
+    {
+        STAGETIMER_FORWARD(timer);
+        stagetimer_count("tokens", 1);
+        EXPECT_STR(samples_of(timer, "count_total"), "{stage=forward,name=tokens} 1\n");
+        stagetimer_set_label(stagetimer_current(), "model", "a");
+        stagetimer_count("tokens", 2);
+    }
+    EXPECT_STR(samples_of(timer, "count_total"),
+               "{stage=forward,name=tokens} 1\n{stage=forward,name=tokens,model=a} 2\n");
+}
+
+TEST(a_negative_count_never_makes_a_counter_fall) {
+    stagetimer *timer = fake_clock_timer();
+    STAGETIMER_FORWARD(timer);
+    stagetimer_count("tokens", 5);
+    EXPECT_EQ(sum_of_samples(timer, "count_total", "tokens"), 5);
+    stagetimer_count("tokens", -2);
+    EXPECT_EQ(sum_of_samples(timer, "count_total", "tokens"), 5);
+    EXPECT_EQ(stagetimer_value(timer, "forward", "tokens"), 3);
+}
+
+TEST(members_that_finish_inside_a_batchs_stage_keep_their_part_of_its_seconds_and_take_no_later_count) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b")};
+    {
+        STAGETIMER_USE_BATCH(members, 2);
+        STAGETIMER_SCOPE("decode");
+        advance(MS(100));
+        for (int i = 0; i < 2; i++) {
+            stagetimer_count("tokens", 1);
+            stagetimer_finish(members[i], STAGETIMER_SUCCEEDED);
+        }
+        stagetimer_count("tokens", 1);
+    }
+    EXPECT_STR(samples_of(timer, "count_total"),
+               "{stage=decode,name=tokens,model=a} 1\n{stage=decode,name=tokens,model=b} 2\n");
+    EXPECT(sum_of_samples(timer, "stage_seconds_total", "decode,model=a") == 0.05);
+    EXPECT(sum_of_samples(timer, "stage_seconds_total", "decode,model=b") == 0.05);
+}
+
+TEST(a_stage_inside_itself_has_its_seconds_once_in_the_metrics) {
+    stagetimer *timer = fake_clock_timer();
+    STAGETIMER_FORWARD(timer);
+    {
+        STAGETIMER_SCOPE("descend");
+        stage("descend", MS(2));
+    }
+    EXPECT_STR(samples_of(timer, "stage_seconds_total"), "{stage=descend} 0.002\n");
+    EXPECT_STR(samples_of(timer, "stage_calls_total"), "{stage=descend} 2\n");
+}
+
+TEST(each_member_has_an_interval_between_every_two_of_its_steps_with_the_wait_in_it) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b")};
+    for (int step = 0; step < 100; step++) {
+        advance(step == 50 ? MS(2000) : 0);
+        step_for(members, step < 90 ? 2 : 1, step, MS(10));
+    }
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_count"), "{model=a} 99\n{model=b} 89\n");
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_sum"),
+               "{model=a} 2.990000000\n{model=b} 2.890000000\n");
+    EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_bucket", "model=a,le=0.01}"), 98);
+    EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_bucket", "model=a,le=2}"), 98);
+    stagetimer_finish(members[0], STAGETIMER_SUCCEEDED);
+    EXPECT_HAS(formatted(stagetimer_format_perf_dump, members[0]), "\"longest_step_interval_ms\":2010");
+    EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_count", "model=a"), 99);
+}
+
+TEST(intervals_on_either_side_of_a_buckets_bound_fall_into_their_own_buckets) {
+    stagetimer *timer = fake_clock_timer();
+    const uint64_t lengths[] = {1, MS(10), MS(10) + 1, MS(10), MS(10) + 1, MS(10) + 1};
+    STAGETIMER_FORWARD(timer);
+    for (int i = 0; i < 6; i++) {
+        STAGETIMER_STEP(i);
+        advance(lengths[i]);
+    }
+    EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_bucket", "le=0.01}"), 2);
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_count"), "{} 5\n");
+}
+
+TEST(a_new_request_has_no_interval_from_an_earlier_requests_last_step) {
+    stagetimer *timer = fake_clock_timer();
+    for (int i = 0; i < 4; i++) {
+        run_steps(timer, 3);
+    }
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_sum"), "{} 0.008000000\n");
+}
+
+TEST(intervals_have_their_requests_labels_also_while_stalls_are_watched) {
+    stagetimer *timer = fake_clock_timer();
+    start_profile(timer, (stagetimer_profile_desc){.stall_ns = MS(100)});
+    STAGETIMER_FORWARD(timer);
+    stagetimer_set_label(stagetimer_current(), "model", "a");
+    for (int i = 0; i < 3; i++) {
+        STAGETIMER_STEP(i);
+        advance(MS(1));
+    }
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_count"), "{model=a} 2\n");
+}
+
+TEST(intervals_go_on_past_the_limit_of_the_list_of_steps) {
+    stagetimer *timer = fake_clock_timer();
+    STAGETIMER_FORWARD(timer);
+    for (int i = 0; i < 11000; i++) {
+        STAGETIMER_STEP(i);
+        advance(MS(1));
+    }
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_count"), "{} 10999\n");
+    EXPECT_EQ(sum_of_samples(timer, "dropped_total", "steps"), 1000);
+}
+
+TEST(requests_in_a_stage_or_span_count_once_each_and_fall_to_zero) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *requests[7];
+    stagetimer_span waits[7];
+    for (int i = 0; i < 7; i++) {
+        requests[i] = stagetimer_request(timer, NULL);
+        waits[i] = stagetimer_begin(requests[i], "queue");
+    }
+    stagetimer_end(&waits[0]);
+    stagetimer_end(&waits[1]);
+    {
+        STAGETIMER_USE_BATCH(requests, 2);
+        STAGETIMER_SCOPE("decode");
+        STAGETIMER_SCOPE("decode");
+        STAGETIMER_OP("matmul");
+        EXPECT_STR(samples_of(timer, "requests_in_stage"), "{stage=queue} 5\n{stage=decode} 2\n");
+        stagetimer_finish(requests[0], STAGETIMER_SUCCEEDED);
+        stagetimer_finish(requests[6], STAGETIMER_CANCELLED);
+        EXPECT_STR(samples_of(timer, "requests_in_stage"), "{stage=queue} 4\n{stage=decode} 1\n");
+    }
+    for (int i = 0; i < 7; i++) {
+        stagetimer_end(&waits[i]);
+    }
+    EXPECT_STR(samples_of(timer, "requests_in_stage"), "{stage=queue} 0\n{stage=decode} 0\n");
+}
+
+static void set_level_to_six(void *timer) {
+    STAGETIMER_USE(stagetimer_totals(timer));
+    stagetimer_gauge("blocks", 6);
+}
+
+TEST(a_gauges_level_is_the_latest_from_any_request_stage_or_thread) {
+    stagetimer *timer = fake_clock_timer();
+    STAGETIMER_FORWARD(timer);
+    stagetimer_gauge("blocks", 9);
+    stagetimer_gauge("blocks", 4);
+    EXPECT_STR(samples_of(timer, "level"), "{name=blocks} 4\n");
+    advance(MS(1));
+    on_thread(set_level_to_six, timer);
+    EXPECT_STR(samples_of(timer, "level"), "{name=blocks} 6\n");
+    advance(MS(1));
+    stagetimer_gauge("blocks", 2);
+    EXPECT_STR(samples_of(timer, "level"), "{name=blocks} 2\n");
+    EXPECT_EQ(stagetimer_value(timer, "forward", "blocks"), 9);
+}
+
+TEST(a_gauges_level_is_the_latest_also_if_an_earlier_one_is_handed_in_later) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *requests[] = {stagetimer_request(timer, NULL), stagetimer_request(timer, NULL)};
+    {
+        STAGETIMER_USE(requests[0]);
+        stagetimer_gauge("blocks", 9);
+        advance(MS(1));
+        STAGETIMER_USE(requests[1]);
+        stagetimer_gauge("blocks", 4);
+    }
+    EXPECT_STR(samples_of(timer, "level"), "{name=blocks} 4\n");
+}
+
+TEST(a_mark_reaches_its_histogram_whatever_the_outcome) {
+    stagetimer *timer = fake_clock_timer();
+    for (int outcome = 0; outcome < 3; outcome++) {
+        STAGETIMER_FORWARD(timer);
+        advance(MS(10));
+        stagetimer_mark("first_token");
+        stagetimer_set_outcome(stagetimer_current(), (stagetimer_outcome)outcome);
+    }
+    EXPECT_STR(samples_of(timer, "mark_seconds_sum"), "{name=first_token} 0.030000000\n");
+}
+
+TEST(a_request_of_an_hour_falls_into_a_bucket_with_a_finite_bound) {
+    stagetimer *timer = fake_clock_timer();
+    {
+        STAGETIMER_FORWARD(timer);
+        advance(MS(3600 * 1000));
+    }
+    EXPECT(sum_of_samples(timer, "request_duration_seconds_bucket", "le=") >= 2);
+}
+
+TEST(counts_of_more_stages_and_labels_than_the_metrics_tell_apart_still_add_up) {
+    stagetimer *timer = fake_clock_timer();
+    for (int i = 0; i < 600; i++) {
+        char tenant[16];
+        snprintf(tenant, sizeof tenant, "%d", i % 200);
+        STAGETIMER_FORWARD(timer);
+        stagetimer_set_label(stagetimer_current(), "tenant", tenant);
+        stagetimer_set_outcome(stagetimer_current(), STAGETIMER_CANCELLED);
+        STAGETIMER_SCOPEF("layer %d", i);
+        stagetimer_count("tokens", 1);
+    }
+    EXPECT_EQ(sum_of_samples(timer, "count_total", "tokens"), 600);
+    EXPECT_HAS(samples_of(timer, "count_total"), "{stage=(other),name=tokens,tenant=(other)}");
+}
+
+TEST(labels_of_failed_requests_leave_room_for_those_of_real_ones_which_may_be_long) {
+    stagetimer *timer = fake_clock_timer();
+    char model[256];
+    for (int i = 0; i < 102; i++) {
+        snprintf(model, sizeof model, "%0255d", i);
+        stagetimer *request = labelled(timer, model);
+        stagetimer_finish(request, i < 100 ? STAGETIMER_FAILED : STAGETIMER_SUCCEEDED);
+        stagetimer_destroy(request);
+    }
+    EXPECT_EQ(sum_of_samples(timer, "requests_total", model), 1);
+    EXPECT_EQ(sum_of_samples(timer, "requests_total", "(other)"), 36);
+}
+
+TEST(a_stream_whose_labels_found_no_room_at_first_gets_its_own_series_once_it_has_succeeded) {
+    stagetimer *timer = fake_clock_timer();
+    for (int i = 0; i < 64; i++) {
+        char model[16];
+        snprintf(model, sizeof model, "typo %d", i);
+        stagetimer_destroy(labelled(timer, model));
+    }
+    for (int i = 0; i < 2; i++) {
+        stagetimer *request = labelled(timer, "real");
+        make_token(&request, 1, MS(1));
+        stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+    }
+    EXPECT_STR(samples_of(timer, "count_total"),
+               "{stage=decode,name=tokens,model=(other)} 1\n{stage=decode,name=tokens,model=real} 1\n");
+}

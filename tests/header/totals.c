@@ -1,0 +1,173 @@
+/* stagetimer_totals: all of a pipeline's work, read like one request. */
+#include "listings.h"
+
+static void serve(stagetimer *timer, uint64_t decode_ns, stagetimer_outcome outcome) {
+    STAGETIMER_FORWARD(timer);
+    stagetimer_set_outcome(stagetimer_current(), outcome);
+    advance(MS(1));
+    STAGETIMER_SCOPE("decode");
+    STAGETIMER_OP("matmul");
+    stagetimer_count("tokens", 10);
+    advance(decode_ns);
+}
+
+static void serve_on_thread(void *timer) {
+    serve(timer, MS(8), STAGETIMER_CANCELLED);
+}
+
+TEST(the_totals_have_the_requests_of_every_outcome_and_thread_and_of_no_other_pipeline) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *totals = stagetimer_totals(timer);
+    EXPECT_STR(tree_of(totals), "");
+    serve(timer, MS(2), STAGETIMER_SUCCEEDED);
+    serve(timer, MS(4), STAGETIMER_FAILED);
+    on_thread(serve_on_thread, timer);
+    serve(fake_clock_timer(), MS(100), STAGETIMER_SUCCEEDED);
+    EXPECT_STR(tree_of(totals), "forward 3x 17/3\n decode 3x 14/0\n  matmul 3x 14/14\n");
+    EXPECT_EQ(stage_of(totals, "decode").min_ns, MS(2));
+    EXPECT_EQ(stage_of(totals, "decode").max_ns, MS(8));
+    EXPECT(stagetimer_seconds(totals, "decode") == 0.014);
+    EXPECT_EQ(stagetimer_value(totals, "decode", "tokens"), 30);
+    EXPECT_EQ(stagetimer_value(totals, "forward", "tokens"), 30);
+    EXPECT_STR(formatted(stagetimer_format_json, totals),
+               "{\"Pipeline.forward\":0.017000,\"Pipeline.decode\":0.014000}");
+    EXPECT_HAS(printed(stagetimer_print, totals), "Pipeline, totals");
+    EXPECT_HAS(printed(stagetimer_print, totals), "30 tokens, 2143/s");
+}
+
+TEST(the_totals_have_an_open_requests_ended_scopes_once_however_often_they_are_read) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *totals = stagetimer_totals(timer);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("decode");
+        for (uint64_t calls = 1; calls <= 3; calls++) {
+            stage("sample", MS(2));
+            EXPECT_EQ(stage_of(totals, "sample").total_ns, calls * MS(2));
+            EXPECT_EQ(stage_of(totals, "decode").calls, 0);
+        }
+    }
+    EXPECT_STR(tree_of(totals), "forward 1x 6/0\n decode 1x 6/0\n  sample 3x 6/6\n");
+    EXPECT_STR(tree_of(timer), tree_of(totals));
+}
+
+TEST(a_batchs_time_and_calls_count_once_in_the_totals_and_its_counts_for_each_member) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[256];
+    for (int i = 0; i < 256; i++) {
+        members[i] = stagetimer_request(timer, NULL);
+        stagetimer_set_label(members[i], "tenant", i % 3 ? "a" : "b");
+    }
+    for (int i = 0; i < 2; i++) {
+        STAGETIMER_USE_BATCH(members, 256);
+        STAGETIMER_SCOPE("decode");
+        stagetimer_count("tokens", 1);
+        advance(MS(5));
+        STAGETIMER_USE(stagetimer_totals(timer));
+        stagetimer_count("batches", 1);
+    }
+    EXPECT_STR(tree_of(stagetimer_totals(timer)), "decode 2x 10/10\n");
+    EXPECT(stagetimer_seconds(stagetimer_totals(timer), "decode") == 0.010);
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "decode").batch_size, 256);
+    EXPECT_EQ(stagetimer_value(stagetimer_totals(timer), "decode", "tokens"), 512);
+    EXPECT_EQ(stagetimer_value(stagetimer_totals(timer), "forward", "batches"), 2);
+    EXPECT_EQ(stagetimer_value(members[0], "forward", "batches"), 0);
+}
+
+TEST(a_use_of_the_totals_charges_the_pipeline_and_no_request) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *totals = stagetimer_totals(timer);
+    stage_for(totals, "load", MS(100));
+    stagetimer_add(totals, "download", MS(50));
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("decode");
+        advance(MS(1));
+        stage_for(totals, "schedule", MS(2));
+    }
+    EXPECT_STR(tree_of(timer), "forward 1x 3/0\n decode 1x 3/3\n");
+    EXPECT_STR(tree_of(totals), "forward 1x 3/0\n decode 1x 3/1\n  schedule 1x 2/2\nload 1x 100/100\n"
+                                "download 1x 50/50\n");
+    EXPECT_EQ(stagetimer_requests(timer, STAGETIMER_SUCCEEDED), 1);
+    EXPECT_STR(tree_of(stagetimer_unattributed()), "");
+    EXPECT_STR(logged(), "");
+}
+
+TEST(a_forward_under_a_use_of_the_totals_starts_a_request) {
+    stagetimer *timer = fake_clock_timer();
+    {
+        STAGETIMER_USE(stagetimer_totals(timer));
+        STAGETIMER_SCOPE("warm_up");
+        advance(MS(4));
+        serve(timer, MS(2), STAGETIMER_SUCCEEDED);
+    }
+    EXPECT_STR(tree_of(timer), "forward 1x 3/1\n decode 1x 2/0\n  matmul 1x 2/2\n");
+    EXPECT_STR(tree_of(stagetimer_totals(timer)),
+               "warm_up 1x 7/4\n forward 1x 3/1\n  decode 1x 2/0\n   matmul 1x 2/2\n");
+}
+
+TEST(an_explicit_request_and_a_forward_that_joins_it_are_one_forward_in_the_totals) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    stagetimer_span waiting = stagetimer_begin(request, "queue");
+    advance(MS(10));
+    stagetimer_end(&waiting);
+    serve(request, MS(2), STAGETIMER_SUCCEEDED);
+    stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "forward").calls, 1);
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "forward").total_ns, MS(13));
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "queue").total_ns, MS(10));
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "decode").total_ns, MS(2));
+}
+
+TEST(a_reset_of_the_pipeline_or_of_its_totals_starts_them_again_and_leaves_an_open_request_whole) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *totals = stagetimer_totals(timer);
+    for (int i = 0; i < 2; i++) {
+        on_thread(serve_on_thread, timer);
+        STAGETIMER_FORWARD(timer);
+        stage("before", MS(1));
+        stagetimer_count("tokens", 1);
+        stagetimer_reset(i ? totals : timer);
+        EXPECT_STR(tree_of(totals), "");
+        stage("after", MS(2));
+        EXPECT_EQ(stage_of(totals, "after").total_ns, MS(2));
+        EXPECT_EQ(stagetimer_value(totals, "forward", "tokens"), 0);
+        EXPECT_EQ(stage_of(stagetimer_current(), "before").total_ns, MS(1));
+        EXPECT_EQ(stagetimer_requests(timer, STAGETIMER_CANCELLED), 0);
+    }
+}
+
+TEST(reading_the_totals_waits_for_the_device_under_event_timing) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    {
+        STAGETIMER_USE(stagetimer_totals(timer));
+        launch("load", MS(30));
+    }
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "load").device_ns, MS(30));
+    EXPECT(stagetimer_seconds(stagetimer_totals(timer), "load") == 0.030);
+}
+
+TEST(the_totals_are_borrowed_so_destroying_or_finishing_them_does_nothing) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *totals = stagetimer_totals(timer);
+    stagetimer_finish(totals, STAGETIMER_FAILED);
+    stagetimer_destroy(totals);
+    stage_for(totals, "load", MS(1));
+    EXPECT_STR(tree_of(totals), "load 1x 1/1\n");
+    EXPECT(stagetimer_totals(totals) == totals);
+    EXPECT(stagetimer_totals(NULL) == NULL);
+    STAGETIMER_USE(totals);
+    stagetimer_destroy(timer);
+    stage("unload", MS(1));
+}
+
+TEST(the_totals_take_nothing_while_the_pipeline_is_off) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer_set_enabled(timer, false);
+    stage_for(stagetimer_totals(timer), "load", MS(1));
+    serve(timer, MS(2), STAGETIMER_SUCCEEDED);
+    stagetimer_destroy(stagetimer_request(timer, NULL));
+    stagetimer_set_enabled(timer, true);
+    EXPECT_STR(tree_of(stagetimer_totals(timer)), "");
+}
