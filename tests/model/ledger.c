@@ -1,94 +1,189 @@
 #include "ledger.h"
 
-enum { SLOW_MS = 40, WINDOW_STEPS = 3 };
-
 int suspensions;
 totals unattributed;
-static const open_scope *open_scopes[MAX_OPEN];
-static int open_count;
+bool unattributed_missed_pop;
+const open_scope *open_scopes[MAX_OPEN];
+int open_count;
 
 const char *name_of(int name) {
-    static const char *const names[NAMES] = {"a0",  "b0", "op0", "a1",  "b1", "op1", "a2",  "b2",
-                                             "op2", "a3", "b3",  "op3", "a4", "b4",  "op4", "step"};
+    static const char *const names[NAMES] = {
+        "a0", "b0", "op0", "a1",   "b1",    "op1",   "a2",     "b2",     "op2",      "a3",     "b3",
+        "op3", "a4", "b4", "op4", "step", "queue", "added", "remote", "worker", "Pipeline", "forward"};
     return names[name];
 }
 
 bool is_op(int name) {
-    return name % 3 == 2;
+    return name < STEP ? name % 3 == 2 : name == OTHER_PIPELINE;
 }
 
-static void add(totals *sum, int name, uint64_t host_ns, uint64_t reported_ns) {
-    sum->calls[name]++;
-    sum->host_ns[name] += host_ns;
-    sum->reported_ns[name] += reported_ns;
+const char *label_of(int group) {
+    static const char *const labels[GROUPS] = {"", "512", "1024"};
+    return labels[group];
 }
 
-/* A batch is timed as its first member is. */
+row one_call(uint64_t start, uint64_t end) {
+    const uint64_t ns = end - start;
+    return (row){1, ns, ns, ns, ns, start, end, 0, false};
+}
+
+void add_call(totals *sum, int name, row call) {
+    row *to = &sum->rows[name];
+    to->min_ns = to->calls ? lower(to->min_ns, call.min_ns) : call.min_ns;
+    to->max_ns = higher(to->max_ns, call.max_ns);
+    to->first_start = to->calls ? lower(to->first_start, call.first_start) : call.first_start;
+    to->last_end = higher(to->last_end, call.last_end);
+    to->batch_size = (unsigned)higher(to->batch_size, call.batch_size);
+    to->not_popped |= call.not_popped;
+    to->calls += call.calls;
+    to->host_ns += call.host_ns;
+    to->reported_ns += call.reported_ns;
+}
+
+/* A batch gives nothing to a member that has finished. Returns NULL for one that gets nothing. */
+static request *payer(const binding *to, int i) {
+    return to->is_cut[i] || (to->is_batch && to->members[i]->is_finished) ? NULL : to->members[i];
+}
+
+bool charges(const binding *to, const request *member) {
+    for (int i = 0; i < to->count; i++) {
+        if (payer(to, i) == member) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* How many of those that the metrics file a block's work under are in each group. Returns how many there are
+ * in all. Work that no request pays for has no labels. */
+static int sharers_of(const binding *to, int sharers[GROUPS]) {
+    int all = 0;
+    for (int i = 0; i < to->count; i++) {
+        if (!to->is_batch || payer(to, i)) {
+            sharers[to->members[i]->group]++;
+            all++;
+        }
+    }
+    sharers[0] += !all;
+    return all ? all : 1;
+}
+
+/* A batch is timed in the most exact way that any member has, and those come first in the enum. */
+void binding_began(binding *began) {
+    began->timing = began->owner && !began->count ? began->owner->timing : STAGETIMER_HOST;
+    for (int i = 0; i < began->count; i++) {
+        began->timing = (stagetimer_timing)lower(began->timing, began->members[i]->timing);
+    }
+}
+
 static stagetimer_timing timing_of(const open_scope *scope) {
-    return scope->to.count && !is_op(scope->name) ? scope->to.members[0]->timing : STAGETIMER_HOST;
+    return is_op(scope->name) || scope->name == SPAN ? STAGETIMER_HOST : scope->to->timing;
 }
 
-void scope_began(open_scope *scope, const binding *to, int name) {
-    *scope = (open_scope){*to, name, fake_now(NULL), work_done_at(), suspensions > 0};
+void scope_began(open_scope *scope, binding *to, int name) {
+    *scope = (open_scope){to, name, fake_now(NULL), work_done_at(), suspensions > 0, false};
     EXPECT(open_count < MAX_OPEN);
     open_scopes[open_count++] = scope;
 }
 
-static void trace(const open_scope *scope, uint64_t end) {
-    pipeline *owner = scope->to.members[0]->owner;
-    add(&owner->traced, scope->name, end - (scope->start > owner->origin ? scope->start : owner->origin), 0);
+static void charge_member(const binding *to, request *member, int name, row call) {
+    call.batch_size = to->is_batch ? (unsigned)to->count : 0;
+    add_call(&member->charged, name, call);
+    if (name == STEP && member->steps++) {
+        labelled *group = &member->owner->since_reset.groups[member->group];
+        const uint64_t interval_ns = call.last_end - member->last_step_end;
+        group->intervals++;
+        group->interval_ns += interval_ns;
+        member->longest_interval_ns = higher(member->longest_interval_ns, interval_ns);
+    }
+    member->last_step_end = name == STEP ? call.last_end : member->last_step_end;
+}
+
+static void charge_pipeline(const binding *to, int name, row call) {
+    int sharers[GROUPS] = {0};
+    const int all = sharers_of(to, sharers);
+    call.batch_size = to->is_batch ? (unsigned)to->count : 0;
+    add_call(&to->owner->since_reset.all, name, call);
+    for (int group = 0; group < GROUPS; group++) {
+        to->owner->since_reset.groups[group].stage_ns[name] +=
+            (double)call.reported_ns * sharers[group] / all;
+    }
+}
+
+void charge(const binding *to, int name, row call) {
+    for (int i = 0; i < to->count; i++) {
+        if (payer(to, i)) {
+            charge_member(to, to->members[i], name, call);
+        }
+    }
+    if (to->owner) {
+        charge_pipeline(to, name, call);
+        to->owner->has_warned_of_pop |= call.not_popped && !to->count;
+    } else if (!to->is_off) {
+        add_call(&unattributed, name, call);
+        unattributed_missed_pop |= call.not_popped;
+    }
 }
 
 /* Returns its time on the host. */
 uint64_t scope_ends(const open_scope *scope) {
+    const binding *to = scope->to;
     const stagetimer_timing timing = timing_of(scope);
-    const uint64_t end = timing == STAGETIMER_SYNC && !suspensions ? work_done_at() : fake_now(NULL);
     const bool lost_time = timing != STAGETIMER_HOST && (scope->was_skipped || suspensions);
-    const uint64_t ns = end - scope->start;
+    row call =
+        one_call(scope->start, timing == STAGETIMER_SYNC && !suspensions ? work_done_at() : fake_now(NULL));
     int at = 0;
     while (open_scopes[at] != scope) {
         at++;
     }
     open_scopes[at] = open_scopes[--open_count];
-    for (int i = 0; i < scope->to.count; i++) {
-        request *member = scope->to.members[i];
-        add(&member->charged, scope->name, ns,
-            timing == STAGETIMER_EVENTS && !lost_time ? work_done_at() - scope->device_start : ns);
+    call.not_popped = scope->not_popped;
+    if (timing == STAGETIMER_EVENTS) {
+        call.reported_ns = lost_time ? call.host_ns : work_done_at() - scope->device_start;
+        to->owner->device_busy_until = higher(to->owner->device_busy_until, work_done_at());
+    }
+    charge(to, scope->name, call);
+    for (int i = 0; i < to->count; i++) {
+        request *member = to->members[i];
         member->lost_time |= lost_time && !member->is_finished;
         member->may_have_lost_time |= timing == STAGETIMER_EVENTS && !member->is_finished;
     }
-    if (scope->to.count) {
-        trace(scope, end);
-    } else if (!scope->to.is_off) {
-        add(&unattributed, scope->name, ns, ns);
+    if (to->owner && scope->name != SPAN) {
+        trace(scope, call.last_end);
     }
-    return scope->to.is_off ? 0 : ns;
+    return to->is_off ? 0 : call.host_ns;
 }
 
-void check_totals(stagetimer *timer, const totals *expected, bool with_reported) {
-    stagetimer_stage stages[NAMES + 4] = {{0}};
-    const size_t count = stagetimer_stages(timer, stages, NAMES + 4);
-    for (int name = 0; name < NAMES; name++) {
-        stagetimer_stage found = {0};
-        for (size_t i = 0; i < count; i++) {
-            found = !strcmp(stages[i].name, name_of(name)) ? stages[i] : found;
-        }
-        EXPECT_EQ(found.calls, expected->calls[name]);
-        EXPECT_EQ(found.total_ns, expected->host_ns[name]);
-        EXPECT(found.self_ns <= found.total_ns && found.min_ns <= found.max_ns &&
-               found.max_ns <= found.total_ns);
-        if (with_reported && found.calls && !is_op(name)) {
-            EXPECT_EQ(stagetimer_seconds(timer, name_of(name)) * 1e9 + 0.5, expected->reported_ns[name]);
-        }
+void count_tokens(const binding *to, double amount) {
+    int sharers[GROUPS] = {0};
+    sharers_of(to, sharers);
+    for (int group = 0; group < GROUPS && to->owner; group++) {
+        to->owner->since_reset.groups[group].tokens += amount * sharers[group];
+    }
+    for (int i = 0; i < to->count; i++) {
+        to->members[i]->tokens += payer(to, i) ? amount : 0;
     }
 }
 
-void check_request(const request *checked) {
-    check_totals(checked->timer, &checked->charged, false);
-    EXPECT_EQ(stagetimer_value(checked->timer, "forward", "tokens"), checked->tokens);
-    EXPECT_EQ(stagetimer_value(checked->timer, "forward", "level"), checked->level);
-    EXPECT_EQ(stagetimer_value(checked->timer, "forward", "first_token") * 1e6 + 0.5,
-              checked->first_token < 0 ? 0 : checked->first_token / 1e3);
+void give_level(const binding *to, double level) {
+    if (to->owner) {
+        double *highest = &to->owner->since_reset.highest_level;
+        *highest = level > *highest ? level : *highest;
+        to->owner->since_reset.latest_level = level;
+    }
+    for (int i = 0; i < to->count; i++) {
+        if (payer(to, i) && level > to->members[i]->level) {
+            to->members[i]->level = level;
+        }
+    }
+}
+
+void give_mark(const binding *to) {
+    for (int i = 0; i < to->count; i++) {
+        if (payer(to, i) && to->members[i]->first_token < 0) {
+            to->members[i]->first_token = (double)(fake_now(NULL) - to->members[i]->start);
+        }
+    }
 }
 
 void request_began(request *began, pipeline *owner, bool is_explicit) {
@@ -99,153 +194,58 @@ void request_began(request *began, pipeline *owner, bool is_explicit) {
     began->is_explicit = is_explicit;
     began->flight = owner->mode == FLIGHT ? owner->profiles : 0;
     began->first_token = -1;
+    began->group = (int)below(GROUPS);
+    began->has_label = began->group > 0;
     snprintf(began->id, sizeof began->id, "r%d", ++made);
     stagetimer_set_id(began->timer, began->id);
-}
-
-static const char *trace_of(const char *id, const char *mode) {
-    static char path[128];
-    snprintf(path, sizeof path, "logs/%s-%s-global-rank0.trace.json", id, mode);
-    return path;
-}
-
-/* Reading the trace checks that each of its tracks is nested. */
-static totals take_trace(const char *path) {
-    totals found = {0};
-    for (int ops = 0; ops < 2; ops++) {
-        for (const char *line = outline(path, ops ? "op" : "stage"); *line; line = strchr(line, '\n') + 1) {
-            for (int name = 0; name < NAMES; name++) {
-                if (!strncmp(line, name_of(name), strlen(name_of(name)))) {
-                    add(&found, name, MS(strtoull(strchr(line, '+') + 1, NULL, 10)), 0);
-                }
-            }
-        }
+    if (began->has_label) {
+        stagetimer_set_label(began->timer, "size", label_of(began->group));
     }
-    EXPECT_EQ(remove(path), 0);
-    return found;
 }
 
-/* A request's own file has its scopes that have ended, and those that are open. */
-static void check_flight(const request *flown, uint64_t ns, bool has_failed) {
-    const char *path = trace_of(flown->id, "full_stages");
-    if (flown->flight != flown->owner->profiles || flown->owner->mode != FLIGHT ||
-        (ns <= MS(SLOW_MS) && !has_failed)) {
-        return;
-    }
-    totals expected = flown->charged;
+/* A finish counts the request's open scopes and spans up to now. Their blocks give it nothing afterwards. */
+static void clip_open_scopes(request *finished) {
     for (int i = 0; i < open_count; i++) {
-        for (int member = 0; member < open_scopes[i]->to.count; member++) {
-            expected.calls[open_scopes[i]->name] += open_scopes[i]->to.members[member] == flown;
+        const open_scope *scope = open_scopes[i];
+        if (charges(scope->to, finished)) {
+            charge_member(scope->to, finished, scope->name, one_call(scope->start, fake_now(NULL)));
         }
     }
-    const totals found = take_trace(path);
-    for (int name = 0; name < NAMES; name++) {
-        EXPECT_EQ(found.calls[name], expected.calls[name]);
-        EXPECT(found.host_ns[name] >= flown->charged.host_ns[name]);
+    for (int i = 0; i < open_count; i++) {
+        binding *to = open_scopes[i]->to;
+        for (int member = 0; member < to->count; member++) {
+            to->is_cut[member] |= to->members[member] == finished;
+        }
     }
 }
 
-/* `end` is when its clock stopped. Under a suspension, whether the device had answered already is up to the
- * library. */
-void request_finished(request *finished, stagetimer_outcome outcome, uint64_t end) {
+/* Under a suspension, whether the device had answered already is up to the library. */
+void request_finished(request *finished, stagetimer_outcome outcome, uint64_t earliest_end) {
     pipeline *owner = finished->owner;
+    const binding alone = {.owner = owner, .members = {finished}, .count = 1};
     const bool incomplete = is_incomplete(finished->timer);
+    const uint64_t latency_ns = stage_of(finished->timer, "forward").total_ns;
+    row forward = one_call(finished->start, finished->start + latency_ns);
     EXPECT(incomplete == finished->lost_time || (incomplete && suspensions && finished->may_have_lost_time));
+    clip_open_scopes(finished);
     finished->is_finished = true;
-    check_totals(finished->timer, &finished->charged, !incomplete && !suspensions);
-    EXPECT_BETWEEN(stagetimer_seconds(finished->timer, "forward") * 1e9 + 0.5, end - finished->start,
-                   fake_now(NULL) - finished->start);
-    check_flight(finished, stage_of(finished->timer, "forward").total_ns, outcome == STAGETIMER_FAILED);
-    owner->outcomes[outcome]++;
+    check_rows(finished->timer, &finished->charged, !incomplete && !suspensions);
+    forward.reported_ns = (uint64_t)(stagetimer_seconds(finished->timer, "forward") * 1e9 + 0.5);
+    EXPECT_BETWEEN(latency_ns, earliest_end - finished->start, fake_now(NULL) - finished->start);
+    EXPECT_EQ(forward.reported_ns, latency_ns);
+    charge_pipeline(&alone, FORWARD, forward);
+    check_flight(finished, outcome == STAGETIMER_FAILED);
     owner->incomplete += incomplete;
-    owner->labelled += finished->has_label && outcome == STAGETIMER_SUCCEEDED;
-    owner->tokens += finished->tokens;
-    for (int name = 0; name < NAMES && !incomplete && outcome == STAGETIMER_SUCCEEDED; name++) {
-        const uint64_t ns = finished->charged.reported_ns[name];
-        owner->runs[name] += finished->charged.calls[name] && !is_op(name);
-        owner->sum_ns[name] += ns;
-        owner->max_ns[name] = ns > owner->max_ns[name] ? ns : owner->max_ns[name];
-    }
-}
-
-/* The sum of the samples whose lines start with `metric` and have `part`. */
-static double sum_of_samples(const char *page, const char *metric, const char *part) {
-    double sum = 0;
-    for (const char *line = page; *line; line = strchr(line, '\n') + 1) {
-        char copy[256] = "";
-        if (!strncmp(line, metric, strlen(metric))) {
-            memcpy(copy, line, strcspn(line, "\n"));
-            sum += strstr(copy, part) ? strtod(strrchr(copy, ' '), NULL) : 0;
+    owner->since_reset.outcomes[outcome]++;
+    owner->since_reset.labelled += finished->has_label && outcome == STAGETIMER_SUCCEEDED;
+    owner->since_reset.finished_suspended |= suspensions && finished->may_have_lost_time;
+    for (int name = 0; name < FORWARD && outcome == STAGETIMER_SUCCEEDED; name++) {
+        const row *charged = &finished->charged.rows[name];
+        owner->has_warned_of_pop |= charged->not_popped;
+        if (!incomplete && charged->calls && !is_op(name)) {
+            owner->since_reset.runs[name]++;
+            owner->since_reset.sum_ns[name] += charged->reported_ns;
+            owner->since_reset.max_ns[name] = higher(owner->since_reset.max_ns[name], charged->reported_ns);
         }
     }
-    return sum;
-}
-
-void check_summary(const pipeline *checked) {
-    stagetimer_stage_summary stages[NAMES + 4] = {{0}};
-    const size_t count = stagetimer_summary(checked->timer, stages, NAMES + 4);
-    for (int name = 0; name < NAMES; name++) {
-        stagetimer_stage_summary found = {0};
-        for (size_t i = 0; i < count; i++) {
-            found = !strcmp(stages[i].name, name_of(name)) ? stages[i] : found;
-        }
-        EXPECT_EQ(found.requests, checked->runs[name]);
-        EXPECT_EQ(found.mean_ns, found.requests ? checked->sum_ns[name] / found.requests : 0);
-        EXPECT_EQ(found.max_ns, found.requests ? checked->max_ns[name] : 0);
-    }
-    for (int outcome = 0; outcome < 3; outcome++) {
-        EXPECT_EQ(stagetimer_requests(checked->timer, (stagetimer_outcome)outcome),
-                  checked->outcomes[outcome]);
-    }
-    const char *page = formatted(stagetimer_format_prometheus, checked->timer);
-    EXPECT_EQ(sum_of_samples(page, "stagetimer_dropped_total", "incomplete"), checked->incomplete);
-    EXPECT_EQ(sum_of_samples(page, "stagetimer_dropped_total", ""), checked->incomplete);
-    EXPECT_EQ(sum_of_samples(page, "stagetimer_requests_total", "succeeded\",size="), checked->labelled);
-    EXPECT_EQ(sum_of_samples(page, "stagetimer_count_total", "tokens"), checked->tokens);
-}
-
-static const char *profile_id(const pipeline *profiled) {
-    static char id[32];
-    snprintf(id, sizeof id, "p%p", (const void *)profiled);
-    return id;
-}
-
-/* `to_follow` may be NULL. */
-void start_some_profile(pipeline *profiled, request *to_follow) {
-    const profile_mode mode = (profile_mode)(1 + below(3));
-    const stagetimer_profile_desc desc = {.id = profile_id(profiled),
-                                          .steps = mode == WINDOW ? WINDOW_STEPS : 0,
-                                          .slower_than_ns = mode == FLIGHT ? MS(SLOW_MS) : 0,
-                                          .max_files = 100000};
-    EXPECT_EQ(
-        stagetimer_profile_start(to_follow && mode == WINDOW ? to_follow->timer : profiled->timer, &desc),
-        STAGETIMER_OK);
-    profiled->mode = mode;
-    profiled->profiles++;
-    profiled->origin = fake_now(NULL);
-    memset(&profiled->traced, 0, sizeof profiled->traced);
-}
-
-/* A whole profile has exactly the scopes that overlap it, clipped. A window has some of those. */
-void stop_and_check_profile(pipeline *profiled) {
-    const uint64_t end =
-        profiled->timing != STAGETIMER_HOST && !suspensions ? work_done_at() : fake_now(NULL);
-    for (int i = 0; i < open_count; i++) {
-        if (open_scopes[i]->to.count && open_scopes[i]->to.members[0]->owner == profiled) {
-            trace(open_scopes[i], end);
-        }
-    }
-    EXPECT_EQ(stagetimer_profile_stop(profiled->timer), STAGETIMER_OK);
-    if (profiled->mode != FLIGHT) {
-        const totals found =
-            take_trace(trace_of(profile_id(profiled), profiled->mode == WHOLE ? "full_stages" : "3_steps"));
-        for (int name = 0; name < NAMES; name++) {
-            const totals *expected = &profiled->traced;
-            EXPECT_BETWEEN(found.calls[name], profiled->mode == WHOLE ? expected->calls[name] : 0,
-                           expected->calls[name]);
-            EXPECT_BETWEEN(found.host_ns[name], profiled->mode == WHOLE ? expected->host_ns[name] : 0,
-                           expected->host_ns[name]);
-        }
-    }
-    profiled->mode = NO_PROFILE;
 }

@@ -1,31 +1,66 @@
-/* The model: what each request, summary and profile should hold, kept by plain addition. One thread at a time
- * uses it. */
+/* The model: what each request, each pipeline's totals, summary and metrics, and each profile should hold,
+ * kept by plain addition. One thread at a time uses it. */
 #pragma once
-#include "world.h"
+#include "page.h"
 
-/* A scope's name tells its depth, so that none is inside its namesake: two stages and an op for each, then
- * "step". */
-enum { DEPTHS = 5, STEP = 3 * DEPTHS, NAMES, MAX_MEMBERS = 4, MAX_OPEN = 256 };
+/* A scope's name tells its depth, so that none is inside its namesake: two stages and an op for each. */
+enum { DEPTHS = 5, MAX_MEMBERS = 4, MAX_OPEN = 512 };
+enum {
+    STEP = 3 * DEPTHS,
+    SPAN,
+    ADDED,
+    REMOTE, /* what stagetimer_add_stages puts its rows under... */
+    REMOTE_STAGE,
+    OTHER_PIPELINE, /* the op around another pipeline's work. It can recurse, so only its calls are checked */
+    FORWARD,        /* only a pipeline's totals have it in the ledger */
+    NAMES
+};
+
+/* A request in a group above 0 has one label for all its life. The others may change theirs at any time. */
+enum { GROUPS = 3 };
 
 const char *name_of(int name);
 bool is_op(int name);
+const char *label_of(int group);
 
 typedef struct {
-    uint64_t calls[NAMES], host_ns[NAMES], reported_ns[NAMES];
+    uint64_t calls, host_ns, reported_ns, min_ns, max_ns;
+    uint64_t first_start, last_end; /* on the fake clock */
+    unsigned batch_size;
+    bool not_popped;
+} row;
+
+typedef struct {
+    row rows[NAMES];
 } totals;
+
+/* What the metrics file under one group's labels. */
+typedef struct {
+    double stage_ns[NAMES], tokens;
+    uint64_t intervals, interval_ns;
+} labelled;
 
 typedef enum { NO_PROFILE, WHOLE, WINDOW, FLIGHT } profile_mode;
 
 typedef struct {
     stagetimer *timer;
     stagetimer_timing timing;
-    uint64_t outcomes[3], labelled, incomplete;
-    uint64_t runs[NAMES], sum_ns[NAMES], max_ns[NAMES]; /* of the whole requests */
-    double tokens;
+    uint64_t incomplete;
+    uint64_t device_busy_until; /* for the scopes that are timed by events */
+    bool has_warned_of_pop;
     profile_mode mode;
     int profiles; /* how many it has started */
     uint64_t origin;
     totals traced;
+    struct {
+        uint64_t outcomes[3], labelled;
+        uint64_t runs[NAMES], sum_ns[NAMES], max_ns[NAMES]; /* of the whole requests */
+        totals all;
+        double highest_level, latest_level;
+        labelled groups[GROUPS];
+        bool finished_suspended; /* so the device's answers came too late to be shared out by the ledger */
+        page scraped;
+    } since_reset;
 } pipeline;
 
 typedef struct {
@@ -34,40 +69,68 @@ typedef struct {
     stagetimer_timing timing;
     char id[16];
     uint64_t start;
-    int holders;
+    int holders, group;
     int flight; /* the profile that records it, or 0 */
     bool is_explicit, is_finished, has_label, lost_time, may_have_lost_time;
     totals charged;
     double tokens, level, first_token;
+    uint64_t steps, last_step_end, longest_interval_ns;
 } request;
 
-/* What a thread's scopes are charged to. With no members, that is the unattributed time unless it `is_off`.
- */
+/* What a FORWARD, a USE or a span charges. With no members, that is its owner's totals. With no owner either,
+ * it is the unattributed time unless it `is_off`. */
 typedef struct {
+    pipeline *owner;
     request *members[MAX_MEMBERS];
+    bool is_cut[MAX_MEMBERS]; /* the member has finished, and gets nothing more from this block */
     int count;
-    bool is_off;
+    bool is_batch, is_off;
+    stagetimer_timing timing;
 } binding;
 
+/* A scope or a span. */
 typedef struct {
-    binding to;
+    binding *to;
     int name;
     uint64_t start, device_start;
-    bool was_skipped;
+    bool was_skipped, not_popped;
 } open_scope;
 
 extern int suspensions;
 extern totals unattributed;
+extern bool unattributed_missed_pop;
+extern const open_scope *open_scopes[MAX_OPEN];
+extern int open_count;
 
+/* ---- ledger.c ---- */
+
+void add_call(totals *sum, int name, row call);
+row one_call(uint64_t start, uint64_t end);
+bool charges(const binding *to, const request *member);
+/* For a binding whose members are filled in. */
+void binding_began(binding *began);
 /* `scope_began` comes after the library's call, and `scope_ends` before it. */
-void scope_began(open_scope *scope, const binding *to, int name);
+void scope_began(open_scope *scope, binding *to, int name);
 uint64_t scope_ends(const open_scope *scope);
-
-void check_totals(stagetimer *timer, const totals *expected, bool with_reported);
-void check_request(const request *checked);
+void charge(const binding *to, int name, row call);
+void count_tokens(const binding *to, double amount);
+void give_level(const binding *to, double level);
+void give_mark(const binding *to);
 void request_began(request *began, pipeline *owner, bool is_explicit);
-void request_finished(request *finished, stagetimer_outcome outcome, uint64_t end);
-void check_summary(const pipeline *checked);
+/* After the library's call. `earliest_end` is before any wait for the device. */
+void request_finished(request *finished, stagetimer_outcome outcome, uint64_t earliest_end);
 
+/* ---- checks.c ---- */
+
+void check_rows(stagetimer *timer, const totals *expected, bool with_reported);
+void check_request(const request *checked);
+void check_totals(const pipeline *checked);
+void check_summary(const pipeline *checked);
+void check_metrics(pipeline *checked);
+
+/* ---- profiles.c ---- */
+
+void trace(const open_scope *scope, uint64_t end);
+void check_flight(const request *flown, bool has_failed);
 void start_some_profile(pipeline *profiled, request *to_follow);
 void stop_and_check_profile(pipeline *profiled);

@@ -23,6 +23,14 @@ bool one_in(uint32_t times) {
     return below(times) == 0;
 }
 
+uint64_t lower(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+uint64_t higher(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
 uint64_t work_done_at(void) {
     return *here.idle_at > here.now(NULL) ? *here.idle_at : here.now(NULL);
 }

@@ -1,4 +1,4 @@
-/* What both model tests run on: seeded choices, and a stand-in device with two queues. */
+/* What the model tests run on: seeded choices, and a stand-in device with two queues. */
 #pragma once
 #include "tests/header/support.h"
 
@@ -8,6 +8,9 @@ enum { QUEUES = 2 };
 void seed_choices(uint32_t variant);
 uint32_t below(uint32_t bound);
 bool one_in(uint32_t times);
+
+uint64_t lower(uint64_t a, uint64_t b);
+uint64_t higher(uint64_t a, uint64_t b);
 
 /* The calling thread's clock and queue. A queue is the time at which it will be idle. */
 typedef struct {
