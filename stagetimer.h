@@ -177,13 +177,13 @@ static inline __attribute__((always_inline)) void *stagetimer_in_this_thread_(vo
 /* ---- Version ---- */
 
 /* Changes when a program may need an upgrade step. */
-#define STAGETIMER_VERSION_MAJOR 1
+#define STAGETIMER_VERSION_MAJOR 2
 /* Changes when a release adds something. */
-#define STAGETIMER_VERSION_MINOR 1
+#define STAGETIMER_VERSION_MINOR 0
 /* Changes when a release only fixes faults. */
 #define STAGETIMER_VERSION_PATCH 0
 /* The three numbers as text. */
-#define STAGETIMER_VERSION "1.1.0"
+#define STAGETIMER_VERSION "2.0.0"
 
 #ifdef __cplusplus
 extern "C" {
@@ -5794,10 +5794,9 @@ struct stagetimer_request_ {
     unsigned switched_off, unattributed_visits; /* the counts of these names, at its start */
     /* Under the accumulator's lock: */
     stagetimer_outcome outcome;
-    uint64_t latency_ns,
-        reported_ns;    /* once it has finished: its forward's time on the host, and as reported */
-    double ns_per_tick; /* likewise */
-    bool has_values;    /* likewise */
+    uint64_t latency_ns;              /* once it has finished */
+    double ns_per_tick;               /* likewise */
+    bool has_values;                  /* likewise */
     const stagetimer_binding_ *owner; /* while this is bound, it counts as the request's own thread */
     stagetimer_open_span_ span;       /* an explicit request's own, for the trace */
     stagetimer_labels_ *labels;       /* NULL until it has had one */
@@ -6575,7 +6574,9 @@ STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_path_within_(stagetimer_pipe
                                                                  const stagetimer_path_ *parent,
                                                                  const stagetimer_name_ *name) {
     stagetimer_process_ *process = pipeline->handle.process;
-    if (STAGETIMER_LOAD_(process->paths.count) >= STAGETIMER_MAX_PATHS_ &&
+    /* Some more are kept for outer stages, so that one request with runaway names spoils no later one's. */
+    const uint32_t limit = STAGETIMER_MAX_PATHS_ + (parent->depth < 2 ? STAGETIMER_MAX_PATHS_ / 2 : 0);
+    if (STAGETIMER_LOAD_(process->paths.count) >= limit &&
         !stagetimer_intern_path_(&process->paths, parent, name, false) && name != process->own.forward) {
         const bool is_inside = parent->name == process->own.other || parent->name == process->own.other_op;
         stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_PATHS_);
@@ -7536,7 +7537,10 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
         stagetimer_drain_slot_locked_(&sum->totals, slot, rate);
         outermost_ns += slot->parent == base ? sum->totals.total_ns : 0;
         if (STAGETIMER_RARELY_(stagetimer_is_value_(slot->name) || slot->path->name == forward)) {
-            *is_plain = *is_plain && stagetimer_is_own_forward_(slot->path, place, forward);
+            const bool is_whole = stagetimer_is_own_forward_(slot->path, place, forward);
+            *is_plain = *is_plain && is_whole;
+            /* A request's time is its latency, which includes its wait in the device's queue. */
+            sum->totals.reported_ns = is_whole ? sum->totals.total_ns : sum->totals.reported_ns;
         }
     }
     binding->touched_count = 0;
@@ -7603,8 +7607,11 @@ static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *p
     stagetimer_step_record_ call = pending->call;
     stagetimer_remove_(&binding->pending, &pending->in_binding);
     STAGETIMER_ADD_(stagetimer_pipeline_of_(binding)->device_answers, 1);
-    stagetimer_count_call_locked_(slot, call.start_ticks, call.end_ticks, call.host_ticks,
-                                  pending->self_ticks);
+    /* A later call may have been counted before this one. */
+    const uint64_t last_ticks =
+        slot->calls ? STAGETIMER_MAX_(slot->last_ticks, call.end_ticks) : call.end_ticks;
+    stagetimer_count_call_locked_(slot, call.start_ticks, last_ticks, call.host_ticks, pending->self_ticks);
+    slot->first_ticks = STAGETIMER_MIN_(slot->first_ticks, call.start_ticks);
     call.device_timed = !stage_flags;
     call.device_ns = stage_flags ? 0 : device_ns;
     call.is_answer = true;
@@ -7628,12 +7635,13 @@ STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, con
     bool added = true;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
         const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
-        added &= stagetimer_add_sum_(
-            sums, pending->slot->path, link->place,
-            stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate), pending->call.start_ticks,
-                                 pending->call.end_ticks,
-                                 pending->stage_flags || pending->ticket > last_ticket ? pending->stage_flags
-                                                                                       : flags));
+        const unsigned waiting_flags = pending->ticket <= last_ticket ? flags : 0;
+        stagetimer_totals_ call = stagetimer_one_call_(
+            ns, stagetimer_to_ns_(pending->self_ticks, rate), pending->call.start_ticks,
+            pending->call.end_ticks, pending->stage_flags ? pending->stage_flags : waiting_flags);
+        call.flags |= pending->slot->flags & STAGETIMER_NOT_POPPED;
+        call.batch_size = (unsigned)binding->payers.count - 1;
+        added &= stagetimer_add_sum_(sums, pending->slot->path, link->place, call);
         if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
         }
@@ -10275,7 +10283,6 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         }
         if (stagetimer_is_own_forward_(sum->path, sum->place, forward) && sum->totals.calls) {
             request->latency_ns = sum->totals.total_ns;
-            request->reported_ns = sum->totals.reported_ns;
         }
         request->has_values |= stagetimer_is_value_(sum->path->name);
     }
@@ -13567,10 +13574,12 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
         const stagetimer_name_ *name = sum->path->name;
         const bool is_mark = name->kind == STAGETIMER_MARK_VALUE_;
         stagetimer_totals_ part = sum->totals;
-        /* The totals have whole paths. Only their spans overlap by design. */
+        /* The totals have whole paths. Only their spans overlap by design. A request that a task started
+         * inside another's forward is no recursion, so it goes to the top. */
         const uint32_t place = timer->role != STAGETIMER_THE_TOTALS_ ? sum->place
                                : part.flags & STAGETIMER_IS_SPAN     ? sum->place & STAGETIMER_BESIDE_
-                                                                     : 0;
+                               : name == own->forward && sum->path->namesake_depth ? sum->path->depth - 1
+                                                                                   : 0;
         const bool is_foreign =
             place & STAGETIMER_HAS_FORWARD_ && sum->path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_);
         if (is_foreign ||
@@ -14951,7 +14960,7 @@ STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_
     if (next) {
         stagetimer_series_key_ key = {labels, forward, NULL, STAGETIMER_STAGE_SERIES_};
         if (is_whole && has_latency) {
-            stagetimer_put_observation_(&next, key, (double)(int64_t)request->reported_ns);
+            stagetimer_put_observation_(&next, key, (double)(int64_t)request->latency_ns);
         }
         for (const stagetimer_sum_ *sum = sums->items; is_whole && sum < end; sum++) {
             key.stage = sum->path->name;
@@ -16747,6 +16756,9 @@ STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
         stagetimer_reset_unattributed_(timer->process->unattributed);
     }
     if (!is_unattributed) {
+        if (device) { /* or scopes that ended before the reset would be counted after it */
+            device->collect(pipeline->totals, true);
+        }
         stagetimer_forget_recent_(pipeline, false);
         stagetimer_clear_totals_(pipeline);
         stagetimer_reset_summary_(pipeline);
@@ -16812,8 +16824,9 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
         const stagetimer_series_key_ seconds = {sum->labels, name, NULL, STAGETIMER_SECONDS_SERIES_};
         const stagetimer_series_key_ calls = {NULL, name, NULL, STAGETIMER_CALLS_SERIES_};
         const stagetimer_series_key_ in_stage = {NULL, name, NULL, STAGETIMER_IN_STAGE_SERIES_};
-        stagetimer_add_sample_(exported, pipeline, seconds,
-                               sum->path->namesake_depth ? 0 : (double)sum->totals.reported_ns, 0);
+        const bool recurses = sum->path->namesake_depth && name != pipeline->handle.process->own.forward;
+        stagetimer_add_sample_(exported, pipeline, seconds, recurses ? 0 : (double)sum->totals.reported_ns,
+                               0);
         stagetimer_add_sample_(exported, pipeline, calls, (double)sum->totals.calls, 0);
         if (name != pipeline->handle.process->own.forward) {
             stagetimer_add_sample_(exported, pipeline, in_stage, 0, 0);

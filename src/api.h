@@ -19,13 +19,13 @@
 /* ---- Version ---- */
 
 /* Changes when a program may need an upgrade step. */
-#define STAGETIMER_VERSION_MAJOR 1
+#define STAGETIMER_VERSION_MAJOR 2
 /* Changes when a release adds something. */
-#define STAGETIMER_VERSION_MINOR 1
+#define STAGETIMER_VERSION_MINOR 0
 /* Changes when a release only fixes faults. */
 #define STAGETIMER_VERSION_PATCH 0
 /* The three numbers as text. */
-#define STAGETIMER_VERSION "1.1.0"
+#define STAGETIMER_VERSION "2.0.0"
 
 #ifdef __cplusplus
 extern "C" {

@@ -161,10 +161,9 @@ struct stagetimer_request_ {
     unsigned switched_off, unattributed_visits; /* the counts of these names, at its start */
     /* Under the accumulator's lock: */
     stagetimer_outcome outcome;
-    uint64_t latency_ns,
-        reported_ns;    /* once it has finished: its forward's time on the host, and as reported */
-    double ns_per_tick; /* likewise */
-    bool has_values;    /* likewise */
+    uint64_t latency_ns;              /* once it has finished */
+    double ns_per_tick;               /* likewise */
+    bool has_values;                  /* likewise */
     const stagetimer_binding_ *owner; /* while this is bound, it counts as the request's own thread */
     stagetimer_open_span_ span;       /* an explicit request's own, for the trace */
     stagetimer_labels_ *labels;       /* NULL until it has had one */

@@ -303,7 +303,10 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
         stagetimer_drain_slot_locked_(&sum->totals, slot, rate);
         outermost_ns += slot->parent == base ? sum->totals.total_ns : 0;
         if (STAGETIMER_RARELY_(stagetimer_is_value_(slot->name) || slot->path->name == forward)) {
-            *is_plain = *is_plain && stagetimer_is_own_forward_(slot->path, place, forward);
+            const bool is_whole = stagetimer_is_own_forward_(slot->path, place, forward);
+            *is_plain = *is_plain && is_whole;
+            /* A request's time is its latency, which includes its wait in the device's queue. */
+            sum->totals.reported_ns = is_whole ? sum->totals.total_ns : sum->totals.reported_ns;
         }
     }
     binding->touched_count = 0;
@@ -370,8 +373,11 @@ static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *p
     stagetimer_step_record_ call = pending->call;
     stagetimer_remove_(&binding->pending, &pending->in_binding);
     STAGETIMER_ADD_(stagetimer_pipeline_of_(binding)->device_answers, 1);
-    stagetimer_count_call_locked_(slot, call.start_ticks, call.end_ticks, call.host_ticks,
-                                  pending->self_ticks);
+    /* A later call may have been counted before this one. */
+    const uint64_t last_ticks =
+        slot->calls ? STAGETIMER_MAX_(slot->last_ticks, call.end_ticks) : call.end_ticks;
+    stagetimer_count_call_locked_(slot, call.start_ticks, last_ticks, call.host_ticks, pending->self_ticks);
+    slot->first_ticks = STAGETIMER_MIN_(slot->first_ticks, call.start_ticks);
     call.device_timed = !stage_flags;
     call.device_ns = stage_flags ? 0 : device_ns;
     call.is_answer = true;
@@ -395,12 +401,13 @@ STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, con
     bool added = true;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
         const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
-        added &= stagetimer_add_sum_(
-            sums, pending->slot->path, link->place,
-            stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate), pending->call.start_ticks,
-                                 pending->call.end_ticks,
-                                 pending->stage_flags || pending->ticket > last_ticket ? pending->stage_flags
-                                                                                       : flags));
+        const unsigned waiting_flags = pending->ticket <= last_ticket ? flags : 0;
+        stagetimer_totals_ call = stagetimer_one_call_(
+            ns, stagetimer_to_ns_(pending->self_ticks, rate), pending->call.start_ticks,
+            pending->call.end_ticks, pending->stage_flags ? pending->stage_flags : waiting_flags);
+        call.flags |= pending->slot->flags & STAGETIMER_NOT_POPPED;
+        call.batch_size = (unsigned)binding->payers.count - 1;
+        added &= stagetimer_add_sum_(sums, pending->slot->path, link->place, call);
         if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
         }

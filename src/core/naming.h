@@ -97,7 +97,9 @@ STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_path_within_(stagetimer_pipe
                                                                  const stagetimer_path_ *parent,
                                                                  const stagetimer_name_ *name) {
     stagetimer_process_ *process = pipeline->handle.process;
-    if (STAGETIMER_LOAD_(process->paths.count) >= STAGETIMER_MAX_PATHS_ &&
+    /* Some more are kept for outer stages, so that one request with runaway names spoils no later one's. */
+    const uint32_t limit = STAGETIMER_MAX_PATHS_ + (parent->depth < 2 ? STAGETIMER_MAX_PATHS_ / 2 : 0);
+    if (STAGETIMER_LOAD_(process->paths.count) >= limit &&
         !stagetimer_intern_path_(&process->paths, parent, name, false) && name != process->own.forward) {
         const bool is_inside = parent->name == process->own.other || parent->name == process->own.other_op;
         stagetimer_raise_(pipeline, STAGETIMER_TOO_MANY_PATHS_);

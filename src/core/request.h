@@ -232,7 +232,6 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         }
         if (stagetimer_is_own_forward_(sum->path, sum->place, forward) && sum->totals.calls) {
             request->latency_ns = sum->totals.total_ns;
-            request->reported_ns = sum->totals.reported_ns;
         }
         request->has_values |= stagetimer_is_value_(sum->path->name);
     }

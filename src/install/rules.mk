@@ -9,7 +9,7 @@ VERSION = $(shell sed -n 's/^.define STAGETIMER_VERSION "\(.*\)"$$/\1/p' stageti
 RELEASE = stagetimer-$(VERSION)
 
 # Callers allocate the public structs, so a new field in any of them needs a new number.
-SONAME = libstagetimer.so.1
+SONAME = libstagetimer.so.2
 FOR_MACOS = $(findstring -apple-,$(shell $(CC) -dumpmachine))$(findstring macos,$(CC))
 SONAME_FLAG = $(if $(FOR_MACOS),-install_name$(COMMA)@rpath/,-soname$(COMMA))$(SONAME)
 COMMA = ,

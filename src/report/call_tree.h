@@ -87,10 +87,12 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
         const stagetimer_name_ *name = sum->path->name;
         const bool is_mark = name->kind == STAGETIMER_MARK_VALUE_;
         stagetimer_totals_ part = sum->totals;
-        /* The totals have whole paths. Only their spans overlap by design. */
+        /* The totals have whole paths. Only their spans overlap by design. A request that a task started
+         * inside another's forward is no recursion, so it goes to the top. */
         const uint32_t place = timer->role != STAGETIMER_THE_TOTALS_ ? sum->place
                                : part.flags & STAGETIMER_IS_SPAN     ? sum->place & STAGETIMER_BESIDE_
-                                                                     : 0;
+                               : name == own->forward && sum->path->namesake_depth ? sum->path->depth - 1
+                                                                                   : 0;
         const bool is_foreign =
             place & STAGETIMER_HAS_FORWARD_ && sum->path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_);
         if (is_foreign ||

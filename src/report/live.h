@@ -60,8 +60,9 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
         const stagetimer_series_key_ seconds = {sum->labels, name, NULL, STAGETIMER_SECONDS_SERIES_};
         const stagetimer_series_key_ calls = {NULL, name, NULL, STAGETIMER_CALLS_SERIES_};
         const stagetimer_series_key_ in_stage = {NULL, name, NULL, STAGETIMER_IN_STAGE_SERIES_};
-        stagetimer_add_sample_(exported, pipeline, seconds,
-                               sum->path->namesake_depth ? 0 : (double)sum->totals.reported_ns, 0);
+        const bool recurses = sum->path->namesake_depth && name != pipeline->handle.process->own.forward;
+        stagetimer_add_sample_(exported, pipeline, seconds, recurses ? 0 : (double)sum->totals.reported_ns,
+                               0);
         stagetimer_add_sample_(exported, pipeline, calls, (double)sum->totals.calls, 0);
         if (name != pipeline->handle.process->own.forward) {
             stagetimer_add_sample_(exported, pipeline, in_stage, 0, 0);

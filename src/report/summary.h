@@ -174,7 +174,7 @@ STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_
     if (next) {
         stagetimer_series_key_ key = {labels, forward, NULL, STAGETIMER_STAGE_SERIES_};
         if (is_whole && has_latency) {
-            stagetimer_put_observation_(&next, key, (double)(int64_t)request->reported_ns);
+            stagetimer_put_observation_(&next, key, (double)(int64_t)request->latency_ns);
         }
         for (const stagetimer_sum_ *sum = sums->items; is_whole && sum < end; sum++) {
             key.stage = sum->path->name;

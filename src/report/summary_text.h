@@ -311,6 +311,9 @@ STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
         stagetimer_reset_unattributed_(timer->process->unattributed);
     }
     if (!is_unattributed) {
+        if (device) { /* or scopes that ended before the reset would be counted after it */
+            device->collect(pipeline->totals, true);
+        }
         stagetimer_forget_recent_(pipeline, false);
         stagetimer_clear_totals_(pipeline);
         stagetimer_reset_summary_(pipeline);

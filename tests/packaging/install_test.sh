@@ -66,7 +66,7 @@ destdir_stages_files_that_do_not_mention_it() {
     make_release install PREFIX=/opt/timing DESTDIR="$PWD/stage"
     (cd stage && find -L . -type f -perm -444 | sort) > installed
     printf './opt/timing/%s\n' bin/stagetimer include/stagetimer.h lib/pkgconfig/stagetimer.pc \
-        lib/libstagetimer.so lib/libstagetimer.so.1 lib/cmake/stagetimer/stagetimer-config.cmake \
+        lib/libstagetimer.so lib/libstagetimer.so.2 lib/cmake/stagetimer/stagetimer-config.cmake \
         lib/cmake/stagetimer/stagetimer-config-version.cmake | sort | cmp - installed
     fails grep -r "$PWD" stage
     cmp stage/opt/timing/include/stagetimer.h "$ROOT/stagetimer.h"
