@@ -36,8 +36,8 @@ STAGETIMER_COLD_ int64_t stagetimer_ns_since_(stagetimer_time_base_ base, int64_
 }
 
 /* The node for a path, with those around it. No node without memory. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_node_for_(stagetimer_tree_ *tree, const stagetimer_path_ *path,
-                                                   uint32_t place) {
+STAGETIMER_COLD_ uint32_t stagetimer_node_for_(stagetimer_tree_ *tree, const stagetimer_path_ *path,
+                                               uint32_t place) {
     if (path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_)) {
         return place & STAGETIMER_BESIDE_ ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
     }
@@ -76,9 +76,9 @@ static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_
 }
 
 /* Fills an empty tree with the sums of `timer`. Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
-                                            const stagetimer *timer, stagetimer_time_base_ base,
-                                            bool has_finished) {
+STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
+                                        const stagetimer *timer, stagetimer_time_base_ base,
+                                        bool has_finished) {
     const stagetimer_own_names_ *own = &timer->process->own;
     if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside)) {
         return false;
@@ -87,10 +87,12 @@ STAGETIMER_NOINLINE_ bool stagetimer_plant_(stagetimer_tree_ *tree, const staget
         const stagetimer_name_ *name = sum->path->name;
         const bool is_mark = name->kind == STAGETIMER_MARK_VALUE_;
         stagetimer_totals_ part = sum->totals;
-        /* The totals have whole paths. Only their spans overlap by design. */
+        /* The totals have whole paths. Only their spans overlap by design. A request that a task started
+         * inside another's forward is no recursion, so it goes to the top. */
         const uint32_t place = timer->role != STAGETIMER_THE_TOTALS_ ? sum->place
                                : part.flags & STAGETIMER_IS_SPAN     ? sum->place & STAGETIMER_BESIDE_
-                                                                     : 0;
+                               : name == own->forward && sum->path->namesake_depth ? sum->path->depth - 1
+                                                                                   : 0;
         const bool is_foreign =
             place & STAGETIMER_HAS_FORWARD_ && sum->path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_);
         if (is_foreign ||

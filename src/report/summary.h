@@ -136,8 +136,7 @@ STAGETIMER_COLD_ void stagetimer_observe_values_(stagetimer_observation_ **next,
 }
 
 /* Leaves `rows` empty without memory. */
-STAGETIMER_NOINLINE_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows,
-                                                     const stagetimer_request_ *request) {
+STAGETIMER_COLD_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const stagetimer_request_ *request) {
     const stagetimer *timer = &request->accumulator.handle;
     const stagetimer_time_base_ base = {STAGETIMER_LOAD_(request->accumulator.start_ticks),
                                         request->ns_per_tick};
@@ -175,7 +174,7 @@ STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_
     if (next) {
         stagetimer_series_key_ key = {labels, forward, NULL, STAGETIMER_STAGE_SERIES_};
         if (is_whole && has_latency) {
-            stagetimer_put_observation_(&next, key, (double)(int64_t)request->reported_ns);
+            stagetimer_put_observation_(&next, key, (double)(int64_t)request->latency_ns);
         }
         for (const stagetimer_sum_ *sum = sums->items; is_whole && sum < end; sum++) {
             key.stage = sum->path->name;
