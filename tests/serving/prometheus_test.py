@@ -128,7 +128,7 @@ def value(expression):
 
 def quantiles(percent):
     buckets = 'stagetimer_stage_duration_seconds_bucket{stage="vae.decode"}'
-    rows = query(PROMETHEUS, f"histogram_quantile({percent / 100}, {buckets})", SCRAPED)
+    rows = query(PROMETHEUS, f"histogram_quantile({percent / 100}, sum without (pipeline_copy) ({buckets}))", SCRAPED)
     return {(labels["pipeline"], labels["resolution"]): seconds for labels, seconds in rows}
 
 
@@ -156,8 +156,9 @@ def test_a_narrow_peak_is_placed_within_its_bucket():
     assert exact(99, "Flux", "narrow") < quantiles(99)["Flux", "narrow"] < 0.15
 
 
-def test_pipelines_of_one_name_add_up():
-    assert value('stagetimer_requests_total{pipeline="Wan",outcome="succeeded",resolution="512"}') == 2000
+def test_pipelines_of_one_name_have_series_of_their_own():
+    rows = query(PROMETHEUS, 'stagetimer_requests_total{pipeline="Wan",outcome="succeeded",resolution="512"}', SCRAPED)
+    assert {labels.get("pipeline_copy"): count for labels, count in rows} == {None: 1000, "2": 1000}
 
 
 def test_failures_have_their_latency_and_their_labels_text():
