@@ -145,5 +145,5 @@ TEST(values_do_not_crowd_the_stages_times_out_of_the_summary) {
     stagetimer_stage_summary stages[3];
     EXPECT_EQ(stagetimer_summary(timer, stages, 3), 2);
     EXPECT_EQ(stages[1].requests, 10);
-    EXPECT_HAS(logged(), "series in the summary");
+    EXPECT_HAS(logged(), "over 512 stages or 4096 series");
 }
