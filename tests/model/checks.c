@@ -17,6 +17,7 @@ void check_rows(stagetimer *timer, const totals *expected, bool with_reported) {
         const stagetimer_stage found = find_row(rows, name);
         const row *wanted = &expected->rows[name];
         EXPECT_EQ(found.calls, wanted->calls);
+        if (found.min_ns != wanted->min_ns) printf("DBG %s calls %d fl %d tot %ld max %ld role %d susp %d\n", name_of(name), (int)found.calls, found.flags, found.total_ns, found.max_ns, ((int*)timer)[1], suspensions);
         EXPECT_EQ(found.min_ns, wanted->min_ns);
         EXPECT_EQ(found.max_ns, wanted->max_ns);
         if (name == OTHER_PIPELINE) {

@@ -87,7 +87,8 @@ void scope_began(open_scope *scope, binding *to, int name) {
 }
 
 static void charge_member(const binding *to, request *member, int name, row call) {
-    call.batch_size = to->is_batch ? (unsigned)to->count : 0;
+    /* Added rows keep the batch sizes that they come with. */
+    call.batch_size = to->is_batch && name != REMOTE && name != REMOTE_STAGE ? (unsigned)to->count : 0;
     add_call(&member->charged, name, call);
     if (name == STEP && member->steps++) {
         labelled *group = &member->owner->since_reset.groups[member->group];
@@ -102,7 +103,6 @@ static void charge_member(const binding *to, request *member, int name, row call
 static void charge_pipeline(const binding *to, int name, row call) {
     int sharers[GROUPS] = {0};
     const int all = sharers_of(to, sharers);
-    call.batch_size = to->is_batch ? (unsigned)to->count : 0;
     add_call(&to->owner->since_reset.all, name, call);
     for (int group = 0; group < GROUPS; group++) {
         to->owner->since_reset.groups[group].stage_ns[name] +=

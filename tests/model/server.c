@@ -351,7 +351,7 @@ static void interfere(pipeline *chosen) {
         wait_for_queues();
         stop_and_check_profile(chosen);
     } else if (action < 36 && !chosen->mode) {
-        start_some_profile(chosen, picked && picked->owner == chosen ? picked : NULL);
+        start_some_profile(chosen, picked && picked->owner == chosen && !picked->is_finished ? picked : NULL);
     } else if (action >= 36) {
         look_at_pipeline(chosen);
     }
