@@ -6,7 +6,7 @@ WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wconversion $(WERROR)
 # The header checks its invariants and shows its own warnings in everything but benchmarks and examples.
 CHECKED = -DSTAGETIMER_CHECKED_
 COMPILE = $(CC) -std=c99 -pthread -I. $(if $(filter $(BUILD)/tests/%,$@),$(CHECKED)) $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
-MODULES = $(filter-out src/cli/%,$(wildcard src/*.h src/*/*.h src/*/*/*.h))
+MODULES = $(filter-out src/cli/% src/python/%,$(wildcard src/*.h src/*/*.h src/*/*/*.h))
 HARNESS = $(BUILD)/tests/support/test.o
 FIXTURES = $(BUILD)/tests/support/fixtures.o $(HARNESS)
 # Test files are built with $(EXTERN) where they can be, and linked with one $(IMPLEMENTATION).
@@ -36,13 +36,20 @@ endif
 
 .PHONY: all always help test test-interop bench bench-peers clean
 .DELETE_ON_ERROR:
-all: stagetimer.h
+all: stagetimer.h docs/reference.md
 
 # Only `make` itself joins the header. Other targets use it as it is, so `make test` can tell that it is stale.
 ifneq ($(filter all stagetimer.h,$(or $(MAKECMDGOALS),all)),)
 stagetimer.h: always
 	@mkdir -p $(BUILD) && awk -f src/join.awk src/stagetimer.in.h > $(BUILD)/joined.h
 	@cmp -s $(BUILD)/joined.h $@ || { cp $(BUILD)/joined.h $@ && echo "joined $@ from src/"; }
+endif
+
+# The same goes for the reference, which is made from the comments in src/api.h.
+ifneq ($(filter all docs/reference.md,$(or $(MAKECMDGOALS),all)),)
+docs/reference.md: always
+	@mkdir -p $(BUILD) && awk -f src/reference.awk src/api.h src/api.h > $(BUILD)/reference.md
+	@cmp -s $(BUILD)/reference.md $@ || { cp $(BUILD)/reference.md $@ && echo "made $@ from src/api.h"; }
 endif
 
 # A program from one C file that includes the generated header.
@@ -72,19 +79,24 @@ test-interop: $(INTEROP_TESTS)
 	@JOBS=1 tests/support/run $(INTEROP_TESTS)
 
 define HELP
-make [all]                                  joins stagetimer.h from src/, and builds the command
+make [all]                                  makes stagetimer.h and the references from src/, and builds the command
 make install, uninstall                     the header, the libraries and the command; PREFIX, DESTDIR
 make shared, dist                           libstagetimer.so; a tarball of the checkout
+make python                                 the Python package in build/python, for PYTHON=; users run pip
 make clean, help
 
 Examples
 make run                                    a small diffusion model, with its tables, trace and report
-make run-batching, run-python               a server that batches; a pipeline in Python
+make run-batching, run-python               a server that batches; a diffusion pipeline and a language model
+make run-server                             a Python server; needs fastapi, uvicorn, httpx and prometheus_client
 make run-cuda, run-opencl, run-ggml         these need a GPU; an OpenCL device; ggml under GGML=PREFIX
 
 Tests
 make test                                   needs only a C compiler; WITHOUT="cli/ docs/", JOBS=1, LINKAGE=bare
 make test-interop SHARED=DIR                real readers, runtimes and compilers, which .ci/install installs
+make test-python TOOLS=DIR                  the Python package, in the environments that .ci/install makes
+make test-pytorch TOOLS=DIR ONLY="WORD"     the package with PyTorch, diffusers and transformers
+make test-pytorch-gpu PYTHON=FILE           its accelerator tests on a GPU; a part of `make test-gpu`
 make test-gpu                               CUDA, on a GPU
 make test-windows                           cross-compiles with gcc and clang, and runs under Wine
 make soak MINUTES=20                        the model test, with one seed after another

@@ -160,16 +160,29 @@ static inline __attribute__((always_inline)) void *stagetimer_in_this_thread_(vo
 /* ==== src/api.h ==== */
 /* The whole public interface. Nothing after it needs to be read.
  *
- * Every function is thread-safe, keeps errno, copies the strings that it is given, and takes a NULL timer as
- * "off". In a description, zero means the default. Fields are only ever appended, so set them by name. */
+ * Every function is thread-safe, keeps errno, and copies the strings that it is given. A NULL timer means
+ * "off": nothing is timed, and the call succeeds. In a description, such as stagetimer_desc, zero means the
+ * default. Later releases may append fields, so set fields by name.
+ *
+ * A function with `out` and `cap` copies up to `cap` items, and returns how many exist. A function with `buf`
+ * and `cap` works like snprintf: it returns the length of the whole text, even if that does not fit.
+ *
+ * A hook is a function of yours that the library calls. It runs under none of the library's locks and may
+ * call the library, but scopes inside it are not timed. It must return, with no longjmp or exception. */
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 
+/* ---- Version ---- */
+
+/* Changes when a program may need an upgrade step. */
 #define STAGETIMER_VERSION_MAJOR 1
+/* Changes when a release adds something. */
 #define STAGETIMER_VERSION_MINOR 1
+/* Changes when a release only fixes faults. */
 #define STAGETIMER_VERSION_PATCH 0
+/* The three numbers as text. */
 #define STAGETIMER_VERSION "1.1.0"
 
 #ifdef __cplusplus
@@ -177,165 +190,227 @@ extern "C" {
 #endif
 
 /* ---- Scopes ----
- * Each macro but CALL is a declaration that lasts until its block exits, however it exits. CALL's expression
- * runs exactly once. Every other argument runs at most once, so it must have no side effects. */
+ * Each scope macro but STAGETIMER_CALL is a declaration. It lasts until its block exits, whether by its end,
+ * return, break, continue, goto or a C++ exception. A goto or case that jumps past one is a compile error.
+ * Under an `if` with no braces, one is a compile error in C, and times nothing in C++. In C, a function that
+ * has one must be `static inline` rather than plain `inline`.
+ *
+ * The expression of STAGETIMER_CALL runs exactly once. Every other argument runs at most once, so it must
+ * have no side effects. The macros keep errno. */
 
-/* A pipeline's timer, one request of it, or a batch of requests. */
+/* A handle to a pipeline's timer, to one request of it, to a batch of requests, or to its totals. */
 typedef struct stagetimer stagetimer;
 
-/* Starts a request, timed as the stage "forward", or joins the one that the thread is in. */
+/* Starts a request, which is timed as the stage "forward". A thread that is already in a request of this
+ * timer joins that request instead. Inside another timer's request, the new request also shows there, as an
+ * op named after this timer. The request fails if a C++ exception leaves the block, and is cancelled if a
+ * longjmp or the thread's exit does. */
 #define STAGETIMER_FORWARD(timer) STAGETIMER_FORWARD_(timer)
-/* A stage: sync, time, sync. The name is a literal. */
+/* Times the rest of the block as a stage, which waits for the timer's device at both ends. The name must be a
+ * string literal. A stage that you name "forward" is shown as "forward (inner)". */
 #define STAGETIMER_SCOPE(name) STAGETIMER_LITERAL_(name, STAGETIMER_STAGE_)
-/* A stage around an expression, whose value it yields. */
+/* Times an expression as a stage, and yields its value. The name must be a string literal. The result is
+ * never a constant, so the macro cannot stand at file scope in C, in a constexpr function, or for NULL.
+ *
+ * In C the result cannot be assigned to, and a compound literal in the expression ends with the macro.
+ *
+ * In C++ an lvalue is yielded as a reference, and anything else by value, so an rvalue reference is moved
+ * from. After a void call, or for a value that cannot be moved, the stage ends with the full expression. For
+ * a bit-field or a packed member, write `+s.bits`. The macro cannot be a `throw` in one arm of `?:`, or stand
+ * in `decltype` before C++20. */
 #define STAGETIMER_CALL(name, ...) STAGETIMER_CALL_(name, __VA_ARGS__)
-/* A stage named at run time, as by printf. */
+/* Times the rest of the block as a stage whose name is formatted as by printf. */
 #define STAGETIMER_SCOPEF(...) STAGETIMER_SCOPEF_(__VA_ARGS__)
-/* One iteration of the loop, as the stage "step". */
+/* Times one turn of a loop, as the stage "step". A step that is entered twice in a row with one index, as by
+ * a second-order sampler, counts as one step. Reports begin a new loop where the indices turn back, or where
+ * the scope around the steps changes. */
 #define STAGETIMER_STEP(index) STAGETIMER_STEP_(index)
-/* Fine-grained work: it never syncs and never logs. */
+/* Times the rest of the block as an op, for fine-grained work. An op never waits for the device, and stays
+ * out of the log, the JSON, the summary and the metrics. The name must be a string literal. */
 #define STAGETIMER_OP(name) STAGETIMER_LITERAL_(name, STAGETIMER_OP_)
 /* An op with its input shapes, which are formatted as by printf, and only while a profile records. */
 #define STAGETIMER_OPF(name, ...) STAGETIMER_OPF_(name, __VA_ARGS__)
-/* Charges this thread's scopes to a request, or to each of `count` requests. */
+/* Charges this thread's scopes to a request, a batch or a pipeline's totals, until the block exits. With NULL
+ * the scopes are not timed. A pipeline's timer stands for its request that the thread is in, or else for its
+ * one open forward. */
 #define STAGETIMER_USE(request) STAGETIMER_USE_(request)
+/* Charges this thread's scopes to each of `count` requests of one pipeline, until the block exits. Every
+ * member gets the full time and the full counts. NULL and repeated members are skipped. If the members
+ * started under different settings, the batch is timed in the most exact way that any of them has. */
 #define STAGETIMER_USE_BATCH(requests, count) STAGETIMER_USE_BATCH_(requests, count)
-/* No timer on any thread calls its device. Put it around a graph capture. */
+/* Until the block exits, no timer on any thread calls its device. Put it around a graph capture. */
 #define STAGETIMER_SUSPEND_DEVICE() STAGETIMER_SUSPEND_DEVICE_()
 
-/* At file scope, with -Wl,--wrap=function: times a function without editing it or its callers. */
+/* Times every call of `function` as the stage `name`, without editing the function or its callers. Put it at
+ * file scope, and link with `-Wl,--wrap=function`. `type` is the function's return type, and the last two are
+ * lists in parentheses, such as `(model *m, int n), (m, n)`. The function needs C linkage. The linker misses
+ * callers in the function's own file or inside a shared library, and all callers under gcc's -flto. */
 #define STAGETIMER_WRAP(name, type, function, parameters, arguments)                                         \
     STAGETIMER_WRAP_(name, type, return, __real_##function, __wrap_##function, parameters, arguments)
+/* STAGETIMER_WRAP for a function that returns nothing. */
 #define STAGETIMER_WRAP_VOID(name, function, parameters, arguments)                                          \
     STAGETIMER_WRAP_(name, void, , __real_##function, __wrap_##function, parameters, arguments)
 
-/* The same scopes as functions, for work that does not follow a block. The two kinds nest freely. */
-typedef uint64_t stagetimer_scope; /* 0: not timed */
+/* ---- Push and pop ----
+ * The same scopes as functions, for work that does not follow a block. The two kinds nest freely. */
 
+/* An open scope, for stagetimer_pop. It is 0 if the scope is not timed, as when timing is off. */
+typedef uint64_t stagetimer_scope;
+
+/* Opens a stage, like STAGETIMER_SCOPE. The name may be made at run time. */
 STAGETIMER_API_ stagetimer_scope stagetimer_push(const char *stage);
-STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op,
-                                                    const char *shapes); /* shapes may be NULL */
+/* Opens an op, like STAGETIMER_OPF. `shapes` may be NULL. */
+STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op, const char *shapes);
+/* Opens a step, like STAGETIMER_STEP. */
 STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index);
+/* Starts or joins a request, like STAGETIMER_FORWARD. If an outer scope has to end it, it is cancelled. */
 STAGETIMER_API_ stagetimer_scope stagetimer_push_forward(stagetimer *timer);
-/* One request, or with more a batch. */
+/* Like STAGETIMER_USE for one request, and like STAGETIMER_USE_BATCH for more. */
 STAGETIMER_API_ stagetimer_scope stagetimer_push_use(stagetimer *const *requests, size_t count);
-/* Ends the scope and what is still open inside it, and returns this one call's nanoseconds on the host. For
- * 0, or a scope that has ended, it does nothing and returns 0. Another thread's scope is given up, with a
- * warning. */
+/* Ends the scope, and returns the nanoseconds that it took on the host. It does nothing for 0.
+ *
+ * Scopes that are still open inside it end too. Those are flagged STAGETIMER_NOT_POPPED, with a warning
+ * unless the request fails or is cancelled. Popping one of them afterwards shows that its time was cut short,
+ * so the request then has time missing. So does popping a scope of another thread or task, which is given up
+ * with a warning. Both kinds of pop return 0. */
 STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope);
-/* False if shapes would be ignored now, so that they need not be formatted. */
+/* False if stagetimer_push_op would ignore shapes now, so that they need not be formatted. */
 STAGETIMER_API_ bool stagetimer_wants_shapes(void);
 
 /* ---- Tasks ----
- * A task is a stack of open scopes, and the request that they are charged to. Each thread has one of its own.
- * A coroutine, a fiber or an event loop's handler switches to its task when it resumes, on any thread, and
- * back when it suspends. A scope's time runs on while its task is suspended, and its CPU measures are then
- * left out. */
+ * A coroutine, a fiber or an event loop's handler switches to a task of its own when it resumes, on any
+ * thread, and back when it suspends. What the other sections say of a thread's scopes then holds for the
+ * task's. A scope's time runs on while its task is suspended, and its CPU measures are then left out. */
 
+/* A stack of open scopes, and the request that they are charged to. Each thread has one of its own. */
 typedef struct stagetimer_task stagetimer_task;
 
-/* A task that is in no request, and is never guessed into one. NULL without memory. */
+/* Makes a task that is in no request until it runs a FORWARD or a USE. Returns NULL without memory. */
 STAGETIMER_API_ stagetimer_task *stagetimer_task_create(void);
-/* A task that works inside an open scope of any task, and beside that task. Its scopes are charged to the
- * same request or batch. If the scope has ended, the new task is in no request. NULL without memory. */
+/* Makes a task for a child coroutine. Its scopes appear inside `scope`, which may be open on any task, and
+ * are charged to the same request or batch. If `scope` has ended, the new task is in no request. Returns NULL
+ * without memory. */
 STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope scope);
-/* Makes the calling thread run `task`, or for NULL its own task. Returns the task that it ran before, which
- * is NULL for its own. If another thread is running `task`, this warns, and times nothing until the next
- * switch. Inside a hook it does nothing. */
+/* Makes the calling thread run `task`, or for NULL the thread's own task. Returns the task that the thread
+ * ran before, in the same form. If another thread is running `task`, this warns, and nothing is timed until
+ * the next switch. Inside a hook it does nothing. */
 STAGETIMER_API_ stagetimer_task *stagetimer_task_switch(stagetimer_task *task);
 /* Ends the task's open scopes, cancels the requests that its open forwards started, and frees the task. */
 STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task);
 
-/* ---- Values beside the times ----
- * A value goes to the request that a scope would be charged to, under the thread's innermost open scope. NaN
- * and infinities are dropped. */
+/* ---- Counts, gauges and marks ----
+ * A value goes to the request that a scope would be charged to, under the thread's innermost open scope. In a
+ * batch it goes to every member. None of these calls waits for the device. NaN and infinities are ignored.
+ * Within a pipeline a name keeps its first kind, so a count and a gauge cannot share one. */
 
-/* Adds up: tokens, bytes, FLOPs. Reports give its rate too, over the stage that it was counted in. */
+/* Adds to a sum, such as tokens or bytes. Reports also give the sum's rate, over the time of the innermost
+ * stage that is not a step. An open request has no rates, and a table leaves out the rate of a sum under 10.
+ * A negative sum adds nothing to the Prometheus counter, which must never fall. */
 STAGETIMER_API_ void stagetimer_count(const char *name, double amount);
-/* Keeps the highest: bytes in use, a queue's length. */
+/* Reports a level, such as the bytes in use or a queue's length. The request keeps the highest. */
 STAGETIMER_API_ void stagetimer_gauge(const char *name, double level);
-/* The seconds since the request began. Only the first counts. */
+/* Notes the time since the request began. Only a name's first mark counts, and only inside a request. */
 STAGETIMER_API_ void stagetimer_mark(const char *name);
 
 /* ---- Timers ---- */
 
+/* What a call that can fail returns. The timer's log usually has the details. */
 typedef enum {
-    STAGETIMER_OK,
-    STAGETIMER_INVALID_ARGUMENT,
-    STAGETIMER_OUT_OF_MEMORY,
-    STAGETIMER_IO_ERROR,
-    STAGETIMER_BUSY,
-    STAGETIMER_CAPTURE_FAILED,
-    STAGETIMER_NO_PROFILE
+    STAGETIMER_OK,               /* Success, which is 0. */
+    STAGETIMER_INVALID_ARGUMENT, /* An argument or a field has an impossible value. */
+    STAGETIMER_OUT_OF_MEMORY,    /* Memory ran out. */
+    STAGETIMER_IO_ERROR,         /* A file or a stream could not be written. */
+    STAGETIMER_BUSY,             /* The pipeline has a running profile already. */
+    STAGETIMER_CAPTURE_FAILED,   /* The profile's capture could not start or stop. */
+    STAGETIMER_NO_PROFILE        /* There is no profile of the kind that the call needs. */
 } stagetimer_status;
 
-typedef enum { STAGETIMER_INFO, STAGETIMER_WARNING, STAGETIMER_ERROR } stagetimer_level;
-
+/* How serious a line of the log is. */
 typedef enum {
-    STAGETIMER_SYNC,   /* waits for the device at each end of a stage */
-    STAGETIMER_EVENTS, /* enqueues a marker instead, and waits only at the request's end */
-    STAGETIMER_HOST    /* makes no device call */
+    STAGETIMER_INFO,    /* Progress, such as the path of a file that was written. */
+    STAGETIMER_WARNING, /* Something was ignored, lost or slow. */
+    STAGETIMER_ERROR    /* Something that the program asked for has failed. */
+} stagetimer_level;
+
+/* How a stage is timed when its timer has a device. */
+typedef enum {
+    STAGETIMER_SYNC,   /* Waits for the device at each end of a stage. This is the default. */
+    STAGETIMER_EVENTS, /* Enqueues a marker at each end instead, and waits only at the request's end. */
+    STAGETIMER_HOST    /* Makes no device call, so a stage times only its launches. */
 } stagetimer_timing;
 
+/* Measures: the bits for stagetimer_set_measures. Stages and steps are measured; ops and spans are not. */
 enum {
-    STAGETIMER_MEASURE_CPU = 1,   /* running, waiting for a core or blocked; busy cores; page faults */
-    STAGETIMER_MEASURE_MEMORY = 2 /* peak and growth, on the host and on the device */
+    STAGETIMER_MEASURE_CPU = 1,   /* Time running, waiting for a core and blocked; busy cores; page faults. */
+    STAGETIMER_MEASURE_MEMORY = 2 /* Peak and growth, on the host and the device. It resets Linux's VmHWM. */
 };
 
 /* A device hook's answer for "not now": the stream is capturing a graph, or the marker is not reached. */
 enum { STAGETIMER_NOT_NOW = -0x7fff0000 };
 
-/* Hooks return 0, STAGETIMER_NOT_NOW or the runtime's error code. Any thread may call them, several at once.
- */
+/* The hooks through which a timer waits for a device. `sync` alone is enough. Timing by events needs `mark`,
+ * `poll`, `elapsed` and `release`. A hook returns 0, STAGETIMER_NOT_NOW or the runtime's error code. Any
+ * thread may call the hooks, and several at once. */
 typedef struct {
-    const char *name; /* "cuda", "xpu": shown in reports, names device columns */
-    void *user;
-    int (*sync)(void *user); /* waits for queued work */
-    /* Event timing needs these four. `mark` enqueues a marker without waiting: *marker is NULL, or one to
-     * reuse or replace. Whatever it leaves there, also on failure, is passed to `release` in the end. */
+    const char *name;        /* Such as "cuda" or "xpu". Reports show it, and name device columns after it. */
+    void *user;              /* Passed to each hook. */
+    int (*sync)(void *user); /* Waits for the queued work. */
+    /* Enqueues a marker without waiting. On entry `*marker` is NULL, or an earlier marker to reuse or
+     * replace. Whatever the hook leaves there, also on failure, is passed to `release` in the end. */
     int (*mark)(void *user, void **marker);
-    int (*poll)(void *user, void *marker, bool wait); /* 0 once the device has passed the marker */
+    /* Returns 0 once the device has passed the marker. With `wait`, it blocks until then. */
+    int (*poll)(void *user, void *marker, bool wait);
+    /* Gives the time between two markers that the device has passed. They may come in either order. */
     int (*elapsed)(void *user, void *from, void *to, int64_t *ns);
-    void (*release)(void *user, void *marker);
-    /* The rest are optional. `probe` comes before the others: if it fails, `why` is logged and timing is host
-     * only. */
+    void (*release)(void *user, void *marker); /* Frees a marker. */
+    /* Optional. It runs before the other hooks. If it fails, `why` is logged and only the host is timed. */
     int (*probe)(void *user, char *why, size_t why_size);
-    int (*memory)(void *user, uint64_t *used_bytes); /* for STAGETIMER_MEASURE_MEMORY */
-    int (*device_of)(void *user, void *marker);      /* from 0 up, where markers may be on several devices */
+    int (*memory)(void *user, uint64_t *used_bytes); /* Optional: for STAGETIMER_MEASURE_MEMORY. */
+    /* Optional, where markers may be on several devices: returns the marker's device, from 0 up. */
+    int (*device_of)(void *user, void *marker);
 } stagetimer_device;
 
+/* The description of a pipeline's timer. */
 typedef struct {
-    const char *name;    /* default "Pipeline"; prefixes keys in the log and JSON */
-    const char *targets; /* "vae.*,diffuse": time only these stages, and forward */
-    stagetimer_device device;
-    bool log_stages;                                             /* one "took" line as each stage ends */
-    void *user;                                                  /* passed to the hooks below */
-    void (*log)(void *user, stagetimer_level, const char *line); /* no newline; default: stderr */
-    uint64_t (*now_ns)(void *user);                              /* replaces the clock */
+    const char *name; /* The pipeline's name in every report. The default is "Pipeline". */
+    /* Times only these stages, such as "vae.*,diffuse". Only `*` is special. Forwards, steps and ops are
+     * always timed. A target that has matched nothing by the end of the first request gets a warning. */
+    const char *targets;
+    stagetimer_device device; /* The device that stages wait for. */
+    bool log_stages;          /* Logs a "took" line as each stage ends. */
+    void *user;               /* Passed to the hooks below. */
+    /* Takes each line of the log, which has no newline. By default the lines go to stderr. */
+    void (*log)(void *user, stagetimer_level, const char *line);
+    uint64_t (*now_ns)(void *user); /* Replaces the clock, as for tests. */
     /* Called when the flight recorder has files to write, instead of writing them on the serving thread. Have
      * another thread call stagetimer_profile_flush. */
     void (*on_waiting)(void *user);
 } stagetimer_desc;
 
-/* The timer that needs no set-up. NULL only without memory. */
+/* The timer that needs no set-up, and is never destroyed. Returns NULL only without memory. */
 STAGETIMER_API_ stagetimer *stagetimer_default(void);
-/* Another pipeline's timer. `desc` may be NULL. Returns NULL, which is "off", without memory. */
+/* Makes a timer for another pipeline. `desc` may be NULL. Returns NULL, which is "off", without memory. */
 STAGETIMER_API_ stagetimer *stagetimer_create(const stagetimer_desc *desc);
 /* Takes another reference to a timer, a request or a batch, and returns it. */
 STAGETIMER_API_ stagetimer *stagetimer_retain(stagetimer *timer);
-/* Drops one reference. With a pipeline's last, its profile is written and its hooks never run again, though
- * its requests stay usable. With an unfinished request's last, it counts as cancelled. */
+/* Drops one reference. An unfinished request that loses its last one is cancelled, unless it has failed. When
+ * a pipeline loses its last one, its running profile is written, and the call waits for the hooks that other
+ * threads are in. The hooks never run again. The pipeline's requests stay usable, with no device or log. */
 STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer);
 
-/* These five change a pipeline, for the requests that start afterwards. `configure` replaces the whole
- * description, and warns if that takes away a device. The others change one thing. */
+/* Replaces a pipeline's whole description, and warns if that takes away a device. Like the four calls below,
+ * it applies to the requests that start afterwards. Open requests keep the hooks that they started with. */
 STAGETIMER_API_ stagetimer_status stagetimer_configure(stagetimer *timer, const stagetimer_desc *desc);
+/* Gives a pipeline a device, in place of the one that it had. */
 STAGETIMER_API_ stagetimer_status stagetimer_set_device(stagetimer *timer, stagetimer_device device);
+/* Chooses how a pipeline's stages are timed on its device. */
 STAGETIMER_API_ stagetimer_status stagetimer_set_timing(stagetimer *timer, stagetimer_timing timing);
+/* Turns on STAGETIMER_MEASURE_CPU, STAGETIMER_MEASURE_MEMORY or both. 0, the default, turns them off. */
 STAGETIMER_API_ stagetimer_status stagetimer_set_measures(stagetimer *timer, unsigned measures);
+/* Sends a pipeline's log to a hook, or for NULL to stderr. The other hooks keep their own `user`. */
 STAGETIMER_API_ stagetimer_status stagetimer_set_log(
     stagetimer *timer, void (*log)(void *user, stagetimer_level, const char *line), void *user);
-/* Switches a pipeline, or one request. Scopes that are open still end. */
+/* Switches timing on or off, for a pipeline or for one request. Scopes that are open still end. */
 STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled);
 /* For a binding to a language that has a global lock. The library calls `before` when the calling thread is
  * about to write a profile or a line of the performance log, and afterwards passes its result to `after`.
@@ -345,226 +420,311 @@ STAGETIMER_API_ void stagetimer_set_writing_hooks(void *(*before)(void), void (*
 STAGETIMER_API_ const char *stagetimer_strerror(stagetimer_status status);
 
 /* ---- Devices ----
- * For stagetimer_set_device. All but CUDA are found at run time, in the runtime that the program has loaded.
- */
+ * Pass one of these to stagetimer_set_device. CUDA's need the build switch STAGETIMER_CUDA. The others find
+ * their functions in the runtime that the program has loaded. */
 
 #if defined(STAGETIMER_CUDA) || defined(STAGETIMER_DISABLE)
-/* The calling thread's current device. Its markers go into the legacy default stream. */
+/* The calling thread's current CUDA device. Its markers go into the legacy default stream. */
 STAGETIMER_API_ stagetimer_device stagetimer_cuda(void);
 /* One cudaStream_t. NULL is the default stream of the file that makes this call. */
 static inline stagetimer_device stagetimer_cuda_stream(void *stream);
 #endif
-/* The calling thread's current device, with its markers in the null stream; or one hipStream_t. */
+/* The calling thread's current HIP device. Its markers go into the null stream. */
 STAGETIMER_API_ stagetimer_device stagetimer_hip(void);
+/* One hipStream_t. */
 STAGETIMER_API_ stagetimer_device stagetimer_hip_stream(void *stream);
-/* The device of the calling thread's context; or one aclrtStream, which has events. */
+/* The Ascend device of the calling thread's context. It cannot time by events. */
 STAGETIMER_API_ stagetimer_device stagetimer_ascend(void);
+/* One aclrtStream. */
 STAGETIMER_API_ stagetimer_device stagetimer_ascend_stream(void *stream);
-/* A ze_command_queue_handle_t; or the ze_command_list_handle_t of an immediate list. */
+/* A ze_command_queue_handle_t. It cannot time by events. */
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_queue(void *queue);
+/* The ze_command_list_handle_t of an immediate list. It cannot time by events. */
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_list(void *list);
-/* The same list, with events. Scopes then append to it, which only one thread at a time may do. */
+/* An immediate list, with events. Scopes then append to the list, which only one thread at a time may do. */
 STAGETIMER_API_ stagetimer_device stagetimer_level_zero_events(void *list);
-/* A cl_command_queue, which has events if it was made with CL_QUEUE_PROFILING_ENABLE. */
+/* A cl_command_queue. It can time by events if it is in order, and has CL_QUEUE_PROFILING_ENABLE. */
 STAGETIMER_API_ stagetimer_device stagetimer_opencl(void *queue);
 
 /* ---- Requests that cross threads ---- */
 
-typedef enum { STAGETIMER_SUCCEEDED, STAGETIMER_FAILED, STAGETIMER_CANCELLED } stagetimer_outcome;
+/* How a request ended. */
+typedef enum {
+    STAGETIMER_SUCCEEDED, /* The default. Only these requests go into the summary's percentiles. */
+    STAGETIMER_FAILED,    /* It ended with an error. */
+    STAGETIMER_CANCELLED  /* It was given up, as when a client hangs up. */
+} stagetimer_outcome;
 
-/* May be moved; end one copy only. */
+/* An open span, which keeps its request alive until it is ended. It may be copied, but end only one copy. */
 typedef struct {
     struct stagetimer_open_span_ *open_;
 } stagetimer_span;
 
-/* A request that outlives a block or moves between threads. `id` may be NULL. Finish it, then destroy it. */
+/* Starts a request that outlives a block or moves between threads. `id` may be NULL. Charge scopes to it with
+ * STAGETIMER_USE, then call stagetimer_finish, and then stagetimer_destroy. */
 STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char *id);
-/* Stops the request's clock; it stays readable until it is destroyed. A second call does nothing. A forward's
- * request only takes the outcome, and finishes with its block. */
+/* Stops the request's clock. Its open stages count up to this moment, and it gets nothing more from them or
+ * from a batch. Under events, the call waits for the request's device work. The request stays readable until
+ * it is destroyed, and a second call does nothing. A request that STAGETIMER_FORWARD started only takes the
+ * outcome, and finishes with its block. */
 STAGETIMER_API_ void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome);
-/* The request or batch of this thread's innermost FORWARD or USE. Borrowed until that ends. */
+/* The request or batch of this thread's innermost FORWARD or USE, or NULL. It is borrowed until that scope
+ * ends; stagetimer_retain keeps it longer. */
 STAGETIMER_API_ stagetimer *stagetimer_current(void);
-/* Names the request in reports and files. NULL restores the default, its sequence number. */
+/* Names the request in reports and files. NULL restores the default, which is the request's number, or in a
+ * forked child "pid-number". */
 STAGETIMER_API_ void stagetimer_set_id(stagetimer *request, const char *id);
-/* Splits the summary and the metrics: "resolution", "1024". A NULL or empty value removes the label. For a
- * batch, this and the next set every member's. Neither has an effect once the request has finished. */
+/* Sets a label, such as "resolution" and "1024", which splits the summary and the metrics. A NULL or empty
+ * value removes the label. Given a batch, it labels every member. A finished request keeps its labels.
+ *
+ * A key has up to 63 letters, digits and underscores, and starts with neither a digit nor `__`. The metrics
+ * themselves use `pipeline`, `stage`, `outcome`, `reason`, `name`, `le` and `quantile`. */
 STAGETIMER_API_ void stagetimer_set_label(stagetimer *request, const char *key, const char *value);
+/* Sets the outcome that an open request will finish with. Given a batch, it sets every member's. */
 STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outcome outcome);
-/* A stage that any thread may end. It makes no device call. A second end does nothing. */
+/* Begins a span: a stage that any thread may end, such as a wait in a queue. It makes no device call. */
 STAGETIMER_API_ stagetimer_span stagetimer_begin(stagetimer *timer, const char *stage);
+/* Ends a span. A second call on the same variable does nothing. */
 STAGETIMER_API_ void stagetimer_end(stagetimer_span *span);
 /* Adds one call of a stage that was measured elsewhere, and is taken to have ended now. A negative number
  * that was cast to `ns` is left out, with a warning. */
 STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64_t ns);
 
 /* ---- Reading one request ----
- * Given a pipeline's timer, these read the request of it that this thread last started or joined. A function
- * with `out` copies up to `cap` items and returns how many exist. One with `buf` has snprintf's contract. */
+ * These take a request, stagetimer_totals or stagetimer_unattributed, at any time and on any thread.
+ *
+ * Given a pipeline's timer, they read its request that this thread last started or joined. If there is none,
+ * they read the open forward that this thread is taken to work for, or else the last request that finished. A
+ * task that you created reads only its own last request. Before its first request, the default timer gives
+ * the scopes that ran outside any request, so a program needs no FORWARD. */
 
+/* Stage flags: the bits of `flags` in stagetimer_stage. */
 enum {
-    STAGETIMER_IS_OP = 1,
-    STAGETIMER_IS_SPAN = 2,         /* a span, or a stage measured elsewhere */
-    STAGETIMER_OTHER_THREAD = 4,    /* ran beside the request's own thread */
-    STAGETIMER_SYNC_FAILED = 8,     /* a device hook returned an error */
-    STAGETIMER_DEVICE_SKIPPED = 16, /* no device call: a graph capture, a suspension, no free marker */
-    STAGETIMER_DEVICE_TIMED = 32,   /* device_ns was measured */
-    STAGETIMER_NOT_POPPED = 64      /* it was pushed, and an outer scope had to end it */
+    STAGETIMER_IS_OP = 1,           /* It is an op. */
+    STAGETIMER_IS_SPAN = 2,         /* It is a span, or was measured elsewhere. */
+    STAGETIMER_OTHER_THREAD = 4,    /* It ran beside the request's own thread. */
+    STAGETIMER_SYNC_FAILED = 8,     /* A device hook returned an error. */
+    STAGETIMER_DEVICE_SKIPPED = 16, /* No device call was made: a capture, a suspension, or no free marker. */
+    STAGETIMER_DEVICE_TIMED = 32,   /* `device_ns` was measured. */
+    STAGETIMER_NOT_POPPED = 64      /* It was pushed, and an outer scope had to end it. */
 };
 
+/* All the calls of one stage or op. Times are the host's, except for `device_ns`. */
 typedef struct {
-    const char *name;
-    uint64_t calls, total_ns, self_ns, min_ns, max_ns; /* on the host */
-    uint64_t device_ns;                                /* between its markers */
-    unsigned flags;
-    unsigned batch_size; /* the largest batch that it ran in, or 0 */
-    unsigned depth;      /* in stagetimer_tree: 0 for forward, 1 for a stage in it, and so on */
-    /* Since the request began: the first call's start and the last call's end. */
-    int64_t first_start_ns, last_end_ns;
+    const char *name;       /* The library owns it. */
+    uint64_t calls;         /* How many calls have ended. */
+    uint64_t total_ns;      /* Their time. In a recursion every call counts, and the time counts once. */
+    uint64_t self_ns;       /* The total, less the scopes inside it on the same thread. */
+    uint64_t min_ns;        /* The shortest call. */
+    uint64_t max_ns;        /* The longest call. */
+    uint64_t device_ns;     /* The time between its markers on the device. */
+    unsigned flags;         /* STAGETIMER_IS_OP and the other stage flags. */
+    unsigned batch_size;    /* The largest batch that it ran in, or 0. */
+    unsigned depth;         /* From stagetimer_tree: 0 for forward, 1 for a stage in it, and so on. */
+    int64_t first_start_ns; /* The first call's start, since the request began. It is 0 in the totals. */
+    int64_t last_end_ns;    /* The last call's end, in the same way. */
 } stagetimer_stage;
 
+/* One step of a request. */
 typedef struct {
-    int64_t index;
-    uint64_t total_ns, device_ns;
+    int64_t index;      /* As the program gave it. */
+    uint64_t total_ns;  /* Its time on the host. */
+    uint64_t device_ns; /* The time between its markers on the device, or 0. */
 } stagetimer_step;
 
-/* The request's table: in colour on a terminal, unless NO_COLOR is set; in ASCII under STAGETIMER_ASCII=1. */
+/* Prints the request's table, with the 60 costliest rows and up to four values on each. It is in colour on a
+ * terminal, unless NO_COLOR is set. With STAGETIMER_ASCII=1 it has only ASCII. */
 STAGETIMER_API_ stagetimer_status stagetimer_print(stagetimer *timer, FILE *stream);
+/* Writes the table of stagetimer_print into a buffer, without colour. */
 STAGETIMER_API_ size_t stagetimer_format_table(stagetimer *timer, char *buf, size_t cap);
-/* A stage's time, or 0 if it did not run. Timed by events, it is the time between its markers. */
+/* A stage's time, or 0 if it did not run. Timed by events, it is the time between the stage's markers. */
 STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage);
-/* A count, gauge, mark or measure in a stage and the scopes inside it, or 0. "forward" is the whole request.
- */
+/* A count, gauge, mark or measure in a stage and the scopes inside it, or 0. The stage "forward" is the whole
+ * request. A mark is in seconds. */
 STAGETIMER_API_ double stagetimer_value(stagetimer *timer, const char *stage, const char *name);
-/* One item for each name, in first-seen order. */
+/* Gives one item for each name of a stage or op. A request's come in the order in which they began. */
 STAGETIMER_API_ size_t stagetimer_stages(stagetimer *timer, stagetimer_stage *out, size_t cap);
-/* One item for each call path, each followed by those inside it. */
+/* Gives one item for each call path, each followed by those inside it. */
 STAGETIMER_API_ size_t stagetimer_tree(stagetimer *timer, stagetimer_stage *out, size_t cap);
-/* The first 10,000 steps, as they ran. */
+/* Gives a request's first 10,000 steps, as they ran. Threads that run one step side by side, inside scopes of
+ * one name, give one item with the longer time. */
 STAGETIMER_API_ size_t stagetimer_steps(stagetimer *timer, stagetimer_step *out, size_t cap);
-/* vllm-omni's stage_durations, {"Flux.vae.decode":0.048213}, and SGLang's performance dump. One line of
- * ASCII. */
+/* Writes vllm-omni's stage_durations, in seconds, as one line of ASCII: `{"Flux.vae.decode":0.048213}`. */
 STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size_t cap);
+/* Writes SGLang's performance dump, with the request's labels and values added, as one line of ASCII. */
 STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap);
-/* Adds rows, as stagetimer_tree gives them, inside a stage named `under`; with NULL, inside the request
- * itself. A row named "forward" at depth 0 becomes the stage `under`, and is skipped if that is NULL. The
- * rows are taken to have ended now. Impossible depths or times are refused, and then nothing is added. */
+/* Joins another process's or pipeline's part of a request to the whole. It adds rows, as stagetimer_tree
+ * gives them, inside a stage named `under`, or with NULL inside the request itself. A row named "forward" at
+ * depth 0 becomes the stage `under`, and is skipped if that is NULL. The rows are taken to have ended now. If
+ * a depth or a time is impossible, nothing is added, and the result is STAGETIMER_INVALID_ARGUMENT. */
 STAGETIMER_API_ stagetimer_status stagetimer_add_stages(stagetimer *request, const char *under,
                                                         const stagetimer_stage *rows, size_t count);
-/* All the pipeline's work since it was made or reset, which reads like a request. Scopes under a
- * STAGETIMER_USE of it are charged to the pipeline and to no request. It lives as long as the pipeline. */
+/* All the pipeline's work since it was made or reset, as a handle that reads like a request. It has every
+ * scope that has ended, also in requests that failed or are still open. A batch's time and calls count once,
+ * and its counts once for each member. Scopes under STAGETIMER_USE of the totals are charged to the pipeline
+ * and to no request. The handle is borrowed, and lives as long as the pipeline. */
 STAGETIMER_API_ stagetimer *stagetimer_totals(stagetimer *pipeline);
-/* The pipeline's last finished request, or NULL. Destroy it after use. */
+/* A new reference to the pipeline's last finished request, or NULL. Destroy it after use. */
 STAGETIMER_API_ stagetimer *stagetimer_latest(stagetimer *pipeline);
-/* What was timed outside any request. It has the default timer's settings. */
+/* What was timed outside any request. It has the default timer's settings, and is never destroyed. */
 STAGETIMER_API_ stagetimer *stagetimer_unattributed(void);
 
 /* ---- Reading all requests ---- */
 
-/* One stage's per-request time, over the successful requests that ran it. */
+/* One stage's time in a request, over the successful requests that ran it and have no time missing.
+ * Percentiles are by nearest rank, and within 0.8%. The other figures are exact. */
 typedef struct {
-    const char *name;
-    uint64_t requests, mean_ns, p50_ns, p90_ns, p99_ns, max_ns;
+    const char *name;  /* The library owns it. */
+    uint64_t requests; /* How many requests the figures are of. */
+    uint64_t mean_ns;  /* The mean. */
+    uint64_t p50_ns;   /* The median. */
+    uint64_t p90_ns;   /* The 90th percentile. */
+    uint64_t p99_ns;   /* The 99th percentile. */
+    uint64_t max_ns;   /* The longest. */
 } stagetimer_stage_summary;
 
-/* The percentiles as a table, as structs and as JSON. */
+/* Prints the percentiles of each stage and value: over all requests, and for each combination of labels. */
 STAGETIMER_API_ stagetimer_status stagetimer_print_summary(stagetimer *timer, FILE *stream);
+/* Gives each stage's percentiles over all requests. */
 STAGETIMER_API_ size_t stagetimer_summary(stagetimer *timer, stagetimer_stage_summary *out, size_t cap);
+/* Writes all that stagetimer_print_summary shows, as one line of JSON. */
 STAGETIMER_API_ size_t stagetimer_format_summary(stagetimer *timer, char *buf, size_t cap);
-/* How many requests have finished with this outcome. */
+/* How many of the pipeline's requests have finished with this outcome. */
 STAGETIMER_API_ uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outcome outcome);
-/* Prometheus's text format, for one pipeline or for all of them as one page. */
+/* Writes one pipeline's metrics in Prometheus's text format. If memory runs out, the text is empty. */
 STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap);
+/* Writes every pipeline's metrics as one page. Pipelines with the same name are added up. */
 STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap);
-/* Given a pipeline or its totals, forgets its ended requests, its summary and its totals. Given
- * stagetimer_unattributed(), forgets what was timed outside any request. An open request, and one that the
- * program holds, are left as they are. */
+/* Given a pipeline or its totals, forgets the pipeline's ended requests, summary and totals. To Prometheus
+ * that looks like a restart. Open requests, and those that the program holds, are left as they are. Given
+ * stagetimer_unattributed, it forgets what was timed outside any request. */
 STAGETIMER_API_ void stagetimer_reset(stagetimer *timer);
 
-/* The requests in flight, oldest first, with each thread's open stages: as text, and as JSON. */
+/* Prints the pipeline's requests in flight, oldest first, with the stages that each is in now. */
 STAGETIMER_API_ stagetimer_status stagetimer_print_open(stagetimer *timer, FILE *stream);
+/* Writes the list of stagetimer_print_open as one line of JSON. */
 STAGETIMER_API_ size_t stagetimer_format_open(stagetimer *timer, char *buf, size_t cap);
-/* The same text for every pipeline. It takes no lock and allocates nothing, so a signal handler may call it.
- */
+/* Writes the text of stagetimer_print_open, for every pipeline, to a file descriptor. It takes no lock and
+ * allocates nothing, so a signal handler may call it. On an alternate stack, allow 8 KiB on top of SIGSTKSZ.
+ * It calls no hook, so a pipeline with its own `now_ns` is listed without ages. */
 STAGETIMER_API_ void stagetimer_dump(int fd);
 
 /* ---- Profiles ---- */
 
-enum { STAGETIMER_TRACE = 1, STAGETIMER_TABLE = 2, STAGETIMER_STACKS = 4, STAGETIMER_WORKBOOK = 8 };
+/* Outputs: the bits of `outputs` in stagetimer_profile_desc. All but the trace leave out spans. */
+enum {
+    STAGETIMER_TRACE = 1, /* A Chrome trace, which is gzipped under STAGETIMER_ZLIB. */
+    STAGETIMER_TABLE = 2, /* The table of the 50 costliest ops, which rank 0 logs. */
+    /* Folded stacks, in microseconds of self time. The format has no escapes, so in a name `;` becomes `:`,
+     * and a space before a final number becomes `_`. */
+    STAGETIMER_STACKS = 4,
+    /* An Excel workbook, with the sheets `summary`, `by_shape` and `by_stack`. A sheet holds at most Excel's
+     * 1,048,576 rows, and a cell its 32,767 characters. */
+    STAGETIMER_WORKBOOK = 8
+};
+/* For `warmup_steps` in stagetimer_profile_desc: record from the first step. */
 enum { STAGETIMER_NO_WARMUP = -1 };
 
-/* A vendor's profiler, started and stopped with a profile's recording. */
+/* A vendor's profiler, which is started and stopped with a profile's recording. */
 typedef struct {
-    const char *suffix; /* ".gputrace"; NULL if the tool writes no file for us */
-    void *user;
-    int (*start)(void *user, const char *path, char *why, size_t why_size); /* 0 on success */
-    int (*stop)(void *user);
+    const char *suffix; /* Such as ".gputrace". NULL if the tool writes no file at `path`. */
+    void *user;         /* Passed to both hooks. */
+    /* Starts the tool, and returns 0. On failure it must undo its own work, and may explain in `why`. */
+    int (*start)(void *user, const char *path, char *why, size_t why_size);
+    int (*stop)(void *user); /* Stops the tool, and returns 0 or an error code. */
 } stagetimer_capture;
 
+/* The description of a profile. Setting `slower_than_ns` or `stall_ns` makes it a flight recorder, which can
+ * have neither `steps` nor a `capture`. */
 typedef struct {
-    const char *dir;   /* default $STAGETIMER_PROFILE_DIR, then SGLang's variables, then "./logs" */
-    const char *id;    /* default "profile_trace" */
-    int steps;         /* 0: every stage; N: N steps after the warm-up; -1: every step */
-    unsigned outputs;  /* default STAGETIMER_TRACE */
-    const char *ranks; /* "0" or "0,2-3"; default: every rank writes */
-    stagetimer_capture capture;
-    size_t max_bytes;        /* cap on the profile's memory; default 256 MiB */
-    int warmup_steps;        /* default 1, or none for "every step"; STAGETIMER_NO_WARMUP for none */
-    bool omit_shapes;        /* do not format or record ops' shapes */
-    bool omit_stacks;        /* leave by_stack out of the workbook */
-    uint64_t slower_than_ns; /* flight recorder: write each request that is slower, or fails */
-    unsigned max_files;      /* how many requests the flight recorder writes; default 100 */
-    void *user;
-    void (*on_file)(void *user, const char *path); /* each finished file's absolute path */
-    bool kernels; /* under STAGETIMER_CUDA: record every kernel, copy and fill, through CUPTI */
-    /* Flight recorder: write the moments around any interval between a request's steps that is longer. */
+    /* The folder, which is created if need be. A leading `~` is expanded. The default is the variable
+     * STAGETIMER_PROFILE_DIR, then SGLang's variables, and then "./logs". */
+    const char *dir;
+    /* Begins each file's name. Only its letters, digits, dots, dashes and underscores are kept, up to 100
+     * bytes, so "../a/b" becomes "a_b". The default is "profile_trace". */
+    const char *id;
+    int steps;         /* 0 records every stage, N records N steps after the warm-up, and -1 every step. */
+    unsigned outputs;  /* The files to write. The default is STAGETIMER_TRACE. */
+    const char *ranks; /* The ranks that record, such as "0" or "0,2-3". By default, all do. */
+    stagetimer_capture capture; /* A vendor's profiler, to run for the same time. */
+    size_t max_bytes;           /* The cap on the profile's memory. The default is 256 MiB. */
+    /* The steps to skip, or STAGETIMER_NO_WARMUP. The default is 1, or none if `steps` is -1. */
+    int warmup_steps;
+    bool omit_shapes;        /* Neither formats nor records the shapes of ops, and leaves out `by_shape`. */
+    bool omit_stacks;        /* Leaves the sheet `by_stack` out of the workbook. */
+    uint64_t slower_than_ns; /* Flight recorder: writes each request that is slower than this, or fails. */
+    unsigned max_files; /* How many requests and stalls the flight recorder writes. The default is 100. */
+    void *user;         /* Passed to `on_file`. */
+    void (*on_file)(void *user, const char *path); /* Called with each finished file's absolute path. */
+    bool kernels; /* Under STAGETIMER_CUDA: records every kernel, copy and fill, through CUPTI. */
+    /* Flight recorder: logs and writes what filled any longer interval between two of a request's steps. */
     uint64_t stall_ns;
 } stagetimer_profile_desc;
 
-typedef enum { STAGETIMER_BY_NAME, STAGETIMER_BY_SHAPE, STAGETIMER_BY_STACK } stagetimer_grouping;
+/* What one row of the op table stands for. */
 typedef enum {
-    STAGETIMER_SORT_DEFAULT, /* self device time, then self CPU time */
-    STAGETIMER_SORT_SELF_CPU,
-    STAGETIMER_SORT_CPU,
-    STAGETIMER_SORT_SELF_DEVICE,
-    STAGETIMER_SORT_DEVICE,
-    STAGETIMER_SORT_CALLS
+    STAGETIMER_BY_NAME,  /* A name. */
+    STAGETIMER_BY_SHAPE, /* A name and its input shapes. */
+    STAGETIMER_BY_STACK  /* A name and the scopes around it. Only the innermost 8 frames tell rows apart. */
+} stagetimer_grouping;
+
+/* The order of the op table, largest first. Self time leaves out the scopes inside. A scope that was not
+ * itself timed on the device has the device time of those inside it. */
+typedef enum {
+    STAGETIMER_SORT_DEFAULT,     /* By self time on the device, and then on the host. */
+    STAGETIMER_SORT_SELF_CPU,    /* By self time on the host. */
+    STAGETIMER_SORT_CPU,         /* By total time on the host. */
+    STAGETIMER_SORT_SELF_DEVICE, /* By self time on the device. */
+    STAGETIMER_SORT_DEVICE,      /* By total time on the device. */
+    STAGETIMER_SORT_CALLS        /* By the number of calls. */
 } stagetimer_sort;
 
+/* The description of an op table, for stagetimer_print_ops. */
 typedef struct {
-    stagetimer_grouping by;
-    stagetimer_sort sort;
-    size_t limit; /* rows; default 50, SIZE_MAX for all */
+    stagetimer_grouping by; /* The default is STAGETIMER_BY_NAME. */
+    stagetimer_sort sort;   /* The default is STAGETIMER_SORT_DEFAULT. */
+    size_t limit;           /* How many rows to print. The default is 50, and SIZE_MAX prints all. */
 } stagetimer_ops_desc;
 
-/* Starts the pipeline's profile; it has one at a time. `desc` may be NULL. Given a request, a step window
- * follows that one, rather than the first to run a step. */
+/* Starts a profile of the pipeline's requests. The default timer's also has the scopes outside any request. A
+ * pipeline has one profile at a time, and any thread may start and stop it. `desc` may be NULL.
+ *
+ * A window of steps follows the first request to run a step. To choose the request, pass it as `timer` before
+ * it has finished. The window counts steps as they run, whatever their indices, but not a step inside a step.
+ * It closes when the step after its last begins, or when the scope around the loop ends. An engine may open a
+ * scope for each step, so a scope that has held only one step is not taken for the loop. */
 STAGETIMER_API_ stagetimer_status stagetimer_profile_start(stagetimer *timer,
                                                            const stagetimer_profile_desc *desc);
-/* Syncs the device, stops the profile and writes its outputs. With none running it does nothing. */
+/* Waits for the device, stops the profile, and writes its outputs on the calling thread. The writing is not
+ * billed to that thread's open stages. With no profile running it does nothing. If another thread is in the
+ * capture's hook, the call returns at once, and that thread stops the profile. */
 STAGETIMER_API_ stagetimer_status stagetimer_profile_stop(stagetimer *timer);
-/* Stops the profile and writes nothing. Also frees what an earlier one kept. */
+/* Stops the profile and writes nothing. It also frees what an earlier profile kept. */
 STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer);
-/* Writes what a running flight recorder holds now. The recorder goes on. */
+/* Writes all that a running flight recorder holds now, under the id "snapshot". The recorder goes on. */
 STAGETIMER_API_ stagetimer_status stagetimer_profile_snapshot(stagetimer *timer);
-/* Writes the files that a running flight recorder has waiting. */
+/* Writes the files that a running flight recorder has waiting. The recorder puts files off, so that writing
+ * takes at most 2% of a serving thread's time. Call this, or stop the profile, before you read them. */
 STAGETIMER_API_ stagetimer_status stagetimer_profile_flush(stagetimer *timer);
 /* True from a profile's start until it is stopped. */
 STAGETIMER_API_ bool stagetimer_profile_running(stagetimer *timer);
-/* Writes the outputs that the last profile could not write into another folder. */
+/* Writes the outputs that the last profile could not write into another folder. Their events are kept until
+ * the next profile stops. */
 STAGETIMER_API_ stagetimer_status stagetimer_profile_save(stagetimer *timer, const char *dir);
-/* Prints the op table of the last profile that stopped. `desc` may be NULL. */
+/* Prints the op table of the last profile that stopped, whatever its outputs were. `desc` may be NULL. */
 STAGETIMER_API_ stagetimer_status stagetimer_print_ops(stagetimer *timer, FILE *stream,
                                                        const stagetimer_ops_desc *desc);
-/* Sets the rank for the profiles that start from now on, in place of the launcher's. */
+/* Sets the process's rank for the profiles that start from now on, in place of the launcher's variables. */
 STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size);
 
-/* A Metal GPU trace for Xcode, of an id<MTLDevice>, an id<MTLCommandQueue>, or for NULL the default device.
- */
+/* A capture of a Metal GPU trace for Xcode. Pass an `id<MTLDevice>`, an `id<MTLCommandQueue>`, or NULL for
+ * the default device. */
 STAGETIMER_API_ stagetimer_capture stagetimer_metal_capture(void *device_or_queue);
-/* Ascend's profiler, on the device of the thread that starts the recording, for `msprof --export`. */
+/* A capture by Ascend's profiler, for `msprof --export`, on the device of the thread that starts it. */
 STAGETIMER_API_ stagetimer_capture stagetimer_ascend_capture(void);
 #if defined(STAGETIMER_CUDA) || defined(STAGETIMER_DISABLE)
-/* The range that `nsys profile --capture-range=cudaProfilerApi` records. Nsight writes its own file. */
+/* Under STAGETIMER_CUDA: the range that `nsys profile --capture-range=cudaProfilerApi` records. Nsight writes
+ * its own file. */
 STAGETIMER_API_ stagetimer_capture stagetimer_cuda_capture(void);
 #endif
 
@@ -3567,8 +3727,8 @@ STAGETIMER_COLD_ int stagetimer_make_folder_(const char *folder) {
             memcpy(path, folder, end);
             path[end] = '\0';
             const int cause = stagetimer_make_one_folder_(path, 0777);
-            error = cause == ENOENT && error ? error
-                                             : cause; /* a missing parent says less than why it is missing */
+            /* If this folder's parent is missing, the parent's error says why. */
+            error = cause != ENOENT || !error ? cause : error == EEXIST ? ENOTDIR : error;
         }
     }
     return stagetimer_exists_(folder) ? stagetimer_check_folder_(folder) : error ? error : ENOENT;
@@ -4242,7 +4402,7 @@ struct stagetimer_engine_ {
  * Tasks learn of changes through two epochs. A task remembers the epoch at which it last worked out what its
  * scopes must do, and works it out again when that epoch has changed. */
 
-enum { STAGETIMER_CACHE_LINE_ = 64 };
+enum { STAGETIMER_CACHE_LINE_ = 64, STAGETIMER_TASKS_A_PAGE_ = 1024 };
 
 /* The names that the library itself gives. `inner_forward` is for a stage that the program named "forward",
  * and `beside` is empty, which no user's name is. */
@@ -4302,6 +4462,8 @@ struct stagetimer_process_ {
     /* These need no lock: */
     stagetimer_names_ names;
     stagetimer_paths_ paths;
+    stagetimer_task *
+        *task_pages[STAGETIMER_TASKS_A_PAGE_]; /* atomic, like their items: the tasks by number */
 };
 
 /* Every file and library that the linker joins shares it. */
@@ -4408,32 +4570,44 @@ STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process,
  * that has a bad value; and the warning, or the values that the variable takes. */
 #define STAGETIMER_TROUBLES_(X)                                                                              \
     X(TOO_DEEP, "depth", NULL, "scopes nest more than 256 deep; deeper time adds up under (other)")          \
-    X(TOO_MANY_NAMES, "names", NULL, "over 65536 distinct names; new ones add up under (other)")             \
-    X(TOO_MANY_PATHS, "paths", NULL, "too many distinct call paths; new ones add up under (other)")          \
-    X(TOO_MANY_SHAPES, "shapes", NULL, "too many distinct shapes; new ones are left out")                    \
-    X(TOO_MANY_STEPS, "steps", NULL, "over 10000 steps in a request; later ones are in its totals only")     \
-    X(NO_FREE_MARKER, "markers", NULL, "all device markers are in use; some scopes get no device time")      \
+    X(TOO_MANY_NAMES, "names", NULL,                                                                         \
+      "the process has over 65536 distinct names; new ones add up under (other), so keep ids and counters "  \
+      "out of names")                                                                                        \
+    X(TOO_MANY_PATHS, "paths", NULL,                                                                         \
+      "the process has over 131072 call paths; new ones add up under (other), so nest fewer stages that "    \
+      "are named at run time")                                                                               \
+    X(TOO_MANY_SHAPES, "shapes", NULL,                                                                       \
+      "ops have had too many different shapes; an op with a new shape is timed without it")                  \
+    X(TOO_MANY_STEPS, "steps", NULL,                                                                         \
+      "a request has over 10000 steps; later ones count in its times, but are not listed one by one")        \
+    X(NO_FREE_MARKER, "markers", NULL,                                                                       \
+      "too many scopes are waiting for the device, so some get no device time")                              \
     X(NO_MEMORY, "memory", NULL, "out of memory; some timings are missing")                                  \
-    X(PROFILE_FULL, "events", NULL, "the profile reached max_bytes; later events are in its totals only")    \
-    X(TOO_MANY_FILES, "files", NULL, "the flight recorder reached max_files; it writes no more")             \
+    X(PROFILE_FULL, "events", NULL,                                                                          \
+      "the profile reached max_bytes, so its trace lacks the later events; raise max_bytes, or profile "     \
+      "fewer steps")                                                                                         \
+    X(TOO_MANY_FILES, "files", NULL,                                                                         \
+      "the flight recorder has written max_files, and writes no more until it is started again")             \
     X(FILE_TOO_LATE, "forgotten", NULL,                                                                      \
       "the flight recorder forgot a file's events before it could write them; raise max_bytes")              \
     X(SUMMARY_FULL, "summary", NULL,                                                                         \
-      "over 512 stages or 4096 series in the summary; new ones go under (other)")                            \
+      "the summary and the metrics have over 512 stages or 4096 series; new stages add up under (other), "   \
+      "and new values get no percentiles")                                                                   \
     X(TOO_MANY_VALUES, "values", NULL,                                                                       \
       "over 1024 names of counts, gauges and marks; new counts add up under (other), and the rest are left " \
       "out")                                                                                                 \
     X(TOO_MANY_LABELS, "labels", NULL,                                                                       \
-      "over 8 labels, or 64 combinations of them; see the limits in the manual")                             \
+      "a request's ninth label is ignored, or labels have over 64 combinations and new ones go under "       \
+      "(other); use few labels, with few values")                                                            \
     X(TIME_MISSING, "incomplete", NULL, NULL)                                                                \
     X(LOG_LINE_LOST, "log", NULL, NULL)                                                                      \
     X(NO_NAME, NULL, NULL, "a name is NULL or empty; it is shown as (unnamed)")                              \
-    X(CLOCK_STEPPED_BACK, NULL, NULL, "the clock stepped back; the step counts as no time")                  \
+    X(CLOCK_STEPPED_BACK, NULL, NULL, "the clock stepped back; that jump counts as no time")                 \
     X(UNBOUND_THREAD, NULL, NULL,                                                                            \
       "a scope ran on a thread with no request while one was open, and is unattributed; bind the thread "    \
       "with STAGETIMER_USE")                                                                                 \
     X(MIXED_BATCH, NULL, NULL,                                                                               \
-      "a batch holds requests of several pipelines; only the first one's are charged")                       \
+      "a batch holds requests of several pipelines; only those of the first member's pipeline are charged")  \
     X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
       "a scope ended on another thread or task than it began on, and is not timed; give each coroutine a "   \
       "task with stagetimer_task_create, or use stagetimer_begin and _end")                                  \
@@ -4730,6 +4904,8 @@ struct stagetimer_pipeline_ {
     stagetimer_tree_ value_names; /* those that it has had, since each has one kind */
     /* Under the process's lock: */
     stagetimer_entry_ in_process;
+    unsigned
+        copy; /* in a page of all metrics: from 1 up among the pipelines of its name; 0 until the first */
     const stagetimer_engine_ *maker; /* whose build switches count */
     /* Atomic, and the one cache line that all its requests write: */
     char before_counts[STAGETIMER_CACHE_LINE_];
@@ -4857,7 +5033,8 @@ typedef struct {
 /* Why a key cannot be used, or NULL. */
 static inline const char *stagetimer_key_fault_(const char *key) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
-    static const char *const ours[] = {"pipeline", "stage", "outcome", "reason", "name", "le", "quantile"};
+    static const char *const ours[] = {"pipeline", "pipeline_copy", "stage", "outcome",
+                                       "reason",   "name",          "le",    "quantile"};
     if (!key || !*key || key[strspn(key, letters)] || (*key >= '0' && *key <= '9') ||
         !strncmp(key, "__", 2) || strlen(key) >= STAGETIMER_LABEL_KEY_SIZE_) {
         return "a key is up to 63 letters, digits and underscores, and starts with neither a digit nor __";
@@ -5019,11 +5196,12 @@ enum {
 /* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
 typedef struct {
     uint64_t calls; /* for a value, 1 once it has been given */
-    uint64_t total_ns, min_ns, max_ns;
+    uint64_t total_ns;
     int64_t self_ns;
     uint64_t
         reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
     uint64_t device_ns;
+    uint64_t min_ns, max_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
     double amount; /* of a value */
@@ -5035,7 +5213,7 @@ typedef struct {
 static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
                                                       uint64_t end_ticks, unsigned flags) {
     const stagetimer_totals_ call = {
-        1, ns, ns, ns, (int64_t)self_ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
+        1, ns, (int64_t)self_ns, ns, 0, ns, ns, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
     return call;
 }
 
@@ -5190,29 +5368,44 @@ STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *
         memset(&sums->items[sums->count].totals, 0, sizeof key->totals);
         at = ++sums->count;
     }
-    sums->cursor = at;
     return &sums->items[at - 1];
 }
 
 /* Adds each of `count` parts to the item with its key. Returns false if memory ran out for some. */
 STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
                                                size_t count) {
-    bool added = true;
-    for (const stagetimer_sum_ *part = parts; count--; part++) {
-        const uint32_t at = sums->cursor < sums->count ? sums->cursor : 0;
-        sums->cursor = at + 1;
-        stagetimer_sum_ *sum = sums->count && stagetimer_same_key_(&sums->items[at], part)
-                                   ? &sums->items[at]
-                                   : stagetimer_search_sums_(sums, part);
-        if (STAGETIMER_RARELY_(!sum)) {
-            added = false;
-        } else if (STAGETIMER_RARELY_(stagetimer_is_value_(part->path->name))) {
+    if (STAGETIMER_RARELY_(!sums->items) && !stagetimer_reserve_sums_(sums, 1)) {
+        return !count;
+    }
+    stagetimer_sum_ *end = sums->items + sums->count;
+    stagetimer_sum_ *sum = sums->cursor < sums->count ? sums->items + sums->cursor : sums->items;
+    for (const stagetimer_sum_ *part = parts; part != parts + count; part++, sum++) {
+        if (STAGETIMER_RARELY_(sum == end || !stagetimer_same_key_(sum, part))) {
+            sum = stagetimer_search_sums_(sums, part);
+            end = sums->items + sums->count;
+            if (!sum) {
+                return false;
+            }
+        }
+        if (STAGETIMER_RARELY_(stagetimer_is_value_(part->path->name))) {
             stagetimer_add_value_(&sum->totals, &part->totals, part->path->name->kind);
         } else {
             stagetimer_add_times_(&sum->totals, &part->totals, false);
         }
     }
-    return added;
+    sums->cursor = (uint32_t)(sum - sums->items);
+    return true;
+}
+
+/* The same, but an empty set simply takes a copy. */
+static inline bool stagetimer_gather_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
+                                           size_t count) {
+    if (sums->count || !stagetimer_reserve_sums_(sums, count + 1)) {
+        return stagetimer_add_sums_(sums, parts, count);
+    }
+    memcpy(sums->items, parts, count * sizeof *parts);
+    sums->count = (uint32_t)count;
+    return true;
 }
 
 /* Adds one part that has no labels. */
@@ -5224,7 +5417,7 @@ STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetim
 
 /* Takes the time of scopes that another binding ran off the self time of the scope around them. */
 static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
-    const stagetimer_totals_ correction = {0, 0, 0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0};
+    const stagetimer_totals_ correction = {0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
     return correction;
 }
 
@@ -5282,7 +5475,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_records_(stagetimer_sums_ *sums, const 
                                                   uint32_t first) {
     bool added = true;
     for (uint32_t i = first; i < records->count; i++) {
-        added &= stagetimer_add_sums_(sums, stagetimer_sums_of_(records->items[i]), records->items[i]->count);
+        added &=
+            stagetimer_gather_sums_(sums, stagetimer_sums_of_(records->items[i]), records->items[i]->count);
     }
     return added;
 }
@@ -5303,10 +5497,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_fold_records_(stagetimer_records_ *records,
     if (!last->result || last->count != count || memcmp(last->folded, records->items + first, bytes) != 0) {
         stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
         stagetimer_release_record_(last->result);
-        last->result = stagetimer_reserve_sums_(&sums, records->items[first]->count + 1) &&
-                               stagetimer_add_records_(&sums, records, first)
-                           ? stagetimer_new_record_(&sums)
-                           : NULL;
+        last->result = stagetimer_add_records_(&sums, records, first) ? stagetimer_new_record_(&sums) : NULL;
         last->count = count;
         memcpy(last->folded, records->items + first, bytes);
         free(sums.items);
@@ -5728,11 +5919,12 @@ static inline stagetimer_link_ *stagetimer_link_and_lock_(const stagetimer_payer
     link->accumulator = i ? &request->accumulator : stagetimer_as_accumulator_(payers->target);
     link->binding = binding;
     link->span = span;
-    STAGETIMER_STORE_(link->is_done, false);
     if (request) {
         STAGETIMER_STORE_(request->forks_survived, payers->target->process->forks_survived);
     }
     stagetimer_lock_(&link->accumulator->lock);
+    /* A batch gives nothing to a member that has finished. */
+    STAGETIMER_STORE_(link->is_done, i && stagetimer_is_finished_(request));
     stagetimer_append_(&link->accumulator->links, &link->in_accumulator);
     return link;
 }
@@ -5762,14 +5954,15 @@ typedef struct {
 } stagetimer_event_;
 
 typedef enum {
-    STAGETIMER_NOTE_STEP_,    /* its index */
-    STAGETIMER_NOTE_REQUEST_, /* the number of the request that it and the events after it are for, or 0 */
-    STAGETIMER_NOTE_BATCH_,   /* likewise, the size of the batch */
-    STAGETIMER_NOTE_LABELS_,  /* the address of its request's labels */
-    STAGETIMER_NOTE_AMOUNT_   /* the bits of a count or a gauge */
+    STAGETIMER_NOTE_STEP_,      /* its index */
+    STAGETIMER_NOTE_REQUEST_,   /* the number of the request that it and the events after it are for, or 0 */
+    STAGETIMER_NOTE_BATCH_,     /* likewise, the size of the batch */
+    STAGETIMER_NOTE_LABELS_,    /* the address of its request's labels */
+    STAGETIMER_NOTE_SUSPENDED_, /* its task was, in the middle of it */
+    STAGETIMER_NOTE_AMOUNT_     /* the bits of a count or a gauge */
 } stagetimer_note_;
 
-enum { STAGETIMER_MAX_NOTES_ = 2 }; /* for one event */
+enum { STAGETIMER_MAX_NOTES_ = 3 }; /* for one event */
 
 STAGETIMER_ALWAYS_INLINE_ stagetimer_event_ stagetimer_pack_event_(uint64_t start_ticks, uint64_t ticks,
                                                                    uint32_t node) {
@@ -5825,12 +6018,14 @@ enum {
     STAGETIMER_HAS_PAUSES_ = 512,
     STAGETIMER_MARKED_ = 1024,
     STAGETIMER_MEASURED_ = 2048,
+    STAGETIMER_WAS_SUSPENDED_ =
+        4096, /* its task was switched out while a flight recorder watched for stalls */
     /* Frames that are not scopes: */
-    STAGETIMER_NOT_A_SCOPE_ = 4096,
-    STAGETIMER_OWNS_BINDING_ = 8192,
-    STAGETIMER_IS_FORWARD_ = 16384,
-    STAGETIMER_SUSPENDS_ = 32768,
-    STAGETIMER_IN_OWN_ROW_ = 65536 /* the scope under it stands for it in another pipeline's request */
+    STAGETIMER_NOT_A_SCOPE_ = 8192,
+    STAGETIMER_OWNS_BINDING_ = 16384,
+    STAGETIMER_IS_FORWARD_ = 32768,
+    STAGETIMER_SUSPENDS_ = 65536,
+    STAGETIMER_IN_OWN_ROW_ = 131072 /* the scope under it stands for it in another pipeline's request */
 };
 
 /* What a frame keeps for a FORWARD, a USE or a SUSPEND_DEVICE. */
@@ -5914,8 +6109,13 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_task *stagetimer_task_of_(stagetimer_gate_ 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* These two need the process's lock. */
-static inline bool stagetimer_has_room_for_task_locked_(const stagetimer_process_ *process) {
-    return !process->tasks || process->tasks->number + 1 < 1U << STAGETIMER_TASK_BITS_;
+STAGETIMER_COLD_ bool stagetimer_has_room_for_task_locked_(stagetimer_process_ *process) {
+    const uint32_t page = process->tasks ? (process->tasks->number + 1) / STAGETIMER_TASKS_A_PAGE_ : 0;
+    if (page < STAGETIMER_TASKS_A_PAGE_ && !process->task_pages[page]) {
+        STAGETIMER_STORE_(process->task_pages[page],
+                          (stagetimer_task **)calloc(STAGETIMER_TASKS_A_PAGE_, sizeof(void *)));
+    }
+    return page < STAGETIMER_TASKS_A_PAGE_ && process->task_pages[page];
 }
 
 /* Readies a zeroed task, and lists it. */
@@ -5928,17 +6128,18 @@ static inline void stagetimer_list_task_locked_(stagetimer_process_ *process, st
     /* Handles start from the state's address, so that two states in one program do not take each other's. */
     task->last_handle = (uint64_t)(((uintptr_t)process >> 12 & 0xFFFFFF) | 1) << 39 | task->number;
     task->next = process->tasks;
+    STAGETIMER_STORE_(
+        process->task_pages[task->number / STAGETIMER_TASKS_A_PAGE_][task->number % STAGETIMER_TASKS_A_PAGE_],
+        task);
     STAGETIMER_STORE_(process->tasks, task);
 }
 
 /* The task that gave out a handle, or NULL. */
 STAGETIMER_COLD_ stagetimer_task *stagetimer_task_with_(const stagetimer_process_ *process,
                                                         stagetimer_scope handle) {
-    stagetimer_task *task = STAGETIMER_LOAD_(process->tasks);
-    while (task && task->number != handle % (1U << STAGETIMER_TASK_BITS_)) {
-        task = task->next;
-    }
-    return task;
+    stagetimer_task **page =
+        STAGETIMER_LOAD_(process->task_pages[handle / STAGETIMER_TASKS_A_PAGE_ % STAGETIMER_TASKS_A_PAGE_]);
+    return page ? STAGETIMER_LOAD_(page[handle % STAGETIMER_TASKS_A_PAGE_]) : NULL;
 }
 
 /* A holder that was preempted would get its core back only after every other recording thread had used up its
@@ -6452,6 +6653,9 @@ struct stagetimer_binding_ {
     /* Atomic: */
     size_t refs;   /* its frame, each pending scope, and each reader; 0 while it is spare */
     bool is_bound; /* its frame is open */
+    /* Another binding has served one of its requests at the same time. An interval needs the request's steps
+     * in order, so each is then flushed as it ends. */
+    bool has_company;
     /* Constant while it is in use: */
     stagetimer_task *task;
     const stagetimer_frame_ *frame;
@@ -7007,8 +7211,8 @@ typedef struct {
     uint64_t above_ns, width_ns; /* the bucket */
 } stagetimer_tally_;
 
-STAGETIMER_NOINLINE_ void stagetimer_restart_tally_(stagetimer_tally_ *tally, stagetimer_shard_ *shard,
-                                                    const stagetimer_name_ *labels, uint64_t ns) {
+STAGETIMER_COLD_ void stagetimer_restart_tally_(stagetimer_tally_ *tally, stagetimer_shard_ *shard,
+                                                const stagetimer_name_ *labels, uint64_t ns) {
     const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(false);
     const size_t bound = stagetimer_bound_of_(bounds, (double)ns);
     stagetimer_observe_(shard, &tally->seen);
@@ -7038,25 +7242,27 @@ enum {
     STAGETIMER_LABELLED_SUMS_ = 1 << 16
 }; /* in a shard; past this, new work counts under (other) labels */
 
+/* Each waiting step costs a flush some time for each member, and the task waits meanwhile. So a large batch
+ * hands its steps over once their number times its size is this. */
+enum { STAGETIMER_STEPS_TO_DELIVER_ = 2048 };
+
 /* The requests that share some work, by their labels. */
 typedef struct {
     size_t count, members;
     struct {
         const stagetimer_name_ *labels;
-        size_t members;
+        size_t members, unfinished;
     } groups[STAGETIMER_LABEL_SET_PLACES_];
 } stagetimer_sharers_;
 
-/* A batch's members that have finished share nothing any more. Work that nobody shares has one group. */
+/* A member that has finished inside its batch still shares the batch's time, but gets no later count. Work
+ * that nobody shares has one group. */
 static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
     sharers->count = 1;
     sharers->members = 0;
     sharers->groups[0].labels = NULL;
     sharers->groups[0].members = 0;
     for (size_t i = payers->count > 1; i < payers->count; i++) {
-        if (i && STAGETIMER_LOAD_(payers->links[i].is_done)) {
-            continue;
-        }
         const stagetimer_name_ *labels = stagetimer_counted_labels_(payers->links[i].accumulator);
         size_t at = 0;
         while (sharers->members && at < sharers->count && sharers->groups[at].labels != labels) {
@@ -7064,14 +7270,16 @@ static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const 
         }
         if (!sharers->members || (at == sharers->count && at < STAGETIMER_COUNT_(sharers->groups))) {
             sharers->groups[at].labels = labels;
-            sharers->groups[at].members = 0;
+            sharers->groups[at].members = sharers->groups[at].unfinished = 0;
             sharers->count = at + 1;
         }
-        sharers->groups[STAGETIMER_MIN_(at, sharers->count - 1)].members++;
+        at = STAGETIMER_MIN_(at, sharers->count - 1);
+        sharers->groups[at].members++;
+        sharers->groups[at].unfinished += !i || !STAGETIMER_LOAD_(payers->links[i].is_done);
         sharers->members++;
     }
     if (!sharers->members) {
-        sharers->groups[0].members = sharers->members = 1;
+        sharers->groups[0].members = sharers->groups[0].unfinished = sharers->members = 1;
     }
 }
 
@@ -7094,7 +7302,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
     }
     for (size_t i = 0, from = 0; i < sharers->count; from += sharers->groups[i++].members) {
         const size_t to = from + sharers->groups[i].members;
-        const double weight = (double)(to - from) / (kind == STAGETIMER_COUNT_VALUE_ ? 1 : (double)all);
+        const double weight = kind == STAGETIMER_COUNT_VALUE_ ? (double)sharers->groups[i].unfinished
+                                                              : (double)(to - from) / (double)all;
         stagetimer_sum_ part = *sum;
         part.labels = sharers->groups[i].labels;
         if (part.labels && shard->totals.count >= STAGETIMER_LABELLED_SUMS_) {
@@ -7296,6 +7505,7 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_steps_locked_(stagetimer_binding_ *bi
     stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&binding->steps, rate);
     for (const stagetimer_link_ *link = payers->links; link < payers->links + payers->count; link++) {
         if (!STAGETIMER_LOAD_(link->is_done)) {
+            stagetimer_counted_labels_(link->accumulator); /* the watch for stalls flushes only the steps */
             stagetimer_lock_(&link->accumulator->lock);
             stagetimer_deliver_steps_locked_(&delivery, link);
             stagetimer_unlock_(&link->accumulator->lock);
@@ -7374,9 +7584,14 @@ static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
                                                const stagetimer_step_record_ *step) {
     if (binding->steps.count >= STAGETIMER_STEPS_IN_RUN_) {
         stagetimer_flush_locked_(binding);
+    } else if (binding->steps.count * binding->payers.count >= STAGETIMER_STEPS_TO_DELIVER_) {
+        stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings));
     }
     if (!stagetimer_append_step_(&binding->steps, step)) {
         stagetimer_raise_(stagetimer_pipeline_of_(binding), STAGETIMER_NO_MEMORY_);
+    }
+    if (STAGETIMER_LOAD_(binding->has_company)) {
+        stagetimer_flush_locked_(binding);
     }
 }
 
@@ -7404,20 +7619,21 @@ static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *p
     }
 }
 
-/* Adds a linked binding's pending scopes to `sums`, with their time on the host and with `flags`. Needs the
- * task's lock. Returns false without memory. */
+/* Adds a linked binding's pending scopes to `sums`, with their time on the host. Those up to `last_ticket`
+ * get `flags`. Needs the task's lock. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
-                                                     unsigned flags) {
+                                                     unsigned flags, uint64_t last_ticket) {
     const stagetimer_binding_ *binding = link->binding;
     const double rate = stagetimer_rate_(binding->settings);
     bool added = true;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
         const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
-        added &=
-            stagetimer_add_sum_(sums, pending->slot->path, link->place,
-                                stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate),
-                                                     pending->call.start_ticks, pending->call.end_ticks,
-                                                     pending->stage_flags ? pending->stage_flags : flags));
+        added &= stagetimer_add_sum_(
+            sums, pending->slot->path, link->place,
+            stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate), pending->call.start_ticks,
+                                 pending->call.end_ticks,
+                                 pending->stage_flags || pending->ticket > last_ticket ? pending->stage_flags
+                                                                                       : flags));
         if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
         }
@@ -7516,6 +7732,9 @@ STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event
     uint32_t count = 0;
     events[count++] = stagetimer_pack_event_(
         frame->start_ticks, stagetimer_minus_(end_ticks, frame->start_ticks), frame->slot->path_number);
+    if (flags & STAGETIMER_WAS_SUSPENDED_) {
+        events[count++] = stagetimer_pack_note_(STAGETIMER_NOTE_SUSPENDED_, 0);
+    }
     if (flags & STAGETIMER_IS_STEP_) {
         events[count++] = stagetimer_pack_note_(STAGETIMER_NOTE_STEP_, (uint64_t)frame->step);
     }
@@ -7669,6 +7888,23 @@ static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t dep
     return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
 }
 
+/* Tells a new link's binding, and the others of its request, if it is not the only one. Returns whether one
+ * of the others did not know, and so may have steps to flush. */
+static inline bool stagetimer_join_company_locked_(const stagetimer_link_ *link) {
+    bool is_news = false;
+    for (const stagetimer_entry_ *entry = link->in_accumulator.previous; entry; entry = entry->previous) {
+        stagetimer_binding_ *other = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator)->binding;
+        if (other) {
+            is_news |= !STAGETIMER_LOAD_(other->has_company);
+            STAGETIMER_STORE_(other->has_company, true);
+            STAGETIMER_STORE_(link->binding->has_company, true);
+        }
+    }
+    return is_news;
+}
+
+static inline void stagetimer_flush_into_(stagetimer_accumulator_ *accumulator);
+
 /* Fills the frame above the top as one that is not a scope, and changes nothing. */
 static inline stagetimer_frame_ *stagetimer_fill_block_(stagetimer_task *task) {
     stagetimer_frame_ *frame = stagetimer_fill_frame_(task, task->top->slot, STAGETIMER_NOT_A_SCOPE_);
@@ -7706,6 +7942,7 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     binding->stall.count = 0;
     STAGETIMER_STORE_(binding->profile, 0);
     STAGETIMER_STORE_(binding->is_bound, true);
+    STAGETIMER_STORE_(binding->has_company, false);
     for (size_t i = 0; i < binding->payers.count; i++) {
         stagetimer_link_ *link = stagetimer_link_and_lock_(&binding->payers, i, binding, NULL);
         stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
@@ -7713,7 +7950,11 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
         link->place = inside    ? stagetimer_concurrent_place_(inside->binding->payers.links[i].place, depth)
                       : request ? stagetimer_place_in_request_locked_(request, link, origin)
                                 : depth;
+        const bool others_must_flush = request && stagetimer_join_company_locked_(link);
         stagetimer_unlock_(&link->accumulator->lock);
+        if (STAGETIMER_RARELY_(others_must_flush)) {
+            stagetimer_flush_into_(link->accumulator);
+        }
     }
     STAGETIMER_STORE_(binding->refs, 1); /* only now may a reader take it */
     return frame;
@@ -8414,6 +8655,16 @@ STAGETIMER_NOINLINE_ void stagetimer_end_task_(stagetimer_thread_ *thread, stage
     stagetimer_unlock_(&task->process->lock);
 }
 
+/* For the breakdown of a stall: a task's stage has held up its thread only if it was never suspended. */
+STAGETIMER_COLD_ void stagetimer_note_suspension_(stagetimer_task *task) {
+    stagetimer_lock_task_(task);
+    stagetimer_flush_events_locked_(task);
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        frame->flags |= frame->flags & STAGETIMER_NOT_A_SCOPE_ ? 0U : (unsigned)STAGETIMER_WAS_SUSPENDED_;
+    }
+    stagetimer_unlock_(&task->lock);
+}
+
 /* Makes the thread run a task that it has claimed, and lets go of the one that it ran. */
 static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
     stagetimer_task *const before = thread->task;
@@ -8422,6 +8673,10 @@ static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_t
         return;
     }
     before->switches++;
+    if (STAGETIMER_RARELY_(before->scope_flags & STAGETIMER_TRACED_) && !before->is_own && before->binding &&
+        STAGETIMER_LOAD_(stagetimer_pipeline_of_(before->binding)->stall_ns)) {
+        stagetimer_note_suspension_(before);
+    }
     if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(before->is_doomed))) {
         stagetimer_end_task_(thread, before);
     } else if (!before->is_own) {
@@ -9204,11 +9459,11 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_task *task, 
     }
     stagetimer_slot_ *slot = frame->slot;
     /* The epoch is checked under the lock: a profile that stops changes it, and then visits each task. */
-    if (STAGETIMER_RARELY_(
-            __atomic_load_n(&task->process->epoch, __ATOMIC_RELAXED) != task->flags_epoch ||
-            (flags & STAGETIMER_IS_STEP_ &&
-             (slot->binding->profile || slot->binding->steps.count == slot->binding->steps.capacity)) ||
-            (flags & STAGETIMER_TRACED_ && task->event_count >= task->event_limit))) {
+    if (STAGETIMER_RARELY_(__atomic_load_n(&task->process->epoch, __ATOMIC_RELAXED) != task->flags_epoch ||
+                           (flags & STAGETIMER_IS_STEP_ &&
+                            (slot->binding->profile || STAGETIMER_LOAD_(slot->binding->has_company) ||
+                             slot->binding->steps.count == slot->binding->steps.capacity)) ||
+                           (flags & STAGETIMER_TRACED_ && task->event_count >= task->event_limit))) {
         stagetimer_unlock_(&task->lock);
         return false;
     }
@@ -9725,6 +9980,20 @@ static inline stagetimer *stagetimer_remember_used_locked_(stagetimer_shard_ *sh
     return stagetimer_remember_locked_(shard, task->is_own ? &shard->last_used : &task->last_used, timer);
 }
 
+/* A batch that is only remembered can be read, but never used again. So it lets go of its members, whose
+ * memory would otherwise last until the task's next batch. The caller holds it once. */
+static inline void stagetimer_disband_if_idle_(stagetimer_batch_ *batch, const stagetimer_task *task) {
+    stagetimer *timer = &batch->accumulator.handle;
+    stagetimer_shard_ *shard = batch->accumulator.shard;
+    stagetimer_lock_(&shard->lock);
+    const bool is_idle =
+        (shard->last_used == timer || task->last_used == timer) && STAGETIMER_LOAD_(timer->refs) == 2;
+    stagetimer_unlock_(&shard->lock);
+    while (is_idle && batch->member_count) {
+        stagetimer_release_(&batch->members[--batch->member_count]->accumulator.handle);
+    }
+}
+
 /* These two return a reference, or NULL. */
 static inline stagetimer *stagetimer_last_used_(const stagetimer_pipeline_ *pipeline,
                                                 const stagetimer_task *task) {
@@ -9855,7 +10124,7 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
 
 /* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns
  * whether it has any. Needs both locks. */
-static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
+STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const double rate = stagetimer_rate_(binding->settings);
@@ -9917,7 +10186,8 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64
     stagetimer_lock_(&accumulator->lock);
     if (is_bound && (stagetimer_clip_scopes_locked_(link, end_ticks) || binding->payers.count > 1)) {
         STAGETIMER_STORE_(link->is_done, true);
-        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED)) {
+        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED,
+                                            last_ticket)) {
             stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
         }
     } else if (is_owed) {
@@ -9950,10 +10220,11 @@ STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request
         if (span && span->path && !STAGETIMER_LOAD_(link->is_done)) {
             const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
             const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
+            stagetimer_totals_ call = stagetimer_one_call_(ns, ns, span->start_ticks,
+                                                           span->start_ticks + ticks, STAGETIMER_IS_SPAN);
+            call.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
             added &= stagetimer_add_sum_(&request->accumulator.sums, span->path,
-                                         stagetimer_place_span_locked_(link, ns),
-                                         stagetimer_one_call_(ns, ns, span->start_ticks,
-                                                              span->start_ticks + ticks, STAGETIMER_IS_SPAN));
+                                         stagetimer_place_span_locked_(link, ns), call);
             STAGETIMER_STORE_(link->is_done, true);
         }
     }
@@ -9997,8 +10268,7 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
     for (uint32_t i = 0; i < accumulator->sums.count; i++) {
         const stagetimer_sum_ *sum = &accumulator->sums.items[i];
         if (STAGETIMER_RARELY_(sum->totals.flags)) {
-            not_popped =
-                !not_popped && sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
+            not_popped = sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
             if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
                 stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
             }
@@ -10200,6 +10470,8 @@ STAGETIMER_NOINLINE_ void stagetimer_close_binding_frame_(stagetimer_task *task,
     stagetimer_request_ *started =
         frame->flags & STAGETIMER_IS_REQUEST_ ? stagetimer_as_request_(forward) : NULL;
     const bool finishes = started && stagetimer_begin_finish_(started, outcome);
+    stagetimer_batch_ *batch = frame->slot ? stagetimer_as_batch_(frame->slot->binding->payers.target) : NULL;
+    stagetimer_hold_(batch ? &batch->accumulator.handle : NULL);
     task->blocks--;
     if (task->is_own) {
         stagetimer_publish_work_(stagetimer_thread_of_(task), frame->block.outer_forward,
@@ -10213,6 +10485,10 @@ STAGETIMER_NOINLINE_ void stagetimer_close_binding_frame_(stagetimer_task *task,
         stagetimer_finish_request_(started, stagetimer_thread_of_(task));
     }
     stagetimer_release_(forward);
+    if (batch) {
+        stagetimer_disband_if_idle_(batch, task);
+        stagetimer_release_(&batch->accumulator.handle);
+    }
 }
 
 /* Pushes a FORWARD or USE of `target`, which may be NULL. `flags` are for its frame; a FORWARD takes over the
@@ -11566,8 +11842,8 @@ static inline bool stagetimer_measures_(const stagetimer_frame_ *frame, unsigned
 }
 
 /* A reading has three parts. This, the slowest, is the furthest outside the stage's time. */
-STAGETIMER_NOINLINE_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
-                                                             const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
+                                                         const stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         const stagetimer_usage_ usage = stagetimer_read_usage_();
@@ -11609,7 +11885,7 @@ static inline void stagetimer_blank_reading_(stagetimer_reading_ *reading) {
     memset(reading, 0xFF, offsetof(stagetimer_reading_, switches));
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
     if (!frame->reading) {
         frame->reading = (stagetimer_reading_ *)calloc(1, sizeof *frame->reading);
@@ -11628,8 +11904,8 @@ STAGETIMER_NOINLINE_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
 }
 
 /* A peak goes into the trace, at `ticks`. */
-STAGETIMER_NOINLINE_ void stagetimer_give_measure_(const stagetimer_frame_ *frame, int measure, double amount,
-                                                   uint64_t ticks) {
+STAGETIMER_COLD_ void stagetimer_give_measure_(const stagetimer_frame_ *frame, int measure, double amount,
+                                               uint64_t ticks) {
     stagetimer_task *task = frame->slot->binding->task;
     const char *text = stagetimer_measure_name_(measure);
     const stagetimer_name_ *name = stagetimer_intern_(&task->process->names, text, strlen(text),
@@ -11663,7 +11939,7 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
 }
 
 /* Returns the stage's end. The thread's figures say nothing of a task that has been suspended meanwhile. */
-STAGETIMER_NOINLINE_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
     const stagetimer_reading_ *start = frame->reading;
     const bool has_run_on = start->switches == frame->slot->binding->task->switches;
     stagetimer_reading_ end;
@@ -13240,8 +13516,8 @@ STAGETIMER_COLD_ int64_t stagetimer_ns_since_(stagetimer_time_base_ base, int64_
 }
 
 /* The node for a path, with those around it. No node without memory. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_node_for_(stagetimer_tree_ *tree, const stagetimer_path_ *path,
-                                                   uint32_t place) {
+STAGETIMER_COLD_ uint32_t stagetimer_node_for_(stagetimer_tree_ *tree, const stagetimer_path_ *path,
+                                               uint32_t place) {
     if (path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_)) {
         return place & STAGETIMER_BESIDE_ ? STAGETIMER_BESIDE_NODE_ : STAGETIMER_FORWARD_NODE_;
     }
@@ -13280,9 +13556,9 @@ static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_
 }
 
 /* Fills an empty tree with the sums of `timer`. Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
-                                            const stagetimer *timer, stagetimer_time_base_ base,
-                                            bool has_finished) {
+STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
+                                        const stagetimer *timer, stagetimer_time_base_ base,
+                                        bool has_finished) {
     const stagetimer_own_names_ *own = &timer->process->own;
     if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside)) {
         return false;
@@ -13408,8 +13684,7 @@ static inline void stagetimer_combine_into_(double *sum, bool *has_sum, stagetim
 }
 
 /* Whether the node is inside a scope of the same name; with `ended`, one that has a call. */
-STAGETIMER_NOINLINE_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at,
-                                                         bool ended) {
+STAGETIMER_COLD_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at, bool ended) {
     uint32_t up = tree->nodes[at].parent;
     while (up != STAGETIMER_ROOT_ && (tree->nodes[up].name != tree->nodes[at].name ||
                                       (ended && !stagetimer_totals_at_(tree, up)->calls))) {
@@ -13453,8 +13728,8 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
 }
 
 /* Fills empty rows. Returns false without memory. */
-STAGETIMER_NOINLINE_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
-                                                const stagetimer_own_names_ *own) {
+STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
+                                            const stagetimer_own_names_ *own) {
     bool filled = true;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; filled && at < tree->count; at++) {
         const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
@@ -13697,7 +13972,7 @@ static inline bool stagetimer_copy_accumulator_(stagetimer_view_ *view, stagetim
         stagetimer_clear_sums_(sums);
         for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
             copied &= !attempts_left || STAGETIMER_LOAD_(link->is_done) ||
-                      stagetimer_add_pending_locked_(sums, link, flags);
+                      stagetimer_add_pending_locked_(sums, link, flags, UINT64_MAX);
         }
         const bool has_pending = sums->count > 0;
         stagetimer_lock_(&accumulator->lock);
@@ -14638,8 +14913,7 @@ STAGETIMER_COLD_ void stagetimer_observe_values_(stagetimer_observation_ **next,
 }
 
 /* Leaves `rows` empty without memory. */
-STAGETIMER_NOINLINE_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows,
-                                                     const stagetimer_request_ *request) {
+STAGETIMER_COLD_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const stagetimer_request_ *request) {
     const stagetimer *timer = &request->accumulator.handle;
     const stagetimer_time_base_ base = {STAGETIMER_LOAD_(request->accumulator.start_ticks),
                                         request->ns_per_tick};
@@ -15505,12 +15779,14 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
     const double tick_seconds = has_cpu ? (double)stagetimer_cpu_resolution_ns_() / 1e9 : 0;
     unsigned columns = 0;
     unsigned given = 0; /* also those that are left out */
+    unsigned left_out = 0;
     bool was_any_measured = false;
     size_t count = 0;
     for (size_t i = 0; i < view->row_count; i++) {
         stagetimer_read_measured_(&row, view, i, tick_seconds);
         columns |= row.columns;
         given |= row.given;
+        left_out |= row.given & ~row.columns;
         was_any_measured = was_any_measured || row.given || stagetimer_was_measured_(view, i);
     }
     if (columns) {
@@ -15530,7 +15806,7 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
     }
     if (was_any_measured) {
         stagetimer_put_unmeasured_(out, view->settings, given);
-        if (given & ~columns & 1U << STAGETIMER_RUNNING_) {
+        if (left_out & 1U << STAGETIMER_RUNNING_) {
             stagetimer_put_(out,
                             "CPU shares are left out for stages that were suspended, were still open at the "
                             "finish, or were too short for this system's CPU clock\n");
@@ -15846,12 +16122,18 @@ static inline bool stagetimer_has_values_(const stagetimer_tree_ *tree, uint32_t
 }
 
 /* Only a request has a forward. The shares of anything else are of its stages' sum. Returns whether the
- * stages beside have shares too, which they do in a request that has none of its own. */
+ * stages beside have shares too, which they do in a request that has only spans of its own. */
 static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const stagetimer_view_ *view) {
     const stagetimer_totals_ *forward = stagetimer_totals_at_(&report->shown.tree, STAGETIMER_FORWARD_NODE_);
     stagetimer_totals_ stages;
-    const bool is_all_beside = !stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages) &&
-                               report->shown.choices[STAGETIMER_BESIDE_NODE_].weight;
+    bool is_all_beside = report->shown.choices[STAGETIMER_BESIDE_NODE_].weight;
+    stagetimer_sum_children_(report, STAGETIMER_FORWARD_NODE_, false, &stages);
+    for (uint32_t at = STAGETIMER_FIRST_STAGE_NODE_; at < report->shown.tree.count; at++) {
+        is_all_beside =
+            is_all_beside && (report->shown.tree.nodes[at].parent != STAGETIMER_FORWARD_NODE_ ||
+                              !report->shown.choices[at].weight ||
+                              stagetimer_totals_at_(&report->shown.tree, at)->flags & STAGETIMER_IS_SPAN);
+    }
     if (view->timer->role != STAGETIMER_A_REQUEST_) {
         if (stagetimer_has_values_(&report->shown.tree, STAGETIMER_FORWARD_NODE_)) {
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
@@ -16475,9 +16757,10 @@ STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
 /* What a page of metrics shows of a pipeline: its histograms, its counters and gauges as they stand with the
  * work of open requests, and what those requests are doing. */
 
-/* All that is exported for the pipelines of one name. */
+/* All that is exported for one pipeline. */
 typedef struct stagetimer_exported_ {
     char name[STAGETIMER_NAME_SIZE_];
+    unsigned copy; /* above 1, it tells the pipeline from others of its name */
     stagetimer_series_set_ set;
     uint64_t dropped[STAGETIMER_TROUBLE_KINDS_];
     uint64_t open, oldest_ns;
@@ -16575,18 +16858,33 @@ static inline void stagetimer_export_open_(stagetimer_exported_ *exported, stage
     }
 }
 
-/* Adds a pipeline to the entry of its name. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline) {
+/* Pipelines of one name cannot be added up, since the sum would fall when one is destroyed. So each keeps the
+ * lowest number that no other had when it was first exported. */
+static inline unsigned stagetimer_copy_number_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_process_ *process = pipeline->handle.process;
+    stagetimer_lock_(&process->lock);
+    for (unsigned copy = 1; !pipeline->copy; copy++) {
+        bool is_taken = false;
+        STAGETIMER_EACH_(const stagetimer_pipeline_, other, process->pipelines, in_process) {
+            is_taken = is_taken || (other->copy == copy && !STAGETIMER_LOAD_(other->destroyed) &&
+                                    !strcmp(other->name, pipeline->name));
+        }
+        pipeline->copy = is_taken ? 0 : copy;
+    }
+    const unsigned copy = pipeline->copy;
+    stagetimer_unlock_(&process->lock);
+    return copy;
+}
+
+/* Adds a pipeline to the end of a list; with `among_all`, as one of the process's. Returns false without
+ * memory. */
+STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline,
+                                         bool among_all) {
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
-    char name[STAGETIMER_NAME_SIZE_];
-    stagetimer_copy_pipeline_name_(name, pipeline);
-    while (*list && strcmp((*list)->name, name) != 0) {
+    while (*list) {
         list = &(*list)->next;
     }
-    if (!*list) {
-        *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
-    }
-    stagetimer_exported_ *exported = *list;
+    stagetimer_exported_ *exported = *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
     stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
     if (device) {
         device->collect(pipeline->totals, false);
@@ -16594,13 +16892,14 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {
-        memcpy(exported->name, name, sizeof name);
+        stagetimer_copy_pipeline_name_(exported->name, pipeline);
+        exported->copy = among_all ? stagetimer_copy_number_(pipeline) : 1;
         for (uint32_t i = 0; i < sums.count; i++) {
             stagetimer_export_sum_(exported, pipeline, &sums.items[i]);
         }
         stagetimer_export_open_(exported, pipeline);
         for (size_t trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
-            exported->dropped[trouble] += STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
+            exported->dropped[trouble] = STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
         }
     }
     free(sums.items);
@@ -16694,6 +16993,7 @@ STAGETIMER_COLD_ void stagetimer_put_sample_name_(stagetimer_text_ *out, int met
                                                   const stagetimer_series_key_ *key) {
     stagetimer_putf_(out, "stagetimer_%s%s{pipeline=\"%s<label>\"", stagetimer_metric_row_of_(metric)->name,
                      suffix, exported->name);
+    stagetimer_putf_(out, exported->copy > 1 ? ",pipeline_copy=\"%u\"" : "", exported->copy);
     if (key && key->stage && metric != STAGETIMER_MARK_METRIC_) {
         stagetimer_putf_(out, ",stage=\"%s<label>\"", key->stage->text);
     }
@@ -16814,7 +17114,7 @@ STAGETIMER_COLD_ size_t stagetimer_put_metrics_(stagetimer_text_ out, stagetimer
 STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_exported_ *list = NULL;
-    const bool whole = caller.timer && stagetimer_export_(&list, timer->pipeline);
+    const bool whole = caller.timer && stagetimer_export_(&list, timer->pipeline, false);
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
 }
 
@@ -16826,7 +17126,7 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
     for (stagetimer_pipeline_ *each = NULL;
          caller.thread && (each = stagetimer_next_pipeline_(caller.task->process, each)) != NULL;) {
         if (each != caller.task->process->default_pipeline || STAGETIMER_LOAD_(each->started)) {
-            whole = stagetimer_export_(&list, each) && whole;
+            whole = stagetimer_export_(&list, each, true) && whole;
         }
     }
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
@@ -17706,7 +18006,7 @@ STAGETIMER_NOINLINE_ void stagetimer_take_note_(stagetimer_notes_ *notes, staget
         notes->labels = (const stagetimer_name_ *)(uintptr_t)value; /* NOLINT(performance-no-int-to-ptr) */
     } else if (kind == STAGETIMER_NOTE_AMOUNT_) {
         notes->amount = stagetimer_note_amount_(note);
-    } else {
+    } else if (kind != STAGETIMER_NOTE_SUSPENDED_) {
         notes->request = kind == STAGETIMER_NOTE_REQUEST_ ? value : 0;
         notes->batch = kind == STAGETIMER_NOTE_BATCH_ ? value : 0;
         notes->depth = UINT32_MAX;
@@ -18484,6 +18784,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_change_settings_(stagetimer_pipeli
     const bool loses_device = settings && changes & STAGETIMER_NEW_DESC_ &&
                               settings->chosen.automatic_device && !earlier->chosen.automatic_device;
     if (settings) {
+        pipeline->copy = strcmp(pipeline->name, settings->chosen.desc.name) ? 0 : pipeline->copy;
         stagetimer_keep_findings_(&settings->found, &earlier->found, changes);
         stagetimer_replace_settings_(pipeline, settings);
     }
@@ -19039,6 +19340,7 @@ typedef struct {
     union {
         struct {
             uint64_t thread, request;
+            uint64_t runner; /* the track of the thread that runs the task, or 0 */
             char name[STAGETIMER_THREAD_NAME_SIZE_];
         } track;
         stagetimer_device_time_ time;
@@ -19047,7 +19349,7 @@ typedef struct {
 } stagetimer_item_;
 
 static inline stagetimer_item_ stagetimer_new_item_(stagetimer_item_kind_ kind) {
-    const stagetimer_item_ item = {kind, NULL, 0, "", {{0, 0, ""}}};
+    const stagetimer_item_ item = {kind, NULL, 0, "", {{0, 0, 0, ""}}};
     return item;
 }
 
@@ -19088,8 +19390,8 @@ STAGETIMER_NOINLINE_ void *stagetimer_make_room_(stagetimer_recording_ *recordin
 }
 
 /* A profile has paid for these along with its paths. */
-STAGETIMER_NOINLINE_ void stagetimer_add_overflow_(stagetimer_recording_ *recording, uint32_t path,
-                                                   stagetimer_overflow_ part) {
+STAGETIMER_COLD_ void stagetimer_add_overflow_(stagetimer_recording_ *recording, uint32_t path,
+                                               stagetimer_overflow_ part) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->overflow_capacity;
     void *overflow = stagetimer_grow_(recorded->overflow, &recorded->overflow_capacity, path, sizeof part);
@@ -19118,8 +19420,8 @@ static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recorde
 }
 
 /* NULL without memory or budget. */
-STAGETIMER_NOINLINE_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
-                                                              const stagetimer_item_ *item) {
+STAGETIMER_COLD_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
+                                                          const stagetimer_item_ *item) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->track_capacity;
     void *tracks = stagetimer_make_room_(recording, recorded->tracks, &recorded->track_capacity,
@@ -19165,8 +19467,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recor
 
 /* Past the budget only the scopes that were open at that moment are kept, so that every kept event has its
  * parents. */
-STAGETIMER_NOINLINE_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
-                                                        const stagetimer_item_ *item) {
+STAGETIMER_COLD_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
+                                                    const stagetimer_item_ *item) {
     const stagetimer_event_ *events = item->events;
     const size_t count = item->count;
     const stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);
@@ -19814,7 +20116,9 @@ STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_bindin
     stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_EVENTS_ITEM_);
     item.events = events;
     item.count = count;
+    const stagetimer_thread_ *runner = STAGETIMER_LOAD_(task->thread);
     item.as.track.thread = task->track;
+    item.as.track.runner = runner ? runner->own.track : 0;
     item.as.track.request = request ? request->number : 0;
     memcpy(item.as.track.name, task->is_own ? ((const stagetimer_thread_ *)(const void *)task)->name : "task",
            task->is_own ? sizeof item.as.track.name : sizeof "task");
@@ -19933,8 +20237,8 @@ STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_bi
 /* Gives a span, as far as `end_ticks`, to the profile that is recording or collecting, unless that has had
  * it; or gives an extract a glimpse. Needs the lock of the span's target, or for a glimpse of any that pays
  * for it. */
-STAGETIMER_NOINLINE_ void stagetimer_give_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
-                                                       stagetimer_extract_ *extract) {
+STAGETIMER_COLD_ void stagetimer_give_span_locked_(stagetimer_open_span_ *span, uint64_t end_ticks,
+                                                   stagetimer_extract_ *extract) {
     stagetimer *target = span->payers.target;
     const stagetimer_request_ *request = stagetimer_as_request_(target);
     if (!stagetimer_has_live_profile_(target->pipeline) || !STAGETIMER_LOAD_(span->path) ||
@@ -20432,7 +20736,11 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
         cause.depth = breakdown->paths->nodes[path].depth;
         cause.is_own = is_own && is_stage;
         cause.blame = is_stage ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_INTERRUPTION_;
-        if (is_stage ? is_own || cause.thread == breakdown->task || cause.thread == breakdown->thread
+        const bool was_suspended = event + 1 < item->events + item->count &&
+                                   !stagetimer_event_node_(event[1]) &&
+                                   stagetimer_note_kind_(event[1]) == STAGETIMER_NOTE_SUSPENDED_;
+        const bool held_thread = item->as.track.runner == breakdown->thread && !was_suspended;
+        if (is_stage ? is_own || cause.thread == breakdown->task || held_thread
                      : cause.name->kind == STAGETIMER_OP_ &&
                            (!strcmp(cause.name->text, "gc") || !strcmp(cause.name->text, "compile"))) {
             stagetimer_add_cause_(breakdown, kept, cause);
@@ -21236,7 +21544,9 @@ static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const
                           stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile), extract,
                                                     stagetimer_find_causes_, &breakdown);
     stagetimer_put_breakdown_(&out, &breakdown, rate, task->process->forked_pid);
-    stagetimer_putf_(&out, held_up > 1 ? "; the stall held up %zu requests" : "", held_up);
+    if (held_up > 1) {
+        stagetimer_putf_(&out, "; the stall held up %zu requests", held_up);
+    }
     stagetimer_put_(&out, is_whole ? "" : "; the recorder lacks its beginning");
     stagetimer_terminate_(&out);
     stagetimer_log_(profile->pipeline, STAGETIMER_WARNING, "%s", line);
@@ -22485,8 +22795,8 @@ static inline void stagetimer_apply_variables_(stagetimer_pipeline_ *pipeline) {
     stagetimer_begin_reading_variables_(pipeline);
     stagetimer_default_choices_(&given, &pipeline->troubles);
     stagetimer_change_settings_(pipeline, &given,
-                                (given.timing ? STAGETIMER_NEW_TIMING_ : 0U) |
-                                    (given.measures ? STAGETIMER_NEW_MEASURES_ : 0U));
+                                (given.timing ? (unsigned)STAGETIMER_NEW_TIMING_ : 0U) |
+                                    (given.measures ? (unsigned)STAGETIMER_NEW_MEASURES_ : 0U));
 }
 
 /* Adds to this file's offer the parts of `more` that are not NULL, which `wanted` names. Of each part the
@@ -22528,7 +22838,7 @@ STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsi
     stagetimer_unlock_(&process->lock);
     STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine,
                       STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
-    if (wanted & STAGETIMER_NAMES_DEFAULT_ && STAGETIMER_READS_ENVIRONMENT_ &&
+    if (STAGETIMER_READS_ENVIRONMENT_ &&
         !STAGETIMER_LOAD_(process->default_pipeline->troubles.reads_variables)) {
         stagetimer_apply_variables_(process->default_pipeline);
     } else if (wanted & STAGETIMER_NAMES_DEFAULT_ &&

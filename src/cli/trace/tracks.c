@@ -34,6 +34,11 @@ process *process_of_track(tracks *all, uint32_t number) {
     return process_numbered(all, map_text(&all->pids, word_of(pid_of(all, number))));
 }
 
+uint32_t process_number(tracks *all, uint32_t number) {
+    const process *owner = process_of_track(all, number);
+    return (uint32_t)(owner - all->processes.at);
+}
+
 /* What `merge` puts before a process's name, once each time. */
 static size_t rank_prefix_length(const char *name) {
     const char *at = name;
@@ -54,6 +59,7 @@ void tracks_describe(tracks *all, const trace_event *event) {
         process *named = process_of_event(all, event);
         named->rank = word_text((stagetimer_word_){name, rank_prefix_length(name)});
         named->name = name + strlen(named->rank);
+        all->is_rocprofs = all->is_rocprofs || stagetimer_matches_(word_of("CPU * API"), named->name);
     }
 }
 
@@ -61,7 +67,9 @@ const producer_rule *track_rule(tracks *all, uint32_t number) {
     process *owner = process_of_track(all, number);
     if (!owner->is_judged) {
         owner->is_judged = true;
-        owner->rule = rule_for(BY_PROCESS, owner->name ? owner->name : pid_of(all, number));
+        const char *name = owner->name ? owner->name : pid_of(all, number);
+        owner->rule = all->is_rocprofs ? rule_for(BY_ROCPROF_PROCESS, name) : NULL;
+        owner->rule = owner->rule ? owner->rule : rule_for(BY_PROCESS, name);
         owner->rule = owner->rule || !owner->label ? owner->rule : rule_for(BY_LABEL, owner->label);
     }
     const bool is_understood = owner->rule && owner->rule->kind != SLICE_UNKNOWN;
