@@ -1,5 +1,6 @@
 /* Workers serve batches and hand tasks to one another, while another thread reads, scrapes, finishes
- * requests, reconfigures, profiles, suspends and forks, with nobody taking turns. Each thread has a clock of its own, so that a request's stages are still exact. */
+ * requests, reconfigures, profiles, suspends and forks, with nobody taking turns. Each thread has a clock of
+ * its own, so that a request's stages are still exact. */
 #define _POSIX_C_SOURCE 200809L
 #include "page.h"
 #ifndef _WIN32
@@ -70,7 +71,8 @@ static void run_step(int which, int64_t index) {
 static void count_and_destroy(stagetimer *request, int which) {
     __atomic_add_fetch(&finished[which], 1, __ATOMIC_SEQ_CST);
     __atomic_add_fetch(&whole[which], !is_incomplete(request), __ATOMIC_SEQ_CST);
-    __atomic_add_fetch(&tokens[which], (uint64_t)stagetimer_value(request, "forward", "tokens"), __ATOMIC_SEQ_CST);
+    __atomic_add_fetch(&tokens[which], (uint64_t)stagetimer_value(request, "forward", "tokens"),
+                       __ATOMIC_SEQ_CST);
     stagetimer_destroy(request);
 }
 
@@ -116,9 +118,11 @@ static void serve_forward(int which) {
     check_and_destroy(request, which, 3);
 }
 
-/* The member that leaves has each step up to the one that its finish came in, and that step's token or not. */
+/* The member that leaves has each step up to the one that its finish came in, and that step's token or not.
+ */
 static void serve_batch_with_leaver(int which) {
-    stagetimer *members[] = {stagetimer_request(timers[which], NULL), stagetimer_request(timers[which], NULL)};
+    stagetimer *members[] = {stagetimer_request(timers[which], NULL),
+                             stagetimer_request(timers[which], NULL)};
     pthread_mutex_lock(&leaver_mutex);
     leaver = members[1];
     pthread_mutex_unlock(&leaver_mutex);
@@ -176,7 +180,8 @@ static void serve_handler(int which) {
 }
 
 static void *work(void *number) {
-    static void (*const ways[])(int which) = {serve_batch, serve_forward, serve_batch_with_leaver, serve_handler};
+    static void (*const ways[])(int which) = {serve_batch, serve_forward, serve_batch_with_leaver,
+                                              serve_handler};
     settle(*(const int *)number);
     for (int round = 0; round < ROUNDS; round++) {
         ways[below(4)]((int)below(PIPELINES));
@@ -214,8 +219,10 @@ static void quiet(void *user, stagetimer_level level, const char *line) {
 }
 
 static void interfere(int which, int nowhere) {
-    static const stagetimer_profile_desc profiles[] = {
-        {.max_bytes = 1 << 16}, {.steps = 1}, {.slower_than_ns = MS(8), .max_files = 3}, {.stall_ns = MS(2), .max_files = 3}};
+    static const stagetimer_profile_desc profiles[] = {{.max_bytes = 1 << 16},
+                                                       {.steps = 1},
+                                                       {.slower_than_ns = MS(8), .max_files = 3},
+                                                       {.stall_ns = MS(2), .max_files = 3}};
     char text[4096];
     stagetimer *timer = timers[which];
     stagetimer *request = show(NULL);

@@ -1,8 +1,15 @@
-/* Random counts and stages under more names, labels and depth than the library keeps apart. Past each cap they
- * go under (other), so every sum still equals what was given. */
+/* Random counts and stages under more names, labels and depth than the library keeps apart. Past each cap
+ * they go under (other), so every sum still equals what was given. */
 #include "page.h"
 
-enum { REQUESTS = 400, STAGES = 4, STAGE_NAMES = 900, COUNT_NAMES = 5000, LABEL_VALUES = 300, TOO_DEEP = 300 };
+enum {
+    REQUESTS = 400,
+    STAGES = 4,
+    STAGE_NAMES = 900,
+    COUNT_NAMES = 5000,
+    LABEL_VALUES = 300,
+    TOO_DEEP = 300
+};
 
 static double counted;
 static uint64_t stage_calls;
@@ -60,7 +67,8 @@ TEST(counts_and_times_past_every_cap_add_up_under_other) {
             const double forward_seconds = sum_of(&scraped, "stage_seconds_total", "\"forward\"", "");
             EXPECT_EQ(sum_of(&scraped, "count_total", "", ""), counted);
             EXPECT_EQ(sum_of(&scraped, "stage_calls_total", "", "") - forward_calls, stage_calls);
-            EXPECT_EQ((sum_of(&scraped, "stage_seconds_total", "", "") - forward_seconds) * 1e3 + 0.5, stage_calls);
+            EXPECT_EQ((sum_of(&scraped, "stage_seconds_total", "", "") - forward_seconds) * 1e3 + 0.5,
+                      stage_calls);
             EXPECT_EQ(sum_of(&scraped, "requests_total", "", ""), forward_calls);
         }
     }

@@ -17,7 +17,6 @@ void check_rows(stagetimer *timer, const totals *expected, bool with_reported) {
         const stagetimer_stage found = find_row(rows, name);
         const row *wanted = &expected->rows[name];
         EXPECT_EQ(found.calls, wanted->calls);
-        if (found.min_ns != wanted->min_ns) printf("DBG %s calls %d fl %d tot %ld max %ld role %d susp %d\n", name_of(name), (int)found.calls, found.flags, found.total_ns, found.max_ns, ((int*)timer)[1], suspensions);
         EXPECT_EQ(found.min_ns, wanted->min_ns);
         EXPECT_EQ(found.max_ns, wanted->max_ns);
         if (name == OTHER_PIPELINE) {
@@ -101,8 +100,8 @@ static int requests_in_stage(const pipeline *owner, int name) {
         for (int member = 0; to->owner == owner && open_scopes[i]->name == name && member < to->count;
              member++) {
             int first = 0;
-            while (first < i &&
-                   (open_scopes[first]->name != name || !charges(open_scopes[first]->to, to->members[member]))) {
+            while (first < i && (open_scopes[first]->name != name ||
+                                 !charges(open_scopes[first]->to, to->members[member]))) {
                 first++;
             }
             count += first == i && !to->members[member]->is_finished;
@@ -137,8 +136,7 @@ static void check_stage_metrics(const pipeline *checked, int name, bool has_all_
                    all->calls);
     EXPECT_BETWEEN(sum_of(scraped, "stage_seconds_total", stage, "") * 1e9 + 0.5,
                    has_all_answers ? all->reported_ns : 0, all->reported_ns);
-    for (int group = 0; group < GROUPS && has_all_answers && !checked->since_reset.finished_suspended;
-         group++) {
+    for (int group = 0; group < GROUPS && has_all_answers; group++) {
         const double ns = checked->since_reset.groups[group].stage_ns[name];
         EXPECT_BETWEEN(sum_in_group(scraped, "stage_seconds_total", stage, group) * 1e9, ns - 1e3, ns + 1e3);
     }

@@ -85,7 +85,7 @@ static void cut_short(handler *running, int first) {
         wait_for_queues();
         if (cut->is_scope) {
             cut->scope.not_popped = true;
-            scope_ends(&cut->scope);
+            end_scope(&cut->scope);
         } else {
             cut->block.outcome = cut->block.outcome ? cut->block.outcome : STAGETIMER_CANCELLED;
             block_ends(&cut->block);
@@ -121,7 +121,7 @@ static void pop(handler *running, int which) {
     }
     cut_short(running, which + 1);
     if (popped->is_scope) {
-        const uint64_t ns = scope_ends(&popped->scope);
+        const uint64_t ns = end_scope(&popped->scope);
         EXPECT_EQ(stagetimer_pop(popped->handle), ns);
     } else {
         block_ends(&popped->block);

@@ -31,19 +31,19 @@ static void run_scope(place at, int name) {
         scope_began(&scope, at.to, name);
         maybe_start_handler_inside(pushed, inside);
         run_block(inside);
-        const uint64_t ns = scope_ends(&scope);
+        const uint64_t ns = end_scope(&scope);
         EXPECT_EQ(stagetimer_pop(pushed), ns);
         EXPECT_EQ(stagetimer_pop(pushed), 0);
     } else if (name == STEP) {
         STAGETIMER_STEP(next_step++);
         scope_began(&scope, at.to, name);
         run_block(inside);
-        scope_ends(&scope);
+        end_scope(&scope);
     } else {
         STAGETIMER_SCOPEF("%s", name_of(name));
         scope_began(&scope, at.to, name);
         run_block(inside);
-        scope_ends(&scope);
+        end_scope(&scope);
     }
 }
 

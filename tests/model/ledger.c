@@ -8,8 +8,8 @@ int open_count;
 
 const char *name_of(int name) {
     static const char *const names[NAMES] = {
-        "a0", "b0", "op0", "a1",   "b1",    "op1",   "a2",     "b2",     "op2",      "a3",     "b3",
-        "op3", "a4", "b4", "op4", "step", "queue", "added", "remote", "worker", "Pipeline", "forward"};
+        "a0",  "b0", "op0", "a1",  "b1",   "op1",   "a2",    "b2",     "op2",    "a3",       "b3",
+        "op3", "a4", "b4",  "op4", "step", "queue", "added", "remote", "worker", "Pipeline", "forward"};
     return names[name];
 }
 
@@ -54,20 +54,6 @@ bool charges(const binding *to, const request *member) {
     return false;
 }
 
-/* How many of those that the metrics file a block's work under are in each group. Returns how many there are
- * in all. Work that no request pays for has no labels. */
-static int sharers_of(const binding *to, int sharers[GROUPS]) {
-    int all = 0;
-    for (int i = 0; i < to->count; i++) {
-        if (!to->is_batch || payer(to, i)) {
-            sharers[to->members[i]->group]++;
-            all++;
-        }
-    }
-    sharers[0] += !all;
-    return all ? all : 1;
-}
-
 /* A batch is timed in the most exact way that any member has, and those come first in the enum. */
 void binding_began(binding *began) {
     began->timing = began->owner && !began->count ? began->owner->timing : STAGETIMER_HOST;
@@ -100,13 +86,14 @@ static void charge_member(const binding *to, request *member, int name, row call
     member->last_step_end = name == STEP ? call.last_end : member->last_step_end;
 }
 
+/* The totals get a call once. The metrics split its time among all members, also those that have finished.
+ * Work for no request has no labels. */
 static void charge_pipeline(const binding *to, int name, row call) {
-    int sharers[GROUPS] = {0};
-    const int all = sharers_of(to, sharers);
+    labelled *groups = to->owner->since_reset.groups;
     add_call(&to->owner->since_reset.all, name, call);
-    for (int group = 0; group < GROUPS; group++) {
-        to->owner->since_reset.groups[group].stage_ns[name] +=
-            (double)call.reported_ns * sharers[group] / all;
+    groups[0].stage_ns[name] += to->count ? 0 : (double)call.reported_ns;
+    for (int i = 0; i < to->count; i++) {
+        groups[to->members[i]->group].stage_ns[name] += (double)call.reported_ns / to->count;
     }
 }
 
@@ -154,14 +141,15 @@ uint64_t scope_ends(const open_scope *scope) {
     return to->is_off ? 0 : call.host_ns;
 }
 
+/* In a batch, the pipeline gets a count for each member that does. Otherwise it gets the count once. */
 void count_tokens(const binding *to, double amount) {
-    int sharers[GROUPS] = {0};
-    sharers_of(to, sharers);
-    for (int group = 0; group < GROUPS && to->owner; group++) {
-        to->owner->since_reset.groups[group].tokens += amount * sharers[group];
+    if (to->owner && !to->count) {
+        to->owner->since_reset.groups[0].tokens += amount;
     }
     for (int i = 0; i < to->count; i++) {
-        to->members[i]->tokens += payer(to, i) ? amount : 0;
+        request *member = to->members[i];
+        member->tokens += payer(to, i) ? amount : 0;
+        to->owner->since_reset.groups[member->group].tokens += payer(to, i) || !to->is_batch ? amount : 0;
     }
 }
 
@@ -238,7 +226,6 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
     owner->incomplete += incomplete;
     owner->since_reset.outcomes[outcome]++;
     owner->since_reset.labelled += finished->has_label && outcome == STAGETIMER_SUCCEEDED;
-    owner->since_reset.finished_suspended |= suspensions && finished->may_have_lost_time;
     for (int name = 0; name < FORWARD && outcome == STAGETIMER_SUCCEEDED; name++) {
         const row *charged = &finished->charged.rows[name];
         owner->has_warned_of_pop |= charged->not_popped;

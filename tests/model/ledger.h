@@ -58,7 +58,6 @@ typedef struct {
         totals all;
         double highest_level, latest_level;
         labelled groups[GROUPS];
-        bool finished_suspended; /* so the device's answers came too late to be shared out by the ledger */
         page scraped;
     } since_reset;
 } pipeline;

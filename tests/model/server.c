@@ -36,10 +36,10 @@ void wait_for_queues(void) {
     }
 }
 
-/* The wait for the queues when a profile is written is not billed to open scopes. The ledger knows nothing of
- * that, so it is made to be none. */
+/* Under a profile, a finish may wait for the queue to place the device's times, after the request's clock has
+ * stopped. The ledger knows nothing of that wait, so it is made to be none. */
 static void before_a_finish(const pipeline *owner) {
-    if (owner->mode >= WINDOW) {
+    if (owner->mode) {
         wait_for_queues();
     }
 }
@@ -85,7 +85,20 @@ static request *new_request(pipeline *owner) {
 
 /* ---- Scopes and blocks ---- */
 
+/* A window of steps may close, and be written, when any scope begins or ends. */
+static void before_a_scope(const binding *to) {
+    if (to->owner && to->owner->mode == WINDOW) {
+        wait_for_queues();
+    }
+}
+
+uint64_t end_scope(const open_scope *scope) {
+    before_a_scope(scope->to);
+    return scope_ends(scope);
+}
+
 int choose_name(place at) {
+    before_a_scope(at.to);
     return one_in(3) && !at.is_in_step ? STEP : 3 * at.depth + (int)below(3);
 }
 
@@ -217,10 +230,11 @@ static void end_span(int which) {
 static void add_remote_stages(stagetimer *timer, const binding *to) {
     const uint64_t ms = below(3);
     const uint64_t now = fake_now(NULL);
-    const stagetimer_stage rows[] = {
-        {"forward", 1, MS(3 * ms + 2), MS(2), MS(3 * ms + 2), MS(3 * ms + 2), .last_end_ns = (int64_t)MS(3 * ms + 2)},
-        {name_of(REMOTE_STAGE), 2, MS(3 * ms), MS(3 * ms), MS(ms), MS(2 * ms), .depth = 1,
-         .first_start_ns = MS(1), .last_end_ns = (int64_t)MS(3 * ms + 1)}};
+    const stagetimer_stage rows[] = {{"forward", 1, MS(3 * ms + 2), MS(2), MS(3 * ms + 2), MS(3 * ms + 2),
+                                      .last_end_ns = (int64_t)MS(3 * ms + 2)},
+                                     {name_of(REMOTE_STAGE), 2, MS(3 * ms), MS(3 * ms), MS(ms), MS(2 * ms),
+                                      .depth = 1, .first_start_ns = MS(1),
+                                      .last_end_ns = (int64_t)MS(3 * ms + 1)}};
     const bool is_under = one_in(2);
     row stage = one_call(now - MS(3 * ms + 1), now - MS(1));
     stage.calls = 2;

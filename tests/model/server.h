@@ -41,6 +41,8 @@ void wait_for_queues(void);
 int choose_name(place at);
 place inside_scope(place at, int name);
 stagetimer_scope push_scope(int name);
+/* Before the library's call. Returns the scope's time on the host. */
+uint64_t end_scope(const open_scope *scope);
 
 /* Chooses one request, a batch with repeats and gaps, the totals, or nothing. With `always_batch`, one
  * request is a batch too. */

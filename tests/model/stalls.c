@@ -3,7 +3,7 @@
 #include "page.h"
 
 enum { ENGINES = 6, TURNS = 50, STREAMS = 5, MAX_RUNS = 4096, STALL_MS = 12, NAMED_CAUSES = 6 };
-enum { WORDS_SIZE = 64, LINE_SIZE = 1024 };
+enum { WORDS_SIZE = 64, LINE_SIZE = 1024, NO_THREAD = -1 };
 
 typedef struct {
     stagetimer *timer;
@@ -19,7 +19,7 @@ typedef struct run {
     uint64_t start, end;
     uint64_t requests;      /* the set that it is charged to */
     char owner[WORDS_SIZE]; /* " for request r3" */
-    int thread;             /* -1 for a span */
+    int thread;             /* NO_THREAD for a span, and for a stage whose task was suspended */
     bool interrupts;
     const struct run *outer;
 } run;
@@ -44,6 +44,11 @@ static int64_t next_index;
 static run runs[MAX_RUNS];
 static int run_count;
 static bool is_in_span;
+static struct {
+    stagetimer_task *task;
+    stagetimer_scope stage;
+    run *begun;
+} waiter;
 static uint64_t intervals, last_stall_start, last_stall_end;
 static int stalls, files;
 static char warning[LINE_SIZE];
@@ -79,8 +84,9 @@ static bool covers(const run *each, uint64_t ms) {
 static bool is_inner(const run *stage, const stream *stalled) {
     for (const run *outer = stage->outer; outer; outer = outer->outer) {
         const bool is_own = (stage->requests & stalled->bit) != 0;
-        const bool has_same_owner = is_own ? (outer->requests & stalled->bit) != 0
-                                           : !(outer->requests & stalled->bit) && !strcmp(outer->owner, stage->owner);
+        const bool has_same_owner =
+            is_own ? (outer->requests & stalled->bit) != 0
+                   : !(outer->requests & stalled->bit) && !strcmp(outer->owner, stage->owner);
         if (!outer->interrupts && has_same_owner && outer->start >= stalled->last_step_end) {
             return true;
         }
@@ -178,9 +184,9 @@ static void check_warning(const stream *stalled, int thread, int64_t index) {
     for (int i = 0; i < STREAMS; i++) {
         held_up += is_held_up(&streams[i]);
     }
-    const int length = snprintf(expected, sizeof expected, "request %s took %d.00 ms from step %d to step %d:",
-                                stalled->id, (int)(now_ms() - stalled->last_step_end),
-                                (int)stalled->last_index, (int)index);
+    const int length =
+        snprintf(expected, sizeof expected, "request %s took %d.00 ms from step %d to step %d:", stalled->id,
+                 (int)(now_ms() - stalled->last_step_end), (int)stalled->last_index, (int)index);
     EXPECT_HAS(warning, expected);
     snprintf(parts, sizeof parts, "%s", strstr(warning, expected) + length);
     snprintf(expected, sizeof expected, "; the stall held up %d requests", held_up);
@@ -266,18 +272,27 @@ static void run_step(spot at, int depth) {
     step_ended(&at, index);
 }
 
+/* Half the time in a task that runs to its end without being suspended. */
+static void serve_on(int thread, int depth) {
+    stagetimer_task *task = one_in(2) ? stagetimer_task_create() : NULL;
+    stagetimer_task_switch(task);
+    serve((spot){.thread = thread}, depth);
+    stagetimer_task_switch(NULL);
+    stagetimer_task_destroy(task);
+}
+
 static void serve_on_helper(void *unused) {
     static int helpers;
     (void)unused;
     helpers++;
     seed_choices((uint32_t)helpers + 1);
-    serve((spot){.thread = helpers}, 2);
+    serve_on(helpers, 2);
 }
 
 static void run_span(spot at, int depth) {
     spot nowhere = at;
     nowhere.outer = NULL;
-    nowhere.thread = -1;
+    nowhere.thread = NO_THREAD;
     run *begun = begin_run(&nowhere, "queue");
     stagetimer_span span = stagetimer_begin(stagetimer_current(), "queue");
     is_in_span = true;
@@ -334,6 +349,27 @@ static void serve(spot at, int depth) {
     stagetimer_pop(use);
 }
 
+/* A handler that is suspended inside a stage holds up no request but its own. */
+static void start_or_end_waiting(void) {
+    if (waiter.task) {
+        stagetimer_task_switch(waiter.task);
+        stagetimer_pop(waiter.stage);
+        stagetimer_task_switch(NULL);
+        stagetimer_task_destroy(waiter.task);
+        waiter.task = NULL;
+        waiter.begun->end = now_ms();
+        return;
+    }
+    const stream *served = &streams[below(STREAMS)];
+    const spot at = {.thread = NO_THREAD, .like = {.requests = served->bit}};
+    waiter.task = stagetimer_task_create();
+    waiter.begun = begin_run(&at, "await");
+    stagetimer_task_switch(waiter.task);
+    stagetimer_push_use(&served->timer, 1);
+    waiter.stage = stagetimer_push("await");
+    stagetimer_task_switch(NULL);
+}
+
 static void replace_stream(stream *old) {
     stagetimer_finish(old->timer, STAGETIMER_SUCCEEDED);
     stagetimer_destroy(old->timer);
@@ -344,7 +380,8 @@ static void replace_stream(stream *old) {
 }
 
 static void run_engine(void) {
-    const stagetimer_profile_desc recorder = {.stall_ns = MS(STALL_MS), .max_files = 1000, .on_file = take_file};
+    const stagetimer_profile_desc recorder = {
+        .stall_ns = MS(STALL_MS), .max_files = 1000, .on_file = take_file};
     stagetimer_desc desc = fake_desc();
     page scraped = {0};
     desc.log = take_warning;
@@ -356,11 +393,17 @@ static void run_engine(void) {
         replace_stream(&streams[i]);
     }
     for (int turn = 0; turn < TURNS; turn++) {
-        serve((spot){0}, 0);
+        serve_on(0, 0);
+        if (one_in(3)) {
+            start_or_end_waiting();
+        }
         advance(MS(below(2)));
         if (one_in(4)) {
             replace_stream(&streams[below(STREAMS)]);
         }
+    }
+    if (waiter.task) {
+        start_or_end_waiting();
     }
     EXPECT_EQ(stagetimer_profile_stop(engine), STAGETIMER_OK);
     EXPECT_EQ(files, stalls);
