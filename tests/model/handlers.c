@@ -44,6 +44,8 @@ void maybe_start_handler_inside(stagetimer_scope scope, place at) {
     memset(to->is_cut, 0, sizeof to->is_cut);
     binding_began(to);
     started->base.inside.to = to;
+    started->base.inside.scope = NULL;
+    started->base.inside.is_beside = true;
     for (int i = 0; i < PIPELINES; i++) {
         started->base.inside.is_in[i] = to->count && to->owner == &pipelines[i];
     }
@@ -60,8 +62,8 @@ static void push(handler *running) {
     if (pushed->is_scope) {
         const int name = choose_name(at);
         pushed->handle = push_scope(name);
-        pushed->inside = inside_scope(at, name);
-        scope_began(&pushed->scope, at.to, name);
+        pushed->inside = inside_scope(at, &pushed->scope, name);
+        scope_began(&pushed->scope, at.to, at.scope, name);
     } else if (one_in(2) && !at.is_in[which]) {
         if (at.to->count) {
             wait_for_queues();

@@ -24,11 +24,11 @@ static void pass_turn(void) {
 }
 
 static void run_scope(place at, int name) {
-    const place inside = inside_scope(at, name);
-    open_scope scope;
+    open_scope scope = {0};
+    const place inside = inside_scope(at, &scope, name);
     if (one_in(2) || is_op(name)) {
         const stagetimer_scope pushed = push_scope(name);
-        scope_began(&scope, at.to, name);
+        scope_began(&scope, at.to, at.scope, name);
         maybe_start_handler_inside(pushed, inside);
         run_block(inside);
         const uint64_t ns = end_scope(&scope);
@@ -36,12 +36,12 @@ static void run_scope(place at, int name) {
         EXPECT_EQ(stagetimer_pop(pushed), 0);
     } else if (name == STEP) {
         STAGETIMER_STEP(next_step++);
-        scope_began(&scope, at.to, name);
+        scope_began(&scope, at.to, at.scope, name);
         run_block(inside);
         end_scope(&scope);
     } else {
         STAGETIMER_SCOPEF("%s", name_of(name));
-        scope_began(&scope, at.to, name);
+        scope_began(&scope, at.to, at.scope, name);
         run_block(inside);
         end_scope(&scope);
     }

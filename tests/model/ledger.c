@@ -66,8 +66,8 @@ static stagetimer_timing timing_of(const open_scope *scope) {
     return is_op(scope->name) || scope->name == SPAN ? STAGETIMER_HOST : scope->to->timing;
 }
 
-void scope_began(open_scope *scope, binding *to, int name) {
-    *scope = (open_scope){to, name, fake_now(NULL), work_done_at(), suspensions > 0, false};
+void scope_began(open_scope *scope, binding *to, const open_scope *outer, int name) {
+    *scope = (open_scope){to, outer, name, fake_now(NULL), work_done_at(), suspensions > 0, false};
     EXPECT(open_count < MAX_OPEN);
     open_scopes[open_count++] = scope;
 }
@@ -112,6 +112,18 @@ void charge(const binding *to, int name, row call) {
     }
 }
 
+/* A scope's time comes off the self time of the request's innermost scope around it on the same task. */
+static void cover_outer_scope(const open_scope *scope, request *member, uint64_t ns) {
+    const open_scope *outer = scope->outer;
+    while (outer && !charges(outer->to, member)) {
+        outer = outer->outer;
+    }
+    if (outer) {
+        member->has_unclear_self_time |= outer != scope->outer;
+        member->inner_ns[outer->name] += ns;
+    }
+}
+
 /* Returns its time on the host. */
 uint64_t scope_ends(const open_scope *scope) {
     const binding *to = scope->to;
@@ -132,6 +144,7 @@ uint64_t scope_ends(const open_scope *scope) {
     charge(to, scope->name, call);
     for (int i = 0; i < to->count; i++) {
         request *member = to->members[i];
+        cover_outer_scope(scope, member, payer(to, i) ? call.host_ns : 0);
         member->lost_time |= lost_time && !member->is_finished;
         member->may_have_lost_time |= timing == STAGETIMER_EVENTS && !member->is_finished;
     }
@@ -197,6 +210,7 @@ static void clip_open_scopes(request *finished) {
         const open_scope *scope = open_scopes[i];
         if (charges(scope->to, finished)) {
             charge_member(scope->to, finished, scope->name, one_call(scope->start, fake_now(NULL)));
+            cover_outer_scope(scope, finished, fake_now(NULL) - scope->start);
         }
     }
     for (int i = 0; i < open_count; i++) {
@@ -218,6 +232,7 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
     clip_open_scopes(finished);
     finished->is_finished = true;
     check_rows(finished->timer, &finished->charged, !incomplete && !suspensions);
+    check_self_times(finished);
     forward.reported_ns = (uint64_t)(stagetimer_seconds(finished->timer, "forward") * 1e9 + 0.5);
     EXPECT_BETWEEN(latency_ns, earliest_end - finished->start, fake_now(NULL) - finished->start);
     EXPECT_EQ(forward.reported_ns, latency_ns);

@@ -71,7 +71,11 @@ typedef struct {
     int holders, group;
     int flight; /* the profile that records it, or 0 */
     bool is_explicit, is_finished, has_label, lost_time, may_have_lost_time;
+    /* A tree of paths cannot say whose self time a scope comes off if the request was used again inside
+     * another request's scope, or by a task that works beside the scope that it was created in. */
+    bool has_unclear_self_time;
     totals charged;
+    uint64_t inner_ns[NAMES]; /* of its scopes right inside those of each name */
     double tokens, level, first_token;
     uint64_t steps, last_step_end, longest_interval_ns;
 } request;
@@ -88,8 +92,9 @@ typedef struct {
 } binding;
 
 /* A scope or a span. */
-typedef struct {
+typedef struct open_scope {
     binding *to;
+    const struct open_scope *outer; /* the scope around it on the same task, or NULL */
     int name;
     uint64_t start, device_start;
     bool was_skipped, not_popped;
@@ -109,7 +114,7 @@ bool charges(const binding *to, const request *member);
 /* For a binding whose members are filled in. */
 void binding_began(binding *began);
 /* `scope_began` comes after the library's call, and `scope_ends` before it. */
-void scope_began(open_scope *scope, binding *to, int name);
+void scope_began(open_scope *scope, binding *to, const open_scope *outer, int name);
 uint64_t scope_ends(const open_scope *scope);
 void charge(const binding *to, int name, row call);
 void count_tokens(const binding *to, double amount);
@@ -122,6 +127,7 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
 /* ---- checks.c ---- */
 
 void check_rows(stagetimer *timer, const totals *expected, bool with_reported);
+void check_self_times(const request *finished);
 void check_request(const request *checked);
 void check_totals(const pipeline *checked);
 void check_summary(const pipeline *checked);

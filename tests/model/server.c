@@ -102,7 +102,8 @@ int choose_name(place at) {
     return one_in(3) && !at.is_in_step ? STEP : 3 * at.depth + (int)below(3);
 }
 
-place inside_scope(place at, int name) {
+place inside_scope(place at, const open_scope *scope, int name) {
+    at.scope = scope;
     at.depth++;
     at.is_in_step |= name == STEP;
     return at;
@@ -145,10 +146,12 @@ place use_began(block *use, place at) {
     binding *to = &use->to;
     binding_began(to);
     if (outer->count && to->count && outer->owner != to->owner) {
-        scope_began(&use->row, at.to, OTHER_PIPELINE);
+        scope_began(&use->row, at.to, at.scope, OTHER_PIPELINE);
+        at.scope = &use->row;
     }
-    if (to->count) {
+    for (int i = 0; i < to->count; i++) {
         at.is_in[to->owner - pipelines] = true;
+        to->members[i]->has_unclear_self_time |= at.is_beside && !use->started;
     }
     const bool goes_on = to->owner && to->owner == outer->owner && !to->is_batch && !outer->is_batch &&
                          to->members[0] == outer->members[0];
@@ -268,7 +271,7 @@ static void time_elsewhere(const binding *current) {
         }
         spans[which].to = to;
         spans[which].span = stagetimer_begin(stagetimer_current(), name_of(SPAN));
-        scope_began(&spans[which].open, &spans[which].to, SPAN);
+        scope_began(&spans[which].open, &spans[which].to, NULL, SPAN);
     }
 }
 

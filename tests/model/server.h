@@ -12,8 +12,10 @@ extern int64_t next_step;
 /* Where a task stands. */
 typedef struct {
     binding *to;
-    bool is_in[PIPELINES]; /* so a FORWARD would join */
+    const open_scope *scope; /* its innermost, or NULL */
+    bool is_in[PIPELINES];   /* so a FORWARD would join */
     bool is_in_step;
+    bool is_beside; /* the task was created inside another's scope */
     int depth, bindings;
 } place;
 
@@ -39,7 +41,7 @@ void wait_for_queues(void);
 
 /* A scope that may begin at a place, and the place inside it. */
 int choose_name(place at);
-place inside_scope(place at, int name);
+place inside_scope(place at, const open_scope *scope, int name);
 stagetimer_scope push_scope(int name);
 /* Before the library's call. Returns the scope's time on the host. */
 uint64_t end_scope(const open_scope *scope);
