@@ -30,6 +30,15 @@ void check_rows(stagetimer *timer, const totals *expected, bool with_reported) {
     }
 }
 
+void check_self_times(const request *finished) {
+    stagetimer_stage rows[ROOM] = {{0}};
+    stagetimer_stages(finished->timer, rows, ROOM);
+    for (int name = 0; name <= STEP && !finished->has_unclear_self_time; name++) {
+        EXPECT_EQ(find_row(rows, name).self_ns,
+                  finished->charged.rows[name].host_ns - finished->inner_ns[name]);
+    }
+}
+
 static uint64_t longest_interval_ns(stagetimer *timer) {
     static const char key[] = "\"longest_step_interval_ms\":";
     const char *found = strstr(formatted(stagetimer_format_perf_dump, timer), key);
@@ -100,8 +109,8 @@ static int requests_in_stage(const pipeline *owner, int name) {
         for (int member = 0; to->owner == owner && open_scopes[i]->name == name && member < to->count;
              member++) {
             int first = 0;
-            while (first < i &&
-                   (open_scopes[first]->name != name || !charges(open_scopes[first]->to, to->members[member]))) {
+            while (first < i && (open_scopes[first]->name != name ||
+                                 !charges(open_scopes[first]->to, to->members[member]))) {
                 first++;
             }
             count += first == i && !to->members[member]->is_finished;
@@ -136,8 +145,7 @@ static void check_stage_metrics(const pipeline *checked, int name, bool has_all_
                    all->calls);
     EXPECT_BETWEEN(sum_of(scraped, "stage_seconds_total", stage, "") * 1e9 + 0.5,
                    has_all_answers ? all->reported_ns : 0, all->reported_ns);
-    for (int group = 0; group < GROUPS && has_all_answers && !checked->since_reset.finished_suspended;
-         group++) {
+    for (int group = 0; group < GROUPS && has_all_answers; group++) {
         const double ns = checked->since_reset.groups[group].stage_ns[name];
         EXPECT_BETWEEN(sum_in_group(scraped, "stage_seconds_total", stage, group) * 1e9, ns - 1e3, ns + 1e3);
     }

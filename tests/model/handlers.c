@@ -44,6 +44,8 @@ void maybe_start_handler_inside(stagetimer_scope scope, place at) {
     memset(to->is_cut, 0, sizeof to->is_cut);
     binding_began(to);
     started->base.inside.to = to;
+    started->base.inside.scope = NULL;
+    started->base.inside.is_beside = true;
     for (int i = 0; i < PIPELINES; i++) {
         started->base.inside.is_in[i] = to->count && to->owner == &pipelines[i];
     }
@@ -60,8 +62,8 @@ static void push(handler *running) {
     if (pushed->is_scope) {
         const int name = choose_name(at);
         pushed->handle = push_scope(name);
-        pushed->inside = inside_scope(at, name);
-        scope_began(&pushed->scope, at.to, name);
+        pushed->inside = inside_scope(at, &pushed->scope, name);
+        scope_began(&pushed->scope, at.to, at.scope, name);
     } else if (one_in(2) && !at.is_in[which]) {
         if (at.to->count) {
             wait_for_queues();
@@ -85,7 +87,7 @@ static void cut_short(handler *running, int first) {
         wait_for_queues();
         if (cut->is_scope) {
             cut->scope.not_popped = true;
-            scope_ends(&cut->scope);
+            end_scope(&cut->scope);
         } else {
             cut->block.outcome = cut->block.outcome ? cut->block.outcome : STAGETIMER_CANCELLED;
             block_ends(&cut->block);
@@ -121,7 +123,7 @@ static void pop(handler *running, int which) {
     }
     cut_short(running, which + 1);
     if (popped->is_scope) {
-        const uint64_t ns = scope_ends(&popped->scope);
+        const uint64_t ns = end_scope(&popped->scope);
         EXPECT_EQ(stagetimer_pop(popped->handle), ns);
     } else {
         block_ends(&popped->block);

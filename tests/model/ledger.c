@@ -8,8 +8,8 @@ int open_count;
 
 const char *name_of(int name) {
     static const char *const names[NAMES] = {
-        "a0", "b0", "op0", "a1",   "b1",    "op1",   "a2",     "b2",     "op2",      "a3",     "b3",
-        "op3", "a4", "b4", "op4", "step", "queue", "added", "remote", "worker", "Pipeline", "forward"};
+        "a0",  "b0", "op0", "a1",  "b1",   "op1",   "a2",    "b2",     "op2",    "a3",       "b3",
+        "op3", "a4", "b4",  "op4", "step", "queue", "added", "remote", "worker", "Pipeline", "forward"};
     return names[name];
 }
 
@@ -54,20 +54,6 @@ bool charges(const binding *to, const request *member) {
     return false;
 }
 
-/* How many of those that the metrics file a block's work under are in each group. Returns how many there are
- * in all. Work that no request pays for has no labels. */
-static int sharers_of(const binding *to, int sharers[GROUPS]) {
-    int all = 0;
-    for (int i = 0; i < to->count; i++) {
-        if (!to->is_batch || payer(to, i)) {
-            sharers[to->members[i]->group]++;
-            all++;
-        }
-    }
-    sharers[0] += !all;
-    return all ? all : 1;
-}
-
 /* A batch is timed in the most exact way that any member has, and those come first in the enum. */
 void binding_began(binding *began) {
     began->timing = began->owner && !began->count ? began->owner->timing : STAGETIMER_HOST;
@@ -80,14 +66,15 @@ static stagetimer_timing timing_of(const open_scope *scope) {
     return is_op(scope->name) || scope->name == SPAN ? STAGETIMER_HOST : scope->to->timing;
 }
 
-void scope_began(open_scope *scope, binding *to, int name) {
-    *scope = (open_scope){to, name, fake_now(NULL), work_done_at(), suspensions > 0, false};
+void scope_began(open_scope *scope, binding *to, const open_scope *outer, int name) {
+    *scope = (open_scope){to, outer, name, fake_now(NULL), work_done_at(), suspensions > 0, false};
     EXPECT(open_count < MAX_OPEN);
     open_scopes[open_count++] = scope;
 }
 
 static void charge_member(const binding *to, request *member, int name, row call) {
-    call.batch_size = to->is_batch ? (unsigned)to->count : 0;
+    /* Added rows keep the batch sizes that they come with. */
+    call.batch_size = to->is_batch && name != REMOTE && name != REMOTE_STAGE ? (unsigned)to->count : 0;
     add_call(&member->charged, name, call);
     if (name == STEP && member->steps++) {
         labelled *group = &member->owner->since_reset.groups[member->group];
@@ -99,14 +86,14 @@ static void charge_member(const binding *to, request *member, int name, row call
     member->last_step_end = name == STEP ? call.last_end : member->last_step_end;
 }
 
+/* The totals get a call once. The metrics split its time among all members, also those that have finished.
+ * Work for no request has no labels. */
 static void charge_pipeline(const binding *to, int name, row call) {
-    int sharers[GROUPS] = {0};
-    const int all = sharers_of(to, sharers);
-    call.batch_size = to->is_batch ? (unsigned)to->count : 0;
+    labelled *groups = to->owner->since_reset.groups;
     add_call(&to->owner->since_reset.all, name, call);
-    for (int group = 0; group < GROUPS; group++) {
-        to->owner->since_reset.groups[group].stage_ns[name] +=
-            (double)call.reported_ns * sharers[group] / all;
+    groups[0].stage_ns[name] += to->count ? 0 : (double)call.reported_ns;
+    for (int i = 0; i < to->count; i++) {
+        groups[to->members[i]->group].stage_ns[name] += (double)call.reported_ns / to->count;
     }
 }
 
@@ -122,6 +109,18 @@ void charge(const binding *to, int name, row call) {
     } else if (!to->is_off) {
         add_call(&unattributed, name, call);
         unattributed_missed_pop |= call.not_popped;
+    }
+}
+
+/* A scope's time comes off the self time of the request's innermost scope around it on the same task. */
+static void cover_outer_scope(const open_scope *scope, request *member, uint64_t ns) {
+    const open_scope *outer = scope->outer;
+    while (outer && !charges(outer->to, member)) {
+        outer = outer->outer;
+    }
+    if (outer) {
+        member->has_unclear_self_time |= outer != scope->outer;
+        member->inner_ns[outer->name] += ns;
     }
 }
 
@@ -145,6 +144,7 @@ uint64_t scope_ends(const open_scope *scope) {
     charge(to, scope->name, call);
     for (int i = 0; i < to->count; i++) {
         request *member = to->members[i];
+        cover_outer_scope(scope, member, payer(to, i) ? call.host_ns : 0);
         member->lost_time |= lost_time && !member->is_finished;
         member->may_have_lost_time |= timing == STAGETIMER_EVENTS && !member->is_finished;
     }
@@ -154,14 +154,15 @@ uint64_t scope_ends(const open_scope *scope) {
     return to->is_off ? 0 : call.host_ns;
 }
 
+/* In a batch, the pipeline gets a count for each member that does. Otherwise it gets the count once. */
 void count_tokens(const binding *to, double amount) {
-    int sharers[GROUPS] = {0};
-    sharers_of(to, sharers);
-    for (int group = 0; group < GROUPS && to->owner; group++) {
-        to->owner->since_reset.groups[group].tokens += amount * sharers[group];
+    if (to->owner && !to->count) {
+        to->owner->since_reset.groups[0].tokens += amount;
     }
     for (int i = 0; i < to->count; i++) {
-        to->members[i]->tokens += payer(to, i) ? amount : 0;
+        request *member = to->members[i];
+        member->tokens += payer(to, i) ? amount : 0;
+        to->owner->since_reset.groups[member->group].tokens += payer(to, i) || !to->is_batch ? amount : 0;
     }
 }
 
@@ -209,6 +210,7 @@ static void clip_open_scopes(request *finished) {
         const open_scope *scope = open_scopes[i];
         if (charges(scope->to, finished)) {
             charge_member(scope->to, finished, scope->name, one_call(scope->start, fake_now(NULL)));
+            cover_outer_scope(scope, finished, fake_now(NULL) - scope->start);
         }
     }
     for (int i = 0; i < open_count; i++) {
@@ -230,6 +232,7 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
     clip_open_scopes(finished);
     finished->is_finished = true;
     check_rows(finished->timer, &finished->charged, !incomplete && !suspensions);
+    check_self_times(finished);
     forward.reported_ns = (uint64_t)(stagetimer_seconds(finished->timer, "forward") * 1e9 + 0.5);
     EXPECT_BETWEEN(latency_ns, earliest_end - finished->start, fake_now(NULL) - finished->start);
     EXPECT_EQ(forward.reported_ns, latency_ns);
@@ -238,7 +241,6 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
     owner->incomplete += incomplete;
     owner->since_reset.outcomes[outcome]++;
     owner->since_reset.labelled += finished->has_label && outcome == STAGETIMER_SUCCEEDED;
-    owner->since_reset.finished_suspended |= suspensions && finished->may_have_lost_time;
     for (int name = 0; name < FORWARD && outcome == STAGETIMER_SUCCEEDED; name++) {
         const row *charged = &finished->charged.rows[name];
         owner->has_warned_of_pop |= charged->not_popped;

@@ -36,10 +36,10 @@ void wait_for_queues(void) {
     }
 }
 
-/* The wait for the queues when a profile is written is not billed to open scopes. The ledger knows nothing of
- * that, so it is made to be none. */
+/* Under a profile, a finish may wait for the queue to place the device's times, after the request's clock has
+ * stopped. The ledger knows nothing of that wait, so it is made to be none. */
 static void before_a_finish(const pipeline *owner) {
-    if (owner->mode >= WINDOW) {
+    if (owner->mode) {
         wait_for_queues();
     }
 }
@@ -85,11 +85,25 @@ static request *new_request(pipeline *owner) {
 
 /* ---- Scopes and blocks ---- */
 
+/* A window of steps may close, and be written, when any scope begins or ends. */
+static void before_a_scope(const binding *to) {
+    if (to->owner && to->owner->mode == WINDOW) {
+        wait_for_queues();
+    }
+}
+
+uint64_t end_scope(const open_scope *scope) {
+    before_a_scope(scope->to);
+    return scope_ends(scope);
+}
+
 int choose_name(place at) {
+    before_a_scope(at.to);
     return one_in(3) && !at.is_in_step ? STEP : 3 * at.depth + (int)below(3);
 }
 
-place inside_scope(place at, int name) {
+place inside_scope(place at, const open_scope *scope, int name) {
+    at.scope = scope;
     at.depth++;
     at.is_in_step |= name == STEP;
     return at;
@@ -132,10 +146,12 @@ place use_began(block *use, place at) {
     binding *to = &use->to;
     binding_began(to);
     if (outer->count && to->count && outer->owner != to->owner) {
-        scope_began(&use->row, at.to, OTHER_PIPELINE);
+        scope_began(&use->row, at.to, at.scope, OTHER_PIPELINE);
+        at.scope = &use->row;
     }
-    if (to->count) {
+    for (int i = 0; i < to->count; i++) {
         at.is_in[to->owner - pipelines] = true;
+        to->members[i]->has_unclear_self_time |= at.is_beside && !use->started;
     }
     const bool goes_on = to->owner && to->owner == outer->owner && !to->is_batch && !outer->is_batch &&
                          to->members[0] == outer->members[0];
@@ -217,10 +233,11 @@ static void end_span(int which) {
 static void add_remote_stages(stagetimer *timer, const binding *to) {
     const uint64_t ms = below(3);
     const uint64_t now = fake_now(NULL);
-    const stagetimer_stage rows[] = {
-        {"forward", 1, MS(3 * ms + 2), MS(2), MS(3 * ms + 2), MS(3 * ms + 2), .last_end_ns = (int64_t)MS(3 * ms + 2)},
-        {name_of(REMOTE_STAGE), 2, MS(3 * ms), MS(3 * ms), MS(ms), MS(2 * ms), .depth = 1,
-         .first_start_ns = MS(1), .last_end_ns = (int64_t)MS(3 * ms + 1)}};
+    const stagetimer_stage rows[] = {{"forward", 1, MS(3 * ms + 2), MS(2), MS(3 * ms + 2), MS(3 * ms + 2),
+                                      .last_end_ns = (int64_t)MS(3 * ms + 2)},
+                                     {name_of(REMOTE_STAGE), 2, MS(3 * ms), MS(3 * ms), MS(ms), MS(2 * ms),
+                                      .depth = 1, .first_start_ns = MS(1),
+                                      .last_end_ns = (int64_t)MS(3 * ms + 1)}};
     const bool is_under = one_in(2);
     row stage = one_call(now - MS(3 * ms + 1), now - MS(1));
     stage.calls = 2;
@@ -254,7 +271,7 @@ static void time_elsewhere(const binding *current) {
         }
         spans[which].to = to;
         spans[which].span = stagetimer_begin(stagetimer_current(), name_of(SPAN));
-        scope_began(&spans[which].open, &spans[which].to, SPAN);
+        scope_began(&spans[which].open, &spans[which].to, NULL, SPAN);
     }
 }
 
@@ -351,7 +368,7 @@ static void interfere(pipeline *chosen) {
         wait_for_queues();
         stop_and_check_profile(chosen);
     } else if (action < 36 && !chosen->mode) {
-        start_some_profile(chosen, picked && picked->owner == chosen ? picked : NULL);
+        start_some_profile(chosen, picked && picked->owner == chosen && !picked->is_finished ? picked : NULL);
     } else if (action >= 36) {
         look_at_pipeline(chosen);
     }
