@@ -1,6 +1,8 @@
 #define _POSIX_C_SOURCE 200809L
 #include "listings.h"
 
+enum { PAGE_BYTES = 4 << 20 };
+
 static const char *list_rows(stagetimer *timer, bool as_moments) {
     stagetimer_stage rows[64];
     char *text = NULL;
@@ -29,13 +31,15 @@ const char *moments_of(stagetimer *timer) {
     return list_rows(timer, true);
 }
 
-const char *samples_of(stagetimer *timer, const char *metric) {
+static char *list_samples(stagetimer *timer, const char *metric) {
     char start[128];
     char *text = NULL;
     size_t size = 0;
     FILE *out = open_memstream(&text, &size);
     snprintf(start, sizeof start, "\nstagetimer_%s{pipeline=\"", metric);
-    for (const char *at = formatted(stagetimer_format_prometheus, timer); (at = strstr(at, start)) != NULL;) {
+    char *page = malloc(PAGE_BYTES); /* one scrape, since the page may grow from one to the next */
+    EXPECT(stagetimer_format_prometheus(timer, page, PAGE_BYTES) < PAGE_BYTES);
+    for (const char *at = page; (at = strstr(at, start)) != NULL;) {
         at = strchr(at + strlen(start), '"') + 1;
         fputc('{', out);
         for (at += *at == ','; *at != '\n'; at++) {
@@ -45,16 +49,23 @@ const char *samples_of(stagetimer *timer, const char *metric) {
         }
         fputc('\n', out);
     }
+    free(page);
     fclose(out);
-    return test_keep(text);
+    return text;
+}
+
+const char *samples_of(stagetimer *timer, const char *metric) {
+    return test_keep(list_samples(timer, metric));
 }
 
 double sum_of_samples(stagetimer *timer, const char *metric, const char *part) {
     double sum = 0;
-    for (const char *line = samples_of(timer, metric); *line; line = strchr(line, '\n') + 1) {
+    char *samples = list_samples(timer, metric);
+    for (const char *line = samples; *line; line = strchr(line, '\n') + 1) {
         const char *found = strstr(line, part);
         sum += found && found < strchr(line, '\n') ? strtod(strstr(line, "} ") + 2, NULL) : 0;
     }
+    free(samples);
     return sum;
 }
 
