@@ -146,8 +146,8 @@ static inline void stagetimer_apply_variables_(stagetimer_pipeline_ *pipeline) {
     stagetimer_begin_reading_variables_(pipeline);
     stagetimer_default_choices_(&given, &pipeline->troubles);
     stagetimer_change_settings_(pipeline, &given,
-                                (given.timing ? STAGETIMER_NEW_TIMING_ : 0U) |
-                                    (given.measures ? STAGETIMER_NEW_MEASURES_ : 0U));
+                                (given.timing ? (unsigned)STAGETIMER_NEW_TIMING_ : 0U) |
+                                    (given.measures ? (unsigned)STAGETIMER_NEW_MEASURES_ : 0U));
 }
 
 /* Adds to this file's offer the parts of `more` that are not NULL, which `wanted` names. Of each part the
@@ -189,7 +189,7 @@ STAGETIMER_COLD_ void stagetimer_offer_parts_(stagetimer_process_ *process, unsi
     stagetimer_unlock_(&process->lock);
     STAGETIMER_STORE_(stagetimer_this_unit_()->withdraw_engine,
                       STAGETIMER_UNLOADABLE_ ? stagetimer_withdraw_ : NULL);
-    if (wanted & STAGETIMER_NAMES_DEFAULT_ && STAGETIMER_READS_ENVIRONMENT_ &&
+    if (STAGETIMER_READS_ENVIRONMENT_ &&
         !STAGETIMER_LOAD_(process->default_pipeline->troubles.reads_variables)) {
         stagetimer_apply_variables_(process->default_pipeline);
     } else if (wanted & STAGETIMER_NAMES_DEFAULT_ &&

@@ -1,6 +1,7 @@
-PYTHON ?= python3
-WITH_STAGETIMER = STAGETIMER_LIBRARY="$(BUILT)/libstagetimer.so" PYTHONPATH=examples/python $(PYTHON) -B
-
 .PHONY: run-python
-run-python: shared
-	@$(WITH_STAGETIMER) examples/python/pipeline.py $(BUILD)
+run-python: python
+	@HF_HUB_OFFLINE=1 $(WITH_STAGETIMER) examples/python/models.py $(BUILD)
+
+.PHONY: run-server
+run-server: python
+	@STAGETIMER_PROFILE_DIR=$(BUILD)/logs $(WITH_STAGETIMER) examples/python/clients.py

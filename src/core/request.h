@@ -81,7 +81,7 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
 
 /* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns
  * whether it has any. Needs both locks. */
-static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
+STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const double rate = stagetimer_rate_(binding->settings);
@@ -143,7 +143,8 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64
     stagetimer_lock_(&accumulator->lock);
     if (is_bound && (stagetimer_clip_scopes_locked_(link, end_ticks) || binding->payers.count > 1)) {
         STAGETIMER_STORE_(link->is_done, true);
-        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED)) {
+        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED,
+                                            last_ticket)) {
             stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
         }
     } else if (is_owed) {
@@ -176,10 +177,11 @@ STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request
         if (span && span->path && !STAGETIMER_LOAD_(link->is_done)) {
             const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
             const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
+            stagetimer_totals_ call = stagetimer_one_call_(ns, ns, span->start_ticks,
+                                                           span->start_ticks + ticks, STAGETIMER_IS_SPAN);
+            call.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
             added &= stagetimer_add_sum_(&request->accumulator.sums, span->path,
-                                         stagetimer_place_span_locked_(link, ns),
-                                         stagetimer_one_call_(ns, ns, span->start_ticks,
-                                                              span->start_ticks + ticks, STAGETIMER_IS_SPAN));
+                                         stagetimer_place_span_locked_(link, ns), call);
             STAGETIMER_STORE_(link->is_done, true);
         }
     }
@@ -223,15 +225,13 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
     for (uint32_t i = 0; i < accumulator->sums.count; i++) {
         const stagetimer_sum_ *sum = &accumulator->sums.items[i];
         if (STAGETIMER_RARELY_(sum->totals.flags)) {
-            not_popped =
-                !not_popped && sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
+            not_popped = sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
             if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
                 stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
             }
         }
         if (stagetimer_is_own_forward_(sum->path, sum->place, forward) && sum->totals.calls) {
             request->latency_ns = sum->totals.total_ns;
-            request->reported_ns = sum->totals.reported_ns;
         }
         request->has_values |= stagetimer_is_value_(sum->path->name);
     }
