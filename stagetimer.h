@@ -8219,7 +8219,7 @@ static inline uint64_t stagetimer_commit_(stagetimer_task *task, const stagetime
     } else {
         stagetimer_count_call_locked_(slot, frame->start_ticks, now_ticks, ticks, ticks - frame->inner_ticks);
     }
-    slot->flags |= stage_flags & ~(unsigned)(STAGETIMER_HAS_SYNCED_ | STAGETIMER_DEVICE_TIMED);
+    slot->flags |= stage_flags & ~((unsigned)STAGETIMER_HAS_SYNCED_ | STAGETIMER_DEVICE_TIMED);
     if (frame->flags & STAGETIMER_IS_STEP_) {
         call.awaits_device = is_deferred;
         stagetimer_add_step_locked_(slot->binding, &call);
@@ -15983,7 +15983,7 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
         const uint64_t unit_ns = amount < 999.5e-6 ? 1000 : amount < 0.9995 ? 1000000 : 1000000000;
         stagetimer_putf_(cell, " at %g<si>%s", amount * 1e9 / (double)unit_ns,
                          stagetimer_unit_name_(cell, unit_ns));
-    } else if (ns && amount >= STAGETIMER_LEAST_FOR_RATE_) {
+    } else if (ns && amount >= (double)STAGETIMER_LEAST_FOR_RATE_) {
         stagetimer_putf_(cell, ", %g<si>/s", amount * 1e9 / (double)ns);
     }
 }
@@ -17006,7 +17006,9 @@ STAGETIMER_COLD_ void stagetimer_put_sample_name_(stagetimer_text_ *out, int met
                                                   const stagetimer_series_key_ *key) {
     stagetimer_putf_(out, "stagetimer_%s%s{pipeline=\"%s<label>\"", stagetimer_metric_row_of_(metric)->name,
                      suffix, exported->name);
-    stagetimer_putf_(out, exported->copy > 1 ? ",pipeline_copy=\"%u\"" : "", exported->copy);
+    if (exported->copy > 1) {
+        stagetimer_putf_(out, ",pipeline_copy=\"%u\"", exported->copy);
+    }
     if (key && key->stage && metric != STAGETIMER_MARK_METRIC_) {
         stagetimer_putf_(out, ",stage=\"%s<label>\"", key->stage->text);
     }
@@ -21572,7 +21574,8 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
                                                const stagetimer_stall_ *stall) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
-    const uint64_t lead_in_ticks = (uint64_t)(STAGETIMER_LEAD_IN_NS_ / stagetimer_rate_(profile->settings));
+    const uint64_t lead_in_ticks =
+        (uint64_t)((double)STAGETIMER_LEAD_IN_NS_ / stagetimer_rate_(profile->settings));
     stagetimer_extract_ *extract =
         stagetimer_new_extract_(profile, NULL, interval->from_ticks, interval->to_ticks);
     stagetimer_item_ mark = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);

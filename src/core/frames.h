@@ -145,7 +145,7 @@ static inline uint64_t stagetimer_commit_(stagetimer_task *task, const stagetime
     } else {
         stagetimer_count_call_locked_(slot, frame->start_ticks, now_ticks, ticks, ticks - frame->inner_ticks);
     }
-    slot->flags |= stage_flags & ~(unsigned)(STAGETIMER_HAS_SYNCED_ | STAGETIMER_DEVICE_TIMED);
+    slot->flags |= stage_flags & ~((unsigned)STAGETIMER_HAS_SYNCED_ | STAGETIMER_DEVICE_TIMED);
     if (frame->flags & STAGETIMER_IS_STEP_) {
         call.awaits_device = is_deferred;
         stagetimer_add_step_locked_(slot->binding, &call);

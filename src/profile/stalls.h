@@ -85,7 +85,8 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
                                                const stagetimer_stall_ *stall) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
-    const uint64_t lead_in_ticks = (uint64_t)(STAGETIMER_LEAD_IN_NS_ / stagetimer_rate_(profile->settings));
+    const uint64_t lead_in_ticks =
+        (uint64_t)((double)STAGETIMER_LEAD_IN_NS_ / stagetimer_rate_(profile->settings));
     stagetimer_extract_ *extract =
         stagetimer_new_extract_(profile, NULL, interval->from_ticks, interval->to_ticks);
     stagetimer_item_ mark = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);

@@ -85,7 +85,9 @@ STAGETIMER_COLD_ void stagetimer_put_sample_name_(stagetimer_text_ *out, int met
                                                   const stagetimer_series_key_ *key) {
     stagetimer_putf_(out, "stagetimer_%s%s{pipeline=\"%s<label>\"", stagetimer_metric_row_of_(metric)->name,
                      suffix, exported->name);
-    stagetimer_putf_(out, exported->copy > 1 ? ",pipeline_copy=\"%u\"" : "", exported->copy);
+    if (exported->copy > 1) {
+        stagetimer_putf_(out, ",pipeline_copy=\"%u\"", exported->copy);
+    }
     if (key && key->stage && metric != STAGETIMER_MARK_METRIC_) {
         stagetimer_putf_(out, ",stage=\"%s<label>\"", key->stage->text);
     }

@@ -35,7 +35,7 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
         const uint64_t unit_ns = amount < 999.5e-6 ? 1000 : amount < 0.9995 ? 1000000 : 1000000000;
         stagetimer_putf_(cell, " at %g<si>%s", amount * 1e9 / (double)unit_ns,
                          stagetimer_unit_name_(cell, unit_ns));
-    } else if (ns && amount >= STAGETIMER_LEAST_FOR_RATE_) {
+    } else if (ns && amount >= (double)STAGETIMER_LEAST_FOR_RATE_) {
         stagetimer_putf_(cell, ", %g<si>/s", amount * 1e9 / (double)ns);
     }
 }
