@@ -1305,11 +1305,6 @@ enum { STAGETIMER_PATH_SIZE_ = 4096, STAGETIMER_THREAD_NAME_SIZE_ = 32 };
 /* For a figure that the system does not give. */
 #define STAGETIMER_UNKNOWN_ UINT64_MAX
 
-typedef struct {
-    uint64_t minor_faults, major_faults; /* the thread's */
-    uint64_t peak_bytes;                 /* the process's high-water mark of resident memory */
-} stagetimer_usage_;
-
 #ifdef _WIN32
 #include <io.h>
 #else
@@ -1701,7 +1696,7 @@ STAGETIMER_COLD_ void stagetimer_sleep_us_(unsigned us) {
 
 #ifdef _WIN32
 enum { STAGETIMER_AS_NEW_FILE_ = 1, STAGETIMER_AS_LOG_ = 4 }; /* CREATE_NEW and OPEN_ALWAYS */
-enum { STAGETIMER_UNDERSTANDS_COLOURS_ = 5 }; /* a console's mode: processed output, with escape sequences */
+enum { STAGETIMER_UNDERSTANDS_COLOURS_ = 5 };                 /* a console's mode, with escape sequences */
 
 static inline void *stagetimer_handle_of_(int descriptor) {
     return (void *)(intptr_t)descriptor; /* NOLINT(performance-no-int-to-ptr) */
@@ -2106,12 +2101,6 @@ static inline uint64_t stagetimer_resident_bytes_(void) {
 static inline bool stagetimer_reset_high_water_(void) {
     return false;
 }
-
-static inline stagetimer_usage_ stagetimer_read_usage_(void) {
-    const stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_,
-                                     stagetimer_high_water_bytes_()};
-    return usage;
-}
 #endif
 
 /* ==== src/os/clocks.h ==== */
@@ -2255,16 +2244,20 @@ STAGETIMER_COLD_ bool stagetimer_reset_high_water_(void) {
     stagetimer_restore_cancel_(cancel);
     return is_reset;
 }
+#endif
+
+typedef struct {
+    uint64_t minor_faults, major_faults; /* the thread's */
+} stagetimer_usage_;
 
 static inline stagetimer_usage_ stagetimer_read_usage_(void) {
-    stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_};
+    stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_};
 #ifdef __linux__
     struct rusage given;
     const int of_this_thread = 1; /* RUSAGE_THREAD, which needs a feature macro */
     if (getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
         return usage;
     }
-    usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
     /* A new thread may have had no fault, but its process has. If not, this is a sandbox that counts none. */
     struct rusage whole;
     if (given.ru_minflt || (!getrusage(RUSAGE_SELF, &whole) && whole.ru_minflt)) {
@@ -2274,7 +2267,6 @@ static inline stagetimer_usage_ stagetimer_read_usage_(void) {
 #endif
     return usage;
 }
-#endif
 
 /* ==== src/os/windows/paths.h ==== */
 /* Files and folders by name on Windows. */

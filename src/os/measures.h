@@ -53,16 +53,20 @@ STAGETIMER_COLD_ bool stagetimer_reset_high_water_(void) {
     stagetimer_restore_cancel_(cancel);
     return is_reset;
 }
+#endif
+
+typedef struct {
+    uint64_t minor_faults, major_faults; /* the thread's */
+} stagetimer_usage_;
 
 static inline stagetimer_usage_ stagetimer_read_usage_(void) {
-    stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_};
+    stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_};
 #ifdef __linux__
     struct rusage given;
     const int of_this_thread = 1; /* RUSAGE_THREAD, which needs a feature macro */
     if (getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
         return usage;
     }
-    usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
     /* A new thread may have had no fault, but its process has. If not, this is a sandbox that counts none. */
     struct rusage whole;
     if (given.ru_minflt || (!getrusage(RUSAGE_SELF, &whole) && whole.ru_minflt)) {
@@ -72,4 +76,3 @@ static inline stagetimer_usage_ stagetimer_read_usage_(void) {
 #endif
     return usage;
 }
-#endif

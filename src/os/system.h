@@ -11,11 +11,6 @@ enum { STAGETIMER_PATH_SIZE_ = 4096, STAGETIMER_THREAD_NAME_SIZE_ = 32 };
 /* For a figure that the system does not give. */
 #define STAGETIMER_UNKNOWN_ UINT64_MAX
 
-typedef struct {
-    uint64_t minor_faults, major_faults; /* the thread's */
-    uint64_t peak_bytes;                 /* the process's high-water mark of resident memory */
-} stagetimer_usage_;
-
 #ifdef _WIN32
 #include <io.h>
 #else

@@ -5,7 +5,7 @@
 
 #ifdef _WIN32
 enum { STAGETIMER_AS_NEW_FILE_ = 1, STAGETIMER_AS_LOG_ = 4 }; /* CREATE_NEW and OPEN_ALWAYS */
-enum { STAGETIMER_UNDERSTANDS_COLOURS_ = 5 }; /* a console's mode: processed output, with escape sequences */
+enum { STAGETIMER_UNDERSTANDS_COLOURS_ = 5 };                 /* a console's mode, with escape sequences */
 
 static inline void *stagetimer_handle_of_(int descriptor) {
     return (void *)(intptr_t)descriptor; /* NOLINT(performance-no-int-to-ptr) */

@@ -62,10 +62,4 @@ static inline uint64_t stagetimer_resident_bytes_(void) {
 static inline bool stagetimer_reset_high_water_(void) {
     return false;
 }
-
-static inline stagetimer_usage_ stagetimer_read_usage_(void) {
-    const stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_,
-                                     stagetimer_high_water_bytes_()};
-    return usage;
-}
 #endif
