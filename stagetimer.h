@@ -1305,11 +1305,6 @@ enum { STAGETIMER_PATH_SIZE_ = 4096, STAGETIMER_THREAD_NAME_SIZE_ = 32 };
 /* For a figure that the system does not give. */
 #define STAGETIMER_UNKNOWN_ UINT64_MAX
 
-typedef struct {
-    uint64_t minor_faults, major_faults; /* the thread's */
-    uint64_t peak_bytes;                 /* the process's high-water mark of resident memory */
-} stagetimer_usage_;
-
 #ifdef _WIN32
 #include <io.h>
 #else
@@ -1701,7 +1696,7 @@ STAGETIMER_COLD_ void stagetimer_sleep_us_(unsigned us) {
 
 #ifdef _WIN32
 enum { STAGETIMER_AS_NEW_FILE_ = 1, STAGETIMER_AS_LOG_ = 4 }; /* CREATE_NEW and OPEN_ALWAYS */
-enum { STAGETIMER_UNDERSTANDS_COLOURS_ = 5 }; /* a console's mode: processed output, with escape sequences */
+enum { STAGETIMER_UNDERSTANDS_COLOURS_ = 5 };                 /* a console's mode, with escape sequences */
 
 static inline void *stagetimer_handle_of_(int descriptor) {
     return (void *)(intptr_t)descriptor; /* NOLINT(performance-no-int-to-ptr) */
@@ -2106,12 +2101,6 @@ static inline uint64_t stagetimer_resident_bytes_(void) {
 static inline bool stagetimer_reset_high_water_(void) {
     return false;
 }
-
-static inline stagetimer_usage_ stagetimer_read_usage_(void) {
-    const stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_,
-                                     stagetimer_high_water_bytes_()};
-    return usage;
-}
 #endif
 
 /* ==== src/os/clocks.h ==== */
@@ -2255,16 +2244,20 @@ STAGETIMER_COLD_ bool stagetimer_reset_high_water_(void) {
     stagetimer_restore_cancel_(cancel);
     return is_reset;
 }
+#endif
+
+typedef struct {
+    uint64_t minor_faults, major_faults; /* the thread's */
+} stagetimer_usage_;
 
 static inline stagetimer_usage_ stagetimer_read_usage_(void) {
-    stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_};
+    stagetimer_usage_ usage = {STAGETIMER_UNKNOWN_, STAGETIMER_UNKNOWN_};
 #ifdef __linux__
     struct rusage given;
     const int of_this_thread = 1; /* RUSAGE_THREAD, which needs a feature macro */
     if (getrusage((__typeof__(RUSAGE_SELF))of_this_thread, &given)) {
         return usage;
     }
-    usage.peak_bytes = (uint64_t)given.ru_maxrss * 1024;
     /* A new thread may have had no fault, but its process has. If not, this is a sandbox that counts none. */
     struct rusage whole;
     if (given.ru_minflt || (!getrusage(RUSAGE_SELF, &whole) && whole.ru_minflt)) {
@@ -2274,7 +2267,6 @@ static inline stagetimer_usage_ stagetimer_read_usage_(void) {
 #endif
     return usage;
 }
-#endif
 
 /* ==== src/os/windows/paths.h ==== */
 /* Files and folders by name on Windows. */
@@ -8219,7 +8211,7 @@ static inline uint64_t stagetimer_commit_(stagetimer_task *task, const stagetime
     } else {
         stagetimer_count_call_locked_(slot, frame->start_ticks, now_ticks, ticks, ticks - frame->inner_ticks);
     }
-    slot->flags |= stage_flags & ~(unsigned)(STAGETIMER_HAS_SYNCED_ | STAGETIMER_DEVICE_TIMED);
+    slot->flags |= stage_flags & ~((unsigned)STAGETIMER_HAS_SYNCED_ | STAGETIMER_DEVICE_TIMED);
     if (frame->flags & STAGETIMER_IS_STEP_) {
         call.awaits_device = is_deferred;
         stagetimer_add_step_locked_(slot->binding, &call);
@@ -15983,7 +15975,7 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
         const uint64_t unit_ns = amount < 999.5e-6 ? 1000 : amount < 0.9995 ? 1000000 : 1000000000;
         stagetimer_putf_(cell, " at %g<si>%s", amount * 1e9 / (double)unit_ns,
                          stagetimer_unit_name_(cell, unit_ns));
-    } else if (ns && amount >= STAGETIMER_LEAST_FOR_RATE_) {
+    } else if (ns && amount >= (double)STAGETIMER_LEAST_FOR_RATE_) {
         stagetimer_putf_(cell, ", %g<si>/s", amount * 1e9 / (double)ns);
     }
 }
@@ -17006,7 +16998,9 @@ STAGETIMER_COLD_ void stagetimer_put_sample_name_(stagetimer_text_ *out, int met
                                                   const stagetimer_series_key_ *key) {
     stagetimer_putf_(out, "stagetimer_%s%s{pipeline=\"%s<label>\"", stagetimer_metric_row_of_(metric)->name,
                      suffix, exported->name);
-    stagetimer_putf_(out, exported->copy > 1 ? ",pipeline_copy=\"%u\"" : "", exported->copy);
+    if (exported->copy > 1) {
+        stagetimer_putf_(out, ",pipeline_copy=\"%u\"", exported->copy);
+    }
     if (key && key->stage && metric != STAGETIMER_MARK_METRIC_) {
         stagetimer_putf_(out, ",stage=\"%s<label>\"", key->stage->text);
     }
@@ -21572,7 +21566,8 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
                                                const stagetimer_stall_ *stall) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
-    const uint64_t lead_in_ticks = (uint64_t)(STAGETIMER_LEAD_IN_NS_ / stagetimer_rate_(profile->settings));
+    const uint64_t lead_in_ticks =
+        (uint64_t)((double)STAGETIMER_LEAD_IN_NS_ / stagetimer_rate_(profile->settings));
     stagetimer_extract_ *extract =
         stagetimer_new_extract_(profile, NULL, interval->from_ticks, interval->to_ticks);
     stagetimer_item_ mark = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
