@@ -71,6 +71,18 @@ def stages_of(timer: stagetimer.Timer, pipeline: Pipeline) -> Loop:
     return loop
 
 
+def nested_stages_of(timer: stagetimer.Timer, pipeline: Pipeline) -> Loop:
+    """The costliest kind: no stage follows another in the same place."""
+
+    def loop() -> None:
+        for _ in range(CALLS // 2):
+            with timer.stage("outer"), timer.stage("decode"):
+                pipeline.decode()
+                pipeline.decode()
+
+    return loop
+
+
 def forwards_of(timer: stagetimer.Timer, pipeline: Pipeline) -> Loop:
     def loop() -> None:
         for _ in range(CALLS):
@@ -109,6 +121,7 @@ def main() -> None:
     print(f"Python {sys.version.split()[0]}, CPU time, the best of {ROUNDS} alternating rounds")
     cases = {
         "with timer.stage(...)": (0.3, in_a_request(timer, stages_of(timer, plain))),
+        "the same, in nested pairs": (0.3, in_a_request(timer, nested_stages_of(timer, plain))),
         "a decorated function": (0.35, in_a_request(timer, calls_of(Decorated()))),
         "a forward": (1, lambda: plain.forward(forwards_of(timer, plain))),
         "a stage that is switched off": (0.15, in_a_request(off, stages_of(off, plain))),

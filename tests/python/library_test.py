@@ -157,6 +157,13 @@ def test_a_batch_charges_each_member_and_the_totals_once():
     same((paths(timer.totals), outcomes(timer), paths(a)), ({}, {}, {"step": (3, 30)}))
 
 
+def test_totals_keep_their_timer_alive():
+    totals, other = fake_clock_timer().totals, fake_clock_timer()
+    with other.use(totals):
+        work(other, "load", 3)
+    same(paths(totals), {"load": (1, 3)})
+
+
 def test_a_tree_survives_pickle_and_json_and_joins_another_request():
     worker, timer = fake_clock_timer("Worker"), fake_clock_timer()
     with worker.forward() as part, worker.stage("encode"):

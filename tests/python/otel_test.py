@@ -31,7 +31,8 @@ def test_a_request_becomes_spans_under_its_callers_at_the_times_when_they_ran():
                     advance(10)
                 timer.count("tokens", 2)
             same(finished(), ())
-        advance(4)
+        with timer.stage("upload"):
+            advance(4)
     spans = {span.name: span for span in finished()}
     names = {span.context.span_id: span.name for span in finished()}
     began = spans["forward"].start_time
@@ -41,7 +42,7 @@ def test_a_request_becomes_spans_under_its_callers_at_the_times_when_they_ran():
         if name != "caller"
     }
     expected = {"forward": ("caller", 0, 35), "decode": ("forward", 1, 31), "step": ("decode", 1, 31)}
-    same((shape, len(finished())), (expected | {"in an op": ("step", 1, 31)}, 5))
+    same((shape, len(finished())), (expected | {"in an op": ("step", 1, 31), "upload": ("forward", 31, 35)}, 6))
     assert before <= began <= after
     same(
         dict(spans["forward"].attributes),
@@ -54,14 +55,7 @@ def test_a_request_becomes_spans_under_its_callers_at_the_times_when_they_ran():
         },
     )
     same([spans["step"].attributes[f"stagetimer.{key}"] for key in ("calls", "total_seconds")], [3, 0.03])
-    same(
-        [
-            span.attributes["stagetimer.value.tokens"]
-            for span in spans.values()
-            if span.name != "forward" and "stagetimer.value.tokens" in span.attributes
-        ][:1],
-        [6],
-    )
+    same(spans["decode"].attributes["stagetimer.value.tokens"], 6)
 
 
 async def test_each_request_goes_under_the_span_that_it_started_in_wherever_it_finishes():

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """The package as a guest in a process: other extensions, the interpreter's lock, fork, spawn, exit, and misuse."""
 
+import ast
 import asyncio
 import ctypes
 import functools
@@ -75,6 +76,32 @@ def test_other_threads_run_while_a_line_of_the_performance_log_waits_for_its_rea
             received.append(os.read(pipe, 1 << 20))
         print(b"patient" in b"".join(received))"""
     same(python(program, STAGETIMER_PERF_LOG="perf"), "True\n")
+
+
+def test_threads_that_switch_at_any_moment_lose_no_stage():
+    program = """
+        import asyncio, sys, threading, time, stagetimer
+        sys.setswitchinterval(1e-5)
+        timer = stagetimer.Timer(sync=lambda: time.sleep(0))
+        @timer.stage("stream")
+        def stream():
+            with timer.stage("held"):
+                yield timer.count("tokens")
+        async def handle():
+            with timer.forward() as request:
+                streams = [stream() for _ in range(3)]
+                for _ in range(2):
+                    with timer.stage("round"):
+                        await asyncio.gather(*(asyncio.to_thread(next, each, None) for each in streams))
+            assert request.value("forward", "tokens") == 3, request.table()
+        async def serve():
+            await asyncio.gather(*(handle() for _ in range(100)))
+        threads = [threading.Thread(target=asyncio.run, args=[serve()]) for _ in range(3)]
+        for act in threading.Thread.start, threading.Thread.join:
+            for thread in threads:
+                act(thread)
+        print({row["name"]: row["calls"] for row in timer.totals.stages() if row["name"] != "gc"})"""
+    same(ast.literal_eval(python(program)), {"forward": 300, "round": 600, "stream": 1800, "held": 900})
 
 
 def test_a_timer_can_be_dropped_while_another_thread_is_in_its_hook():
@@ -238,10 +265,11 @@ def test_requests_tasks_and_timers_leave_nothing_behind():
             with timer.stage("held"):
                 yield
         async def relay(left):
-            with timer.stage("relay"):
+            with timer.use(timer.request()) as request:
                 task = asyncio.create_task(relay(left - 1)) if left else None
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
+            request.finish()
             if not task:
                 done.set_result(sys.getallocatedblocks())
         async def serve(count):

@@ -86,13 +86,12 @@ class Worker:
         threading.Thread(target=self._keep_writing, name="stagetimer", daemon=True).start()
 
     def _after_fork(self) -> None:
-        """What the timers held at the fork is the parent's to report."""
+        """A child's timers start from nothing, and it gets files and a thread of its own."""
         for values, descriptor in self._files.values():
             values.close()
             os.close(descriptor)
         self._files.clear()
-        for timer in self._pages:
-            self._pages[timer] = "", _values_in(timer.prometheus())
+        self._pages = {timer: ("", {}) for timer in self._pages}
         self._start()
 
     def add(self, timer: Timer) -> None:
