@@ -266,12 +266,13 @@ def test_requests_tasks_and_timers_leave_nothing_behind():
                 yield
         async def relay(left):
             with timer.use(timer.request()) as request:
-                task = asyncio.create_task(relay(left - 1)) if left else None
+                if left:
+                    asyncio.create_task(relay(left - 1))
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
+                if left == 2:
+                    done.set_result(sys.getallocatedblocks())
             request.finish()
-            if not task:
-                done.set_result(sys.getallocatedblocks())
         async def serve(count):
             global done
             for _ in range(count):
