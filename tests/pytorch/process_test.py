@@ -133,3 +133,16 @@ def test_the_flight_recorder_names_a_compilation_on_another_thread():
                 on_a_thread(torch.compile(Block(), backend=slow_backend), torch.ones(4))
     (warning,) = log.take()
     assert "400.00 ms in compile" in warning, warning
+
+
+def test_a_collection_during_a_compilation_is_inside_it():
+    earlier, timer, later = fake_clock_timer("Earlier"), fake_clock_timer(), fake_clock_timer("Later")
+
+    def collecting_backend(module, _inputs):
+        gc.collect()
+        return module.forward
+
+    with earlier.profile("earlier"), later.profile("later"), timer.forward() as request:
+        torch.compile(Block(), backend=collecting_backend)(torch.ones(4))
+    same(list(calls(request))[:2], ["compile", "compile/gc"])
+    same([names_in(folder).count("compile") for folder in ("earlier", "later")], [1, 1])

@@ -112,20 +112,16 @@ def _meet_torch(torch: Any) -> None:
 # ---- Pauses ----
 
 
-def _is_in_request_of(timer: Timer) -> bool:
-    """Whether the innermost request around the caller is this timer's."""
-    request = _core.current()
-    return request is not None and request is _core.current(timer)
-
-
 @contextlib.contextmanager
 def _pause(name: str) -> Iterator[None]:
     """An op in the caller's request. It holds up other timers too, so each running profile also gets it."""
+    request = _core.current()
     with contextlib.ExitStack() as ops:
-        if _core.current() is not None:
-            ops.enter_context(_core.op(name))
         for timer in _live_timers():
-            if timer.is_profiling and not _is_in_request_of(timer):
+            if request is not None and request is _core.current(timer):
+                # An ordinary op can hold others, but sets a ContextVar, which is unsafe during a collection.
+                ops.enter_context(_core.op(name) if name == "gc" else timer.op(name))
+            elif timer.is_profiling:
                 ops.enter_context(_core.op(name, timer.totals))
         yield
 
