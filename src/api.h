@@ -435,14 +435,16 @@ STAGETIMER_API_ size_t stagetimer_format_summary(stagetimer *timer, char *buf, s
 STAGETIMER_API_ uint64_t stagetimer_requests(stagetimer *timer, stagetimer_outcome outcome);
 /* Writes one pipeline's metrics in Prometheus's text format. If memory runs out, the text is empty. */
 STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf, size_t cap);
-/* Writes every pipeline's metrics as one page. Pipelines with the same name are added up. */
+/* Writes every pipeline's metrics as one page. Where several have one name, the later ones also get the label
+ * `pipeline_copy`. */
 STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap);
 /* Given a pipeline or its totals, forgets the pipeline's ended requests, summary and totals. To Prometheus
  * that looks like a restart. Open requests, and those that the program holds, are left as they are. Given
  * stagetimer_unattributed, it forgets what was timed outside any request. */
 STAGETIMER_API_ void stagetimer_reset(stagetimer *timer);
 
-/* Prints the pipeline's requests in flight, oldest first, with the stages that each is in now. */
+/* Prints the pipeline's requests in flight, oldest first, with up to 32 open stages for each. The program
+ * runs on meanwhile, so a scope that begins or ends at that moment may be missing. */
 STAGETIMER_API_ stagetimer_status stagetimer_print_open(stagetimer *timer, FILE *stream);
 /* Writes the list of stagetimer_print_open as one line of JSON. */
 STAGETIMER_API_ size_t stagetimer_format_open(stagetimer *timer, char *buf, size_t cap);

@@ -21,6 +21,17 @@ the_programs_print_what_is_shown_in() {
     done
 }
 
+# Unoptimized, to be quick.
+the_readmes_recipe_for_compiling_it_once_works() {
+    write_programs "$ROOT/README.md"
+    mv program1.c app.c
+    cp "$ROOT/stagetimer.h" .
+    grep '^cc .*-DSTAGETIMER_' "$ROOT/README.md" | sed "s|^cc -O2|$CC|" >recipe
+    sh -e recipe
+    $RUNNER ./a.out | grep -q vae.decode
+}
+
+check the_readmes_recipe_for_compiling_it_once_works
 for page in "$ROOT/README.md" "$ROOT"/docs/*.md; do
     if grep -q '^int main(' "$page"; then check the_programs_print_what_is_shown_in "$page"; fi
 done
