@@ -478,7 +478,7 @@ STAGETIMER_API_ void stagetimer_set_id(stagetimer *request, const char *id);
  * value removes the label. Given a batch, it labels every member. A finished request keeps its labels.
  *
  * A key has up to 63 letters, digits and underscores, and starts with neither a digit nor `__`. The metrics
- * themselves use `pipeline`, `stage`, `outcome`, `reason`, `name`, `le` and `quantile`. */
+ * themselves use `pipeline`, `pipeline_copy`, `stage`, `outcome`, `reason`, `name`, `le` and `quantile`. */
 STAGETIMER_API_ void stagetimer_set_label(stagetimer *request, const char *key, const char *value);
 /* Sets the outcome that an open request will finish with. Given a batch, it sets every member's. */
 STAGETIMER_API_ void stagetimer_set_outcome(stagetimer *request, stagetimer_outcome outcome);

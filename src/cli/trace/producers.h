@@ -31,7 +31,7 @@ typedef enum {
 } rule_subject;
 
 enum {
-    RULE_OURS = 1,             /* the header writes it, with the arguments that docs/profiles.md describes */
+    RULE_OURS = 1,             /* the header writes it, with the arguments that docs/outputs.md describes */
     RULE_NAMED_BY_KERNELS = 2, /* the kernels that follow it give its name as their "parent_name" */
     RULE_REPEATS_KERNELS =
         4 /* the streams' own tracks have the same kernels, if the trace has those tracks */
