@@ -22,6 +22,7 @@
  *
  *     STAGETIMER_PROFILE=stages      writes a trace of the first request to ./logs, for Perfetto
  *     STAGETIMER_PROFILE=slow:250ms  writes one of each request that is slower, or fails
+ *     STAGETIMER_PROFILE=stall:100ms says what filled each longer wait between two of a request's steps
  *     STAGETIMER_MEASURE=cpu,memory  says why each stage took its time, and how much memory
  *     STAGETIMER_PERF_LOG=file       appends each request as a line of JSON
  *     STAGETIMER_LOG=1               logs each stage as it ends
@@ -5047,7 +5048,7 @@ static inline const char *stagetimer_label_value_(const char *key) {
 
 /* A set's keys, one by one. NULL starts and ends, and the set may be NULL. */
 static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
-    if (!set) {
+    if (!set || !set->length) {
         return NULL;
     }
     const char *next = key ? stagetimer_label_value_(stagetimer_label_value_(key)) : set->text;
@@ -5373,7 +5374,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const sta
     }
     stagetimer_sum_ *end = sums->items + sums->count;
     stagetimer_sum_ *sum = sums->cursor < sums->count ? sums->items + sums->cursor : sums->items;
-    for (const stagetimer_sum_ *part = parts; part != parts + count; part++, sum++) {
+    for (const stagetimer_sum_ *part = parts; count--; part++, sum++) {
         if (STAGETIMER_RARELY_(sum == end || !stagetimer_same_key_(sum, part))) {
             sum = stagetimer_search_sums_(sums, part);
             end = sums->items + sums->count;
@@ -5394,7 +5395,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const sta
 /* The same, but an empty set simply takes a copy. */
 static inline bool stagetimer_gather_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
                                            size_t count) {
-    if (sums->count || !stagetimer_reserve_sums_(sums, count + 1)) {
+    if (sums->count || !stagetimer_reserve_sums_(sums, count + 1) || !sums->items) {
         return stagetimer_add_sums_(sums, parts, count);
     }
     memcpy(sums->items, parts, count * sizeof *parts);
@@ -5441,7 +5442,7 @@ static inline const stagetimer_sum_ *stagetimer_sums_of_(const stagetimer_record
 /* A copy with one reference. NULL without memory. */
 STAGETIMER_NOINLINE_ stagetimer_record_ *stagetimer_new_record_(const stagetimer_sums_ *sums) {
     const size_t bytes = sums->count * sizeof *sums->items;
-    stagetimer_record_ *record = (stagetimer_record_ *)malloc(sizeof *record + bytes);
+    stagetimer_record_ *record = sums->items ? (stagetimer_record_ *)malloc(sizeof *record + bytes) : NULL;
     if (record) {
         record->refs = 1;
         record->count = sums->count;
@@ -8514,7 +8515,7 @@ static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process) {
         worker = worker->next;
     }
     stagetimer *served = worker ? stagetimer_hold_published_(worker, &worker->serving) : NULL;
-    if (stagetimer_is_work_(served) && stagetimer_is_on_(served)) {
+    if (served && stagetimer_is_work_(served) && stagetimer_is_on_(served)) {
         stagetimer_raise_(served->pipeline, STAGETIMER_UNBOUND_THREAD_);
         stagetimer_log_troubles_(served->pipeline);
     }
@@ -10429,7 +10430,7 @@ static inline stagetimer_caller_ stagetimer_enter_for_(stagetimer *timer) {
  * was left by a longjmp, and no outer scope may ever come to end it. */
 static inline bool stagetimer_may_bind_(const stagetimer_caller_ *caller, const void *variable) {
     stagetimer_task *task = caller->task;
-    if (!task || stagetimer_in_hook_(caller->thread) || task->is_off) {
+    if (stagetimer_in_hook_(caller->thread) || task->is_off) {
         return false;
     }
     if (STAGETIMER_LOAD_(task->has_lost_scope)) {
@@ -10578,7 +10579,7 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *tim
                                                                  int exceptions) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_for_(timer);
     stagetimer_task *task = caller.task;
-    if (!stagetimer_may_bind_(&caller, variable)) {
+    if (!task || !stagetimer_may_bind_(&caller, variable)) {
         return 0;
     }
     timer = caller.timer;
@@ -10608,7 +10609,7 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_use_(stagetimer *const *request
     }
     const STAGETIMER_CALLER_ caller = stagetimer_enter_for_(first);
     stagetimer_task *task = caller.task;
-    if (!stagetimer_may_bind_(&caller, variable)) {
+    if (!task || !stagetimer_may_bind_(&caller, variable)) {
         return 0;
     }
     stagetimer *target = !first     ? NULL
@@ -10958,7 +10959,7 @@ STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_switch_slowly_(stagetimer_task 
         return before;
     }
     if (task && (task->process != thread->own.process || !stagetimer_claim_task_(task, thread))) {
-        stagetimer_warn_of_running_task_(caller.task);
+        stagetimer_warn_of_running_task_(thread->task);
         thread->stand_in = thread->stand_in ? thread->stand_in : stagetimer_new_task_(thread->own.process);
         task = thread->stand_in && stagetimer_claim_task_(thread->stand_in, thread) ? thread->stand_in : NULL;
         if (task) {
@@ -11975,6 +11976,7 @@ STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *fram
 STAGETIMER_COLD_ void stagetimer_skip_pause_(const stagetimer_task *task) {
     stagetimer_reading_ now;
     bool has_read = false;
+    stagetimer_blank_reading_(&now);
     STAGETIMER_EACH_FRAME_(frame, task) {
         if (!(frame->flags & STAGETIMER_MEASURED_) || !stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
             continue;
@@ -13561,10 +13563,11 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
                                         const stagetimer *timer, stagetimer_time_base_ base,
                                         bool has_finished) {
     const stagetimer_own_names_ *own = &timer->process->own;
-    if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside)) {
+    if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside) ||
+        !tree->nodes) {
         return false;
     }
-    for (const stagetimer_sum_ *sum = sums->items; sum < sums->items + sums->count; sum++) {
+    for (const stagetimer_sum_ *sum = sums->items; sum && sum < sums->items + sums->count; sum++) {
         const stagetimer_name_ *name = sum->path->name;
         const bool is_mark = name->kind == STAGETIMER_MARK_VALUE_;
         stagetimer_totals_ part = sum->totals;
@@ -14117,7 +14120,7 @@ static inline bool stagetimer_is_reported_(const stagetimer_name_ *value) {
 
 /* The latency of the view's request, or its age so far. For anything else, 0. */
 STAGETIMER_COLD_ uint64_t stagetimer_total_of_(const stagetimer_view_ *view) {
-    if (!view->tree.count || view->base.start_ticks == STAGETIMER_NOT_YET_ ||
+    if (!view->settings || !view->tree.count || view->base.start_ticks == STAGETIMER_NOT_YET_ ||
         (view->off && !view->row_count)) {
         return 0;
     }
@@ -14933,7 +14936,7 @@ STAGETIMER_COLD_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const s
 /* The engine's `request_ended_locked`. Only a request that has values needs its tree. */
 STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_ *request) {
     const stagetimer_sums_ *sums = &request->accumulator.sums;
-    const stagetimer_sum_ *const end = sums->items + sums->count;
+    const stagetimer_sum_ *const end = sums->items ? sums->items + sums->count : NULL;
     stagetimer_shard_ *shard = request->accumulator.shard;
     const stagetimer_name_ *forward = request->accumulator.handle.process->own.forward;
     const stagetimer_name_ *labels = STAGETIMER_LOAD_(request->counted_labels);
@@ -15725,6 +15728,9 @@ static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stageti
                        : worst.cause == STAGETIMER_IN_SYNC_                        ? "waited for the device"
                        : stagetimer_has_column_(row->columns, STAGETIMER_NO_CORE_) ? "was blocked"
                                                                                    : "was not running";
+    if (!row->stage) {
+        return;
+    }
     if (worst.cause == STAGETIMER_FAULTS_) {
         stagetimer_putf_(out, "%s<text> took %g<si> page faults\n", row->stage->text,
                          row->figures[STAGETIMER_FAULTS_]);
@@ -18195,7 +18201,7 @@ static inline void stagetimer_init_track_writer_(stagetimer_track_writer_ *write
 }
 
 /* ==== src/formats/trace.h ==== */
-/* A sorted recording as a Chrome trace. docs/formats.md describes the format. */
+/* A sorted recording as a Chrome trace. docs/outputs.md describes the format. */
 
 enum { STAGETIMER_TRACE_FORMAT_ = 1 };
 
@@ -19686,8 +19692,10 @@ STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_it
 
 /* Forgets the oldest items until the recorder is within its limit. */
 static inline void stagetimer_forget_oldest_(stagetimer_flight_ *flight) {
-    for (stagetimer_kept_ *oldest;
-         flight->bytes > flight->limit && (oldest = stagetimer_kept_at_(flight->kept.first));) {
+    stagetimer_kept_ *next = stagetimer_kept_at_(flight->kept.first);
+    while (next && flight->bytes > flight->limit) {
+        stagetimer_kept_ *oldest = next;
+        next = stagetimer_kept_at_(oldest->in_list.next);
         stagetimer_remove_(&flight->kept, &oldest->in_list);
         flight->bytes -= oldest->bytes;
         flight->whole_from_ticks = STAGETIMER_MAX_(flight->whole_from_ticks, oldest->latest_ticks + 1);
@@ -19779,9 +19787,11 @@ STAGETIMER_COLD_ bool stagetimer_visit_extract_(const stagetimer_flight_ *flight
 }
 
 static inline void stagetimer_free_kept_(stagetimer_list_ *list) {
-    for (stagetimer_kept_ *kept; (kept = stagetimer_kept_at_(list->first)) != NULL; free(kept)) {
-        stagetimer_remove_(list, &kept->in_list);
+    for (stagetimer_kept_ *kept = stagetimer_kept_at_(list->first), *next; kept; kept = next) {
+        next = stagetimer_kept_at_(kept->in_list.next);
+        free(kept);
     }
+    memset(list, 0, sizeof *list);
 }
 
 STAGETIMER_COLD_ void stagetimer_free_extract_(stagetimer_extract_ *extract) {
@@ -20689,8 +20699,8 @@ typedef struct {
 typedef struct {
     uint64_t from_ticks;
     int64_t length;
-    uint64_t request, task,
-        thread; /* the stalled request's number, and the tracks of the step that ended the stall */
+    uint64_t request; /* the number of the one that stalled */
+    uint64_t thread;  /* the track of the thread that ran the step which ended the stall */
     const stagetimer_tree_ *paths;
     const stagetimer_own_names_ *own;
     stagetimer_cause_ *causes;
@@ -20749,7 +20759,7 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
                                    !stagetimer_event_node_(event[1]) &&
                                    stagetimer_note_kind_(event[1]) == STAGETIMER_NOTE_SUSPENDED_;
         const bool held_thread = item->as.track.runner == breakdown->thread && !was_suspended;
-        if (is_stage ? is_own || cause.thread == breakdown->task || held_thread
+        if (is_stage ? is_own || held_thread
                      : cause.name->kind == STAGETIMER_OP_ &&
                            (!strcmp(cause.name->text, "gc") || !strcmp(cause.name->text, "compile"))) {
             stagetimer_add_cause_(breakdown, kept, cause);
@@ -20849,6 +20859,10 @@ static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_b
                                              double rate, int forked_pid) {
     stagetimer_cause_ **open =
         breakdown->failed ? NULL : (stagetimer_cause_ **)calloc(breakdown->count + 1, sizeof(void *));
+    if (open && !breakdown->count) {
+        stagetimer_putf_(out, ": %ju<time> unaccounted",
+                         stagetimer_to_ns_((uint64_t)breakdown->length, rate));
+    }
     if (!open || !breakdown->count) {
         free(open);
         return;
@@ -21536,7 +21550,6 @@ static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const
     stagetimer_breakdown_ breakdown = {interval->from_ticks,
                                        (int64_t)(interval->to_ticks - interval->from_ticks),
                                        stall->request->number,
-                                       task->track,
                                        stagetimer_thread_of_(task)->own.track,
                                        &paths,
                                        &task->process->own,

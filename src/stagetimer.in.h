@@ -22,6 +22,7 @@
  *
  *     STAGETIMER_PROFILE=stages      writes a trace of the first request to ./logs, for Perfetto
  *     STAGETIMER_PROFILE=slow:250ms  writes one of each request that is slower, or fails
+ *     STAGETIMER_PROFILE=stall:100ms says what filled each longer wait between two of a request's steps
  *     STAGETIMER_MEASURE=cpu,memory  says why each stage took its time, and how much memory
  *     STAGETIMER_PERF_LOG=file       appends each request as a line of JSON
  *     STAGETIMER_LOG=1               logs each stage as it ends

@@ -14,7 +14,7 @@ static inline stagetimer_caller_ stagetimer_enter_for_(stagetimer *timer) {
  * was left by a longjmp, and no outer scope may ever come to end it. */
 static inline bool stagetimer_may_bind_(const stagetimer_caller_ *caller, const void *variable) {
     stagetimer_task *task = caller->task;
-    if (!task || stagetimer_in_hook_(caller->thread) || task->is_off) {
+    if (stagetimer_in_hook_(caller->thread) || task->is_off) {
         return false;
     }
     if (STAGETIMER_LOAD_(task->has_lost_scope)) {
@@ -163,7 +163,7 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *tim
                                                                  int exceptions) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_for_(timer);
     stagetimer_task *task = caller.task;
-    if (!stagetimer_may_bind_(&caller, variable)) {
+    if (!task || !stagetimer_may_bind_(&caller, variable)) {
         return 0;
     }
     timer = caller.timer;
@@ -193,7 +193,7 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_use_(stagetimer *const *request
     }
     const STAGETIMER_CALLER_ caller = stagetimer_enter_for_(first);
     stagetimer_task *task = caller.task;
-    if (!stagetimer_may_bind_(&caller, variable)) {
+    if (!task || !stagetimer_may_bind_(&caller, variable)) {
         return 0;
     }
     stagetimer *target = !first     ? NULL

@@ -50,7 +50,7 @@ STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_switch_slowly_(stagetimer_task 
         return before;
     }
     if (task && (task->process != thread->own.process || !stagetimer_claim_task_(task, thread))) {
-        stagetimer_warn_of_running_task_(caller.task);
+        stagetimer_warn_of_running_task_(thread->task);
         thread->stand_in = thread->stand_in ? thread->stand_in : stagetimer_new_task_(thread->own.process);
         task = thread->stand_in && stagetimer_claim_task_(thread->stand_in, thread) ? thread->stand_in : NULL;
         if (task) {

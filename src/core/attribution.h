@@ -93,7 +93,7 @@ static inline void stagetimer_warn_of_unbound_(stagetimer_process_ *process) {
         worker = worker->next;
     }
     stagetimer *served = worker ? stagetimer_hold_published_(worker, &worker->serving) : NULL;
-    if (stagetimer_is_work_(served) && stagetimer_is_on_(served)) {
+    if (served && stagetimer_is_work_(served) && stagetimer_is_on_(served)) {
         stagetimer_raise_(served->pipeline, STAGETIMER_UNBOUND_THREAD_);
         stagetimer_log_troubles_(served->pipeline);
     }

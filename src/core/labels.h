@@ -40,7 +40,7 @@ static inline const char *stagetimer_label_value_(const char *key) {
 
 /* A set's keys, one by one. NULL starts and ends, and the set may be NULL. */
 static inline const char *stagetimer_next_label_(const stagetimer_name_ *set, const char *key) {
-    if (!set) {
+    if (!set || !set->length) {
         return NULL;
     }
     const char *next = key ? stagetimer_label_value_(stagetimer_label_value_(key)) : set->text;

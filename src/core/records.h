@@ -25,7 +25,7 @@ static inline const stagetimer_sum_ *stagetimer_sums_of_(const stagetimer_record
 /* A copy with one reference. NULL without memory. */
 STAGETIMER_NOINLINE_ stagetimer_record_ *stagetimer_new_record_(const stagetimer_sums_ *sums) {
     const size_t bytes = sums->count * sizeof *sums->items;
-    stagetimer_record_ *record = (stagetimer_record_ *)malloc(sizeof *record + bytes);
+    stagetimer_record_ *record = sums->items ? (stagetimer_record_ *)malloc(sizeof *record + bytes) : NULL;
     if (record) {
         record->refs = 1;
         record->count = sums->count;

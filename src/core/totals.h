@@ -197,7 +197,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const sta
     }
     stagetimer_sum_ *end = sums->items + sums->count;
     stagetimer_sum_ *sum = sums->cursor < sums->count ? sums->items + sums->cursor : sums->items;
-    for (const stagetimer_sum_ *part = parts; part != parts + count; part++, sum++) {
+    for (const stagetimer_sum_ *part = parts; count--; part++, sum++) {
         if (STAGETIMER_RARELY_(sum == end || !stagetimer_same_key_(sum, part))) {
             sum = stagetimer_search_sums_(sums, part);
             end = sums->items + sums->count;
@@ -218,7 +218,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const sta
 /* The same, but an empty set simply takes a copy. */
 static inline bool stagetimer_gather_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
                                            size_t count) {
-    if (sums->count || !stagetimer_reserve_sums_(sums, count + 1)) {
+    if (sums->count || !stagetimer_reserve_sums_(sums, count + 1) || !sums->items) {
         return stagetimer_add_sums_(sums, parts, count);
     }
     memcpy(sums->items, parts, count * sizeof *parts);

@@ -228,6 +228,7 @@ STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *fram
 STAGETIMER_COLD_ void stagetimer_skip_pause_(const stagetimer_task *task) {
     stagetimer_reading_ now;
     bool has_read = false;
+    stagetimer_blank_reading_(&now);
     STAGETIMER_EACH_FRAME_(frame, task) {
         if (!(frame->flags & STAGETIMER_MEASURED_) || !stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
             continue;

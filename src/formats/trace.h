@@ -1,4 +1,4 @@
-/* A sorted recording as a Chrome trace. docs/formats.md describes the format. */
+/* A sorted recording as a Chrome trace. docs/outputs.md describes the format. */
 #pragma once
 #include "trace_track.h"
 

@@ -28,8 +28,8 @@ typedef struct {
 typedef struct {
     uint64_t from_ticks;
     int64_t length;
-    uint64_t request, task,
-        thread; /* the stalled request's number, and the tracks of the step that ended the stall */
+    uint64_t request; /* the number of the one that stalled */
+    uint64_t thread;  /* the track of the thread that ran the step which ended the stall */
     const stagetimer_tree_ *paths;
     const stagetimer_own_names_ *own;
     stagetimer_cause_ *causes;
@@ -88,7 +88,7 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
                                    !stagetimer_event_node_(event[1]) &&
                                    stagetimer_note_kind_(event[1]) == STAGETIMER_NOTE_SUSPENDED_;
         const bool held_thread = item->as.track.runner == breakdown->thread && !was_suspended;
-        if (is_stage ? is_own || cause.thread == breakdown->task || held_thread
+        if (is_stage ? is_own || held_thread
                      : cause.name->kind == STAGETIMER_OP_ &&
                            (!strcmp(cause.name->text, "gc") || !strcmp(cause.name->text, "compile"))) {
             stagetimer_add_cause_(breakdown, kept, cause);
@@ -188,6 +188,10 @@ static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_b
                                              double rate, int forked_pid) {
     stagetimer_cause_ **open =
         breakdown->failed ? NULL : (stagetimer_cause_ **)calloc(breakdown->count + 1, sizeof(void *));
+    if (open && !breakdown->count) {
+        stagetimer_putf_(out, ": %ju<time> unaccounted",
+                         stagetimer_to_ns_((uint64_t)breakdown->length, rate));
+    }
     if (!open || !breakdown->count) {
         free(open);
         return;

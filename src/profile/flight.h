@@ -87,8 +87,10 @@ STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_it
 
 /* Forgets the oldest items until the recorder is within its limit. */
 static inline void stagetimer_forget_oldest_(stagetimer_flight_ *flight) {
-    for (stagetimer_kept_ *oldest;
-         flight->bytes > flight->limit && (oldest = stagetimer_kept_at_(flight->kept.first));) {
+    stagetimer_kept_ *next = stagetimer_kept_at_(flight->kept.first);
+    while (next && flight->bytes > flight->limit) {
+        stagetimer_kept_ *oldest = next;
+        next = stagetimer_kept_at_(oldest->in_list.next);
         stagetimer_remove_(&flight->kept, &oldest->in_list);
         flight->bytes -= oldest->bytes;
         flight->whole_from_ticks = STAGETIMER_MAX_(flight->whole_from_ticks, oldest->latest_ticks + 1);
@@ -180,9 +182,11 @@ STAGETIMER_COLD_ bool stagetimer_visit_extract_(const stagetimer_flight_ *flight
 }
 
 static inline void stagetimer_free_kept_(stagetimer_list_ *list) {
-    for (stagetimer_kept_ *kept; (kept = stagetimer_kept_at_(list->first)) != NULL; free(kept)) {
-        stagetimer_remove_(list, &kept->in_list);
+    for (stagetimer_kept_ *kept = stagetimer_kept_at_(list->first), *next; kept; kept = next) {
+        next = stagetimer_kept_at_(kept->in_list.next);
+        free(kept);
     }
+    memset(list, 0, sizeof *list);
 }
 
 STAGETIMER_COLD_ void stagetimer_free_extract_(stagetimer_extract_ *extract) {

@@ -53,7 +53,6 @@ static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const
     stagetimer_breakdown_ breakdown = {interval->from_ticks,
                                        (int64_t)(interval->to_ticks - interval->from_ticks),
                                        stall->request->number,
-                                       task->track,
                                        stagetimer_thread_of_(task)->own.track,
                                        &paths,
                                        &task->process->own,

@@ -80,10 +80,11 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
                                         const stagetimer *timer, stagetimer_time_base_ base,
                                         bool has_finished) {
     const stagetimer_own_names_ *own = &timer->process->own;
-    if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside)) {
+    if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside) ||
+        !tree->nodes) {
         return false;
     }
-    for (const stagetimer_sum_ *sum = sums->items; sum < sums->items + sums->count; sum++) {
+    for (const stagetimer_sum_ *sum = sums->items; sum && sum < sums->items + sums->count; sum++) {
         const stagetimer_name_ *name = sum->path->name;
         const bool is_mark = name->kind == STAGETIMER_MARK_VALUE_;
         stagetimer_totals_ part = sum->totals;

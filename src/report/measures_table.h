@@ -199,6 +199,9 @@ static inline void stagetimer_put_standout_(stagetimer_text_ *out, const stageti
                        : worst.cause == STAGETIMER_IN_SYNC_                        ? "waited for the device"
                        : stagetimer_has_column_(row->columns, STAGETIMER_NO_CORE_) ? "was blocked"
                                                                                    : "was not running";
+    if (!row->stage) {
+        return;
+    }
     if (worst.cause == STAGETIMER_FAULTS_) {
         stagetimer_putf_(out, "%s<text> took %g<si> page faults\n", row->stage->text,
                          row->figures[STAGETIMER_FAULTS_]);

@@ -153,7 +153,7 @@ STAGETIMER_COLD_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const s
 /* The engine's `request_ended_locked`. Only a request that has values needs its tree. */
 STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_ *request) {
     const stagetimer_sums_ *sums = &request->accumulator.sums;
-    const stagetimer_sum_ *const end = sums->items + sums->count;
+    const stagetimer_sum_ *const end = sums->items ? sums->items + sums->count : NULL;
     stagetimer_shard_ *shard = request->accumulator.shard;
     const stagetimer_name_ *forward = request->accumulator.handle.process->own.forward;
     const stagetimer_name_ *labels = STAGETIMER_LOAD_(request->counted_labels);

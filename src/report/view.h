@@ -255,7 +255,7 @@ static inline bool stagetimer_is_reported_(const stagetimer_name_ *value) {
 
 /* The latency of the view's request, or its age so far. For anything else, 0. */
 STAGETIMER_COLD_ uint64_t stagetimer_total_of_(const stagetimer_view_ *view) {
-    if (!view->tree.count || view->base.start_ticks == STAGETIMER_NOT_YET_ ||
+    if (!view->settings || !view->tree.count || view->base.start_ticks == STAGETIMER_NOT_YET_ ||
         (view->off && !view->row_count)) {
         return 0;
     }
