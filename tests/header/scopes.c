@@ -171,6 +171,20 @@ TEST(paths_past_the_limit_lose_no_time) {
     EXPECT_HAS(logged(), "call paths");
 }
 
+TEST(a_request_that_uses_up_the_paths_leaves_later_ones_their_outer_stages) {
+    stagetimer *timer = fake_clock_timer();
+    {
+        STAGETIMER_FORWARD(timer);
+        fork_twice(16);
+        stage("last", MS(1));
+    }
+    STAGETIMER_FORWARD(timer);
+    STAGETIMER_SCOPE("fresh");
+    stage("inner", MS(2));
+    EXPECT_EQ(stage_of(timer, "(other)").total_ns, MS(2));
+    EXPECT_HAS(printed(stagetimer_print, timer), " fresh\n");
+}
+
 TEST(a_long_name_is_cut_at_a_character_and_marked) {
     stagetimer *timer = fake_clock_timer();
     stagetimer_stage stages[2];

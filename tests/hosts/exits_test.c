@@ -37,6 +37,7 @@ static void print_at_exit(void) {
 enum { NOT_INTERRUPTED = 77 };
 
 static void serve_until_the_signal(void *profile) {
+    EXPECT(freopen("stderr.txt", "w", stderr)); /* for the line that says that the profile is not saved */
     signal(SIGINT, exit_normally);
     timer = quiet_timer();
     atexit(print_at_exit);
@@ -77,6 +78,7 @@ static void run_scopes_until_the_signal(void *unused) {
     pthread_t self = pthread_self();
     pthread_t thread;
     (void)unused;
+    EXPECT(freopen("stderr.txt", "w", stderr)); /* for the line that says that the profile is not saved */
     signal(SIGINT, exit_normally);
     timer = new_timer(&desc);
     start_profile(timer, &profile);

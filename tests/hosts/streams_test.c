@@ -42,6 +42,20 @@ TEST(streams_in_a_batch_take_no_more_memory_once_their_lists_of_steps_are_full) 
     EXPECT_EQ(stagetimer_value(members[0], "forward", "tokens"), steps);
 }
 
+TEST(the_last_batch_that_a_thread_ran_does_not_keep_its_members_steps) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[MEMBERS];
+    start_members(timer, members, MEMBERS);
+    const size_t before = heap_bytes();
+    run_steps(members, MEMBERS, 0, 2048);
+    const size_t full = heap_bytes();
+    for (int i = 0; i < MEMBERS; i++) {
+        stagetimer_destroy(members[i]);
+    }
+    EXPECT_BETWEEN(heap_bytes(), before, full - MEMBERS / 2 * 2048 * sizeof(void *));
+    EXPECT_EQ(stage_of(timer, "matmul").total_ns, MS(1));
+}
+
 TEST(one_forwards_loop_takes_no_more_memory_once_its_list_of_steps_is_full) {
     STAGETIMER_FORWARD(fake_clock_timer());
     size_t full = 0;
