@@ -201,3 +201,13 @@ TEST(adding_rows_to_a_timer_that_is_null_or_off_succeeds_and_does_nothing) {
     stagetimer_set_enabled(request, true);
     EXPECT_STR(tree_of(request), "");
 }
+
+TEST(added_rows_keep_their_batchs_size_and_their_warnings_but_no_flag_that_is_unknown) {
+    stagetimer *request = stagetimer_request(fake_clock_timer(), NULL);
+    stagetimer_stage row = one_call("decode", 0, 0, 3);
+    row.batch_size = 8;
+    row.flags = STAGETIMER_SYNC_FAILED | 1024;
+    EXPECT_EQ(stagetimer_add_stages(request, NULL, &row, 1), STAGETIMER_OK);
+    EXPECT_EQ(stage_of(request, "decode").batch_size, 8);
+    EXPECT_EQ(stage_of(request, "decode").flags & (STAGETIMER_SYNC_FAILED | 1024), STAGETIMER_SYNC_FAILED);
+}

@@ -299,3 +299,14 @@ TEST(a_stream_whose_labels_found_no_room_at_first_gets_its_own_series_once_it_ha
     EXPECT_STR(samples_of(timer, "count_total"),
                "{stage=decode,name=tokens,model=(other)} 1\n{stage=decode,name=tokens,model=real} 1\n");
 }
+
+TEST(a_step_that_ends_before_the_last_one_because_the_clock_stepped_back_starts_no_interval) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    step_for(&request, 1, 0, MS(10));
+    step_for(&request, 1, 1, MS(10));
+    step_back(MS(5));
+    step_for(&request, 1, 2, MS(1));
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_count"), "{} 1\n");
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_sum"), "{} 0.010000000\n");
+}

@@ -29,15 +29,17 @@ TEST(a_destroyed_pipeline_leaves_the_page_of_metrics_though_a_request_of_it_is_h
     stagetimer_destroy(request);
 }
 
-TEST(pipelines_of_one_name_add_up_their_counters_and_what_they_dropped) {
+TEST(a_second_pipeline_of_one_name_keeps_its_own_counters_when_the_first_is_destroyed) {
+    static const char second[] = "pipeline_copy=\"2\",stage=\"forward\",name=\"tokens\"} 5\n";
+    stagetimer *timers[] = {fake_clock_timer(), fake_clock_timer()};
     for (int i = 0; i < 2; i++) {
-        STAGETIMER_FORWARD(fake_clock_timer());
-        stagetimer_count("tokens", 3);
-        stagetimer_set_enabled(stagetimer_current(), false);
-        stagetimer_set_enabled(stagetimer_current(), true);
+        STAGETIMER_FORWARD(timers[i]);
+        stagetimer_count("tokens", i ? 5 : 3);
     }
-    EXPECT_HAS(whole_page(), "name=\"tokens\"} 6\n");
-    EXPECT_HAS(whole_page(), "reason=\"incomplete\"} 2\n");
+    EXPECT_HAS(whole_page(), "{pipeline=\"Pipeline\",stage=\"forward\",name=\"tokens\"} 3\n");
+    EXPECT_HAS(whole_page(), second);
+    stagetimer_destroy(timers[0]);
+    EXPECT_HAS(whole_page(), second);
 }
 
 TEST(a_batch_is_timed_in_the_most_exact_way_that_any_member_is_whichever_comes_first) {

@@ -206,3 +206,59 @@ TEST(a_slow_members_trace_has_its_stall_and_its_batchs_open_span_in_a_recorder_t
     EXPECT_HAS(read_file(TRACE_OF("256")), "\"name\":\"all_reduce\"");
     EXPECT_HAS(read_file(TRACE_OF("256")), "\"beginning_forgotten\":true");
 }
+
+static void fail_on_thread(void *timer) {
+    fail(timer, NULL);
+}
+
+TEST(writing_on_another_thread_is_no_cause_of_a_stall) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer_profile_desc desc = slow_disk;
+    desc.stall_ns = MS(100);
+    start_profile(timer, desc);
+    stagetimer *stream = stagetimer_request(timer, NULL);
+    step_for(&stream, 1, 0, MS(10));
+    on_thread(fail_on_thread, timer);
+    step_for(&stream, 1, 1, MS(10));
+    EXPECT_HAS(logged(), ": 10.05 s unaccounted, 10.00 ms in its own step\n");
+}
+
+TEST(a_file_that_has_been_written_gives_its_room_back_to_the_recorder) {
+    stagetimer *timer = fake_clock_timer();
+    start_profile(timer, (stagetimer_profile_desc){.slower_than_ns = MS(1000), .max_bytes = 8192});
+    for (int i = 0; i < 30; i++) {
+        fail(timer, NULL);
+        stagetimer_profile_flush(timer);
+    }
+    EXPECT_STR(outline(TRACE_OF("30"), ""), "decode 0+1\n");
+}
+
+TEST(a_file_that_waits_has_a_scope_that_was_open_once_though_the_scope_has_ended_since) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer_profile_desc desc = slow_disk;
+    desc.stall_ns = MS(100);
+    start_profile(timer, desc);
+    fail(timer, NULL);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("decode");
+        for (int i = 0; i < 3; i++) {
+            STAGETIMER_STEP(i);
+            advance(MS(i == 1 ? 200 : 10));
+        }
+    }
+    EXPECT_EQ(files_written, 1);
+    stagetimer_profile_stop(timer);
+    EXPECT_STR(outline(TRACE_OF("stall-2"), ""),
+               "forward 990+210\ndecode 990+210\nstep 990+10\nstep 1000+200\n");
+}
+
+TEST(a_request_that_began_before_the_recorder_is_not_written) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    start_profile(timer, slow_disk);
+    stage_for(request, "decode", MS(1));
+    stagetimer_finish(request, STAGETIMER_FAILED);
+    stagetimer_profile_stop(timer);
+    EXPECT_EQ(files_written, 0);
+}

@@ -238,3 +238,67 @@ TEST(watching_only_for_stalls_writes_no_failed_request) {
     stagetimer_profile_stop(timer);
     EXPECT_STR(list_folder("logs"), "");
 }
+
+TEST(a_batchs_stall_names_the_member_that_waited_longest) {
+    stagetimer *timer = watched_timer();
+    stagetimer *members[] = {stagetimer_request(timer, "a"), stagetimer_request(timer, "b")};
+    step_for(members, 2, 0, MS(10));
+    step_for(members, 1, 1, MS(10));
+    step_for(members, 2, 2, MS(200));
+    EXPECT_HAS(logged(), "request b took 210.00 ms from step 0 to step 2");
+}
+
+TEST(a_compilation_takes_precedence_over_a_stage_that_began_after_it) {
+    stagetimer *timer = watched_timer();
+    stagetimer *stream = stagetimer_request(timer, NULL);
+    step_for(&stream, 1, 0, MS(10));
+    stagetimer_task_switch(stagetimer_task_create());
+    stagetimer_push_use((stagetimer *const[]){stagetimer_totals(timer)}, 1);
+    stagetimer_push_op("compile", NULL);
+    stagetimer_task_switch(NULL);
+    advance(MS(50));
+    step_for(&stream, 1, 1, MS(100));
+    EXPECT_HAS(logged(), ": 150.00 ms in compile\n");
+}
+
+TEST(another_tasks_stage_is_a_cause_if_it_held_the_thread_and_not_if_it_was_suspended) {
+    stagetimer *timer = watched_timer();
+    stagetimer *stream = stagetimer_request(timer, "a");
+    stagetimer_task *other = stagetimer_task_create();
+    step_for(&stream, 1, 0, MS(10));
+    stagetimer_task_switch(other);
+    {
+        STAGETIMER_USE(stagetimer_request(timer, "b"));
+        stage("prefill", MS(200));
+        STAGETIMER_SCOPE("await");
+        stagetimer_task_switch(NULL);
+        advance(MS(50));
+        stagetimer_task_switch(other);
+    }
+    stagetimer_task_switch(NULL);
+    step_for(&stream, 1, 1, MS(10));
+    EXPECT_HAS(logged(),
+               ": 200.00 ms in prefill for request b, 50.00 ms unaccounted, 10.00 ms in its own step\n");
+}
+
+static void take_first_step(void *stream) {
+    step_for((stagetimer *const[]){stream}, 1, 0, MS(10));
+}
+
+TEST(a_stall_that_an_earlier_recorder_stopped_too_soon_to_report_hides_no_later_one) {
+    stagetimer *timer = watched_timer();
+    stagetimer *stream = stagetimer_request(timer, NULL);
+    on_thread(take_first_step, stream);
+    {
+        STAGETIMER_USE(stream);
+        STAGETIMER_STEP(1);
+        advance(MS(500));
+        stagetimer_finish(stream, STAGETIMER_SUCCEEDED);
+        stagetimer_profile_stop(timer);
+    }
+    start_profile(timer, (stagetimer_profile_desc){.stall_ns = MS(100)});
+    stream = stagetimer_request(timer, NULL);
+    on_thread(take_first_step, stream);
+    step_for(&stream, 1, 1, MS(200));
+    EXPECT_HAS(logged(), "request 2 took 200.00 ms");
+}

@@ -92,21 +92,27 @@ TEST(a_task_outlives_a_thread_that_exits_while_running_it) {
     EXPECT_STR(logged(), "");
 }
 
+static void stage_on_new_task(void *unused) {
+    (void)unused;
+    stagetimer_task *task = stagetimer_task_create();
+    stagetimer_task_switch(task);
+    EXPECT(stagetimer_current() == NULL);
+    stage("stray", MS(1));
+    stagetimer_task_destroy(task);
+}
+
 TEST(a_new_task_is_not_guessed_into_the_only_open_forward) {
     stagetimer *timer = fake_clock_timer();
     const stagetimer_desc desc = fake_desc();
     stagetimer_configure(stagetimer_default(), &desc);
     {
         STAGETIMER_FORWARD(timer);
-        stagetimer_task *task = stagetimer_task_create();
-        stagetimer_task_switch(task);
-        EXPECT(stagetimer_current() == NULL);
-        stage("stray", MS(1));
-        stagetimer_task_destroy(task);
+        stage_on_new_task(NULL);
+        on_thread(stage_on_new_task, NULL);
         stage("own", MS(2));
     }
-    EXPECT_STR(tree_of(timer), "forward 1x 3/1\n own 1x 2/2\n");
-    EXPECT_EQ(stage_of(stagetimer_unattributed(), "stray").total_ns, MS(1));
+    EXPECT_STR(tree_of(timer), "forward 1x 4/2\n own 1x 2/2\n");
+    EXPECT_EQ(stage_of(stagetimer_unattributed(), "stray").total_ns, MS(2));
 }
 
 static void help(void *unused) {
@@ -424,4 +430,32 @@ TEST(a_thousand_tasks_that_come_two_at_a_time_make_two_tracks) {
     stagetimer_profile_stop(timer);
     EXPECT_EQ(occurrences(outline(TRACE, ""), "decode"), 1000);
     EXPECT_EQ(occurrences(read_file(TRACE), "\"thread_name\""), 2);
+}
+
+TEST(a_task_right_inside_a_forward_runs_beside_the_requests_own_stages_and_reads_that_request) {
+    stagetimer *timer = fake_clock_timer();
+    const stagetimer_scope forward = stagetimer_push_forward(timer);
+    stagetimer_task *child = stagetimer_task_create_inside(forward);
+    stage("fetch", MS(1));
+    stage_on(child, "fetch", MS(2));
+    stagetimer_pop(forward);
+    stagetimer_task_switch(child);
+    EXPECT_STR(tree_of(timer), "forward 1x 3/2\n fetch 1x 1/1\n fetch 1x 2/2\n");
+}
+
+TEST(a_child_tasks_stage_does_not_take_the_share_of_a_span_that_it_overlaps) {
+    stagetimer *request = stagetimer_request(fake_clock_timer(), NULL);
+    stagetimer_task *child = NULL;
+    {
+        STAGETIMER_USE(request);
+        const stagetimer_scope spawn = stagetimer_push("spawn");
+        child = stagetimer_task_create_inside(spawn);
+        stagetimer_pop(spawn);
+    }
+    stagetimer_span span = stagetimer_begin(request, "queue");
+    stage_on(child, "fetch", MS(2));
+    stagetimer_task_destroy(child);
+    stagetimer_end(&span);
+    stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+    EXPECT_EQ(stage_of(request, "forward").self_ns, 0);
 }

@@ -171,3 +171,15 @@ TEST(the_totals_take_nothing_while_the_pipeline_is_off) {
     stagetimer_set_enabled(timer, true);
     EXPECT_STR(tree_of(stagetimer_totals(timer)), "");
 }
+
+TEST(the_totals_say_that_time_is_missing_until_they_are_reset) {
+    stagetimer *totals = stagetimer_totals(fake_clock_timer());
+    const stagetimer_scope use = stagetimer_push_use(&totals, 1);
+    const stagetimer_scope load = stagetimer_push("load");
+    stagetimer_pop(use);
+    stagetimer_pop(load);
+    EXPECT_HAS(printed(stagetimer_print, totals), "missing");
+    stagetimer_reset(totals);
+    stage_for(totals, "load", MS(1));
+    EXPECT_LACKS(printed(stagetimer_print, totals), "missing");
+}

@@ -20,7 +20,7 @@ static stagetimer *measuring_timer(void) {
     return timer;
 }
 
-TEST(the_metrics_have_a_batchs_cpu_time_once_and_not_for_each_member) {
+TEST(the_metrics_have_a_batchs_cpu_time_once_and_not_for_each_member_or_each_level_of_a_recursion) {
     static const char sample[] = "stage=\"decode\",name=\"cpu_seconds\"} ";
     stagetimer *timer = measuring_timer();
     stagetimer *members[16];
@@ -29,6 +29,7 @@ TEST(the_metrics_have_a_batchs_cpu_time_once_and_not_for_each_member) {
     }
     {
         STAGETIMER_USE_BATCH(members, 16);
+        STAGETIMER_SCOPE("decode");
         STAGETIMER_CALL("decode", burn(MS(20)));
     }
     const double used = stagetimer_value(members[0], "decode", "cpu_seconds");
@@ -67,4 +68,24 @@ TEST(a_stage_is_not_billed_for_the_cpu_time_of_a_log_line_that_is_written_in_it)
     STAGETIMER_CALL("reply", stagetimer_finish(request, STAGETIMER_SUCCEEDED));
     EXPECT_EQ(occurrences(read_file("perf.jsonl"), "\n"), 1);
     EXPECT(stagetimer_value(stagetimer_totals(timer), "reply", "cpu_seconds") < 0.05);
+}
+
+static void count_laborious_file(void *files, const char *path) {
+    (void)path;
+    burn(MS(60));
+    count_up(files);
+}
+
+TEST(the_recorders_allowance_counts_cpu_time_while_a_replaced_clock_stands_still) {
+    int files = 0;
+    const stagetimer_profile_desc recorder = {
+        .slower_than_ns = 1, .user = &files, .on_file = count_laborious_file};
+    stagetimer *timer = fake_clock_timer();
+    start_profile(timer, &recorder);
+    for (int i = 0; i < 2; i++) {
+        STAGETIMER_FORWARD(timer);
+        advance(MS(1));
+    }
+    EXPECT_EQ(files, 1);
+    stagetimer_profile_discard(timer);
 }

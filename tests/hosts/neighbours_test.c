@@ -89,3 +89,59 @@ TEST(an_exit_that_interrupts_the_library_says_that_the_profile_is_not_saved) {
     EXPECT_EQ(in_child(exit_inside_the_library, NULL), 0);
     EXPECT_HAS(read_file("stderr.txt"), "the profile is not saved");
 }
+
+TEST(a_pipeline_that_is_destroyed_under_a_dump_is_freed_only_after_that_dump) {
+    pthread_t watchdog;
+    timer = fake_clock_timer();
+    serve();
+    stagetimer *members[64];
+    for (int i = 0; i < 64; i++) {
+        members[i] = stagetimer_request(timer, NULL);
+    }
+    call_before_each_write(wait_for_the_engine);
+    EXPECT_EQ(pthread_create(&watchdog, NULL, dump, NULL), 0);
+    await_count(&dump_is_writing, 1);
+    for (int i = 0; i < 64; i++) {
+        stagetimer_destroy(members[i]);
+    }
+    stagetimer_destroy(timer);
+    EXPECT(is_allocated(timer));
+    count_up(&engine_is_done);
+    pthread_join(watchdog, NULL);
+    stagetimer *later = fake_clock_timer();
+    stagetimer_destroy(later);
+    EXPECT(!is_allocated(timer));
+}
+
+static stagetimer *contested[2];
+
+static void batch_them_too(void *unused) {
+    (void)unused;
+    STAGETIMER_USE_BATCH(contested, 2);
+}
+
+static void let_another_thread_batch_them(void) {
+    static bool is_busy;
+    if (!is_busy) {
+        is_busy = true;
+        on_thread(batch_them_too, NULL);
+        is_busy = false;
+    }
+}
+
+TEST(a_request_is_a_member_though_another_thread_batches_it_at_the_same_moment) {
+    stagetimer *many[40];
+    timer = fake_clock_timer();
+    for (int i = 0; i < 40; i++) {
+        many[i] = stagetimer_request(timer, NULL);
+    }
+    contested[0] = many[38];
+    contested[1] = many[39];
+    { STAGETIMER_USE_BATCH(many, 2); /* so that the next batch allocates only to grow */ }
+    stagetimer_reset(timer);
+    call_before_each_allocation(let_another_thread_batch_them);
+    STAGETIMER_USE_BATCH(many, 40);
+    call_before_each_allocation(NULL);
+    stage("decode", MS(1));
+    EXPECT_EQ(stage_of(many[39], "decode").total_ns, MS(1));
+}

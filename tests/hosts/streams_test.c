@@ -132,3 +132,33 @@ TEST(steady_requests_allocate_nothing) {
     }
     EXPECT(!fault_struck());
 }
+
+TEST(the_last_batch_does_not_keep_the_memory_of_a_member_that_is_destroyed) {
+    stagetimer *members[2];
+    start_members(fake_clock_timer(), members, 2);
+    run_steps(members, 1, 0, 2000);
+    run_step(members, 2, 2000);
+    const size_t with_steps = heap_bytes();
+    stagetimer_destroy(members[0]);
+    stagetimer_destroy(members[1]);
+    EXPECT_BETWEEN(heap_bytes(), 0, with_steps - 2000 * 32);
+}
+
+static void branch(int levels) {
+    for (int side = 0; levels && side < 2; side++) {
+        STAGETIMER_SCOPEF("%d", side);
+        branch(levels - 1);
+    }
+}
+
+TEST(past_the_limit_on_paths_the_scopes_inside_other_take_no_memory) {
+    STAGETIMER_FORWARD(fake_clock_timer());
+    STAGETIMER_SCOPE("outer");
+    branch(16);
+    STAGETIMER_SCOPE("late");
+    STAGETIMER_SCOPE("later");
+    STAGETIMER_SCOPE("latest");
+    const size_t full = heap_bytes();
+    branch(4);
+    EXPECT_EQ(heap_bytes(), full);
+}
