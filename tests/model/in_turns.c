@@ -2,7 +2,7 @@
  * exact history, and every number can be checked against the ledger. */
 #include "server.h"
 
-enum { THREADS = 3, ROUNDS = 80 };
+enum { THREADS = 3, ROUNDS = 200 };
 
 static pthread_mutex_t baton = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t passed = PTHREAD_COND_INITIALIZER;
