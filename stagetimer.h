@@ -7499,7 +7499,7 @@ STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_ste
 STAGETIMER_NOINLINE_ void stagetimer_flush_steps_locked_(stagetimer_binding_ *binding, double rate) {
     const stagetimer_payers_ *payers = &binding->payers;
     stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&binding->steps, rate);
-    for (const stagetimer_link_ *link = payers->links; link < payers->links + payers->count; link++) {
+    for (const stagetimer_link_ *link = payers->links; link && link < payers->links + payers->count; link++) {
         if (!STAGETIMER_LOAD_(link->is_done)) {
             stagetimer_counted_labels_(link->accumulator); /* the watch for stalls flushes only the steps */
             stagetimer_lock_(&link->accumulator->lock);

@@ -115,6 +115,16 @@ stagetimer_scope push_scope(int name) {
                          : stagetimer_push(name_of(name));
 }
 
+/* Often the first open one, so that tasks meet in one request. */
+static request *pick_member(const pipeline *owner) {
+    request *picked = slots[below(SLOTS)];
+    for (int i = 0; i < SLOTS && (!picked || picked->owner != owner || picked->is_finished) && !one_in(8);
+         i++) {
+        picked = slots[i];
+    }
+    return picked;
+}
+
 void choose_use(block *use, int which, bool always_batch) {
     binding *to = &use->to;
     *use = (block){.count = one_in(3) ? 1 : 1 + below(MAX_MEMBERS)};
@@ -125,7 +135,7 @@ void choose_use(block *use, int which, bool always_batch) {
         return;
     }
     for (size_t i = 0; i < use->count; i++) {
-        request *picked = slots[below(SLOTS)];
+        request *picked = pick_member(&pipelines[which]);
         bool is_new = picked && picked->owner == &pipelines[which];
         use->timers[i] = is_new ? picked->timer : NULL;
         for (int earlier = 0; earlier < to->count; earlier++) {
@@ -382,6 +392,8 @@ void do_something(place at) {
         *here.idle_at = work_done_at() + MS(below(5));
     } else if (action < 8) {
         give_value(at.to);
+    } else if (action == 8 && at.to->count && at.depth && one_in(6)) {
+        check_metrics(at.to->owner); /* while a request is in some stage */
     } else if (action == 8) {
         time_elsewhere(at.to);
     } else {

@@ -317,6 +317,8 @@ static void work_inside(spot at, int depth) {
             on_thread(serve_on_helper, NULL);
         } else if (action == 6) {
             serve(at, depth + 1);
+        } else if (action == 7 && !depth && !at.outer) {
+            run_stage(at, depth - 1, "decode", false); /* a loop, with steps inside it */
         } else if (!depth && at.count) {
             run_step(at, depth);
         } else {
