@@ -271,6 +271,7 @@ def test_requests_tasks_and_timers_leave_nothing_behind():
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
                 if left == 2:
+                    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
                     done.set_result(sys.getallocatedblocks())
             request.finish()
         async def serve(count):

@@ -62,7 +62,7 @@ def scraped_in_the_usual_way():
     return generate_latest(registry).decode()
 
 
-def test_a_registry_has_the_headers_metrics_and_adds_up_timers_of_one_name():
+def test_a_registry_has_the_headers_metrics_also_of_two_timers_of_one_name():
     registry, timers = CollectorRegistry(), [fake_clock_timer(name) for name in ("Flux", "Wan", "Wan")]
     held = []
     for ms, timer in enumerate(timers, 1):

@@ -68,10 +68,12 @@ void report_hooks(void) {
     }
 }
 
-/* Calls a method that its object may outlive only by this reference, as when a collection ends its timer. */
+/* The bound method keeps its object alive, even if a collection frees the timer during the call. */
 static PyObject *call_method(PyObject *object, const char *name, PyObject *first, PyObject *second) {
     PyObject *const arguments[] = {first, second};
-    PyObject *method = PyObject_GetAttrString(object, name);
+    PyObject *key = PyUnicode_InternFromString(name); /* any other str would miss the type's cache */
+    PyObject *method = key ? PyObject_GetAttr(object, key) : NULL;
+    Py_XDECREF(key);
     PyObject *result =
         method ? PyObject_Vectorcall(method, arguments, second ? 2 : first != NULL, NULL) : NULL;
     Py_XDECREF(method);

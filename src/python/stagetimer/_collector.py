@@ -7,7 +7,6 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
-from prometheus_client.samples import Sample
 
 from . import _workers
 from ._timer import Timer
@@ -28,7 +27,7 @@ class TimersCollector(Collector):
 
     def collect(self) -> Iterable[Metric]:
         if self.worker is None:
-            return _add_up(self.timers)
+            return _metrics_of(self.timers)
         self.worker.write()
         # The registry's own MultiProcessCollector reads the same files, and would repeat every sample.
         neighbours = list(getattr(self._registry(), "_collector_to_names", ()))
@@ -37,20 +36,15 @@ class TimersCollector(Collector):
         return self.worker.read_all()
 
 
-def _add_up(timers: list[Timer]) -> Iterable[Metric]:
-    """Timers of one name share their series."""
+def _metrics_of(timers: list[Timer]) -> Iterable[Metric]:
+    """A second timer of one name gets the label pipeline_copy, as on the header's own page."""
     families: dict[str, Metric] = {}
-    samples: dict[tuple[str, str, frozenset[tuple[str, str]]], Sample] = {}
-    for timer in timers:
+    for position, timer in enumerate(timers):
+        copy = sum(other.name == timer.name for other in timers[: position + 1])
+        label = {"pipeline_copy": str(copy)} if copy > 1 else {}
         for family in text_string_to_metric_families(timer.prometheus()):
-            families.setdefault(family.name, Metric(family.name, family.documentation, family.type))
-            combine = sum if family.type != "gauge" or _workers.gauge_mode(family.name) == "livesum" else max
-            for sample in family.samples:
-                key = family.name, sample.name, frozenset(sample.labels.items())
-                same = [samples[key].value] if key in samples else []
-                samples[key] = sample._replace(value=combine([*same, sample.value]))
-    for (name, _, _), sample in samples.items():
-        families[name].samples.append(sample)
+            joined = families.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+            joined.samples += (sample._replace(labels=sample.labels | label) for sample in family.samples)
     return families.values()
 
 

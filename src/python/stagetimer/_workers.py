@@ -33,7 +33,7 @@ class Series(NamedTuple):
     key: str
 
 
-def gauge_mode(metric: str) -> str:
+def _gauge_mode(metric: str) -> str:
     if metric in ("stagetimer_open_requests", "stagetimer_requests_in_stage"):
         return "livesum"
     return "liveall" if metric == "stagetimer_level" else "livemax"  # "all" keeps each worker's, with its pid
@@ -45,7 +45,7 @@ def _series(comments: str, name_and_labels: str) -> Series:
     family = next(iter(text_string_to_metric_families(f"{comments}{name_and_labels} 0\n")))
     name, labels = family.samples[0].name, family.samples[0].labels
     metric = name.removesuffix("_total") if family.type == "counter" else family.name
-    kind = f"gauge_{gauge_mode(metric)}" if family.type == "gauge" else family.type
+    kind = f"gauge_{_gauge_mode(metric)}" if family.type == "gauge" else family.type
     return Series(kind, mmap_key(metric, name, list(labels), list(labels.values()), family.documentation))
 
 

@@ -17,7 +17,7 @@ def register(timer: Timer, registry: "CollectorRegistry | None" = None) -> None:
 
     Under `PROMETHEUS_MULTIPROC_DIR`, call this in every worker. Each then writes its metrics into that folder several
     times a second, and any worker answers for all, through this registry or through a `MultiProcessCollector`.
-    Counters then never fall: not when a worker dies, and not at `timer.reset()`.
+    Counters then never fall: not when a worker dies, and not at `timer.reset()`. Timers of one name are added up.
     """
     import prometheus_client
 
