@@ -62,15 +62,81 @@ test_two_ranks_requests_are_not_one() {
     fails has out interval
 }
 
+# request NUMBER START_MS END_MS
+request() {
+    span forward "$2" "$3" "\"request\":$1" | sed "s/\"id\":1/\"id\":$1/"
+}
+
+test_an_engine_that_waits_for_work_has_not_stalled() {
+    {
+        stage step 1 0 10 '"batch":2,"step":0' step 1 10 10 '"batch":2,"step":1' \
+            step 1 900 10 '"batch":2,"step":2'
+        request 1 0 20 && request 2 0 5 && request 3 890 910
+    } >file
+    exits 0 report file
+    has out 'The longest of 1 interval between steps, whose median is 10.00 ms'
+    { echo '{"traceEvents":[' && paste -s -d , file && echo '],"stagetimer":{"dropped_events":1}}'; } >partial
+    exits 0 report partial
+    has out 'took 890.00 ms'
+    request 4 0 910 >>file
+    exits 0 report file
+    has out 'took 890.00 ms'
+}
+
+test_steps_are_followed_into_a_batch_and_out_of_it() {
+    stage step 1 0 10 '"request":1,"step":0' step 1 100 10 '"batch":2,"step":1' \
+        step 1 120 10 '"request":1,"step":2' step 1 130 10 '"batch":2,"step":3' >file
+    exits 0 report file
+    has out 'The longest of 3 intervals'
+    has out 'a batch of 2 took 100.00 ms from step 0 to step 1:'
+    has out 'a batch of 1 took 20.00 ms from step 1 to step 2:'
+}
+
+test_a_step_that_two_threads_share_ends_with_the_first() {
+    stage step 1 0 10 '"request":1,"step":0' step 2 0 30 '"request":1,"step":0' \
+        step 1 40 10 '"request":1,"step":1' >file
+    exits 0 report file
+    has out 'The longest of 1 interval'
+    has out 'took 40.00 ms from step 0 to step 1:'
+}
+
+test_the_stages_of_a_batch_are_its_own_after_its_step_too() {
+    stage round 1 0 50 '"batch":2' step 1 0 10 '"step":0' sample 1 10 40 '' step 1 50 10 '"batch":2,"step":1' >file
+    exits 0 report file
+    has out ' 40.00 ms in its own sample, 10.00 ms in its own step'
+}
+
+test_another_tasks_stage_is_named_without_blame() {
+    {
+        printf '{"ph":"M","name":"thread_name","pid":1,"tid":%s,"args":{"name":"task"}}\n' 1 2 3
+        stage step 1 0 10 '"request":1,"step":0' prefill 2 20 70 '"request":2' fetch 3 0 15 '"request":3' \
+            encode 4 15 5 '"request":4' step 1 90 5 '"request":1,"step":1'
+    } >file
+    exits 0 report file
+    has out ' 70.00 ms during prefill for request 2, 10.00 ms unaccounted, 5.00 ms in its own step'
+    sed 1d file >on_thread
+    exits 0 report on_thread
+    has out ' 80.00 ms unaccounted'
+}
+
+# agrees SEED MODE...
+agrees() {
+    rm -f ./*.trace.json
+    $RUNNER "$BUILT/tests/cli/staller" "$@" 2>warning
+    exits 0 report ./*.trace.json --html page
+    sed -n 's/; the stall held up.*//; s/.*\(request chat took .*\)/\1/p' warning >wanted
+    has wanted 'from step 1 to step 2'
+    grep -A 1 -m 1 ' took ' out | tr -d '\n' |
+        sed 's/^at [^,]*, //; s/, while [^:]*//; s/:  /: /; s/ during / in /g' >found
+    [ "$(cat wanted)" = "$(cat found)" ]
+}
+
 test_the_breakdown_is_that_of_the_librarys_warning() {
-    for seed in 1 2 3 4 5 6 7 8; do
-        rm -f ./*.trace.json
-        $RUNNER "$BUILT/tests/cli/staller" $seed 2>warning
-        exits 0 report ./*.trace.json --html page
-        sed -n 's/.*\(request chat took .*\)/\1/p' warning >wanted
-        grep -A 1 -m 1 ' took ' out | tr -d '\n' | sed 's/^at [^,]*, //; s/:  /: /' >found
-        has wanted "$(cat found)"
-        has found 'from step 1 to step 2'
+    for seed in 1 2 3; do
+        agrees $seed
+        agrees 1$seed tasks
+        agrees 2$seed batches
+        agrees 3$seed tasks batches
     done
 }
 

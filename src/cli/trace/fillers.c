@@ -4,133 +4,145 @@
 typedef enum { CLAIM_PAUSE, CLAIM_WRITING, CLAIM_STAGE, CLAIM_NONE } claim;
 
 typedef struct {
-    int64_t start; /* the slice's own, which may be before the interval */
+    int64_t start, end; /* the slice's own, which may lie outside the interval */
     uint32_t slice;
     claim claim;
+    bool is_own;
 } claimant;
 
 typedef LIST(claimant) claimants;
 
+typedef struct {
+    ownership *known;
+    const slice *list;
+    gap gap;
+    int64_t request;   /* that waited, or 0 if the trace does not say */
+    uint32_t track;    /* of the step that ended the wait */
+    samples task_ends; /* if that is a task's: when tasks' slices began and ended, each with its track */
+    map owner_numbers;
+    LIST(int64_t) outer_ends; /* for each owner on a track, the latest end of what began in the interval */
+} filling;
+
 static const char unaccounted[] = "unaccounted";
 
-static const slice_note *note_at(const slices *all, uint32_t at) {
-    return all->list.at[at].note == NONE ? NULL : &all->notes.at[all->list.at[at].note];
+static bool is_task(const filling *work, uint32_t track_number) {
+    const char *name = work->known->all->tracks.tracks.at[track_number].name;
+    return name && !strcmp(name, "task");
 }
 
-static uint32_t thread_of(const slices *all, uint32_t at) {
-    const slice_note *note = note_at(all, at);
-    return note && all->list.at[at].kind == SLICE_SPAN ? note->thread : all->list.at[at].track;
+static bool is_in_gap(const filling *work, uint32_t at) {
+    const slice *one = &work->list[at];
+    return one->is_ours && !is_on_device(one->kind) && one->end > work->gap.start &&
+           one->start < work->gap.end &&
+           work->known->owners[at].process == work->known->owners[work->gap.to].process;
 }
 
-/* Requests are numbered in each process. */
-static uint32_t number_of_request(ownership *known, uint32_t at) {
-    const int64_t key[] = {known->owners[at].process, known->owners[at].request};
-    const uint32_t number = map_object(&known->request_numbers, key, sizeof key);
-    if (number == known->request_ids.count) {
-        APPEND(known->request_ids, NULL);
+static uint32_t outermost_of_owner(const filling *work, uint32_t at) {
+    const slice_owner *owners = work->known->owners;
+    for (uint32_t up; (up = work->list[at].parent) != NONE && owners[up].request == owners[at].request &&
+                      owners[up].batch_size == owners[at].batch_size;) {
+        at = up;
     }
-    return number;
+    return at;
 }
 
-ownership find_owners(slices *all) {
-    ownership known = {.all = all, .owners = allocate(all->list.count, sizeof(slice_owner))};
-    for (uint32_t at = 0; at < all->list.count; at++) {
-        const slice_note *note = note_at(all, at);
-        if (note && (note->request || note->batch_size)) {
-            known.owners[at] = (slice_owner){note->request, note->batch_size, 0};
-        } else if (all->list.at[at].parent != NONE) {
-            known.owners[at] = known.owners[all->list.at[at].parent];
-        }
-        known.owners[at].process = process_number(&all->tracks, thread_of(all, at));
-        if (note && note->request_id) {
-            const uint32_t number = number_of_request(&known, at);
-            known.request_ids.at[number] = note->request_id;
-        }
+/* Whether a slice is the work of whoever waited: of its request, or of the batch that either step was for. */
+static bool is_own(const filling *work, uint32_t at) {
+    if (work->known->owners[at].request) {
+        return work->known->owners[at].request == work->request;
     }
-    return known;
+    const uint32_t outermost = outermost_of_owner(work, at);
+    return outermost == outermost_of_owner(work, work->gap.from) ||
+           outermost == outermost_of_owner(work, work->gap.to);
 }
 
-const char *owner_words(ownership *known, uint32_t at) {
-    const slice_owner owner = known->owners[at];
-    if (!owner.request) {
-        return owner.batch_size ? format("a batch of %jd", owner.batch_size) : NULL;
-    }
-    const uint32_t number = number_of_request(known, at);
-    const char *id = known->request_ids.at[number];
-    return id ? format("request %s", id) : format("request %jd", owner.request);
-}
-
-static bool is_called(const slice *one, const char *name) {
-    return !strcmp(one->name->plain->text, name);
-}
-
-static bool is_stage(const slice *one) {
-    return one->kind == SLICE_STAGE && !is_called(one, "forward");
-}
-
-static bool have_one_owner(const ownership *known, uint32_t left, uint32_t right) {
-    return known->owners[left].request == known->owners[right].request &&
-           known->owners[left].batch_size == known->owners[right].batch_size;
-}
-
-/* Whether a slice is the work of whoever waited: of the step's request, or around the step of a batch. */
-static bool is_own(const ownership *known, uint32_t at, uint32_t step) {
-    if (!have_one_owner(known, at, step)) {
-        return false;
-    }
-    uint32_t around = known->owners[step].request ? at : step;
-    while (around != NONE && around != at) {
-        around = known->all->list.at[around].parent;
-    }
-    return around == at;
-}
-
-/* Another request's prefill is named as a whole, and not by the stages inside it. */
-static bool is_inside_new_stage(const ownership *known, uint32_t at, int64_t since) {
-    const slice *list = known->all->list.at;
-    for (uint32_t up = list[at].parent; up != NONE && list[up].start >= since; up = list[up].parent) {
-        if (is_stage(&list[up]) && have_one_owner(known, at, up)) {
-            return true;
+static void find_task_ends(filling *work) {
+    for (uint32_t at = 0; at < work->known->all->list.count; at++) {
+        const slice *one = &work->list[at];
+        if (is_task(work, one->track) && is_in_gap(work, at)) {
+            APPEND(work->task_ends, ((sample){one->track, one->start}));
+            APPEND(work->task_ends, ((sample){one->track, one->end}));
         }
     }
-    return false;
+    samples_sort_by_time(&work->task_ends);
 }
 
-static claim claim_of(const step_interval *interval, const ownership *known, uint32_t at, uint32_t step) {
-    const slice *one = &known->all->list.at[at];
-    const uint32_t step_track = known->all->list.at[step].track;
-    if (!one->is_ours || is_on_device(one->kind) || one->end <= interval->start ||
-        one->start >= interval->end || known->owners[at].process != known->owners[step].process) {
+/* A trace does not say which thread ran a task, nor when the task was suspended. But a stage that holds an
+ * event loop's thread lets no other task begin or end anything. This tests for that. */
+static bool ran_alone(const filling *work, const slice *one) {
+    const samples *ends = &work->task_ends;
+    uint32_t low = 0;
+    for (uint32_t high = ends->count; low < high;) {
+        const uint32_t middle = low + (high - low) / 2;
+        if (ends->at[middle].at <= one->start) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    while (low < ends->count && ends->at[low].at < one->end && ends->at[low].amount == one->track) {
+        low++;
+    }
+    return one->start >= work->gap.start && (low == ends->count || ends->at[low].at >= one->end);
+}
+
+static claim claim_of(const filling *work, uint32_t at) {
+    const slice *one = &work->list[at];
+    if (!is_in_gap(work, at) || is_called(one, "forward")) {
         return CLAIM_NONE;
     }
     if (one->kind == SLICE_SPAN && is_called(one, "stagetimer: writing")) {
-        return thread_of(known->all, at) == step_track ? CLAIM_WRITING : CLAIM_NONE;
+        return thread_of(work->known->all, at) == work->track ? CLAIM_WRITING : CLAIM_NONE;
     }
-    if (one->kind == SLICE_SPAN) { /* the library marks a stall with a span of that name */
-        return is_own(known, at, step) && !is_called(one, "forward") && !is_called(one, "stall") ? CLAIM_STAGE
-                                                                                                 : CLAIM_NONE;
+    if (one->kind == SLICE_SPAN) {
+        return is_own(work, at) && !is_called(one, "stall") ? CLAIM_STAGE : CLAIM_NONE;
     }
     if (one->kind == SLICE_OP) {
         return is_called(one, "gc") || is_called(one, "compile") ? CLAIM_PAUSE : CLAIM_NONE;
     }
-    const bool is_near = one->track == step_track || is_own(known, at, step);
-    return is_stage(one) && is_near && !is_inside_new_stage(known, at, interval->start) ? CLAIM_STAGE
-                                                                                        : CLAIM_NONE;
+    const bool is_near = one->track == work->track || is_own(work, at) ||
+                         (work->task_ends.count && is_task(work, one->track) && ran_alone(work, one));
+    return one->kind == SLICE_STAGE && is_near ? CLAIM_STAGE : CLAIM_NONE;
 }
 
-static const char *words_for(ownership *known, const claimant *winner, uint32_t step) {
+/* Another request's prefill is named as a whole, and not by the stages inside it. So is a compilation that
+ * holds a collection, and a span that holds another. Claimants must come here in the order of their starts.
+ */
+static bool is_part_of_earlier(filling *work, const claimant *one) {
+    const slice_owner owner = work->known->owners[one->slice];
+    const slice *its = &work->list[one->slice];
+    const bool is_for_others = one->claim == CLAIM_STAGE && !one->is_own;
+    const int64_t key[] = {one->claim, is_for_others ? owner.request : -1,
+                           is_for_others ? owner.batch_size : -1,
+                           its->kind == SLICE_SPAN ? NONE : its->track};
+    const uint32_t number = map_object(&work->owner_numbers, key, sizeof key);
+    if (number == work->outer_ends.count) {
+        APPEND(work->outer_ends, INT64_MIN);
+    }
+    if (one->end <= work->outer_ends.at[number]) {
+        return true;
+    }
+    if (one->start >= work->gap.start) {
+        work->outer_ends.at[number] = one->end;
+    }
+    return false;
+}
+
+static const char *words_for(const filling *work, const claimant *winner) {
     if (!winner) {
         return unaccounted;
     }
-    const char *name = known->all->list.at[winner->slice].name->plain->text;
+    const slice *one = &work->list[winner->slice];
+    const char *name = one->name->plain->text;
     if (winner->claim != CLAIM_STAGE) {
         return format("in %s", winner->claim == CLAIM_WRITING ? "stagetimer's own writing" : name);
     }
-    if (is_own(known, winner->slice, step)) {
+    if (winner->is_own) {
         return format("in its own %s", name);
     }
-    const char *whose = owner_words(known, winner->slice);
-    return whose ? format("in %s for %s", name, whose) : format("in %s", name);
+    const char *how = is_task(work, work->track) ? "during" : "in"; /* it may have been suspended */
+    const char *whose = owner_words(work->known, winner->slice);
+    return whose ? format("%s %s for %s", how, name, whose) : format("%s %s", how, name);
 }
 
 static void add_time(step_interval *interval, map *numbers, const char *words, int64_t start, int64_t end) {
@@ -146,19 +158,20 @@ static void add_time(step_interval *interval, map *numbers, const char *words, i
     }
 }
 
-/* Of slices that start together on a track, the inner one comes later in the list. */
+/* Of slices with the same times on a track, the inner one comes later in the list. */
 static int earliest_first(const void *a, const void *b) {
     const claimant *left = a;
     const claimant *right = b;
     return left->start != right->start ? COMPARE(left->start, right->start)
+           : left->end != right->end   ? COMPARE(right->end, left->end)
                                        : COMPARE(left->slice, right->slice);
 }
 
 /* The open slice with the strongest claim that started last, or NULL. Drops those above it that have ended.
  */
-static const claimant *winner_at(claimants open[CLAIM_NONE], const slices *all, int64_t now) {
+static const claimant *winner_at(claimants open[CLAIM_NONE], int64_t now) {
     for (claimants *stack = open; stack < open + CLAIM_NONE; stack++) {
-        while (stack->count && all->list.at[stack->at[stack->count - 1].slice].end <= now) {
+        while (stack->count && stack->at[stack->count - 1].end <= now) {
             stack->count--;
         }
         if (stack->count) {
@@ -189,27 +202,37 @@ static void sort_fillers(step_interval *interval) {
     interval->fillers.capacity = interval->fillers.count;
 }
 
-void fill_interval(step_interval *interval, ownership *known, uint32_t step) {
-    const slices *all = known->all;
+void fill_interval(step_interval *interval, ownership *known, gap between) {
+    const uint32_t waiter = between.mark != NONE ? between.mark : between.to;
+    filling work = {.known = known,
+                    .list = known->all->list.at,
+                    .gap = between,
+                    .request = known->owners[waiter].request,
+                    .track = known->all->list.at[between.to].track};
     claimants waiting = {0};
     claimants open[CLAIM_NONE] = {{0}};
     map numbers = {0};
-    for (uint32_t at = 0; at < all->list.count; at++) {
-        const claim its = claim_of(interval, known, at, step);
+    if (is_task(&work, work.track)) {
+        find_task_ends(&work);
+    }
+    for (uint32_t at = 0; at < known->all->list.count; at++) {
+        const claim its = claim_of(&work, at);
         if (its != CLAIM_NONE) {
-            APPEND(waiting, ((claimant){all->list.at[at].start, at, its}));
+            APPEND(waiting, ((claimant){work.list[at].start, work.list[at].end, at, its, is_own(&work, at)}));
         }
     }
     SORT(waiting, earliest_first);
     uint32_t next = 0;
     for (int64_t now = interval->start; now < interval->end;) {
         for (; next < waiting.count && waiting.at[next].start <= now; next++) {
-            APPEND(open[waiting.at[next].claim], waiting.at[next]);
+            if (!is_part_of_earlier(&work, &waiting.at[next])) {
+                APPEND(open[waiting.at[next].claim], waiting.at[next]);
+            }
         }
-        const claimant *winner = winner_at(open, all, now);
+        const claimant *winner = winner_at(open, now);
         int64_t until = next < waiting.count ? waiting.at[next].start : interval->end;
-        until = winner ? STAGETIMER_MIN_(until, all->list.at[winner->slice].end) : until;
-        add_time(interval, &numbers, words_for(known, winner, step), now, until);
+        until = winner ? STAGETIMER_MIN_(until, winner->end) : until;
+        add_time(interval, &numbers, words_for(&work, winner), now, until);
         now = until;
     }
     sort_fillers(interval);

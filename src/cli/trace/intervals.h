@@ -34,7 +34,7 @@ typedef struct {
 } step_intervals;
 
 /* For finished slices. */
-step_intervals find_intervals(slices *all);
+step_intervals find_intervals(slices *all, bool has_dropped_events);
 /* Whether a filler is listed: one of the longest causes, or what is unaccounted. */
 bool is_listed(const step_interval *one, uint32_t filler_number);
 /* "3.00 ms in 2 more" for the others, or NULL. */
