@@ -189,6 +189,10 @@ test_results_in_one_file_are_matched_by_their_place() {
     exits 1 compare base new
     has out 'result 1.ttft 50.00 ms 70.00 ms'
     has out 'result 2.ttft 500.00 ms 500.00 ms'
+    sed 's/median_ttft_ms": 50\./median_ttft_ms": -50./' base >new
+    exits 0 compare base new
+    has out 'result 1.ttft 50.00 ms missing'
+    has out 'result 2.ttft 500.00 ms 500.00 ms'
 }
 
 check_all

@@ -46,7 +46,7 @@ static bool find_in_object(record_finder *finder, json object, setting where) {
     if (where == CALLED_DURATIONS || (where == STANDS_ALONE && is_stage_durations(object))) {
         return report_time(finder, read_stage_durations(finder->durations, object));
     }
-    if (read_result(finder->results, object, &bad)) {
+    if (read_result(finder->results, object, &finder->results_seen, &bad)) {
         return report_time(finder, bad);
     }
     for (json_cursor member = json_members(object); json_next(&member);) {

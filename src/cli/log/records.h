@@ -5,6 +5,7 @@
 typedef struct record_finder {
     dump_reader dumps;
     run_log *results, *durations, *flat;
+    uint32_t results_seen;
     /* Hears of each record that is left out. */
     void (*on_bad_record)(void *user, const char *at, const char *why);
     void *user;

@@ -107,13 +107,12 @@ static bool read_counts(json object, request_counts *counts) {
 }
 
 /* Results that share a file are of different workloads, so each is a pipeline, named by its place. */
-static void add_result(run_log *run, const stating *found, request_counts counts) {
-    const uint32_t pipeline =
-        map_text(&run->pipelines, word_of(format("result %u", run->requests.count + 1)));
+static void add_result(run_log *run, const stating *found, request_counts counts, uint32_t place) {
+    const uint32_t pipeline = map_text(&run->pipelines, word_of(format("result %u", place)));
     const uint32_t number = begin_request(run, pipeline, pipeline, (json){NULL, 0}, OUTCOME_SUCCEEDED);
     map seen = {0}; /* vllm-omni states the latency's median and its p50, which must not add up */
     APPEND(run->counts, counts);
-    run->tags_are_pipelines = number > 0;
+    run->tags_are_pipelines = place > 1;
     for (uint32_t i = 0; i < found->figures.count && counts.succeeded; i++) {
         const stated_figure *one = &found->figures.at[i];
         const uint32_t stage = stage_named(run, one->stage);
@@ -130,7 +129,7 @@ static void add_result(run_log *run, const stating *found, request_counts counts
     }
 }
 
-bool read_result(run_log *run, json object, json *bad) {
+bool read_result(run_log *run, json object, uint32_t *seen, json *bad) {
     request_counts counts = {0, 0};
     stating found = {0};
     if (!read_counts(object, &counts)) {
@@ -148,8 +147,9 @@ bool read_result(run_log *run, json object, json *bad) {
         return false;
     }
     *bad = found.bad;
+    ++*seen;
     if (!found.bad.length) {
-        add_result(run, &found, counts);
+        add_result(run, &found, counts, *seen);
     }
     return true;
 }

@@ -3,5 +3,6 @@
 #pragma once
 #include "requests.h"
 
-/* Returns whether the object is a result. If one of its figures is bad, adds nothing and sets `bad` to it. */
-bool read_result(run_log *run, json object, json *bad);
+/* Returns whether the object is a result. If one of its figures is bad, adds nothing and sets `bad` to it.
+ * `seen` counts the file's results, sound or not, so that a bad one moves no other from its place. */
+bool read_result(run_log *run, json object, uint32_t *seen, json *bad);
