@@ -94,7 +94,7 @@ test_errors_name_the_file_the_place_and_the_cause() {
     refuses "file:1:1: not a Chrome trace: expected '{' or '['" report file
     echo '{"model":"flux"}' >file
     refuses 'expected a Chrome trace, performance dumps' report file
-    refuses 'standard input:1:1: not a Chrome trace: the file is empty' report -
+    refuses 'standard input:1:1: the file is empty' report -
     refuses 'cannot read nowhere: No such file' report nowhere
     refuses 'cannot read .: Is a directory' report .
 }

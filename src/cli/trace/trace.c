@@ -401,7 +401,7 @@ void trace_read(trace *reader, trace_handler *handler, void *user) {
                    format("the %s is cut off here, after %u whole event%s",
                           in->file->is_cut ? "gzip data" : "file", reader->events, plural(reader->events)));
     } else if (!read.is_trace) {
-        input_flaw(in, FLAW_FATAL, in->end, "not a Chrome trace: the file is empty");
+        input_flaw(in, FLAW_FATAL, in->end, "the file is empty");
     }
     source_sum_up(in->file);
     strays_finish(&reader->times, reader->is_ours);
