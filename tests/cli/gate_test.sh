@@ -171,6 +171,8 @@ test_a_stage_that_few_requests_still_run_is_named() {
     sed '5,$s/decode/other/' base >new
     exits 0 compare base new
     has out 'seldom or never runs "decode"'
+    exits 0 compare --base base --new base new
+    fails has out seldom
 }
 
 test_one_request_that_was_held_up_hides_no_regression() {
