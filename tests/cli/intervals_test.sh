@@ -85,7 +85,8 @@ test_an_engine_that_waits_for_work_has_not_stalled() {
 
 test_steps_are_followed_into_a_batch_and_out_of_it() {
     stage step 1 0 10 '"request":1,"step":0' step 1 100 10 '"batch":2,"step":1' \
-        step 1 120 10 '"request":1,"step":2' step 1 130 10 '"batch":2,"step":3' >file
+        step 1 120 10 '"request":1,"step":2' step 1 130 10 '"batch":2,"step":3' \
+        step 1 900 10 '"request":2,"step":0' >file
     exits 0 report file
     has out 'The longest of 3 intervals'
     has out 'a batch of 2 took 100.00 ms from step 0 to step 1:'
@@ -127,13 +128,14 @@ agrees() {
     sed -n 's/; the stall held up.*//; s/.*\(request chat took .*\)/\1/p' warning >wanted
     has wanted 'from step 1 to step 2'
     grep -A 1 -m 1 ' took ' out | tr -d '\n' |
-        sed 's/^at [^,]*, //; s/, while [^:]*//; s/:  /: /; s/ during / in /g' >found
+        sed 's/^at [^,]*, //; s/:  /: /; s/ during / in /g' >found
     [ "$(cat wanted)" = "$(cat found)" ]
 }
 
 test_the_breakdown_is_that_of_the_librarys_warning() {
     for seed in 1 2 3; do
         agrees $seed
+        has out 'The longest of 2 intervals'
         agrees 1$seed tasks
         agrees 2$seed batches
         agrees 3$seed tasks batches

@@ -26,9 +26,12 @@ static void work(void) {
 }
 
 static void step(stagetimer *const *requests, size_t count, int index) {
-    STAGETIMER_USE_BATCH(requests, count);
-    STAGETIMER_STEP(index);
-    work();
+    const stagetimer_scope use = stagetimer_push_use(requests, count);
+    {
+        STAGETIMER_STEP(index);
+        work();
+    }
+    stagetimer_pop(use);
 }
 
 static void prefill(stagetimer *const *requests, size_t count) {

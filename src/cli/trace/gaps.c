@@ -103,8 +103,8 @@ static uint32_t stream_of(map *streams, const ownership *known, uint32_t at) {
     return map_object(streams, key, sizeof key);
 }
 
-/* A batch of one is written as that request. So this also adds the gaps where a thread's steps count on from
- * a batch to a request, or back. */
+/* A request may run some steps alone and others in a batch. So this also adds the gaps where a thread's
+ * steps count on from a batch to a request, or back. */
 static step_ends find_step_ends(gap_search *search) {
     const slices *all = search->known->all;
     step_ends ends = {0};

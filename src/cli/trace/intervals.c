@@ -29,12 +29,14 @@ step_intervals find_intervals(slices *all, bool has_dropped_events) {
     step_intervals made = {0};
     ownership known = find_owners(all);
     const gaps found = find_gaps(&known, has_dropped_events);
+    gap listed_gaps[MOST_INTERVALS] = {{0}};
     for (uint32_t i = 0; i < found.count; i++) {
         const gap *one = &found.at[i];
         step_interval *listed = listed_at_same_time(&made, one);
         APPEND(made.all, ((sample){(double)(one->end - one->start), one->start}));
         if (listed) {
-            listed->others++;
+            const gap *its = &listed_gaps[listed - made.longest.at];
+            listed->others += one->from != its->from && one->to != its->to; /* else it is the same wait */
         } else if (made.longest.count < MOST_INTERVALS) {
             step_interval interval = {.start = one->start,
                                       .end = one->end,
@@ -42,6 +44,7 @@ step_intervals find_intervals(slices *all, bool has_dropped_events) {
                                       .from_step = step_index(all, one->from),
                                       .to_step = step_index(all, one->to)};
             fill_interval(&interval, &known, *one);
+            listed_gaps[made.longest.count] = *one;
             APPEND(made.longest, interval);
         }
     }
