@@ -1267,7 +1267,8 @@ STAGETIMER_GATE_ void stagetimer_end_use_(const stagetimer_scope *scope) {
 #define STAGETIMER_MAX_(a, b) ((a) > (b) ? (a) : (b))
 #define STAGETIMER_COMPARE_(a, b) (((a) > (b)) - ((a) < (b)))
 
-/* Every LOAD_ pairs with the STORE_s, ADD_s, EXCHANGE_s and REPLACE_s of the same field. */
+/* Every LOAD_ pairs with the STORE_s, ADD_s, EXCHANGE_s and REPLACE_s of the same field. Put a loaded pointer
+ * into a variable before you follow it: nvcc 13.0 crashes on an arrow right after the builtin. */
 #define STAGETIMER_LOAD_(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
 #define STAGETIMER_STORE_(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELEASE)
 #define STAGETIMER_ADD_(field, amount) __atomic_add_fetch(&(field), amount, __ATOMIC_SEQ_CST)
@@ -14514,9 +14515,9 @@ STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
 STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity,
                                                   const stagetimer_binding_ *binding) {
     const stagetimer_task *task = binding->task;
-    const unsigned depth = STAGETIMER_LOAD_(task->top)->depth;
+    const stagetimer_frame_ *top = STAGETIMER_LOAD_(task->top);
     for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(task->bottom.above);
-         frame && frame->depth <= depth; frame = STAGETIMER_LOAD_(frame->above)) {
+         frame && frame->depth <= top->depth; frame = STAGETIMER_LOAD_(frame->above)) {
         const stagetimer_slot_ *slot = frame->slot;
         if (slot && slot->binding == binding &&
             !(frame->flags & (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_IS_REQUEST_))) {
@@ -14813,7 +14814,8 @@ static inline stagetimer_summary_ *stagetimer_summary_of_(stagetimer_pipeline_ *
 /* Whether the summary and the metrics tell a stage apart. They do for the first 512, and for (other). */
 STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipeline,
                                                      const stagetimer_name_ *stage) {
-    stagetimer_tree_ *stages = &STAGETIMER_LOAD_(pipeline->summary)->stages;
+    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    stagetimer_tree_ *stages = &summary->stages;
     const stagetimer_own_names_ *own = &pipeline->handle.process->own;
     const bool has_room = stages->count < (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_;
     const bool is_admitted =
@@ -14828,7 +14830,8 @@ STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipel
  */
 STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pipeline_ *pipeline,
                                                                    stagetimer_series_key_ key) {
-    stagetimer_series_set_ *set = STAGETIMER_LOAD_(pipeline->summary)->set;
+    const stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    stagetimer_series_set_ *set = summary->set;
     const bool is_full =
         set->count + (key.value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >= STAGETIMER_SUMMARY_SERIES_;
     if (key.stage && (is_full || !stagetimer_admit_stage_locked_(pipeline, key.stage))) {
@@ -17878,7 +17881,7 @@ STAGETIMER_COLD_ void stagetimer_put_stacks_(stagetimer_text_ *out, const staget
         const stagetimer_op_ *op = stagetimer_op_at_(&ops->tree, at);
         const uint32_t parent = node->parent == STAGETIMER_ROOT_ ? node->parent : stack_of[node->parent];
         stack_of[at] = stagetimer_child_(&stacks, parent, node->name->plain);
-        failed = !stack_of[at];
+        failed = !stack_of[at] || !stacks.items;
         if (!failed) {
             ((uint64_t *)stacks.items)[stack_of[at]] += device ? op->self_device_ns : op->self_ns;
         }

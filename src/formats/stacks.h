@@ -41,7 +41,7 @@ STAGETIMER_COLD_ void stagetimer_put_stacks_(stagetimer_text_ *out, const staget
         const stagetimer_op_ *op = stagetimer_op_at_(&ops->tree, at);
         const uint32_t parent = node->parent == STAGETIMER_ROOT_ ? node->parent : stack_of[node->parent];
         stack_of[at] = stagetimer_child_(&stacks, parent, node->name->plain);
-        failed = !stack_of[at];
+        failed = !stack_of[at] || !stacks.items;
         if (!failed) {
             ((uint64_t *)stacks.items)[stack_of[at]] += device ? op->self_device_ns : op->self_ns;
         }

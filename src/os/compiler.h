@@ -33,7 +33,8 @@
 #define STAGETIMER_MAX_(a, b) ((a) > (b) ? (a) : (b))
 #define STAGETIMER_COMPARE_(a, b) (((a) > (b)) - ((a) < (b)))
 
-/* Every LOAD_ pairs with the STORE_s, ADD_s, EXCHANGE_s and REPLACE_s of the same field. */
+/* Every LOAD_ pairs with the STORE_s, ADD_s, EXCHANGE_s and REPLACE_s of the same field. Put a loaded pointer
+ * into a variable before you follow it: nvcc 13.0 crashes on an arrow right after the builtin. */
 #define STAGETIMER_LOAD_(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
 #define STAGETIMER_STORE_(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELEASE)
 #define STAGETIMER_ADD_(field, amount) __atomic_add_fetch(&(field), amount, __ATOMIC_SEQ_CST)

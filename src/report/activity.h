@@ -82,9 +82,9 @@ STAGETIMER_RACY_ void stagetimer_add_open_stage_(stagetimer_activity_ *activity,
 STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity,
                                                   const stagetimer_binding_ *binding) {
     const stagetimer_task *task = binding->task;
-    const unsigned depth = STAGETIMER_LOAD_(task->top)->depth;
+    const stagetimer_frame_ *top = STAGETIMER_LOAD_(task->top);
     for (const stagetimer_frame_ *frame = STAGETIMER_LOAD_(task->bottom.above);
-         frame && frame->depth <= depth; frame = STAGETIMER_LOAD_(frame->above)) {
+         frame && frame->depth <= top->depth; frame = STAGETIMER_LOAD_(frame->above)) {
         const stagetimer_slot_ *slot = frame->slot;
         if (slot && slot->binding == binding &&
             !(frame->flags & (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_IS_REQUEST_))) {

@@ -30,7 +30,8 @@ static inline stagetimer_summary_ *stagetimer_summary_of_(stagetimer_pipeline_ *
 /* Whether the summary and the metrics tell a stage apart. They do for the first 512, and for (other). */
 STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipeline,
                                                      const stagetimer_name_ *stage) {
-    stagetimer_tree_ *stages = &STAGETIMER_LOAD_(pipeline->summary)->stages;
+    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    stagetimer_tree_ *stages = &summary->stages;
     const stagetimer_own_names_ *own = &pipeline->handle.process->own;
     const bool has_room = stages->count < (uint32_t)STAGETIMER_FIRST_NODE_ + STAGETIMER_SUMMARY_STAGES_;
     const bool is_admitted =
@@ -45,7 +46,8 @@ STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipel
  */
 STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pipeline_ *pipeline,
                                                                    stagetimer_series_key_ key) {
-    stagetimer_series_set_ *set = STAGETIMER_LOAD_(pipeline->summary)->set;
+    const stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    stagetimer_series_set_ *set = summary->set;
     const bool is_full =
         set->count + (key.value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >= STAGETIMER_SUMMARY_SERIES_;
     if (key.stage && (is_full || !stagetimer_admit_stage_locked_(pipeline, key.stage))) {
