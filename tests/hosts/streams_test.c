@@ -52,7 +52,7 @@ TEST(the_last_batch_that_a_thread_ran_does_not_keep_its_members_steps) {
     for (int i = 0; i < MEMBERS; i++) {
         stagetimer_destroy(members[i]);
     }
-    EXPECT_BETWEEN(heap_bytes(), before, full - MEMBERS / 2 * 2048 * sizeof(void *));
+    EXPECT_BETWEEN(heap_bytes(), before, full - sizeof(void *) * MEMBERS / 2 * 2048);
     EXPECT_EQ(stage_of(timer, "matmul").total_ns, MS(1));
 }
 
@@ -155,7 +155,7 @@ TEST(the_last_batch_does_not_keep_the_memory_of_a_member_that_is_destroyed) {
     const size_t with_steps = heap_bytes();
     stagetimer_destroy(members[0]);
     stagetimer_destroy(members[1]);
-    EXPECT_BETWEEN(heap_bytes(), 0, with_steps - 2000 * 32);
+    EXPECT_BETWEEN(heap_bytes(), 0, with_steps - (size_t)2000 * 32);
 }
 
 static void branch(int levels) {

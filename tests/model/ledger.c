@@ -156,7 +156,10 @@ uint64_t scope_ends(const open_scope *scope) {
 
 /* In a batch, the pipeline gets a count for each member that does. Otherwise it gets the count once. */
 void count_tokens(const binding *to, double amount) {
-    if (to->owner && !to->count) {
+    if (!to->owner) {
+        return;
+    }
+    if (!to->count) {
         to->owner->since_reset.groups[0].tokens += amount;
     }
     for (int i = 0; i < to->count; i++) {

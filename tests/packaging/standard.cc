@@ -65,7 +65,7 @@ static void serve_a_batch(stagetimer *timer) {
     }
 }
 
-int main() {
+int main() { // NOLINT(bugprone-exception-escape): only the second call of serve throws
     stagetimer_desc desc = {};
     desc.now_ns = now_ns;
     desc.device.sync = count_sync;

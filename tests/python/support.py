@@ -36,7 +36,9 @@ class Log(logging.Handler):
         self.records = []
 
     def emit(self, record):
-        self.records.append(record)
+        # In development mode asyncio warns of a slow callback, which only says that the machine is busy.
+        if not (record.name == "asyncio" and record.msg.startswith("Executing ")):
+            self.records.append(record)
 
     def take(self, level=logging.WARNING):
         """The messages since the last call, from that level up."""

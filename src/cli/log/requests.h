@@ -52,7 +52,8 @@ typedef struct {
 } request_counts;
 
 /* What a column's amounts are, if they are not a percentile that a benchmark states. */
-enum { EACH_REQUEST = -2, STATED_MEAN = -1 };
+#define EACH_REQUEST (-2.0)
+#define STATED_MEAN (-1.0)
 
 typedef struct {
     uint32_t first, count;
