@@ -145,6 +145,61 @@ def test_forked_and_spawned_workers_time_their_own_requests_and_send_their_trees
     same(json.loads(python(program).splitlines()[-1]), [["fork", 2], ["in fork", 2], ["spawn", 1], ["in spawn", 1]])
 
 
+POOL = """
+        import multiprocessing.pool, os, signal, threading, time, warnings, stagetimer
+        warnings.simplefilter("ignore", DeprecationWarning)
+        timer, fork = stagetimer.Timer(), multiprocessing.get_context("fork")
+        def work(_number):
+            with timer.forward(), timer.stage("work"):
+                assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        def linger():
+            threading.Thread(target=time.sleep, args=[600], daemon=False).start()
+"""
+
+
+def test_the_workers_of_a_pool_in_a_with_statement_write_their_part_of_a_profile():
+    program = """
+        with timer.profile("map"), fork.Pool(3) as pool:
+            pool.map(work, range(30), 1)
+        with timer.profile("imap"), fork.Pool(3, maxtasksperchild=4) as pool:
+            list(pool.imap_unordered(work, range(30)))
+        with timer.profile("outlived"):
+            pool = fork.Pool(3)
+        with pool:
+            for number in range(30):
+                pool.apply(work, [number])"""
+    printed = python(POOL + program)
+    assert "lost" not in printed, printed
+    for folder in "map", "imap", "outlived":
+        same([event["name"] for file in Path(folder).iterdir() for event in events_of(file)].count("work"), 30)
+
+
+def test_a_pool_that_is_busy_or_does_not_exit_is_still_terminated_and_the_loss_is_said():
+    program = """
+        with timer.profile("logs"):
+            with fork.Pool(1) as pool:
+                pool.apply_async(time.sleep, [600])
+            stagetimer._pools._WAIT_SECONDS = 0.05
+            with fork.Pool(1) as pool:
+                pool.apply(linger)
+        assert not multiprocessing.active_children()"""
+    printed = python(POOL + program)
+    same([printed.count(cause) for cause in ("terminated with work left", "has not exited after 0.05 s")], [1, 1])
+
+
+def test_a_pool_whose_workers_have_no_profile_is_terminated_at_once():
+    program = """
+        if __name__ == "__main__":
+            pools = [fork.Pool(1)]
+            with timer.profile("logs"):
+                pools += multiprocessing.get_context("spawn").Pool(1), multiprocessing.pool.ThreadPool(1)
+                for pool in pools:
+                    pool.close = lambda: print("closed")
+                    pool.terminate()"""
+    printed = python(POOL + program)
+    assert "closed" not in printed, printed
+
+
 def test_blocks_that_are_open_at_a_fork_end_in_both_processes():
     program = """
         import os, stagetimer

@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from . import _core
+from . import _core, _pools
 from ._accelerator import Accelerator
 from ._imports import when_imported
 from ._log import logger
@@ -44,6 +44,7 @@ def _watch_process() -> None:
     when_imported("torch", _meet_torch)
     when_imported("torch._dynamo", _time_compilations)
     when_imported("multiprocessing.util", _meet_multiprocessing)
+    when_imported("multiprocessing.pool", functools.partial(_pools.watch, _is_any_profiling))
 
 
 def _prepare(timer: Timer) -> None:
@@ -155,6 +156,10 @@ def _time_compilations(dynamo: Any) -> None:
 
 
 # ---- Workers ----
+
+
+def _is_any_profiling() -> bool:
+    return any(timer.is_profiling for timer in _live_timers())
 
 
 def _meet_multiprocessing(util: Any) -> None:
