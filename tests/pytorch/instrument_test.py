@@ -119,6 +119,34 @@ def test_a_batch_counts_no_padding_and_no_row_after_its_end():
     same(values(timer), [6, 7, 0.01])
 
 
+def test_padding_that_transformers_finds_without_a_mask_is_not_counted():
+    model, timer = slow_llama()
+    model.generate(torch.tensor([[0, 0, 5, 6], [5, 6, 7, 8]]), max_new_tokens=1)
+    same(values(timer)[:2], [6, 2])
+
+
+def test_a_beam_search_counts_the_replies_that_it_returns_also_if_they_ended_early():
+    torch.manual_seed(1)
+    model, timer = slow_llama()
+    options = {"num_beams": 3, "num_return_sequences": 2, "max_new_tokens": 8, "length_penalty": 0.5}
+    first = int(model.generate(PROMPT, max_new_tokens=1)[0, -1])
+
+    def stops_at_first(input_ids, _scores):
+        return input_ids[:, -1] == first
+
+    for way in (
+        {"eos_token_id": first},
+        {"eos_token_id": [first], "pad_token_id": first},
+        {"stopping_criteria": [stops_at_first]},
+        {"stopping_criteria": [stops_at_first], "eos_token_id": 63, "pad_token_id": 62},
+    ):
+        lengths = (model.generate(PROMPT, **way, **options, return_dict_in_generate=True).beam_indices >= 0).sum(1)
+        assert lengths.min() < lengths.max(), lengths
+        same(values(timer)[1], lengths.sum())
+        model.generate(PROMPT, **way, **options)
+        same(values(timer)[1], lengths.sum())
+
+
 def test_a_streamer_on_a_thread():
     class Streamer(queue.Queue):
         def end(self):
@@ -161,7 +189,7 @@ def test_beams_drafts_chunks_and_embeddings_count_the_tokens_of_the_reply():
     for way in ways:
         model.generate(**way, max_new_tokens=6)
         same(values(timer)[:2], [4, 6])
-        same(timer.value("step", "tokens"), 6)
+        same(timer.value("step", "tokens"), 0 if "num_beams" in way else 6)
     same(outcomes(timer), {"succeeded": len(ways)})
 
 
