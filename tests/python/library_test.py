@@ -397,6 +397,8 @@ def test_a_wrong_argument_is_a_type_error_or_a_value_error_that_says_why():
         "timer.start_profile(stall='soon')": (ValueError, '"100ms"'),
         "timer.start_profile(steps=-2)": (ValueError, "steps"),
         "timer.start_profile(outputs='pdf')": (ValueError, "'trace'"),
+        "timer.start_profile(ranks=0)": (TypeError, "ranks must be a list"),
+        "timer.start_profile(steps=3, slow=1)": (ValueError, "the log says why"),
         "timer.start_profile(ranks='first')": (ValueError, "cannot start the profile"),
         "timer.start_profile('a\\0b')": (ValueError, "NUL"),
         "timer.start_profile(request=other.request())": (ValueError, "another timer"),
@@ -411,7 +413,7 @@ def test_a_wrong_argument_is_a_type_error_or_a_value_error_that_says_why():
         with raises(kind, text, of=code):
             eval(code, names)
     same((timer.is_profiling, paths(request), timer.name), (False, {}, "Flux"))
-    log.take()
+    assert "slow and stall cannot be combined with steps" in " ".join(log.take())
 
 
 run_tests(globals())

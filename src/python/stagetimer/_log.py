@@ -19,6 +19,9 @@ _PHRASES = {
     "put STAGETIMER_STEP in the loop": "loop over timer.steps()",
     "see stagetimer_unattributed()": "see stagetimer.unattributed()",
     "or stagetimer_set_enabled)": "or timer.set_enabled())",
+    "slower_than_ns and stall_ns cannot be combined with steps or a capture": (
+        "slow and stall cannot be combined with steps"
+    ),
     "the whole device's, other processes included": "what its hook reports: with PyTorch, this process's tensors",
 }
 # The header suspects this when many forwards join one, but in Python a block always ends.

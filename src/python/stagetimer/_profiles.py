@@ -108,6 +108,8 @@ class Profiler:
         """With `on_file`, that gets each file in place of the returned list."""
         if request is not None and not isinstance(request, Request):
             raise TypeError(f"request must be a Request, not {type(request).__name__}")
+        if ranks is not None and not isinstance(ranks, Iterable):
+            raise TypeError(f'ranks must be a list such as [0], or text such as "0,2-3", not {type(ranks).__name__}')
         if ranks is not None and not isinstance(ranks, str):
             ranks = ",".join(str(_checks.whole("a rank", rank)) for rank in ranks)
         if _core.profile_running(timer):
