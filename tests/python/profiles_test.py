@@ -126,6 +126,17 @@ async def test_the_flight_recorder_writes_slow_requests_on_a_thread_of_its_own()
         timer.snapshot_profile()
 
 
+def test_other_threads_run_while_the_flight_recorder_writes():
+    """A file has a hidden name only while it is being written, so this thread must run then to see one."""
+    timer, has_seen_one = stagetimer.Timer(), False
+    with timer.profile("logs", slow=0, max_files=20) as files:
+        while not has_seen_one and len(files) < 20:
+            timer.forward().call(loop, timer, 10_000)
+            while not has_seen_one and any(thread.name == "stagetimer" for thread in threading.enumerate()):
+                has_seen_one = any(path.name.startswith(".") for path in Path("logs").iterdir())
+    assert has_seen_one
+
+
 def test_a_stop_waits_for_the_file_that_the_writer_has_begun():
     timer, is_writing = fake_clock_timer(), threading.Event()
     with timer.profile("logs", slow="1ms") as files:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import events_of, same
+from support import ROOT, events_of, same
 
 NOTHING = "stagetimer: found nothing to time"
 
@@ -66,6 +66,12 @@ def test_a_program_behaves_as_it_does_without_us():
             errors = [line for line in timed.stderr.splitlines() if not line.startswith(NOTHING)]
             same((timed.returncode, timed.stdout, errors), (plain.returncode, plain.stdout, plain.stderr.splitlines()))
             assert NOTHING in timed.stderr or "SyntaxError" in timed.stderr
+
+
+def test_the_example_times_a_pipeline_and_a_language_model():
+    done = launch(ROOT / "examples/python/models.py", "logs")
+    assert done.returncode == 0, done.stderr
+    same([word for word in ("vae.decode", "aten::", "prefill", "31 tokens") if word not in done.stdout], [])
 
 
 def test_a_wrong_command_line_says_what_is_wrong():
