@@ -5690,7 +5690,7 @@ typedef struct {
 struct stagetimer_open_span_ {
     stagetimer_payers_ payers;      /* its target is first in every version */
     stagetimer_settings_ *settings; /* counted */
-    const stagetimer_path_ *path;
+    const stagetimer_path_ *path;   /* atomic: NULL until it has its start, which this publishes */
     uint64_t start_ticks;
     uint64_t covered_ns; /* of its target when it began */
     uint64_t profile;    /* the serial of the last that it was given to */
@@ -10221,7 +10221,7 @@ STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request
     bool added = true;
     STAGETIMER_EACH_(stagetimer_link_, link, request->accumulator.links, in_accumulator) {
         const stagetimer_open_span_ *span = link->span;
-        if (span && span->path && !STAGETIMER_LOAD_(link->is_done)) {
+        if (span && STAGETIMER_LOAD_(span->path) && !STAGETIMER_LOAD_(link->is_done)) {
             const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
             const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
             stagetimer_totals_ call = stagetimer_one_call_(ns, ns, span->start_ticks,
@@ -14558,7 +14558,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
             const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
             const stagetimer_binding_ *binding = link->binding;
             const stagetimer_open_span_ *span = link->span;
-            if (spans && span && span->path) {
+            if (spans && span && STAGETIMER_LOAD_(span->path)) {
                 const stagetimer_open_stage_ stage = {span->path->name, NULL, span->start_ticks, 0, false};
                 stagetimer_add_open_stage_(activity, stage);
             } else if (!spans && binding && STAGETIMER_LOAD_(binding->is_bound)) {

@@ -61,7 +61,7 @@ typedef struct {
 struct stagetimer_open_span_ {
     stagetimer_payers_ payers;      /* its target is first in every version */
     stagetimer_settings_ *settings; /* counted */
-    const stagetimer_path_ *path;
+    const stagetimer_path_ *path;   /* atomic: NULL until it has its start, which this publishes */
     uint64_t start_ticks;
     uint64_t covered_ns; /* of its target when it began */
     uint64_t profile;    /* the serial of the last that it was given to */

@@ -174,7 +174,7 @@ STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request
     bool added = true;
     STAGETIMER_EACH_(stagetimer_link_, link, request->accumulator.links, in_accumulator) {
         const stagetimer_open_span_ *span = link->span;
-        if (span && span->path && !STAGETIMER_LOAD_(link->is_done)) {
+        if (span && STAGETIMER_LOAD_(span->path) && !STAGETIMER_LOAD_(link->is_done)) {
             const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
             const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
             stagetimer_totals_ call = stagetimer_one_call_(ns, ns, span->start_ticks,

@@ -125,7 +125,7 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
             const stagetimer_link_ *link = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
             const stagetimer_binding_ *binding = link->binding;
             const stagetimer_open_span_ *span = link->span;
-            if (spans && span && span->path) {
+            if (spans && span && STAGETIMER_LOAD_(span->path)) {
                 const stagetimer_open_stage_ stage = {span->path->name, NULL, span->start_ticks, 0, false};
                 stagetimer_add_open_stage_(activity, stage);
             } else if (!spans && binding && STAGETIMER_LOAD_(binding->is_bound)) {
