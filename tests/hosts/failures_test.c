@@ -98,7 +98,7 @@ static void run_trial(void *argument) {
     const bool struck = fault_struck();
     plan_fault((fault){NO_CALL, 0, false});
     fflush(NULL);
-    EXPECT(!is_allocated(run->log.timer));
+    EXPECT(!run->log.timer || allocation_at(run->log.timer) != run->log.timer_allocation);
     EXPECT_EQ(unreachable_blocks(stagetimer_unattributed()), 0);
     EXPECT_EQ(open_descriptors(), 0);
     EXPECT_EQ(run->log.markers, 0);

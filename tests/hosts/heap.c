@@ -6,12 +6,13 @@
 
 typedef struct __attribute__((aligned(16))) block {
     struct block *previous, *next;
-    size_t size;
+    size_t size, serial;
     bool reached;
 } block;
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the next three */
-static block blocks = {&blocks, &blocks, 0, false};
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the next four */
+static block blocks = {&blocks, &blocks, 0, 0, false};
+static size_t allocations;
 static size_t bytes;
 static size_t peak_bytes;
 static void (*before_allocation)(void);
@@ -42,7 +43,7 @@ void *watched_calloc(size_t count, size_t size) {
         return NULL;
     }
     lock();
-    *added = (block){&blocks, blocks.next, count * size, false};
+    *added = (block){&blocks, blocks.next, count * size, ++allocations, false};
     added->next->previous = added;
     blocks.next = added;
     bytes += added->size;
@@ -102,8 +103,9 @@ static block *block_around(const void *address) {
     return NULL;
 }
 
-bool is_allocated(const void *address) {
-    return block_around(address) != NULL;
+size_t allocation_at(const void *address) {
+    const block *found = block_around(address);
+    return found ? found->serial : 0;
 }
 
 static void reach(const void *address) {

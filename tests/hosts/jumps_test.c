@@ -121,7 +121,7 @@ TEST(a_cancelled_thread_ends_its_scopes_its_request_and_its_suspension) {
     EXPECT_EQ(stagetimer_requests(victim.timer, STAGETIMER_CANCELLED), 1);
     EXPECT_EQ(syncs, 4);
     stagetimer_destroy(victim.timer);
-    EXPECT(!is_allocated(victim.timer));
+    EXPECT(!allocation_at(victim.timer));
 }
 
 static void exit_inside_a_request(void *request) {
@@ -138,7 +138,7 @@ TEST(a_thread_that_exits_inside_a_request_leaves_its_time_there) {
     EXPECT_EQ(stage_of(request, "interrupted").total_ns, MS(3));
     stagetimer_destroy(request);
     stagetimer_destroy(timer);
-    EXPECT(!is_allocated(timer));
+    EXPECT(!allocation_at(timer));
 }
 
 typedef struct {

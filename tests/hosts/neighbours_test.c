@@ -105,12 +105,12 @@ TEST(a_pipeline_that_is_destroyed_under_a_dump_is_freed_only_after_that_dump) {
         stagetimer_destroy(members[i]);
     }
     stagetimer_destroy(timer);
-    EXPECT(is_allocated(timer));
+    EXPECT(allocation_at(timer));
     count_up(&engine_is_done);
     pthread_join(watchdog, NULL);
     stagetimer *later = fake_clock_timer();
     stagetimer_destroy(later);
-    EXPECT(!is_allocated(timer));
+    EXPECT(!allocation_at(timer));
 }
 
 static stagetimer *contested[2];

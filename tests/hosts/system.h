@@ -24,7 +24,8 @@ bool call_fails(call_kind kind); /* counts the call, and sets errno if it is to 
 
 size_t heap_bytes(void);
 size_t heap_peak_bytes(void);
-bool is_allocated(const void *address);
+/* The serial number of the block that holds the address, or 0. A freed address may get a later block. */
+size_t allocation_at(const void *address);
 size_t unreachable_blocks(const void *root); /* those that no chain of pointers from `root` leads to */
 
 /* From now on the system's clocks are the fixtures' fake one, and the process id is 1. */

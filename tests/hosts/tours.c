@@ -96,6 +96,7 @@ static stagetimer *begin_tour(journal *log, stagetimer_device device) {
     desc.device = device;
     stagetimer *timer = noted(log, stagetimer_create(&desc));
     log->timer = timer;
+    log->timer_allocation = allocation_at(timer);
     return timer;
 }
 

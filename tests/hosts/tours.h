@@ -7,6 +7,7 @@ typedef struct {
     FILE *reports;           /* all that the library printed or formatted */
     bool saw_failure;        /* a status or a NULL handle said that something had failed */
     const stagetimer *timer; /* the one that the tour created and destroyed, if any */
+    size_t timer_allocation; /* that timer's serial number on the heap */
     int markers;             /* those that the device has made and not had back */
 } journal;
 
