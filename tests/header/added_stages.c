@@ -151,7 +151,7 @@ TEST(added_rows_keep_their_time_on_the_device) {
     }
     EXPECT_EQ(stagetimer_add_stages(request, "worker", rows, stagetimer_tree(worker, rows, 2)),
               STAGETIMER_OK);
-    EXPECT(stagetimer_seconds(request, "diffuse") == 0.030);
+    EXPECT_DOUBLE(stagetimer_seconds(request, "diffuse"), 0.030);
     EXPECT(stagetimer_seconds(request, "worker") == stagetimer_seconds(worker, "forward"));
 }
 

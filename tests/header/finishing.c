@@ -21,7 +21,7 @@ TEST(a_finish_counts_the_open_stages_up_to_that_moment_and_nothing_later) {
                "forward 1x 100/0\n decode 1x 100/0\n  step 2x 100/20\n   sample 2x 80/80\n");
     EXPECT_EQ(stagetimer_steps(request, NULL, 0), 2);
     EXPECT_EQ(stagetimer_value(request, "decode", "tokens"), 2);
-    EXPECT(sum_of_samples(timer, "stage_duration_seconds_sum", "decode") == 0.1);
+    EXPECT_DOUBLE(sum_of_samples(timer, "stage_duration_seconds_sum", "decode"), 0.1);
     EXPECT_EQ(stage_of(stagetimer_totals(timer), "decode").total_ns, MS(150));
 }
 
@@ -64,7 +64,7 @@ TEST(a_finish_counts_an_open_span_once) {
 TEST(an_open_requests_forward_reads_as_its_time_so_far) {
     stagetimer *request = stagetimer_request(fake_clock_timer(), NULL);
     advance(MS(10));
-    EXPECT(stagetimer_seconds(request, "forward") == 0.010);
+    EXPECT_DOUBLE(stagetimer_seconds(request, "forward"), 0.010);
 }
 
 TEST(a_step_is_stuck_by_the_usual_time_of_one_step_and_not_of_the_whole_loop) {

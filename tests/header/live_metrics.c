@@ -102,8 +102,8 @@ TEST(members_that_finish_inside_a_batchs_stage_keep_their_part_of_its_seconds_an
     }
     EXPECT_STR(samples_of(timer, "count_total"),
                "{stage=decode,name=tokens,model=a} 1\n{stage=decode,name=tokens,model=b} 2\n");
-    EXPECT(sum_of_samples(timer, "stage_seconds_total", "decode,model=a") == 0.05);
-    EXPECT(sum_of_samples(timer, "stage_seconds_total", "decode,model=b") == 0.05);
+    EXPECT_DOUBLE(sum_of_samples(timer, "stage_seconds_total", "decode,model=a"), 0.05);
+    EXPECT_DOUBLE(sum_of_samples(timer, "stage_seconds_total", "decode,model=b"), 0.05);
 }
 
 TEST(a_stage_inside_itself_has_its_seconds_once_in_the_metrics) {

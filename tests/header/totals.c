@@ -26,7 +26,7 @@ TEST(the_totals_have_the_requests_of_every_outcome_and_thread_and_of_no_other_pi
     EXPECT_STR(tree_of(totals), "forward 3x 17/3\n decode 3x 14/0\n  matmul 3x 14/14\n");
     EXPECT_EQ(stage_of(totals, "decode").min_ns, MS(2));
     EXPECT_EQ(stage_of(totals, "decode").max_ns, MS(8));
-    EXPECT(stagetimer_seconds(totals, "decode") == 0.014);
+    EXPECT_DOUBLE(stagetimer_seconds(totals, "decode"), 0.014);
     EXPECT_EQ(stagetimer_value(totals, "decode", "tokens"), 30);
     EXPECT_EQ(stagetimer_value(totals, "forward", "tokens"), 30);
     EXPECT_STR(formatted(stagetimer_format_json, totals),
@@ -67,7 +67,7 @@ TEST(a_batchs_time_and_calls_count_once_in_the_totals_and_its_counts_for_each_me
         stagetimer_count("batches", 1);
     }
     EXPECT_STR(tree_of(stagetimer_totals(timer)), "decode 2x 10/10\n");
-    EXPECT(stagetimer_seconds(stagetimer_totals(timer), "decode") == 0.010);
+    EXPECT_DOUBLE(stagetimer_seconds(stagetimer_totals(timer), "decode"), 0.010);
     EXPECT_EQ(stage_of(stagetimer_totals(timer), "decode").batch_size, 256);
     EXPECT_EQ(stagetimer_value(stagetimer_totals(timer), "decode", "tokens"), 512);
     EXPECT_EQ(stagetimer_value(stagetimer_totals(timer), "forward", "batches"), 2);
@@ -145,7 +145,7 @@ TEST(reading_the_totals_waits_for_the_device_under_event_timing) {
         launch("load", MS(30));
     }
     EXPECT_EQ(stage_of(stagetimer_totals(timer), "load").device_ns, MS(30));
-    EXPECT(stagetimer_seconds(stagetimer_totals(timer), "load") == 0.030);
+    EXPECT_DOUBLE(stagetimer_seconds(stagetimer_totals(timer), "load"), 0.030);
 }
 
 TEST(the_totals_are_borrowed_so_destroying_or_finishing_them_does_nothing) {

@@ -32,7 +32,7 @@ TEST(marking_the_work_and_reading_the_request) {
     stagetimer_stage stages[16];
     EXPECT_EQ(forward(), 11);
     EXPECT_EQ(stagetimer_stages(timer, stages, 16), 9);
-    EXPECT(stagetimer_seconds(timer, "vae.decode") == 0.011);
+    EXPECT_DOUBLE(stagetimer_seconds(timer, "vae.decode"), 0.011);
     EXPECT_HAS(formatted(stagetimer_format_json, timer), "{\"Pipeline.forward\":0.137000,");
     EXPECT_HAS(printed(stagetimer_print, timer), "blocks[3].forward");
     EXPECT_EQ(warnings(), 0);
@@ -69,7 +69,7 @@ TEST(push_and_pop_with_tokens_a_second) {
     EXPECT_EQ(stagetimer_pop(decode), MS(256));
     stagetimer_pop(request);
     EXPECT_HAS(printed(stagetimer_print, timer), "128 tokens, 500/s");
-    EXPECT(stagetimer_value(timer, "forward", "first_token") == 0.002);
+    EXPECT_DOUBLE(stagetimer_value(timer, "forward", "first_token"), 0.002);
     EXPECT(stagetimer_value(timer, "decode", "cache_rows") == 128);
 }
 

@@ -38,6 +38,8 @@ int occurrences(const char *text, const char *part);
     test_equal(__FILE__, __LINE__, #value, (int64_t)(value), (int64_t)(expected))
 #define EXPECT_BETWEEN(value, low, high)                                                                     \
     test_range(__FILE__, __LINE__, #value, (int64_t)(value), (int64_t)(low), (int64_t)(high))
+/* The casts round away the excess precision that 32-bit x86 gives to a constant such as 0.1. */
+#define EXPECT_DOUBLE(value, expected) EXPECT((double)(value) == (double)(expected))
 #define EXPECT_STR(text, expected) test_same(__FILE__, __LINE__, text, expected)
 #define EXPECT_HAS(text, part) test_contains(__FILE__, __LINE__, text, part, true)
 #define EXPECT_LACKS(text, part) test_contains(__FILE__, __LINE__, text, part, false)
