@@ -919,8 +919,8 @@ STAGETIMER_ZEROS_(stagetimer_capture, ascend_capture, (void), STAGETIMER_NONE_)
 #else
 
 /* ==== src/gate.h ==== */
-/* All that a macro does inline: it looks at its thread's gate, and calls the library unless scopes are off.
- */
+/* All that a macro does inline. It looks at its thread's gate, and calls the library unless the gate says
+ * that scopes are off. */
 
 /* In C++ a static function would keep the macros out of a module's exported templates. */
 #if defined(__cplusplus) && (defined(STAGETIMER_EXTERN) || defined(STAGETIMER_IMPLEMENTATION))
@@ -988,8 +988,8 @@ stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-h
 }
 #endif
 
-/* These read the gate afresh, since a fiber may have moved to another thread in the middle of its function.
- */
+/* These functions read the gate again themselves, since a fiber may have moved to another thread in the
+ * middle of the caller. */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
     stagetimer_open_named_(const char *format, ...);
@@ -1049,8 +1049,8 @@ static inline stagetimer_device stagetimer_cuda_stream(void *stream) {
 #endif
 }
 
-/* Without this, an implementation that was built without the switch would time only the launches, in silence.
- */
+/* This makes the link fail if the implementation was built without STAGETIMER_CUDA. Such a program would
+ * otherwise time only the launches, in silence. */
 #if defined(STAGETIMER_EXTERN) || defined(STAGETIMER_IMPLEMENTATION)
 STAGETIMER_FOR_MACROS_ void stagetimer_implementation_with_STAGETIMER_CUDA_(void);
 STAGETIMER_ATTRIBUTE_(used)
@@ -3306,8 +3306,8 @@ static inline bool stagetimer_is_locked_(const stagetimer_spinlock_ *lock) {
     return __atomic_load_n(&lock->holder, __ATOMIC_RELAXED) != 0;
 }
 
-/* Tries for about as long as a holder that is running needs. A holder that was killed leaves its lock to us.
- */
+/* Spins for about as long as a running thread would hold the lock. Also returns true if the system has killed
+ * all other threads, since the holder will then never unlock. */
 STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
     for (unsigned attempt = 0; attempt < 2000; attempt++) {
         if (!stagetimer_is_locked_(lock) && stagetimer_try_lock_(lock, 1)) {
@@ -3334,8 +3334,8 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_unlock_(stagetimer_spinlock_ *lock) {
     STAGETIMER_STORE_(lock->holder, 0);
 }
 
-/* In a forked child: frees the lock. Returns whether it was held, so that what it guards may be half changed.
- */
+/* In a forked child: frees the lock. Returns whether the lock was held, in which case the data that it guards
+ * may be half changed. */
 static inline bool stagetimer_break_lock_(stagetimer_spinlock_ *lock) {
     return stagetimer_is_locked_(lock) && STAGETIMER_EXCHANGE_(lock->holder, 0);
 }
@@ -3352,8 +3352,7 @@ enum { STAGETIMER_MAX_DISAGREEMENTS_ = 3 };
 typedef enum {
     STAGETIMER_COUNTER_TICKS_,
     STAGETIMER_MONOTONIC_TICKS_, /* a tick is a nanosecond */
-    STAGETIMER_IMITATED_TICKS_ /* the monotonic clock, at the last rate of the counter that it took over from
-                                */
+    STAGETIMER_IMITATED_TICKS_   /* the monotonic clock, at the last rate of a counter that was given up */
 } stagetimer_tick_source_;
 
 /* Both clocks at one moment. */
@@ -3365,11 +3364,11 @@ typedef struct {
 typedef struct {
     int source; /* atomic: a stagetimer_tick_source_ */
     stagetimer_atomic_double_ ns_per_tick;
-    stagetimer_atomic64_ checked_ticks,
-        period_ticks;           /* atomic: when it was last checked, and how soon again */
-    stagetimer_spinlock_ lock;  /* guards the rest; nobody waits for it */
-    stagetimer_moment_ checked; /* constant once the counter is given up */
-    double tolerance;           /* how far off the rate may be, as a fraction */
+    stagetimer_atomic64_ checked_ticks; /* atomic: when the rate was last checked */
+    stagetimer_atomic64_ period_ticks;  /* atomic: how soon after that it is checked again */
+    stagetimer_spinlock_ lock;          /* guards the rest; nobody waits for it */
+    stagetimer_moment_ checked;         /* constant once the counter is given up */
+    double tolerance;                   /* how far off the rate may be, as a fraction */
     unsigned disagreements;
 } stagetimer_clock_;
 
@@ -4316,8 +4315,8 @@ typedef struct {
     /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
      * Returns the ticket of the last that has. */
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
-    /* Gives the runtime back the markers of earlier settings. With `wait`, it first waits for their answers.
-     */
+    /* Gives the markers of earlier settings back to the runtime. With `wait`, it first waits until the device
+     * has reached them. */
     void (*settings_changed)(stagetimer_pipeline_ *pipeline, bool wait);
 } stagetimer_device_calls_;
 
@@ -4345,8 +4344,8 @@ typedef struct {
 typedef struct {
     stagetimer_lifetime_calls_ lifetime;
     void (*request_ended)(stagetimer_request_ *request);
-    /* In a binding that a profile has reached: before an outermost step, and after a step or a watched scope.
-     */
+    /* Only for a binding that a profile has reached. The first is called before an outermost step, and the
+     * second after a step or a watched scope. */
     void (*step_begins)(stagetimer_task *task, int64_t index);
     void (*scope_ended)(stagetimer_frame_ *frame);
     void (*paused)(const stagetimer_settings_ *settings, uint64_t start_ticks, uint64_t end_ticks);
@@ -4458,8 +4457,8 @@ struct stagetimer_process_ {
     /* These need no lock: */
     stagetimer_names_ names;
     stagetimer_paths_ paths;
-    stagetimer_task *
-        *task_pages[STAGETIMER_TASKS_A_PAGE_]; /* atomic, like their items: the tasks by number */
+    /* Atomic, as their items are: each task, by its number. */
+    stagetimer_task **task_pages[STAGETIMER_TASKS_A_PAGE_];
 };
 
 /* Every file and library that the linker joins shares it. */
@@ -4559,8 +4558,8 @@ STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process,
 }
 
 /* ==== src/core/troubles.h ==== */
-/* What a pipeline warns about, once each. A trouble is raised anywhere, also under a lock, and logged later.
- */
+/* What a pipeline warns about, once each. A trouble may be raised anywhere, also under a lock. Its warning is
+ * logged later, when no lock is held. */
 
 /* Its name; its reason in stagetimer_dropped_total, if detail is lost (those come first); the variable, if
  * that has a bad value; and the warning, or the values that the variable takes. */
@@ -4878,8 +4877,7 @@ typedef struct {
 
 struct stagetimer_pipeline_ {
     stagetimer handle;
-    stagetimer_accumulator_
-        *totals; /* constant; only its handle is used, since the shards hold the figures */
+    stagetimer_accumulator_ *totals; /* constant; only a handle, since the shards hold the figures */
     /* Atomic, and seldom changed: */
     bool destroyed;  /* so its hooks no longer run */
     bool concurrent; /* it has had two requests open at once */
@@ -4893,15 +4891,14 @@ struct stagetimer_pipeline_ {
     struct stagetimer_variables_ *variables;
     struct stagetimer_perf_log_ *perf_log;
     stagetimer_troubles_ troubles;
-    stagetimer_spinlock_
-        lock; /* guards changes of `settings`, taking a reference to them, and the next three */
+    /* The lock guards the three fields after it, a change of `settings`, and taking a reference to those. */
+    stagetimer_spinlock_ lock;
     char name[STAGETIMER_NAME_SIZE_];
     stagetimer_label_sets_ label_sets;
     stagetimer_tree_ value_names; /* those that it has had, since each has one kind */
     /* Under the process's lock: */
     stagetimer_entry_ in_process;
-    unsigned
-        copy; /* in a page of all metrics: from 1 up among the pipelines of its name; 0 until the first */
+    unsigned copy; /* tells pipelines of one name apart in the metrics, from 1 up; 0 until it is scraped */
     const stagetimer_engine_ *maker; /* whose build switches count */
     /* Atomic, and the one cache line that all its requests write: */
     char before_counts[STAGETIMER_CACHE_LINE_];
@@ -4965,8 +4962,8 @@ STAGETIMER_NOINLINE_ stagetimer_settings_ *stagetimer_current_settings_(stagetim
     return settings;
 }
 
-/* Hands the caller's reference to `settings` to the pipeline, and returns the pipeline's to the earlier ones.
- */
+/* Makes `settings` the pipeline's, which takes over the caller's reference. Returns the earlier settings, for
+ * the caller to release. */
 STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_replace_settings_(stagetimer_pipeline_ *pipeline,
                                                                     stagetimer_settings_ *settings) {
     stagetimer_lock_(&pipeline->lock);
@@ -5122,9 +5119,8 @@ STAGETIMER_COLD_ size_t stagetimer_place_of_labels_locked_(stagetimer_pipeline_ 
 
 /* The labels that the summary and the metrics file a request under. Any request can take one of the first 64
  * places. A request that `succeeds` can take one of 64 more, so that rejected requests with mistyped labels
- * never crowd out the real ones. Past those, each value is (other); and past 16 such sets, there are no
- * labels.
- */
+ * never crowd out the real ones. Past those places, each value becomes (other). Past 16 such sets of (other),
+ * the request is filed under no labels. */
 STAGETIMER_COLD_ const stagetimer_name_ *
 stagetimer_admit_labels_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *labels, bool succeeds) {
     stagetimer_label_sets_ *sets = &pipeline->label_sets;
@@ -5183,10 +5179,9 @@ STAGETIMER_COLD_ void stagetimer_put_labels_text_(stagetimer_text_ *out, const s
 /* A stage's flags that the program never sees. */
 enum {
     STAGETIMER_PUBLIC_FLAGS_ = 0xFFFF,
-    STAGETIMER_ON_THE_DEVICE_ =
-        1 << 16,                        /* some call has ended on the host, and the device has not answered */
-    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17, /* some call has no CPU measures */
-    STAGETIMER_HAS_SYNCED_ = 1 << 18    /* in a frame: the fast path has made the sync at its end */
+    STAGETIMER_ON_THE_DEVICE_ = 1 << 16, /* some call has ended on the host, but not yet on the device */
+    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,  /* some call has no CPU measures */
+    STAGETIMER_HAS_SYNCED_ = 1 << 18     /* in a frame: the fast path has made the sync at its end */
 };
 
 /* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
@@ -5194,15 +5189,13 @@ typedef struct {
     uint64_t calls; /* for a value, 1 once it has been given */
     uint64_t total_ns;
     int64_t self_ns;
-    uint64_t
-        reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
+    uint64_t reported_ns; /* the device's time for calls that it timed, and the host's for the others */
     uint64_t device_ns;
     uint64_t min_ns, max_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
-    double amount; /* of a value */
-    double
-        exported; /* what the metrics show of a value: a gauge's latest level, or else the sum of its rises */
+    double amount;   /* of a value */
+    double exported; /* for the metrics: a gauge's latest level, or the sum of any other value's rises */
 } stagetimer_totals_;
 
 /* One call. */
@@ -5383,7 +5376,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const sta
                 return false;
             }
         }
-        if (STAGETIMER_RARELY_(stagetimer_is_value_(part->path->name))) {
+        /* A value has no time. Testing that first spares most parts two reads from far away in memory. */
+        if (STAGETIMER_RARELY_(!part->totals.max_ns && stagetimer_is_value_(part->path->name))) {
             stagetimer_add_value_(&sum->totals, &part->totals, part->path->name->kind);
         } else {
             stagetimer_add_times_(&sum->totals, &part->totals, false);
@@ -5527,8 +5521,8 @@ static inline bool stagetimer_append_record_(stagetimer_records_ *records, stage
 
 enum {
     STAGETIMER_MAX_STEPS_ = 10000,
-    STAGETIMER_MAX_STEP_PARTS_ =
-        4 * STAGETIMER_MAX_STEPS_, /* a step may be entered twice, or on two threads */
+    /* A step has several parts if it is entered twice, or runs on two threads. */
+    STAGETIMER_MAX_STEP_PARTS_ = 4 * STAGETIMER_MAX_STEPS_,
     STAGETIMER_STEPS_IN_RUN_ = 256
 };
 
@@ -5661,8 +5655,8 @@ struct stagetimer_accumulator_ {
     stagetimer_spinlock_ lock;        /* guards the rest, its links, and what a request adds to it */
     stagetimer_sums_ sums;
     stagetimer_list_ links; /* oldest first */
-    uint64_t
-        covered_ns; /* what has taken a share of it so far; it tells a span whether anything overlapped */
+    /* The time that has taken a share of it so far. If this grows during a span, something overlapped. */
+    uint64_t covered_ns;
     stagetimer_step_list_ steps;
     stagetimer_records_ records;
 };
@@ -6013,8 +6007,7 @@ enum {
     STAGETIMER_HAS_PAUSES_ = 512,
     STAGETIMER_MARKED_ = 1024,
     STAGETIMER_MEASURED_ = 2048,
-    STAGETIMER_WAS_SUSPENDED_ =
-        4096, /* its task was switched out while a flight recorder watched for stalls */
+    STAGETIMER_WAS_SUSPENDED_ = 4096, /* its task was switched out; set only under a watch for stalls */
     /* Frames that are not scopes: */
     STAGETIMER_NOT_A_SCOPE_ = 8192,
     STAGETIMER_OWNS_BINDING_ = 16384,
@@ -6511,9 +6504,9 @@ static inline bool stagetimer_has_room_for_name_(const stagetimer_names_ *names,
     return count < limit;
 }
 
-/* A user's name, repaired and cut. `op` is given for shapes only. Past the limit, shapes are left out and the
- * rest are as stagetimer_other_for_ says. Literals are bounded by the program's size, so they have no limit.
- */
+/* A user's name, repaired and cut. `op` is given for shapes only. Past the limit on names, an op loses its
+ * shapes, and any other name becomes what stagetimer_other_for_ returns. Literals have no limit, since the
+ * program's size bounds them. */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline_ *pipeline, const char *text,
                                                              stagetimer_kind_ kind,
                                                              const stagetimer_name_ *op, bool is_literal) {
@@ -6563,9 +6556,9 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_claim_value_name_(stagetimer
     return stagetimer_other_for_(process, name->kind);
 }
 
-/* Finds or adds a path. Once the process has too many, a new one is as stagetimer_other_for_ says, and a
- * scope inside such an (other) has no path, since it is part of that time already. NULL then, and without
- * memory. */
+/* Finds or adds a path. Once the process has too many, a new path takes the name that stagetimer_other_for_
+ * returns. A scope inside such an (other) gets no path, since its time is already part of the (other).
+ * Returns NULL for such a scope, and without memory. */
 STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_path_within_(stagetimer_pipeline_ *pipeline,
                                                                  const stagetimer_path_ *parent,
                                                                  const stagetimer_name_ *name) {
@@ -6609,9 +6602,9 @@ struct stagetimer_slot_ {
     unsigned flags;
     uint64_t calls, total_ticks, self_ticks, min_ticks, max_ticks;
     uint64_t first_ticks, last_ticks;
-    uint64_t device_ns,
-        device_timed_ticks; /* of the calls that the device timed: their time there, and here */
-    double amount, level;   /* of a value: what it adds up to, and a gauge's latest */
+    /* The calls that the device timed: their time on the device, and on the host. */
+    uint64_t device_ns, device_timed_ticks;
+    double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 
 /* A scope that has ended with markers. It is counted when the device has answered, so that no total ever has
@@ -6723,8 +6716,8 @@ static inline void stagetimer_file_slot_(stagetimer_slot_ **buckets, uint32_t ma
     *bucket = slot;
 }
 
-/* Doubles the room for slots. Needs the task's lock if the binding is in use. Returns false without memory.
- */
+/* Doubles the room for slots, and returns false without memory. If the binding is in use, the caller must
+ * hold the task's lock. */
 STAGETIMER_COLD_ bool stagetimer_grow_slots_(stagetimer_binding_ *binding) {
     const uint32_t before = binding->buckets ? binding->bucket_mask + 1 : 0;
     const uint32_t count = before ? 2 * before : 16;
@@ -6803,8 +6796,8 @@ STAGETIMER_COLD_ void stagetimer_shrink_binding_(stagetimer_process_ *process, s
     binding->link_capacity = 0;
 }
 
-/* The functions below need the task's lock. This one readies a slot for its first call since the last flush.
- */
+/* All the functions from here on need the task's lock. This one readies a slot for its first call since the
+ * last flush. */
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_touch_locked_(stagetimer_slot_ *slot, uint64_t start_ticks) {
     slot->binding->touched[slot->binding->touched_count++] = slot;
     slot->first_ticks = start_ticks;
@@ -6880,9 +6873,8 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_describe_step_(stagetimer_step_record_
  * steady request touches no reference count but its own. A shard holds its pipeline while a request or batch
  * is in use. */
 
-enum {
-    STAGETIMER_SPARE_BYTES_ = 256 << 10
-}; /* of sums, slots and steps, that a shard keeps with its spares */
+/* The memory for sums, slots and steps that a shard's spare requests and bindings may keep. */
+enum { STAGETIMER_SPARE_BYTES_ = 256 << 10 };
 
 struct stagetimer_shard_ {
     /* Constant: */
@@ -7235,9 +7227,8 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_tally_time_(stagetimer_tally_ *tally, 
  * flushed is in the pipeline's totals and in each request, and no longer in the slots, so nothing counts
  * twice. */
 
-enum {
-    STAGETIMER_LABELLED_SUMS_ = 1 << 16
-}; /* in a shard; past this, new work counts under (other) labels */
+/* Once a shard has this many sums, new work counts under labels whose values are (other). */
+enum { STAGETIMER_LABELLED_SUMS_ = 1 << 16 };
 
 /* Each waiting step costs a flush some time for each member, and the task waits meanwhile. So a large batch
  * hands its steps over once their number times its size is this. */
@@ -7280,8 +7271,8 @@ static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const 
     }
 }
 
-/* The part of a whole for the members from number `from` up to `to`, out of `all`. The parts add up exactly.
- */
+/* Splits `whole` evenly among `all` members, and returns the part of those from number `from` up to `to`. The
+ * parts add up exactly: 10 among 3 gives 3, 3 and 4. */
 static inline uint64_t stagetimer_part_of_(uint64_t whole, size_t from, size_t to, size_t all) {
     return whole / all * (to - from) + whole % all * to / all - whole % all * from / all;
 }
@@ -7372,8 +7363,9 @@ static inline void stagetimer_end_delivery_(const stagetimer_delivery_of_sums_ *
     stagetimer_release_record_(delivery->folding.result);
 }
 
-/* Gives one payer the sums, which must not be empty. Members share a record if they see it in the same place.
- * A lone payer that has nothing yet simply takes the memory. Needs the accumulator's lock. */
+/* Gives one payer the sums, which must not be empty. A batch's members share one record if the sums have the
+ * same place in each. A lone payer that has nothing yet takes over the memory of the sums. Needs the
+ * accumulator's lock. */
 static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *delivery,
                                               const stagetimer_link_ *link, bool is_alone) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
@@ -7444,8 +7436,8 @@ STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_lin
     }
 }
 
-/* Gives one payer the steps: for its list, and for the intervals between them. Needs the accumulator's lock.
- */
+/* Adds the steps to one payer's list, and observes the intervals between them. Needs the lock of the payer's
+ * accumulator. */
 STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_steps_ *delivery,
                                                       const stagetimer_link_ *link) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
@@ -7850,8 +7842,8 @@ static inline stagetimer_binding_ *stagetimer_take_binding_(const stagetimer_tas
     return binding;
 }
 
-/* The path that a new binding's outermost scopes lie in: that of the task's innermost frame of the pipeline.
- */
+/* The path that a new binding's outermost scopes lie in. That is the path of the innermost frame that the
+ * task has open for the same pipeline, or else the root. */
 static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_task *task,
                                                             const stagetimer_pipeline_ *pipeline) {
     STAGETIMER_EACH_FRAME_(frame, task) {
@@ -7862,8 +7854,9 @@ static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_tas
     return &task->process->paths.root;
 }
 
-/* Decides where a new binding's scopes belong in a request: under the scope that the task already has open
- * for it; or else right under its forward, if no other task counts as its own; or else beside. */
+/* Decides where a new binding's scopes belong in a request. If the task already has a scope open for the
+ * request, they go under that scope. If no other task is working as the request's own thread, they go right
+ * under the forward. Otherwise they go beside the request's own thread. */
 static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *request,
                                                            const stagetimer_link_ *link,
                                                            stagetimer_origin_ origin) {
@@ -7892,8 +7885,8 @@ static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t dep
     return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
 }
 
-/* Tells a new link's binding, and the others of its request, if it is not the only one. Returns whether one
- * of the others did not know, and so may have steps to flush. */
+/* If other bindings serve the new link's request, sets `has_company` in them and in the link's own. Returns
+ * whether any of the others was alone until now, and so may have steps that must be flushed first. */
 static inline bool stagetimer_join_company_locked_(const stagetimer_link_ *link) {
     bool is_news = false;
     for (const stagetimer_entry_ *entry = link->in_accumulator.previous; entry; entry = entry->previous) {
@@ -7916,9 +7909,10 @@ static inline stagetimer_frame_ *stagetimer_fill_block_(stagetimer_task *task) {
     return frame;
 }
 
-/* Fills the frame above the top as a binding to `target`. The scopes above it go nowhere if that is NULL, and
- * on into the same binding if they were going there already. `inside` is NULL, or the slot of another task's
- * scope for the same target, whose binding the caller holds. The caller makes the frame the top. */
+/* Fills the frame above the top as a binding to `target`; the caller then makes that frame the top. With a
+ * NULL target, the scopes above the frame are not timed. If the task is already bound to `target`, the frame
+ * shares that binding. `inside` is NULL, or the slot of another task's scope for the same target; the caller
+ * holds that slot's binding. */
 STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, stagetimer *target,
                                                          stagetimer_origin_ origin,
                                                          const stagetimer_slot_ *inside) {
@@ -7964,7 +7958,7 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     return frame;
 }
 
-/* Whoever last added to its slots has flushed them. No lock may be held. */
+/* Lets go of one reference. The caller has flushed whatever it added to the slots, and holds no lock. */
 STAGETIMER_NOINLINE_ void stagetimer_release_binding_(stagetimer_binding_ *binding) {
     if (!binding || STAGETIMER_SUBTRACT_(binding->refs, 1)) {
         return;
@@ -8246,8 +8240,8 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     }
 }
 
-/* Ends the top frame, which is a scope, and adds `stage_flags` to its stage's. Returns its length in ticks.
- */
+/* Ends the top frame, which is a scope, and adds `stage_flags` to the stage's flags. Returns the scope's
+ * length in ticks. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_task *task, unsigned stage_flags) {
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(task->process->parts.device);
     const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(task->process->parts.measure);
@@ -8641,8 +8635,8 @@ static inline void stagetimer_make_current_(stagetimer_thread_ *thread, stagetim
     STAGETIMER_THIS_GATE_ = &task->gate;
 }
 
-/* Ends all that a task has open, and keeps the task for reuse. The thread has claimed it, and runs another.
- */
+/* Ends all that a task has open, and keeps the task for reuse. The thread must have claimed that task, and
+ * must be running a different one. */
 STAGETIMER_NOINLINE_ void stagetimer_end_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
     stagetimer_task *const running = thread->task;
     stagetimer_gate_ *const gate = STAGETIMER_THIS_GATE_;
@@ -9372,16 +9366,15 @@ STAGETIMER_COLD_ uint64_t stagetimer_device_bytes_(stagetimer_settings_ *setting
 
 /* ==== src/calls/fast.h ==== */
 /* The fast path: a scope that needs no hook costs two reads of the clock, one hash lookup and its task's own
- * lock. It allocates nothing and makes no system call. Each function here does all of its job or none of it.
- */
+ * lock. It allocates nothing and makes no system call. Each function here either does its whole job, or
+ * changes nothing and leaves the job to the slow path. */
 
 STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
     return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_monotonic_ns_() : stagetimer_counter_();
 }
 
-/* For a task that is known to be on: the slot for a scope that it has opened before, if there is a frame for
- * it.
- */
+/* The slot for a scope, on a task that is known to be on. NULL if the binding has never had that scope, or if
+ * the task has no frame to spare. */
 STAGETIMER_ALWAYS_INLINE_ stagetimer_slot_ *stagetimer_ready_slot_(const stagetimer_task *task,
                                                                    const stagetimer_name_ *key) {
     return task->top->above ? stagetimer_find_slot_(task->binding, task->top->slot, key) : NULL;
@@ -9450,8 +9443,8 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_t
     return stagetimer_open_slot_(task, slot, flags | task->scope_flags);
 }
 
-/* Ends the top frame, whose flags are `flags` and none of the slow ones. Returns false if the slow path must.
- */
+/* Ends the top frame, whose `flags` include none of the slow ones. Returns false if the slow path must end
+ * the frame instead. */
 STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_task *task, stagetimer_frame_ *frame,
                                                          unsigned flags) {
     const uint64_t end_ticks = stagetimer_quick_now_(flags);
@@ -9840,8 +9833,8 @@ STAGETIMER_NOINLINE_ void stagetimer_value_slowly_(const char *text, stagetimer_
     stagetimer_log_troubles_(pipeline);
 }
 
-/* Outside a profile, a value that has a slot needs only its task's lock. A mark's first call reads the clock.
- */
+/* Outside a profile, a value that already has a slot needs only its task's lock. The first call for a mark
+ * also reads the clock. */
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetimer_kind_ kind,
                                                       double amount) {
     stagetimer_task *task = stagetimer_task_if_on_();
@@ -9883,8 +9876,9 @@ STAGETIMER_API_ void stagetimer_mark(const char *name) {
 /* ==== src/core/batch.h ==== */
 /* Making a batch from the handles that the program passed. */
 
-/* Mostly the request's stamp tells, and is raised to the batch's. The members are searched only for a repeat,
- * or if another thread is batching the request too. */
+/* Whether the request is in the batch already. Each batch has a higher stamp than the last, and a request
+ * keeps the highest that has taken it in. So a lower stamp proves that the request is new here. The members
+ * are searched only for a repeat, or if another thread is batching the request too. */
 static inline bool stagetimer_is_member_(const stagetimer_batch_ *batch, stagetimer_request_ *request) {
     for (uint64_t stamp = STAGETIMER_LOAD_(request->last_batch); stamp < batch->stamp;) {
         if (STAGETIMER_REPLACE_(request->last_batch, &stamp, batch->stamp)) {
@@ -10050,8 +10044,8 @@ STAGETIMER_COLD_ void stagetimer_forget_recent_(const stagetimer_pipeline_ *pipe
 /* ==== src/core/request.h ==== */
 /* A request's life: its start, its outcome and its finish. */
 
-/* With one reference. It stays off if its pipeline is off now. Without memory it is NULL, and the task is
- * left with no request to read rather than with an earlier one. */
+/* Starts a request, with one reference. The request stays off if its pipeline is off now. Without memory this
+ * returns NULL, and forgets the earlier request, so that the task cannot read that one by mistake. */
 STAGETIMER_NOINLINE_ stagetimer_request_ *
 stagetimer_start_request_(stagetimer_task *task, stagetimer_pipeline_ *pipeline, bool is_explicit) {
     stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, task ? stagetimer_thread_of_(task) : NULL);
@@ -10132,8 +10126,8 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const double rate = stagetimer_rate_(binding->settings);
-    uint64_t inner_ticks =
-        0; /* of what is open right inside the frame, or has ended above a block in between */
+    /* The time of the scopes right inside the next frame. Some may lie above a FORWARD or USE in between. */
+    uint64_t inner_ticks = 0;
     bool added = true;
     bool has_any = false;
     STAGETIMER_EACH_FRAME_(frame, binding->task) {
@@ -10172,9 +10166,10 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
     return has_any;
 }
 
-/* Takes what a finishing request is owed by a binding that outlives it, and has been flushed. A batch, and a
- * binding with open scopes, give it nothing later. Any other goes on beside it. Pending scopes up to
- * `last_ticket` ended in time, so their device time is missing. Needs the task's lock. */
+/* Settles a finishing request with a binding that outlives it, after that binding's flush. If the binding is
+ * a batch's, or has open scopes, the request gets the time up to `end_ticks` and nothing later. Any other
+ * binding goes on charging the request, beside its own thread. Pending scopes up to `last_ticket` ended
+ * before the finish, so the request lacks their device time. Needs the task's lock. */
 STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t end_ticks,
                                                   uint64_t last_ticket) {
     const stagetimer_binding_ *binding = link->binding;
@@ -10256,8 +10251,8 @@ static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request
     return stagetimer_add_sums_(&accumulator->sums, forward, 1);
 }
 
-/* Notes whether its pipeline or it was switched off, or a stage had no device call; and finds its latency.
- * Returns the name of a scope that was never popped, or NULL. */
+/* Finds the request's latency. Marks the request as incomplete if timing was switched off part-way, or if a
+ * stage lacks its device call. Returns the name of a scope that was never popped, or NULL. */
 static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_request_ *request) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     const stagetimer_name_ *forward = accumulator->handle.process->own.forward;
@@ -10347,8 +10342,8 @@ static inline void stagetimer_retire_request_(stagetimer_request_ *request, stag
     stagetimer *timer = &request->accumulator.handle;
     stagetimer_shard_ *shard = request->accumulator.shard;
     stagetimer *earlier = NULL;
-    uint64_t order =
-        stagetimer_ticks_(&timer->process->clock); /* the time, so that threads need no common count */
+    /* Finishes are ordered by the time, so that threads need no common counter. */
+    uint64_t order = stagetimer_ticks_(&timer->process->clock);
     if (thread) {
         order = thread->last_order = STAGETIMER_MAX_(order, thread->last_order + 1);
     }
@@ -10941,8 +10936,8 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope 
     return task;
 }
 
-/* The task's pipeline is not ours to look at, so the warning goes to the caller's, or to the default timer.
- */
+/* Another thread is running the refused task, so that task's pipeline cannot be read here. The warning goes
+ * to the caller's pipeline, or to the default timer. */
 STAGETIMER_COLD_ void stagetimer_warn_of_running_task_(const stagetimer_task *running) {
     stagetimer_pipeline_ *pipeline =
         running->binding ? stagetimer_pipeline_of_(running->binding) : running->process->default_pipeline;
@@ -10950,8 +10945,8 @@ STAGETIMER_COLD_ void stagetimer_warn_of_running_task_(const stagetimer_task *ru
     stagetimer_log_troubles_(pipeline);
 }
 
-/* A thread that is refused a task gets one whose scopes are off, so that its work is charged to nobody else.
- */
+/* A thread that is refused a task runs a stand-in task whose scopes are off. Its work is then not charged to
+ * the wrong request. */
 STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_switch_slowly_(stagetimer_task *task) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_thread_ *thread = caller.thread;
@@ -14674,8 +14669,8 @@ static inline bool stagetimer_is_outcome_(int kind) {
 
 typedef struct stagetimer_series_ {
     stagetimer_series_key_ key;
-    uint64_t
-        requests; /* of an outcome: also those that the histogram leaves out. Of a stage: its parts so far */
+    /* Of an outcome, also the requests that the histogram leaves out. Of a stage, its parts so far. */
+    uint64_t requests;
     /* In a page of metrics, a sample and when it was taken. In the summary, a stage's time in one request,
      * while that is being added up. */
     double amount;
@@ -14826,8 +14821,8 @@ STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipel
     return is_admitted;
 }
 
-/* Adds a series, if the limits allow. Past them, a stage's time has the series of (other), and a value none.
- */
+/* Adds a series, if the limits allow. Past the limits, a stage's time goes to the series of (other), and a
+ * value gets no series. */
 STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pipeline_ *pipeline,
                                                                    stagetimer_series_key_ key) {
     const stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
@@ -14846,8 +14841,8 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
     return series;
 }
 
-/* The engine's `summarize_locked`. A stage's observations are added up until their request's outcome comes.
- */
+/* The engine's `summarize_locked`. A stage may have several observations in one request. They are added up,
+ * and go into the histogram when the request's outcome comes. */
 STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_shard_ *shard) {
     stagetimer_pipeline_ *pipeline = shard->pipeline;
     stagetimer_summary_ *summary = stagetimer_summary_of_(pipeline);

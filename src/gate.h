@@ -1,5 +1,5 @@
-/* All that a macro does inline: it looks at its thread's gate, and calls the library unless scopes are off.
- */
+/* All that a macro does inline. It looks at its thread's gate, and calls the library unless the gate says
+ * that scopes are off. */
 #pragma once
 #include "api.h"
 
@@ -69,8 +69,8 @@ stagetimer_gate_ *stagetimer_fetch_gate_(void) { /* NOLINT(misc-definitions-in-h
 }
 #endif
 
-/* These read the gate afresh, since a fiber may have moved to another thread in the middle of its function.
- */
+/* These functions read the gate again themselves, since a fiber may have moved to another thread in the
+ * middle of the caller. */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
     stagetimer_open_named_(const char *format, ...);
@@ -130,8 +130,8 @@ static inline stagetimer_device stagetimer_cuda_stream(void *stream) {
 #endif
 }
 
-/* Without this, an implementation that was built without the switch would time only the launches, in silence.
- */
+/* This makes the link fail if the implementation was built without STAGETIMER_CUDA. Such a program would
+ * otherwise time only the launches, in silence. */
 #if defined(STAGETIMER_EXTERN) || defined(STAGETIMER_IMPLEMENTATION)
 STAGETIMER_FOR_MACROS_ void stagetimer_implementation_with_STAGETIMER_CUDA_(void);
 STAGETIMER_ATTRIBUTE_(used)

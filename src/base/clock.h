@@ -11,8 +11,7 @@ enum { STAGETIMER_MAX_DISAGREEMENTS_ = 3 };
 typedef enum {
     STAGETIMER_COUNTER_TICKS_,
     STAGETIMER_MONOTONIC_TICKS_, /* a tick is a nanosecond */
-    STAGETIMER_IMITATED_TICKS_ /* the monotonic clock, at the last rate of the counter that it took over from
-                                */
+    STAGETIMER_IMITATED_TICKS_   /* the monotonic clock, at the last rate of a counter that was given up */
 } stagetimer_tick_source_;
 
 /* Both clocks at one moment. */
@@ -24,11 +23,11 @@ typedef struct {
 typedef struct {
     int source; /* atomic: a stagetimer_tick_source_ */
     stagetimer_atomic_double_ ns_per_tick;
-    stagetimer_atomic64_ checked_ticks,
-        period_ticks;           /* atomic: when it was last checked, and how soon again */
-    stagetimer_spinlock_ lock;  /* guards the rest; nobody waits for it */
-    stagetimer_moment_ checked; /* constant once the counter is given up */
-    double tolerance;           /* how far off the rate may be, as a fraction */
+    stagetimer_atomic64_ checked_ticks; /* atomic: when the rate was last checked */
+    stagetimer_atomic64_ period_ticks;  /* atomic: how soon after that it is checked again */
+    stagetimer_spinlock_ lock;          /* guards the rest; nobody waits for it */
+    stagetimer_moment_ checked;         /* constant once the counter is given up */
+    double tolerance;                   /* how far off the rate may be, as a fraction */
     unsigned disagreements;
 } stagetimer_clock_;
 

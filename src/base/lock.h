@@ -27,8 +27,8 @@ static inline bool stagetimer_is_locked_(const stagetimer_spinlock_ *lock) {
     return __atomic_load_n(&lock->holder, __ATOMIC_RELAXED) != 0;
 }
 
-/* Tries for about as long as a holder that is running needs. A holder that was killed leaves its lock to us.
- */
+/* Spins for about as long as a running thread would hold the lock. Also returns true if the system has killed
+ * all other threads, since the holder will then never unlock. */
 STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
     for (unsigned attempt = 0; attempt < 2000; attempt++) {
         if (!stagetimer_is_locked_(lock) && stagetimer_try_lock_(lock, 1)) {
@@ -55,8 +55,8 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_unlock_(stagetimer_spinlock_ *lock) {
     STAGETIMER_STORE_(lock->holder, 0);
 }
 
-/* In a forked child: frees the lock. Returns whether it was held, so that what it guards may be half changed.
- */
+/* In a forked child: frees the lock. Returns whether the lock was held, in which case the data that it guards
+ * may be half changed. */
 static inline bool stagetimer_break_lock_(stagetimer_spinlock_ *lock) {
     return stagetimer_is_locked_(lock) && STAGETIMER_EXCHANGE_(lock->holder, 0);
 }

@@ -1,6 +1,6 @@
 /* The fast path: a scope that needs no hook costs two reads of the clock, one hash lookup and its task's own
- * lock. It allocates nothing and makes no system call. Each function here does all of its job or none of it.
- */
+ * lock. It allocates nothing and makes no system call. Each function here either does its whole job, or
+ * changes nothing and leaves the job to the slow path. */
 #pragma once
 #include "../core/tracing.h"
 #include "../device/hooks.h"
@@ -9,9 +9,8 @@ STAGETIMER_ALWAYS_INLINE_ uint64_t stagetimer_quick_now_(unsigned flags) {
     return flags & STAGETIMER_NO_COUNTER_ ? stagetimer_monotonic_ns_() : stagetimer_counter_();
 }
 
-/* For a task that is known to be on: the slot for a scope that it has opened before, if there is a frame for
- * it.
- */
+/* The slot for a scope, on a task that is known to be on. NULL if the binding has never had that scope, or if
+ * the task has no frame to spare. */
 STAGETIMER_ALWAYS_INLINE_ stagetimer_slot_ *stagetimer_ready_slot_(const stagetimer_task *task,
                                                                    const stagetimer_name_ *key) {
     return task->top->above ? stagetimer_find_slot_(task->binding, task->top->slot, key) : NULL;
@@ -80,8 +79,8 @@ STAGETIMER_ALWAYS_INLINE_ stagetimer_scope stagetimer_open_quickly_(stagetimer_t
     return stagetimer_open_slot_(task, slot, flags | task->scope_flags);
 }
 
-/* Ends the top frame, whose flags are `flags` and none of the slow ones. Returns false if the slow path must.
- */
+/* Ends the top frame, whose `flags` include none of the slow ones. Returns false if the slow path must end
+ * the frame instead. */
 STAGETIMER_ALWAYS_INLINE_ bool stagetimer_close_quickly_(stagetimer_task *task, stagetimer_frame_ *frame,
                                                          unsigned flags) {
     const uint64_t end_ticks = stagetimer_quick_now_(flags);

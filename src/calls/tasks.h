@@ -31,8 +31,8 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope 
     return task;
 }
 
-/* The task's pipeline is not ours to look at, so the warning goes to the caller's, or to the default timer.
- */
+/* Another thread is running the refused task, so that task's pipeline cannot be read here. The warning goes
+ * to the caller's pipeline, or to the default timer. */
 STAGETIMER_COLD_ void stagetimer_warn_of_running_task_(const stagetimer_task *running) {
     stagetimer_pipeline_ *pipeline =
         running->binding ? stagetimer_pipeline_of_(running->binding) : running->process->default_pipeline;
@@ -40,8 +40,8 @@ STAGETIMER_COLD_ void stagetimer_warn_of_running_task_(const stagetimer_task *ru
     stagetimer_log_troubles_(pipeline);
 }
 
-/* A thread that is refused a task gets one whose scopes are off, so that its work is charged to nobody else.
- */
+/* A thread that is refused a task runs a stand-in task whose scopes are off. Its work is then not charged to
+ * the wrong request. */
 STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_switch_slowly_(stagetimer_task *task) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_thread_ *thread = caller.thread;

@@ -19,8 +19,8 @@ STAGETIMER_NOINLINE_ void stagetimer_value_slowly_(const char *text, stagetimer_
     stagetimer_log_troubles_(pipeline);
 }
 
-/* Outside a profile, a value that has a slot needs only its task's lock. A mark's first call reads the clock.
- */
+/* Outside a profile, a value that already has a slot needs only its task's lock. The first call for a mark
+ * also reads the clock. */
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_take_value_(const char *text, stagetimer_kind_ kind,
                                                       double amount) {
     stagetimer_task *task = stagetimer_task_if_on_();

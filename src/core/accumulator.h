@@ -32,8 +32,8 @@ struct stagetimer_accumulator_ {
     stagetimer_spinlock_ lock;        /* guards the rest, its links, and what a request adds to it */
     stagetimer_sums_ sums;
     stagetimer_list_ links; /* oldest first */
-    uint64_t
-        covered_ns; /* what has taken a share of it so far; it tells a span whether anything overlapped */
+    /* The time that has taken a share of it so far. If this grows during a span, something overlapped. */
+    uint64_t covered_ns;
     stagetimer_step_list_ steps;
     stagetimer_records_ records;
 };

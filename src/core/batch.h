@@ -2,8 +2,9 @@
 #pragma once
 #include "observations.h"
 
-/* Mostly the request's stamp tells, and is raised to the batch's. The members are searched only for a repeat,
- * or if another thread is batching the request too. */
+/* Whether the request is in the batch already. Each batch has a higher stamp than the last, and a request
+ * keeps the highest that has taken it in. So a lower stamp proves that the request is new here. The members
+ * are searched only for a repeat, or if another thread is batching the request too. */
 static inline bool stagetimer_is_member_(const stagetimer_batch_ *batch, stagetimer_request_ *request) {
     for (uint64_t stamp = STAGETIMER_LOAD_(request->last_batch); stamp < batch->stamp;) {
         if (STAGETIMER_REPLACE_(request->last_batch, &stamp, batch->stamp)) {

@@ -84,8 +84,8 @@ static inline stagetimer_binding_ *stagetimer_take_binding_(const stagetimer_tas
     return binding;
 }
 
-/* The path that a new binding's outermost scopes lie in: that of the task's innermost frame of the pipeline.
- */
+/* The path that a new binding's outermost scopes lie in. That is the path of the innermost frame that the
+ * task has open for the same pipeline, or else the root. */
 static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_task *task,
                                                             const stagetimer_pipeline_ *pipeline) {
     STAGETIMER_EACH_FRAME_(frame, task) {
@@ -96,8 +96,9 @@ static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_tas
     return &task->process->paths.root;
 }
 
-/* Decides where a new binding's scopes belong in a request: under the scope that the task already has open
- * for it; or else right under its forward, if no other task counts as its own; or else beside. */
+/* Decides where a new binding's scopes belong in a request. If the task already has a scope open for the
+ * request, they go under that scope. If no other task is working as the request's own thread, they go right
+ * under the forward. Otherwise they go beside the request's own thread. */
 static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *request,
                                                            const stagetimer_link_ *link,
                                                            stagetimer_origin_ origin) {
@@ -126,8 +127,8 @@ static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t dep
     return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
 }
 
-/* Tells a new link's binding, and the others of its request, if it is not the only one. Returns whether one
- * of the others did not know, and so may have steps to flush. */
+/* If other bindings serve the new link's request, sets `has_company` in them and in the link's own. Returns
+ * whether any of the others was alone until now, and so may have steps that must be flushed first. */
 static inline bool stagetimer_join_company_locked_(const stagetimer_link_ *link) {
     bool is_news = false;
     for (const stagetimer_entry_ *entry = link->in_accumulator.previous; entry; entry = entry->previous) {
@@ -150,9 +151,10 @@ static inline stagetimer_frame_ *stagetimer_fill_block_(stagetimer_task *task) {
     return frame;
 }
 
-/* Fills the frame above the top as a binding to `target`. The scopes above it go nowhere if that is NULL, and
- * on into the same binding if they were going there already. `inside` is NULL, or the slot of another task's
- * scope for the same target, whose binding the caller holds. The caller makes the frame the top. */
+/* Fills the frame above the top as a binding to `target`; the caller then makes that frame the top. With a
+ * NULL target, the scopes above the frame are not timed. If the task is already bound to `target`, the frame
+ * shares that binding. `inside` is NULL, or the slot of another task's scope for the same target; the caller
+ * holds that slot's binding. */
 STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, stagetimer *target,
                                                          stagetimer_origin_ origin,
                                                          const stagetimer_slot_ *inside) {
@@ -198,7 +200,7 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     return frame;
 }
 
-/* Whoever last added to its slots has flushed them. No lock may be held. */
+/* Lets go of one reference. The caller has flushed whatever it added to the slots, and holds no lock. */
 STAGETIMER_NOINLINE_ void stagetimer_release_binding_(stagetimer_binding_ *binding) {
     if (!binding || STAGETIMER_SUBTRACT_(binding->refs, 1)) {
         return;

@@ -30,8 +30,8 @@ typedef struct {
     /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
      * Returns the ticket of the last that has. */
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
-    /* Gives the runtime back the markers of earlier settings. With `wait`, it first waits for their answers.
-     */
+    /* Gives the markers of earlier settings back to the runtime. With `wait`, it first waits until the device
+     * has reached them. */
     void (*settings_changed)(stagetimer_pipeline_ *pipeline, bool wait);
 } stagetimer_device_calls_;
 
@@ -59,8 +59,8 @@ typedef struct {
 typedef struct {
     stagetimer_lifetime_calls_ lifetime;
     void (*request_ended)(stagetimer_request_ *request);
-    /* In a binding that a profile has reached: before an outermost step, and after a step or a watched scope.
-     */
+    /* Only for a binding that a profile has reached. The first is called before an outermost step, and the
+     * second after a step or a watched scope. */
     void (*step_begins)(stagetimer_task *task, int64_t index);
     void (*scope_ended)(stagetimer_frame_ *frame);
     void (*paused)(const stagetimer_settings_ *settings, uint64_t start_ticks, uint64_t end_ticks);

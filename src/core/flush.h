@@ -5,9 +5,8 @@
 #pragma once
 #include "observations.h"
 
-enum {
-    STAGETIMER_LABELLED_SUMS_ = 1 << 16
-}; /* in a shard; past this, new work counts under (other) labels */
+/* Once a shard has this many sums, new work counts under labels whose values are (other). */
+enum { STAGETIMER_LABELLED_SUMS_ = 1 << 16 };
 
 /* Each waiting step costs a flush some time for each member, and the task waits meanwhile. So a large batch
  * hands its steps over once their number times its size is this. */
@@ -50,8 +49,8 @@ static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const 
     }
 }
 
-/* The part of a whole for the members from number `from` up to `to`, out of `all`. The parts add up exactly.
- */
+/* Splits `whole` evenly among `all` members, and returns the part of those from number `from` up to `to`. The
+ * parts add up exactly: 10 among 3 gives 3, 3 and 4. */
 static inline uint64_t stagetimer_part_of_(uint64_t whole, size_t from, size_t to, size_t all) {
     return whole / all * (to - from) + whole % all * to / all - whole % all * from / all;
 }
@@ -142,8 +141,9 @@ static inline void stagetimer_end_delivery_(const stagetimer_delivery_of_sums_ *
     stagetimer_release_record_(delivery->folding.result);
 }
 
-/* Gives one payer the sums, which must not be empty. Members share a record if they see it in the same place.
- * A lone payer that has nothing yet simply takes the memory. Needs the accumulator's lock. */
+/* Gives one payer the sums, which must not be empty. A batch's members share one record if the sums have the
+ * same place in each. A lone payer that has nothing yet takes over the memory of the sums. Needs the
+ * accumulator's lock. */
 static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *delivery,
                                               const stagetimer_link_ *link, bool is_alone) {
     stagetimer_accumulator_ *accumulator = link->accumulator;
@@ -214,8 +214,8 @@ STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_lin
     }
 }
 
-/* Gives one payer the steps: for its list, and for the intervals between them. Needs the accumulator's lock.
- */
+/* Adds the steps to one payer's list, and observes the intervals between them. Needs the lock of the payer's
+ * accumulator. */
 STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_steps_ *delivery,
                                                       const stagetimer_link_ *link) {
     stagetimer_step_list_ *list = &link->accumulator->steps;

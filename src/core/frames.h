@@ -176,8 +176,8 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     }
 }
 
-/* Ends the top frame, which is a scope, and adds `stage_flags` to its stage's. Returns its length in ticks.
- */
+/* Ends the top frame, which is a scope, and adds `stage_flags` to the stage's flags. Returns the scope's
+ * length in ticks. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_close_frame_(stagetimer_task *task, unsigned stage_flags) {
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(task->process->parts.device);
     const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(task->process->parts.measure);

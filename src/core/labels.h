@@ -113,9 +113,8 @@ STAGETIMER_COLD_ size_t stagetimer_place_of_labels_locked_(stagetimer_pipeline_ 
 
 /* The labels that the summary and the metrics file a request under. Any request can take one of the first 64
  * places. A request that `succeeds` can take one of 64 more, so that rejected requests with mistyped labels
- * never crowd out the real ones. Past those, each value is (other); and past 16 such sets, there are no
- * labels.
- */
+ * never crowd out the real ones. Past those places, each value becomes (other). Past 16 such sets of (other),
+ * the request is filed under no labels. */
 STAGETIMER_COLD_ const stagetimer_name_ *
 stagetimer_admit_labels_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *labels, bool succeeds) {
     stagetimer_label_sets_ *sets = &pipeline->label_sets;

@@ -38,9 +38,9 @@ static inline bool stagetimer_has_room_for_name_(const stagetimer_names_ *names,
     return count < limit;
 }
 
-/* A user's name, repaired and cut. `op` is given for shapes only. Past the limit, shapes are left out and the
- * rest are as stagetimer_other_for_ says. Literals are bounded by the program's size, so they have no limit.
- */
+/* A user's name, repaired and cut. `op` is given for shapes only. Past the limit on names, an op loses its
+ * shapes, and any other name becomes what stagetimer_other_for_ returns. Literals have no limit, since the
+ * program's size bounds them. */
 STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_(stagetimer_pipeline_ *pipeline, const char *text,
                                                              stagetimer_kind_ kind,
                                                              const stagetimer_name_ *op, bool is_literal) {
@@ -90,9 +90,9 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_claim_value_name_(stagetimer
     return stagetimer_other_for_(process, name->kind);
 }
 
-/* Finds or adds a path. Once the process has too many, a new one is as stagetimer_other_for_ says, and a
- * scope inside such an (other) has no path, since it is part of that time already. NULL then, and without
- * memory. */
+/* Finds or adds a path. Once the process has too many, a new path takes the name that stagetimer_other_for_
+ * returns. A scope inside such an (other) gets no path, since its time is already part of the (other).
+ * Returns NULL for such a scope, and without memory. */
 STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_path_within_(stagetimer_pipeline_ *pipeline,
                                                                  const stagetimer_path_ *parent,
                                                                  const stagetimer_name_ *name) {

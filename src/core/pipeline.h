@@ -43,8 +43,7 @@ typedef struct {
 
 struct stagetimer_pipeline_ {
     stagetimer handle;
-    stagetimer_accumulator_
-        *totals; /* constant; only its handle is used, since the shards hold the figures */
+    stagetimer_accumulator_ *totals; /* constant; only a handle, since the shards hold the figures */
     /* Atomic, and seldom changed: */
     bool destroyed;  /* so its hooks no longer run */
     bool concurrent; /* it has had two requests open at once */
@@ -58,15 +57,14 @@ struct stagetimer_pipeline_ {
     struct stagetimer_variables_ *variables;
     struct stagetimer_perf_log_ *perf_log;
     stagetimer_troubles_ troubles;
-    stagetimer_spinlock_
-        lock; /* guards changes of `settings`, taking a reference to them, and the next three */
+    /* The lock guards the three fields after it, a change of `settings`, and taking a reference to those. */
+    stagetimer_spinlock_ lock;
     char name[STAGETIMER_NAME_SIZE_];
     stagetimer_label_sets_ label_sets;
     stagetimer_tree_ value_names; /* those that it has had, since each has one kind */
     /* Under the process's lock: */
     stagetimer_entry_ in_process;
-    unsigned
-        copy; /* in a page of all metrics: from 1 up among the pipelines of its name; 0 until the first */
+    unsigned copy; /* tells pipelines of one name apart in the metrics, from 1 up; 0 until it is scraped */
     const stagetimer_engine_ *maker; /* whose build switches count */
     /* Atomic, and the one cache line that all its requests write: */
     char before_counts[STAGETIMER_CACHE_LINE_];
@@ -130,8 +128,8 @@ STAGETIMER_NOINLINE_ stagetimer_settings_ *stagetimer_current_settings_(stagetim
     return settings;
 }
 
-/* Hands the caller's reference to `settings` to the pipeline, and returns the pipeline's to the earlier ones.
- */
+/* Makes `settings` the pipeline's, which takes over the caller's reference. Returns the earlier settings, for
+ * the caller to release. */
 STAGETIMER_COLD_ stagetimer_settings_ *stagetimer_replace_settings_(stagetimer_pipeline_ *pipeline,
                                                                     stagetimer_settings_ *settings) {
     stagetimer_lock_(&pipeline->lock);

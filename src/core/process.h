@@ -68,8 +68,8 @@ struct stagetimer_process_ {
     /* These need no lock: */
     stagetimer_names_ names;
     stagetimer_paths_ paths;
-    stagetimer_task *
-        *task_pages[STAGETIMER_TASKS_A_PAGE_]; /* atomic, like their items: the tasks by number */
+    /* Atomic, as their items are: each task, by its number. */
+    stagetimer_task **task_pages[STAGETIMER_TASKS_A_PAGE_];
 };
 
 /* Every file and library that the linker joins shares it. */

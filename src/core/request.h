@@ -3,8 +3,8 @@
 #include "attribution.h"
 #include "recent.h"
 
-/* With one reference. It stays off if its pipeline is off now. Without memory it is NULL, and the task is
- * left with no request to read rather than with an earlier one. */
+/* Starts a request, with one reference. The request stays off if its pipeline is off now. Without memory this
+ * returns NULL, and forgets the earlier request, so that the task cannot read that one by mistake. */
 STAGETIMER_NOINLINE_ stagetimer_request_ *
 stagetimer_start_request_(stagetimer_task *task, stagetimer_pipeline_ *pipeline, bool is_explicit) {
     stagetimer_shard_ *shard = stagetimer_shard_of_(pipeline, task ? stagetimer_thread_of_(task) : NULL);
@@ -85,8 +85,8 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const double rate = stagetimer_rate_(binding->settings);
-    uint64_t inner_ticks =
-        0; /* of what is open right inside the frame, or has ended above a block in between */
+    /* The time of the scopes right inside the next frame. Some may lie above a FORWARD or USE in between. */
+    uint64_t inner_ticks = 0;
     bool added = true;
     bool has_any = false;
     STAGETIMER_EACH_FRAME_(frame, binding->task) {
@@ -125,9 +125,10 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
     return has_any;
 }
 
-/* Takes what a finishing request is owed by a binding that outlives it, and has been flushed. A batch, and a
- * binding with open scopes, give it nothing later. Any other goes on beside it. Pending scopes up to
- * `last_ticket` ended in time, so their device time is missing. Needs the task's lock. */
+/* Settles a finishing request with a binding that outlives it, after that binding's flush. If the binding is
+ * a batch's, or has open scopes, the request gets the time up to `end_ticks` and nothing later. Any other
+ * binding goes on charging the request, beside its own thread. Pending scopes up to `last_ticket` ended
+ * before the finish, so the request lacks their device time. Needs the task's lock. */
 STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t end_ticks,
                                                   uint64_t last_ticket) {
     const stagetimer_binding_ *binding = link->binding;
@@ -209,8 +210,8 @@ static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request
     return stagetimer_add_sums_(&accumulator->sums, forward, 1);
 }
 
-/* Notes whether its pipeline or it was switched off, or a stage had no device call; and finds its latency.
- * Returns the name of a scope that was never popped, or NULL. */
+/* Finds the request's latency. Marks the request as incomplete if timing was switched off part-way, or if a
+ * stage lacks its device call. Returns the name of a scope that was never popped, or NULL. */
 static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_request_ *request) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     const stagetimer_name_ *forward = accumulator->handle.process->own.forward;
@@ -300,8 +301,8 @@ static inline void stagetimer_retire_request_(stagetimer_request_ *request, stag
     stagetimer *timer = &request->accumulator.handle;
     stagetimer_shard_ *shard = request->accumulator.shard;
     stagetimer *earlier = NULL;
-    uint64_t order =
-        stagetimer_ticks_(&timer->process->clock); /* the time, so that threads need no common count */
+    /* Finishes are ordered by the time, so that threads need no common counter. */
+    uint64_t order = stagetimer_ticks_(&timer->process->clock);
     if (thread) {
         order = thread->last_order = STAGETIMER_MAX_(order, thread->last_order + 1);
     }

@@ -7,9 +7,8 @@
 #pragma once
 #include "slots.h"
 
-enum {
-    STAGETIMER_SPARE_BYTES_ = 256 << 10
-}; /* of sums, slots and steps, that a shard keeps with its spares */
+/* The memory for sums, slots and steps that a shard's spare requests and bindings may keep. */
+enum { STAGETIMER_SPARE_BYTES_ = 256 << 10 };
 
 struct stagetimer_shard_ {
     /* Constant: */

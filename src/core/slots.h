@@ -16,9 +16,9 @@ struct stagetimer_slot_ {
     unsigned flags;
     uint64_t calls, total_ticks, self_ticks, min_ticks, max_ticks;
     uint64_t first_ticks, last_ticks;
-    uint64_t device_ns,
-        device_timed_ticks; /* of the calls that the device timed: their time there, and here */
-    double amount, level;   /* of a value: what it adds up to, and a gauge's latest */
+    /* The calls that the device timed: their time on the device, and on the host. */
+    uint64_t device_ns, device_timed_ticks;
+    double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 
 /* A scope that has ended with markers. It is counted when the device has answered, so that no total ever has
@@ -130,8 +130,8 @@ static inline void stagetimer_file_slot_(stagetimer_slot_ **buckets, uint32_t ma
     *bucket = slot;
 }
 
-/* Doubles the room for slots. Needs the task's lock if the binding is in use. Returns false without memory.
- */
+/* Doubles the room for slots, and returns false without memory. If the binding is in use, the caller must
+ * hold the task's lock. */
 STAGETIMER_COLD_ bool stagetimer_grow_slots_(stagetimer_binding_ *binding) {
     const uint32_t before = binding->buckets ? binding->bucket_mask + 1 : 0;
     const uint32_t count = before ? 2 * before : 16;
@@ -210,8 +210,8 @@ STAGETIMER_COLD_ void stagetimer_shrink_binding_(stagetimer_process_ *process, s
     binding->link_capacity = 0;
 }
 
-/* The functions below need the task's lock. This one readies a slot for its first call since the last flush.
- */
+/* All the functions from here on need the task's lock. This one readies a slot for its first call since the
+ * last flush. */
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_touch_locked_(stagetimer_slot_ *slot, uint64_t start_ticks) {
     slot->binding->touched[slot->binding->touched_count++] = slot;
     slot->first_ticks = start_ticks;

@@ -5,8 +5,8 @@
 
 enum {
     STAGETIMER_MAX_STEPS_ = 10000,
-    STAGETIMER_MAX_STEP_PARTS_ =
-        4 * STAGETIMER_MAX_STEPS_, /* a step may be entered twice, or on two threads */
+    /* A step has several parts if it is entered twice, or runs on two threads. */
+    STAGETIMER_MAX_STEP_PARTS_ = 4 * STAGETIMER_MAX_STEPS_,
     STAGETIMER_STEPS_IN_RUN_ = 256
 };
 

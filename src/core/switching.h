@@ -28,8 +28,8 @@ static inline void stagetimer_make_current_(stagetimer_thread_ *thread, stagetim
     STAGETIMER_THIS_GATE_ = &task->gate;
 }
 
-/* Ends all that a task has open, and keeps the task for reuse. The thread has claimed it, and runs another.
- */
+/* Ends all that a task has open, and keeps the task for reuse. The thread must have claimed that task, and
+ * must be running a different one. */
 STAGETIMER_NOINLINE_ void stagetimer_end_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
     stagetimer_task *const running = thread->task;
     stagetimer_gate_ *const gate = STAGETIMER_THIS_GATE_;

@@ -32,8 +32,7 @@ enum {
     STAGETIMER_HAS_PAUSES_ = 512,
     STAGETIMER_MARKED_ = 1024,
     STAGETIMER_MEASURED_ = 2048,
-    STAGETIMER_WAS_SUSPENDED_ =
-        4096, /* its task was switched out while a flight recorder watched for stalls */
+    STAGETIMER_WAS_SUSPENDED_ = 4096, /* its task was switched out; set only under a watch for stalls */
     /* Frames that are not scopes: */
     STAGETIMER_NOT_A_SCOPE_ = 8192,
     STAGETIMER_OWNS_BINDING_ = 16384,

@@ -5,10 +5,9 @@
 /* A stage's flags that the program never sees. */
 enum {
     STAGETIMER_PUBLIC_FLAGS_ = 0xFFFF,
-    STAGETIMER_ON_THE_DEVICE_ =
-        1 << 16,                        /* some call has ended on the host, and the device has not answered */
-    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17, /* some call has no CPU measures */
-    STAGETIMER_HAS_SYNCED_ = 1 << 18    /* in a frame: the fast path has made the sync at its end */
+    STAGETIMER_ON_THE_DEVICE_ = 1 << 16, /* some call has ended on the host, but not yet on the device */
+    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,  /* some call has no CPU measures */
+    STAGETIMER_HAS_SYNCED_ = 1 << 18     /* in a frame: the fast path has made the sync at its end */
 };
 
 /* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
@@ -16,15 +15,13 @@ typedef struct {
     uint64_t calls; /* for a value, 1 once it has been given */
     uint64_t total_ns;
     int64_t self_ns;
-    uint64_t
-        reported_ns; /* each call's time on the device if it was timed there, and otherwise on the host */
+    uint64_t reported_ns; /* the device's time for calls that it timed, and the host's for the others */
     uint64_t device_ns;
     uint64_t min_ns, max_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
-    double amount; /* of a value */
-    double
-        exported; /* what the metrics show of a value: a gauge's latest level, or else the sum of its rises */
+    double amount;   /* of a value */
+    double exported; /* for the metrics: a gauge's latest level, or the sum of any other value's rises */
 } stagetimer_totals_;
 
 /* One call. */
@@ -205,7 +202,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const sta
                 return false;
             }
         }
-        if (STAGETIMER_RARELY_(stagetimer_is_value_(part->path->name))) {
+        /* A value has no time. Testing that first spares most parts two reads from far away in memory. */
+        if (STAGETIMER_RARELY_(!part->totals.max_ns && stagetimer_is_value_(part->path->name))) {
             stagetimer_add_value_(&sum->totals, &part->totals, part->path->name->kind);
         } else {
             stagetimer_add_times_(&sum->totals, &part->totals, false);

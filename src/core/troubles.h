@@ -1,5 +1,5 @@
-/* What a pipeline warns about, once each. A trouble is raised anywhere, also under a lock, and logged later.
- */
+/* What a pipeline warns about, once each. A trouble may be raised anywhere, also under a lock. Its warning is
+ * logged later, when no lock is held. */
 #pragma once
 #include "../base/platform.h"
 

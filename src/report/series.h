@@ -9,8 +9,8 @@ static inline bool stagetimer_is_outcome_(int kind) {
 
 typedef struct stagetimer_series_ {
     stagetimer_series_key_ key;
-    uint64_t
-        requests; /* of an outcome: also those that the histogram leaves out. Of a stage: its parts so far */
+    /* Of an outcome, also the requests that the histogram leaves out. Of a stage, its parts so far. */
+    uint64_t requests;
     /* In a page of metrics, a sample and when it was taken. In the summary, a stage's time in one request,
      * while that is being added up. */
     double amount;

@@ -42,8 +42,8 @@ STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipel
     return is_admitted;
 }
 
-/* Adds a series, if the limits allow. Past them, a stage's time has the series of (other), and a value none.
- */
+/* Adds a series, if the limits allow. Past the limits, a stage's time goes to the series of (other), and a
+ * value gets no series. */
 STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pipeline_ *pipeline,
                                                                    stagetimer_series_key_ key) {
     const stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
@@ -62,8 +62,8 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
     return series;
 }
 
-/* The engine's `summarize_locked`. A stage's observations are added up until their request's outcome comes.
- */
+/* The engine's `summarize_locked`. A stage may have several observations in one request. They are added up,
+ * and go into the histogram when the request's outcome comes. */
 STAGETIMER_NOINLINE_ void stagetimer_summarize_locked_(stagetimer_shard_ *shard) {
     stagetimer_pipeline_ *pipeline = shard->pipeline;
     stagetimer_summary_ *summary = stagetimer_summary_of_(pipeline);
