@@ -1,6 +1,6 @@
 /* Timing by device events, against the stand-in queue. */
 #define _POSIX_C_SOURCE 200809L
-#include "support.h"
+#include "listings.h"
 #ifndef _WIN32
 #include <sys/wait.h>
 #endif
@@ -237,4 +237,29 @@ TEST(an_event_hook_may_change_the_timing) {
     run_steps(falls_back, 2);
     EXPECT_EQ(queue.live, 0);
     stagetimer_profile_discard(falls_back);
+}
+
+TEST(a_recursions_time_on_the_device_counts_once) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("block");
+        enqueue(MS(1));
+        launch("block", MS(10));
+    }
+    EXPECT_EQ(stage_of(timer, "block").calls, 2);
+    EXPECT_EQ(stage_of(timer, "block").device_ns, MS(11));
+}
+
+TEST(a_call_that_the_device_answers_after_a_later_one_has_counted_keeps_both_moments) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    STAGETIMER_FORWARD(timer);
+    enqueue(MS(5000));
+    for (int i = 0; i < 2100; i++) { /* the last ones get no markers, and so count at once */
+        advance(MS(1));
+        launch("decode", 0);
+    }
+    advance(MS(5000));
+    launch("sample", MS(1));
+    EXPECT_HAS(moments_of(timer), "decode 1..2100\n");
 }

@@ -310,3 +310,18 @@ TEST(a_step_that_ends_before_the_last_one_because_the_clock_stepped_back_starts_
     EXPECT_STR(samples_of(timer, "step_interval_seconds_count"), "{} 1\n");
     EXPECT_STR(samples_of(timer, "step_interval_seconds_sum"), "{} 0.010000000\n");
 }
+
+static void help_with_step_0(void *request) {
+    stagetimer *const requests[] = {request};
+    step_for(requests, 1, 0, MS(3));
+}
+
+TEST(a_step_that_a_second_thread_runs_too_makes_no_interval_of_its_own) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    step_for(&request, 1, 0, MS(10));
+    on_thread(help_with_step_0, request);
+    step_for(&request, 1, 1, MS(10));
+    EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_count", ""), 1);
+    EXPECT_DOUBLE(sum_of_samples(timer, "step_interval_seconds_sum", ""), 0.013);
+}

@@ -55,3 +55,15 @@ TEST(a_clock_that_steps_back_in_a_scope_that_has_run_before_counts_as_no_time) {
     EXPECT_EQ(stage_of(timer, "decode").total_ns, MS(5));
     EXPECT_EQ(stage_of(timer, "decode").max_ns, MS(5));
 }
+
+TEST(a_replaced_clock_that_stepped_back_in_one_request_shifts_no_moment_of_the_next) {
+    stagetimer *timer = stagetimer_create(&(stagetimer_desc){.now_ns = fake_now, .log = capture_log});
+    {
+        STAGETIMER_FORWARD(timer);
+        step_back(MS(100));
+    }
+    stagetimer *request = stagetimer_request(timer, NULL);
+    advance(MS(1));
+    stage_for(request, "decode", MS(2));
+    EXPECT_HAS(moments_of(request), "decode 1..3\n");
+}

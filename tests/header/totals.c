@@ -183,3 +183,15 @@ TEST(the_totals_say_that_time_is_missing_until_they_are_reset) {
     stage_for(totals, "load", MS(1));
     EXPECT_LACKS(printed(stagetimer_print, totals), "missing");
 }
+
+TEST(a_batchs_time_on_the_device_counts_once_whatever_its_members_labels) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    stagetimer *members[] = {stagetimer_request(timer, NULL), stagetimer_request(timer, NULL)};
+    stagetimer_set_label(members[0], "model", "a");
+    stagetimer_set_label(members[1], "model", "b");
+    {
+        STAGETIMER_USE_BATCH(members, 2);
+        launch("decode", MS(30));
+    }
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "decode").device_ns, MS(30));
+}
