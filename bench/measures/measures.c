@@ -10,10 +10,19 @@
 enum { CALLS = 500, CPU = STAGETIMER_MEASURE_CPU, MEMORY = STAGETIMER_MEASURE_MEMORY };
 
 static void read_file(const char *path) {
-    char text[96];
+    char text[4096];
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (read(descriptor, text, sizeof text) <= 0) {
         perror(path);
+        exit(1);
+    }
+    close(descriptor);
+}
+
+static void reset_high_water_mark(void) {
+    const int descriptor = open("/proc/self/clear_refs", O_WRONLY | O_CLOEXEC);
+    if (write(descriptor, "5", 1) != 1) {
+        perror("/proc/self/clear_refs");
         exit(1);
     }
     close(descriptor);
@@ -24,38 +33,19 @@ static double system_calls(unsigned measures) {
     struct timespec now;
     const double start = now_ns();
     for (int end = 0; end < 2 * CALLS; end++) {
-        getrusage(RUSAGE_THREAD, &usage);
         if (measures & CPU) {
+            getrusage(RUSAGE_THREAD, &usage);
             clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
             clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
             read_file("/proc/thread-self/schedstat");
         }
         if (measures & MEMORY) {
+            read_file("/proc/self/status");
+            reset_high_water_mark();
             read_file("/proc/self/statm");
         }
     }
     return (now_ns() - start) / CALLS;
-}
-
-/* For comparison: what both would need if the two files were kept open. */
-static double calls_on_open_files(void) {
-    const int files[] = {open("/proc/thread-self/schedstat", O_RDONLY), open("/proc/self/statm", O_RDONLY)};
-    struct rusage usage;
-    struct timespec now;
-    char text[96];
-    const double start = now_ns();
-    for (int end = 0; end < 2 * CALLS; end++) {
-        getrusage(RUSAGE_THREAD, &usage);
-        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-        clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-        if (pread(files[0], text, sizeof text, 0) <= 0 || pread(files[1], text, sizeof text, 0) <= 0) {
-            exit(1);
-        }
-    }
-    const double ns = now_ns() - start;
-    close(files[0]);
-    close(files[1]);
-    return ns / CALLS;
 }
 
 static double stages(unsigned measures) {
@@ -103,7 +93,6 @@ int main(void) {
                                 {"the system calls for both", both_calls, 4, 0},
                                 {"a stage with both", both_stage, 4, 1.5},
                                 {"a stage with both, in a short request", both_requests, 4, 1.5},
-                                {"the calls, if the files were kept open", calls_on_open_files, 4, 0},
                                 {"a stage with neither", plain_stage, 4, 0}};
     measure("Measures", cases, sizeof cases / sizeof *cases, 41);
     return 0;

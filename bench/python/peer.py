@@ -4,6 +4,7 @@ REFERENCE is the folder that holds vllm-omni's diffusion pipeline profiler as 00
 is. Its two imports from vLLM are stand-ins: Python's own logger, and a platform whose sync does nothing.
 """
 
+import importlib.util
 import logging
 import sys
 import time
@@ -132,8 +133,13 @@ def main() -> None:
         decode = Pipeline.decode
 
     wrapped = Wrapped()
-    timer.wrap(wrapped, ["decode"])  # last, since every later request looks at what is wrapped
+    patch = timer.wrap(wrapped, ["decode"])  # late, since every later request looks at what is wrapped
     compare(peer, {"a wrapped method": (0.35, in_a_request(timer, calls_of(wrapped)))})
+    patch.remove()
+
+    if importlib.util.find_spec("torch"):
+        importlib.import_module("torch")  # each request now looks for its accelerator and its rank
+        compare(peer, {"a forward, with PyTorch": cases["a forward"]})
 
 
 if __name__ == "__main__":

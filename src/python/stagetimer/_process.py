@@ -74,9 +74,11 @@ class _Torch:
 
     def find_accelerator(self) -> Accelerator | None:
         if self._accelerator is None and hasattr(self._torch, "accelerator"):
-            with contextlib.suppress(RuntimeError):  # PyTorch 2.6 says "none" in this way
+            try:
                 found = self._torch.accelerator.current_accelerator()  # the one that it is built for
-                self._accelerator = None if found is None else Accelerator(self._torch, found.type)
+            except RuntimeError:  # PyTorch 2.6 says "none" in this way
+                found = None
+            self._accelerator = None if found is None else Accelerator(self._torch, found.type)
         return self._accelerator
 
     def prepare(self, timer: Timer) -> None:
