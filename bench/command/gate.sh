@@ -1,16 +1,17 @@
 #!/bin/sh
-# gate.sh STAGETIMER EXAMPLE SLOWER_EXAMPLE
+# gate.sh STAGETIMER EXAMPLE
 #
 # Runs the manual's recipe for CI 20 times on an unchanged program, and 20 times on a slower one. Exits 1 with
 # more than 1 false alarm, or fewer than 19 catches. The two trials of a pair share their base's runs.
 set -eu
-stagetimer=$1 example=$2 slower=$3
+stagetimer=$1 example=$2
 rounds=15
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
+# serve SLOWER NAME
 serve() {
-    STAGETIMER_PERF_LOG=$folder/$2.jsonl "$1" "$folder" >/dev/null 2>&1
+    SLOWER=$1 STAGETIMER_PERF_LOG=$folder/$2.jsonl "$example" "$folder" >/dev/null 2>&1
 }
 
 # Prints compare's status: 1 for a regression.
@@ -24,9 +25,9 @@ catches=0
 for trial in $(seq 20); do
     rm -f "$folder"/*
     for round in $(seq $rounds); do
-        serve "$example" "same-$round"
-        serve "$example" "base-$round"
-        serve "$slower" "slower-$round"
+        serve 0 "same-$round"
+        serve 0 "base-$round"
+        serve 1 "slower-$round"
     done
     alarm=$(judge same)
     catch=$(judge slower)

@@ -10,7 +10,7 @@ endif
 
 # How often the manual's recipe for CI is wrong, on the example as it is and with slower steps.
 .PHONY: bench-gate
-bench-gate: $(BUILD)/stagetimer $(BUILD)/examples/diffusion $(BUILD)/bench/command/slower
+bench-gate: $(BUILD)/stagetimer $(BUILD)/bench/command/slower
 	bench/command/gate.sh $^
 
 $(BUILD)/bench/command/slower: examples/diffusion.c $(patsubst %.c,$(BUILD)/%.o,$(wildcard examples/model/*.c))
