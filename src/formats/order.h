@@ -78,7 +78,8 @@ static inline void stagetimer_pass_offset_(const stagetimer_recorded_ *recorded,
 }
 
 /* A marker is reached no earlier than it was enqueued, and on an idle queue no later. So the offset between a
- * device's clock and the host's is the largest that any nearby marker demands. */
+ * device's clock and the host's is the largest that any nearby marker demands. If a queue is never idle, not
+ * even at a request's end, the device's track is therefore early by the queue's shortest delay. */
 static inline void stagetimer_align_slices_(const stagetimer_recorded_ *recorded) {
     stagetimer_slice_ *slices = recorded->slices;
     const size_t count = recorded->slice_count;
