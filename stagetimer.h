@@ -5334,12 +5334,9 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_same_key_(const stagetimer_sum_ *a, co
     return a->path == b->path && a->place == b->place && a->labels == b->labels;
 }
 
-/* Finds the item with the same key, or adds an empty one. NULL without memory. */
+/* Finds the item with the same key or adds an empty one. `items` must not be NULL. NULL without memory. */
 STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *sums,
                                                               const stagetimer_sum_ *key) {
-    if (!stagetimer_reserve_sums_(sums, 1)) {
-        return NULL;
-    }
     if (!sums->indexed) {
         memset(stagetimer_sum_buckets_(sums), 0, sums->capacity * sizeof(uint32_t));
     }
@@ -5352,12 +5349,12 @@ STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *
     while (at && !stagetimer_same_key_(&sums->items[at - 1], key)) {
         at = sums->items[at - 1].next;
     }
-    if (!at) {
+    if (!at && stagetimer_reserve_sums_(sums, 1)) {
         sums->items[sums->count] = *key;
         memset(&sums->items[sums->count].totals, 0, sizeof key->totals);
         at = ++sums->count;
     }
-    return &sums->items[at - 1];
+    return at ? &sums->items[at - 1] : NULL;
 }
 
 /* Adds each of `count` parts to the item with its key. Returns false if memory ran out for some. */
@@ -22334,9 +22331,9 @@ STAGETIMER_API_ stagetimer_status stagetimer_set_rank(int rank, int world_size) 
 /* ==== src/profile/start.h ==== */
 /* Starting a profile: checking its description, filling in the defaults, and beginning to record. */
 
-/* An eighth of max_bytes is for the paths. Each costs about this much, with its totals and its room to grow.
+/* An eighth of max_bytes is for the paths. Each costs about this much, with its name, slot and totals.
  * A tiny budget still gets enough of them for any pipeline's stages. */
-enum { STAGETIMER_BYTES_A_PATH_ = 128, STAGETIMER_FEWEST_PATHS_ = 1024 };
+enum { STAGETIMER_BYTES_A_PATH_ = 256, STAGETIMER_FEWEST_PATHS_ = 512 };
 
 static inline const char *stagetimer_profile_fault_(const stagetimer_profile_desc *desc) {
     if (desc->steps < -1 || desc->warmup_steps < STAGETIMER_NO_WARMUP) {

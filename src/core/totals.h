@@ -160,12 +160,9 @@ STAGETIMER_ALWAYS_INLINE_ bool stagetimer_same_key_(const stagetimer_sum_ *a, co
     return a->path == b->path && a->place == b->place && a->labels == b->labels;
 }
 
-/* Finds the item with the same key, or adds an empty one. NULL without memory. */
+/* Finds the item with the same key or adds an empty one. `items` must not be NULL. NULL without memory. */
 STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *sums,
                                                               const stagetimer_sum_ *key) {
-    if (!stagetimer_reserve_sums_(sums, 1)) {
-        return NULL;
-    }
     if (!sums->indexed) {
         memset(stagetimer_sum_buckets_(sums), 0, sums->capacity * sizeof(uint32_t));
     }
@@ -178,12 +175,12 @@ STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *
     while (at && !stagetimer_same_key_(&sums->items[at - 1], key)) {
         at = sums->items[at - 1].next;
     }
-    if (!at) {
+    if (!at && stagetimer_reserve_sums_(sums, 1)) {
         sums->items[sums->count] = *key;
         memset(&sums->items[sums->count].totals, 0, sizeof key->totals);
         at = ++sums->count;
     }
-    return &sums->items[at - 1];
+    return at ? &sums->items[at - 1] : NULL;
 }
 
 /* Adds each of `count` parts to the item with its key. Returns false if memory ran out for some. */

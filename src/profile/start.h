@@ -4,9 +4,9 @@
 #include "ranks.h"
 #include "stop.h"
 
-/* An eighth of max_bytes is for the paths. Each costs about this much, with its totals and its room to grow.
+/* An eighth of max_bytes is for the paths. Each costs about this much, with its name, slot and totals.
  * A tiny budget still gets enough of them for any pipeline's stages. */
-enum { STAGETIMER_BYTES_A_PATH_ = 128, STAGETIMER_FEWEST_PATHS_ = 1024 };
+enum { STAGETIMER_BYTES_A_PATH_ = 256, STAGETIMER_FEWEST_PATHS_ = 512 };
 
 static inline const char *stagetimer_profile_fault_(const stagetimer_profile_desc *desc) {
     if (desc->steps < -1 || desc->warmup_steps < STAGETIMER_NO_WARMUP) {
