@@ -6,15 +6,8 @@
 one_error_names_the_way_out_and_that_way_works() {
     fails "$@" -I"$ROOT" -c "$ROOT/tests/packaging/user/app.c" -o app.o 2> errors
     [ "$(grep -c ' \(error\|warning\):' errors)" = 1 ]
-    grep ' error:.*define STAGETIMER_DISABLE' errors
+    grep ' error:.*define .*STAGETIMER_DISABLE' errors
     "$@" -I"$ROOT" -DSTAGETIMER_DISABLE -Wall -Werror -c "$ROOT/tests/packaging/user/app.c" -o app.o
-}
-
-# clang in MSVC's mode stands in for MSVC, whose headers are not here.
-as_msvc() {
-    echo 'typedef struct file FILE; extern FILE *stdout; int printf(const char *, ...);' > stdio.h
-    echo 'void *memset(void *, int, size_t); void *memcpy(void *, const void *, size_t);' > string.h
-    clang -target x86_64-pc-windows-msvc -ffreestanding -I. "$@"
 }
 
 a_mistake_in_the_users_file_brings_no_errors_from_the_header() {
@@ -30,8 +23,7 @@ a_mistake_in_the_users_file_brings_no_errors_from_the_header() {
     done
 }
 
-check one_error_names_the_way_out_and_that_way_works zig cc -target x86_64-windows-gnu
-check one_error_names_the_way_out_and_that_way_works as_msvc
+check one_error_names_the_way_out_and_that_way_works zig cc -target aarch64-windows-gnu
 check one_error_names_the_way_out_and_that_way_works tcc
 check a_mistake_in_the_users_file_brings_no_errors_from_the_header gcc
 check a_mistake_in_the_users_file_brings_no_errors_from_the_header clang

@@ -24,8 +24,15 @@ int main(void) {
     return stagetimer_value(stagetimer_default(), "forward", "heads") != 8;
 }
 END
+    cat > attention.c <<'END'
+#include "stagetimer.h"
+void attention(void) {
+    STAGETIMER_SCOPE("attention");
+    stagetimer_count("heads", 8);
+}
+END
     cc -I"$ROOT" -DSTAGETIMER_EXTERN -c app.c
-    cc -I"$ROOT" -pthread app.o "$ROOT/tests/engines/extension.c" -L"$BUILT" -lstagetimer
+    cc -I"$ROOT" -pthread app.o attention.c -L"$BUILT" -lstagetimer
     readelf -d a.out | grep 'NEEDED.*\[libstagetimer\.so\.[0-9]*\]'
     LD_LIBRARY_PATH=$BUILT ./a.out
 }

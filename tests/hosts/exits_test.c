@@ -279,6 +279,7 @@ static void serve_a_first_rush(void *unused) {
     for (int i = 0; i < ARRIVALS; i++) {
         pthread_join(threads[i], NULL);
     }
+    stagetimer_profile_flush(timer); /* on a busy machine some files wait, and this child leaves by _exit */
 }
 
 TEST(a_servers_first_requests_are_all_recorded_when_they_arrive_together) {

@@ -199,8 +199,7 @@ static void check_warning(const stream *stalled, int thread, int64_t index) {
  * without the part that the last warning has told of. */
 static void step_ended(const spot *at, int64_t index) {
     const stream *stalled = NULL;
-    const int members = at->count;
-    for (int i = 0; i < members; i++) {
+    for (int i = 0; i < at->count; i++) {
         const stream *member = at->members[i];
         if (is_held_up(member) && (!stalled || member->last_step_end < stalled->last_step_end)) {
             stalled = member;
@@ -219,7 +218,7 @@ static void step_ended(const spot *at, int64_t index) {
         warning[0] = '\0';
     }
     EXPECT_STR(warning, "");
-    for (int i = 0; i < members; i++) {
+    for (int i = 0; i < at->count && at->members[i]; i++) {
         intervals += at->members[i]->steps++ > 0;
         at->members[i]->last_step_end = now_ms();
         at->members[i]->last_index = index;

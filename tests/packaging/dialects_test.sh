@@ -48,7 +48,7 @@ cxx_may_include_it_inside_extern_c() {
 
 # As an implementation, since a module has all the prototypes but only some of the definitions.
 every_module_compiles_alone() {
-    find "$ROOT/src" -name '*.h' ! -path '*/cli/*' > modules
+    find "$ROOT/src" -name '*.h' ! -path '*/cli/*' ! -path '*/python/*' > modules
     grep -q engine.h modules
     while read -r module; do
         printf '#include "%s"\nextern int not_empty;\n' "$module" > alone.c

@@ -69,7 +69,8 @@ def test_the_examples_table_agrees_with_perfetto_and_with_the_command():
            from slice s group by name""",
         "select extract_arg(arg_set_id, 'args.step') i from slice where name = 'step' order by ts",
         "select count(*) n from slice where extract_arg(arg_set_id, 'args.Input Dims[0][0]') > 0",
-        "select p.name p, t.name t from thread t join process p using (upid) where t.tid = 1",
+        """select distinct p.name p, t.name t from slice s join thread_track k on s.track_id = k.id
+           join thread t using (utid) join process p using (upid)""",
     )
     reported = {row["name"]: row for row in json.loads(run(COMMAND, "report", trace, "--json")[0])}
     assert len(totals) == len(ours) == len(reported) == 10
