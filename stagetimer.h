@@ -4862,13 +4862,14 @@ struct stagetimer {
     size_t refs;  /* a pipeline's totals use the pipeline's */
     size_t users; /* those of the references that the program holds */
     bool off;
-    unsigned switched_off; /* how often */
+    unsigned switched_off;               /* how often */
+    stagetimer_atomic64_ on_since_ticks; /* when it was last switched on again, or 0 */
 };
 
 /* The combinations of labels that a pipeline's summary and metrics tell apart. */
 typedef struct {
     size_t count, succeeded, others;
-    size_t made; /* for traces, since the pipeline was created */
+    size_t admitted, made; /* the new sets since the pipeline was created: for those, and for traces */
     struct {
         const stagetimer_name_ *set;
         bool has_succeeded;
@@ -5103,8 +5104,13 @@ STAGETIMER_COLD_ size_t stagetimer_place_of_labels_locked_(stagetimer_pipeline_ 
                                                            const stagetimer_name_ *labels, bool as_other,
                                                            bool add) {
     stagetimer_label_sets_ *sets = &pipeline->label_sets;
-    const stagetimer_name_ *set = stagetimer_intern_labels_(pipeline->handle.process, labels, as_other, add);
+    const stagetimer_name_ *set =
+        stagetimer_intern_labels_(pipeline->handle.process, labels, as_other, false);
     size_t at = 0;
+    /* Names are never freed, and each reset makes room for more sets. */
+    if (!set && add && (as_other || sets->admitted++ < STAGETIMER_LABEL_SETS_MADE_)) {
+        set = stagetimer_intern_labels_(pipeline->handle.process, labels, as_other, true);
+    }
     while (at < sets->count && sets->items[at].set != set) {
         at++;
     }
@@ -5192,6 +5198,9 @@ typedef struct {
     uint64_t reported_ns; /* the device's time for calls that it timed, and the host's for the others */
     uint64_t device_ns;
     uint64_t min_ns, max_ns;
+    /* In a pipeline's totals: how far the time may be from that of the work inside. For example, a call that
+     * is still open has added its tokens and its inner scopes, but not its own time. */
+    uint64_t unmatched_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
     double amount;   /* of a value */
@@ -5202,7 +5211,7 @@ typedef struct {
 static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
                                                       uint64_t end_ticks, unsigned flags) {
     const stagetimer_totals_ call = {
-        1, ns, (int64_t)self_ns, ns, 0, ns, ns, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
+        1, ns, (int64_t)self_ns, ns, 0, ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
     return call;
 }
 
@@ -5225,6 +5234,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restr
     sum->total_ns += recursive ? 0 : part->total_ns;
     sum->self_ns += part->self_ns;
     sum->reported_ns += recursive ? 0 : part->reported_ns;
+    sum->unmatched_ns += part->unmatched_ns;
     sum->device_ns += recursive ? 0 : part->device_ns;
     sum->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
 }
@@ -5404,8 +5414,19 @@ STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetim
 
 /* Takes the time of scopes that another binding ran off the self time of the scope around them. */
 static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
-    const stagetimer_totals_ correction = {0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+    const stagetimer_totals_ correction = {0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
     return correction;
+}
+
+static inline stagetimer_totals_ stagetimer_unmatched_(uint64_t ns) {
+    stagetimer_totals_ note = stagetimer_covering_(0);
+    note.unmatched_ns = ns;
+    return note;
+}
+
+/* The time that a rate or a share may be worked out from, or 0 if that would be more than 1% off. */
+static inline uint64_t stagetimer_divisor_ns_(const stagetimer_totals_ *totals) {
+    return totals->unmatched_ns <= totals->reported_ns / 100 ? totals->reported_ns : 0;
 }
 
 /* ==== src/core/records.h ==== */
@@ -5594,7 +5615,7 @@ typedef struct {
     bool is_cut;        /* the list has reached its limit... */
     uint64_t cut_ticks; /* ...at the step that started then */
     int64_t last_index;
-    uint64_t last_end_ticks;
+    uint64_t first_part_ticks, last_end_ticks; /* the ends of the last step's first part, and of its latest */
     uint8_t last_task;
     stagetimer_interval_between_ longest;
 } stagetimer_step_list_;
@@ -5652,7 +5673,7 @@ struct stagetimer_accumulator_ {
     stagetimer_spinlock_ lock;        /* guards the rest, its links, and what a request adds to it */
     stagetimer_sums_ sums;
     stagetimer_list_ links; /* oldest first */
-    /* The time that has taken a share of it so far. If this grows during a span, something overlapped. */
+    /* The time of its own thread's bindings and spans. If this grows during a span, something overlapped. */
     uint64_t covered_ns;
     stagetimer_step_list_ steps;
     stagetimer_records_ records;
@@ -5665,8 +5686,9 @@ typedef struct {
     stagetimer_accumulator_ *accumulator; /* held by the target */
     stagetimer_binding_ *binding;         /* one of these two is NULL */
     stagetimer_open_span_ *span;
-    uint32_t place; /* core/totals.h */
-    bool is_done;   /* atomic: the accumulator has had all that it will get from here */
+    uint32_t place;  /* core/totals.h */
+    bool is_done;    /* atomic: the accumulator has had all that it will get from here */
+    bool is_in_step; /* the binding lies in a step of the request, so its own steps are left out */
 } stagetimer_link_;
 
 /* Who pays for some work. The first link is the target's own, and a batch has one more for each member. A
@@ -5783,7 +5805,7 @@ struct stagetimer_request_ {
     stagetimer_outcome outcome;
     uint64_t latency_ns;              /* once it has finished */
     double ns_per_tick;               /* likewise */
-    bool has_values;                  /* likewise */
+    bool has_values, was_complete;    /* likewise */
     const stagetimer_binding_ *owner; /* while this is bound, it counts as the request's own thread */
     stagetimer_open_span_ span;       /* an explicit request's own, for the trace */
     stagetimer_labels_ *labels;       /* NULL until it has had one */
@@ -5905,6 +5927,7 @@ static inline stagetimer_link_ *stagetimer_link_and_lock_(const stagetimer_payer
     link->accumulator = i ? &request->accumulator : stagetimer_as_accumulator_(payers->target);
     link->binding = binding;
     link->span = span;
+    link->is_in_step = false;
     if (request) {
         STAGETIMER_STORE_(request->forks_survived, payers->target->process->forks_survived);
     }
@@ -6050,6 +6073,9 @@ typedef struct {
     stagetimer *target; /* counted */
 } stagetimer_cut_short_;
 
+/* A task that is destroyed while a thread runs it is doomed, and that thread ends it at the next switch. */
+typedef enum { STAGETIMER_UNCLAIMED_, STAGETIMER_CLAIMED_, STAGETIMER_DOOMED_ } stagetimer_claim_;
+
 /* Fields belong to the thread that runs the task, unless they say otherwise. */
 struct stagetimer_task {
     stagetimer_gate_ gate;
@@ -6071,7 +6097,7 @@ struct stagetimer_task {
     unsigned switches;     /* how often it has been suspended */
     bool is_own;           /* constant: it is a thread's own */
     bool is_off;           /* it stands in for a task that another thread is running */
-    bool is_doomed;        /* atomic: it was destroyed while another thread was running it */
+    unsigned char claim;   /* atomic: of a created task, a stagetimer_claim_ */
     bool has_lost_scope;   /* atomic: some frame may have ended elsewhere */
     uint32_t number;       /* constant */
     uint64_t track;        /* in traces: the system's number for its thread, or one that no thread has */
@@ -6828,6 +6854,7 @@ static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stageti
         to->max_ns = stagetimer_to_ns_(slot->max_ticks, rate);
     }
     to->device_ns = slot->device_ns;
+    to->unmatched_ns = 0;
     if (STAGETIMER_RARELY_(slot->flags & STAGETIMER_DEVICE_TIMED)) {
         to->reported_ns =
             slot->device_ns + stagetimer_to_ns_(slot->total_ticks - slot->device_timed_ticks, rate);
@@ -7329,7 +7356,9 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
         const bool has_joined = sum->path->name == forward && sum->totals.calls &&
                                 stagetimer_is_work_(payers->target) &&
                                 !stagetimer_is_own_forward_(sum->path, sum->place, forward);
-        added &= has_joined || stagetimer_share_out_locked_(shard, sum, &sharers);
+        added &= has_joined ? stagetimer_add_sum_(&shard->totals, sum->path, 0,
+                                                  stagetimer_unmatched_(sum->totals.reported_ns))
+                            : stagetimer_share_out_locked_(shard, sum, &sharers);
     }
     stagetimer_unlock_(&shard->lock);
     if (!added) {
@@ -7421,11 +7450,11 @@ static inline void stagetimer_end_steps_(const stagetimer_delivery_of_steps_ *de
 
 STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_link_ *link,
                                                             const stagetimer_step_record_ *step, uint64_t ns,
-                                                            uint64_t stall_ns) {
+                                                            uint64_t from_ticks, uint64_t stall_ns) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
     stagetimer_stall_ *stall = &link->binding->stall;
-    const stagetimer_interval_between_ interval = {ns, list->last_end_ticks, step->end_ticks,
-                                                   list->last_index, step->index};
+    const stagetimer_interval_between_ interval = {ns, from_ticks, step->end_ticks, list->last_index,
+                                                   step->index};
     list->longest = ns > list->longest.ns ? interval : list->longest;
     if (ns > stall_ns && (!stall->count++ || ns > stall->interval.ns)) {
         stall->interval = interval;
@@ -7447,6 +7476,13 @@ STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_ste
     const bool is_kept = list->part_count < STAGETIMER_MAX_STEP_PARTS_ &&
                          (!list->is_cut || steps[0].start_ticks < list->cut_ticks);
     const uint64_t count_before = STAGETIMER_MAX_(list->count, (uint64_t)STAGETIMER_MAX_STEPS_);
+    /* Steps that ran while timing was off were not seen, so no interval reaches back over that time. */
+    const uint64_t on_since_ticks =
+        STAGETIMER_MAX_(STAGETIMER_LOAD_(link->accumulator->handle.on_since_ticks),
+                        STAGETIMER_LOAD_(shard->pipeline->handle.on_since_ticks));
+    if (STAGETIMER_RARELY_(link->is_in_step)) {
+        return;
+    }
     for (const stagetimer_step_record_ *step = steps; step < steps + delivery->steps->count; step++) {
         const bool repeats = list->count && step->index == list->last_index;
         /* A step that another task has run too, or that comes after a later one, starts no interval. */
@@ -7454,15 +7490,20 @@ STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_ste
                                (repeats && step->task != list->last_task))) {
             continue;
         }
-        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - list->last_end_ticks, delivery->rate);
+        /* A step that is entered twice has one interval, from the first part of the step before to its own
+         * first part. A later part is only watched for a stall. */
+        const uint64_t from_ticks = repeats ? list->last_end_ticks : list->first_part_ticks;
+        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - from_ticks, delivery->rate);
         if (request) {
             stagetimer_tally_time_(&delivery->lengths, shard, labels,
                                    stagetimer_to_ns_(step->host_ticks, delivery->rate));
         }
-        if (request && list->count) {
-            stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
+        if (request && list->count && (from_ticks >= on_since_ticks || step->end_ticks < on_since_ticks)) {
+            if (!repeats) {
+                stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
+            }
             if (STAGETIMER_RARELY_(ns > list->longest.ns || ns > stall_ns)) {
-                stagetimer_note_long_interval_locked_(link, step, ns, stall_ns);
+                stagetimer_note_long_interval_locked_(link, step, ns, from_ticks, stall_ns);
             }
         }
         list->count += !repeats;
@@ -7472,6 +7513,7 @@ STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_ste
         }
         list->last_index = step->index;
         list->last_end_ticks = step->end_ticks;
+        list->first_part_ticks = repeats ? list->first_part_ticks : step->end_ticks;
         list->last_task = step->task;
     }
     if (list->is_cut && link->accumulator->handle.role != STAGETIMER_A_BATCH_) {
@@ -7855,7 +7897,7 @@ static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_tas
  * request, they go under that scope. If no other task is working as the request's own thread, they go right
  * under the forward. Otherwise they go beside the request's own thread. */
 static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *request,
-                                                           const stagetimer_link_ *link,
+                                                           stagetimer_link_ *link,
                                                            stagetimer_origin_ origin) {
     const stagetimer_binding_ *binding = link->binding;
     const uint32_t depth = binding->root.path->depth;
@@ -7864,6 +7906,7 @@ static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *
         const stagetimer_link_ *outer = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
         if (outer->binding && outer->binding->task == binding->task && !outer->binding->is_ambient &&
             STAGETIMER_LOAD_(outer->binding->is_bound) && !STAGETIMER_LOAD_(outer->is_done)) {
+            link->is_in_step = outer->is_in_step || outer->binding->in_step;
             return outer->place;
         }
     }
@@ -7955,6 +7998,14 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     return frame;
 }
 
+/* A forked child lists only the requests that it works on. From now on those include the binding's. */
+STAGETIMER_COLD_ void stagetimer_adopt_requests_(const stagetimer_binding_ *binding) {
+    stagetimer_request_ *request;
+    for (size_t i = 0; (request = stagetimer_request_at_(binding->payers.target, i)) != NULL; i++) {
+        STAGETIMER_STORE_(request->forks_survived, binding->task->process->forks_survived);
+    }
+}
+
 /* Lets go of one reference. The caller has flushed whatever it added to the slots, and holds no lock. */
 STAGETIMER_NOINLINE_ void stagetimer_release_binding_(stagetimer_binding_ *binding) {
     if (!binding || STAGETIMER_SUBTRACT_(binding->refs, 1)) {
@@ -8031,33 +8082,6 @@ STAGETIMER_NOINLINE_ stagetimer_link_ *stagetimer_next_link_(stagetimer_accumula
 static inline void stagetimer_flush_into_(stagetimer_accumulator_ *accumulator) {
     for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
     }
-}
-
-/* Brings the pipeline's totals up to date. It holds one task's lock at a time. */
-STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline) {
-    for (const stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each;
-             each = each->next_in_shard) {
-            if (stagetimer_try_hold_(&each->refs)) {
-                stagetimer_lock_task_(each->task);
-                stagetimer_flush_locked_(each);
-                stagetimer_unlock_(&each->task->lock);
-                stagetimer_release_binding_(each);
-            }
-        }
-    }
-}
-
-/* Starts the pipeline's totals, and the counters of its metrics, from nothing. */
-STAGETIMER_COLD_ void stagetimer_clear_totals_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_flush_pipeline_(pipeline);
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        stagetimer_lock_(&shard->lock);
-        stagetimer_free_sums_(&shard->totals);
-        shard->observation_count = 0;
-        stagetimer_unlock_(&shard->lock);
-    }
-    STAGETIMER_STORE_(pipeline->totals->missing, STAGETIMER_NOTHING_MISSING_);
 }
 
 /* ==== src/core/frames.h ==== */
@@ -8547,6 +8571,9 @@ STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_task *task) {
     const uintptr_t epoch = task->blocks ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
     const bool on = task->blocks ? task->binding && stagetimer_is_on_(task->binding->payers.target)
                                  : stagetimer_bind_ambient_(task);
+    if (STAGETIMER_RARELY_(process->forks_survived) && task->binding) {
+        stagetimer_adopt_requests_(task->binding); /* the task may have been suspended at the fork */
+    }
     stagetimer_update_scope_flags_(task);
     const bool is_settled = !look_again && task->flags_epoch == bound_epoch;
     task->gate.epoch = task->blocks ? &process->epoch : &process->ambient_epoch;
@@ -8591,13 +8618,16 @@ STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_of_(const stagetimer_task 
     return NULL;
 }
 
-/* A reference to what a handle stands for when something is charged to it: for a pipeline, its request that
- * this task would otherwise be charging. */
+/* A reference to what a handle stands for when something is charged to it. For a pipeline, that is the
+ * request, or the totals, that this task would otherwise be charging. */
 STAGETIMER_NOINLINE_ stagetimer *stagetimer_charged_for_(const stagetimer_task *task, stagetimer *timer) {
     if (timer->role != STAGETIMER_A_PIPELINE_) {
         return stagetimer_hold_(timer);
     }
     stagetimer *request = stagetimer_hold_(stagetimer_enclosing_(task, timer->pipeline));
+    if (!request && task->binding && task->binding->payers.target == &timer->pipeline->totals->handle) {
+        return stagetimer_hold_(task->binding->payers.target);
+    }
     request = request ? request : stagetimer_guess_request_of_(task, timer->pipeline);
     return request || !stagetimer_is_on_(timer) ? request
                                                 : stagetimer_hold_(&timer->process->unattributed->handle);
@@ -8623,8 +8653,18 @@ STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_new_task_(stagetimer_process_ *
 
 /* Takes a task for the thread, unless another thread is running it. */
 static inline bool stagetimer_claim_task_(stagetimer_task *task, stagetimer_thread_ *thread) {
-    stagetimer_thread_ *none = NULL;
-    return STAGETIMER_REPLACE_(task->thread, &none, thread) || none == thread;
+    unsigned char expected = STAGETIMER_UNCLAIMED_;
+    if (STAGETIMER_REPLACE_(task->claim, &expected, STAGETIMER_CLAIMED_)) {
+        STAGETIMER_STORE_(task->thread, thread);
+    }
+    return stagetimer_thread_of_(task) == thread;
+}
+
+/* Lets go of a claimed task. Returns false if the task is doomed, and so is still the caller's to end. */
+static inline bool stagetimer_unclaim_task_(stagetimer_task *task) {
+    unsigned char expected = STAGETIMER_CLAIMED_;
+    STAGETIMER_STORE_(task->thread, NULL);
+    return STAGETIMER_REPLACE_(task->claim, &expected, STAGETIMER_UNCLAIMED_);
 }
 
 static inline void stagetimer_make_current_(stagetimer_thread_ *thread, stagetimer_task *task) {
@@ -8632,18 +8672,19 @@ static inline void stagetimer_make_current_(stagetimer_thread_ *thread, stagetim
     STAGETIMER_THIS_GATE_ = &task->gate;
 }
 
-/* Ends all that a task has open, and keeps the task for reuse. The thread must have claimed that task, and
+/* Ends all that a task has open, and keeps the task for reuse. The task must be doomed, and the thread
  * must be running a different one. */
 STAGETIMER_NOINLINE_ void stagetimer_end_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
     stagetimer_task *const running = thread->task;
     stagetimer_gate_ *const gate = STAGETIMER_THIS_GATE_;
+    STAGETIMER_STORE_(task->thread, thread);
     task->gate.on_at = 0; /* a finalizer may do this inside a hook, where scopes are off */
     stagetimer_make_current_(thread, task);
     stagetimer_empty_task_(task);
     thread->task = running;
     STAGETIMER_THIS_GATE_ = gate;
-    STAGETIMER_STORE_(task->is_doomed, false);
     STAGETIMER_STORE_(task->thread, NULL);
+    STAGETIMER_STORE_(task->claim, STAGETIMER_UNCLAIMED_);
     stagetimer_lock_(&task->process->lock);
     task->next_unused = task->process->unused_tasks;
     task->process->unused_tasks = task;
@@ -8672,10 +8713,79 @@ static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_t
         STAGETIMER_LOAD_(stagetimer_pipeline_of_(before->binding)->stall_ns)) {
         stagetimer_note_suspension_(before);
     }
-    if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(before->is_doomed))) {
+    if (!before->is_own && STAGETIMER_RARELY_(!stagetimer_unclaim_task_(before))) {
         stagetimer_end_task_(thread, before);
-    } else if (!before->is_own) {
-        STAGETIMER_STORE_(before->thread, NULL);
+    }
+}
+
+/* ==== src/core/pipeline_totals.h ==== */
+/* A pipeline's totals, which lie in its shards: reading them, and starting them again. */
+
+/* Notes in `open` how long each of the binding's open scopes has taken until `now_ticks`. */
+static inline void stagetimer_note_open_scopes_locked_(stagetimer_sums_ *open,
+                                                       const stagetimer_binding_ *binding,
+                                                       uint64_t now_ticks) {
+    STAGETIMER_EACH_FRAME_(frame, binding->task) {
+        if (stagetimer_is_scope_of_(frame, binding)) {
+            const uint64_t ns = stagetimer_to_ns_(stagetimer_ticks_in_(frame, now_ticks),
+                                                  stagetimer_rate_(binding->settings));
+            if (!stagetimer_add_sum_(open, frame->slot->path, 0, stagetimer_unmatched_(ns))) {
+                stagetimer_note_missing_(stagetimer_pipeline_of_(binding)->totals,
+                                         STAGETIMER_MISSING_MEMORY_);
+            }
+        }
+    }
+}
+
+/* Brings the pipeline's totals up to date, and holds one task's lock at a time. Unless `open` is NULL, it
+ * gets the scopes that are still open. */
+STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline, stagetimer_sums_ *open,
+                                                 uint64_t now_ticks) {
+    for (const stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each;
+             each = each->next_in_shard) {
+            if (stagetimer_try_hold_(&each->refs)) {
+                stagetimer_lock_task_(each->task);
+                stagetimer_flush_locked_(each);
+                if (open) {
+                    stagetimer_note_open_scopes_locked_(open, each, now_ticks);
+                }
+                stagetimer_unlock_(&each->task->lock);
+                stagetimer_release_binding_(each);
+            }
+        }
+    }
+}
+
+/* Adds every shard's part of the pipeline's totals to `sums`. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_copy_totals_(stagetimer_sums_ *sums, const stagetimer_pipeline_ *pipeline) {
+    bool copied = true;
+    for (stagetimer_shard_ *shard = NULL;
+         copied && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer_lock_(&shard->lock);
+        copied = stagetimer_reserve_sums_(sums, shard->totals.count);
+        if (copied && shard->totals.count) {
+            memcpy(sums->items + sums->count, shard->totals.items, shard->totals.count * sizeof *sums->items);
+            sums->count += shard->totals.count;
+        }
+        stagetimer_unlock_(&shard->lock);
+    }
+    return copied;
+}
+
+/* Starts the pipeline's totals, and the counters of its metrics, from nothing. A scope that is open now will
+ * bring its whole time when it ends, so the first shard keeps a note of how much of that time came before. */
+STAGETIMER_COLD_ void stagetimer_clear_totals_(stagetimer_pipeline_ *pipeline, uint64_t now_ticks) {
+    stagetimer_sums_ open = {NULL, 0, 0, 0, 0};
+    STAGETIMER_STORE_(pipeline->totals->missing, STAGETIMER_NOTHING_MISSING_);
+    stagetimer_flush_pipeline_(pipeline, &open, now_ticks);
+    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+        stagetimer_lock_(&shard->lock);
+        stagetimer_free_sums_(&shard->totals);
+        shard->totals = open;
+        shard->observation_count = 0;
+        stagetimer_unlock_(&shard->lock);
+        memset(&open, 0, sizeof open);
     }
 }
 
@@ -8703,11 +8813,8 @@ static inline void stagetimer_repair_binding_(stagetimer_binding_ *binding, cons
     for (size_t i = 0; was_locked && i < binding->payers.count; i++) {
         binding->payers.links[i].is_done = true;
     }
-    for (size_t i = 0; binding->is_bound && task->thread == self && i < binding->payers.count; i++) {
-        stagetimer_request_ *request = stagetimer_as_request_(&binding->payers.links[i].accumulator->handle);
-        if (request) {
-            request->forks_survived = task->process->forks_survived; /* the child works on it */
-        }
+    if (binding->is_bound && task->thread == self) {
+        stagetimer_adopt_requests_(binding);
     }
     binding->is_bound = binding->is_bound && !is_lost;
 }
@@ -8765,7 +8872,9 @@ static inline void stagetimer_repair_task_(stagetimer_task *task, const stagetim
 /* What the parent has done is the parent's to report, so the child's totals and metrics start empty. */
 static inline void stagetimer_start_pipeline_afresh_(stagetimer_pipeline_ *pipeline) {
     stagetimer_tell_parts_(pipeline->handle.process, pipeline, true);
-    stagetimer_clear_totals_(pipeline);
+    const bool clock_is_a_hook = pipeline->settings->chosen.desc.now_ns != NULL; /* which must not run here */
+    stagetimer_clear_totals_(pipeline,
+                             clock_is_a_hook ? 0 : stagetimer_ticks_(&pipeline->handle.process->clock));
     for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {
         pipeline->troubles.counts[trouble] = 0;
     }
@@ -10208,8 +10317,9 @@ static inline uint32_t stagetimer_place_span_locked_(const stagetimer_link_ *lin
     return 0;
 }
 
-/* Counts the request's open spans as if they ended at `end_ticks`. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request, uint64_t end_ticks) {
+/* Counts the request's open spans as if they ended at `end_ticks`. It also cuts the request off from a batch
+ * that began during the finish, too late for stagetimer_cut_link_locked_. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_close_links_locked_(stagetimer_request_ *request, uint64_t end_ticks) {
     bool added = true;
     STAGETIMER_EACH_(stagetimer_link_, link, request->accumulator.links, in_accumulator) {
         const stagetimer_open_span_ *span = link->span;
@@ -10222,9 +10332,22 @@ STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request
             added &= stagetimer_add_sum_(&request->accumulator.sums, span->path,
                                          stagetimer_place_span_locked_(link, ns), call);
             STAGETIMER_STORE_(link->is_done, true);
+        } else if (!span && link->binding->payers.count > 1 && STAGETIMER_LOAD_(link->binding->is_bound)) {
+            STAGETIMER_STORE_(link->is_done, true);
         }
     }
     return added;
+}
+
+/* The time of the stages that lie right inside an explicit request. */
+STAGETIMER_COLD_ uint64_t stagetimer_outermost_ns_(const stagetimer_sums_ *sums) {
+    int64_t ns = 0;
+    for (uint32_t i = 0; i < sums->count; i++) {
+        const stagetimer_sum_ *sum = &sums->items[i];
+        const bool is_request = sum->path->depth <= (sum->place & STAGETIMER_FOREIGN_DEPTH_);
+        ns -= is_request && !(sum->place & STAGETIMER_BESIDE_) ? sum->totals.self_ns : 0;
+    }
+    return (uint64_t)ns;
 }
 
 /* An explicit request has no forward scope, so its own clock gives that stage. What its stages cover has been
@@ -10234,8 +10357,9 @@ static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
     const uint64_t start_ticks = request->span.start_ticks;
-    const uint64_t covered_ns = accumulator->covered_ns;
     uint64_t ns = stagetimer_to_ns_(end_ticks - start_ticks, request->ns_per_tick);
+    const uint64_t covered_ns =
+        accumulator->covered_ns > ns ? stagetimer_outermost_ns_(&accumulator->sums) : 0;
     /* Its stages were converted at slightly other rates, and must not add up to more than it for that. */
     ns = covered_ns > ns && covered_ns - ns <= ns / 256 + 16 ? covered_ns : ns;
     forward->path = request->span.path;
@@ -10274,6 +10398,7 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         }
         request->has_values |= stagetimer_is_value_(sum->path->name);
     }
+    request->was_complete = !STAGETIMER_LOAD_(accumulator->missing);
     return not_popped;
 }
 
@@ -10292,7 +10417,7 @@ static inline const stagetimer_name_ *stagetimer_seal_(stagetimer_request_ *requ
         stagetimer_drop_records_(&accumulator->records, 0);
     }
     if (STAGETIMER_RARELY_(accumulator->links.first)) {
-        added &= stagetimer_clip_spans_locked_(request, end_ticks);
+        added &= stagetimer_close_links_locked_(request, end_ticks);
     }
     const bool has_own_time = request->is_explicit && on && request->span.path;
     added &= !has_own_time || stagetimer_time_explicit_locked_(request, end_ticks, &forward);
@@ -10306,7 +10431,7 @@ static inline const stagetimer_name_ *stagetimer_seal_(stagetimer_request_ *requ
     }
     stagetimer_unlock_(&accumulator->lock);
     if (has_own_time) { /* requests overlap one another and their stages, so in the totals this is a span */
-        stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false};
+        stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false, false};
         const stagetimer_payers_ payers = {&accumulator->handle, accumulator->shard, &link, 1};
         forward.place |= STAGETIMER_BESIDE_;
         forward.totals.flags = STAGETIMER_IS_SPAN;
@@ -10858,7 +10983,17 @@ STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
     stagetimer_release_(timer);
 }
 
+static inline void stagetimer_note_switching_on_(stagetimer *timer) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_settings_ *settings = caller.timer ? stagetimer_current_settings_(timer->pipeline) : NULL;
+    STAGETIMER_STORE_(timer->on_since_ticks, settings ? stagetimer_now_(settings, 0) : 0);
+    stagetimer_release_settings_(settings);
+}
+
 STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
+    if (stagetimer_is_valid_(timer) && enabled && STAGETIMER_LOAD_(timer->off)) {
+        stagetimer_note_switching_on_(timer);
+    }
     if (stagetimer_is_valid_(timer)) {
         stagetimer_switch_handle_(timer, enabled);
     }
@@ -10927,7 +11062,7 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope 
         stagetimer_claim_task_(task, caller.thread);
         stagetimer_push_binding_(task, binding ? binding->payers.target : NULL, 0, NULL, inside);
         stagetimer_remember_joined_(task, binding ? binding->payers.target : NULL);
-        STAGETIMER_STORE_(task->thread, NULL);
+        stagetimer_unclaim_task_(task);
     }
     stagetimer_release_binding_(binding);
     return task;
@@ -10967,7 +11102,7 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_switch(stagetimer_task *task) {
     stagetimer_task *before = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
     stagetimer_thread_ *thread = before ? stagetimer_thread_of_(before) : NULL;
     if (STAGETIMER_RARELY_(
-            !thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(before->is_doomed) ||
+            !thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(before->claim) == STAGETIMER_DOOMED_ ||
             (task && (task->process != before->process || !stagetimer_claim_task_(task, thread))))) {
         return stagetimer_switch_slowly_(task);
     }
@@ -10985,12 +11120,9 @@ STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task) {
     if (!thread || task->is_off) {
         return;
     }
-    if (task != thread->task && !STAGETIMER_LOAD_(task->thread) && stagetimer_claim_task_(task, thread)) {
+    if (STAGETIMER_EXCHANGE_(task->claim, STAGETIMER_DOOMED_) == STAGETIMER_UNCLAIMED_) {
         stagetimer_end_task_(thread, task);
-        return;
-    }
-    STAGETIMER_STORE_(task->is_doomed, true);
-    if (task != thread->task) {
+    } else if (task != thread->task) {
         stagetimer_warn_of_running_task_(thread->task);
     } else if (!stagetimer_in_hook_(thread)) {
         stagetimer_run_task_(thread, &thread->own);
@@ -11237,10 +11369,15 @@ static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stage
     }
     for (const stagetimer_stage *row = rows; row < rows + count; row++) {
         stagetimer_totals_ totals = stagetimer_totals_of_row_(span, row, last_end_ns, now_ticks);
-        is_in_forward = row->depth ? is_in_forward : stagetimer_is_whole_row_(row);
+        /* A forward that was still open has no time. In a pipeline's totals, a forward that is a span lies
+         * beside its stages. In both cases the stages stand for it. */
+        const bool has_whole_time = totals.calls && !(row->flags & STAGETIMER_IS_SPAN);
+        is_in_forward = row->depth ? is_in_forward : stagetimer_is_whole_row_(row) && has_whole_time;
         if (stagetimer_is_whole_row_(row)) {
             paths[1] = top;
-            stagetimer_add_times_(&sums[0].totals, &totals, false);
+            if (is_in_forward) {
+                stagetimer_add_times_(&sums[0].totals, &totals, false);
+            }
             continue;
         }
         const stagetimer_path_ *parent = paths[row->depth];
@@ -13756,7 +13893,7 @@ STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
     const uint32_t stage =
         stagetimer_look_up_(&rows->times, STAGETIMER_ROOT_, stagetimer_stage_of_value_(rows, at));
-    const uint64_t ns = stage ? stagetimer_totals_at_(&rows->times, stage)->reported_ns : 0;
+    const uint64_t ns = stage ? stagetimer_divisor_ns_(stagetimer_totals_at_(&rows->times, stage)) : 0;
     *rate = ns ? value->own * 1e9 / (double)ns : 0;
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
 }
@@ -13886,7 +14023,8 @@ typedef struct {
     uint64_t cut_ticks;                   /* of its list of steps */
     stagetimer_labels_ labels;
     bool off, finished;
-    bool failed; /* for lack of memory */
+    bool is_in_percentiles; /* it finished with no time missing */
+    bool failed;            /* for lack of memory */
     char id[STAGETIMER_NAME_SIZE_];
 } stagetimer_view_;
 
@@ -13906,23 +14044,6 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
     }
     request = request || !thread ? request : stagetimer_guess_request_of_(thread->task, pipeline);
     return request ? request : stagetimer_last_finished_(pipeline);
-}
-
-/* Adds every shard's part of the pipeline's totals to `sums`. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_copy_totals_(stagetimer_sums_ *sums, const stagetimer_pipeline_ *pipeline) {
-    bool copied = true;
-    stagetimer_flush_pipeline_(pipeline);
-    for (stagetimer_shard_ *shard = NULL;
-         copied && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        stagetimer_lock_(&shard->lock);
-        copied = stagetimer_reserve_sums_(sums, shard->totals.count);
-        if (copied && shard->totals.count) {
-            memcpy(sums->items + sums->count, shard->totals.items, shard->totals.count * sizeof *sums->items);
-            sums->count += shard->totals.count;
-        }
-        stagetimer_unlock_(&shard->lock);
-    }
-    return copied;
 }
 
 /* Returns false without memory. */
@@ -13946,6 +14067,7 @@ static inline void stagetimer_copy_request_locked_(stagetimer_view_ *view,
                                                    const stagetimer_request_ *request) {
     view->outcome = request->outcome;
     view->finished = stagetimer_is_finished_(request);
+    view->is_in_percentiles = view->finished && request->was_complete;
     view->base.start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
     view->base.ns_per_tick = view->finished ? request->ns_per_tick : stagetimer_rate_(view->settings);
     if (request->labels) {
@@ -14028,6 +14150,9 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
     view->settings = stagetimer_settings_for_(accumulator);
     if (device && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
         device->collect(accumulator, extent != STAGETIMER_READY_TOTALS_ && !stagetimer_is_work_(view->timer));
+    }
+    if (view->timer->role == STAGETIMER_THE_TOTALS_) {
+        stagetimer_flush_pipeline_(view->timer->pipeline, &sums, stagetimer_now_(view->settings, 0));
     }
     const bool copied =
         view->timer->role == STAGETIMER_THE_TOTALS_
@@ -14813,8 +14938,7 @@ STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipel
     const bool is_admitted =
         stage == own->other || stagetimer_look_up_(stages, STAGETIMER_ROOT_, stage) ||
         ((has_room || stage == own->forward) && stagetimer_child_(stages, STAGETIMER_ROOT_, stage));
-    stagetimer_count_trouble_(&pipeline->troubles,
-                              has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_SUMMARY_FULL_, !is_admitted);
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, has_room && !is_admitted);
     return is_admitted;
 }
 
@@ -14827,7 +14951,7 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
     const bool is_full =
         set->count + (key.value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >= STAGETIMER_SUMMARY_SERIES_;
     if (key.stage && (is_full || !stagetimer_admit_stage_locked_(pipeline, key.stage))) {
-        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_SUMMARY_FULL_, is_full);
+        stagetimer_raise_(pipeline, STAGETIMER_SUMMARY_FULL_);
         if (key.value) {
             return NULL;
         }
@@ -14935,7 +15059,7 @@ STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_
     stagetimer_shard_ *shard = request->accumulator.shard;
     const stagetimer_name_ *forward = request->accumulator.handle.process->own.forward;
     const stagetimer_name_ *labels = STAGETIMER_LOAD_(request->counted_labels);
-    const bool is_complete = !STAGETIMER_LOAD_(request->accumulator.missing);
+    const bool is_complete = request->was_complete;
     const bool has_latency = is_complete && request->latency_ns != STAGETIMER_NOT_YET_;
     const bool is_whole = is_complete && request->outcome == STAGETIMER_SUCCEEDED;
     stagetimer_rows_ rows;
@@ -15954,6 +16078,7 @@ typedef struct {
     stagetimer_shown_tree_ shown;
     uint64_t whole_ns; /* 100%; 0 where shares would mean nothing */
     bool has_rates;
+    bool has_unmatched_time; /* so some rate or share is left out */
 } stagetimer_tree_table_;
 
 /* Whole blocks, and then one of U+2589 to U+258F, which are seven eighths down to one. */
@@ -16003,10 +16128,12 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
     for (uint32_t value = at + 1; at && value < tree->count; value++) {
         if (tree->nodes[value].parent == at && stagetimer_is_value_(tree->nodes[value].name) &&
             values++ < STAGETIMER_SHOWN_VALUES_) {
+            const bool is_count = tree->nodes[value].name->kind == STAGETIMER_COUNT_VALUE_;
+            report->has_unmatched_time |= is_count && totals->reported_ns && !stagetimer_divisor_ns_(totals);
             stagetimer_put_(cell, cell->length > start ? "; " : "");
             stagetimer_put_value_note_(cell, tree->nodes[value].name,
                                        stagetimer_totals_at_(tree, value)->amount,
-                                       report->has_rates ? totals->reported_ns : 0);
+                                       report->has_rates ? stagetimer_divisor_ns_(totals) : 0);
         }
     }
     if (values > STAGETIMER_SHOWN_VALUES_) {
@@ -16143,7 +16270,8 @@ static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
             stagetimer_put_figures_(report, STAGETIMER_DIM_, forward, STAGETIMER_FORWARD_NODE_);
         }
-        report->whole_ns = stages.reported_ns;
+        report->whole_ns = stagetimer_divisor_ns_(&stages);
+        report->has_unmatched_time = stages.reported_ns && !report->whole_ns;
         stagetimer_put_children_(report, STAGETIMER_FORWARD_NODE_, 0, 0, false);
         return false;
     }
@@ -16194,7 +16322,10 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
     }
     const bool beside_has_shares = stagetimer_put_forward_(report, view);
     if (report->shown.choices[STAGETIMER_BESIDE_NODE_].weight) {
-        report->whole_ns = beside_has_shares ? report->whole_ns : 0;
+        stagetimer_totals_ beside;
+        stagetimer_sum_children_(report, STAGETIMER_BESIDE_NODE_, false, &beside);
+        /* Work that adds up to more than the request ran in parallel, and is no share of the request. */
+        report->whole_ns = beside_has_shares && beside.reported_ns <= report->whole_ns ? report->whole_ns : 0;
         stagetimer_cell_(&report->table, STAGETIMER_BOLD_, "other threads and spans");
         stagetimer_put_figures_(report, STAGETIMER_BOLD_,
                                 stagetimer_totals_at_(&report->shown.tree, STAGETIMER_BESIDE_NODE_),
@@ -16202,6 +16333,11 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
         stagetimer_put_children_(report, STAGETIMER_BESIDE_NODE_, 1, 0, false);
     }
     stagetimer_put_table_(out, &report->table, colour);
+    if (report->has_unmatched_time) {
+        stagetimer_put_(out,
+                        "rates and shares are left out where a stage's time does not match the work inside "
+                        "it, as while a long call is open\n");
+    }
 }
 
 /* For a view that has something in it. */
@@ -16209,6 +16345,7 @@ static inline void stagetimer_put_tree_table_(stagetimer_text_ *out, const stage
                                               bool colour) {
     stagetimer_tree_table_ report;
     report.whole_ns = 0;
+    report.has_unmatched_time = false;
     report.has_rates = !stagetimer_is_running_(view);
     if (stagetimer_choose_rows_(&report.shown, view)) {
         if (stagetimer_is_running_(view)) {
@@ -16372,10 +16509,10 @@ static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetim
                                           "memory ran out",
                                           "the process forked while another thread was recording"};
     if (view->missing) {
-        stagetimer_putf_(
-            out, "time is missing%s: %s\n",
-            view->timer->role == STAGETIMER_A_REQUEST_ ? ", so this request is not in the percentiles" : "",
-            reasons[view->missing]);
+        const bool is_left_out = view->timer->role == STAGETIMER_A_REQUEST_ && !view->is_in_percentiles;
+        stagetimer_putf_(out, "time is missing%s: %s\n",
+                         is_left_out ? ", so this request is not in the percentiles" : "",
+                         reasons[view->missing]);
     }
 }
 
@@ -16410,7 +16547,9 @@ STAGETIMER_COLD_ void stagetimer_put_report_(stagetimer_text_ *out, stagetimer *
     if (is_open) {
         stagetimer_put_open_stages_(out, &open);
     }
-    stagetimer_put_missing_(out, &view);
+    if (has_table || !view.off) {
+        stagetimer_put_missing_(out, &view);
+    }
     if (view.row_count && view.settings->chosen.measures) {
         stagetimer_put_measures_(out, &view, colour);
     }
@@ -16755,7 +16894,9 @@ STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
             device->collect(pipeline->totals, true);
         }
         stagetimer_forget_recent_(pipeline, false);
-        stagetimer_clear_totals_(pipeline);
+        stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
+        stagetimer_clear_totals_(pipeline, stagetimer_now_(settings, 0));
+        stagetimer_release_settings_(settings);
         stagetimer_reset_summary_(pipeline);
     }
 }
@@ -16785,6 +16926,10 @@ STAGETIMER_COLD_ void stagetimer_add_sample_(stagetimer_exported_ *exported, sta
         stagetimer_lock_(&summary->lock);
         const bool is_admitted = !key.stage || stagetimer_admit_stage_locked_(pipeline, key.stage);
         stagetimer_unlock_(&summary->lock);
+        /* Each scrape meets the same stages again, so only the first counts the loss. */
+        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_SUMMARY_FULL_,
+                                  !is_admitted &&
+                                      !STAGETIMER_LOAD_(pipeline->troubles.counts[STAGETIMER_SUMMARY_FULL_]));
         key.stage = is_admitted ? key.stage : pipeline->handle.process->own.other;
         series = stagetimer_series_for_(&exported->set, &key);
     }
@@ -16897,6 +17042,7 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     if (device) {
         device->collect(pipeline->totals, false);
     }
+    stagetimer_flush_pipeline_(pipeline, NULL, 0);
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {
@@ -17128,14 +17274,14 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
 }
 
-/* The default timer is left out until it has had a request, since the program may never use it. */
+/* The default timer is left out until it has had some work, since the program may never use it. */
 STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_exported_ *list = NULL;
     bool whole = true;
     for (stagetimer_pipeline_ *each = NULL;
          caller.thread && (each = stagetimer_next_pipeline_(caller.task->process, each)) != NULL;) {
-        if (each != caller.task->process->default_pipeline || STAGETIMER_LOAD_(each->started)) {
+        if (each != caller.task->process->default_pipeline || stagetimer_next_shard_(each, NULL)) {
             whole = stagetimer_export_(&list, each, true) && whole;
         }
     }

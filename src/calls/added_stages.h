@@ -60,10 +60,15 @@ static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stage
     }
     for (const stagetimer_stage *row = rows; row < rows + count; row++) {
         stagetimer_totals_ totals = stagetimer_totals_of_row_(span, row, last_end_ns, now_ticks);
-        is_in_forward = row->depth ? is_in_forward : stagetimer_is_whole_row_(row);
+        /* A forward that was still open has no time. In a pipeline's totals, a forward that is a span lies
+         * beside its stages. In both cases the stages stand for it. */
+        const bool has_whole_time = totals.calls && !(row->flags & STAGETIMER_IS_SPAN);
+        is_in_forward = row->depth ? is_in_forward : stagetimer_is_whole_row_(row) && has_whole_time;
         if (stagetimer_is_whole_row_(row)) {
             paths[1] = top;
-            stagetimer_add_times_(&sums[0].totals, &totals, false);
+            if (is_in_forward) {
+                stagetimer_add_times_(&sums[0].totals, &totals, false);
+            }
             continue;
         }
         const stagetimer_path_ *parent = paths[row->depth];

@@ -141,7 +141,17 @@ STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
     stagetimer_release_(timer);
 }
 
+static inline void stagetimer_note_switching_on_(stagetimer *timer) {
+    const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    stagetimer_settings_ *settings = caller.timer ? stagetimer_current_settings_(timer->pipeline) : NULL;
+    STAGETIMER_STORE_(timer->on_since_ticks, settings ? stagetimer_now_(settings, 0) : 0);
+    stagetimer_release_settings_(settings);
+}
+
 STAGETIMER_API_ void stagetimer_set_enabled(stagetimer *timer, bool enabled) {
+    if (stagetimer_is_valid_(timer) && enabled && STAGETIMER_LOAD_(timer->off)) {
+        stagetimer_note_switching_on_(timer);
+    }
     if (stagetimer_is_valid_(timer)) {
         stagetimer_switch_handle_(timer, enabled);
     }

@@ -25,7 +25,7 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_create_inside(stagetimer_scope 
         stagetimer_claim_task_(task, caller.thread);
         stagetimer_push_binding_(task, binding ? binding->payers.target : NULL, 0, NULL, inside);
         stagetimer_remember_joined_(task, binding ? binding->payers.target : NULL);
-        STAGETIMER_STORE_(task->thread, NULL);
+        stagetimer_unclaim_task_(task);
     }
     stagetimer_release_binding_(binding);
     return task;
@@ -65,7 +65,7 @@ STAGETIMER_API_ stagetimer_task *stagetimer_task_switch(stagetimer_task *task) {
     stagetimer_task *before = stagetimer_task_of_(STAGETIMER_THIS_GATE_);
     stagetimer_thread_ *thread = before ? stagetimer_thread_of_(before) : NULL;
     if (STAGETIMER_RARELY_(
-            !thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(before->is_doomed) ||
+            !thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(before->claim) == STAGETIMER_DOOMED_ ||
             (task && (task->process != before->process || !stagetimer_claim_task_(task, thread))))) {
         return stagetimer_switch_slowly_(task);
     }
@@ -83,12 +83,9 @@ STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task) {
     if (!thread || task->is_off) {
         return;
     }
-    if (task != thread->task && !STAGETIMER_LOAD_(task->thread) && stagetimer_claim_task_(task, thread)) {
+    if (STAGETIMER_EXCHANGE_(task->claim, STAGETIMER_DOOMED_) == STAGETIMER_UNCLAIMED_) {
         stagetimer_end_task_(thread, task);
-        return;
-    }
-    STAGETIMER_STORE_(task->is_doomed, true);
-    if (task != thread->task) {
+    } else if (task != thread->task) {
         stagetimer_warn_of_running_task_(thread->task);
     } else if (!stagetimer_in_hook_(thread)) {
         stagetimer_run_task_(thread, &thread->own);

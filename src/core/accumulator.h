@@ -32,7 +32,7 @@ struct stagetimer_accumulator_ {
     stagetimer_spinlock_ lock;        /* guards the rest, its links, and what a request adds to it */
     stagetimer_sums_ sums;
     stagetimer_list_ links; /* oldest first */
-    /* The time that has taken a share of it so far. If this grows during a span, something overlapped. */
+    /* The time of its own thread's bindings and spans. If this grows during a span, something overlapped. */
     uint64_t covered_ns;
     stagetimer_step_list_ steps;
     stagetimer_records_ records;
@@ -45,8 +45,9 @@ typedef struct {
     stagetimer_accumulator_ *accumulator; /* held by the target */
     stagetimer_binding_ *binding;         /* one of these two is NULL */
     stagetimer_open_span_ *span;
-    uint32_t place; /* core/totals.h */
-    bool is_done;   /* atomic: the accumulator has had all that it will get from here */
+    uint32_t place;  /* core/totals.h */
+    bool is_done;    /* atomic: the accumulator has had all that it will get from here */
+    bool is_in_step; /* the binding lies in a step of the request, so its own steps are left out */
 } stagetimer_link_;
 
 /* Who pays for some work. The first link is the target's own, and a batch has one more for each member. A
@@ -163,7 +164,7 @@ struct stagetimer_request_ {
     stagetimer_outcome outcome;
     uint64_t latency_ns;              /* once it has finished */
     double ns_per_tick;               /* likewise */
-    bool has_values;                  /* likewise */
+    bool has_values, was_complete;    /* likewise */
     const stagetimer_binding_ *owner; /* while this is bound, it counts as the request's own thread */
     stagetimer_open_span_ span;       /* an explicit request's own, for the trace */
     stagetimer_labels_ *labels;       /* NULL until it has had one */
@@ -285,6 +286,7 @@ static inline stagetimer_link_ *stagetimer_link_and_lock_(const stagetimer_payer
     link->accumulator = i ? &request->accumulator : stagetimer_as_accumulator_(payers->target);
     link->binding = binding;
     link->span = span;
+    link->is_in_step = false;
     if (request) {
         STAGETIMER_STORE_(request->forks_survived, payers->target->process->forks_survived);
     }

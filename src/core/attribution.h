@@ -133,6 +133,9 @@ STAGETIMER_NOINLINE_ bool stagetimer_refresh_(stagetimer_task *task) {
     const uintptr_t epoch = task->blocks ? bound_epoch : stagetimer_watch_ambient_epoch_(process);
     const bool on = task->blocks ? task->binding && stagetimer_is_on_(task->binding->payers.target)
                                  : stagetimer_bind_ambient_(task);
+    if (STAGETIMER_RARELY_(process->forks_survived) && task->binding) {
+        stagetimer_adopt_requests_(task->binding); /* the task may have been suspended at the fork */
+    }
     stagetimer_update_scope_flags_(task);
     const bool is_settled = !look_again && task->flags_epoch == bound_epoch;
     task->gate.epoch = task->blocks ? &process->epoch : &process->ambient_epoch;
@@ -177,13 +180,16 @@ STAGETIMER_COLD_ stagetimer *stagetimer_guess_request_of_(const stagetimer_task 
     return NULL;
 }
 
-/* A reference to what a handle stands for when something is charged to it: for a pipeline, its request that
- * this task would otherwise be charging. */
+/* A reference to what a handle stands for when something is charged to it. For a pipeline, that is the
+ * request, or the totals, that this task would otherwise be charging. */
 STAGETIMER_NOINLINE_ stagetimer *stagetimer_charged_for_(const stagetimer_task *task, stagetimer *timer) {
     if (timer->role != STAGETIMER_A_PIPELINE_) {
         return stagetimer_hold_(timer);
     }
     stagetimer *request = stagetimer_hold_(stagetimer_enclosing_(task, timer->pipeline));
+    if (!request && task->binding && task->binding->payers.target == &timer->pipeline->totals->handle) {
+        return stagetimer_hold_(task->binding->payers.target);
+    }
     request = request ? request : stagetimer_guess_request_of_(task, timer->pipeline);
     return request || !stagetimer_is_on_(timer) ? request
                                                 : stagetimer_hold_(&timer->process->unattributed->handle);

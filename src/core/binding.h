@@ -100,7 +100,7 @@ static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_tas
  * request, they go under that scope. If no other task is working as the request's own thread, they go right
  * under the forward. Otherwise they go beside the request's own thread. */
 static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *request,
-                                                           const stagetimer_link_ *link,
+                                                           stagetimer_link_ *link,
                                                            stagetimer_origin_ origin) {
     const stagetimer_binding_ *binding = link->binding;
     const uint32_t depth = binding->root.path->depth;
@@ -109,6 +109,7 @@ static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *
         const stagetimer_link_ *outer = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
         if (outer->binding && outer->binding->task == binding->task && !outer->binding->is_ambient &&
             STAGETIMER_LOAD_(outer->binding->is_bound) && !STAGETIMER_LOAD_(outer->is_done)) {
+            link->is_in_step = outer->is_in_step || outer->binding->in_step;
             return outer->place;
         }
     }
@@ -200,6 +201,14 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     return frame;
 }
 
+/* A forked child lists only the requests that it works on. From now on those include the binding's. */
+STAGETIMER_COLD_ void stagetimer_adopt_requests_(const stagetimer_binding_ *binding) {
+    stagetimer_request_ *request;
+    for (size_t i = 0; (request = stagetimer_request_at_(binding->payers.target, i)) != NULL; i++) {
+        STAGETIMER_STORE_(request->forks_survived, binding->task->process->forks_survived);
+    }
+}
+
 /* Lets go of one reference. The caller has flushed whatever it added to the slots, and holds no lock. */
 STAGETIMER_NOINLINE_ void stagetimer_release_binding_(stagetimer_binding_ *binding) {
     if (!binding || STAGETIMER_SUBTRACT_(binding->refs, 1)) {
@@ -276,31 +285,4 @@ STAGETIMER_NOINLINE_ stagetimer_link_ *stagetimer_next_link_(stagetimer_accumula
 static inline void stagetimer_flush_into_(stagetimer_accumulator_ *accumulator) {
     for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
     }
-}
-
-/* Brings the pipeline's totals up to date. It holds one task's lock at a time. */
-STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline) {
-    for (const stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each;
-             each = each->next_in_shard) {
-            if (stagetimer_try_hold_(&each->refs)) {
-                stagetimer_lock_task_(each->task);
-                stagetimer_flush_locked_(each);
-                stagetimer_unlock_(&each->task->lock);
-                stagetimer_release_binding_(each);
-            }
-        }
-    }
-}
-
-/* Starts the pipeline's totals, and the counters of its metrics, from nothing. */
-STAGETIMER_COLD_ void stagetimer_clear_totals_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_flush_pipeline_(pipeline);
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        stagetimer_lock_(&shard->lock);
-        stagetimer_free_sums_(&shard->totals);
-        shard->observation_count = 0;
-        stagetimer_unlock_(&shard->lock);
-    }
-    STAGETIMER_STORE_(pipeline->totals->missing, STAGETIMER_NOTHING_MISSING_);
 }

@@ -110,7 +110,9 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
         const bool has_joined = sum->path->name == forward && sum->totals.calls &&
                                 stagetimer_is_work_(payers->target) &&
                                 !stagetimer_is_own_forward_(sum->path, sum->place, forward);
-        added &= has_joined || stagetimer_share_out_locked_(shard, sum, &sharers);
+        added &= has_joined ? stagetimer_add_sum_(&shard->totals, sum->path, 0,
+                                                  stagetimer_unmatched_(sum->totals.reported_ns))
+                            : stagetimer_share_out_locked_(shard, sum, &sharers);
     }
     stagetimer_unlock_(&shard->lock);
     if (!added) {
@@ -202,11 +204,11 @@ static inline void stagetimer_end_steps_(const stagetimer_delivery_of_steps_ *de
 
 STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_link_ *link,
                                                             const stagetimer_step_record_ *step, uint64_t ns,
-                                                            uint64_t stall_ns) {
+                                                            uint64_t from_ticks, uint64_t stall_ns) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
     stagetimer_stall_ *stall = &link->binding->stall;
-    const stagetimer_interval_between_ interval = {ns, list->last_end_ticks, step->end_ticks,
-                                                   list->last_index, step->index};
+    const stagetimer_interval_between_ interval = {ns, from_ticks, step->end_ticks, list->last_index,
+                                                   step->index};
     list->longest = ns > list->longest.ns ? interval : list->longest;
     if (ns > stall_ns && (!stall->count++ || ns > stall->interval.ns)) {
         stall->interval = interval;
@@ -228,6 +230,13 @@ STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_ste
     const bool is_kept = list->part_count < STAGETIMER_MAX_STEP_PARTS_ &&
                          (!list->is_cut || steps[0].start_ticks < list->cut_ticks);
     const uint64_t count_before = STAGETIMER_MAX_(list->count, (uint64_t)STAGETIMER_MAX_STEPS_);
+    /* Steps that ran while timing was off were not seen, so no interval reaches back over that time. */
+    const uint64_t on_since_ticks =
+        STAGETIMER_MAX_(STAGETIMER_LOAD_(link->accumulator->handle.on_since_ticks),
+                        STAGETIMER_LOAD_(shard->pipeline->handle.on_since_ticks));
+    if (STAGETIMER_RARELY_(link->is_in_step)) {
+        return;
+    }
     for (const stagetimer_step_record_ *step = steps; step < steps + delivery->steps->count; step++) {
         const bool repeats = list->count && step->index == list->last_index;
         /* A step that another task has run too, or that comes after a later one, starts no interval. */
@@ -235,15 +244,20 @@ STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_ste
                                (repeats && step->task != list->last_task))) {
             continue;
         }
-        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - list->last_end_ticks, delivery->rate);
+        /* A step that is entered twice has one interval, from the first part of the step before to its own
+         * first part. A later part is only watched for a stall. */
+        const uint64_t from_ticks = repeats ? list->last_end_ticks : list->first_part_ticks;
+        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - from_ticks, delivery->rate);
         if (request) {
             stagetimer_tally_time_(&delivery->lengths, shard, labels,
                                    stagetimer_to_ns_(step->host_ticks, delivery->rate));
         }
-        if (request && list->count) {
-            stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
+        if (request && list->count && (from_ticks >= on_since_ticks || step->end_ticks < on_since_ticks)) {
+            if (!repeats) {
+                stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
+            }
             if (STAGETIMER_RARELY_(ns > list->longest.ns || ns > stall_ns)) {
-                stagetimer_note_long_interval_locked_(link, step, ns, stall_ns);
+                stagetimer_note_long_interval_locked_(link, step, ns, from_ticks, stall_ns);
             }
         }
         list->count += !repeats;
@@ -253,6 +267,7 @@ STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_ste
         }
         list->last_index = step->index;
         list->last_end_ticks = step->end_ticks;
+        list->first_part_ticks = repeats ? list->first_part_ticks : step->end_ticks;
         list->last_task = step->task;
     }
     if (list->is_cut && link->accumulator->handle.role != STAGETIMER_A_BATCH_) {

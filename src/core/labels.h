@@ -97,8 +97,13 @@ STAGETIMER_COLD_ size_t stagetimer_place_of_labels_locked_(stagetimer_pipeline_ 
                                                            const stagetimer_name_ *labels, bool as_other,
                                                            bool add) {
     stagetimer_label_sets_ *sets = &pipeline->label_sets;
-    const stagetimer_name_ *set = stagetimer_intern_labels_(pipeline->handle.process, labels, as_other, add);
+    const stagetimer_name_ *set =
+        stagetimer_intern_labels_(pipeline->handle.process, labels, as_other, false);
     size_t at = 0;
+    /* Names are never freed, and each reset makes room for more sets. */
+    if (!set && add && (as_other || sets->admitted++ < STAGETIMER_LABEL_SETS_MADE_)) {
+        set = stagetimer_intern_labels_(pipeline->handle.process, labels, as_other, true);
+    }
     while (at < sets->count && sets->items[at].set != set) {
         at++;
     }

@@ -28,13 +28,14 @@ struct stagetimer {
     size_t refs;  /* a pipeline's totals use the pipeline's */
     size_t users; /* those of the references that the program holds */
     bool off;
-    unsigned switched_off; /* how often */
+    unsigned switched_off;               /* how often */
+    stagetimer_atomic64_ on_since_ticks; /* when it was last switched on again, or 0 */
 };
 
 /* The combinations of labels that a pipeline's summary and metrics tell apart. */
 typedef struct {
     size_t count, succeeded, others;
-    size_t made; /* for traces, since the pipeline was created */
+    size_t admitted, made; /* the new sets since the pipeline was created: for those, and for traces */
     struct {
         const stagetimer_name_ *set;
         bool has_succeeded;

@@ -170,8 +170,9 @@ static inline uint32_t stagetimer_place_span_locked_(const stagetimer_link_ *lin
     return 0;
 }
 
-/* Counts the request's open spans as if they ended at `end_ticks`. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request, uint64_t end_ticks) {
+/* Counts the request's open spans as if they ended at `end_ticks`. It also cuts the request off from a batch
+ * that began during the finish, too late for stagetimer_cut_link_locked_. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_close_links_locked_(stagetimer_request_ *request, uint64_t end_ticks) {
     bool added = true;
     STAGETIMER_EACH_(stagetimer_link_, link, request->accumulator.links, in_accumulator) {
         const stagetimer_open_span_ *span = link->span;
@@ -184,9 +185,22 @@ STAGETIMER_COLD_ bool stagetimer_clip_spans_locked_(stagetimer_request_ *request
             added &= stagetimer_add_sum_(&request->accumulator.sums, span->path,
                                          stagetimer_place_span_locked_(link, ns), call);
             STAGETIMER_STORE_(link->is_done, true);
+        } else if (!span && link->binding->payers.count > 1 && STAGETIMER_LOAD_(link->binding->is_bound)) {
+            STAGETIMER_STORE_(link->is_done, true);
         }
     }
     return added;
+}
+
+/* The time of the stages that lie right inside an explicit request. */
+STAGETIMER_COLD_ uint64_t stagetimer_outermost_ns_(const stagetimer_sums_ *sums) {
+    int64_t ns = 0;
+    for (uint32_t i = 0; i < sums->count; i++) {
+        const stagetimer_sum_ *sum = &sums->items[i];
+        const bool is_request = sum->path->depth <= (sum->place & STAGETIMER_FOREIGN_DEPTH_);
+        ns -= is_request && !(sum->place & STAGETIMER_BESIDE_) ? sum->totals.self_ns : 0;
+    }
+    return (uint64_t)ns;
 }
 
 /* An explicit request has no forward scope, so its own clock gives that stage. What its stages cover has been
@@ -196,8 +210,9 @@ static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request
     stagetimer_accumulator_ *accumulator = &request->accumulator;
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
     const uint64_t start_ticks = request->span.start_ticks;
-    const uint64_t covered_ns = accumulator->covered_ns;
     uint64_t ns = stagetimer_to_ns_(end_ticks - start_ticks, request->ns_per_tick);
+    const uint64_t covered_ns =
+        accumulator->covered_ns > ns ? stagetimer_outermost_ns_(&accumulator->sums) : 0;
     /* Its stages were converted at slightly other rates, and must not add up to more than it for that. */
     ns = covered_ns > ns && covered_ns - ns <= ns / 256 + 16 ? covered_ns : ns;
     forward->path = request->span.path;
@@ -236,6 +251,7 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         }
         request->has_values |= stagetimer_is_value_(sum->path->name);
     }
+    request->was_complete = !STAGETIMER_LOAD_(accumulator->missing);
     return not_popped;
 }
 
@@ -254,7 +270,7 @@ static inline const stagetimer_name_ *stagetimer_seal_(stagetimer_request_ *requ
         stagetimer_drop_records_(&accumulator->records, 0);
     }
     if (STAGETIMER_RARELY_(accumulator->links.first)) {
-        added &= stagetimer_clip_spans_locked_(request, end_ticks);
+        added &= stagetimer_close_links_locked_(request, end_ticks);
     }
     const bool has_own_time = request->is_explicit && on && request->span.path;
     added &= !has_own_time || stagetimer_time_explicit_locked_(request, end_ticks, &forward);
@@ -268,7 +284,7 @@ static inline const stagetimer_name_ *stagetimer_seal_(stagetimer_request_ *requ
     }
     stagetimer_unlock_(&accumulator->lock);
     if (has_own_time) { /* requests overlap one another and their stages, so in the totals this is a span */
-        stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false};
+        stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false, false};
         const stagetimer_payers_ payers = {&accumulator->handle, accumulator->shard, &link, 1};
         forward.place |= STAGETIMER_BESIDE_;
         forward.totals.flags = STAGETIMER_IS_SPAN;

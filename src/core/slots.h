@@ -245,6 +245,7 @@ static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stageti
         to->max_ns = stagetimer_to_ns_(slot->max_ticks, rate);
     }
     to->device_ns = slot->device_ns;
+    to->unmatched_ns = 0;
     if (STAGETIMER_RARELY_(slot->flags & STAGETIMER_DEVICE_TIMED)) {
         to->reported_ns =
             slot->device_ns + stagetimer_to_ns_(slot->total_ticks - slot->device_timed_ticks, rate);

@@ -81,7 +81,7 @@ typedef struct {
     bool is_cut;        /* the list has reached its limit... */
     uint64_t cut_ticks; /* ...at the step that started then */
     int64_t last_index;
-    uint64_t last_end_ticks;
+    uint64_t first_part_ticks, last_end_ticks; /* the ends of the last step's first part, and of its latest */
     uint8_t last_task;
     stagetimer_interval_between_ longest;
 } stagetimer_step_list_;

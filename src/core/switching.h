@@ -19,8 +19,18 @@ STAGETIMER_NOINLINE_ stagetimer_task *stagetimer_new_task_(stagetimer_process_ *
 
 /* Takes a task for the thread, unless another thread is running it. */
 static inline bool stagetimer_claim_task_(stagetimer_task *task, stagetimer_thread_ *thread) {
-    stagetimer_thread_ *none = NULL;
-    return STAGETIMER_REPLACE_(task->thread, &none, thread) || none == thread;
+    unsigned char expected = STAGETIMER_UNCLAIMED_;
+    if (STAGETIMER_REPLACE_(task->claim, &expected, STAGETIMER_CLAIMED_)) {
+        STAGETIMER_STORE_(task->thread, thread);
+    }
+    return stagetimer_thread_of_(task) == thread;
+}
+
+/* Lets go of a claimed task. Returns false if the task is doomed, and so is still the caller's to end. */
+static inline bool stagetimer_unclaim_task_(stagetimer_task *task) {
+    unsigned char expected = STAGETIMER_CLAIMED_;
+    STAGETIMER_STORE_(task->thread, NULL);
+    return STAGETIMER_REPLACE_(task->claim, &expected, STAGETIMER_UNCLAIMED_);
 }
 
 static inline void stagetimer_make_current_(stagetimer_thread_ *thread, stagetimer_task *task) {
@@ -28,18 +38,19 @@ static inline void stagetimer_make_current_(stagetimer_thread_ *thread, stagetim
     STAGETIMER_THIS_GATE_ = &task->gate;
 }
 
-/* Ends all that a task has open, and keeps the task for reuse. The thread must have claimed that task, and
+/* Ends all that a task has open, and keeps the task for reuse. The task must be doomed, and the thread
  * must be running a different one. */
 STAGETIMER_NOINLINE_ void stagetimer_end_task_(stagetimer_thread_ *thread, stagetimer_task *task) {
     stagetimer_task *const running = thread->task;
     stagetimer_gate_ *const gate = STAGETIMER_THIS_GATE_;
+    STAGETIMER_STORE_(task->thread, thread);
     task->gate.on_at = 0; /* a finalizer may do this inside a hook, where scopes are off */
     stagetimer_make_current_(thread, task);
     stagetimer_empty_task_(task);
     thread->task = running;
     STAGETIMER_THIS_GATE_ = gate;
-    STAGETIMER_STORE_(task->is_doomed, false);
     STAGETIMER_STORE_(task->thread, NULL);
+    STAGETIMER_STORE_(task->claim, STAGETIMER_UNCLAIMED_);
     stagetimer_lock_(&task->process->lock);
     task->next_unused = task->process->unused_tasks;
     task->process->unused_tasks = task;
@@ -68,9 +79,7 @@ static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_t
         STAGETIMER_LOAD_(stagetimer_pipeline_of_(before->binding)->stall_ns)) {
         stagetimer_note_suspension_(before);
     }
-    if (STAGETIMER_RARELY_(STAGETIMER_LOAD_(before->is_doomed))) {
+    if (!before->is_own && STAGETIMER_RARELY_(!stagetimer_unclaim_task_(before))) {
         stagetimer_end_task_(thread, before);
-    } else if (!before->is_own) {
-        STAGETIMER_STORE_(before->thread, NULL);
     }
 }

@@ -78,6 +78,9 @@ typedef struct {
     stagetimer *target; /* counted */
 } stagetimer_cut_short_;
 
+/* A task that is destroyed while a thread runs it is doomed, and that thread ends it at the next switch. */
+typedef enum { STAGETIMER_UNCLAIMED_, STAGETIMER_CLAIMED_, STAGETIMER_DOOMED_ } stagetimer_claim_;
+
 /* Fields belong to the thread that runs the task, unless they say otherwise. */
 struct stagetimer_task {
     stagetimer_gate_ gate;
@@ -99,7 +102,7 @@ struct stagetimer_task {
     unsigned switches;     /* how often it has been suspended */
     bool is_own;           /* constant: it is a thread's own */
     bool is_off;           /* it stands in for a task that another thread is running */
-    bool is_doomed;        /* atomic: it was destroyed while another thread was running it */
+    unsigned char claim;   /* atomic: of a created task, a stagetimer_claim_ */
     bool has_lost_scope;   /* atomic: some frame may have ended elsewhere */
     uint32_t number;       /* constant */
     uint64_t track;        /* in traces: the system's number for its thread, or one that no thread has */

@@ -18,6 +18,9 @@ typedef struct {
     uint64_t reported_ns; /* the device's time for calls that it timed, and the host's for the others */
     uint64_t device_ns;
     uint64_t min_ns, max_ns;
+    /* In a pipeline's totals: how far the time may be from that of the work inside. For example, a call that
+     * is still open has added its tokens and its inner scopes, but not its own time. */
+    uint64_t unmatched_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
     double amount;   /* of a value */
@@ -28,7 +31,7 @@ typedef struct {
 static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
                                                       uint64_t end_ticks, unsigned flags) {
     const stagetimer_totals_ call = {
-        1, ns, (int64_t)self_ns, ns, 0, ns, ns, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
+        1, ns, (int64_t)self_ns, ns, 0, ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
     return call;
 }
 
@@ -51,6 +54,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restr
     sum->total_ns += recursive ? 0 : part->total_ns;
     sum->self_ns += part->self_ns;
     sum->reported_ns += recursive ? 0 : part->reported_ns;
+    sum->unmatched_ns += part->unmatched_ns;
     sum->device_ns += recursive ? 0 : part->device_ns;
     sum->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
 }
@@ -230,6 +234,17 @@ STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetim
 
 /* Takes the time of scopes that another binding ran off the self time of the scope around them. */
 static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
-    const stagetimer_totals_ correction = {0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+    const stagetimer_totals_ correction = {0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
     return correction;
+}
+
+static inline stagetimer_totals_ stagetimer_unmatched_(uint64_t ns) {
+    stagetimer_totals_ note = stagetimer_covering_(0);
+    note.unmatched_ns = ns;
+    return note;
+}
+
+/* The time that a rate or a share may be worked out from, or 0 if that would be more than 1% off. */
+static inline uint64_t stagetimer_divisor_ns_(const stagetimer_totals_ *totals) {
+    return totals->unmatched_ns <= totals->reported_ns / 100 ? totals->reported_ns : 0;
 }

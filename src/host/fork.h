@@ -4,7 +4,7 @@
  * says that what it guards may be half changed. That is never freed or followed, only replaced. What the lost
  * threads held stays held, which is a leak in the child and no harm. */
 #pragma once
-#include "../core/binding.h"
+#include "../core/pipeline_totals.h"
 
 /* A binding that a lost thread was changing gives nobody anything more. A lost thread's open scopes never
  * end, and are the parent's. */
@@ -23,11 +23,8 @@ static inline void stagetimer_repair_binding_(stagetimer_binding_ *binding, cons
     for (size_t i = 0; was_locked && i < binding->payers.count; i++) {
         binding->payers.links[i].is_done = true;
     }
-    for (size_t i = 0; binding->is_bound && task->thread == self && i < binding->payers.count; i++) {
-        stagetimer_request_ *request = stagetimer_as_request_(&binding->payers.links[i].accumulator->handle);
-        if (request) {
-            request->forks_survived = task->process->forks_survived; /* the child works on it */
-        }
+    if (binding->is_bound && task->thread == self) {
+        stagetimer_adopt_requests_(binding);
     }
     binding->is_bound = binding->is_bound && !is_lost;
 }
@@ -85,7 +82,9 @@ static inline void stagetimer_repair_task_(stagetimer_task *task, const stagetim
 /* What the parent has done is the parent's to report, so the child's totals and metrics start empty. */
 static inline void stagetimer_start_pipeline_afresh_(stagetimer_pipeline_ *pipeline) {
     stagetimer_tell_parts_(pipeline->handle.process, pipeline, true);
-    stagetimer_clear_totals_(pipeline);
+    const bool clock_is_a_hook = pipeline->settings->chosen.desc.now_ns != NULL; /* which must not run here */
+    stagetimer_clear_totals_(pipeline,
+                             clock_is_a_hook ? 0 : stagetimer_ticks_(&pipeline->handle.process->clock));
     for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {
         pipeline->troubles.counts[trouble] = 0;
     }

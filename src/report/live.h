@@ -26,6 +26,10 @@ STAGETIMER_COLD_ void stagetimer_add_sample_(stagetimer_exported_ *exported, sta
         stagetimer_lock_(&summary->lock);
         const bool is_admitted = !key.stage || stagetimer_admit_stage_locked_(pipeline, key.stage);
         stagetimer_unlock_(&summary->lock);
+        /* Each scrape meets the same stages again, so only the first counts the loss. */
+        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_SUMMARY_FULL_,
+                                  !is_admitted &&
+                                      !STAGETIMER_LOAD_(pipeline->troubles.counts[STAGETIMER_SUMMARY_FULL_]));
         key.stage = is_admitted ? key.stage : pipeline->handle.process->own.other;
         series = stagetimer_series_for_(&exported->set, &key);
     }
@@ -138,6 +142,7 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     if (device) {
         device->collect(pipeline->totals, false);
     }
+    stagetimer_flush_pipeline_(pipeline, NULL, 0);
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {

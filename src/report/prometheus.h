@@ -212,14 +212,14 @@ STAGETIMER_API_ size_t stagetimer_format_prometheus(stagetimer *timer, char *buf
     return stagetimer_put_metrics_(stagetimer_buffer_text_(buf, cap), list, whole);
 }
 
-/* The default timer is left out until it has had a request, since the program may never use it. */
+/* The default timer is left out until it has had some work, since the program may never use it. */
 STAGETIMER_API_ size_t stagetimer_format_prometheus_all(char *buf, size_t cap) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_exported_ *list = NULL;
     bool whole = true;
     for (stagetimer_pipeline_ *each = NULL;
          caller.thread && (each = stagetimer_next_pipeline_(caller.task->process, each)) != NULL;) {
-        if (each != caller.task->process->default_pipeline || STAGETIMER_LOAD_(each->started)) {
+        if (each != caller.task->process->default_pipeline || stagetimer_next_shard_(each, NULL)) {
             whole = stagetimer_export_(&list, each, true) && whole;
         }
     }

@@ -123,7 +123,7 @@ STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
     const uint32_t stage =
         stagetimer_look_up_(&rows->times, STAGETIMER_ROOT_, stagetimer_stage_of_value_(rows, at));
-    const uint64_t ns = stage ? stagetimer_totals_at_(&rows->times, stage)->reported_ns : 0;
+    const uint64_t ns = stage ? stagetimer_divisor_ns_(stagetimer_totals_at_(&rows->times, stage)) : 0;
     *rate = ns ? value->own * 1e9 / (double)ns : 0;
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
 }

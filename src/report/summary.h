@@ -37,8 +37,7 @@ STAGETIMER_COLD_ bool stagetimer_admit_stage_locked_(stagetimer_pipeline_ *pipel
     const bool is_admitted =
         stage == own->other || stagetimer_look_up_(stages, STAGETIMER_ROOT_, stage) ||
         ((has_room || stage == own->forward) && stagetimer_child_(stages, STAGETIMER_ROOT_, stage));
-    stagetimer_count_trouble_(&pipeline->troubles,
-                              has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_SUMMARY_FULL_, !is_admitted);
+    stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_NO_MEMORY_, has_room && !is_admitted);
     return is_admitted;
 }
 
@@ -51,7 +50,7 @@ STAGETIMER_COLD_ stagetimer_series_ *stagetimer_new_series_locked_(stagetimer_pi
     const bool is_full =
         set->count + (key.value ? STAGETIMER_SERIES_FOR_TIMES_ : 0) >= STAGETIMER_SUMMARY_SERIES_;
     if (key.stage && (is_full || !stagetimer_admit_stage_locked_(pipeline, key.stage))) {
-        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_SUMMARY_FULL_, is_full);
+        stagetimer_raise_(pipeline, STAGETIMER_SUMMARY_FULL_);
         if (key.value) {
             return NULL;
         }
@@ -159,7 +158,7 @@ STAGETIMER_NOINLINE_ void stagetimer_observe_request_locked_(stagetimer_request_
     stagetimer_shard_ *shard = request->accumulator.shard;
     const stagetimer_name_ *forward = request->accumulator.handle.process->own.forward;
     const stagetimer_name_ *labels = STAGETIMER_LOAD_(request->counted_labels);
-    const bool is_complete = !STAGETIMER_LOAD_(request->accumulator.missing);
+    const bool is_complete = request->was_complete;
     const bool has_latency = is_complete && request->latency_ns != STAGETIMER_NOT_YET_;
     const bool is_whole = is_complete && request->outcome == STAGETIMER_SUCCEEDED;
     stagetimer_rows_ rows;

@@ -1,5 +1,6 @@
 /* The summary as structs, as JSON and as a table. */
 #pragma once
+#include "../core/pipeline_totals.h"
 #include "../base/table.h"
 #include "../core/recent.h"
 #include "../host/caller.h"
@@ -315,7 +316,9 @@ STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
             device->collect(pipeline->totals, true);
         }
         stagetimer_forget_recent_(pipeline, false);
-        stagetimer_clear_totals_(pipeline);
+        stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
+        stagetimer_clear_totals_(pipeline, stagetimer_now_(settings, 0));
+        stagetimer_release_settings_(settings);
         stagetimer_reset_summary_(pipeline);
     }
 }

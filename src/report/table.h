@@ -150,10 +150,10 @@ static inline void stagetimer_put_missing_(stagetimer_text_ *out, const stagetim
                                           "memory ran out",
                                           "the process forked while another thread was recording"};
     if (view->missing) {
-        stagetimer_putf_(
-            out, "time is missing%s: %s\n",
-            view->timer->role == STAGETIMER_A_REQUEST_ ? ", so this request is not in the percentiles" : "",
-            reasons[view->missing]);
+        const bool is_left_out = view->timer->role == STAGETIMER_A_REQUEST_ && !view->is_in_percentiles;
+        stagetimer_putf_(out, "time is missing%s: %s\n",
+                         is_left_out ? ", so this request is not in the percentiles" : "",
+                         reasons[view->missing]);
     }
 }
 
@@ -188,7 +188,9 @@ STAGETIMER_COLD_ void stagetimer_put_report_(stagetimer_text_ *out, stagetimer *
     if (is_open) {
         stagetimer_put_open_stages_(out, &open);
     }
-    stagetimer_put_missing_(out, &view);
+    if (has_table || !view.off) {
+        stagetimer_put_missing_(out, &view);
+    }
     if (view.row_count && view.settings->chosen.measures) {
         stagetimer_put_measures_(out, &view, colour);
     }

@@ -11,6 +11,7 @@ typedef struct {
     stagetimer_shown_tree_ shown;
     uint64_t whole_ns; /* 100%; 0 where shares would mean nothing */
     bool has_rates;
+    bool has_unmatched_time; /* so some rate or share is left out */
 } stagetimer_tree_table_;
 
 /* Whole blocks, and then one of U+2589 to U+258F, which are seven eighths down to one. */
@@ -60,10 +61,12 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
     for (uint32_t value = at + 1; at && value < tree->count; value++) {
         if (tree->nodes[value].parent == at && stagetimer_is_value_(tree->nodes[value].name) &&
             values++ < STAGETIMER_SHOWN_VALUES_) {
+            const bool is_count = tree->nodes[value].name->kind == STAGETIMER_COUNT_VALUE_;
+            report->has_unmatched_time |= is_count && totals->reported_ns && !stagetimer_divisor_ns_(totals);
             stagetimer_put_(cell, cell->length > start ? "; " : "");
             stagetimer_put_value_note_(cell, tree->nodes[value].name,
                                        stagetimer_totals_at_(tree, value)->amount,
-                                       report->has_rates ? totals->reported_ns : 0);
+                                       report->has_rates ? stagetimer_divisor_ns_(totals) : 0);
         }
     }
     if (values > STAGETIMER_SHOWN_VALUES_) {
@@ -200,7 +203,8 @@ static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
             stagetimer_put_figures_(report, STAGETIMER_DIM_, forward, STAGETIMER_FORWARD_NODE_);
         }
-        report->whole_ns = stages.reported_ns;
+        report->whole_ns = stagetimer_divisor_ns_(&stages);
+        report->has_unmatched_time = stages.reported_ns && !report->whole_ns;
         stagetimer_put_children_(report, STAGETIMER_FORWARD_NODE_, 0, 0, false);
         return false;
     }
@@ -251,7 +255,10 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
     }
     const bool beside_has_shares = stagetimer_put_forward_(report, view);
     if (report->shown.choices[STAGETIMER_BESIDE_NODE_].weight) {
-        report->whole_ns = beside_has_shares ? report->whole_ns : 0;
+        stagetimer_totals_ beside;
+        stagetimer_sum_children_(report, STAGETIMER_BESIDE_NODE_, false, &beside);
+        /* Work that adds up to more than the request ran in parallel, and is no share of the request. */
+        report->whole_ns = beside_has_shares && beside.reported_ns <= report->whole_ns ? report->whole_ns : 0;
         stagetimer_cell_(&report->table, STAGETIMER_BOLD_, "other threads and spans");
         stagetimer_put_figures_(report, STAGETIMER_BOLD_,
                                 stagetimer_totals_at_(&report->shown.tree, STAGETIMER_BESIDE_NODE_),
@@ -259,6 +266,11 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
         stagetimer_put_children_(report, STAGETIMER_BESIDE_NODE_, 1, 0, false);
     }
     stagetimer_put_table_(out, &report->table, colour);
+    if (report->has_unmatched_time) {
+        stagetimer_put_(out,
+                        "rates and shares are left out where a stage's time does not match the work inside "
+                        "it, as while a long call is open\n");
+    }
 }
 
 /* For a view that has something in it. */
@@ -266,6 +278,7 @@ static inline void stagetimer_put_tree_table_(stagetimer_text_ *out, const stage
                                               bool colour) {
     stagetimer_tree_table_ report;
     report.whole_ns = 0;
+    report.has_unmatched_time = false;
     report.has_rates = !stagetimer_is_running_(view);
     if (stagetimer_choose_rows_(&report.shown, view)) {
         if (stagetimer_is_running_(view)) {

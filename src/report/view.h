@@ -1,5 +1,6 @@
 /* Reading a request: which one a handle means, and a copy of it that can be formatted without a lock. */
 #pragma once
+#include "../core/pipeline_totals.h"
 #include "../core/request.h"
 #include "../core/values.h"
 #include "../device/measures.h"
@@ -28,7 +29,8 @@ typedef struct {
     uint64_t cut_ticks;                   /* of its list of steps */
     stagetimer_labels_ labels;
     bool off, finished;
-    bool failed; /* for lack of memory */
+    bool is_in_percentiles; /* it finished with no time missing */
+    bool failed;            /* for lack of memory */
     char id[STAGETIMER_NAME_SIZE_];
 } stagetimer_view_;
 
@@ -48,23 +50,6 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
     }
     request = request || !thread ? request : stagetimer_guess_request_of_(thread->task, pipeline);
     return request ? request : stagetimer_last_finished_(pipeline);
-}
-
-/* Adds every shard's part of the pipeline's totals to `sums`. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_copy_totals_(stagetimer_sums_ *sums, const stagetimer_pipeline_ *pipeline) {
-    bool copied = true;
-    stagetimer_flush_pipeline_(pipeline);
-    for (stagetimer_shard_ *shard = NULL;
-         copied && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        stagetimer_lock_(&shard->lock);
-        copied = stagetimer_reserve_sums_(sums, shard->totals.count);
-        if (copied && shard->totals.count) {
-            memcpy(sums->items + sums->count, shard->totals.items, shard->totals.count * sizeof *sums->items);
-            sums->count += shard->totals.count;
-        }
-        stagetimer_unlock_(&shard->lock);
-    }
-    return copied;
 }
 
 /* Returns false without memory. */
@@ -88,6 +73,7 @@ static inline void stagetimer_copy_request_locked_(stagetimer_view_ *view,
                                                    const stagetimer_request_ *request) {
     view->outcome = request->outcome;
     view->finished = stagetimer_is_finished_(request);
+    view->is_in_percentiles = view->finished && request->was_complete;
     view->base.start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
     view->base.ns_per_tick = view->finished ? request->ns_per_tick : stagetimer_rate_(view->settings);
     if (request->labels) {
@@ -170,6 +156,9 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
     view->settings = stagetimer_settings_for_(accumulator);
     if (device && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
         device->collect(accumulator, extent != STAGETIMER_READY_TOTALS_ && !stagetimer_is_work_(view->timer));
+    }
+    if (view->timer->role == STAGETIMER_THE_TOTALS_) {
+        stagetimer_flush_pipeline_(view->timer->pipeline, &sums, stagetimer_now_(view->settings, 0));
     }
     const bool copied =
         view->timer->role == STAGETIMER_THE_TOTALS_

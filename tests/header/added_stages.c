@@ -211,3 +211,32 @@ TEST(added_rows_keep_their_batchs_size_and_their_warnings_but_no_flag_that_is_un
     EXPECT_EQ(stage_of(request, "decode").batch_size, 8);
     EXPECT_EQ(stage_of(request, "decode").flags & (STAGETIMER_SYNC_FAILED | 1024), STAGETIMER_SYNC_FAILED);
 }
+
+TEST(the_tree_of_a_request_that_is_still_open_gives_the_time_of_its_stages) {
+    stagetimer *request = stagetimer_request(fake_clock_timer(), NULL);
+    stagetimer_stage rows[4];
+    STAGETIMER_FORWARD(fake_clock_timer());
+    stage("prefill", MS(30));
+    stage("decode", MS(60));
+    stagetimer_add_stages(request, "worker", rows, stagetimer_tree(stagetimer_current(), rows, 4));
+    EXPECT_EQ(stage_of(request, "worker").total_ns, MS(90));
+}
+
+TEST(the_totals_of_a_workers_explicit_requests_are_added_once) {
+    stagetimer *request = stagetimer_request(fake_clock_timer(), NULL);
+    stagetimer *part = stagetimer_request(fake_clock_timer(), NULL);
+    stagetimer_stage rows[4];
+    stage_for(part, "decode", MS(100));
+    stagetimer_finish(part, STAGETIMER_SUCCEEDED);
+    stagetimer_add_stages(request, "worker", rows, stagetimer_tree(stagetimer_totals(part), rows, 4));
+    EXPECT_EQ(stage_of(request, "worker").total_ns, MS(100));
+}
+
+TEST(rows_that_add_up_to_more_than_the_request_take_no_share_of_it) {
+    stagetimer *request = stagetimer_request(fake_clock_timer(), NULL);
+    advance(MS(40));
+    stagetimer_add(request, "tile", MS(20));
+    EXPECT_HAS(printed(stagetimer_print, request), "50.0%");
+    stagetimer_add(request, "tile", MS(40));
+    EXPECT_EQ(occurrences(printed(stagetimer_print, request), "%"), 1);
+}

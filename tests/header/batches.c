@@ -112,3 +112,17 @@ TEST(work_for_one_member_lowers_only_that_members_self_time) {
     stagetimer_destroy(members[1]);
     stagetimer_destroy(timer);
 }
+
+TEST(a_members_own_stage_inside_its_batchs_stage_does_not_lengthen_its_latency) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {stagetimer_request(timer, NULL), stagetimer_request(timer, NULL)};
+    {
+        STAGETIMER_USE_BATCH(members, 2);
+        STAGETIMER_SCOPE("decode");
+        advance(MS(997));
+        STAGETIMER_USE(members[0]);
+        stage("sample", MS(3));
+    }
+    stagetimer_finish(members[0], STAGETIMER_SUCCEEDED);
+    EXPECT_EQ(stage_of(members[0], "forward").total_ns, MS(1000));
+}

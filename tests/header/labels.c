@@ -190,3 +190,15 @@ TEST(a_dump_keeps_its_own_labels_however_many_combinations_there_have_been) {
     }
     EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer), "{\"id\":\"5000\"}");
 }
+
+TEST(resets_make_room_for_only_so_many_new_labels_since_each_takes_memory_for_good) {
+    stagetimer *timer = fake_clock_timer();
+    for (int i = 0; i <= 4096; i++) {
+        char user[16];
+        snprintf(user, sizeof user, "%d", i);
+        stagetimer_reset(timer);
+        STAGETIMER_FORWARD(timer);
+        stagetimer_set_label(stagetimer_current(), "user", user);
+    }
+    EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), "user=\"(other)\"");
+}

@@ -325,3 +325,48 @@ TEST(a_step_that_a_second_thread_runs_too_makes_no_interval_of_its_own) {
     EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_count", ""), 1);
     EXPECT_DOUBLE(sum_of_samples(timer, "step_interval_seconds_sum", ""), 0.013);
 }
+
+TEST(a_step_that_is_entered_twice_has_one_interval) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    for (int part = 0; part < 20; part++) {
+        step_for(&request, 1, part / 2, MS(part % 2 ? 30 : 10));
+    }
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_count"), "{} 9\n");
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_sum"), "{} 0.360000000\n");
+    EXPECT_HAS(formatted(stagetimer_format_perf_dump, request), "\"longest_step_interval_ms\":40");
+}
+
+TEST(a_members_own_steps_inside_its_batchs_step_make_no_steps_or_intervals) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b")};
+    for (int step = 0; step < 4; step++) {
+        STAGETIMER_USE_BATCH(members, 2);
+        STAGETIMER_STEP(step);
+        step_for(members, 1, 100, MS(1));
+        step_for(members, 1, 101, MS(1));
+    }
+    EXPECT_EQ(stagetimer_steps(members[0], NULL, 0), 4);
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_count"), "{model=a} 3\n{model=b} 3\n");
+}
+
+TEST(no_interval_reaches_back_over_steps_that_ran_while_timing_was_off) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    for (int step = 0; step < 40; step++) {
+        stagetimer_set_enabled(timer, step < 2 || step >= 18);
+        stagetimer_set_enabled(request, step < 20 || step >= 38);
+        step_for(&request, 1, step, MS(10));
+    }
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_sum"), "{} 0.030000000\n");
+}
+
+TEST(a_scrape_does_not_count_the_stages_that_found_no_room_again) {
+    stagetimer *timer = fake_clock_timer();
+    STAGETIMER_USE(stagetimer_totals(timer));
+    for (int i = 0; i < 520; i++) {
+        STAGETIMER_SCOPEF("layer %d", i);
+    }
+    EXPECT_EQ(sum_of_samples(timer, "dropped_total", "summary"), 1);
+    EXPECT_EQ(sum_of_samples(timer, "dropped_total", "summary"), 1);
+}

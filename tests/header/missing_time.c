@@ -123,3 +123,19 @@ TEST(a_suspension_between_a_requests_stages_costs_it_nothing) {
         stagetimer_destroy(timer);
     }
 }
+
+TEST(a_pop_that_comes_after_the_finish_does_not_claim_that_the_request_is_out_of_the_percentiles) {
+    stagetimer *timer = fake_clock_timer();
+    const stagetimer_scope forward = stagetimer_push_forward(timer);
+    const stagetimer_scope decode = stagetimer_push("decode");
+    stagetimer_pop(forward);
+    stagetimer_pop(decode);
+    EXPECT_HAS(printed(stagetimer_print, timer), "time is missing: a scope was popped after an outer one");
+}
+
+TEST(a_timer_that_was_never_on_does_not_say_that_it_was_switched_off_part_way) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer_set_enabled(timer, false);
+    run_steps(timer, 1);
+    EXPECT_LACKS(printed(stagetimer_print, timer), "part-way");
+}

@@ -195,3 +195,71 @@ TEST(a_batchs_time_on_the_device_counts_once_whatever_its_members_labels) {
     }
     EXPECT_EQ(stage_of(stagetimer_totals(timer), "decode").device_ns, MS(30));
 }
+
+static void make_tokens(int count) {
+    for (int i = 0; i < count; i++) {
+        advance(MS(10));
+        stagetimer_count("tokens", 1);
+    }
+}
+
+static void stream(stagetimer *timer, int tokens) {
+    STAGETIMER_FORWARD(timer);
+    STAGETIMER_SCOPE("decode");
+    make_tokens(tokens);
+}
+
+TEST(the_totals_have_no_rate_or_share_while_an_open_call_has_added_its_counts_and_not_its_time) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *totals = stagetimer_totals(timer);
+    stream(timer, 200);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("decode");
+        make_tokens(1);
+        EXPECT_HAS(printed(stagetimer_print, totals), "201 tokens, 10"); /* within 1% */
+        make_tokens(799);
+        EXPECT_HAS(printed(stagetimer_print, totals), "1000 tokens\nrates and shares are left out");
+        EXPECT_LACKS(printed(stagetimer_print, totals), "%");
+        EXPECT_LACKS(formatted(stagetimer_format_perf_dump, totals), "\"tokens\":500");
+    }
+    EXPECT_HAS(printed(stagetimer_print, totals), "1000 tokens, 100/s\n");
+    EXPECT_LACKS(printed(stagetimer_print, totals), "left out");
+}
+
+TEST(the_totals_have_no_rate_until_a_call_that_began_before_the_reset_no_longer_matters) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *totals = stagetimer_totals(timer);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("decode");
+        make_tokens(10);
+        stagetimer_reset(totals);
+        make_tokens(10);
+    }
+    EXPECT_HAS(printed(stagetimer_print, totals), "10 tokens\n");
+    stream(timer, 1990);
+    EXPECT_HAS(printed(stagetimer_print, totals), "2000 tokens, 99.5/s\n");
+}
+
+TEST(the_totals_have_no_shares_of_a_forward_that_lacks_the_time_of_those_that_joined_a_request) {
+    stagetimer *timer = fake_clock_timer();
+    stream(timer, 10);
+    stream(stagetimer_request(timer, NULL), 30);
+    EXPECT_LACKS(printed(stagetimer_print, stagetimer_totals(timer)), "%");
+    EXPECT_HAS(printed(stagetimer_print, stagetimer_totals(timer)), "40 tokens, 100/s\n");
+}
+
+TEST(under_a_use_of_the_totals_the_pipelines_spans_and_added_times_go_to_the_totals) {
+    stagetimer *timer = fake_clock_timer();
+    STAGETIMER_USE(stagetimer_totals(timer));
+    stagetimer_add(timer, "download", MS(7));
+    EXPECT_STR(tree_of(stagetimer_totals(timer)), "download 1x 7/7\n");
+}
+
+TEST(the_page_of_all_metrics_has_the_default_timer_once_its_totals_have_some_work) {
+    static char page[1 << 16];
+    stage_for(stagetimer_totals(stagetimer_default()), "load", MS(1));
+    stagetimer_format_prometheus_all(page, sizeof page);
+    EXPECT_HAS(page, "stage=\"load\"");
+}

@@ -322,6 +322,26 @@ TEST(a_request_that_loses_times_to_a_fork_says_so_in_the_child) {
     stagetimer_destroy(timer);
 }
 
+TEST(a_child_lists_the_request_of_a_suspended_task_once_it_has_resumed_that_task) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer_task *task = stagetimer_task_create();
+    int status = 0;
+    stagetimer_task_switch(task);
+    stagetimer_push_forward(timer);
+    stagetimer_task_switch(NULL);
+    fflush(NULL);
+    if (!fork()) {
+        EXPECT_HAS(printed(stagetimer_print_open, timer), "0 requests in flight");
+        stagetimer_task_switch(task);
+        stage("decode", MS(1));
+        EXPECT_HAS(printed(stagetimer_print_open, timer), "1 request in flight");
+        _exit(0);
+    }
+    EXPECT(wait(&status) > 0 && status == 0);
+    stagetimer_task_destroy(task);
+    stagetimer_destroy(timer);
+}
+
 /* The sanitizers' own allocators can be left locked in a child. */
 #if !defined(__has_feature)
 #define __has_feature(feature) 0
