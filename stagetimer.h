@@ -3285,6 +3285,8 @@ typedef struct {
     int holder; /* atomic: 0 while it is free */
 } stagetimer_spinlock_;
 
+enum { STAGETIMER_HELD_AND_WANTED_ = 3 }; /* as a holder: another thread has stopped spinning, and waits */
+
 /* Lets the thread that we wait for run. Yielding alone would starve one of lower priority. */
 STAGETIMER_COLD_ void stagetimer_back_off_(unsigned attempt) {
     const int saved_errno = errno;
@@ -3319,6 +3321,8 @@ STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
 
 STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {
     for (unsigned attempt = 0; !stagetimer_lock_soon_(lock); attempt++) {
+        int holder = 1;
+        STAGETIMER_REPLACE_(lock->holder, &holder, STAGETIMER_HELD_AND_WANTED_);
         stagetimer_back_off_(attempt);
     }
 }
@@ -3332,6 +3336,17 @@ static inline void stagetimer_lock_(stagetimer_spinlock_ *lock) {
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_unlock_(stagetimer_spinlock_ *lock) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(lock));
     STAGETIMER_STORE_(lock->holder, 0);
+}
+
+/* For a long job: lets a thread that waits for the lock have it. That thread may be asleep, and would miss an
+ * unlock that the next lock follows at once. */
+STAGETIMER_COLD_ void stagetimer_pass_lock_(stagetimer_spinlock_ *lock) {
+    const bool is_wanted = STAGETIMER_LOAD_(lock->holder) == STAGETIMER_HELD_AND_WANTED_;
+    stagetimer_unlock_(lock);
+    if (is_wanted) {
+        stagetimer_back_off_(~0U);
+    }
+    stagetimer_lock_(lock);
 }
 
 /* In a forked child: frees the lock. Returns whether the lock was held, in which case the data that it guards
@@ -6642,7 +6657,7 @@ typedef struct stagetimer_pending_ {
     stagetimer_step_record_ call; /* its times, also if it is no step */
 } stagetimer_pending_;
 
-/* The longest interval between steps that a flush has found to be a stall, and how many requests had one. */
+/* An interval between steps that a flush has found to be a stall, and how many requests waited through it. */
 typedef struct {
     stagetimer_interval_between_ interval;
     stagetimer_request_ *request;
@@ -6660,7 +6675,8 @@ struct stagetimer_binding_ {
     stagetimer_steps_ steps;
     stagetimer_sums_ flushed; /* scratch */
     stagetimer_list_ pending; /* oldest first */
-    stagetimer_stall_ stall;
+    /* They differ if a member of a batch had been left out of earlier steps. */
+    stagetimer_stall_ shortest_stall, longest_stall;
     stagetimer_atomic64_ profile; /* atomic: the serial of the profile that its events go to, or 0 */
     uint64_t handed_over; /* the serial of the last profile that has stopped and taken its open scopes */
     /* Atomic: */
@@ -7452,14 +7468,20 @@ STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_lin
                                                             const stagetimer_step_record_ *step, uint64_t ns,
                                                             uint64_t from_ticks, uint64_t stall_ns) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
-    stagetimer_stall_ *stall = &link->binding->stall;
+    stagetimer_stall_ *shortest = &link->binding->shortest_stall;
+    stagetimer_stall_ *longest = &link->binding->longest_stall;
     const stagetimer_interval_between_ interval = {ns, from_ticks, step->end_ticks, list->last_index,
                                                    step->index};
     list->longest = ns > list->longest.ns ? interval : list->longest;
-    if (ns > stall_ns && (!stall->count++ || ns > stall->interval.ns)) {
-        stall->interval = interval;
-        stall->request = stagetimer_as_request_(&link->accumulator->handle);
+    if (ns <= stall_ns) {
+        return;
     }
+    const stagetimer_stall_ stall = {interval, stagetimer_as_request_(&link->accumulator->handle), 0};
+    const size_t count = shortest->count + 1;
+    *longest = count == 1 || ns > longest->interval.ns ? stall : *longest;
+    *shortest = count == 1 || ns < shortest->interval.ns ? stall : *shortest;
+    longest->count += ns == longest->interval.ns;
+    shortest->count = count;
 }
 
 /* Adds the steps to one payer's list, and observes the intervals between them. Needs the lock of the payer's
@@ -7977,7 +7999,7 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     binding->is_concurrent = inside != NULL;
     binding->in_step = false;
     binding->latest_ticks = binding->skew_ticks = binding->handed_over = 0;
-    binding->stall.count = 0;
+    binding->shortest_stall.count = 0;
     STAGETIMER_STORE_(binding->profile, 0);
     STAGETIMER_STORE_(binding->is_bound, true);
     STAGETIMER_STORE_(binding->has_company, false);
@@ -15129,8 +15151,7 @@ STAGETIMER_COLD_ bool stagetimer_copy_summary_(stagetimer_series_set_ *copy, sta
     for (const stagetimer_series_ *series = summary->set ? summary->set->first : NULL; series && copied;
          series = summary->resets == resets ? series->next : NULL) {
         copied = stagetimer_merge_series_(copy, series, with_labels ? series->key.labels : NULL);
-        stagetimer_unlock_(&summary->lock);
-        stagetimer_lock_(&summary->lock);
+        stagetimer_pass_lock_(&summary->lock);
     }
     stagetimer_unlock_(&summary->lock);
     if (!copied) {
@@ -18045,6 +18066,7 @@ STAGETIMER_COLD_ void stagetimer_put_stacks_(stagetimer_text_ *out, const staget
 typedef struct {
     uint64_t request, batch;
     uint32_t depth; /* of the event that last named those; deeper ones do not repeat them */
+    bool had_owner; /* so an event for no request must say so, or it would seem to have its parent's */
     /* For the next event only: */
     bool has_step;
     int64_t step;
@@ -18167,6 +18189,7 @@ STAGETIMER_NOINLINE_ void stagetimer_take_note_(stagetimer_notes_ *notes, staget
         notes->request = kind == STAGETIMER_NOTE_REQUEST_ ? value : 0;
         notes->batch = kind == STAGETIMER_NOTE_BATCH_ ? value : 0;
         notes->depth = UINT32_MAX;
+        notes->had_owner = notes->had_owner || value;
     }
 }
 
@@ -18284,7 +18307,8 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_put_event_(stagetimer_track_writer_ *w
         return;
     }
     const bool is_orphan = !is_enclosed && node->parent != STAGETIMER_ROOT_;
-    const bool names_request = node->depth <= notes->depth && (notes->request || notes->batch);
+    const bool names_request =
+        node->depth <= notes->depth && (notes->request || notes->batch || (notes->had_owner && is_enclosed));
     const bool holds_counts = writer->texts[path].holds_counts;
     const bool has_args = notes->has_step || notes->labels || names_request || is_orphan || holds_counts ||
                           node->name->kind == STAGETIMER_SHAPE_;
@@ -18301,7 +18325,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_put_event_(stagetimer_track_writer_ *w
 }
 
 STAGETIMER_HOT_ void stagetimer_put_track_(stagetimer_track_writer_ *writer, const stagetimer_track_ *track) {
-    stagetimer_notes_ notes = {0, 0, 0, false, 0, NULL, 0};
+    stagetimer_notes_ notes = {0, 0, 0, false, false, 0, NULL, 0};
     memset(writer->last_at_depth, 0, sizeof writer->last_at_depth);
     for (size_t i = 0; i < track->count && !writer->out->error; i++) {
         const uint32_t path = stagetimer_event_node_(track->events[i]);
@@ -19776,7 +19800,8 @@ typedef struct {
     stagetimer_list_ kept;    /* oldest first */
     stagetimer_list_ waiting; /* of stagetimer_extract_, oldest first */
     size_t bytes, limit;      /* of both */
-    uint64_t sequence;        /* of the next item */
+    size_t waiting_bytes;
+    uint64_t sequence; /* of the next item */
     uint64_t latest_ticks;
     uint64_t whole_from_ticks; /* nothing that ended since has been forgotten */
     unsigned files;            /* that have been written, or wait */
@@ -19891,8 +19916,7 @@ static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flig
     if (sequence % 16) {
         return kept;
     }
-    stagetimer_unlock_(lock);
-    stagetimer_lock_(lock);
+    stagetimer_pass_lock_(lock);
     const stagetimer_kept_ *oldest = stagetimer_kept_at_(flight->kept.first);
     return oldest && oldest->sequence <= sequence ? kept : oldest;
 }
@@ -19947,6 +19971,7 @@ STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_take_waiting_(stagetimer_flight
     if (extract) {
         stagetimer_remove_(&flight->waiting, &extract->in_waiting);
         flight->bytes -= extract->bytes;
+        flight->waiting_bytes -= extract->bytes;
     }
     return extract;
 }
@@ -19956,7 +19981,7 @@ STAGETIMER_COLD_ void stagetimer_empty_flight_(stagetimer_flight_ *flight) {
         stagetimer_free_extract_(stagetimer_take_waiting_(flight));
     }
     stagetimer_free_kept_(&flight->kept);
-    flight->bytes = 0;
+    flight->bytes = flight->waiting_bytes = 0;
 }
 
 /* ==== src/profile/window.h ==== */
@@ -20818,7 +20843,7 @@ STAGETIMER_COLD_ const stagetimer_finder_ *stagetimer_offer_finder_(void) {
  * collection or a compilation on any thread; or else the library's own writing on the request's thread; or
  * else the stage that began last, among the request's own and those that its thread ran for others. A stage
  * inside another that also began within the interval is part of that one: "prefill" says more than
- * "attention". */
+ * "attention". A span is only a wait, so it never takes a moment from a stage for other requests. */
 
 enum { STAGETIMER_NAMED_CAUSES_ = 6 };
 
@@ -20834,7 +20859,7 @@ typedef struct {
     size_t batch;     /* the size of another batch that it was for, or 0 */
     uint32_t depth;
     stagetimer_blame_ blame;
-    bool is_own;
+    bool is_own, is_span;
     char id[64];
 } stagetimer_cause_;
 
@@ -20880,6 +20905,7 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
         cause.end = (int64_t)(item->as.span.end_ticks - breakdown->from_ticks);
         cause.name = item->as.span.name;
         cause.is_own = is_own;
+        cause.is_span = is_own;
         cause.blame = is_own ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_WRITING_;
         stagetimer_add_cause_(breakdown, kept, cause);
     }
@@ -20917,8 +20943,11 @@ static inline int stagetimer_earlier_cause_first_(const void *a, const void *b) 
                                        : STAGETIMER_COMPARE_(left->depth, right->depth);
 }
 
-static inline bool stagetimer_same_owner_(const stagetimer_cause_ *a, const stagetimer_cause_ *b) {
-    return a->blame == b->blame && a->is_own == b->is_own && a->request == b->request && a->batch == b->batch;
+static inline int stagetimer_compare_owners_(const stagetimer_cause_ *a, const stagetimer_cause_ *b) {
+    return a->request != b->request ? STAGETIMER_COMPARE_(a->request, b->request)
+           : a->batch != b->batch   ? STAGETIMER_COMPARE_(a->batch, b->batch)
+           : a->blame != b->blame   ? STAGETIMER_COMPARE_(a->blame, b->blame)
+                                    : (int)a->is_own - (int)b->is_own;
 }
 
 /* Gives each moment to its cause. `open` has room for them all, and holds those that have begun and not
@@ -20932,9 +20961,9 @@ static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *break
             stagetimer_cause_ *cause = &breakdown->causes[next];
             bool is_inner = false;
             for (size_t i = 0; i < open_count; i++) {
-                is_inner =
-                    is_inner || (stagetimer_same_owner_(open[i], cause) && open[i]->thread == cause->thread &&
-                                 open[i]->start >= 0 && open[i]->end >= cause->end);
+                is_inner = is_inner ||
+                           (!stagetimer_compare_owners_(open[i], cause) && open[i]->thread == cause->thread &&
+                            open[i]->start >= 0 && open[i]->end >= cause->end);
             }
             open[open_count] = cause;
             open_count += !is_inner;
@@ -20943,7 +20972,8 @@ static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *break
         size_t still_open = 0;
         for (size_t i = 0; i < open_count; i++) {
             if (open[i]->end > now) {
-                chosen = !chosen || open[i]->blame >= chosen->blame ? open[i] : chosen;
+                const bool yields = chosen && open[i]->is_span && (chosen->request || chosen->batch);
+                chosen = !chosen || (open[i]->blame >= chosen->blame && !yields) ? open[i] : chosen;
                 open[still_open++] = open[i];
             }
         }
@@ -20956,23 +20986,30 @@ static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *break
     }
 }
 
+/* Brings causes that read the same together, with the earliest first. */
+static inline int stagetimer_alike_causes_together_(const void *a, const void *b) {
+    const stagetimer_cause_ *left = (const stagetimer_cause_ *)a;
+    const stagetimer_cause_ *right = (const stagetimer_cause_ *)b;
+    const int by_owner = stagetimer_compare_owners_(left, right);
+    return by_owner                    ? by_owner
+           : left->name != right->name ? STAGETIMER_COMPARE_((uintptr_t)left->name, (uintptr_t)right->name)
+                                       : stagetimer_earlier_cause_first_(a, b);
+}
+
 /* Moves the ticks of causes that read the same into the first of them. Returns the ticks that none has. */
 static inline int64_t stagetimer_join_causes_(stagetimer_breakdown_ *breakdown) {
+    stagetimer_cause_ *causes = breakdown->causes;
     int64_t unaccounted = breakdown->length;
     size_t count = 0;
+    qsort(causes, breakdown->count, sizeof *causes, stagetimer_alike_causes_together_);
     for (size_t i = 0; i < breakdown->count; i++) {
-        const stagetimer_cause_ cause = breakdown->causes[i];
-        size_t at = cause.ticks ? 0 : count;
-        while (at < count && !(breakdown->causes[at].name == cause.name &&
-                               stagetimer_same_owner_(&breakdown->causes[at], &cause))) {
-            at++;
+        unaccounted -= causes[i].ticks;
+        if (count && causes[count - 1].name == causes[i].name &&
+            !stagetimer_compare_owners_(&causes[count - 1], &causes[i])) {
+            causes[count - 1].ticks += causes[i].ticks;
+        } else if (causes[i].ticks) {
+            causes[count++] = causes[i];
         }
-        if (at < count) {
-            breakdown->causes[at].ticks += cause.ticks;
-        } else if (cause.ticks) {
-            breakdown->causes[count++] = cause;
-        }
-        unaccounted -= cause.ticks;
     }
     breakdown->count = count;
     return unaccounted;
@@ -21431,14 +21468,23 @@ STAGETIMER_COLD_ bool stagetimer_reserve_file_(stagetimer_profile_ *profile) {
     return is_left;
 }
 
-/* The extract may be NULL. */
+/* The extract may be NULL. Files that wait may take half of the recorder, and past that the oldest are given
+ * up. Otherwise they would leave no room for the events that they and the next warnings need. */
 STAGETIMER_COLD_ void stagetimer_make_wait_(stagetimer_profile_ *profile, stagetimer_extract_ *extract) {
-    if (extract) {
-        stagetimer_lock_(stagetimer_lock_of_(profile));
-        stagetimer_append_(&profile->flight.waiting, &extract->in_waiting);
-        profile->flight.bytes += extract->bytes;
-        stagetimer_unlock_(stagetimer_lock_of_(profile));
+    stagetimer_flight_ *flight = &profile->flight;
+    if (!extract) {
+        return;
     }
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    while (flight->waiting.first && flight->waiting_bytes + extract->bytes > flight->limit / 2) {
+        stagetimer_free_extract_(stagetimer_take_waiting_(flight));
+        stagetimer_raise_(profile->pipeline, STAGETIMER_FILE_TOO_LATE_);
+        flight->files--;
+    }
+    stagetimer_append_(&flight->waiting, &extract->in_waiting);
+    flight->bytes += extract->bytes;
+    flight->waiting_bytes += extract->bytes;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
 }
 
 /* Asks for the files of a request, once, if the recorder was there at its start. */
@@ -21491,7 +21537,8 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_
         stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
     job.id = extract->id;
     job.status = STAGETIMER_OK;
-    if (recorded->lacks_beginning && !recorded->track_count && !recorded->span_count) {
+    /* A stall's file has at least its mark, which is worth nothing without the steps. */
+    if (recorded->lacks_beginning && !recorded->track_count && (!recorded->span_count || !extract->request)) {
         stagetimer_raise_(profile->pipeline, STAGETIMER_FILE_TOO_LATE_);
     } else if (stagetimer_copy_paths_(&ops.tree, &profile->pipeline->handle.process->paths)) {
         stagetimer_aggregate_(&ops.tree, recorded);
@@ -21664,17 +21711,21 @@ static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile,
     return is_new;
 }
 
-/* How many open requests have not ended a step for longer than the threshold either. */
-static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profile, uint64_t now_ticks,
-                                               double rate) {
+/* How many other open requests ended their last step at about the stall's start, and are overdue too. One
+ * that stopped much earlier has only gone on to a later stage. */
+static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profile,
+                                               const stagetimer_interval_between_ *interval, double rate) {
+    const uint64_t stall_ns = profile->desc.stall_ns;
     stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(profile->pipeline);
     size_t count = 0;
     for (stagetimer_request_ *request; (request = stagetimer_next_open_(&walk, NULL)) != NULL;) {
         if (stagetimer_try_hold_(&request->accumulator.handle.refs)) {
             const stagetimer_step_list_ *steps = &request->accumulator.steps;
             stagetimer_lock_(&request->accumulator.lock);
-            count += steps->count && stagetimer_to_ns_(stagetimer_minus_(now_ticks, steps->last_end_ticks),
-                                                       rate) > profile->desc.stall_ns;
+            const uint64_t waited_ns =
+                stagetimer_to_ns_(stagetimer_minus_(interval->to_ticks, steps->last_end_ticks), rate);
+            count += steps->count && waited_ns > stall_ns && waited_ns <= interval->ns + stall_ns &&
+                     interval->ns <= waited_ns + stall_ns;
             stagetimer_unlock_(&request->accumulator.lock);
             stagetimer_release_(&request->accumulator.handle);
         }
@@ -21682,12 +21733,13 @@ static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profil
     return count;
 }
 
-static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
-                                             const stagetimer_stall_ *stall, stagetimer_extract_ *extract,
-                                             const char *id) {
+/* Returns how much of the stall was the library's own writing, in nanoseconds. */
+static inline uint64_t stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
+                                                 const stagetimer_stall_ *stall, stagetimer_extract_ *extract,
+                                                 const char *id) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const double rate = stagetimer_rate_(profile->settings);
-    const size_t held_up = stall->count + stagetimer_count_held_up_(profile, interval->to_ticks, rate);
+    const size_t held_up = stall->count + stagetimer_count_held_up_(profile, interval, rate);
     stagetimer_tree_ paths = stagetimer_new_tree_(0);
     stagetimer_breakdown_ breakdown = {interval->from_ticks,
                                        (int64_t)(interval->to_ticks - interval->from_ticks),
@@ -21714,8 +21766,13 @@ static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const
     stagetimer_put_(&out, is_whole ? "" : "; the recorder lacks its beginning");
     stagetimer_terminate_(&out);
     stagetimer_log_(profile->pipeline, STAGETIMER_WARNING, "%s", line);
+    int64_t writing_ticks = 0;
+    for (size_t i = 0; i < breakdown.count; i++) {
+        writing_ticks += breakdown.causes[i].blame == STAGETIMER_BY_WRITING_ ? breakdown.causes[i].ticks : 0;
+    }
     stagetimer_free_tree_(&paths);
     free(breakdown.causes);
+    return stagetimer_to_ns_((uint64_t)writing_ticks, rate);
 }
 
 /* The file has every thread's work from a little before the stall, and a span that marks it. */
@@ -21740,8 +21797,10 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
     stagetimer_lock_(&stall->request->accumulator.lock);
     stagetimer_id_locked_(stall->request, id);
     stagetimer_unlock_(&stall->request->accumulator.lock);
-    stagetimer_warn_of_stall_(profile, task, stall, extract, id);
-    if (extract && span.name && stagetimer_reserve_file_(profile)) {
+    /* A stall that only our writing caused gets no file, since writing that file would cause the next. */
+    const uint64_t writing_ns = stagetimer_warn_of_stall_(profile, task, stall, extract, id);
+    if (extract && span.name && interval->ns > writing_ns + profile->desc.stall_ns &&
+        stagetimer_reserve_file_(profile)) {
         mark.as.span = span;
         mark.id = id;
         memcpy(extract->id, "stall-", sizeof "stall-");
@@ -21759,25 +21818,42 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
     stagetimer_end_pause_(&pause);
 }
 
-/* After a step of the binding, while a flight recorder runs. */
+/* Returns whether the stall was new, and so was reported. */
+static inline bool stagetimer_judge_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
+                                           const stagetimer_stall_ *stall) {
+    const bool is_new = stall->interval.from_ticks >= profile->whole.recorded.origin_ticks &&
+                        stagetimer_is_new_stall_(profile, &stall->interval);
+    if (is_new) {
+        stagetimer_report_stall_(profile, task, stall);
+    }
+    return is_new;
+}
+
+/* After a step of the binding, while a flight recorder runs. In a batch, the member that waited longest
+ * stands for all. But a preempted member that rejoins may have waited for seconds while the others ran, and
+ * its wait is then a stall apart from theirs. */
 static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetimer_binding_ *binding) {
-    stagetimer_stall_ stall;
-    stall.count = 0;
+    stagetimer_stall_ shortest;
+    stagetimer_stall_ longest;
+    bool is_news = false;
+    shortest.count = 0;
     if (profile->desc.stall_ns) {
         stagetimer_lock_task_(binding->task);
         if (binding->steps.count) {
             stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings));
         }
-        stall = binding->stall;
-        binding->stall.count = 0;
+        shortest = binding->shortest_stall;
+        longest = binding->longest_stall;
+        binding->shortest_stall.count = 0;
         stagetimer_unlock_(&binding->task->lock);
     }
-    const bool is_stall = stall.count && stall.interval.from_ticks >= profile->whole.recorded.origin_ticks &&
-                          stagetimer_is_new_stall_(profile, &stall.interval);
-    if (is_stall) {
-        stagetimer_report_stall_(profile, binding->task, &stall);
+    if (shortest.count) {
+        const bool are_apart = longest.interval.ns - shortest.interval.ns > profile->desc.stall_ns;
+        longest.count = are_apart ? longest.count : shortest.count;
+        is_news = are_apart && stagetimer_judge_stall_(profile, binding->task, &shortest);
+        is_news |= stagetimer_judge_stall_(profile, binding->task, &longest);
     }
-    stagetimer_write_as_allowed_(profile, is_stall);
+    stagetimer_write_as_allowed_(profile, is_news);
 }
 
 /* ==== src/profile/stop.h ==== */

@@ -6,6 +6,8 @@ typedef struct {
     int holder; /* atomic: 0 while it is free */
 } stagetimer_spinlock_;
 
+enum { STAGETIMER_HELD_AND_WANTED_ = 3 }; /* as a holder: another thread has stopped spinning, and waits */
+
 /* Lets the thread that we wait for run. Yielding alone would starve one of lower priority. */
 STAGETIMER_COLD_ void stagetimer_back_off_(unsigned attempt) {
     const int saved_errno = errno;
@@ -40,6 +42,8 @@ STAGETIMER_COLD_ bool stagetimer_lock_soon_(stagetimer_spinlock_ *lock) {
 
 STAGETIMER_COLD_ void stagetimer_wait_for_lock_(stagetimer_spinlock_ *lock) {
     for (unsigned attempt = 0; !stagetimer_lock_soon_(lock); attempt++) {
+        int holder = 1;
+        STAGETIMER_REPLACE_(lock->holder, &holder, STAGETIMER_HELD_AND_WANTED_);
         stagetimer_back_off_(attempt);
     }
 }
@@ -53,6 +57,17 @@ static inline void stagetimer_lock_(stagetimer_spinlock_ *lock) {
 STAGETIMER_ALWAYS_INLINE_ void stagetimer_unlock_(stagetimer_spinlock_ *lock) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(lock));
     STAGETIMER_STORE_(lock->holder, 0);
+}
+
+/* For a long job: lets a thread that waits for the lock have it. That thread may be asleep, and would miss an
+ * unlock that the next lock follows at once. */
+STAGETIMER_COLD_ void stagetimer_pass_lock_(stagetimer_spinlock_ *lock) {
+    const bool is_wanted = STAGETIMER_LOAD_(lock->holder) == STAGETIMER_HELD_AND_WANTED_;
+    stagetimer_unlock_(lock);
+    if (is_wanted) {
+        stagetimer_back_off_(~0U);
+    }
+    stagetimer_lock_(lock);
 }
 
 /* In a forked child: frees the lock. Returns whether the lock was held, in which case the data that it guards

@@ -180,7 +180,7 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     binding->is_concurrent = inside != NULL;
     binding->in_step = false;
     binding->latest_ticks = binding->skew_ticks = binding->handed_over = 0;
-    binding->stall.count = 0;
+    binding->shortest_stall.count = 0;
     STAGETIMER_STORE_(binding->profile, 0);
     STAGETIMER_STORE_(binding->is_bound, true);
     STAGETIMER_STORE_(binding->has_company, false);

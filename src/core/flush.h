@@ -206,14 +206,20 @@ STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_lin
                                                             const stagetimer_step_record_ *step, uint64_t ns,
                                                             uint64_t from_ticks, uint64_t stall_ns) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
-    stagetimer_stall_ *stall = &link->binding->stall;
+    stagetimer_stall_ *shortest = &link->binding->shortest_stall;
+    stagetimer_stall_ *longest = &link->binding->longest_stall;
     const stagetimer_interval_between_ interval = {ns, from_ticks, step->end_ticks, list->last_index,
                                                    step->index};
     list->longest = ns > list->longest.ns ? interval : list->longest;
-    if (ns > stall_ns && (!stall->count++ || ns > stall->interval.ns)) {
-        stall->interval = interval;
-        stall->request = stagetimer_as_request_(&link->accumulator->handle);
+    if (ns <= stall_ns) {
+        return;
     }
+    const stagetimer_stall_ stall = {interval, stagetimer_as_request_(&link->accumulator->handle), 0};
+    const size_t count = shortest->count + 1;
+    *longest = count == 1 || ns > longest->interval.ns ? stall : *longest;
+    *shortest = count == 1 || ns < shortest->interval.ns ? stall : *shortest;
+    longest->count += ns == longest->interval.ns;
+    shortest->count = count;
 }
 
 /* Adds the steps to one payer's list, and observes the intervals between them. Needs the lock of the payer's

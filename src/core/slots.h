@@ -33,7 +33,7 @@ typedef struct stagetimer_pending_ {
     stagetimer_step_record_ call; /* its times, also if it is no step */
 } stagetimer_pending_;
 
-/* The longest interval between steps that a flush has found to be a stall, and how many requests had one. */
+/* An interval between steps that a flush has found to be a stall, and how many requests waited through it. */
 typedef struct {
     stagetimer_interval_between_ interval;
     stagetimer_request_ *request;
@@ -51,7 +51,8 @@ struct stagetimer_binding_ {
     stagetimer_steps_ steps;
     stagetimer_sums_ flushed; /* scratch */
     stagetimer_list_ pending; /* oldest first */
-    stagetimer_stall_ stall;
+    /* They differ if a member of a batch had been left out of earlier steps. */
+    stagetimer_stall_ shortest_stall, longest_stall;
     stagetimer_atomic64_ profile; /* atomic: the serial of the profile that its events go to, or 0 */
     uint64_t handed_over; /* the serial of the last profile that has stopped and taken its open scopes */
     /* Atomic: */

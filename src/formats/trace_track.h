@@ -7,6 +7,7 @@
 typedef struct {
     uint64_t request, batch;
     uint32_t depth; /* of the event that last named those; deeper ones do not repeat them */
+    bool had_owner; /* so an event for no request must say so, or it would seem to have its parent's */
     /* For the next event only: */
     bool has_step;
     int64_t step;
@@ -129,6 +130,7 @@ STAGETIMER_NOINLINE_ void stagetimer_take_note_(stagetimer_notes_ *notes, staget
         notes->request = kind == STAGETIMER_NOTE_REQUEST_ ? value : 0;
         notes->batch = kind == STAGETIMER_NOTE_BATCH_ ? value : 0;
         notes->depth = UINT32_MAX;
+        notes->had_owner = notes->had_owner || value;
     }
 }
 
@@ -246,7 +248,8 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_put_event_(stagetimer_track_writer_ *w
         return;
     }
     const bool is_orphan = !is_enclosed && node->parent != STAGETIMER_ROOT_;
-    const bool names_request = node->depth <= notes->depth && (notes->request || notes->batch);
+    const bool names_request =
+        node->depth <= notes->depth && (notes->request || notes->batch || (notes->had_owner && is_enclosed));
     const bool holds_counts = writer->texts[path].holds_counts;
     const bool has_args = notes->has_step || notes->labels || names_request || is_orphan || holds_counts ||
                           node->name->kind == STAGETIMER_SHAPE_;
@@ -263,7 +266,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_put_event_(stagetimer_track_writer_ *w
 }
 
 STAGETIMER_HOT_ void stagetimer_put_track_(stagetimer_track_writer_ *writer, const stagetimer_track_ *track) {
-    stagetimer_notes_ notes = {0, 0, 0, false, 0, NULL, 0};
+    stagetimer_notes_ notes = {0, 0, 0, false, false, 0, NULL, 0};
     memset(writer->last_at_depth, 0, sizeof writer->last_at_depth);
     for (size_t i = 0; i < track->count && !writer->out->error; i++) {
         const uint32_t path = stagetimer_event_node_(track->events[i]);

@@ -2,7 +2,7 @@
  * collection or a compilation on any thread; or else the library's own writing on the request's thread; or
  * else the stage that began last, among the request's own and those that its thread ran for others. A stage
  * inside another that also began within the interval is part of that one: "prefill" says more than
- * "attention". */
+ * "attention". A span is only a wait, so it never takes a moment from a stage for other requests. */
 #pragma once
 #include "../base/table.h"
 #include "flight.h"
@@ -21,7 +21,7 @@ typedef struct {
     size_t batch;     /* the size of another batch that it was for, or 0 */
     uint32_t depth;
     stagetimer_blame_ blame;
-    bool is_own;
+    bool is_own, is_span;
     char id[64];
 } stagetimer_cause_;
 
@@ -67,6 +67,7 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
         cause.end = (int64_t)(item->as.span.end_ticks - breakdown->from_ticks);
         cause.name = item->as.span.name;
         cause.is_own = is_own;
+        cause.is_span = is_own;
         cause.blame = is_own ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_WRITING_;
         stagetimer_add_cause_(breakdown, kept, cause);
     }
@@ -104,8 +105,11 @@ static inline int stagetimer_earlier_cause_first_(const void *a, const void *b) 
                                        : STAGETIMER_COMPARE_(left->depth, right->depth);
 }
 
-static inline bool stagetimer_same_owner_(const stagetimer_cause_ *a, const stagetimer_cause_ *b) {
-    return a->blame == b->blame && a->is_own == b->is_own && a->request == b->request && a->batch == b->batch;
+static inline int stagetimer_compare_owners_(const stagetimer_cause_ *a, const stagetimer_cause_ *b) {
+    return a->request != b->request ? STAGETIMER_COMPARE_(a->request, b->request)
+           : a->batch != b->batch   ? STAGETIMER_COMPARE_(a->batch, b->batch)
+           : a->blame != b->blame   ? STAGETIMER_COMPARE_(a->blame, b->blame)
+                                    : (int)a->is_own - (int)b->is_own;
 }
 
 /* Gives each moment to its cause. `open` has room for them all, and holds those that have begun and not
@@ -119,9 +123,9 @@ static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *break
             stagetimer_cause_ *cause = &breakdown->causes[next];
             bool is_inner = false;
             for (size_t i = 0; i < open_count; i++) {
-                is_inner =
-                    is_inner || (stagetimer_same_owner_(open[i], cause) && open[i]->thread == cause->thread &&
-                                 open[i]->start >= 0 && open[i]->end >= cause->end);
+                is_inner = is_inner ||
+                           (!stagetimer_compare_owners_(open[i], cause) && open[i]->thread == cause->thread &&
+                            open[i]->start >= 0 && open[i]->end >= cause->end);
             }
             open[open_count] = cause;
             open_count += !is_inner;
@@ -130,7 +134,8 @@ static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *break
         size_t still_open = 0;
         for (size_t i = 0; i < open_count; i++) {
             if (open[i]->end > now) {
-                chosen = !chosen || open[i]->blame >= chosen->blame ? open[i] : chosen;
+                const bool yields = chosen && open[i]->is_span && (chosen->request || chosen->batch);
+                chosen = !chosen || (open[i]->blame >= chosen->blame && !yields) ? open[i] : chosen;
                 open[still_open++] = open[i];
             }
         }
@@ -143,23 +148,30 @@ static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *break
     }
 }
 
+/* Brings causes that read the same together, with the earliest first. */
+static inline int stagetimer_alike_causes_together_(const void *a, const void *b) {
+    const stagetimer_cause_ *left = (const stagetimer_cause_ *)a;
+    const stagetimer_cause_ *right = (const stagetimer_cause_ *)b;
+    const int by_owner = stagetimer_compare_owners_(left, right);
+    return by_owner                    ? by_owner
+           : left->name != right->name ? STAGETIMER_COMPARE_((uintptr_t)left->name, (uintptr_t)right->name)
+                                       : stagetimer_earlier_cause_first_(a, b);
+}
+
 /* Moves the ticks of causes that read the same into the first of them. Returns the ticks that none has. */
 static inline int64_t stagetimer_join_causes_(stagetimer_breakdown_ *breakdown) {
+    stagetimer_cause_ *causes = breakdown->causes;
     int64_t unaccounted = breakdown->length;
     size_t count = 0;
+    qsort(causes, breakdown->count, sizeof *causes, stagetimer_alike_causes_together_);
     for (size_t i = 0; i < breakdown->count; i++) {
-        const stagetimer_cause_ cause = breakdown->causes[i];
-        size_t at = cause.ticks ? 0 : count;
-        while (at < count && !(breakdown->causes[at].name == cause.name &&
-                               stagetimer_same_owner_(&breakdown->causes[at], &cause))) {
-            at++;
+        unaccounted -= causes[i].ticks;
+        if (count && causes[count - 1].name == causes[i].name &&
+            !stagetimer_compare_owners_(&causes[count - 1], &causes[i])) {
+            causes[count - 1].ticks += causes[i].ticks;
+        } else if (causes[i].ticks) {
+            causes[count++] = causes[i];
         }
-        if (at < count) {
-            breakdown->causes[at].ticks += cause.ticks;
-        } else if (cause.ticks) {
-            breakdown->causes[count++] = cause;
-        }
-        unaccounted -= cause.ticks;
     }
     breakdown->count = count;
     return unaccounted;

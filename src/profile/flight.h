@@ -29,7 +29,8 @@ typedef struct {
     stagetimer_list_ kept;    /* oldest first */
     stagetimer_list_ waiting; /* of stagetimer_extract_, oldest first */
     size_t bytes, limit;      /* of both */
-    uint64_t sequence;        /* of the next item */
+    size_t waiting_bytes;
+    uint64_t sequence; /* of the next item */
     uint64_t latest_ticks;
     uint64_t whole_from_ticks; /* nothing that ended since has been forgotten */
     unsigned files;            /* that have been written, or wait */
@@ -144,8 +145,7 @@ static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flig
     if (sequence % 16) {
         return kept;
     }
-    stagetimer_unlock_(lock);
-    stagetimer_lock_(lock);
+    stagetimer_pass_lock_(lock);
     const stagetimer_kept_ *oldest = stagetimer_kept_at_(flight->kept.first);
     return oldest && oldest->sequence <= sequence ? kept : oldest;
 }
@@ -200,6 +200,7 @@ STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_take_waiting_(stagetimer_flight
     if (extract) {
         stagetimer_remove_(&flight->waiting, &extract->in_waiting);
         flight->bytes -= extract->bytes;
+        flight->waiting_bytes -= extract->bytes;
     }
     return extract;
 }
@@ -209,5 +210,5 @@ STAGETIMER_COLD_ void stagetimer_empty_flight_(stagetimer_flight_ *flight) {
         stagetimer_free_extract_(stagetimer_take_waiting_(flight));
     }
     stagetimer_free_kept_(&flight->kept);
-    flight->bytes = 0;
+    flight->bytes = flight->waiting_bytes = 0;
 }

@@ -63,14 +63,23 @@ STAGETIMER_COLD_ bool stagetimer_reserve_file_(stagetimer_profile_ *profile) {
     return is_left;
 }
 
-/* The extract may be NULL. */
+/* The extract may be NULL. Files that wait may take half of the recorder, and past that the oldest are given
+ * up. Otherwise they would leave no room for the events that they and the next warnings need. */
 STAGETIMER_COLD_ void stagetimer_make_wait_(stagetimer_profile_ *profile, stagetimer_extract_ *extract) {
-    if (extract) {
-        stagetimer_lock_(stagetimer_lock_of_(profile));
-        stagetimer_append_(&profile->flight.waiting, &extract->in_waiting);
-        profile->flight.bytes += extract->bytes;
-        stagetimer_unlock_(stagetimer_lock_of_(profile));
+    stagetimer_flight_ *flight = &profile->flight;
+    if (!extract) {
+        return;
     }
+    stagetimer_lock_(stagetimer_lock_of_(profile));
+    while (flight->waiting.first && flight->waiting_bytes + extract->bytes > flight->limit / 2) {
+        stagetimer_free_extract_(stagetimer_take_waiting_(flight));
+        stagetimer_raise_(profile->pipeline, STAGETIMER_FILE_TOO_LATE_);
+        flight->files--;
+    }
+    stagetimer_append_(&flight->waiting, &extract->in_waiting);
+    flight->bytes += extract->bytes;
+    flight->waiting_bytes += extract->bytes;
+    stagetimer_unlock_(stagetimer_lock_of_(profile));
 }
 
 /* Asks for the files of a request, once, if the recorder was there at its start. */
@@ -123,7 +132,8 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_
         stagetimer_device_name_(device, profile->pipeline, STAGETIMER_LOAD_(profile->has_device_times));
     job.id = extract->id;
     job.status = STAGETIMER_OK;
-    if (recorded->lacks_beginning && !recorded->track_count && !recorded->span_count) {
+    /* A stall's file has at least its mark, which is worth nothing without the steps. */
+    if (recorded->lacks_beginning && !recorded->track_count && (!recorded->span_count || !extract->request)) {
         stagetimer_raise_(profile->pipeline, STAGETIMER_FILE_TOO_LATE_);
     } else if (stagetimer_copy_paths_(&ops.tree, &profile->pipeline->handle.process->paths)) {
         stagetimer_aggregate_(&ops.tree, recorded);

@@ -25,17 +25,21 @@ static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile,
     return is_new;
 }
 
-/* How many open requests have not ended a step for longer than the threshold either. */
-static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profile, uint64_t now_ticks,
-                                               double rate) {
+/* How many other open requests ended their last step at about the stall's start, and are overdue too. One
+ * that stopped much earlier has only gone on to a later stage. */
+static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profile,
+                                               const stagetimer_interval_between_ *interval, double rate) {
+    const uint64_t stall_ns = profile->desc.stall_ns;
     stagetimer_open_walk_ walk = stagetimer_begin_open_walk_(profile->pipeline);
     size_t count = 0;
     for (stagetimer_request_ *request; (request = stagetimer_next_open_(&walk, NULL)) != NULL;) {
         if (stagetimer_try_hold_(&request->accumulator.handle.refs)) {
             const stagetimer_step_list_ *steps = &request->accumulator.steps;
             stagetimer_lock_(&request->accumulator.lock);
-            count += steps->count && stagetimer_to_ns_(stagetimer_minus_(now_ticks, steps->last_end_ticks),
-                                                       rate) > profile->desc.stall_ns;
+            const uint64_t waited_ns =
+                stagetimer_to_ns_(stagetimer_minus_(interval->to_ticks, steps->last_end_ticks), rate);
+            count += steps->count && waited_ns > stall_ns && waited_ns <= interval->ns + stall_ns &&
+                     interval->ns <= waited_ns + stall_ns;
             stagetimer_unlock_(&request->accumulator.lock);
             stagetimer_release_(&request->accumulator.handle);
         }
@@ -43,12 +47,13 @@ static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profil
     return count;
 }
 
-static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
-                                             const stagetimer_stall_ *stall, stagetimer_extract_ *extract,
-                                             const char *id) {
+/* Returns how much of the stall was the library's own writing, in nanoseconds. */
+static inline uint64_t stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
+                                                 const stagetimer_stall_ *stall, stagetimer_extract_ *extract,
+                                                 const char *id) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const double rate = stagetimer_rate_(profile->settings);
-    const size_t held_up = stall->count + stagetimer_count_held_up_(profile, interval->to_ticks, rate);
+    const size_t held_up = stall->count + stagetimer_count_held_up_(profile, interval, rate);
     stagetimer_tree_ paths = stagetimer_new_tree_(0);
     stagetimer_breakdown_ breakdown = {interval->from_ticks,
                                        (int64_t)(interval->to_ticks - interval->from_ticks),
@@ -75,8 +80,13 @@ static inline void stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const
     stagetimer_put_(&out, is_whole ? "" : "; the recorder lacks its beginning");
     stagetimer_terminate_(&out);
     stagetimer_log_(profile->pipeline, STAGETIMER_WARNING, "%s", line);
+    int64_t writing_ticks = 0;
+    for (size_t i = 0; i < breakdown.count; i++) {
+        writing_ticks += breakdown.causes[i].blame == STAGETIMER_BY_WRITING_ ? breakdown.causes[i].ticks : 0;
+    }
     stagetimer_free_tree_(&paths);
     free(breakdown.causes);
+    return stagetimer_to_ns_((uint64_t)writing_ticks, rate);
 }
 
 /* The file has every thread's work from a little before the stall, and a span that marks it. */
@@ -101,8 +111,10 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
     stagetimer_lock_(&stall->request->accumulator.lock);
     stagetimer_id_locked_(stall->request, id);
     stagetimer_unlock_(&stall->request->accumulator.lock);
-    stagetimer_warn_of_stall_(profile, task, stall, extract, id);
-    if (extract && span.name && stagetimer_reserve_file_(profile)) {
+    /* A stall that only our writing caused gets no file, since writing that file would cause the next. */
+    const uint64_t writing_ns = stagetimer_warn_of_stall_(profile, task, stall, extract, id);
+    if (extract && span.name && interval->ns > writing_ns + profile->desc.stall_ns &&
+        stagetimer_reserve_file_(profile)) {
         mark.as.span = span;
         mark.id = id;
         memcpy(extract->id, "stall-", sizeof "stall-");
@@ -120,23 +132,40 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
     stagetimer_end_pause_(&pause);
 }
 
-/* After a step of the binding, while a flight recorder runs. */
+/* Returns whether the stall was new, and so was reported. */
+static inline bool stagetimer_judge_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
+                                           const stagetimer_stall_ *stall) {
+    const bool is_new = stall->interval.from_ticks >= profile->whole.recorded.origin_ticks &&
+                        stagetimer_is_new_stall_(profile, &stall->interval);
+    if (is_new) {
+        stagetimer_report_stall_(profile, task, stall);
+    }
+    return is_new;
+}
+
+/* After a step of the binding, while a flight recorder runs. In a batch, the member that waited longest
+ * stands for all. But a preempted member that rejoins may have waited for seconds while the others ran, and
+ * its wait is then a stall apart from theirs. */
 static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetimer_binding_ *binding) {
-    stagetimer_stall_ stall;
-    stall.count = 0;
+    stagetimer_stall_ shortest;
+    stagetimer_stall_ longest;
+    bool is_news = false;
+    shortest.count = 0;
     if (profile->desc.stall_ns) {
         stagetimer_lock_task_(binding->task);
         if (binding->steps.count) {
             stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings));
         }
-        stall = binding->stall;
-        binding->stall.count = 0;
+        shortest = binding->shortest_stall;
+        longest = binding->longest_stall;
+        binding->shortest_stall.count = 0;
         stagetimer_unlock_(&binding->task->lock);
     }
-    const bool is_stall = stall.count && stall.interval.from_ticks >= profile->whole.recorded.origin_ticks &&
-                          stagetimer_is_new_stall_(profile, &stall.interval);
-    if (is_stall) {
-        stagetimer_report_stall_(profile, binding->task, &stall);
+    if (shortest.count) {
+        const bool are_apart = longest.interval.ns - shortest.interval.ns > profile->desc.stall_ns;
+        longest.count = are_apart ? longest.count : shortest.count;
+        is_news = are_apart && stagetimer_judge_stall_(profile, binding->task, &shortest);
+        is_news |= stagetimer_judge_stall_(profile, binding->task, &longest);
     }
-    stagetimer_write_as_allowed_(profile, is_stall);
+    stagetimer_write_as_allowed_(profile, is_news);
 }

@@ -228,8 +228,7 @@ STAGETIMER_COLD_ bool stagetimer_copy_summary_(stagetimer_series_set_ *copy, sta
     for (const stagetimer_series_ *series = summary->set ? summary->set->first : NULL; series && copied;
          series = summary->resets == resets ? series->next : NULL) {
         copied = stagetimer_merge_series_(copy, series, with_labels ? series->key.labels : NULL);
-        stagetimer_unlock_(&summary->lock);
-        stagetimer_lock_(&summary->lock);
+        stagetimer_pass_lock_(&summary->lock);
     }
     stagetimer_unlock_(&summary->lock);
     if (!copied) {

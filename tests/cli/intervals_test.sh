@@ -46,6 +46,13 @@ test_the_steps_of_batches_follow_one_another_on_their_thread() {
     has out ' 100.00 ms in prefill for a batch of 2, 10.00 ms in its own step'
 }
 
+test_a_step_that_is_entered_twice_is_one_step() {
+    stage step 1 0 10 '"request":1,"step":0' step 1 10 30 '"request":1,"step":0' \
+        step 1 40 10 '"request":1,"step":1' >file
+    exits 0 report file
+    has out 'request 1 took 40.00 ms from step 0 to step 1:'
+}
+
 test_a_stall_that_holds_up_many_is_listed_once() {
     for request in 1 2 3; do
         stage step 1 $request 1 "\"request\":$request,\"step\":0" step 1 50$request 1 "\"request\":$request,\"step\":1"

@@ -57,6 +57,18 @@ static void preempt(stagetimer *request) {
     stagetimer_end(&outer);
 }
 
+/* Inside another request's stage: a span of the stalled request, and work that is for no request. */
+static void swap(stagetimer *chat, stagetimer *other) {
+    STAGETIMER_USE(other);
+    STAGETIMER_SCOPE("swap");
+    work();
+    stagetimer_span sending = stagetimer_begin(chat, "send");
+    work();
+    stagetimer_end(&sending);
+    STAGETIMER_USE(stagetimer_totals(other));
+    STAGETIMER_CALL("evict", work());
+}
+
 static void compile(void) {
     STAGETIMER_OP("compile");
     work();
@@ -76,7 +88,7 @@ static void fetch(stagetimer *const *requests) {
 }
 
 static void hold_up(stagetimer *chat, stagetimer *const *others) {
-    const unsigned kind = below(7);
+    const unsigned kind = below(8);
     stagetimer_task_switch(tasks[below(TASKS)]);
     if (kind == 0) {
         work();
@@ -87,6 +99,8 @@ static void hold_up(stagetimer *chat, stagetimer *const *others) {
         compile();
     } else if (kind == 3) {
         fetch(others);
+    } else if (kind == 7) {
+        swap(chat, others[0]);
     } else {
         prefill(kind == 4 ? &chat : others + below(OTHERS - 1), kind == 6 ? 2 : 1);
     }

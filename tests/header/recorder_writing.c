@@ -262,3 +262,55 @@ TEST(a_request_that_began_before_the_recorder_is_not_written) {
     stagetimer_profile_stop(timer);
     EXPECT_EQ(files_written, 0);
 }
+
+TEST(a_stall_that_only_the_recorders_writing_caused_gets_no_file_whose_writing_would_cause_another) {
+    stagetimer *timer = fake_clock_timer();
+    start_profile(timer, (stagetimer_profile_desc){.stall_ns = MS(100), .on_file = write_slowly});
+    stagetimer *stream = stagetimer_request(timer, NULL);
+    for (int step = 0; step < 4; step++) {
+        step_for(&stream, 1, step, MS(step == 1 ? 400 : 10));
+    }
+    stagetimer_profile_stop(timer);
+    EXPECT_HAS(logged(), "in stagetimer's own writing");
+    EXPECT_EQ(files_written, 1);
+}
+
+TEST(files_that_wait_leave_the_recorder_room_and_the_oldest_are_given_up_and_counted) {
+    int told = 0;
+    stagetimer *members[32];
+    stagetimer_desc desc = fake_desc();
+    desc.user = &told;
+    desc.on_waiting = count_up;
+    stagetimer *timer = stagetimer_create(&desc);
+    start_profile(timer, (stagetimer_profile_desc){.stall_ns = MS(100), .max_bytes = 64 << 10});
+    for (int i = 0; i < 32; i++) {
+        members[i] = stagetimer_request(timer, NULL);
+    }
+    for (int step = 0; step <= 20; step++) {
+        stage_for(stagetimer_totals(timer), "evict", MS(300));
+        step_for(members, 32, step, MS(10));
+    }
+    stagetimer_profile_stop(timer);
+    EXPECT_EQ(occurrences(logged(), "300.00 ms in evict"), 20);
+    EXPECT_HAS(outline(TRACE_OF("stall-1"), ""), "step 1300+10\n");
+    EXPECT_EQ(sum_of_samples(timer, "dropped_total", "forgotten") + occurrences(list_folder("logs"), "\n"),
+              20);
+}
+
+TEST(a_stalls_file_whose_steps_are_forgotten_while_it_waits_is_given_up) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer_profile_desc desc = slow_disk;
+    desc.stall_ns = MS(100);
+    desc.max_bytes = 8192;
+    start_profile(timer, desc);
+    fail(timer, "written");
+    stagetimer *stream = stagetimer_request(timer, NULL);
+    step_for(&stream, 1, 0, MS(10));
+    step_for(&stream, 1, 1, MS(200));
+    for (int i = 0; i < 500; i++) {
+        stage_for(stagetimer_totals(timer), "poll", MS(1));
+    }
+    stagetimer_profile_stop(timer);
+    EXPECT_EQ(files_written, 1);
+    EXPECT_EQ(sum_of_samples(timer, "dropped_total", "forgotten"), 1);
+}

@@ -302,3 +302,57 @@ TEST(a_stall_that_an_earlier_recorder_stopped_too_soon_to_report_hides_no_later_
     step_for(&stream, 1, 1, MS(200));
     EXPECT_HAS(logged(), "request 2 took 200.00 ms");
 }
+
+TEST(a_preempted_member_that_rejoins_does_not_hide_the_stall_of_the_others) {
+    stagetimer *timer = watched_timer();
+    stagetimer *members[] = {stagetimer_request(timer, "a"), stagetimer_request(timer, "b"),
+                             stagetimer_request(timer, "victim")};
+    for (int step = 0; step < 50; step++) {
+        step_for(members, step ? 2 : 3, step, MS(10));
+    }
+    prefill(members[2], MS(400));
+    step_for(members, 3, 50, MS(10));
+    EXPECT_HAS(logged(), "request a took 410.00 ms from step 49 to step 50: 400.00 ms in prefill for request "
+                         "victim, 10.00 ms in its own step; the stall held up 3 requests\n");
+    EXPECT_HAS(logged(),
+               "request victim took 900.00 ms from step 0 to step 50: 490.00 ms in step for a batch of 2, "
+               "400.00 ms in its own prefill, 10.00 ms in its own step\n");
+}
+
+TEST(a_request_that_ran_its_last_step_long_before_a_stall_was_not_held_up) {
+    stagetimer *timer = watched_timer();
+    stagetimer *members[] = {stagetimer_request(timer, NULL), stagetimer_request(timer, NULL)};
+    for (int step = 0; step < 50; step++) {
+        step_for(members, step ? 1 : 2, step, MS(step < 49 ? 10 : 300));
+    }
+    EXPECT_HAS(logged(), "300.00 ms in its own step\n");
+}
+
+TEST(a_span_of_the_stalled_request_takes_no_blame_from_the_prefill_that_held_its_thread) {
+    stagetimer *timer = watched_timer();
+    stagetimer *stream = stagetimer_request(timer, "a");
+    stagetimer_span waiting;
+    step_for(&stream, 1, 0, MS(10));
+    {
+        STAGETIMER_USE(stagetimer_request(timer, "b"));
+        STAGETIMER_SCOPE("prefill");
+        advance(MS(1));
+        waiting = stagetimer_begin(stream, "send");
+        advance(MS(399));
+    }
+    advance(MS(20));
+    stagetimer_end(&waiting);
+    step_for(&stream, 1, 1, MS(10));
+    EXPECT_HAS(logged(),
+               ": 400.00 ms in prefill for request b, 20.00 ms in its own send, 10.00 ms in its own");
+}
+
+TEST(a_step_that_is_entered_again_is_watched_too) {
+    stagetimer *timer = watched_timer();
+    stagetimer *stream = stagetimer_request(timer, "a");
+    for (int part = 0; part < 30; part++) {
+        step_for(&stream, 1, 0, MS(part < 29 ? 10 : 300));
+    }
+    EXPECT_HAS(logged(), "request a took 300.00 ms from step 0 to step 0");
+    EXPECT_EQ(warnings(), 1);
+}

@@ -51,7 +51,7 @@ static struct {
 } waiter;
 static uint64_t intervals, last_stall_start, last_stall_end;
 static int stalls, files;
-static char warning[LINE_SIZE];
+static char warning[LINE_SIZE], next_warning[LINE_SIZE];
 
 static uint64_t now_ms(void) {
     return fake_now(NULL) / MS(1);
@@ -60,8 +60,8 @@ static uint64_t now_ms(void) {
 static void take_warning(void *user, stagetimer_level level, const char *line) {
     (void)user;
     if (level != STAGETIMER_INFO) {
-        EXPECT_STR(warning, "");
-        snprintf(warning, sizeof warning, "%s", line);
+        EXPECT_STR(next_warning, "");
+        snprintf(*warning ? next_warning : warning, LINE_SIZE, "%s", line);
     }
 }
 
@@ -99,8 +99,9 @@ static const run *cause_at(uint64_t ms, const stream *stalled, int thread) {
     const run *found = NULL;
     for (const run *each = runs; each < runs + run_count; each++) {
         const bool is_near = each->requests & stalled->bit || each->thread == thread;
-        if (covers(each, ms) &&
-            (each->interrupts || (is_near && !(found && found->interrupts) && !is_inner(each, stalled)))) {
+        const bool is_held = found && !(found->requests & stalled->bit) && found->requests;
+        const bool yields = (found && found->interrupts) || (is_held && !strcmp(each->name, "queue"));
+        if (covers(each, ms) && (each->interrupts || (is_near && !yields && !is_inner(each, stalled)))) {
             found = each;
         }
     }
@@ -177,12 +178,37 @@ static bool is_held_up(const stream *each) {
     return each->steps && now_ms() - each->last_step_end > STALL_MS;
 }
 
-static void check_warning(const stream *stalled, int thread, int64_t index) {
+static bool is_member(const spot *at, const stream *each) {
+    for (int i = 0; i < at->count; i++) {
+        if (at->members[i] == each) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The members that waited at least since `since`, and the others that stopped at about the stall's start. */
+static int count_held_up(const spot *at, const stream *stalled, uint64_t since) {
+    int held_up = 0;
+    for (const stream *each = streams; each < streams + STREAMS; each++) {
+        const uint64_t apart = higher(each->last_step_end, stalled->last_step_end) -
+                               lower(each->last_step_end, stalled->last_step_end);
+        held_up +=
+            is_held_up(each) && (is_member(at, each) ? each->last_step_end <= since : apart <= STALL_MS);
+    }
+    return held_up;
+}
+
+/* Takes the first of the warnings. An interval is no new stall if it would be short without the part that
+ * the last warning has told of. */
+static void check_warning(const spot *at, const stream *stalled, uint64_t since, int64_t index) {
     char expected[LINE_SIZE];
     char parts[LINE_SIZE];
-    int held_up = 0;
-    for (int i = 0; i < STREAMS; i++) {
-        held_up += is_held_up(&streams[i]);
+    const int held_up = count_held_up(at, stalled, since);
+    const uint64_t told_from = higher(stalled->last_step_end, last_stall_start);
+    const uint64_t told = higher(last_stall_end, told_from) - told_from;
+    if (now_ms() - stalled->last_step_end - told <= STALL_MS) {
+        return;
     }
     const int length =
         snprintf(expected, sizeof expected, "request %s took %d.00 ms from step %d to step %d:", stalled->id,
@@ -192,30 +218,31 @@ static void check_warning(const stream *stalled, int thread, int64_t index) {
     snprintf(expected, sizeof expected, "; the stall held up %d requests", held_up);
     EXPECT_STR(parts + strcspn(parts, ";"), held_up > 1 ? expected : "");
     parts[strcspn(parts, ";")] = '\0';
-    check_breakdown(parts, stalled, thread);
+    check_breakdown(parts, stalled, at->thread);
+    last_stall_start = stalled->last_step_end;
+    last_stall_end = now_ms();
+    stalls++;
+    memcpy(warning, next_warning, sizeof warning);
+    next_warning[0] = '\0';
 }
 
-/* The member that waited longest stands for the batch. Its interval is no new stall if it would be short
- * without the part that the last warning has told of. */
+/* The member that waited longest stands for the batch, unless it waited a stall longer than another. */
 static void step_ended(const spot *at, int64_t index) {
-    const stream *stalled = NULL;
+    const stream *longest = NULL;
+    const stream *shortest = NULL;
     for (int i = 0; i < at->count; i++) {
         const stream *member = at->members[i];
-        if (is_held_up(member) && (!stalled || member->last_step_end < stalled->last_step_end)) {
-            stalled = member;
+        if (is_held_up(member)) {
+            longest = !longest || member->last_step_end < longest->last_step_end ? member : longest;
+            shortest = !shortest || member->last_step_end > shortest->last_step_end ? member : shortest;
         }
     }
-    if (stalled) {
-        const uint64_t told_from = higher(stalled->last_step_end, last_stall_start);
-        const uint64_t told = higher(last_stall_end, told_from) - told_from;
-        stalled = now_ms() - stalled->last_step_end - told > STALL_MS ? stalled : NULL;
-    }
-    if (stalled) {
-        check_warning(stalled, at->thread, index);
-        last_stall_start = stalled->last_step_end;
-        last_stall_end = now_ms();
-        stalls++;
-        warning[0] = '\0';
+    if (longest && shortest) {
+        const bool are_apart = shortest->last_step_end - longest->last_step_end > STALL_MS;
+        if (are_apart) {
+            check_warning(at, shortest, shortest->last_step_end, index);
+        }
+        check_warning(at, longest, (are_apart ? longest : shortest)->last_step_end, index);
     }
     EXPECT_STR(warning, "");
     for (int i = 0; i < at->count && at->members[i]; i++) {

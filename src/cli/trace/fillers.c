@@ -1,7 +1,7 @@
 #include "fillers.h"
 
-/* Each moment goes to the first of these that has a slice open. */
-typedef enum { CLAIM_PAUSE, CLAIM_WRITING, CLAIM_STAGE, CLAIM_NONE } claim;
+/* Each moment goes to the first of these that has a slice open, except as winner_at says for a span. */
+typedef enum { CLAIM_PAUSE, CLAIM_WRITING, CLAIM_STAGE, CLAIM_SPAN, CLAIM_NONE } claim;
 
 typedef struct {
     int64_t start, end; /* the slice's own, which may lie outside the interval */
@@ -95,7 +95,7 @@ static claim claim_of(const filling *work, uint32_t at) {
         return thread_of(work->known->all, at) == work->track ? CLAIM_WRITING : CLAIM_NONE;
     }
     if (one->kind == SLICE_SPAN) {
-        return is_own(work, at) && !is_called(one, "stall") ? CLAIM_STAGE : CLAIM_NONE;
+        return is_own(work, at) && !is_called(one, "stall") ? CLAIM_SPAN : CLAIM_NONE;
     }
     if (one->kind == SLICE_OP) {
         return is_called(one, "gc") || is_called(one, "compile") ? CLAIM_PAUSE : CLAIM_NONE;
@@ -134,7 +134,7 @@ static const char *words_for(const filling *work, const claimant *winner) {
     }
     const slice *one = &work->list[winner->slice];
     const char *name = one->name->plain->text;
-    if (winner->claim != CLAIM_STAGE) {
+    if (winner->claim < CLAIM_STAGE) {
         return format("in %s", winner->claim == CLAIM_WRITING ? "stagetimer's own writing" : name);
     }
     if (winner->is_own) {
@@ -167,18 +167,28 @@ static int earliest_first(const void *a, const void *b) {
                                        : COMPARE(left->slice, right->slice);
 }
 
-/* The open slice with the strongest claim that started last, or NULL. Drops those above it that have ended.
- */
-static const claimant *winner_at(claimants open[CLAIM_NONE], int64_t now) {
-    for (claimants *stack = open; stack < open + CLAIM_NONE; stack++) {
-        while (stack->count && stack->at[stack->count - 1].end <= now) {
-            stack->count--;
-        }
-        if (stack->count) {
-            return &stack->at[stack->count - 1];
-        }
+/* The open slice that started last, or NULL. Drops those above it that have ended. */
+static const claimant *latest_open(claimants *stack, int64_t now) {
+    while (stack->count && stack->at[stack->count - 1].end <= now) {
+        stack->count--;
     }
-    return NULL;
+    return stack->count ? &stack->at[stack->count - 1] : NULL;
+}
+
+/* The open slice with the strongest claim, or NULL. A span wins over a stage that began before it, unless the
+ * stage is for other requests. */
+static const claimant *winner_at(const filling *work, claimants open[CLAIM_NONE], int64_t now) {
+    const claimant *span = latest_open(&open[CLAIM_SPAN], now);
+    const claimant *winner = NULL;
+    for (claimants *stack = open; stack < open + CLAIM_NONE && !winner; stack++) {
+        winner = latest_open(stack, now);
+    }
+    if (!winner || !span || winner->claim != CLAIM_STAGE) {
+        return winner;
+    }
+    const slice_owner owner = work->known->owners[winner->slice];
+    const bool is_for_others = !winner->is_own && (owner.request || owner.batch_size);
+    return !is_for_others && earliest_first(winner, span) < 0 ? span : winner;
 }
 
 static void sort_fillers(step_interval *interval) {
@@ -229,7 +239,7 @@ void fill_interval(step_interval *interval, ownership *known, gap between) {
                 APPEND(open[waiting.at[next].claim], waiting.at[next]);
             }
         }
-        const claimant *winner = winner_at(open, now);
+        const claimant *winner = winner_at(&work, open, now);
         int64_t until = next < waiting.count ? waiting.at[next].start : interval->end;
         until = winner ? STAGETIMER_MIN_(until, winner->end) : until;
         add_time(interval, &numbers, words_for(&work, winner), now, until);

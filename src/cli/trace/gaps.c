@@ -126,24 +126,26 @@ static step_ends find_step_ends(gap_search *search) {
     return ends;
 }
 
+/* A step that is entered twice has one gap to the next step, from its first part. */
 static void follow_streams(gap_search *search, const step_ends *ends) {
     const slices *all = search->known->all;
-    for (uint32_t i = 1, latest = 0; i < ends->count; i++) {
+    for (uint32_t i = 1, latest = 0, first_part = 0; i < ends->count; i++) {
         const step_end *last = &ends->at[latest];
         const step_end *next = &ends->at[i];
         const bool is_same_stream = last->stream == next->stream;
         const bool is_same_track = search->list[last->slice].track == search->list[next->slice].track;
-        if (is_same_stream && !is_same_track &&
-            step_index(all, last->slice) == step_index(all, next->slice)) {
+        const bool repeats = is_same_stream && step_index(all, last->slice) == step_index(all, next->slice);
+        if (repeats && !is_same_track) {
             continue; /* another thread's part of the same step */
         }
         /* A request that joined a batch in between did not wait, and nor did a batch that shrank to one. */
         const bool went_on =
             is_same_track && last->turn != next->turn && !are_consecutive(all, last->slice, next->slice);
         if (is_same_stream && !went_on) {
-            add_gap(search, last->slice, next->slice, NONE);
+            add_gap(search, ends->at[repeats ? latest : first_part].slice, next->slice, NONE);
         }
         latest = i;
+        first_part = repeats && !went_on ? first_part : i;
     }
 }
 

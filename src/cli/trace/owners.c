@@ -23,7 +23,7 @@ ownership find_owners(slices *all) {
     ownership known = {.all = all, .owners = allocate(all->list.count, sizeof(slice_owner))};
     for (uint32_t at = 0; at < all->list.count; at++) {
         const slice_note *note = note_at(all, at);
-        if (note && (note->request || note->batch_size)) {
+        if (note && (note->names_request || note->batch_size)) {
             known.owners[at] = (slice_owner){note->request, note->batch_size, 0};
         } else if (all->list.at[at].parent != NONE) {
             known.owners[at] = known.owners[all->list.at[at].parent];

@@ -123,6 +123,7 @@ static void note_our_args(slices *all, slice *made, json args) {
         if (json_is(member.key, "step")) {
             note_step(all, made, member.value);
         } else if (json_is(member.key, "request")) {
+            note_of(all, made)->names_request = true;
             json_fixed(member.value, 0, &note_of(all, made)->request);
         } else if (json_is(member.key, "batch")) {
             json_fixed(member.value, 0, &note_of(all, made)->batch_size);

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     bool is_step;
     int64_t step;
+    bool names_request;          /* which may be 0, for work that is for no request */
     int64_t request, batch_size; /* whose work it is, with the slices inside it; 0 if it does not say */
     const char *request_id;
     uint32_t thread; /* the track that began a span, which has a track of its own */
