@@ -232,8 +232,8 @@ typedef struct stagetimer stagetimer;
 /* An op with its input shapes, which are formatted as by printf, and only while a profile records. */
 #define STAGETIMER_OPF(name, ...) STAGETIMER_OPF_(name, __VA_ARGS__)
 /* Charges this thread's scopes to a request, a batch or a pipeline's totals, until the block exits. With NULL
- * the scopes are not timed. A pipeline's timer stands for its request that the thread is in, or else for its
- * one open forward. */
+ * the scopes are not timed. A pipeline's timer stands for its request or totals that the thread is charging,
+ * or else for its one open forward. */
 #define STAGETIMER_USE(request) STAGETIMER_USE_(request)
 /* Charges this thread's scopes to each of `count` requests of one pipeline, until the block exits. Every
  * member gets the full time and the full counts. NULL and repeated members are skipped. If the members
@@ -305,8 +305,9 @@ STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task);
  * Within a pipeline a name keeps its first kind, so a count and a gauge cannot share one. */
 
 /* Adds to a sum, such as tokens or bytes. Reports also give the sum's rate, over the time of the innermost
- * stage that is not a step. An open request has no rates, and a table leaves out the rate of a sum under 10.
- * A negative sum adds nothing to the Prometheus counter, which must never fall. */
+ * stage that is not a step. An open request has no rates, and the totals have none that a long open call
+ * would make wrong. A table leaves out the rate of a sum under 10. A negative sum adds nothing to the
+ * Prometheus counter, which must never fall. */
 STAGETIMER_API_ void stagetimer_count(const char *name, double amount);
 /* Reports a level, such as the bytes in use or a queue's length. The request keeps the highest. */
 STAGETIMER_API_ void stagetimer_gauge(const char *name, double level);
@@ -556,8 +557,9 @@ STAGETIMER_API_ size_t stagetimer_format_json(stagetimer *timer, char *buf, size
 STAGETIMER_API_ size_t stagetimer_format_perf_dump(stagetimer *timer, char *buf, size_t cap);
 /* Joins another process's or pipeline's part of a request to the whole. It adds rows, as stagetimer_tree
  * gives them, inside a stage named `under`, or with NULL inside the request itself. A row named "forward" at
- * depth 0 becomes the stage `under`, and is skipped if that is NULL. The rows are taken to have ended now. If
- * a depth or a time is impossible, nothing is added, and the result is STAGETIMER_INVALID_ARGUMENT. */
+ * depth 0 becomes the stage `under`, and is skipped if that is NULL. If that row has no time, as in an open
+ * request, `under` gets the sum of the stages. The rows are taken to have ended now. If a depth or a time is
+ * impossible, nothing is added, and the result is STAGETIMER_INVALID_ARGUMENT. */
 STAGETIMER_API_ stagetimer_status stagetimer_add_stages(stagetimer *request, const char *under,
                                                         const stagetimer_stage *rows, size_t count);
 /* All the pipeline's work since it was made or reset, as a handle that reads like a request. It has every

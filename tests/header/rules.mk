@@ -1,4 +1,7 @@
 # The header's behaviour, on a fake clock. Unoptimized, to keep `make test` quick.
+# `build/tests/header/all WORD` runs the tests whose names contain the word. Test builds define
+# STAGETIMER_CHECKED_, which checks invariants. With STAGETIMER_FAKE_CLOCK_ the counter runs at 3 ticks a
+# nanosecond, so the fast path is under exact tests too.
 HEADER = $(BUILD)/tests/header
 HEADER_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/header/*.c)) $(HEADER)/fixtures.o \
     $(if $(EXTERN),$(HEADER)/implementation.o)
