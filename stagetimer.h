@@ -2349,13 +2349,17 @@ STAGETIMER_COLD_ int stagetimer_make_one_folder_(const char *path, unsigned mode
                                                                                    : stagetimer_failure_();
 }
 
-/* Opening a folder with the right to add a file checks that right. */
+/* Opening a folder with the right to add a file checks that right. A sharing violation says nothing about
+ * rights: another thread may still have the folder open, having just created it. */
 static inline int stagetimer_check_folder_(const char *path) {
     if (!(stagetimer_attributes_(path) & STAGETIMER_IS_FOLDER_)) {
         return ENOTDIR;
     }
     const int descriptor = stagetimer_open_handle_(path, 2, 3, 0x02000000); /* FILE_FLAG_BACKUP_SEMANTICS */
-    return descriptor < 0 ? errno : stagetimer_close_descriptor_(descriptor);
+    if (descriptor < 0) {
+        return stagetimer_last_error_() == 32 ? 0 : errno; /* ERROR_SHARING_VIOLATION */
+    }
+    return stagetimer_close_descriptor_(descriptor);
 }
 
 STAGETIMER_COLD_ int stagetimer_publish_(const char *temporary, const char *path) {

@@ -58,7 +58,7 @@ static void expect_served(stagetimer *pipeline, int requests) {
     EXPECT_EQ(sum_of_samples(pipeline, "count_total", "{stage=decode,name=tokens,model=a}"), 2 * requests);
     EXPECT_EQ(sum_of_samples(pipeline, "step_interval_seconds_count", "{model=a}"), requests);
     EXPECT_EQ(stagetimer_tree(stagetimer_totals(pipeline), NULL, 0), 4);
-    EXPECT_EQ(warnings(), 0);
+    EXPECT_STR(warnings() ? logged() : "", "");
 }
 
 static void serve_by_default(int number) {
