@@ -5627,17 +5627,22 @@ typedef struct {
     int64_t from_index, to_index;
 } stagetimer_interval_between_;
 
+/* The latest of a request's steps. */
+typedef struct {
+    uint64_t count; /* of the steps so far, where one that is entered twice in a row counts once */
+    int64_t index;
+    uint64_t first_part_ticks, end_ticks; /* the ends of its first part, and of its latest */
+    uint8_t task;
+} stagetimer_last_step_;
+
 /* One request's steps. All zeros is none. */
 typedef struct {
     stagetimer_step_run_ **runs; /* counted */
     size_t run_count, run_capacity;
     size_t part_count;  /* of the steps in those runs */
-    uint64_t count;     /* of the steps so far, where one that is entered twice in a row counts once */
     bool is_cut;        /* the list has reached its limit... */
     uint64_t cut_ticks; /* ...at the step that started then */
-    int64_t last_index;
-    uint64_t first_part_ticks, last_end_ticks; /* the ends of the last step's first part, and of its latest */
-    uint8_t last_task;
+    stagetimer_last_step_ last;
     stagetimer_interval_between_ longest;
 } stagetimer_step_list_;
 
@@ -5775,7 +5780,7 @@ STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_new_pipeline_(stagetimer_proce
 static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
     stagetimer_clear_sums_(&accumulator->sums);
     stagetimer_drop_records_(&accumulator->records, 0);
-    if (accumulator->steps.count || accumulator->steps.runs) {
+    if (accumulator->steps.last.count || accumulator->steps.runs) {
         stagetimer_free_step_list_(&accumulator->steps);
     }
     accumulator->covered_ns = 0;
@@ -6644,7 +6649,8 @@ struct stagetimer_slot_ {
     stagetimer_binding_ *binding;
     uint32_t path_number;
     unsigned flags;
-    uint64_t calls, total_ticks, self_ticks, min_ticks, max_ticks;
+    /* The two sums lie apart, or gcc adds to both in one vector, which is slower. */
+    uint64_t total_ticks, calls, min_ticks, self_ticks, max_ticks;
     uint64_t first_ticks, last_ticks;
     /* The calls that the device timed: their time on the device, and on the host. */
     uint64_t device_ns, device_timed_ticks;
@@ -7243,17 +7249,23 @@ STAGETIMER_NOINLINE_ void stagetimer_observe_(stagetimer_shard_ *shard, const st
 /* Makes one observation of times in a row that fall into one bucket, as the steps of a loop or a batch do. */
 typedef struct {
     stagetimer_observation_ seen;
+    uint64_t sum_ns;             /* which becomes its sum when it is observed */
     uint64_t above_ns, width_ns; /* the bucket */
 } stagetimer_tally_;
+
+static inline void stagetimer_observe_tally_(stagetimer_shard_ *shard, stagetimer_tally_ *tally) {
+    tally->seen.sum = (double)(int64_t)tally->sum_ns;
+    stagetimer_observe_(shard, &tally->seen);
+}
 
 STAGETIMER_COLD_ void stagetimer_restart_tally_(stagetimer_tally_ *tally, stagetimer_shard_ *shard,
                                                 const stagetimer_name_ *labels, uint64_t ns) {
     const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(false);
     const size_t bound = stagetimer_bound_of_(bounds, (double)ns);
-    stagetimer_observe_(shard, &tally->seen);
+    stagetimer_observe_tally_(shard, tally);
     tally->seen.key.labels = labels;
     tally->seen.count = 0;
-    tally->seen.sum = 0;
+    tally->sum_ns = 0;
     tally->above_ns = bound ? (uint64_t)bounds->items[bound - 1] + 1 : 0;
     tally->width_ns = bound < bounds->count ? (uint64_t)bounds->items[bound] + 1 - tally->above_ns : 0;
 }
@@ -7264,7 +7276,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_tally_time_(stagetimer_tally_ *tally, 
         stagetimer_restart_tally_(tally, shard, labels, ns);
     }
     tally->seen.count++;
-    tally->seen.sum += (double)(int64_t)ns;
+    tally->sum_ns += ns;
 }
 
 /* ==== src/core/flush.h ==== */
@@ -7458,31 +7470,29 @@ static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const staget
         steps,
         rate,
         NULL,
-        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0},
-        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0}};
+        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0, 0},
+        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0, 0}};
     return delivery;
 }
 
-static inline void stagetimer_end_steps_(const stagetimer_delivery_of_steps_ *delivery,
-                                         stagetimer_shard_ *shard) {
-    stagetimer_observe_(shard, &delivery->intervals.seen);
-    stagetimer_observe_(shard, &delivery->lengths.seen);
+static inline void stagetimer_end_steps_(stagetimer_delivery_of_steps_ *delivery, stagetimer_shard_ *shard) {
+    stagetimer_observe_tally_(shard, &delivery->intervals);
+    stagetimer_observe_tally_(shard, &delivery->lengths);
     stagetimer_release_run_(delivery->run);
 }
 
 STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_link_ *link,
-                                                            const stagetimer_step_record_ *step, uint64_t ns,
-                                                            uint64_t from_ticks, uint64_t stall_ns) {
+                                                            const stagetimer_interval_between_ *interval,
+                                                            uint64_t stall_ns) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
     stagetimer_stall_ *shortest = &link->binding->shortest_stall;
     stagetimer_stall_ *longest = &link->binding->longest_stall;
-    const stagetimer_interval_between_ interval = {ns, from_ticks, step->end_ticks, list->last_index,
-                                                   step->index};
-    list->longest = ns > list->longest.ns ? interval : list->longest;
+    const uint64_t ns = interval->ns;
+    list->longest = ns > list->longest.ns ? *interval : list->longest;
     if (ns <= stall_ns) {
         return;
     }
-    const stagetimer_stall_ stall = {interval, stagetimer_as_request_(&link->accumulator->handle), 0};
+    const stagetimer_stall_ stall = {*interval, stagetimer_as_request_(&link->accumulator->handle), 0};
     const size_t count = shortest->count + 1;
     *longest = count == 1 || ns > longest->interval.ns ? stall : *longest;
     *shortest = count == 1 || ns < shortest->interval.ns ? stall : *shortest;
@@ -7503,7 +7513,7 @@ STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_ste
     const stagetimer_step_record_ *steps = delivery->steps->items;
     const bool is_kept = list->part_count < STAGETIMER_MAX_STEP_PARTS_ &&
                          (!list->is_cut || steps[0].start_ticks < list->cut_ticks);
-    const uint64_t count_before = STAGETIMER_MAX_(list->count, (uint64_t)STAGETIMER_MAX_STEPS_);
+    const uint64_t count_before = STAGETIMER_MAX_(list->last.count, (uint64_t)STAGETIMER_MAX_STEPS_);
     /* Steps that ran while timing was off were not seen, so no interval reaches back over that time. */
     const uint64_t on_since_ticks =
         STAGETIMER_MAX_(STAGETIMER_LOAD_(link->accumulator->handle.on_since_ticks),
@@ -7511,42 +7521,50 @@ STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_ste
     if (STAGETIMER_RARELY_(link->is_in_step)) {
         return;
     }
-    for (const stagetimer_step_record_ *step = steps; step < steps + delivery->steps->count; step++) {
-        const bool repeats = list->count && step->index == list->last_index;
+    /* The loop runs for every step, so it keeps what it needs in variables. */
+    const stagetimer_step_record_ *const end = steps + delivery->steps->count;
+    const double rate = delivery->rate;
+    stagetimer_last_step_ last = list->last;
+    for (const stagetimer_step_record_ *step = steps; step < end; step++) {
+        const bool repeats = STAGETIMER_RARELY_(step->index == last.index && last.count);
         /* A step that another task has run too, or that comes after a later one, starts no interval. */
-        if (STAGETIMER_RARELY_(step->is_answer || step->end_ticks < list->last_end_ticks ||
-                               (repeats && step->task != list->last_task))) {
+        if (STAGETIMER_RARELY_(step->is_answer || step->end_ticks < last.end_ticks ||
+                               (repeats && step->task != last.task))) {
             continue;
         }
         /* A step that is entered twice has one interval, from the first part of the step before to its own
          * first part. A later part is only watched for a stall. */
-        const uint64_t from_ticks = repeats ? list->last_end_ticks : list->first_part_ticks;
-        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - from_ticks, delivery->rate);
+        const uint64_t from_ticks = repeats ? last.end_ticks : last.first_part_ticks;
+        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - from_ticks, rate);
         if (request) {
             stagetimer_tally_time_(&delivery->lengths, shard, labels,
-                                   stagetimer_to_ns_(step->host_ticks, delivery->rate));
+                                   stagetimer_to_ns_(step->host_ticks, rate));
         }
-        if (request && list->count && (from_ticks >= on_since_ticks || step->end_ticks < on_since_ticks)) {
+        if (request && last.count && (from_ticks >= on_since_ticks || step->end_ticks < on_since_ticks)) {
             if (!repeats) {
                 stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
             }
             if (STAGETIMER_RARELY_(ns > list->longest.ns || ns > stall_ns)) {
-                stagetimer_note_long_interval_locked_(link, step, ns, from_ticks, stall_ns);
+                const stagetimer_interval_between_ interval = {ns, from_ticks, step->end_ticks, last.index,
+                                                               step->index};
+                stagetimer_note_long_interval_locked_(link, &interval, stall_ns);
             }
         }
-        list->count += !repeats;
-        if (STAGETIMER_RARELY_(!list->is_cut && (list->count > STAGETIMER_MAX_STEPS_ || !is_kept))) {
+        last.count += !repeats;
+        if (STAGETIMER_RARELY_((last.count > STAGETIMER_MAX_STEPS_ || !is_kept) && !list->is_cut)) {
             list->is_cut = true;
             list->cut_ticks = step->start_ticks;
         }
-        list->last_index = step->index;
-        list->last_end_ticks = step->end_ticks;
-        list->first_part_ticks = repeats ? list->first_part_ticks : step->end_ticks;
-        list->last_task = step->task;
+        last.index = step->index;
+        last.end_ticks = step->end_ticks;
+        last.first_part_ticks = repeats ? last.first_part_ticks : step->end_ticks;
+        last.task = step->task;
     }
+    list->last = last;
     if (list->is_cut && link->accumulator->handle.role != STAGETIMER_A_BATCH_) {
         stagetimer_count_trouble_(&shard->pipeline->troubles, STAGETIMER_TOO_MANY_STEPS_,
-                                  list->count > count_before ? list->count - count_before : !is_kept);
+                                  list->last.count > count_before ? list->last.count - count_before
+                                                                  : !is_kept);
     }
     if (is_kept) {
         delivery->run = delivery->run ? delivery->run : stagetimer_new_run_(delivery->steps, delivery->rate);
@@ -21729,8 +21747,8 @@ static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profil
             const stagetimer_step_list_ *steps = &request->accumulator.steps;
             stagetimer_lock_(&request->accumulator.lock);
             const uint64_t waited_ns =
-                stagetimer_to_ns_(stagetimer_minus_(interval->to_ticks, steps->last_end_ticks), rate);
-            count += steps->count && waited_ns > stall_ns && waited_ns <= interval->ns + stall_ns &&
+                stagetimer_to_ns_(stagetimer_minus_(interval->to_ticks, steps->last.end_ticks), rate);
+            count += steps->last.count && waited_ns > stall_ns && waited_ns <= interval->ns + stall_ns &&
                      interval->ns <= waited_ns + stall_ns;
             stagetimer_unlock_(&request->accumulator.lock);
             stagetimer_release_(&request->accumulator.handle);

@@ -70,17 +70,23 @@ STAGETIMER_NOINLINE_ void stagetimer_observe_(stagetimer_shard_ *shard, const st
 /* Makes one observation of times in a row that fall into one bucket, as the steps of a loop or a batch do. */
 typedef struct {
     stagetimer_observation_ seen;
+    uint64_t sum_ns;             /* which becomes its sum when it is observed */
     uint64_t above_ns, width_ns; /* the bucket */
 } stagetimer_tally_;
+
+static inline void stagetimer_observe_tally_(stagetimer_shard_ *shard, stagetimer_tally_ *tally) {
+    tally->seen.sum = (double)(int64_t)tally->sum_ns;
+    stagetimer_observe_(shard, &tally->seen);
+}
 
 STAGETIMER_COLD_ void stagetimer_restart_tally_(stagetimer_tally_ *tally, stagetimer_shard_ *shard,
                                                 const stagetimer_name_ *labels, uint64_t ns) {
     const stagetimer_bounds_ *bounds = stagetimer_bounds_of_(false);
     const size_t bound = stagetimer_bound_of_(bounds, (double)ns);
-    stagetimer_observe_(shard, &tally->seen);
+    stagetimer_observe_tally_(shard, tally);
     tally->seen.key.labels = labels;
     tally->seen.count = 0;
-    tally->seen.sum = 0;
+    tally->sum_ns = 0;
     tally->above_ns = bound ? (uint64_t)bounds->items[bound - 1] + 1 : 0;
     tally->width_ns = bound < bounds->count ? (uint64_t)bounds->items[bound] + 1 - tally->above_ns : 0;
 }
@@ -91,5 +97,5 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_tally_time_(stagetimer_tally_ *tally, 
         stagetimer_restart_tally_(tally, shard, labels, ns);
     }
     tally->seen.count++;
-    tally->seen.sum += (double)(int64_t)ns;
+    tally->sum_ns += ns;
 }

@@ -14,7 +14,8 @@ struct stagetimer_slot_ {
     stagetimer_binding_ *binding;
     uint32_t path_number;
     unsigned flags;
-    uint64_t calls, total_ticks, self_ticks, min_ticks, max_ticks;
+    /* The two sums lie apart, or gcc adds to both in one vector, which is slower. */
+    uint64_t total_ticks, calls, min_ticks, self_ticks, max_ticks;
     uint64_t first_ticks, last_ticks;
     /* The calls that the device timed: their time on the device, and on the host. */
     uint64_t device_ns, device_timed_ticks;

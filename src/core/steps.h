@@ -72,17 +72,22 @@ typedef struct {
     int64_t from_index, to_index;
 } stagetimer_interval_between_;
 
+/* The latest of a request's steps. */
+typedef struct {
+    uint64_t count; /* of the steps so far, where one that is entered twice in a row counts once */
+    int64_t index;
+    uint64_t first_part_ticks, end_ticks; /* the ends of its first part, and of its latest */
+    uint8_t task;
+} stagetimer_last_step_;
+
 /* One request's steps. All zeros is none. */
 typedef struct {
     stagetimer_step_run_ **runs; /* counted */
     size_t run_count, run_capacity;
     size_t part_count;  /* of the steps in those runs */
-    uint64_t count;     /* of the steps so far, where one that is entered twice in a row counts once */
     bool is_cut;        /* the list has reached its limit... */
     uint64_t cut_ticks; /* ...at the step that started then */
-    int64_t last_index;
-    uint64_t first_part_ticks, last_end_ticks; /* the ends of the last step's first part, and of its latest */
-    uint8_t last_task;
+    stagetimer_last_step_ last;
     stagetimer_interval_between_ longest;
 } stagetimer_step_list_;
 

@@ -37,8 +37,8 @@ static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profil
             const stagetimer_step_list_ *steps = &request->accumulator.steps;
             stagetimer_lock_(&request->accumulator.lock);
             const uint64_t waited_ns =
-                stagetimer_to_ns_(stagetimer_minus_(interval->to_ticks, steps->last_end_ticks), rate);
-            count += steps->count && waited_ns > stall_ns && waited_ns <= interval->ns + stall_ns &&
+                stagetimer_to_ns_(stagetimer_minus_(interval->to_ticks, steps->last.end_ticks), rate);
+            count += steps->last.count && waited_ns > stall_ns && waited_ns <= interval->ns + stall_ns &&
                      interval->ns <= waited_ns + stall_ns;
             stagetimer_unlock_(&request->accumulator.lock);
             stagetimer_release_(&request->accumulator.handle);
