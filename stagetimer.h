@@ -7390,9 +7390,13 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
         const bool has_joined = sum->path->name == forward && sum->totals.calls &&
                                 stagetimer_is_work_(payers->target) &&
                                 !stagetimer_is_own_forward_(sum->path, sum->place, forward);
-        added &= has_joined ? stagetimer_add_sum_(&shard->totals, sum->path, 0,
-                                                  stagetimer_unmatched_(sum->totals.reported_ns))
-                            : stagetimer_share_out_locked_(shard, sum, &sharers);
+        const stagetimer_request_ *first = has_joined ? stagetimer_request_at_(payers->target, 0) : NULL;
+        if (!has_joined) {
+            added &= stagetimer_share_out_locked_(shard, sum, &sharers);
+        } else if (first && first->is_explicit) { /* whose time lies beside the stages, and not around them */
+            added &= stagetimer_add_sum_(&shard->totals, sum->path, 0,
+                                         stagetimer_unmatched_(sum->totals.reported_ns));
+        }
     }
     stagetimer_unlock_(&shard->lock);
     if (!added) {
@@ -8767,38 +8771,78 @@ static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_t
 /* ==== src/core/pipeline_totals.h ==== */
 /* A pipeline's totals, which lie in its shards: reading them, and starting them again. */
 
-/* Notes in `open` how long each of the binding's open scopes has taken until `now_ticks`. */
-static inline void stagetimer_note_open_scopes_locked_(stagetimer_sums_ *open,
-                                                       const stagetimer_binding_ *binding,
-                                                       uint64_t now_ticks) {
+/* Work that has added counts to the totals, but not yet its time. */
+typedef struct {
+    stagetimer_sums_ *sums; /* get that time, as unmatched */
+    uint64_t now_ticks;
+    bool failed; /* for lack of memory */
+} stagetimer_unended_;
+
+STAGETIMER_COLD_ void stagetimer_note_unended_(stagetimer_unended_ *unended, const stagetimer_path_ *path,
+                                               const stagetimer_settings_ *settings, uint64_t ticks,
+                                               bool is_span) {
+    stagetimer_totals_ note = stagetimer_unmatched_(stagetimer_to_ns_(ticks, stagetimer_rate_(settings)));
+    note.flags = is_span ? (unsigned)STAGETIMER_IS_SPAN : 0U;
+    unended->failed |=
+        !stagetimer_add_sum_(unended->sums, path, is_span ? (uint32_t)STAGETIMER_BESIDE_ : 0U, note);
+}
+
+/* In a forked child, the parent's requests never end, and have added nothing. */
+static inline bool stagetimer_is_parents_(const stagetimer_request_ *request) {
+    return request &&
+           STAGETIMER_LOAD_(request->forks_survived) != request->accumulator.handle.process->forks_survived;
+}
+
+/* The binding's open scopes, and those that wait for the device. */
+static inline void stagetimer_note_scopes_locked_(stagetimer_unended_ *unended,
+                                                  const stagetimer_binding_ *binding) {
+    if (stagetimer_is_parents_(stagetimer_request_at_(binding->payers.target, 0))) {
+        return;
+    }
     STAGETIMER_EACH_FRAME_(frame, binding->task) {
         if (stagetimer_is_scope_of_(frame, binding)) {
-            const uint64_t ns = stagetimer_to_ns_(stagetimer_ticks_in_(frame, now_ticks),
-                                                  stagetimer_rate_(binding->settings));
-            if (!stagetimer_add_sum_(open, frame->slot->path, 0, stagetimer_unmatched_(ns))) {
-                stagetimer_note_missing_(stagetimer_pipeline_of_(binding)->totals,
-                                         STAGETIMER_MISSING_MEMORY_);
-            }
+            stagetimer_note_unended_(unended, frame->slot->path, binding->settings,
+                                     stagetimer_ticks_in_(frame, unended->now_ticks), false);
         }
+    }
+    STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
+        stagetimer_note_unended_(unended, pending->slot->path, binding->settings,
+                                 stagetimer_minus_(unended->now_ticks, pending->call.start_ticks), false);
     }
 }
 
-/* Brings the pipeline's totals up to date, and holds one task's lock at a time. Unless `open` is NULL, it
- * gets the scopes that are still open. */
-STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline, stagetimer_sums_ *open,
-                                                 uint64_t now_ticks) {
-    for (const stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
+/* A request of stagetimer_request has no scope for its own time. */
+static inline void stagetimer_note_requests_(stagetimer_unended_ *unended, stagetimer_shard_ *shard) {
+    stagetimer_lock_(&shard->lock);
+    STAGETIMER_EACH_(const stagetimer_request_, request, shard->open, in_open) {
+        const uint64_t start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
+        if (request->is_explicit && start_ticks < unended->now_ticks && request->span.path &&
+            !stagetimer_is_parents_(request)) {
+            stagetimer_note_unended_(unended, request->span.path, request->accumulator.settings,
+                                     unended->now_ticks - start_ticks, true);
+        }
+    }
+    stagetimer_unlock_(&shard->lock);
+}
+
+/* Brings the pipeline's totals up to date, and holds one task's lock at a time. `unended` may be NULL. */
+STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline,
+                                                 stagetimer_unended_ *unended) {
+    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
         for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each;
              each = each->next_in_shard) {
             if (stagetimer_try_hold_(&each->refs)) {
                 stagetimer_lock_task_(each->task);
                 stagetimer_flush_locked_(each);
-                if (open) {
-                    stagetimer_note_open_scopes_locked_(open, each, now_ticks);
+                if (unended) {
+                    stagetimer_note_scopes_locked_(unended, each);
                 }
                 stagetimer_unlock_(&each->task->lock);
                 stagetimer_release_binding_(each);
             }
+        }
+        if (unended) {
+            stagetimer_note_requests_(unended, shard);
         }
     }
 }
@@ -8823,8 +8867,10 @@ STAGETIMER_COLD_ bool stagetimer_copy_totals_(stagetimer_sums_ *sums, const stag
  * bring its whole time when it ends, so the first shard keeps a note of how much of that time came before. */
 STAGETIMER_COLD_ void stagetimer_clear_totals_(stagetimer_pipeline_ *pipeline, uint64_t now_ticks) {
     stagetimer_sums_ open = {NULL, 0, 0, 0, 0};
-    STAGETIMER_STORE_(pipeline->totals->missing, STAGETIMER_NOTHING_MISSING_);
-    stagetimer_flush_pipeline_(pipeline, &open, now_ticks);
+    stagetimer_unended_ unended = {&open, now_ticks, false};
+    stagetimer_flush_pipeline_(pipeline, &unended);
+    STAGETIMER_STORE_(pipeline->totals->missing,
+                      unended.failed ? STAGETIMER_MISSING_MEMORY_ : STAGETIMER_NOTHING_MISSING_);
     for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
         stagetimer_lock_(&shard->lock);
         stagetimer_free_sums_(&shard->totals);
@@ -11029,8 +11075,14 @@ STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
     stagetimer_release_(timer);
 }
 
+/* Only the latest moment is kept, so steps that wait in a binding are first judged by the moment before. */
 static inline void stagetimer_note_switching_on_(stagetimer *timer) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    if (caller.timer && timer->role == STAGETIMER_A_PIPELINE_) {
+        stagetimer_flush_pipeline_(timer->pipeline, NULL);
+    } else if (caller.timer) {
+        stagetimer_flush_into_(stagetimer_as_accumulator_(timer));
+    }
     stagetimer_settings_ *settings = caller.timer ? stagetimer_current_settings_(timer->pipeline) : NULL;
     STAGETIMER_STORE_(timer->on_since_ticks, settings ? stagetimer_now_(settings, 0) : 0);
     stagetimer_release_settings_(settings);
@@ -11409,19 +11461,21 @@ static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stage
     const uint64_t now_ticks = stagetimer_now_(span->settings, 0);
     int64_t last_end_ns = rows[0].last_end_ns;
     size_t filled = 1;
-    bool is_in_forward = false;
+    unsigned outermost_depth = 1; /* a deeper row lies in one that has its time */
     for (size_t i = 0; i < count; i++) {
         last_end_ns = STAGETIMER_MAX_(last_end_ns, rows[i].last_end_ns);
     }
     for (const stagetimer_stage *row = rows; row < rows + count; row++) {
         stagetimer_totals_ totals = stagetimer_totals_of_row_(span, row, last_end_ns, now_ticks);
-        /* A forward that was still open has no time. In a pipeline's totals, a forward that is a span lies
-         * beside its stages. In both cases the stages stand for it. */
-        const bool has_whole_time = totals.calls && !(row->flags & STAGETIMER_IS_SPAN);
-        is_in_forward = row->depth ? is_in_forward : stagetimer_is_whole_row_(row) && has_whole_time;
-        if (stagetimer_is_whole_row_(row)) {
+        const bool is_whole = stagetimer_is_whole_row_(row);
+        /* A row that was still open has no time, so the rows inside it stand for it. So do the stages of a
+         * pipeline's totals for a forward that is a span, which lies beside them. */
+        const bool has_time = totals.calls && !(is_whole && row->flags & STAGETIMER_IS_SPAN && count > 1);
+        const bool is_outermost = row->depth <= outermost_depth;
+        outermost_depth = is_outermost ? row->depth + !has_time : outermost_depth;
+        if (is_whole) {
             paths[1] = top;
-            if (is_in_forward) {
+            if (has_time) {
                 stagetimer_add_times_(&sums[0].totals, &totals, false);
             }
             continue;
@@ -11434,7 +11488,7 @@ static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stage
         }
         const stagetimer_sum_ sum = {paths[row->depth + 1], NULL, STAGETIMER_BESIDE_, 0, totals};
         sums[filled++] = sum;
-        if (parent == top && !is_in_forward && totals.calls) {
+        if (is_outermost && has_time) {
             const uint64_t calls = STAGETIMER_MAX_(sums[0].totals.calls, 1U);
             totals.self_ns = 0;
             stagetimer_add_times_(&sums[0].totals, &totals, false);
@@ -14093,6 +14147,13 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
 }
 
 /* Returns false without memory. */
+static inline bool stagetimer_read_totals_(stagetimer_sums_ *sums, const stagetimer_settings_ *settings) {
+    stagetimer_unended_ unended = {sums, stagetimer_now_(settings, 0), false};
+    stagetimer_flush_pipeline_(settings->pipeline, &unended);
+    return !unended.failed && stagetimer_copy_totals_(sums, settings->pipeline);
+}
+
+/* Returns false without memory. */
 static inline bool stagetimer_copy_steps_locked_(stagetimer_view_ *view, const stagetimer_step_list_ *list) {
     bool copied = true;
     view->steps.count = 0;
@@ -14197,12 +14258,9 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
     if (device && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
         device->collect(accumulator, extent != STAGETIMER_READY_TOTALS_ && !stagetimer_is_work_(view->timer));
     }
-    if (view->timer->role == STAGETIMER_THE_TOTALS_) {
-        stagetimer_flush_pipeline_(view->timer->pipeline, &sums, stagetimer_now_(view->settings, 0));
-    }
     const bool copied =
         view->timer->role == STAGETIMER_THE_TOTALS_
-            ? stagetimer_copy_totals_(&sums, view->timer->pipeline)
+            ? stagetimer_read_totals_(&sums, view->settings)
             : stagetimer_copy_accumulator_(view, &sums, accumulator, extent == STAGETIMER_TOTALS_AND_STEPS_);
     view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
     view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
@@ -17087,7 +17145,7 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     if (device) {
         device->collect(pipeline->totals, false);
     }
-    stagetimer_flush_pipeline_(pipeline, NULL, 0);
+    stagetimer_flush_pipeline_(pipeline, NULL);
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {
@@ -19817,6 +19875,7 @@ typedef struct {
     uint64_t first_sequence, last_sequence; /* the recorder's, before and after the glimpses were taken */
     stagetimer_list_ glimpses;              /* of stagetimer_kept_ */
     size_t bytes;
+    bool is_stall;
     char id[STAGETIMER_NAME_SIZE_];
 } stagetimer_extract_;
 
@@ -21562,7 +21621,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_
     job.id = extract->id;
     job.status = STAGETIMER_OK;
     /* A stall's file has at least its mark, which is worth nothing without the steps. */
-    if (recorded->lacks_beginning && !recorded->track_count && (!recorded->span_count || !extract->request)) {
+    if (recorded->lacks_beginning && !recorded->track_count && (!recorded->span_count || extract->is_stall)) {
         stagetimer_raise_(profile->pipeline, STAGETIMER_FILE_TOO_LATE_);
     } else if (stagetimer_copy_paths_(&ops.tree, &profile->pipeline->handle.process->paths)) {
         stagetimer_aggregate_(&ops.tree, recorded);
@@ -21716,7 +21775,8 @@ STAGETIMER_COLD_ void stagetimer_note_pause_(const stagetimer_settings_ *setting
 
 enum { STAGETIMER_LEAD_IN_NS_ = 1000000000 }; /* of a stall's file */
 
-/* Whether a stall is more than the last one over again, as another request that it held up sees it. */
+/* Whether a stall is more than the last one over again, as another request that it held up sees it. Two
+ * stalls are the same if neither has a threshold's worth of time that the other lacks. */
 static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile,
                                             const stagetimer_interval_between_ *interval) {
     stagetimer_flight_ *flight = &profile->flight;
@@ -21725,8 +21785,9 @@ static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile,
     const uint64_t shared_ticks =
         stagetimer_minus_(STAGETIMER_MIN_(interval->to_ticks, flight->stall_to_ticks),
                           STAGETIMER_MAX_(interval->from_ticks, flight->stall_from_ticks));
-    const bool is_new =
-        stagetimer_minus_(interval->ns, stagetimer_to_ns_(shared_ticks, rate)) > profile->desc.stall_ns;
+    const uint64_t longer_ticks = STAGETIMER_MAX_(interval->to_ticks - interval->from_ticks,
+                                                  flight->stall_to_ticks - flight->stall_from_ticks);
+    const bool is_new = stagetimer_to_ns_(longer_ticks - shared_ticks, rate) > profile->desc.stall_ns;
     if (is_new) {
         flight->stall_from_ticks = interval->from_ticks;
         flight->stall_to_ticks = interval->to_ticks;
@@ -21827,6 +21888,7 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
         stagetimer_reserve_file_(profile)) {
         mark.as.span = span;
         mark.id = id;
+        extract->is_stall = true;
         memcpy(extract->id, "stall-", sizeof "stall-");
         stagetimer_copy_text_(extract->id + strlen(extract->id), sizeof extract->id - strlen(extract->id),
                               id);
@@ -21874,8 +21936,8 @@ static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetim
     if (shortest.count) {
         const bool are_apart = longest.interval.ns - shortest.interval.ns > profile->desc.stall_ns;
         longest.count = are_apart ? longest.count : shortest.count;
-        is_news = are_apart && stagetimer_judge_stall_(profile, binding->task, &shortest);
-        is_news |= stagetimer_judge_stall_(profile, binding->task, &longest);
+        is_news = stagetimer_judge_stall_(profile, binding->task, &longest);
+        is_news |= are_apart && stagetimer_judge_stall_(profile, binding->task, &shortest);
     }
     stagetimer_write_as_allowed_(profile, is_news);
 }

@@ -54,19 +54,21 @@ static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stage
     const uint64_t now_ticks = stagetimer_now_(span->settings, 0);
     int64_t last_end_ns = rows[0].last_end_ns;
     size_t filled = 1;
-    bool is_in_forward = false;
+    unsigned outermost_depth = 1; /* a deeper row lies in one that has its time */
     for (size_t i = 0; i < count; i++) {
         last_end_ns = STAGETIMER_MAX_(last_end_ns, rows[i].last_end_ns);
     }
     for (const stagetimer_stage *row = rows; row < rows + count; row++) {
         stagetimer_totals_ totals = stagetimer_totals_of_row_(span, row, last_end_ns, now_ticks);
-        /* A forward that was still open has no time. In a pipeline's totals, a forward that is a span lies
-         * beside its stages. In both cases the stages stand for it. */
-        const bool has_whole_time = totals.calls && !(row->flags & STAGETIMER_IS_SPAN);
-        is_in_forward = row->depth ? is_in_forward : stagetimer_is_whole_row_(row) && has_whole_time;
-        if (stagetimer_is_whole_row_(row)) {
+        const bool is_whole = stagetimer_is_whole_row_(row);
+        /* A row that was still open has no time, so the rows inside it stand for it. So do the stages of a
+         * pipeline's totals for a forward that is a span, which lies beside them. */
+        const bool has_time = totals.calls && !(is_whole && row->flags & STAGETIMER_IS_SPAN && count > 1);
+        const bool is_outermost = row->depth <= outermost_depth;
+        outermost_depth = is_outermost ? row->depth + !has_time : outermost_depth;
+        if (is_whole) {
             paths[1] = top;
-            if (is_in_forward) {
+            if (has_time) {
                 stagetimer_add_times_(&sums[0].totals, &totals, false);
             }
             continue;
@@ -79,7 +81,7 @@ static inline size_t stagetimer_sums_of_rows_(stagetimer_sum_ *sums, const stage
         }
         const stagetimer_sum_ sum = {paths[row->depth + 1], NULL, STAGETIMER_BESIDE_, 0, totals};
         sums[filled++] = sum;
-        if (parent == top && !is_in_forward && totals.calls) {
+        if (is_outermost && has_time) {
             const uint64_t calls = STAGETIMER_MAX_(sums[0].totals.calls, 1U);
             totals.self_ns = 0;
             stagetimer_add_times_(&sums[0].totals, &totals, false);

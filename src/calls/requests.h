@@ -1,5 +1,6 @@
 /* The program's calls on requests, and its references to handles. */
 #pragma once
+#include "../core/pipeline_totals.h"
 #include "../core/request.h"
 #include "../host/caller.h"
 
@@ -141,8 +142,14 @@ STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
     stagetimer_release_(timer);
 }
 
+/* Only the latest moment is kept, so steps that wait in a binding are first judged by the moment before. */
 static inline void stagetimer_note_switching_on_(stagetimer *timer) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
+    if (caller.timer && timer->role == STAGETIMER_A_PIPELINE_) {
+        stagetimer_flush_pipeline_(timer->pipeline, NULL);
+    } else if (caller.timer) {
+        stagetimer_flush_into_(stagetimer_as_accumulator_(timer));
+    }
     stagetimer_settings_ *settings = caller.timer ? stagetimer_current_settings_(timer->pipeline) : NULL;
     STAGETIMER_STORE_(timer->on_since_ticks, settings ? stagetimer_now_(settings, 0) : 0);
     stagetimer_release_settings_(settings);

@@ -110,9 +110,13 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
         const bool has_joined = sum->path->name == forward && sum->totals.calls &&
                                 stagetimer_is_work_(payers->target) &&
                                 !stagetimer_is_own_forward_(sum->path, sum->place, forward);
-        added &= has_joined ? stagetimer_add_sum_(&shard->totals, sum->path, 0,
-                                                  stagetimer_unmatched_(sum->totals.reported_ns))
-                            : stagetimer_share_out_locked_(shard, sum, &sharers);
+        const stagetimer_request_ *first = has_joined ? stagetimer_request_at_(payers->target, 0) : NULL;
+        if (!has_joined) {
+            added &= stagetimer_share_out_locked_(shard, sum, &sharers);
+        } else if (first && first->is_explicit) { /* whose time lies beside the stages, and not around them */
+            added &= stagetimer_add_sum_(&shard->totals, sum->path, 0,
+                                         stagetimer_unmatched_(sum->totals.reported_ns));
+        }
     }
     stagetimer_unlock_(&shard->lock);
     if (!added) {

@@ -22,6 +22,7 @@ typedef struct {
     uint64_t first_sequence, last_sequence; /* the recorder's, before and after the glimpses were taken */
     stagetimer_list_ glimpses;              /* of stagetimer_kept_ */
     size_t bytes;
+    bool is_stall;
     char id[STAGETIMER_NAME_SIZE_];
 } stagetimer_extract_;
 

@@ -133,7 +133,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_extract_(stagetimer_profile_
     job.id = extract->id;
     job.status = STAGETIMER_OK;
     /* A stall's file has at least its mark, which is worth nothing without the steps. */
-    if (recorded->lacks_beginning && !recorded->track_count && (!recorded->span_count || !extract->request)) {
+    if (recorded->lacks_beginning && !recorded->track_count && (!recorded->span_count || extract->is_stall)) {
         stagetimer_raise_(profile->pipeline, STAGETIMER_FILE_TOO_LATE_);
     } else if (stagetimer_copy_paths_(&ops.tree, &profile->pipeline->handle.process->paths)) {
         stagetimer_aggregate_(&ops.tree, recorded);

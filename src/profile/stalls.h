@@ -6,7 +6,8 @@
 
 enum { STAGETIMER_LEAD_IN_NS_ = 1000000000 }; /* of a stall's file */
 
-/* Whether a stall is more than the last one over again, as another request that it held up sees it. */
+/* Whether a stall is more than the last one over again, as another request that it held up sees it. Two
+ * stalls are the same if neither has a threshold's worth of time that the other lacks. */
 static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile,
                                             const stagetimer_interval_between_ *interval) {
     stagetimer_flight_ *flight = &profile->flight;
@@ -15,8 +16,9 @@ static inline bool stagetimer_is_new_stall_(stagetimer_profile_ *profile,
     const uint64_t shared_ticks =
         stagetimer_minus_(STAGETIMER_MIN_(interval->to_ticks, flight->stall_to_ticks),
                           STAGETIMER_MAX_(interval->from_ticks, flight->stall_from_ticks));
-    const bool is_new =
-        stagetimer_minus_(interval->ns, stagetimer_to_ns_(shared_ticks, rate)) > profile->desc.stall_ns;
+    const uint64_t longer_ticks = STAGETIMER_MAX_(interval->to_ticks - interval->from_ticks,
+                                                  flight->stall_to_ticks - flight->stall_from_ticks);
+    const bool is_new = stagetimer_to_ns_(longer_ticks - shared_ticks, rate) > profile->desc.stall_ns;
     if (is_new) {
         flight->stall_from_ticks = interval->from_ticks;
         flight->stall_to_ticks = interval->to_ticks;
@@ -117,6 +119,7 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
         stagetimer_reserve_file_(profile)) {
         mark.as.span = span;
         mark.id = id;
+        extract->is_stall = true;
         memcpy(extract->id, "stall-", sizeof "stall-");
         stagetimer_copy_text_(extract->id + strlen(extract->id), sizeof extract->id - strlen(extract->id),
                               id);
@@ -164,8 +167,8 @@ static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetim
     if (shortest.count) {
         const bool are_apart = longest.interval.ns - shortest.interval.ns > profile->desc.stall_ns;
         longest.count = are_apart ? longest.count : shortest.count;
-        is_news = are_apart && stagetimer_judge_stall_(profile, binding->task, &shortest);
-        is_news |= stagetimer_judge_stall_(profile, binding->task, &longest);
+        is_news = stagetimer_judge_stall_(profile, binding->task, &longest);
+        is_news |= are_apart && stagetimer_judge_stall_(profile, binding->task, &shortest);
     }
     stagetimer_write_as_allowed_(profile, is_news);
 }

@@ -142,7 +142,7 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     if (device) {
         device->collect(pipeline->totals, false);
     }
-    stagetimer_flush_pipeline_(pipeline, NULL, 0);
+    stagetimer_flush_pipeline_(pipeline, NULL);
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {

@@ -53,6 +53,13 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
 }
 
 /* Returns false without memory. */
+static inline bool stagetimer_read_totals_(stagetimer_sums_ *sums, const stagetimer_settings_ *settings) {
+    stagetimer_unended_ unended = {sums, stagetimer_now_(settings, 0), false};
+    stagetimer_flush_pipeline_(settings->pipeline, &unended);
+    return !unended.failed && stagetimer_copy_totals_(sums, settings->pipeline);
+}
+
+/* Returns false without memory. */
 static inline bool stagetimer_copy_steps_locked_(stagetimer_view_ *view, const stagetimer_step_list_ *list) {
     bool copied = true;
     view->steps.count = 0;
@@ -157,12 +164,9 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
     if (device && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
         device->collect(accumulator, extent != STAGETIMER_READY_TOTALS_ && !stagetimer_is_work_(view->timer));
     }
-    if (view->timer->role == STAGETIMER_THE_TOTALS_) {
-        stagetimer_flush_pipeline_(view->timer->pipeline, &sums, stagetimer_now_(view->settings, 0));
-    }
     const bool copied =
         view->timer->role == STAGETIMER_THE_TOTALS_
-            ? stagetimer_copy_totals_(&sums, view->timer->pipeline)
+            ? stagetimer_read_totals_(&sums, view->settings)
             : stagetimer_copy_accumulator_(view, &sums, accumulator, extent == STAGETIMER_TOTALS_AND_STEPS_);
     view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
     view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);

@@ -217,7 +217,8 @@ TEST(the_tree_of_a_request_that_is_still_open_gives_the_time_of_its_stages) {
     stagetimer_stage rows[4];
     STAGETIMER_FORWARD(fake_clock_timer());
     stage("prefill", MS(30));
-    stage("decode", MS(60));
+    STAGETIMER_SCOPE("decode");
+    stage("sample", MS(60));
     stagetimer_add_stages(request, "worker", rows, stagetimer_tree(stagetimer_current(), rows, 4));
     EXPECT_EQ(stage_of(request, "worker").total_ns, MS(90));
 }

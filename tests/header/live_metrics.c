@@ -370,3 +370,14 @@ TEST(a_scrape_does_not_count_the_stages_that_found_no_room_again) {
     EXPECT_EQ(sum_of_samples(timer, "dropped_total", "summary"), 1);
     EXPECT_EQ(sum_of_samples(timer, "dropped_total", "summary"), 1);
 }
+
+TEST(timing_that_is_switched_off_twice_inside_one_block_makes_no_long_interval) {
+    stagetimer *timer = fake_clock_timer();
+    STAGETIMER_FORWARD(timer);
+    for (int step = 0; step < 30; step++) {
+        stagetimer_set_enabled(timer, step % 10 < 2);
+        STAGETIMER_STEP(step);
+        advance(MS(10));
+    }
+    EXPECT_STR(samples_of(timer, "step_interval_seconds_sum"), "{} 0.030000000\n");
+}

@@ -356,3 +356,17 @@ TEST(a_step_that_is_entered_again_is_watched_too) {
     EXPECT_HAS(logged(), "request a took 300.00 ms from step 0 to step 0");
     EXPECT_EQ(warnings(), 1);
 }
+
+TEST(a_preempted_request_that_resumes_alone_does_not_hide_the_stall_of_the_others) {
+    stagetimer *timer = watched_timer();
+    stagetimer *members[] = {stagetimer_request(timer, "a"), stagetimer_request(timer, "b"),
+                             stagetimer_request(timer, "victim")};
+    for (int step = 0; step < 50; step++) {
+        step_for(members, step ? 2 : 3, step, MS(10));
+    }
+    prefill(members[2], MS(400));
+    step_for(members + 2, 1, 1, MS(10));
+    step_for(members, 2, 50, MS(10));
+    EXPECT_HAS(logged(), "request victim took 900.00 ms");
+    EXPECT_HAS(logged(), "request a took 420.00 ms");
+}

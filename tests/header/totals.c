@@ -263,3 +263,40 @@ TEST(the_page_of_all_metrics_has_the_default_timer_once_its_totals_have_some_wor
     stagetimer_format_prometheus_all(page, sizeof page);
     EXPECT_HAS(page, "stage=\"load\"");
 }
+
+TEST(a_forward_that_joins_another_forward_costs_the_totals_no_rate_or_share) {
+    stagetimer *timer = fake_clock_timer();
+    {
+        STAGETIMER_FORWARD(timer);
+        stream(timer, 10);
+        stagetimer_count("images", 10);
+    }
+    EXPECT_HAS(printed(stagetimer_print, stagetimer_totals(timer)), "100.0%");
+    EXPECT_HAS(printed(stagetimer_print, stagetimer_totals(timer)), "10 images, 100/s");
+}
+
+TEST(the_totals_have_no_rate_of_the_forward_while_an_explicit_request_has_added_only_its_counts) {
+    stagetimer *timer = fake_clock_timer();
+    for (int i = 0; i < 2; i++) {
+        stagetimer *request = stagetimer_request(timer, NULL);
+        STAGETIMER_USE(request);
+        make_tokens(10);
+        EXPECT_LACKS(formatted(stagetimer_format_perf_dump, stagetimer_totals(timer)), "rates");
+        stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+        EXPECT_HAS(formatted(stagetimer_format_perf_dump, stagetimer_totals(timer)), "\"tokens\":100}");
+    }
+}
+
+TEST(the_totals_have_no_rate_while_calls_wait_for_the_device) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    STAGETIMER_USE(stagetimer_totals(timer));
+    for (int i = 0; i < 2; i++) {
+        EXPECT_EQ(stagetimer_value(stagetimer_totals(timer), "decode", "tokens"), 10 * i);
+        STAGETIMER_SCOPE("decode");
+        stagetimer_count("tokens", 10);
+        enqueue(MS(100));
+    }
+    STAGETIMER_SUSPEND_DEVICE();
+    advance(MS(100));
+    EXPECT_HAS(printed(stagetimer_print, stagetimer_totals(timer)), "20 tokens\n");
+}

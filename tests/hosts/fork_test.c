@@ -332,6 +332,11 @@ TEST(a_child_lists_the_request_of_a_suspended_task_once_it_has_resumed_that_task
     fflush(NULL);
     if (!fork()) {
         EXPECT_HAS(printed(stagetimer_print_open, timer), "0 requests in flight");
+        {
+            STAGETIMER_FORWARD(timer);
+            advance(MS(100));
+        }
+        EXPECT_HAS(printed(stagetimer_print, stagetimer_totals(timer)), "100.0%");
         stagetimer_task_switch(task);
         stage("decode", MS(1));
         EXPECT_HAS(printed(stagetimer_print_open, timer), "1 request in flight");

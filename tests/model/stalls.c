@@ -199,15 +199,15 @@ static int count_held_up(const spot *at, const stream *stalled, uint64_t since) 
     return held_up;
 }
 
-/* Takes the first of the warnings. An interval is no new stall if it would be short without the part that
- * the last warning has told of. */
+/* Takes the first of the warnings. An interval is no new stall if it and the last stall would both be short
+ * without the time that they share. */
 static void check_warning(const spot *at, const stream *stalled, uint64_t since, int64_t index) {
     char expected[LINE_SIZE];
     char parts[LINE_SIZE];
     const int held_up = count_held_up(at, stalled, since);
     const uint64_t told_from = higher(stalled->last_step_end, last_stall_start);
     const uint64_t told = higher(last_stall_end, told_from) - told_from;
-    if (now_ms() - stalled->last_step_end - told <= STALL_MS) {
+    if (higher(now_ms() - stalled->last_step_end, last_stall_end - last_stall_start) - told <= STALL_MS) {
         return;
     }
     const int length =
@@ -239,10 +239,10 @@ static void step_ended(const spot *at, int64_t index) {
     }
     if (longest && shortest) {
         const bool are_apart = shortest->last_step_end - longest->last_step_end > STALL_MS;
+        check_warning(at, longest, (are_apart ? longest : shortest)->last_step_end, index);
         if (are_apart) {
             check_warning(at, shortest, shortest->last_step_end, index);
         }
-        check_warning(at, longest, (are_apart ? longest : shortest)->last_step_end, index);
     }
     EXPECT_STR(warning, "");
     for (int i = 0; i < at->count && at->members[i]; i++) {
