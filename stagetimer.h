@@ -466,9 +466,10 @@ typedef struct {
  * STAGETIMER_USE, then call stagetimer_finish, and then stagetimer_destroy. */
 STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char *id);
 /* Stops the request's clock. Its open stages count up to this moment, and it gets nothing more from them or
- * from a batch. Under events, the call waits for the request's device work. The request stays readable until
- * it is destroyed, and a second call does nothing. A request that STAGETIMER_FORWARD started only takes the
- * outcome, and finishes with its block. */
+ * from a batch. The call waits for the device work of the stages that the caller has open for the request,
+ * and under events for that of its ended stages too. The request stays readable until it is destroyed, and a
+ * second call does nothing. A request that STAGETIMER_FORWARD started only takes the outcome, and finishes
+ * with its block. */
 STAGETIMER_API_ void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome);
 /* The request or batch of this thread's innermost FORWARD or USE, or NULL. It is borrowed until that scope
  * ends; stagetimer_retain keeps it longer. */
@@ -1708,6 +1709,11 @@ static inline void *stagetimer_handle_of_(int descriptor) {
     return (void *)(intptr_t)descriptor; /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* Windows runs a console's handlers on a thread of their own. */
+static inline bool stagetimer_may_be_in_handler_(void) {
+    return false;
+}
+
 static inline int stagetimer_from_program_(int descriptor) {
     return descriptor < 0 ? -1 : (int)_get_osfhandle(descriptor);
 }
@@ -1872,6 +1878,18 @@ extern int stagetimer_sigpending_(stagetimer_signals_ *) STAGETIMER_FROM_LIBC_("
 extern int stagetimer_sigwait_(const stagetimer_signals_ *, int *) STAGETIMER_FROM_LIBC_("sigwait");
 extern int stagetimer_sigmask_(int, const stagetimer_signals_ *, stagetimer_signals_ *)
     STAGETIMER_FROM_LIBC_("pthread_sigmask");
+
+/* A handler runs with its signal blocked, and that is the only sign of one. Many programs block SIGPIPE. */
+STAGETIMER_COLD_ bool stagetimer_may_be_in_handler_(void) {
+    stagetimer_signals_ blocked;
+    bool may_be = false;
+    stagetimer_sigemptyset_(&blocked);
+    stagetimer_sigmask_(STAGETIMER_SIG_BLOCK_, NULL, &blocked);
+    for (int number = 1; number < 32; number++) {
+        may_be = may_be || (number != STAGETIMER_SIGPIPE_ && stagetimer_sigismember_(&blocked, number) == 1);
+    }
+    return may_be;
+}
 
 /* The thread's signals as they were before a write. */
 typedef struct {
@@ -4265,6 +4283,257 @@ STAGETIMER_COLD_ bool stagetimer_copy_paths_(stagetimer_tree_ *tree, const stage
     return true;
 }
 
+/* ==== src/core/totals.h ==== */
+/* What is kept for a call path once it has left its slot, in nanoseconds; and sets of such totals. */
+
+/* A stage's flags that the program never sees. */
+enum {
+    STAGETIMER_PUBLIC_FLAGS_ = 0xFFFF,
+    STAGETIMER_ON_THE_DEVICE_ = 1 << 16, /* some call has ended on the host, but not yet on the device */
+    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,  /* some call has no CPU measures */
+    STAGETIMER_CLIPPED_ = 1 << 20,       /* some call was still open at the finish */
+    STAGETIMER_HAS_SYNCED_ = 1 << 18     /* in a frame: the fast path has made the sync at its end */
+};
+
+/* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
+typedef struct {
+    uint64_t calls; /* for a value, 1 once it has been given */
+    uint64_t total_ns;
+    int64_t self_ns;
+    uint64_t reported_ns; /* the device's time for calls that it timed, and the host's for the others */
+    uint64_t device_ns;
+    uint64_t min_ns, max_ns;
+    /* In a pipeline's totals: how far the time may be from that of the work inside. For example, a call that
+     * is still open has added its tokens and its inner scopes, but not its own time. */
+    uint64_t unmatched_ns;
+    int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
+    unsigned flags, batch_size;
+    double amount;   /* of a value */
+    double exported; /* for the metrics: a gauge's latest level, or the sum of any other value's rises */
+} stagetimer_totals_;
+
+/* One call. */
+static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
+                                                      uint64_t end_ticks, unsigned flags) {
+    const stagetimer_totals_ call = {
+        1, ns, (int64_t)self_ns, ns, 0, ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
+    return call;
+}
+
+/* `recursive`: the time is already part of an outer call's, so only the calls and the self time count. */
+STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restrict sum,
+                                                     const stagetimer_totals_ *__restrict part,
+                                                     bool recursive) {
+    if (STAGETIMER_RARELY_(!sum->calls)) {
+        sum->min_ns = part->min_ns;
+        sum->first_ticks = part->first_ticks;
+        sum->last_ticks = part->last_ticks;
+    } else if (part->calls) {
+        sum->min_ns = STAGETIMER_MIN_(sum->min_ns, part->min_ns);
+        sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
+        sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
+    }
+    sum->max_ns = STAGETIMER_MAX_(sum->max_ns, part->max_ns);
+    sum->batch_size = STAGETIMER_MAX_(sum->batch_size, part->batch_size);
+    sum->calls += part->calls;
+    sum->total_ns += recursive ? 0 : part->total_ns;
+    sum->self_ns += part->self_ns;
+    sum->reported_ns += recursive ? 0 : part->reported_ns;
+    sum->unmatched_ns += part->unmatched_ns;
+    sum->device_ns += recursive ? 0 : part->device_ns;
+    sum->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
+}
+
+/* Two amounts of one value, as one. */
+STAGETIMER_ALWAYS_INLINE_ double stagetimer_combine_(stagetimer_kind_ kind, double a, double b) {
+    return kind == STAGETIMER_GAUGE_VALUE_  ? STAGETIMER_MAX_(a, b)
+           : kind == STAGETIMER_MARK_VALUE_ ? STAGETIMER_MIN_(a, b)
+                                            : a + b;
+}
+
+STAGETIMER_NOINLINE_ void stagetimer_add_value_(stagetimer_totals_ *sum, const stagetimer_totals_ *part,
+                                                stagetimer_kind_ kind) {
+    if (!sum->calls) {
+        *sum = *part;
+        return;
+    }
+    if (kind != STAGETIMER_GAUGE_VALUE_) {
+        sum->exported += part->exported;
+    } else if (part->last_ticks >= sum->last_ticks) {
+        sum->exported = part->exported;
+    }
+    sum->amount = stagetimer_combine_(kind, sum->amount, part->amount);
+    sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
+    sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
+}
+
+/* A path is that of the task, from its outermost scope on. A place says how a request sees such a path. Its
+ * low bits are the number of outer scopes that are not the request's: if request B is used inside the stage
+ * "schedule" of request A, then B's "prefill" has the path schedule > prefill, and the place 1. */
+enum {
+    STAGETIMER_FOREIGN_DEPTH_ = 0xFFFF,
+    STAGETIMER_HAS_FORWARD_ = 1 << 16, /* the next scope is the request's own forward */
+    STAGETIMER_BESIDE_ = 1 << 17,      /* it ran beside the request's own thread */
+    STAGETIMER_CONCURRENT_ = 1 << 18   /* it ran inside a scope of that thread, but on another task */
+};
+
+/* Totals with their key. */
+typedef struct {
+    const stagetimer_path_ *path;   /* without shapes */
+    const stagetimer_name_ *labels; /* in a pipeline's totals; otherwise NULL */
+    uint32_t place;
+    uint32_t next; /* 1 + the next one in its bucket, or 0 */
+    stagetimer_totals_ totals;
+} stagetimer_sum_;
+
+/* Whether its time is part of an outer scope's of the same name. */
+static inline bool stagetimer_recurses_(const stagetimer_path_ *path, uint32_t place) {
+    return path->namesake_depth > (place & STAGETIMER_FOREIGN_DEPTH_);
+}
+
+/* Whether it is a request's whole time, rather than a FORWARD that joined the request. */
+static inline bool stagetimer_is_own_forward_(const stagetimer_path_ *path, uint32_t place,
+                                              const stagetimer_name_ *forward) {
+    return place & STAGETIMER_HAS_FORWARD_ && path->name == forward &&
+           path->depth == (place & STAGETIMER_FOREIGN_DEPTH_) + 1;
+}
+
+/* All zeros is an empty set. Items may be appended without a search, so a key may occur more than once. */
+typedef struct {
+    stagetimer_sum_ *items; /* a bucket for each follows them */
+    uint32_t count, capacity;
+    uint32_t indexed; /* how many of the first items are in the buckets */
+    uint32_t cursor;  /* the item after the last that was found, since keys mostly come in the same order */
+} stagetimer_sums_;
+
+static inline uint32_t *stagetimer_sum_buckets_(const stagetimer_sums_ *sums) {
+    return (uint32_t *)(void *)(sums->items + sums->capacity);
+}
+
+static inline void stagetimer_clear_sums_(stagetimer_sums_ *sums) {
+    sums->count = sums->indexed = sums->cursor = 0;
+}
+
+static inline void stagetimer_free_sums_(stagetimer_sums_ *sums) {
+    free(sums->items);
+    memset(sums, 0, sizeof *sums);
+}
+
+STAGETIMER_COLD_ bool stagetimer_grow_sums_(stagetimer_sums_ *sums, size_t needed) {
+    uint32_t capacity = 4;
+    while (capacity < needed && capacity < 1U << 24) {
+        capacity *= 2;
+    }
+    void *items =
+        capacity < needed ? NULL : realloc(sums->items, capacity * (sizeof *sums->items + sizeof(uint32_t)));
+    if (items) {
+        sums->items = (stagetimer_sum_ *)items;
+        sums->capacity = capacity;
+        sums->indexed = 0;
+    }
+    return items != NULL;
+}
+
+/* Makes room for `more` items. Returns false without memory. */
+static inline bool stagetimer_reserve_sums_(stagetimer_sums_ *sums, size_t more) {
+    return sums->count + more <= sums->capacity || stagetimer_grow_sums_(sums, sums->count + more);
+}
+
+static inline uint32_t *stagetimer_sum_bucket_(const stagetimer_sums_ *sums, const stagetimer_sum_ *key) {
+    const uint32_t hash =
+        (key->path->number + key->place + (key->labels ? key->labels->hash : 0)) * 0x9E3779B1U;
+    return &stagetimer_sum_buckets_(sums)[(hash >> 8) & (sums->capacity - 1)];
+}
+
+STAGETIMER_ALWAYS_INLINE_ bool stagetimer_same_key_(const stagetimer_sum_ *a, const stagetimer_sum_ *b) {
+    return a->path == b->path && a->place == b->place && a->labels == b->labels;
+}
+
+/* Finds the item with the same key or adds an empty one. `items` must not be NULL. NULL without memory. */
+STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *sums,
+                                                              const stagetimer_sum_ *key) {
+    if (!sums->indexed) {
+        memset(stagetimer_sum_buckets_(sums), 0, sums->capacity * sizeof(uint32_t));
+    }
+    while (sums->indexed < sums->count) {
+        uint32_t *bucket = stagetimer_sum_bucket_(sums, &sums->items[sums->indexed]);
+        sums->items[sums->indexed].next = *bucket;
+        *bucket = ++sums->indexed;
+    }
+    uint32_t at = *stagetimer_sum_bucket_(sums, key);
+    while (at && !stagetimer_same_key_(&sums->items[at - 1], key)) {
+        at = sums->items[at - 1].next;
+    }
+    if (!at && stagetimer_reserve_sums_(sums, 1)) {
+        sums->items[sums->count] = *key;
+        memset(&sums->items[sums->count].totals, 0, sizeof key->totals);
+        at = ++sums->count;
+    }
+    return at ? &sums->items[at - 1] : NULL;
+}
+
+/* Adds each of `count` parts to the item with its key. Returns false if memory ran out for some. */
+STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
+                                               size_t count) {
+    if (STAGETIMER_RARELY_(!sums->items) && !stagetimer_reserve_sums_(sums, 1)) {
+        return !count;
+    }
+    stagetimer_sum_ *end = sums->items + sums->count;
+    stagetimer_sum_ *sum = sums->cursor < sums->count ? sums->items + sums->cursor : sums->items;
+    for (const stagetimer_sum_ *part = parts; count--; part++, sum++) {
+        if (STAGETIMER_RARELY_(sum == end || !stagetimer_same_key_(sum, part))) {
+            sum = stagetimer_search_sums_(sums, part);
+            end = sums->items + sums->count;
+            if (!sum) {
+                return false;
+            }
+        }
+        /* A value has no time. Testing that first spares most parts two reads from far away in memory. */
+        if (STAGETIMER_RARELY_(!part->totals.max_ns && stagetimer_is_value_(part->path->name))) {
+            stagetimer_add_value_(&sum->totals, &part->totals, part->path->name->kind);
+        } else {
+            stagetimer_add_times_(&sum->totals, &part->totals, false);
+        }
+    }
+    sums->cursor = (uint32_t)(sum - sums->items);
+    return true;
+}
+
+/* The same, but an empty set simply takes a copy. */
+static inline bool stagetimer_gather_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
+                                           size_t count) {
+    if (sums->count || !stagetimer_reserve_sums_(sums, count + 1) || !sums->items) {
+        return stagetimer_add_sums_(sums, parts, count);
+    }
+    memcpy(sums->items, parts, count * sizeof *parts);
+    sums->count = (uint32_t)count;
+    return true;
+}
+
+/* Adds one part that has no labels. */
+STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetimer_path_ *path,
+                                          uint32_t place, stagetimer_totals_ totals) {
+    const stagetimer_sum_ part = {path->plain, NULL, place, 0, totals};
+    return stagetimer_add_sums_(sums, &part, 1);
+}
+
+/* Takes the time of scopes that another binding ran off the self time of the scope around them. */
+static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
+    const stagetimer_totals_ correction = {0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+    return correction;
+}
+
+static inline stagetimer_totals_ stagetimer_unmatched_(uint64_t ns) {
+    stagetimer_totals_ note = stagetimer_covering_(0);
+    note.unmatched_ns = ns;
+    return note;
+}
+
+/* The time that a rate or a share may be worked out from, or 0 if that would be more than 1% off. */
+static inline uint64_t stagetimer_divisor_ns_(const stagetimer_totals_ *totals) {
+    return totals->unmatched_ns <= totals->reported_ns / 100 ? totals->reported_ns : 0;
+}
+
 /* ==== src/core/types.h ==== */
 /* The core's concepts. Each struct is defined in the module that owns it.
  *
@@ -4336,6 +4605,8 @@ typedef struct {
     /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
      * Returns the ticket of the last that has. */
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
+    /* For a request that finishes on a task which has scopes open for it: waits for their work so far. */
+    void (*catch_up)(stagetimer_task *task, const stagetimer_request_ *request);
     /* Gives the markers of earlier settings back to the runtime. With `wait`, it first waits until the device
      * has reached them. */
     void (*settings_changed)(stagetimer_pipeline_ *pipeline, bool wait);
@@ -4349,6 +4620,9 @@ typedef struct {
     void (*discard)(const stagetimer_frame_ *frame);
     /* At both ends of a pause, so that the task's open stages are not billed for its CPU time. */
     void (*skip)(const stagetimer_task *task);
+    /* For an open stage that a finish cuts short, under its task's lock: adds its peak of memory so far.
+     * Returns false without memory. */
+    bool (*clip_locked)(const stagetimer_frame_ *frame, stagetimer_sums_ *sums, uint32_t place);
 } stagetimer_measure_calls_;
 
 /* A scope's time on its device, for the trace. */
@@ -5198,256 +5472,6 @@ STAGETIMER_COLD_ void stagetimer_put_labels_text_(stagetimer_text_ *out, const s
     for (const char *key = NULL; (key = stagetimer_next_label_(set, key)) != NULL;) {
         stagetimer_putf_(out, ", %s<text>=%s<text>", key, stagetimer_label_value_(key));
     }
-}
-
-/* ==== src/core/totals.h ==== */
-/* What is kept for a call path once it has left its slot, in nanoseconds; and sets of such totals. */
-
-/* A stage's flags that the program never sees. */
-enum {
-    STAGETIMER_PUBLIC_FLAGS_ = 0xFFFF,
-    STAGETIMER_ON_THE_DEVICE_ = 1 << 16, /* some call has ended on the host, but not yet on the device */
-    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,  /* some call has no CPU measures */
-    STAGETIMER_HAS_SYNCED_ = 1 << 18     /* in a frame: the fast path has made the sync at its end */
-};
-
-/* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
-typedef struct {
-    uint64_t calls; /* for a value, 1 once it has been given */
-    uint64_t total_ns;
-    int64_t self_ns;
-    uint64_t reported_ns; /* the device's time for calls that it timed, and the host's for the others */
-    uint64_t device_ns;
-    uint64_t min_ns, max_ns;
-    /* In a pipeline's totals: how far the time may be from that of the work inside. For example, a call that
-     * is still open has added its tokens and its inner scopes, but not its own time. */
-    uint64_t unmatched_ns;
-    int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
-    unsigned flags, batch_size;
-    double amount;   /* of a value */
-    double exported; /* for the metrics: a gauge's latest level, or the sum of any other value's rises */
-} stagetimer_totals_;
-
-/* One call. */
-static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
-                                                      uint64_t end_ticks, unsigned flags) {
-    const stagetimer_totals_ call = {
-        1, ns, (int64_t)self_ns, ns, 0, ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
-    return call;
-}
-
-/* `recursive`: the time is already part of an outer call's, so only the calls and the self time count. */
-STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restrict sum,
-                                                     const stagetimer_totals_ *__restrict part,
-                                                     bool recursive) {
-    if (STAGETIMER_RARELY_(!sum->calls)) {
-        sum->min_ns = part->min_ns;
-        sum->first_ticks = part->first_ticks;
-        sum->last_ticks = part->last_ticks;
-    } else if (part->calls) {
-        sum->min_ns = STAGETIMER_MIN_(sum->min_ns, part->min_ns);
-        sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
-        sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
-    }
-    sum->max_ns = STAGETIMER_MAX_(sum->max_ns, part->max_ns);
-    sum->batch_size = STAGETIMER_MAX_(sum->batch_size, part->batch_size);
-    sum->calls += part->calls;
-    sum->total_ns += recursive ? 0 : part->total_ns;
-    sum->self_ns += part->self_ns;
-    sum->reported_ns += recursive ? 0 : part->reported_ns;
-    sum->unmatched_ns += part->unmatched_ns;
-    sum->device_ns += recursive ? 0 : part->device_ns;
-    sum->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
-}
-
-/* Two amounts of one value, as one. */
-STAGETIMER_ALWAYS_INLINE_ double stagetimer_combine_(stagetimer_kind_ kind, double a, double b) {
-    return kind == STAGETIMER_GAUGE_VALUE_  ? STAGETIMER_MAX_(a, b)
-           : kind == STAGETIMER_MARK_VALUE_ ? STAGETIMER_MIN_(a, b)
-                                            : a + b;
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_add_value_(stagetimer_totals_ *sum, const stagetimer_totals_ *part,
-                                                stagetimer_kind_ kind) {
-    if (!sum->calls) {
-        *sum = *part;
-        return;
-    }
-    if (kind != STAGETIMER_GAUGE_VALUE_) {
-        sum->exported += part->exported;
-    } else if (part->last_ticks >= sum->last_ticks) {
-        sum->exported = part->exported;
-    }
-    sum->amount = stagetimer_combine_(kind, sum->amount, part->amount);
-    sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
-    sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
-}
-
-/* A path is that of the task, from its outermost scope on. A place says how a request sees such a path. Its
- * low bits are the number of outer scopes that are not the request's: if request B is used inside the stage
- * "schedule" of request A, then B's "prefill" has the path schedule > prefill, and the place 1. */
-enum {
-    STAGETIMER_FOREIGN_DEPTH_ = 0xFFFF,
-    STAGETIMER_HAS_FORWARD_ = 1 << 16, /* the next scope is the request's own forward */
-    STAGETIMER_BESIDE_ = 1 << 17,      /* it ran beside the request's own thread */
-    STAGETIMER_CONCURRENT_ = 1 << 18   /* it ran inside a scope of that thread, but on another task */
-};
-
-/* Totals with their key. */
-typedef struct {
-    const stagetimer_path_ *path;   /* without shapes */
-    const stagetimer_name_ *labels; /* in a pipeline's totals; otherwise NULL */
-    uint32_t place;
-    uint32_t next; /* 1 + the next one in its bucket, or 0 */
-    stagetimer_totals_ totals;
-} stagetimer_sum_;
-
-/* Whether its time is part of an outer scope's of the same name. */
-static inline bool stagetimer_recurses_(const stagetimer_path_ *path, uint32_t place) {
-    return path->namesake_depth > (place & STAGETIMER_FOREIGN_DEPTH_);
-}
-
-/* Whether it is a request's whole time, rather than a FORWARD that joined the request. */
-static inline bool stagetimer_is_own_forward_(const stagetimer_path_ *path, uint32_t place,
-                                              const stagetimer_name_ *forward) {
-    return place & STAGETIMER_HAS_FORWARD_ && path->name == forward &&
-           path->depth == (place & STAGETIMER_FOREIGN_DEPTH_) + 1;
-}
-
-/* All zeros is an empty set. Items may be appended without a search, so a key may occur more than once. */
-typedef struct {
-    stagetimer_sum_ *items; /* a bucket for each follows them */
-    uint32_t count, capacity;
-    uint32_t indexed; /* how many of the first items are in the buckets */
-    uint32_t cursor;  /* the item after the last that was found, since keys mostly come in the same order */
-} stagetimer_sums_;
-
-static inline uint32_t *stagetimer_sum_buckets_(const stagetimer_sums_ *sums) {
-    return (uint32_t *)(void *)(sums->items + sums->capacity);
-}
-
-static inline void stagetimer_clear_sums_(stagetimer_sums_ *sums) {
-    sums->count = sums->indexed = sums->cursor = 0;
-}
-
-static inline void stagetimer_free_sums_(stagetimer_sums_ *sums) {
-    free(sums->items);
-    memset(sums, 0, sizeof *sums);
-}
-
-STAGETIMER_COLD_ bool stagetimer_grow_sums_(stagetimer_sums_ *sums, size_t needed) {
-    uint32_t capacity = 4;
-    while (capacity < needed && capacity < 1U << 24) {
-        capacity *= 2;
-    }
-    void *items =
-        capacity < needed ? NULL : realloc(sums->items, capacity * (sizeof *sums->items + sizeof(uint32_t)));
-    if (items) {
-        sums->items = (stagetimer_sum_ *)items;
-        sums->capacity = capacity;
-        sums->indexed = 0;
-    }
-    return items != NULL;
-}
-
-/* Makes room for `more` items. Returns false without memory. */
-static inline bool stagetimer_reserve_sums_(stagetimer_sums_ *sums, size_t more) {
-    return sums->count + more <= sums->capacity || stagetimer_grow_sums_(sums, sums->count + more);
-}
-
-static inline uint32_t *stagetimer_sum_bucket_(const stagetimer_sums_ *sums, const stagetimer_sum_ *key) {
-    const uint32_t hash =
-        (key->path->number + key->place + (key->labels ? key->labels->hash : 0)) * 0x9E3779B1U;
-    return &stagetimer_sum_buckets_(sums)[(hash >> 8) & (sums->capacity - 1)];
-}
-
-STAGETIMER_ALWAYS_INLINE_ bool stagetimer_same_key_(const stagetimer_sum_ *a, const stagetimer_sum_ *b) {
-    return a->path == b->path && a->place == b->place && a->labels == b->labels;
-}
-
-/* Finds the item with the same key or adds an empty one. `items` must not be NULL. NULL without memory. */
-STAGETIMER_NOINLINE_ stagetimer_sum_ *stagetimer_search_sums_(stagetimer_sums_ *sums,
-                                                              const stagetimer_sum_ *key) {
-    if (!sums->indexed) {
-        memset(stagetimer_sum_buckets_(sums), 0, sums->capacity * sizeof(uint32_t));
-    }
-    while (sums->indexed < sums->count) {
-        uint32_t *bucket = stagetimer_sum_bucket_(sums, &sums->items[sums->indexed]);
-        sums->items[sums->indexed].next = *bucket;
-        *bucket = ++sums->indexed;
-    }
-    uint32_t at = *stagetimer_sum_bucket_(sums, key);
-    while (at && !stagetimer_same_key_(&sums->items[at - 1], key)) {
-        at = sums->items[at - 1].next;
-    }
-    if (!at && stagetimer_reserve_sums_(sums, 1)) {
-        sums->items[sums->count] = *key;
-        memset(&sums->items[sums->count].totals, 0, sizeof key->totals);
-        at = ++sums->count;
-    }
-    return at ? &sums->items[at - 1] : NULL;
-}
-
-/* Adds each of `count` parts to the item with its key. Returns false if memory ran out for some. */
-STAGETIMER_NOINLINE_ bool stagetimer_add_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
-                                               size_t count) {
-    if (STAGETIMER_RARELY_(!sums->items) && !stagetimer_reserve_sums_(sums, 1)) {
-        return !count;
-    }
-    stagetimer_sum_ *end = sums->items + sums->count;
-    stagetimer_sum_ *sum = sums->cursor < sums->count ? sums->items + sums->cursor : sums->items;
-    for (const stagetimer_sum_ *part = parts; count--; part++, sum++) {
-        if (STAGETIMER_RARELY_(sum == end || !stagetimer_same_key_(sum, part))) {
-            sum = stagetimer_search_sums_(sums, part);
-            end = sums->items + sums->count;
-            if (!sum) {
-                return false;
-            }
-        }
-        /* A value has no time. Testing that first spares most parts two reads from far away in memory. */
-        if (STAGETIMER_RARELY_(!part->totals.max_ns && stagetimer_is_value_(part->path->name))) {
-            stagetimer_add_value_(&sum->totals, &part->totals, part->path->name->kind);
-        } else {
-            stagetimer_add_times_(&sum->totals, &part->totals, false);
-        }
-    }
-    sums->cursor = (uint32_t)(sum - sums->items);
-    return true;
-}
-
-/* The same, but an empty set simply takes a copy. */
-static inline bool stagetimer_gather_sums_(stagetimer_sums_ *sums, const stagetimer_sum_ *parts,
-                                           size_t count) {
-    if (sums->count || !stagetimer_reserve_sums_(sums, count + 1) || !sums->items) {
-        return stagetimer_add_sums_(sums, parts, count);
-    }
-    memcpy(sums->items, parts, count * sizeof *parts);
-    sums->count = (uint32_t)count;
-    return true;
-}
-
-/* Adds one part that has no labels. */
-STAGETIMER_COLD_ bool stagetimer_add_sum_(stagetimer_sums_ *sums, const stagetimer_path_ *path,
-                                          uint32_t place, stagetimer_totals_ totals) {
-    const stagetimer_sum_ part = {path->plain, NULL, place, 0, totals};
-    return stagetimer_add_sums_(sums, &part, 1);
-}
-
-/* Takes the time of scopes that another binding ran off the self time of the scope around them. */
-static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
-    const stagetimer_totals_ correction = {0, 0, -(int64_t)ns, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
-    return correction;
-}
-
-static inline stagetimer_totals_ stagetimer_unmatched_(uint64_t ns) {
-    stagetimer_totals_ note = stagetimer_covering_(0);
-    note.unmatched_ns = ns;
-    return note;
-}
-
-/* The time that a rate or a share may be worked out from, or 0 if that would be more than 1% off. */
-static inline uint64_t stagetimer_divisor_ns_(const stagetimer_totals_ *totals) {
-    return totals->unmatched_ns <= totals->reported_ns / 100 ? totals->reported_ns : 0;
 }
 
 /* ==== src/core/records.h ==== */
@@ -6667,6 +6691,8 @@ typedef struct stagetimer_pending_ {
     unsigned stage_flags;
     bool is_step;
     stagetimer_step_record_ call; /* its times, also if it is no step */
+    /* While it is still open: the number of the request whose finish has read `call.device_ns` so far. */
+    uint64_t caught_up_for;
 } stagetimer_pending_;
 
 /* An interval between steps that a flush has found to be a stall, and how many requests waited through it. */
@@ -10318,11 +10344,22 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
     return is_first;
 }
 
+/* Gives an open call the time on the device that the payer's finish has read, if it has read one. */
+static inline void stagetimer_add_device_so_far_(stagetimer_totals_ *call, const stagetimer_frame_ *frame,
+                                                 const stagetimer_accumulator_ *payer) {
+    if (frame->flags & STAGETIMER_MARKED_ &&
+        frame->pending->caught_up_for == stagetimer_as_request_(&payer->handle)->number) {
+        call->device_ns = call->reported_ns = frame->pending->call.device_ns;
+        call->flags |= STAGETIMER_DEVICE_TIMED;
+    }
+}
+
 /* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns
  * whether it has any. Needs both locks. */
 STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
+    const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(binding->task->process->parts.measure);
     const double rate = stagetimer_rate_(binding->settings);
     /* The time of the scopes right inside the next frame. Some may lie above a FORWARD or USE in between. */
     uint64_t inner_ticks = 0;
@@ -10339,9 +10376,13 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
         const uint64_t ticks = STAGETIMER_MAX_(stagetimer_ticks_in_(frame, end_ticks), inner_ticks);
         stagetimer_totals_ call = stagetimer_one_call_(
             stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate), frame->start_ticks,
-            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CPU_LEFT_OUT_);
+            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CPU_LEFT_OUT_ | STAGETIMER_CLIPPED_);
         call.batch_size = (unsigned)binding->payers.count - 1;
+        stagetimer_add_device_so_far_(&call, frame, accumulator);
         added &= stagetimer_add_sum_(&accumulator->sums, frame->slot->path, link->place, call);
+        if (frame->flags & STAGETIMER_MEASURED_ && measure) {
+            added &= measure->clip_locked(frame, &accumulator->sums, link->place);
+        }
         if (frame->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(&accumulator->sums, binding->root.path, link->place,
                                          stagetimer_covering_(call.total_ns));
@@ -10352,6 +10393,8 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
             const stagetimer_steps_ steps = {&step, 1, 1};
             stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&steps, rate);
             stagetimer_describe_step_(&step, frame, (uint64_t)call.last_ticks, ticks);
+            step.device_ns = call.device_ns;
+            step.device_timed = call.flags & STAGETIMER_DEVICE_TIMED;
             stagetimer_deliver_steps_locked_(&delivery, link);
             stagetimer_end_steps_(&delivery, binding->payers.shard);
         }
@@ -10475,12 +10518,19 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         STAGETIMER_LOAD_(accumulator->handle.pipeline->handle.switched_off) != request->switched_off) {
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_SWITCHED_OFF_);
     }
+    const unsigned mixes_clocks = STAGETIMER_CLIPPED_ | STAGETIMER_DEVICE_TIMED;
+    uint64_t clipped_ns = 0;
     request->latency_ns = STAGETIMER_NOT_YET_;
     request->has_values = false;
     for (uint32_t i = 0; i < accumulator->sums.count; i++) {
         const stagetimer_sum_ *sum = &accumulator->sums.items[i];
         if (STAGETIMER_RARELY_(sum->totals.flags)) {
             not_popped = sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
+            if ((sum->totals.flags & mixes_clocks) == mixes_clocks &&
+                sum->totals.reported_ns > sum->totals.device_ns &&
+                !(sum->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_))) {
+                clipped_ns = STAGETIMER_MAX_(clipped_ns, sum->totals.reported_ns);
+            }
             if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
                 stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
             }
@@ -10489,6 +10539,12 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
             request->latency_ns = sum->totals.total_ns;
         }
         request->has_values |= stagetimer_is_value_(sum->path->name);
+    }
+    /* Another thread cannot read the device for a call that it cuts short. That call has its host time, which
+     * may be a wait for earlier calls whose device time is counted already. */
+    if (clipped_ns > request->latency_ns + request->latency_ns / 100 &&
+        request->latency_ns != STAGETIMER_NOT_YET_) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
     }
     request->was_complete = !STAGETIMER_LOAD_(accumulator->missing);
     return not_popped;
@@ -10606,6 +10662,9 @@ STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *reques
     stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(accumulator->handle.process->parts.device);
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
+    if (device && thread && STAGETIMER_LOAD_(accumulator->links.first) && !stagetimer_in_hook_(thread)) {
+        device->catch_up(thread->task, request);
+    }
     const uint64_t last_ticket =
         device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
     uint64_t end_ticks = 0;
@@ -12037,6 +12096,8 @@ STAGETIMER_COLD_ int stagetimer_measure_of_(const stagetimer_name_ *name) {
     return measure;
 }
 
+enum { STAGETIMER_PEAK_SLACK_ = 64 << 10 }; /* a peak may be this many bytes too high */
+
 typedef struct stagetimer_reading_ {
     uint64_t rising[STAGETIMER_PEAK_BYTES_]; /* nanoseconds and faults */
     uint64_t bytes[2];                       /* on the host and on the device */
@@ -12048,18 +12109,26 @@ typedef struct stagetimer_reading_ {
 
 /* The system has one mark of the most memory that the process has had. Each reading passes that on to all the
  * stages that are open, on any thread, and then resets it; so every stage gets its true peak. Where the mark
- * cannot be reset, only a new highest shows. A stage's first reading `begins` to take part, or else ends. */
-STAGETIMER_COLD_ void stagetimer_pass_on_peak_(stagetimer_process_ *process, stagetimer_reading_ *start,
-                                               bool begins) {
+ * cannot be reset, only a new highest shows. A stage's first reading `begins` to take part, or else ends.
+ * Returns the resident bytes. */
+STAGETIMER_COLD_ uint64_t stagetimer_pass_on_peak_(stagetimer_process_ *process, stagetimer_reading_ *start,
+                                                   bool begins) {
     stagetimer_lock_(&process->peak_lock);
-    const uint64_t mark = stagetimer_high_water_bytes_();
+    /* A peak that another thread reaches between our reading and our reset is lost. So the mark is reset only
+     * if it lies above the present memory, and is read again right before. */
+    uint64_t mark = stagetimer_high_water_bytes_();
+    const uint64_t resident = stagetimer_resident_bytes_();
+    const bool is_high = resident == STAGETIMER_UNKNOWN_ || mark > resident + STAGETIMER_PEAK_SLACK_;
+    mark = is_high ? stagetimer_high_water_bytes_() : mark;
+    const bool is_reset = is_high && mark != STAGETIMER_UNKNOWN_ && stagetimer_reset_high_water_();
     const bool is_news = mark != STAGETIMER_UNKNOWN_ && mark > process->old_peak_bytes;
     STAGETIMER_EACH_(stagetimer_reading_, open, process->open_readings, in_open) {
         open->peak_bytes = is_news ? STAGETIMER_MAX_(open->peak_bytes, mark) : open->peak_bytes;
     }
-    const bool is_reset = mark != STAGETIMER_UNKNOWN_ && stagetimer_reset_high_water_();
-    process->old_peak_bytes = is_reset ? 0 : is_news ? mark : process->old_peak_bytes;
-    STAGETIMER_STORE_(process->cannot_reset_peak, !is_reset);
+    if (is_high) {
+        process->old_peak_bytes = is_reset ? 0 : is_news ? mark : process->old_peak_bytes;
+        STAGETIMER_STORE_(process->cannot_reset_peak, !is_reset);
+    }
     if (begins) {
         start->peak_bytes = 0;
         stagetimer_append_(&process->open_readings, &start->in_open);
@@ -12067,6 +12136,7 @@ STAGETIMER_COLD_ void stagetimer_pass_on_peak_(stagetimer_process_ *process, sta
         stagetimer_remove_(&process->open_readings, &start->in_open);
     }
     stagetimer_unlock_(&process->peak_lock);
+    return resident;
 }
 
 static inline bool stagetimer_measures_(const stagetimer_frame_ *frame, unsigned measure) {
@@ -12083,8 +12153,8 @@ STAGETIMER_COLD_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *re
         reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
     }
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_MEMORY)) {
-        stagetimer_pass_on_peak_(binding->task->process, frame->reading, reading == frame->reading);
-        reading->bytes[0] = stagetimer_resident_bytes_();
+        reading->bytes[0] =
+            stagetimer_pass_on_peak_(binding->task->process, frame->reading, reading == frame->reading);
         reading->bytes[1] = stagetimer_device_bytes_(binding->settings);
     }
 }
@@ -12194,6 +12264,27 @@ STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
     return now_ticks;
 }
 
+STAGETIMER_COLD_ bool stagetimer_clip_measures_locked_(const stagetimer_frame_ *frame, stagetimer_sums_ *sums,
+                                                       uint32_t place) {
+    stagetimer_process_ *process = frame->slot->binding->task->process;
+    const char *text = stagetimer_measure_name_(STAGETIMER_PEAK_BYTES_);
+    if (frame->reading->bytes[0] == STAGETIMER_UNKNOWN_) {
+        return true;
+    }
+    stagetimer_lock_(&process->peak_lock);
+    const uint64_t mark = stagetimer_high_water_bytes_();
+    const bool is_news = mark != STAGETIMER_UNKNOWN_ && mark > process->old_peak_bytes;
+    const uint64_t earlier = STAGETIMER_MAX_(frame->reading->peak_bytes, frame->reading->bytes[0]);
+    stagetimer_unlock_(&process->peak_lock);
+    const stagetimer_name_ *name =
+        stagetimer_intern_(&process->names, text, strlen(text), STAGETIMER_GAUGE_VALUE_, NULL, true);
+    const stagetimer_path_ *path =
+        name ? stagetimer_intern_path_(&process->paths, frame->slot->path, name, true) : NULL;
+    stagetimer_totals_ peak = stagetimer_one_call_(0, 0, frame->start_ticks, frame->start_ticks, 0);
+    peak.amount = (double)(is_news ? STAGETIMER_MAX_(mark, earlier) : earlier);
+    return path && stagetimer_add_sum_(sums, path, place, peak);
+}
+
 STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *frame) {
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_MEMORY)) {
         stagetimer_pass_on_peak_(frame->slot->binding->task->process, frame->reading, false);
@@ -12244,7 +12335,8 @@ STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding,
 
 static inline const stagetimer_measure_calls_ *stagetimer_measure_part_(void) {
     static const stagetimer_measure_calls_ calls = {stagetimer_begin_measures_, stagetimer_end_measures_,
-                                                    stagetimer_discard_measures_, stagetimer_skip_pause_};
+                                                    stagetimer_discard_measures_, stagetimer_skip_pause_,
+                                                    stagetimer_clip_measures_locked_};
     return &calls;
 }
 
@@ -12278,6 +12370,7 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
         frame->flags |= is_stage ? (unsigned)STAGETIMER_SYNCS_ : 0U;
         return;
     }
+    interval->pending.caught_up_for = 0;
     frame->pending = &interval->pending;
     frame->flags |= STAGETIMER_MARKED_;
 }
@@ -12352,6 +12445,13 @@ STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     stagetimer_unpin_(interval);
 }
 
+static inline int64_t stagetimer_paused_ns_(const stagetimer_frame_ *frame) {
+    return frame->flags & STAGETIMER_HAS_PAUSES_
+               ? (int64_t)stagetimer_to_ns_(frame->paused_ticks,
+                                            stagetimer_rate_(frame->slot->binding->settings))
+               : 0;
+}
+
 STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
     stagetimer_settings_ *settings = frame->slot->binding->settings;
     if (frame->flags & STAGETIMER_SYNCS_) {
@@ -12380,9 +12480,7 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
         stagetimer_drop_markers_(frame);
         return;
     }
-    interval->paused_ns = frame->flags & STAGETIMER_HAS_PAUSES_
-                              ? (int64_t)stagetimer_to_ns_(frame->paused_ticks, stagetimer_rate_(settings))
-                              : 0;
+    interval->paused_ns = stagetimer_paused_ns_(frame);
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_frame_ *frame) {
@@ -12420,6 +12518,42 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
                                             : stagetimer_wait_by_marker_(settings, NULL);
 }
 
+/* Reads an open scope's time on the device so far. The scope's end uses the second marker again. */
+static inline void stagetimer_read_so_far_(const stagetimer_frame_ *frame, uint64_t request) {
+    stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
+    stagetimer_binding_ *binding = frame->slot->binding;
+    int64_t ns = 0;
+    if (frame->stage_flags || stagetimer_is_inherited_(interval) ||
+        stagetimer_enqueue_marker_(binding->settings, &interval->markers[1], NULL) ||
+        stagetimer_wait_for_device_(binding, interval->markers[1]) ||
+        !stagetimer_is_on_one_device_(interval) ||
+        stagetimer_elapsed_(binding->settings, "elapsed", interval->markers[0], interval->markers[1], &ns)) {
+        return;
+    }
+    stagetimer_lock_task_(binding->task);
+    interval->pending.call.device_ns = (uint64_t)STAGETIMER_MAX_(ns - stagetimer_paused_ns_(frame), 0);
+    interval->pending.caught_up_for = request;
+    stagetimer_unlock_(&binding->task->lock);
+}
+
+/* Without this, a stage that is open at a request's last token would have only the time of its launches. */
+STAGETIMER_COLD_ void stagetimer_catch_up_(stagetimer_task *task, const stagetimer_request_ *request) {
+    const stagetimer_binding_ *synced = NULL;
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        stagetimer_binding_ *binding = stagetimer_binding_of_(frame);
+        if (!(frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_MARKED_)) ||
+            !stagetimer_serves_(binding->payers.target, &request->accumulator.handle)) {
+            continue;
+        }
+        if (frame->flags & STAGETIMER_MARKED_) {
+            stagetimer_read_so_far_(frame, request->number);
+        } else if (binding != synced && stagetimer_timing_of_(binding->settings) != STAGETIMER_HOST) {
+            stagetimer_wait_for_device_(binding, NULL);
+            synced = binding;
+        }
+    }
+}
+
 static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
     static const stagetimer_device_calls_ calls = {
         {stagetimer_close_queue_, stagetimer_forget_queue_after_fork_},
@@ -12428,6 +12562,7 @@ static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
         stagetimer_queue_interval_locked_,
         stagetimer_discard_interval_,
         stagetimer_collect_,
+        stagetimer_catch_up_,
         stagetimer_device_settings_changed_};
     return &calls;
 }
@@ -14667,6 +14802,7 @@ typedef struct {
     uint64_t start_ticks;
     int64_t step;
     bool is_step;
+    bool has_markers; /* so the summary has its time on the device, which says nothing of its age */
 } stagetimer_open_stage_;
 
 typedef struct {
@@ -14742,8 +14878,12 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
         const stagetimer_slot_ *slot = frame->slot;
         if (slot && slot->binding == binding &&
             !(frame->flags & (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_IS_REQUEST_))) {
-            const stagetimer_open_stage_ stage = {slot->path->name, task, frame->start_ticks, frame->step,
-                                                  (frame->flags & STAGETIMER_IS_STEP_) != 0};
+            const stagetimer_open_stage_ stage = {slot->path->name,
+                                                  task,
+                                                  frame->start_ticks,
+                                                  frame->step,
+                                                  (frame->flags & STAGETIMER_IS_STEP_) != 0,
+                                                  (frame->flags & STAGETIMER_MARKED_) != 0};
             stagetimer_add_open_stage_(activity, stage);
         }
     }
@@ -14780,7 +14920,8 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
             const stagetimer_binding_ *binding = link->binding;
             const stagetimer_open_span_ *span = link->span;
             if (spans && span && STAGETIMER_LOAD_(span->path)) {
-                const stagetimer_open_stage_ stage = {span->path->name, NULL, span->start_ticks, 0, false};
+                const stagetimer_open_stage_ stage = {
+                    span->path->name, NULL, span->start_ticks, 0, false, false};
                 stagetimer_add_open_stage_(activity, stage);
             } else if (!spans && binding && STAGETIMER_LOAD_(binding->is_bound)) {
                 stagetimer_add_open_scopes_(activity, binding);
@@ -15339,7 +15480,12 @@ static inline uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request
     return age_ns >= STAGETIMER_STUCK_LEAST_NS_ && age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? p99_ns : 0;
 }
 
-/* How long something has been open, and whether it is stuck. */
+/* The stage whose p99 says whether this one is stuck, or NULL. A step's p99 is always the host's. */
+static inline const stagetimer_name_ *stagetimer_judged_as_(const stagetimer_open_stage_ *stage) {
+    return stage->has_markers && !stage->is_step ? NULL : stage->name;
+}
+
+/* How long something has been open, and whether it is stuck. `stage` may be NULL. */
 STAGETIMER_COLD_ void stagetimer_put_age_(stagetimer_text_ *out, const stagetimer_in_flight_ *request,
                                           const stagetimer_name_ *stage, uint64_t start_ticks, bool as_json) {
     const uint64_t age_ns = stagetimer_age_(&request->present, &request->activity, start_ticks);
@@ -15374,7 +15520,7 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
         if (stage->is_step) {
             stagetimer_putf_(out, " %jd", stage->step);
         }
-        stagetimer_put_age_(out, request, stage->name, stage->start_ticks, false);
+        stagetimer_put_age_(out, request, stagetimer_judged_as_(stage), stage->start_ticks, false);
         stagetimer_put_(out, stage->task && i + 1 < activity->count && stage[1].task == stage->task ? " > "
                                                                                                     : "\n");
     }
@@ -15402,7 +15548,7 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
         if (stage->is_step) {
             stagetimer_putf_(out, ",\"step\":%jd", stage->step);
         }
-        stagetimer_put_age_(out, request, stage->name, stage->start_ticks, true);
+        stagetimer_put_age_(out, request, stagetimer_judged_as_(stage), stage->start_ticks, true);
         stagetimer_put_(out, "}");
     }
     stagetimer_put_(out, "]");
@@ -15829,7 +15975,11 @@ STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const
         row->columns &= ~0U << STAGETIMER_FAULTS_;
     }
     if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CPU_LEFT_OUT_) {
+        row->columns &= ~(1U << STAGETIMER_FAULTS_);
         row->given |= (1U << STAGETIMER_HOST_PEAK_) - 1; /* it is not the system that left them out */
+    }
+    if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CLIPPED_) {
+        row->columns &= 1U << STAGETIMER_HOST_PEAK_; /* the one figure that a finish reads */
     }
 }
 
@@ -16211,6 +16361,13 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
     }
 }
 
+/* An op has markers only while a profile records. Its other calls have only the time of their launches. */
+static inline bool stagetimer_is_partly_timed_(const stagetimer_tree_table_ *report,
+                                               const stagetimer_totals_ *totals, uint32_t at) {
+    return at && report->shown.tree.nodes[at].name->kind == STAGETIMER_OP_ &&
+           totals->flags & STAGETIMER_DEVICE_TIMED && totals->reported_ns != totals->device_ns;
+}
+
 /* The last cell of a row. `at` is its node, or 0 if it has none. */
 static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const stagetimer_totals_ *totals,
                                          uint32_t at) {
@@ -16219,7 +16376,9 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
                           : totals->flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                           : totals->flags & STAGETIMER_ON_THE_DEVICE_ ? "still on the device"
                           : totals->flags & STAGETIMER_NOT_POPPED     ? "never popped"
-                                                                      : "";
+                          : stagetimer_is_partly_timed_(report, totals, at)
+                              ? "device time of the profiled calls only"
+                              : "";
     stagetimer_text_ *cell =
         stagetimer_cell_(&report->table, *warning ? STAGETIMER_YELLOW_ : STAGETIMER_PLAIN_, "");
     const uint64_t start = cell->length;
@@ -16264,7 +16423,8 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
                                               const stagetimer_totals_ *totals, uint32_t at) {
     stagetimer_table_ *table = &report->table;
     const bool has_total = totals->calls || totals->total_ns || !at;
-    const uint64_t ns = STAGETIMER_MIN_(totals->reported_ns, report->whole_ns);
+    const bool is_whole = !stagetimer_is_partly_timed_(report, totals, at);
+    const uint64_t ns = is_whole ? STAGETIMER_MIN_(totals->reported_ns, report->whole_ns) : 0;
     stagetimer_text_ *cell = stagetimer_cell_(table, style, "");
     if (totals->calls) {
         stagetimer_putf_(cell, "%ju", totals->calls);
@@ -16273,11 +16433,11 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
     stagetimer_optional_time_(report, style, totals->calls > 0, stagetimer_self_ns_(totals));
     stagetimer_optional_time_(report, style, totals->flags & STAGETIMER_DEVICE_TIMED, totals->device_ns);
     cell = stagetimer_cell_(table, style, "");
-    if (at && stagetimer_has_each_(totals)) {
+    if (at && is_whole && stagetimer_has_each_(totals)) {
         stagetimer_putf_(cell, "%ju<time>", totals->reported_ns / totals->calls);
     }
     cell = stagetimer_cell_(table, style, "");
-    if (report->whole_ns && has_total) {
+    if (report->whole_ns && has_total && is_whole) {
         stagetimer_putf_(cell, "%.1f%%", stagetimer_percent_(ns, report->whole_ns));
     }
     cell = stagetimer_cell_(table, style == STAGETIMER_DIM_ ? style : STAGETIMER_CYAN_, "");
@@ -16387,12 +16547,12 @@ static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const
         stagetimer_totals_ rest;
         memset(&rest, 0, sizeof rest);
         rest.total_ns = stagetimer_self_ns_(forward);
-        rest.reported_ns = rest.device_ns = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS
+        /* A request that is timed otherwise may have been in a batch that was timed by events. */
+        const bool by_events = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS;
+        rest.reported_ns = rest.device_ns = by_events || stages.flags & STAGETIMER_DEVICE_TIMED
                                                 ? stagetimer_minus_(report->whole_ns, stages.reported_ns)
                                                 : rest.total_ns;
-        rest.flags = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS
-                         ? (unsigned)STAGETIMER_DEVICE_TIMED
-                         : 0U;
+        rest.flags = by_events ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U;
         stagetimer_put_(stagetimer_branch_(report, STAGETIMER_DIM_, 1, 0), "(unaccounted)");
         stagetimer_put_figures_(report, STAGETIMER_DIM_, &rest, 0);
     }
@@ -23041,6 +23201,25 @@ static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process)
     }
 }
 
+/* A signal may have interrupted the device's runtime while that held a lock, so an exit from a handler calls
+ * no device. A capture is the exception, since stopping one with work in flight can crash its tool. */
+static inline void stagetimer_stop_at_exit_(stagetimer_profile_ *profile) {
+    stagetimer_process_ *process = profile->pipeline->handle.process;
+    stagetimer_settings_ *settings = stagetimer_current_settings_(profile->pipeline);
+    const bool spares_device = stagetimer_has_device_(settings) && !stagetimer_has_capture_(profile) &&
+                               profile->mode != STAGETIMER_FLIGHT_MODE_ && stagetimer_may_be_in_handler_();
+    stagetimer_release_settings_(settings);
+    if (spares_device) {
+        stagetimer_log_(
+            profile->pipeline, STAGETIMER_WARNING,
+            "exit may have been called from a signal handler, so the profile does not wait for the "
+            "device, and may lack the last device times");
+    }
+    STAGETIMER_ADD_(process->suspensions, spares_device);
+    stagetimer_stop_profile_(profile, STAGETIMER_STOP_AND_WRITE_);
+    STAGETIMER_SUBTRACT_(process->suspensions, spares_device);
+}
+
 /* Writes the profiles that need this file's code. A call that interrupted the library, as from a signal
  * handler, writes none. */
 STAGETIMER_COLD_ void stagetimer_write_pending_in_(stagetimer_process_ *process) {
@@ -23052,7 +23231,7 @@ STAGETIMER_COLD_ void stagetimer_write_pending_in_(stagetimer_process_ *process)
          caller.timer && (each = stagetimer_next_pipeline_(process, each)) != NULL;) {
         stagetimer_profile_ *profile = stagetimer_running_profile_(each);
         if (profile && (profile->starter == engine || profile->codec == engine->switches.trace_codec)) {
-            stagetimer_stop_profile_(profile, STAGETIMER_STOP_AND_WRITE_);
+            stagetimer_stop_at_exit_(profile);
         }
         stagetimer_release_profile_(profile);
     }

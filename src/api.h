@@ -307,9 +307,10 @@ typedef struct {
  * STAGETIMER_USE, then call stagetimer_finish, and then stagetimer_destroy. */
 STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char *id);
 /* Stops the request's clock. Its open stages count up to this moment, and it gets nothing more from them or
- * from a batch. Under events, the call waits for the request's device work. The request stays readable until
- * it is destroyed, and a second call does nothing. A request that STAGETIMER_FORWARD started only takes the
- * outcome, and finishes with its block. */
+ * from a batch. The call waits for the device work of the stages that the caller has open for the request,
+ * and under events for that of its ended stages too. The request stays readable until it is destroyed, and a
+ * second call does nothing. A request that STAGETIMER_FORWARD started only takes the outcome, and finishes
+ * with its block. */
 STAGETIMER_API_ void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome);
 /* The request or batch of this thread's innermost FORWARD or USE, or NULL. It is borrowed until that scope
  * ends; stagetimer_retain keeps it longer. */

@@ -65,6 +65,25 @@ static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process)
     }
 }
 
+/* A signal may have interrupted the device's runtime while that held a lock, so an exit from a handler calls
+ * no device. A capture is the exception, since stopping one with work in flight can crash its tool. */
+static inline void stagetimer_stop_at_exit_(stagetimer_profile_ *profile) {
+    stagetimer_process_ *process = profile->pipeline->handle.process;
+    stagetimer_settings_ *settings = stagetimer_current_settings_(profile->pipeline);
+    const bool spares_device = stagetimer_has_device_(settings) && !stagetimer_has_capture_(profile) &&
+                               profile->mode != STAGETIMER_FLIGHT_MODE_ && stagetimer_may_be_in_handler_();
+    stagetimer_release_settings_(settings);
+    if (spares_device) {
+        stagetimer_log_(
+            profile->pipeline, STAGETIMER_WARNING,
+            "exit may have been called from a signal handler, so the profile does not wait for the "
+            "device, and may lack the last device times");
+    }
+    STAGETIMER_ADD_(process->suspensions, spares_device);
+    stagetimer_stop_profile_(profile, STAGETIMER_STOP_AND_WRITE_);
+    STAGETIMER_SUBTRACT_(process->suspensions, spares_device);
+}
+
 /* Writes the profiles that need this file's code. A call that interrupted the library, as from a signal
  * handler, writes none. */
 STAGETIMER_COLD_ void stagetimer_write_pending_in_(stagetimer_process_ *process) {
@@ -76,7 +95,7 @@ STAGETIMER_COLD_ void stagetimer_write_pending_in_(stagetimer_process_ *process)
          caller.timer && (each = stagetimer_next_pipeline_(process, each)) != NULL;) {
         stagetimer_profile_ *profile = stagetimer_running_profile_(each);
         if (profile && (profile->starter == engine || profile->codec == engine->switches.trace_codec)) {
-            stagetimer_stop_profile_(profile, STAGETIMER_STOP_AND_WRITE_);
+            stagetimer_stop_at_exit_(profile);
         }
         stagetimer_release_profile_(profile);
     }

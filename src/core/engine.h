@@ -2,7 +2,7 @@
  * that it cannot use. Every file that names or creates a timer offers its own copies, and of each part the
  * first on offer runs. */
 #pragma once
-#include "path.h"
+#include "totals.h"
 #include "types.h"
 
 /* What each part does with its share of a pipeline. */
@@ -30,6 +30,8 @@ typedef struct {
     /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
      * Returns the ticket of the last that has. */
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
+    /* For a request that finishes on a task which has scopes open for it: waits for their work so far. */
+    void (*catch_up)(stagetimer_task *task, const stagetimer_request_ *request);
     /* Gives the markers of earlier settings back to the runtime. With `wait`, it first waits until the device
      * has reached them. */
     void (*settings_changed)(stagetimer_pipeline_ *pipeline, bool wait);
@@ -43,6 +45,9 @@ typedef struct {
     void (*discard)(const stagetimer_frame_ *frame);
     /* At both ends of a pause, so that the task's open stages are not billed for its CPU time. */
     void (*skip)(const stagetimer_task *task);
+    /* For an open stage that a finish cuts short, under its task's lock: adds its peak of memory so far.
+     * Returns false without memory. */
+    bool (*clip_locked)(const stagetimer_frame_ *frame, stagetimer_sums_ *sums, uint32_t place);
 } stagetimer_measure_calls_;
 
 /* A scope's time on its device, for the trace. */

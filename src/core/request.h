@@ -79,11 +79,22 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
     return is_first;
 }
 
+/* Gives an open call the time on the device that the payer's finish has read, if it has read one. */
+static inline void stagetimer_add_device_so_far_(stagetimer_totals_ *call, const stagetimer_frame_ *frame,
+                                                 const stagetimer_accumulator_ *payer) {
+    if (frame->flags & STAGETIMER_MARKED_ &&
+        frame->pending->caught_up_for == stagetimer_as_request_(&payer->handle)->number) {
+        call->device_ns = call->reported_ns = frame->pending->call.device_ns;
+        call->flags |= STAGETIMER_DEVICE_TIMED;
+    }
+}
+
 /* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns
  * whether it has any. Needs both locks. */
 STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
+    const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(binding->task->process->parts.measure);
     const double rate = stagetimer_rate_(binding->settings);
     /* The time of the scopes right inside the next frame. Some may lie above a FORWARD or USE in between. */
     uint64_t inner_ticks = 0;
@@ -100,9 +111,13 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
         const uint64_t ticks = STAGETIMER_MAX_(stagetimer_ticks_in_(frame, end_ticks), inner_ticks);
         stagetimer_totals_ call = stagetimer_one_call_(
             stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate), frame->start_ticks,
-            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CPU_LEFT_OUT_);
+            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CPU_LEFT_OUT_ | STAGETIMER_CLIPPED_);
         call.batch_size = (unsigned)binding->payers.count - 1;
+        stagetimer_add_device_so_far_(&call, frame, accumulator);
         added &= stagetimer_add_sum_(&accumulator->sums, frame->slot->path, link->place, call);
+        if (frame->flags & STAGETIMER_MEASURED_ && measure) {
+            added &= measure->clip_locked(frame, &accumulator->sums, link->place);
+        }
         if (frame->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(&accumulator->sums, binding->root.path, link->place,
                                          stagetimer_covering_(call.total_ns));
@@ -113,6 +128,8 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
             const stagetimer_steps_ steps = {&step, 1, 1};
             stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&steps, rate);
             stagetimer_describe_step_(&step, frame, (uint64_t)call.last_ticks, ticks);
+            step.device_ns = call.device_ns;
+            step.device_timed = call.flags & STAGETIMER_DEVICE_TIMED;
             stagetimer_deliver_steps_locked_(&delivery, link);
             stagetimer_end_steps_(&delivery, binding->payers.shard);
         }
@@ -236,12 +253,19 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         STAGETIMER_LOAD_(accumulator->handle.pipeline->handle.switched_off) != request->switched_off) {
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_SWITCHED_OFF_);
     }
+    const unsigned mixes_clocks = STAGETIMER_CLIPPED_ | STAGETIMER_DEVICE_TIMED;
+    uint64_t clipped_ns = 0;
     request->latency_ns = STAGETIMER_NOT_YET_;
     request->has_values = false;
     for (uint32_t i = 0; i < accumulator->sums.count; i++) {
         const stagetimer_sum_ *sum = &accumulator->sums.items[i];
         if (STAGETIMER_RARELY_(sum->totals.flags)) {
             not_popped = sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
+            if ((sum->totals.flags & mixes_clocks) == mixes_clocks &&
+                sum->totals.reported_ns > sum->totals.device_ns &&
+                !(sum->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_))) {
+                clipped_ns = STAGETIMER_MAX_(clipped_ns, sum->totals.reported_ns);
+            }
             if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
                 stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
             }
@@ -250,6 +274,12 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
             request->latency_ns = sum->totals.total_ns;
         }
         request->has_values |= stagetimer_is_value_(sum->path->name);
+    }
+    /* Another thread cannot read the device for a call that it cuts short. That call has its host time, which
+     * may be a wait for earlier calls whose device time is counted already. */
+    if (clipped_ns > request->latency_ns + request->latency_ns / 100 &&
+        request->latency_ns != STAGETIMER_NOT_YET_) {
+        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
     }
     request->was_complete = !STAGETIMER_LOAD_(accumulator->missing);
     return not_popped;
@@ -367,6 +397,9 @@ STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *reques
     stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(accumulator->handle.process->parts.device);
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
+    if (device && thread && STAGETIMER_LOAD_(accumulator->links.first) && !stagetimer_in_hook_(thread)) {
+        device->catch_up(thread->task, request);
+    }
     const uint64_t last_ticket =
         device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
     uint64_t end_ticks = 0;

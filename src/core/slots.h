@@ -32,6 +32,8 @@ typedef struct stagetimer_pending_ {
     unsigned stage_flags;
     bool is_step;
     stagetimer_step_record_ call; /* its times, also if it is no step */
+    /* While it is still open: the number of the request whose finish has read `call.device_ns` so far. */
+    uint64_t caught_up_for;
 } stagetimer_pending_;
 
 /* An interval between steps that a flush has found to be a stall, and how many requests waited through it. */

@@ -59,6 +59,8 @@ STAGETIMER_COLD_ int stagetimer_measure_of_(const stagetimer_name_ *name) {
     return measure;
 }
 
+enum { STAGETIMER_PEAK_SLACK_ = 64 << 10 }; /* a peak may be this many bytes too high */
+
 typedef struct stagetimer_reading_ {
     uint64_t rising[STAGETIMER_PEAK_BYTES_]; /* nanoseconds and faults */
     uint64_t bytes[2];                       /* on the host and on the device */
@@ -70,18 +72,26 @@ typedef struct stagetimer_reading_ {
 
 /* The system has one mark of the most memory that the process has had. Each reading passes that on to all the
  * stages that are open, on any thread, and then resets it; so every stage gets its true peak. Where the mark
- * cannot be reset, only a new highest shows. A stage's first reading `begins` to take part, or else ends. */
-STAGETIMER_COLD_ void stagetimer_pass_on_peak_(stagetimer_process_ *process, stagetimer_reading_ *start,
-                                               bool begins) {
+ * cannot be reset, only a new highest shows. A stage's first reading `begins` to take part, or else ends.
+ * Returns the resident bytes. */
+STAGETIMER_COLD_ uint64_t stagetimer_pass_on_peak_(stagetimer_process_ *process, stagetimer_reading_ *start,
+                                                   bool begins) {
     stagetimer_lock_(&process->peak_lock);
-    const uint64_t mark = stagetimer_high_water_bytes_();
+    /* A peak that another thread reaches between our reading and our reset is lost. So the mark is reset only
+     * if it lies above the present memory, and is read again right before. */
+    uint64_t mark = stagetimer_high_water_bytes_();
+    const uint64_t resident = stagetimer_resident_bytes_();
+    const bool is_high = resident == STAGETIMER_UNKNOWN_ || mark > resident + STAGETIMER_PEAK_SLACK_;
+    mark = is_high ? stagetimer_high_water_bytes_() : mark;
+    const bool is_reset = is_high && mark != STAGETIMER_UNKNOWN_ && stagetimer_reset_high_water_();
     const bool is_news = mark != STAGETIMER_UNKNOWN_ && mark > process->old_peak_bytes;
     STAGETIMER_EACH_(stagetimer_reading_, open, process->open_readings, in_open) {
         open->peak_bytes = is_news ? STAGETIMER_MAX_(open->peak_bytes, mark) : open->peak_bytes;
     }
-    const bool is_reset = mark != STAGETIMER_UNKNOWN_ && stagetimer_reset_high_water_();
-    process->old_peak_bytes = is_reset ? 0 : is_news ? mark : process->old_peak_bytes;
-    STAGETIMER_STORE_(process->cannot_reset_peak, !is_reset);
+    if (is_high) {
+        process->old_peak_bytes = is_reset ? 0 : is_news ? mark : process->old_peak_bytes;
+        STAGETIMER_STORE_(process->cannot_reset_peak, !is_reset);
+    }
     if (begins) {
         start->peak_bytes = 0;
         stagetimer_append_(&process->open_readings, &start->in_open);
@@ -89,6 +99,7 @@ STAGETIMER_COLD_ void stagetimer_pass_on_peak_(stagetimer_process_ *process, sta
         stagetimer_remove_(&process->open_readings, &start->in_open);
     }
     stagetimer_unlock_(&process->peak_lock);
+    return resident;
 }
 
 static inline bool stagetimer_measures_(const stagetimer_frame_ *frame, unsigned measure) {
@@ -105,8 +116,8 @@ STAGETIMER_COLD_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *re
         reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
     }
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_MEMORY)) {
-        stagetimer_pass_on_peak_(binding->task->process, frame->reading, reading == frame->reading);
-        reading->bytes[0] = stagetimer_resident_bytes_();
+        reading->bytes[0] =
+            stagetimer_pass_on_peak_(binding->task->process, frame->reading, reading == frame->reading);
         reading->bytes[1] = stagetimer_device_bytes_(binding->settings);
     }
 }
@@ -216,6 +227,27 @@ STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
     return now_ticks;
 }
 
+STAGETIMER_COLD_ bool stagetimer_clip_measures_locked_(const stagetimer_frame_ *frame, stagetimer_sums_ *sums,
+                                                       uint32_t place) {
+    stagetimer_process_ *process = frame->slot->binding->task->process;
+    const char *text = stagetimer_measure_name_(STAGETIMER_PEAK_BYTES_);
+    if (frame->reading->bytes[0] == STAGETIMER_UNKNOWN_) {
+        return true;
+    }
+    stagetimer_lock_(&process->peak_lock);
+    const uint64_t mark = stagetimer_high_water_bytes_();
+    const bool is_news = mark != STAGETIMER_UNKNOWN_ && mark > process->old_peak_bytes;
+    const uint64_t earlier = STAGETIMER_MAX_(frame->reading->peak_bytes, frame->reading->bytes[0]);
+    stagetimer_unlock_(&process->peak_lock);
+    const stagetimer_name_ *name =
+        stagetimer_intern_(&process->names, text, strlen(text), STAGETIMER_GAUGE_VALUE_, NULL, true);
+    const stagetimer_path_ *path =
+        name ? stagetimer_intern_path_(&process->paths, frame->slot->path, name, true) : NULL;
+    stagetimer_totals_ peak = stagetimer_one_call_(0, 0, frame->start_ticks, frame->start_ticks, 0);
+    peak.amount = (double)(is_news ? STAGETIMER_MAX_(mark, earlier) : earlier);
+    return path && stagetimer_add_sum_(sums, path, place, peak);
+}
+
 STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *frame) {
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_MEMORY)) {
         stagetimer_pass_on_peak_(frame->slot->binding->task->process, frame->reading, false);
@@ -266,6 +298,7 @@ STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding,
 
 static inline const stagetimer_measure_calls_ *stagetimer_measure_part_(void) {
     static const stagetimer_measure_calls_ calls = {stagetimer_begin_measures_, stagetimer_end_measures_,
-                                                    stagetimer_discard_measures_, stagetimer_skip_pause_};
+                                                    stagetimer_discard_measures_, stagetimer_skip_pause_,
+                                                    stagetimer_clip_measures_locked_};
     return &calls;
 }

@@ -30,6 +30,7 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
         frame->flags |= is_stage ? (unsigned)STAGETIMER_SYNCS_ : 0U;
         return;
     }
+    interval->pending.caught_up_for = 0;
     frame->pending = &interval->pending;
     frame->flags |= STAGETIMER_MARKED_;
 }
@@ -104,6 +105,13 @@ STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     stagetimer_unpin_(interval);
 }
 
+static inline int64_t stagetimer_paused_ns_(const stagetimer_frame_ *frame) {
+    return frame->flags & STAGETIMER_HAS_PAUSES_
+               ? (int64_t)stagetimer_to_ns_(frame->paused_ticks,
+                                            stagetimer_rate_(frame->slot->binding->settings))
+               : 0;
+}
+
 STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
     stagetimer_settings_ *settings = frame->slot->binding->settings;
     if (frame->flags & STAGETIMER_SYNCS_) {
@@ -132,9 +140,7 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
         stagetimer_drop_markers_(frame);
         return;
     }
-    interval->paused_ns = frame->flags & STAGETIMER_HAS_PAUSES_
-                              ? (int64_t)stagetimer_to_ns_(frame->paused_ticks, stagetimer_rate_(settings))
-                              : 0;
+    interval->paused_ns = stagetimer_paused_ns_(frame);
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_frame_ *frame) {
@@ -172,6 +178,42 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
                                             : stagetimer_wait_by_marker_(settings, NULL);
 }
 
+/* Reads an open scope's time on the device so far. The scope's end uses the second marker again. */
+static inline void stagetimer_read_so_far_(const stagetimer_frame_ *frame, uint64_t request) {
+    stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
+    stagetimer_binding_ *binding = frame->slot->binding;
+    int64_t ns = 0;
+    if (frame->stage_flags || stagetimer_is_inherited_(interval) ||
+        stagetimer_enqueue_marker_(binding->settings, &interval->markers[1], NULL) ||
+        stagetimer_wait_for_device_(binding, interval->markers[1]) ||
+        !stagetimer_is_on_one_device_(interval) ||
+        stagetimer_elapsed_(binding->settings, "elapsed", interval->markers[0], interval->markers[1], &ns)) {
+        return;
+    }
+    stagetimer_lock_task_(binding->task);
+    interval->pending.call.device_ns = (uint64_t)STAGETIMER_MAX_(ns - stagetimer_paused_ns_(frame), 0);
+    interval->pending.caught_up_for = request;
+    stagetimer_unlock_(&binding->task->lock);
+}
+
+/* Without this, a stage that is open at a request's last token would have only the time of its launches. */
+STAGETIMER_COLD_ void stagetimer_catch_up_(stagetimer_task *task, const stagetimer_request_ *request) {
+    const stagetimer_binding_ *synced = NULL;
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        stagetimer_binding_ *binding = stagetimer_binding_of_(frame);
+        if (!(frame->flags & (STAGETIMER_SYNCS_ | STAGETIMER_MARKED_)) ||
+            !stagetimer_serves_(binding->payers.target, &request->accumulator.handle)) {
+            continue;
+        }
+        if (frame->flags & STAGETIMER_MARKED_) {
+            stagetimer_read_so_far_(frame, request->number);
+        } else if (binding != synced && stagetimer_timing_of_(binding->settings) != STAGETIMER_HOST) {
+            stagetimer_wait_for_device_(binding, NULL);
+            synced = binding;
+        }
+    }
+}
+
 static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
     static const stagetimer_device_calls_ calls = {
         {stagetimer_close_queue_, stagetimer_forget_queue_after_fork_},
@@ -180,6 +222,7 @@ static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
         stagetimer_queue_interval_locked_,
         stagetimer_discard_interval_,
         stagetimer_collect_,
+        stagetimer_catch_up_,
         stagetimer_device_settings_changed_};
     return &calls;
 }

@@ -36,6 +36,18 @@ extern int stagetimer_sigwait_(const stagetimer_signals_ *, int *) STAGETIMER_FR
 extern int stagetimer_sigmask_(int, const stagetimer_signals_ *, stagetimer_signals_ *)
     STAGETIMER_FROM_LIBC_("pthread_sigmask");
 
+/* A handler runs with its signal blocked, and that is the only sign of one. Many programs block SIGPIPE. */
+STAGETIMER_COLD_ bool stagetimer_may_be_in_handler_(void) {
+    stagetimer_signals_ blocked;
+    bool may_be = false;
+    stagetimer_sigemptyset_(&blocked);
+    stagetimer_sigmask_(STAGETIMER_SIG_BLOCK_, NULL, &blocked);
+    for (int number = 1; number < 32; number++) {
+        may_be = may_be || (number != STAGETIMER_SIGPIPE_ && stagetimer_sigismember_(&blocked, number) == 1);
+    }
+    return may_be;
+}
+
 /* The thread's signals as they were before a write. */
 typedef struct {
     stagetimer_signals_ blocked, pending;

@@ -13,6 +13,7 @@ typedef struct {
     uint64_t start_ticks;
     int64_t step;
     bool is_step;
+    bool has_markers; /* so the summary has its time on the device, which says nothing of its age */
 } stagetimer_open_stage_;
 
 typedef struct {
@@ -88,8 +89,12 @@ STAGETIMER_RACY_ void stagetimer_add_open_scopes_(stagetimer_activity_ *activity
         const stagetimer_slot_ *slot = frame->slot;
         if (slot && slot->binding == binding &&
             !(frame->flags & (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_IS_REQUEST_))) {
-            const stagetimer_open_stage_ stage = {slot->path->name, task, frame->start_ticks, frame->step,
-                                                  (frame->flags & STAGETIMER_IS_STEP_) != 0};
+            const stagetimer_open_stage_ stage = {slot->path->name,
+                                                  task,
+                                                  frame->start_ticks,
+                                                  frame->step,
+                                                  (frame->flags & STAGETIMER_IS_STEP_) != 0,
+                                                  (frame->flags & STAGETIMER_MARKED_) != 0};
             stagetimer_add_open_stage_(activity, stage);
         }
     }
@@ -126,7 +131,8 @@ STAGETIMER_RACY_ bool stagetimer_read_activity_(stagetimer_activity_ *activity,
             const stagetimer_binding_ *binding = link->binding;
             const stagetimer_open_span_ *span = link->span;
             if (spans && span && STAGETIMER_LOAD_(span->path)) {
-                const stagetimer_open_stage_ stage = {span->path->name, NULL, span->start_ticks, 0, false};
+                const stagetimer_open_stage_ stage = {
+                    span->path->name, NULL, span->start_ticks, 0, false, false};
                 stagetimer_add_open_stage_(activity, stage);
             } else if (!spans && binding && STAGETIMER_LOAD_(binding->is_bound)) {
                 stagetimer_add_open_scopes_(activity, binding);

@@ -78,7 +78,11 @@ STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const
         row->columns &= ~0U << STAGETIMER_FAULTS_;
     }
     if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CPU_LEFT_OUT_) {
+        row->columns &= ~(1U << STAGETIMER_FAULTS_);
         row->given |= (1U << STAGETIMER_HOST_PEAK_) - 1; /* it is not the system that left them out */
+    }
+    if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CLIPPED_) {
+        row->columns &= 1U << STAGETIMER_HOST_PEAK_; /* the one figure that a finish reads */
     }
 }
 

@@ -57,7 +57,12 @@ static inline uint64_t stagetimer_stuck_by_(const stagetimer_in_flight_ *request
     return age_ns >= STAGETIMER_STUCK_LEAST_NS_ && age_ns / STAGETIMER_STUCK_TIMES_ > p99_ns ? p99_ns : 0;
 }
 
-/* How long something has been open, and whether it is stuck. */
+/* The stage whose p99 says whether this one is stuck, or NULL. A step's p99 is always the host's. */
+static inline const stagetimer_name_ *stagetimer_judged_as_(const stagetimer_open_stage_ *stage) {
+    return stage->has_markers && !stage->is_step ? NULL : stage->name;
+}
+
+/* How long something has been open, and whether it is stuck. `stage` may be NULL. */
 STAGETIMER_COLD_ void stagetimer_put_age_(stagetimer_text_ *out, const stagetimer_in_flight_ *request,
                                           const stagetimer_name_ *stage, uint64_t start_ticks, bool as_json) {
     const uint64_t age_ns = stagetimer_age_(&request->present, &request->activity, start_ticks);
@@ -92,7 +97,7 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_(stagetimer_text_ *out,
         if (stage->is_step) {
             stagetimer_putf_(out, " %jd", stage->step);
         }
-        stagetimer_put_age_(out, request, stage->name, stage->start_ticks, false);
+        stagetimer_put_age_(out, request, stagetimer_judged_as_(stage), stage->start_ticks, false);
         stagetimer_put_(out, stage->task && i + 1 < activity->count && stage[1].task == stage->task ? " > "
                                                                                                     : "\n");
     }
@@ -120,7 +125,7 @@ STAGETIMER_COLD_ void stagetimer_put_open_stages_json_(stagetimer_text_ *out,
         if (stage->is_step) {
             stagetimer_putf_(out, ",\"step\":%jd", stage->step);
         }
-        stagetimer_put_age_(out, request, stage->name, stage->start_ticks, true);
+        stagetimer_put_age_(out, request, stagetimer_judged_as_(stage), stage->start_ticks, true);
         stagetimer_put_(out, "}");
     }
     stagetimer_put_(out, "]");

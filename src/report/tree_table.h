@@ -41,6 +41,13 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
     }
 }
 
+/* An op has markers only while a profile records. Its other calls have only the time of their launches. */
+static inline bool stagetimer_is_partly_timed_(const stagetimer_tree_table_ *report,
+                                               const stagetimer_totals_ *totals, uint32_t at) {
+    return at && report->shown.tree.nodes[at].name->kind == STAGETIMER_OP_ &&
+           totals->flags & STAGETIMER_DEVICE_TIMED && totals->reported_ns != totals->device_ns;
+}
+
 /* The last cell of a row. `at` is its node, or 0 if it has none. */
 static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const stagetimer_totals_ *totals,
                                          uint32_t at) {
@@ -49,7 +56,9 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
                           : totals->flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                           : totals->flags & STAGETIMER_ON_THE_DEVICE_ ? "still on the device"
                           : totals->flags & STAGETIMER_NOT_POPPED     ? "never popped"
-                                                                      : "";
+                          : stagetimer_is_partly_timed_(report, totals, at)
+                              ? "device time of the profiled calls only"
+                              : "";
     stagetimer_text_ *cell =
         stagetimer_cell_(&report->table, *warning ? STAGETIMER_YELLOW_ : STAGETIMER_PLAIN_, "");
     const uint64_t start = cell->length;
@@ -94,7 +103,8 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
                                               const stagetimer_totals_ *totals, uint32_t at) {
     stagetimer_table_ *table = &report->table;
     const bool has_total = totals->calls || totals->total_ns || !at;
-    const uint64_t ns = STAGETIMER_MIN_(totals->reported_ns, report->whole_ns);
+    const bool is_whole = !stagetimer_is_partly_timed_(report, totals, at);
+    const uint64_t ns = is_whole ? STAGETIMER_MIN_(totals->reported_ns, report->whole_ns) : 0;
     stagetimer_text_ *cell = stagetimer_cell_(table, style, "");
     if (totals->calls) {
         stagetimer_putf_(cell, "%ju", totals->calls);
@@ -103,11 +113,11 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
     stagetimer_optional_time_(report, style, totals->calls > 0, stagetimer_self_ns_(totals));
     stagetimer_optional_time_(report, style, totals->flags & STAGETIMER_DEVICE_TIMED, totals->device_ns);
     cell = stagetimer_cell_(table, style, "");
-    if (at && stagetimer_has_each_(totals)) {
+    if (at && is_whole && stagetimer_has_each_(totals)) {
         stagetimer_putf_(cell, "%ju<time>", totals->reported_ns / totals->calls);
     }
     cell = stagetimer_cell_(table, style, "");
-    if (report->whole_ns && has_total) {
+    if (report->whole_ns && has_total && is_whole) {
         stagetimer_putf_(cell, "%.1f%%", stagetimer_percent_(ns, report->whole_ns));
     }
     cell = stagetimer_cell_(table, style == STAGETIMER_DIM_ ? style : STAGETIMER_CYAN_, "");
@@ -217,12 +227,12 @@ static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const
         stagetimer_totals_ rest;
         memset(&rest, 0, sizeof rest);
         rest.total_ns = stagetimer_self_ns_(forward);
-        rest.reported_ns = rest.device_ns = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS
+        /* A request that is timed otherwise may have been in a batch that was timed by events. */
+        const bool by_events = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS;
+        rest.reported_ns = rest.device_ns = by_events || stages.flags & STAGETIMER_DEVICE_TIMED
                                                 ? stagetimer_minus_(report->whole_ns, stages.reported_ns)
                                                 : rest.total_ns;
-        rest.flags = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS
-                         ? (unsigned)STAGETIMER_DEVICE_TIMED
-                         : 0U;
+        rest.flags = by_events ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U;
         stagetimer_put_(stagetimer_branch_(report, STAGETIMER_DIM_, 1, 0), "(unaccounted)");
         stagetimer_put_figures_(report, STAGETIMER_DIM_, &rest, 0);
     }

@@ -187,3 +187,32 @@ TEST(writing_one_members_trace_takes_no_device_time_from_another) {
     }
     EXPECT_EQ(occurrences(list_folder("logs"), "\n"), 2);
 }
+
+TEST(an_op_that_a_window_timed_on_the_device_in_only_some_calls_has_no_mean_or_share) {
+    stagetimer *timer = device_timer(STAGETIMER_SYNC);
+    start_profile(timer, (stagetimer_profile_desc){.steps = 2});
+    {
+        STAGETIMER_FORWARD(timer);
+        for (int i = 0; i < 20; i++) {
+            STAGETIMER_STEP(i);
+            STAGETIMER_OP("matmul");
+            advance(US(1));
+            enqueue(MS(100));
+        }
+    }
+    EXPECT_HAS(printed(stagetimer_print, timer), "device time of the profiled calls only");
+    EXPECT_LACKS(printed(stagetimer_print, timer), "10.0%");
+}
+
+TEST(a_host_timed_member_of_a_batch_that_is_timed_by_events_has_shares_that_add_up) {
+    stagetimer *timer = device_timer(STAGETIMER_HOST);
+    stagetimer *members[] = {stagetimer_request(timer, NULL), NULL};
+    stagetimer_set_timing(timer, STAGETIMER_EVENTS);
+    members[1] = stagetimer_request(timer, NULL);
+    {
+        STAGETIMER_USE_BATCH(members, 2);
+        launch("decode", MS(100));
+    }
+    stagetimer_finish(members[0], STAGETIMER_SUCCEEDED);
+    EXPECT_EQ(occurrences(printed(stagetimer_print, members[0]), "100.0%"), 2);
+}

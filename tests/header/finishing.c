@@ -77,3 +77,37 @@ TEST(a_step_is_stuck_by_the_usual_time_of_one_step_and_not_of_the_whole_loop) {
     advance(MS(50));
     EXPECT_HAS(printed(stagetimer_print_open, timer), "step 0 for 50.00 ms (stuck: its p99 is 1.00 ms)");
 }
+
+static void finish_it(void *request) {
+    stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+}
+
+/* Ten steps of 100 ms on the device, which the host runs ahead of. */
+static stagetimer *finish_at_the_last_token(stagetimer_timing timing, bool elsewhere) {
+    stagetimer *request = stagetimer_request(device_timer(timing), NULL);
+    for (int i = 0; i < 10; i++) {
+        STAGETIMER_USE(request);
+        STAGETIMER_STEP(i);
+        enqueue(MS(100));
+        if (i == 9 && elsewhere) {
+            on_thread(finish_it, request);
+        } else if (i == 9) {
+            finish_it(request);
+        }
+    }
+    return request;
+}
+
+TEST(a_finish_inside_a_stage_has_that_stages_work_on_the_device_once) {
+    for (int timing = STAGETIMER_SYNC; timing <= STAGETIMER_EVENTS; timing++) {
+        stagetimer *request = finish_at_the_last_token((stagetimer_timing)timing, false);
+        EXPECT_DOUBLE(stagetimer_seconds(request, "step"), 1);
+        EXPECT_DOUBLE(stagetimer_seconds(request, "forward"), 1);
+        EXPECT_HAS(printed(stagetimer_print, request), "slowest 100.00 ms");
+    }
+}
+
+TEST(a_finish_on_another_thread_that_would_count_the_devices_time_twice_makes_the_request_incomplete) {
+    EXPECT_HAS(printed(stagetimer_print, finish_at_the_last_token(STAGETIMER_EVENTS, true)),
+               "time is missing");
+}

@@ -178,3 +178,15 @@ TEST(nothing_is_open_for_a_timer_that_is_null_or_off) {
 TEST(a_dump_before_the_librarys_first_use_says_that_nothing_has_started) {
     EXPECT_STR(dumped(), "stagetimer: no request has started\n");
 }
+
+TEST(a_stage_that_always_waits_for_earlier_work_is_not_stuck_by_its_own_time_on_the_device) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    for (int i = 0; i < 8; i++) {
+        STAGETIMER_FORWARD(timer);
+        launch("model", MS(200));
+        STAGETIMER_SCOPE("sample");
+        enqueue(MS(1));
+        advance(MS(201));
+        EXPECT_LACKS(printed(stagetimer_print_open, timer), "stuck");
+    }
+}

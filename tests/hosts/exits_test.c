@@ -62,6 +62,31 @@ TEST(exit_from_a_signal_handler_ends_the_process_at_any_allocation_or_write) {
     }
 }
 
+static bool is_in_runtime;
+
+static void take_the_runtimes_lock(void) {
+    if (is_in_runtime) {
+        _exit(1); /* a real runtime would wait for ever */
+    }
+}
+
+static void launch_until_the_signal(void *unused) {
+    const stagetimer_desc desc = {.log = capture_log, .device = instant_device(take_the_runtimes_lock)};
+    (void)unused;
+    signal(SIGINT, exit_normally);
+    timer = new_timer(&desc);
+    start_profile(timer, &(stagetimer_profile_desc){.dir = "out"});
+    STAGETIMER_FORWARD(timer);
+    STAGETIMER_SCOPE("decode");
+    is_in_runtime = true;
+    raise(SIGINT);
+}
+
+TEST(exit_from_a_handler_that_interrupted_the_devices_runtime_writes_the_profile_without_calling_the_device) {
+    EXPECT_EQ(in_child(launch_until_the_signal, NULL), 0);
+    EXPECT_HAS(list_folder("out"), ".trace.json");
+}
+
 static int warm;
 
 static void *interrupt_soon(void *thread) {

@@ -137,18 +137,22 @@ static void pop(handler *running, int which) {
 
 static void destroy_handler(handler *ended) {
     const workplace own = here;
+    const void *const before = running_handler;
     here = ended->workplace;
+    running_handler = ended;
     cut_short(ended, 0);
     stagetimer_task_destroy(ended->task);
     frames_ended(ended, 0);
     block_ended(&ended->base.block);
     ended->task = NULL;
+    running_handler = before;
     here = own;
 }
 
 static void resume(handler *running) {
     const workplace own = here;
     here = running->workplace;
+    running_handler = running;
     EXPECT(stagetimer_task_switch(running->task) == NULL);
     for (uint32_t actions = below(8); actions; actions--) {
         const uint32_t action = below(10);
@@ -163,6 +167,7 @@ static void resume(handler *running) {
         }
     }
     EXPECT(stagetimer_task_switch(NULL) == running->task);
+    running_handler = NULL;
     here = own;
 }
 

@@ -5,6 +5,11 @@ totals unattributed;
 bool unattributed_missed_pop;
 const open_scope *open_scopes[MAX_OPEN];
 int open_count;
+__thread const void *running_handler;
+
+static const void *this_task(void) {
+    return running_handler ? running_handler : &here;
+}
 
 const char *name_of(int name) {
     static const char *const names[NAMES] = {
@@ -67,7 +72,8 @@ static stagetimer_timing timing_of(const open_scope *scope) {
 }
 
 void scope_began(open_scope *scope, binding *to, const open_scope *outer, int name) {
-    *scope = (open_scope){to, outer, name, fake_now(NULL), work_done_at(), suspensions > 0, false};
+    *scope =
+        (open_scope){to, outer, name, fake_now(NULL), work_done_at(), suspensions > 0, false, this_task()};
     EXPECT(open_count < MAX_OPEN);
     open_scopes[open_count++] = scope;
 }
@@ -207,12 +213,23 @@ void request_began(request *began, pipeline *owner, bool is_explicit) {
     }
 }
 
-/* A finish counts the request's open scopes and spans up to now. Their blocks give it nothing afterwards. */
-static void clip_open_scopes(request *finished) {
+/* A finish counts the request's open scopes and spans up to now. Their blocks give it nothing afterwards. It
+ * waits for the device only for the scopes of its own task. */
+static void clip_open_scopes(request *finished, uint64_t device_done_at) {
     for (int i = 0; i < open_count; i++) {
         const open_scope *scope = open_scopes[i];
         if (charges(scope->to, finished)) {
-            charge_member(scope->to, finished, scope->name, one_call(scope->start, fake_now(NULL)));
+            row call = one_call(scope->start, fake_now(NULL));
+            const bool is_asked = scope->task == this_task() && !suspensions;
+            if (is_asked && timing_of(scope) != STAGETIMER_HOST && !scope->was_skipped) {
+                EXPECT_EQ(work_done_at(), fake_now(NULL));
+            }
+            if (timing_of(scope) == STAGETIMER_EVENTS && is_asked && !scope->was_skipped) {
+                call.reported_ns = device_done_at - scope->device_start;
+            } else {
+                finished->was_cut_elsewhere |= timing_of(scope) == STAGETIMER_EVENTS;
+            }
+            charge_member(scope->to, finished, scope->name, call);
             cover_outer_scope(scope, finished, fake_now(NULL) - scope->start);
         }
     }
@@ -231,8 +248,9 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
     const bool incomplete = is_incomplete(finished->timer);
     const uint64_t latency_ns = stage_of(finished->timer, "forward").total_ns;
     row forward = one_call(finished->start, finished->start + latency_ns);
-    EXPECT(incomplete == finished->lost_time || (incomplete && suspensions && finished->may_have_lost_time));
-    clip_open_scopes(finished);
+    clip_open_scopes(finished, higher(*here.idle_at, earliest_end));
+    EXPECT(incomplete == finished->lost_time ||
+           (incomplete && (finished->was_cut_elsewhere || (suspensions && finished->may_have_lost_time))));
     finished->is_finished = true;
     check_rows(finished->timer, &finished->charged, !incomplete && !suspensions);
     check_self_times(finished);

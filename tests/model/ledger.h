@@ -71,6 +71,7 @@ typedef struct {
     int holders, group;
     int flight; /* the profile that records it, or 0 */
     bool is_explicit, is_finished, has_label, lost_time, may_have_lost_time;
+    bool was_cut_elsewhere; /* its finish found a scope with markers open, and could not ask the device */
     /* A tree of paths cannot say whose self time a scope comes off if the request was used again inside
      * another request's scope, or by a task that works beside the scope that it was created in. */
     bool has_unclear_self_time;
@@ -98,8 +99,10 @@ typedef struct open_scope {
     int name;
     uint64_t start, device_start;
     bool was_skipped, not_popped;
+    const void *task; /* stands for the task that it is on */
 } open_scope;
 
+extern __thread const void *running_handler; /* NULL while the thread runs its own task */
 extern int suspensions;
 extern totals unattributed;
 extern bool unattributed_missed_pop;

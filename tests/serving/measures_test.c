@@ -87,11 +87,11 @@ TEST(measures_are_off_by_default_and_never_taken_for_an_op) {
     EXPECT_EQ(kernel.calls, 0);
     setenv("STAGETIMER_MEASURE", "cpu,memory", 1);
     STAGETIMER_FORWARD(fake_clock_timer());
-    EXPECT_EQ(kernel.calls, 7);
+    EXPECT_EQ(kernel.calls, 6);
     STAGETIMER_OP("matmul");
-    EXPECT_EQ(kernel.calls, 7);
+    EXPECT_EQ(kernel.calls, 6);
     STAGETIMER_STEP(0);
-    EXPECT_EQ(kernel.calls, 14);
+    EXPECT_EQ(kernel.calls, 12);
 }
 
 TEST(the_sentence_names_the_stage_that_lost_most_or_none) {
@@ -313,6 +313,18 @@ TEST(every_request_has_its_true_peak_and_not_only_the_first) {
     serve_with_memory(timer);
     serve_with_memory(timer);
     EXPECT_EQ(stagetimer_value(timer, "encode", "host_bytes"), MIB(400));
+}
+
+TEST(a_stage_that_a_finish_cuts_short_has_its_peak_and_no_figure_that_lacks_the_call) {
+    stagetimer *request = stagetimer_request(measuring(BOTH), NULL);
+    occupy(MIB(100));
+    STAGETIMER_USE(request);
+    stage("decode", MS(2));
+    STAGETIMER_SCOPE("decode");
+    occupy(MIB(400));
+    occupy(MIB(150));
+    stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+    EXPECT_HAS(measures_of(request), "stage   host peak\ndecode  400.0 MiB\n");
 }
 
 TEST(a_peak_is_called_a_lower_bound_where_the_mark_cannot_be_reset) {

@@ -11,6 +11,11 @@ static inline void *stagetimer_handle_of_(int descriptor) {
     return (void *)(intptr_t)descriptor; /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* Windows runs a console's handlers on a thread of their own. */
+static inline bool stagetimer_may_be_in_handler_(void) {
+    return false;
+}
+
 static inline int stagetimer_from_program_(int descriptor) {
     return descriptor < 0 ? -1 : (int)_get_osfhandle(descriptor);
 }
