@@ -20576,15 +20576,16 @@ STAGETIMER_NOINLINE_ void stagetimer_take_events_locked_(stagetimer_task *task) 
 }
 
 /* Gives a profile what a task has buffered, and its open scopes as if they ended at `end_ticks`: all those of
- * the pipeline, or of `only`. Without an extract the profile is stopping, and gets nothing more from those
- * bindings. */
+ * the pipeline, or those that are charged to `only`. Without an extract the profile is stopping, and gets
+ * nothing more from those bindings. */
 STAGETIMER_COLD_ void stagetimer_clip_task_locked_(const stagetimer_profile_ *profile, stagetimer_task *task,
-                                                   const stagetimer_binding_ *only, uint64_t end_ticks,
+                                                   const stagetimer *only, uint64_t end_ticks,
                                                    stagetimer_extract_ *extract) {
     stagetimer_flush_events_locked_(task);
     STAGETIMER_EACH_FRAME_(frame, task) {
         stagetimer_binding_ *binding = stagetimer_binding_of_(frame);
-        if (!binding || (only && binding != only) || stagetimer_pipeline_of_(binding) != profile->pipeline) {
+        if (!binding || (only && !stagetimer_serves_(binding->payers.target, only)) ||
+            stagetimer_pipeline_of_(binding) != profile->pipeline) {
             continue;
         }
         if (frame->flags & STAGETIMER_OWNS_BINDING_ && !extract) {
@@ -21666,6 +21667,18 @@ static inline void stagetimer_count_writes_(const stagetimer_process_ *process, 
     }
 }
 
+/* Whether a link's binding is open, with no other for the same payer around it. A track's events must come in
+ * the order of their ends, so a task's open scopes are taken in one go, from the top down. */
+static inline bool stagetimer_is_outermost_locked_(const stagetimer_link_ *link) {
+    bool is_outermost = STAGETIMER_LOAD_(link->binding->is_bound);
+    for (const stagetimer_frame_ *frame = link->binding->frame->below; is_outermost && frame;
+         frame = frame->below) {
+        is_outermost = !frame->slot ||
+                       !stagetimer_serves_(frame->slot->binding->payers.target, &link->accumulator->handle);
+    }
+    return is_outermost;
+}
+
 /* An extract of one request, or for NULL of all the pipeline's work, between two moments. NULL without
  * memory. */
 STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_new_extract_(stagetimer_profile_ *profile,
@@ -21686,7 +21699,10 @@ STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_new_extract_(stagetimer_profile
         stagetimer_accumulator_ *accumulator = &request->accumulator;
         extract->request = request->number;
         for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
-            stagetimer_clip_task_locked_(profile, link->binding->task, link->binding, end_ticks, extract);
+            if (stagetimer_is_outermost_locked_(link)) {
+                stagetimer_clip_task_locked_(profile, link->binding->task, &accumulator->handle, end_ticks,
+                                             extract);
+            }
         }
         stagetimer_clip_spans_(accumulator, true, end_ticks, extract);
         stagetimer_lock_(&accumulator->lock);

@@ -18,6 +18,18 @@ static inline void stagetimer_count_writes_(const stagetimer_process_ *process, 
     }
 }
 
+/* Whether a link's binding is open, with no other for the same payer around it. A track's events must come in
+ * the order of their ends, so a task's open scopes are taken in one go, from the top down. */
+static inline bool stagetimer_is_outermost_locked_(const stagetimer_link_ *link) {
+    bool is_outermost = STAGETIMER_LOAD_(link->binding->is_bound);
+    for (const stagetimer_frame_ *frame = link->binding->frame->below; is_outermost && frame;
+         frame = frame->below) {
+        is_outermost = !frame->slot ||
+                       !stagetimer_serves_(frame->slot->binding->payers.target, &link->accumulator->handle);
+    }
+    return is_outermost;
+}
+
 /* An extract of one request, or for NULL of all the pipeline's work, between two moments. NULL without
  * memory. */
 STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_new_extract_(stagetimer_profile_ *profile,
@@ -38,7 +50,10 @@ STAGETIMER_COLD_ stagetimer_extract_ *stagetimer_new_extract_(stagetimer_profile
         stagetimer_accumulator_ *accumulator = &request->accumulator;
         extract->request = request->number;
         for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
-            stagetimer_clip_task_locked_(profile, link->binding->task, link->binding, end_ticks, extract);
+            if (stagetimer_is_outermost_locked_(link)) {
+                stagetimer_clip_task_locked_(profile, link->binding->task, &accumulator->handle, end_ticks,
+                                             extract);
+            }
         }
         stagetimer_clip_spans_(accumulator, true, end_ticks, extract);
         stagetimer_lock_(&accumulator->lock);

@@ -86,15 +86,16 @@ STAGETIMER_NOINLINE_ void stagetimer_take_events_locked_(stagetimer_task *task) 
 }
 
 /* Gives a profile what a task has buffered, and its open scopes as if they ended at `end_ticks`: all those of
- * the pipeline, or of `only`. Without an extract the profile is stopping, and gets nothing more from those
- * bindings. */
+ * the pipeline, or those that are charged to `only`. Without an extract the profile is stopping, and gets
+ * nothing more from those bindings. */
 STAGETIMER_COLD_ void stagetimer_clip_task_locked_(const stagetimer_profile_ *profile, stagetimer_task *task,
-                                                   const stagetimer_binding_ *only, uint64_t end_ticks,
+                                                   const stagetimer *only, uint64_t end_ticks,
                                                    stagetimer_extract_ *extract) {
     stagetimer_flush_events_locked_(task);
     STAGETIMER_EACH_FRAME_(frame, task) {
         stagetimer_binding_ *binding = stagetimer_binding_of_(frame);
-        if (!binding || (only && binding != only) || stagetimer_pipeline_of_(binding) != profile->pipeline) {
+        if (!binding || (only && !stagetimer_serves_(binding->payers.target, only)) ||
+            stagetimer_pipeline_of_(binding) != profile->pipeline) {
             continue;
         }
         if (frame->flags & STAGETIMER_OWNS_BINDING_ && !extract) {

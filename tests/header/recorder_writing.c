@@ -314,3 +314,17 @@ TEST(a_stalls_file_whose_steps_are_forgotten_while_it_waits_is_given_up) {
     EXPECT_EQ(files_written, 1);
     EXPECT_EQ(sum_of_samples(timer, "dropped_total", "forgotten"), 1);
 }
+
+TEST(a_request_that_fails_inside_two_of_its_blocks_has_their_open_stages_in_order) {
+    stagetimer *timer = fake_clock_timer();
+    start_profile(timer, slow_disk);
+    stagetimer *members[] = {stagetimer_request(timer, "bad"), stagetimer_request(timer, NULL)};
+    STAGETIMER_USE_BATCH(members, 2);
+    STAGETIMER_SCOPE("decode");
+    STAGETIMER_USE(members[0]);
+    STAGETIMER_SCOPE("sample");
+    stage("softmax", MS(1));
+    advance(MS(1));
+    stagetimer_finish(members[0], STAGETIMER_FAILED);
+    EXPECT_STR(outline(TRACE_OF("bad"), ""), "decode 0+2\nsample 0+2\nsoftmax 0+1\n");
+}
