@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """The header's features, each through its form in Python."""
 
+import asyncio
 import json
 import logging
 import pickle
@@ -235,6 +236,21 @@ def test_the_sync_callback_gives_queued_work_to_its_stage_unless_it_is_suspended
             queued.append(7)
     same(timer.stage_durations, {"Flux.forward": 0.137, "Flux.decode": 0.030, "Flux.capture": 0})
     assert "synchronized with device" in timer.table()
+
+
+def test_a_finish_inside_a_stage_that_has_awaited_waits_for_that_stages_work():
+    queued = []
+    timer = fake_clock_timer(sync=lambda: advance(queued.pop() if queued else 0))
+    request = timer.request()
+
+    async def decode():
+        with timer.use([request]), timer.stage("decode"):
+            await asyncio.sleep(0)
+            queued.append(100)
+            request.finish()
+
+    asyncio.run(decode())
+    same(request.stage_durations, {"Flux.forward": 0.1, "Flux.decode": 0.1})
 
 
 def test_suspend_device_waits_for_another_threads_call():

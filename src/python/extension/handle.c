@@ -142,13 +142,26 @@ static PyObject *give_outcome(PyObject *Py_UNUSED(module), PyObject *arguments) 
 
 static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Handle *request;
+    Place place;
     if (!PyArg_ParseTuple(arguments, "O!", &HandleType, &request)) {
+        return NULL;
+    }
+    if (find_place(&place, NULL) < 0) {
         return NULL;
     }
     const bool finishes = request->is_unfinished;
     request->is_unfinished = false;
     request->is_finished |= finishes;
+    /* The header waits for the device work of the stages that the caller's task has open. A block that holds
+     * an await has a task that the thread is not running. */
+    Strand *strand = place.is_own && place.entry && !in_hook() ? place.entry->strand : NULL;
+    strand = strand && can_run(strand) ? strand : NULL;
+    Strand *before = strand ? enter_strand(strand) : NULL;
     stagetimer_finish(request->pointer, request->outcome);
+    if (strand) {
+        leave_strand(strand, before);
+    }
+    release_place(&place);
     if (finishes) {
         announce_finish(request);
     }
