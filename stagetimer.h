@@ -10518,7 +10518,7 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         STAGETIMER_LOAD_(accumulator->handle.pipeline->handle.switched_off) != request->switched_off) {
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_SWITCHED_OFF_);
     }
-    const unsigned mixes_clocks = STAGETIMER_CLIPPED_ | STAGETIMER_DEVICE_TIMED;
+    const unsigned mixes_clocks = (unsigned)STAGETIMER_CLIPPED_ | STAGETIMER_DEVICE_TIMED;
     uint64_t clipped_ns = 0;
     request->latency_ns = STAGETIMER_NOT_YET_;
     request->has_values = false;
