@@ -10507,6 +10507,20 @@ static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request
     return stagetimer_add_sums_(&accumulator->sums, forward, 1);
 }
 
+/* A finish on another thread cannot read the device for the call that it cuts short. That call has its host
+ * time, which may include a wait for earlier calls whose device time is counted already. So the call gets at
+ * most what the latency leaves. */
+STAGETIMER_COLD_ void stagetimer_cap_clipped_(const stagetimer_sums_ *sums, uint64_t latency_ns) {
+    for (stagetimer_sum_ *sum = sums->items; sum < sums->items + sums->count; sum++) {
+        stagetimer_totals_ *totals = &sum->totals;
+        if (totals->flags & STAGETIMER_CLIPPED_ && totals->flags & STAGETIMER_DEVICE_TIMED &&
+            !(sum->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_)) &&
+            totals->reported_ns > latency_ns) {
+            totals->reported_ns = STAGETIMER_MAX_(totals->device_ns, latency_ns);
+        }
+    }
+}
+
 /* Finds the request's latency. Marks the request as incomplete if timing was switched off part-way, or if a
  * stage lacks its device call. Returns the name of a scope that was never popped, or NULL. */
 static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_request_ *request) {
@@ -10518,19 +10532,14 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         STAGETIMER_LOAD_(accumulator->handle.pipeline->handle.switched_off) != request->switched_off) {
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_SWITCHED_OFF_);
     }
-    const unsigned mixes_clocks = (unsigned)STAGETIMER_CLIPPED_ | STAGETIMER_DEVICE_TIMED;
-    uint64_t clipped_ns = 0;
+    bool is_clipped = false;
     request->latency_ns = STAGETIMER_NOT_YET_;
     request->has_values = false;
     for (uint32_t i = 0; i < accumulator->sums.count; i++) {
         const stagetimer_sum_ *sum = &accumulator->sums.items[i];
         if (STAGETIMER_RARELY_(sum->totals.flags)) {
             not_popped = sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
-            if ((sum->totals.flags & mixes_clocks) == mixes_clocks &&
-                sum->totals.reported_ns > sum->totals.device_ns &&
-                !(sum->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_))) {
-                clipped_ns = STAGETIMER_MAX_(clipped_ns, sum->totals.reported_ns);
-            }
+            is_clipped = is_clipped || sum->totals.flags & STAGETIMER_CLIPPED_;
             if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
                 stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
             }
@@ -10540,11 +10549,8 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         }
         request->has_values |= stagetimer_is_value_(sum->path->name);
     }
-    /* Another thread cannot read the device for a call that it cuts short. That call has its host time, which
-     * may be a wait for earlier calls whose device time is counted already. */
-    if (clipped_ns > request->latency_ns + request->latency_ns / 100 &&
-        request->latency_ns != STAGETIMER_NOT_YET_) {
-        stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
+    if (STAGETIMER_RARELY_(is_clipped)) {
+        stagetimer_cap_clipped_(&accumulator->sums, request->latency_ns);
     }
     request->was_complete = !STAGETIMER_LOAD_(accumulator->missing);
     return not_popped;
@@ -12531,7 +12537,8 @@ static inline void stagetimer_read_so_far_(const stagetimer_frame_ *frame, uint6
         return;
     }
     stagetimer_lock_task_(binding->task);
-    interval->pending.call.device_ns = (uint64_t)STAGETIMER_MAX_(ns - stagetimer_paused_ns_(frame), 0);
+    interval->pending.call.device_ns =
+        stagetimer_minus_((uint64_t)STAGETIMER_MAX_(ns, 0), (uint64_t)stagetimer_paused_ns_(frame));
     interval->pending.caught_up_for = request;
     stagetimer_unlock_(&binding->task->lock);
 }

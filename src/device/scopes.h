@@ -191,7 +191,8 @@ static inline void stagetimer_read_so_far_(const stagetimer_frame_ *frame, uint6
         return;
     }
     stagetimer_lock_task_(binding->task);
-    interval->pending.call.device_ns = (uint64_t)STAGETIMER_MAX_(ns - stagetimer_paused_ns_(frame), 0);
+    interval->pending.call.device_ns =
+        stagetimer_minus_((uint64_t)STAGETIMER_MAX_(ns, 0), (uint64_t)stagetimer_paused_ns_(frame));
     interval->pending.caught_up_for = request;
     stagetimer_unlock_(&binding->task->lock);
 }

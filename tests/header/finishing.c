@@ -107,7 +107,8 @@ TEST(a_finish_inside_a_stage_has_that_stages_work_on_the_device_once) {
     }
 }
 
-TEST(a_finish_on_another_thread_that_would_count_the_devices_time_twice_makes_the_request_incomplete) {
-    EXPECT_HAS(printed(stagetimer_print, finish_at_the_last_token(STAGETIMER_EVENTS, true)),
-               "time is missing");
+TEST(a_finish_on_another_thread_does_not_count_the_wait_for_earlier_steps_twice) {
+    stagetimer *request = finish_at_the_last_token(STAGETIMER_EVENTS, true);
+    EXPECT_DOUBLE(stagetimer_seconds(request, "step"), 0.9);
+    EXPECT_LACKS(printed(stagetimer_print, request), "time is missing");
 }

@@ -96,7 +96,13 @@ static void *interrupt_soon(void *thread) {
     return NULL;
 }
 
-/* It is warm before the signal can come, since exit is not safe inside the C library's allocator. */
+static void leave_at_once(void) {
+    _exit(0);
+}
+
+/* It is warm before the signal can come, since exit is not safe inside the C library's allocator. The
+ * recorder still allocates, so the process leaves after our exit handler, before a leak checker would need
+ * the allocator's lock. */
 static void run_scopes_until_the_signal(void *unused) {
     const stagetimer_desc desc = {.log = capture_log};
     const stagetimer_profile_desc profile = {.dir = "out", .slower_than_ns = MS(60000)};
@@ -105,6 +111,7 @@ static void run_scopes_until_the_signal(void *unused) {
     (void)unused;
     EXPECT(freopen("stderr.txt", "w", stderr)); /* for the line that says that the profile is not saved */
     signal(SIGINT, exit_normally);
+    atexit(leave_at_once);
     timer = new_timer(&desc);
     start_profile(timer, &profile);
     pthread_create(&thread, NULL, interrupt_soon, &self);

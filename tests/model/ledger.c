@@ -249,8 +249,15 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
     const uint64_t latency_ns = stage_of(finished->timer, "forward").total_ns;
     row forward = one_call(finished->start, finished->start + latency_ns);
     clip_open_scopes(finished, higher(*here.idle_at, earliest_end));
-    EXPECT(incomplete == finished->lost_time ||
-           (incomplete && (finished->was_cut_elsewhere || (suspensions && finished->may_have_lost_time))));
+    EXPECT(incomplete == finished->lost_time || (incomplete && suspensions && finished->may_have_lost_time));
+    for (int name = 0; name < FORWARD && finished->was_cut_elsewhere && !incomplete; name++) {
+        row *cut = &finished->charged.rows[name];
+        const uint64_t capped_ns = (uint64_t)(stagetimer_seconds(finished->timer, name_of(name)) * 1e9 + 0.5);
+        if (!is_op(name) && cut->reported_ns > latency_ns) {
+            EXPECT_BETWEEN(capped_ns, latency_ns, cut->reported_ns);
+            cut->reported_ns = capped_ns;
+        }
+    }
     finished->is_finished = true;
     check_rows(finished->timer, &finished->charged, !incomplete && !suspensions);
     check_self_times(finished);
