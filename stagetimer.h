@@ -540,7 +540,8 @@ typedef struct {
 STAGETIMER_API_ stagetimer_status stagetimer_print(stagetimer *timer, FILE *stream);
 /* Writes the table of stagetimer_print into a buffer, without colour. */
 STAGETIMER_API_ size_t stagetimer_format_table(stagetimer *timer, char *buf, size_t cap);
-/* A stage's time, or 0 if it did not run. Timed by events, it is the time between the stage's markers. */
+/* A stage's time, or 0 if it did not run. Timed by events, it is the time between the stage's markers. An
+ * op has its time on the host, unless a profile timed all its calls on the device. */
 STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage);
 /* A count, gauge, mark or measure in a stage and the scopes inside it, or 0. The stage "forward" is the whole
  * request. A mark is in seconds. */
@@ -4289,10 +4290,11 @@ STAGETIMER_COLD_ bool stagetimer_copy_paths_(stagetimer_tree_ *tree, const stage
 /* A stage's flags that the program never sees. */
 enum {
     STAGETIMER_PUBLIC_FLAGS_ = 0xFFFF,
-    STAGETIMER_ON_THE_DEVICE_ = 1 << 16, /* some call has ended on the host, but not yet on the device */
-    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,  /* some call has no CPU measures */
-    STAGETIMER_CLIPPED_ = 1 << 20,       /* some call was still open at the finish */
-    STAGETIMER_HAS_SYNCED_ = 1 << 18     /* in a frame: the fast path has made the sync at its end */
+    STAGETIMER_ON_THE_DEVICE_ = 1 << 16,   /* some call has ended on the host, but not yet on the device */
+    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,    /* some call has no CPU measures */
+    STAGETIMER_GROWTH_LEFT_OUT_ = 1 << 21, /* some call has no growth of memory */
+    STAGETIMER_CLIPPED_ = 1 << 20,         /* some call was still open at the finish */
+    STAGETIMER_HAS_SYNCED_ = 1 << 18       /* in a frame: the fast path has made the sync at its end */
 };
 
 /* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
@@ -4354,7 +4356,9 @@ STAGETIMER_ALWAYS_INLINE_ double stagetimer_combine_(stagetimer_kind_ kind, doub
 STAGETIMER_NOINLINE_ void stagetimer_add_value_(stagetimer_totals_ *sum, const stagetimer_totals_ *part,
                                                 stagetimer_kind_ kind) {
     if (!sum->calls) {
+        const double exported = sum->exported; /* the metrics get a measure before its stage has ended */
         *sum = *part;
+        sum->exported += exported;
         return;
     }
     if (kind != STAGETIMER_GAUGE_VALUE_) {
@@ -4568,6 +4572,7 @@ typedef struct stagetimer_shard_ stagetimer_shard_;
 typedef struct stagetimer_accumulator_ stagetimer_accumulator_;
 typedef struct stagetimer_request_ stagetimer_request_;
 typedef struct stagetimer_batch_ stagetimer_batch_;
+typedef struct stagetimer_link_ stagetimer_link_;
 typedef struct stagetimer_open_span_ stagetimer_open_span_;
 typedef struct stagetimer_thread_ stagetimer_thread_;
 typedef struct stagetimer_frame_ stagetimer_frame_;
@@ -4618,11 +4623,14 @@ typedef struct {
     void (*begin)(stagetimer_frame_ *frame);
     uint64_t (*end)(stagetimer_frame_ *frame);
     void (*discard)(const stagetimer_frame_ *frame);
-    /* At both ends of a pause, so that the task's open stages are not billed for its CPU time. */
-    void (*skip)(const stagetimer_task *task);
-    /* For an open stage that a finish cuts short, under its task's lock: adds its peak of memory so far.
-     * Returns false without memory. */
-    bool (*clip_locked)(const stagetimer_frame_ *frame, stagetimer_sums_ *sums, uint32_t place);
+    /* At both ends of a pause, so that the task's open stages are not billed for its CPU time. Returns that
+     * end's moment on the clock of `settings`. */
+    uint64_t (*skip)(const stagetimer_task *task, const stagetimer_settings_ *settings, bool begins);
+    /* For the task on which a request finishes, before the request's clock stops. */
+    void (*catch_up)(stagetimer_task *task, const stagetimer_request_ *request);
+    /* For an open stage that a finish cuts short, under both locks: gives the link's request the measures so
+     * far. Returns stage flags for those that the request lacks. */
+    unsigned (*clip_locked)(const stagetimer_frame_ *frame, const stagetimer_link_ *link);
 } stagetimer_measure_calls_;
 
 /* A scope's time on its device, for the trace. */
@@ -5731,7 +5739,7 @@ struct stagetimer_accumulator_ {
 
 /* Joins a binding or a span to one accumulator. A binding's link is changed under both its task's lock and
  * the accumulator's, so either is enough to read it. */
-typedef struct {
+struct stagetimer_link_ {
     stagetimer_entry_ in_accumulator;
     stagetimer_accumulator_ *accumulator; /* held by the target */
     stagetimer_binding_ *binding;         /* one of these two is NULL */
@@ -5739,7 +5747,7 @@ typedef struct {
     uint32_t place;  /* core/totals.h */
     bool is_done;    /* atomic: the accumulator has had all that it will get from here */
     bool is_in_step; /* the binding lies in a step of the request, so its own steps are left out */
-} stagetimer_link_;
+};
 
 /* Who pays for some work. The first link is the target's own, and a batch has one more for each member. A
  * pipeline's totals get all its work anyway, and have none. */
@@ -7384,7 +7392,10 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
         }
         if (is_value) {
             part.totals.amount *= weight;
-            part.totals.exported = STAGETIMER_MAX_(part.totals.amount, 0); /* a counter must never fall */
+            part.totals.exported =
+                kind == STAGETIMER_COUNT_VALUE_
+                    ? STAGETIMER_MAX_(part.totals.amount, 0) /* a counter must never fall */
+                    : part.totals.exported * weight;
         } else if (sharers->count > 1) {
             part.totals.calls = i ? 0 : sum->totals.calls;
             part.totals.self_ns = i ? 0 : sum->totals.self_ns;
@@ -10376,13 +10387,11 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
         const uint64_t ticks = STAGETIMER_MAX_(stagetimer_ticks_in_(frame, end_ticks), inner_ticks);
         stagetimer_totals_ call = stagetimer_one_call_(
             stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate), frame->start_ticks,
-            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CPU_LEFT_OUT_ | STAGETIMER_CLIPPED_);
+            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CLIPPED_);
         call.batch_size = (unsigned)binding->payers.count - 1;
         stagetimer_add_device_so_far_(&call, frame, accumulator);
+        call.flags |= frame->flags & STAGETIMER_MEASURED_ && measure ? measure->clip_locked(frame, link) : 0;
         added &= stagetimer_add_sum_(&accumulator->sums, frame->slot->path, link->place, call);
-        if (frame->flags & STAGETIMER_MEASURED_ && measure) {
-            added &= measure->clip_locked(frame, &accumulator->sums, link->place);
-        }
         if (frame->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(&accumulator->sums, binding->root.path, link->place,
                                          stagetimer_covering_(call.total_ns));
@@ -10668,11 +10677,17 @@ STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *reques
     stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(accumulator->handle.process->parts.device);
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
-    if (device && thread && STAGETIMER_LOAD_(accumulator->links.first) && !stagetimer_in_hook_(thread)) {
+    const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(accumulator->handle.process->parts.measure);
+    const bool may_catch_up =
+        thread && STAGETIMER_LOAD_(accumulator->links.first) && !stagetimer_in_hook_(thread);
+    if (device && may_catch_up) {
         device->catch_up(thread->task, request);
     }
     const uint64_t last_ticket =
         device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
+    if (measure && may_catch_up) {
+        measure->catch_up(thread->task, request);
+    }
     uint64_t end_ticks = 0;
     if (request->is_explicit || STAGETIMER_LOAD_(accumulator->links.first)) {
         const uint64_t start_ticks = request->is_explicit ? request->span.start_ticks : 0;
@@ -12043,9 +12058,8 @@ STAGETIMER_COLD_ void stagetimer_close_queue_(stagetimer_pipeline_ *pipeline) {
     }
 }
 
-/* ==== src/device/measures.h ==== */
-/* Measures: values that the library takes itself, from readings at each stage's two ends. What the system or
- * the device does not give is left out. */
+/* ==== src/device/measure_kinds.h ==== */
+/* Which measures there are, and their names. */
 
 typedef enum {
     /* Each of these is the rise of a reading between the stage's ends: */
@@ -12102,13 +12116,21 @@ STAGETIMER_COLD_ int stagetimer_measure_of_(const stagetimer_name_ *name) {
     return measure;
 }
 
+/* ==== src/device/measures.h ==== */
+/* Measures: values that the library takes itself, from readings at each stage's two ends. What the system or
+ * the device does not give is left out. */
+
 enum { STAGETIMER_PEAK_SLACK_ = 64 << 10 }; /* a peak may be this many bytes too high */
 
 typedef struct stagetimer_reading_ {
     uint64_t rising[STAGETIMER_PEAK_BYTES_]; /* nanoseconds and faults */
     uint64_t bytes[2];                       /* on the host and on the device */
     unsigned switches;                       /* its task's count */
-    /* For a stage's first reading, under the process's `peak_lock`: */
+    /* The rest is for a stage's first reading. These two are its task's own: */
+    uint64_t
+        risen[STAGETIMER_PEAK_BYTES_]; /* up to the task's latest reading; the metrics have had this much */
+    uint64_t caught_up_for;            /* the number of the last request whose finish took a reading */
+    /* Under the process's `peak_lock`: */
     uint64_t peak_bytes; /* the most that the process has had since, or 0 if that is not known */
     stagetimer_entry_ in_open;
 } stagetimer_reading_;
@@ -12150,14 +12172,8 @@ static inline bool stagetimer_measures_(const stagetimer_frame_ *frame, unsigned
 }
 
 /* A reading has three parts. This, the slowest, is the furthest outside the stage's time. */
-STAGETIMER_COLD_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
-                                                         const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_read_memory_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
-    if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
-        const stagetimer_usage_ usage = stagetimer_read_usage_();
-        reading->rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
-        reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
-    }
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_MEMORY)) {
         reading->bytes[0] =
             stagetimer_pass_on_peak_(binding->task->process, frame->reading, reading == frame->reading);
@@ -12166,8 +12182,11 @@ STAGETIMER_COLD_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *re
 }
 
 /* This is just outside it. */
-static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_read_delays_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
+        const stagetimer_usage_ usage = stagetimer_read_usage_();
+        reading->rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
+        reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
         reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
     }
 }
@@ -12182,10 +12201,8 @@ STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *readin
     }
     reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_THREAD_CPU_);
     reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_PROCESS_CPU_);
-    if (stagetimer_has_device_(binding->settings)) {
-        reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = binding->task->wait_ns;
-        reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = binding->task->wait_cpu_ns;
-    }
+    reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = binding->task->wait_ns;
+    reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = binding->task->wait_cpu_ns;
 }
 
 /* Makes every figure STAGETIMER_UNKNOWN_. */
@@ -12203,24 +12220,82 @@ STAGETIMER_COLD_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
         return;
     }
     stagetimer_blank_reading_(frame->reading);
+    memset(frame->reading->risen, 0, sizeof frame->reading->risen);
+    frame->reading->caught_up_for = 0;
     frame->reading->switches = binding->task->switches;
-    stagetimer_read_memory_and_faults_(frame->reading, frame);
-    stagetimer_read_runnable_(frame->reading, frame);
+    stagetimer_read_memory_(frame->reading, frame);
+    stagetimer_read_delays_(frame->reading, frame);
     frame->start_ticks = stagetimer_binding_now_(binding);
     stagetimer_read_cpu_times_(frame->reading, frame);
+    if (!stagetimer_has_device_(binding->settings)) {
+        frame->reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = STAGETIMER_UNKNOWN_;
+        frame->reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = STAGETIMER_UNKNOWN_;
+    }
     frame->flags |= STAGETIMER_MEASURED_;
+}
+
+/* Whether the frame is a stage with CPU measures. The thread's figures say nothing of a task that has been
+ * suspended since the stage began. */
+static inline bool stagetimer_has_cpu_figures_(const stagetimer_frame_ *frame) {
+    return frame->flags & STAGETIMER_MEASURED_ && stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU) &&
+           frame->reading->switches == frame->slot->binding->task->switches;
+}
+
+/* NULL without memory. */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_measure_(const stagetimer_frame_ *frame,
+                                                                     int measure) {
+    const stagetimer_binding_ *binding = frame->slot->binding;
+    const char *text = stagetimer_measure_name_(measure);
+    const stagetimer_name_ *name = stagetimer_intern_(&binding->task->process->names, text, strlen(text),
+                                                      stagetimer_measure_kind_(measure), NULL, true);
+    stagetimer_count_trouble_(&stagetimer_pipeline_of_(binding)->troubles, STAGETIMER_NO_MEMORY_, !name);
+    return name;
+}
+
+/* A sum for one of an open stage's measures, with no amount yet. Its path is NULL past a limit, and without
+ * memory. */
+STAGETIMER_COLD_ stagetimer_sum_ stagetimer_sum_for_measure_(const stagetimer_frame_ *frame, int measure,
+                                                             uint32_t place) {
+    const stagetimer_name_ *name = stagetimer_name_of_measure_(frame, measure);
+    stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(frame->slot->binding);
+    const stagetimer_sum_ sum = {name ? stagetimer_path_within_(pipeline, frame->slot->path->plain, name)
+                                      : NULL,
+                                 NULL, place, 0, stagetimer_covering_(0)};
+    return sum;
+}
+
+/* In seconds, or in faults. */
+static inline double stagetimer_amount_of_(int measure, uint64_t rise) {
+    return (double)rise / (measure < STAGETIMER_MINOR_FAULTS_ ? 1e9 : 1);
+}
+
+/* Brings `risen` up to date in a stage that has CPU figures, and gives the metrics what is new. */
+STAGETIMER_COLD_ void stagetimer_note_rises_(const stagetimer_frame_ *frame, const stagetimer_reading_ *now) {
+    stagetimer_reading_ *start = frame->reading;
+    stagetimer_sum_ news[STAGETIMER_PEAK_BYTES_];
+    size_t count = 0;
+    for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
+        const uint64_t before = start->risen[measure];
+        const uint64_t figure = now->rising[measure];
+        /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
+        const bool is_known = before != STAGETIMER_UNKNOWN_ && figure != STAGETIMER_UNKNOWN_ &&
+                              figure >= start->rising[measure];
+        start->risen[measure] = is_known ? figure - start->rising[measure] : STAGETIMER_UNKNOWN_;
+        if (is_known) {
+            news[count] = stagetimer_sum_for_measure_(frame, measure, 0);
+            news[count].totals.exported =
+                stagetimer_amount_of_(measure, stagetimer_minus_(start->risen[measure], before));
+            count += news[count].path != NULL;
+        }
+    }
+    stagetimer_add_to_totals_(&frame->slot->binding->payers, news, count, false);
 }
 
 /* A peak goes into the trace, at `ticks`. */
 STAGETIMER_COLD_ void stagetimer_give_measure_(const stagetimer_frame_ *frame, int measure, double amount,
                                                uint64_t ticks) {
-    stagetimer_task *task = frame->slot->binding->task;
-    const char *text = stagetimer_measure_name_(measure);
-    const stagetimer_name_ *name = stagetimer_intern_(&task->process->names, text, strlen(text),
-                                                      stagetimer_measure_kind_(measure), NULL, true);
-    stagetimer_count_trouble_(&stagetimer_pipeline_of_(task->binding)->troubles, STAGETIMER_NO_MEMORY_,
-                              !name);
-    stagetimer_give_value_(task, frame->slot, name, amount, ticks,
+    stagetimer_give_value_(frame->slot->binding->task, frame->slot,
+                           stagetimer_name_of_measure_(frame, measure), amount, ticks,
                            stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
 }
 
@@ -12246,23 +12321,27 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     }
 }
 
-/* Returns the stage's end. The thread's figures say nothing of a task that has been suspended meanwhile. */
+/* Returns the stage's end. The reading also serves the stages around this one, so that the metrics see a long
+ * loop's CPU time at each of the loop's steps. */
 STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
-    const stagetimer_reading_ *start = frame->reading;
-    const bool has_run_on = start->switches == frame->slot->binding->task->switches;
+    const bool wants_cpu = stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU);
+    const bool has_cpu = stagetimer_has_cpu_figures_(frame);
     stagetimer_reading_ end;
     stagetimer_blank_reading_(&end);
     stagetimer_read_cpu_times_(&end, frame);
     const uint64_t now_ticks = stagetimer_binding_now_(frame->slot->binding);
-    stagetimer_read_runnable_(&end, frame);
-    stagetimer_read_memory_and_faults_(&end, frame);
-    frame->stage_flags |= has_run_on ? 0U : (unsigned)STAGETIMER_CPU_LEFT_OUT_;
-    for (int measure = 0; has_run_on && measure < STAGETIMER_PEAK_BYTES_; measure++) {
-        /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
-        if (end.rising[measure] != STAGETIMER_UNKNOWN_ && end.rising[measure] >= start->rising[measure]) {
-            const double rise = (double)(end.rising[measure] - start->rising[measure]);
-            stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise,
-                                     0);
+    stagetimer_read_delays_(&end, frame);
+    stagetimer_read_memory_(&end, frame);
+    frame->stage_flags |= wants_cpu && !has_cpu ? (unsigned)STAGETIMER_CPU_LEFT_OUT_ : 0U;
+    STAGETIMER_EACH_FRAME_(open, frame->slot->binding->task) {
+        if (has_cpu && stagetimer_has_cpu_figures_(open)) {
+            stagetimer_note_rises_(open, &end);
+        }
+    }
+    for (int measure = 0; has_cpu && measure < STAGETIMER_PEAK_BYTES_; measure++) {
+        const uint64_t rise = frame->reading->risen[measure];
+        if (rise != STAGETIMER_UNKNOWN_) {
+            stagetimer_give_measure_(frame, measure, stagetimer_amount_of_(measure, rise), 0);
         }
     }
     stagetimer_give_memory_(frame, 0, &end, now_ticks);
@@ -12270,25 +12349,63 @@ STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
     return now_ticks;
 }
 
-STAGETIMER_COLD_ bool stagetimer_clip_measures_locked_(const stagetimer_frame_ *frame, stagetimer_sums_ *sums,
-                                                       uint32_t place) {
-    stagetimer_process_ *process = frame->slot->binding->task->process;
-    const char *text = stagetimer_measure_name_(STAGETIMER_PEAK_BYTES_);
-    if (frame->reading->bytes[0] == STAGETIMER_UNKNOWN_) {
-        return true;
+/* Takes one reading for the stages that the task has open for a request which is finishing. */
+STAGETIMER_COLD_ void stagetimer_catch_up_measures_(stagetimer_task *task,
+                                                    const stagetimer_request_ *request) {
+    stagetimer_reading_ now;
+    bool has_read = false;
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (!stagetimer_has_cpu_figures_(frame) ||
+            !stagetimer_serves_(frame->slot->binding->payers.target, &request->accumulator.handle)) {
+            continue;
+        }
+        if (!has_read) {
+            stagetimer_read_delays_(&now, frame);
+            stagetimer_read_cpu_times_(&now, frame);
+            has_read = true;
+        }
+        stagetimer_note_rises_(frame, &now);
+        frame->reading->caught_up_for = request->number;
     }
-    stagetimer_lock_(&process->peak_lock);
-    const uint64_t mark = stagetimer_high_water_bytes_();
-    const bool is_news = mark != STAGETIMER_UNKNOWN_ && mark > process->old_peak_bytes;
-    const uint64_t earlier = STAGETIMER_MAX_(frame->reading->peak_bytes, frame->reading->bytes[0]);
-    stagetimer_unlock_(&process->peak_lock);
-    const stagetimer_name_ *name =
-        stagetimer_intern_(&process->names, text, strlen(text), STAGETIMER_GAUGE_VALUE_, NULL, true);
-    const stagetimer_path_ *path =
-        name ? stagetimer_intern_path_(&process->paths, frame->slot->path, name, true) : NULL;
-    stagetimer_totals_ peak = stagetimer_one_call_(0, 0, frame->start_ticks, frame->start_ticks, 0);
-    peak.amount = (double)(is_news ? STAGETIMER_MAX_(mark, earlier) : earlier);
-    return path && stagetimer_add_sum_(sums, path, place, peak);
+}
+
+STAGETIMER_COLD_ void stagetimer_clip_measure_locked_(const stagetimer_frame_ *frame,
+                                                      const stagetimer_link_ *link, int measure,
+                                                      double amount) {
+    stagetimer_sum_ sum = stagetimer_sum_for_measure_(frame, measure, link->place);
+    sum.totals.calls = 1;
+    sum.totals.amount = amount;
+    if (sum.path && !stagetimer_add_sums_(&link->accumulator->sums, &sum, 1)) {
+        stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
+    }
+}
+
+/* Only the stage's own thread can read the CPU's figures, but any can read the host's peak of memory. */
+STAGETIMER_COLD_ unsigned stagetimer_clip_measures_locked_(const stagetimer_frame_ *frame,
+                                                           const stagetimer_link_ *link) {
+    const stagetimer_task *task = link->binding->task;
+    stagetimer_process_ *process = task->process;
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(process);
+    const stagetimer_reading_ *start = frame->reading;
+    const bool has_cpu = thread && thread->task == task &&
+                         start->caught_up_for == stagetimer_as_request_(&link->accumulator->handle)->number;
+    for (int measure = 0; has_cpu && measure < STAGETIMER_PEAK_BYTES_; measure++) {
+        if (start->risen[measure] != STAGETIMER_UNKNOWN_) {
+            stagetimer_clip_measure_locked_(frame, link, measure,
+                                            stagetimer_amount_of_(measure, start->risen[measure]));
+        }
+    }
+    if (start->bytes[0] != STAGETIMER_UNKNOWN_) {
+        stagetimer_lock_(&process->peak_lock);
+        const uint64_t mark = stagetimer_high_water_bytes_();
+        const bool is_news = mark != STAGETIMER_UNKNOWN_ && mark > process->old_peak_bytes;
+        const uint64_t earlier = STAGETIMER_MAX_(start->peak_bytes, start->bytes[0]);
+        stagetimer_unlock_(&process->peak_lock);
+        stagetimer_clip_measure_locked_(frame, link, STAGETIMER_PEAK_BYTES_,
+                                        (double)(is_news ? STAGETIMER_MAX_(mark, earlier) : earlier));
+    }
+    const bool lacks_cpu = !has_cpu && stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU);
+    return STAGETIMER_GROWTH_LEFT_OUT_ | (lacks_cpu ? (unsigned)STAGETIMER_CPU_LEFT_OUT_ : 0U);
 }
 
 STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *frame) {
@@ -12299,31 +12416,30 @@ STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *fram
 
 /* Replaces each first reading of the task's open stages by the present figure less that reading. At a pause's
  * start, that gives the rise so far. At its end, it gives a first reading with the same rise to the present.
- */
-STAGETIMER_COLD_ void stagetimer_skip_pause_(const stagetimer_task *task) {
+ * The slow part of each reading lies inside the pause, for the clock and for the CPU's time alike. */
+STAGETIMER_COLD_ uint64_t stagetimer_skip_pause_(const stagetimer_task *task,
+                                                 const stagetimer_settings_ *settings, bool begins) {
+    const stagetimer_frame_ *frame = task->top;
     stagetimer_reading_ now;
-    bool has_read = false;
+    while (frame->below && !stagetimer_has_cpu_figures_(frame)) {
+        frame = frame->below;
+    }
+    if (!frame->below) {
+        return stagetimer_now_(settings, 0);
+    }
     stagetimer_blank_reading_(&now);
-    STAGETIMER_EACH_FRAME_(frame, task) {
-        if (!(frame->flags & STAGETIMER_MEASURED_) || !stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
-            continue;
-        }
-        if (!has_read) {
-            const stagetimer_usage_ usage = stagetimer_read_usage_();
-            now.rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
-            now.rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
-            now.rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = task->wait_ns;
-            now.rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = task->wait_cpu_ns;
-            stagetimer_read_cpu_times_(&now, frame);
-            stagetimer_read_runnable_(&now, frame);
-            has_read = true;
-        }
-        for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
+    (begins ? stagetimer_read_cpu_times_ : stagetimer_read_delays_)(&now, frame);
+    const uint64_t now_ticks = stagetimer_now_(settings, 0);
+    (begins ? stagetimer_read_delays_ : stagetimer_read_cpu_times_)(&now, frame);
+    for (; frame->below; frame = frame->below) {
+        for (int measure = 0; stagetimer_has_cpu_figures_(frame) && measure < STAGETIMER_PEAK_BYTES_;
+             measure++) {
             uint64_t *start = &frame->reading->rising[measure];
             const bool is_known = now.rising[measure] != STAGETIMER_UNKNOWN_ && now.rising[measure] >= *start;
             *start = is_known ? now.rising[measure] - *start : STAGETIMER_UNKNOWN_;
         }
     }
+    return now_ticks;
 }
 
 /* Waits for the device, by a sync or for `marker`, and notes how long that took. Returns stage flags. */
@@ -12340,9 +12456,9 @@ STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding,
 }
 
 static inline const stagetimer_measure_calls_ *stagetimer_measure_part_(void) {
-    static const stagetimer_measure_calls_ calls = {stagetimer_begin_measures_, stagetimer_end_measures_,
-                                                    stagetimer_discard_measures_, stagetimer_skip_pause_,
-                                                    stagetimer_clip_measures_locked_};
+    static const stagetimer_measure_calls_ calls = {
+        stagetimer_begin_measures_, stagetimer_end_measures_,      stagetimer_discard_measures_,
+        stagetimer_skip_pause_,     stagetimer_catch_up_measures_, stagetimer_clip_measures_locked_};
     return &calls;
 }
 
@@ -13877,6 +13993,14 @@ static inline uint64_t stagetimer_self_ns_(const stagetimer_totals_ *totals) {
     return (uint64_t)STAGETIMER_MAX_(totals->self_ns, 0);
 }
 
+/* An op has markers only while a profile records. Its other calls have only the time of their launches, which
+ * cannot be added to time on the device. `at` may be no node. */
+static inline bool stagetimer_is_partly_timed_(const stagetimer_tree_ *tree, uint32_t at) {
+    const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+    return at && tree->nodes[at].name->kind == STAGETIMER_OP_ && totals->flags & STAGETIMER_DEVICE_TIMED &&
+           totals->reported_ns != totals->device_ns;
+}
+
 /* Where a request's moments are counted from. */
 typedef struct {
     uint64_t start_ticks; /* STAGETIMER_NOT_YET_ for anything that is not a request */
@@ -14105,12 +14229,42 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
     return true;
 }
 
+/* The stage of a node of `values`, or NULL if that node is a stage itself. */
+static inline const stagetimer_name_ *stagetimer_stage_of_value_(const stagetimer_rows_ *rows, uint32_t at) {
+    return rows->values.nodes[rows->values.nodes[at].parent].name;
+}
+
+/* The totals of a value's stage, which are all zeros if no call of that stage has ended. */
+static inline stagetimer_totals_ stagetimer_totals_of_value_(const stagetimer_rows_ *rows, uint32_t at) {
+    const uint32_t stage =
+        stagetimer_look_up_(&rows->times, STAGETIMER_ROOT_, stagetimer_stage_of_value_(rows, at));
+    return stage ? *stagetimer_totals_at_(&rows->times, stage) : stagetimer_covering_(0);
+}
+
+/* Empties each sum of measures that lacks some call. `any_flags` are those of all stages, and count where a
+ * measure is only the sum of inner stages' measures. */
+STAGETIMER_COLD_ void stagetimer_drop_partial_measures_(const stagetimer_rows_ *rows, unsigned any_flags) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->values.count; at++) {
+        stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
+        const stagetimer_name_ *name = rows->values.nodes[at].name;
+        const unsigned flags = value->has_own ? stagetimer_totals_of_value_(rows, at).flags : any_flags;
+        const unsigned left_out_by = stagetimer_measure_of_(name) < STAGETIMER_PEAK_BYTES_
+                                         ? (unsigned)STAGETIMER_CPU_LEFT_OUT_
+                                         : (unsigned)STAGETIMER_GROWTH_LEFT_OUT_;
+        if (name->kind == STAGETIMER_MEASURE_VALUE_ && flags & left_out_by) {
+            memset(value, 0, sizeof *value);
+        }
+    }
+}
+
 /* Fills empty rows. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
                                             const stagetimer_own_names_ *own) {
     bool filled = true;
+    unsigned any_flags = 0;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; filled && at < tree->count; at++) {
         const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        any_flags |= totals->flags;
         if (totals->calls && stagetimer_is_value_(tree->nodes[at].name)) {
             filled = stagetimer_spread_value_(rows, tree, at, own);
         } else if (totals->calls) {
@@ -14122,20 +14276,17 @@ STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const staget
             }
         }
     }
+    if (any_flags & (STAGETIMER_CPU_LEFT_OUT_ | STAGETIMER_GROWTH_LEFT_OUT_)) {
+        stagetimer_drop_partial_measures_(rows, any_flags);
+    }
     return filled;
-}
-
-/* The stage of a node of `values`, or NULL if that node is a stage itself. */
-static inline const stagetimer_name_ *stagetimer_stage_of_value_(const stagetimer_rows_ *rows, uint32_t at) {
-    return rows->values.nodes[rows->values.nodes[at].parent].name;
 }
 
 /* A count's amount a second. Returns false if it has no rate in this stage. */
 STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t at, double *rate) {
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
-    const uint32_t stage =
-        stagetimer_look_up_(&rows->times, STAGETIMER_ROOT_, stagetimer_stage_of_value_(rows, at));
-    const uint64_t ns = stage ? stagetimer_divisor_ns_(stagetimer_totals_at_(&rows->times, stage)) : 0;
+    const stagetimer_totals_ stage = stagetimer_totals_of_value_(rows, at);
+    const uint64_t ns = stagetimer_divisor_ns_(&stage);
     *rate = ns ? value->own * 1e9 / (double)ns : 0;
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
 }
@@ -14464,7 +14615,8 @@ stagetimer_value_in_(const stagetimer_view_ *view, const stagetimer_name_ *stage
     const stagetimer_tree_ *values = &view->rows.values;
     const uint32_t row = stagetimer_look_up_(values, STAGETIMER_ROOT_, stage);
     const uint32_t at = row ? stagetimer_child_named_(values, row, view->timer, name, true) : 0;
-    return at ? stagetimer_row_value_at_(&view->rows, at) : NULL;
+    const stagetimer_row_value_ *value = at ? stagetimer_row_value_at_(&view->rows, at) : NULL;
+    return value && (value->has_amount || value->has_own) ? value : NULL;
 }
 
 /* A measure that the stage took itself. Returns false if it did not. */
@@ -14608,9 +14760,11 @@ STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) 
     stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     const uint32_t at = stagetimer_child_named_(&view.rows.times, STAGETIMER_ROOT_, view.timer, stage, false);
     const bool is_age = view.timer && stagetimer_is_running_(&view) && stage && !strcmp(stage, "forward");
-    const uint64_t ns = is_age ? stagetimer_total_of_(&view)
-                        : at   ? stagetimer_totals_at_(&view.rows.times, at)->reported_ns
-                               : 0;
+    uint64_t ns = is_age ? stagetimer_total_of_(&view) : 0;
+    if (at && !is_age) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(&view.rows.times, at);
+        ns = stagetimer_is_partly_timed_(&view.rows.times, at) ? totals->total_ns : totals->reported_ns;
+    }
     stagetimer_close_view_(&view);
     return (double)ns / 1e9;
 }
@@ -15739,8 +15893,9 @@ static inline bool stagetimer_dumped_figure_(const stagetimer_view_ *view, uint3
     if (as_rate) {
         return !stagetimer_is_running_(view) && stagetimer_rate_of_(&view->rows, at, figure);
     }
-    *figure = stagetimer_row_value_at_(&view->rows, at)->amount;
-    return stagetimer_is_reported_(view->rows.values.nodes[at].name);
+    const stagetimer_row_value_ *value = stagetimer_row_value_at_(&view->rows, at);
+    *figure = value->amount;
+    return value->has_amount && stagetimer_is_reported_(view->rows.values.nodes[at].name);
 }
 
 /* ,"values":{"decode":{"tokens":128}}, or the same for rates. Nothing if there are none. */
@@ -15976,17 +16131,12 @@ STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const
     if (row->seconds < 0.02) {
         row->columns &= ~(1U << STAGETIMER_CORES_);
     }
-    /* The readings must cover every call, and be fine enough for the stage. */
-    if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CPU_LEFT_OUT_ ||
-        (tick_seconds > 1e-4 && row->seconds < 10 * tick_seconds)) {
+    /* The readings must be fine enough for the stage. */
+    if (tick_seconds > 1e-4 && row->seconds < 10 * tick_seconds) {
         row->columns &= ~0U << STAGETIMER_FAULTS_;
     }
     if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CPU_LEFT_OUT_) {
-        row->columns &= ~(1U << STAGETIMER_FAULTS_);
         row->given |= (1U << STAGETIMER_HOST_PEAK_) - 1; /* it is not the system that left them out */
-    }
-    if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CLIPPED_) {
-        row->columns &= 1U << STAGETIMER_HOST_PEAK_; /* the one figure that a finish reads */
     }
 }
 
@@ -16195,9 +16345,9 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
     if (was_any_measured) {
         stagetimer_put_unmeasured_(out, view->settings, given);
         if (left_out & 1U << STAGETIMER_RUNNING_) {
-            stagetimer_put_(out,
-                            "CPU shares are left out for stages that were suspended, were still open at the "
-                            "finish, or were too short for this system's CPU clock\n");
+            stagetimer_put_(
+                out, "CPU shares are left out for stages that were suspended, were open when "
+                     "another thread finished the request, or were too short for this system's CPU clock\n");
         }
         stagetimer_put_standout_(out, view, tick_seconds);
     }
@@ -16368,13 +16518,6 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
     }
 }
 
-/* An op has markers only while a profile records. Its other calls have only the time of their launches. */
-static inline bool stagetimer_is_partly_timed_(const stagetimer_tree_table_ *report,
-                                               const stagetimer_totals_ *totals, uint32_t at) {
-    return at && report->shown.tree.nodes[at].name->kind == STAGETIMER_OP_ &&
-           totals->flags & STAGETIMER_DEVICE_TIMED && totals->reported_ns != totals->device_ns;
-}
-
 /* The last cell of a row. `at` is its node, or 0 if it has none. */
 static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const stagetimer_totals_ *totals,
                                          uint32_t at) {
@@ -16383,7 +16526,7 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
                           : totals->flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                           : totals->flags & STAGETIMER_ON_THE_DEVICE_ ? "still on the device"
                           : totals->flags & STAGETIMER_NOT_POPPED     ? "never popped"
-                          : stagetimer_is_partly_timed_(report, totals, at)
+                          : stagetimer_is_partly_timed_(&report->shown.tree, at)
                               ? "device time of the profiled calls only"
                               : "";
     stagetimer_text_ *cell =
@@ -16430,7 +16573,7 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
                                               const stagetimer_totals_ *totals, uint32_t at) {
     stagetimer_table_ *table = &report->table;
     const bool has_total = totals->calls || totals->total_ns || !at;
-    const bool is_whole = !stagetimer_is_partly_timed_(report, totals, at);
+    const bool is_whole = !stagetimer_is_partly_timed_(&report->shown.tree, at);
     const uint64_t ns = is_whole ? STAGETIMER_MIN_(totals->reported_ns, report->whole_ns) : 0;
     stagetimer_text_ *cell = stagetimer_cell_(table, style, "");
     if (totals->calls) {
@@ -17572,11 +17715,11 @@ typedef struct {
     int cancel;
 } stagetimer_pause_;
 
-static inline void stagetimer_skip_measures_(const stagetimer_task *task) {
+/* The moment at which a pause begins or ends. */
+static inline uint64_t stagetimer_edge_of_pause_(const stagetimer_pause_ *pause, bool begins) {
+    const stagetimer_task *task = pause->task;
     const stagetimer_measure_calls_ *measure = task ? STAGETIMER_LOAD_(task->process->parts.measure) : NULL;
-    if (measure) {
-        measure->skip(task);
-    }
+    return measure ? measure->skip(task, pause->settings, begins) : stagetimer_now_(pause->settings, 0);
 }
 
 /* A device goes on working while the host pauses, so a scope that it times would read too short. `drain`
@@ -17599,8 +17742,7 @@ STAGETIMER_COLD_ stagetimer_pause_ stagetimer_begin_pause_(const stagetimer_sett
             pause.task = drain && drain(frame) ? pause.task : NULL;
         }
     }
-    pause.start_ticks = stagetimer_now_(settings, 0);
-    stagetimer_skip_measures_(pause.task);
+    pause.start_ticks = stagetimer_edge_of_pause_(&pause, true);
     void *(*const before_writing)(void) = STAGETIMER_LOAD_(process->before_writing);
     pause.after_writing = before_writing ? STAGETIMER_LOAD_(process->after_writing) : NULL;
     pause.argument = before_writing ? before_writing() : NULL;
@@ -17614,8 +17756,7 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
     if (pause->after_writing) {
         pause->after_writing(pause->argument);
     }
-    stagetimer_skip_measures_(task);
-    const uint64_t end_ticks = stagetimer_now_(pause->settings, 0);
+    const uint64_t end_ticks = stagetimer_edge_of_pause_(pause, false);
     if (task) {
         stagetimer_lock_task_(task);
         STAGETIMER_EACH_FRAME_(frame, task) {

@@ -381,7 +381,8 @@ typedef struct {
 STAGETIMER_API_ stagetimer_status stagetimer_print(stagetimer *timer, FILE *stream);
 /* Writes the table of stagetimer_print into a buffer, without colour. */
 STAGETIMER_API_ size_t stagetimer_format_table(stagetimer *timer, char *buf, size_t cap);
-/* A stage's time, or 0 if it did not run. Timed by events, it is the time between the stage's markers. */
+/* A stage's time, or 0 if it did not run. Timed by events, it is the time between the stage's markers. An
+ * op has its time on the host, unless a profile timed all its calls on the device. */
 STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage);
 /* A count, gauge, mark or measure in a stage and the scopes inside it, or 0. The stage "forward" is the whole
  * request. A mark is in seconds. */

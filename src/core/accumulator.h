@@ -40,7 +40,7 @@ struct stagetimer_accumulator_ {
 
 /* Joins a binding or a span to one accumulator. A binding's link is changed under both its task's lock and
  * the accumulator's, so either is enough to read it. */
-typedef struct {
+struct stagetimer_link_ {
     stagetimer_entry_ in_accumulator;
     stagetimer_accumulator_ *accumulator; /* held by the target */
     stagetimer_binding_ *binding;         /* one of these two is NULL */
@@ -48,7 +48,7 @@ typedef struct {
     uint32_t place;  /* core/totals.h */
     bool is_done;    /* atomic: the accumulator has had all that it will get from here */
     bool is_in_step; /* the binding lies in a step of the request, so its own steps are left out */
-} stagetimer_link_;
+};
 
 /* Who pays for some work. The first link is the target's own, and a batch has one more for each member. A
  * pipeline's totals get all its work anyway, and have none. */

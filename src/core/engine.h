@@ -43,11 +43,14 @@ typedef struct {
     void (*begin)(stagetimer_frame_ *frame);
     uint64_t (*end)(stagetimer_frame_ *frame);
     void (*discard)(const stagetimer_frame_ *frame);
-    /* At both ends of a pause, so that the task's open stages are not billed for its CPU time. */
-    void (*skip)(const stagetimer_task *task);
-    /* For an open stage that a finish cuts short, under its task's lock: adds its peak of memory so far.
-     * Returns false without memory. */
-    bool (*clip_locked)(const stagetimer_frame_ *frame, stagetimer_sums_ *sums, uint32_t place);
+    /* At both ends of a pause, so that the task's open stages are not billed for its CPU time. Returns that
+     * end's moment on the clock of `settings`. */
+    uint64_t (*skip)(const stagetimer_task *task, const stagetimer_settings_ *settings, bool begins);
+    /* For the task on which a request finishes, before the request's clock stops. */
+    void (*catch_up)(stagetimer_task *task, const stagetimer_request_ *request);
+    /* For an open stage that a finish cuts short, under both locks: gives the link's request the measures so
+     * far. Returns stage flags for those that the request lacks. */
+    unsigned (*clip_locked)(const stagetimer_frame_ *frame, const stagetimer_link_ *link);
 } stagetimer_measure_calls_;
 
 /* A scope's time on its device, for the trace. */

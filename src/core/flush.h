@@ -78,7 +78,10 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
         }
         if (is_value) {
             part.totals.amount *= weight;
-            part.totals.exported = STAGETIMER_MAX_(part.totals.amount, 0); /* a counter must never fall */
+            part.totals.exported =
+                kind == STAGETIMER_COUNT_VALUE_
+                    ? STAGETIMER_MAX_(part.totals.amount, 0) /* a counter must never fall */
+                    : part.totals.exported * weight;
         } else if (sharers->count > 1) {
             part.totals.calls = i ? 0 : sum->totals.calls;
             part.totals.self_ns = i ? 0 : sum->totals.self_ns;

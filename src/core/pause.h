@@ -13,11 +13,11 @@ typedef struct {
     int cancel;
 } stagetimer_pause_;
 
-static inline void stagetimer_skip_measures_(const stagetimer_task *task) {
+/* The moment at which a pause begins or ends. */
+static inline uint64_t stagetimer_edge_of_pause_(const stagetimer_pause_ *pause, bool begins) {
+    const stagetimer_task *task = pause->task;
     const stagetimer_measure_calls_ *measure = task ? STAGETIMER_LOAD_(task->process->parts.measure) : NULL;
-    if (measure) {
-        measure->skip(task);
-    }
+    return measure ? measure->skip(task, pause->settings, begins) : stagetimer_now_(pause->settings, 0);
 }
 
 /* A device goes on working while the host pauses, so a scope that it times would read too short. `drain`
@@ -40,8 +40,7 @@ STAGETIMER_COLD_ stagetimer_pause_ stagetimer_begin_pause_(const stagetimer_sett
             pause.task = drain && drain(frame) ? pause.task : NULL;
         }
     }
-    pause.start_ticks = stagetimer_now_(settings, 0);
-    stagetimer_skip_measures_(pause.task);
+    pause.start_ticks = stagetimer_edge_of_pause_(&pause, true);
     void *(*const before_writing)(void) = STAGETIMER_LOAD_(process->before_writing);
     pause.after_writing = before_writing ? STAGETIMER_LOAD_(process->after_writing) : NULL;
     pause.argument = before_writing ? before_writing() : NULL;
@@ -55,8 +54,7 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
     if (pause->after_writing) {
         pause->after_writing(pause->argument);
     }
-    stagetimer_skip_measures_(task);
-    const uint64_t end_ticks = stagetimer_now_(pause->settings, 0);
+    const uint64_t end_ticks = stagetimer_edge_of_pause_(pause, false);
     if (task) {
         stagetimer_lock_task_(task);
         STAGETIMER_EACH_FRAME_(frame, task) {

@@ -111,13 +111,11 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
         const uint64_t ticks = STAGETIMER_MAX_(stagetimer_ticks_in_(frame, end_ticks), inner_ticks);
         stagetimer_totals_ call = stagetimer_one_call_(
             stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate), frame->start_ticks,
-            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CPU_LEFT_OUT_ | STAGETIMER_CLIPPED_);
+            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CLIPPED_);
         call.batch_size = (unsigned)binding->payers.count - 1;
         stagetimer_add_device_so_far_(&call, frame, accumulator);
+        call.flags |= frame->flags & STAGETIMER_MEASURED_ && measure ? measure->clip_locked(frame, link) : 0;
         added &= stagetimer_add_sum_(&accumulator->sums, frame->slot->path, link->place, call);
-        if (frame->flags & STAGETIMER_MEASURED_ && measure) {
-            added &= measure->clip_locked(frame, &accumulator->sums, link->place);
-        }
         if (frame->slot->parent == binding->root.path && !binding->is_concurrent) {
             added &= stagetimer_add_sum_(&accumulator->sums, binding->root.path, link->place,
                                          stagetimer_covering_(call.total_ns));
@@ -403,11 +401,17 @@ STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *reques
     stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(accumulator->handle.process->parts.device);
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
-    if (device && thread && STAGETIMER_LOAD_(accumulator->links.first) && !stagetimer_in_hook_(thread)) {
+    const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(accumulator->handle.process->parts.measure);
+    const bool may_catch_up =
+        thread && STAGETIMER_LOAD_(accumulator->links.first) && !stagetimer_in_hook_(thread);
+    if (device && may_catch_up) {
         device->catch_up(thread->task, request);
     }
     const uint64_t last_ticket =
         device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
+    if (measure && may_catch_up) {
+        measure->catch_up(thread->task, request);
+    }
     uint64_t end_ticks = 0;
     if (request->is_explicit || STAGETIMER_LOAD_(accumulator->links.first)) {
         const uint64_t start_ticks = request->is_explicit ? request->span.start_ticks : 0;

@@ -5,10 +5,11 @@
 /* A stage's flags that the program never sees. */
 enum {
     STAGETIMER_PUBLIC_FLAGS_ = 0xFFFF,
-    STAGETIMER_ON_THE_DEVICE_ = 1 << 16, /* some call has ended on the host, but not yet on the device */
-    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,  /* some call has no CPU measures */
-    STAGETIMER_CLIPPED_ = 1 << 20,       /* some call was still open at the finish */
-    STAGETIMER_HAS_SYNCED_ = 1 << 18     /* in a frame: the fast path has made the sync at its end */
+    STAGETIMER_ON_THE_DEVICE_ = 1 << 16,   /* some call has ended on the host, but not yet on the device */
+    STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,    /* some call has no CPU measures */
+    STAGETIMER_GROWTH_LEFT_OUT_ = 1 << 21, /* some call has no growth of memory */
+    STAGETIMER_CLIPPED_ = 1 << 20,         /* some call was still open at the finish */
+    STAGETIMER_HAS_SYNCED_ = 1 << 18       /* in a frame: the fast path has made the sync at its end */
 };
 
 /* With no calls it holds only a correction to the self time, for scopes that another binding ran inside. */
@@ -70,7 +71,9 @@ STAGETIMER_ALWAYS_INLINE_ double stagetimer_combine_(stagetimer_kind_ kind, doub
 STAGETIMER_NOINLINE_ void stagetimer_add_value_(stagetimer_totals_ *sum, const stagetimer_totals_ *part,
                                                 stagetimer_kind_ kind) {
     if (!sum->calls) {
+        const double exported = sum->exported; /* the metrics get a measure before its stage has ended */
         *sum = *part;
+        sum->exported += exported;
         return;
     }
     if (kind != STAGETIMER_GAUGE_VALUE_) {

@@ -33,6 +33,7 @@ typedef struct stagetimer_shard_ stagetimer_shard_;
 typedef struct stagetimer_accumulator_ stagetimer_accumulator_;
 typedef struct stagetimer_request_ stagetimer_request_;
 typedef struct stagetimer_batch_ stagetimer_batch_;
+typedef struct stagetimer_link_ stagetimer_link_;
 typedef struct stagetimer_open_span_ stagetimer_open_span_;
 typedef struct stagetimer_thread_ stagetimer_thread_;
 typedef struct stagetimer_frame_ stagetimer_frame_;

@@ -3,61 +3,7 @@
 #pragma once
 #include "../core/values.h"
 #include "hooks.h"
-
-typedef enum {
-    /* Each of these is the rise of a reading between the stage's ends: */
-    STAGETIMER_CPU_SECONDS_,
-    STAGETIMER_RUNNABLE_SECONDS_,
-    STAGETIMER_PROCESS_CPU_SECONDS_,
-    STAGETIMER_DEVICE_WAIT_SECONDS_,
-    STAGETIMER_DEVICE_WAIT_CPU_SECONDS_, /* the part of that which was spent spinning */
-    STAGETIMER_MINOR_FAULTS_,
-    STAGETIMER_MAJOR_FAULTS_,
-    /* Memory comes in pairs. Add a `side` to the first of a pair: 0 for the host, and 1 for the device. */
-    STAGETIMER_PEAK_BYTES_,
-    STAGETIMER_DEVICE_PEAK_BYTES_,
-    STAGETIMER_GROWTH_BYTES_,
-    STAGETIMER_DEVICE_GROWTH_BYTES_,
-    STAGETIMER_END_BYTES_, /* for SGLang's checkpoints only */
-    STAGETIMER_DEVICE_END_BYTES_,
-    STAGETIMER_MEASURES_
-} stagetimer_measure_;
-
-static inline const char *stagetimer_measure_name_(int measure) {
-    static const char *const names[STAGETIMER_MEASURES_] = {"cpu_seconds",
-                                                            "runnable_seconds",
-                                                            "process_cpu_seconds",
-                                                            "device_wait_seconds",
-                                                            "device_wait_cpu_seconds",
-                                                            "minor_faults",
-                                                            "major_faults",
-                                                            "host_bytes",
-                                                            "device_bytes",
-                                                            "host_growth_bytes",
-                                                            "device_growth_bytes",
-                                                            "host_end_bytes",
-                                                            "device_end_bytes"};
-    return names[measure];
-}
-
-static inline bool stagetimer_is_peak_(int measure) {
-    return measure == STAGETIMER_PEAK_BYTES_ || measure == STAGETIMER_DEVICE_PEAK_BYTES_;
-}
-
-static inline stagetimer_kind_ stagetimer_measure_kind_(int measure) {
-    return stagetimer_is_peak_(measure) || measure >= STAGETIMER_END_BYTES_ ? STAGETIMER_GAUGE_VALUE_
-                                                                            : STAGETIMER_MEASURE_VALUE_;
-}
-
-/* Which measure a value's name is, or -1 for one of the program's own. */
-STAGETIMER_COLD_ int stagetimer_measure_of_(const stagetimer_name_ *name) {
-    int measure = STAGETIMER_MEASURES_ - 1;
-    while (measure >= 0 && (name->kind != stagetimer_measure_kind_(measure) ||
-                            strcmp(name->text, stagetimer_measure_name_(measure)) != 0)) {
-        measure--;
-    }
-    return measure;
-}
+#include "measure_kinds.h"
 
 enum { STAGETIMER_PEAK_SLACK_ = 64 << 10 }; /* a peak may be this many bytes too high */
 
@@ -65,7 +11,11 @@ typedef struct stagetimer_reading_ {
     uint64_t rising[STAGETIMER_PEAK_BYTES_]; /* nanoseconds and faults */
     uint64_t bytes[2];                       /* on the host and on the device */
     unsigned switches;                       /* its task's count */
-    /* For a stage's first reading, under the process's `peak_lock`: */
+    /* The rest is for a stage's first reading. These two are its task's own: */
+    uint64_t
+        risen[STAGETIMER_PEAK_BYTES_]; /* up to the task's latest reading; the metrics have had this much */
+    uint64_t caught_up_for;            /* the number of the last request whose finish took a reading */
+    /* Under the process's `peak_lock`: */
     uint64_t peak_bytes; /* the most that the process has had since, or 0 if that is not known */
     stagetimer_entry_ in_open;
 } stagetimer_reading_;
@@ -107,14 +57,8 @@ static inline bool stagetimer_measures_(const stagetimer_frame_ *frame, unsigned
 }
 
 /* A reading has three parts. This, the slowest, is the furthest outside the stage's time. */
-STAGETIMER_COLD_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *reading,
-                                                         const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_read_memory_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
-    if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
-        const stagetimer_usage_ usage = stagetimer_read_usage_();
-        reading->rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
-        reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
-    }
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_MEMORY)) {
         reading->bytes[0] =
             stagetimer_pass_on_peak_(binding->task->process, frame->reading, reading == frame->reading);
@@ -123,8 +67,11 @@ STAGETIMER_COLD_ void stagetimer_read_memory_and_faults_(stagetimer_reading_ *re
 }
 
 /* This is just outside it. */
-static inline void stagetimer_read_runnable_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_read_delays_(stagetimer_reading_ *reading, const stagetimer_frame_ *frame) {
     if (stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
+        const stagetimer_usage_ usage = stagetimer_read_usage_();
+        reading->rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
+        reading->rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
         reading->rising[STAGETIMER_RUNNABLE_SECONDS_] = stagetimer_runnable_ns_();
     }
 }
@@ -139,10 +86,8 @@ STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *readin
     }
     reading->rising[STAGETIMER_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_THREAD_CPU_);
     reading->rising[STAGETIMER_PROCESS_CPU_SECONDS_] = stagetimer_cpu_ns_(STAGETIMER_PROCESS_CPU_);
-    if (stagetimer_has_device_(binding->settings)) {
-        reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = binding->task->wait_ns;
-        reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = binding->task->wait_cpu_ns;
-    }
+    reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = binding->task->wait_ns;
+    reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = binding->task->wait_cpu_ns;
 }
 
 /* Makes every figure STAGETIMER_UNKNOWN_. */
@@ -160,24 +105,82 @@ STAGETIMER_COLD_ void stagetimer_begin_measures_(stagetimer_frame_ *frame) {
         return;
     }
     stagetimer_blank_reading_(frame->reading);
+    memset(frame->reading->risen, 0, sizeof frame->reading->risen);
+    frame->reading->caught_up_for = 0;
     frame->reading->switches = binding->task->switches;
-    stagetimer_read_memory_and_faults_(frame->reading, frame);
-    stagetimer_read_runnable_(frame->reading, frame);
+    stagetimer_read_memory_(frame->reading, frame);
+    stagetimer_read_delays_(frame->reading, frame);
     frame->start_ticks = stagetimer_binding_now_(binding);
     stagetimer_read_cpu_times_(frame->reading, frame);
+    if (!stagetimer_has_device_(binding->settings)) {
+        frame->reading->rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = STAGETIMER_UNKNOWN_;
+        frame->reading->rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = STAGETIMER_UNKNOWN_;
+    }
     frame->flags |= STAGETIMER_MEASURED_;
+}
+
+/* Whether the frame is a stage with CPU measures. The thread's figures say nothing of a task that has been
+ * suspended since the stage began. */
+static inline bool stagetimer_has_cpu_figures_(const stagetimer_frame_ *frame) {
+    return frame->flags & STAGETIMER_MEASURED_ && stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU) &&
+           frame->reading->switches == frame->slot->binding->task->switches;
+}
+
+/* NULL without memory. */
+STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_measure_(const stagetimer_frame_ *frame,
+                                                                     int measure) {
+    const stagetimer_binding_ *binding = frame->slot->binding;
+    const char *text = stagetimer_measure_name_(measure);
+    const stagetimer_name_ *name = stagetimer_intern_(&binding->task->process->names, text, strlen(text),
+                                                      stagetimer_measure_kind_(measure), NULL, true);
+    stagetimer_count_trouble_(&stagetimer_pipeline_of_(binding)->troubles, STAGETIMER_NO_MEMORY_, !name);
+    return name;
+}
+
+/* A sum for one of an open stage's measures, with no amount yet. Its path is NULL past a limit, and without
+ * memory. */
+STAGETIMER_COLD_ stagetimer_sum_ stagetimer_sum_for_measure_(const stagetimer_frame_ *frame, int measure,
+                                                             uint32_t place) {
+    const stagetimer_name_ *name = stagetimer_name_of_measure_(frame, measure);
+    stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(frame->slot->binding);
+    const stagetimer_sum_ sum = {name ? stagetimer_path_within_(pipeline, frame->slot->path->plain, name)
+                                      : NULL,
+                                 NULL, place, 0, stagetimer_covering_(0)};
+    return sum;
+}
+
+/* In seconds, or in faults. */
+static inline double stagetimer_amount_of_(int measure, uint64_t rise) {
+    return (double)rise / (measure < STAGETIMER_MINOR_FAULTS_ ? 1e9 : 1);
+}
+
+/* Brings `risen` up to date in a stage that has CPU figures, and gives the metrics what is new. */
+STAGETIMER_COLD_ void stagetimer_note_rises_(const stagetimer_frame_ *frame, const stagetimer_reading_ *now) {
+    stagetimer_reading_ *start = frame->reading;
+    stagetimer_sum_ news[STAGETIMER_PEAK_BYTES_];
+    size_t count = 0;
+    for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
+        const uint64_t before = start->risen[measure];
+        const uint64_t figure = now->rising[measure];
+        /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
+        const bool is_known = before != STAGETIMER_UNKNOWN_ && figure != STAGETIMER_UNKNOWN_ &&
+                              figure >= start->rising[measure];
+        start->risen[measure] = is_known ? figure - start->rising[measure] : STAGETIMER_UNKNOWN_;
+        if (is_known) {
+            news[count] = stagetimer_sum_for_measure_(frame, measure, 0);
+            news[count].totals.exported =
+                stagetimer_amount_of_(measure, stagetimer_minus_(start->risen[measure], before));
+            count += news[count].path != NULL;
+        }
+    }
+    stagetimer_add_to_totals_(&frame->slot->binding->payers, news, count, false);
 }
 
 /* A peak goes into the trace, at `ticks`. */
 STAGETIMER_COLD_ void stagetimer_give_measure_(const stagetimer_frame_ *frame, int measure, double amount,
                                                uint64_t ticks) {
-    stagetimer_task *task = frame->slot->binding->task;
-    const char *text = stagetimer_measure_name_(measure);
-    const stagetimer_name_ *name = stagetimer_intern_(&task->process->names, text, strlen(text),
-                                                      stagetimer_measure_kind_(measure), NULL, true);
-    stagetimer_count_trouble_(&stagetimer_pipeline_of_(task->binding)->troubles, STAGETIMER_NO_MEMORY_,
-                              !name);
-    stagetimer_give_value_(task, frame->slot, name, amount, ticks,
+    stagetimer_give_value_(frame->slot->binding->task, frame->slot,
+                           stagetimer_name_of_measure_(frame, measure), amount, ticks,
                            stagetimer_is_peak_(measure) && frame->flags & STAGETIMER_TRACED_);
 }
 
@@ -203,23 +206,27 @@ static inline void stagetimer_give_memory_(const stagetimer_frame_ *frame, int s
     }
 }
 
-/* Returns the stage's end. The thread's figures say nothing of a task that has been suspended meanwhile. */
+/* Returns the stage's end. The reading also serves the stages around this one, so that the metrics see a long
+ * loop's CPU time at each of the loop's steps. */
 STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
-    const stagetimer_reading_ *start = frame->reading;
-    const bool has_run_on = start->switches == frame->slot->binding->task->switches;
+    const bool wants_cpu = stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU);
+    const bool has_cpu = stagetimer_has_cpu_figures_(frame);
     stagetimer_reading_ end;
     stagetimer_blank_reading_(&end);
     stagetimer_read_cpu_times_(&end, frame);
     const uint64_t now_ticks = stagetimer_binding_now_(frame->slot->binding);
-    stagetimer_read_runnable_(&end, frame);
-    stagetimer_read_memory_and_faults_(&end, frame);
-    frame->stage_flags |= has_run_on ? 0U : (unsigned)STAGETIMER_CPU_LEFT_OUT_;
-    for (int measure = 0; has_run_on && measure < STAGETIMER_PEAK_BYTES_; measure++) {
-        /* A reading falls if the first was unknown, and in a forked child, where the counts start again. */
-        if (end.rising[measure] != STAGETIMER_UNKNOWN_ && end.rising[measure] >= start->rising[measure]) {
-            const double rise = (double)(end.rising[measure] - start->rising[measure]);
-            stagetimer_give_measure_(frame, measure, measure < STAGETIMER_MINOR_FAULTS_ ? rise / 1e9 : rise,
-                                     0);
+    stagetimer_read_delays_(&end, frame);
+    stagetimer_read_memory_(&end, frame);
+    frame->stage_flags |= wants_cpu && !has_cpu ? (unsigned)STAGETIMER_CPU_LEFT_OUT_ : 0U;
+    STAGETIMER_EACH_FRAME_(open, frame->slot->binding->task) {
+        if (has_cpu && stagetimer_has_cpu_figures_(open)) {
+            stagetimer_note_rises_(open, &end);
+        }
+    }
+    for (int measure = 0; has_cpu && measure < STAGETIMER_PEAK_BYTES_; measure++) {
+        const uint64_t rise = frame->reading->risen[measure];
+        if (rise != STAGETIMER_UNKNOWN_) {
+            stagetimer_give_measure_(frame, measure, stagetimer_amount_of_(measure, rise), 0);
         }
     }
     stagetimer_give_memory_(frame, 0, &end, now_ticks);
@@ -227,25 +234,63 @@ STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
     return now_ticks;
 }
 
-STAGETIMER_COLD_ bool stagetimer_clip_measures_locked_(const stagetimer_frame_ *frame, stagetimer_sums_ *sums,
-                                                       uint32_t place) {
-    stagetimer_process_ *process = frame->slot->binding->task->process;
-    const char *text = stagetimer_measure_name_(STAGETIMER_PEAK_BYTES_);
-    if (frame->reading->bytes[0] == STAGETIMER_UNKNOWN_) {
-        return true;
+/* Takes one reading for the stages that the task has open for a request which is finishing. */
+STAGETIMER_COLD_ void stagetimer_catch_up_measures_(stagetimer_task *task,
+                                                    const stagetimer_request_ *request) {
+    stagetimer_reading_ now;
+    bool has_read = false;
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (!stagetimer_has_cpu_figures_(frame) ||
+            !stagetimer_serves_(frame->slot->binding->payers.target, &request->accumulator.handle)) {
+            continue;
+        }
+        if (!has_read) {
+            stagetimer_read_delays_(&now, frame);
+            stagetimer_read_cpu_times_(&now, frame);
+            has_read = true;
+        }
+        stagetimer_note_rises_(frame, &now);
+        frame->reading->caught_up_for = request->number;
     }
-    stagetimer_lock_(&process->peak_lock);
-    const uint64_t mark = stagetimer_high_water_bytes_();
-    const bool is_news = mark != STAGETIMER_UNKNOWN_ && mark > process->old_peak_bytes;
-    const uint64_t earlier = STAGETIMER_MAX_(frame->reading->peak_bytes, frame->reading->bytes[0]);
-    stagetimer_unlock_(&process->peak_lock);
-    const stagetimer_name_ *name =
-        stagetimer_intern_(&process->names, text, strlen(text), STAGETIMER_GAUGE_VALUE_, NULL, true);
-    const stagetimer_path_ *path =
-        name ? stagetimer_intern_path_(&process->paths, frame->slot->path, name, true) : NULL;
-    stagetimer_totals_ peak = stagetimer_one_call_(0, 0, frame->start_ticks, frame->start_ticks, 0);
-    peak.amount = (double)(is_news ? STAGETIMER_MAX_(mark, earlier) : earlier);
-    return path && stagetimer_add_sum_(sums, path, place, peak);
+}
+
+STAGETIMER_COLD_ void stagetimer_clip_measure_locked_(const stagetimer_frame_ *frame,
+                                                      const stagetimer_link_ *link, int measure,
+                                                      double amount) {
+    stagetimer_sum_ sum = stagetimer_sum_for_measure_(frame, measure, link->place);
+    sum.totals.calls = 1;
+    sum.totals.amount = amount;
+    if (sum.path && !stagetimer_add_sums_(&link->accumulator->sums, &sum, 1)) {
+        stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
+    }
+}
+
+/* Only the stage's own thread can read the CPU's figures, but any can read the host's peak of memory. */
+STAGETIMER_COLD_ unsigned stagetimer_clip_measures_locked_(const stagetimer_frame_ *frame,
+                                                           const stagetimer_link_ *link) {
+    const stagetimer_task *task = link->binding->task;
+    stagetimer_process_ *process = task->process;
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(process);
+    const stagetimer_reading_ *start = frame->reading;
+    const bool has_cpu = thread && thread->task == task &&
+                         start->caught_up_for == stagetimer_as_request_(&link->accumulator->handle)->number;
+    for (int measure = 0; has_cpu && measure < STAGETIMER_PEAK_BYTES_; measure++) {
+        if (start->risen[measure] != STAGETIMER_UNKNOWN_) {
+            stagetimer_clip_measure_locked_(frame, link, measure,
+                                            stagetimer_amount_of_(measure, start->risen[measure]));
+        }
+    }
+    if (start->bytes[0] != STAGETIMER_UNKNOWN_) {
+        stagetimer_lock_(&process->peak_lock);
+        const uint64_t mark = stagetimer_high_water_bytes_();
+        const bool is_news = mark != STAGETIMER_UNKNOWN_ && mark > process->old_peak_bytes;
+        const uint64_t earlier = STAGETIMER_MAX_(start->peak_bytes, start->bytes[0]);
+        stagetimer_unlock_(&process->peak_lock);
+        stagetimer_clip_measure_locked_(frame, link, STAGETIMER_PEAK_BYTES_,
+                                        (double)(is_news ? STAGETIMER_MAX_(mark, earlier) : earlier));
+    }
+    const bool lacks_cpu = !has_cpu && stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU);
+    return STAGETIMER_GROWTH_LEFT_OUT_ | (lacks_cpu ? (unsigned)STAGETIMER_CPU_LEFT_OUT_ : 0U);
 }
 
 STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *frame) {
@@ -256,31 +301,30 @@ STAGETIMER_COLD_ void stagetimer_discard_measures_(const stagetimer_frame_ *fram
 
 /* Replaces each first reading of the task's open stages by the present figure less that reading. At a pause's
  * start, that gives the rise so far. At its end, it gives a first reading with the same rise to the present.
- */
-STAGETIMER_COLD_ void stagetimer_skip_pause_(const stagetimer_task *task) {
+ * The slow part of each reading lies inside the pause, for the clock and for the CPU's time alike. */
+STAGETIMER_COLD_ uint64_t stagetimer_skip_pause_(const stagetimer_task *task,
+                                                 const stagetimer_settings_ *settings, bool begins) {
+    const stagetimer_frame_ *frame = task->top;
     stagetimer_reading_ now;
-    bool has_read = false;
+    while (frame->below && !stagetimer_has_cpu_figures_(frame)) {
+        frame = frame->below;
+    }
+    if (!frame->below) {
+        return stagetimer_now_(settings, 0);
+    }
     stagetimer_blank_reading_(&now);
-    STAGETIMER_EACH_FRAME_(frame, task) {
-        if (!(frame->flags & STAGETIMER_MEASURED_) || !stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
-            continue;
-        }
-        if (!has_read) {
-            const stagetimer_usage_ usage = stagetimer_read_usage_();
-            now.rising[STAGETIMER_MINOR_FAULTS_] = usage.minor_faults;
-            now.rising[STAGETIMER_MAJOR_FAULTS_] = usage.major_faults;
-            now.rising[STAGETIMER_DEVICE_WAIT_SECONDS_] = task->wait_ns;
-            now.rising[STAGETIMER_DEVICE_WAIT_CPU_SECONDS_] = task->wait_cpu_ns;
-            stagetimer_read_cpu_times_(&now, frame);
-            stagetimer_read_runnable_(&now, frame);
-            has_read = true;
-        }
-        for (int measure = 0; measure < STAGETIMER_PEAK_BYTES_; measure++) {
+    (begins ? stagetimer_read_cpu_times_ : stagetimer_read_delays_)(&now, frame);
+    const uint64_t now_ticks = stagetimer_now_(settings, 0);
+    (begins ? stagetimer_read_delays_ : stagetimer_read_cpu_times_)(&now, frame);
+    for (; frame->below; frame = frame->below) {
+        for (int measure = 0; stagetimer_has_cpu_figures_(frame) && measure < STAGETIMER_PEAK_BYTES_;
+             measure++) {
             uint64_t *start = &frame->reading->rising[measure];
             const bool is_known = now.rising[measure] != STAGETIMER_UNKNOWN_ && now.rising[measure] >= *start;
             *start = is_known ? now.rising[measure] - *start : STAGETIMER_UNKNOWN_;
         }
     }
+    return now_ticks;
 }
 
 /* Waits for the device, by a sync or for `marker`, and notes how long that took. Returns stage flags. */
@@ -297,8 +341,8 @@ STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding,
 }
 
 static inline const stagetimer_measure_calls_ *stagetimer_measure_part_(void) {
-    static const stagetimer_measure_calls_ calls = {stagetimer_begin_measures_, stagetimer_end_measures_,
-                                                    stagetimer_discard_measures_, stagetimer_skip_pause_,
-                                                    stagetimer_clip_measures_locked_};
+    static const stagetimer_measure_calls_ calls = {
+        stagetimer_begin_measures_, stagetimer_end_measures_,      stagetimer_discard_measures_,
+        stagetimer_skip_pause_,     stagetimer_catch_up_measures_, stagetimer_clip_measures_locked_};
     return &calls;
 }

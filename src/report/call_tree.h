@@ -22,6 +22,14 @@ static inline uint64_t stagetimer_self_ns_(const stagetimer_totals_ *totals) {
     return (uint64_t)STAGETIMER_MAX_(totals->self_ns, 0);
 }
 
+/* An op has markers only while a profile records. Its other calls have only the time of their launches, which
+ * cannot be added to time on the device. `at` may be no node. */
+static inline bool stagetimer_is_partly_timed_(const stagetimer_tree_ *tree, uint32_t at) {
+    const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+    return at && tree->nodes[at].name->kind == STAGETIMER_OP_ && totals->flags & STAGETIMER_DEVICE_TIMED &&
+           totals->reported_ns != totals->device_ns;
+}
+
 /* Where a request's moments are counted from. */
 typedef struct {
     uint64_t start_ticks; /* STAGETIMER_NOT_YET_ for anything that is not a request */

@@ -47,8 +47,9 @@ static inline bool stagetimer_dumped_figure_(const stagetimer_view_ *view, uint3
     if (as_rate) {
         return !stagetimer_is_running_(view) && stagetimer_rate_of_(&view->rows, at, figure);
     }
-    *figure = stagetimer_row_value_at_(&view->rows, at)->amount;
-    return stagetimer_is_reported_(view->rows.values.nodes[at].name);
+    const stagetimer_row_value_ *value = stagetimer_row_value_at_(&view->rows, at);
+    *figure = value->amount;
+    return value->has_amount && stagetimer_is_reported_(view->rows.values.nodes[at].name);
 }
 
 /* ,"values":{"decode":{"tokens":128}}, or the same for rates. Nothing if there are none. */

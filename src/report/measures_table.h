@@ -72,17 +72,12 @@ STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const
     if (row->seconds < 0.02) {
         row->columns &= ~(1U << STAGETIMER_CORES_);
     }
-    /* The readings must cover every call, and be fine enough for the stage. */
-    if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CPU_LEFT_OUT_ ||
-        (tick_seconds > 1e-4 && row->seconds < 10 * tick_seconds)) {
+    /* The readings must be fine enough for the stage. */
+    if (tick_seconds > 1e-4 && row->seconds < 10 * tick_seconds) {
         row->columns &= ~0U << STAGETIMER_FAULTS_;
     }
     if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CPU_LEFT_OUT_) {
-        row->columns &= ~(1U << STAGETIMER_FAULTS_);
         row->given |= (1U << STAGETIMER_HOST_PEAK_) - 1; /* it is not the system that left them out */
-    }
-    if (stagetimer_row_totals_(view, i)->flags & STAGETIMER_CLIPPED_) {
-        row->columns &= 1U << STAGETIMER_HOST_PEAK_; /* the one figure that a finish reads */
     }
 }
 
@@ -291,9 +286,9 @@ static inline void stagetimer_put_measures_(stagetimer_text_ *out, const stageti
     if (was_any_measured) {
         stagetimer_put_unmeasured_(out, view->settings, given);
         if (left_out & 1U << STAGETIMER_RUNNING_) {
-            stagetimer_put_(out,
-                            "CPU shares are left out for stages that were suspended, were still open at the "
-                            "finish, or were too short for this system's CPU clock\n");
+            stagetimer_put_(
+                out, "CPU shares are left out for stages that were suspended, were open when "
+                     "another thread finished the request, or were too short for this system's CPU clock\n");
         }
         stagetimer_put_standout_(out, view, tick_seconds);
     }

@@ -115,9 +115,11 @@ STAGETIMER_API_ double stagetimer_seconds(stagetimer *timer, const char *stage) 
     stagetimer_open_view_(&view, caller.timer, STAGETIMER_TOTALS_);
     const uint32_t at = stagetimer_child_named_(&view.rows.times, STAGETIMER_ROOT_, view.timer, stage, false);
     const bool is_age = view.timer && stagetimer_is_running_(&view) && stage && !strcmp(stage, "forward");
-    const uint64_t ns = is_age ? stagetimer_total_of_(&view)
-                        : at   ? stagetimer_totals_at_(&view.rows.times, at)->reported_ns
-                               : 0;
+    uint64_t ns = is_age ? stagetimer_total_of_(&view) : 0;
+    if (at && !is_age) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(&view.rows.times, at);
+        ns = stagetimer_is_partly_timed_(&view.rows.times, at) ? totals->total_ns : totals->reported_ns;
+    }
     stagetimer_close_view_(&view);
     return (double)ns / 1e9;
 }

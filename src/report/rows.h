@@ -1,5 +1,6 @@
 /* A request's tree by name rather than by path: a row for each stage or op, and the values of each. */
 #pragma once
+#include "../device/measure_kinds.h"
 #include "call_tree.h"
 
 /* One value of one stage. */
@@ -93,12 +94,42 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
     return true;
 }
 
+/* The stage of a node of `values`, or NULL if that node is a stage itself. */
+static inline const stagetimer_name_ *stagetimer_stage_of_value_(const stagetimer_rows_ *rows, uint32_t at) {
+    return rows->values.nodes[rows->values.nodes[at].parent].name;
+}
+
+/* The totals of a value's stage, which are all zeros if no call of that stage has ended. */
+static inline stagetimer_totals_ stagetimer_totals_of_value_(const stagetimer_rows_ *rows, uint32_t at) {
+    const uint32_t stage =
+        stagetimer_look_up_(&rows->times, STAGETIMER_ROOT_, stagetimer_stage_of_value_(rows, at));
+    return stage ? *stagetimer_totals_at_(&rows->times, stage) : stagetimer_covering_(0);
+}
+
+/* Empties each sum of measures that lacks some call. `any_flags` are those of all stages, and count where a
+ * measure is only the sum of inner stages' measures. */
+STAGETIMER_COLD_ void stagetimer_drop_partial_measures_(const stagetimer_rows_ *rows, unsigned any_flags) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->values.count; at++) {
+        stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
+        const stagetimer_name_ *name = rows->values.nodes[at].name;
+        const unsigned flags = value->has_own ? stagetimer_totals_of_value_(rows, at).flags : any_flags;
+        const unsigned left_out_by = stagetimer_measure_of_(name) < STAGETIMER_PEAK_BYTES_
+                                         ? (unsigned)STAGETIMER_CPU_LEFT_OUT_
+                                         : (unsigned)STAGETIMER_GROWTH_LEFT_OUT_;
+        if (name->kind == STAGETIMER_MEASURE_VALUE_ && flags & left_out_by) {
+            memset(value, 0, sizeof *value);
+        }
+    }
+}
+
 /* Fills empty rows. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
                                             const stagetimer_own_names_ *own) {
     bool filled = true;
+    unsigned any_flags = 0;
     for (uint32_t at = STAGETIMER_FIRST_NODE_; filled && at < tree->count; at++) {
         const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        any_flags |= totals->flags;
         if (totals->calls && stagetimer_is_value_(tree->nodes[at].name)) {
             filled = stagetimer_spread_value_(rows, tree, at, own);
         } else if (totals->calls) {
@@ -110,20 +141,17 @@ STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const staget
             }
         }
     }
+    if (any_flags & (STAGETIMER_CPU_LEFT_OUT_ | STAGETIMER_GROWTH_LEFT_OUT_)) {
+        stagetimer_drop_partial_measures_(rows, any_flags);
+    }
     return filled;
-}
-
-/* The stage of a node of `values`, or NULL if that node is a stage itself. */
-static inline const stagetimer_name_ *stagetimer_stage_of_value_(const stagetimer_rows_ *rows, uint32_t at) {
-    return rows->values.nodes[rows->values.nodes[at].parent].name;
 }
 
 /* A count's amount a second. Returns false if it has no rate in this stage. */
 STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t at, double *rate) {
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
-    const uint32_t stage =
-        stagetimer_look_up_(&rows->times, STAGETIMER_ROOT_, stagetimer_stage_of_value_(rows, at));
-    const uint64_t ns = stage ? stagetimer_divisor_ns_(stagetimer_totals_at_(&rows->times, stage)) : 0;
+    const stagetimer_totals_ stage = stagetimer_totals_of_value_(rows, at);
+    const uint64_t ns = stagetimer_divisor_ns_(&stage);
     *rate = ns ? value->own * 1e9 / (double)ns : 0;
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
 }

@@ -1,7 +1,6 @@
 /* The summary over all of a pipeline's requests. A request is turned into observations as it finishes, and
  * those go into histograms. */
 #pragma once
-#include "../device/measures.h"
 #include "rows.h"
 #include "series.h"
 

@@ -41,13 +41,6 @@ static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stag
     }
 }
 
-/* An op has markers only while a profile records. Its other calls have only the time of their launches. */
-static inline bool stagetimer_is_partly_timed_(const stagetimer_tree_table_ *report,
-                                               const stagetimer_totals_ *totals, uint32_t at) {
-    return at && report->shown.tree.nodes[at].name->kind == STAGETIMER_OP_ &&
-           totals->flags & STAGETIMER_DEVICE_TIMED && totals->reported_ns != totals->device_ns;
-}
-
 /* The last cell of a row. `at` is its node, or 0 if it has none. */
 static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const stagetimer_totals_ *totals,
                                          uint32_t at) {
@@ -56,7 +49,7 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
                           : totals->flags & STAGETIMER_DEVICE_SKIPPED ? "device skipped"
                           : totals->flags & STAGETIMER_ON_THE_DEVICE_ ? "still on the device"
                           : totals->flags & STAGETIMER_NOT_POPPED     ? "never popped"
-                          : stagetimer_is_partly_timed_(report, totals, at)
+                          : stagetimer_is_partly_timed_(&report->shown.tree, at)
                               ? "device time of the profiled calls only"
                               : "";
     stagetimer_text_ *cell =
@@ -103,7 +96,7 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
                                               const stagetimer_totals_ *totals, uint32_t at) {
     stagetimer_table_ *table = &report->table;
     const bool has_total = totals->calls || totals->total_ns || !at;
-    const bool is_whole = !stagetimer_is_partly_timed_(report, totals, at);
+    const bool is_whole = !stagetimer_is_partly_timed_(&report->shown.tree, at);
     const uint64_t ns = is_whole ? STAGETIMER_MIN_(totals->reported_ns, report->whole_ns) : 0;
     stagetimer_text_ *cell = stagetimer_cell_(table, style, "");
     if (totals->calls) {

@@ -3,7 +3,6 @@
 #include "../core/pipeline_totals.h"
 #include "../core/request.h"
 #include "../core/values.h"
-#include "../device/measures.h"
 #include "rows.h"
 #include "step_order.h"
 
@@ -228,7 +227,8 @@ stagetimer_value_in_(const stagetimer_view_ *view, const stagetimer_name_ *stage
     const stagetimer_tree_ *values = &view->rows.values;
     const uint32_t row = stagetimer_look_up_(values, STAGETIMER_ROOT_, stage);
     const uint32_t at = row ? stagetimer_child_named_(values, row, view->timer, name, true) : 0;
-    return at ? stagetimer_row_value_at_(&view->rows, at) : NULL;
+    const stagetimer_row_value_ *value = at ? stagetimer_row_value_at_(&view->rows, at) : NULL;
+    return value && (value->has_amount || value->has_own) ? value : NULL;
 }
 
 /* A measure that the stage took itself. Returns false if it did not. */

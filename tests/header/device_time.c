@@ -202,6 +202,7 @@ TEST(an_op_that_a_window_timed_on_the_device_in_only_some_calls_has_no_mean_or_s
     }
     EXPECT_HAS(printed(stagetimer_print, timer), "device time of the profiled calls only");
     EXPECT_LACKS(printed(stagetimer_print, timer), "10.0%");
+    EXPECT_DOUBLE(stagetimer_seconds(timer, "matmul"), 20e-6);
 }
 
 TEST(a_host_timed_member_of_a_batch_that_is_timed_by_events_has_shares_that_add_up) {

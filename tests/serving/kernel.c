@@ -23,6 +23,9 @@ int kernel_open(const char *path, int flags, ...) {
         return open(path, flags, 0666);
     }
     kernel.calls++;
+    if (kernel.on_proc_file) {
+        kernel.on_proc_file();
+    }
     if (kernel.lacks_proc) {
         errno = ENOENT;
         return -1;

@@ -18,6 +18,7 @@ typedef struct {
     long minor_faults, major_faults;
     uint64_t resident_bytes, peak_bytes;
     void (*on_cpu_clock)(void); /* runs after each reading of the thread's */
+    void (*on_proc_file)(void); /* runs as a file under /proc is opened */
     bool lacks_proc, lacks_schedstats, lacks_usage, lacks_cpu_clocks, counts_no_faults, refuses_reset;
     int calls;
 } kernel_figures;

@@ -315,16 +315,77 @@ TEST(every_request_has_its_true_peak_and_not_only_the_first) {
     EXPECT_EQ(stagetimer_value(timer, "encode", "host_bytes"), MIB(400));
 }
 
-TEST(a_stage_that_a_finish_cuts_short_has_its_peak_and_no_figure_that_lacks_the_call) {
+static void finish(void *request) {
+    stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+}
+
+static stagetimer *cut_short_in_its_second_call(bool on_another_thread) {
     stagetimer *request = stagetimer_request(measuring(BOTH), NULL);
     occupy(MIB(100));
     STAGETIMER_USE(request);
-    stage("decode", MS(2));
+    spend("decode", 2, 0, 0);
     STAGETIMER_SCOPE("decode");
+    run(MS(6));
+    wait_for_core(MS(2));
     occupy(MIB(400));
     occupy(MIB(150));
-    stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+    if (on_another_thread) {
+        on_thread(finish, request);
+    } else {
+        finish(request);
+    }
+    run(MS(50));
+    return request;
+}
+
+TEST(a_stage_that_a_finish_on_its_own_thread_cuts_short_has_its_cpu_figures_and_its_peak_so_far) {
+    stagetimer *request = cut_short_in_its_second_call(false);
+    EXPECT_HAS(measures_of(request), "stage   running  no core  blocked  faults  host peak\n"
+                                     "decode      80%      20%       0%       0  400.0 MiB\n");
+    EXPECT_DOUBLE(stagetimer_value(request, "forward", "cpu_seconds"), 0.008);
+    EXPECT_LACKS(formatted(stagetimer_format_perf_dump, request), "growth");
+}
+
+TEST(a_stage_that_another_thread_cuts_short_has_its_peak_and_no_figure_that_lacks_the_call) {
+    stagetimer *request = cut_short_in_its_second_call(true);
     EXPECT_HAS(measures_of(request), "stage   host peak\ndecode  400.0 MiB\n");
+    EXPECT_DOUBLE(stagetimer_value(request, "decode", "cpu_seconds"), 0);
+    EXPECT_LACKS(formatted(stagetimer_format_perf_dump, request), "cpu_seconds");
+    EXPECT_LACKS(formatted(stagetimer_format_summary, request), "cpu_seconds");
+}
+
+TEST(the_metrics_get_a_long_loops_cpu_time_at_each_step_and_once) {
+    stagetimer *timer = measuring(STAGETIMER_MEASURE_CPU);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("decode");
+        spend("sample", 250, 0, 0);
+        run(MS(500));
+        spend("sample", 250, 0, 0);
+        EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), "\"decode\",name=\"cpu_seconds\"} 1\n");
+        run(MS(500));
+    }
+    EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), "\"decode\",name=\"cpu_seconds\"} 1.5\n");
+    EXPECT_DOUBLE(stagetimer_value(stagetimer_totals(timer), "decode", "cpu_seconds"), 1.5);
+}
+
+static void read_slowly(void) {
+    run(MS(1));
+}
+
+TEST(the_readings_around_the_librarys_own_writing_are_in_neither_a_stages_time_nor_its_cpu_time) {
+    setenv("STAGETIMER_PERF_LOG", "/dev/null", 1);
+    stagetimer *timer = measuring(STAGETIMER_MEASURE_CPU);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SCOPE("reply");
+        run(MS(10));
+        kernel.on_proc_file = read_slowly;
+        stagetimer_destroy(stagetimer_request(timer, NULL));
+        kernel.on_proc_file = NULL;
+    }
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "reply").total_ns, MS(10));
+    EXPECT_DOUBLE(stagetimer_value(stagetimer_totals(timer), "reply", "cpu_seconds"), 0.010);
 }
 
 TEST(a_peak_is_called_a_lower_bound_where_the_mark_cannot_be_reset) {
