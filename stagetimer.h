@@ -4293,7 +4293,6 @@ enum {
     STAGETIMER_ON_THE_DEVICE_ = 1 << 16,   /* some call has ended on the host, but not yet on the device */
     STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,    /* some call has no CPU measures */
     STAGETIMER_GROWTH_LEFT_OUT_ = 1 << 21, /* some call has no growth of memory */
-    STAGETIMER_CLIPPED_ = 1 << 20,         /* some call was still open at the finish */
     STAGETIMER_HAS_SYNCED_ = 1 << 18       /* in a frame: the fast path has made the sync at its end */
 };
 
@@ -4610,6 +4609,9 @@ typedef struct {
     /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
      * Returns the ticket of the last that has. */
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
+    /* Counts the accumulator's scopes that are ready, and finds when the device began those that it is in the
+     * middle of. It never waits. Returns false if the device cannot be asked now. */
+    bool (*find_progress)(stagetimer_accumulator_ *accumulator);
     /* For a request that finishes on a task which has scopes open for it: waits for their work so far. */
     void (*catch_up)(stagetimer_task *task, const stagetimer_request_ *request);
     /* Gives the markers of earlier settings back to the runtime. With `wait`, it first waits until the device
@@ -4638,6 +4640,7 @@ typedef struct {
     uint64_t thread;         /* the track of its task */
     uint64_t enqueued_ticks; /* when its first marker was enqueued */
     uint64_t host_ticks;     /* when it began on the host */
+    uint64_t reached_ticks;  /* when it began on the device, as far as was known at its answer */
     int64_t at_ns, ns;       /* its start on the device's own clock, and its length */
     uint64_t order;          /* of the scopes' ends */
     uint32_t path;           /* its number; 0 for a marker that only ties the two clocks together */
@@ -4651,13 +4654,15 @@ typedef struct {
      * second after a step or a watched scope. */
     void (*step_begins)(stagetimer_task *task, int64_t index);
     void (*scope_ended)(stagetimer_frame_ *frame);
+    /* When the device has answered for a step. `runner` is the track of the thread that ran the step. */
+    void (*step_answered)(stagetimer_binding_ *binding, uint64_t runner);
     void (*paused)(const stagetimer_settings_ *settings, uint64_t start_ticks, uint64_t end_ticks);
     /* Under the task's lock. `update_tracing` brings its bindings in line with the running profiles, and
      * returns the flags for its next scope. */
     unsigned (*update_tracing_locked)(stagetimer_task *task);
     void (*take_events_locked)(stagetimer_task *task);
     void (*add_device_time_locked)(const stagetimer_binding_ *binding, uint64_t profile,
-                                   const stagetimer_device_time_ *time);
+                                   const stagetimer_device_time_ *time, uint64_t runner);
     /* Under its accumulator's lock. */
     void (*add_span_locked)(stagetimer_open_span_ *span, uint64_t end_ticks);
 } stagetimer_profile_calls_;
@@ -5597,8 +5602,8 @@ enum {
     STAGETIMER_STEPS_IN_RUN_ = 256
 };
 
-/* A step that is timed by events comes twice: when it ends on the host, for the interval since the last step,
- * and when the device has answered, for the list. */
+/* A step that is timed by events comes twice: when it ends on the host, which gives its place among the
+ * request's steps, and when the device has answered. */
 typedef struct {
     int64_t index;
     uint64_t start_ticks, end_ticks, host_ticks;
@@ -5667,6 +5672,35 @@ typedef struct {
     uint8_t task;
 } stagetimer_last_step_;
 
+/* When a device reached a marker. All zeros is "not known". */
+typedef struct {
+    uint64_t ticks; /* on the host's clock, as an estimate */
+    int64_t ns;     /* on the device's own clock, so the time between two such moments is exact... */
+    uint32_t clock; /* ...if both have the same number here */
+} stagetimer_reached_;
+
+/* The moment that lies `ns` after another, or before it for negative `ns`. */
+STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_moment_after_(stagetimer_reached_ moment, int64_t ns,
+                                                                  double ns_per_tick) {
+    moment.ticks += (uint64_t)(int64_t)((double)ns / ns_per_tick + (ns < 0 ? -0.5 : 0.5));
+    moment.ns += ns;
+    return moment;
+}
+
+/* A step that has ended on the host. Its interval waits until the device has answered for this step and for
+ * every earlier one. */
+typedef struct {
+    stagetimer_step_record_ step;
+    stagetimer_reached_ end;
+} stagetimer_lined_up_;
+
+typedef struct {
+    stagetimer_lined_up_ *items; /* those from `first` up to `count` are waiting */
+    size_t first, count, capacity;
+    stagetimer_reached_ last_end; /* of the latest step that has left the line */
+    bool has_gap; /* some later step's end is not known, so no interval starts at `last_end` */
+} stagetimer_step_line_;
+
 /* One request's steps. All zeros is none. */
 typedef struct {
     stagetimer_step_run_ **runs; /* counted */
@@ -5676,6 +5710,7 @@ typedef struct {
     uint64_t cut_ticks; /* ...at the step that started then */
     stagetimer_last_step_ last;
     stagetimer_interval_between_ longest;
+    stagetimer_step_line_ *line; /* NULL until a step is timed by events */
 } stagetimer_step_list_;
 
 /* Returns false without memory. */
@@ -5697,6 +5732,8 @@ STAGETIMER_NOINLINE_ void stagetimer_free_step_list_(stagetimer_step_list_ *list
         stagetimer_release_run_(list->runs[--list->run_count]);
     }
     free(list->runs);
+    free(list->line ? list->line->items : NULL);
+    free(list->line);
     memset(list, 0, sizeof *list);
 }
 
@@ -5812,7 +5849,7 @@ STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_new_pipeline_(stagetimer_proce
 static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
     stagetimer_clear_sums_(&accumulator->sums);
     stagetimer_drop_records_(&accumulator->records, 0);
-    if (accumulator->steps.last.count || accumulator->steps.runs) {
+    if (accumulator->steps.last.count || accumulator->steps.runs || accumulator->steps.line) {
         stagetimer_free_step_list_(&accumulator->steps);
     }
     accumulator->covered_ns = 0;
@@ -6270,10 +6307,13 @@ static inline bool stagetimer_ended_elsewhere_(const stagetimer_frame_ *frame) {
     return STAGETIMER_LOAD_(frame->ended_elsewhere) == frame->handle;
 }
 
+static inline uint64_t stagetimer_paused_ticks_(const stagetimer_frame_ *frame) {
+    return frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0;
+}
+
 /* The ticks that an open scope has taken until `now_ticks`, without the pauses in it. */
 static inline uint64_t stagetimer_ticks_in_(const stagetimer_frame_ *frame, uint64_t now_ticks) {
-    const uint64_t paused_ticks = frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0;
-    return STAGETIMER_MAX_(stagetimer_minus_(now_ticks, frame->start_ticks + paused_ticks),
+    return STAGETIMER_MAX_(stagetimer_minus_(now_ticks, frame->start_ticks + stagetimer_paused_ticks_(frame)),
                            frame->inner_ticks);
 }
 
@@ -6689,6 +6729,9 @@ struct stagetimer_slot_ {
     double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 
+/* What is known of the moment at which the device reached a scope's first marker. */
+typedef enum { STAGETIMER_NOT_BEGUN_, STAGETIMER_BEGUN_, STAGETIMER_START_LOST_ } stagetimer_start_state_;
+
 /* A scope that has ended with markers. It is counted when the device has answered, so that no total ever has
  * a call's host time without its device time. */
 typedef struct stagetimer_pending_ {
@@ -6699,8 +6742,9 @@ typedef struct stagetimer_pending_ {
     unsigned stage_flags;
     bool is_step;
     stagetimer_step_record_ call; /* its times, also if it is no step */
-    /* While it is still open: the number of the request whose finish has read `call.device_ns` so far. */
-    uint64_t caught_up_for;
+    /* These two are valid from the scope's begin. They are found only if someone asks before the answer. */
+    stagetimer_start_state_ start_state;
+    stagetimer_reached_ start;
 } stagetimer_pending_;
 
 /* An interval between steps that a flush has found to be a stall, and how many requests waited through it. */
@@ -7313,6 +7357,250 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_tally_time_(stagetimer_tally_ *tally, 
     tally->sum_ns += ns;
 }
 
+/* ==== src/core/step_delivery.h ==== */
+/* Handing a binding's steps to the requests that pay for them, and the intervals between a request's steps. A
+ * step that is timed by events ends when the device reaches its last marker, however long before that the
+ * host had launched the step's work. */
+
+/* Past this many, a request's oldest step no longer waits for the device's answer. */
+enum { STAGETIMER_MAX_LINED_UP_ = 4096 };
+
+/* Steps on their way to those who pay for them. */
+typedef struct {
+    const stagetimer_steps_ *steps;
+    double rate;
+    stagetimer_reached_ answer; /* the end of the last step, if that step is an answer */
+    stagetimer_step_run_ *run;  /* counted; made when the first payer keeps them */
+    stagetimer_tally_ intervals, lengths;
+} stagetimer_delivery_of_steps_;
+
+static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const stagetimer_steps_ *steps,
+                                                                    double rate) {
+    const stagetimer_delivery_of_steps_ delivery = {
+        steps,
+        rate,
+        {0, 0, 0},
+        NULL,
+        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0, 0},
+        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0, 0}};
+    return delivery;
+}
+
+static inline void stagetimer_end_steps_(stagetimer_delivery_of_steps_ *delivery, stagetimer_shard_ *shard) {
+    stagetimer_observe_tally_(shard, &delivery->intervals);
+    stagetimer_observe_tally_(shard, &delivery->lengths);
+    stagetimer_release_run_(delivery->run);
+}
+
+STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_link_ *link,
+                                                            const stagetimer_interval_between_ *interval,
+                                                            uint64_t stall_ns) {
+    stagetimer_step_list_ *list = &link->accumulator->steps;
+    stagetimer_stall_ *shortest = &link->binding->shortest_stall;
+    stagetimer_stall_ *longest = &link->binding->longest_stall;
+    const uint64_t ns = interval->ns;
+    list->longest = ns > list->longest.ns ? *interval : list->longest;
+    if (ns <= stall_ns) {
+        return;
+    }
+    const stagetimer_stall_ stall = {*interval, stagetimer_as_request_(&link->accumulator->handle), 0};
+    const size_t count = shortest->count + 1;
+    *longest = count == 1 || ns > longest->interval.ns ? stall : *longest;
+    *shortest = count == 1 || ns < shortest->interval.ns ? stall : *shortest;
+    longest->count += ns == longest->interval.ns;
+    shortest->count = count;
+}
+
+/* Observes the intervals of the steps from `step` up to `end`, and stops at the first step that is timed by
+ * events. Returns where it stopped. No interval reaches back over `gap_ticks`. Needs the lock of the payer's
+ * accumulator, as the functions after this one do. */
+STAGETIMER_HOT_ const stagetimer_step_record_ *
+stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const stagetimer_link_ *link,
+                                 const stagetimer_step_record_ *step, const stagetimer_step_record_ *end,
+                                 uint64_t gap_ticks) {
+    stagetimer_step_list_ *list = &link->accumulator->steps;
+    stagetimer_shard_ *shard = link->binding->payers.shard;
+    const stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
+    const stagetimer_name_ *labels = request ? STAGETIMER_LOAD_(request->counted_labels) : NULL;
+    const uint64_t threshold_ns = STAGETIMER_LOAD_(shard->pipeline->stall_ns);
+    const uint64_t stall_ns = threshold_ns ? threshold_ns : UINT64_MAX;
+    /* The loop runs for every step, so it keeps what it needs in variables. */
+    const double rate = delivery->rate;
+    stagetimer_last_step_ last = list->last;
+    for (; step < end && !STAGETIMER_RARELY_(step->awaits_device || step->is_answer); step++) {
+        const bool repeats = STAGETIMER_RARELY_(step->index == last.index && last.count);
+        /* A step that another task has run too, or that comes after a later one, starts no interval. */
+        if (STAGETIMER_RARELY_(step->end_ticks < last.end_ticks || (repeats && step->task != last.task))) {
+            continue;
+        }
+        /* A step that is entered twice has one interval, from the first part of the step before to its own
+         * first part. A later part is only watched for a stall. */
+        const uint64_t from_ticks = repeats ? last.end_ticks : last.first_part_ticks;
+        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - from_ticks, rate);
+        if (request) {
+            stagetimer_tally_time_(&delivery->lengths, shard, labels,
+                                   stagetimer_to_ns_(step->host_ticks, rate));
+        }
+        if (request && last.count && (from_ticks >= gap_ticks || step->end_ticks < gap_ticks)) {
+            if (!repeats) {
+                stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
+            }
+            if (STAGETIMER_RARELY_(ns > list->longest.ns || ns > stall_ns)) {
+                const stagetimer_interval_between_ interval = {ns, from_ticks, step->end_ticks, last.index,
+                                                               step->index};
+                stagetimer_note_long_interval_locked_(link, &interval, stall_ns);
+            }
+        }
+        last.count += !repeats;
+        if (STAGETIMER_RARELY_(last.count > STAGETIMER_MAX_STEPS_ && !list->is_cut)) {
+            list->is_cut = true;
+            list->cut_ticks = step->start_ticks;
+        }
+        last.index = step->index;
+        last.end_ticks = step->end_ticks;
+        last.first_part_ticks = repeats ? last.first_part_ticks : step->end_ticks;
+        last.task = step->task;
+    }
+    list->last = last;
+    return step;
+}
+
+/* Takes the first step out of the line, and observes its interval. */
+static inline void stagetimer_leave_line_locked_(stagetimer_delivery_of_steps_ *delivery,
+                                                 const stagetimer_link_ *link, uint64_t gap_ticks) {
+    stagetimer_last_step_ *last = &link->accumulator->steps.last;
+    stagetimer_step_line_ *line = link->accumulator->steps.line;
+    stagetimer_step_record_ step = line->items[line->first].step;
+    const stagetimer_reached_ end = line->items[line->first++].end;
+    if (end.clock && end.clock == line->last_end.clock && last->end_ticks == line->last_end.ticks) {
+        /* The estimates for the host's clock get better as answers come, so the last end is placed anew. */
+        last->end_ticks = stagetimer_moment_after_(end, line->last_end.ns - end.ns, delivery->rate).ticks;
+        last->first_part_ticks += last->end_ticks - line->last_end.ticks;
+        line->last_end.ticks = last->end_ticks;
+    }
+    step.end_ticks = end.clock ? end.ticks : step.end_ticks;
+    /* A step with no device time, as in a graph capture, ends on the host, unless the device was still
+     * behind. */
+    if (step.awaits_device || (step.device_timed && !end.clock) || step.end_ticks < last->end_ticks) {
+        line->has_gap = line->has_gap || !end.clock;
+        return;
+    }
+    stagetimer_observe_steps_locked_(delivery, link, &step, &step + 1,
+                                     line->has_gap ? step.end_ticks : gap_ticks);
+    line->has_gap = false;
+    line->last_end = last->end_ticks == step.end_ticks ? end : line->last_end;
+}
+
+/* Puts a step at the end of the line, or gives an answer to its step there. Returns false without memory. */
+static inline bool stagetimer_join_line_(stagetimer_step_line_ *line, const stagetimer_step_record_ *step,
+                                         stagetimer_reached_ answer) {
+    for (size_t i = line->first; step->is_answer && i < line->count; i++) {
+        stagetimer_step_record_ *waiting = &line->items[i].step;
+        if (waiting->awaits_device && waiting->start_ticks == step->start_ticks &&
+            waiting->index == step->index && waiting->task == step->task) {
+            waiting->awaits_device = false;
+            waiting->device_timed = step->device_timed;
+            line->items[i].end = answer;
+            break;
+        }
+    }
+    if (step->is_answer) {
+        return true;
+    }
+    if (line->first > line->count / 2) {
+        line->count -= line->first;
+        memmove(line->items, line->items + line->first, line->count * sizeof *line->items);
+        line->first = 0;
+    }
+    const stagetimer_lined_up_ added = {*step, {0, 0, 0}};
+    void *items = stagetimer_grow_(line->items, &line->capacity, line->count, sizeof added);
+    if (items) {
+        line->items = (stagetimer_lined_up_ *)items;
+        line->items[line->count++] = added;
+    }
+    return items != NULL;
+}
+
+/* For the steps from `step` on, in a request that has a step which is timed by events. The device may answer
+ * in any order, so the steps wait in a line. */
+STAGETIMER_NOINLINE_ void stagetimer_line_up_locked_(stagetimer_delivery_of_steps_ *delivery,
+                                                     const stagetimer_link_ *link,
+                                                     const stagetimer_step_record_ *step,
+                                                     uint64_t gap_ticks) {
+    stagetimer_step_list_ *list = &link->accumulator->steps;
+    list->line = list->line ? list->line : (stagetimer_step_line_ *)calloc(1, sizeof *list->line);
+    stagetimer_step_line_ *line = list->line;
+    bool has_joined = line != NULL;
+    for (; line && step < delivery->steps->items + delivery->steps->count; step++) {
+        has_joined &= stagetimer_join_line_(line, step, delivery->answer);
+        while (line->first < line->count && (!line->items[line->first].step.awaits_device ||
+                                             line->count - line->first > STAGETIMER_MAX_LINED_UP_)) {
+            stagetimer_leave_line_locked_(delivery, link, gap_ticks);
+        }
+    }
+    if (!has_joined) {
+        stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
+    }
+}
+
+/* Adds the steps to one payer's list, and observes the intervals between them. */
+STAGETIMER_NOINLINE_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_steps_ *delivery,
+                                                           const stagetimer_link_ *link) {
+    stagetimer_step_list_ *list = &link->accumulator->steps;
+    stagetimer_pipeline_ *pipeline = link->accumulator->handle.pipeline;
+    const stagetimer_step_record_ *steps = delivery->steps->items;
+    const stagetimer_step_record_ *const end = steps + delivery->steps->count;
+    const bool is_kept = list->part_count < STAGETIMER_MAX_STEP_PARTS_ &&
+                         (!list->is_cut || steps[0].start_ticks < list->cut_ticks);
+    const uint64_t count_before = STAGETIMER_MAX_(list->last.count, (uint64_t)STAGETIMER_MAX_STEPS_);
+    /* Steps that ran while timing was off were not seen, so no interval reaches back over that time. */
+    const uint64_t on_since_ticks =
+        STAGETIMER_MAX_(STAGETIMER_LOAD_(link->accumulator->handle.on_since_ticks),
+                        STAGETIMER_LOAD_(pipeline->handle.on_since_ticks));
+    if (STAGETIMER_RARELY_(link->is_in_step)) {
+        return;
+    }
+    if (STAGETIMER_RARELY_(!is_kept && !list->is_cut)) {
+        list->is_cut = true;
+        list->cut_ticks = steps[0].start_ticks;
+    }
+    steps = list->line ? steps : stagetimer_observe_steps_locked_(delivery, link, steps, end, on_since_ticks);
+    if (STAGETIMER_RARELY_(steps < end)) {
+        stagetimer_line_up_locked_(delivery, link, steps, on_since_ticks);
+    }
+    if (list->is_cut && link->accumulator->handle.role != STAGETIMER_A_BATCH_) {
+        stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_STEPS_,
+                                  list->last.count > count_before ? list->last.count - count_before
+                                                                  : !is_kept && !end[-1].awaits_device);
+    }
+    if (is_kept) {
+        delivery->run = delivery->run ? delivery->run : stagetimer_new_run_(delivery->steps, delivery->rate);
+        if (!stagetimer_append_run_(list, delivery->run)) {
+            stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
+        }
+    }
+}
+
+/* Needs the task's lock, and no accumulator's. `answer` is NULL unless the last step is an answer. */
+STAGETIMER_NOINLINE_ void stagetimer_flush_steps_locked_(stagetimer_binding_ *binding, double rate,
+                                                         const stagetimer_reached_ *answer) {
+    const stagetimer_payers_ *payers = &binding->payers;
+    stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&binding->steps, rate);
+    if (answer) {
+        delivery.answer = *answer;
+    }
+    for (const stagetimer_link_ *link = payers->links; link && link < payers->links + payers->count; link++) {
+        if (!STAGETIMER_LOAD_(link->is_done)) {
+            stagetimer_counted_labels_(link->accumulator); /* the watch for stalls flushes only the steps */
+            stagetimer_lock_(&link->accumulator->lock);
+            stagetimer_deliver_steps_locked_(&delivery, link);
+            stagetimer_unlock_(&link->accumulator->lock);
+        }
+    }
+    stagetimer_end_steps_(&delivery, payers->shard);
+    binding->steps.count = 0;
+}
+
 /* ==== src/core/flush.h ==== */
 /* The flush, which is the one way that figures leave a binding's slots. Any thread may do it, under the
  * task's lock: the task's own when the binding ends, a reader, a scrape, or a request's finish. What has been
@@ -7497,139 +7785,6 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
         link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
 }
 
-/* Steps on their way to those who pay for them. */
-typedef struct {
-    const stagetimer_steps_ *steps;
-    double rate;
-    stagetimer_step_run_ *run; /* counted; made when the first payer keeps them */
-    stagetimer_tally_ intervals, lengths;
-} stagetimer_delivery_of_steps_;
-
-static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const stagetimer_steps_ *steps,
-                                                                    double rate) {
-    const stagetimer_delivery_of_steps_ delivery = {
-        steps,
-        rate,
-        NULL,
-        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0, 0},
-        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0, 0}};
-    return delivery;
-}
-
-static inline void stagetimer_end_steps_(stagetimer_delivery_of_steps_ *delivery, stagetimer_shard_ *shard) {
-    stagetimer_observe_tally_(shard, &delivery->intervals);
-    stagetimer_observe_tally_(shard, &delivery->lengths);
-    stagetimer_release_run_(delivery->run);
-}
-
-STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_link_ *link,
-                                                            const stagetimer_interval_between_ *interval,
-                                                            uint64_t stall_ns) {
-    stagetimer_step_list_ *list = &link->accumulator->steps;
-    stagetimer_stall_ *shortest = &link->binding->shortest_stall;
-    stagetimer_stall_ *longest = &link->binding->longest_stall;
-    const uint64_t ns = interval->ns;
-    list->longest = ns > list->longest.ns ? *interval : list->longest;
-    if (ns <= stall_ns) {
-        return;
-    }
-    const stagetimer_stall_ stall = {*interval, stagetimer_as_request_(&link->accumulator->handle), 0};
-    const size_t count = shortest->count + 1;
-    *longest = count == 1 || ns > longest->interval.ns ? stall : *longest;
-    *shortest = count == 1 || ns < shortest->interval.ns ? stall : *shortest;
-    longest->count += ns == longest->interval.ns;
-    shortest->count = count;
-}
-
-/* Adds the steps to one payer's list, and observes the intervals between them. Needs the lock of the payer's
- * accumulator. */
-STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_steps_ *delivery,
-                                                      const stagetimer_link_ *link) {
-    stagetimer_step_list_ *list = &link->accumulator->steps;
-    stagetimer_shard_ *shard = link->binding->payers.shard;
-    const stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
-    const stagetimer_name_ *labels = request ? STAGETIMER_LOAD_(request->counted_labels) : NULL;
-    const uint64_t threshold_ns = STAGETIMER_LOAD_(shard->pipeline->stall_ns);
-    const uint64_t stall_ns = threshold_ns ? threshold_ns : UINT64_MAX;
-    const stagetimer_step_record_ *steps = delivery->steps->items;
-    const bool is_kept = list->part_count < STAGETIMER_MAX_STEP_PARTS_ &&
-                         (!list->is_cut || steps[0].start_ticks < list->cut_ticks);
-    const uint64_t count_before = STAGETIMER_MAX_(list->last.count, (uint64_t)STAGETIMER_MAX_STEPS_);
-    /* Steps that ran while timing was off were not seen, so no interval reaches back over that time. */
-    const uint64_t on_since_ticks =
-        STAGETIMER_MAX_(STAGETIMER_LOAD_(link->accumulator->handle.on_since_ticks),
-                        STAGETIMER_LOAD_(shard->pipeline->handle.on_since_ticks));
-    if (STAGETIMER_RARELY_(link->is_in_step)) {
-        return;
-    }
-    /* The loop runs for every step, so it keeps what it needs in variables. */
-    const stagetimer_step_record_ *const end = steps + delivery->steps->count;
-    const double rate = delivery->rate;
-    stagetimer_last_step_ last = list->last;
-    for (const stagetimer_step_record_ *step = steps; step < end; step++) {
-        const bool repeats = STAGETIMER_RARELY_(step->index == last.index && last.count);
-        /* A step that another task has run too, or that comes after a later one, starts no interval. */
-        if (STAGETIMER_RARELY_(step->is_answer || step->end_ticks < last.end_ticks ||
-                               (repeats && step->task != last.task))) {
-            continue;
-        }
-        /* A step that is entered twice has one interval, from the first part of the step before to its own
-         * first part. A later part is only watched for a stall. */
-        const uint64_t from_ticks = repeats ? last.end_ticks : last.first_part_ticks;
-        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - from_ticks, rate);
-        if (request) {
-            stagetimer_tally_time_(&delivery->lengths, shard, labels,
-                                   stagetimer_to_ns_(step->host_ticks, rate));
-        }
-        if (request && last.count && (from_ticks >= on_since_ticks || step->end_ticks < on_since_ticks)) {
-            if (!repeats) {
-                stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
-            }
-            if (STAGETIMER_RARELY_(ns > list->longest.ns || ns > stall_ns)) {
-                const stagetimer_interval_between_ interval = {ns, from_ticks, step->end_ticks, last.index,
-                                                               step->index};
-                stagetimer_note_long_interval_locked_(link, &interval, stall_ns);
-            }
-        }
-        last.count += !repeats;
-        if (STAGETIMER_RARELY_((last.count > STAGETIMER_MAX_STEPS_ || !is_kept) && !list->is_cut)) {
-            list->is_cut = true;
-            list->cut_ticks = step->start_ticks;
-        }
-        last.index = step->index;
-        last.end_ticks = step->end_ticks;
-        last.first_part_ticks = repeats ? last.first_part_ticks : step->end_ticks;
-        last.task = step->task;
-    }
-    list->last = last;
-    if (list->is_cut && link->accumulator->handle.role != STAGETIMER_A_BATCH_) {
-        stagetimer_count_trouble_(&shard->pipeline->troubles, STAGETIMER_TOO_MANY_STEPS_,
-                                  list->last.count > count_before ? list->last.count - count_before
-                                                                  : !is_kept);
-    }
-    if (is_kept) {
-        delivery->run = delivery->run ? delivery->run : stagetimer_new_run_(delivery->steps, delivery->rate);
-        if (!stagetimer_append_run_(list, delivery->run)) {
-            stagetimer_raise_(shard->pipeline, STAGETIMER_NO_MEMORY_);
-        }
-    }
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_flush_steps_locked_(stagetimer_binding_ *binding, double rate) {
-    const stagetimer_payers_ *payers = &binding->payers;
-    stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&binding->steps, rate);
-    for (const stagetimer_link_ *link = payers->links; link && link < payers->links + payers->count; link++) {
-        if (!STAGETIMER_LOAD_(link->is_done)) {
-            stagetimer_counted_labels_(link->accumulator); /* the watch for stalls flushes only the steps */
-            stagetimer_lock_(&link->accumulator->lock);
-            stagetimer_deliver_steps_locked_(&delivery, link);
-            stagetimer_unlock_(&link->accumulator->lock);
-        }
-    }
-    stagetimer_end_steps_(&delivery, payers->shard);
-    binding->steps.count = 0;
-}
-
 /* Empties the touched slots into the binding's `flushed`. Returns the time of its outermost scopes. */
 static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, double rate, bool *is_plain) {
     const stagetimer_payers_ *payers = &binding->payers;
@@ -7693,7 +7848,7 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
         stagetimer_end_delivery_(&delivery);
     }
     if (binding->steps.count) {
-        stagetimer_flush_steps_locked_(binding, rate);
+        stagetimer_flush_steps_locked_(binding, rate, NULL);
     }
 }
 
@@ -7703,7 +7858,7 @@ static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
     if (binding->steps.count >= STAGETIMER_STEPS_IN_RUN_) {
         stagetimer_flush_locked_(binding);
     } else if (binding->steps.count * binding->payers.count >= STAGETIMER_STEPS_TO_DELIVER_) {
-        stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings));
+        stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings), NULL);
     }
     if (!stagetimer_append_step_(&binding->steps, step)) {
         stagetimer_raise_(stagetimer_pipeline_of_(binding), STAGETIMER_NO_MEMORY_);
@@ -7713,9 +7868,13 @@ static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
     }
 }
 
+/* ==== src/core/pending.h ==== */
+/* Scopes with markers, as the core sees them: counting one when the device has answered, and what can be said
+ * of one before that. Everything here needs the task's lock. */
+
 /* Counts a pending scope. With stage flags it has no device time. The caller releases the binding for it. */
 static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *pending, uint64_t device_ns,
-                                                    unsigned stage_flags) {
+                                                    const stagetimer_reached_ *end, unsigned stage_flags) {
     stagetimer_slot_ *slot = pending->slot;
     stagetimer_binding_ *binding = slot->binding;
     stagetimer_step_record_ call = pending->call;
@@ -7732,27 +7891,65 @@ static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *p
     slot->flags |= stage_flags ? stage_flags : (unsigned)STAGETIMER_DEVICE_TIMED;
     slot->device_ns += call.device_ns;
     slot->device_timed_ticks += stage_flags ? 0 : call.host_ticks;
-    if (pending->is_step) {
-        stagetimer_add_step_locked_(binding, &call);
+    if (pending->is_step && stagetimer_append_step_(&binding->steps, &call)) {
+        stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings), end);
+    } else if (pending->is_step) {
+        stagetimer_note_missing_in_(binding->payers.target, STAGETIMER_MISSING_MEMORY_);
     }
     if (!binding->pending.first && !STAGETIMER_LOAD_(binding->is_bound)) {
         stagetimer_flush_locked_(binding);
     }
 }
 
-/* Adds a linked binding's pending scopes to `sums`, with their time on the host. Those up to `last_ticket`
- * get `flags`. Needs the task's lock. Returns false without memory. */
+/* A scope's time on the device up to `now_ticks`, if the device has not reached its last marker by then. */
+STAGETIMER_COLD_ uint64_t stagetimer_device_so_far_(const stagetimer_pending_ *pending, uint64_t now_ticks,
+                                                    uint64_t paused_ticks, double rate) {
+    return pending->start_state == STAGETIMER_BEGUN_
+               ? stagetimer_to_ns_(stagetimer_minus_(now_ticks, pending->start.ticks + paused_ticks), rate)
+               : 0;
+}
+
+static inline uint64_t stagetimer_paused_in_(const stagetimer_step_record_ *call) {
+    return stagetimer_minus_(call->end_ticks - call->start_ticks, call->host_ticks);
+}
+
+/* Where a request's figures are cut off, by its finish or by a reader. */
+typedef struct {
+    uint64_t end_ticks;
+    uint64_t
+        last_ticket; /* the device should have answered up to here; all of them if it could not be asked */
+    unsigned flags;  /* for a scope whose time on the device is not known */
+} stagetimer_cut_;
+
+/* Gives a call with markers its time on the device up to the cut. */
+STAGETIMER_COLD_ void stagetimer_cut_on_device_(stagetimer_totals_ *call, const stagetimer_pending_ *pending,
+                                                const stagetimer_cut_ *cut, uint64_t paused_ticks,
+                                                double rate) {
+    if (pending->start_state == STAGETIMER_START_LOST_ || cut->last_ticket == UINT64_MAX) {
+        call->flags |= cut->flags;
+    } else {
+        call->device_ns = call->reported_ns =
+            stagetimer_device_so_far_(pending, cut->end_ticks, paused_ticks, rate);
+        call->flags |= STAGETIMER_DEVICE_TIMED;
+    }
+}
+
+/* Adds a linked binding's pending scopes to `sums`. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
-                                                     unsigned flags, uint64_t last_ticket) {
+                                                     const stagetimer_cut_ *cut) {
     const stagetimer_binding_ *binding = link->binding;
     const double rate = stagetimer_rate_(binding->settings);
     bool added = true;
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
         const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
-        const unsigned waiting_flags = pending->ticket <= last_ticket ? flags : 0;
-        stagetimer_totals_ call = stagetimer_one_call_(
-            ns, stagetimer_to_ns_(pending->self_ticks, rate), pending->call.start_ticks,
-            pending->call.end_ticks, pending->stage_flags ? pending->stage_flags : waiting_flags);
+        stagetimer_totals_ call =
+            stagetimer_one_call_(ns, stagetimer_to_ns_(pending->self_ticks, rate), pending->call.start_ticks,
+                                 pending->call.end_ticks, pending->stage_flags);
+        if (!call.flags && pending->ticket <= cut->last_ticket) {
+            call.flags = cut->flags;
+        } else if (!call.flags) { /* it has ended on the host while the finish was waiting for earlier ones */
+            stagetimer_cut_on_device_(&call, pending, cut, stagetimer_paused_in_(&pending->call), rate);
+        }
         call.flags |= pending->slot->flags & STAGETIMER_NOT_POPPED;
         call.batch_size = (unsigned)binding->payers.count - 1;
         added &= stagetimer_add_sum_(sums, pending->slot->path, link->place, call);
@@ -8134,6 +8331,22 @@ STAGETIMER_NOINLINE_ void stagetimer_pop_block_(stagetimer_task *task) {
     }
     stagetimer_unlock_(&task->lock);
     stagetimer_release_binding_(binding);
+}
+
+/* A pipeline's bindings that are in use, one by one. NULL starts and ends. Each is held until it is passed
+ * back. */
+STAGETIMER_COLD_ stagetimer_binding_ *stagetimer_next_binding_(const stagetimer_pipeline_ *pipeline,
+                                                               stagetimer_binding_ *previous) {
+    stagetimer_binding_ *next = previous;
+    do {
+        const stagetimer_shard_ *shard = next ? next->payers.shard : NULL;
+        next = next ? next->next_in_shard : NULL;
+        while (!next && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL) {
+            next = STAGETIMER_LOAD_(shard->bindings);
+        }
+    } while (next && !stagetimer_try_hold_(&next->refs));
+    stagetimer_release_binding_(previous);
+    return next;
 }
 
 /* The links of an accumulator's bindings, one by one. NULL starts and ends. Each binding is held until its
@@ -10355,19 +10568,32 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
     return is_first;
 }
 
-/* Gives an open call the time on the device that the payer's finish has read, if it has read one. */
-static inline void stagetimer_add_device_so_far_(stagetimer_totals_ *call, const stagetimer_frame_ *frame,
-                                                 const stagetimer_accumulator_ *payer) {
-    if (frame->flags & STAGETIMER_MARKED_ &&
-        frame->pending->caught_up_for == stagetimer_as_request_(&payer->handle)->number) {
-        call->device_ns = call->reported_ns = frame->pending->call.device_ns;
-        call->flags |= STAGETIMER_DEVICE_TIMED;
+/* Gives the link's request an open step, as if that ended with `call`. */
+static inline void stagetimer_clip_step_locked_(const stagetimer_link_ *link, const stagetimer_frame_ *frame,
+                                                const stagetimer_totals_ *call, uint64_t ticks, double rate) {
+    stagetimer_step_record_ parts[2];
+    const bool has_answer = call->flags & STAGETIMER_DEVICE_TIMED;
+    const stagetimer_steps_ steps = {parts, 1U + has_answer, 2};
+    stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&steps, rate);
+    stagetimer_describe_step_(&parts[0], frame, (uint64_t)call->last_ticks, ticks);
+    parts[1] = parts[0];
+    parts[0].awaits_device = parts[1].is_answer = parts[1].device_timed = has_answer;
+    parts[1].device_ns = call->device_ns;
+    if (has_answer && frame->pending->start_state == STAGETIMER_BEGUN_) {
+        const stagetimer_reached_ start = frame->pending->start;
+        const uint64_t since_ticks = stagetimer_minus_(parts[0].end_ticks, start.ticks);
+        delivery.answer =
+            stagetimer_moment_after_(start, (int64_t)stagetimer_to_ns_(since_ticks, rate), rate);
     }
+    stagetimer_deliver_steps_locked_(&delivery, link);
+    stagetimer_end_steps_(&delivery, link->binding->payers.shard);
 }
 
-/* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns
+/* Counts a linked binding's open scopes as if they ended at the cut, for this payer alone. Returns
  * whether it has any. Needs both locks. */
-STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
+STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link,
+                                                     const stagetimer_cut_ *cut) {
+    const uint64_t end_ticks = cut->end_ticks;
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(binding->task->process->parts.measure);
@@ -10385,11 +10611,13 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
             continue;
         }
         const uint64_t ticks = STAGETIMER_MAX_(stagetimer_ticks_in_(frame, end_ticks), inner_ticks);
-        stagetimer_totals_ call = stagetimer_one_call_(
-            stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate), frame->start_ticks,
-            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CLIPPED_);
+        stagetimer_totals_ call =
+            stagetimer_one_call_(stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate),
+                                 frame->start_ticks, STAGETIMER_MAX_(end_ticks, frame->start_ticks), 0);
         call.batch_size = (unsigned)binding->payers.count - 1;
-        stagetimer_add_device_so_far_(&call, frame, accumulator);
+        if (frame->flags & STAGETIMER_MARKED_) {
+            stagetimer_cut_on_device_(&call, frame->pending, cut, stagetimer_paused_ticks_(frame), rate);
+        }
         call.flags |= frame->flags & STAGETIMER_MEASURED_ && measure ? measure->clip_locked(frame, link) : 0;
         added &= stagetimer_add_sum_(&accumulator->sums, frame->slot->path, link->place, call);
         if (frame->slot->parent == binding->root.path && !binding->is_concurrent) {
@@ -10398,14 +10626,7 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
             accumulator->covered_ns += link->place & STAGETIMER_BESIDE_ ? 0 : call.total_ns;
         }
         if (frame->flags & STAGETIMER_IS_STEP_) {
-            stagetimer_step_record_ step;
-            const stagetimer_steps_ steps = {&step, 1, 1};
-            stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&steps, rate);
-            stagetimer_describe_step_(&step, frame, (uint64_t)call.last_ticks, ticks);
-            step.device_ns = call.device_ns;
-            step.device_timed = call.flags & STAGETIMER_DEVICE_TIMED;
-            stagetimer_deliver_steps_locked_(&delivery, link);
-            stagetimer_end_steps_(&delivery, binding->payers.shard);
+            stagetimer_clip_step_locked_(link, frame, &call, ticks, rate);
         }
         inner_ticks = ticks;
         has_any = true;
@@ -10417,11 +10638,10 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
 }
 
 /* Settles a finishing request with a binding that outlives it, after that binding's flush. If the binding is
- * a batch's, or has open scopes, the request gets the time up to `end_ticks` and nothing later. Any other
- * binding goes on charging the request, beside its own thread. Pending scopes up to `last_ticket` ended
+ * a batch's, or has open scopes, the request gets the time up to the cut and nothing later. Any other
+ * binding goes on charging the request, beside its own thread. Pending scopes up to the cut's ticket ended
  * before the finish, so the request lacks their device time. Needs the task's lock. */
-STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t end_ticks,
-                                                  uint64_t last_ticket) {
+STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, const stagetimer_cut_ *cut) {
     const stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const bool is_bound = STAGETIMER_LOAD_(binding->is_bound);
@@ -10430,13 +10650,13 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64
         return;
     }
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
-        is_owed |= pending->ticket <= last_ticket && pending->slot->path->name->kind == STAGETIMER_STAGE_;
+        is_owed |=
+            pending->ticket <= cut->last_ticket && pending->slot->path->name->kind == STAGETIMER_STAGE_;
     }
     stagetimer_lock_(&accumulator->lock);
-    if (is_bound && (stagetimer_clip_scopes_locked_(link, end_ticks) || binding->payers.count > 1)) {
+    if (is_bound && (stagetimer_clip_scopes_locked_(link, cut) || binding->payers.count > 1)) {
         STAGETIMER_STORE_(link->is_done, true);
-        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED,
-                                            last_ticket)) {
+        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, cut)) {
             stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
         }
     } else if (is_owed) {
@@ -10516,20 +10736,6 @@ static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request
     return stagetimer_add_sums_(&accumulator->sums, forward, 1);
 }
 
-/* A finish on another thread cannot read the device for the call that it cuts short. That call has its host
- * time, which may include a wait for earlier calls whose device time is counted already. So the call gets at
- * most what the latency leaves. */
-STAGETIMER_COLD_ void stagetimer_cap_clipped_(const stagetimer_sums_ *sums, uint64_t latency_ns) {
-    for (stagetimer_sum_ *sum = sums->items; sum < sums->items + sums->count; sum++) {
-        stagetimer_totals_ *totals = &sum->totals;
-        if (totals->flags & STAGETIMER_CLIPPED_ && totals->flags & STAGETIMER_DEVICE_TIMED &&
-            !(sum->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_)) &&
-            totals->reported_ns > latency_ns) {
-            totals->reported_ns = STAGETIMER_MAX_(totals->device_ns, latency_ns);
-        }
-    }
-}
-
 /* Finds the request's latency. Marks the request as incomplete if timing was switched off part-way, or if a
  * stage lacks its device call. Returns the name of a scope that was never popped, or NULL. */
 static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_request_ *request) {
@@ -10541,14 +10747,12 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         STAGETIMER_LOAD_(accumulator->handle.pipeline->handle.switched_off) != request->switched_off) {
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_SWITCHED_OFF_);
     }
-    bool is_clipped = false;
     request->latency_ns = STAGETIMER_NOT_YET_;
     request->has_values = false;
     for (uint32_t i = 0; i < accumulator->sums.count; i++) {
         const stagetimer_sum_ *sum = &accumulator->sums.items[i];
         if (STAGETIMER_RARELY_(sum->totals.flags)) {
             not_popped = sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
-            is_clipped = is_clipped || sum->totals.flags & STAGETIMER_CLIPPED_;
             if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
                 stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
             }
@@ -10557,9 +10761,6 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
             request->latency_ns = sum->totals.total_ns;
         }
         request->has_values |= stagetimer_is_value_(sum->path->name);
-    }
-    if (STAGETIMER_RARELY_(is_clipped)) {
-        stagetimer_cap_clipped_(&accumulator->sums, request->latency_ns);
     }
     request->was_complete = !STAGETIMER_LOAD_(accumulator->missing);
     return not_popped;
@@ -10670,33 +10871,44 @@ static inline void stagetimer_log_finish_(stagetimer_request_ *request, const st
     }
 }
 
-/* For the caller that stagetimer_begin_finish_ chose. `thread` may be NULL. */
-STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request,
-                                                     stagetimer_thread_ *thread) {
+/* Waits for the work of a finishing request, and settles the request with the bindings that it still has.
+ * Returns the moment of its end. */
+STAGETIMER_NOINLINE_ uint64_t stagetimer_cut_request_(stagetimer_request_ *request,
+                                                      const stagetimer_thread_ *thread) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
-    stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(accumulator->handle.process->parts.device);
-    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
     const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(accumulator->handle.process->parts.measure);
     const bool may_catch_up =
         thread && STAGETIMER_LOAD_(accumulator->links.first) && !stagetimer_in_hook_(thread);
+    const uint64_t start_ticks = request->is_explicit ? request->span.start_ticks : 0;
+    stagetimer_cut_ cut = {0, 0, STAGETIMER_DEVICE_SKIPPED};
     if (device && may_catch_up) {
         device->catch_up(thread->task, request);
     }
-    const uint64_t last_ticket =
-        device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
+    const bool has_markers = device && STAGETIMER_LOAD_(accumulator->handle.pipeline->queue);
+    cut.last_ticket = has_markers ? device->collect(accumulator, true) : 0;
     if (measure && may_catch_up) {
         measure->catch_up(thread->task, request);
     }
-    uint64_t end_ticks = 0;
-    if (request->is_explicit || STAGETIMER_LOAD_(accumulator->links.first)) {
-        const uint64_t start_ticks = request->is_explicit ? request->span.start_ticks : 0;
-        end_ticks = start_ticks + stagetimer_ticks_since_(accumulator->settings, start_ticks);
-        for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
-            stagetimer_cut_link_locked_(link, end_ticks, last_ticket);
-        }
+    cut.end_ticks = start_ticks + stagetimer_ticks_since_(accumulator->settings, start_ticks);
+    if (has_markers && !device->find_progress(accumulator)) {
+        cut.last_ticket = UINT64_MAX;
     }
-    const stagetimer_name_ *not_popped = stagetimer_seal_(request, end_ticks);
+    for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
+        stagetimer_cut_link_locked_(link, &cut);
+    }
+    return cut.end_ticks;
+}
+
+/* For the caller that stagetimer_begin_finish_ chose. `thread` may be NULL. */
+STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request,
+                                                     stagetimer_thread_ *thread) {
+    const stagetimer_accumulator_ *accumulator = &request->accumulator;
+    stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
+    const bool needs_end = request->is_explicit || STAGETIMER_LOAD_(accumulator->links.first);
+    const stagetimer_name_ *not_popped =
+        stagetimer_seal_(request, needs_end ? stagetimer_cut_request_(request, thread) : 0);
     stagetimer_retire_request_(request, thread);
     if (!STAGETIMER_LOAD_(accumulator->handle.off)) {
         stagetimer_log_finish_(request, not_popped);
@@ -11646,418 +11858,6 @@ STAGETIMER_FOR_MACROS_ void stagetimer_resume_(const stagetimer_scope *scope) {
     }
 }
 
-/* ==== src/device/intervals.h ==== */
-/* A pipeline's device queue. An interval is the pair of markers around one scope. It is taken from the
- * queue's spares as the scope begins, waits in the queue once the scope has ended, and is counted when the
- * device has passed it.
- *
- * Nobody ever waits for another thread here, since that one may be in a hook. A thread that wants an answer
- * pins the interval, which keeps its markers as they are, and asks the device itself. Several may do so at
- * once. */
-
-enum {
-    STAGETIMER_MAX_INTERVALS_ = 2048,
-    STAGETIMER_STAGE_RESERVE_ = 256, /* of those, so that a flood of ops never starves the stages */
-    STAGETIMER_MAX_ANCHORS_ = 32
-};
-
-typedef struct {
-    stagetimer_pending_ pending;    /* first, so that a binding's list leads here */
-    stagetimer_settings_ *settings; /* counted and constant: whose device made its markers */
-    unsigned forks_survived;        /* the process's count when it was made */
-    /* Under the queue's lock: */
-    stagetimer_entry_ in_queue; /* among the waiting or the spares */
-    unsigned pins;              /* its scope's until it is counted, and one for each other user */
-    /* Set by its scope's task, and constant from when it waits: */
-    void *markers[2];
-    stagetimer_task *task;
-    uint64_t profile;
-    stagetimer_device_time_ time;
-    int64_t paused_ns;
-    bool is_counted; /* under its task's lock */
-} stagetimer_interval_;
-
-/* Runtimes only tell the time between two markers of one device, and less precisely the further apart those
- * are. So positions on each device's clock are measured from an anchor, which moves on every second. */
-typedef struct {
-    stagetimer_interval_ *interval; /* pinned; its first marker is the anchor */
-    int64_t at_ns;
-} stagetimer_anchor_;
-
-typedef struct stagetimer_queue_ {
-    stagetimer_spinlock_ lock;
-    stagetimer_list_ waiting, spares;
-    stagetimer_entry_ *cursor; /* the waiting one to look at next, besides the oldest */
-    size_t taken, waiting_count;
-    stagetimer_atomic64_ tickets; /* atomic */
-    uint32_t devices;             /* atomic: a bit for each that a scope has ended on */
-    uint64_t last_thread;         /* the serial of the last to end a scope with markers */
-    bool yields_to_kernels;       /* atomic: a profile finds kernels, and takes no time from markers */
-    bool is_closed;               /* its pipeline is being destroyed */
-    stagetimer_anchor_ anchors[STAGETIMER_MAX_ANCHORS_];
-} stagetimer_queue_;
-
-static inline stagetimer_queue_ *stagetimer_queue_of_(const stagetimer_interval_ *interval) {
-    return STAGETIMER_LOAD_(interval->settings->pipeline->queue);
-}
-
-static inline stagetimer_interval_ *stagetimer_interval_of_(stagetimer_pending_ *pending) {
-    return (stagetimer_interval_ *)(void *)pending;
-}
-
-/* In a forked child its markers are the parent's runtime's, which must not be called, and the queue has
- * forgotten it. */
-static inline bool stagetimer_is_inherited_(const stagetimer_interval_ *interval) {
-    return interval->forks_survived != interval->settings->pipeline->handle.process->forks_survived;
-}
-
-/* NULL without memory. */
-static inline stagetimer_queue_ *stagetimer_queue_for_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
-    return queue ? queue
-                 : (stagetimer_queue_ *)stagetimer_make_part_(pipeline, &pipeline->queue, sizeof *queue);
-}
-
-static inline void stagetimer_yield_to_kernels_(stagetimer_pipeline_ *pipeline, bool yields) {
-    stagetimer_queue_ *queue = stagetimer_queue_for_(pipeline);
-    if (queue) {
-        STAGETIMER_STORE_(queue->yields_to_kernels, yields);
-    }
-}
-
-/* Whether the profile wants the time between a scope's markers. */
-static inline bool stagetimer_traces_markers_(const stagetimer_frame_ *frame) {
-    const stagetimer_queue_ *queue = STAGETIMER_LOAD_(frame->slot->binding->settings->pipeline->queue);
-    return frame->flags & STAGETIMER_TRACED_ && !(queue && STAGETIMER_LOAD_(queue->yields_to_kernels));
-}
-
-/* A pinned interval, unless fewer than `reserve` would be left, or memory has run out. */
-STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_take_interval_(stagetimer_settings_ *settings,
-                                                                     size_t reserve) {
-    stagetimer_pipeline_ *pipeline = settings->pipeline;
-    stagetimer_queue_ *queue = stagetimer_queue_for_(pipeline);
-    if (!queue) {
-        return NULL;
-    }
-    stagetimer_lock_(&queue->lock);
-    const bool has_room = queue->taken + reserve < STAGETIMER_MAX_INTERVALS_;
-    stagetimer_interval_ *interval = STAGETIMER_OWNER_(queue->spares.last, stagetimer_interval_, in_queue);
-    if (has_room && interval && interval->settings == settings) {
-        stagetimer_remove_(&queue->spares, &interval->in_queue);
-    } else if ((interval = has_room ? (stagetimer_interval_ *)calloc(1, sizeof *interval) : NULL) != NULL) {
-        interval->settings = stagetimer_hold_settings_(settings);
-        interval->forks_survived = pipeline->handle.process->forks_survived;
-    }
-    if (interval) {
-        interval->pins = 1;
-        queue->taken++;
-    } else {
-        stagetimer_raise_(pipeline, has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_NO_FREE_MARKER_);
-    }
-    stagetimer_unlock_(&queue->lock);
-    return interval;
-}
-
-STAGETIMER_COLD_ void stagetimer_free_interval_(stagetimer_interval_ *interval) {
-    stagetimer_release_marker_(interval->settings, interval->markers[0]);
-    stagetimer_release_marker_(interval->settings, interval->markers[1]);
-    stagetimer_release_settings_(interval->settings);
-    free(interval);
-}
-
-/* Whether the queue keeps markers of these settings for later use. */
-static inline bool stagetimer_keeps_locked_(const stagetimer_queue_ *queue,
-                                            const stagetimer_settings_ *settings) {
-    return !queue->is_closed && !STAGETIMER_LOAD_(settings->pipeline->destroyed) &&
-           settings == STAGETIMER_LOAD_(settings->pipeline->settings);
-}
-
-/* No lock may be held. */
-STAGETIMER_NOINLINE_ void stagetimer_unpin_(stagetimer_interval_ *interval) {
-    if (!interval || stagetimer_is_inherited_(interval)) {
-        return;
-    }
-    stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
-    stagetimer_lock_(&queue->lock);
-    STAGETIMER_CHECK_(interval->pins > 0 && queue->taken > 0);
-    const bool is_free = !--interval->pins;
-    const bool is_kept = is_free && stagetimer_keeps_locked_(queue, interval->settings);
-    queue->taken -= is_free;
-    if (is_kept) {
-        stagetimer_append_(&queue->spares, &interval->in_queue);
-    }
-    stagetimer_unlock_(&queue->lock);
-    if (is_free && !is_kept) {
-        stagetimer_free_interval_(interval);
-    }
-}
-
-/* Gives the runtime back the spares and anchors that the queue no longer keeps: those of earlier settings, or
- * when it `closes`, all. */
-STAGETIMER_COLD_ void stagetimer_release_markers_(stagetimer_queue_ *queue, bool closes) {
-    stagetimer_interval_ *anchors[STAGETIMER_MAX_ANCHORS_] = {NULL};
-    stagetimer_lock_(&queue->lock);
-    queue->is_closed = queue->is_closed || closes;
-    stagetimer_entry_ *spare = queue->spares.first;
-    memset(&queue->spares, 0, sizeof queue->spares);
-    for (size_t i = 0; i < STAGETIMER_MAX_ANCHORS_; i++) {
-        if (queue->anchors[i].interval &&
-            !stagetimer_keeps_locked_(queue, queue->anchors[i].interval->settings)) {
-            anchors[i] = queue->anchors[i].interval;
-            queue->anchors[i].interval = NULL;
-        }
-    }
-    stagetimer_unlock_(&queue->lock);
-    while (spare) {
-        stagetimer_interval_ *interval = STAGETIMER_OWNER_(spare, stagetimer_interval_, in_queue);
-        spare = spare->next;
-        stagetimer_free_interval_(interval);
-    }
-    for (size_t i = 0; i < STAGETIMER_MAX_ANCHORS_; i++) {
-        stagetimer_unpin_(anchors[i]);
-    }
-}
-
-/* Finds where a pinned interval's first marker is on its device's clock, which starts out as the host's. */
-STAGETIMER_COLD_ void stagetimer_place_on_device_(stagetimer_interval_ *interval,
-                                                  stagetimer_device_time_ *time) {
-    stagetimer_settings_ *settings = interval->settings;
-    stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
-    time->device = stagetimer_device_of_(settings, interval->markers[0]);
-    time->at_ns = (int64_t)stagetimer_to_ns_(time->enqueued_ticks, stagetimer_rate_(settings));
-    stagetimer_anchor_ *place = &queue->anchors[time->device % STAGETIMER_MAX_ANCHORS_];
-    stagetimer_lock_(&queue->lock);
-    const stagetimer_anchor_ anchor = *place;
-    stagetimer_interval_ *replaced = NULL;
-    int64_t since_ns = 0;
-    bool is_anchored = false;
-    if (anchor.interval) {
-        anchor.interval->pins++;
-        stagetimer_unlock_(&queue->lock);
-        is_anchored = anchor.interval->settings == settings &&
-                      !stagetimer_elapsed_(settings, NULL, anchor.interval->markers[0], interval->markers[0],
-                                           &since_ns);
-        time->at_ns = is_anchored ? anchor.at_ns + since_ns : time->at_ns;
-        stagetimer_lock_(&queue->lock);
-    }
-    if ((!is_anchored || since_ns > 1000000000) && stagetimer_keeps_locked_(queue, settings)) {
-        replaced = place->interval;
-        place->interval = interval;
-        place->at_ns = time->at_ns;
-        interval->pins++;
-    }
-    stagetimer_unlock_(&queue->lock);
-    stagetimer_unpin_(anchor.interval);
-    stagetimer_unpin_(replaced);
-}
-
-/* Waits for the work that this thread has queued, by a marker. For a device that was idle, `tie` then ties
- * its clock to the host's; it may be NULL. Returns whether it could. */
-STAGETIMER_COLD_ bool stagetimer_wait_by_marker_(stagetimer_settings_ *settings,
-                                                 stagetimer_device_time_ *tie) {
-    stagetimer_interval_ *interval = stagetimer_take_interval_(settings, 0);
-    const uint64_t enqueued_ticks = stagetimer_now_(settings, 0);
-    const bool waited = interval && !stagetimer_enqueue_marker_(settings, &interval->markers[0], NULL) &&
-                        !stagetimer_poll_(settings, interval->markers[0], true);
-    if (waited && tie) {
-        memset(tie, 0, sizeof *tie);
-        tie->enqueued_ticks = enqueued_ticks;
-        stagetimer_place_on_device_(interval, tie);
-    }
-    stagetimer_unpin_(interval);
-    return waited;
-}
-
-/* Whether the thread may enqueue a marker outside any scope, to tie the clocks. No scope may be waiting, and
- * the last must have been its own: some runtimes let only one thread at a time use a queue. */
-static inline bool stagetimer_may_tie_(stagetimer_queue_ *queue, const stagetimer_thread_ *thread) {
-    stagetimer_lock_(&queue->lock);
-    const bool may = !queue->waiting_count && queue->last_thread == thread->serial;
-    stagetimer_unlock_(&queue->lock);
-    return may;
-}
-
-STAGETIMER_COLD_ void stagetimer_forget_queue_after_fork_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_queue_ *queue = pipeline->queue;
-    if (!queue) {
-        return;
-    }
-    const uint64_t tickets = queue->tickets;
-    const bool is_closed = queue->is_closed;
-    memset(queue, 0, sizeof *queue);
-    queue->tickets = tickets;
-    queue->is_closed = is_closed;
-}
-
-/* ==== src/device/collect.h ==== */
-/* Asking the device about the intervals that wait, and counting their scopes. */
-
-/* With more than this waiting, the oldest may be on a slow stream while later ones are ready. */
-enum { STAGETIMER_SHORT_QUEUE_ = 16 };
-
-/* Counts a pinned interval's scope, unless another thread has. With stage flags it has no device time. */
-STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *interval,
-                                                     const stagetimer_device_time_ *time,
-                                                     unsigned stage_flags) {
-    stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
-    const stagetimer_settings_ *settings = interval->settings;
-    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(interval->task->process->parts.profile);
-    stagetimer_lock_task_(interval->task);
-    if (interval->is_counted) {
-        stagetimer_unlock_(&interval->task->lock);
-        return;
-    }
-    stagetimer_binding_ *binding = interval->pending.slot->binding;
-    const stagetimer_name_ *name = interval->pending.slot->path->name;
-    stagetimer_count_pending_locked_(&interval->pending, (uint64_t)time->ns, stage_flags);
-    interval->is_counted = true;
-    if (time->path && !stage_flags && profile) {
-        profile->add_device_time_locked(binding, interval->profile, time);
-    }
-    if (!stagetimer_is_inherited_(interval)) {
-        stagetimer_lock_(&queue->lock);
-        queue->cursor = queue->cursor == &interval->in_queue ? queue->cursor->next : queue->cursor;
-        stagetimer_remove_(&queue->waiting, &interval->in_queue);
-        queue->waiting_count--;
-        interval->pins--;
-        stagetimer_unlock_(&queue->lock);
-    }
-    stagetimer_unlock_(&interval->task->lock);
-    stagetimer_release_binding_(binding);
-    if (name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {
-        const bool by_host = stage_flags || name == interval->task->process->own.forward;
-        stagetimer_log_took_(
-            settings, name,
-            by_host ? stagetimer_to_ns_(interval->pending.call.host_ticks, stagetimer_rate_(settings))
-                    : (uint64_t)time->ns);
-    }
-}
-
-typedef enum {
-    STAGETIMER_DO_NOT_WAIT_,
-    STAGETIMER_WAIT_,
-    STAGETIMER_WAIT_OR_GIVE_UP_ /* waiting; and if the device cannot be asked now, without its time */
-} stagetimer_wait_mode_;
-
-/* Counts a pinned interval's scope, and unpins it. Returns false if the device has not answered. */
-STAGETIMER_NOINLINE_ bool stagetimer_resolve_interval_(stagetimer_interval_ *interval,
-                                                       stagetimer_wait_mode_ wait_mode) {
-    stagetimer_settings_ *settings = interval->settings;
-    stagetimer_device_time_ time = interval->time;
-    unsigned flags = stagetimer_is_inherited_(interval) ? (unsigned)STAGETIMER_DEVICE_SKIPPED
-                                                        : interval->pending.stage_flags;
-    bool is_answered = true;
-    if (!flags) {
-        flags = stagetimer_poll_(settings, interval->markers[1], wait_mode != STAGETIMER_DO_NOT_WAIT_);
-        flags = flags ? flags
-                      : stagetimer_elapsed_(settings, "elapsed", interval->markers[0], interval->markers[1],
-                                            &time.ns);
-        is_answered = flags != STAGETIMER_DEVICE_SKIPPED || wait_mode == STAGETIMER_WAIT_OR_GIVE_UP_;
-    }
-    time.ns = STAGETIMER_MAX_(time.ns - interval->paused_ns, 0);
-    if (time.path && !flags) {
-        stagetimer_place_on_device_(interval, &time);
-    }
-    if (is_answered) {
-        stagetimer_count_interval_(interval, &time, flags);
-    }
-    stagetimer_unpin_(interval);
-    return is_answered;
-}
-
-/* Pins the oldest waiting interval if its ticket is `last_ticket` or less; or the one at the cursor, which
- * then moves on and goes round. */
-STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_pin_waiting_(stagetimer_queue_ *queue,
-                                                                   uint64_t last_ticket, bool at_cursor) {
-    stagetimer_lock_(&queue->lock);
-    stagetimer_entry_ *entry = queue->waiting.first;
-    if (at_cursor) {
-        entry = queue->waiting_count <= STAGETIMER_SHORT_QUEUE_ ? NULL
-                : queue->cursor                                 ? queue->cursor
-                                                                : entry;
-        queue->cursor = entry ? entry->next : NULL;
-    }
-    stagetimer_interval_ *interval = STAGETIMER_OWNER_(entry, stagetimer_interval_, in_queue);
-    interval = interval && interval->pending.ticket <= last_ticket ? interval : NULL;
-    if (interval) {
-        interval->pins++;
-    }
-    stagetimer_unlock_(&queue->lock);
-    return interval;
-}
-
-/* Counts the pipeline's scopes that have ended so far, from the oldest on, until the device does not answer.
- * Then it does the same from the cursor on, so that a slow stream holds up no other's. */
-STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *pipeline,
-                                                    stagetimer_wait_mode_ wait_mode) {
-    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
-    const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
-    if (!queue || !thread || (stagetimer_in_hook_(thread) && wait_mode != STAGETIMER_WAIT_OR_GIVE_UP_)) {
-        return;
-    }
-    const uint64_t last_ticket = STAGETIMER_LOAD_(queue->tickets);
-    for (int at_cursor = 0; at_cursor < 2; at_cursor++) {
-        stagetimer_interval_ *interval;
-        while ((interval = stagetimer_pin_waiting_(queue, last_ticket, at_cursor)) != NULL &&
-               stagetimer_resolve_interval_(interval, wait_mode)) {
-        }
-    }
-}
-
-/* Pins the binding's oldest pending scope, if its ticket is `last_ticket` or less. */
-static inline stagetimer_interval_ *stagetimer_pin_pending_of_(const stagetimer_binding_ *binding,
-                                                               stagetimer_queue_ *queue,
-                                                               uint64_t last_ticket) {
-    stagetimer_lock_task_(binding->task);
-    stagetimer_pending_ *oldest = STAGETIMER_OWNER_(binding->pending.first, stagetimer_pending_, in_binding);
-    stagetimer_interval_ *interval =
-        oldest && oldest->ticket <= last_ticket ? stagetimer_interval_of_(oldest) : NULL;
-    if (interval) {
-        stagetimer_lock_(&queue->lock);
-        interval->pins++;
-        stagetimer_unlock_(&queue->lock);
-    }
-    stagetimer_unlock_(&binding->task->lock);
-    return interval;
-}
-
-/* The engine's `collect`: only this accumulator's scopes, so that no request waits for another's work. A
- * pipeline's totals have all its scopes. */
-STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accumulator, bool wait) {
-    const stagetimer_wait_mode_ mode = wait ? STAGETIMER_WAIT_ : STAGETIMER_DO_NOT_WAIT_;
-    stagetimer_queue_ *queue = STAGETIMER_LOAD_(accumulator->handle.pipeline->queue);
-    const stagetimer_thread_ *thread = stagetimer_find_thread_(accumulator->handle.process);
-    const uint64_t last_ticket = queue ? STAGETIMER_LOAD_(queue->tickets) : 0;
-    const bool may_ask = queue && thread && !stagetimer_in_hook_(thread);
-    if (accumulator->handle.role == STAGETIMER_THE_TOTALS_) {
-        stagetimer_collect_queue_(accumulator->handle.pipeline, mode);
-    }
-    for (stagetimer_link_ *link = NULL;
-         may_ask && (link = stagetimer_next_held_link_(accumulator, link)) != NULL;) {
-        stagetimer_interval_ *interval;
-        while ((interval = stagetimer_pin_pending_of_(link->binding, queue, last_ticket)) != NULL &&
-               stagetimer_resolve_interval_(interval, mode)) {
-        }
-    }
-    return last_ticket;
-}
-
-STAGETIMER_COLD_ void stagetimer_device_settings_changed_(stagetimer_pipeline_ *pipeline, bool wait) {
-    if (wait) {
-        stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_);
-    }
-    if (STAGETIMER_LOAD_(pipeline->queue)) {
-        stagetimer_release_markers_(pipeline->queue, false);
-    }
-}
-
-STAGETIMER_COLD_ void stagetimer_close_queue_(stagetimer_pipeline_ *pipeline) {
-    stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_OR_GIVE_UP_);
-    if (STAGETIMER_LOAD_(pipeline->queue)) {
-        stagetimer_release_markers_(pipeline->queue, true);
-    }
-}
-
 /* ==== src/device/measure_kinds.h ==== */
 /* Which measures there are, and their names. */
 
@@ -12462,6 +12262,560 @@ static inline const stagetimer_measure_calls_ *stagetimer_measure_part_(void) {
     return &calls;
 }
 
+/* ==== src/device/intervals.h ==== */
+/* A pipeline's device queue. An interval is the pair of markers around one scope. It is taken from the
+ * queue's spares as the scope begins, waits in the queue once the scope has ended, and is counted when the
+ * device has passed it.
+ *
+ * Nobody ever waits for another thread here, since that one may be in a hook. A thread that wants an answer
+ * pins the interval, which keeps its markers as they are, and asks the device itself. Several may do so at
+ * once. */
+
+enum {
+    STAGETIMER_MAX_INTERVALS_ = 2048,
+    STAGETIMER_STAGE_RESERVE_ = 256, /* of those, so that a flood of ops never starves the stages */
+    STAGETIMER_MAX_ANCHORS_ = 32
+};
+
+typedef struct {
+    stagetimer_pending_ pending;    /* first, so that a binding's list leads here */
+    stagetimer_settings_ *settings; /* counted and constant: whose device made its markers */
+    unsigned forks_survived;        /* the process's count when it was made */
+    /* Under the queue's lock: */
+    stagetimer_entry_ in_queue; /* among the waiting or the spares */
+    unsigned pins;              /* its scope's until it is counted, and one for each other user */
+    /* Set by its scope's task, and constant from when it waits: */
+    void *markers[2];
+    stagetimer_task *task;
+    uint64_t profile, runner; /* the second is the track of the thread that ended the scope */
+    stagetimer_device_time_ time;
+    int64_t paused_ns;
+    bool is_counted; /* under its task's lock */
+} stagetimer_interval_;
+
+/* Runtimes only tell the time between two markers of one device, and less precisely the further apart those
+ * are. So positions on each device's clock are measured from an anchor, which moves on every second. */
+typedef struct {
+    stagetimer_interval_ *interval; /* pinned; its first marker is the anchor */
+    stagetimer_reached_ reached;
+} stagetimer_anchor_;
+
+typedef struct stagetimer_queue_ {
+    stagetimer_spinlock_ lock;
+    stagetimer_list_ waiting, spares;
+    stagetimer_entry_ *cursor; /* the waiting one to look at next, besides the oldest */
+    size_t taken, waiting_count;
+    stagetimer_atomic64_ tickets; /* atomic */
+    uint32_t devices;             /* atomic: a bit for each that a scope has ended on */
+    uint32_t clocks;              /* how often an anchor has had no earlier one to go by */
+    uint64_t last_thread;         /* the serial of the last to end a scope with markers */
+    bool yields_to_kernels;       /* atomic: a profile finds kernels, and takes no time from markers */
+    bool is_closed;               /* its pipeline is being destroyed */
+    stagetimer_anchor_ anchors[STAGETIMER_MAX_ANCHORS_];
+} stagetimer_queue_;
+
+static inline stagetimer_queue_ *stagetimer_queue_of_(const stagetimer_interval_ *interval) {
+    return STAGETIMER_LOAD_(interval->settings->pipeline->queue);
+}
+
+static inline stagetimer_interval_ *stagetimer_interval_of_(stagetimer_pending_ *pending) {
+    return (stagetimer_interval_ *)(void *)pending;
+}
+
+/* In a forked child its markers are the parent's runtime's, which must not be called, and the queue has
+ * forgotten it. */
+static inline bool stagetimer_is_inherited_(const stagetimer_interval_ *interval) {
+    return interval->forks_survived != interval->settings->pipeline->handle.process->forks_survived;
+}
+
+/* NULL without memory. */
+static inline stagetimer_queue_ *stagetimer_queue_for_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
+    return queue ? queue
+                 : (stagetimer_queue_ *)stagetimer_make_part_(pipeline, &pipeline->queue, sizeof *queue);
+}
+
+static inline void stagetimer_yield_to_kernels_(stagetimer_pipeline_ *pipeline, bool yields) {
+    stagetimer_queue_ *queue = stagetimer_queue_for_(pipeline);
+    if (queue) {
+        STAGETIMER_STORE_(queue->yields_to_kernels, yields);
+    }
+}
+
+/* Whether the profile wants the time between a scope's markers. */
+static inline bool stagetimer_traces_markers_(const stagetimer_frame_ *frame) {
+    const stagetimer_queue_ *queue = STAGETIMER_LOAD_(frame->slot->binding->settings->pipeline->queue);
+    return frame->flags & STAGETIMER_TRACED_ && !(queue && STAGETIMER_LOAD_(queue->yields_to_kernels));
+}
+
+/* A pinned interval, unless fewer than `reserve` would be left, or memory has run out. */
+STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_take_interval_(stagetimer_settings_ *settings,
+                                                                     size_t reserve) {
+    stagetimer_pipeline_ *pipeline = settings->pipeline;
+    stagetimer_queue_ *queue = stagetimer_queue_for_(pipeline);
+    if (!queue) {
+        return NULL;
+    }
+    stagetimer_lock_(&queue->lock);
+    const bool has_room = queue->taken + reserve < STAGETIMER_MAX_INTERVALS_;
+    stagetimer_interval_ *interval = STAGETIMER_OWNER_(queue->spares.last, stagetimer_interval_, in_queue);
+    if (has_room && interval && interval->settings == settings) {
+        stagetimer_remove_(&queue->spares, &interval->in_queue);
+    } else if ((interval = has_room ? (stagetimer_interval_ *)calloc(1, sizeof *interval) : NULL) != NULL) {
+        interval->settings = stagetimer_hold_settings_(settings);
+        interval->forks_survived = pipeline->handle.process->forks_survived;
+    }
+    if (interval) {
+        interval->pins = 1;
+        queue->taken++;
+    } else {
+        stagetimer_raise_(pipeline, has_room ? STAGETIMER_NO_MEMORY_ : STAGETIMER_NO_FREE_MARKER_);
+    }
+    stagetimer_unlock_(&queue->lock);
+    return interval;
+}
+
+STAGETIMER_COLD_ void stagetimer_free_interval_(stagetimer_interval_ *interval) {
+    stagetimer_release_marker_(interval->settings, interval->markers[0]);
+    stagetimer_release_marker_(interval->settings, interval->markers[1]);
+    stagetimer_release_settings_(interval->settings);
+    free(interval);
+}
+
+/* Whether the queue keeps markers of these settings for later use. */
+static inline bool stagetimer_keeps_locked_(const stagetimer_queue_ *queue,
+                                            const stagetimer_settings_ *settings) {
+    return !queue->is_closed && !STAGETIMER_LOAD_(settings->pipeline->destroyed) &&
+           settings == STAGETIMER_LOAD_(settings->pipeline->settings);
+}
+
+/* No lock may be held. */
+STAGETIMER_NOINLINE_ void stagetimer_unpin_(stagetimer_interval_ *interval) {
+    if (!interval || stagetimer_is_inherited_(interval)) {
+        return;
+    }
+    stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
+    stagetimer_lock_(&queue->lock);
+    STAGETIMER_CHECK_(interval->pins > 0 && queue->taken > 0);
+    const bool is_free = !--interval->pins;
+    const bool is_kept = is_free && stagetimer_keeps_locked_(queue, interval->settings);
+    queue->taken -= is_free;
+    if (is_kept) {
+        stagetimer_append_(&queue->spares, &interval->in_queue);
+    }
+    stagetimer_unlock_(&queue->lock);
+    if (is_free && !is_kept) {
+        stagetimer_free_interval_(interval);
+    }
+}
+
+/* Gives the runtime back the spare markers, and `with_anchors` the anchors too. */
+STAGETIMER_COLD_ void stagetimer_release_markers_(stagetimer_queue_ *queue, bool with_anchors, bool closes) {
+    stagetimer_interval_ *anchors[STAGETIMER_MAX_ANCHORS_] = {NULL};
+    stagetimer_lock_(&queue->lock);
+    queue->is_closed = queue->is_closed || closes;
+    stagetimer_entry_ *spare = queue->spares.first;
+    memset(&queue->spares, 0, sizeof queue->spares);
+    for (size_t i = 0; with_anchors && i < STAGETIMER_MAX_ANCHORS_; i++) {
+        anchors[i] = queue->anchors[i].interval;
+        queue->anchors[i].interval = NULL;
+    }
+    stagetimer_unlock_(&queue->lock);
+    while (spare) {
+        stagetimer_interval_ *interval = STAGETIMER_OWNER_(spare, stagetimer_interval_, in_queue);
+        spare = spare->next;
+        stagetimer_free_interval_(interval);
+    }
+    for (size_t i = 0; i < STAGETIMER_MAX_ANCHORS_; i++) {
+        stagetimer_unpin_(anchors[i]);
+    }
+}
+
+/* Whether the markers of two settings can be compared. */
+static inline bool stagetimer_same_device_(const stagetimer_settings_ *a, const stagetimer_settings_ *b) {
+    const stagetimer_device *left = &a->chosen.desc.device;
+    const stagetimer_device *right = &b->chosen.desc.device;
+    return left->elapsed == right->elapsed && left->user == right->user && stagetimer_same_clock_(a, b);
+}
+
+/* Whether the pipeline still has the device of these settings. If not, no marker of theirs may be kept. */
+static inline bool stagetimer_has_its_device_(const stagetimer_settings_ *settings) {
+    stagetimer_settings_ *current = stagetimer_current_settings_(settings->pipeline);
+    const bool has =
+        stagetimer_same_device_(settings, current) && !STAGETIMER_LOAD_(settings->pipeline->destroyed);
+    stagetimer_release_settings_(current);
+    return has;
+}
+
+/* Corrects an anchor's moment on the host, and returns the moment of a marker that lies `since_ns` after the
+ * anchor. The device cannot have reached that marker before it was enqueued, and on an idle device it did so
+ * at once. Nor can the scope that `time` stands for have ended after `now_ticks`. */
+static inline stagetimer_reached_ stagetimer_fit_anchor_(stagetimer_reached_ *anchor, int64_t since_ns,
+                                                         const stagetimer_device_time_ *time,
+                                                         uint64_t now_ticks, double rate) {
+    const uint64_t start_ticks = stagetimer_moment_after_(*anchor, since_ns, rate).ticks;
+    const uint64_t end_ticks = stagetimer_moment_after_(*anchor, since_ns + time->ns, rate).ticks;
+    const int64_t most = STAGETIMER_MIN_((int64_t)(now_ticks - end_ticks), 0);
+    anchor->ticks += (uint64_t)STAGETIMER_MAX_((int64_t)(time->enqueued_ticks - start_ticks), most);
+    return stagetimer_moment_after_(*anchor, since_ns, rate);
+}
+
+/* Finds when the device reached a pinned interval's first marker, and puts that into `time` too. A device's
+ * clock starts out as the host's. */
+STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_place_on_device_(stagetimer_interval_ *interval,
+                                                                     stagetimer_device_time_ *time) {
+    stagetimer_settings_ *settings = interval->settings;
+    stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
+    const double rate = stagetimer_rate_(settings);
+    const uint64_t now_ticks = stagetimer_now_(settings, time->enqueued_ticks);
+    stagetimer_reached_ start = {time->enqueued_ticks, (int64_t)stagetimer_to_ns_(time->enqueued_ticks, rate),
+                                 0};
+    const bool has_its_device = stagetimer_has_its_device_(settings);
+    time->device = stagetimer_device_of_(settings, interval->markers[0]);
+    stagetimer_anchor_ *place = &queue->anchors[time->device % STAGETIMER_MAX_ANCHORS_];
+    stagetimer_lock_(&queue->lock);
+    stagetimer_anchor_ anchor = *place;
+    stagetimer_interval_ *replaced = NULL;
+    int64_t since_ns = 0;
+    unsigned flags = STAGETIMER_SYNC_FAILED; /* until the anchor has been of use */
+    if (anchor.interval) {
+        anchor.interval->pins++;
+    }
+    if (anchor.interval && stagetimer_same_device_(anchor.interval->settings, settings)) {
+        stagetimer_unlock_(&queue->lock);
+        flags =
+            stagetimer_elapsed_(settings, NULL, anchor.interval->markers[0], interval->markers[0], &since_ns);
+        stagetimer_lock_(&queue->lock);
+    }
+    if (!flags) {
+        stagetimer_reached_ *reached = place->interval == anchor.interval ? &place->reached : &anchor.reached;
+        start = stagetimer_fit_anchor_(reached, since_ns, time, now_ticks, rate);
+    }
+    const bool is_due = flags ? flags == STAGETIMER_SYNC_FAILED : since_ns > 1000000000;
+    if (is_due && has_its_device && !queue->is_closed) {
+        start.clock = flags ? ++queue->clocks : start.clock;
+        replaced = place->interval;
+        place->interval = interval;
+        place->reached = start;
+        interval->pins++;
+    }
+    stagetimer_unlock_(&queue->lock);
+    stagetimer_unpin_(anchor.interval);
+    stagetimer_unpin_(replaced);
+    time->at_ns = start.ns;
+    time->reached_ticks = start.ticks;
+    return start;
+}
+
+/* Waits for the work that this thread has queued, by a marker. For a device that was idle, `tie` then ties
+ * its clock to the host's; it may be NULL. Returns whether it could. */
+STAGETIMER_COLD_ bool stagetimer_wait_by_marker_(stagetimer_settings_ *settings,
+                                                 stagetimer_device_time_ *tie) {
+    stagetimer_interval_ *interval = stagetimer_take_interval_(settings, 0);
+    const uint64_t enqueued_ticks = stagetimer_now_(settings, 0);
+    const bool waited = interval && !stagetimer_enqueue_marker_(settings, &interval->markers[0], NULL) &&
+                        !stagetimer_poll_(settings, interval->markers[0], true);
+    if (waited && tie) {
+        memset(tie, 0, sizeof *tie);
+        tie->enqueued_ticks = enqueued_ticks;
+        stagetimer_place_on_device_(interval, tie);
+    }
+    stagetimer_unpin_(interval);
+    return waited;
+}
+
+/* Whether the thread may enqueue a marker outside any scope, to tie the clocks. No scope may be waiting, and
+ * the last must have been its own: some runtimes let only one thread at a time use a queue. */
+static inline bool stagetimer_may_tie_(stagetimer_queue_ *queue, const stagetimer_thread_ *thread) {
+    stagetimer_lock_(&queue->lock);
+    const bool may = !queue->waiting_count && queue->last_thread == thread->serial;
+    stagetimer_unlock_(&queue->lock);
+    return may;
+}
+
+STAGETIMER_COLD_ void stagetimer_forget_queue_after_fork_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_queue_ *queue = pipeline->queue;
+    if (!queue) {
+        return;
+    }
+    const uint64_t tickets = queue->tickets;
+    const bool is_closed = queue->is_closed;
+    memset(queue, 0, sizeof *queue);
+    queue->tickets = tickets;
+    queue->is_closed = is_closed;
+}
+
+/* ==== src/device/collect.h ==== */
+/* Asking the device about the intervals that wait, and counting their scopes. */
+
+/* With more than this waiting, the oldest may be on a slow stream while later ones are ready. */
+enum { STAGETIMER_SHORT_QUEUE_ = 16 };
+
+typedef enum {
+    STAGETIMER_DO_NOT_WAIT_,
+    STAGETIMER_WAIT_,
+    STAGETIMER_WAIT_OR_GIVE_UP_ /* waiting; and if the device cannot be asked now, without its time */
+} stagetimer_wait_mode_;
+
+static inline void stagetimer_collect_up_to_(stagetimer_queue_ *queue, uint64_t last_ticket,
+                                             stagetimer_wait_mode_ wait_mode, bool at_cursor);
+
+/* Counts a pinned interval's scope, unless another thread has. With stage flags it has no device time. */
+STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *interval,
+                                                     const stagetimer_device_time_ *time,
+                                                     const stagetimer_reached_ *end, unsigned stage_flags) {
+    stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
+    const stagetimer_settings_ *settings = interval->settings;
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(interval->task->process->parts.profile);
+    stagetimer_lock_task_(interval->task);
+    if (interval->is_counted) {
+        stagetimer_unlock_(&interval->task->lock);
+        return;
+    }
+    stagetimer_binding_ *binding = interval->pending.slot->binding;
+    const stagetimer_name_ *name = interval->pending.slot->path->name;
+    stagetimer_count_pending_locked_(&interval->pending, (uint64_t)time->ns, end, stage_flags);
+    interval->is_counted = true;
+    if (time->path && !stage_flags && profile) {
+        profile->add_device_time_locked(binding, interval->profile, time, interval->runner);
+    }
+    if (!stagetimer_is_inherited_(interval)) {
+        stagetimer_lock_(&queue->lock);
+        queue->cursor = queue->cursor == &interval->in_queue ? queue->cursor->next : queue->cursor;
+        stagetimer_remove_(&queue->waiting, &interval->in_queue);
+        queue->waiting_count--;
+        interval->pins--;
+        stagetimer_unlock_(&queue->lock);
+    }
+    stagetimer_unlock_(&interval->task->lock);
+    if (interval->pending.is_step && interval->profile && profile && !stagetimer_is_inherited_(interval)) {
+        if (STAGETIMER_LOAD_(
+                settings->pipeline->stall_ns)) { /* other requests' stages may be a stall's causes */
+            stagetimer_collect_up_to_(queue, interval->pending.ticket, STAGETIMER_DO_NOT_WAIT_, false);
+        }
+        profile->step_answered(binding, interval->runner);
+    }
+    stagetimer_release_binding_(binding);
+    if (name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {
+        const bool by_host = stage_flags || name == interval->task->process->own.forward;
+        stagetimer_log_took_(
+            settings, name,
+            by_host ? stagetimer_to_ns_(interval->pending.call.host_ticks, stagetimer_rate_(settings))
+                    : (uint64_t)time->ns);
+    }
+}
+
+/* Counts a pinned interval's scope, and unpins it. Returns false if the device has not answered. */
+STAGETIMER_NOINLINE_ bool stagetimer_resolve_interval_(stagetimer_interval_ *interval,
+                                                       stagetimer_wait_mode_ wait_mode) {
+    stagetimer_settings_ *settings = interval->settings;
+    stagetimer_device_time_ time = interval->time;
+    unsigned flags = stagetimer_is_inherited_(interval) ? (unsigned)STAGETIMER_DEVICE_SKIPPED
+                                                        : interval->pending.stage_flags;
+    stagetimer_reached_ end = {0, 0, 0};
+    bool is_answered = true;
+    if (!flags) {
+        flags = stagetimer_poll_(settings, interval->markers[1], wait_mode != STAGETIMER_DO_NOT_WAIT_);
+        flags = flags ? flags
+                      : stagetimer_elapsed_(settings, "elapsed", interval->markers[0], interval->markers[1],
+                                            &time.ns);
+        is_answered = flags != STAGETIMER_DEVICE_SKIPPED || wait_mode == STAGETIMER_WAIT_OR_GIVE_UP_;
+    }
+    if (!flags) { /* also where nobody needs the place, since each marker may correct its anchor */
+        const stagetimer_reached_ start = stagetimer_place_on_device_(interval, &time);
+        end = stagetimer_moment_after_(start, time.ns, stagetimer_rate_(settings));
+    }
+    time.ns = STAGETIMER_MAX_(time.ns - interval->paused_ns, 0);
+    if (is_answered) {
+        stagetimer_count_interval_(interval, &time, &end, flags);
+    }
+    stagetimer_unpin_(interval);
+    return is_answered;
+}
+
+/* Pins the oldest waiting interval if its ticket is `last_ticket` or less; or the one at the cursor, which
+ * then moves on and goes round. */
+STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_pin_waiting_(stagetimer_queue_ *queue,
+                                                                   uint64_t last_ticket, bool at_cursor) {
+    stagetimer_lock_(&queue->lock);
+    stagetimer_entry_ *entry = queue->waiting.first;
+    if (at_cursor) {
+        entry = queue->waiting_count <= STAGETIMER_SHORT_QUEUE_ ? NULL
+                : queue->cursor                                 ? queue->cursor
+                                                                : entry;
+        queue->cursor = entry ? entry->next : NULL;
+    }
+    stagetimer_interval_ *interval = STAGETIMER_OWNER_(entry, stagetimer_interval_, in_queue);
+    interval = interval && interval->pending.ticket <= last_ticket ? interval : NULL;
+    if (interval) {
+        interval->pins++;
+    }
+    stagetimer_unlock_(&queue->lock);
+    return interval;
+}
+
+static inline void stagetimer_collect_up_to_(stagetimer_queue_ *queue, uint64_t last_ticket,
+                                             stagetimer_wait_mode_ wait_mode, bool at_cursor) {
+    stagetimer_interval_ *interval;
+    while ((interval = stagetimer_pin_waiting_(queue, last_ticket, at_cursor)) != NULL &&
+           stagetimer_resolve_interval_(interval, wait_mode)) {
+    }
+}
+
+/* Counts the pipeline's scopes that have ended so far, from the oldest on, until the device does not answer.
+ * Then it does the same from the cursor on, so that a slow stream holds up no other's. */
+STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *pipeline,
+                                                    stagetimer_wait_mode_ wait_mode) {
+    stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
+    if (!queue || !thread || (stagetimer_in_hook_(thread) && wait_mode != STAGETIMER_WAIT_OR_GIVE_UP_)) {
+        return;
+    }
+    const uint64_t last_ticket = STAGETIMER_LOAD_(queue->tickets);
+    stagetimer_collect_up_to_(queue, last_ticket, wait_mode, false);
+    stagetimer_collect_up_to_(queue, last_ticket, wait_mode, true);
+}
+
+static inline stagetimer_interval_ *stagetimer_pin_(stagetimer_pending_ *pending) {
+    stagetimer_interval_ *interval = stagetimer_interval_of_(pending);
+    stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
+    stagetimer_lock_(&queue->lock);
+    interval->pins++;
+    stagetimer_unlock_(&queue->lock);
+    return interval;
+}
+
+/* Counts a held binding's pending scopes up to `last_ticket`, until the device does not answer. */
+STAGETIMER_NOINLINE_ void stagetimer_collect_binding_(const stagetimer_binding_ *binding,
+                                                      uint64_t last_ticket, stagetimer_wait_mode_ wait_mode) {
+    stagetimer_interval_ *interval;
+    do {
+        stagetimer_lock_task_(binding->task);
+        stagetimer_pending_ *oldest =
+            STAGETIMER_OWNER_(binding->pending.first, stagetimer_pending_, in_binding);
+        interval = oldest && oldest->ticket <= last_ticket ? stagetimer_pin_(oldest) : NULL;
+        stagetimer_unlock_(&binding->task->lock);
+    } while (interval && stagetimer_resolve_interval_(interval, wait_mode));
+}
+
+/* The engine's `collect`: only this accumulator's scopes, so that no request waits for another's work. A
+ * pipeline's totals have all its scopes. */
+STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accumulator, bool wait) {
+    const stagetimer_wait_mode_ mode = wait ? STAGETIMER_WAIT_ : STAGETIMER_DO_NOT_WAIT_;
+    stagetimer_queue_ *queue = STAGETIMER_LOAD_(accumulator->handle.pipeline->queue);
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(accumulator->handle.process);
+    const uint64_t last_ticket = queue ? STAGETIMER_LOAD_(queue->tickets) : 0;
+    const bool may_ask = queue && thread && !stagetimer_in_hook_(thread);
+    if (accumulator->handle.role == STAGETIMER_THE_TOTALS_) {
+        stagetimer_collect_queue_(accumulator->handle.pipeline, mode);
+    }
+    for (stagetimer_link_ *link = NULL;
+         may_ask && (link = stagetimer_next_held_link_(accumulator, link)) != NULL;) {
+        stagetimer_collect_binding_(link->binding, last_ticket, mode);
+    }
+    return last_ticket;
+}
+
+STAGETIMER_COLD_ void stagetimer_device_settings_changed_(stagetimer_pipeline_ *pipeline, bool wait) {
+    if (wait) {
+        stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_);
+    }
+    if (STAGETIMER_LOAD_(pipeline->queue)) {
+        stagetimer_release_markers_(pipeline->queue, wait, false);
+    }
+}
+
+STAGETIMER_COLD_ void stagetimer_close_queue_(stagetimer_pipeline_ *pipeline) {
+    stagetimer_collect_queue_(pipeline, STAGETIMER_WAIT_OR_GIVE_UP_);
+    if (STAGETIMER_LOAD_(pipeline->queue)) {
+        stagetimer_release_markers_(pipeline->queue, true, true);
+    }
+}
+
+/* ==== src/device/progress.h ==== */
+/* How far the device has got with scopes that it has not answered for. A finish needs that for the scopes
+ * that it cuts short, and so do the live metrics. Such a scope has run since the device reached its first
+ * marker. */
+
+/* Whether to ask for a scope's start. The device is still in `oldest`, the binding's oldest pending scope, so
+ * it can have begun only that scope and those around it. */
+static inline bool stagetimer_may_have_begun_(const stagetimer_pending_ *pending, uint64_t start_ticks,
+                                              const stagetimer_pending_ *oldest) {
+    return pending->start_state == STAGETIMER_NOT_BEGUN_ &&
+           (!oldest || start_ticks <= oldest->call.start_ticks);
+}
+
+/* Unpins the interval too. */
+static inline void stagetimer_find_start_(stagetimer_interval_ *interval, stagetimer_task *task) {
+    stagetimer_reached_ start = {0, 0, 0};
+    const unsigned flags = stagetimer_is_inherited_(interval)
+                               ? (unsigned)STAGETIMER_SYNC_FAILED
+                               : stagetimer_poll_(interval->settings, interval->markers[0], false);
+    if (!flags) {
+        stagetimer_device_time_ time;
+        memset(&time, 0, sizeof time);
+        time.enqueued_ticks = interval->time.enqueued_ticks;
+        start = stagetimer_place_on_device_(interval, &time);
+    }
+    stagetimer_lock_task_(task);
+    if (interval->pending.start_state == STAGETIMER_NOT_BEGUN_ && flags != STAGETIMER_DEVICE_SKIPPED) {
+        interval->pending.start = start;
+        interval->pending.start_state = start.clock ? STAGETIMER_BEGUN_ : STAGETIMER_START_LOST_;
+    }
+    stagetimer_unlock_(&task->lock);
+    stagetimer_unpin_(interval);
+}
+
+/* For a held binding. */
+STAGETIMER_COLD_ void stagetimer_find_progress_in_(const stagetimer_binding_ *binding, uint64_t last_ticket) {
+    stagetimer_interval_ *pinned[2 * STAGETIMER_MAX_FRAMES_];
+    size_t count = 0;
+    stagetimer_collect_binding_(binding, last_ticket, STAGETIMER_DO_NOT_WAIT_);
+    stagetimer_lock_task_(binding->task);
+    const stagetimer_pending_ *oldest =
+        STAGETIMER_OWNER_(binding->pending.first, stagetimer_pending_, in_binding);
+    STAGETIMER_EACH_(stagetimer_pending_, pending, binding->pending, in_binding) {
+        if (count < STAGETIMER_MAX_FRAMES_ &&
+            stagetimer_may_have_begun_(pending, pending->call.start_ticks, oldest)) {
+            pinned[count++] = stagetimer_pin_(pending);
+        }
+    }
+    STAGETIMER_EACH_FRAME_(frame, binding->task) {
+        if (frame->flags & STAGETIMER_MARKED_ && stagetimer_is_scope_of_(frame, binding) &&
+            stagetimer_may_have_begun_(frame->pending, frame->start_ticks, oldest)) {
+            pinned[count++] = stagetimer_pin_(frame->pending);
+        }
+    }
+    stagetimer_unlock_(&binding->task->lock);
+    /* Earlier markers come first, since they may correct the anchor that later ones go by. */
+    if (count) {
+        stagetimer_collect_queue_(stagetimer_pipeline_of_(binding), STAGETIMER_DO_NOT_WAIT_);
+    }
+    while (count) {
+        stagetimer_find_start_(pinned[--count], binding->task);
+    }
+}
+
+/* The engine's `find_progress`, for a pipeline that has a queue. Its totals have all its bindings. */
+STAGETIMER_COLD_ bool stagetimer_find_progress_(stagetimer_accumulator_ *accumulator) {
+    const stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
+    const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
+    const stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
+    const uint64_t last_ticket = STAGETIMER_LOAD_(queue->tickets);
+    if (!thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(pipeline->handle.process->suspensions)) {
+        return false;
+    }
+    if (accumulator->handle.role == STAGETIMER_THE_TOTALS_) {
+        for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
+            stagetimer_find_progress_in_(each, last_ticket);
+        }
+    }
+    for (stagetimer_link_ *link = NULL; (link = stagetimer_next_held_link_(accumulator, link)) != NULL;) {
+        stagetimer_find_progress_in_(link->binding, last_ticket);
+    }
+    return !STAGETIMER_LOAD_(pipeline->handle.process->suspensions);
+}
+
 /* ==== src/device/scopes.h ==== */
 /* What the device does at a scope's two ends: a sync, a marker, or nothing. */
 
@@ -12492,7 +12846,7 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
         frame->flags |= is_stage ? (unsigned)STAGETIMER_SYNCS_ : 0U;
         return;
     }
-    interval->pending.caught_up_for = 0;
+    interval->pending.start_state = frame->stage_flags ? STAGETIMER_START_LOST_ : STAGETIMER_NOT_BEGUN_;
     frame->pending = &interval->pending;
     frame->flags |= STAGETIMER_MARKED_;
 }
@@ -12559,19 +12913,12 @@ STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     }
     stagetimer_lock_task_(binding->task);
     if (ties) {
-        profile->add_device_time_locked(binding, binding->profile, &tie);
+        profile->add_device_time_locked(binding, binding->profile, &tie, 0);
     }
     frame->flags &= ~(unsigned)STAGETIMER_MARKED_;
     stagetimer_unlock_(&binding->task->lock);
     frame->stage_flags = is_request ? 0U : (unsigned)STAGETIMER_DEVICE_SKIPPED;
     stagetimer_unpin_(interval);
-}
-
-static inline int64_t stagetimer_paused_ns_(const stagetimer_frame_ *frame) {
-    return frame->flags & STAGETIMER_HAS_PAUSES_
-               ? (int64_t)stagetimer_to_ns_(frame->paused_ticks,
-                                            stagetimer_rate_(frame->slot->binding->settings))
-               : 0;
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
@@ -12602,7 +12949,8 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
         stagetimer_drop_markers_(frame);
         return;
     }
-    interval->paused_ns = stagetimer_paused_ns_(frame);
+    interval->paused_ns =
+        (int64_t)stagetimer_to_ns_(stagetimer_paused_ticks_(frame), stagetimer_rate_(settings));
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_frame_ *frame) {
@@ -12612,6 +12960,7 @@ STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_fra
     interval->task = binding->task;
     interval->is_counted = false;
     interval->profile = binding->profile;
+    interval->runner = stagetimer_thread_of_(binding->task)->own.track;
     interval->time.thread = binding->task->track;
     interval->time.host_ticks = frame->start_ticks;
     interval->time.path = stagetimer_traces_markers_(frame) ? frame->slot->path_number : 0;
@@ -12640,22 +12989,26 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
                                             : stagetimer_wait_by_marker_(settings, NULL);
 }
 
-/* Reads an open scope's time on the device so far. The scope's end uses the second marker again. */
-static inline void stagetimer_read_so_far_(const stagetimer_frame_ *frame, uint64_t request) {
+/* Waits for an open scope's work so far. The device is then known to be at this very moment, which gives the
+ * scope's start exactly. The scope's end uses the second marker again. */
+static inline void stagetimer_wait_for_so_far_(const stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
     stagetimer_binding_ *binding = frame->slot->binding;
-    int64_t ns = 0;
+    stagetimer_device_time_ time = interval->time;
     if (frame->stage_flags || stagetimer_is_inherited_(interval) ||
         stagetimer_enqueue_marker_(binding->settings, &interval->markers[1], NULL) ||
         stagetimer_wait_for_device_(binding, interval->markers[1]) ||
         !stagetimer_is_on_one_device_(interval) ||
-        stagetimer_elapsed_(binding->settings, "elapsed", interval->markers[0], interval->markers[1], &ns)) {
+        stagetimer_elapsed_(binding->settings, "elapsed", interval->markers[0], interval->markers[1],
+                            &time.ns)) {
         return;
     }
+    const stagetimer_reached_ now = {stagetimer_binding_now_(binding), 0, 0};
+    stagetimer_reached_ start = stagetimer_place_on_device_(interval, &time);
+    start.ticks = stagetimer_moment_after_(now, -time.ns, stagetimer_rate_(binding->settings)).ticks;
     stagetimer_lock_task_(binding->task);
-    interval->pending.call.device_ns =
-        stagetimer_minus_((uint64_t)STAGETIMER_MAX_(ns, 0), (uint64_t)stagetimer_paused_ns_(frame));
-    interval->pending.caught_up_for = request;
+    interval->pending.start = start;
+    interval->pending.start_state = STAGETIMER_BEGUN_;
     stagetimer_unlock_(&binding->task->lock);
 }
 
@@ -12669,7 +13022,7 @@ STAGETIMER_COLD_ void stagetimer_catch_up_(stagetimer_task *task, const stagetim
             continue;
         }
         if (frame->flags & STAGETIMER_MARKED_) {
-            stagetimer_read_so_far_(frame, request->number);
+            stagetimer_wait_for_so_far_(frame);
         } else if (binding != synced && stagetimer_timing_of_(binding->settings) != STAGETIMER_HOST) {
             stagetimer_wait_for_device_(binding, NULL);
             synced = binding;
@@ -12685,6 +13038,7 @@ static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
         stagetimer_queue_interval_locked_,
         stagetimer_discard_interval_,
         stagetimer_collect_,
+        stagetimer_find_progress_,
         stagetimer_catch_up_,
         stagetimer_device_settings_changed_};
     return &calls;
@@ -14485,15 +14839,16 @@ static inline bool stagetimer_copy_accumulator_(stagetimer_view_ *view, stagetim
     const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
     const bool is_given_up = request && stagetimer_is_finished_(request) &&
                              STAGETIMER_LOAD_(accumulator->missing) == STAGETIMER_MISSING_DEVICE_TIME_;
-    const unsigned flags =
-        is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED : (unsigned)STAGETIMER_ON_THE_DEVICE_;
+    const stagetimer_cut_ cut = {0, UINT64_MAX,
+                                 is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED
+                                             : (unsigned)STAGETIMER_ON_THE_DEVICE_};
     for (int attempts_left = 8;; attempts_left--) {
         const uint64_t answers = STAGETIMER_LOAD_(view->timer->pipeline->device_answers);
         bool copied = true;
         stagetimer_clear_sums_(sums);
         for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
             copied &= !attempts_left || STAGETIMER_LOAD_(link->is_done) ||
-                      stagetimer_add_pending_locked_(sums, link, flags, UINT64_MAX);
+                      stagetimer_add_pending_locked_(sums, link, &cut);
         }
         const bool has_pending = sums->count > 0;
         stagetimer_lock_(&accumulator->lock);
@@ -17452,8 +17807,8 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     }
     stagetimer_exported_ *exported = *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
     stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
-    if (device) {
-        device->collect(pipeline->totals, false);
+    if (device && STAGETIMER_LOAD_(pipeline->queue)) {
+        device->find_progress(pipeline->totals);
     }
     stagetimer_flush_pipeline_(pipeline, NULL);
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
@@ -17762,8 +18117,8 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
         STAGETIMER_EACH_FRAME_(frame, task) {
             if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) &&
                 stagetimer_same_clock_(frame->slot->binding->settings, pause->settings)) {
-                frame->paused_ticks = stagetimer_minus_(end_ticks, pause->start_ticks) +
-                                      (frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0);
+                frame->paused_ticks =
+                    stagetimer_minus_(end_ticks, pause->start_ticks) + stagetimer_paused_ticks_(frame);
                 frame->flags |= STAGETIMER_HAS_PAUSES_;
             }
         }
@@ -19908,10 +20263,12 @@ typedef struct {
     const stagetimer_event_ *events;
     size_t count;
     const char *id; /* of its request; may be empty */
+    /* For the causes of a stall: the number of its request, and the track of the thread that ran it; or 0. */
+    uint64_t request, runner;
     union {
         struct {
-            uint64_t thread, request;
-            uint64_t runner; /* the track of the thread that runs the task, or 0 */
+            uint64_t thread;
+            bool by_events; /* so its stages have times on the device too */
             char name[STAGETIMER_THREAD_NAME_SIZE_];
         } track;
         stagetimer_device_time_ time;
@@ -19920,7 +20277,7 @@ typedef struct {
 } stagetimer_item_;
 
 static inline stagetimer_item_ stagetimer_new_item_(stagetimer_item_kind_ kind) {
-    const stagetimer_item_ item = {kind, NULL, 0, "", {{0, 0, 0, ""}}};
+    const stagetimer_item_ item = {kind, NULL, 0, "", 0, 0, {{0, false, ""}}};
     return item;
 }
 
@@ -20278,11 +20635,12 @@ static inline void stagetimer_add_glimpse_(const stagetimer_flight_ *flight, sta
 }
 
 /* Whether one of the recorder's items belongs to an extract. Of those that came while the glimpses were being
- * taken, a glimpse may stand for it already. Device times come late, so they are known by their starts. */
+ * taken, a glimpse may stand for it already. Device times come late, so the visitor must choose among them.
+ */
 static inline bool stagetimer_belongs_to_(const stagetimer_extract_ *extract, const stagetimer_kept_ *kept) {
     const stagetimer_item_ *item = &kept->item;
     if (item->kind == STAGETIMER_DEVICE_ITEM_) {
-        return item->as.time.host_ticks - extract->origin_ticks <= extract->end_ticks - extract->origin_ticks;
+        return true;
     }
     for (const stagetimer_kept_ *glimpse = stagetimer_kept_at_(extract->glimpses.first);
          glimpse &&
@@ -20681,29 +21039,38 @@ STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *prof
     }
 }
 
-/* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. A
- * stall's warning names requests by their ids. */
-STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
-                                                         const stagetimer_event_ *events, size_t count,
-                                                         stagetimer_extract_ *extract) {
+/* An item of a binding's. A stall's warning names requests by their ids, so the item may point to `id`. */
+STAGETIMER_NOINLINE_ stagetimer_item_ stagetimer_item_of_(stagetimer_item_kind_ kind,
+                                                          const stagetimer_binding_ *binding, uint64_t runner,
+                                                          char id[STAGETIMER_NAME_SIZE_]) {
     stagetimer_request_ *request = stagetimer_as_request_(binding->payers.target);
-    const stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(binding);
-    const stagetimer_task *task = binding->task;
-    char id[STAGETIMER_NAME_SIZE_];
-    stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_EVENTS_ITEM_);
-    item.events = events;
-    item.count = count;
-    const stagetimer_thread_ *runner = STAGETIMER_LOAD_(task->thread);
-    item.as.track.thread = task->track;
-    item.as.track.runner = runner ? runner->own.track : 0;
-    item.as.track.request = request ? request->number : 0;
-    memcpy(item.as.track.name, task->is_own ? ((const stagetimer_thread_ *)(const void *)task)->name : "task",
-           task->is_own ? sizeof item.as.track.name : sizeof "task");
-    if (request && STAGETIMER_LOAD_(pipeline->stall_ns)) {
+    stagetimer_item_ item = stagetimer_new_item_(kind);
+    item.request = request ? request->number : 0;
+    item.runner = runner;
+    if (request && STAGETIMER_LOAD_(stagetimer_pipeline_of_(binding)->stall_ns)) {
         stagetimer_lock_(&request->accumulator.lock);
         item.id = (const char *)memcpy(id, request->id, strlen(request->id) + 1);
         stagetimer_unlock_(&request->accumulator.lock);
     }
+    return item;
+}
+
+/* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. */
+STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
+                                                         const stagetimer_event_ *events, size_t count,
+                                                         stagetimer_extract_ *extract) {
+    const stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(binding);
+    const stagetimer_task *task = binding->task;
+    const stagetimer_thread_ *runner = STAGETIMER_LOAD_(task->thread);
+    char id[STAGETIMER_NAME_SIZE_];
+    stagetimer_item_ item =
+        stagetimer_item_of_(STAGETIMER_EVENTS_ITEM_, binding, runner ? runner->own.track : 0, id);
+    item.events = events;
+    item.count = count;
+    item.as.track.thread = task->track;
+    item.as.track.by_events = stagetimer_timing_of_(binding->settings) == STAGETIMER_EVENTS;
+    memcpy(item.as.track.name, task->is_own ? ((const stagetimer_thread_ *)(const void *)task)->name : "task",
+           task->is_own ? sizeof item.as.track.name : sizeof "task");
     while (!stagetimer_event_node_(events[--count])) {
     }
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(pipeline);
@@ -20799,14 +21166,19 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_
  * that was open at either edge has none of its own. */
 STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding,
                                                              uint64_t serial,
-                                                             const stagetimer_device_time_ *time) {
+                                                             const stagetimer_device_time_ *time,
+                                                             uint64_t runner) {
+    const stagetimer_reached_ start = {time->reached_ticks, 0, 0};
+    const stagetimer_reached_ end =
+        stagetimer_moment_after_(start, time->ns, stagetimer_rate_(binding->settings));
+    char id[STAGETIMER_NAME_SIZE_];
+    stagetimer_item_ item = stagetimer_item_of_(STAGETIMER_DEVICE_ITEM_, binding, runner, id);
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
     stagetimer_profile_ *profile =
         stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
     if (profile && (int64_t)(time->host_ticks - profile->whole.recorded.origin_ticks) >= 0) {
-        stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_DEVICE_ITEM_);
         item.as.time = *time;
-        stagetimer_give_item_locked_(profile, &item, binding->payers.target, time->host_ticks, NULL);
+        stagetimer_give_item_locked_(profile, &item, binding->payers.target, end.ticks, NULL);
         STAGETIMER_STORE_(profile->has_device_times, true);
     }
     stagetimer_unlock_profiles_(profiles);
@@ -21235,12 +21607,22 @@ STAGETIMER_COLD_ const stagetimer_finder_ *stagetimer_offer_finder_(void) {
  * collection or a compilation on any thread; or else the library's own writing on the request's thread; or
  * else the stage that began last, among the request's own and those that its thread ran for others. A stage
  * inside another that also began within the interval is part of that one: "prefill" says more than
- * "attention". A span is only a wait, so it never takes a moment from a stage for other requests. */
+ * "attention". A span is only a wait, so it never takes a moment from a stage for other requests.
+ *
+ * A stage that is timed by events counts for the time that it ran on the device. A moment which such stages
+ * leave goes to another thread's stage that had the device while the request's work was waiting there, and
+ * failing that to the stage that the host was in. */
 
 enum { STAGETIMER_NAMED_CAUSES_ = 6 };
 
 /* In the order of precedence. */
-typedef enum { STAGETIMER_BY_STAGE_, STAGETIMER_BY_WRITING_, STAGETIMER_BY_INTERRUPTION_ } stagetimer_blame_;
+typedef enum {
+    STAGETIMER_BY_LAUNCH_,       /* the time on the host of a stage that is timed by events */
+    STAGETIMER_BY_OTHER_THREAD_, /* whose stage had the device */
+    STAGETIMER_BY_STAGE_,
+    STAGETIMER_BY_WRITING_,
+    STAGETIMER_BY_INTERRUPTION_
+} stagetimer_blame_;
 
 typedef struct {
     int64_t start, end; /* in ticks since the interval began */
@@ -21249,7 +21631,7 @@ typedef struct {
     uint64_t thread;
     uint64_t request; /* another one that it was for, or 0 */
     size_t batch;     /* the size of another batch that it was for, or 0 */
-    uint32_t depth;
+    uint32_t depth, device;
     stagetimer_blame_ blame;
     bool is_own, is_span;
     char id[64];
@@ -21262,8 +21644,13 @@ typedef struct {
     uint64_t thread;  /* the track of the thread that ran the step which ended the stall */
     const stagetimer_tree_ *paths;
     const stagetimer_own_names_ *own;
+    double rate;
     stagetimer_cause_ *causes;
     size_t count, capacity;
+    /* Of the request's stages that began on a device within the interval: a bit for each of their devices,
+     * and when the first and the last were launched. */
+    uint32_t devices;
+    int64_t first_launch, last_launch;
     bool failed; /* for lack of memory */
 } stagetimer_breakdown_;
 
@@ -21272,8 +21659,8 @@ STAGETIMER_COLD_ void stagetimer_add_cause_(stagetimer_breakdown_ *breakdown, co
     if (cause.end <= 0 || cause.start >= breakdown->length || cause.name == breakdown->own->forward) {
         return;
     }
-    if (cause.blame == STAGETIMER_BY_STAGE_ && !cause.is_own) {
-        cause.request = kept->item.as.track.request;
+    if (cause.blame <= STAGETIMER_BY_STAGE_ && !cause.is_own) {
+        cause.request = kept->item.request;
         cause.batch = cause.request ? 0 : kept->request_count;
         stagetimer_copy_text_(cause.id, sizeof cause.id, kept->item.id);
     }
@@ -21285,6 +21672,33 @@ STAGETIMER_COLD_ void stagetimer_add_cause_(stagetimer_breakdown_ *breakdown, co
     }
 }
 
+static inline void stagetimer_add_device_cause_(stagetimer_breakdown_ *breakdown,
+                                                const stagetimer_kept_ *kept, stagetimer_cause_ cause) {
+    const stagetimer_device_time_ *time = &kept->item.as.time;
+    const stagetimer_reached_ start = {time->reached_ticks - breakdown->from_ticks, 0, 0};
+    const int64_t launch = (int64_t)(time->host_ticks - breakdown->from_ticks);
+    const stagetimer_node_ *node = &breakdown->paths->nodes[time->path];
+    cause.start = (int64_t)start.ticks;
+    cause.end = (int64_t)stagetimer_moment_after_(start, time->ns, breakdown->rate).ticks;
+    cause.name = node->name->plain;
+    cause.thread = time->thread;
+    cause.depth = node->depth;
+    cause.device = time->device;
+    cause.blame = cause.is_own || kept->item.runner == breakdown->thread ? STAGETIMER_BY_STAGE_
+                                                                         : STAGETIMER_BY_OTHER_THREAD_;
+    if (cause.name->kind != STAGETIMER_STAGE_) {
+        return;
+    }
+    if (cause.is_own && cause.start >= 0 && cause.start <= breakdown->length) {
+        breakdown->first_launch =
+            breakdown->devices ? STAGETIMER_MIN_(breakdown->first_launch, launch) : launch;
+        breakdown->last_launch =
+            breakdown->devices ? STAGETIMER_MAX_(breakdown->last_launch, launch) : launch;
+        breakdown->devices |= 1U << time->device % 32;
+    }
+    stagetimer_add_cause_(breakdown, kept, cause);
+}
+
 /* For stagetimer_visit_extract_. */
 STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_ *kept) {
     stagetimer_breakdown_ *breakdown = (stagetimer_breakdown_ *)user;
@@ -21292,11 +21706,15 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
     const bool is_own = stagetimer_is_for_(kept, breakdown->request);
     stagetimer_cause_ cause;
     memset(&cause, 0, sizeof cause);
+    cause.is_own = is_own;
+    if (item->kind == STAGETIMER_DEVICE_ITEM_ && item->as.time.path &&
+        item->as.time.path < breakdown->paths->count) {
+        stagetimer_add_device_cause_(breakdown, kept, cause);
+    }
     if (item->kind == STAGETIMER_SPAN_ITEM_ && (is_own || item->as.span.thread == breakdown->thread)) {
         cause.start = (int64_t)(item->as.span.start_ticks - breakdown->from_ticks);
         cause.end = (int64_t)(item->as.span.end_ticks - breakdown->from_ticks);
         cause.name = item->as.span.name;
-        cause.is_own = is_own;
         cause.is_span = is_own;
         cause.blame = is_own ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_WRITING_;
         stagetimer_add_cause_(breakdown, kept, cause);
@@ -21314,15 +21732,34 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
         cause.thread = item->as.track.thread;
         cause.depth = breakdown->paths->nodes[path].depth;
         cause.is_own = is_own && is_stage;
-        cause.blame = is_stage ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_INTERRUPTION_;
+        cause.blame = !is_stage                  ? STAGETIMER_BY_INTERRUPTION_
+                      : item->as.track.by_events ? STAGETIMER_BY_LAUNCH_
+                                                 : STAGETIMER_BY_STAGE_;
         const bool was_suspended = event + 1 < item->events + item->count &&
                                    !stagetimer_event_node_(event[1]) &&
                                    stagetimer_note_kind_(event[1]) == STAGETIMER_NOTE_SUSPENDED_;
-        const bool held_thread = item->as.track.runner == breakdown->thread && !was_suspended;
+        const bool held_thread = item->runner == breakdown->thread && !was_suspended;
         if (is_stage ? is_own || held_thread
                      : cause.name->kind == STAGETIMER_OP_ &&
                            (!strcmp(cause.name->text, "gc") || !strcmp(cause.name->text, "compile"))) {
             stagetimer_add_cause_(breakdown, kept, cause);
+        }
+    }
+}
+
+/* Takes out what cannot have held up the request's work on the device: stages that were launched after that
+ * work, and what other threads ran before it was launched, or on another device. */
+static inline void stagetimer_trim_causes_(const stagetimer_breakdown_ *breakdown) {
+    for (stagetimer_cause_ *cause = breakdown->causes; cause < breakdown->causes + breakdown->count;
+         cause++) {
+        if (cause->blame == STAGETIMER_BY_OTHER_THREAD_) {
+            const bool is_shared = breakdown->devices >> cause->device % 32 & 1;
+            cause->start = is_shared ? STAGETIMER_MAX_(cause->start, breakdown->first_launch) : cause->end;
+        } else if (breakdown->devices && cause->is_span) {
+            cause->blame = STAGETIMER_BY_LAUNCH_;
+        } else if (breakdown->devices && cause->blame == STAGETIMER_BY_LAUNCH_ &&
+                   cause->start > breakdown->last_launch) {
+            cause->end = cause->start;
         }
     }
 }
@@ -21370,7 +21807,8 @@ static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *break
             }
         }
         open_count = still_open;
-        until = next < breakdown->count ? breakdown->causes[next].start : breakdown->length;
+        until = next < breakdown->count ? STAGETIMER_MIN_(breakdown->causes[next].start, breakdown->length)
+                                        : breakdown->length;
         if (chosen) {
             until = STAGETIMER_MIN_(until, chosen->end);
             chosen->ticks += until - now;
@@ -21393,6 +21831,10 @@ static inline int64_t stagetimer_join_causes_(stagetimer_breakdown_ *breakdown) 
     stagetimer_cause_ *causes = breakdown->causes;
     int64_t unaccounted = breakdown->length;
     size_t count = 0;
+    for (size_t i = 0; i < breakdown->count; i++) {
+        causes[i].blame =
+            STAGETIMER_MAX_(causes[i].blame, STAGETIMER_BY_STAGE_); /* the lower ones read alike */
+    }
     qsort(causes, breakdown->count, sizeof *causes, stagetimer_alike_causes_together_);
     for (size_t i = 0; i < breakdown->count; i++) {
         unaccounted -= causes[i].ticks;
@@ -21427,7 +21869,8 @@ static inline void stagetimer_put_cause_(stagetimer_text_ *out, const stagetimer
 
 /* ": 380 ms in prefill for request 57, 20 ms in its own step, 10 ms unaccounted". Without memory, nothing. */
 static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_breakdown_ *breakdown,
-                                             double rate, int forked_pid) {
+                                             int forked_pid) {
+    const double rate = breakdown->rate;
     stagetimer_cause_ **open =
         breakdown->failed ? NULL : (stagetimer_cause_ **)calloc(breakdown->count + 1, sizeof(void *));
     if (open && !breakdown->count) {
@@ -21438,6 +21881,7 @@ static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_b
         free(open);
         return;
     }
+    stagetimer_trim_causes_(breakdown);
     qsort(breakdown->causes, breakdown->count, sizeof *breakdown->causes, stagetimer_earlier_cause_first_);
     stagetimer_share_interval_(breakdown, open);
     free(open);
@@ -21913,9 +22357,12 @@ typedef struct {
 
 static inline void stagetimer_extract_item_(void *user, const stagetimer_kept_ *kept) {
     stagetimer_extraction_ *extraction = (stagetimer_extraction_ *)user;
-    if (kept->item.kind != STAGETIMER_SPAN_ITEM_ ||
-        kept->item.as.span.end_ticks >= extraction->recording.recorded.origin_ticks) {
-        stagetimer_record_item_(extraction->pipeline, &extraction->recording, &kept->item);
+    const stagetimer_recorded_ *recorded = &extraction->recording.recorded;
+    const stagetimer_item_ *item = &kept->item;
+    if (item->kind == STAGETIMER_DEVICE_ITEM_
+            ? item->as.time.host_ticks - recorded->origin_ticks <= (uint64_t)recorded->length_ticks
+            : item->kind != STAGETIMER_SPAN_ITEM_ || item->as.span.end_ticks >= recorded->origin_ticks) {
+        stagetimer_record_item_(extraction->pipeline, &extraction->recording, item);
     }
 }
 
@@ -22142,24 +22589,31 @@ static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profil
     return count;
 }
 
-/* Returns how much of the stall was the library's own writing, in nanoseconds. */
-static inline uint64_t stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
-                                                 const stagetimer_stall_ *stall, stagetimer_extract_ *extract,
-                                                 const char *id) {
+/* What a stall's warning has found out for its file. */
+typedef struct {
+    uint64_t writing_ns;  /* how much of the stall was the library's own writing */
+    uint64_t start_ticks; /* the stall's start, or the launch of its work if that is earlier */
+} stagetimer_warned_;
+
+/* `runner` is the track of the thread that ran the step which ended the stall. */
+static inline stagetimer_warned_ stagetimer_warn_of_stall_(stagetimer_profile_ *profile, uint64_t runner,
+                                                           const stagetimer_stall_ *stall,
+                                                           stagetimer_extract_ *extract, const char *id) {
+    const stagetimer_process_ *process = profile->pipeline->handle.process;
     const stagetimer_interval_between_ *interval = &stall->interval;
     const double rate = stagetimer_rate_(profile->settings);
     const size_t held_up = stall->count + stagetimer_count_held_up_(profile, interval, rate);
     stagetimer_tree_ paths = stagetimer_new_tree_(0);
-    stagetimer_breakdown_ breakdown = {interval->from_ticks,
-                                       (int64_t)(interval->to_ticks - interval->from_ticks),
-                                       stall->request->number,
-                                       stagetimer_thread_of_(task)->own.track,
-                                       &paths,
-                                       &task->process->own,
-                                       NULL,
-                                       0,
-                                       0,
-                                       !extract || !stagetimer_copy_paths_(&paths, &task->process->paths)};
+    stagetimer_breakdown_ breakdown;
+    memset(&breakdown, 0, sizeof breakdown);
+    breakdown.from_ticks = interval->from_ticks;
+    breakdown.length = (int64_t)(interval->to_ticks - interval->from_ticks);
+    breakdown.request = stall->request->number;
+    breakdown.thread = runner;
+    breakdown.paths = &paths;
+    breakdown.own = &process->own;
+    breakdown.rate = rate;
+    breakdown.failed = !extract || !stagetimer_copy_paths_(&paths, &process->paths);
     char line[4096];
     stagetimer_text_ out = stagetimer_buffer_text_(line, sizeof line);
     out.ascii = true;
@@ -22168,7 +22622,7 @@ static inline uint64_t stagetimer_warn_of_stall_(stagetimer_profile_ *profile, c
     const bool is_whole = !extract || breakdown.failed ||
                           stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile), extract,
                                                     stagetimer_find_causes_, &breakdown);
-    stagetimer_put_breakdown_(&out, &breakdown, rate, task->process->forked_pid);
+    stagetimer_put_breakdown_(&out, &breakdown, process->forked_pid);
     if (held_up > 1) {
         stagetimer_putf_(&out, "; the stall held up %zu requests", held_up);
     }
@@ -22181,11 +22635,14 @@ static inline uint64_t stagetimer_warn_of_stall_(stagetimer_profile_ *profile, c
     }
     stagetimer_free_tree_(&paths);
     free(breakdown.causes);
-    return stagetimer_to_ns_((uint64_t)writing_ticks, rate);
+    const stagetimer_warned_ warned = {stagetimer_to_ns_((uint64_t)writing_ticks, rate),
+                                       interval->from_ticks +
+                                           (uint64_t)STAGETIMER_MIN_(breakdown.first_launch, 0)};
+    return warned;
 }
 
 /* The file has every thread's work from a little before the stall, and a span that marks it. */
-STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
+STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, uint64_t runner,
                                                const stagetimer_stall_ *stall) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
@@ -22195,7 +22652,7 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
         stagetimer_new_extract_(profile, NULL, interval->from_ticks, interval->to_ticks);
     stagetimer_item_ mark = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
     const stagetimer_recorded_span_ span = {
-        stagetimer_intern_(&task->process->names, "stall", 5, STAGETIMER_OP_, NULL, true),
+        stagetimer_intern_(&profile->pipeline->handle.process->names, "stall", 5, STAGETIMER_OP_, NULL, true),
         NULL,
         interval->from_ticks,
         interval->to_ticks,
@@ -22207,8 +22664,8 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
     stagetimer_id_locked_(stall->request, id);
     stagetimer_unlock_(&stall->request->accumulator.lock);
     /* A stall that only our writing caused gets no file, since writing that file would cause the next. */
-    const uint64_t writing_ns = stagetimer_warn_of_stall_(profile, task, stall, extract, id);
-    if (extract && span.name && interval->ns > writing_ns + profile->desc.stall_ns &&
+    const stagetimer_warned_ warned = stagetimer_warn_of_stall_(profile, runner, stall, extract, id);
+    if (extract && span.name && interval->ns > warned.writing_ns + profile->desc.stall_ns &&
         stagetimer_reserve_file_(profile)) {
         mark.as.span = span;
         mark.id = id;
@@ -22216,7 +22673,7 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
         memcpy(extract->id, "stall-", sizeof "stall-");
         stagetimer_copy_text_(extract->id + strlen(extract->id), sizeof extract->id - strlen(extract->id),
                               id);
-        extract->origin_ticks = STAGETIMER_MAX_(stagetimer_minus_(interval->from_ticks, lead_in_ticks),
+        extract->origin_ticks = STAGETIMER_MAX_(stagetimer_minus_(warned.start_ticks, lead_in_ticks),
                                                 profile->whole.recorded.origin_ticks);
         stagetimer_lock_(stagetimer_lock_of_(profile));
         stagetimer_give_item_locked_(profile, &mark, NULL, interval->to_ticks, extract);
@@ -22229,20 +22686,21 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
 }
 
 /* Returns whether the stall was new, and so was reported. */
-static inline bool stagetimer_judge_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
+static inline bool stagetimer_judge_stall_(stagetimer_profile_ *profile, uint64_t runner,
                                            const stagetimer_stall_ *stall) {
     const bool is_new = stall->interval.from_ticks >= profile->whole.recorded.origin_ticks &&
                         stagetimer_is_new_stall_(profile, &stall->interval);
     if (is_new) {
-        stagetimer_report_stall_(profile, task, stall);
+        stagetimer_report_stall_(profile, runner, stall);
     }
     return is_new;
 }
 
-/* After a step of the binding, while a flight recorder runs. In a batch, the member that waited longest
- * stands for all. But a preempted member that rejoins may have waited for seconds while the others ran, and
- * its wait is then a stall apart from theirs. */
-static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetimer_binding_ *binding) {
+/* After a step of the binding, or the device's answer for one, while a flight recorder runs. In a batch, the
+ * member that waited longest stands for all. But a preempted member that rejoins may have waited for seconds
+ * while the others ran, and its wait is then a stall apart from theirs. */
+static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetimer_binding_ *binding,
+                                          uint64_t runner) {
     stagetimer_stall_ shortest;
     stagetimer_stall_ longest;
     bool is_news = false;
@@ -22250,7 +22708,7 @@ static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetim
     if (profile->desc.stall_ns) {
         stagetimer_lock_task_(binding->task);
         if (binding->steps.count) {
-            stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings));
+            stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings), NULL);
         }
         shortest = binding->shortest_stall;
         longest = binding->longest_stall;
@@ -22260,8 +22718,8 @@ static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetim
     if (shortest.count) {
         const bool are_apart = longest.interval.ns - shortest.interval.ns > profile->desc.stall_ns;
         longest.count = are_apart ? longest.count : shortest.count;
-        is_news = stagetimer_judge_stall_(profile, binding->task, &longest);
-        is_news |= are_apart && stagetimer_judge_stall_(profile, binding->task, &shortest);
+        is_news = stagetimer_judge_stall_(profile, runner, &longest);
+        is_news |= are_apart && stagetimer_judge_stall_(profile, runner, &shortest);
     }
     stagetimer_write_as_allowed_(profile, is_news);
 }
@@ -22377,9 +22835,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile
     return status;
 }
 
-/* It does not wait for the device, which may be what a request hangs on. */
 static inline stagetimer_status stagetimer_finish_flight_(stagetimer_profile_ *profile, bool write) {
-    stagetimer_collect_queue_(profile->pipeline, STAGETIMER_DO_NOT_WAIT_);
     stagetimer_status status = STAGETIMER_OK;
     if (write) {
         stagetimer_ask_for_hung_(profile);
@@ -22403,7 +22859,9 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_profile_(stagetimer_profile_ 
     stagetimer_status status = STAGETIMER_OK;
     const int cancel = stagetimer_forbid_cancel_();
     stagetimer_count_writes_(process, 1);
-    if (!is_flight) {
+    if (is_flight) { /* it does not wait for the device, which may be what a request hangs on */
+        stagetimer_collect_queue_(pipeline, STAGETIMER_DO_NOT_WAIT_);
+    } else {
         stagetimer_quiesce_(pipeline, profile->desc.capture.start != NULL);
     }
     const uint64_t end_ticks = stagetimer_now_(profile->settings, 0);
@@ -22724,6 +23182,19 @@ STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t
     stagetimer_unlock_(&task->lock);
 }
 
+STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding, uint64_t runner) {
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
+    stagetimer_profile_ *profile =
+        stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
+    profile = stagetimer_hold_profile_(
+        profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
+    stagetimer_unlock_profiles_(profiles);
+    if (profile) {
+        stagetimer_watch_step_(profile, binding, runner);
+        stagetimer_release_profile_(profile);
+    }
+}
+
 STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
@@ -22731,15 +23202,9 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
     if (profile) {
         stagetimer_unlock_and_move_window_(profile, stagetimer_thread_of_(binding->task),
                                            stagetimer_window_scope_ended_(&profile->window, frame->handle));
-        return;
-    }
-    profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
-    profile = stagetimer_hold_profile_(
-        profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
-    stagetimer_unlock_profiles_(profiles);
-    if (profile) {
-        stagetimer_watch_step_(profile, binding);
-        stagetimer_release_profile_(profile);
+    } else {
+        stagetimer_unlock_profiles_(profiles);
+        stagetimer_watch_binding_(binding, stagetimer_thread_of_(binding->task)->own.track);
     }
 }
 
@@ -22822,6 +23287,7 @@ static inline const stagetimer_profile_calls_ *stagetimer_profile_part_(void) {
                                                     stagetimer_profile_request_ended_,
                                                     stagetimer_step_begins_,
                                                     stagetimer_scope_ended_,
+                                                    stagetimer_watch_binding_,
                                                     stagetimer_note_pause_,
                                                     stagetimer_update_task_tracing_locked_,
                                                     stagetimer_take_events_locked_,

@@ -113,7 +113,7 @@ STAGETIMER_COLD_ stagetimer_pipeline_ *stagetimer_new_pipeline_(stagetimer_proce
 static inline void stagetimer_empty_accumulator_(stagetimer_accumulator_ *accumulator) {
     stagetimer_clear_sums_(&accumulator->sums);
     stagetimer_drop_records_(&accumulator->records, 0);
-    if (accumulator->steps.last.count || accumulator->steps.runs) {
+    if (accumulator->steps.last.count || accumulator->steps.runs || accumulator->steps.line) {
         stagetimer_free_step_list_(&accumulator->steps);
     }
     accumulator->covered_ns = 0;

@@ -2,7 +2,7 @@
  * flushes when its frame is popped, and goes back to the shard once no scope of it waits for the device and
  * no reader holds it. */
 #pragma once
-#include "flush.h"
+#include "pending.h"
 #include "tracing.h"
 
 /* How a binding came about. */
@@ -250,6 +250,22 @@ STAGETIMER_NOINLINE_ void stagetimer_pop_block_(stagetimer_task *task) {
     }
     stagetimer_unlock_(&task->lock);
     stagetimer_release_binding_(binding);
+}
+
+/* A pipeline's bindings that are in use, one by one. NULL starts and ends. Each is held until it is passed
+ * back. */
+STAGETIMER_COLD_ stagetimer_binding_ *stagetimer_next_binding_(const stagetimer_pipeline_ *pipeline,
+                                                               stagetimer_binding_ *previous) {
+    stagetimer_binding_ *next = previous;
+    do {
+        const stagetimer_shard_ *shard = next ? next->payers.shard : NULL;
+        next = next ? next->next_in_shard : NULL;
+        while (!next && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL) {
+            next = STAGETIMER_LOAD_(shard->bindings);
+        }
+    } while (next && !stagetimer_try_hold_(&next->refs));
+    stagetimer_release_binding_(previous);
+    return next;
 }
 
 /* The links of an accumulator's bindings, one by one. NULL starts and ends. Each binding is held until its

@@ -30,6 +30,9 @@ typedef struct {
     /* Counts the accumulator's pending scopes that are ready, or with `wait` all that have ended so far.
      * Returns the ticket of the last that has. */
     uint64_t (*collect)(stagetimer_accumulator_ *accumulator, bool wait);
+    /* Counts the accumulator's scopes that are ready, and finds when the device began those that it is in the
+     * middle of. It never waits. Returns false if the device cannot be asked now. */
+    bool (*find_progress)(stagetimer_accumulator_ *accumulator);
     /* For a request that finishes on a task which has scopes open for it: waits for their work so far. */
     void (*catch_up)(stagetimer_task *task, const stagetimer_request_ *request);
     /* Gives the markers of earlier settings back to the runtime. With `wait`, it first waits until the device
@@ -58,6 +61,7 @@ typedef struct {
     uint64_t thread;         /* the track of its task */
     uint64_t enqueued_ticks; /* when its first marker was enqueued */
     uint64_t host_ticks;     /* when it began on the host */
+    uint64_t reached_ticks;  /* when it began on the device, as far as was known at its answer */
     int64_t at_ns, ns;       /* its start on the device's own clock, and its length */
     uint64_t order;          /* of the scopes' ends */
     uint32_t path;           /* its number; 0 for a marker that only ties the two clocks together */
@@ -71,13 +75,15 @@ typedef struct {
      * second after a step or a watched scope. */
     void (*step_begins)(stagetimer_task *task, int64_t index);
     void (*scope_ended)(stagetimer_frame_ *frame);
+    /* When the device has answered for a step. `runner` is the track of the thread that ran the step. */
+    void (*step_answered)(stagetimer_binding_ *binding, uint64_t runner);
     void (*paused)(const stagetimer_settings_ *settings, uint64_t start_ticks, uint64_t end_ticks);
     /* Under the task's lock. `update_tracing` brings its bindings in line with the running profiles, and
      * returns the flags for its next scope. */
     unsigned (*update_tracing_locked)(stagetimer_task *task);
     void (*take_events_locked)(stagetimer_task *task);
     void (*add_device_time_locked)(const stagetimer_binding_ *binding, uint64_t profile,
-                                   const stagetimer_device_time_ *time);
+                                   const stagetimer_device_time_ *time, uint64_t runner);
     /* Under its accumulator's lock. */
     void (*add_span_locked)(stagetimer_open_span_ *span, uint64_t end_ticks);
 } stagetimer_profile_calls_;

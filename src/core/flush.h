@@ -3,7 +3,7 @@
  * flushed is in the pipeline's totals and in each request, and no longer in the slots, so nothing counts
  * twice. */
 #pragma once
-#include "observations.h"
+#include "step_delivery.h"
 
 /* Once a shard has this many sums, new work counts under labels whose values are (other). */
 enum { STAGETIMER_LABELLED_SUMS_ = 1 << 16 };
@@ -183,139 +183,6 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
         link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
 }
 
-/* Steps on their way to those who pay for them. */
-typedef struct {
-    const stagetimer_steps_ *steps;
-    double rate;
-    stagetimer_step_run_ *run; /* counted; made when the first payer keeps them */
-    stagetimer_tally_ intervals, lengths;
-} stagetimer_delivery_of_steps_;
-
-static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const stagetimer_steps_ *steps,
-                                                                    double rate) {
-    const stagetimer_delivery_of_steps_ delivery = {
-        steps,
-        rate,
-        NULL,
-        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0, 0},
-        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0, 0}};
-    return delivery;
-}
-
-static inline void stagetimer_end_steps_(stagetimer_delivery_of_steps_ *delivery, stagetimer_shard_ *shard) {
-    stagetimer_observe_tally_(shard, &delivery->intervals);
-    stagetimer_observe_tally_(shard, &delivery->lengths);
-    stagetimer_release_run_(delivery->run);
-}
-
-STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_link_ *link,
-                                                            const stagetimer_interval_between_ *interval,
-                                                            uint64_t stall_ns) {
-    stagetimer_step_list_ *list = &link->accumulator->steps;
-    stagetimer_stall_ *shortest = &link->binding->shortest_stall;
-    stagetimer_stall_ *longest = &link->binding->longest_stall;
-    const uint64_t ns = interval->ns;
-    list->longest = ns > list->longest.ns ? *interval : list->longest;
-    if (ns <= stall_ns) {
-        return;
-    }
-    const stagetimer_stall_ stall = {*interval, stagetimer_as_request_(&link->accumulator->handle), 0};
-    const size_t count = shortest->count + 1;
-    *longest = count == 1 || ns > longest->interval.ns ? stall : *longest;
-    *shortest = count == 1 || ns < shortest->interval.ns ? stall : *shortest;
-    longest->count += ns == longest->interval.ns;
-    shortest->count = count;
-}
-
-/* Adds the steps to one payer's list, and observes the intervals between them. Needs the lock of the payer's
- * accumulator. */
-STAGETIMER_HOT_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_of_steps_ *delivery,
-                                                      const stagetimer_link_ *link) {
-    stagetimer_step_list_ *list = &link->accumulator->steps;
-    stagetimer_shard_ *shard = link->binding->payers.shard;
-    const stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
-    const stagetimer_name_ *labels = request ? STAGETIMER_LOAD_(request->counted_labels) : NULL;
-    const uint64_t threshold_ns = STAGETIMER_LOAD_(shard->pipeline->stall_ns);
-    const uint64_t stall_ns = threshold_ns ? threshold_ns : UINT64_MAX;
-    const stagetimer_step_record_ *steps = delivery->steps->items;
-    const bool is_kept = list->part_count < STAGETIMER_MAX_STEP_PARTS_ &&
-                         (!list->is_cut || steps[0].start_ticks < list->cut_ticks);
-    const uint64_t count_before = STAGETIMER_MAX_(list->last.count, (uint64_t)STAGETIMER_MAX_STEPS_);
-    /* Steps that ran while timing was off were not seen, so no interval reaches back over that time. */
-    const uint64_t on_since_ticks =
-        STAGETIMER_MAX_(STAGETIMER_LOAD_(link->accumulator->handle.on_since_ticks),
-                        STAGETIMER_LOAD_(shard->pipeline->handle.on_since_ticks));
-    if (STAGETIMER_RARELY_(link->is_in_step)) {
-        return;
-    }
-    /* The loop runs for every step, so it keeps what it needs in variables. */
-    const stagetimer_step_record_ *const end = steps + delivery->steps->count;
-    const double rate = delivery->rate;
-    stagetimer_last_step_ last = list->last;
-    for (const stagetimer_step_record_ *step = steps; step < end; step++) {
-        const bool repeats = STAGETIMER_RARELY_(step->index == last.index && last.count);
-        /* A step that another task has run too, or that comes after a later one, starts no interval. */
-        if (STAGETIMER_RARELY_(step->is_answer || step->end_ticks < last.end_ticks ||
-                               (repeats && step->task != last.task))) {
-            continue;
-        }
-        /* A step that is entered twice has one interval, from the first part of the step before to its own
-         * first part. A later part is only watched for a stall. */
-        const uint64_t from_ticks = repeats ? last.end_ticks : last.first_part_ticks;
-        const uint64_t ns = stagetimer_to_ns_(step->end_ticks - from_ticks, rate);
-        if (request) {
-            stagetimer_tally_time_(&delivery->lengths, shard, labels,
-                                   stagetimer_to_ns_(step->host_ticks, rate));
-        }
-        if (request && last.count && (from_ticks >= on_since_ticks || step->end_ticks < on_since_ticks)) {
-            if (!repeats) {
-                stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
-            }
-            if (STAGETIMER_RARELY_(ns > list->longest.ns || ns > stall_ns)) {
-                const stagetimer_interval_between_ interval = {ns, from_ticks, step->end_ticks, last.index,
-                                                               step->index};
-                stagetimer_note_long_interval_locked_(link, &interval, stall_ns);
-            }
-        }
-        last.count += !repeats;
-        if (STAGETIMER_RARELY_((last.count > STAGETIMER_MAX_STEPS_ || !is_kept) && !list->is_cut)) {
-            list->is_cut = true;
-            list->cut_ticks = step->start_ticks;
-        }
-        last.index = step->index;
-        last.end_ticks = step->end_ticks;
-        last.first_part_ticks = repeats ? last.first_part_ticks : step->end_ticks;
-        last.task = step->task;
-    }
-    list->last = last;
-    if (list->is_cut && link->accumulator->handle.role != STAGETIMER_A_BATCH_) {
-        stagetimer_count_trouble_(&shard->pipeline->troubles, STAGETIMER_TOO_MANY_STEPS_,
-                                  list->last.count > count_before ? list->last.count - count_before
-                                                                  : !is_kept);
-    }
-    if (is_kept) {
-        delivery->run = delivery->run ? delivery->run : stagetimer_new_run_(delivery->steps, delivery->rate);
-        if (!stagetimer_append_run_(list, delivery->run)) {
-            stagetimer_raise_(shard->pipeline, STAGETIMER_NO_MEMORY_);
-        }
-    }
-}
-
-STAGETIMER_NOINLINE_ void stagetimer_flush_steps_locked_(stagetimer_binding_ *binding, double rate) {
-    const stagetimer_payers_ *payers = &binding->payers;
-    stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&binding->steps, rate);
-    for (const stagetimer_link_ *link = payers->links; link && link < payers->links + payers->count; link++) {
-        if (!STAGETIMER_LOAD_(link->is_done)) {
-            stagetimer_counted_labels_(link->accumulator); /* the watch for stalls flushes only the steps */
-            stagetimer_lock_(&link->accumulator->lock);
-            stagetimer_deliver_steps_locked_(&delivery, link);
-            stagetimer_unlock_(&link->accumulator->lock);
-        }
-    }
-    stagetimer_end_steps_(&delivery, payers->shard);
-    binding->steps.count = 0;
-}
-
 /* Empties the touched slots into the binding's `flushed`. Returns the time of its outermost scopes. */
 static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, double rate, bool *is_plain) {
     const stagetimer_payers_ *payers = &binding->payers;
@@ -379,7 +246,7 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
         stagetimer_end_delivery_(&delivery);
     }
     if (binding->steps.count) {
-        stagetimer_flush_steps_locked_(binding, rate);
+        stagetimer_flush_steps_locked_(binding, rate, NULL);
     }
 }
 
@@ -389,7 +256,7 @@ static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
     if (binding->steps.count >= STAGETIMER_STEPS_IN_RUN_) {
         stagetimer_flush_locked_(binding);
     } else if (binding->steps.count * binding->payers.count >= STAGETIMER_STEPS_TO_DELIVER_) {
-        stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings));
+        stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings), NULL);
     }
     if (!stagetimer_append_step_(&binding->steps, step)) {
         stagetimer_raise_(stagetimer_pipeline_of_(binding), STAGETIMER_NO_MEMORY_);
@@ -397,54 +264,4 @@ static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
     if (STAGETIMER_LOAD_(binding->has_company)) {
         stagetimer_flush_locked_(binding);
     }
-}
-
-/* Counts a pending scope. With stage flags it has no device time. The caller releases the binding for it. */
-static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *pending, uint64_t device_ns,
-                                                    unsigned stage_flags) {
-    stagetimer_slot_ *slot = pending->slot;
-    stagetimer_binding_ *binding = slot->binding;
-    stagetimer_step_record_ call = pending->call;
-    stagetimer_remove_(&binding->pending, &pending->in_binding);
-    STAGETIMER_ADD_(stagetimer_pipeline_of_(binding)->device_answers, 1);
-    /* A later call may have been counted before this one. */
-    const uint64_t last_ticks =
-        slot->calls ? STAGETIMER_MAX_(slot->last_ticks, call.end_ticks) : call.end_ticks;
-    stagetimer_count_call_locked_(slot, call.start_ticks, last_ticks, call.host_ticks, pending->self_ticks);
-    slot->first_ticks = STAGETIMER_MIN_(slot->first_ticks, call.start_ticks);
-    call.device_timed = !stage_flags;
-    call.device_ns = stage_flags ? 0 : device_ns;
-    call.is_answer = true;
-    slot->flags |= stage_flags ? stage_flags : (unsigned)STAGETIMER_DEVICE_TIMED;
-    slot->device_ns += call.device_ns;
-    slot->device_timed_ticks += stage_flags ? 0 : call.host_ticks;
-    if (pending->is_step) {
-        stagetimer_add_step_locked_(binding, &call);
-    }
-    if (!binding->pending.first && !STAGETIMER_LOAD_(binding->is_bound)) {
-        stagetimer_flush_locked_(binding);
-    }
-}
-
-/* Adds a linked binding's pending scopes to `sums`, with their time on the host. Those up to `last_ticket`
- * get `flags`. Needs the task's lock. Returns false without memory. */
-STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
-                                                     unsigned flags, uint64_t last_ticket) {
-    const stagetimer_binding_ *binding = link->binding;
-    const double rate = stagetimer_rate_(binding->settings);
-    bool added = true;
-    STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
-        const uint64_t ns = stagetimer_to_ns_(pending->call.host_ticks, rate);
-        const unsigned waiting_flags = pending->ticket <= last_ticket ? flags : 0;
-        stagetimer_totals_ call = stagetimer_one_call_(
-            ns, stagetimer_to_ns_(pending->self_ticks, rate), pending->call.start_ticks,
-            pending->call.end_ticks, pending->stage_flags ? pending->stage_flags : waiting_flags);
-        call.flags |= pending->slot->flags & STAGETIMER_NOT_POPPED;
-        call.batch_size = (unsigned)binding->payers.count - 1;
-        added &= stagetimer_add_sum_(sums, pending->slot->path, link->place, call);
-        if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
-            added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
-        }
-    }
-    return added;
 }

@@ -60,8 +60,8 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
         STAGETIMER_EACH_FRAME_(frame, task) {
             if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) &&
                 stagetimer_same_clock_(frame->slot->binding->settings, pause->settings)) {
-                frame->paused_ticks = stagetimer_minus_(end_ticks, pause->start_ticks) +
-                                      (frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0);
+                frame->paused_ticks =
+                    stagetimer_minus_(end_ticks, pause->start_ticks) + stagetimer_paused_ticks_(frame);
                 frame->flags |= STAGETIMER_HAS_PAUSES_;
             }
         }

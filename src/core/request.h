@@ -79,19 +79,32 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
     return is_first;
 }
 
-/* Gives an open call the time on the device that the payer's finish has read, if it has read one. */
-static inline void stagetimer_add_device_so_far_(stagetimer_totals_ *call, const stagetimer_frame_ *frame,
-                                                 const stagetimer_accumulator_ *payer) {
-    if (frame->flags & STAGETIMER_MARKED_ &&
-        frame->pending->caught_up_for == stagetimer_as_request_(&payer->handle)->number) {
-        call->device_ns = call->reported_ns = frame->pending->call.device_ns;
-        call->flags |= STAGETIMER_DEVICE_TIMED;
+/* Gives the link's request an open step, as if that ended with `call`. */
+static inline void stagetimer_clip_step_locked_(const stagetimer_link_ *link, const stagetimer_frame_ *frame,
+                                                const stagetimer_totals_ *call, uint64_t ticks, double rate) {
+    stagetimer_step_record_ parts[2];
+    const bool has_answer = call->flags & STAGETIMER_DEVICE_TIMED;
+    const stagetimer_steps_ steps = {parts, 1U + has_answer, 2};
+    stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&steps, rate);
+    stagetimer_describe_step_(&parts[0], frame, (uint64_t)call->last_ticks, ticks);
+    parts[1] = parts[0];
+    parts[0].awaits_device = parts[1].is_answer = parts[1].device_timed = has_answer;
+    parts[1].device_ns = call->device_ns;
+    if (has_answer && frame->pending->start_state == STAGETIMER_BEGUN_) {
+        const stagetimer_reached_ start = frame->pending->start;
+        const uint64_t since_ticks = stagetimer_minus_(parts[0].end_ticks, start.ticks);
+        delivery.answer =
+            stagetimer_moment_after_(start, (int64_t)stagetimer_to_ns_(since_ticks, rate), rate);
     }
+    stagetimer_deliver_steps_locked_(&delivery, link);
+    stagetimer_end_steps_(&delivery, link->binding->payers.shard);
 }
 
-/* Counts a linked binding's open scopes as if they ended at `end_ticks`, for this payer alone. Returns
+/* Counts a linked binding's open scopes as if they ended at the cut, for this payer alone. Returns
  * whether it has any. Needs both locks. */
-STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, uint64_t end_ticks) {
+STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link,
+                                                     const stagetimer_cut_ *cut) {
+    const uint64_t end_ticks = cut->end_ticks;
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(binding->task->process->parts.measure);
@@ -109,11 +122,13 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
             continue;
         }
         const uint64_t ticks = STAGETIMER_MAX_(stagetimer_ticks_in_(frame, end_ticks), inner_ticks);
-        stagetimer_totals_ call = stagetimer_one_call_(
-            stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate), frame->start_ticks,
-            STAGETIMER_MAX_(end_ticks, frame->start_ticks), STAGETIMER_CLIPPED_);
+        stagetimer_totals_ call =
+            stagetimer_one_call_(stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate),
+                                 frame->start_ticks, STAGETIMER_MAX_(end_ticks, frame->start_ticks), 0);
         call.batch_size = (unsigned)binding->payers.count - 1;
-        stagetimer_add_device_so_far_(&call, frame, accumulator);
+        if (frame->flags & STAGETIMER_MARKED_) {
+            stagetimer_cut_on_device_(&call, frame->pending, cut, stagetimer_paused_ticks_(frame), rate);
+        }
         call.flags |= frame->flags & STAGETIMER_MEASURED_ && measure ? measure->clip_locked(frame, link) : 0;
         added &= stagetimer_add_sum_(&accumulator->sums, frame->slot->path, link->place, call);
         if (frame->slot->parent == binding->root.path && !binding->is_concurrent) {
@@ -122,14 +137,7 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
             accumulator->covered_ns += link->place & STAGETIMER_BESIDE_ ? 0 : call.total_ns;
         }
         if (frame->flags & STAGETIMER_IS_STEP_) {
-            stagetimer_step_record_ step;
-            const stagetimer_steps_ steps = {&step, 1, 1};
-            stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&steps, rate);
-            stagetimer_describe_step_(&step, frame, (uint64_t)call.last_ticks, ticks);
-            step.device_ns = call.device_ns;
-            step.device_timed = call.flags & STAGETIMER_DEVICE_TIMED;
-            stagetimer_deliver_steps_locked_(&delivery, link);
-            stagetimer_end_steps_(&delivery, binding->payers.shard);
+            stagetimer_clip_step_locked_(link, frame, &call, ticks, rate);
         }
         inner_ticks = ticks;
         has_any = true;
@@ -141,11 +149,10 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
 }
 
 /* Settles a finishing request with a binding that outlives it, after that binding's flush. If the binding is
- * a batch's, or has open scopes, the request gets the time up to `end_ticks` and nothing later. Any other
- * binding goes on charging the request, beside its own thread. Pending scopes up to `last_ticket` ended
+ * a batch's, or has open scopes, the request gets the time up to the cut and nothing later. Any other
+ * binding goes on charging the request, beside its own thread. Pending scopes up to the cut's ticket ended
  * before the finish, so the request lacks their device time. Needs the task's lock. */
-STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64_t end_ticks,
-                                                  uint64_t last_ticket) {
+STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, const stagetimer_cut_ *cut) {
     const stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const bool is_bound = STAGETIMER_LOAD_(binding->is_bound);
@@ -154,13 +161,13 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, uint64
         return;
     }
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
-        is_owed |= pending->ticket <= last_ticket && pending->slot->path->name->kind == STAGETIMER_STAGE_;
+        is_owed |=
+            pending->ticket <= cut->last_ticket && pending->slot->path->name->kind == STAGETIMER_STAGE_;
     }
     stagetimer_lock_(&accumulator->lock);
-    if (is_bound && (stagetimer_clip_scopes_locked_(link, end_ticks) || binding->payers.count > 1)) {
+    if (is_bound && (stagetimer_clip_scopes_locked_(link, cut) || binding->payers.count > 1)) {
         STAGETIMER_STORE_(link->is_done, true);
-        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, STAGETIMER_DEVICE_SKIPPED,
-                                            last_ticket)) {
+        if (!stagetimer_add_pending_locked_(&accumulator->sums, link, cut)) {
             stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_MEMORY_);
         }
     } else if (is_owed) {
@@ -240,20 +247,6 @@ static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request
     return stagetimer_add_sums_(&accumulator->sums, forward, 1);
 }
 
-/* A finish on another thread cannot read the device for the call that it cuts short. That call has its host
- * time, which may include a wait for earlier calls whose device time is counted already. So the call gets at
- * most what the latency leaves. */
-STAGETIMER_COLD_ void stagetimer_cap_clipped_(const stagetimer_sums_ *sums, uint64_t latency_ns) {
-    for (stagetimer_sum_ *sum = sums->items; sum < sums->items + sums->count; sum++) {
-        stagetimer_totals_ *totals = &sum->totals;
-        if (totals->flags & STAGETIMER_CLIPPED_ && totals->flags & STAGETIMER_DEVICE_TIMED &&
-            !(sum->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_)) &&
-            totals->reported_ns > latency_ns) {
-            totals->reported_ns = STAGETIMER_MAX_(totals->device_ns, latency_ns);
-        }
-    }
-}
-
 /* Finds the request's latency. Marks the request as incomplete if timing was switched off part-way, or if a
  * stage lacks its device call. Returns the name of a scope that was never popped, or NULL. */
 static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_request_ *request) {
@@ -265,14 +258,12 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
         STAGETIMER_LOAD_(accumulator->handle.pipeline->handle.switched_off) != request->switched_off) {
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_SWITCHED_OFF_);
     }
-    bool is_clipped = false;
     request->latency_ns = STAGETIMER_NOT_YET_;
     request->has_values = false;
     for (uint32_t i = 0; i < accumulator->sums.count; i++) {
         const stagetimer_sum_ *sum = &accumulator->sums.items[i];
         if (STAGETIMER_RARELY_(sum->totals.flags)) {
             not_popped = sum->totals.flags & STAGETIMER_NOT_POPPED ? sum->path->name : not_popped;
-            is_clipped = is_clipped || sum->totals.flags & STAGETIMER_CLIPPED_;
             if (sum->totals.flags & lacks_device && sum->path->name->kind == STAGETIMER_STAGE_) {
                 stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
             }
@@ -281,9 +272,6 @@ static inline const stagetimer_name_ *stagetimer_review_locked_(stagetimer_reque
             request->latency_ns = sum->totals.total_ns;
         }
         request->has_values |= stagetimer_is_value_(sum->path->name);
-    }
-    if (STAGETIMER_RARELY_(is_clipped)) {
-        stagetimer_cap_clipped_(&accumulator->sums, request->latency_ns);
     }
     request->was_complete = !STAGETIMER_LOAD_(accumulator->missing);
     return not_popped;
@@ -394,33 +382,44 @@ static inline void stagetimer_log_finish_(stagetimer_request_ *request, const st
     }
 }
 
-/* For the caller that stagetimer_begin_finish_ chose. `thread` may be NULL. */
-STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request,
-                                                     stagetimer_thread_ *thread) {
+/* Waits for the work of a finishing request, and settles the request with the bindings that it still has.
+ * Returns the moment of its end. */
+STAGETIMER_NOINLINE_ uint64_t stagetimer_cut_request_(stagetimer_request_ *request,
+                                                      const stagetimer_thread_ *thread) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
-    stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(accumulator->handle.process->parts.device);
-    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
     const stagetimer_measure_calls_ *measure = STAGETIMER_LOAD_(accumulator->handle.process->parts.measure);
     const bool may_catch_up =
         thread && STAGETIMER_LOAD_(accumulator->links.first) && !stagetimer_in_hook_(thread);
+    const uint64_t start_ticks = request->is_explicit ? request->span.start_ticks : 0;
+    stagetimer_cut_ cut = {0, 0, STAGETIMER_DEVICE_SKIPPED};
     if (device && may_catch_up) {
         device->catch_up(thread->task, request);
     }
-    const uint64_t last_ticket =
-        device && STAGETIMER_LOAD_(pipeline->queue) ? device->collect(accumulator, true) : 0;
+    const bool has_markers = device && STAGETIMER_LOAD_(accumulator->handle.pipeline->queue);
+    cut.last_ticket = has_markers ? device->collect(accumulator, true) : 0;
     if (measure && may_catch_up) {
         measure->catch_up(thread->task, request);
     }
-    uint64_t end_ticks = 0;
-    if (request->is_explicit || STAGETIMER_LOAD_(accumulator->links.first)) {
-        const uint64_t start_ticks = request->is_explicit ? request->span.start_ticks : 0;
-        end_ticks = start_ticks + stagetimer_ticks_since_(accumulator->settings, start_ticks);
-        for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
-            stagetimer_cut_link_locked_(link, end_ticks, last_ticket);
-        }
+    cut.end_ticks = start_ticks + stagetimer_ticks_since_(accumulator->settings, start_ticks);
+    if (has_markers && !device->find_progress(accumulator)) {
+        cut.last_ticket = UINT64_MAX;
     }
-    const stagetimer_name_ *not_popped = stagetimer_seal_(request, end_ticks);
+    for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
+        stagetimer_cut_link_locked_(link, &cut);
+    }
+    return cut.end_ticks;
+}
+
+/* For the caller that stagetimer_begin_finish_ chose. `thread` may be NULL. */
+STAGETIMER_NOINLINE_ void stagetimer_finish_request_(stagetimer_request_ *request,
+                                                     stagetimer_thread_ *thread) {
+    const stagetimer_accumulator_ *accumulator = &request->accumulator;
+    stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
+    const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(accumulator->handle.process->parts.profile);
+    const bool needs_end = request->is_explicit || STAGETIMER_LOAD_(accumulator->links.first);
+    const stagetimer_name_ *not_popped =
+        stagetimer_seal_(request, needs_end ? stagetimer_cut_request_(request, thread) : 0);
     stagetimer_retire_request_(request, thread);
     if (!STAGETIMER_LOAD_(accumulator->handle.off)) {
         stagetimer_log_finish_(request, not_popped);

@@ -22,6 +22,9 @@ struct stagetimer_slot_ {
     double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 
+/* What is known of the moment at which the device reached a scope's first marker. */
+typedef enum { STAGETIMER_NOT_BEGUN_, STAGETIMER_BEGUN_, STAGETIMER_START_LOST_ } stagetimer_start_state_;
+
 /* A scope that has ended with markers. It is counted when the device has answered, so that no total ever has
  * a call's host time without its device time. */
 typedef struct stagetimer_pending_ {
@@ -32,8 +35,9 @@ typedef struct stagetimer_pending_ {
     unsigned stage_flags;
     bool is_step;
     stagetimer_step_record_ call; /* its times, also if it is no step */
-    /* While it is still open: the number of the request whose finish has read `call.device_ns` so far. */
-    uint64_t caught_up_for;
+    /* These two are valid from the scope's begin. They are found only if someone asks before the answer. */
+    stagetimer_start_state_ start_state;
+    stagetimer_reached_ start;
 } stagetimer_pending_;
 
 /* An interval between steps that a flush has found to be a stall, and how many requests waited through it. */

@@ -10,8 +10,8 @@ enum {
     STAGETIMER_STEPS_IN_RUN_ = 256
 };
 
-/* A step that is timed by events comes twice: when it ends on the host, for the interval since the last step,
- * and when the device has answered, for the list. */
+/* A step that is timed by events comes twice: when it ends on the host, which gives its place among the
+ * request's steps, and when the device has answered. */
 typedef struct {
     int64_t index;
     uint64_t start_ticks, end_ticks, host_ticks;
@@ -80,6 +80,35 @@ typedef struct {
     uint8_t task;
 } stagetimer_last_step_;
 
+/* When a device reached a marker. All zeros is "not known". */
+typedef struct {
+    uint64_t ticks; /* on the host's clock, as an estimate */
+    int64_t ns;     /* on the device's own clock, so the time between two such moments is exact... */
+    uint32_t clock; /* ...if both have the same number here */
+} stagetimer_reached_;
+
+/* The moment that lies `ns` after another, or before it for negative `ns`. */
+STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_moment_after_(stagetimer_reached_ moment, int64_t ns,
+                                                                  double ns_per_tick) {
+    moment.ticks += (uint64_t)(int64_t)((double)ns / ns_per_tick + (ns < 0 ? -0.5 : 0.5));
+    moment.ns += ns;
+    return moment;
+}
+
+/* A step that has ended on the host. Its interval waits until the device has answered for this step and for
+ * every earlier one. */
+typedef struct {
+    stagetimer_step_record_ step;
+    stagetimer_reached_ end;
+} stagetimer_lined_up_;
+
+typedef struct {
+    stagetimer_lined_up_ *items; /* those from `first` up to `count` are waiting */
+    size_t first, count, capacity;
+    stagetimer_reached_ last_end; /* of the latest step that has left the line */
+    bool has_gap; /* some later step's end is not known, so no interval starts at `last_end` */
+} stagetimer_step_line_;
+
 /* One request's steps. All zeros is none. */
 typedef struct {
     stagetimer_step_run_ **runs; /* counted */
@@ -89,6 +118,7 @@ typedef struct {
     uint64_t cut_ticks; /* ...at the step that started then */
     stagetimer_last_step_ last;
     stagetimer_interval_between_ longest;
+    stagetimer_step_line_ *line; /* NULL until a step is timed by events */
 } stagetimer_step_list_;
 
 /* Returns false without memory. */
@@ -110,5 +140,7 @@ STAGETIMER_NOINLINE_ void stagetimer_free_step_list_(stagetimer_step_list_ *list
         stagetimer_release_run_(list->runs[--list->run_count]);
     }
     free(list->runs);
+    free(list->line ? list->line->items : NULL);
+    free(list->line);
     memset(list, 0, sizeof *list);
 }

@@ -217,9 +217,12 @@ static inline bool stagetimer_ended_elsewhere_(const stagetimer_frame_ *frame) {
     return STAGETIMER_LOAD_(frame->ended_elsewhere) == frame->handle;
 }
 
+static inline uint64_t stagetimer_paused_ticks_(const stagetimer_frame_ *frame) {
+    return frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0;
+}
+
 /* The ticks that an open scope has taken until `now_ticks`, without the pauses in it. */
 static inline uint64_t stagetimer_ticks_in_(const stagetimer_frame_ *frame, uint64_t now_ticks) {
-    const uint64_t paused_ticks = frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0;
-    return STAGETIMER_MAX_(stagetimer_minus_(now_ticks, frame->start_ticks + paused_ticks),
+    return STAGETIMER_MAX_(stagetimer_minus_(now_ticks, frame->start_ticks + stagetimer_paused_ticks_(frame)),
                            frame->inner_ticks);
 }

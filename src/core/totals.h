@@ -8,7 +8,6 @@ enum {
     STAGETIMER_ON_THE_DEVICE_ = 1 << 16,   /* some call has ended on the host, but not yet on the device */
     STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,    /* some call has no CPU measures */
     STAGETIMER_GROWTH_LEFT_OUT_ = 1 << 21, /* some call has no growth of memory */
-    STAGETIMER_CLIPPED_ = 1 << 20,         /* some call was still open at the finish */
     STAGETIMER_HAS_SYNCED_ = 1 << 18       /* in a frame: the fast path has made the sync at its end */
 };
 

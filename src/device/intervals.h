@@ -25,7 +25,7 @@ typedef struct {
     /* Set by its scope's task, and constant from when it waits: */
     void *markers[2];
     stagetimer_task *task;
-    uint64_t profile;
+    uint64_t profile, runner; /* the second is the track of the thread that ended the scope */
     stagetimer_device_time_ time;
     int64_t paused_ns;
     bool is_counted; /* under its task's lock */
@@ -35,7 +35,7 @@ typedef struct {
  * are. So positions on each device's clock are measured from an anchor, which moves on every second. */
 typedef struct {
     stagetimer_interval_ *interval; /* pinned; its first marker is the anchor */
-    int64_t at_ns;
+    stagetimer_reached_ reached;
 } stagetimer_anchor_;
 
 typedef struct stagetimer_queue_ {
@@ -45,6 +45,7 @@ typedef struct stagetimer_queue_ {
     size_t taken, waiting_count;
     stagetimer_atomic64_ tickets; /* atomic */
     uint32_t devices;             /* atomic: a bit for each that a scope has ended on */
+    uint32_t clocks;              /* how often an anchor has had no earlier one to go by */
     uint64_t last_thread;         /* the serial of the last to end a scope with markers */
     bool yields_to_kernels;       /* atomic: a profile finds kernels, and takes no time from markers */
     bool is_closed;               /* its pipeline is being destroyed */
@@ -146,20 +147,16 @@ STAGETIMER_NOINLINE_ void stagetimer_unpin_(stagetimer_interval_ *interval) {
     }
 }
 
-/* Gives the runtime back the spares and anchors that the queue no longer keeps: those of earlier settings, or
- * when it `closes`, all. */
-STAGETIMER_COLD_ void stagetimer_release_markers_(stagetimer_queue_ *queue, bool closes) {
+/* Gives the runtime back the spare markers, and `with_anchors` the anchors too. */
+STAGETIMER_COLD_ void stagetimer_release_markers_(stagetimer_queue_ *queue, bool with_anchors, bool closes) {
     stagetimer_interval_ *anchors[STAGETIMER_MAX_ANCHORS_] = {NULL};
     stagetimer_lock_(&queue->lock);
     queue->is_closed = queue->is_closed || closes;
     stagetimer_entry_ *spare = queue->spares.first;
     memset(&queue->spares, 0, sizeof queue->spares);
-    for (size_t i = 0; i < STAGETIMER_MAX_ANCHORS_; i++) {
-        if (queue->anchors[i].interval &&
-            !stagetimer_keeps_locked_(queue, queue->anchors[i].interval->settings)) {
-            anchors[i] = queue->anchors[i].interval;
-            queue->anchors[i].interval = NULL;
-        }
+    for (size_t i = 0; with_anchors && i < STAGETIMER_MAX_ANCHORS_; i++) {
+        anchors[i] = queue->anchors[i].interval;
+        queue->anchors[i].interval = NULL;
     }
     stagetimer_unlock_(&queue->lock);
     while (spare) {
@@ -172,37 +169,80 @@ STAGETIMER_COLD_ void stagetimer_release_markers_(stagetimer_queue_ *queue, bool
     }
 }
 
-/* Finds where a pinned interval's first marker is on its device's clock, which starts out as the host's. */
-STAGETIMER_COLD_ void stagetimer_place_on_device_(stagetimer_interval_ *interval,
-                                                  stagetimer_device_time_ *time) {
+/* Whether the markers of two settings can be compared. */
+static inline bool stagetimer_same_device_(const stagetimer_settings_ *a, const stagetimer_settings_ *b) {
+    const stagetimer_device *left = &a->chosen.desc.device;
+    const stagetimer_device *right = &b->chosen.desc.device;
+    return left->elapsed == right->elapsed && left->user == right->user && stagetimer_same_clock_(a, b);
+}
+
+/* Whether the pipeline still has the device of these settings. If not, no marker of theirs may be kept. */
+static inline bool stagetimer_has_its_device_(const stagetimer_settings_ *settings) {
+    stagetimer_settings_ *current = stagetimer_current_settings_(settings->pipeline);
+    const bool has =
+        stagetimer_same_device_(settings, current) && !STAGETIMER_LOAD_(settings->pipeline->destroyed);
+    stagetimer_release_settings_(current);
+    return has;
+}
+
+/* Corrects an anchor's moment on the host, and returns the moment of a marker that lies `since_ns` after the
+ * anchor. The device cannot have reached that marker before it was enqueued, and on an idle device it did so
+ * at once. Nor can the scope that `time` stands for have ended after `now_ticks`. */
+static inline stagetimer_reached_ stagetimer_fit_anchor_(stagetimer_reached_ *anchor, int64_t since_ns,
+                                                         const stagetimer_device_time_ *time,
+                                                         uint64_t now_ticks, double rate) {
+    const uint64_t start_ticks = stagetimer_moment_after_(*anchor, since_ns, rate).ticks;
+    const uint64_t end_ticks = stagetimer_moment_after_(*anchor, since_ns + time->ns, rate).ticks;
+    const int64_t most = STAGETIMER_MIN_((int64_t)(now_ticks - end_ticks), 0);
+    anchor->ticks += (uint64_t)STAGETIMER_MAX_((int64_t)(time->enqueued_ticks - start_ticks), most);
+    return stagetimer_moment_after_(*anchor, since_ns, rate);
+}
+
+/* Finds when the device reached a pinned interval's first marker, and puts that into `time` too. A device's
+ * clock starts out as the host's. */
+STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_place_on_device_(stagetimer_interval_ *interval,
+                                                                     stagetimer_device_time_ *time) {
     stagetimer_settings_ *settings = interval->settings;
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
+    const double rate = stagetimer_rate_(settings);
+    const uint64_t now_ticks = stagetimer_now_(settings, time->enqueued_ticks);
+    stagetimer_reached_ start = {time->enqueued_ticks, (int64_t)stagetimer_to_ns_(time->enqueued_ticks, rate),
+                                 0};
+    const bool has_its_device = stagetimer_has_its_device_(settings);
     time->device = stagetimer_device_of_(settings, interval->markers[0]);
-    time->at_ns = (int64_t)stagetimer_to_ns_(time->enqueued_ticks, stagetimer_rate_(settings));
     stagetimer_anchor_ *place = &queue->anchors[time->device % STAGETIMER_MAX_ANCHORS_];
     stagetimer_lock_(&queue->lock);
-    const stagetimer_anchor_ anchor = *place;
+    stagetimer_anchor_ anchor = *place;
     stagetimer_interval_ *replaced = NULL;
     int64_t since_ns = 0;
-    bool is_anchored = false;
+    unsigned flags = STAGETIMER_SYNC_FAILED; /* until the anchor has been of use */
     if (anchor.interval) {
         anchor.interval->pins++;
+    }
+    if (anchor.interval && stagetimer_same_device_(anchor.interval->settings, settings)) {
         stagetimer_unlock_(&queue->lock);
-        is_anchored = anchor.interval->settings == settings &&
-                      !stagetimer_elapsed_(settings, NULL, anchor.interval->markers[0], interval->markers[0],
-                                           &since_ns);
-        time->at_ns = is_anchored ? anchor.at_ns + since_ns : time->at_ns;
+        flags =
+            stagetimer_elapsed_(settings, NULL, anchor.interval->markers[0], interval->markers[0], &since_ns);
         stagetimer_lock_(&queue->lock);
     }
-    if ((!is_anchored || since_ns > 1000000000) && stagetimer_keeps_locked_(queue, settings)) {
+    if (!flags) {
+        stagetimer_reached_ *reached = place->interval == anchor.interval ? &place->reached : &anchor.reached;
+        start = stagetimer_fit_anchor_(reached, since_ns, time, now_ticks, rate);
+    }
+    const bool is_due = flags ? flags == STAGETIMER_SYNC_FAILED : since_ns > 1000000000;
+    if (is_due && has_its_device && !queue->is_closed) {
+        start.clock = flags ? ++queue->clocks : start.clock;
         replaced = place->interval;
         place->interval = interval;
-        place->at_ns = time->at_ns;
+        place->reached = start;
         interval->pins++;
     }
     stagetimer_unlock_(&queue->lock);
     stagetimer_unpin_(anchor.interval);
     stagetimer_unpin_(replaced);
+    time->at_ns = start.ns;
+    time->reached_ticks = start.ticks;
+    return start;
 }
 
 /* Waits for the work that this thread has queued, by a marker. For a device that was idle, `tie` then ties

@@ -1,7 +1,7 @@
 /* What the device does at a scope's two ends: a sync, a marker, or nothing. */
 #pragma once
-#include "collect.h"
 #include "measures.h"
+#include "progress.h"
 
 /* By a sync, or for `marker`. Returns stage flags. */
 STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_binding_ *binding, void *marker) {
@@ -30,7 +30,7 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
         frame->flags |= is_stage ? (unsigned)STAGETIMER_SYNCS_ : 0U;
         return;
     }
-    interval->pending.caught_up_for = 0;
+    interval->pending.start_state = frame->stage_flags ? STAGETIMER_START_LOST_ : STAGETIMER_NOT_BEGUN_;
     frame->pending = &interval->pending;
     frame->flags |= STAGETIMER_MARKED_;
 }
@@ -97,19 +97,12 @@ STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     }
     stagetimer_lock_task_(binding->task);
     if (ties) {
-        profile->add_device_time_locked(binding, binding->profile, &tie);
+        profile->add_device_time_locked(binding, binding->profile, &tie, 0);
     }
     frame->flags &= ~(unsigned)STAGETIMER_MARKED_;
     stagetimer_unlock_(&binding->task->lock);
     frame->stage_flags = is_request ? 0U : (unsigned)STAGETIMER_DEVICE_SKIPPED;
     stagetimer_unpin_(interval);
-}
-
-static inline int64_t stagetimer_paused_ns_(const stagetimer_frame_ *frame) {
-    return frame->flags & STAGETIMER_HAS_PAUSES_
-               ? (int64_t)stagetimer_to_ns_(frame->paused_ticks,
-                                            stagetimer_rate_(frame->slot->binding->settings))
-               : 0;
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
@@ -140,7 +133,8 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
         stagetimer_drop_markers_(frame);
         return;
     }
-    interval->paused_ns = stagetimer_paused_ns_(frame);
+    interval->paused_ns =
+        (int64_t)stagetimer_to_ns_(stagetimer_paused_ticks_(frame), stagetimer_rate_(settings));
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_frame_ *frame) {
@@ -150,6 +144,7 @@ STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_fra
     interval->task = binding->task;
     interval->is_counted = false;
     interval->profile = binding->profile;
+    interval->runner = stagetimer_thread_of_(binding->task)->own.track;
     interval->time.thread = binding->task->track;
     interval->time.host_ticks = frame->start_ticks;
     interval->time.path = stagetimer_traces_markers_(frame) ? frame->slot->path_number : 0;
@@ -178,22 +173,26 @@ STAGETIMER_COLD_ bool stagetimer_drain_device_(const stagetimer_frame_ *frame) {
                                             : stagetimer_wait_by_marker_(settings, NULL);
 }
 
-/* Reads an open scope's time on the device so far. The scope's end uses the second marker again. */
-static inline void stagetimer_read_so_far_(const stagetimer_frame_ *frame, uint64_t request) {
+/* Waits for an open scope's work so far. The device is then known to be at this very moment, which gives the
+ * scope's start exactly. The scope's end uses the second marker again. */
+static inline void stagetimer_wait_for_so_far_(const stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
     stagetimer_binding_ *binding = frame->slot->binding;
-    int64_t ns = 0;
+    stagetimer_device_time_ time = interval->time;
     if (frame->stage_flags || stagetimer_is_inherited_(interval) ||
         stagetimer_enqueue_marker_(binding->settings, &interval->markers[1], NULL) ||
         stagetimer_wait_for_device_(binding, interval->markers[1]) ||
         !stagetimer_is_on_one_device_(interval) ||
-        stagetimer_elapsed_(binding->settings, "elapsed", interval->markers[0], interval->markers[1], &ns)) {
+        stagetimer_elapsed_(binding->settings, "elapsed", interval->markers[0], interval->markers[1],
+                            &time.ns)) {
         return;
     }
+    const stagetimer_reached_ now = {stagetimer_binding_now_(binding), 0, 0};
+    stagetimer_reached_ start = stagetimer_place_on_device_(interval, &time);
+    start.ticks = stagetimer_moment_after_(now, -time.ns, stagetimer_rate_(binding->settings)).ticks;
     stagetimer_lock_task_(binding->task);
-    interval->pending.call.device_ns =
-        stagetimer_minus_((uint64_t)STAGETIMER_MAX_(ns, 0), (uint64_t)stagetimer_paused_ns_(frame));
-    interval->pending.caught_up_for = request;
+    interval->pending.start = start;
+    interval->pending.start_state = STAGETIMER_BEGUN_;
     stagetimer_unlock_(&binding->task->lock);
 }
 
@@ -207,7 +206,7 @@ STAGETIMER_COLD_ void stagetimer_catch_up_(stagetimer_task *task, const stagetim
             continue;
         }
         if (frame->flags & STAGETIMER_MARKED_) {
-            stagetimer_read_so_far_(frame, request->number);
+            stagetimer_wait_for_so_far_(frame);
         } else if (binding != synced && stagetimer_timing_of_(binding->settings) != STAGETIMER_HOST) {
             stagetimer_wait_for_device_(binding, NULL);
             synced = binding;
@@ -223,6 +222,7 @@ static inline const stagetimer_device_calls_ *stagetimer_device_part_(void) {
         stagetimer_queue_interval_locked_,
         stagetimer_discard_interval_,
         stagetimer_collect_,
+        stagetimer_find_progress_,
         stagetimer_catch_up_,
         stagetimer_device_settings_changed_};
     return &calls;

@@ -2,7 +2,11 @@
  * collection or a compilation on any thread; or else the library's own writing on the request's thread; or
  * else the stage that began last, among the request's own and those that its thread ran for others. A stage
  * inside another that also began within the interval is part of that one: "prefill" says more than
- * "attention". A span is only a wait, so it never takes a moment from a stage for other requests. */
+ * "attention". A span is only a wait, so it never takes a moment from a stage for other requests.
+ *
+ * A stage that is timed by events counts for the time that it ran on the device. A moment which such stages
+ * leave goes to another thread's stage that had the device while the request's work was waiting there, and
+ * failing that to the stage that the host was in. */
 #pragma once
 #include "../base/table.h"
 #include "flight.h"
@@ -10,7 +14,13 @@
 enum { STAGETIMER_NAMED_CAUSES_ = 6 };
 
 /* In the order of precedence. */
-typedef enum { STAGETIMER_BY_STAGE_, STAGETIMER_BY_WRITING_, STAGETIMER_BY_INTERRUPTION_ } stagetimer_blame_;
+typedef enum {
+    STAGETIMER_BY_LAUNCH_,       /* the time on the host of a stage that is timed by events */
+    STAGETIMER_BY_OTHER_THREAD_, /* whose stage had the device */
+    STAGETIMER_BY_STAGE_,
+    STAGETIMER_BY_WRITING_,
+    STAGETIMER_BY_INTERRUPTION_
+} stagetimer_blame_;
 
 typedef struct {
     int64_t start, end; /* in ticks since the interval began */
@@ -19,7 +29,7 @@ typedef struct {
     uint64_t thread;
     uint64_t request; /* another one that it was for, or 0 */
     size_t batch;     /* the size of another batch that it was for, or 0 */
-    uint32_t depth;
+    uint32_t depth, device;
     stagetimer_blame_ blame;
     bool is_own, is_span;
     char id[64];
@@ -32,8 +42,13 @@ typedef struct {
     uint64_t thread;  /* the track of the thread that ran the step which ended the stall */
     const stagetimer_tree_ *paths;
     const stagetimer_own_names_ *own;
+    double rate;
     stagetimer_cause_ *causes;
     size_t count, capacity;
+    /* Of the request's stages that began on a device within the interval: a bit for each of their devices,
+     * and when the first and the last were launched. */
+    uint32_t devices;
+    int64_t first_launch, last_launch;
     bool failed; /* for lack of memory */
 } stagetimer_breakdown_;
 
@@ -42,8 +57,8 @@ STAGETIMER_COLD_ void stagetimer_add_cause_(stagetimer_breakdown_ *breakdown, co
     if (cause.end <= 0 || cause.start >= breakdown->length || cause.name == breakdown->own->forward) {
         return;
     }
-    if (cause.blame == STAGETIMER_BY_STAGE_ && !cause.is_own) {
-        cause.request = kept->item.as.track.request;
+    if (cause.blame <= STAGETIMER_BY_STAGE_ && !cause.is_own) {
+        cause.request = kept->item.request;
         cause.batch = cause.request ? 0 : kept->request_count;
         stagetimer_copy_text_(cause.id, sizeof cause.id, kept->item.id);
     }
@@ -55,6 +70,33 @@ STAGETIMER_COLD_ void stagetimer_add_cause_(stagetimer_breakdown_ *breakdown, co
     }
 }
 
+static inline void stagetimer_add_device_cause_(stagetimer_breakdown_ *breakdown,
+                                                const stagetimer_kept_ *kept, stagetimer_cause_ cause) {
+    const stagetimer_device_time_ *time = &kept->item.as.time;
+    const stagetimer_reached_ start = {time->reached_ticks - breakdown->from_ticks, 0, 0};
+    const int64_t launch = (int64_t)(time->host_ticks - breakdown->from_ticks);
+    const stagetimer_node_ *node = &breakdown->paths->nodes[time->path];
+    cause.start = (int64_t)start.ticks;
+    cause.end = (int64_t)stagetimer_moment_after_(start, time->ns, breakdown->rate).ticks;
+    cause.name = node->name->plain;
+    cause.thread = time->thread;
+    cause.depth = node->depth;
+    cause.device = time->device;
+    cause.blame = cause.is_own || kept->item.runner == breakdown->thread ? STAGETIMER_BY_STAGE_
+                                                                         : STAGETIMER_BY_OTHER_THREAD_;
+    if (cause.name->kind != STAGETIMER_STAGE_) {
+        return;
+    }
+    if (cause.is_own && cause.start >= 0 && cause.start <= breakdown->length) {
+        breakdown->first_launch =
+            breakdown->devices ? STAGETIMER_MIN_(breakdown->first_launch, launch) : launch;
+        breakdown->last_launch =
+            breakdown->devices ? STAGETIMER_MAX_(breakdown->last_launch, launch) : launch;
+        breakdown->devices |= 1U << time->device % 32;
+    }
+    stagetimer_add_cause_(breakdown, kept, cause);
+}
+
 /* For stagetimer_visit_extract_. */
 STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_ *kept) {
     stagetimer_breakdown_ *breakdown = (stagetimer_breakdown_ *)user;
@@ -62,11 +104,15 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
     const bool is_own = stagetimer_is_for_(kept, breakdown->request);
     stagetimer_cause_ cause;
     memset(&cause, 0, sizeof cause);
+    cause.is_own = is_own;
+    if (item->kind == STAGETIMER_DEVICE_ITEM_ && item->as.time.path &&
+        item->as.time.path < breakdown->paths->count) {
+        stagetimer_add_device_cause_(breakdown, kept, cause);
+    }
     if (item->kind == STAGETIMER_SPAN_ITEM_ && (is_own || item->as.span.thread == breakdown->thread)) {
         cause.start = (int64_t)(item->as.span.start_ticks - breakdown->from_ticks);
         cause.end = (int64_t)(item->as.span.end_ticks - breakdown->from_ticks);
         cause.name = item->as.span.name;
-        cause.is_own = is_own;
         cause.is_span = is_own;
         cause.blame = is_own ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_WRITING_;
         stagetimer_add_cause_(breakdown, kept, cause);
@@ -84,15 +130,34 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
         cause.thread = item->as.track.thread;
         cause.depth = breakdown->paths->nodes[path].depth;
         cause.is_own = is_own && is_stage;
-        cause.blame = is_stage ? STAGETIMER_BY_STAGE_ : STAGETIMER_BY_INTERRUPTION_;
+        cause.blame = !is_stage                  ? STAGETIMER_BY_INTERRUPTION_
+                      : item->as.track.by_events ? STAGETIMER_BY_LAUNCH_
+                                                 : STAGETIMER_BY_STAGE_;
         const bool was_suspended = event + 1 < item->events + item->count &&
                                    !stagetimer_event_node_(event[1]) &&
                                    stagetimer_note_kind_(event[1]) == STAGETIMER_NOTE_SUSPENDED_;
-        const bool held_thread = item->as.track.runner == breakdown->thread && !was_suspended;
+        const bool held_thread = item->runner == breakdown->thread && !was_suspended;
         if (is_stage ? is_own || held_thread
                      : cause.name->kind == STAGETIMER_OP_ &&
                            (!strcmp(cause.name->text, "gc") || !strcmp(cause.name->text, "compile"))) {
             stagetimer_add_cause_(breakdown, kept, cause);
+        }
+    }
+}
+
+/* Takes out what cannot have held up the request's work on the device: stages that were launched after that
+ * work, and what other threads ran before it was launched, or on another device. */
+static inline void stagetimer_trim_causes_(const stagetimer_breakdown_ *breakdown) {
+    for (stagetimer_cause_ *cause = breakdown->causes; cause < breakdown->causes + breakdown->count;
+         cause++) {
+        if (cause->blame == STAGETIMER_BY_OTHER_THREAD_) {
+            const bool is_shared = breakdown->devices >> cause->device % 32 & 1;
+            cause->start = is_shared ? STAGETIMER_MAX_(cause->start, breakdown->first_launch) : cause->end;
+        } else if (breakdown->devices && cause->is_span) {
+            cause->blame = STAGETIMER_BY_LAUNCH_;
+        } else if (breakdown->devices && cause->blame == STAGETIMER_BY_LAUNCH_ &&
+                   cause->start > breakdown->last_launch) {
+            cause->end = cause->start;
         }
     }
 }
@@ -140,7 +205,8 @@ static inline void stagetimer_share_interval_(const stagetimer_breakdown_ *break
             }
         }
         open_count = still_open;
-        until = next < breakdown->count ? breakdown->causes[next].start : breakdown->length;
+        until = next < breakdown->count ? STAGETIMER_MIN_(breakdown->causes[next].start, breakdown->length)
+                                        : breakdown->length;
         if (chosen) {
             until = STAGETIMER_MIN_(until, chosen->end);
             chosen->ticks += until - now;
@@ -163,6 +229,10 @@ static inline int64_t stagetimer_join_causes_(stagetimer_breakdown_ *breakdown) 
     stagetimer_cause_ *causes = breakdown->causes;
     int64_t unaccounted = breakdown->length;
     size_t count = 0;
+    for (size_t i = 0; i < breakdown->count; i++) {
+        causes[i].blame =
+            STAGETIMER_MAX_(causes[i].blame, STAGETIMER_BY_STAGE_); /* the lower ones read alike */
+    }
     qsort(causes, breakdown->count, sizeof *causes, stagetimer_alike_causes_together_);
     for (size_t i = 0; i < breakdown->count; i++) {
         unaccounted -= causes[i].ticks;
@@ -197,7 +267,8 @@ static inline void stagetimer_put_cause_(stagetimer_text_ *out, const stagetimer
 
 /* ": 380 ms in prefill for request 57, 20 ms in its own step, 10 ms unaccounted". Without memory, nothing. */
 static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_breakdown_ *breakdown,
-                                             double rate, int forked_pid) {
+                                             int forked_pid) {
+    const double rate = breakdown->rate;
     stagetimer_cause_ **open =
         breakdown->failed ? NULL : (stagetimer_cause_ **)calloc(breakdown->count + 1, sizeof(void *));
     if (open && !breakdown->count) {
@@ -208,6 +279,7 @@ static inline void stagetimer_put_breakdown_(stagetimer_text_ *out, stagetimer_b
         free(open);
         return;
     }
+    stagetimer_trim_causes_(breakdown);
     qsort(breakdown->causes, breakdown->count, sizeof *breakdown->causes, stagetimer_earlier_cause_first_);
     stagetimer_share_interval_(breakdown, open);
     free(open);

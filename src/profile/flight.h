@@ -117,11 +117,12 @@ static inline void stagetimer_add_glimpse_(const stagetimer_flight_ *flight, sta
 }
 
 /* Whether one of the recorder's items belongs to an extract. Of those that came while the glimpses were being
- * taken, a glimpse may stand for it already. Device times come late, so they are known by their starts. */
+ * taken, a glimpse may stand for it already. Device times come late, so the visitor must choose among them.
+ */
 static inline bool stagetimer_belongs_to_(const stagetimer_extract_ *extract, const stagetimer_kept_ *kept) {
     const stagetimer_item_ *item = &kept->item;
     if (item->kind == STAGETIMER_DEVICE_ITEM_) {
-        return item->as.time.host_ticks - extract->origin_ticks <= extract->end_ticks - extract->origin_ticks;
+        return true;
     }
     for (const stagetimer_kept_ *glimpse = stagetimer_kept_at_(extract->glimpses.first);
          glimpse &&

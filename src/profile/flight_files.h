@@ -116,9 +116,12 @@ typedef struct {
 
 static inline void stagetimer_extract_item_(void *user, const stagetimer_kept_ *kept) {
     stagetimer_extraction_ *extraction = (stagetimer_extraction_ *)user;
-    if (kept->item.kind != STAGETIMER_SPAN_ITEM_ ||
-        kept->item.as.span.end_ticks >= extraction->recording.recorded.origin_ticks) {
-        stagetimer_record_item_(extraction->pipeline, &extraction->recording, &kept->item);
+    const stagetimer_recorded_ *recorded = &extraction->recording.recorded;
+    const stagetimer_item_ *item = &kept->item;
+    if (item->kind == STAGETIMER_DEVICE_ITEM_
+            ? item->as.time.host_ticks - recorded->origin_ticks <= (uint64_t)recorded->length_ticks
+            : item->kind != STAGETIMER_SPAN_ITEM_ || item->as.span.end_ticks >= recorded->origin_ticks) {
+        stagetimer_record_item_(extraction->pipeline, &extraction->recording, item);
     }
 }
 

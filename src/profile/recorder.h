@@ -43,29 +43,38 @@ STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *prof
     }
 }
 
-/* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. A
- * stall's warning names requests by their ids. */
-STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
-                                                         const stagetimer_event_ *events, size_t count,
-                                                         stagetimer_extract_ *extract) {
+/* An item of a binding's. A stall's warning names requests by their ids, so the item may point to `id`. */
+STAGETIMER_NOINLINE_ stagetimer_item_ stagetimer_item_of_(stagetimer_item_kind_ kind,
+                                                          const stagetimer_binding_ *binding, uint64_t runner,
+                                                          char id[STAGETIMER_NAME_SIZE_]) {
     stagetimer_request_ *request = stagetimer_as_request_(binding->payers.target);
-    const stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(binding);
-    const stagetimer_task *task = binding->task;
-    char id[STAGETIMER_NAME_SIZE_];
-    stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_EVENTS_ITEM_);
-    item.events = events;
-    item.count = count;
-    const stagetimer_thread_ *runner = STAGETIMER_LOAD_(task->thread);
-    item.as.track.thread = task->track;
-    item.as.track.runner = runner ? runner->own.track : 0;
-    item.as.track.request = request ? request->number : 0;
-    memcpy(item.as.track.name, task->is_own ? ((const stagetimer_thread_ *)(const void *)task)->name : "task",
-           task->is_own ? sizeof item.as.track.name : sizeof "task");
-    if (request && STAGETIMER_LOAD_(pipeline->stall_ns)) {
+    stagetimer_item_ item = stagetimer_new_item_(kind);
+    item.request = request ? request->number : 0;
+    item.runner = runner;
+    if (request && STAGETIMER_LOAD_(stagetimer_pipeline_of_(binding)->stall_ns)) {
         stagetimer_lock_(&request->accumulator.lock);
         item.id = (const char *)memcpy(id, request->id, strlen(request->id) + 1);
         stagetimer_unlock_(&request->accumulator.lock);
     }
+    return item;
+}
+
+/* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. */
+STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
+                                                         const stagetimer_event_ *events, size_t count,
+                                                         stagetimer_extract_ *extract) {
+    const stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(binding);
+    const stagetimer_task *task = binding->task;
+    const stagetimer_thread_ *runner = STAGETIMER_LOAD_(task->thread);
+    char id[STAGETIMER_NAME_SIZE_];
+    stagetimer_item_ item =
+        stagetimer_item_of_(STAGETIMER_EVENTS_ITEM_, binding, runner ? runner->own.track : 0, id);
+    item.events = events;
+    item.count = count;
+    item.as.track.thread = task->track;
+    item.as.track.by_events = stagetimer_timing_of_(binding->settings) == STAGETIMER_EVENTS;
+    memcpy(item.as.track.name, task->is_own ? ((const stagetimer_thread_ *)(const void *)task)->name : "task",
+           task->is_own ? sizeof item.as.track.name : sizeof "task");
     while (!stagetimer_event_node_(events[--count])) {
     }
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(pipeline);
@@ -161,14 +170,19 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_
  * that was open at either edge has none of its own. */
 STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding,
                                                              uint64_t serial,
-                                                             const stagetimer_device_time_ *time) {
+                                                             const stagetimer_device_time_ *time,
+                                                             uint64_t runner) {
+    const stagetimer_reached_ start = {time->reached_ticks, 0, 0};
+    const stagetimer_reached_ end =
+        stagetimer_moment_after_(start, time->ns, stagetimer_rate_(binding->settings));
+    char id[STAGETIMER_NAME_SIZE_];
+    stagetimer_item_ item = stagetimer_item_of_(STAGETIMER_DEVICE_ITEM_, binding, runner, id);
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
     stagetimer_profile_ *profile =
         stagetimer_find_profile_locked_(profiles, serial, STAGETIMER_AWAITING_DEVICE_);
     if (profile && (int64_t)(time->host_ticks - profile->whole.recorded.origin_ticks) >= 0) {
-        stagetimer_item_ item = stagetimer_new_item_(STAGETIMER_DEVICE_ITEM_);
         item.as.time = *time;
-        stagetimer_give_item_locked_(profile, &item, binding->payers.target, time->host_ticks, NULL);
+        stagetimer_give_item_locked_(profile, &item, binding->payers.target, end.ticks, NULL);
         STAGETIMER_STORE_(profile->has_device_times, true);
     }
     stagetimer_unlock_profiles_(profiles);

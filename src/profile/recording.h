@@ -16,10 +16,12 @@ typedef struct {
     const stagetimer_event_ *events;
     size_t count;
     const char *id; /* of its request; may be empty */
+    /* For the causes of a stall: the number of its request, and the track of the thread that ran it; or 0. */
+    uint64_t request, runner;
     union {
         struct {
-            uint64_t thread, request;
-            uint64_t runner; /* the track of the thread that runs the task, or 0 */
+            uint64_t thread;
+            bool by_events; /* so its stages have times on the device too */
             char name[STAGETIMER_THREAD_NAME_SIZE_];
         } track;
         stagetimer_device_time_ time;
@@ -28,7 +30,7 @@ typedef struct {
 } stagetimer_item_;
 
 static inline stagetimer_item_ stagetimer_new_item_(stagetimer_item_kind_ kind) {
-    const stagetimer_item_ item = {kind, NULL, 0, "", {{0, 0, 0, ""}}};
+    const stagetimer_item_ item = {kind, NULL, 0, "", 0, 0, {{0, false, ""}}};
     return item;
 }
 

@@ -78,6 +78,7 @@ static inline const stagetimer_profile_calls_ *stagetimer_profile_part_(void) {
                                                     stagetimer_profile_request_ended_,
                                                     stagetimer_step_begins_,
                                                     stagetimer_scope_ended_,
+                                                    stagetimer_watch_binding_,
                                                     stagetimer_note_pause_,
                                                     stagetimer_update_task_tracing_locked_,
                                                     stagetimer_take_events_locked_,

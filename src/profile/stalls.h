@@ -49,24 +49,31 @@ static inline size_t stagetimer_count_held_up_(const stagetimer_profile_ *profil
     return count;
 }
 
-/* Returns how much of the stall was the library's own writing, in nanoseconds. */
-static inline uint64_t stagetimer_warn_of_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
-                                                 const stagetimer_stall_ *stall, stagetimer_extract_ *extract,
-                                                 const char *id) {
+/* What a stall's warning has found out for its file. */
+typedef struct {
+    uint64_t writing_ns;  /* how much of the stall was the library's own writing */
+    uint64_t start_ticks; /* the stall's start, or the launch of its work if that is earlier */
+} stagetimer_warned_;
+
+/* `runner` is the track of the thread that ran the step which ended the stall. */
+static inline stagetimer_warned_ stagetimer_warn_of_stall_(stagetimer_profile_ *profile, uint64_t runner,
+                                                           const stagetimer_stall_ *stall,
+                                                           stagetimer_extract_ *extract, const char *id) {
+    const stagetimer_process_ *process = profile->pipeline->handle.process;
     const stagetimer_interval_between_ *interval = &stall->interval;
     const double rate = stagetimer_rate_(profile->settings);
     const size_t held_up = stall->count + stagetimer_count_held_up_(profile, interval, rate);
     stagetimer_tree_ paths = stagetimer_new_tree_(0);
-    stagetimer_breakdown_ breakdown = {interval->from_ticks,
-                                       (int64_t)(interval->to_ticks - interval->from_ticks),
-                                       stall->request->number,
-                                       stagetimer_thread_of_(task)->own.track,
-                                       &paths,
-                                       &task->process->own,
-                                       NULL,
-                                       0,
-                                       0,
-                                       !extract || !stagetimer_copy_paths_(&paths, &task->process->paths)};
+    stagetimer_breakdown_ breakdown;
+    memset(&breakdown, 0, sizeof breakdown);
+    breakdown.from_ticks = interval->from_ticks;
+    breakdown.length = (int64_t)(interval->to_ticks - interval->from_ticks);
+    breakdown.request = stall->request->number;
+    breakdown.thread = runner;
+    breakdown.paths = &paths;
+    breakdown.own = &process->own;
+    breakdown.rate = rate;
+    breakdown.failed = !extract || !stagetimer_copy_paths_(&paths, &process->paths);
     char line[4096];
     stagetimer_text_ out = stagetimer_buffer_text_(line, sizeof line);
     out.ascii = true;
@@ -75,7 +82,7 @@ static inline uint64_t stagetimer_warn_of_stall_(stagetimer_profile_ *profile, c
     const bool is_whole = !extract || breakdown.failed ||
                           stagetimer_visit_extract_(&profile->flight, stagetimer_lock_of_(profile), extract,
                                                     stagetimer_find_causes_, &breakdown);
-    stagetimer_put_breakdown_(&out, &breakdown, rate, task->process->forked_pid);
+    stagetimer_put_breakdown_(&out, &breakdown, process->forked_pid);
     if (held_up > 1) {
         stagetimer_putf_(&out, "; the stall held up %zu requests", held_up);
     }
@@ -88,11 +95,14 @@ static inline uint64_t stagetimer_warn_of_stall_(stagetimer_profile_ *profile, c
     }
     stagetimer_free_tree_(&paths);
     free(breakdown.causes);
-    return stagetimer_to_ns_((uint64_t)writing_ticks, rate);
+    const stagetimer_warned_ warned = {stagetimer_to_ns_((uint64_t)writing_ticks, rate),
+                                       interval->from_ticks +
+                                           (uint64_t)STAGETIMER_MIN_(breakdown.first_launch, 0)};
+    return warned;
 }
 
 /* The file has every thread's work from a little before the stall, and a span that marks it. */
-STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
+STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, uint64_t runner,
                                                const stagetimer_stall_ *stall) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
@@ -102,7 +112,7 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
         stagetimer_new_extract_(profile, NULL, interval->from_ticks, interval->to_ticks);
     stagetimer_item_ mark = stagetimer_new_item_(STAGETIMER_SPAN_ITEM_);
     const stagetimer_recorded_span_ span = {
-        stagetimer_intern_(&task->process->names, "stall", 5, STAGETIMER_OP_, NULL, true),
+        stagetimer_intern_(&profile->pipeline->handle.process->names, "stall", 5, STAGETIMER_OP_, NULL, true),
         NULL,
         interval->from_ticks,
         interval->to_ticks,
@@ -114,8 +124,8 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
     stagetimer_id_locked_(stall->request, id);
     stagetimer_unlock_(&stall->request->accumulator.lock);
     /* A stall that only our writing caused gets no file, since writing that file would cause the next. */
-    const uint64_t writing_ns = stagetimer_warn_of_stall_(profile, task, stall, extract, id);
-    if (extract && span.name && interval->ns > writing_ns + profile->desc.stall_ns &&
+    const stagetimer_warned_ warned = stagetimer_warn_of_stall_(profile, runner, stall, extract, id);
+    if (extract && span.name && interval->ns > warned.writing_ns + profile->desc.stall_ns &&
         stagetimer_reserve_file_(profile)) {
         mark.as.span = span;
         mark.id = id;
@@ -123,7 +133,7 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
         memcpy(extract->id, "stall-", sizeof "stall-");
         stagetimer_copy_text_(extract->id + strlen(extract->id), sizeof extract->id - strlen(extract->id),
                               id);
-        extract->origin_ticks = STAGETIMER_MAX_(stagetimer_minus_(interval->from_ticks, lead_in_ticks),
+        extract->origin_ticks = STAGETIMER_MAX_(stagetimer_minus_(warned.start_ticks, lead_in_ticks),
                                                 profile->whole.recorded.origin_ticks);
         stagetimer_lock_(stagetimer_lock_of_(profile));
         stagetimer_give_item_locked_(profile, &mark, NULL, interval->to_ticks, extract);
@@ -136,20 +146,21 @@ STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, con
 }
 
 /* Returns whether the stall was new, and so was reported. */
-static inline bool stagetimer_judge_stall_(stagetimer_profile_ *profile, const stagetimer_task *task,
+static inline bool stagetimer_judge_stall_(stagetimer_profile_ *profile, uint64_t runner,
                                            const stagetimer_stall_ *stall) {
     const bool is_new = stall->interval.from_ticks >= profile->whole.recorded.origin_ticks &&
                         stagetimer_is_new_stall_(profile, &stall->interval);
     if (is_new) {
-        stagetimer_report_stall_(profile, task, stall);
+        stagetimer_report_stall_(profile, runner, stall);
     }
     return is_new;
 }
 
-/* After a step of the binding, while a flight recorder runs. In a batch, the member that waited longest
- * stands for all. But a preempted member that rejoins may have waited for seconds while the others ran, and
- * its wait is then a stall apart from theirs. */
-static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetimer_binding_ *binding) {
+/* After a step of the binding, or the device's answer for one, while a flight recorder runs. In a batch, the
+ * member that waited longest stands for all. But a preempted member that rejoins may have waited for seconds
+ * while the others ran, and its wait is then a stall apart from theirs. */
+static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetimer_binding_ *binding,
+                                          uint64_t runner) {
     stagetimer_stall_ shortest;
     stagetimer_stall_ longest;
     bool is_news = false;
@@ -157,7 +168,7 @@ static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetim
     if (profile->desc.stall_ns) {
         stagetimer_lock_task_(binding->task);
         if (binding->steps.count) {
-            stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings));
+            stagetimer_flush_steps_locked_(binding, stagetimer_rate_(binding->settings), NULL);
         }
         shortest = binding->shortest_stall;
         longest = binding->longest_stall;
@@ -167,8 +178,8 @@ static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetim
     if (shortest.count) {
         const bool are_apart = longest.interval.ns - shortest.interval.ns > profile->desc.stall_ns;
         longest.count = are_apart ? longest.count : shortest.count;
-        is_news = stagetimer_judge_stall_(profile, binding->task, &longest);
-        is_news |= are_apart && stagetimer_judge_stall_(profile, binding->task, &shortest);
+        is_news = stagetimer_judge_stall_(profile, runner, &longest);
+        is_news |= are_apart && stagetimer_judge_stall_(profile, runner, &shortest);
     }
     stagetimer_write_as_allowed_(profile, is_news);
 }

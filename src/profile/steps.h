@@ -101,6 +101,19 @@ STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t
     stagetimer_unlock_(&task->lock);
 }
 
+STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding, uint64_t runner) {
+    stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
+    stagetimer_profile_ *profile =
+        stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
+    profile = stagetimer_hold_profile_(
+        profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
+    stagetimer_unlock_profiles_(profiles);
+    if (profile) {
+        stagetimer_watch_step_(profile, binding, runner);
+        stagetimer_release_profile_(profile);
+    }
+}
+
 STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
@@ -108,14 +121,8 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
     if (profile) {
         stagetimer_unlock_and_move_window_(profile, stagetimer_thread_of_(binding->task),
                                            stagetimer_window_scope_ended_(&profile->window, frame->handle));
-        return;
-    }
-    profile = stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
-    profile = stagetimer_hold_profile_(
-        profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
-    stagetimer_unlock_profiles_(profiles);
-    if (profile) {
-        stagetimer_watch_step_(profile, binding);
-        stagetimer_release_profile_(profile);
+    } else {
+        stagetimer_unlock_profiles_(profiles);
+        stagetimer_watch_binding_(binding, stagetimer_thread_of_(binding->task)->own.track);
     }
 }

@@ -111,9 +111,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile
     return status;
 }
 
-/* It does not wait for the device, which may be what a request hangs on. */
 static inline stagetimer_status stagetimer_finish_flight_(stagetimer_profile_ *profile, bool write) {
-    stagetimer_collect_queue_(profile->pipeline, STAGETIMER_DO_NOT_WAIT_);
     stagetimer_status status = STAGETIMER_OK;
     if (write) {
         stagetimer_ask_for_hung_(profile);
@@ -137,7 +135,9 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_stop_profile_(stagetimer_profile_ 
     stagetimer_status status = STAGETIMER_OK;
     const int cancel = stagetimer_forbid_cancel_();
     stagetimer_count_writes_(process, 1);
-    if (!is_flight) {
+    if (is_flight) { /* it does not wait for the device, which may be what a request hangs on */
+        stagetimer_collect_queue_(pipeline, STAGETIMER_DO_NOT_WAIT_);
+    } else {
         stagetimer_quiesce_(pipeline, profile->desc.capture.start != NULL);
     }
     const uint64_t end_ticks = stagetimer_now_(profile->settings, 0);

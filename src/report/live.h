@@ -139,8 +139,8 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     }
     stagetimer_exported_ *exported = *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
     stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
-    if (device) {
-        device->collect(pipeline->totals, false);
+    if (device && STAGETIMER_LOAD_(pipeline->queue)) {
+        device->find_progress(pipeline->totals);
     }
     stagetimer_flush_pipeline_(pipeline, NULL);
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&

@@ -97,15 +97,16 @@ static inline bool stagetimer_copy_accumulator_(stagetimer_view_ *view, stagetim
     const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
     const bool is_given_up = request && stagetimer_is_finished_(request) &&
                              STAGETIMER_LOAD_(accumulator->missing) == STAGETIMER_MISSING_DEVICE_TIME_;
-    const unsigned flags =
-        is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED : (unsigned)STAGETIMER_ON_THE_DEVICE_;
+    const stagetimer_cut_ cut = {0, UINT64_MAX,
+                                 is_given_up ? (unsigned)STAGETIMER_DEVICE_SKIPPED
+                                             : (unsigned)STAGETIMER_ON_THE_DEVICE_};
     for (int attempts_left = 8;; attempts_left--) {
         const uint64_t answers = STAGETIMER_LOAD_(view->timer->pipeline->device_answers);
         bool copied = true;
         stagetimer_clear_sums_(sums);
         for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
             copied &= !attempts_left || STAGETIMER_LOAD_(link->is_done) ||
-                      stagetimer_add_pending_locked_(sums, link, flags, UINT64_MAX);
+                      stagetimer_add_pending_locked_(sums, link, &cut);
         }
         const bool has_pending = sums->count > 0;
         stagetimer_lock_(&accumulator->lock);

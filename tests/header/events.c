@@ -34,7 +34,8 @@ TEST(nothing_waits_before_the_request_ends) {
                "├─ step               2    0.000 ms    0.000 ms   40.000 ms  20.00 ms   40.0%  ████████\n"
                "│  └─ unmarked        2    0.000 ms    0.000 ms                  0 ns    0.0%\n"
                "└─ (unaccounted)         100.000 ms               50.000 ms             50.0%  ██████████\n"
-               "steps: first 20.00 ms, median 20.00 ms, slowest 20.00 ms (step 0)\n");
+               "steps: first 20.00 ms, median 20.00 ms, slowest 20.00 ms (step 0), longest interval 20.00 ms "
+               "(to step 1)\n");
 }
 
 TEST(the_variable_chooses_events_and_took_lines_give_the_device_time) {
@@ -235,8 +236,9 @@ TEST(an_event_hook_may_change_the_timing) {
     stagetimer_set_device(falls_back, device);
     start_profile(falls_back, (stagetimer_profile_desc){0});
     run_steps(falls_back, 2);
-    EXPECT_EQ(queue.live, 0);
     stagetimer_profile_discard(falls_back);
+    stagetimer_destroy(falls_back);
+    EXPECT_EQ(queue.live, 0);
 }
 
 TEST(a_recursions_time_on_the_device_counts_once) {

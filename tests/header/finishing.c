@@ -112,3 +112,34 @@ TEST(a_finish_on_another_thread_does_not_count_the_wait_for_earlier_steps_twice)
     EXPECT_DOUBLE(stagetimer_seconds(request, "step"), 0.9);
     EXPECT_LACKS(printed(stagetimer_print, request), "time is missing");
 }
+
+/* The host is in the stage "decode" for 330 ms. The device has the first 300 ms of those for other work. */
+static stagetimer *finish_elsewhere_behind_other_work(bool is_suspended) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    stagetimer *request = stagetimer_request(timer, NULL);
+    {
+        STAGETIMER_USE(stagetimer_request(timer, NULL));
+        launch("prefill", MS(300));
+    }
+    STAGETIMER_USE(request);
+    STAGETIMER_SCOPE("decode");
+    enqueue(MS(100));
+    advance(MS(330));
+    if (is_suspended) {
+        STAGETIMER_SUSPEND_DEVICE();
+        on_thread(finish_it, request);
+    } else {
+        on_thread(finish_it, request);
+    }
+    return request;
+}
+
+TEST(a_finish_on_another_thread_gives_an_open_stage_its_time_since_the_device_began_it) {
+    stagetimer *request = finish_elsewhere_behind_other_work(false);
+    EXPECT_DOUBLE(stagetimer_seconds(request, "forward"), 0.33);
+    EXPECT_DOUBLE(stagetimer_seconds(request, "decode"), 0.03);
+}
+
+TEST(a_finish_that_cannot_ask_the_device_about_an_open_stage_says_that_time_is_missing) {
+    EXPECT_HAS(printed(stagetimer_print, finish_elsewhere_behind_other_work(true)), "time is missing");
+}

@@ -45,6 +45,10 @@ static uint64_t longest_interval_ns(stagetimer *timer) {
     return found ? (uint64_t)(strtod(found + strlen(key), NULL) * 1e6 + 0.5) : 0;
 }
 
+static bool has_answered_all(const pipeline *asked) {
+    return !asked->device_busy_until || (!suspensions && asked->device_busy_until <= fake_now(NULL));
+}
+
 void check_request(const request *checked) {
     stagetimer_stage rows[ROOM] = {{0}};
     check_rows(checked->timer, &checked->charged, false);
@@ -61,7 +65,11 @@ void check_request(const request *checked) {
     EXPECT_EQ(stagetimer_value(checked->timer, "forward", "level"), checked->level);
     EXPECT_EQ(stagetimer_value(checked->timer, "forward", "first_token") * 1e6 + 0.5,
               checked->first_token < 0 ? 0 : checked->first_token / 1e3);
-    EXPECT_EQ(longest_interval_ns(checked->timer), checked->longest_interval_ns);
+    if (!checked->has_unclear_intervals) {
+        const bool is_whole = !checked->has_marked_step || has_answered_all(checked->owner);
+        EXPECT_BETWEEN(longest_interval_ns(checked->timer), is_whole ? checked->longest_interval_ns : 0,
+                       checked->longest_interval_ns);
+    }
 }
 
 static double tokens_of(const pipeline *counted) {
@@ -153,8 +161,7 @@ static void check_stage_metrics(const pipeline *checked, int name, bool has_all_
 
 void check_metrics(pipeline *checked) {
     page *scraped = &checked->since_reset.scraped;
-    const bool has_all_answers =
-        !checked->device_busy_until || (!suspensions && checked->device_busy_until <= fake_now(NULL));
+    const bool has_all_answers = has_answered_all(checked);
     scrape(scraped, checked->timer);
     for (int name = 0; name < NAMES; name++) {
         if (!is_op(name)) {
@@ -164,9 +171,12 @@ void check_metrics(pipeline *checked) {
     for (int group = 0; group < GROUPS; group++) {
         const labelled *wanted = &checked->since_reset.groups[group];
         EXPECT_EQ(sum_in_group(scraped, "count_total", "tokens", group), wanted->tokens);
-        EXPECT_EQ(sum_in_group(scraped, "step_interval_seconds_count", "", group), wanted->intervals);
-        EXPECT_EQ(sum_in_group(scraped, "step_interval_seconds_sum", "", group) * 1e9 + 0.5,
-                  wanted->interval_ns);
+        if (!checked->since_reset.has_unclear_intervals) {
+            EXPECT_BETWEEN(sum_in_group(scraped, "step_interval_seconds_count", "", group),
+                           has_all_answers ? wanted->intervals : 0, wanted->intervals);
+            EXPECT_BETWEEN(sum_in_group(scraped, "step_interval_seconds_sum", "", group) * 1e9 + 0.5,
+                           has_all_answers ? wanted->interval_ns : 0, wanted->interval_ns);
+        }
     }
     EXPECT_EQ(sum_of(scraped, "level", "", ""), checked->since_reset.latest_level);
     EXPECT_EQ(sum_of(scraped, "dropped_total", "incomplete", ""), checked->incomplete);

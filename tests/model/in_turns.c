@@ -121,12 +121,12 @@ static void *run_thread(void *number) {
     return NULL;
 }
 
-static void take_turns(bool with_devices) {
+static void take_turns(devices given) {
     static int numbers[THREADS] = {0, 1, 2};
     pthread_t threads[THREADS];
     here = (workplace){fake_now, advance, &queues[0], 0};
     seed_choices(THREADS);
-    open_server(with_devices);
+    open_server(given);
     for (int i = 0; i < THREADS; i++) {
         EXPECT_EQ(pthread_create(&threads[i], NULL, run_thread, &numbers[i]), 0);
     }
@@ -137,9 +137,13 @@ static void take_turns(bool with_devices) {
 }
 
 TEST(threads_and_tasks_that_take_turns_on_the_host_get_the_models_numbers) {
-    take_turns(false);
+    take_turns(NO_DEVICES);
 }
 
 TEST(threads_and_tasks_that_take_turns_on_a_device_get_the_models_numbers) {
-    take_turns(true);
+    take_turns(STEADY_DEVICES);
+}
+
+TEST(threads_and_tasks_that_take_turns_while_devices_and_timings_change_get_the_models_numbers) {
+    take_turns(CHANGING_DEVICES);
 }

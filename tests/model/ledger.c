@@ -1,6 +1,7 @@
 #include "ledger.h"
 
 int suspensions;
+bool has_steady_devices;
 totals unattributed;
 bool unattributed_missed_pop;
 const open_scope *open_scopes[MAX_OPEN];
@@ -29,7 +30,7 @@ const char *label_of(int group) {
 
 row one_call(uint64_t start, uint64_t end) {
     const uint64_t ns = end - start;
-    return (row){1, ns, ns, ns, ns, start, end, 0, false};
+    return (row){1, ns, ns, ns, ns, start, end, 0, false, false, 0};
 }
 
 void add_call(totals *sum, int name, row call) {
@@ -78,18 +79,34 @@ void scope_began(open_scope *scope, binding *to, const open_scope *outer, int na
     open_scopes[open_count++] = scope;
 }
 
+/* A step that the device timed ends on the device. One that ends before the last has no interval, and if its
+ * true end is not known, then neither has the next. */
+static void follow_step(request *member, row call) {
+    const uint64_t end = call.device_end ? call.device_end : call.last_end;
+    member->has_marked_step |= call.is_marked;
+    member->has_unclear_intervals |= call.is_marked && !has_steady_devices;
+    member->owner->since_reset.has_unclear_intervals |= member->has_unclear_intervals;
+    if (end == NEVER || end < member->last_step_end) {
+        member->has_gap |= end == NEVER || !call.device_end;
+        return;
+    }
+    if (member->steps++ && !member->has_gap) {
+        labelled *group = &member->owner->since_reset.groups[member->group];
+        group->intervals++;
+        group->interval_ns += end - member->last_step_end;
+        member->longest_interval_ns = higher(member->longest_interval_ns, end - member->last_step_end);
+    }
+    member->last_step_end = end;
+    member->has_gap = false;
+}
+
 static void charge_member(const binding *to, request *member, int name, row call) {
     /* Added rows keep the batch sizes that they come with. */
     call.batch_size = to->is_batch && name != REMOTE && name != REMOTE_STAGE ? (unsigned)to->count : 0;
     add_call(&member->charged, name, call);
-    if (name == STEP && member->steps++) {
-        labelled *group = &member->owner->since_reset.groups[member->group];
-        const uint64_t interval_ns = call.last_end - member->last_step_end;
-        group->intervals++;
-        group->interval_ns += interval_ns;
-        member->longest_interval_ns = higher(member->longest_interval_ns, interval_ns);
+    if (name == STEP) {
+        follow_step(member, call);
     }
-    member->last_step_end = name == STEP ? call.last_end : member->last_step_end;
 }
 
 /* The totals get a call once. The metrics split its time among all members, also those that have finished.
@@ -145,6 +162,8 @@ uint64_t scope_ends(const open_scope *scope) {
     call.not_popped = scope->not_popped;
     if (timing == STAGETIMER_EVENTS) {
         call.reported_ns = lost_time ? call.host_ns : work_done_at() - scope->device_start;
+        call.is_marked = true;
+        call.device_end = lost_time ? 0 : work_done_at();
         to->owner->device_busy_until = higher(to->owner->device_busy_until, work_done_at());
     }
     charge(to, scope->name, call);
@@ -214,8 +233,10 @@ void request_began(request *began, pipeline *owner, bool is_explicit) {
 }
 
 /* A finish counts the request's open scopes and spans up to now. Their blocks give it nothing afterwards. It
- * waits for the device only for the scopes of its own task. */
-static void clip_open_scopes(request *finished, uint64_t device_done_at) {
+ * waits for the device only for the scopes of its own task. One with markers counts from when the device
+ * began it. */
+static void clip_open_scopes(request *finished) {
+    const uint64_t now = fake_now(NULL);
     for (int i = 0; i < open_count; i++) {
         const open_scope *scope = open_scopes[i];
         if (charges(scope->to, finished)) {
@@ -224,10 +245,13 @@ static void clip_open_scopes(request *finished, uint64_t device_done_at) {
             if (is_asked && timing_of(scope) != STAGETIMER_HOST && !scope->was_skipped) {
                 EXPECT_EQ(work_done_at(), fake_now(NULL));
             }
-            if (timing_of(scope) == STAGETIMER_EVENTS && is_asked && !scope->was_skipped) {
-                call.reported_ns = device_done_at - scope->device_start;
-            } else {
-                finished->was_cut_elsewhere |= timing_of(scope) == STAGETIMER_EVENTS;
+            call.is_marked = timing_of(scope) == STAGETIMER_EVENTS;
+            if (call.is_marked && (suspensions || scope->was_skipped)) {
+                finished->lost_time = true;
+            } else if (call.is_marked) {
+                call.reported_ns = now - lower(scope->device_start, now);
+                call.device_end = scope->device_start <= now ? now : NEVER;
+                finished->has_unclear_cut |= !is_asked && !has_steady_devices;
             }
             charge_member(scope->to, finished, scope->name, call);
             cover_outer_scope(scope, finished, fake_now(NULL) - scope->start);
@@ -248,14 +272,16 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
     const bool incomplete = is_incomplete(finished->timer);
     const uint64_t latency_ns = stage_of(finished->timer, "forward").total_ns;
     row forward = one_call(finished->start, finished->start + latency_ns);
-    clip_open_scopes(finished, higher(*here.idle_at, earliest_end));
+    clip_open_scopes(finished);
+    finished->has_unclear_intervals |= suspensions && finished->has_marked_step;
+    owner->since_reset.has_unclear_intervals |= finished->has_unclear_intervals;
     EXPECT(incomplete == finished->lost_time || (incomplete && suspensions && finished->may_have_lost_time));
-    for (int name = 0; name < FORWARD && finished->was_cut_elsewhere && !incomplete; name++) {
+    for (int name = 0; name < FORWARD && finished->has_unclear_cut && !incomplete; name++) {
         row *cut = &finished->charged.rows[name];
-        const uint64_t capped_ns = (uint64_t)(stagetimer_seconds(finished->timer, name_of(name)) * 1e9 + 0.5);
-        if (!is_op(name) && cut->reported_ns > latency_ns) {
-            EXPECT_BETWEEN(capped_ns, latency_ns, cut->reported_ns);
-            cut->reported_ns = capped_ns;
+        const uint64_t ns = (uint64_t)(stagetimer_seconds(finished->timer, name_of(name)) * 1e9 + 0.5);
+        if (!is_op(name)) {
+            EXPECT_BETWEEN(ns, cut->reported_ns, cut->reported_ns + cut->host_ns);
+            cut->reported_ns = ns;
         }
     }
     finished->is_finished = true;

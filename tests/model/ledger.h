@@ -16,6 +16,8 @@ enum {
     NAMES
 };
 
+#define NEVER UINT64_MAX
+
 /* A request in a group above 0 has one label for all its life. The others may change theirs at any time. */
 enum { GROUPS = 3 };
 
@@ -28,6 +30,9 @@ typedef struct {
     uint64_t first_start, last_end; /* on the fake clock */
     unsigned batch_size;
     bool not_popped;
+    bool is_marked; /* timed by events */
+    uint64_t
+        device_end; /* of a marked call; 0 if the device did not time it, and NEVER if it did not begin it */
 } row;
 
 typedef struct {
@@ -58,6 +63,7 @@ typedef struct {
         totals all;
         double highest_level, latest_level;
         labelled groups[GROUPS];
+        bool has_unclear_intervals;
         page scraped;
     } since_reset;
 } pipeline;
@@ -71,7 +77,11 @@ typedef struct {
     int holders, group;
     int flight; /* the profile that records it, or 0 */
     bool is_explicit, is_finished, has_label, lost_time, may_have_lost_time;
-    bool was_cut_elsewhere; /* its finish found a scope with markers open, and could not ask the device */
+    /* Its finish found a scope with markers open on another task, and could only estimate that scope's start.
+     */
+    bool has_unclear_cut;
+    bool has_marked_step, has_unclear_intervals;
+    bool has_gap; /* the end of a step after `last_step_end` is not known */
     /* A tree of paths cannot say whose self time a scope comes off if the request was used again inside
      * another request's scope, or by a task that works beside the scope that it was created in. */
     bool has_unclear_self_time;
@@ -104,6 +114,9 @@ typedef struct open_scope {
 
 extern __thread const void *running_handler; /* NULL while the thread runs its own task */
 extern int suspensions;
+/* Each queue was idle at its first marker, and no device or timing changes. So the library knows exactly when
+ * a queue reaches a marker. */
+extern bool has_steady_devices;
 extern totals unattributed;
 extern bool unattributed_missed_pop;
 extern const open_scope *open_scopes[MAX_OPEN];

@@ -10,7 +10,7 @@ pipeline pipelines[PIPELINES];
 uint64_t queues[QUEUES];
 int64_t next_step;
 
-static bool has_devices;
+static devices devices_in_use;
 static request *slots[SLOTS]; /* the requests that any thread may pick up */
 static struct {
     stagetimer_span span;
@@ -289,10 +289,10 @@ static void time_elsewhere(const binding *current) {
 
 static void change_settings(pipeline *changed) {
     const uint32_t change = below(4);
-    if (change == 0 && has_devices) {
+    if (change == 0 && devices_in_use == CHANGING_DEVICES) {
         changed->timing = (stagetimer_timing)below(3);
         stagetimer_set_timing(changed->timer, changed->timing);
-    } else if (change == 1 && has_devices) {
+    } else if (change == 1 && devices_in_use == CHANGING_DEVICES) {
         stagetimer_set_device(changed->timer, two_queue_device());
     } else if (change == 2) {
         stagetimer_set_measures(changed->timer,
@@ -401,10 +401,23 @@ void do_something(place at) {
     }
 }
 
+static void put_marker_in_each_queue(stagetimer *timer) {
+    const workplace own = here;
+    for (int i = 0; i < QUEUES; i++) {
+        here = (workplace){fake_now, advance, &queues[i], i};
+        STAGETIMER_USE(stagetimer_totals(timer));
+        STAGETIMER_SCOPE("tie");
+    }
+    here = own;
+    stagetimer_reset(timer);
+}
+
 /* Each pipeline has two requests at once from the start, so that a scope with no binding is unattributed. */
-void open_server(bool with_devices) {
+void open_server(devices given) {
+    const bool with_devices = given != NO_DEVICES;
     const stagetimer_desc desc = fake_desc();
-    has_devices = with_devices;
+    devices_in_use = given;
+    has_steady_devices = given == STEADY_DEVICES;
     stagetimer_configure(stagetimer_default(), &desc);
     advance(MS(1)); /* or the counter would have no rate yet */
     for (int i = 0; i < PIPELINES; i++) {
@@ -413,6 +426,7 @@ void open_server(bool with_devices) {
         if (with_devices) {
             stagetimer_set_device(pipelines[i].timer, two_queue_device());
             stagetimer_set_timing(pipelines[i].timer, pipelines[i].timing);
+            put_marker_in_each_queue(pipelines[i].timer);
         }
         slots[i] = hold(new_request(&pipelines[i]));
         slots[PIPELINES + i] = hold(new_request(&pipelines[i]));

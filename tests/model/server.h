@@ -5,6 +5,8 @@
 
 enum { PIPELINES = 2, SLOTS = 8 };
 
+typedef enum { NO_DEVICES, STEADY_DEVICES, CHANGING_DEVICES } devices;
+
 extern pipeline pipelines[PIPELINES];
 extern uint64_t queues[QUEUES];
 extern int64_t next_step;
@@ -33,7 +35,7 @@ typedef struct {
 
 /* ---- server.c ---- */
 
-void open_server(bool with_devices);
+void open_server(devices given);
 void close_server(void);
 place outside_requests(void);
 request *hold(request *held);
