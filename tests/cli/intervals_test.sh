@@ -127,6 +127,116 @@ test_another_tasks_stage_is_named_without_blame() {
     has out ' 80.00 ms unaccounted'
 }
 
+# launches MODE...: reports on a trace from a simulated device.
+launches() {
+    rm -f ./*.trace.json*
+    $RUNNER "$BUILT/tests/cli/launcher" "$@"
+    exits 0 report ./*.trace.json* --html page
+    has out 'The longest of 19 intervals between steps, whose median is 20.00 ms'
+    has out 'request a took 400.00 ms from step 9 to step 10:'
+}
+
+test_steps_that_were_timed_by_events_end_on_the_device() {
+    for mode in '' reads open 'reads open' sync; do
+        # shellcheck disable=SC2086 # a mode may be two words
+        launches $mode
+        has out ' 380.00 ms in prefill for request essay, 20.00 ms in its own step'
+        has page "x='95.00%' width='5.00%'"
+    done
+}
+
+test_another_tasks_launch_is_found_though_the_host_ran_ahead() {
+    launches tasks
+    has out ' 380.00 ms during prefill for request essay, 20.00 ms in its own step'
+}
+
+# timed NAME TID START_MS LENGTH_MS ARGS DEVICE_START_MS DEVICE_LENGTH_MS [DEVICE]: a stage, with its slice on
+# the device and the flow between them.
+timed() {
+    stage "$1" "$2" "$3" "$4" "$5"
+    printf '{"ph":"M","name":"thread_name","pid":1,"tid":10%s,"args":{"name":"%s"}}\n' "$2" "${8:-cuda}"
+    printf '{"ph":"X","cat":"device","name":"%s","pid":1,"tid":10%s,"ts":%se3,"dur":%se3}\n' "$1" "$2" "$6" "$7"
+    printf '{"ph":"%s","cat":"device","id":1,"pid":1,"tid":%s,"ts":%se3}\n' s "$2" "$3" f "10$2" "$6"
+}
+
+# Two steps that the host has launched by 2 ms, and that the device ends at 10 ms and at 110 ms.
+two_timed_steps() {
+    timed step 1 0 1 '"request":1,"step":0' 0 10
+    timed step 1 1 1 '"request":1,"step":1' 100 10
+}
+
+test_other_threads_on_the_same_device_fill_what_is_left() {
+    {
+        two_timed_steps
+        timed prefill 2 0 2 '"request":2' 50 55
+        timed attention 2 1 1 '' 60 10
+        timed encode 3 0 1 '"request":3' 10 90 cuda:1
+        timed sample 4 0 1 '"request":1' 40 15 cuda:1
+    } >file
+    exits 0 report file
+    has out ' 45.00 ms in prefill for request 2, 30.00 ms unaccounted, 15.00 ms in its own sample, 10.00 ms in its own step'
+}
+
+test_a_collection_comes_before_the_device_and_a_span_after_it() {
+    {
+        two_timed_steps
+        timed prefill 2 0 1 '"request":2' 20 30
+        stage gc 3 25 5 '' | sed 's/"stage"/"op"/'
+        span send 40 105 '"request":1'
+    } >file
+    exits 0 report file
+    has out ' 50.00 ms in its own send, 25.00 ms in prefill for request 2, 10.00 ms unaccounted, 10.00 ms in its own step, 5.00 ms in gc'
+}
+
+test_a_stage_without_its_device_slice_comes_last() {
+    {
+        stage decode 1 0 200 '"request":1'
+        two_timed_steps
+        timed prefill 2 0 1 '"request":2' 20 30
+        span send 60 65 '"request":1'
+    } >file
+    exits 0 report file
+    has out ' 55.00 ms in its own decode, 30.00 ms in prefill for request 2, 10.00 ms in its own step, 5.00 ms in its own send'
+}
+
+test_what_the_host_began_after_the_step_did_not_hold_it_up() {
+    {
+        timed step 1 0 1 '"request":1,"step":0' 0 10
+        timed step 1 15 5 '"request":1,"step":1' 100 10
+        timed sample 1 21 100 '"request":1' 110 11
+    } >file
+    exits 0 report file
+    has out ' 85.00 ms unaccounted, 15.00 ms in its own step'
+}
+
+test_a_request_that_was_not_timed_by_events_counts_on_the_host() {
+    {
+        two_timed_steps
+        stage tokenize 1 20 30 '"request":2'
+        timed prefill 2 0 1 '"request":3' 10 90
+    } >file
+    exits 0 report file
+    has out ' 60.00 ms in prefill for request 3, 30.00 ms in tokenize for request 2, 10.00 ms in its own step'
+}
+
+test_a_step_that_lost_its_device_slice_keeps_its_place() {
+    { two_timed_steps && stage step 1 2 1 '"request":1,"step":2'; } >file
+    exits 0 report file
+    has out 'The longest of 1 interval'
+    has out 'took 100.00 ms from step 0 to step 1:'
+}
+
+test_a_stall_may_be_marked_by_either_clock() {
+    for ends in '1 2' '10 110'; do
+        {
+            two_timed_steps | sed 's/"request":1/"batch":2/'
+            span stall "${ends% *}" "${ends#* }" '"request":7'
+        } >file
+        exits 0 report file
+        has out 'request 7 took 100.00 ms from step 0 to step 1:'
+    done
+}
+
 # agrees SEED MODE...
 agrees() {
     rm -f ./*.trace.json

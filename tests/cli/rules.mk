@@ -5,10 +5,11 @@ TESTS += $(CLI_TESTS)
 INTEROP_TESTS += $(CLI_INTEROP_TESTS)
 $(CLI_TESTS) $(CLI_INTEROP_TESTS): | $(BUILD)/stagetimer
 tests/cli/agreement_test.sh: | $(BUILD)/tests/cli/producer
-tests/cli/intervals_test.sh: | $(BUILD)/tests/cli/staller
+tests/cli/intervals_test.sh: | $(BUILD)/tests/cli/staller $(BUILD)/tests/cli/launcher
 
-$(BUILD)/tests/cli/producer $(BUILD)/tests/cli/staller: FLAGS = -O0 $(EXTERN)
-$(BUILD)/tests/cli/producer $(BUILD)/tests/cli/staller: $(IMPLEMENTATION)
+CLI_TRACE_WRITERS = $(addprefix $(BUILD)/tests/cli/,producer staller launcher)
+$(CLI_TRACE_WRITERS): FLAGS = -O0 $(EXTERN)
+$(CLI_TRACE_WRITERS): $(IMPLEMENTATION)
 
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 600

@@ -1,11 +1,19 @@
 #include "fillers.h"
 
 /* Each moment goes to the first of these that has a slice open, except as winner_at says for a span. */
-typedef enum { CLAIM_PAUSE, CLAIM_WRITING, CLAIM_STAGE, CLAIM_SPAN, CLAIM_NONE } claim;
+typedef enum {
+    CLAIM_PAUSE,
+    CLAIM_WRITING,
+    CLAIM_STAGE,        /* the waiter's own, or one that its thread ran */
+    CLAIM_OTHER_THREAD, /* another thread's stage, on the same device */
+    CLAIM_LAUNCHING,    /* the time on the host of a stage that was timed by events */
+    CLAIM_SPAN,
+    CLAIM_NONE
+} claim;
 
 typedef struct {
-    int64_t start, end; /* the slice's own, which may lie outside the interval */
-    uint32_t slice;
+    int64_t start, end; /* the slice's own or its device slice's, which may lie outside the interval */
+    uint32_t slice;     /* on the host */
     claim claim;
     bool is_own;
 } claimant;
@@ -16,9 +24,10 @@ typedef struct {
     ownership *known;
     const slice *list;
     gap gap;
-    int64_t request;   /* that waited, or 0 if the trace does not say */
-    uint32_t track;    /* of the step that ended the wait */
-    samples task_ends; /* if that is a task's: when tasks' slices began and ended, each with its track */
+    int64_t request;     /* that waited, or 0 if the trace does not say */
+    uint32_t track;      /* of the step that ended the wait */
+    const slice *device; /* that step on the device, or NULL if the interval is the host's */
+    samples task_ends; /* if the track is a task's: when tasks' slices began and ended, each with its track */
     map owner_numbers;
     LIST(int64_t) outer_ends; /* for each owner on a track, the latest end of what began in the interval */
 } filling;
@@ -30,10 +39,14 @@ static bool is_task(const filling *work, uint32_t track_number) {
     return name && !strcmp(name, "task");
 }
 
-static bool is_in_gap(const filling *work, uint32_t at) {
+static bool overlaps(const slice *one, int64_t start, int64_t end) {
+    return one->end > start && one->start < end;
+}
+
+/* Whether a slice is one of ours, on the host, in the process that waited. */
+static bool is_of_process(const filling *work, uint32_t at) {
     const slice *one = &work->list[at];
-    return one->is_ours && !is_on_device(one->kind) && one->end > work->gap.start &&
-           one->start < work->gap.end &&
+    return one->is_ours && !is_on_device(one->kind) &&
            work->known->owners[at].process == work->known->owners[work->gap.to].process;
 }
 
@@ -56,10 +69,12 @@ static bool is_own(const filling *work, uint32_t at) {
            outermost == outermost_of_owner(work, work->gap.to);
 }
 
+/* Tasks take turns on the host, so this looks between the two steps' ends there. */
 static void find_task_ends(filling *work) {
     for (uint32_t at = 0; at < work->known->all->list.count; at++) {
         const slice *one = &work->list[at];
-        if (is_task(work, one->track) && is_in_gap(work, at)) {
+        if (is_task(work, one->track) && is_of_process(work, at) &&
+            overlaps(one, work->list[work->gap.from].end, work->list[work->gap.to].end)) {
             APPEND(work->task_ends, ((sample){one->track, one->start}));
             APPEND(work->task_ends, ((sample){one->track, one->end}));
         }
@@ -83,14 +98,19 @@ static bool ran_alone(const filling *work, const slice *one) {
     while (low < ends->count && ends->at[low].at < one->end && ends->at[low].amount == one->track) {
         low++;
     }
-    return one->start >= work->gap.start && (low == ends->count || ends->at[low].at >= one->end);
+    return one->start >= work->list[work->gap.from].end &&
+           (low == ends->count || ends->at[low].at >= one->end);
 }
 
-static claim claim_of(const filling *work, uint32_t at) {
+/* Whether a stage is the waiter's own, or was run by the waiter's thread. */
+static bool is_near(const filling *work, uint32_t at) {
     const slice *one = &work->list[at];
-    if (!is_in_gap(work, at) || is_called(one, "forward")) {
-        return CLAIM_NONE;
-    }
+    return one->track == work->track || is_own(work, at) ||
+           (work->task_ends.count && is_task(work, one->track) && ran_alone(work, one));
+}
+
+static claim claim_on_host(const filling *work, uint32_t at) {
+    const slice *one = &work->list[at];
     if (one->kind == SLICE_SPAN && is_called(one, "stagetimer: writing")) {
         return thread_of(work->known->all, at) == work->track ? CLAIM_WRITING : CLAIM_NONE;
     }
@@ -100,9 +120,33 @@ static claim claim_of(const filling *work, uint32_t at) {
     if (one->kind == SLICE_OP) {
         return is_called(one, "gc") || is_called(one, "compile") ? CLAIM_PAUSE : CLAIM_NONE;
     }
-    const bool is_near = one->track == work->track || is_own(work, at) ||
-                         (work->task_ends.count && is_task(work, one->track) && ran_alone(work, one));
-    return one->kind == SLICE_STAGE && is_near ? CLAIM_STAGE : CLAIM_NONE;
+    if (one->kind != SLICE_STAGE || !is_near(work, at)) {
+        return CLAIM_NONE;
+    }
+    if (!work->device || !work->known->owners[at].uses_events) {
+        return CLAIM_STAGE;
+    }
+    /* The host runs ahead of the device. What it began after launching the step did not hold the step up. */
+    return one->start <= work->list[work->gap.to].end ? CLAIM_LAUNCHING : CLAIM_NONE;
+}
+
+/* Each thread has a track on each device, and the track is named after the device. */
+static claim claim_on_device(const filling *work, uint32_t at) {
+    const track *all = work->known->all->tracks.tracks.at;
+    const char *its = all[on_device(work->known, at)->track].name;
+    const char *waiters = all[work->device->track].name;
+    if (is_near(work, at)) {
+        return CLAIM_STAGE;
+    }
+    return its && waiters && !strcmp(its, waiters) ? CLAIM_OTHER_THREAD : CLAIM_NONE;
+}
+
+/* A trace corrects for the drift of a device's clock slice by slice. So work that directly followed the first
+ * step may seem, on another track, to begin a hair before that step's end. */
+static bool began_within(const filling *work, const claimant *one) {
+    const slice *first = on_device(work->known, work->gap.from);
+    const int64_t slack_ns = first ? (first->end - first->start) / 1000 : 0;
+    return one->start >= work->gap.start - slack_ns;
 }
 
 /* Another request's prefill is named as a whole, and not by the stages inside it. So is a compilation that
@@ -111,7 +155,7 @@ static claim claim_of(const filling *work, uint32_t at) {
 static bool is_part_of_earlier(filling *work, const claimant *one) {
     const slice_owner owner = work->known->owners[one->slice];
     const slice *its = &work->list[one->slice];
-    const bool is_for_others = one->claim == CLAIM_STAGE && !one->is_own;
+    const bool is_for_others = its->kind == SLICE_STAGE && !one->is_own;
     const int64_t key[] = {one->claim, is_for_others ? owner.request : -1,
                            is_for_others ? owner.batch_size : -1,
                            its->kind == SLICE_SPAN ? NONE : its->track};
@@ -122,7 +166,7 @@ static bool is_part_of_earlier(filling *work, const claimant *one) {
     if (one->end <= work->outer_ends.at[number]) {
         return true;
     }
-    if (one->start >= work->gap.start) {
+    if (began_within(work, one)) {
         work->outer_ends.at[number] = one->end;
     }
     return false;
@@ -167,6 +211,33 @@ static int earliest_first(const void *a, const void *b) {
                                        : COMPARE(left->slice, right->slice);
 }
 
+static void add_claimant(claimants *found, const filling *work, uint32_t at, const slice *time, claim its) {
+    if (its != CLAIM_NONE && !is_called(&work->list[at], "forward")) {
+        APPEND(*found, ((claimant){time->start, time->end, at, its, is_own(work, at)}));
+    }
+}
+
+/* In the order of their starts. A stage that was timed by events may claim twice: on the device, and on the
+ * host. */
+static claimants find_claimants(const filling *work) {
+    claimants found = {0};
+    for (uint32_t at = 0; at < work->known->all->list.count; at++) {
+        const slice *host = &work->list[at];
+        const slice *device = work->device ? on_device(work->known, at) : NULL;
+        if (!is_of_process(work, at)) {
+            continue;
+        }
+        if (overlaps(host, work->gap.start, work->gap.end)) {
+            add_claimant(&found, work, at, host, claim_on_host(work, at));
+        }
+        if (device && overlaps(device, work->gap.start, work->gap.end)) {
+            add_claimant(&found, work, at, device, claim_on_device(work, at));
+        }
+    }
+    SORT(found, earliest_first);
+    return found;
+}
+
 /* The open slice that started last, or NULL. Drops those above it that have ended. */
 static const claimant *latest_open(claimants *stack, int64_t now) {
     while (stack->count && stack->at[stack->count - 1].end <= now) {
@@ -176,14 +247,14 @@ static const claimant *latest_open(claimants *stack, int64_t now) {
 }
 
 /* The open slice with the strongest claim, or NULL. A span wins over a stage that began before it, unless the
- * stage is for other requests. */
+ * stage is for other requests. In an interval on the device, a span wins only over a stage's launching. */
 static const claimant *winner_at(const filling *work, claimants open[CLAIM_NONE], int64_t now) {
     const claimant *span = latest_open(&open[CLAIM_SPAN], now);
     const claimant *winner = NULL;
     for (claimants *stack = open; stack < open + CLAIM_NONE && !winner; stack++) {
         winner = latest_open(stack, now);
     }
-    if (!winner || !span || winner->claim != CLAIM_STAGE) {
+    if (!winner || !span || winner->claim != (work->device ? CLAIM_LAUNCHING : CLAIM_STAGE)) {
         return winner;
     }
     const slice_owner owner = work->known->owners[winner->slice];
@@ -218,20 +289,14 @@ void fill_interval(step_interval *interval, ownership *known, gap between) {
                     .list = known->all->list.at,
                     .gap = between,
                     .request = known->owners[waiter].request,
-                    .track = known->all->list.at[between.to].track};
-    claimants waiting = {0};
+                    .track = known->all->list.at[between.to].track,
+                    .device = on_device(known, between.to)};
     claimants open[CLAIM_NONE] = {{0}};
     map numbers = {0};
     if (is_task(&work, work.track)) {
         find_task_ends(&work);
     }
-    for (uint32_t at = 0; at < known->all->list.count; at++) {
-        const claim its = claim_of(&work, at);
-        if (its != CLAIM_NONE) {
-            APPEND(waiting, ((claimant){work.list[at].start, work.list[at].end, at, its, is_own(&work, at)}));
-        }
-    }
-    SORT(waiting, earliest_first);
+    const claimants waiting = find_claimants(&work);
     uint32_t next = 0;
     for (int64_t now = interval->start; now < interval->end;) {
         for (; next < waiting.count && waiting.at[next].start <= now; next++) {

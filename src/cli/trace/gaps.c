@@ -1,7 +1,7 @@
 #include "gaps.h"
 
 typedef struct {
-    int64_t end;
+    int64_t end; /* on the host, since only that puts steps with and without a device slice in order */
     uint32_t stream, slice;
     uint32_t turn; /* grows whenever a track changes between batches' steps and others */
 } step_end;
@@ -82,8 +82,13 @@ static bool was_idle(const gap_search *search, uint32_t from, uint32_t to) {
            search->requests.at[low - 1].latest_end < search->list[to].start;
 }
 
+static int64_t end_of_step(const gap_search *search, uint32_t at) {
+    const slice *device = on_device(search->known, at);
+    return device ? device->end : search->list[at].end;
+}
+
 static void add_gap(gap_search *search, uint32_t from, uint32_t to, uint32_t mark) {
-    const gap made = {search->list[from].end, search->list[to].end, from, to, mark};
+    const gap made = {end_of_step(search, from), end_of_step(search, to), from, to, mark};
     const bool is_inferred = mark == NONE && (is_batched(search, from) || is_batched(search, to));
     if (made.start < made.end && !(is_inferred && was_idle(search, from, to))) {
         APPEND(search->found, made);
@@ -149,12 +154,14 @@ static void follow_streams(gap_search *search, const step_ends *ends) {
     }
 }
 
-/* The step of the mark's request, or else of a batch, that ends at this time. Or NONE. */
+/* The step of the mark's request, or else of a batch, that ends at this time on the host or on the device. Or
+ * NONE. */
 static uint32_t step_ending_at(const gap_search *search, const step_ends *ends, uint32_t mark, int64_t ns) {
     const slice_owner *owners = search->known->owners;
     uint32_t found = NONE;
     for (const step_end *one = ends->at; one < ends->at + ends->count; one++) {
-        if (one->end == ns && owners[one->slice].process == owners[mark].process &&
+        if ((one->end == ns || end_of_step(search, one->slice) == ns) &&
+            owners[one->slice].process == owners[mark].process &&
             (owners[one->slice].request == owners[mark].request ||
              (found == NONE && is_batched(search, one->slice)))) {
             found = one->slice;

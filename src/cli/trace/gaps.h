@@ -6,10 +6,10 @@
 #pragma once
 #include "owners.h"
 
-/* From the end of one step to the end of the next. */
+/* From the end of one step to the end of the next. A step that has a slice on the device ends there. */
 typedef struct {
     int64_t start, end;
-    uint32_t from, to; /* the two steps' slices */
+    uint32_t from, to; /* the two steps' slices on the host */
     uint32_t mark;     /* the flight recorder's span for it, or NONE */
 } gap;
 

@@ -25,9 +25,9 @@ static const char *who_waited(ownership *known, const gap *one) {
     return whose ? whose : "work outside any request";
 }
 
-step_intervals find_intervals(slices *all, bool has_dropped_events) {
+step_intervals find_intervals(slices *all, const uint32_t *links, bool has_dropped_events) {
     step_intervals made = {0};
-    ownership known = find_owners(all);
+    ownership known = find_owners(all, links);
     const gaps found = find_gaps(&known, has_dropped_events);
     gap listed_gaps[MOST_INTERVALS] = {{0}};
     for (uint32_t i = 0; i < found.count; i++) {

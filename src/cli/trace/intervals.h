@@ -1,6 +1,6 @@
 /* The longest intervals in a stagetimer trace from the end of one step to the end of the next, and what
  * filled each. They are the pauses between a stream's tokens. The rules are those of the library's warning of
- * a stall.
+ * a stall. A step that was timed by device events ends when the device finished it.
  */
 #pragma once
 #include "src/cli/base/series.h"
@@ -33,8 +33,8 @@ typedef struct {
     LIST(step_interval) longest;
 } step_intervals;
 
-/* For finished slices. */
-step_intervals find_intervals(slices *all, bool has_dropped_events);
+/* For finished slices, and their links from link_slices. */
+step_intervals find_intervals(slices *all, const uint32_t *links, bool has_dropped_events);
 /* Whether a filler is listed: one of the longest causes, or what is unaccounted. */
 bool is_listed(const step_interval *one, uint32_t filler_number);
 /* "3.00 ms in 2 more" for the others, or NULL. */

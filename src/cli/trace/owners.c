@@ -19,12 +19,34 @@ static uint32_t number_of_request(ownership *known, uint32_t at) {
     return number;
 }
 
-ownership find_owners(slices *all) {
-    ownership known = {.all = all, .owners = allocate(all->list.count, sizeof(slice_owner))};
+/* Work that is for a batch, or for no request, is taken to be timed alike on each track. */
+static uint32_t number_of_timing(map *numbers, const ownership *known, uint32_t at) {
+    const slice_owner owner = known->owners[at];
+    const int64_t key[] = {owner.request, owner.request ? owner.process : known->all->list.at[at].track};
+    return map_object(numbers, key, sizeof key);
+}
+
+/* A trace does not name its timing, and a stage that was still open when the trace was cut has no slice on
+ * the device. So a request counts as timed by events if any of its stages has one. */
+static void find_timings(ownership *known) {
+    map numbers = {0};
+    for (uint32_t at = 0; at < known->all->list.count; at++) {
+        if (on_device(known, at)) {
+            number_of_timing(&numbers, known, at);
+        }
+    }
+    const uint32_t with_events = map_count(&numbers);
+    for (uint32_t at = 0; with_events && at < known->all->list.count; at++) {
+        known->owners[at].uses_events = number_of_timing(&numbers, known, at) < with_events;
+    }
+}
+
+ownership find_owners(slices *all, const uint32_t *links) {
+    ownership known = {.all = all, .links = links, .owners = allocate(all->list.count, sizeof(slice_owner))};
     for (uint32_t at = 0; at < all->list.count; at++) {
         const slice_note *note = note_at(all, at);
         if (note && (note->names_request || note->batch_size)) {
-            known.owners[at] = (slice_owner){note->request, note->batch_size, 0};
+            known.owners[at] = (slice_owner){.request = note->request, .batch_size = note->batch_size};
         } else if (all->list.at[at].parent != NONE) {
             known.owners[at] = known.owners[all->list.at[at].parent];
         }
@@ -34,6 +56,7 @@ ownership find_owners(slices *all) {
             known.request_ids.at[number] = note->request_id;
         }
     }
+    find_timings(&known);
     return known;
 }
 

@@ -281,7 +281,7 @@ void profile_finish(profile *made) {
     find_extent(&work);
     SORT(made->steps, earliest_step_first);
     if (made->steps.count > 1) {
-        made->intervals = find_intervals(all, made->reader->dropped_events > 0);
+        made->intervals = find_intervals(all, work.links, made->reader->dropped_events > 0);
     }
     if (made->ops.device) {
         made->devices = measure_devices(all, made->ops.device);
