@@ -7,7 +7,7 @@ STANDIN_LIBRARIES = $(addprefix $(STANDINS)/,libcuda.so.1 libcupti.so.13 libamdh
     renamed_hip.so old_cupti.so old_ascend.so old_level_zero.so old_opencl.so)
 RIG = $(addprefix $(DEVICES)/,rig.o standin/machine.o standin/gpu.o)
 STANDIN_TESTS = $(addprefix $(DEVICES)/,per_thread.o gpu_test.o contexts_test.o bound_test.o capture_test.o kernels_test.o \
-    launchers_test.o)
+    cupti_test.o launchers_test.o)
 STANDIN_FLAGS = -O0 -DSTAGETIMER_CUDA -DSTAGETIMER_EXTERN -Itests/devices/standin -DSTANDINS='"$(STANDINS)"'
 # The old kind of search path comes before LD_LIBRARY_PATH, and holds for a sanitizer's dlopen too.
 STANDIN_LINK = -rdynamic -Wl,--disable-new-dtags,-rpath,$(STANDINS),--wrap=dlopen,--wrap=access,--wrap=clock_gettime -ldl
@@ -20,6 +20,7 @@ endif
 $(RIG) $(STANDIN_TESTS): FLAGS = $(STANDIN_FLAGS)
 $(DEVICES)/rig.o: FLAGS += -DSTAGETIMER_IMPLEMENTATION
 $(RIG) $(STANDIN_TESTS): tests/devices/rig.h $(wildcard tests/devices/standin/*.h)
+$(DEVICES)/kernels_test.o $(DEVICES)/cupti_test.o: tests/devices/finding.h
 $(DEVICES)/standins: $(RIG) $(STANDIN_TESTS) $(FIXTURES) $(STANDIN_LIBRARIES)
 	$(COMPILE) $(filter %.o,$^) -o $@ $(LDFLAGS) $(STANDIN_LINK)
 
