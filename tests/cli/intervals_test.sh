@@ -227,7 +227,7 @@ test_a_step_that_lost_its_device_slice_keeps_its_place() {
 }
 
 test_a_stall_may_be_marked_by_either_clock() {
-    for ends in '1 2' '10 110'; do
+    for ends in '1 2' '10 110' '10.2 109.9'; do
         {
             two_timed_steps | sed 's/"request":1/"batch":2/'
             span stall "${ends% *}" "${ends#* }" '"request":7'

@@ -154,17 +154,31 @@ static void follow_streams(gap_search *search, const step_ends *ends) {
     }
 }
 
-/* The step of the mark's request, or else of a batch, that ends at this time on the host or on the device. Or
- * NONE. */
+/* How far a step's end is from an end of a mark, or -1 if the mark cannot mean that step. A time on the host
+ * is exact. A time on the device is not, since the device's clock is fitted to the host's only when the trace
+ * is written. */
+static int64_t distance_ns(const gap_search *search, uint32_t step, int64_t ns) {
+    const slice *device = on_device(search->known, step);
+    if (search->list[step].end == ns) {
+        return 0;
+    }
+    return device && llabs(device->end - ns) <= (device->end - device->start) / 2 ? llabs(device->end - ns)
+                                                                                  : -1;
+}
+
+/* The step of the mark's request, or else of a batch, that ends at this time. Or NONE. */
 static uint32_t step_ending_at(const gap_search *search, const step_ends *ends, uint32_t mark, int64_t ns) {
     const slice_owner *owners = search->known->owners;
     uint32_t found = NONE;
+    int64_t least = INT64_MAX;
     for (const step_end *one = ends->at; one < ends->at + ends->count; one++) {
-        if ((one->end == ns || end_of_step(search, one->slice) == ns) &&
-            owners[one->slice].process == owners[mark].process &&
-            (owners[one->slice].request == owners[mark].request ||
-             (found == NONE && is_batched(search, one->slice)))) {
+        const int64_t distance = distance_ns(search, one->slice, ns);
+        const bool is_better = owners[one->slice].request == owners[mark].request
+                                   ? distance <= least
+                                   : distance < least && is_batched(search, one->slice);
+        if (distance >= 0 && is_better && owners[one->slice].process == owners[mark].process) {
             found = one->slice;
+            least = distance;
         }
     }
     return found;
