@@ -4293,6 +4293,7 @@ enum {
     STAGETIMER_ON_THE_DEVICE_ = 1 << 16,   /* some call has ended on the host, but not yet on the device */
     STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,    /* some call has no CPU measures */
     STAGETIMER_GROWTH_LEFT_OUT_ = 1 << 21, /* some call has no growth of memory */
+    STAGETIMER_HAS_JOINED_ = 1 << 20,      /* in the totals: live time of a FORWARD that joined a request */
     STAGETIMER_HAS_SYNCED_ = 1 << 18       /* in a frame: the fast path has made the sync at its end */
 };
 
@@ -4304,9 +4305,9 @@ typedef struct {
     uint64_t reported_ns; /* the device's time for calls that it timed, and the host's for the others */
     uint64_t device_ns;
     uint64_t min_ns, max_ns;
-    /* In a pipeline's totals: how far the time may be from that of the work inside. For example, a call that
-     * is still open has added its tokens and its inner scopes, but not its own time. */
-    uint64_t unmatched_ns;
+    /* In a pipeline's totals: the reported time as it passes. A call that is still open has added its tokens
+     * and its inner scopes, and here its time so far too. A call's time from before a reset is left out. */
+    uint64_t live_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
     double amount;   /* of a value */
@@ -4317,7 +4318,7 @@ typedef struct {
 static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
                                                       uint64_t end_ticks, unsigned flags) {
     const stagetimer_totals_ call = {
-        1, ns, (int64_t)self_ns, ns, 0, ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
+        1, ns, (int64_t)self_ns, ns, 0, ns, ns, ns, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
     return call;
 }
 
@@ -4340,7 +4341,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restr
     sum->total_ns += recursive ? 0 : part->total_ns;
     sum->self_ns += part->self_ns;
     sum->reported_ns += recursive ? 0 : part->reported_ns;
-    sum->unmatched_ns += part->unmatched_ns;
+    sum->live_ns += recursive ? 0 : part->live_ns;
     sum->device_ns += recursive ? 0 : part->device_ns;
     sum->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
 }
@@ -4377,6 +4378,7 @@ enum {
     STAGETIMER_FOREIGN_DEPTH_ = 0xFFFF,
     STAGETIMER_HAS_FORWARD_ = 1 << 16, /* the next scope is the request's own forward */
     STAGETIMER_BESIDE_ = 1 << 17,      /* it ran beside the request's own thread */
+    STAGETIMER_JOINED_ = 1 << 19,      /* in the totals: it has the flag STAGETIMER_HAS_JOINED_ */
     STAGETIMER_CONCURRENT_ = 1 << 18   /* it ran inside a scope of that thread, but on another task */
 };
 
@@ -4526,15 +4528,12 @@ static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
     return correction;
 }
 
-static inline stagetimer_totals_ stagetimer_unmatched_(uint64_t ns) {
-    stagetimer_totals_ note = stagetimer_covering_(0);
-    note.unmatched_ns = ns;
-    return note;
-}
-
-/* The time that a rate or a share may be worked out from, or 0 if that would be more than 1% off. */
-static inline uint64_t stagetimer_divisor_ns_(const stagetimer_totals_ *totals) {
-    return totals->unmatched_ns <= totals->reported_ns / 100 ? totals->reported_ns : 0;
+/* More time of a call that has not ended. */
+static inline stagetimer_totals_ stagetimer_live_time_(uint64_t ns, unsigned flags) {
+    stagetimer_totals_ time = stagetimer_covering_(0);
+    time.live_ns = ns;
+    time.flags = flags;
+    return time;
 }
 
 /* ==== src/core/types.h ==== */
@@ -5787,7 +5786,8 @@ struct stagetimer_link_ {
 };
 
 /* Who pays for some work. The first link is the target's own, and a batch has one more for each member. A
- * pipeline's totals get all its work anyway, and have none. */
+ * pipeline's totals get all its work anyway, so they have a link only to a span, by which a scrape finds it.
+ */
 typedef struct {
     stagetimer *target;       /* counted */
     stagetimer_shard_ *shard; /* whose totals get the work */
@@ -5801,6 +5801,7 @@ struct stagetimer_open_span_ {
     const stagetimer_path_ *path;   /* atomic: NULL until it has its start, which this publishes */
     uint64_t start_ticks;
     uint64_t covered_ns; /* of its target when it began */
+    uint64_t ahead_ns;   /* under its target's lock: what the totals' live time has had of it */
     uint64_t profile;    /* the serial of the last that it was given to */
 };
 
@@ -5967,6 +5968,12 @@ static inline bool stagetimer_is_open_(const stagetimer_request_ *request) {
 
 static inline bool stagetimer_is_finished_(const stagetimer_request_ *request) {
     return STAGETIMER_LOAD_(request->progress) == STAGETIMER_FINISHED_;
+}
+
+/* Whether the request is an explicit one that has started and not finished. Needs its lock. */
+static inline bool stagetimer_has_open_span_locked_(const stagetimer_request_ *request) {
+    return STAGETIMER_LOAD_(request->listed_as) && !stagetimer_is_finished_(request) &&
+           request->is_explicit && STAGETIMER_LOAD_(request->accumulator.start_ticks) != STAGETIMER_NOT_YET_;
 }
 
 /* A request's id: the one that it was given, or else its number. A forked child puts its process id first. */
@@ -6711,7 +6718,8 @@ static inline const stagetimer_name_ *stagetimer_stage_name_(const stagetimer *t
 /* A binding, and its slots: what one task has timed under one FORWARD or USE since the last flush, in ticks.
  * A binding that has ended keeps its slots for its next use, so a steady request finds every one in place. */
 
-/* Its figures are under its task's lock. They are zero but for the shortest call while it is not touched. */
+/* Its figures are under its task's lock. While it is not touched they are zero, but for the shortest
+ * call and `ahead_ns`. */
 struct stagetimer_slot_ {
     /* Constant, or its thread's own. The first two are its key. */
     const stagetimer_name_ *name;
@@ -6726,6 +6734,7 @@ struct stagetimer_slot_ {
     uint64_t first_ticks, last_ticks;
     /* The calls that the device timed: their time on the device, and on the host. */
     uint64_t device_ns, device_timed_ticks;
+    uint64_t ahead_ns;    /* what the totals' live time has had of calls that are not counted here yet */
     double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 
@@ -6740,7 +6749,7 @@ typedef struct stagetimer_pending_ {
     stagetimer_slot_ *slot;
     uint64_t self_ticks;
     unsigned stage_flags;
-    bool is_step;
+    bool is_step, is_counted;
     stagetimer_step_record_ call; /* its times, also if it is no step */
     /* These two are valid from the scope's begin. They are found only if someone asks before the answer. */
     stagetimer_start_state_ start_state;
@@ -6960,7 +6969,6 @@ static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stageti
         to->max_ns = stagetimer_to_ns_(slot->max_ticks, rate);
     }
     to->device_ns = slot->device_ns;
-    to->unmatched_ns = 0;
     if (STAGETIMER_RARELY_(slot->flags & STAGETIMER_DEVICE_TIMED)) {
         to->reported_ns =
             slot->device_ns + stagetimer_to_ns_(slot->total_ticks - slot->device_timed_ticks, rate);
@@ -7041,16 +7049,20 @@ STAGETIMER_COLD_ stagetimer_shard_ *stagetimer_next_shard_(const stagetimer_pipe
     return next;
 }
 
-/* Likewise its requests and batches, also those that are not in use. */
-STAGETIMER_COLD_ stagetimer_accumulator_ *
-stagetimer_next_accumulator_(const stagetimer_pipeline_ *pipeline,
-                             const stagetimer_accumulator_ *accumulator) {
-    stagetimer_accumulator_ *next = accumulator ? accumulator->next_in_shard : NULL;
-    const stagetimer_shard_ *shard = accumulator ? accumulator->shard : NULL;
+/* Likewise all that its work can be charged to: its requests and batches, also those that are not in use;
+ * then for the default timer the unattributed time; and last its totals. */
+STAGETIMER_COLD_ stagetimer_accumulator_ *stagetimer_next_payer_(const stagetimer_pipeline_ *pipeline,
+                                                                 const stagetimer_accumulator_ *payer) {
+    const stagetimer_process_ *process = pipeline->handle.process;
+    stagetimer_accumulator_ *next = payer ? payer->next_in_shard : NULL;
+    const stagetimer_shard_ *shard = payer ? payer->shard : NULL;
+    if (payer && !shard) {
+        return payer == pipeline->totals ? NULL : pipeline->totals;
+    }
     while (!next && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL) {
         next = STAGETIMER_LOAD_(shard->accumulators);
     }
-    return next;
+    return next ? next : pipeline == process->default_pipeline ? process->unattributed : pipeline->totals;
 }
 
 /* NULL if the thread has none. */
@@ -7128,7 +7140,8 @@ STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) 
         stagetimer_free_shard_(process, shard);
     }
     stagetimer_release_settings_(pipeline->settings);
-    void *const parts[] = {pipeline->totals,
+    void *const parts[] = {pipeline->totals->sums.items,
+                           pipeline->totals,
                            pipeline->summary,
                            pipeline->queue,
                            pipeline->profiles,
@@ -7657,8 +7670,8 @@ static inline uint64_t stagetimer_part_of_(uint64_t whole, size_t from, size_t t
     return whole / all * (to - from) + whole % all * to / all - whole % all * from / all;
 }
 
-/* Adds one sum to a shard's totals, shared out by labels. Its time and its measures are split evenly among
- * the members, and its calls count once. A count is each member's. */
+/* Adds one sum to a shard's totals, shared out by labels. Its live time and its measures are split evenly
+ * among the members, and its calls count once. A count is each member's. */
 STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard, const stagetimer_sum_ *sum,
                                                        const stagetimer_sharers_ *sharers) {
     const stagetimer_kind_ kind = sum->path->name->kind;
@@ -7689,7 +7702,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
             part.totals.self_ns = i ? 0 : sum->totals.self_ns;
             part.totals.total_ns = i ? 0 : sum->totals.total_ns;
             part.totals.device_ns = i ? 0 : sum->totals.device_ns;
-            part.totals.reported_ns = stagetimer_part_of_(sum->totals.reported_ns, from, to, all);
+            part.totals.reported_ns = i ? 0 : sum->totals.reported_ns;
+            part.totals.live_ns = stagetimer_part_of_(sum->totals.live_ns, from, to, all);
         }
         added &= stagetimer_add_sums_(&shard->totals, &part, 1);
     }
@@ -7712,15 +7726,15 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
     }
     for (const stagetimer_sum_ *sum = sums; !is_plain && sum < sums + count; sum++) {
         /* A FORWARD that joined a request is part of that request's time, which counts when it finishes. */
-        const bool has_joined = sum->path->name == forward && sum->totals.calls &&
+        const bool has_joined = sum->path->name == forward && (sum->totals.calls || sum->totals.live_ns) &&
                                 stagetimer_is_work_(payers->target) &&
                                 !stagetimer_is_own_forward_(sum->path, sum->place, forward);
         const stagetimer_request_ *first = has_joined ? stagetimer_request_at_(payers->target, 0) : NULL;
         if (!has_joined) {
             added &= stagetimer_share_out_locked_(shard, sum, &sharers);
         } else if (first && first->is_explicit) { /* whose time lies beside the stages, and not around them */
-            added &= stagetimer_add_sum_(&shard->totals, sum->path, 0,
-                                         stagetimer_unmatched_(sum->totals.reported_ns));
+            added &= stagetimer_add_sum_(&shard->totals, sum->path, STAGETIMER_JOINED_,
+                                         stagetimer_live_time_(sum->totals.live_ns, STAGETIMER_HAS_JOINED_));
         }
     }
     stagetimer_unlock_(&shard->lock);
@@ -7811,6 +7825,11 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
             /* A request's time is its latency, which includes its wait in the device's queue. */
             sum->totals.reported_ns = is_whole ? sum->totals.total_ns : sum->totals.reported_ns;
         }
+        sum->totals.live_ns = sum->totals.reported_ns;
+        if (STAGETIMER_RARELY_(slot->ahead_ns)) {
+            sum->totals.live_ns = stagetimer_minus_(sum->totals.reported_ns, slot->ahead_ns);
+            slot->ahead_ns = stagetimer_minus_(slot->ahead_ns, sum->totals.reported_ns);
+        }
     }
     binding->touched_count = 0;
     if (STAGETIMER_RARELY_(!has_room)) {
@@ -7873,11 +7892,13 @@ static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
  * of one before that. Everything here needs the task's lock. */
 
 /* Counts a pending scope. With stage flags it has no device time. The caller releases the binding for it. */
-static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *pending, uint64_t device_ns,
-                                                    const stagetimer_reached_ *end, unsigned stage_flags) {
+STAGETIMER_NOINLINE_ void stagetimer_count_pending_locked_(stagetimer_pending_ *pending, uint64_t device_ns,
+                                                           const stagetimer_reached_ *end,
+                                                           unsigned stage_flags) {
     stagetimer_slot_ *slot = pending->slot;
     stagetimer_binding_ *binding = slot->binding;
     stagetimer_step_record_ call = pending->call;
+    pending->is_counted = true;
     stagetimer_remove_(&binding->pending, &pending->in_binding);
     STAGETIMER_ADD_(stagetimer_pipeline_of_(binding)->device_answers, 1);
     /* A later call may have been counted before this one. */
@@ -9019,22 +9040,30 @@ static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_t
 }
 
 /* ==== src/core/pipeline_totals.h ==== */
-/* A pipeline's totals, which lie in its shards: reading them, and starting them again. */
+/* A pipeline's totals, which lie in its shards: bringing them up to date, reading them, and starting them
+ * again.
+ *
+ * A call that has not ended gives the totals its time so far, as live time. Its slot or span remembers how
+ * much that was, and the call's end adds only the rest. So the metrics' counters rise while a long call runs,
+ * never fall, and have each moment once, under the labels of that moment. */
 
-/* Work that has added counts to the totals, but not yet its time. */
+/* The moment that live time is brought up to. */
 typedef struct {
-    stagetimer_sums_ *sums; /* get that time, as unmatched */
-    uint64_t now_ticks;
-    bool failed; /* for lack of memory */
-} stagetimer_unended_;
+    const stagetimer_settings_ *settings; /* whose clock it is on */
+    uint64_t ticks;
+    bool knows_device; /* the device has just said how far it has got */
+} stagetimer_live_moment_;
 
-STAGETIMER_COLD_ void stagetimer_note_unended_(stagetimer_unended_ *unended, const stagetimer_path_ *path,
-                                               const stagetimer_settings_ *settings, uint64_t ticks,
-                                               bool is_span) {
-    stagetimer_totals_ note = stagetimer_unmatched_(stagetimer_to_ns_(ticks, stagetimer_rate_(settings)));
-    note.flags = is_span ? (unsigned)STAGETIMER_IS_SPAN : 0U;
-    unended->failed |=
-        !stagetimer_add_sum_(unended->sums, path, is_span ? (uint32_t)STAGETIMER_BESIDE_ : 0U, note);
+/* Adds time of a request of stagetimer_request. Requests overlap one another and their stages, so in the
+ * totals a request is a span. */
+STAGETIMER_NOINLINE_ void stagetimer_add_request_to_totals_(stagetimer_request_ *request,
+                                                            stagetimer_totals_ time) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false, false};
+    const stagetimer_payers_ payers = {&accumulator->handle, accumulator->shard, &link, 1};
+    stagetimer_sum_ sum = {request->span.path, NULL, STAGETIMER_HAS_FORWARD_ | STAGETIMER_BESIDE_, 0, time};
+    sum.totals.flags = STAGETIMER_IS_SPAN;
+    stagetimer_add_to_totals_(&payers, &sum, 1, true);
 }
 
 /* In a forked child, the parent's requests never end, and have added nothing. */
@@ -9043,58 +9072,116 @@ static inline bool stagetimer_is_parents_(const stagetimer_request_ *request) {
            STAGETIMER_LOAD_(request->forks_survived) != request->accumulator.handle.process->forks_survived;
 }
 
-/* The binding's open scopes, and those that wait for the device. */
-static inline void stagetimer_note_scopes_locked_(stagetimer_unended_ *unended,
-                                                  const stagetimer_binding_ *binding) {
-    if (stagetimer_is_parents_(stagetimer_request_at_(binding->payers.target, 0))) {
-        return;
+/* How much of a call's time so far is new to the totals. */
+static inline uint64_t stagetimer_move_ahead_(uint64_t *ahead_ns, uint64_t so_far_ns) {
+    const uint64_t ns = stagetimer_minus_(so_far_ns, *ahead_ns);
+    *ahead_ns += ns;
+    return ns;
+}
+
+STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, uint64_t so_far_ns) {
+    const stagetimer_payers_ *payers = &slot->binding->payers;
+    const stagetimer_sum_ sum = {
+        slot->path->plain, NULL, payers->count ? payers->links[0].place : slot->binding->root.path->depth, 0,
+        stagetimer_live_time_(stagetimer_move_ahead_(&slot->ahead_ns, so_far_ns), 0)};
+    if (sum.totals.live_ns) {
+        stagetimer_add_to_totals_(payers, &sum, 1, false);
     }
+}
+
+/* For a binding that has just flushed: its open scopes, and those that the device is in the middle of. A
+ * request's time is its latency, also where the request has markers. */
+static inline void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ *binding,
+                                                      const stagetimer_live_moment_ *now, double rate) {
     STAGETIMER_EACH_FRAME_(frame, binding->task) {
-        if (stagetimer_is_scope_of_(frame, binding)) {
-            stagetimer_note_unended_(unended, frame->slot->path, binding->settings,
-                                     stagetimer_ticks_in_(frame, unended->now_ticks), false);
+        if (!stagetimer_is_scope_of_(frame, binding) || stagetimer_ended_elsewhere_(frame)) {
+            continue;
+        }
+        if (!(frame->flags & STAGETIMER_MARKED_) || frame->flags & STAGETIMER_IS_REQUEST_) {
+            stagetimer_add_live_call_locked_(
+                frame->slot, stagetimer_to_ns_(stagetimer_ticks_in_(frame, now->ticks), rate));
+        } else if (now->knows_device) {
+            stagetimer_add_live_call_locked_(
+                frame->slot,
+                stagetimer_device_so_far_(frame->pending, now->ticks, stagetimer_paused_ticks_(frame), rate));
         }
     }
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
-        stagetimer_note_unended_(unended, pending->slot->path, binding->settings,
-                                 stagetimer_minus_(unended->now_ticks, pending->call.start_ticks), false);
+        if (now->knows_device && pending->start_state == STAGETIMER_BEGUN_ && !pending->stage_flags) {
+            stagetimer_add_live_call_locked_(
+                pending->slot,
+                stagetimer_device_so_far_(pending, now->ticks, stagetimer_paused_in_(&pending->call), rate));
+        }
     }
 }
 
-/* A request of stagetimer_request has no scope for its own time. */
-static inline void stagetimer_note_requests_(stagetimer_unended_ *unended, stagetimer_shard_ *shard) {
-    stagetimer_lock_(&shard->lock);
-    STAGETIMER_EACH_(const stagetimer_request_, request, shard->open, in_open) {
-        const uint64_t start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
-        if (request->is_explicit && start_ticks < unended->now_ticks && request->span.path &&
-            !stagetimer_is_parents_(request)) {
-            stagetimer_note_unended_(unended, request->span.path, request->accumulator.settings,
-                                     unended->now_ticks - start_ticks, true);
-        }
+/* What is new of an open span's time. Needs the lock of the span's target. */
+STAGETIMER_COLD_ stagetimer_totals_ stagetimer_live_span_locked_(stagetimer_open_span_ *span,
+                                                                 const stagetimer_live_moment_ *now,
+                                                                 double rate) {
+    stagetimer_request_ *request = stagetimer_as_request_(span->payers.target);
+    const bool counts = STAGETIMER_LOAD_(span->path) &&
+                        stagetimer_same_clock_(span->settings, now->settings) &&
+                        !stagetimer_is_parents_(stagetimer_request_at_(span->payers.target, 0));
+    if (request && STAGETIMER_LOAD_(request->has_new_labels)) { /* or the totals would take this lock again */
+        stagetimer_count_labels_locked_(request);
     }
-    stagetimer_unlock_(&shard->lock);
+    const uint64_t ticks = counts ? stagetimer_minus_(now->ticks, span->start_ticks) : 0;
+    return stagetimer_live_time_(stagetimer_move_ahead_(&span->ahead_ns, stagetimer_to_ns_(ticks, rate)),
+                                 STAGETIMER_IS_SPAN);
 }
 
-/* Brings the pipeline's totals up to date, and holds one task's lock at a time. `unended` may be NULL. */
-STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline,
-                                                 stagetimer_unended_ *unended) {
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each;
-             each = each->next_in_shard) {
-            if (stagetimer_try_hold_(&each->refs)) {
-                stagetimer_lock_task_(each->task);
-                stagetimer_flush_locked_(each);
-                if (unended) {
-                    stagetimer_note_scopes_locked_(unended, each);
-                }
-                stagetimer_unlock_(&each->task->lock);
-                stagetimer_release_binding_(each);
-            }
-        }
-        if (unended) {
-            stagetimer_note_requests_(unended, shard);
+/* The open spans whose target is the accumulator, and an explicit request's own time. */
+STAGETIMER_COLD_ void stagetimer_add_live_spans_(stagetimer_accumulator_ *accumulator,
+                                                 const stagetimer_live_moment_ *now, double rate) {
+    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    stagetimer_lock_(&accumulator->lock);
+    if (request && stagetimer_has_open_span_locked_(request) && !STAGETIMER_LOAD_(accumulator->handle.off)) {
+        const stagetimer_totals_ time = stagetimer_live_span_locked_(&request->span, now, rate);
+        if (time.live_ns) {
+            stagetimer_add_request_to_totals_(request, time);
         }
     }
+    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
+        if (link->span && link == link->span->payers.links) {
+            const stagetimer_sum_ sum = {STAGETIMER_LOAD_(link->span->path), NULL, STAGETIMER_BESIDE_, 0,
+                                         stagetimer_live_span_locked_(link->span, now, rate)};
+            stagetimer_add_to_totals_(&link->span->payers, &sum, sum.totals.live_ns > 0, true);
+        }
+    }
+    stagetimer_unlock_(&accumulator->lock);
+}
+
+/* Flushes all the pipeline's bindings, and adds the live time. It holds one task's lock at a time, and calls
+ * no hook. */
+STAGETIMER_COLD_ void stagetimer_update_totals_to_(const stagetimer_live_moment_ *now) {
+    const stagetimer_pipeline_ *pipeline = now->settings->pipeline;
+    const double rate = stagetimer_rate_(now->settings);
+    for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
+        stagetimer_lock_task_(each->task);
+        stagetimer_flush_locked_(each);
+        if (stagetimer_same_clock_(each->settings, now->settings) &&
+            !stagetimer_is_parents_(stagetimer_request_at_(each->payers.target, 0))) {
+            stagetimer_add_live_scopes_locked_(each, now, rate);
+        }
+        stagetimer_unlock_(&each->task->lock);
+    }
+    for (stagetimer_accumulator_ *each = NULL; (each = stagetimer_next_payer_(pipeline, each)) != NULL;) {
+        stagetimer_add_live_spans_(each, now, rate);
+    }
+}
+
+/* Brings the pipeline's totals up to the present, as far as its device has got. Returns false if stages are
+ * timed by events, and the device could not be asked. */
+STAGETIMER_COLD_ bool stagetimer_update_totals_(stagetimer_pipeline_ *pipeline) {
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
+    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
+    stagetimer_live_moment_ now = {settings, stagetimer_now_(settings, 0), false};
+    now.knows_device = device && STAGETIMER_LOAD_(pipeline->queue) && device->find_progress(pipeline->totals);
+    stagetimer_update_totals_to_(&now);
+    const bool is_current = now.knows_device || stagetimer_timing_of_(settings) != STAGETIMER_EVENTS;
+    stagetimer_release_settings_(settings);
+    return is_current;
 }
 
 /* Adds every shard's part of the pipeline's totals to `sums`. Returns false without memory. */
@@ -9113,21 +9200,15 @@ STAGETIMER_COLD_ bool stagetimer_copy_totals_(stagetimer_sums_ *sums, const stag
     return copied;
 }
 
-/* Starts the pipeline's totals, and the counters of its metrics, from nothing. A scope that is open now will
- * bring its whole time when it ends, so the first shard keeps a note of how much of that time came before. */
-STAGETIMER_COLD_ void stagetimer_clear_totals_(stagetimer_pipeline_ *pipeline, uint64_t now_ticks) {
-    stagetimer_sums_ open = {NULL, 0, 0, 0, 0};
-    stagetimer_unended_ unended = {&open, now_ticks, false};
-    stagetimer_flush_pipeline_(pipeline, &unended);
-    STAGETIMER_STORE_(pipeline->totals->missing,
-                      unended.failed ? STAGETIMER_MISSING_MEMORY_ : STAGETIMER_NOTHING_MISSING_);
+/* Starts the pipeline's totals, and the counters of its metrics, from nothing. The caller has brought them up
+ * to date. */
+STAGETIMER_COLD_ void stagetimer_clear_totals_(stagetimer_pipeline_ *pipeline) {
+    STAGETIMER_STORE_(pipeline->totals->missing, STAGETIMER_NOTHING_MISSING_);
     for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
         stagetimer_lock_(&shard->lock);
         stagetimer_free_sums_(&shard->totals);
-        shard->totals = open;
         shard->observation_count = 0;
         stagetimer_unlock_(&shard->lock);
-        memset(&open, 0, sizeof open);
     }
 }
 
@@ -9145,7 +9226,7 @@ static inline void stagetimer_repair_binding_(stagetimer_binding_ *binding, cons
     const bool is_lost = binding->is_bound && task->thread && task->thread != self;
     const bool was_locked = stagetimer_is_locked_(&task->lock);
     if (was_locked) {
-        stagetimer_repair_list_(&binding->pending);
+        memset(&binding->pending, 0, sizeof binding->pending);
         memset(&binding->steps, 0, sizeof binding->steps);
         memset(&binding->flushed, 0, sizeof binding->flushed);
         binding->touched_count = 0;
@@ -9211,12 +9292,30 @@ static inline void stagetimer_repair_task_(stagetimer_task *task, const stagetim
     }
 }
 
+/* The parent's markers give the child no answer. Their scopes are counted now, or they would come into the
+ * child's totals later. */
+static inline void stagetimer_give_up_pending_(const stagetimer_pipeline_ *pipeline) {
+    for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
+        while (each->pending.first) {
+            stagetimer_lock_task_(each->task);
+            stagetimer_count_pending_locked_(
+                STAGETIMER_OWNER_(each->pending.first, stagetimer_pending_, in_binding), 0, NULL,
+                STAGETIMER_DEVICE_SKIPPED);
+            stagetimer_unlock_(&each->task->lock);
+            stagetimer_release_binding_(each);
+        }
+    }
+}
+
 /* What the parent has done is the parent's to report, so the child's totals and metrics start empty. */
 static inline void stagetimer_start_pipeline_afresh_(stagetimer_pipeline_ *pipeline) {
     stagetimer_tell_parts_(pipeline->handle.process, pipeline, true);
+    stagetimer_give_up_pending_(pipeline);
     const bool clock_is_a_hook = pipeline->settings->chosen.desc.now_ns != NULL; /* which must not run here */
-    stagetimer_clear_totals_(pipeline,
-                             clock_is_a_hook ? 0 : stagetimer_ticks_(&pipeline->handle.process->clock));
+    const stagetimer_live_moment_ now = {
+        pipeline->settings, clock_is_a_hook ? 0 : stagetimer_ticks_(&pipeline->handle.process->clock), false};
+    stagetimer_update_totals_to_(&now);
+    stagetimer_clear_totals_(pipeline);
     for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {
         pipeline->troubles.counts[trouble] = 0;
     }
@@ -9242,6 +9341,7 @@ STAGETIMER_COLD_ void stagetimer_repair_after_fork_(stagetimer_process_ *process
         if (stagetimer_break_lock_(&pipeline->lock)) {
             memset(&pipeline->value_names, 0, sizeof pipeline->value_names);
         }
+        stagetimer_repair_accumulator_(pipeline->totals);
         for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
             stagetimer_repair_shard_(shard, self);
         }
@@ -10730,6 +10830,7 @@ static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request
     forward->labels = NULL;
     forward->place = STAGETIMER_HAS_FORWARD_;
     forward->totals = stagetimer_one_call_(ns, ns, start_ticks, end_ticks, 0);
+    forward->totals.live_ns = stagetimer_minus_(ns, request->span.ahead_ns);
     if (profile) {
         profile->add_span_locked(&request->span, end_ticks);
     }
@@ -10794,12 +10895,8 @@ static inline const stagetimer_name_ *stagetimer_seal_(stagetimer_request_ *requ
         report->request_ended_locked(request);
     }
     stagetimer_unlock_(&accumulator->lock);
-    if (has_own_time) { /* requests overlap one another and their stages, so in the totals this is a span */
-        stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false, false};
-        const stagetimer_payers_ payers = {&accumulator->handle, accumulator->shard, &link, 1};
-        forward.place |= STAGETIMER_BESIDE_;
-        forward.totals.flags = STAGETIMER_IS_SPAN;
-        stagetimer_add_to_totals_(&payers, &forward, 1, true);
+    if (has_own_time) {
+        stagetimer_add_request_to_totals_(request, forward.totals);
     }
     return not_popped;
 }
@@ -11304,7 +11401,7 @@ STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char 
     request->span.payers.target = &accumulator->handle;
     request->span.settings = accumulator->settings;
     request->span.path = path;
-    request->span.profile = 0;
+    request->span.profile = request->span.ahead_ns = 0;
     request->span.start_ticks = now_ticks;
     STAGETIMER_STORE_(accumulator->start_ticks, now_ticks);
     stagetimer_unlock_(&accumulator->lock);
@@ -11371,7 +11468,7 @@ STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
 static inline void stagetimer_note_switching_on_(stagetimer *timer) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     if (caller.timer && timer->role == STAGETIMER_A_PIPELINE_) {
-        stagetimer_flush_pipeline_(timer->pipeline, NULL);
+        stagetimer_update_totals_(timer->pipeline);
     } else if (caller.timer) {
         stagetimer_flush_into_(stagetimer_as_accumulator_(timer));
     }
@@ -11530,7 +11627,7 @@ STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_new_span_(const stagetime
                              : NULL;
     stagetimer_shard_ *shard =
         stagetimer_is_on_(target) ? stagetimer_shard_of_(target->pipeline, caller->thread) : NULL;
-    const size_t count = shard ? stagetimer_link_count_(target) : 0;
+    const size_t count = shard ? 1 + stagetimer_member_count_(target) : 0;
     stagetimer_open_span_ *span =
         shard ? (stagetimer_open_span_ *)calloc(1, sizeof *span + count * sizeof(stagetimer_link_)) : NULL;
     if (!span) {
@@ -11609,10 +11706,11 @@ STAGETIMER_NOINLINE_ void stagetimer_charge_span_(stagetimer_open_span_ *span, s
 
 /* Charges one call of a stage, logs it, and frees the span. */
 static inline void stagetimer_complete_span_(stagetimer_open_span_ *span, const stagetimer_path_ *path,
-                                             uint64_t ns, uint64_t start_ticks, uint64_t end_ticks,
-                                             bool may_take_share) {
+                                             uint64_t ns, uint64_t ahead_ns, uint64_t start_ticks,
+                                             uint64_t end_ticks, bool may_take_share) {
     stagetimer_sum_ sum = {path, NULL, STAGETIMER_BESIDE_, 0,
                            stagetimer_one_call_(ns, ns, start_ticks, end_ticks, STAGETIMER_IS_SPAN)};
+    sum.totals.live_ns = stagetimer_minus_(ns, ahead_ns);
     sum.totals.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
     stagetimer_charge_span_(span, &sum, 1, may_take_share);
     if (span->settings->chosen.desc.log_stages) {
@@ -11665,14 +11763,16 @@ STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
     stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(caller.timer);
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(caller.timer->process->parts.profile);
     const uint64_t ticks = stagetimer_ticks_since_(open->settings, open->start_ticks);
+    stagetimer_lock_(&accumulator->lock);
+    const uint64_t ahead_ns = open->ahead_ns;
+    open->ahead_ns = UINT64_MAX; /* so that no scrape adds to it any more */
     if (profile) {
-        stagetimer_lock_(&accumulator->lock);
         profile->add_span_locked(open, open->start_ticks + ticks);
-        stagetimer_unlock_(&accumulator->lock);
     }
+    stagetimer_unlock_(&accumulator->lock);
     caller.timer = NULL; /* the span may have the last reference to it */
     stagetimer_complete_span_(open, open->path, stagetimer_to_ns_(ticks, stagetimer_rate_(open->settings)),
-                              open->start_ticks, open->start_ticks + ticks,
+                              ahead_ns, open->start_ticks, open->start_ticks + ticks,
                               stagetimer_settle_covered_(&accumulator->handle, true));
 }
 
@@ -11693,7 +11793,7 @@ STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64
     stagetimer_open_span_ *span = stagetimer_span_for_(&caller, stage, &path);
     if (span) {
         const uint64_t now_ticks = stagetimer_now_(span->settings, 0);
-        stagetimer_complete_span_(span, path, ns, stagetimer_ticks_before_(span, now_ticks, (double)ns),
+        stagetimer_complete_span_(span, path, ns, 0, stagetimer_ticks_before_(span, now_ticks, (double)ns),
                                   now_ticks, false);
     }
 }
@@ -11736,9 +11836,9 @@ static inline stagetimer_totals_ stagetimer_totals_of_row_(const stagetimer_open
     totals.min_ns = totals.calls == 1 ? row->total_ns : row->min_ns;
     totals.max_ns = totals.calls == 1 ? row->total_ns : row->max_ns;
     totals.device_ns = row->device_ns;
-    totals.reported_ns = row->flags & STAGETIMER_DEVICE_TIMED && !stagetimer_is_whole_row_(row)
-                             ? row->device_ns
-                             : row->total_ns;
+    totals.reported_ns = totals.live_ns =
+        row->flags & STAGETIMER_DEVICE_TIMED && !stagetimer_is_whole_row_(row) ? row->device_ns
+                                                                               : row->total_ns;
     totals.batch_size = row->batch_size;
     return totals;
 }
@@ -12290,7 +12390,6 @@ typedef struct {
     uint64_t profile, runner; /* the second is the track of the thread that ended the scope */
     stagetimer_device_time_ time;
     int64_t paused_ns;
-    bool is_counted; /* under its task's lock */
 } stagetimer_interval_;
 
 /* Runtimes only tell the time between two markers of one device, and less precisely the further apart those
@@ -12568,14 +12667,13 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
     const stagetimer_settings_ *settings = interval->settings;
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(interval->task->process->parts.profile);
     stagetimer_lock_task_(interval->task);
-    if (interval->is_counted) {
+    if (interval->pending.is_counted) {
         stagetimer_unlock_(&interval->task->lock);
         return;
     }
     stagetimer_binding_ *binding = interval->pending.slot->binding;
     const stagetimer_name_ *name = interval->pending.slot->path->name;
     stagetimer_count_pending_locked_(&interval->pending, (uint64_t)time->ns, end, stage_flags);
-    interval->is_counted = true;
     if (time->path && !stage_flags && profile) {
         profile->add_device_time_locked(binding, interval->profile, time, interval->runner);
     }
@@ -12958,7 +13056,7 @@ STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_fra
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     stagetimer_binding_ *binding = frame->slot->binding;
     interval->task = binding->task;
-    interval->is_counted = false;
+    interval->pending.is_counted = false;
     interval->profile = binding->profile;
     interval->runner = stagetimer_thread_of_(binding->task)->own.track;
     interval->time.thread = binding->task->track;
@@ -14437,6 +14535,7 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
         if (!at) {
             return false;
         }
+        part.live_ns = timer->role == STAGETIMER_THE_TOTALS_ ? part.live_ns : part.reported_ns;
         if (is_mark) {
             part.amount = (double)STAGETIMER_MAX_(stagetimer_ns_since_(base, part.first_ticks), 0) / 1e9;
         }
@@ -14539,14 +14638,25 @@ static inline void stagetimer_combine_into_(double *sum, bool *has_sum, stagetim
     *has_sum = true;
 }
 
-/* Whether the node is inside a scope of the same name; with `ended`, one that has a call. */
-STAGETIMER_COLD_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at, bool ended) {
-    uint32_t up = tree->nodes[at].parent;
-    while (up != STAGETIMER_ROOT_ && (tree->nodes[up].name != tree->nodes[at].name ||
-                                      (ended && !stagetimer_totals_at_(tree, up)->calls))) {
-        up = tree->nodes[up].parent;
+/* Which scopes count: any, those with live time or a call, or only those with a call. */
+typedef enum {
+    STAGETIMER_ANY_SCOPE_,
+    STAGETIMER_LIVE_SCOPE_,
+    STAGETIMER_ENDED_SCOPE_
+} stagetimer_which_scopes_;
+
+/* Whether the node is inside a scope of the same name. */
+STAGETIMER_COLD_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at,
+                                                     stagetimer_which_scopes_ which) {
+    for (uint32_t up = tree->nodes[at].parent; up != STAGETIMER_ROOT_; up = tree->nodes[up].parent) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, up);
+        if (tree->nodes[up].name == tree->nodes[at].name &&
+            (which == STAGETIMER_ANY_SCOPE_ || totals->calls ||
+             (which == STAGETIMER_LIVE_SCOPE_ && totals->live_ns))) {
+            return true;
+        }
     }
-    return up != STAGETIMER_ROOT_;
+    return false;
 }
 
 /* Adds a value to each scope around it, though only once to a name that recurses. Returns false without
@@ -14568,7 +14678,7 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
         }
         const uint32_t row = stagetimer_child_(
             &rows->values, stagetimer_child_(&rows->values, STAGETIMER_ROOT_, tree->nodes[up].name), name);
-        const bool is_outermost = !stagetimer_has_namesake_above_(tree, up, false);
+        const bool is_outermost = !stagetimer_has_namesake_above_(tree, up, STAGETIMER_ANY_SCOPE_);
         if (!row) {
             return false;
         }
@@ -14611,6 +14721,22 @@ STAGETIMER_COLD_ void stagetimer_drop_partial_measures_(const stagetimer_rows_ *
     }
 }
 
+/* A path has live time before it has a call. So each row's live time is added up apart, from all its paths.
+ * The time of a FORWARD that joined a request is part of that request's own. */
+static inline void stagetimer_add_live_times_(const stagetimer_rows_ *rows, const stagetimer_tree_ *tree) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->times.count; at++) {
+        stagetimer_totals_at_(&rows->times, at)->live_ns = 0;
+    }
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        const uint32_t row = stagetimer_look_up_(&rows->times, STAGETIMER_ROOT_, tree->nodes[at].name);
+        if (row && totals->live_ns && !(totals->flags & STAGETIMER_HAS_JOINED_ && !totals->calls) &&
+            !stagetimer_has_namesake_above_(tree, at, STAGETIMER_LIVE_SCOPE_)) {
+            stagetimer_totals_at_(&rows->times, row)->live_ns += totals->live_ns;
+        }
+    }
+}
+
 /* Fills empty rows. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
                                             const stagetimer_own_names_ *own) {
@@ -14626,10 +14752,11 @@ STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const staget
             filled = row != 0;
             if (row) {
                 stagetimer_add_times_(stagetimer_totals_at_(&rows->times, row), totals,
-                                      stagetimer_has_namesake_above_(tree, at, true));
+                                      stagetimer_has_namesake_above_(tree, at, STAGETIMER_ENDED_SCOPE_));
             }
         }
     }
+    stagetimer_add_live_times_(rows, tree);
     if (any_flags & (STAGETIMER_CPU_LEFT_OUT_ | STAGETIMER_GROWTH_LEFT_OUT_)) {
         stagetimer_drop_partial_measures_(rows, any_flags);
     }
@@ -14640,7 +14767,8 @@ STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const staget
 STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t at, double *rate) {
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
     const stagetimer_totals_ stage = stagetimer_totals_of_value_(rows, at);
-    const uint64_t ns = stagetimer_divisor_ns_(&stage);
+    const uint64_t ns =
+        stage.flags & STAGETIMER_HAS_JOINED_ ? 0 : stage.live_ns; /* or some would count twice */
     *rate = ns ? value->own * 1e9 / (double)ns : 0;
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
 }
@@ -14771,6 +14899,7 @@ typedef struct {
     stagetimer_labels_ labels;
     bool off, finished;
     bool is_in_percentiles; /* it finished with no time missing */
+    bool lacks_device;      /* totals whose device could not be asked how far it has got */
     bool failed;            /* for lack of memory */
     char id[STAGETIMER_NAME_SIZE_];
 } stagetimer_view_;
@@ -14791,13 +14920,6 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
     }
     request = request || !thread ? request : stagetimer_guess_request_of_(thread->task, pipeline);
     return request ? request : stagetimer_last_finished_(pipeline);
-}
-
-/* Returns false without memory. */
-static inline bool stagetimer_read_totals_(stagetimer_sums_ *sums, const stagetimer_settings_ *settings) {
-    stagetimer_unended_ unended = {sums, stagetimer_now_(settings, 0), false};
-    stagetimer_flush_pipeline_(settings->pipeline, &unended);
-    return !unended.failed && stagetimer_copy_totals_(sums, settings->pipeline);
 }
 
 /* Returns false without memory. */
@@ -14906,10 +15028,11 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
     if (device && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
         device->collect(accumulator, extent != STAGETIMER_READY_TOTALS_ && !stagetimer_is_work_(view->timer));
     }
-    const bool copied =
-        view->timer->role == STAGETIMER_THE_TOTALS_
-            ? stagetimer_read_totals_(&sums, view->settings)
-            : stagetimer_copy_accumulator_(view, &sums, accumulator, extent == STAGETIMER_TOTALS_AND_STEPS_);
+    const bool is_totals = view->timer->role == STAGETIMER_THE_TOTALS_;
+    view->lacks_device = is_totals && !stagetimer_update_totals_(view->timer->pipeline);
+    const bool copied = is_totals ? stagetimer_copy_totals_(&sums, view->timer->pipeline)
+                                  : stagetimer_copy_accumulator_(view, &sums, accumulator,
+                                                                 extent == STAGETIMER_TOTALS_AND_STEPS_);
     view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
     view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
     stagetimer_order_steps_(&view->steps, view->cut_ticks);
@@ -14934,9 +15057,13 @@ STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {
     stagetimer_release_(view->timer);
 }
 
-/* An open request has no rates: a count may be there before its stage's time is. */
 static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
     return view->timer->role == STAGETIMER_A_REQUEST_ && !view->finished;
+}
+
+/* A count may be there before its stage's time is: in an open request, and in totals that lack the device. */
+static inline bool stagetimer_has_rates_(const stagetimer_view_ *view) {
+    return !stagetimer_is_running_(view) && !view->lacks_device;
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {
@@ -16246,7 +16373,7 @@ static inline bool stagetimer_dumped_figure_(const stagetimer_view_ *view, uint3
         return false;
     }
     if (as_rate) {
-        return !stagetimer_is_running_(view) && stagetimer_rate_of_(&view->rows, at, figure);
+        return stagetimer_has_rates_(view) && stagetimer_rate_of_(&view->rows, at, figure);
     }
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(&view->rows, at);
     *figure = value->amount;
@@ -16757,8 +16884,10 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_v
         if (is_value) {
             stagetimer_add_value_(sum, totals, name->kind);
         } else if (!joins_open_request) {
+            const uint64_t live_ns = repeats && sum->live_ns ? sum->live_ns : sum->live_ns + totals->live_ns;
             sum->flags |= repeats && sum->calls ? (unsigned)STAGETIMER_FOLDED_ : 0U;
             stagetimer_add_times_(sum, totals, repeats && sum->calls);
+            sum->live_ns = live_ns; /* an outer call has live time before it has ended */
         }
     }
     free(folded_at);
@@ -16843,7 +16972,7 @@ typedef struct {
     stagetimer_shown_tree_ shown;
     uint64_t whole_ns; /* 100%; 0 where shares would mean nothing */
     bool has_rates;
-    bool has_unmatched_time; /* so some rate or share is left out */
+    bool has_live_time; /* that differs from the total beside it, so a line under the table says why */
 } stagetimer_tree_table_;
 
 /* Whole blocks, and then one of U+2589 to U+258F, which are seven eighths down to one. */
@@ -16895,12 +17024,10 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
     for (uint32_t value = at + 1; at && value < tree->count; value++) {
         if (tree->nodes[value].parent == at && stagetimer_is_value_(tree->nodes[value].name) &&
             values++ < STAGETIMER_SHOWN_VALUES_) {
-            const bool is_count = tree->nodes[value].name->kind == STAGETIMER_COUNT_VALUE_;
-            report->has_unmatched_time |= is_count && totals->reported_ns && !stagetimer_divisor_ns_(totals);
             stagetimer_put_(cell, cell->length > start ? "; " : "");
             stagetimer_put_value_note_(cell, tree->nodes[value].name,
                                        stagetimer_totals_at_(tree, value)->amount,
-                                       report->has_rates ? stagetimer_divisor_ns_(totals) : 0);
+                                       report->has_rates ? totals->live_ns : 0);
         }
     }
     if (values > STAGETIMER_SHOWN_VALUES_) {
@@ -16929,7 +17056,10 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
     stagetimer_table_ *table = &report->table;
     const bool has_total = totals->calls || totals->total_ns || !at;
     const bool is_whole = !stagetimer_is_partly_timed_(&report->shown.tree, at);
-    const uint64_t ns = is_whole ? STAGETIMER_MIN_(totals->reported_ns, report->whole_ns) : 0;
+    const uint64_t ns = is_whole ? STAGETIMER_MIN_(totals->live_ns, report->whole_ns) : 0;
+    const uint64_t apart_ns = STAGETIMER_MAX_(totals->live_ns, totals->reported_ns) -
+                              STAGETIMER_MIN_(totals->live_ns, totals->reported_ns);
+    report->has_live_time |= apart_ns > totals->reported_ns / 100;
     stagetimer_text_ *cell = stagetimer_cell_(table, style, "");
     if (totals->calls) {
         stagetimer_putf_(cell, "%ju", totals->calls);
@@ -16942,7 +17072,7 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
         stagetimer_putf_(cell, "%ju<time>", totals->reported_ns / totals->calls);
     }
     cell = stagetimer_cell_(table, style, "");
-    if (report->whole_ns && has_total && is_whole) {
+    if (report->whole_ns && (has_total || ns) && is_whole) {
         stagetimer_putf_(cell, "%.1f%%", stagetimer_percent_(ns, report->whole_ns));
     }
     cell = stagetimer_cell_(table, style == STAGETIMER_DIM_ ? style : STAGETIMER_CYAN_, "");
@@ -17038,8 +17168,7 @@ static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
             stagetimer_put_figures_(report, STAGETIMER_DIM_, forward, STAGETIMER_FORWARD_NODE_);
         }
-        report->whole_ns = stagetimer_divisor_ns_(&stages);
-        report->has_unmatched_time = stages.reported_ns && !report->whole_ns;
+        report->whole_ns = view->lacks_device ? 0 : stages.live_ns;
         stagetimer_put_children_(report, STAGETIMER_FORWARD_NODE_, 0, 0, false);
         return false;
     }
@@ -17054,9 +17183,10 @@ static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const
         rest.total_ns = stagetimer_self_ns_(forward);
         /* A request that is timed otherwise may have been in a batch that was timed by events. */
         const bool by_events = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS;
-        rest.reported_ns = rest.device_ns = by_events || stages.flags & STAGETIMER_DEVICE_TIMED
-                                                ? stagetimer_minus_(report->whole_ns, stages.reported_ns)
-                                                : rest.total_ns;
+        rest.live_ns = rest.reported_ns = rest.device_ns =
+            by_events || stages.flags & STAGETIMER_DEVICE_TIMED
+                ? stagetimer_minus_(report->whole_ns, stages.reported_ns)
+                : rest.total_ns;
         rest.flags = by_events ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U;
         stagetimer_put_(stagetimer_branch_(report, STAGETIMER_DIM_, 1, 0), "(unaccounted)");
         stagetimer_put_figures_(report, STAGETIMER_DIM_, &rest, 0);
@@ -17101,10 +17231,10 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
         stagetimer_put_children_(report, STAGETIMER_BESIDE_NODE_, 1, 0, false);
     }
     stagetimer_put_table_(out, &report->table, colour);
-    if (report->has_unmatched_time) {
-        stagetimer_put_(out,
-                        "rates and shares are left out where a stage's time does not match the work inside "
-                        "it, as while a long call is open\n");
+    if (view->lacks_device) {
+        stagetimer_put_(out, "rates and shares are left out, because the device cannot be asked now\n");
+    } else if (report->has_live_time) {
+        stagetimer_put_(out, "rates and shares use the time since the last reset, with that of open calls\n");
     }
 }
 
@@ -17113,12 +17243,12 @@ static inline void stagetimer_put_tree_table_(stagetimer_text_ *out, const stage
                                               bool colour) {
     stagetimer_tree_table_ report;
     report.whole_ns = 0;
-    report.has_unmatched_time = false;
-    report.has_rates = !stagetimer_is_running_(view);
+    report.has_live_time = false;
+    report.has_rates = stagetimer_has_rates_(view);
     if (stagetimer_choose_rows_(&report.shown, view)) {
         if (stagetimer_is_running_(view)) {
             stagetimer_totals_ *forward = stagetimer_totals_at_(&report.shown.tree, STAGETIMER_FORWARD_NODE_);
-            forward->total_ns = forward->reported_ns = stagetimer_total_of_(view);
+            forward->total_ns = forward->reported_ns = forward->live_ns = stagetimer_total_of_(view);
             report.shown.longest_ns = STAGETIMER_MAX_(report.shown.longest_ns, forward->total_ns);
         }
         stagetimer_put_rows_(out, &report, view, colour);
@@ -17662,9 +17792,8 @@ STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
             device->collect(pipeline->totals, true);
         }
         stagetimer_forget_recent_(pipeline, false);
-        stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
-        stagetimer_clear_totals_(pipeline, stagetimer_now_(settings, 0));
-        stagetimer_release_settings_(settings);
+        stagetimer_update_totals_(pipeline);
+        stagetimer_clear_totals_(pipeline);
         stagetimer_reset_summary_(pipeline);
     }
 }
@@ -17727,14 +17856,13 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
     const stagetimer_name_ *name = sum->path->name;
     const int measure = stagetimer_is_value_(name) ? stagetimer_measure_of_(name) : -1;
     stagetimer_series_key_ key = {sum->labels, NULL, name, STAGETIMER_COUNTER_SERIES_};
-    if (name->kind == STAGETIMER_STAGE_ && sum->path->depth &&
-        (sum->totals.calls || sum->totals.reported_ns)) {
+    if (name->kind == STAGETIMER_STAGE_ && sum->path->depth && !(sum->place & STAGETIMER_JOINED_) &&
+        (sum->totals.calls || sum->totals.live_ns)) {
         const stagetimer_series_key_ seconds = {sum->labels, name, NULL, STAGETIMER_SECONDS_SERIES_};
         const stagetimer_series_key_ calls = {NULL, name, NULL, STAGETIMER_CALLS_SERIES_};
         const stagetimer_series_key_ in_stage = {NULL, name, NULL, STAGETIMER_IN_STAGE_SERIES_};
         const bool recurses = sum->path->namesake_depth && name != pipeline->handle.process->own.forward;
-        stagetimer_add_sample_(exported, pipeline, seconds, recurses ? 0 : (double)sum->totals.reported_ns,
-                               0);
+        stagetimer_add_sample_(exported, pipeline, seconds, recurses ? 0 : (double)sum->totals.live_ns, 0);
         stagetimer_add_sample_(exported, pipeline, calls, (double)sum->totals.calls, 0);
         if (name != pipeline->handle.process->own.forward) {
             stagetimer_add_sample_(exported, pipeline, in_stage, 0, 0);
@@ -17801,16 +17929,12 @@ static inline unsigned stagetimer_copy_number_(stagetimer_pipeline_ *pipeline) {
  * memory. */
 STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline,
                                          bool among_all) {
-    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
     while (*list) {
         list = &(*list)->next;
     }
     stagetimer_exported_ *exported = *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
     stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
-    if (device && STAGETIMER_LOAD_(pipeline->queue)) {
-        device->find_progress(pipeline->totals);
-    }
-    stagetimer_flush_pipeline_(pipeline, NULL);
+    stagetimer_update_totals_(pipeline);
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {
@@ -21228,8 +21352,7 @@ STAGETIMER_COLD_ void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulato
                                              uint64_t end_ticks, stagetimer_extract_ *extract) {
     stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     stagetimer_lock_(&accumulator->lock);
-    if (request && STAGETIMER_LOAD_(request->listed_as) && !stagetimer_is_finished_(request) &&
-        request->is_explicit && STAGETIMER_LOAD_(accumulator->start_ticks) != STAGETIMER_NOT_YET_) {
+    if (request && stagetimer_has_open_span_locked_(request)) {
         stagetimer_give_span_locked_(&request->span, end_ticks, extract);
     }
     STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
@@ -21251,11 +21374,8 @@ STAGETIMER_COLD_ void stagetimer_clip_all_(const stagetimer_profile_ *profile, u
         stagetimer_unlock_(&task->lock);
     }
     for (stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(profile->pipeline, each)) != NULL;) {
+         (each = stagetimer_next_payer_(profile->pipeline, each)) != NULL;) {
         stagetimer_clip_spans_(each, false, end_ticks, extract);
-    }
-    if (profile->pipeline == process->default_pipeline) {
-        stagetimer_clip_spans_(process->unattributed, false, end_ticks, extract);
     }
 }
 

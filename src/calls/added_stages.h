@@ -37,9 +37,9 @@ static inline stagetimer_totals_ stagetimer_totals_of_row_(const stagetimer_open
     totals.min_ns = totals.calls == 1 ? row->total_ns : row->min_ns;
     totals.max_ns = totals.calls == 1 ? row->total_ns : row->max_ns;
     totals.device_ns = row->device_ns;
-    totals.reported_ns = row->flags & STAGETIMER_DEVICE_TIMED && !stagetimer_is_whole_row_(row)
-                             ? row->device_ns
-                             : row->total_ns;
+    totals.reported_ns = totals.live_ns =
+        row->flags & STAGETIMER_DEVICE_TIMED && !stagetimer_is_whole_row_(row) ? row->device_ns
+                                                                               : row->total_ns;
     totals.batch_size = row->batch_size;
     return totals;
 }

@@ -79,7 +79,7 @@ STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char 
     request->span.payers.target = &accumulator->handle;
     request->span.settings = accumulator->settings;
     request->span.path = path;
-    request->span.profile = 0;
+    request->span.profile = request->span.ahead_ns = 0;
     request->span.start_ticks = now_ticks;
     STAGETIMER_STORE_(accumulator->start_ticks, now_ticks);
     stagetimer_unlock_(&accumulator->lock);
@@ -146,7 +146,7 @@ STAGETIMER_API_ void stagetimer_destroy(stagetimer *timer) {
 static inline void stagetimer_note_switching_on_(stagetimer *timer) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     if (caller.timer && timer->role == STAGETIMER_A_PIPELINE_) {
-        stagetimer_flush_pipeline_(timer->pipeline, NULL);
+        stagetimer_update_totals_(timer->pipeline);
     } else if (caller.timer) {
         stagetimer_flush_into_(stagetimer_as_accumulator_(timer));
     }

@@ -11,7 +11,7 @@ STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_new_span_(const stagetime
                              : NULL;
     stagetimer_shard_ *shard =
         stagetimer_is_on_(target) ? stagetimer_shard_of_(target->pipeline, caller->thread) : NULL;
-    const size_t count = shard ? stagetimer_link_count_(target) : 0;
+    const size_t count = shard ? 1 + stagetimer_member_count_(target) : 0;
     stagetimer_open_span_ *span =
         shard ? (stagetimer_open_span_ *)calloc(1, sizeof *span + count * sizeof(stagetimer_link_)) : NULL;
     if (!span) {
@@ -90,10 +90,11 @@ STAGETIMER_NOINLINE_ void stagetimer_charge_span_(stagetimer_open_span_ *span, s
 
 /* Charges one call of a stage, logs it, and frees the span. */
 static inline void stagetimer_complete_span_(stagetimer_open_span_ *span, const stagetimer_path_ *path,
-                                             uint64_t ns, uint64_t start_ticks, uint64_t end_ticks,
-                                             bool may_take_share) {
+                                             uint64_t ns, uint64_t ahead_ns, uint64_t start_ticks,
+                                             uint64_t end_ticks, bool may_take_share) {
     stagetimer_sum_ sum = {path, NULL, STAGETIMER_BESIDE_, 0,
                            stagetimer_one_call_(ns, ns, start_ticks, end_ticks, STAGETIMER_IS_SPAN)};
+    sum.totals.live_ns = stagetimer_minus_(ns, ahead_ns);
     sum.totals.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
     stagetimer_charge_span_(span, &sum, 1, may_take_share);
     if (span->settings->chosen.desc.log_stages) {
@@ -146,14 +147,16 @@ STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
     stagetimer_accumulator_ *accumulator = stagetimer_as_accumulator_(caller.timer);
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(caller.timer->process->parts.profile);
     const uint64_t ticks = stagetimer_ticks_since_(open->settings, open->start_ticks);
+    stagetimer_lock_(&accumulator->lock);
+    const uint64_t ahead_ns = open->ahead_ns;
+    open->ahead_ns = UINT64_MAX; /* so that no scrape adds to it any more */
     if (profile) {
-        stagetimer_lock_(&accumulator->lock);
         profile->add_span_locked(open, open->start_ticks + ticks);
-        stagetimer_unlock_(&accumulator->lock);
     }
+    stagetimer_unlock_(&accumulator->lock);
     caller.timer = NULL; /* the span may have the last reference to it */
     stagetimer_complete_span_(open, open->path, stagetimer_to_ns_(ticks, stagetimer_rate_(open->settings)),
-                              open->start_ticks, open->start_ticks + ticks,
+                              ahead_ns, open->start_ticks, open->start_ticks + ticks,
                               stagetimer_settle_covered_(&accumulator->handle, true));
 }
 
@@ -174,7 +177,7 @@ STAGETIMER_API_ void stagetimer_add(stagetimer *timer, const char *stage, uint64
     stagetimer_open_span_ *span = stagetimer_span_for_(&caller, stage, &path);
     if (span) {
         const uint64_t now_ticks = stagetimer_now_(span->settings, 0);
-        stagetimer_complete_span_(span, path, ns, stagetimer_ticks_before_(span, now_ticks, (double)ns),
+        stagetimer_complete_span_(span, path, ns, 0, stagetimer_ticks_before_(span, now_ticks, (double)ns),
                                   now_ticks, false);
     }
 }

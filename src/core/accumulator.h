@@ -51,7 +51,8 @@ struct stagetimer_link_ {
 };
 
 /* Who pays for some work. The first link is the target's own, and a batch has one more for each member. A
- * pipeline's totals get all its work anyway, and have none. */
+ * pipeline's totals get all its work anyway, so they have a link only to a span, by which a scrape finds it.
+ */
 typedef struct {
     stagetimer *target;       /* counted */
     stagetimer_shard_ *shard; /* whose totals get the work */
@@ -65,6 +66,7 @@ struct stagetimer_open_span_ {
     const stagetimer_path_ *path;   /* atomic: NULL until it has its start, which this publishes */
     uint64_t start_ticks;
     uint64_t covered_ns; /* of its target when it began */
+    uint64_t ahead_ns;   /* under its target's lock: what the totals' live time has had of it */
     uint64_t profile;    /* the serial of the last that it was given to */
 };
 
@@ -231,6 +233,12 @@ static inline bool stagetimer_is_open_(const stagetimer_request_ *request) {
 
 static inline bool stagetimer_is_finished_(const stagetimer_request_ *request) {
     return STAGETIMER_LOAD_(request->progress) == STAGETIMER_FINISHED_;
+}
+
+/* Whether the request is an explicit one that has started and not finished. Needs its lock. */
+static inline bool stagetimer_has_open_span_locked_(const stagetimer_request_ *request) {
+    return STAGETIMER_LOAD_(request->listed_as) && !stagetimer_is_finished_(request) &&
+           request->is_explicit && STAGETIMER_LOAD_(request->accumulator.start_ticks) != STAGETIMER_NOT_YET_;
 }
 
 /* A request's id: the one that it was given, or else its number. A forked child puts its process id first. */

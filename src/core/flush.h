@@ -55,8 +55,8 @@ static inline uint64_t stagetimer_part_of_(uint64_t whole, size_t from, size_t t
     return whole / all * (to - from) + whole % all * to / all - whole % all * from / all;
 }
 
-/* Adds one sum to a shard's totals, shared out by labels. Its time and its measures are split evenly among
- * the members, and its calls count once. A count is each member's. */
+/* Adds one sum to a shard's totals, shared out by labels. Its live time and its measures are split evenly
+ * among the members, and its calls count once. A count is each member's. */
 STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard, const stagetimer_sum_ *sum,
                                                        const stagetimer_sharers_ *sharers) {
     const stagetimer_kind_ kind = sum->path->name->kind;
@@ -87,7 +87,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
             part.totals.self_ns = i ? 0 : sum->totals.self_ns;
             part.totals.total_ns = i ? 0 : sum->totals.total_ns;
             part.totals.device_ns = i ? 0 : sum->totals.device_ns;
-            part.totals.reported_ns = stagetimer_part_of_(sum->totals.reported_ns, from, to, all);
+            part.totals.reported_ns = i ? 0 : sum->totals.reported_ns;
+            part.totals.live_ns = stagetimer_part_of_(sum->totals.live_ns, from, to, all);
         }
         added &= stagetimer_add_sums_(&shard->totals, &part, 1);
     }
@@ -110,15 +111,15 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
     }
     for (const stagetimer_sum_ *sum = sums; !is_plain && sum < sums + count; sum++) {
         /* A FORWARD that joined a request is part of that request's time, which counts when it finishes. */
-        const bool has_joined = sum->path->name == forward && sum->totals.calls &&
+        const bool has_joined = sum->path->name == forward && (sum->totals.calls || sum->totals.live_ns) &&
                                 stagetimer_is_work_(payers->target) &&
                                 !stagetimer_is_own_forward_(sum->path, sum->place, forward);
         const stagetimer_request_ *first = has_joined ? stagetimer_request_at_(payers->target, 0) : NULL;
         if (!has_joined) {
             added &= stagetimer_share_out_locked_(shard, sum, &sharers);
         } else if (first && first->is_explicit) { /* whose time lies beside the stages, and not around them */
-            added &= stagetimer_add_sum_(&shard->totals, sum->path, 0,
-                                         stagetimer_unmatched_(sum->totals.reported_ns));
+            added &= stagetimer_add_sum_(&shard->totals, sum->path, STAGETIMER_JOINED_,
+                                         stagetimer_live_time_(sum->totals.live_ns, STAGETIMER_HAS_JOINED_));
         }
     }
     stagetimer_unlock_(&shard->lock);
@@ -208,6 +209,11 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
             *is_plain = *is_plain && is_whole;
             /* A request's time is its latency, which includes its wait in the device's queue. */
             sum->totals.reported_ns = is_whole ? sum->totals.total_ns : sum->totals.reported_ns;
+        }
+        sum->totals.live_ns = sum->totals.reported_ns;
+        if (STAGETIMER_RARELY_(slot->ahead_ns)) {
+            sum->totals.live_ns = stagetimer_minus_(sum->totals.reported_ns, slot->ahead_ns);
+            slot->ahead_ns = stagetimer_minus_(slot->ahead_ns, sum->totals.reported_ns);
         }
     }
     binding->touched_count = 0;

@@ -4,11 +4,13 @@
 #include "flush.h"
 
 /* Counts a pending scope. With stage flags it has no device time. The caller releases the binding for it. */
-static inline void stagetimer_count_pending_locked_(const stagetimer_pending_ *pending, uint64_t device_ns,
-                                                    const stagetimer_reached_ *end, unsigned stage_flags) {
+STAGETIMER_NOINLINE_ void stagetimer_count_pending_locked_(stagetimer_pending_ *pending, uint64_t device_ns,
+                                                           const stagetimer_reached_ *end,
+                                                           unsigned stage_flags) {
     stagetimer_slot_ *slot = pending->slot;
     stagetimer_binding_ *binding = slot->binding;
     stagetimer_step_record_ call = pending->call;
+    pending->is_counted = true;
     stagetimer_remove_(&binding->pending, &pending->in_binding);
     STAGETIMER_ADD_(stagetimer_pipeline_of_(binding)->device_answers, 1);
     /* A later call may have been counted before this one. */

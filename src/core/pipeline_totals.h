@@ -1,21 +1,29 @@
-/* A pipeline's totals, which lie in its shards: reading them, and starting them again. */
+/* A pipeline's totals, which lie in its shards: bringing them up to date, reading them, and starting them
+ * again.
+ *
+ * A call that has not ended gives the totals its time so far, as live time. Its slot or span remembers how
+ * much that was, and the call's end adds only the rest. So the metrics' counters rise while a long call runs,
+ * never fall, and have each moment once, under the labels of that moment. */
 #pragma once
 #include "binding.h"
 
-/* Work that has added counts to the totals, but not yet its time. */
+/* The moment that live time is brought up to. */
 typedef struct {
-    stagetimer_sums_ *sums; /* get that time, as unmatched */
-    uint64_t now_ticks;
-    bool failed; /* for lack of memory */
-} stagetimer_unended_;
+    const stagetimer_settings_ *settings; /* whose clock it is on */
+    uint64_t ticks;
+    bool knows_device; /* the device has just said how far it has got */
+} stagetimer_live_moment_;
 
-STAGETIMER_COLD_ void stagetimer_note_unended_(stagetimer_unended_ *unended, const stagetimer_path_ *path,
-                                               const stagetimer_settings_ *settings, uint64_t ticks,
-                                               bool is_span) {
-    stagetimer_totals_ note = stagetimer_unmatched_(stagetimer_to_ns_(ticks, stagetimer_rate_(settings)));
-    note.flags = is_span ? (unsigned)STAGETIMER_IS_SPAN : 0U;
-    unended->failed |=
-        !stagetimer_add_sum_(unended->sums, path, is_span ? (uint32_t)STAGETIMER_BESIDE_ : 0U, note);
+/* Adds time of a request of stagetimer_request. Requests overlap one another and their stages, so in the
+ * totals a request is a span. */
+STAGETIMER_NOINLINE_ void stagetimer_add_request_to_totals_(stagetimer_request_ *request,
+                                                            stagetimer_totals_ time) {
+    stagetimer_accumulator_ *accumulator = &request->accumulator;
+    stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false, false};
+    const stagetimer_payers_ payers = {&accumulator->handle, accumulator->shard, &link, 1};
+    stagetimer_sum_ sum = {request->span.path, NULL, STAGETIMER_HAS_FORWARD_ | STAGETIMER_BESIDE_, 0, time};
+    sum.totals.flags = STAGETIMER_IS_SPAN;
+    stagetimer_add_to_totals_(&payers, &sum, 1, true);
 }
 
 /* In a forked child, the parent's requests never end, and have added nothing. */
@@ -24,58 +32,116 @@ static inline bool stagetimer_is_parents_(const stagetimer_request_ *request) {
            STAGETIMER_LOAD_(request->forks_survived) != request->accumulator.handle.process->forks_survived;
 }
 
-/* The binding's open scopes, and those that wait for the device. */
-static inline void stagetimer_note_scopes_locked_(stagetimer_unended_ *unended,
-                                                  const stagetimer_binding_ *binding) {
-    if (stagetimer_is_parents_(stagetimer_request_at_(binding->payers.target, 0))) {
-        return;
+/* How much of a call's time so far is new to the totals. */
+static inline uint64_t stagetimer_move_ahead_(uint64_t *ahead_ns, uint64_t so_far_ns) {
+    const uint64_t ns = stagetimer_minus_(so_far_ns, *ahead_ns);
+    *ahead_ns += ns;
+    return ns;
+}
+
+STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, uint64_t so_far_ns) {
+    const stagetimer_payers_ *payers = &slot->binding->payers;
+    const stagetimer_sum_ sum = {
+        slot->path->plain, NULL, payers->count ? payers->links[0].place : slot->binding->root.path->depth, 0,
+        stagetimer_live_time_(stagetimer_move_ahead_(&slot->ahead_ns, so_far_ns), 0)};
+    if (sum.totals.live_ns) {
+        stagetimer_add_to_totals_(payers, &sum, 1, false);
     }
+}
+
+/* For a binding that has just flushed: its open scopes, and those that the device is in the middle of. A
+ * request's time is its latency, also where the request has markers. */
+static inline void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ *binding,
+                                                      const stagetimer_live_moment_ *now, double rate) {
     STAGETIMER_EACH_FRAME_(frame, binding->task) {
-        if (stagetimer_is_scope_of_(frame, binding)) {
-            stagetimer_note_unended_(unended, frame->slot->path, binding->settings,
-                                     stagetimer_ticks_in_(frame, unended->now_ticks), false);
+        if (!stagetimer_is_scope_of_(frame, binding) || stagetimer_ended_elsewhere_(frame)) {
+            continue;
+        }
+        if (!(frame->flags & STAGETIMER_MARKED_) || frame->flags & STAGETIMER_IS_REQUEST_) {
+            stagetimer_add_live_call_locked_(
+                frame->slot, stagetimer_to_ns_(stagetimer_ticks_in_(frame, now->ticks), rate));
+        } else if (now->knows_device) {
+            stagetimer_add_live_call_locked_(
+                frame->slot,
+                stagetimer_device_so_far_(frame->pending, now->ticks, stagetimer_paused_ticks_(frame), rate));
         }
     }
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
-        stagetimer_note_unended_(unended, pending->slot->path, binding->settings,
-                                 stagetimer_minus_(unended->now_ticks, pending->call.start_ticks), false);
+        if (now->knows_device && pending->start_state == STAGETIMER_BEGUN_ && !pending->stage_flags) {
+            stagetimer_add_live_call_locked_(
+                pending->slot,
+                stagetimer_device_so_far_(pending, now->ticks, stagetimer_paused_in_(&pending->call), rate));
+        }
     }
 }
 
-/* A request of stagetimer_request has no scope for its own time. */
-static inline void stagetimer_note_requests_(stagetimer_unended_ *unended, stagetimer_shard_ *shard) {
-    stagetimer_lock_(&shard->lock);
-    STAGETIMER_EACH_(const stagetimer_request_, request, shard->open, in_open) {
-        const uint64_t start_ticks = STAGETIMER_LOAD_(request->accumulator.start_ticks);
-        if (request->is_explicit && start_ticks < unended->now_ticks && request->span.path &&
-            !stagetimer_is_parents_(request)) {
-            stagetimer_note_unended_(unended, request->span.path, request->accumulator.settings,
-                                     unended->now_ticks - start_ticks, true);
-        }
+/* What is new of an open span's time. Needs the lock of the span's target. */
+STAGETIMER_COLD_ stagetimer_totals_ stagetimer_live_span_locked_(stagetimer_open_span_ *span,
+                                                                 const stagetimer_live_moment_ *now,
+                                                                 double rate) {
+    stagetimer_request_ *request = stagetimer_as_request_(span->payers.target);
+    const bool counts = STAGETIMER_LOAD_(span->path) &&
+                        stagetimer_same_clock_(span->settings, now->settings) &&
+                        !stagetimer_is_parents_(stagetimer_request_at_(span->payers.target, 0));
+    if (request && STAGETIMER_LOAD_(request->has_new_labels)) { /* or the totals would take this lock again */
+        stagetimer_count_labels_locked_(request);
     }
-    stagetimer_unlock_(&shard->lock);
+    const uint64_t ticks = counts ? stagetimer_minus_(now->ticks, span->start_ticks) : 0;
+    return stagetimer_live_time_(stagetimer_move_ahead_(&span->ahead_ns, stagetimer_to_ns_(ticks, rate)),
+                                 STAGETIMER_IS_SPAN);
 }
 
-/* Brings the pipeline's totals up to date, and holds one task's lock at a time. `unended` may be NULL. */
-STAGETIMER_COLD_ void stagetimer_flush_pipeline_(const stagetimer_pipeline_ *pipeline,
-                                                 stagetimer_unended_ *unended) {
-    for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
-        for (stagetimer_binding_ *each = STAGETIMER_LOAD_(shard->bindings); each;
-             each = each->next_in_shard) {
-            if (stagetimer_try_hold_(&each->refs)) {
-                stagetimer_lock_task_(each->task);
-                stagetimer_flush_locked_(each);
-                if (unended) {
-                    stagetimer_note_scopes_locked_(unended, each);
-                }
-                stagetimer_unlock_(&each->task->lock);
-                stagetimer_release_binding_(each);
-            }
-        }
-        if (unended) {
-            stagetimer_note_requests_(unended, shard);
+/* The open spans whose target is the accumulator, and an explicit request's own time. */
+STAGETIMER_COLD_ void stagetimer_add_live_spans_(stagetimer_accumulator_ *accumulator,
+                                                 const stagetimer_live_moment_ *now, double rate) {
+    stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    stagetimer_lock_(&accumulator->lock);
+    if (request && stagetimer_has_open_span_locked_(request) && !STAGETIMER_LOAD_(accumulator->handle.off)) {
+        const stagetimer_totals_ time = stagetimer_live_span_locked_(&request->span, now, rate);
+        if (time.live_ns) {
+            stagetimer_add_request_to_totals_(request, time);
         }
     }
+    STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
+        if (link->span && link == link->span->payers.links) {
+            const stagetimer_sum_ sum = {STAGETIMER_LOAD_(link->span->path), NULL, STAGETIMER_BESIDE_, 0,
+                                         stagetimer_live_span_locked_(link->span, now, rate)};
+            stagetimer_add_to_totals_(&link->span->payers, &sum, sum.totals.live_ns > 0, true);
+        }
+    }
+    stagetimer_unlock_(&accumulator->lock);
+}
+
+/* Flushes all the pipeline's bindings, and adds the live time. It holds one task's lock at a time, and calls
+ * no hook. */
+STAGETIMER_COLD_ void stagetimer_update_totals_to_(const stagetimer_live_moment_ *now) {
+    const stagetimer_pipeline_ *pipeline = now->settings->pipeline;
+    const double rate = stagetimer_rate_(now->settings);
+    for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
+        stagetimer_lock_task_(each->task);
+        stagetimer_flush_locked_(each);
+        if (stagetimer_same_clock_(each->settings, now->settings) &&
+            !stagetimer_is_parents_(stagetimer_request_at_(each->payers.target, 0))) {
+            stagetimer_add_live_scopes_locked_(each, now, rate);
+        }
+        stagetimer_unlock_(&each->task->lock);
+    }
+    for (stagetimer_accumulator_ *each = NULL; (each = stagetimer_next_payer_(pipeline, each)) != NULL;) {
+        stagetimer_add_live_spans_(each, now, rate);
+    }
+}
+
+/* Brings the pipeline's totals up to the present, as far as its device has got. Returns false if stages are
+ * timed by events, and the device could not be asked. */
+STAGETIMER_COLD_ bool stagetimer_update_totals_(stagetimer_pipeline_ *pipeline) {
+    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
+    stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
+    stagetimer_live_moment_ now = {settings, stagetimer_now_(settings, 0), false};
+    now.knows_device = device && STAGETIMER_LOAD_(pipeline->queue) && device->find_progress(pipeline->totals);
+    stagetimer_update_totals_to_(&now);
+    const bool is_current = now.knows_device || stagetimer_timing_of_(settings) != STAGETIMER_EVENTS;
+    stagetimer_release_settings_(settings);
+    return is_current;
 }
 
 /* Adds every shard's part of the pipeline's totals to `sums`. Returns false without memory. */
@@ -94,20 +160,14 @@ STAGETIMER_COLD_ bool stagetimer_copy_totals_(stagetimer_sums_ *sums, const stag
     return copied;
 }
 
-/* Starts the pipeline's totals, and the counters of its metrics, from nothing. A scope that is open now will
- * bring its whole time when it ends, so the first shard keeps a note of how much of that time came before. */
-STAGETIMER_COLD_ void stagetimer_clear_totals_(stagetimer_pipeline_ *pipeline, uint64_t now_ticks) {
-    stagetimer_sums_ open = {NULL, 0, 0, 0, 0};
-    stagetimer_unended_ unended = {&open, now_ticks, false};
-    stagetimer_flush_pipeline_(pipeline, &unended);
-    STAGETIMER_STORE_(pipeline->totals->missing,
-                      unended.failed ? STAGETIMER_MISSING_MEMORY_ : STAGETIMER_NOTHING_MISSING_);
+/* Starts the pipeline's totals, and the counters of its metrics, from nothing. The caller has brought them up
+ * to date. */
+STAGETIMER_COLD_ void stagetimer_clear_totals_(stagetimer_pipeline_ *pipeline) {
+    STAGETIMER_STORE_(pipeline->totals->missing, STAGETIMER_NOTHING_MISSING_);
     for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
         stagetimer_lock_(&shard->lock);
         stagetimer_free_sums_(&shard->totals);
-        shard->totals = open;
         shard->observation_count = 0;
         stagetimer_unlock_(&shard->lock);
-        memset(&open, 0, sizeof open);
     }
 }

@@ -1,6 +1,7 @@
 /* A request's life: its start, its outcome and its finish. */
 #pragma once
 #include "attribution.h"
+#include "pipeline_totals.h"
 #include "recent.h"
 
 /* Starts a request, with one reference. The request stays off if its pipeline is off now. Without memory this
@@ -241,6 +242,7 @@ static inline bool stagetimer_time_explicit_locked_(stagetimer_request_ *request
     forward->labels = NULL;
     forward->place = STAGETIMER_HAS_FORWARD_;
     forward->totals = stagetimer_one_call_(ns, ns, start_ticks, end_ticks, 0);
+    forward->totals.live_ns = stagetimer_minus_(ns, request->span.ahead_ns);
     if (profile) {
         profile->add_span_locked(&request->span, end_ticks);
     }
@@ -305,12 +307,8 @@ static inline const stagetimer_name_ *stagetimer_seal_(stagetimer_request_ *requ
         report->request_ended_locked(request);
     }
     stagetimer_unlock_(&accumulator->lock);
-    if (has_own_time) { /* requests overlap one another and their stages, so in the totals this is a span */
-        stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false, false};
-        const stagetimer_payers_ payers = {&accumulator->handle, accumulator->shard, &link, 1};
-        forward.place |= STAGETIMER_BESIDE_;
-        forward.totals.flags = STAGETIMER_IS_SPAN;
-        stagetimer_add_to_totals_(&payers, &forward, 1, true);
+    if (has_own_time) {
+        stagetimer_add_request_to_totals_(request, forward.totals);
     }
     return not_popped;
 }

@@ -45,16 +45,20 @@ STAGETIMER_COLD_ stagetimer_shard_ *stagetimer_next_shard_(const stagetimer_pipe
     return next;
 }
 
-/* Likewise its requests and batches, also those that are not in use. */
-STAGETIMER_COLD_ stagetimer_accumulator_ *
-stagetimer_next_accumulator_(const stagetimer_pipeline_ *pipeline,
-                             const stagetimer_accumulator_ *accumulator) {
-    stagetimer_accumulator_ *next = accumulator ? accumulator->next_in_shard : NULL;
-    const stagetimer_shard_ *shard = accumulator ? accumulator->shard : NULL;
+/* Likewise all that its work can be charged to: its requests and batches, also those that are not in use;
+ * then for the default timer the unattributed time; and last its totals. */
+STAGETIMER_COLD_ stagetimer_accumulator_ *stagetimer_next_payer_(const stagetimer_pipeline_ *pipeline,
+                                                                 const stagetimer_accumulator_ *payer) {
+    const stagetimer_process_ *process = pipeline->handle.process;
+    stagetimer_accumulator_ *next = payer ? payer->next_in_shard : NULL;
+    const stagetimer_shard_ *shard = payer ? payer->shard : NULL;
+    if (payer && !shard) {
+        return payer == pipeline->totals ? NULL : pipeline->totals;
+    }
     while (!next && (shard = stagetimer_next_shard_(pipeline, shard)) != NULL) {
         next = STAGETIMER_LOAD_(shard->accumulators);
     }
-    return next;
+    return next ? next : pipeline == process->default_pipeline ? process->unattributed : pipeline->totals;
 }
 
 /* NULL if the thread has none. */
@@ -132,7 +136,8 @@ STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) 
         stagetimer_free_shard_(process, shard);
     }
     stagetimer_release_settings_(pipeline->settings);
-    void *const parts[] = {pipeline->totals,
+    void *const parts[] = {pipeline->totals->sums.items,
+                           pipeline->totals,
                            pipeline->summary,
                            pipeline->queue,
                            pipeline->profiles,

@@ -4,7 +4,8 @@
 #include "accumulator.h"
 #include "naming.h"
 
-/* Its figures are under its task's lock. They are zero but for the shortest call while it is not touched. */
+/* Its figures are under its task's lock. While it is not touched they are zero, but for the shortest
+ * call and `ahead_ns`. */
 struct stagetimer_slot_ {
     /* Constant, or its thread's own. The first two are its key. */
     const stagetimer_name_ *name;
@@ -19,6 +20,7 @@ struct stagetimer_slot_ {
     uint64_t first_ticks, last_ticks;
     /* The calls that the device timed: their time on the device, and on the host. */
     uint64_t device_ns, device_timed_ticks;
+    uint64_t ahead_ns;    /* what the totals' live time has had of calls that are not counted here yet */
     double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 
@@ -33,7 +35,7 @@ typedef struct stagetimer_pending_ {
     stagetimer_slot_ *slot;
     uint64_t self_ticks;
     unsigned stage_flags;
-    bool is_step;
+    bool is_step, is_counted;
     stagetimer_step_record_ call; /* its times, also if it is no step */
     /* These two are valid from the scope's begin. They are found only if someone asks before the answer. */
     stagetimer_start_state_ start_state;
@@ -253,7 +255,6 @@ static inline void stagetimer_drain_slot_locked_(stagetimer_totals_ *to, stageti
         to->max_ns = stagetimer_to_ns_(slot->max_ticks, rate);
     }
     to->device_ns = slot->device_ns;
-    to->unmatched_ns = 0;
     if (STAGETIMER_RARELY_(slot->flags & STAGETIMER_DEVICE_TIMED)) {
         to->reported_ns =
             slot->device_ns + stagetimer_to_ns_(slot->total_ticks - slot->device_timed_ticks, rate);

@@ -8,6 +8,7 @@ enum {
     STAGETIMER_ON_THE_DEVICE_ = 1 << 16,   /* some call has ended on the host, but not yet on the device */
     STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,    /* some call has no CPU measures */
     STAGETIMER_GROWTH_LEFT_OUT_ = 1 << 21, /* some call has no growth of memory */
+    STAGETIMER_HAS_JOINED_ = 1 << 20,      /* in the totals: live time of a FORWARD that joined a request */
     STAGETIMER_HAS_SYNCED_ = 1 << 18       /* in a frame: the fast path has made the sync at its end */
 };
 
@@ -19,9 +20,9 @@ typedef struct {
     uint64_t reported_ns; /* the device's time for calls that it timed, and the host's for the others */
     uint64_t device_ns;
     uint64_t min_ns, max_ns;
-    /* In a pipeline's totals: how far the time may be from that of the work inside. For example, a call that
-     * is still open has added its tokens and its inner scopes, but not its own time. */
-    uint64_t unmatched_ns;
+    /* In a pipeline's totals: the reported time as it passes. A call that is still open has added its tokens
+     * and its inner scopes, and here its time so far too. A call's time from before a reset is left out. */
+    uint64_t live_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
     double amount;   /* of a value */
@@ -32,7 +33,7 @@ typedef struct {
 static inline stagetimer_totals_ stagetimer_one_call_(uint64_t ns, uint64_t self_ns, uint64_t start_ticks,
                                                       uint64_t end_ticks, unsigned flags) {
     const stagetimer_totals_ call = {
-        1, ns, (int64_t)self_ns, ns, 0, ns, ns, 0, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
+        1, ns, (int64_t)self_ns, ns, 0, ns, ns, ns, (int64_t)start_ticks, (int64_t)end_ticks, flags, 0, 0, 0};
     return call;
 }
 
@@ -55,7 +56,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restr
     sum->total_ns += recursive ? 0 : part->total_ns;
     sum->self_ns += part->self_ns;
     sum->reported_ns += recursive ? 0 : part->reported_ns;
-    sum->unmatched_ns += part->unmatched_ns;
+    sum->live_ns += recursive ? 0 : part->live_ns;
     sum->device_ns += recursive ? 0 : part->device_ns;
     sum->flags |= part->flags & ~(recursive ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U);
 }
@@ -92,6 +93,7 @@ enum {
     STAGETIMER_FOREIGN_DEPTH_ = 0xFFFF,
     STAGETIMER_HAS_FORWARD_ = 1 << 16, /* the next scope is the request's own forward */
     STAGETIMER_BESIDE_ = 1 << 17,      /* it ran beside the request's own thread */
+    STAGETIMER_JOINED_ = 1 << 19,      /* in the totals: it has the flag STAGETIMER_HAS_JOINED_ */
     STAGETIMER_CONCURRENT_ = 1 << 18   /* it ran inside a scope of that thread, but on another task */
 };
 
@@ -241,13 +243,10 @@ static inline stagetimer_totals_ stagetimer_covering_(uint64_t ns) {
     return correction;
 }
 
-static inline stagetimer_totals_ stagetimer_unmatched_(uint64_t ns) {
-    stagetimer_totals_ note = stagetimer_covering_(0);
-    note.unmatched_ns = ns;
-    return note;
-}
-
-/* The time that a rate or a share may be worked out from, or 0 if that would be more than 1% off. */
-static inline uint64_t stagetimer_divisor_ns_(const stagetimer_totals_ *totals) {
-    return totals->unmatched_ns <= totals->reported_ns / 100 ? totals->reported_ns : 0;
+/* More time of a call that has not ended. */
+static inline stagetimer_totals_ stagetimer_live_time_(uint64_t ns, unsigned flags) {
+    stagetimer_totals_ time = stagetimer_covering_(0);
+    time.live_ns = ns;
+    time.flags = flags;
+    return time;
 }

@@ -23,14 +23,13 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
     const stagetimer_settings_ *settings = interval->settings;
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(interval->task->process->parts.profile);
     stagetimer_lock_task_(interval->task);
-    if (interval->is_counted) {
+    if (interval->pending.is_counted) {
         stagetimer_unlock_(&interval->task->lock);
         return;
     }
     stagetimer_binding_ *binding = interval->pending.slot->binding;
     const stagetimer_name_ *name = interval->pending.slot->path->name;
     stagetimer_count_pending_locked_(&interval->pending, (uint64_t)time->ns, end, stage_flags);
-    interval->is_counted = true;
     if (time->path && !stage_flags && profile) {
         profile->add_device_time_locked(binding, interval->profile, time, interval->runner);
     }

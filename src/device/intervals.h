@@ -28,7 +28,6 @@ typedef struct {
     uint64_t profile, runner; /* the second is the track of the thread that ended the scope */
     stagetimer_device_time_ time;
     int64_t paused_ns;
-    bool is_counted; /* under its task's lock */
 } stagetimer_interval_;
 
 /* Runtimes only tell the time between two markers of one device, and less precisely the further apart those

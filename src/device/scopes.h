@@ -142,7 +142,7 @@ STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_fra
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     stagetimer_binding_ *binding = frame->slot->binding;
     interval->task = binding->task;
-    interval->is_counted = false;
+    interval->pending.is_counted = false;
     interval->profile = binding->profile;
     interval->runner = stagetimer_thread_of_(binding->task)->own.track;
     interval->time.thread = binding->task->track;

@@ -13,7 +13,7 @@ static inline void stagetimer_repair_binding_(stagetimer_binding_ *binding, cons
     const bool is_lost = binding->is_bound && task->thread && task->thread != self;
     const bool was_locked = stagetimer_is_locked_(&task->lock);
     if (was_locked) {
-        stagetimer_repair_list_(&binding->pending);
+        memset(&binding->pending, 0, sizeof binding->pending);
         memset(&binding->steps, 0, sizeof binding->steps);
         memset(&binding->flushed, 0, sizeof binding->flushed);
         binding->touched_count = 0;
@@ -79,12 +79,30 @@ static inline void stagetimer_repair_task_(stagetimer_task *task, const stagetim
     }
 }
 
+/* The parent's markers give the child no answer. Their scopes are counted now, or they would come into the
+ * child's totals later. */
+static inline void stagetimer_give_up_pending_(const stagetimer_pipeline_ *pipeline) {
+    for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
+        while (each->pending.first) {
+            stagetimer_lock_task_(each->task);
+            stagetimer_count_pending_locked_(
+                STAGETIMER_OWNER_(each->pending.first, stagetimer_pending_, in_binding), 0, NULL,
+                STAGETIMER_DEVICE_SKIPPED);
+            stagetimer_unlock_(&each->task->lock);
+            stagetimer_release_binding_(each);
+        }
+    }
+}
+
 /* What the parent has done is the parent's to report, so the child's totals and metrics start empty. */
 static inline void stagetimer_start_pipeline_afresh_(stagetimer_pipeline_ *pipeline) {
     stagetimer_tell_parts_(pipeline->handle.process, pipeline, true);
+    stagetimer_give_up_pending_(pipeline);
     const bool clock_is_a_hook = pipeline->settings->chosen.desc.now_ns != NULL; /* which must not run here */
-    stagetimer_clear_totals_(pipeline,
-                             clock_is_a_hook ? 0 : stagetimer_ticks_(&pipeline->handle.process->clock));
+    const stagetimer_live_moment_ now = {
+        pipeline->settings, clock_is_a_hook ? 0 : stagetimer_ticks_(&pipeline->handle.process->clock), false};
+    stagetimer_update_totals_to_(&now);
+    stagetimer_clear_totals_(pipeline);
     for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {
         pipeline->troubles.counts[trouble] = 0;
     }
@@ -110,6 +128,7 @@ STAGETIMER_COLD_ void stagetimer_repair_after_fork_(stagetimer_process_ *process
         if (stagetimer_break_lock_(&pipeline->lock)) {
             memset(&pipeline->value_names, 0, sizeof pipeline->value_names);
         }
+        stagetimer_repair_accumulator_(pipeline->totals);
         for (stagetimer_shard_ *shard = NULL; (shard = stagetimer_next_shard_(pipeline, shard)) != NULL;) {
             stagetimer_repair_shard_(shard, self);
         }

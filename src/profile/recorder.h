@@ -232,8 +232,7 @@ STAGETIMER_COLD_ void stagetimer_clip_spans_(stagetimer_accumulator_ *accumulato
                                              uint64_t end_ticks, stagetimer_extract_ *extract) {
     stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
     stagetimer_lock_(&accumulator->lock);
-    if (request && STAGETIMER_LOAD_(request->listed_as) && !stagetimer_is_finished_(request) &&
-        request->is_explicit && STAGETIMER_LOAD_(accumulator->start_ticks) != STAGETIMER_NOT_YET_) {
+    if (request && stagetimer_has_open_span_locked_(request)) {
         stagetimer_give_span_locked_(&request->span, end_ticks, extract);
     }
     STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
@@ -255,11 +254,8 @@ STAGETIMER_COLD_ void stagetimer_clip_all_(const stagetimer_profile_ *profile, u
         stagetimer_unlock_(&task->lock);
     }
     for (stagetimer_accumulator_ *each = NULL;
-         (each = stagetimer_next_accumulator_(profile->pipeline, each)) != NULL;) {
+         (each = stagetimer_next_payer_(profile->pipeline, each)) != NULL;) {
         stagetimer_clip_spans_(each, false, end_ticks, extract);
-    }
-    if (profile->pipeline == process->default_pipeline) {
-        stagetimer_clip_spans_(process->unattributed, false, end_ticks, extract);
     }
 }
 

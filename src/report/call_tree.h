@@ -112,6 +112,7 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
         if (!at) {
             return false;
         }
+        part.live_ns = timer->role == STAGETIMER_THE_TOTALS_ ? part.live_ns : part.reported_ns;
         if (is_mark) {
             part.amount = (double)STAGETIMER_MAX_(stagetimer_ns_since_(base, part.first_ticks), 0) / 1e9;
         }

@@ -45,7 +45,7 @@ static inline bool stagetimer_dumped_figure_(const stagetimer_view_ *view, uint3
         return false;
     }
     if (as_rate) {
-        return !stagetimer_is_running_(view) && stagetimer_rate_of_(&view->rows, at, figure);
+        return stagetimer_has_rates_(view) && stagetimer_rate_of_(&view->rows, at, figure);
     }
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(&view->rows, at);
     *figure = value->amount;

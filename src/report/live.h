@@ -59,14 +59,13 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
     const stagetimer_name_ *name = sum->path->name;
     const int measure = stagetimer_is_value_(name) ? stagetimer_measure_of_(name) : -1;
     stagetimer_series_key_ key = {sum->labels, NULL, name, STAGETIMER_COUNTER_SERIES_};
-    if (name->kind == STAGETIMER_STAGE_ && sum->path->depth &&
-        (sum->totals.calls || sum->totals.reported_ns)) {
+    if (name->kind == STAGETIMER_STAGE_ && sum->path->depth && !(sum->place & STAGETIMER_JOINED_) &&
+        (sum->totals.calls || sum->totals.live_ns)) {
         const stagetimer_series_key_ seconds = {sum->labels, name, NULL, STAGETIMER_SECONDS_SERIES_};
         const stagetimer_series_key_ calls = {NULL, name, NULL, STAGETIMER_CALLS_SERIES_};
         const stagetimer_series_key_ in_stage = {NULL, name, NULL, STAGETIMER_IN_STAGE_SERIES_};
         const bool recurses = sum->path->namesake_depth && name != pipeline->handle.process->own.forward;
-        stagetimer_add_sample_(exported, pipeline, seconds, recurses ? 0 : (double)sum->totals.reported_ns,
-                               0);
+        stagetimer_add_sample_(exported, pipeline, seconds, recurses ? 0 : (double)sum->totals.live_ns, 0);
         stagetimer_add_sample_(exported, pipeline, calls, (double)sum->totals.calls, 0);
         if (name != pipeline->handle.process->own.forward) {
             stagetimer_add_sample_(exported, pipeline, in_stage, 0, 0);
@@ -133,16 +132,12 @@ static inline unsigned stagetimer_copy_number_(stagetimer_pipeline_ *pipeline) {
  * memory. */
 STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer_pipeline_ *pipeline,
                                          bool among_all) {
-    const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
     while (*list) {
         list = &(*list)->next;
     }
     stagetimer_exported_ *exported = *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
     stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
-    if (device && STAGETIMER_LOAD_(pipeline->queue)) {
-        device->find_progress(pipeline->totals);
-    }
-    stagetimer_flush_pipeline_(pipeline, NULL);
+    stagetimer_update_totals_(pipeline);
     const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {

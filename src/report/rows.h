@@ -50,14 +50,25 @@ static inline void stagetimer_combine_into_(double *sum, bool *has_sum, stagetim
     *has_sum = true;
 }
 
-/* Whether the node is inside a scope of the same name; with `ended`, one that has a call. */
-STAGETIMER_COLD_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at, bool ended) {
-    uint32_t up = tree->nodes[at].parent;
-    while (up != STAGETIMER_ROOT_ && (tree->nodes[up].name != tree->nodes[at].name ||
-                                      (ended && !stagetimer_totals_at_(tree, up)->calls))) {
-        up = tree->nodes[up].parent;
+/* Which scopes count: any, those with live time or a call, or only those with a call. */
+typedef enum {
+    STAGETIMER_ANY_SCOPE_,
+    STAGETIMER_LIVE_SCOPE_,
+    STAGETIMER_ENDED_SCOPE_
+} stagetimer_which_scopes_;
+
+/* Whether the node is inside a scope of the same name. */
+STAGETIMER_COLD_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tree, uint32_t at,
+                                                     stagetimer_which_scopes_ which) {
+    for (uint32_t up = tree->nodes[at].parent; up != STAGETIMER_ROOT_; up = tree->nodes[up].parent) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, up);
+        if (tree->nodes[up].name == tree->nodes[at].name &&
+            (which == STAGETIMER_ANY_SCOPE_ || totals->calls ||
+             (which == STAGETIMER_LIVE_SCOPE_ && totals->live_ns))) {
+            return true;
+        }
     }
-    return up != STAGETIMER_ROOT_;
+    return false;
 }
 
 /* Adds a value to each scope around it, though only once to a name that recurses. Returns false without
@@ -79,7 +90,7 @@ STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const sta
         }
         const uint32_t row = stagetimer_child_(
             &rows->values, stagetimer_child_(&rows->values, STAGETIMER_ROOT_, tree->nodes[up].name), name);
-        const bool is_outermost = !stagetimer_has_namesake_above_(tree, up, false);
+        const bool is_outermost = !stagetimer_has_namesake_above_(tree, up, STAGETIMER_ANY_SCOPE_);
         if (!row) {
             return false;
         }
@@ -122,6 +133,22 @@ STAGETIMER_COLD_ void stagetimer_drop_partial_measures_(const stagetimer_rows_ *
     }
 }
 
+/* A path has live time before it has a call. So each row's live time is added up apart, from all its paths.
+ * The time of a FORWARD that joined a request is part of that request's own. */
+static inline void stagetimer_add_live_times_(const stagetimer_rows_ *rows, const stagetimer_tree_ *tree) {
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->times.count; at++) {
+        stagetimer_totals_at_(&rows->times, at)->live_ns = 0;
+    }
+    for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
+        const stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        const uint32_t row = stagetimer_look_up_(&rows->times, STAGETIMER_ROOT_, tree->nodes[at].name);
+        if (row && totals->live_ns && !(totals->flags & STAGETIMER_HAS_JOINED_ && !totals->calls) &&
+            !stagetimer_has_namesake_above_(tree, at, STAGETIMER_LIVE_SCOPE_)) {
+            stagetimer_totals_at_(&rows->times, row)->live_ns += totals->live_ns;
+        }
+    }
+}
+
 /* Fills empty rows. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
                                             const stagetimer_own_names_ *own) {
@@ -137,10 +164,11 @@ STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const staget
             filled = row != 0;
             if (row) {
                 stagetimer_add_times_(stagetimer_totals_at_(&rows->times, row), totals,
-                                      stagetimer_has_namesake_above_(tree, at, true));
+                                      stagetimer_has_namesake_above_(tree, at, STAGETIMER_ENDED_SCOPE_));
             }
         }
     }
+    stagetimer_add_live_times_(rows, tree);
     if (any_flags & (STAGETIMER_CPU_LEFT_OUT_ | STAGETIMER_GROWTH_LEFT_OUT_)) {
         stagetimer_drop_partial_measures_(rows, any_flags);
     }
@@ -151,7 +179,8 @@ STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const staget
 STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t at, double *rate) {
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
     const stagetimer_totals_ stage = stagetimer_totals_of_value_(rows, at);
-    const uint64_t ns = stagetimer_divisor_ns_(&stage);
+    const uint64_t ns =
+        stage.flags & STAGETIMER_HAS_JOINED_ ? 0 : stage.live_ns; /* or some would count twice */
     *rate = ns ? value->own * 1e9 / (double)ns : 0;
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
 }

@@ -48,8 +48,10 @@ static inline bool stagetimer_fold_(stagetimer_tree_ *folded, const stagetimer_v
         if (is_value) {
             stagetimer_add_value_(sum, totals, name->kind);
         } else if (!joins_open_request) {
+            const uint64_t live_ns = repeats && sum->live_ns ? sum->live_ns : sum->live_ns + totals->live_ns;
             sum->flags |= repeats && sum->calls ? (unsigned)STAGETIMER_FOLDED_ : 0U;
             stagetimer_add_times_(sum, totals, repeats && sum->calls);
+            sum->live_ns = live_ns; /* an outer call has live time before it has ended */
         }
     }
     free(folded_at);

@@ -316,9 +316,8 @@ STAGETIMER_API_ void stagetimer_reset(stagetimer *timer) {
             device->collect(pipeline->totals, true);
         }
         stagetimer_forget_recent_(pipeline, false);
-        stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
-        stagetimer_clear_totals_(pipeline, stagetimer_now_(settings, 0));
-        stagetimer_release_settings_(settings);
+        stagetimer_update_totals_(pipeline);
+        stagetimer_clear_totals_(pipeline);
         stagetimer_reset_summary_(pipeline);
     }
 }

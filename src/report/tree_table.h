@@ -11,7 +11,7 @@ typedef struct {
     stagetimer_shown_tree_ shown;
     uint64_t whole_ns; /* 100%; 0 where shares would mean nothing */
     bool has_rates;
-    bool has_unmatched_time; /* so some rate or share is left out */
+    bool has_live_time; /* that differs from the total beside it, so a line under the table says why */
 } stagetimer_tree_table_;
 
 /* Whole blocks, and then one of U+2589 to U+258F, which are seven eighths down to one. */
@@ -63,12 +63,10 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
     for (uint32_t value = at + 1; at && value < tree->count; value++) {
         if (tree->nodes[value].parent == at && stagetimer_is_value_(tree->nodes[value].name) &&
             values++ < STAGETIMER_SHOWN_VALUES_) {
-            const bool is_count = tree->nodes[value].name->kind == STAGETIMER_COUNT_VALUE_;
-            report->has_unmatched_time |= is_count && totals->reported_ns && !stagetimer_divisor_ns_(totals);
             stagetimer_put_(cell, cell->length > start ? "; " : "");
             stagetimer_put_value_note_(cell, tree->nodes[value].name,
                                        stagetimer_totals_at_(tree, value)->amount,
-                                       report->has_rates ? stagetimer_divisor_ns_(totals) : 0);
+                                       report->has_rates ? totals->live_ns : 0);
         }
     }
     if (values > STAGETIMER_SHOWN_VALUES_) {
@@ -97,7 +95,10 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
     stagetimer_table_ *table = &report->table;
     const bool has_total = totals->calls || totals->total_ns || !at;
     const bool is_whole = !stagetimer_is_partly_timed_(&report->shown.tree, at);
-    const uint64_t ns = is_whole ? STAGETIMER_MIN_(totals->reported_ns, report->whole_ns) : 0;
+    const uint64_t ns = is_whole ? STAGETIMER_MIN_(totals->live_ns, report->whole_ns) : 0;
+    const uint64_t apart_ns = STAGETIMER_MAX_(totals->live_ns, totals->reported_ns) -
+                              STAGETIMER_MIN_(totals->live_ns, totals->reported_ns);
+    report->has_live_time |= apart_ns > totals->reported_ns / 100;
     stagetimer_text_ *cell = stagetimer_cell_(table, style, "");
     if (totals->calls) {
         stagetimer_putf_(cell, "%ju", totals->calls);
@@ -110,7 +111,7 @@ STAGETIMER_COLD_ void stagetimer_put_figures_(stagetimer_tree_table_ *report, st
         stagetimer_putf_(cell, "%ju<time>", totals->reported_ns / totals->calls);
     }
     cell = stagetimer_cell_(table, style, "");
-    if (report->whole_ns && has_total && is_whole) {
+    if (report->whole_ns && (has_total || ns) && is_whole) {
         stagetimer_putf_(cell, "%.1f%%", stagetimer_percent_(ns, report->whole_ns));
     }
     cell = stagetimer_cell_(table, style == STAGETIMER_DIM_ ? style : STAGETIMER_CYAN_, "");
@@ -206,8 +207,7 @@ static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const
             stagetimer_cell_(&report->table, STAGETIMER_DIM_, "(outside any stage)");
             stagetimer_put_figures_(report, STAGETIMER_DIM_, forward, STAGETIMER_FORWARD_NODE_);
         }
-        report->whole_ns = stagetimer_divisor_ns_(&stages);
-        report->has_unmatched_time = stages.reported_ns && !report->whole_ns;
+        report->whole_ns = view->lacks_device ? 0 : stages.live_ns;
         stagetimer_put_children_(report, STAGETIMER_FORWARD_NODE_, 0, 0, false);
         return false;
     }
@@ -222,9 +222,10 @@ static inline bool stagetimer_put_forward_(stagetimer_tree_table_ *report, const
         rest.total_ns = stagetimer_self_ns_(forward);
         /* A request that is timed otherwise may have been in a batch that was timed by events. */
         const bool by_events = stagetimer_timing_of_(view->settings) == STAGETIMER_EVENTS;
-        rest.reported_ns = rest.device_ns = by_events || stages.flags & STAGETIMER_DEVICE_TIMED
-                                                ? stagetimer_minus_(report->whole_ns, stages.reported_ns)
-                                                : rest.total_ns;
+        rest.live_ns = rest.reported_ns = rest.device_ns =
+            by_events || stages.flags & STAGETIMER_DEVICE_TIMED
+                ? stagetimer_minus_(report->whole_ns, stages.reported_ns)
+                : rest.total_ns;
         rest.flags = by_events ? (unsigned)STAGETIMER_DEVICE_TIMED : 0U;
         stagetimer_put_(stagetimer_branch_(report, STAGETIMER_DIM_, 1, 0), "(unaccounted)");
         stagetimer_put_figures_(report, STAGETIMER_DIM_, &rest, 0);
@@ -269,10 +270,10 @@ static inline void stagetimer_put_rows_(stagetimer_text_ *out, stagetimer_tree_t
         stagetimer_put_children_(report, STAGETIMER_BESIDE_NODE_, 1, 0, false);
     }
     stagetimer_put_table_(out, &report->table, colour);
-    if (report->has_unmatched_time) {
-        stagetimer_put_(out,
-                        "rates and shares are left out where a stage's time does not match the work inside "
-                        "it, as while a long call is open\n");
+    if (view->lacks_device) {
+        stagetimer_put_(out, "rates and shares are left out, because the device cannot be asked now\n");
+    } else if (report->has_live_time) {
+        stagetimer_put_(out, "rates and shares use the time since the last reset, with that of open calls\n");
     }
 }
 
@@ -281,12 +282,12 @@ static inline void stagetimer_put_tree_table_(stagetimer_text_ *out, const stage
                                               bool colour) {
     stagetimer_tree_table_ report;
     report.whole_ns = 0;
-    report.has_unmatched_time = false;
-    report.has_rates = !stagetimer_is_running_(view);
+    report.has_live_time = false;
+    report.has_rates = stagetimer_has_rates_(view);
     if (stagetimer_choose_rows_(&report.shown, view)) {
         if (stagetimer_is_running_(view)) {
             stagetimer_totals_ *forward = stagetimer_totals_at_(&report.shown.tree, STAGETIMER_FORWARD_NODE_);
-            forward->total_ns = forward->reported_ns = stagetimer_total_of_(view);
+            forward->total_ns = forward->reported_ns = forward->live_ns = stagetimer_total_of_(view);
             report.shown.longest_ns = STAGETIMER_MAX_(report.shown.longest_ns, forward->total_ns);
         }
         stagetimer_put_rows_(out, &report, view, colour);

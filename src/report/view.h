@@ -29,6 +29,7 @@ typedef struct {
     stagetimer_labels_ labels;
     bool off, finished;
     bool is_in_percentiles; /* it finished with no time missing */
+    bool lacks_device;      /* totals whose device could not be asked how far it has got */
     bool failed;            /* for lack of memory */
     char id[STAGETIMER_NAME_SIZE_];
 } stagetimer_view_;
@@ -49,13 +50,6 @@ STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
     }
     request = request || !thread ? request : stagetimer_guess_request_of_(thread->task, pipeline);
     return request ? request : stagetimer_last_finished_(pipeline);
-}
-
-/* Returns false without memory. */
-static inline bool stagetimer_read_totals_(stagetimer_sums_ *sums, const stagetimer_settings_ *settings) {
-    stagetimer_unended_ unended = {sums, stagetimer_now_(settings, 0), false};
-    stagetimer_flush_pipeline_(settings->pipeline, &unended);
-    return !unended.failed && stagetimer_copy_totals_(sums, settings->pipeline);
 }
 
 /* Returns false without memory. */
@@ -164,10 +158,11 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
     if (device && STAGETIMER_LOAD_(view->timer->pipeline->queue)) {
         device->collect(accumulator, extent != STAGETIMER_READY_TOTALS_ && !stagetimer_is_work_(view->timer));
     }
-    const bool copied =
-        view->timer->role == STAGETIMER_THE_TOTALS_
-            ? stagetimer_read_totals_(&sums, view->settings)
-            : stagetimer_copy_accumulator_(view, &sums, accumulator, extent == STAGETIMER_TOTALS_AND_STEPS_);
+    const bool is_totals = view->timer->role == STAGETIMER_THE_TOTALS_;
+    view->lacks_device = is_totals && !stagetimer_update_totals_(view->timer->pipeline);
+    const bool copied = is_totals ? stagetimer_copy_totals_(&sums, view->timer->pipeline)
+                                  : stagetimer_copy_accumulator_(view, &sums, accumulator,
+                                                                 extent == STAGETIMER_TOTALS_AND_STEPS_);
     view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
     view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
     stagetimer_order_steps_(&view->steps, view->cut_ticks);
@@ -192,9 +187,13 @@ STAGETIMER_COLD_ void stagetimer_close_view_(stagetimer_view_ *view) {
     stagetimer_release_(view->timer);
 }
 
-/* An open request has no rates: a count may be there before its stage's time is. */
 static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
     return view->timer->role == STAGETIMER_A_REQUEST_ && !view->finished;
+}
+
+/* A count may be there before its stage's time is: in an open request, and in totals that lack the device. */
+static inline bool stagetimer_has_rates_(const stagetimer_view_ *view) {
+    return !stagetimer_is_running_(view) && !view->lacks_device;
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {

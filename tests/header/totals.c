@@ -209,7 +209,9 @@ static void stream(stagetimer *timer, int tokens) {
     make_tokens(tokens);
 }
 
-TEST(the_totals_have_no_rate_or_share_while_an_open_call_has_added_its_counts_and_not_its_time) {
+#define LIVE_NOTE "rates and shares use the time since the last reset, with that of open calls\n"
+
+TEST(the_totals_rates_and_shares_include_the_time_of_a_call_that_is_still_open) {
     stagetimer *timer = fake_clock_timer();
     stagetimer *totals = stagetimer_totals(timer);
     stream(timer, 200);
@@ -217,37 +219,49 @@ TEST(the_totals_have_no_rate_or_share_while_an_open_call_has_added_its_counts_an
         STAGETIMER_FORWARD(timer);
         STAGETIMER_SCOPE("decode");
         make_tokens(1);
-        EXPECT_HAS(printed(stagetimer_print, totals), "201 tokens, 10"); /* within 1% */
+        EXPECT_HAS(printed(stagetimer_print, totals), "201 tokens, 100/s\n");
+        EXPECT_LACKS(printed(stagetimer_print, totals), LIVE_NOTE); /* within 1% */
         make_tokens(799);
-        EXPECT_HAS(printed(stagetimer_print, totals), "1000 tokens\nrates and shares are left out");
-        EXPECT_LACKS(printed(stagetimer_print, totals), "%");
-        EXPECT_LACKS(formatted(stagetimer_format_perf_dump, totals), "\"tokens\":500");
+        EXPECT_HAS(printed(stagetimer_print, totals), "1000 tokens, 100/s\n" LIVE_NOTE);
+        EXPECT_EQ(occurrences(printed(stagetimer_print, totals), "100.0%"), 2);
+        EXPECT_HAS(formatted(stagetimer_format_perf_dump, totals), "\"tokens\":100}");
+        EXPECT_DOUBLE(stagetimer_seconds(totals, "decode"), 2);
     }
     EXPECT_HAS(printed(stagetimer_print, totals), "1000 tokens, 100/s\n");
-    EXPECT_LACKS(printed(stagetimer_print, totals), "left out");
+    EXPECT_LACKS(printed(stagetimer_print, totals), LIVE_NOTE);
 }
 
-TEST(the_totals_have_no_rate_until_a_call_that_began_before_the_reset_no_longer_matters) {
+TEST(the_totals_rates_and_the_metrics_leave_out_a_calls_time_from_before_the_reset) {
     stagetimer *timer = fake_clock_timer();
     stagetimer *totals = stagetimer_totals(timer);
     {
         STAGETIMER_FORWARD(timer);
         STAGETIMER_SCOPE("decode");
-        make_tokens(10);
+        make_tokens(30);
         stagetimer_reset(totals);
         make_tokens(10);
     }
-    EXPECT_HAS(printed(stagetimer_print, totals), "10 tokens\n");
-    stream(timer, 1990);
-    EXPECT_HAS(printed(stagetimer_print, totals), "2000 tokens, 99.5/s\n");
+    EXPECT_HAS(printed(stagetimer_print, totals), "10 tokens, 100/s\n" LIVE_NOTE);
+    EXPECT_STR(samples_of(timer, "stage_seconds_total"), "{stage=decode} 0.1\n{stage=forward} 0.1\n");
 }
 
-TEST(the_totals_have_no_shares_of_a_forward_that_lacks_the_time_of_those_that_joined_a_request) {
+TEST(the_totals_shares_include_the_time_of_forwards_that_joined_a_request_and_the_metrics_have_it_once) {
     stagetimer *timer = fake_clock_timer();
     stream(timer, 10);
     stream(stagetimer_request(timer, NULL), 30);
-    EXPECT_LACKS(printed(stagetimer_print, stagetimer_totals(timer)), "%");
+    EXPECT_EQ(occurrences(printed(stagetimer_print, stagetimer_totals(timer)), "100.0%"), 2);
     EXPECT_HAS(printed(stagetimer_print, stagetimer_totals(timer)), "40 tokens, 100/s\n");
+    EXPECT_HAS(samples_of(timer, "stage_seconds_total"), "{stage=forward} 0.4\n");
+}
+
+TEST(a_stage_inside_an_open_call_of_itself_has_its_time_once_in_the_totals_rate) {
+    stagetimer *timer = fake_clock_timer();
+    STAGETIMER_USE(stagetimer_totals(timer));
+    STAGETIMER_SCOPE("decode");
+    make_tokens(10);
+    STAGETIMER_CALL("decode", make_tokens(10));
+    EXPECT_HAS(printed(stagetimer_print, stagetimer_totals(timer)), "20 tokens, 100/s\n");
+    EXPECT_HAS(formatted(stagetimer_format_perf_dump, stagetimer_totals(timer)), "\"tokens\":100}");
 }
 
 TEST(under_a_use_of_the_totals_the_pipelines_spans_and_added_times_go_to_the_totals) {
@@ -275,13 +289,15 @@ TEST(a_forward_that_joins_another_forward_costs_the_totals_no_rate_or_share) {
     EXPECT_HAS(printed(stagetimer_print, stagetimer_totals(timer)), "10 images, 100/s");
 }
 
-TEST(the_totals_have_no_rate_of_the_forward_while_an_explicit_request_has_added_only_its_counts) {
+TEST(the_totals_rate_of_the_forward_includes_an_explicit_request_that_is_still_open) {
     stagetimer *timer = fake_clock_timer();
     for (int i = 0; i < 2; i++) {
         stagetimer *request = stagetimer_request(timer, NULL);
         STAGETIMER_USE(request);
         make_tokens(10);
-        EXPECT_LACKS(formatted(stagetimer_format_perf_dump, stagetimer_totals(timer)), "rates");
+        if (i) { /* the forward has no row until one has ended */
+            EXPECT_HAS(formatted(stagetimer_format_perf_dump, stagetimer_totals(timer)), "\"tokens\":100}");
+        }
         stagetimer_finish(request, STAGETIMER_SUCCEEDED);
         EXPECT_HAS(formatted(stagetimer_format_perf_dump, stagetimer_totals(timer)), "\"tokens\":100}");
     }

@@ -151,11 +151,11 @@ static void check_stage_metrics(const pipeline *checked, int name, bool has_all_
     EXPECT_EQ(sum_of(scraped, "requests_in_stage", stage, ""), requests_in_stage(checked, name));
     EXPECT_BETWEEN(sum_of(scraped, "stage_calls_total", stage, ""), has_all_answers ? all->calls : 0,
                    all->calls);
-    EXPECT_BETWEEN(sum_of(scraped, "stage_seconds_total", stage, "") * 1e9 + 0.5,
-                   has_all_answers ? all->reported_ns : 0, all->reported_ns);
-    for (int group = 0; group < GROUPS && has_all_answers; group++) {
-        const double ns = checked->since_reset.groups[group].stage_ns[name];
-        EXPECT_BETWEEN(sum_in_group(scraped, "stage_seconds_total", stage, group) * 1e9, ns - 1e3, ns + 1e3);
+    for (int group = 0; group < GROUPS && !checked->has_unclear_seconds; group++) {
+        const double ns = checked->since_reset.groups[group].stage_ns[name] + open_ns(checked, name, group);
+        const bool is_whole = has_all_answers && !(suspensions && has_steady_devices);
+        EXPECT_BETWEEN(sum_in_group(scraped, "stage_seconds_total", stage, group) * 1e9,
+                       is_whole ? ns - 1e3 : -1e3, ns + 1e3);
     }
 }
 

@@ -4,8 +4,10 @@ int suspensions;
 bool has_steady_devices;
 totals unattributed;
 bool unattributed_missed_pop;
-const open_scope *open_scopes[MAX_OPEN];
+open_scope *open_scopes[MAX_OPEN];
 int open_count;
+static request *open_requests[MAX_OPEN];
+static int open_request_count;
 __thread const void *running_handler;
 
 static const void *this_task(void) {
@@ -30,7 +32,7 @@ const char *label_of(int group) {
 
 row one_call(uint64_t start, uint64_t end) {
     const uint64_t ns = end - start;
-    return (row){1, ns, ns, ns, ns, start, end, 0, false, false, 0};
+    return (row){1, ns, ns, ns, ns, start, end, 0, false, false, 0, 0};
 }
 
 void add_call(totals *sum, int name, row call) {
@@ -74,9 +76,55 @@ static stagetimer_timing timing_of(const open_scope *scope) {
 
 void scope_began(open_scope *scope, binding *to, const open_scope *outer, int name) {
     *scope =
-        (open_scope){to, outer, name, fake_now(NULL), work_done_at(), suspensions > 0, false, this_task()};
+        (open_scope){to, outer, name, fake_now(NULL), work_done_at(), 0, suspensions > 0, false, this_task()};
     EXPECT(open_count < MAX_OPEN);
     open_scopes[open_count++] = scope;
+    if (timing_of(scope) == STAGETIMER_EVENTS && !has_steady_devices) {
+        to->owner->has_unclear_seconds = true;
+    }
+}
+
+static uint64_t so_far_ns(const open_scope *scope) {
+    const uint64_t now = fake_now(NULL);
+    if (timing_of(scope) != STAGETIMER_EVENTS) {
+        return now - scope->start;
+    }
+    return scope->was_skipped ? 0 : now - lower(scope->device_start, now);
+}
+
+double open_ns(const pipeline *owner, int name, int group) {
+    double ns = 0;
+    for (int i = 0; i < open_count; i++) {
+        const open_scope *scope = open_scopes[i];
+        const binding *to = scope->to;
+        int sharers = !to->count && !group;
+        for (int member = 0; member < to->count; member++) {
+            sharers += to->members[member]->group == group;
+        }
+        if (to->owner == owner && scope->name == name) {
+            ns += (double)(so_far_ns(scope) - scope->before_reset_ns) * sharers / (to->count ? to->count : 1);
+        }
+    }
+    for (int i = 0; i < open_request_count && name == FORWARD; i++) {
+        const request *open = open_requests[i];
+        if (open->owner == owner && open->group == group) {
+            ns += (double)(fake_now(NULL) - open->start - open->before_reset_ns);
+        }
+    }
+    return ns;
+}
+
+void note_reset(const pipeline *owner) {
+    for (int i = 0; i < open_count; i++) {
+        if (open_scopes[i]->to->owner == owner) {
+            open_scopes[i]->before_reset_ns = so_far_ns(open_scopes[i]);
+        }
+    }
+    for (int i = 0; i < open_request_count; i++) {
+        if (open_requests[i]->owner == owner) {
+            open_requests[i]->before_reset_ns = fake_now(NULL) - open_requests[i]->start;
+        }
+    }
 }
 
 /* A step that the device timed ends on the device. One that ends before the last has no interval, and if its
@@ -113,10 +161,11 @@ static void charge_member(const binding *to, request *member, int name, row call
  * Work for no request has no labels. */
 static void charge_pipeline(const binding *to, int name, row call) {
     labelled *groups = to->owner->since_reset.groups;
+    const double ns = (double)call.reported_ns - (double)call.before_reset_ns;
     add_call(&to->owner->since_reset.all, name, call);
-    groups[0].stage_ns[name] += to->count ? 0 : (double)call.reported_ns;
+    groups[0].stage_ns[name] += to->count ? 0 : ns;
     for (int i = 0; i < to->count; i++) {
-        groups[to->members[i]->group].stage_ns[name] += (double)call.reported_ns / to->count;
+        groups[to->members[i]->group].stage_ns[name] += ns / to->count;
     }
 }
 
@@ -160,6 +209,7 @@ uint64_t scope_ends(const open_scope *scope) {
     }
     open_scopes[at] = open_scopes[--open_count];
     call.not_popped = scope->not_popped;
+    call.before_reset_ns = scope->before_reset_ns;
     if (timing == STAGETIMER_EVENTS) {
         call.reported_ns = lost_time ? call.host_ns : work_done_at() - scope->device_start;
         call.is_marked = true;
@@ -217,6 +267,8 @@ void give_mark(const binding *to) {
 
 void request_began(request *began, pipeline *owner, bool is_explicit) {
     static int made;
+    EXPECT(open_request_count < MAX_OPEN);
+    open_requests[open_request_count++] = began;
     began->owner = owner;
     began->timing = owner->timing;
     began->start = fake_now(NULL);
@@ -272,6 +324,12 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
     const bool incomplete = is_incomplete(finished->timer);
     const uint64_t latency_ns = stage_of(finished->timer, "forward").total_ns;
     row forward = one_call(finished->start, finished->start + latency_ns);
+    int at = 0;
+    while (open_requests[at] != finished) {
+        at++;
+    }
+    open_requests[at] = open_requests[--open_request_count];
+    forward.before_reset_ns = finished->before_reset_ns;
     clip_open_scopes(finished);
     finished->has_unclear_intervals |= suspensions && finished->has_marked_step;
     owner->since_reset.has_unclear_intervals |= finished->has_unclear_intervals;

@@ -31,8 +31,10 @@ typedef struct {
     unsigned batch_size;
     bool not_popped;
     bool is_marked; /* timed by events */
-    uint64_t
-        device_end; /* of a marked call; 0 if the device did not time it, and NEVER if it did not begin it */
+    /* Of a marked call. It is 0 if the device did not time the call, and NEVER if the device did not begin
+     * it. */
+    uint64_t device_end;
+    uint64_t before_reset_ns;
 } row;
 
 typedef struct {
@@ -53,6 +55,7 @@ typedef struct {
     uint64_t incomplete;
     uint64_t device_busy_until; /* for the scopes that are timed by events */
     bool has_warned_of_pop;
+    bool has_unclear_seconds; /* some call's live time may have come from an estimate of its start */
     profile_mode mode;
     int profiles; /* how many it has started */
     uint64_t origin;
@@ -73,7 +76,7 @@ typedef struct {
     pipeline *owner;
     stagetimer_timing timing;
     char id[16];
-    uint64_t start;
+    uint64_t start, before_reset_ns;
     int holders, group;
     int flight; /* the profile that records it, or 0 */
     bool is_explicit, is_finished, has_label, lost_time, may_have_lost_time;
@@ -108,6 +111,7 @@ typedef struct open_scope {
     const struct open_scope *outer; /* the scope around it on the same task, or NULL */
     int name;
     uint64_t start, device_start;
+    uint64_t before_reset_ns; /* its time so far at the last reset */
     bool was_skipped, not_popped;
     const void *task; /* stands for the task that it is on */
 } open_scope;
@@ -119,7 +123,7 @@ extern int suspensions;
 extern bool has_steady_devices;
 extern totals unattributed;
 extern bool unattributed_missed_pop;
-extern const open_scope *open_scopes[MAX_OPEN];
+extern open_scope *open_scopes[MAX_OPEN];
 extern int open_count;
 
 /* ---- ledger.c ---- */
@@ -133,6 +137,10 @@ void binding_began(binding *began);
 void scope_began(open_scope *scope, binding *to, const open_scope *outer, int name);
 uint64_t scope_ends(const open_scope *scope);
 void charge(const binding *to, int name, row call);
+/* What the metrics' seconds have for the calls of one name and group that are still open. */
+double open_ns(const pipeline *owner, int name, int group);
+/* For a reset: the calls that are open now will bring only their later time to the metrics. */
+void note_reset(const pipeline *owner);
 void count_tokens(const binding *to, double amount);
 void give_level(const binding *to, double level);
 void give_mark(const binding *to);

@@ -346,6 +346,7 @@ static void look_after_request(request *picked) {
 
 static void reset(pipeline *chosen) {
     stagetimer_reset(one_in(2) ? chosen->timer : stagetimer_totals(chosen->timer));
+    note_reset(chosen);
     forget_page(&chosen->since_reset.scraped);
     memset(&chosen->since_reset, 0, sizeof chosen->since_reset);
 }
