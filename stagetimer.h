@@ -4378,8 +4378,9 @@ enum {
     STAGETIMER_FOREIGN_DEPTH_ = 0xFFFF,
     STAGETIMER_HAS_FORWARD_ = 1 << 16, /* the next scope is the request's own forward */
     STAGETIMER_BESIDE_ = 1 << 17,      /* it ran beside the request's own thread */
+    STAGETIMER_CONCURRENT_ = 1 << 18,  /* it ran inside a scope of that thread, but on another task */
     STAGETIMER_JOINED_ = 1 << 19,      /* in the totals: it has the flag STAGETIMER_HAS_JOINED_ */
-    STAGETIMER_CONCURRENT_ = 1 << 18   /* it ran inside a scope of that thread, but on another task */
+    STAGETIMER_LATEST_CALL_ = 1 << 20  /* it is only a note; see stagetimer_note_covered_call_locked_ */
 };
 
 /* Totals with their key. */
@@ -6130,12 +6131,14 @@ enum {
     STAGETIMER_MARKED_ = 1024,
     STAGETIMER_MEASURED_ = 2048,
     STAGETIMER_WAS_SUSPENDED_ = 4096, /* its task was switched out; set only under a watch for stalls */
+    STAGETIMER_HOLDS_OTHERS_ =
+        8192, /* scopes of another binding of its pipeline have ended right inside it */
     /* Frames that are not scopes: */
-    STAGETIMER_NOT_A_SCOPE_ = 8192,
-    STAGETIMER_OWNS_BINDING_ = 16384,
-    STAGETIMER_IS_FORWARD_ = 32768,
-    STAGETIMER_SUSPENDS_ = 65536,
-    STAGETIMER_IN_OWN_ROW_ = 131072 /* the scope under it stands for it in another pipeline's request */
+    STAGETIMER_NOT_A_SCOPE_ = 16384,
+    STAGETIMER_OWNS_BINDING_ = 32768,
+    STAGETIMER_IS_FORWARD_ = 65536,
+    STAGETIMER_SUSPENDS_ = 131072,
+    STAGETIMER_IN_OWN_ROW_ = 262144 /* the scope under it stands for it in another pipeline's request */
 };
 
 /* What a frame keeps for a FORWARD, a USE or a SUSPEND_DEVICE. */
@@ -6163,6 +6166,7 @@ struct stagetimer_frame_ {
     int64_t step;
     unsigned stage_flags; /* STAGETIMER_SYNCS_ or STAGETIMER_HOOKED_ */
     uint64_t paused_ticks;
+    uint64_t others_ticks;                /* STAGETIMER_HOLDS_OTHERS_: the time of those scopes */
     struct stagetimer_pending_ *pending;  /* STAGETIMER_MARKED_ */
     struct stagetimer_reading_ *reading;  /* STAGETIMER_MEASURED_; it stays with the frame */
     stagetimer_block_ block;              /* STAGETIMER_NOT_A_SCOPE_ */
@@ -6316,6 +6320,10 @@ static inline bool stagetimer_ended_elsewhere_(const stagetimer_frame_ *frame) {
 
 static inline uint64_t stagetimer_paused_ticks_(const stagetimer_frame_ *frame) {
     return frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0;
+}
+
+static inline uint64_t stagetimer_others_ticks_(const stagetimer_frame_ *frame) {
+    return frame->flags & STAGETIMER_HOLDS_OTHERS_ ? frame->others_ticks : 0;
 }
 
 /* The ticks that an open scope has taken until `now_ticks`, without the pauses in it. */
@@ -6747,7 +6755,7 @@ typedef struct stagetimer_pending_ {
     stagetimer_entry_ in_binding;
     uint64_t ticket; /* its place among the pipeline's */
     stagetimer_slot_ *slot;
-    uint64_t self_ticks;
+    uint64_t self_ticks, others_ticks;
     unsigned stage_flags;
     bool is_step, is_counted;
     stagetimer_step_record_ call; /* its times, also if it is no step */
@@ -6787,6 +6795,9 @@ struct stagetimer_binding_ {
     /* Constant while it is in use: */
     stagetimer_task *task;
     const stagetimer_frame_ *frame;
+    stagetimer_frame_
+        *around;           /* while it is bound: its task's innermost scope of the same pipeline, or NULL */
+    uint64_t around_ticks; /* that scope's start */
     stagetimer_payers_ payers;
     size_t link_capacity;
     stagetimer_settings_ *settings; /* counted; its slots hold only for these */
@@ -7726,8 +7737,7 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
     }
     for (const stagetimer_sum_ *sum = sums; !is_plain && sum < sums + count; sum++) {
         /* A FORWARD that joined a request is part of that request's time, which counts when it finishes. */
-        const bool has_joined = sum->path->name == forward && (sum->totals.calls || sum->totals.live_ns) &&
-                                stagetimer_is_work_(payers->target) &&
+        const bool has_joined = sum->path->name == forward && stagetimer_is_work_(payers->target) &&
                                 !stagetimer_is_own_forward_(sum->path, sum->place, forward);
         const stagetimer_request_ *first = has_joined ? stagetimer_request_at_(payers->target, 0) : NULL;
         if (!has_joined) {
@@ -7740,6 +7750,24 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
     stagetimer_unlock_(&shard->lock);
     if (!added) {
         stagetimer_note_missing_(shard->pipeline->totals, STAGETIMER_MISSING_MEMORY_);
+    }
+}
+
+/* Adds to the totals of one of a binding's slots, and to no payer. */
+STAGETIMER_NOINLINE_ void stagetimer_add_slot_to_totals_(const stagetimer_slot_ *slot,
+                                                         stagetimer_totals_ totals) {
+    const stagetimer_payers_ *payers = &slot->binding->payers;
+    const uint32_t place = payers->count ? payers->links[0].place : slot->binding->root.path->depth;
+    const stagetimer_sum_ sum = {slot->path->plain, NULL, place, 0, totals};
+    stagetimer_add_to_totals_(payers, &sum, 1, false);
+}
+
+/* For a call that is being counted. The totals take other bindings' scopes off its self time, whichever
+ * request those scopes were for. */
+static inline void stagetimer_cover_in_totals_(const stagetimer_slot_ *slot, uint64_t others_ticks) {
+    if (STAGETIMER_RARELY_(others_ticks)) {
+        stagetimer_add_slot_to_totals_(slot, stagetimer_covering_(stagetimer_to_ns_(
+                                                 others_ticks, stagetimer_rate_(slot->binding->settings))));
     }
 }
 
@@ -7834,12 +7862,26 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
     binding->touched_count = 0;
     if (STAGETIMER_RARELY_(!has_room)) {
         stagetimer_note_missing_in_(payers->target, STAGETIMER_MISSING_MEMORY_);
-    } else if (outermost_ns && !binding->is_concurrent &&
-               (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
-        const stagetimer_sum_ around = {base->plain, NULL, place, 0, stagetimer_covering_(outermost_ns)};
-        sums->items[sums->count++] = around;
     }
-    return outermost_ns;
+    return has_room ? outermost_ns : 0;
+}
+
+/* A request takes a binding's scopes off the self time of the scope around them at once, although the call of
+ * that scope may be open and not counted yet. This notes how much the latest such call has lost, so that a
+ * reader can make up for it. Needs the accumulator's lock. */
+STAGETIMER_NOINLINE_ void stagetimer_note_covered_call_locked_(const stagetimer_link_ *link, uint64_t ns) {
+    const stagetimer_sum_ key = {link->binding->root.path->plain, NULL, link->place | STAGETIMER_LATEST_CALL_,
+                                 0, stagetimer_covering_(0)};
+    stagetimer_sums_ *sums = &link->accumulator->sums;
+    stagetimer_sum_ *note = stagetimer_reserve_sums_(sums, 1) ? stagetimer_search_sums_(sums, &key) : NULL;
+    const int64_t start_ticks = (int64_t)link->binding->around_ticks;
+    if (!note) {
+        stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
+    } else if (start_ticks >= note->totals.first_ticks) {
+        note->totals.self_ns =
+            (int64_t)ns + (start_ticks == note->totals.first_ticks ? note->totals.self_ns : 0);
+        note->totals.first_ticks = start_ticks;
+    }
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding) {
@@ -7853,6 +7895,12 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
     const double rate = stagetimer_rate_(binding->settings);
     const uint64_t outermost_ns = stagetimer_drain_locked_(binding, rate, &is_plain);
     stagetimer_add_to_totals_(payers, binding->flushed.items, binding->flushed.count, is_plain);
+    const stagetimer_path_ *base = binding->root.path;
+    const uint32_t place = payers->count ? payers->links[0].place : 0;
+    if (outermost_ns && !binding->is_concurrent && (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
+        const stagetimer_sum_ around = {base->plain, NULL, place, 0, stagetimer_covering_(outermost_ns)};
+        binding->flushed.items[binding->flushed.count++] = around;
+    }
     stagetimer_begin_delivery_(&delivery, &binding->flushed, outermost_ns,
                                payers->count > 1 && ++binding->flushes % STAGETIMER_FOLD_EVERY_ == 0);
     for (size_t i = 0; i < payers->count && binding->flushed.count; i++) {
@@ -7860,6 +7908,10 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
         if (!STAGETIMER_LOAD_(link->is_done)) {
             stagetimer_lock_(&link->accumulator->lock);
             stagetimer_deliver_locked_(&delivery, link, payers->count == 1);
+            if (STAGETIMER_RARELY_(binding->around &&
+                                   base->depth > (link->place & STAGETIMER_FOREIGN_DEPTH_))) {
+                stagetimer_note_covered_call_locked_(link, outermost_ns);
+            }
             stagetimer_unlock_(&link->accumulator->lock);
         }
     }
@@ -7905,6 +7957,7 @@ STAGETIMER_NOINLINE_ void stagetimer_count_pending_locked_(stagetimer_pending_ *
     const uint64_t last_ticks =
         slot->calls ? STAGETIMER_MAX_(slot->last_ticks, call.end_ticks) : call.end_ticks;
     stagetimer_count_call_locked_(slot, call.start_ticks, last_ticks, call.host_ticks, pending->self_ticks);
+    stagetimer_cover_in_totals_(slot, pending->others_ticks);
     slot->first_ticks = STAGETIMER_MIN_(slot->first_ticks, call.start_ticks);
     call.device_timed = !stage_flags;
     call.device_ns = stage_flags ? 0 : device_ns;
@@ -8186,16 +8239,23 @@ static inline stagetimer_binding_ *stagetimer_take_binding_(const stagetimer_tas
     return binding;
 }
 
-/* The path that a new binding's outermost scopes lie in. That is the path of the innermost frame that the
- * task has open for the same pipeline, or else the root. */
-static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_task *task,
-                                                            const stagetimer_pipeline_ *pipeline) {
-    STAGETIMER_EACH_FRAME_(frame, task) {
-        if (frame->slot && stagetimer_pipeline_of_(frame->slot->binding) == pipeline) {
-            return frame->slot->path;
+/* Finds the path that a new binding's outermost scopes lie in. That is the path of the innermost frame that
+ * the task has open for the same pipeline, or else the root. */
+static inline void stagetimer_find_base_(stagetimer_binding_ *binding, const stagetimer_slot_ *inside) {
+    const stagetimer_path_ *base = inside ? inside->path : NULL;
+    binding->around = NULL;
+    STAGETIMER_EACH_FRAME_(frame, binding->task) {
+        if (frame->slot &&
+            stagetimer_pipeline_of_(frame->slot->binding) == stagetimer_pipeline_of_(binding)) {
+            base = base ? base : frame->slot->path;
+            if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_)) {
+                binding->around = frame;
+                binding->around_ticks = frame->start_ticks;
+                break;
+            }
         }
     }
-    return &task->process->paths.root;
+    binding->root.path = base ? base : &binding->task->process->paths.root;
 }
 
 /* Decides where a new binding's scopes belong in a request. If the task already has a scope open for the
@@ -8277,7 +8337,7 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     frame->flags |= STAGETIMER_OWNS_BINDING_;
     binding->task = task;
     binding->frame = frame;
-    binding->root.path = inside ? inside->path : stagetimer_base_path_(task, target->pipeline);
+    stagetimer_find_base_(binding, inside);
     binding->is_ambient = origin == STAGETIMER_AMBIENT_;
     binding->is_concurrent = inside != NULL;
     binding->in_step = false;
@@ -8347,6 +8407,11 @@ STAGETIMER_NOINLINE_ void stagetimer_pop_block_(stagetimer_task *task) {
     if (binding) {
         stagetimer_flush_locked_(binding);
         STAGETIMER_STORE_(binding->is_bound, false);
+        stagetimer_frame_ *around = binding->around;
+        if (around && frame->inner_ticks) {
+            around->others_ticks = frame->inner_ticks + stagetimer_others_ticks_(around);
+            around->flags |= STAGETIMER_HOLDS_OTHERS_;
+        }
     } else {
         frame->below->inner_ticks += frame->inner_ticks;
     }
@@ -8521,6 +8586,7 @@ static inline void stagetimer_defer_locked_(const stagetimer_frame_ *frame,
     pending->slot = frame->slot;
     pending->call = *call;
     pending->self_ticks = call->host_ticks - frame->inner_ticks;
+    pending->others_ticks = stagetimer_others_ticks_(frame);
     pending->stage_flags = frame->stage_flags & (STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED);
     pending->is_step = frame->flags & STAGETIMER_IS_STEP_;
     STAGETIMER_ADD_(frame->slot->binding->refs, 1);
@@ -8550,6 +8616,7 @@ static inline uint64_t stagetimer_commit_(stagetimer_task *task, const stagetime
         stagetimer_defer_locked_(frame, device, &call);
     } else {
         stagetimer_count_call_locked_(slot, frame->start_ticks, now_ticks, ticks, ticks - frame->inner_ticks);
+        stagetimer_cover_in_totals_(slot, stagetimer_others_ticks_(frame));
     }
     slot->flags |= stage_flags & ~((unsigned)STAGETIMER_HAS_SYNCED_ | STAGETIMER_DEVICE_TIMED);
     if (frame->flags & STAGETIMER_IS_STEP_) {
@@ -9080,12 +9147,9 @@ static inline uint64_t stagetimer_move_ahead_(uint64_t *ahead_ns, uint64_t so_fa
 }
 
 STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, uint64_t so_far_ns) {
-    const stagetimer_payers_ *payers = &slot->binding->payers;
-    const stagetimer_sum_ sum = {
-        slot->path->plain, NULL, payers->count ? payers->links[0].place : slot->binding->root.path->depth, 0,
-        stagetimer_live_time_(stagetimer_move_ahead_(&slot->ahead_ns, so_far_ns), 0)};
-    if (sum.totals.live_ns) {
-        stagetimer_add_to_totals_(payers, &sum, 1, false);
+    const uint64_t ns = stagetimer_move_ahead_(&slot->ahead_ns, so_far_ns);
+    if (ns) {
+        stagetimer_add_slot_to_totals_(slot, stagetimer_live_time_(ns, 0));
     }
 }
 
@@ -14506,6 +14570,18 @@ static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_
     }
 }
 
+/* Gives an open request's scopes back the self time that their open calls have lost. */
+static inline void stagetimer_uncover_open_calls_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums) {
+    for (const stagetimer_sum_ *note = sums->items; note && note < sums->items + sums->count; note++) {
+        const uint32_t at =
+            note->place & STAGETIMER_LATEST_CALL_ ? stagetimer_node_for_(tree, note->path, note->place) : 0;
+        stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        if (at && totals->calls && totals->last_ticks <= note->totals.first_ticks) {
+            totals->self_ns += note->totals.self_ns;
+        }
+    }
+}
+
 /* Fills an empty tree with the sums of `timer`. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
                                         const stagetimer *timer, stagetimer_time_base_ base,
@@ -14527,7 +14603,7 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
                                                                                    : 0;
         const bool is_foreign =
             place & STAGETIMER_HAS_FORWARD_ && sum->path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_);
-        if (is_foreign ||
+        if (is_foreign || place & STAGETIMER_LATEST_CALL_ ||
             (is_mark && (base.start_ticks == STAGETIMER_NOT_YET_ || !stagetimer_is_first_mark_(sums, sum)))) {
             continue;
         }
@@ -14549,6 +14625,7 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
             stagetimer_add_times_(stagetimer_totals_at_(tree, at), &part, false);
         }
     }
+    stagetimer_uncover_open_calls_(tree, sums);
     stagetimer_fill_gaps_(tree, has_finished);
     return true;
 }

@@ -84,16 +84,23 @@ static inline stagetimer_binding_ *stagetimer_take_binding_(const stagetimer_tas
     return binding;
 }
 
-/* The path that a new binding's outermost scopes lie in. That is the path of the innermost frame that the
- * task has open for the same pipeline, or else the root. */
-static inline const stagetimer_path_ *stagetimer_base_path_(const stagetimer_task *task,
-                                                            const stagetimer_pipeline_ *pipeline) {
-    STAGETIMER_EACH_FRAME_(frame, task) {
-        if (frame->slot && stagetimer_pipeline_of_(frame->slot->binding) == pipeline) {
-            return frame->slot->path;
+/* Finds the path that a new binding's outermost scopes lie in. That is the path of the innermost frame that
+ * the task has open for the same pipeline, or else the root. */
+static inline void stagetimer_find_base_(stagetimer_binding_ *binding, const stagetimer_slot_ *inside) {
+    const stagetimer_path_ *base = inside ? inside->path : NULL;
+    binding->around = NULL;
+    STAGETIMER_EACH_FRAME_(frame, binding->task) {
+        if (frame->slot &&
+            stagetimer_pipeline_of_(frame->slot->binding) == stagetimer_pipeline_of_(binding)) {
+            base = base ? base : frame->slot->path;
+            if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_)) {
+                binding->around = frame;
+                binding->around_ticks = frame->start_ticks;
+                break;
+            }
         }
     }
-    return &task->process->paths.root;
+    binding->root.path = base ? base : &binding->task->process->paths.root;
 }
 
 /* Decides where a new binding's scopes belong in a request. If the task already has a scope open for the
@@ -175,7 +182,7 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     frame->flags |= STAGETIMER_OWNS_BINDING_;
     binding->task = task;
     binding->frame = frame;
-    binding->root.path = inside ? inside->path : stagetimer_base_path_(task, target->pipeline);
+    stagetimer_find_base_(binding, inside);
     binding->is_ambient = origin == STAGETIMER_AMBIENT_;
     binding->is_concurrent = inside != NULL;
     binding->in_step = false;
@@ -245,6 +252,11 @@ STAGETIMER_NOINLINE_ void stagetimer_pop_block_(stagetimer_task *task) {
     if (binding) {
         stagetimer_flush_locked_(binding);
         STAGETIMER_STORE_(binding->is_bound, false);
+        stagetimer_frame_ *around = binding->around;
+        if (around && frame->inner_ticks) {
+            around->others_ticks = frame->inner_ticks + stagetimer_others_ticks_(around);
+            around->flags |= STAGETIMER_HOLDS_OTHERS_;
+        }
     } else {
         frame->below->inner_ticks += frame->inner_ticks;
     }

@@ -111,8 +111,7 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
     }
     for (const stagetimer_sum_ *sum = sums; !is_plain && sum < sums + count; sum++) {
         /* A FORWARD that joined a request is part of that request's time, which counts when it finishes. */
-        const bool has_joined = sum->path->name == forward && (sum->totals.calls || sum->totals.live_ns) &&
-                                stagetimer_is_work_(payers->target) &&
+        const bool has_joined = sum->path->name == forward && stagetimer_is_work_(payers->target) &&
                                 !stagetimer_is_own_forward_(sum->path, sum->place, forward);
         const stagetimer_request_ *first = has_joined ? stagetimer_request_at_(payers->target, 0) : NULL;
         if (!has_joined) {
@@ -125,6 +124,24 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
     stagetimer_unlock_(&shard->lock);
     if (!added) {
         stagetimer_note_missing_(shard->pipeline->totals, STAGETIMER_MISSING_MEMORY_);
+    }
+}
+
+/* Adds to the totals of one of a binding's slots, and to no payer. */
+STAGETIMER_NOINLINE_ void stagetimer_add_slot_to_totals_(const stagetimer_slot_ *slot,
+                                                         stagetimer_totals_ totals) {
+    const stagetimer_payers_ *payers = &slot->binding->payers;
+    const uint32_t place = payers->count ? payers->links[0].place : slot->binding->root.path->depth;
+    const stagetimer_sum_ sum = {slot->path->plain, NULL, place, 0, totals};
+    stagetimer_add_to_totals_(payers, &sum, 1, false);
+}
+
+/* For a call that is being counted. The totals take other bindings' scopes off its self time, whichever
+ * request those scopes were for. */
+static inline void stagetimer_cover_in_totals_(const stagetimer_slot_ *slot, uint64_t others_ticks) {
+    if (STAGETIMER_RARELY_(others_ticks)) {
+        stagetimer_add_slot_to_totals_(slot, stagetimer_covering_(stagetimer_to_ns_(
+                                                 others_ticks, stagetimer_rate_(slot->binding->settings))));
     }
 }
 
@@ -219,12 +236,26 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
     binding->touched_count = 0;
     if (STAGETIMER_RARELY_(!has_room)) {
         stagetimer_note_missing_in_(payers->target, STAGETIMER_MISSING_MEMORY_);
-    } else if (outermost_ns && !binding->is_concurrent &&
-               (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
-        const stagetimer_sum_ around = {base->plain, NULL, place, 0, stagetimer_covering_(outermost_ns)};
-        sums->items[sums->count++] = around;
     }
-    return outermost_ns;
+    return has_room ? outermost_ns : 0;
+}
+
+/* A request takes a binding's scopes off the self time of the scope around them at once, although the call of
+ * that scope may be open and not counted yet. This notes how much the latest such call has lost, so that a
+ * reader can make up for it. Needs the accumulator's lock. */
+STAGETIMER_NOINLINE_ void stagetimer_note_covered_call_locked_(const stagetimer_link_ *link, uint64_t ns) {
+    const stagetimer_sum_ key = {link->binding->root.path->plain, NULL, link->place | STAGETIMER_LATEST_CALL_,
+                                 0, stagetimer_covering_(0)};
+    stagetimer_sums_ *sums = &link->accumulator->sums;
+    stagetimer_sum_ *note = stagetimer_reserve_sums_(sums, 1) ? stagetimer_search_sums_(sums, &key) : NULL;
+    const int64_t start_ticks = (int64_t)link->binding->around_ticks;
+    if (!note) {
+        stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
+    } else if (start_ticks >= note->totals.first_ticks) {
+        note->totals.self_ns =
+            (int64_t)ns + (start_ticks == note->totals.first_ticks ? note->totals.self_ns : 0);
+        note->totals.first_ticks = start_ticks;
+    }
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding) {
@@ -238,6 +269,12 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
     const double rate = stagetimer_rate_(binding->settings);
     const uint64_t outermost_ns = stagetimer_drain_locked_(binding, rate, &is_plain);
     stagetimer_add_to_totals_(payers, binding->flushed.items, binding->flushed.count, is_plain);
+    const stagetimer_path_ *base = binding->root.path;
+    const uint32_t place = payers->count ? payers->links[0].place : 0;
+    if (outermost_ns && !binding->is_concurrent && (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
+        const stagetimer_sum_ around = {base->plain, NULL, place, 0, stagetimer_covering_(outermost_ns)};
+        binding->flushed.items[binding->flushed.count++] = around;
+    }
     stagetimer_begin_delivery_(&delivery, &binding->flushed, outermost_ns,
                                payers->count > 1 && ++binding->flushes % STAGETIMER_FOLD_EVERY_ == 0);
     for (size_t i = 0; i < payers->count && binding->flushed.count; i++) {
@@ -245,6 +282,10 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
         if (!STAGETIMER_LOAD_(link->is_done)) {
             stagetimer_lock_(&link->accumulator->lock);
             stagetimer_deliver_locked_(&delivery, link, payers->count == 1);
+            if (STAGETIMER_RARELY_(binding->around &&
+                                   base->depth > (link->place & STAGETIMER_FOREIGN_DEPTH_))) {
+                stagetimer_note_covered_call_locked_(link, outermost_ns);
+            }
             stagetimer_unlock_(&link->accumulator->lock);
         }
     }

@@ -115,6 +115,7 @@ static inline void stagetimer_defer_locked_(const stagetimer_frame_ *frame,
     pending->slot = frame->slot;
     pending->call = *call;
     pending->self_ticks = call->host_ticks - frame->inner_ticks;
+    pending->others_ticks = stagetimer_others_ticks_(frame);
     pending->stage_flags = frame->stage_flags & (STAGETIMER_SYNC_FAILED | STAGETIMER_DEVICE_SKIPPED);
     pending->is_step = frame->flags & STAGETIMER_IS_STEP_;
     STAGETIMER_ADD_(frame->slot->binding->refs, 1);
@@ -144,6 +145,7 @@ static inline uint64_t stagetimer_commit_(stagetimer_task *task, const stagetime
         stagetimer_defer_locked_(frame, device, &call);
     } else {
         stagetimer_count_call_locked_(slot, frame->start_ticks, now_ticks, ticks, ticks - frame->inner_ticks);
+        stagetimer_cover_in_totals_(slot, stagetimer_others_ticks_(frame));
     }
     slot->flags |= stage_flags & ~((unsigned)STAGETIMER_HAS_SYNCED_ | STAGETIMER_DEVICE_TIMED);
     if (frame->flags & STAGETIMER_IS_STEP_) {

@@ -17,6 +17,7 @@ STAGETIMER_NOINLINE_ void stagetimer_count_pending_locked_(stagetimer_pending_ *
     const uint64_t last_ticks =
         slot->calls ? STAGETIMER_MAX_(slot->last_ticks, call.end_ticks) : call.end_ticks;
     stagetimer_count_call_locked_(slot, call.start_ticks, last_ticks, call.host_ticks, pending->self_ticks);
+    stagetimer_cover_in_totals_(slot, pending->others_ticks);
     slot->first_ticks = STAGETIMER_MIN_(slot->first_ticks, call.start_ticks);
     call.device_timed = !stage_flags;
     call.device_ns = stage_flags ? 0 : device_ns;

@@ -40,12 +40,9 @@ static inline uint64_t stagetimer_move_ahead_(uint64_t *ahead_ns, uint64_t so_fa
 }
 
 STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, uint64_t so_far_ns) {
-    const stagetimer_payers_ *payers = &slot->binding->payers;
-    const stagetimer_sum_ sum = {
-        slot->path->plain, NULL, payers->count ? payers->links[0].place : slot->binding->root.path->depth, 0,
-        stagetimer_live_time_(stagetimer_move_ahead_(&slot->ahead_ns, so_far_ns), 0)};
-    if (sum.totals.live_ns) {
-        stagetimer_add_to_totals_(payers, &sum, 1, false);
+    const uint64_t ns = stagetimer_move_ahead_(&slot->ahead_ns, so_far_ns);
+    if (ns) {
+        stagetimer_add_slot_to_totals_(slot, stagetimer_live_time_(ns, 0));
     }
 }
 

@@ -33,7 +33,7 @@ typedef struct stagetimer_pending_ {
     stagetimer_entry_ in_binding;
     uint64_t ticket; /* its place among the pipeline's */
     stagetimer_slot_ *slot;
-    uint64_t self_ticks;
+    uint64_t self_ticks, others_ticks;
     unsigned stage_flags;
     bool is_step, is_counted;
     stagetimer_step_record_ call; /* its times, also if it is no step */
@@ -73,6 +73,9 @@ struct stagetimer_binding_ {
     /* Constant while it is in use: */
     stagetimer_task *task;
     const stagetimer_frame_ *frame;
+    stagetimer_frame_
+        *around;           /* while it is bound: its task's innermost scope of the same pipeline, or NULL */
+    uint64_t around_ticks; /* that scope's start */
     stagetimer_payers_ payers;
     size_t link_capacity;
     stagetimer_settings_ *settings; /* counted; its slots hold only for these */

@@ -33,12 +33,14 @@ enum {
     STAGETIMER_MARKED_ = 1024,
     STAGETIMER_MEASURED_ = 2048,
     STAGETIMER_WAS_SUSPENDED_ = 4096, /* its task was switched out; set only under a watch for stalls */
+    STAGETIMER_HOLDS_OTHERS_ =
+        8192, /* scopes of another binding of its pipeline have ended right inside it */
     /* Frames that are not scopes: */
-    STAGETIMER_NOT_A_SCOPE_ = 8192,
-    STAGETIMER_OWNS_BINDING_ = 16384,
-    STAGETIMER_IS_FORWARD_ = 32768,
-    STAGETIMER_SUSPENDS_ = 65536,
-    STAGETIMER_IN_OWN_ROW_ = 131072 /* the scope under it stands for it in another pipeline's request */
+    STAGETIMER_NOT_A_SCOPE_ = 16384,
+    STAGETIMER_OWNS_BINDING_ = 32768,
+    STAGETIMER_IS_FORWARD_ = 65536,
+    STAGETIMER_SUSPENDS_ = 131072,
+    STAGETIMER_IN_OWN_ROW_ = 262144 /* the scope under it stands for it in another pipeline's request */
 };
 
 /* What a frame keeps for a FORWARD, a USE or a SUSPEND_DEVICE. */
@@ -66,6 +68,7 @@ struct stagetimer_frame_ {
     int64_t step;
     unsigned stage_flags; /* STAGETIMER_SYNCS_ or STAGETIMER_HOOKED_ */
     uint64_t paused_ticks;
+    uint64_t others_ticks;                /* STAGETIMER_HOLDS_OTHERS_: the time of those scopes */
     struct stagetimer_pending_ *pending;  /* STAGETIMER_MARKED_ */
     struct stagetimer_reading_ *reading;  /* STAGETIMER_MEASURED_; it stays with the frame */
     stagetimer_block_ block;              /* STAGETIMER_NOT_A_SCOPE_ */
@@ -219,6 +222,10 @@ static inline bool stagetimer_ended_elsewhere_(const stagetimer_frame_ *frame) {
 
 static inline uint64_t stagetimer_paused_ticks_(const stagetimer_frame_ *frame) {
     return frame->flags & STAGETIMER_HAS_PAUSES_ ? frame->paused_ticks : 0;
+}
+
+static inline uint64_t stagetimer_others_ticks_(const stagetimer_frame_ *frame) {
+    return frame->flags & STAGETIMER_HOLDS_OTHERS_ ? frame->others_ticks : 0;
 }
 
 /* The ticks that an open scope has taken until `now_ticks`, without the pauses in it. */

@@ -93,8 +93,9 @@ enum {
     STAGETIMER_FOREIGN_DEPTH_ = 0xFFFF,
     STAGETIMER_HAS_FORWARD_ = 1 << 16, /* the next scope is the request's own forward */
     STAGETIMER_BESIDE_ = 1 << 17,      /* it ran beside the request's own thread */
+    STAGETIMER_CONCURRENT_ = 1 << 18,  /* it ran inside a scope of that thread, but on another task */
     STAGETIMER_JOINED_ = 1 << 19,      /* in the totals: it has the flag STAGETIMER_HAS_JOINED_ */
-    STAGETIMER_CONCURRENT_ = 1 << 18   /* it ran inside a scope of that thread, but on another task */
+    STAGETIMER_LATEST_CALL_ = 1 << 20  /* it is only a note; see stagetimer_note_covered_call_locked_ */
 };
 
 /* Totals with their key. */

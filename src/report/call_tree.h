@@ -83,6 +83,18 @@ static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_
     }
 }
 
+/* Gives an open request's scopes back the self time that their open calls have lost. */
+static inline void stagetimer_uncover_open_calls_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums) {
+    for (const stagetimer_sum_ *note = sums->items; note && note < sums->items + sums->count; note++) {
+        const uint32_t at =
+            note->place & STAGETIMER_LATEST_CALL_ ? stagetimer_node_for_(tree, note->path, note->place) : 0;
+        stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
+        if (at && totals->calls && totals->last_ticks <= note->totals.first_ticks) {
+            totals->self_ns += note->totals.self_ns;
+        }
+    }
+}
+
 /* Fills an empty tree with the sums of `timer`. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
                                         const stagetimer *timer, stagetimer_time_base_ base,
@@ -104,7 +116,7 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
                                                                                    : 0;
         const bool is_foreign =
             place & STAGETIMER_HAS_FORWARD_ && sum->path->depth <= (place & STAGETIMER_FOREIGN_DEPTH_);
-        if (is_foreign ||
+        if (is_foreign || place & STAGETIMER_LATEST_CALL_ ||
             (is_mark && (base.start_ticks == STAGETIMER_NOT_YET_ || !stagetimer_is_first_mark_(sums, sum)))) {
             continue;
         }
@@ -126,6 +138,7 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
             stagetimer_add_times_(stagetimer_totals_at_(tree, at), &part, false);
         }
     }
+    stagetimer_uncover_open_calls_(tree, sums);
     stagetimer_fill_gaps_(tree, has_finished);
     return true;
 }
