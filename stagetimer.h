@@ -1711,7 +1711,8 @@ static inline void *stagetimer_handle_of_(int descriptor) {
 }
 
 /* Windows runs a console's handlers on a thread of their own. */
-static inline bool stagetimer_may_be_in_handler_(void) {
+static inline bool stagetimer_may_be_in_handler_(bool with_handler) {
+    (void)with_handler;
     return false;
 }
 
@@ -1880,14 +1881,26 @@ extern int stagetimer_sigwait_(const stagetimer_signals_ *, int *) STAGETIMER_FR
 extern int stagetimer_sigmask_(int, const stagetimer_signals_ *, stagetimer_signals_ *)
     STAGETIMER_FROM_LIBC_("pthread_sigmask");
 
-/* A handler runs with its signal blocked, and that is the only sign of one. Many programs block SIGPIPE. */
-STAGETIMER_COLD_ bool stagetimer_may_be_in_handler_(void) {
+typedef struct {
+    uintptr_t handler; /* 0 for the default action, and 1 for none */
+    uint64_t room[31]; /* for the rest of the largest struct sigaction */
+} stagetimer_action_;
+
+extern int stagetimer_sigaction_(int, const stagetimer_action_ *, stagetimer_action_ *)
+    STAGETIMER_FROM_LIBC_("sigaction");
+
+/* A handler runs with its signal blocked, and that is the only sign of one. Many programs block SIGPIPE. A
+ * program that takes its signals with sigwait blocks others too; to leave those out, ask for signals
+ * `with_handler`. That misses a handler which was installed for one use only. */
+STAGETIMER_COLD_ bool stagetimer_may_be_in_handler_(bool with_handler) {
     stagetimer_signals_ blocked;
+    stagetimer_action_ action;
     bool may_be = false;
     stagetimer_sigemptyset_(&blocked);
     stagetimer_sigmask_(STAGETIMER_SIG_BLOCK_, NULL, &blocked);
-    for (int number = 1; number < 32; number++) {
-        may_be = may_be || (number != STAGETIMER_SIGPIPE_ && stagetimer_sigismember_(&blocked, number) == 1);
+    for (int number = 1; number < 32 && !may_be; number++) {
+        may_be = number != STAGETIMER_SIGPIPE_ && stagetimer_sigismember_(&blocked, number) == 1 &&
+                 (!with_handler || (!stagetimer_sigaction_(number, NULL, &action) && action.handler > 1));
     }
     return may_be;
 }
@@ -24010,11 +24023,11 @@ STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *pro
     }
 }
 
-/* For an exit that has interrupted the library. It takes no lock. */
+/* For an exit from a signal handler. It takes no lock. */
 static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process) {
     static const char line[] =
-        "stagetimer: the profile is not saved, because exit was called from a signal handler that "
-        "interrupted the library; have the handler set a flag, and exit from the main loop\n";
+        "stagetimer: the profile is not saved, because exit was called from a signal handler that may have "
+        "interrupted the library or a device; have the handler set a flag, and exit from the main loop\n";
     bool has_profile = false;
     STAGETIMER_ADD_(process->dumps, 1);
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry;
@@ -24029,14 +24042,19 @@ static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process)
 }
 
 /* A signal may have interrupted the device's runtime while that held a lock, so an exit from a handler calls
- * no device. A capture is the exception, since stopping one with work in flight can crash its tool. */
+ * no device. A capture cannot be stopped without the device, and its profile is then lost. */
 static inline void stagetimer_stop_at_exit_(stagetimer_profile_ *profile) {
     stagetimer_process_ *process = profile->pipeline->handle.process;
     stagetimer_settings_ *settings = stagetimer_current_settings_(profile->pipeline);
-    const bool spares_device = stagetimer_has_device_(settings) && !stagetimer_has_capture_(profile) &&
-                               profile->mode != STAGETIMER_FLIGHT_MODE_ && stagetimer_may_be_in_handler_();
+    const bool has_capture = stagetimer_has_capture_(profile);
+    const bool spares_device =
+        (has_capture || stagetimer_has_device_(settings)) && stagetimer_may_be_in_handler_(has_capture);
     stagetimer_release_settings_(settings);
-    if (spares_device) {
+    if (spares_device && has_capture) {
+        stagetimer_say_profile_is_lost_(process);
+        return;
+    }
+    if (spares_device && profile->mode != STAGETIMER_FLIGHT_MODE_) {
         stagetimer_log_(
             profile->pipeline, STAGETIMER_WARNING,
             "exit may have been called from a signal handler, so the profile does not wait for the "

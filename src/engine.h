@@ -47,11 +47,11 @@ STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *pro
     }
 }
 
-/* For an exit that has interrupted the library. It takes no lock. */
+/* For an exit from a signal handler. It takes no lock. */
 static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process) {
     static const char line[] =
-        "stagetimer: the profile is not saved, because exit was called from a signal handler that "
-        "interrupted the library; have the handler set a flag, and exit from the main loop\n";
+        "stagetimer: the profile is not saved, because exit was called from a signal handler that may have "
+        "interrupted the library or a device; have the handler set a flag, and exit from the main loop\n";
     bool has_profile = false;
     STAGETIMER_ADD_(process->dumps, 1);
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry;
@@ -66,14 +66,19 @@ static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process)
 }
 
 /* A signal may have interrupted the device's runtime while that held a lock, so an exit from a handler calls
- * no device. A capture is the exception, since stopping one with work in flight can crash its tool. */
+ * no device. A capture cannot be stopped without the device, and its profile is then lost. */
 static inline void stagetimer_stop_at_exit_(stagetimer_profile_ *profile) {
     stagetimer_process_ *process = profile->pipeline->handle.process;
     stagetimer_settings_ *settings = stagetimer_current_settings_(profile->pipeline);
-    const bool spares_device = stagetimer_has_device_(settings) && !stagetimer_has_capture_(profile) &&
-                               profile->mode != STAGETIMER_FLIGHT_MODE_ && stagetimer_may_be_in_handler_();
+    const bool has_capture = stagetimer_has_capture_(profile);
+    const bool spares_device =
+        (has_capture || stagetimer_has_device_(settings)) && stagetimer_may_be_in_handler_(has_capture);
     stagetimer_release_settings_(settings);
-    if (spares_device) {
+    if (spares_device && has_capture) {
+        stagetimer_say_profile_is_lost_(process);
+        return;
+    }
+    if (spares_device && profile->mode != STAGETIMER_FLIGHT_MODE_) {
         stagetimer_log_(
             profile->pipeline, STAGETIMER_WARNING,
             "exit may have been called from a signal handler, so the profile does not wait for the "

@@ -70,20 +70,63 @@ static void take_the_runtimes_lock(void) {
     }
 }
 
-static void launch_until_the_signal(void *unused) {
+static int start_capture(void *user, const char *path, char *why, size_t size) {
+    (void)user;
+    (void)path;
+    snprintf(why, size, "no error");
+    return 0;
+}
+
+static int stop_capture(void *user) {
+    (void)user;
+    take_the_runtimes_lock();
+    return 0;
+}
+
+static void launch(const stagetimer_profile_desc *profile) {
     const stagetimer_desc desc = {.log = capture_log, .device = instant_device(take_the_runtimes_lock)};
-    (void)unused;
-    signal(SIGINT, exit_normally);
+    EXPECT(freopen("stderr.txt", "w", stderr));
     timer = new_timer(&desc);
-    start_profile(timer, &(stagetimer_profile_desc){.dir = "out"});
-    STAGETIMER_FORWARD(timer);
+    stagetimer_set_timing(timer, STAGETIMER_EVENTS);
+    start_profile(timer, profile);
+    stagetimer_push_forward(timer);
     STAGETIMER_SCOPE("decode");
+}
+
+static void launch_until_the_signal(void *profile) {
+    signal(SIGINT, exit_normally);
+    launch(profile);
     is_in_runtime = true;
     raise(SIGINT);
 }
 
 TEST(exit_from_a_handler_that_interrupted_the_devices_runtime_writes_the_profile_without_calling_the_device) {
-    EXPECT_EQ(in_child(launch_until_the_signal, NULL), 0);
+    stagetimer_profile_desc profiles[] = {{.dir = "whole"}, {.dir = "flight", .slower_than_ns = 1}};
+    for (int i = 0; i < 2; i++) {
+        EXPECT_EQ(in_child(launch_until_the_signal, &profiles[i]), 0);
+        EXPECT_HAS(list_folder(profiles[i].dir), ".trace.json");
+    }
+}
+
+static stagetimer_profile_desc captured = {.dir = "out",
+                                           .capture = {.start = start_capture, .stop = stop_capture}};
+
+TEST(exit_from_a_handler_leaves_a_capture_alone_and_says_that_its_profile_is_not_saved) {
+    EXPECT_EQ(in_child(launch_until_the_signal, &captured), 0);
+    EXPECT_HAS(read_file("stderr.txt"), "the profile is not saved");
+}
+
+static void launch_and_exit_with_a_signal_blocked(void *profile) {
+    sigset_t waited_for;
+    sigemptyset(&waited_for);
+    sigaddset(&waited_for, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &waited_for, NULL);
+    launch(profile);
+    exit(0);
+}
+
+TEST(a_program_that_blocks_a_signal_to_wait_for_it_keeps_its_captured_profile_at_exit) {
+    EXPECT_EQ(in_child(launch_and_exit_with_a_signal_blocked, &captured), 0);
     EXPECT_HAS(list_folder("out"), ".trace.json");
 }
 

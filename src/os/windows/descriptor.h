@@ -12,7 +12,8 @@ static inline void *stagetimer_handle_of_(int descriptor) {
 }
 
 /* Windows runs a console's handlers on a thread of their own. */
-static inline bool stagetimer_may_be_in_handler_(void) {
+static inline bool stagetimer_may_be_in_handler_(bool with_handler) {
+    (void)with_handler;
     return false;
 }
 
