@@ -145,6 +145,14 @@ test_steps_that_were_timed_by_events_end_on_the_device() {
     done
 }
 
+test_the_flight_recorders_file_gives_the_breakdown_of_its_warning() {
+    for mode in '' reads; do
+        launches stall "$mode" 2>log
+        has log 'step 10: 380.00 ms in prefill for request essay, 20.00 ms in its own step'
+        has out ' 380.00 ms in prefill for request essay, 20.00 ms in its own step'
+    done
+}
+
 test_another_tasks_launch_is_found_though_the_host_ran_ahead() {
     launches tasks
     has out ' 380.00 ms during prefill for request essay, 20.00 ms in its own step'

@@ -1,9 +1,10 @@
-/* launcher [sync] [reads] [tasks] [open]: on a fake clock and a simulated device, 20 steps of the request "a"
- * each launch 20 ms of work. Before step 10 the same thread launches 380 ms for the request "essay". The
- * program leaves a trace in the current folder.
+/* launcher [sync] [reads] [tasks] [open] [stall]: on a fake clock and a simulated device, 20 steps of the
+ * request "a" each launch 20 ms of work. Before step 10 the same thread launches 380 ms for the request
+ * "essay". The program leaves a trace in the current folder.
  *
  * It times by events, unless with "sync". With "reads" each step waits for its result. With "tasks" each
- * request has a task of its own. With "open" the profile stops inside the stage that holds the steps. */
+ * request has a task of its own. With "open" the profile stops inside the stage that holds the steps. With
+ * "stall" the trace is the flight recorder's. */
 #include "stagetimer.h"
 #include <stdlib.h>
 #include <string.h>
@@ -115,7 +116,9 @@ int main(int argc, char **argv) {
     stagetimer *timer = stagetimer_create(&(stagetimer_desc){.now_ns = fake_now, .device = device});
     (void)argc;
     stagetimer_set_timing(timer, has_argument(argv, "sync") ? STAGETIMER_SYNC : STAGETIMER_EVENTS);
-    stagetimer_profile_start(timer, &(stagetimer_profile_desc){.dir = ".", .outputs = STAGETIMER_TRACE});
+    const stagetimer_profile_desc profile = {.dir = ".",
+                                             .stall_ns = has_argument(argv, "stall") ? 100 * MS : 0};
+    stagetimer_profile_start(timer, &profile);
     stagetimer *request = stagetimer_request(timer, "a");
     stagetimer *essay = stagetimer_request(timer, "essay");
     decode(request, essay, argv);

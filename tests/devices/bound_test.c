@@ -274,7 +274,7 @@ TEST(opencl_markers_are_flushed_and_released) {
         run_request(timer, handle);
         EXPECT_EQ(stage_of(timer, "decode").device_ns, MS(10));
     }
-    EXPECT_EQ(machine.live_events, 4);
+    EXPECT_EQ(machine.live_events, 6); /* two for each scope, and two that the anchor keeps */
     stagetimer_destroy(timer);
     EXPECT_EQ(machine.live_events, 0);
 }

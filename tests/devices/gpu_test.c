@@ -100,7 +100,7 @@ GPU_TEST(events_are_reused_and_all_destroyed) {
     for (int i = 0; i < 100; i++) {
         run_request(timer, stream);
     }
-    EXPECT_EQ(machine.made_events, 4);
+    EXPECT_EQ(machine.made_events, 6); /* two for each scope, and two that the anchor keeps */
     stagetimer_destroy(timer);
     EXPECT_EQ(machine.live_events, 0);
 }

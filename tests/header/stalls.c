@@ -303,14 +303,21 @@ TEST(a_stall_that_an_earlier_recorder_stopped_too_soon_to_report_hides_no_later_
     EXPECT_HAS(logged(), "request 2 took 200.00 ms");
 }
 
-TEST(a_preempted_member_that_rejoins_does_not_hide_the_stall_of_the_others) {
+/* The third member runs only the first of 50 steps. Its second prefill then holds up the others. */
+static void preempt_and_prefill_again(stagetimer *members[3]) {
     stagetimer *timer = watched_timer();
-    stagetimer *members[] = {stagetimer_request(timer, "a"), stagetimer_request(timer, "b"),
-                             stagetimer_request(timer, "victim")};
+    members[0] = stagetimer_request(timer, "a");
+    members[1] = stagetimer_request(timer, "b");
+    members[2] = stagetimer_request(timer, "victim");
     for (int step = 0; step < 50; step++) {
         step_for(members, step ? 2 : 3, step, MS(10));
     }
     prefill(members[2], MS(400));
+}
+
+TEST(a_preempted_member_that_rejoins_does_not_hide_the_stall_of_the_others) {
+    stagetimer *members[3];
+    preempt_and_prefill_again(members);
     step_for(members, 3, 50, MS(10));
     EXPECT_HAS(logged(), "request a took 410.00 ms from step 49 to step 50: 400.00 ms in prefill for request "
                          "victim, 10.00 ms in its own step; the stall held up 3 requests\n");
@@ -358,13 +365,8 @@ TEST(a_step_that_is_entered_again_is_watched_too) {
 }
 
 TEST(a_preempted_request_that_resumes_alone_does_not_hide_the_stall_of_the_others) {
-    stagetimer *timer = watched_timer();
-    stagetimer *members[] = {stagetimer_request(timer, "a"), stagetimer_request(timer, "b"),
-                             stagetimer_request(timer, "victim")};
-    for (int step = 0; step < 50; step++) {
-        step_for(members, step ? 2 : 3, step, MS(10));
-    }
-    prefill(members[2], MS(400));
+    stagetimer *members[3];
+    preempt_and_prefill_again(members);
     step_for(members + 2, 1, 1, MS(10));
     step_for(members, 2, 50, MS(10));
     EXPECT_HAS(logged(), "request victim took 900.00 ms");
