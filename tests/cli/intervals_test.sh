@@ -147,7 +147,9 @@ test_steps_that_were_timed_by_events_end_on_the_device() {
 
 test_the_flight_recorders_file_gives_the_breakdown_of_its_warning() {
     for mode in '' reads; do
-        launches stall "$mode" 2>log
+        rm -f ./*.trace.json*
+        $RUNNER "$BUILT/tests/cli/launcher" stall "$mode" 2>log
+        exits 0 report ./*.trace.json*
         has log 'step 10: 380.00 ms in prefill for request essay, 20.00 ms in its own step'
         has out ' 380.00 ms in prefill for request essay, 20.00 ms in its own step'
     done
