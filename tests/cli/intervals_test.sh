@@ -180,11 +180,34 @@ test_other_threads_on_the_same_device_fill_what_is_left() {
         two_timed_steps
         timed prefill 2 0 2 '"request":2' 50 55
         timed attention 2 1 1 '' 60 10
-        timed encode 3 0 1 '"request":3' 10 90 cuda:1
+        timed encode 3 0 1 '"request":3' 10 90 cuda:2
         timed sample 4 0 1 '"request":1' 40 15 cuda:1
     } >file
     exits 0 report file
     has out ' 45.00 ms in prefill for request 2, 30.00 ms unaccounted, 15.00 ms in its own sample, 10.00 ms in its own step'
+}
+
+test_another_threads_stage_is_a_cause_only_once_the_request_has_work_waiting() {
+    {
+        timed step 1 0 1 '"request":1,"step":0' 0 10
+        timed step 1 70 1 '"request":1,"step":1' 100 10
+        timed prefill 2 0 2 '"request":2' 10 90
+        timed attention 2 1 1 '' 20 20
+    } >file
+    exits 0 report file
+    has out ' 60.00 ms unaccounted, 30.00 ms in prefill for request 2, 10.00 ms in its own step'
+    timed sample 3 45 1 '"request":1' 50 5 cuda:1 >>file
+    timed encode 4 0 1 '"request":3' 47 3 cuda:1 >>file
+    exits 0 report file
+    has out ' 47.00 ms in prefill for request 2, 35.00 ms unaccounted, 10.00 ms in its own step, 5.00 ms in its own sample, 3.00 ms in encode for request 3'
+}
+
+test_the_report_and_the_warning_agree_on_another_threads_stage() {
+    $RUNNER "$BUILT/tests/cli/launcher" stall reads thread 2>log
+    exits 0 report ./*.trace.json*
+    parts=' 300.00 ms in its own decode, 80.00 ms in prefill for request essay, 20.00 ms in its own step'
+    has log "step 10:$parts"
+    has out "$parts"
 }
 
 test_a_collection_comes_before_the_device_and_a_span_after_it() {

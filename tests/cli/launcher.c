@@ -1,11 +1,13 @@
-/* launcher [sync] [reads] [tasks] [open] [stall]: on a fake clock and a simulated device, 20 steps of the
- * request "a" each launch 20 ms of work. Before step 10 the same thread launches 380 ms for the request
- * "essay". The program leaves a trace in the current folder.
+/* launcher [sync] [reads] [tasks] [thread] [open] [stall]: on a fake clock and a simulated device, 20 steps
+ * of the request "a" each launch 20 ms of work. Before step 10 the same thread launches 380 ms for the
+ * request "essay". The program leaves a trace in the current folder.
  *
  * It times by events, unless with "sync". With "reads" each step waits for its result. With "tasks" each
- * request has a task of its own. With "open" the profile stops inside the stage that holds the steps. With
- * "stall" the trace is the flight recorder's. */
+ * request has a task of its own. With "thread" another thread launches the 380 ms, and step 10 is launched
+ * 300 ms later. With "open" the profile stops inside the stage that holds the steps. With "stall" the trace
+ * is the flight recorder's. */
 #include "stagetimer.h"
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,13 +68,27 @@ static bool has_argument(char **arguments, const char *wanted) {
     return *arguments != NULL;
 }
 
-static void prefill(stagetimer *request) {
+static void *prefill(void *request) {
     STAGETIMER_USE(request);
     STAGETIMER_SCOPE("prefill");
     launch(80);
     STAGETIMER_SCOPE("attention");
     STAGETIMER_OP("gemm");
     launch(300);
+    return NULL;
+}
+
+static void interrupt(stagetimer *essay, char **arguments) {
+    const uint64_t start_ns = now_ns;
+    pthread_t thread;
+    if (!has_argument(arguments, "thread")) {
+        prefill(essay);
+        return;
+    }
+    if (pthread_create(&thread, NULL, prefill, essay) || pthread_join(thread, NULL)) {
+        abort();
+    }
+    now_ns = start_ns + 300 * (uint64_t)MS;
 }
 
 static void decode(stagetimer *request, stagetimer *essay, char **arguments) {
@@ -85,7 +101,7 @@ static void decode(stagetimer *request, stagetimer *essay, char **arguments) {
         for (int i = 0; i < 20; i++) {
             if (i == 10) {
                 stagetimer_task_switch(essays_task);
-                prefill(essay);
+                interrupt(essay, arguments);
                 stagetimer_task_switch(own_task);
             }
             STAGETIMER_STEP(i);

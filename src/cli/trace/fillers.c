@@ -5,7 +5,7 @@ typedef enum {
     CLAIM_PAUSE,
     CLAIM_WRITING,
     CLAIM_STAGE,        /* the waiter's own, or one that its thread ran */
-    CLAIM_OTHER_THREAD, /* another thread's stage, on the same device */
+    CLAIM_OTHER_THREAD, /* another thread's stage, on a device where the waiter had work waiting */
     CLAIM_LAUNCHING,    /* the time on the host of a stage that was timed by events */
     CLAIM_SPAN,
     CLAIM_NONE
@@ -28,6 +28,10 @@ typedef struct {
     uint32_t track;      /* of the step that ended the wait */
     const slice *device; /* that step on the device, or NULL if the interval is the host's */
     samples task_ends; /* if the track is a task's: when tasks' slices began and ended, each with its track */
+    /* Of the waiter's stages that began on a device within the interval: their devices, and the first one's
+     * launch. */
+    LIST(const char *) devices;
+    int64_t first_launch;
     map owner_numbers;
     LIST(int64_t) outer_ends; /* for each owner on a track, the latest end of what began in the interval */
 } filling;
@@ -130,23 +134,49 @@ static claim claim_on_host(const filling *work, uint32_t at) {
     return one->start <= work->list[work->gap.to].end ? CLAIM_LAUNCHING : CLAIM_NONE;
 }
 
+/* A trace corrects for the drift of a device's clock slice by slice. So work that directly followed the first
+ * step may seem, on another track, to begin a hair before that step's end. */
+static bool began_within(const filling *work, int64_t start) {
+    const slice *first = on_device(work->known, work->gap.from);
+    const int64_t slack_ns = first ? (first->end - first->start) / 1000 : 0;
+    return start >= work->gap.start - slack_ns;
+}
+
 /* Each thread has a track on each device, and the track is named after the device. */
+static const char *device_of(const filling *work, const slice *time) {
+    return work->known->all->tracks.tracks.at[time->track].name;
+}
+
+static bool is_waited_for(const filling *work, const char *device) {
+    for (uint32_t i = 0; device && i < work->devices.count; i++) {
+        if (!strcmp(device, work->devices.at[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Before its first launch, the waiter had nothing on the device that another thread could hold up. */
+static void find_waiting_work(filling *work) {
+    work->first_launch = INT64_MAX;
+    for (uint32_t at = 0; at < work->known->all->list.count; at++) {
+        const slice *time = on_device(work->known, at);
+        if (time && began_within(work, time->start) && overlaps(time, work->gap.start, work->gap.end) &&
+            is_of_process(work, at) && is_own(work, at)) {
+            work->first_launch = STAGETIMER_MIN_(work->first_launch, work->list[at].start);
+            const char *device = device_of(work, time);
+            if (device && !is_waited_for(work, device)) {
+                APPEND(work->devices, device);
+            }
+        }
+    }
+}
+
 static claim claim_on_device(const filling *work, uint32_t at) {
-    const track *all = work->known->all->tracks.tracks.at;
-    const char *its = all[on_device(work->known, at)->track].name;
-    const char *waiters = all[work->device->track].name;
     if (is_near(work, at)) {
         return CLAIM_STAGE;
     }
-    return its && waiters && !strcmp(its, waiters) ? CLAIM_OTHER_THREAD : CLAIM_NONE;
-}
-
-/* A trace corrects for the drift of a device's clock slice by slice. So work that directly followed the first
- * step may seem, on another track, to begin a hair before that step's end. */
-static bool began_within(const filling *work, const claimant *one) {
-    const slice *first = on_device(work->known, work->gap.from);
-    const int64_t slack_ns = first ? (first->end - first->start) / 1000 : 0;
-    return one->start >= work->gap.start - slack_ns;
+    return is_waited_for(work, device_of(work, on_device(work->known, at))) ? CLAIM_OTHER_THREAD : CLAIM_NONE;
 }
 
 /* Another request's prefill is named as a whole, and not by the stages inside it. So is a compilation that
@@ -166,7 +196,7 @@ static bool is_part_of_earlier(filling *work, const claimant *one) {
     if (one->end <= work->outer_ends.at[number]) {
         return true;
     }
-    if (began_within(work, one)) {
+    if (began_within(work, one->start)) {
         work->outer_ends.at[number] = one->end;
     }
     return false;
@@ -212,8 +242,10 @@ static int earliest_first(const void *a, const void *b) {
 }
 
 static void add_claimant(claimants *found, const filling *work, uint32_t at, const slice *time, claim its) {
-    if (its != CLAIM_NONE && !is_called(&work->list[at], "forward")) {
-        APPEND(*found, ((claimant){time->start, time->end, at, its, is_own(work, at)}));
+    const int64_t start =
+        its == CLAIM_OTHER_THREAD ? STAGETIMER_MAX_(time->start, work->first_launch) : time->start;
+    if (its != CLAIM_NONE && start < time->end && !is_called(&work->list[at], "forward")) {
+        APPEND(*found, ((claimant){start, time->end, at, its, is_own(work, at)}));
     }
 }
 
@@ -296,6 +328,7 @@ void fill_interval(step_interval *interval, ownership *known, gap between) {
     if (is_task(&work, work.track)) {
         find_task_ends(&work);
     }
+    find_waiting_work(&work);
     const claimants waiting = find_claimants(&work);
     uint32_t next = 0;
     for (int64_t now = interval->start; now < interval->end;) {
@@ -305,7 +338,8 @@ void fill_interval(step_interval *interval, ownership *known, gap between) {
             }
         }
         const claimant *winner = winner_at(&work, open, now);
-        int64_t until = next < waiting.count ? waiting.at[next].start : interval->end;
+        int64_t until =
+            next < waiting.count ? STAGETIMER_MIN_(waiting.at[next].start, interval->end) : interval->end;
         until = winner ? STAGETIMER_MIN_(until, winner->end) : until;
         add_time(interval, &numbers, words_for(&work, winner), now, until);
         now = until;
