@@ -259,6 +259,32 @@ test_a_step_that_lost_its_device_slice_keeps_its_place() {
     has out 'took 100.00 ms from step 0 to step 1:'
 }
 
+test_a_step_whose_end_is_unknown_has_no_interval_to_it_or_from_it() {
+    for owners in 'request 1' 'request 2' 'batch 1'; do
+        {
+            two_timed_steps
+            stage step "${owners#* }" 2 1 '"request":1,"step":2' step "${owners#* }" 3 1 '"request":1,"step":3'
+            timed step 1 4 1 '"request":1,"step":4' 500 10
+            timed step 1 5 1 '"request":1,"step":5' 510 20
+        } | sed "/\"step\":[01]/s/request/${owners% *}/" >file
+        exits 0 report file
+        has out 'The longest of 2 intervals'
+        has out 'took 100.00 ms from step 0 to step 1:'
+        has out 'took 20.00 ms from step 4 to step 5:'
+    done
+}
+
+test_a_step_without_a_device_slice_ends_on_the_host_if_the_device_had_caught_up() {
+    {
+        two_timed_steps
+        stage step 1 110 30 '"request":1,"step":2'
+        timed step 1 140 1 '"request":1,"step":3' 140 20
+    } >file
+    exits 0 report file
+    has out 'took 30.00 ms from step 1 to step 2:'
+    has out 'took 20.00 ms from step 2 to step 3:'
+}
+
 test_a_stall_may_be_marked_by_either_clock() {
     for ends in '1 2' '10 110' '10.2 109.9'; do
         {

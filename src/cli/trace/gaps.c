@@ -18,6 +18,7 @@ typedef struct {
     const ownership *known;
     const slice *list;
     LIST(open_request) requests; /* by process and start; empty if the trace may lack some */
+    bool *has_unknown_end;       /* for each slice */
     gaps found;
 } gap_search;
 
@@ -87,6 +88,19 @@ static int64_t end_of_step(const gap_search *search, uint32_t at) {
     return device ? device->end : search->list[at].end;
 }
 
+/* A step that lacks its time on the device ends on the host, unless the device was then still busy with an
+ * earlier step. `reached` is the latest end of the earlier steps on the device. Returns it with this step's.
+ */
+static int64_t check_end(gap_search *search, uint32_t at, int64_t reached) {
+    if (on_device(search->known, at)) {
+        return STAGETIMER_MAX_(reached, end_of_step(search, at));
+    }
+    if (search->known->owners[at].uses_events && search->list[at].end < reached) {
+        search->has_unknown_end[at] = true;
+    }
+    return reached;
+}
+
 static void add_gap(gap_search *search, uint32_t from, uint32_t to, uint32_t mark) {
     const gap made = {end_of_step(search, from), end_of_step(search, to), from, to, mark};
     const bool is_inferred = mark == NONE && (is_batched(search, from) || is_batched(search, to));
@@ -114,12 +128,14 @@ static step_ends find_step_ends(gap_search *search) {
     const slices *all = search->known->all;
     step_ends ends = {0};
     map streams = {0};
+    int64_t reached = INT64_MIN;
     for (uint32_t at = 0, last = NONE, turn = 0; at < all->list.count; at++) {
         if (!is_step(all, at) || is_inside_step(all, at)) {
             continue;
         }
-        if (last != NONE && search->list[last].track == search->list[at].track &&
-            is_batched(search, last) != is_batched(search, at)) {
+        const bool is_same_track = last != NONE && search->list[last].track == search->list[at].track;
+        reached = check_end(search, at, is_same_track ? reached : INT64_MIN);
+        if (is_same_track && is_batched(search, last) != is_batched(search, at)) {
             turn++;
             if (are_consecutive(all, last, at)) {
                 add_gap(search, last, at, NONE);
@@ -129,6 +145,15 @@ static step_ends find_step_ends(gap_search *search) {
         last = at;
     }
     return ends;
+}
+
+/* find_step_ends has checked each thread's steps, but a request may move between threads. */
+static void check_ends_in_streams(gap_search *search, const step_ends *ends) {
+    int64_t reached = INT64_MIN;
+    for (uint32_t i = 0; i < ends->count; i++) {
+        const bool is_same_stream = i && ends->at[i - 1].stream == ends->at[i].stream;
+        reached = check_end(search, ends->at[i].slice, is_same_stream ? reached : INT64_MIN);
+    }
 }
 
 /* A step that is entered twice has one gap to the next step, from its first part. */
@@ -219,11 +244,15 @@ static int longest_first(const void *a, const void *b) {
                                          : COMPARE(left->mark, right->mark);
 }
 
-static void drop_repeats(gaps *sorted) {
+/* Keeps each of the sorted gaps once, if both of its ends are known. */
+static void sift_gaps(gap_search *search) {
+    gaps *sorted = &search->found;
     uint32_t kept = 0;
     for (uint32_t i = 0; i < sorted->count; i++) {
         const gap one = sorted->at[i];
-        if (!kept || sorted->at[kept - 1].start != one.start || sorted->at[kept - 1].to != one.to) {
+        const bool repeats =
+            kept && sorted->at[kept - 1].start == one.start && sorted->at[kept - 1].to == one.to;
+        if (!repeats && !search->has_unknown_end[one.from] && !search->has_unknown_end[one.to]) {
             sorted->at[kept++] = one;
         }
     }
@@ -231,17 +260,21 @@ static void drop_repeats(gaps *sorted) {
 }
 
 gaps find_gaps(const ownership *known, bool has_dropped_events) {
-    gap_search search = {.known = known, .list = known->all->list.at};
+    gap_search search = {.known = known,
+                         .list = known->all->list.at,
+                         .has_unknown_end = allocate(known->all->list.count, sizeof(bool))};
     if (!has_dropped_events) {
         find_requests(&search);
     }
     step_ends ends = find_step_ends(&search);
     SORT(ends, by_stream_and_end);
+    check_ends_in_streams(&search, &ends);
     follow_streams(&search, &ends);
     follow_marks(&search, &ends);
     release(ends.at);
     release(search.requests.at);
     SORT(search.found, longest_first);
-    drop_repeats(&search.found);
+    sift_gaps(&search);
+    release(search.has_unknown_end);
     return search.found;
 }
