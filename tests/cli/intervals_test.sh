@@ -296,6 +296,80 @@ test_a_stall_may_be_marked_by_either_clock() {
     done
 }
 
+# kernel TID SCOPE_START_MS DEPTH START_MS LENGTH_MS [DEVICE [STREAM]]: a found kernel, with the flow from the
+# scope that launched it.
+kernel() {
+    track=20${6:-0}${7:-0}
+    printf '{"ph":"X","cat":"kernel","name":"gemm","pid":1,"tid":%s,"ts":%se3,"dur":%se3,"args":{"device":%s}}\n' \
+        "$track" "$4" "$5" "${6:-0}"
+    printf '{"ph":"s","cat":"kernel","id":1,"pid":1,"tid":%s,"ts":%se3,"args":{"depth":%s}}\n' "$1" "$2" "$3"
+    printf '{"ph":"f","cat":"kernel","id":1,"pid":1,"tid":%s,"ts":%se3}\n' "$track" "$4"
+}
+
+test_steps_and_stages_end_with_the_last_kernel_that_was_launched_inside_them() {
+    {
+        stage decode 1 0 6 '"request":1' step 1 0 1 '"step":0' prefill 1 1 3 '"request":2' attention 1 2 1 '' \
+            step 1 4 2 '"step":1'
+        stage matmul 1 5 1 '' | sed 's/"stage"/"op"/'
+        kernel 1 0 2 0 10 && kernel 1 1 2 10 20 && kernel 1 2 3 30 60 && kernel 1 4 2 90 5 && kernel 1 5 3 95 15 0 1
+    } >file
+    exits 0 report file
+    has out 'request 1 took 100.00 ms from step 0 to step 1:'
+    has out ' 80.00 ms in prefill for request 2, 20.00 ms in its own step'
+}
+
+test_another_threads_kernels_count_on_any_stream_of_the_same_device() {
+    {
+        stage step 1 0 1 '"request":1,"step":0' step 1 30 1 '"request":1,"step":1' \
+            prefill 2 0 1 '"request":2' encode 3 0 1 '"request":3' upload 4 60 1 '"request":4'
+        kernel 1 0 1 0 10 && kernel 2 0 1 10 90 && kernel 1 30 1 100 10 && kernel 3 0 1 40 50 1 && kernel 4 60 1 60 5 0 1
+    } >file
+    exits 0 report file
+    has out ' 65.00 ms in prefill for request 2, 20.00 ms unaccounted, 10.00 ms in its own step, 5.00 ms in upload for request 4'
+}
+
+test_a_stage_keeps_the_time_for_which_it_left_the_device_idle() {
+    {
+        stage decode 1 0 101 '"request":1' step 1 0 1 '"step":0' sample 1 1 59 '' step 1 60 41 '"step":1'
+        kernel 1 0 2 0 10 && kernel 1 60 2 100 10
+    } >file
+    exits 0 report file
+    has out ' 50.00 ms in its own sample, 50.00 ms in its own step'
+}
+
+test_a_step_ends_on_the_host_if_that_is_after_its_kernels() {
+    {
+        stage step 1 0 1 '"request":1,"step":0' step 1 1 49 '"request":1,"step":1'
+        kernel 1 0 1 0 10 && kernel 1 1 1 10 10
+    } >file
+    exits 0 report file
+    has out 'took 40.00 ms from step 0 to step 1:'
+}
+
+test_a_step_whose_kernels_may_have_been_dropped_has_no_interval() {
+    {
+        stage step 1 0 1 '"request":1,"step":0' step 1 1 1 '"request":1,"step":1' step 1 30 1 '"request":1,"step":2'
+        kernel 1 0 1 0 10 && kernel 1 1 1 10 10
+    } >file
+    exits 0 report file
+    has out 'The longest of 2 intervals'
+    { echo '{"traceEvents":[' && paste -s -d , file && echo '],"stagetimer":{"dropped_events":1}}'; } >partial
+    exits 0 report partial
+    has out 'The longest of 1 interval'
+}
+
+test_kernels_change_no_interval_of_a_program_that_synchronized() {
+    stage step 1 0 10 '"request":1,"step":0' sample 1 10 20 '"request":1' prefill 2 20 70 '"request":2' \
+        step 1 40 70 '"request":1,"step":1' >file
+    exits 0 report file
+    sed -n '/^The longest/,$p' out >wanted
+    # The last kernel seems to end after its step, since the two clocks are a little apart.
+    { kernel 1 0 1 1 8 && kernel 1 10 1 25 1 && kernel 2 20 1 26 63 && kernel 1 40 1 90 20.02; } >>file
+    exits 0 report file
+    has wanted 'took 100.00 ms'
+    [ "$(sed -n '/^The longest/,$p' out)" = "$(cat wanted)" ]
+}
+
 # agrees SEED MODE...
 agrees() {
     rm -f ./*.trace.json

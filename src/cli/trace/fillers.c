@@ -6,13 +6,13 @@ typedef enum {
     CLAIM_WRITING,
     CLAIM_STAGE,        /* the waiter's own, or one that its thread ran */
     CLAIM_OTHER_THREAD, /* another thread's stage, on a device where the waiter had work waiting */
-    CLAIM_LAUNCHING,    /* the time on the host of a stage that was timed by events */
+    CLAIM_LAUNCHING,    /* the time on the host of a stage whose host ran ahead */
     CLAIM_SPAN,
     CLAIM_NONE
 } claim;
 
 typedef struct {
-    int64_t start, end; /* the slice's own or its device slice's, which may lie outside the interval */
+    int64_t start, end; /* the slice's own or its time on the device, which may lie outside the interval */
     uint32_t slice;     /* on the host */
     claim claim;
     bool is_own;
@@ -24,9 +24,9 @@ typedef struct {
     ownership *known;
     const slice *list;
     gap gap;
-    int64_t request;     /* that waited, or 0 if the trace does not say */
-    uint32_t track;      /* of the step that ended the wait */
-    const slice *device; /* that step on the device, or NULL if the interval is the host's */
+    int64_t request;           /* that waited, or 0 if the trace does not say */
+    uint32_t track;            /* of the step that ended the wait */
+    const device_time *device; /* that step on the device, or NULL if the interval is the host's */
     samples task_ends; /* if the track is a task's: when tasks' slices began and ended, each with its track */
     /* Of the waiter's stages that began on a device within the interval: their devices, and the first one's
      * launch. */
@@ -45,6 +45,10 @@ static bool is_task(const filling *work, uint32_t track_number) {
 
 static bool overlaps(const slice *one, int64_t start, int64_t end) {
     return one->end > start && one->start < end;
+}
+
+static bool is_in_gap(const filling *work, const device_time *time) {
+    return time->end > work->gap.start && time->start < work->gap.end;
 }
 
 /* Whether a slice is one of ours, on the host, in the process that waited. */
@@ -127,7 +131,7 @@ static claim claim_on_host(const filling *work, uint32_t at) {
     if (one->kind != SLICE_STAGE || !is_near(work, at)) {
         return CLAIM_NONE;
     }
-    if (!work->device || !work->known->owners[at].uses_events) {
+    if (!work->device || !work->known->owners[at].runs_ahead) {
         return CLAIM_STAGE;
     }
     /* The host runs ahead of the device. What it began after launching the step did not hold the step up. */
@@ -137,14 +141,9 @@ static claim claim_on_host(const filling *work, uint32_t at) {
 /* A trace corrects for the drift of a device's clock slice by slice. So work that directly followed the first
  * step may seem, on another track, to begin a hair before that step's end. */
 static bool began_within(const filling *work, int64_t start) {
-    const slice *first = on_device(work->known, work->gap.from);
+    const device_time *first = on_device(work->known, work->gap.from);
     const int64_t slack_ns = first ? (first->end - first->start) / 1000 : 0;
     return start >= work->gap.start - slack_ns;
-}
-
-/* Each thread has a track on each device, and the track is named after the device. */
-static const char *device_of(const filling *work, const slice *time) {
-    return work->known->all->tracks.tracks.at[time->track].name;
 }
 
 static bool is_waited_for(const filling *work, const char *device) {
@@ -160,13 +159,12 @@ static bool is_waited_for(const filling *work, const char *device) {
 static void find_waiting_work(filling *work) {
     work->first_launch = INT64_MAX;
     for (uint32_t at = 0; at < work->known->all->list.count; at++) {
-        const slice *time = on_device(work->known, at);
-        if (time && began_within(work, time->start) && overlaps(time, work->gap.start, work->gap.end) &&
+        const device_time *time = on_device(work->known, at);
+        if (time && time->device && began_within(work, time->start) && is_in_gap(work, time) &&
             is_of_process(work, at) && is_own(work, at)) {
             work->first_launch = STAGETIMER_MIN_(work->first_launch, work->list[at].start);
-            const char *device = device_of(work, time);
-            if (device && !is_waited_for(work, device)) {
-                APPEND(work->devices, device);
+            if (!is_waited_for(work, time->device)) {
+                APPEND(work->devices, time->device);
             }
         }
     }
@@ -176,7 +174,7 @@ static claim claim_on_device(const filling *work, uint32_t at) {
     if (is_near(work, at)) {
         return CLAIM_STAGE;
     }
-    return is_waited_for(work, device_of(work, on_device(work->known, at))) ? CLAIM_OTHER_THREAD : CLAIM_NONE;
+    return is_waited_for(work, on_device(work->known, at)->device) ? CLAIM_OTHER_THREAD : CLAIM_NONE;
 }
 
 /* Another request's prefill is named as a whole, and not by the stages inside it. So is a compilation that
@@ -241,29 +239,29 @@ static int earliest_first(const void *a, const void *b) {
                                        : COMPARE(left->slice, right->slice);
 }
 
-static void add_claimant(claimants *found, const filling *work, uint32_t at, const slice *time, claim its) {
-    const int64_t start =
-        its == CLAIM_OTHER_THREAD ? STAGETIMER_MAX_(time->start, work->first_launch) : time->start;
-    if (its != CLAIM_NONE && start < time->end && !is_called(&work->list[at], "forward")) {
-        APPEND(*found, ((claimant){start, time->end, at, its, is_own(work, at)}));
+static void add_claimant(claimants *found, const filling *work, uint32_t at, int64_t start, int64_t end,
+                         claim its) {
+    start = its == CLAIM_OTHER_THREAD ? STAGETIMER_MAX_(start, work->first_launch) : start;
+    if (its != CLAIM_NONE && start < end && !is_called(&work->list[at], "forward")) {
+        APPEND(*found, ((claimant){start, end, at, its, is_own(work, at)}));
     }
 }
 
-/* In the order of their starts. A stage that was timed by events may claim twice: on the device, and on the
+/* In the order of their starts. A stage whose host ran ahead may claim twice: on the device, and on the
  * host. */
 static claimants find_claimants(const filling *work) {
     claimants found = {0};
     for (uint32_t at = 0; at < work->known->all->list.count; at++) {
         const slice *host = &work->list[at];
-        const slice *device = work->device ? on_device(work->known, at) : NULL;
+        const device_time *device = work->device ? on_device(work->known, at) : NULL;
         if (!is_of_process(work, at)) {
             continue;
         }
         if (overlaps(host, work->gap.start, work->gap.end)) {
-            add_claimant(&found, work, at, host, claim_on_host(work, at));
+            add_claimant(&found, work, at, host->start, host->end, claim_on_host(work, at));
         }
-        if (device && overlaps(device, work->gap.start, work->gap.end)) {
-            add_claimant(&found, work, at, device, claim_on_device(work, at));
+        if (device && is_in_gap(work, device)) {
+            add_claimant(&found, work, at, device->start, device->end, claim_on_device(work, at));
         }
     }
     SORT(found, earliest_first);

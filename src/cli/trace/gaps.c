@@ -84,7 +84,7 @@ static bool was_idle(const gap_search *search, uint32_t from, uint32_t to) {
 }
 
 static int64_t end_of_step(const gap_search *search, uint32_t at) {
-    const slice *device = on_device(search->known, at);
+    const device_time *device = on_device(search->known, at);
     return device ? device->end : search->list[at].end;
 }
 
@@ -92,10 +92,11 @@ static int64_t end_of_step(const gap_search *search, uint32_t at) {
  * earlier step. `reached` is the latest end of the earlier steps on the device. Returns it with this step's.
  */
 static int64_t check_end(gap_search *search, uint32_t at, int64_t reached) {
+    search->has_unknown_end[at] |= search->known->times[at].may_be_lost;
     if (on_device(search->known, at)) {
         return STAGETIMER_MAX_(reached, end_of_step(search, at));
     }
-    if (search->known->owners[at].uses_events && search->list[at].end < reached) {
+    if (search->known->owners[at].runs_ahead && search->list[at].end < reached) {
         search->has_unknown_end[at] = true;
     }
     return reached;
@@ -183,7 +184,7 @@ static void follow_streams(gap_search *search, const step_ends *ends) {
  * is exact. A time on the device is not, since the device's clock is fitted to the host's only when the trace
  * is written. */
 static int64_t distance_ns(const gap_search *search, uint32_t step, int64_t ns) {
-    const slice *device = on_device(search->known, step);
+    const device_time *device = on_device(search->known, step);
     if (search->list[step].end == ns) {
         return 0;
     }

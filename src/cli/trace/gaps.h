@@ -6,7 +6,7 @@
 #pragma once
 #include "owners.h"
 
-/* From the end of one step to the end of the next. A step that has a slice on the device ends there. */
+/* From the end of one step to the end of the next. A step that has a time on the device ends there. */
 typedef struct {
     int64_t start, end;
     uint32_t from, to; /* the two steps' slices on the host */

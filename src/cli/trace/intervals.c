@@ -27,7 +27,8 @@ static const char *who_waited(ownership *known, const gap *one) {
 
 step_intervals find_intervals(slices *all, const uint32_t *links, bool has_dropped_events) {
     step_intervals made = {0};
-    ownership known = find_owners(all, links);
+    device_time *times = find_device_times(all, links, has_dropped_events);
+    ownership known = find_owners(all, times);
     const gaps found = find_gaps(&known, has_dropped_events);
     gap listed_gaps[MOST_INTERVALS] = {{0}};
     for (uint32_t i = 0; i < found.count; i++) {
@@ -48,6 +49,7 @@ step_intervals find_intervals(slices *all, const uint32_t *links, bool has_dropp
             APPEND(made.longest, interval);
         }
     }
+    release(times);
     release(known.owners);
     release(found.at);
     return made;

@@ -1,7 +1,6 @@
 /* The longest intervals in a stagetimer trace from the end of one step to the end of the next, and what
  * filled each. They are the pauses between a stream's tokens. The rules are those of the library's warning of
- * a stall. A step that was timed by device events ends when the device finished it.
- */
+ * a stall. A step whose host ran ahead ends when the device finished it. */
 #pragma once
 #include "src/cli/base/series.h"
 #include "slices.h"

@@ -27,7 +27,7 @@ static uint32_t number_of_timing(map *numbers, const ownership *known, uint32_t 
 }
 
 /* A trace does not name its timing, and a stage that was still open when the trace was cut has no slice on
- * the device. So a request counts as timed by events if any of its stages has one. */
+ * the device. So a request counts as running ahead if any of its stages has one. */
 static void find_timings(ownership *known) {
     map numbers = {0};
     for (uint32_t at = 0; at < known->all->list.count; at++) {
@@ -35,14 +35,14 @@ static void find_timings(ownership *known) {
             number_of_timing(&numbers, known, at);
         }
     }
-    const uint32_t with_events = map_count(&numbers);
-    for (uint32_t at = 0; with_events && at < known->all->list.count; at++) {
-        known->owners[at].uses_events = number_of_timing(&numbers, known, at) < with_events;
+    const uint32_t with_times = map_count(&numbers);
+    for (uint32_t at = 0; with_times && at < known->all->list.count; at++) {
+        known->owners[at].runs_ahead = number_of_timing(&numbers, known, at) < with_times;
     }
 }
 
-ownership find_owners(slices *all, const uint32_t *links) {
-    ownership known = {.all = all, .links = links, .owners = allocate(all->list.count, sizeof(slice_owner))};
+ownership find_owners(slices *all, const device_time *times) {
+    ownership known = {.all = all, .times = times, .owners = allocate(all->list.count, sizeof(slice_owner))};
     for (uint32_t at = 0; at < all->list.count; at++) {
         const slice_note *note = note_at(all, at);
         if (note && (note->names_request || note->batch_size)) {
