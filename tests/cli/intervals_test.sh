@@ -328,6 +328,16 @@ test_another_threads_kernels_count_on_any_stream_of_the_same_device() {
     has out ' 65.00 ms in prefill for request 2, 20.00 ms unaccounted, 10.00 ms in its own step, 5.00 ms in upload for request 4'
 }
 
+test_kernels_that_the_same_thread_launched_on_another_device_are_no_cause() {
+    {
+        stage step 1 0 1 '"request":1,"step":0' step 1 1 1 '"request":1,"step":1' \
+            encode 1 2 1 '"request":2' encode 1 3 1 '"request":2'
+        kernel 1 0 1 0 10 && kernel 1 1 1 10 100 && kernel 1 2 1 2 18 1 && kernel 1 3 1 20 80 1
+    } >file
+    exits 0 report file
+    has out ' 100.00 ms in its own step'
+}
+
 test_a_stage_keeps_the_time_for_which_it_left_the_device_idle() {
     {
         stage decode 1 0 101 '"request":1' step 1 0 1 '"step":0' sample 1 1 59 '' step 1 60 41 '"step":1'

@@ -56,6 +56,7 @@ static device_time time_of_kernels(const slices *all, const slice *stage, launch
     return (device_time){.start = STAGETIMER_MAX_(stage->start, free_at),
                          .end = STAGETIMER_MAX_(stage->end, inside.last->end),
                          .device = all->tracks.tracks.at[first->track].device,
+                         .is_of_kernels = true,
                          .is_known = true};
 }
 

@@ -10,7 +10,8 @@ typedef struct {
     int64_t start, end;
     const char *device; /* what tells it from the process's other devices, or NULL */
     bool is_known;
-    bool may_be_lost; /* it has no kernel, in a trace that may have dropped some */
+    bool is_of_kernels; /* it was worked out from the stage's kernels */
+    bool may_be_lost;   /* it has no kernel, in a trace that may have dropped some */
 } device_time;
 
 /* One for each finished slice. `links` are from link_slices. */

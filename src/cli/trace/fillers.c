@@ -170,11 +170,18 @@ static void find_waiting_work(filling *work) {
     }
 }
 
+/* Kernels on another device hold up nobody, whichever thread launched them. If the thread waited for them,
+ * their stage still claims that time on the host. */
 static claim claim_on_device(const filling *work, uint32_t at) {
+    const device_time *time = on_device(work->known, at);
+    const bool is_shared = is_waited_for(work, time->device);
+    if (time->is_of_kernels && !is_shared && !is_own(work, at)) {
+        return CLAIM_NONE;
+    }
     if (is_near(work, at)) {
         return CLAIM_STAGE;
     }
-    return is_waited_for(work, on_device(work->known, at)->device) ? CLAIM_OTHER_THREAD : CLAIM_NONE;
+    return is_shared ? CLAIM_OTHER_THREAD : CLAIM_NONE;
 }
 
 /* Another request's prefill is named as a whole, and not by the stages inside it. So is a compilation that
