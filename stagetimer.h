@@ -509,7 +509,7 @@ enum {
     STAGETIMER_SYNC_FAILED = 8,     /* A device hook returned an error. */
     STAGETIMER_DEVICE_SKIPPED = 16, /* No device call was made: a capture, a suspension, or no free marker. */
     STAGETIMER_DEVICE_TIMED = 32,   /* `device_ns` was measured. */
-    STAGETIMER_NOT_POPPED = 64      /* It was pushed, and an outer scope had to end it. */
+    STAGETIMER_NOT_POPPED = 64      /* An outer scope had to end it, after a missed pop or a longjmp. */
 };
 
 /* All the calls of one stage or op. Times are the host's, except for `device_ns`. */
@@ -999,7 +999,6 @@ STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
     stagetimer_open_named_(const char *format, ...);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(2, 3) stagetimer_scope
     stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...);
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_step_(int64_t index);
 STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope);
 /* `variable` is where the macro keeps the result, and `exceptions` how many are in flight. */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *timer, void *variable,
@@ -1122,7 +1121,7 @@ static void (*const stagetimer_needs_cuda_)(void) = stagetimer_implementation_wi
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) = stagetimer_open_named_(__VA_ARGS__)
 #define STAGETIMER_STEP_(index)                                                                              \
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) =                                        \
-        stagetimer_open_step_(STAGETIMER_AS_(int64_t, index))
+        stagetimer_push_step(STAGETIMER_AS_(int64_t, index))
 #define STAGETIMER_SUSPEND_DEVICE_()                                                                         \
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_resume_) = stagetimer_suspend_()
 
@@ -4306,6 +4305,7 @@ enum {
     STAGETIMER_ON_THE_DEVICE_ = 1 << 16,   /* some call has ended on the host, but not yet on the device */
     STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,    /* some call has no CPU measures */
     STAGETIMER_GROWTH_LEFT_OUT_ = 1 << 21, /* some call has no growth of memory */
+    STAGETIMER_BATCHES_VARY_ = 1 << 22,    /* some call ran in a smaller batch than `batch_size` */
     STAGETIMER_HAS_JOINED_ = 1 << 20,      /* in the totals: live time of a FORWARD that joined a request */
     STAGETIMER_HAS_SYNCED_ = 1 << 18       /* in a frame: the fast path has made the sync at its end */
 };
@@ -4323,8 +4323,10 @@ typedef struct {
     uint64_t live_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
-    double amount;   /* of a value */
-    double exported; /* for the metrics: a gauge's latest level, or the sum of any other value's rises */
+    double amount; /* of a value */
+    /* For the metrics: a gauge's latest level, the sum of a measure's rises, or the highest that a count's
+     * sum has been, since a counter must never fall. */
+    double exported;
 } stagetimer_totals_;
 
 /* One call. */
@@ -4349,7 +4351,10 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restr
         sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
     }
     sum->max_ns = STAGETIMER_MAX_(sum->max_ns, part->max_ns);
-    sum->batch_size = STAGETIMER_MAX_(sum->batch_size, part->batch_size);
+    if (STAGETIMER_RARELY_(sum->batch_size != part->batch_size)) {
+        sum->flags |= sum->calls && part->calls ? (unsigned)STAGETIMER_BATCHES_VARY_ : 0U;
+        sum->batch_size = STAGETIMER_MAX_(sum->batch_size, part->batch_size);
+    }
     sum->calls += part->calls;
     sum->total_ns += recursive ? 0 : part->total_ns;
     sum->self_ns += part->self_ns;
@@ -4368,18 +4373,19 @@ STAGETIMER_ALWAYS_INLINE_ double stagetimer_combine_(stagetimer_kind_ kind, doub
 
 STAGETIMER_NOINLINE_ void stagetimer_add_value_(stagetimer_totals_ *sum, const stagetimer_totals_ *part,
                                                 stagetimer_kind_ kind) {
+    const double amount = sum->calls ? stagetimer_combine_(kind, sum->amount, part->amount) : part->amount;
+    double exported =
+        sum->exported + part->exported; /* the metrics get a measure before its stage has ended */
+    if (kind == STAGETIMER_COUNT_VALUE_) {
+        exported = STAGETIMER_MAX_(sum->exported, amount);
+    } else if (kind == STAGETIMER_GAUGE_VALUE_) {
+        exported = !sum->calls || part->last_ticks >= sum->last_ticks ? part->exported : sum->exported;
+    }
     if (!sum->calls) {
-        const double exported = sum->exported; /* the metrics get a measure before its stage has ended */
         *sum = *part;
-        sum->exported += exported;
-        return;
     }
-    if (kind != STAGETIMER_GAUGE_VALUE_) {
-        sum->exported += part->exported;
-    } else if (part->last_ticks >= sum->last_ticks) {
-        sum->exported = part->exported;
-    }
-    sum->amount = stagetimer_combine_(kind, sum->amount, part->amount);
+    sum->amount = amount;
+    sum->exported = exported;
     sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
     sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
 }
@@ -4392,7 +4398,7 @@ enum {
     STAGETIMER_HAS_FORWARD_ = 1 << 16, /* the next scope is the request's own forward */
     STAGETIMER_BESIDE_ = 1 << 17,      /* it ran beside the request's own thread */
     STAGETIMER_CONCURRENT_ = 1 << 18,  /* it ran inside a scope of that thread, but on another task */
-    STAGETIMER_JOINED_ = 1 << 19,      /* in the totals: it has the flag STAGETIMER_HAS_JOINED_ */
+    STAGETIMER_JOINED_ = 1 << 19,      /* keeps a joining FORWARD's live time out of the metrics */
     STAGETIMER_LATEST_CALL_ = 1 << 20  /* it is only a note; see stagetimer_note_covered_call_locked_ */
 };
 
@@ -4569,7 +4575,8 @@ static inline stagetimer_totals_ stagetimer_live_time_(uint64_t ns, unsigned fla
  *
  * Locks are taken in this order, and no hook of the program's runs under any of them:
  *
- *   process, task, accumulator, then one of: shard (and under it summary), pipeline, device queue, profiles
+ *   process, task, accumulator (a batch's before its members'), and then one of: shard (and under it
+ * summary), pipeline, device queue, profiles, the peak of memory
  *
  * A function whose name ends in `_locked_` needs the lock that its comment or its first check names. */
 
@@ -4667,8 +4674,9 @@ typedef struct {
      * second after a step or a watched scope. */
     void (*step_begins)(stagetimer_task *task, int64_t index);
     void (*scope_ended)(stagetimer_frame_ *frame);
-    /* When the device has answered for a step. `runner` is the track of the thread that ran the step. */
-    void (*step_answered)(stagetimer_binding_ *binding, uint64_t runner);
+    /* When the device has answered for a step. `runner` is the track of the thread that ran the step. A
+     * scrape or a finish may have asked the device, and must not be the one to write a file. */
+    void (*step_answered)(stagetimer_binding_ *binding, uint64_t runner, bool may_write);
     void (*paused)(const stagetimer_settings_ *settings, uint64_t start_ticks, uint64_t end_ticks);
     /* Under the task's lock. `update_tracing` brings its bindings in line with the running profiles, and
      * returns the flags for its next scope. */
@@ -5682,6 +5690,8 @@ typedef struct {
     uint64_t count; /* of the steps so far, where one that is entered twice in a row counts once */
     int64_t index;
     uint64_t first_part_ticks, end_ticks; /* the ends of its first part, and of its latest */
+    const stagetimer_name_ *around;       /* the scope around its latest part... */
+    bool has_moved;                       /* ...is another than that around the part before */
     uint8_t task;
 } stagetimer_last_step_;
 
@@ -5705,11 +5715,13 @@ STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_moment_after_(stagetimer_rea
 typedef struct {
     stagetimer_step_record_ step;
     stagetimer_reached_ end;
+    bool follows_gap; /* timing was off for some time between the step before and this one */
 } stagetimer_lined_up_;
 
 typedef struct {
     stagetimer_lined_up_ *items; /* those from `first` up to `count` are waiting */
     size_t first, count, capacity;
+    uint64_t joined_ticks;        /* when the latest step to join ended on the host */
     stagetimer_reached_ last_end; /* of the latest step that has left the line */
     bool has_gap; /* some later step's end is not known, so no interval starts at `last_end` */
 } stagetimer_step_line_;
@@ -5815,8 +5827,10 @@ struct stagetimer_open_span_ {
     const stagetimer_path_ *path;   /* atomic: NULL until it has its start, which this publishes */
     uint64_t start_ticks;
     uint64_t covered_ns; /* of its target when it began */
-    uint64_t ahead_ns;   /* under its target's lock: what the totals' live time has had of it */
-    uint64_t profile;    /* the serial of the last that it was given to */
+    uint64_t
+        ahead_ns; /* under its target's lock: the totals' live time of it; UINT64_MAX once it has ended */
+    unsigned forks_survived; /* the process's count when it began */
+    uint64_t profile;        /* the serial of the last that it was given to */
 };
 
 static inline stagetimer_accumulator_ *stagetimer_as_accumulator_(stagetimer *timer) {
@@ -6130,7 +6144,6 @@ enum {
 /* A frame's flags, in the order of what they cost: closing a scope picks its way by comparing them. */
 enum {
     /* The fast path can end a scope that has only these: */
-    STAGETIMER_PUSHED_ = 1,     /* by a function, so the program may forget to pop it */
     STAGETIMER_IS_REQUEST_ = 2, /* the forward, and the binding under it, that started its request */
     STAGETIMER_TRACED_ = 4,
     STAGETIMER_NO_COUNTER_ = 8, /* its ticks come from the monotonic clock */
@@ -6211,16 +6224,17 @@ struct stagetimer_task {
     stagetimer_spinlock_ lock; /* guards its frames, its events, and its bindings' contents */
     stagetimer_event_ *events; /* all of `binding`; NULL until it is first traced */
     uint32_t event_count, event_limit;
-    uint32_t shape_limit;  /* new shapes are recorded while the process has fewer paths */
-    unsigned blocks;       /* open FORWARDs and USEs */
-    unsigned switches;     /* how often it has been suspended */
-    bool is_own;           /* constant: it is a thread's own */
-    bool is_off;           /* it stands in for a task that another thread is running */
-    unsigned char claim;   /* atomic: of a created task, a stagetimer_claim_ */
-    bool has_lost_scope;   /* atomic: some frame may have ended elsewhere */
-    uint32_t number;       /* constant */
-    uint64_t track;        /* in traces: the system's number for its thread, or one that no thread has */
-    stagetimer *last_used; /* counted: the request that a created task last started or joined */
+    uint64_t paused_at_ticks; /* the start of the pause that it is in, or 0 */
+    uint32_t shape_limit;     /* new shapes are recorded while the process has fewer paths */
+    unsigned blocks;          /* open FORWARDs and USEs */
+    unsigned switches;        /* how often it has been suspended */
+    bool is_own;              /* constant: it is a thread's own */
+    bool is_off;              /* it stands in for a task that another thread is running */
+    unsigned char claim;      /* atomic: of a created task, a stagetimer_claim_ */
+    bool has_lost_scope;      /* atomic: some frame may have ended elsewhere */
+    uint32_t number;          /* constant */
+    uint64_t track;           /* in traces: the system's number for its thread, or one that no thread has */
+    stagetimer *last_used;    /* counted: the request that a created task last started or joined */
     stagetimer_cut_short_ *cut_short; /* the latest, or NULL */
     unsigned cut_short_count;
     uint64_t wait_ns, wait_cpu_ns;       /* all that it has waited for devices, while the CPU was measured */
@@ -6755,7 +6769,7 @@ struct stagetimer_slot_ {
     uint64_t first_ticks, last_ticks;
     /* The calls that the device timed: their time on the device, and on the host. */
     uint64_t device_ns, device_timed_ticks;
-    uint64_t ahead_ns;    /* what the totals' live time has had of calls that are not counted here yet */
+    uint64_t ahead_ns;    /* what the totals' live time has had of the next call to be counted here */
     double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 
@@ -7366,10 +7380,12 @@ typedef struct {
     stagetimer_observation_ seen;
     uint64_t sum_ns;             /* which becomes its sum when it is observed */
     uint64_t above_ns, width_ns; /* the bucket */
+    bool is_muted;               /* its times stay out of the histogram */
 } stagetimer_tally_;
 
 static inline void stagetimer_observe_tally_(stagetimer_shard_ *shard, stagetimer_tally_ *tally) {
     tally->seen.sum = (double)(int64_t)tally->sum_ns;
+    tally->seen.count = tally->is_muted ? 0 : tally->seen.count;
     stagetimer_observe_(shard, &tally->seen);
 }
 
@@ -7418,8 +7434,8 @@ static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const staget
         rate,
         {0, 0, 0},
         NULL,
-        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0, 0},
-        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0, 0}};
+        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0, 0, false},
+        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0, 0, false}};
     return delivery;
 }
 
@@ -7470,6 +7486,15 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
         if (STAGETIMER_RARELY_(step->end_ticks < last.end_ticks || (repeats && step->task != last.task))) {
             continue;
         }
+        /* After prefill > 0 and decode > 0, decode > 1 shows that those were two steps, and not one twice. */
+        if (STAGETIMER_RARELY_(last.has_moved) && !repeats && step->around == last.around) {
+            if (request && (last.first_part_ticks >= gap_ticks || last.end_ticks < gap_ticks)) {
+                stagetimer_tally_time_(&delivery->intervals, shard, labels,
+                                       stagetimer_to_ns_(last.end_ticks - last.first_part_ticks, rate));
+            }
+            last.first_part_ticks = last.end_ticks;
+            last.count++;
+        }
         /* A step that is entered twice has one interval, from the first part of the step before to its own
          * first part. A later part is only watched for a stall. */
         const uint64_t from_ticks = repeats ? last.end_ticks : last.first_part_ticks;
@@ -7497,6 +7522,8 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
         last.end_ticks = step->end_ticks;
         last.first_part_ticks = repeats ? last.first_part_ticks : step->end_ticks;
         last.task = step->task;
+        last.has_moved = repeats && step->around != last.around;
+        last.around = step->around;
     }
     list->last = last;
     return step;
@@ -7504,11 +7531,12 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
 
 /* Takes the first step out of the line, and observes its interval. */
 static inline void stagetimer_leave_line_locked_(stagetimer_delivery_of_steps_ *delivery,
-                                                 const stagetimer_link_ *link, uint64_t gap_ticks) {
+                                                 const stagetimer_link_ *link) {
     stagetimer_last_step_ *last = &link->accumulator->steps.last;
     stagetimer_step_line_ *line = link->accumulator->steps.line;
     stagetimer_step_record_ step = line->items[line->first].step;
-    const stagetimer_reached_ end = line->items[line->first++].end;
+    const stagetimer_reached_ end = line->items[line->first].end;
+    line->has_gap |= line->items[line->first++].follows_gap;
     if (end.clock && end.clock == line->last_end.clock && last->end_ticks == line->last_end.ticks) {
         /* The estimates for the host's clock get better as answers come, so the last end is placed anew. */
         last->end_ticks = stagetimer_moment_after_(end, line->last_end.ns - end.ns, delivery->rate).ticks;
@@ -7516,21 +7544,20 @@ static inline void stagetimer_leave_line_locked_(stagetimer_delivery_of_steps_ *
         line->last_end.ticks = last->end_ticks;
     }
     step.end_ticks = end.clock ? end.ticks : step.end_ticks;
-    /* A step with no device time, as in a graph capture, ends on the host, unless the device was still
-     * behind. */
+    /* A step with no markers, as in a graph capture, keeps its end on the host. If that lies before the last
+     * step's end on the device, then the host was running ahead, and the step's true end is not known. */
     if (step.awaits_device || (step.device_timed && !end.clock) || step.end_ticks < last->end_ticks) {
         line->has_gap = line->has_gap || !end.clock;
         return;
     }
-    stagetimer_observe_steps_locked_(delivery, link, &step, &step + 1,
-                                     line->has_gap ? step.end_ticks : gap_ticks);
+    stagetimer_observe_steps_locked_(delivery, link, &step, &step + 1, line->has_gap ? step.end_ticks : 0);
     line->has_gap = false;
     line->last_end = last->end_ticks == step.end_ticks ? end : line->last_end;
 }
 
 /* Puts a step at the end of the line, or gives an answer to its step there. Returns false without memory. */
 static inline bool stagetimer_join_line_(stagetimer_step_line_ *line, const stagetimer_step_record_ *step,
-                                         stagetimer_reached_ answer) {
+                                         stagetimer_reached_ answer, uint64_t gap_ticks) {
     for (size_t i = line->first; step->is_answer && i < line->count; i++) {
         stagetimer_step_record_ *waiting = &line->items[i].step;
         if (waiting->awaits_device && waiting->start_ticks == step->start_ticks &&
@@ -7549,7 +7576,9 @@ static inline bool stagetimer_join_line_(stagetimer_step_line_ *line, const stag
         memmove(line->items, line->items + line->first, line->count * sizeof *line->items);
         line->first = 0;
     }
-    const stagetimer_lined_up_ added = {*step, {0, 0, 0}};
+    const stagetimer_lined_up_ added = {
+        *step, {0, 0, 0}, line->joined_ticks < gap_ticks && gap_ticks <= step->end_ticks};
+    line->joined_ticks = step->end_ticks;
     void *items = stagetimer_grow_(line->items, &line->capacity, line->count, sizeof added);
     if (items) {
         line->items = (stagetimer_lined_up_ *)items;
@@ -7569,10 +7598,10 @@ STAGETIMER_NOINLINE_ void stagetimer_line_up_locked_(stagetimer_delivery_of_step
     stagetimer_step_line_ *line = list->line;
     bool has_joined = line != NULL;
     for (; line && step < delivery->steps->items + delivery->steps->count; step++) {
-        has_joined &= stagetimer_join_line_(line, step, delivery->answer);
+        has_joined &= stagetimer_join_line_(line, step, delivery->answer, gap_ticks);
         while (line->first < line->count && (!line->items[line->first].step.awaits_device ||
                                              line->count - line->first > STAGETIMER_MAX_LINED_UP_)) {
-            stagetimer_leave_line_locked_(delivery, link, gap_ticks);
+            stagetimer_leave_line_locked_(delivery, link);
         }
     }
     if (!has_joined) {
@@ -7654,37 +7683,38 @@ enum { STAGETIMER_STEPS_TO_DELIVER_ = 2048 };
 /* The requests that share some work, by their labels. */
 typedef struct {
     size_t count, members;
+    bool gets_counts;
     struct {
         const stagetimer_name_ *labels;
-        size_t members, unfinished;
+        size_t members;
     } groups[STAGETIMER_LABEL_SET_PLACES_];
 } stagetimer_sharers_;
 
-/* A member that has finished inside its batch still shares the batch's time, but gets no later count. Work
- * that nobody shares has one group. */
-static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
-    sharers->count = 1;
-    sharers->members = 0;
-    sharers->groups[0].labels = NULL;
-    sharers->groups[0].members = 0;
-    for (size_t i = payers->count > 1; i < payers->count; i++) {
-        const stagetimer_name_ *labels = stagetimer_counted_labels_(payers->links[i].accumulator);
-        size_t at = 0;
-        while (sharers->members && at < sharers->count && sharers->groups[at].labels != labels) {
-            at++;
-        }
-        if (!sharers->members || (at == sharers->count && at < STAGETIMER_COUNT_(sharers->groups))) {
-            sharers->groups[at].labels = labels;
-            sharers->groups[at].members = sharers->groups[at].unfinished = 0;
-            sharers->count = at + 1;
-        }
-        at = STAGETIMER_MIN_(at, sharers->count - 1);
-        sharers->groups[at].members++;
-        sharers->groups[at].unfinished += !i || !STAGETIMER_LOAD_(payers->links[i].is_done);
-        sharers->members++;
+static inline void stagetimer_add_sharer_(stagetimer_sharers_ *sharers, const stagetimer_name_ *labels) {
+    size_t at = 0;
+    while (at < sharers->count && sharers->groups[at].labels != labels) {
+        at++;
     }
+    if (at == sharers->count && at < STAGETIMER_COUNT_(sharers->groups)) {
+        sharers->groups[sharers->count].labels = labels;
+        sharers->groups[sharers->count++].members = 0;
+    }
+    sharers->groups[STAGETIMER_MIN_(at, sharers->count - 1)].members++;
+    sharers->members++;
+}
+
+/* A batch's work is shared by the members that have not finished. If all have, its time goes under no labels,
+ * and its counts are nobody's. */
+static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
+    sharers->count = sharers->members = 0;
+    for (size_t i = payers->count > 1; i < payers->count; i++) {
+        if (!i || !STAGETIMER_LOAD_(payers->links[i].is_done)) {
+            stagetimer_add_sharer_(sharers, stagetimer_counted_labels_(payers->links[i].accumulator));
+        }
+    }
+    sharers->gets_counts = sharers->members || !payers->count;
     if (!sharers->members) {
-        sharers->groups[0].members = sharers->groups[0].unfinished = sharers->members = 1;
+        stagetimer_add_sharer_(sharers, NULL);
     }
 }
 
@@ -7702,13 +7732,15 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
     const bool is_value = stagetimer_is_value_(sum->path->name);
     const size_t all = sharers->members;
     bool added = true;
+    if (kind == STAGETIMER_COUNT_VALUE_ && !sharers->gets_counts) {
+        return true;
+    }
     if (kind == STAGETIMER_OP_ || kind == STAGETIMER_GAUGE_VALUE_ || kind == STAGETIMER_MARK_VALUE_) {
         return stagetimer_add_sums_(&shard->totals, sum, 1); /* the metrics have no labels for these */
     }
     for (size_t i = 0, from = 0; i < sharers->count; from += sharers->groups[i++].members) {
         const size_t to = from + sharers->groups[i].members;
-        const double weight = kind == STAGETIMER_COUNT_VALUE_ ? (double)sharers->groups[i].unfinished
-                                                              : (double)(to - from) / (double)all;
+        const double weight = (double)(to - from) / (kind == STAGETIMER_COUNT_VALUE_ ? 1 : (double)all);
         stagetimer_sum_ part = *sum;
         part.labels = sharers->groups[i].labels;
         if (part.labels && shard->totals.count >= STAGETIMER_LABELLED_SUMS_) {
@@ -7717,10 +7749,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
         }
         if (is_value) {
             part.totals.amount *= weight;
-            part.totals.exported =
-                kind == STAGETIMER_COUNT_VALUE_
-                    ? STAGETIMER_MAX_(part.totals.amount, 0) /* a counter must never fall */
-                    : part.totals.exported * weight;
+            part.totals.exported *= weight;
         } else if (sharers->count > 1) {
             part.totals.calls = i ? 0 : sum->totals.calls;
             part.totals.self_ns = i ? 0 : sum->totals.self_ns;
@@ -7866,11 +7895,8 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
             /* A request's time is its latency, which includes its wait in the device's queue. */
             sum->totals.reported_ns = is_whole ? sum->totals.total_ns : sum->totals.reported_ns;
         }
-        sum->totals.live_ns = sum->totals.reported_ns;
-        if (STAGETIMER_RARELY_(slot->ahead_ns)) {
-            sum->totals.live_ns = stagetimer_minus_(sum->totals.reported_ns, slot->ahead_ns);
-            slot->ahead_ns = stagetimer_minus_(slot->ahead_ns, sum->totals.reported_ns);
-        }
+        sum->totals.live_ns = stagetimer_minus_(sum->totals.reported_ns, slot->ahead_ns);
+        slot->ahead_ns = 0;
     }
     binding->touched_count = 0;
     if (STAGETIMER_RARELY_(!has_room)) {
@@ -8652,6 +8678,8 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     stagetimer_frame_ *frame = task->top;
     stagetimer_lock_task_(task);
     frame->below->inner_ticks += frame->inner_ticks;
+    frame->slot->ahead_ns =
+        frame->slot->calls ? frame->slot->ahead_ns : 0; /* or the next call would lose that time */
     STAGETIMER_STORE_(task->top, frame->below);
     stagetimer_unlock_(&task->lock);
     if (frame->flags & STAGETIMER_MARKED_ && device) {
@@ -8725,8 +8753,8 @@ STAGETIMER_COLD_ void stagetimer_warn_of_missed_pop_(stagetimer_pipeline_ *pipel
     if (stagetimer_is_first_(pipeline, STAGETIMER_MISSED_POP_)) {
         stagetimer_log_(
             pipeline, STAGETIMER_WARNING,
-            "\"%s\" was pushed and never popped, so its time runs until the scope around it ends; pop "
-            "it on every path, or use STAGETIMER_SCOPE",
+            "\"%s\" was never popped, so its time runs until the scope around it ends; pop it on every path, "
+            "and do not leave its block by longjmp",
             name->plain->text);
     }
 }
@@ -8746,9 +8774,10 @@ static inline void stagetimer_cut_scope_short_(stagetimer_task *task) {
         oldest->handle = frame->handle;
         oldest->target = stagetimer_hold_(target);
     }
-    const bool was_pushed = frame->flags & STAGETIMER_PUSHED_ && !stagetimer_ended_elsewhere_(frame);
-    stagetimer_close_frame_(task, was_pushed ? (unsigned)STAGETIMER_NOT_POPPED : 0U);
-    if (was_pushed && !stagetimer_is_work_(target)) { /* a request warns when it finishes, if it succeeds */
+    const bool is_missed =
+        frame->slot->name != task->process->own.beside && !stagetimer_ended_elsewhere_(frame);
+    stagetimer_close_frame_(task, is_missed ? (unsigned)STAGETIMER_NOT_POPPED : 0U);
+    if (is_missed && !stagetimer_is_work_(target)) { /* a request warns when it finishes, if it succeeds */
         stagetimer_warn_of_missed_pop_(target->pipeline, stagetimer_frame_name_(frame));
     }
 }
@@ -9125,13 +9154,15 @@ static inline void stagetimer_run_task_(stagetimer_thread_ *thread, stagetimer_t
  *
  * A call that has not ended gives the totals its time so far, as live time. Its slot or span remembers how
  * much that was, and the call's end adds only the rest. So the metrics' counters rise while a long call runs,
- * never fall, and have each moment once, under the labels of that moment. */
+ * never fall, and have each moment once. Each part goes under the labels that the request has when the part
+ * is added. */
 
 /* The moment that live time is brought up to. */
 typedef struct {
     const stagetimer_settings_ *settings; /* whose clock it is on */
     uint64_t ticks;
     bool knows_device; /* the device has just said how far it has got */
+    bool is_fork;      /* the time up to here is the parent's, and the child is about to forget it */
 } stagetimer_live_moment_;
 
 /* Adds time of a request of stagetimer_request. Requests overlap one another and their stages, so in the
@@ -9146,10 +9177,12 @@ STAGETIMER_NOINLINE_ void stagetimer_add_request_to_totals_(stagetimer_request_ 
     stagetimer_add_to_totals_(&payers, &sum, 1, true);
 }
 
-/* In a forked child, the parent's requests never end, and have added nothing. */
-static inline bool stagetimer_is_parents_(const stagetimer_request_ *request) {
-    return request &&
-           STAGETIMER_LOAD_(request->forks_survived) != request->accumulator.handle.process->forks_survived;
+/* Whether an open call's time counts up to `now`. `forks_survived` is that of the call's request or span. A
+ * forked child may never end what its parent began, so the child counts only what it has worked on. */
+static inline bool stagetimer_is_live_(const stagetimer_live_moment_ *now,
+                                       const stagetimer_settings_ *settings, unsigned forks_survived) {
+    return stagetimer_same_clock_(settings, now->settings) &&
+           (now->is_fork || forks_survived == settings->pipeline->handle.process->forks_survived);
 }
 
 /* How much of a call's time so far is new to the totals. */
@@ -9168,23 +9201,26 @@ STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, u
 
 /* For a binding that has just flushed: its open scopes, and those that the device is in the middle of. A
  * request's time is its latency, also where the request has markers. */
-static inline void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ *binding,
-                                                      const stagetimer_live_moment_ *now, double rate) {
+STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ *binding,
+                                                         const stagetimer_live_moment_ *now) {
+    const double rate = stagetimer_rate_(binding->settings);
+    const uint64_t paused_at_ticks = binding->task->paused_at_ticks;
+    const uint64_t ticks = paused_at_ticks ? STAGETIMER_MIN_(paused_at_ticks, now->ticks) : now->ticks;
     STAGETIMER_EACH_FRAME_(frame, binding->task) {
         if (!stagetimer_is_scope_of_(frame, binding) || stagetimer_ended_elsewhere_(frame)) {
             continue;
         }
         if (!(frame->flags & STAGETIMER_MARKED_) || frame->flags & STAGETIMER_IS_REQUEST_) {
-            stagetimer_add_live_call_locked_(
-                frame->slot, stagetimer_to_ns_(stagetimer_ticks_in_(frame, now->ticks), rate));
+            stagetimer_add_live_call_locked_(frame->slot,
+                                             stagetimer_to_ns_(stagetimer_ticks_in_(frame, ticks), rate));
         } else if (now->knows_device) {
             stagetimer_add_live_call_locked_(
                 frame->slot,
-                stagetimer_device_so_far_(frame->pending, now->ticks, stagetimer_paused_ticks_(frame), rate));
+                stagetimer_device_so_far_(frame->pending, ticks, stagetimer_paused_ticks_(frame), rate));
         }
     }
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
-        if (now->knows_device && pending->start_state == STAGETIMER_BEGUN_ && !pending->stage_flags) {
+        if (now->knows_device && !pending->stage_flags) {
             stagetimer_add_live_call_locked_(
                 pending->slot,
                 stagetimer_device_so_far_(pending, now->ticks, stagetimer_paused_in_(&pending->call), rate));
@@ -9193,37 +9229,40 @@ static inline void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ 
 }
 
 /* What is new of an open span's time. Needs the lock of the span's target. */
-STAGETIMER_COLD_ stagetimer_totals_ stagetimer_live_span_locked_(stagetimer_open_span_ *span,
-                                                                 const stagetimer_live_moment_ *now,
-                                                                 double rate) {
+STAGETIMER_COLD_ uint64_t stagetimer_live_span_ns_locked_(stagetimer_open_span_ *span,
+                                                          const stagetimer_live_moment_ *now,
+                                                          unsigned forks_survived) {
     stagetimer_request_ *request = stagetimer_as_request_(span->payers.target);
-    const bool counts = STAGETIMER_LOAD_(span->path) &&
-                        stagetimer_same_clock_(span->settings, now->settings) &&
-                        !stagetimer_is_parents_(stagetimer_request_at_(span->payers.target, 0));
-    if (request && STAGETIMER_LOAD_(request->has_new_labels)) { /* or the totals would take this lock again */
+    if (!STAGETIMER_LOAD_(span->path) || !stagetimer_is_live_(now, span->settings, forks_survived)) {
+        return 0;
+    }
+    /* Adding to the totals would otherwise count the labels, and take the lock that is held already. */
+    if (request && STAGETIMER_LOAD_(request->has_new_labels)) {
         stagetimer_count_labels_locked_(request);
     }
-    const uint64_t ticks = counts ? stagetimer_minus_(now->ticks, span->start_ticks) : 0;
-    return stagetimer_live_time_(stagetimer_move_ahead_(&span->ahead_ns, stagetimer_to_ns_(ticks, rate)),
-                                 STAGETIMER_IS_SPAN);
+    const uint64_t ticks = stagetimer_minus_(now->ticks, span->start_ticks);
+    return stagetimer_move_ahead_(&span->ahead_ns,
+                                  stagetimer_to_ns_(ticks, stagetimer_rate_(span->settings)));
 }
 
 /* The open spans whose target is the accumulator, and an explicit request's own time. */
 STAGETIMER_COLD_ void stagetimer_add_live_spans_(stagetimer_accumulator_ *accumulator,
-                                                 const stagetimer_live_moment_ *now, double rate) {
+                                                 const stagetimer_live_moment_ *now) {
     stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    uint64_t ns;
     stagetimer_lock_(&accumulator->lock);
-    if (request && stagetimer_has_open_span_locked_(request) && !STAGETIMER_LOAD_(accumulator->handle.off)) {
-        const stagetimer_totals_ time = stagetimer_live_span_locked_(&request->span, now, rate);
-        if (time.live_ns) {
-            stagetimer_add_request_to_totals_(request, time);
-        }
+    if (request && stagetimer_has_open_span_locked_(request) && !STAGETIMER_LOAD_(accumulator->handle.off) &&
+        (ns = stagetimer_live_span_ns_locked_(&request->span, now,
+                                              STAGETIMER_LOAD_(request->forks_survived)))) {
+        stagetimer_add_request_to_totals_(request, stagetimer_live_time_(ns, 0));
     }
     STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
-        if (link->span && link == link->span->payers.links) {
-            const stagetimer_sum_ sum = {STAGETIMER_LOAD_(link->span->path), NULL, STAGETIMER_BESIDE_, 0,
-                                         stagetimer_live_span_locked_(link->span, now, rate)};
-            stagetimer_add_to_totals_(&link->span->payers, &sum, sum.totals.live_ns > 0, true);
+        stagetimer_open_span_ *span = link->span;
+        if (span && link == span->payers.links &&
+            (ns = stagetimer_live_span_ns_locked_(span, now, span->forks_survived))) {
+            const stagetimer_sum_ sum = {span->path, NULL, STAGETIMER_BESIDE_, 0,
+                                         stagetimer_live_time_(ns, STAGETIMER_IS_SPAN)};
+            stagetimer_add_to_totals_(&span->payers, &sum, 1, true);
         }
     }
     stagetimer_unlock_(&accumulator->lock);
@@ -9233,18 +9272,19 @@ STAGETIMER_COLD_ void stagetimer_add_live_spans_(stagetimer_accumulator_ *accumu
  * no hook. */
 STAGETIMER_COLD_ void stagetimer_update_totals_to_(const stagetimer_live_moment_ *now) {
     const stagetimer_pipeline_ *pipeline = now->settings->pipeline;
-    const double rate = stagetimer_rate_(now->settings);
     for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
         stagetimer_lock_task_(each->task);
         stagetimer_flush_locked_(each);
-        if (stagetimer_same_clock_(each->settings, now->settings) &&
-            !stagetimer_is_parents_(stagetimer_request_at_(each->payers.target, 0))) {
-            stagetimer_add_live_scopes_locked_(each, now, rate);
+        const stagetimer_request_ *request = stagetimer_request_at_(each->payers.target, 0);
+        if (stagetimer_is_live_(now, each->settings,
+                                request ? STAGETIMER_LOAD_(request->forks_survived)
+                                        : pipeline->handle.process->forks_survived)) {
+            stagetimer_add_live_scopes_locked_(each, now);
         }
         stagetimer_unlock_(&each->task->lock);
     }
     for (stagetimer_accumulator_ *each = NULL; (each = stagetimer_next_payer_(pipeline, each)) != NULL;) {
-        stagetimer_add_live_spans_(each, now, rate);
+        stagetimer_add_live_spans_(each, now);
     }
 }
 
@@ -9253,7 +9293,7 @@ STAGETIMER_COLD_ void stagetimer_update_totals_to_(const stagetimer_live_moment_
 STAGETIMER_COLD_ bool stagetimer_update_totals_(stagetimer_pipeline_ *pipeline) {
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
     stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
-    stagetimer_live_moment_ now = {settings, stagetimer_now_(settings, 0), false};
+    stagetimer_live_moment_ now = {settings, stagetimer_now_(settings, 0), false, false};
     now.knows_device = device && STAGETIMER_LOAD_(pipeline->queue) && device->find_progress(pipeline->totals);
     stagetimer_update_totals_to_(&now);
     const bool is_current = now.knows_device || stagetimer_timing_of_(settings) != STAGETIMER_EVENTS;
@@ -9390,7 +9430,8 @@ static inline void stagetimer_start_pipeline_afresh_(stagetimer_pipeline_ *pipel
     stagetimer_give_up_pending_(pipeline);
     const bool clock_is_a_hook = pipeline->settings->chosen.desc.now_ns != NULL; /* which must not run here */
     const stagetimer_live_moment_ now = {
-        pipeline->settings, clock_is_a_hook ? 0 : stagetimer_ticks_(&pipeline->handle.process->clock), false};
+        pipeline->settings, clock_is_a_hook ? 0 : stagetimer_ticks_(&pipeline->handle.process->clock), false,
+        true};
     stagetimer_update_totals_to_(&now);
     stagetimer_clear_totals_(pipeline);
     for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {
@@ -10177,8 +10218,7 @@ stagetimer_shaped_name_(const stagetimer_task *task, const stagetimer_name_ *op,
 
 /* Opens a scope with a literal name if there is a `site`, and otherwise with `text`. `shapes` may be NULL. */
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *site, const char *text,
-                                                              stagetimer_kind_ kind, const char *shapes,
-                                                              unsigned flags) {
+                                                              stagetimer_kind_ kind, const char *shapes) {
     STAGETIMER_BEFORE_SLOW_SCOPE_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_task *task = caller.task;
@@ -10197,7 +10237,7 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
     if (shapes && *shapes && task->gate.wants_shapes) {
         name = stagetimer_shaped_name_(task, name, shapes);
     }
-    return stagetimer_open_frame_(task, name, flags, 0);
+    return stagetimer_open_frame_(task, name, 0, 0);
 }
 
 /* For a task that is on, and whose scope needs a sync or the monotonic clock. It is a function of its own, so
@@ -10206,47 +10246,46 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_flagged_site_(stagetimer_s
                                                                     stagetimer_task *task,
                                                                     const stagetimer_name_ *name) {
     const stagetimer_scope scope = stagetimer_open_quickly_(task, name, 0);
-    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
+    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site) {
     stagetimer_task *task = stagetimer_task_if_on_();
     const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
     if (STAGETIMER_RARELY_(!task || !name)) {
-        return stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL);
     }
     if (STAGETIMER_RARELY_(task->slow_kinds | (task->scope_flags & STAGETIMER_NO_COUNTER_))) {
         return stagetimer_open_flagged_site_(site, task, name);
     }
     stagetimer_slot_ *slot = stagetimer_ready_slot_(task, name);
     if (STAGETIMER_RARELY_(!slot)) {
-        return stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL);
     }
     return stagetimer_open_slot_(task, slot, task->scope_flags & ~(unsigned)STAGETIMER_NO_COUNTER_);
 }
 
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, stagetimer_kind_ kind,
-                                                            const char *shapes, unsigned flags) {
+                                                            const char *shapes) {
     stagetimer_task *task = stagetimer_task_if_on_();
     const stagetimer_name_ *name = task ? stagetimer_known_name_(task, text, kind) : NULL;
     if (name && shapes && *shapes && task->gate.wants_shapes) {
         name =
             stagetimer_intern_(&task->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, name, false);
     }
-    const stagetimer_scope scope = name ? stagetimer_open_quickly_(task, name, flags) : 0;
-    return scope ? scope : stagetimer_open_slowly_(NULL, text, kind, shapes, flags);
+    const stagetimer_scope scope = name ? stagetimer_open_quickly_(task, name, 0) : 0;
+    return scope ? scope : stagetimer_open_slowly_(NULL, text, kind, shapes);
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push(const char *stage) {
     return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
                ? 0
-               : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL, STAGETIMER_PUSHED_);
+               : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL);
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op, const char *shapes) {
-    return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
-               ? 0
-               : stagetimer_open_text_(op, STAGETIMER_OP_, shapes, STAGETIMER_PUSHED_);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0
+                                                        : stagetimer_open_text_(op, STAGETIMER_OP_, shapes);
 }
 
 STAGETIMER_API_ bool stagetimer_wants_shapes(void) {
@@ -10289,7 +10328,7 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *forma
             ? stagetimer_intern_(&task->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
             : NULL;
     const stagetimer_scope scope = known ? stagetimer_open_quickly_(task, known, 0) : 0;
-    return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL, 0);
+    return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL);
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format,
@@ -10299,12 +10338,12 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_
     va_start(arguments, format);
     stagetimer_format_name_(&shapes, format, arguments);
     va_end(arguments);
-    return STAGETIMER_LOAD_(site->name) ? stagetimer_open_text_(site->text, STAGETIMER_OP_, shapes.text, 0)
-                                        : stagetimer_open_slowly_(site, NULL, STAGETIMER_OP_, shapes.text, 0);
+    return STAGETIMER_LOAD_(site->name) ? stagetimer_open_text_(site->text, STAGETIMER_OP_, shapes.text)
+                                        : stagetimer_open_slowly_(site, NULL, STAGETIMER_OP_, shapes.text);
 }
 
 /* A step inside another is timed as a stage, but is no step of the list or of a profile's window. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index, unsigned flags) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index) {
     STAGETIMER_BEFORE_SLOW_SCOPE_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_task *task = caller.task;
@@ -10317,29 +10356,21 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index
         profile->step_begins(task, index);
     }
     return stagetimer_open_frame_(task, task->process->own.step,
-                                  flags | (is_outermost ? (unsigned)STAGETIMER_IS_STEP_ : 0U), index);
+                                  is_outermost ? (unsigned)STAGETIMER_IS_STEP_ : 0U, index);
 }
 
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_with_(int64_t index, unsigned flags) {
+STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index) {
     stagetimer_task *task = stagetimer_task_if_on_();
     if (task && !task->binding->in_step && !STAGETIMER_LOAD_(task->binding->profile) && task->top->above) {
         task->top->above->step = index;
         const stagetimer_scope scope =
-            stagetimer_open_quickly_(task, task->process->own.step, flags | STAGETIMER_IS_STEP_);
+            stagetimer_open_quickly_(task, task->process->own.step, STAGETIMER_IS_STEP_);
         if (scope) {
             task->binding->in_step = true;
             return scope;
         }
     }
-    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0 : stagetimer_open_step_slowly_(index, flags);
-}
-
-STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_step_(int64_t index) {
-    return stagetimer_open_step_with_(index, 0);
-}
-
-STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index) {
-    return stagetimer_open_step_with_(index, STAGETIMER_PUSHED_);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0 : stagetimer_open_step_slowly_(index);
 }
 
 /* The calling task's frame for a handle, or NULL. */
@@ -10745,13 +10776,16 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
     return is_first;
 }
 
-/* Gives the link's request an open step, as if that ended with `call`. */
+/* Gives the link's request an open step, as if that ended with `call`. If the request has failed or is
+ * cancelled, the step brought no token, and stays out of the histograms. */
 static inline void stagetimer_clip_step_locked_(const stagetimer_link_ *link, const stagetimer_frame_ *frame,
                                                 const stagetimer_totals_ *call, uint64_t ticks, double rate) {
     stagetimer_step_record_ parts[2];
     const bool has_answer = call->flags & STAGETIMER_DEVICE_TIMED;
     const stagetimer_steps_ steps = {parts, 1U + has_answer, 2};
     stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&steps, rate);
+    delivery.intervals.is_muted = delivery.lengths.is_muted =
+        stagetimer_as_request_(&link->accumulator->handle)->outcome != STAGETIMER_SUCCEEDED;
     stagetimer_describe_step_(&parts[0], frame, (uint64_t)call->last_ticks, ticks);
     parts[1] = parts[0];
     parts[0].awaits_device = parts[1].is_answer = parts[1].device_timed = has_answer;
@@ -10830,6 +10864,11 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, const 
         is_owed |=
             pending->ticket <= cut->last_ticket && pending->slot->path->name->kind == STAGETIMER_STAGE_;
     }
+    if (is_bound && binding->payers.count > 1) { /* the member shares its batch's time only up to here */
+        const stagetimer_live_moment_ now = {binding->settings, cut->end_ticks,
+                                             cut->last_ticket != UINT64_MAX, false};
+        stagetimer_add_live_scopes_locked_(binding, &now);
+    }
     stagetimer_lock_(&accumulator->lock);
     if (is_bound && (stagetimer_clip_scopes_locked_(link, cut) || binding->payers.count > 1)) {
         STAGETIMER_STORE_(link->is_done, true);
@@ -10858,12 +10897,14 @@ static inline uint32_t stagetimer_place_span_locked_(const stagetimer_link_ *lin
     return 0;
 }
 
-/* Counts the request's open spans as if they ended at `end_ticks`. It also cuts the request off from a batch
- * that began during the finish, too late for stagetimer_cut_link_locked_. Returns false without memory. */
+/* Counts the request's open spans as if they ended at `end_ticks`. A span that is this request's alone ends
+ * there for the totals too: a client that has hung up waits in no queue. This also cuts the request off from
+ * a batch that began during the finish, too late for stagetimer_cut_link_locked_. Returns false without
+ * memory. */
 STAGETIMER_COLD_ bool stagetimer_close_links_locked_(stagetimer_request_ *request, uint64_t end_ticks) {
     bool added = true;
     STAGETIMER_EACH_(stagetimer_link_, link, request->accumulator.links, in_accumulator) {
-        const stagetimer_open_span_ *span = link->span;
+        stagetimer_open_span_ *span = link->span;
         if (span && STAGETIMER_LOAD_(span->path) && !STAGETIMER_LOAD_(link->is_done)) {
             const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
             const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
@@ -10872,6 +10913,12 @@ STAGETIMER_COLD_ bool stagetimer_close_links_locked_(stagetimer_request_ *reques
             call.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
             added &= stagetimer_add_sum_(&request->accumulator.sums, span->path,
                                          stagetimer_place_span_locked_(link, ns), call);
+            if (link == span->payers.links && span->ahead_ns != UINT64_MAX) {
+                call.live_ns = stagetimer_minus_(ns, span->ahead_ns);
+                const stagetimer_sum_ sum = {span->path, NULL, STAGETIMER_BESIDE_, 0, call};
+                stagetimer_add_to_totals_(&span->payers, &sum, 1, true);
+                span->ahead_ns = UINT64_MAX;
+            }
             STAGETIMER_STORE_(link->is_done, true);
         } else if (!span && link->binding->payers.count > 1 && STAGETIMER_LOAD_(link->binding->is_bound)) {
             STAGETIMER_STORE_(link->is_done, true);
@@ -11716,6 +11763,7 @@ STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_new_span_(const stagetime
     }
     const stagetimer_payers_ payers = {target, shard, (stagetimer_link_ *)(void *)(span + 1), count};
     span->payers = payers;
+    span->forks_survived = target->process->forks_survived;
     span->settings = stagetimer_settings_for_(stagetimer_as_accumulator_(target));
     for (size_t i = 0; i < count; i++) {
         stagetimer_link_ *link = stagetimer_link_and_lock_(&span->payers, i, NULL, span);
@@ -11789,7 +11837,9 @@ static inline void stagetimer_complete_span_(stagetimer_open_span_ *span, const 
                            stagetimer_one_call_(ns, ns, start_ticks, end_ticks, STAGETIMER_IS_SPAN)};
     sum.totals.live_ns = stagetimer_minus_(ns, ahead_ns);
     sum.totals.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
-    stagetimer_charge_span_(span, &sum, 1, may_take_share);
+    if (ahead_ns != UINT64_MAX) { /* or its request's finish has counted it */
+        stagetimer_charge_span_(span, &sum, 1, may_take_share);
+    }
     if (span->settings->chosen.desc.log_stages) {
         stagetimer_log_took_(span->settings, path->name, ns);
     }
@@ -11842,7 +11892,7 @@ STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
     const uint64_t ticks = stagetimer_ticks_since_(open->settings, open->start_ticks);
     stagetimer_lock_(&accumulator->lock);
     const uint64_t ahead_ns = open->ahead_ns;
-    open->ahead_ns = UINT64_MAX; /* so that no scrape adds to it any more */
+    open->ahead_ns = UINT64_MAX; /* so that no scrape or finish adds to the totals any more */
     if (profile) {
         profile->add_span_locked(open, open->start_ticks + ticks);
     }
@@ -12467,6 +12517,7 @@ typedef struct {
     uint64_t profile, runner; /* the second is the track of the thread that ended the scope */
     stagetimer_device_time_ time;
     int64_t paused_ns;
+    stagetimer_atomic64_ not_before_ticks; /* atomic: the device had not reached the first marker by then */
 } stagetimer_interval_;
 
 /* Runtimes only tell the time between two markers of one device, and less precisely the further apart those
@@ -12624,15 +12675,15 @@ static inline bool stagetimer_has_its_device_(const stagetimer_settings_ *settin
 }
 
 /* Corrects an anchor's moment on the host, and returns the moment of a marker that lies `since_ns` after the
- * anchor. The device cannot have reached that marker before it was enqueued, and on an idle device it did so
- * at once. Nor can the scope that `time` stands for have ended after `now_ticks`. */
+ * anchor. The device cannot have reached that marker before `earliest_ticks`, and on an idle device it did so
+ * at once. Nor can the marker's scope, which took `ns`, have ended after `now_ticks`. */
 static inline stagetimer_reached_ stagetimer_fit_anchor_(stagetimer_reached_ *anchor, int64_t since_ns,
-                                                         const stagetimer_device_time_ *time,
+                                                         int64_t ns, uint64_t earliest_ticks,
                                                          uint64_t now_ticks, double rate) {
     const uint64_t start_ticks = stagetimer_moment_after_(*anchor, since_ns, rate).ticks;
-    const uint64_t end_ticks = stagetimer_moment_after_(*anchor, since_ns + time->ns, rate).ticks;
+    const uint64_t end_ticks = stagetimer_moment_after_(*anchor, since_ns + ns, rate).ticks;
     const int64_t most = STAGETIMER_MIN_((int64_t)(now_ticks - end_ticks), 0);
-    anchor->ticks += (uint64_t)STAGETIMER_MAX_((int64_t)(time->enqueued_ticks - start_ticks), most);
+    anchor->ticks += (uint64_t)STAGETIMER_MAX_((int64_t)(earliest_ticks - start_ticks), most);
     return stagetimer_moment_after_(*anchor, since_ns, rate);
 }
 
@@ -12643,9 +12694,9 @@ STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_place_on_device_(stagetimer_
     stagetimer_settings_ *settings = interval->settings;
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     const double rate = stagetimer_rate_(settings);
-    const uint64_t now_ticks = stagetimer_now_(settings, time->enqueued_ticks);
-    stagetimer_reached_ start = {time->enqueued_ticks, (int64_t)stagetimer_to_ns_(time->enqueued_ticks, rate),
-                                 0};
+    const uint64_t earliest_ticks = STAGETIMER_LOAD_(interval->not_before_ticks);
+    const uint64_t now_ticks = stagetimer_now_(settings, earliest_ticks);
+    stagetimer_reached_ start = {earliest_ticks, (int64_t)stagetimer_to_ns_(earliest_ticks, rate), 0};
     const bool has_its_device = stagetimer_has_its_device_(settings);
     time->device = stagetimer_device_of_(settings, interval->markers[0]);
     stagetimer_anchor_ *place = &queue->anchors[time->device % STAGETIMER_MAX_ANCHORS_];
@@ -12665,7 +12716,7 @@ STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_place_on_device_(stagetimer_
     }
     if (!flags) {
         stagetimer_reached_ *reached = place->interval == anchor.interval ? &place->reached : &anchor.reached;
-        start = stagetimer_fit_anchor_(reached, since_ns, time, now_ticks, rate);
+        start = stagetimer_fit_anchor_(reached, since_ns, time->ns, earliest_ticks, now_ticks, rate);
     }
     const bool is_due = flags ? flags == STAGETIMER_SYNC_FAILED : since_ns > 1000000000;
     if (is_due && has_its_device && !queue->is_closed) {
@@ -12694,6 +12745,7 @@ STAGETIMER_COLD_ bool stagetimer_wait_by_marker_(stagetimer_settings_ *settings,
     if (waited && tie) {
         memset(tie, 0, sizeof *tie);
         tie->enqueued_ticks = enqueued_ticks;
+        STAGETIMER_STORE_(interval->not_before_ticks, enqueued_ticks);
         stagetimer_place_on_device_(interval, tie);
     }
     stagetimer_unpin_(interval);
@@ -12768,7 +12820,7 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
                 settings->pipeline->stall_ns)) { /* other requests' stages may be a stall's causes */
             stagetimer_collect_up_to_(queue, interval->pending.ticket, STAGETIMER_DO_NOT_WAIT_, false);
         }
-        profile->step_answered(binding, interval->runner);
+        profile->step_answered(binding, interval->runner, false);
     }
     stagetimer_release_binding_(binding);
     if (name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {
@@ -12922,6 +12974,7 @@ static inline bool stagetimer_may_have_begun_(const stagetimer_pending_ *pending
 
 /* Unpins the interval too. */
 static inline void stagetimer_find_start_(stagetimer_interval_ *interval, stagetimer_task *task) {
+    const uint64_t asked_ticks = stagetimer_now_(interval->settings, 0);
     stagetimer_reached_ start = {0, 0, 0};
     const unsigned flags = stagetimer_is_inherited_(interval)
                                ? (unsigned)STAGETIMER_SYNC_FAILED
@@ -12929,8 +12982,9 @@ static inline void stagetimer_find_start_(stagetimer_interval_ *interval, staget
     if (!flags) {
         stagetimer_device_time_ time;
         memset(&time, 0, sizeof time);
-        time.enqueued_ticks = interval->time.enqueued_ticks;
         start = stagetimer_place_on_device_(interval, &time);
+    } else if (flags == STAGETIMER_DEVICE_SKIPPED && !STAGETIMER_LOAD_(task->process->suspensions)) {
+        STAGETIMER_STORE_(interval->not_before_ticks, asked_ticks);
     }
     stagetimer_lock_task_(task);
     if (interval->pending.start_state == STAGETIMER_NOT_BEGUN_ && flags != STAGETIMER_DEVICE_SKIPPED) {
@@ -12962,16 +13016,13 @@ STAGETIMER_COLD_ void stagetimer_find_progress_in_(const stagetimer_binding_ *bi
         }
     }
     stagetimer_unlock_(&binding->task->lock);
-    /* Earlier markers come first, since they may correct the anchor that later ones go by. */
-    if (count) {
-        stagetimer_collect_queue_(stagetimer_pipeline_of_(binding), STAGETIMER_DO_NOT_WAIT_);
-    }
     while (count) {
         stagetimer_find_start_(pinned[--count], binding->task);
     }
 }
 
-/* The engine's `find_progress`, for a pipeline that has a queue. Its totals have all its bindings. */
+/* The engine's `find_progress`, for a pipeline that has a queue. For the pipeline's totals, it asks about
+ * every binding. */
 STAGETIMER_COLD_ bool stagetimer_find_progress_(stagetimer_accumulator_ *accumulator) {
     const stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
     const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
@@ -12980,6 +13031,8 @@ STAGETIMER_COLD_ bool stagetimer_find_progress_(stagetimer_accumulator_ *accumul
     if (!thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(pipeline->handle.process->suspensions)) {
         return false;
     }
+    /* Earlier markers come first, since they may correct the anchor that later ones go by. */
+    stagetimer_collect_queue_(pipeline, STAGETIMER_DO_NOT_WAIT_);
     if (accumulator->handle.role == STAGETIMER_THE_TOTALS_) {
         for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
             stagetimer_find_progress_in_(each, last_ticket);
@@ -13014,6 +13067,7 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
     }
     memset(&interval->time, 0, sizeof interval->time);
     interval->time.enqueued_ticks = stagetimer_binding_now_(frame->slot->binding);
+    STAGETIMER_STORE_(interval->not_before_ticks, interval->time.enqueued_ticks);
     frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[0], &has_no_work);
     if (has_no_work) { /* a stage may be the one that starts the device on this thread, so its end syncs */
         stagetimer_unpin_(interval);
@@ -14857,8 +14911,9 @@ STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const staget
 STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t at, double *rate) {
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
     const stagetimer_totals_ stage = stagetimer_totals_of_value_(rows, at);
-    const uint64_t ns =
-        stage.flags & STAGETIMER_HAS_JOINED_ ? 0 : stage.live_ns; /* or some would count twice */
+    /* A FORWARD that joined an explicit request overlaps that request's own time, so their sum is too long.
+     */
+    const uint64_t ns = stage.flags & STAGETIMER_HAS_JOINED_ ? 0 : stage.live_ns;
     *rate = ns ? value->own * 1e9 / (double)ns : 0;
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
 }
@@ -14899,10 +14954,15 @@ static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const
     return a->index == b->index && (a->around == b->around || !a->around || !b->around);
 }
 
-/* Whether a step is the one before it, entered again. */
-static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *step,
-                                            const stagetimer_step_record_ *before) {
-    return step->task == before->task ? step->index == before->index : stagetimer_are_twins_(step, before);
+/* Whether a step is the one before it, entered again. `next` is the step after, or NULL. In prefill > 0,
+ * decode > 0, decode > 1, the second begins a new loop. In cond > 0, uncond > 0, cond > 1, it does not. */
+static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *before,
+                                            const stagetimer_step_record_ *step,
+                                            const stagetimer_step_record_ *next) {
+    const bool begins_loop =
+        step->around != before->around && next && next->around == step->around && next->index != step->index;
+    return step->task == before->task ? step->index == before->index && !begins_loop
+                                      : stagetimer_are_twins_(step, before);
 }
 
 /* Where a thread stands in a series that is being put in order. */
@@ -14950,7 +15010,9 @@ STAGETIMER_COLD_ void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t
         cursor->is_lagging = at < count;
         if (at < count) {
             stagetimer_join_steps_(&items[at], &step, true);
-        } else if (count && stagetimer_repeats_step_(&step, &items[count - 1]) &&
+        } else if (count &&
+                   stagetimer_repeats_step_(&items[count - 1], &step,
+                                            i + 1 < steps->count ? &items[i + 1] : NULL) &&
                    step.start_ticks < cut_ticks) {
             stagetimer_join_steps_(&items[--at], &step, false);
         } else if (count < STAGETIMER_MAX_STEPS_) {
@@ -15151,9 +15213,10 @@ static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
     return view->timer->role == STAGETIMER_A_REQUEST_ && !view->finished;
 }
 
-/* A count may be there before its stage's time is: in an open request, and in totals that lack the device. */
+/* A count may be there without its stage's time: in an open request, in a request that has time missing, and
+ * in totals that lack the device. */
 static inline bool stagetimer_has_rates_(const stagetimer_view_ *view) {
-    return !stagetimer_is_running_(view) && !view->lacks_device;
+    return !stagetimer_is_running_(view) && !view->missing && !view->lacks_device;
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {
@@ -16715,8 +16778,8 @@ STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const
 static inline void stagetimer_put_measured_headings_(stagetimer_table_ *table, unsigned columns,
                                                      const stagetimer_settings_ *settings) {
     static const char *const headings[STAGETIMER_MEASURED_COLUMNS_] = {
-        "running", "no core",   "blocked", "device sync", "cores",
-        "faults",  "host peak", "growth",  " peak",       "growth"};
+        "running", "no core",   "blocked", "device sync",     "cores",
+        "faults",  "host peak", "growth",  " peak, at least", "growth"};
     const char *device = settings->chosen.desc.device.name;
     const bool is_lower_bound = STAGETIMER_LOAD_(settings->pipeline->handle.process->cannot_reset_peak);
     stagetimer_cell_(table, STAGETIMER_DIM_, "stage");
@@ -17109,7 +17172,8 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
     size_t values = 0;
     stagetimer_put_(cell, warning);
     if (totals->batch_size && at && tree->nodes[at].name->kind == STAGETIMER_STAGE_) {
-        stagetimer_putf_(cell, "%sbatch of %u", *warning ? ", " : "", totals->batch_size);
+        stagetimer_putf_(cell, "%sbatch of %s%u", *warning ? ", " : "",
+                         totals->flags & STAGETIMER_BATCHES_VARY_ ? "up to " : "", totals->batch_size);
     }
     for (uint32_t value = at + 1; at && value < tree->count; value++) {
         if (tree->nodes[value].parent == at && stagetimer_is_value_(tree->nodes[value].name) &&
@@ -17366,7 +17430,8 @@ static inline bool stagetimer_loop_goes_on_(const stagetimer_step_record_ *steps
     const bool new_scope = steps[at].around != steps[at - 1].around;
     const bool ends_a_run = at >= 2 && steps[at - 1].around == steps[at - 2].around;
     const bool starts_a_run = at + 1 < count && steps[at + 1].around == steps[at].around;
-    return same_direction && !(new_scope && ends_a_run && starts_a_run);
+    return same_direction && steps[at].index != steps[at - 1].index &&
+           !(new_scope && ends_a_run && starts_a_run);
 }
 
 static inline size_t stagetimer_loop_length_(const stagetimer_step_record_ *steps, size_t count) {
@@ -18312,6 +18377,9 @@ STAGETIMER_COLD_ stagetimer_pause_ stagetimer_begin_pause_(const stagetimer_sett
         }
     }
     pause.start_ticks = stagetimer_edge_of_pause_(&pause, true);
+    stagetimer_lock_task_(thread->task);
+    thread->task->paused_at_ticks = pause.task ? pause.start_ticks : 0;
+    stagetimer_unlock_(&thread->task->lock);
     void *(*const before_writing)(void) = STAGETIMER_LOAD_(process->before_writing);
     pause.after_writing = before_writing ? STAGETIMER_LOAD_(process->after_writing) : NULL;
     pause.argument = before_writing ? before_writing() : NULL;
@@ -18328,6 +18396,7 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
     const uint64_t end_ticks = stagetimer_edge_of_pause_(pause, false);
     if (task) {
         stagetimer_lock_task_(task);
+        task->paused_at_ticks = 0;
         STAGETIMER_EACH_FRAME_(frame, task) {
             if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) &&
                 stagetimer_same_clock_(frame->slot->binding->settings, pause->settings)) {
@@ -22910,7 +22979,7 @@ static inline bool stagetimer_judge_stall_(stagetimer_profile_ *profile, uint64_
  * member that waited longest stands for all. But a preempted member that rejoins may have waited for seconds
  * while the others ran, and its wait is then a stall apart from theirs. */
 static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetimer_binding_ *binding,
-                                          uint64_t runner) {
+                                          uint64_t runner, bool may_write) {
     stagetimer_stall_ shortest;
     stagetimer_stall_ longest;
     bool is_news = false;
@@ -22931,7 +23000,9 @@ static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetim
         is_news = stagetimer_judge_stall_(profile, runner, &longest);
         is_news |= are_apart && stagetimer_judge_stall_(profile, runner, &shortest);
     }
-    stagetimer_write_as_allowed_(profile, is_news);
+    if (may_write || profile->settings->chosen.desc.on_waiting) {
+        stagetimer_write_as_allowed_(profile, is_news);
+    }
 }
 
 /* ==== src/profile/stop.h ==== */
@@ -23186,6 +23257,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_now_(stagetimer *timer, bool
         return caller.timer ? STAGETIMER_NO_PROFILE : STAGETIMER_OK;
     }
     stagetimer_count_writes_(timer->process, 1);
+    stagetimer_collect_queue_(timer->pipeline, STAGETIMER_DO_NOT_WAIT_); /* its answers may show a stall */
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
     if (snapshot) {
         stagetimer_lock_(stagetimer_lock_of_(profile));
@@ -23392,7 +23464,8 @@ STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t
     stagetimer_unlock_(&task->lock);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding, uint64_t runner) {
+STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding, uint64_t runner,
+                                                    bool may_write) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
     stagetimer_profile_ *profile =
         stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
@@ -23400,7 +23473,7 @@ STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding
         profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
     stagetimer_unlock_profiles_(profiles);
     if (profile) {
-        stagetimer_watch_step_(profile, binding, runner);
+        stagetimer_watch_step_(profile, binding, runner, may_write);
         stagetimer_release_profile_(profile);
     }
 }
@@ -23414,7 +23487,7 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
                                            stagetimer_window_scope_ended_(&profile->window, frame->handle));
     } else {
         stagetimer_unlock_profiles_(profiles);
-        stagetimer_watch_binding_(binding, stagetimer_thread_of_(binding->task)->own.track);
+        stagetimer_watch_binding_(binding, stagetimer_thread_of_(binding->task)->own.track, true);
     }
 }
 
@@ -24026,8 +24099,8 @@ STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *pro
 /* For an exit from a signal handler. It takes no lock. */
 static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process) {
     static const char line[] =
-        "stagetimer: the profile is not saved, because exit was called from a signal handler that may have "
-        "interrupted the library or a device; have the handler set a flag, and exit from the main loop\n";
+        "stagetimer: the profile is not saved, because exit may have been called from a signal handler that "
+        "interrupted the library or a device; call stagetimer_profile_stop from the main loop before exit\n";
     bool has_profile = false;
     STAGETIMER_ADD_(process->dumps, 1);
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry;
@@ -24049,12 +24122,14 @@ static inline void stagetimer_stop_at_exit_(stagetimer_profile_ *profile) {
     const bool has_capture = stagetimer_has_capture_(profile);
     const bool spares_device =
         (has_capture || stagetimer_has_device_(settings)) && stagetimer_may_be_in_handler_(has_capture);
+    const bool loses_times =
+        profile->mode != STAGETIMER_FLIGHT_MODE_ || stagetimer_timing_of_(settings) == STAGETIMER_EVENTS;
     stagetimer_release_settings_(settings);
     if (spares_device && has_capture) {
         stagetimer_say_profile_is_lost_(process);
         return;
     }
-    if (spares_device && profile->mode != STAGETIMER_FLIGHT_MODE_) {
+    if (spares_device && loses_times) {
         stagetimer_log_(
             profile->pipeline, STAGETIMER_WARNING,
             "exit may have been called from a signal handler, so the profile does not wait for the "

@@ -350,7 +350,7 @@ enum {
     STAGETIMER_SYNC_FAILED = 8,     /* A device hook returned an error. */
     STAGETIMER_DEVICE_SKIPPED = 16, /* No device call was made: a capture, a suspension, or no free marker. */
     STAGETIMER_DEVICE_TIMED = 32,   /* `device_ns` was measured. */
-    STAGETIMER_NOT_POPPED = 64      /* It was pushed, and an outer scope had to end it. */
+    STAGETIMER_NOT_POPPED = 64      /* An outer scope had to end it, after a missed pop or a longjmp. */
 };
 
 /* All the calls of one stage or op. Times are the host's, except for `device_ns`. */

@@ -50,8 +50,8 @@ STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *pro
 /* For an exit from a signal handler. It takes no lock. */
 static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process) {
     static const char line[] =
-        "stagetimer: the profile is not saved, because exit was called from a signal handler that may have "
-        "interrupted the library or a device; have the handler set a flag, and exit from the main loop\n";
+        "stagetimer: the profile is not saved, because exit may have been called from a signal handler that "
+        "interrupted the library or a device; call stagetimer_profile_stop from the main loop before exit\n";
     bool has_profile = false;
     STAGETIMER_ADD_(process->dumps, 1);
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry;
@@ -73,12 +73,14 @@ static inline void stagetimer_stop_at_exit_(stagetimer_profile_ *profile) {
     const bool has_capture = stagetimer_has_capture_(profile);
     const bool spares_device =
         (has_capture || stagetimer_has_device_(settings)) && stagetimer_may_be_in_handler_(has_capture);
+    const bool loses_times =
+        profile->mode != STAGETIMER_FLIGHT_MODE_ || stagetimer_timing_of_(settings) == STAGETIMER_EVENTS;
     stagetimer_release_settings_(settings);
     if (spares_device && has_capture) {
         stagetimer_say_profile_is_lost_(process);
         return;
     }
-    if (spares_device && profile->mode != STAGETIMER_FLIGHT_MODE_) {
+    if (spares_device && loses_times) {
         stagetimer_log_(
             profile->pipeline, STAGETIMER_WARNING,
             "exit may have been called from a signal handler, so the profile does not wait for the "

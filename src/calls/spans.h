@@ -23,6 +23,7 @@ STAGETIMER_NOINLINE_ stagetimer_open_span_ *stagetimer_new_span_(const stagetime
     }
     const stagetimer_payers_ payers = {target, shard, (stagetimer_link_ *)(void *)(span + 1), count};
     span->payers = payers;
+    span->forks_survived = target->process->forks_survived;
     span->settings = stagetimer_settings_for_(stagetimer_as_accumulator_(target));
     for (size_t i = 0; i < count; i++) {
         stagetimer_link_ *link = stagetimer_link_and_lock_(&span->payers, i, NULL, span);
@@ -96,7 +97,9 @@ static inline void stagetimer_complete_span_(stagetimer_open_span_ *span, const 
                            stagetimer_one_call_(ns, ns, start_ticks, end_ticks, STAGETIMER_IS_SPAN)};
     sum.totals.live_ns = stagetimer_minus_(ns, ahead_ns);
     sum.totals.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
-    stagetimer_charge_span_(span, &sum, 1, may_take_share);
+    if (ahead_ns != UINT64_MAX) { /* or its request's finish has counted it */
+        stagetimer_charge_span_(span, &sum, 1, may_take_share);
+    }
     if (span->settings->chosen.desc.log_stages) {
         stagetimer_log_took_(span->settings, path->name, ns);
     }
@@ -149,7 +152,7 @@ STAGETIMER_API_ void stagetimer_end(stagetimer_span *span) {
     const uint64_t ticks = stagetimer_ticks_since_(open->settings, open->start_ticks);
     stagetimer_lock_(&accumulator->lock);
     const uint64_t ahead_ns = open->ahead_ns;
-    open->ahead_ns = UINT64_MAX; /* so that no scrape adds to it any more */
+    open->ahead_ns = UINT64_MAX; /* so that no scrape or finish adds to the totals any more */
     if (profile) {
         profile->add_span_locked(open, open->start_ticks + ticks);
     }

@@ -66,8 +66,10 @@ struct stagetimer_open_span_ {
     const stagetimer_path_ *path;   /* atomic: NULL until it has its start, which this publishes */
     uint64_t start_ticks;
     uint64_t covered_ns; /* of its target when it began */
-    uint64_t ahead_ns;   /* under its target's lock: what the totals' live time has had of it */
-    uint64_t profile;    /* the serial of the last that it was given to */
+    uint64_t
+        ahead_ns; /* under its target's lock: the totals' live time of it; UINT64_MAX once it has ended */
+    unsigned forks_survived; /* the process's count when it began */
+    uint64_t profile;        /* the serial of the last that it was given to */
 };
 
 static inline stagetimer_accumulator_ *stagetimer_as_accumulator_(stagetimer *timer) {

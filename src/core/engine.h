@@ -75,8 +75,9 @@ typedef struct {
      * second after a step or a watched scope. */
     void (*step_begins)(stagetimer_task *task, int64_t index);
     void (*scope_ended)(stagetimer_frame_ *frame);
-    /* When the device has answered for a step. `runner` is the track of the thread that ran the step. */
-    void (*step_answered)(stagetimer_binding_ *binding, uint64_t runner);
+    /* When the device has answered for a step. `runner` is the track of the thread that ran the step. A
+     * scrape or a finish may have asked the device, and must not be the one to write a file. */
+    void (*step_answered)(stagetimer_binding_ *binding, uint64_t runner, bool may_write);
     void (*paused)(const stagetimer_settings_ *settings, uint64_t start_ticks, uint64_t end_ticks);
     /* Under the task's lock. `update_tracing` brings its bindings in line with the running profiles, and
      * returns the flags for its next scope. */

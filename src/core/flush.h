@@ -15,37 +15,38 @@ enum { STAGETIMER_STEPS_TO_DELIVER_ = 2048 };
 /* The requests that share some work, by their labels. */
 typedef struct {
     size_t count, members;
+    bool gets_counts;
     struct {
         const stagetimer_name_ *labels;
-        size_t members, unfinished;
+        size_t members;
     } groups[STAGETIMER_LABEL_SET_PLACES_];
 } stagetimer_sharers_;
 
-/* A member that has finished inside its batch still shares the batch's time, but gets no later count. Work
- * that nobody shares has one group. */
-static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
-    sharers->count = 1;
-    sharers->members = 0;
-    sharers->groups[0].labels = NULL;
-    sharers->groups[0].members = 0;
-    for (size_t i = payers->count > 1; i < payers->count; i++) {
-        const stagetimer_name_ *labels = stagetimer_counted_labels_(payers->links[i].accumulator);
-        size_t at = 0;
-        while (sharers->members && at < sharers->count && sharers->groups[at].labels != labels) {
-            at++;
-        }
-        if (!sharers->members || (at == sharers->count && at < STAGETIMER_COUNT_(sharers->groups))) {
-            sharers->groups[at].labels = labels;
-            sharers->groups[at].members = sharers->groups[at].unfinished = 0;
-            sharers->count = at + 1;
-        }
-        at = STAGETIMER_MIN_(at, sharers->count - 1);
-        sharers->groups[at].members++;
-        sharers->groups[at].unfinished += !i || !STAGETIMER_LOAD_(payers->links[i].is_done);
-        sharers->members++;
+static inline void stagetimer_add_sharer_(stagetimer_sharers_ *sharers, const stagetimer_name_ *labels) {
+    size_t at = 0;
+    while (at < sharers->count && sharers->groups[at].labels != labels) {
+        at++;
     }
+    if (at == sharers->count && at < STAGETIMER_COUNT_(sharers->groups)) {
+        sharers->groups[sharers->count].labels = labels;
+        sharers->groups[sharers->count++].members = 0;
+    }
+    sharers->groups[STAGETIMER_MIN_(at, sharers->count - 1)].members++;
+    sharers->members++;
+}
+
+/* A batch's work is shared by the members that have not finished. If all have, its time goes under no labels,
+ * and its counts are nobody's. */
+static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
+    sharers->count = sharers->members = 0;
+    for (size_t i = payers->count > 1; i < payers->count; i++) {
+        if (!i || !STAGETIMER_LOAD_(payers->links[i].is_done)) {
+            stagetimer_add_sharer_(sharers, stagetimer_counted_labels_(payers->links[i].accumulator));
+        }
+    }
+    sharers->gets_counts = sharers->members || !payers->count;
     if (!sharers->members) {
-        sharers->groups[0].members = sharers->groups[0].unfinished = sharers->members = 1;
+        stagetimer_add_sharer_(sharers, NULL);
     }
 }
 
@@ -63,13 +64,15 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
     const bool is_value = stagetimer_is_value_(sum->path->name);
     const size_t all = sharers->members;
     bool added = true;
+    if (kind == STAGETIMER_COUNT_VALUE_ && !sharers->gets_counts) {
+        return true;
+    }
     if (kind == STAGETIMER_OP_ || kind == STAGETIMER_GAUGE_VALUE_ || kind == STAGETIMER_MARK_VALUE_) {
         return stagetimer_add_sums_(&shard->totals, sum, 1); /* the metrics have no labels for these */
     }
     for (size_t i = 0, from = 0; i < sharers->count; from += sharers->groups[i++].members) {
         const size_t to = from + sharers->groups[i].members;
-        const double weight = kind == STAGETIMER_COUNT_VALUE_ ? (double)sharers->groups[i].unfinished
-                                                              : (double)(to - from) / (double)all;
+        const double weight = (double)(to - from) / (kind == STAGETIMER_COUNT_VALUE_ ? 1 : (double)all);
         stagetimer_sum_ part = *sum;
         part.labels = sharers->groups[i].labels;
         if (part.labels && shard->totals.count >= STAGETIMER_LABELLED_SUMS_) {
@@ -78,10 +81,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
         }
         if (is_value) {
             part.totals.amount *= weight;
-            part.totals.exported =
-                kind == STAGETIMER_COUNT_VALUE_
-                    ? STAGETIMER_MAX_(part.totals.amount, 0) /* a counter must never fall */
-                    : part.totals.exported * weight;
+            part.totals.exported *= weight;
         } else if (sharers->count > 1) {
             part.totals.calls = i ? 0 : sum->totals.calls;
             part.totals.self_ns = i ? 0 : sum->totals.self_ns;
@@ -227,11 +227,8 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
             /* A request's time is its latency, which includes its wait in the device's queue. */
             sum->totals.reported_ns = is_whole ? sum->totals.total_ns : sum->totals.reported_ns;
         }
-        sum->totals.live_ns = sum->totals.reported_ns;
-        if (STAGETIMER_RARELY_(slot->ahead_ns)) {
-            sum->totals.live_ns = stagetimer_minus_(sum->totals.reported_ns, slot->ahead_ns);
-            slot->ahead_ns = stagetimer_minus_(slot->ahead_ns, sum->totals.reported_ns);
-        }
+        sum->totals.live_ns = stagetimer_minus_(sum->totals.reported_ns, slot->ahead_ns);
+        slot->ahead_ns = 0;
     }
     binding->touched_count = 0;
     if (STAGETIMER_RARELY_(!has_room)) {

@@ -168,6 +168,8 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     stagetimer_frame_ *frame = task->top;
     stagetimer_lock_task_(task);
     frame->below->inner_ticks += frame->inner_ticks;
+    frame->slot->ahead_ns =
+        frame->slot->calls ? frame->slot->ahead_ns : 0; /* or the next call would lose that time */
     STAGETIMER_STORE_(task->top, frame->below);
     stagetimer_unlock_(&task->lock);
     if (frame->flags & STAGETIMER_MARKED_ && device) {
@@ -241,8 +243,8 @@ STAGETIMER_COLD_ void stagetimer_warn_of_missed_pop_(stagetimer_pipeline_ *pipel
     if (stagetimer_is_first_(pipeline, STAGETIMER_MISSED_POP_)) {
         stagetimer_log_(
             pipeline, STAGETIMER_WARNING,
-            "\"%s\" was pushed and never popped, so its time runs until the scope around it ends; pop "
-            "it on every path, or use STAGETIMER_SCOPE",
+            "\"%s\" was never popped, so its time runs until the scope around it ends; pop it on every path, "
+            "and do not leave its block by longjmp",
             name->plain->text);
     }
 }
@@ -262,9 +264,10 @@ static inline void stagetimer_cut_scope_short_(stagetimer_task *task) {
         oldest->handle = frame->handle;
         oldest->target = stagetimer_hold_(target);
     }
-    const bool was_pushed = frame->flags & STAGETIMER_PUSHED_ && !stagetimer_ended_elsewhere_(frame);
-    stagetimer_close_frame_(task, was_pushed ? (unsigned)STAGETIMER_NOT_POPPED : 0U);
-    if (was_pushed && !stagetimer_is_work_(target)) { /* a request warns when it finishes, if it succeeds */
+    const bool is_missed =
+        frame->slot->name != task->process->own.beside && !stagetimer_ended_elsewhere_(frame);
+    stagetimer_close_frame_(task, is_missed ? (unsigned)STAGETIMER_NOT_POPPED : 0U);
+    if (is_missed && !stagetimer_is_work_(target)) { /* a request warns when it finishes, if it succeeds */
         stagetimer_warn_of_missed_pop_(target->pipeline, stagetimer_frame_name_(frame));
     }
 }

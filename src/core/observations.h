@@ -72,10 +72,12 @@ typedef struct {
     stagetimer_observation_ seen;
     uint64_t sum_ns;             /* which becomes its sum when it is observed */
     uint64_t above_ns, width_ns; /* the bucket */
+    bool is_muted;               /* its times stay out of the histogram */
 } stagetimer_tally_;
 
 static inline void stagetimer_observe_tally_(stagetimer_shard_ *shard, stagetimer_tally_ *tally) {
     tally->seen.sum = (double)(int64_t)tally->sum_ns;
+    tally->seen.count = tally->is_muted ? 0 : tally->seen.count;
     stagetimer_observe_(shard, &tally->seen);
 }
 

@@ -41,6 +41,9 @@ STAGETIMER_COLD_ stagetimer_pause_ stagetimer_begin_pause_(const stagetimer_sett
         }
     }
     pause.start_ticks = stagetimer_edge_of_pause_(&pause, true);
+    stagetimer_lock_task_(thread->task);
+    thread->task->paused_at_ticks = pause.task ? pause.start_ticks : 0;
+    stagetimer_unlock_(&thread->task->lock);
     void *(*const before_writing)(void) = STAGETIMER_LOAD_(process->before_writing);
     pause.after_writing = before_writing ? STAGETIMER_LOAD_(process->after_writing) : NULL;
     pause.argument = before_writing ? before_writing() : NULL;
@@ -57,6 +60,7 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
     const uint64_t end_ticks = stagetimer_edge_of_pause_(pause, false);
     if (task) {
         stagetimer_lock_task_(task);
+        task->paused_at_ticks = 0;
         STAGETIMER_EACH_FRAME_(frame, task) {
             if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_) &&
                 stagetimer_same_clock_(frame->slot->binding->settings, pause->settings)) {

@@ -3,7 +3,8 @@
  *
  * A call that has not ended gives the totals its time so far, as live time. Its slot or span remembers how
  * much that was, and the call's end adds only the rest. So the metrics' counters rise while a long call runs,
- * never fall, and have each moment once, under the labels of that moment. */
+ * never fall, and have each moment once. Each part goes under the labels that the request has when the part
+ * is added. */
 #pragma once
 #include "binding.h"
 
@@ -12,6 +13,7 @@ typedef struct {
     const stagetimer_settings_ *settings; /* whose clock it is on */
     uint64_t ticks;
     bool knows_device; /* the device has just said how far it has got */
+    bool is_fork;      /* the time up to here is the parent's, and the child is about to forget it */
 } stagetimer_live_moment_;
 
 /* Adds time of a request of stagetimer_request. Requests overlap one another and their stages, so in the
@@ -26,10 +28,12 @@ STAGETIMER_NOINLINE_ void stagetimer_add_request_to_totals_(stagetimer_request_ 
     stagetimer_add_to_totals_(&payers, &sum, 1, true);
 }
 
-/* In a forked child, the parent's requests never end, and have added nothing. */
-static inline bool stagetimer_is_parents_(const stagetimer_request_ *request) {
-    return request &&
-           STAGETIMER_LOAD_(request->forks_survived) != request->accumulator.handle.process->forks_survived;
+/* Whether an open call's time counts up to `now`. `forks_survived` is that of the call's request or span. A
+ * forked child may never end what its parent began, so the child counts only what it has worked on. */
+static inline bool stagetimer_is_live_(const stagetimer_live_moment_ *now,
+                                       const stagetimer_settings_ *settings, unsigned forks_survived) {
+    return stagetimer_same_clock_(settings, now->settings) &&
+           (now->is_fork || forks_survived == settings->pipeline->handle.process->forks_survived);
 }
 
 /* How much of a call's time so far is new to the totals. */
@@ -48,23 +52,26 @@ STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, u
 
 /* For a binding that has just flushed: its open scopes, and those that the device is in the middle of. A
  * request's time is its latency, also where the request has markers. */
-static inline void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ *binding,
-                                                      const stagetimer_live_moment_ *now, double rate) {
+STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ *binding,
+                                                         const stagetimer_live_moment_ *now) {
+    const double rate = stagetimer_rate_(binding->settings);
+    const uint64_t paused_at_ticks = binding->task->paused_at_ticks;
+    const uint64_t ticks = paused_at_ticks ? STAGETIMER_MIN_(paused_at_ticks, now->ticks) : now->ticks;
     STAGETIMER_EACH_FRAME_(frame, binding->task) {
         if (!stagetimer_is_scope_of_(frame, binding) || stagetimer_ended_elsewhere_(frame)) {
             continue;
         }
         if (!(frame->flags & STAGETIMER_MARKED_) || frame->flags & STAGETIMER_IS_REQUEST_) {
-            stagetimer_add_live_call_locked_(
-                frame->slot, stagetimer_to_ns_(stagetimer_ticks_in_(frame, now->ticks), rate));
+            stagetimer_add_live_call_locked_(frame->slot,
+                                             stagetimer_to_ns_(stagetimer_ticks_in_(frame, ticks), rate));
         } else if (now->knows_device) {
             stagetimer_add_live_call_locked_(
                 frame->slot,
-                stagetimer_device_so_far_(frame->pending, now->ticks, stagetimer_paused_ticks_(frame), rate));
+                stagetimer_device_so_far_(frame->pending, ticks, stagetimer_paused_ticks_(frame), rate));
         }
     }
     STAGETIMER_EACH_(const stagetimer_pending_, pending, binding->pending, in_binding) {
-        if (now->knows_device && pending->start_state == STAGETIMER_BEGUN_ && !pending->stage_flags) {
+        if (now->knows_device && !pending->stage_flags) {
             stagetimer_add_live_call_locked_(
                 pending->slot,
                 stagetimer_device_so_far_(pending, now->ticks, stagetimer_paused_in_(&pending->call), rate));
@@ -73,37 +80,40 @@ static inline void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ 
 }
 
 /* What is new of an open span's time. Needs the lock of the span's target. */
-STAGETIMER_COLD_ stagetimer_totals_ stagetimer_live_span_locked_(stagetimer_open_span_ *span,
-                                                                 const stagetimer_live_moment_ *now,
-                                                                 double rate) {
+STAGETIMER_COLD_ uint64_t stagetimer_live_span_ns_locked_(stagetimer_open_span_ *span,
+                                                          const stagetimer_live_moment_ *now,
+                                                          unsigned forks_survived) {
     stagetimer_request_ *request = stagetimer_as_request_(span->payers.target);
-    const bool counts = STAGETIMER_LOAD_(span->path) &&
-                        stagetimer_same_clock_(span->settings, now->settings) &&
-                        !stagetimer_is_parents_(stagetimer_request_at_(span->payers.target, 0));
-    if (request && STAGETIMER_LOAD_(request->has_new_labels)) { /* or the totals would take this lock again */
+    if (!STAGETIMER_LOAD_(span->path) || !stagetimer_is_live_(now, span->settings, forks_survived)) {
+        return 0;
+    }
+    /* Adding to the totals would otherwise count the labels, and take the lock that is held already. */
+    if (request && STAGETIMER_LOAD_(request->has_new_labels)) {
         stagetimer_count_labels_locked_(request);
     }
-    const uint64_t ticks = counts ? stagetimer_minus_(now->ticks, span->start_ticks) : 0;
-    return stagetimer_live_time_(stagetimer_move_ahead_(&span->ahead_ns, stagetimer_to_ns_(ticks, rate)),
-                                 STAGETIMER_IS_SPAN);
+    const uint64_t ticks = stagetimer_minus_(now->ticks, span->start_ticks);
+    return stagetimer_move_ahead_(&span->ahead_ns,
+                                  stagetimer_to_ns_(ticks, stagetimer_rate_(span->settings)));
 }
 
 /* The open spans whose target is the accumulator, and an explicit request's own time. */
 STAGETIMER_COLD_ void stagetimer_add_live_spans_(stagetimer_accumulator_ *accumulator,
-                                                 const stagetimer_live_moment_ *now, double rate) {
+                                                 const stagetimer_live_moment_ *now) {
     stagetimer_request_ *request = stagetimer_as_request_(&accumulator->handle);
+    uint64_t ns;
     stagetimer_lock_(&accumulator->lock);
-    if (request && stagetimer_has_open_span_locked_(request) && !STAGETIMER_LOAD_(accumulator->handle.off)) {
-        const stagetimer_totals_ time = stagetimer_live_span_locked_(&request->span, now, rate);
-        if (time.live_ns) {
-            stagetimer_add_request_to_totals_(request, time);
-        }
+    if (request && stagetimer_has_open_span_locked_(request) && !STAGETIMER_LOAD_(accumulator->handle.off) &&
+        (ns = stagetimer_live_span_ns_locked_(&request->span, now,
+                                              STAGETIMER_LOAD_(request->forks_survived)))) {
+        stagetimer_add_request_to_totals_(request, stagetimer_live_time_(ns, 0));
     }
     STAGETIMER_EACH_(const stagetimer_link_, link, accumulator->links, in_accumulator) {
-        if (link->span && link == link->span->payers.links) {
-            const stagetimer_sum_ sum = {STAGETIMER_LOAD_(link->span->path), NULL, STAGETIMER_BESIDE_, 0,
-                                         stagetimer_live_span_locked_(link->span, now, rate)};
-            stagetimer_add_to_totals_(&link->span->payers, &sum, sum.totals.live_ns > 0, true);
+        stagetimer_open_span_ *span = link->span;
+        if (span && link == span->payers.links &&
+            (ns = stagetimer_live_span_ns_locked_(span, now, span->forks_survived))) {
+            const stagetimer_sum_ sum = {span->path, NULL, STAGETIMER_BESIDE_, 0,
+                                         stagetimer_live_time_(ns, STAGETIMER_IS_SPAN)};
+            stagetimer_add_to_totals_(&span->payers, &sum, 1, true);
         }
     }
     stagetimer_unlock_(&accumulator->lock);
@@ -113,18 +123,19 @@ STAGETIMER_COLD_ void stagetimer_add_live_spans_(stagetimer_accumulator_ *accumu
  * no hook. */
 STAGETIMER_COLD_ void stagetimer_update_totals_to_(const stagetimer_live_moment_ *now) {
     const stagetimer_pipeline_ *pipeline = now->settings->pipeline;
-    const double rate = stagetimer_rate_(now->settings);
     for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
         stagetimer_lock_task_(each->task);
         stagetimer_flush_locked_(each);
-        if (stagetimer_same_clock_(each->settings, now->settings) &&
-            !stagetimer_is_parents_(stagetimer_request_at_(each->payers.target, 0))) {
-            stagetimer_add_live_scopes_locked_(each, now, rate);
+        const stagetimer_request_ *request = stagetimer_request_at_(each->payers.target, 0);
+        if (stagetimer_is_live_(now, each->settings,
+                                request ? STAGETIMER_LOAD_(request->forks_survived)
+                                        : pipeline->handle.process->forks_survived)) {
+            stagetimer_add_live_scopes_locked_(each, now);
         }
         stagetimer_unlock_(&each->task->lock);
     }
     for (stagetimer_accumulator_ *each = NULL; (each = stagetimer_next_payer_(pipeline, each)) != NULL;) {
-        stagetimer_add_live_spans_(each, now, rate);
+        stagetimer_add_live_spans_(each, now);
     }
 }
 
@@ -133,7 +144,7 @@ STAGETIMER_COLD_ void stagetimer_update_totals_to_(const stagetimer_live_moment_
 STAGETIMER_COLD_ bool stagetimer_update_totals_(stagetimer_pipeline_ *pipeline) {
     const stagetimer_device_calls_ *device = STAGETIMER_LOAD_(pipeline->handle.process->parts.device);
     stagetimer_settings_ *settings = stagetimer_current_settings_(pipeline);
-    stagetimer_live_moment_ now = {settings, stagetimer_now_(settings, 0), false};
+    stagetimer_live_moment_ now = {settings, stagetimer_now_(settings, 0), false, false};
     now.knows_device = device && STAGETIMER_LOAD_(pipeline->queue) && device->find_progress(pipeline->totals);
     stagetimer_update_totals_to_(&now);
     const bool is_current = now.knows_device || stagetimer_timing_of_(settings) != STAGETIMER_EVENTS;

@@ -80,13 +80,16 @@ static inline bool stagetimer_begin_finish_(stagetimer_request_ *request, staget
     return is_first;
 }
 
-/* Gives the link's request an open step, as if that ended with `call`. */
+/* Gives the link's request an open step, as if that ended with `call`. If the request has failed or is
+ * cancelled, the step brought no token, and stays out of the histograms. */
 static inline void stagetimer_clip_step_locked_(const stagetimer_link_ *link, const stagetimer_frame_ *frame,
                                                 const stagetimer_totals_ *call, uint64_t ticks, double rate) {
     stagetimer_step_record_ parts[2];
     const bool has_answer = call->flags & STAGETIMER_DEVICE_TIMED;
     const stagetimer_steps_ steps = {parts, 1U + has_answer, 2};
     stagetimer_delivery_of_steps_ delivery = stagetimer_begin_steps_(&steps, rate);
+    delivery.intervals.is_muted = delivery.lengths.is_muted =
+        stagetimer_as_request_(&link->accumulator->handle)->outcome != STAGETIMER_SUCCEEDED;
     stagetimer_describe_step_(&parts[0], frame, (uint64_t)call->last_ticks, ticks);
     parts[1] = parts[0];
     parts[0].awaits_device = parts[1].is_answer = parts[1].device_timed = has_answer;
@@ -165,6 +168,11 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, const 
         is_owed |=
             pending->ticket <= cut->last_ticket && pending->slot->path->name->kind == STAGETIMER_STAGE_;
     }
+    if (is_bound && binding->payers.count > 1) { /* the member shares its batch's time only up to here */
+        const stagetimer_live_moment_ now = {binding->settings, cut->end_ticks,
+                                             cut->last_ticket != UINT64_MAX, false};
+        stagetimer_add_live_scopes_locked_(binding, &now);
+    }
     stagetimer_lock_(&accumulator->lock);
     if (is_bound && (stagetimer_clip_scopes_locked_(link, cut) || binding->payers.count > 1)) {
         STAGETIMER_STORE_(link->is_done, true);
@@ -193,12 +201,14 @@ static inline uint32_t stagetimer_place_span_locked_(const stagetimer_link_ *lin
     return 0;
 }
 
-/* Counts the request's open spans as if they ended at `end_ticks`. It also cuts the request off from a batch
- * that began during the finish, too late for stagetimer_cut_link_locked_. Returns false without memory. */
+/* Counts the request's open spans as if they ended at `end_ticks`. A span that is this request's alone ends
+ * there for the totals too: a client that has hung up waits in no queue. This also cuts the request off from
+ * a batch that began during the finish, too late for stagetimer_cut_link_locked_. Returns false without
+ * memory. */
 STAGETIMER_COLD_ bool stagetimer_close_links_locked_(stagetimer_request_ *request, uint64_t end_ticks) {
     bool added = true;
     STAGETIMER_EACH_(stagetimer_link_, link, request->accumulator.links, in_accumulator) {
-        const stagetimer_open_span_ *span = link->span;
+        stagetimer_open_span_ *span = link->span;
         if (span && STAGETIMER_LOAD_(span->path) && !STAGETIMER_LOAD_(link->is_done)) {
             const uint64_t ticks = stagetimer_minus_(end_ticks, span->start_ticks);
             const uint64_t ns = stagetimer_to_ns_(ticks, request->ns_per_tick);
@@ -207,6 +217,12 @@ STAGETIMER_COLD_ bool stagetimer_close_links_locked_(stagetimer_request_ *reques
             call.batch_size = (unsigned)stagetimer_member_count_(span->payers.target);
             added &= stagetimer_add_sum_(&request->accumulator.sums, span->path,
                                          stagetimer_place_span_locked_(link, ns), call);
+            if (link == span->payers.links && span->ahead_ns != UINT64_MAX) {
+                call.live_ns = stagetimer_minus_(ns, span->ahead_ns);
+                const stagetimer_sum_ sum = {span->path, NULL, STAGETIMER_BESIDE_, 0, call};
+                stagetimer_add_to_totals_(&span->payers, &sum, 1, true);
+                span->ahead_ns = UINT64_MAX;
+            }
             STAGETIMER_STORE_(link->is_done, true);
         } else if (!span && link->binding->payers.count > 1 && STAGETIMER_LOAD_(link->binding->is_bound)) {
             STAGETIMER_STORE_(link->is_done, true);

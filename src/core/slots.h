@@ -20,7 +20,7 @@ struct stagetimer_slot_ {
     uint64_t first_ticks, last_ticks;
     /* The calls that the device timed: their time on the device, and on the host. */
     uint64_t device_ns, device_timed_ticks;
-    uint64_t ahead_ns;    /* what the totals' live time has had of calls that are not counted here yet */
+    uint64_t ahead_ns;    /* what the totals' live time has had of the next call to be counted here */
     double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 

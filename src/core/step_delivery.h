@@ -23,8 +23,8 @@ static inline stagetimer_delivery_of_steps_ stagetimer_begin_steps_(const staget
         rate,
         {0, 0, 0},
         NULL,
-        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0, 0},
-        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0, 0}};
+        {{{NULL, NULL, NULL, STAGETIMER_INTERVAL_SERIES_}, 0, 0}, 0, 0, 0, false},
+        {{{NULL, NULL, NULL, STAGETIMER_ONE_STEP_SERIES_}, 0, 0}, 0, 0, 0, false}};
     return delivery;
 }
 
@@ -75,6 +75,15 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
         if (STAGETIMER_RARELY_(step->end_ticks < last.end_ticks || (repeats && step->task != last.task))) {
             continue;
         }
+        /* After prefill > 0 and decode > 0, decode > 1 shows that those were two steps, and not one twice. */
+        if (STAGETIMER_RARELY_(last.has_moved) && !repeats && step->around == last.around) {
+            if (request && (last.first_part_ticks >= gap_ticks || last.end_ticks < gap_ticks)) {
+                stagetimer_tally_time_(&delivery->intervals, shard, labels,
+                                       stagetimer_to_ns_(last.end_ticks - last.first_part_ticks, rate));
+            }
+            last.first_part_ticks = last.end_ticks;
+            last.count++;
+        }
         /* A step that is entered twice has one interval, from the first part of the step before to its own
          * first part. A later part is only watched for a stall. */
         const uint64_t from_ticks = repeats ? last.end_ticks : last.first_part_ticks;
@@ -102,6 +111,8 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
         last.end_ticks = step->end_ticks;
         last.first_part_ticks = repeats ? last.first_part_ticks : step->end_ticks;
         last.task = step->task;
+        last.has_moved = repeats && step->around != last.around;
+        last.around = step->around;
     }
     list->last = last;
     return step;
@@ -109,11 +120,12 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
 
 /* Takes the first step out of the line, and observes its interval. */
 static inline void stagetimer_leave_line_locked_(stagetimer_delivery_of_steps_ *delivery,
-                                                 const stagetimer_link_ *link, uint64_t gap_ticks) {
+                                                 const stagetimer_link_ *link) {
     stagetimer_last_step_ *last = &link->accumulator->steps.last;
     stagetimer_step_line_ *line = link->accumulator->steps.line;
     stagetimer_step_record_ step = line->items[line->first].step;
-    const stagetimer_reached_ end = line->items[line->first++].end;
+    const stagetimer_reached_ end = line->items[line->first].end;
+    line->has_gap |= line->items[line->first++].follows_gap;
     if (end.clock && end.clock == line->last_end.clock && last->end_ticks == line->last_end.ticks) {
         /* The estimates for the host's clock get better as answers come, so the last end is placed anew. */
         last->end_ticks = stagetimer_moment_after_(end, line->last_end.ns - end.ns, delivery->rate).ticks;
@@ -121,21 +133,20 @@ static inline void stagetimer_leave_line_locked_(stagetimer_delivery_of_steps_ *
         line->last_end.ticks = last->end_ticks;
     }
     step.end_ticks = end.clock ? end.ticks : step.end_ticks;
-    /* A step with no device time, as in a graph capture, ends on the host, unless the device was still
-     * behind. */
+    /* A step with no markers, as in a graph capture, keeps its end on the host. If that lies before the last
+     * step's end on the device, then the host was running ahead, and the step's true end is not known. */
     if (step.awaits_device || (step.device_timed && !end.clock) || step.end_ticks < last->end_ticks) {
         line->has_gap = line->has_gap || !end.clock;
         return;
     }
-    stagetimer_observe_steps_locked_(delivery, link, &step, &step + 1,
-                                     line->has_gap ? step.end_ticks : gap_ticks);
+    stagetimer_observe_steps_locked_(delivery, link, &step, &step + 1, line->has_gap ? step.end_ticks : 0);
     line->has_gap = false;
     line->last_end = last->end_ticks == step.end_ticks ? end : line->last_end;
 }
 
 /* Puts a step at the end of the line, or gives an answer to its step there. Returns false without memory. */
 static inline bool stagetimer_join_line_(stagetimer_step_line_ *line, const stagetimer_step_record_ *step,
-                                         stagetimer_reached_ answer) {
+                                         stagetimer_reached_ answer, uint64_t gap_ticks) {
     for (size_t i = line->first; step->is_answer && i < line->count; i++) {
         stagetimer_step_record_ *waiting = &line->items[i].step;
         if (waiting->awaits_device && waiting->start_ticks == step->start_ticks &&
@@ -154,7 +165,9 @@ static inline bool stagetimer_join_line_(stagetimer_step_line_ *line, const stag
         memmove(line->items, line->items + line->first, line->count * sizeof *line->items);
         line->first = 0;
     }
-    const stagetimer_lined_up_ added = {*step, {0, 0, 0}};
+    const stagetimer_lined_up_ added = {
+        *step, {0, 0, 0}, line->joined_ticks < gap_ticks && gap_ticks <= step->end_ticks};
+    line->joined_ticks = step->end_ticks;
     void *items = stagetimer_grow_(line->items, &line->capacity, line->count, sizeof added);
     if (items) {
         line->items = (stagetimer_lined_up_ *)items;
@@ -174,10 +187,10 @@ STAGETIMER_NOINLINE_ void stagetimer_line_up_locked_(stagetimer_delivery_of_step
     stagetimer_step_line_ *line = list->line;
     bool has_joined = line != NULL;
     for (; line && step < delivery->steps->items + delivery->steps->count; step++) {
-        has_joined &= stagetimer_join_line_(line, step, delivery->answer);
+        has_joined &= stagetimer_join_line_(line, step, delivery->answer, gap_ticks);
         while (line->first < line->count && (!line->items[line->first].step.awaits_device ||
                                              line->count - line->first > STAGETIMER_MAX_LINED_UP_)) {
-            stagetimer_leave_line_locked_(delivery, link, gap_ticks);
+            stagetimer_leave_line_locked_(delivery, link);
         }
     }
     if (!has_joined) {

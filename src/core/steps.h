@@ -77,6 +77,8 @@ typedef struct {
     uint64_t count; /* of the steps so far, where one that is entered twice in a row counts once */
     int64_t index;
     uint64_t first_part_ticks, end_ticks; /* the ends of its first part, and of its latest */
+    const stagetimer_name_ *around;       /* the scope around its latest part... */
+    bool has_moved;                       /* ...is another than that around the part before */
     uint8_t task;
 } stagetimer_last_step_;
 
@@ -100,11 +102,13 @@ STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_moment_after_(stagetimer_rea
 typedef struct {
     stagetimer_step_record_ step;
     stagetimer_reached_ end;
+    bool follows_gap; /* timing was off for some time between the step before and this one */
 } stagetimer_lined_up_;
 
 typedef struct {
     stagetimer_lined_up_ *items; /* those from `first` up to `count` are waiting */
     size_t first, count, capacity;
+    uint64_t joined_ticks;        /* when the latest step to join ended on the host */
     stagetimer_reached_ last_end; /* of the latest step that has left the line */
     bool has_gap; /* some later step's end is not known, so no interval starts at `last_end` */
 } stagetimer_step_line_;

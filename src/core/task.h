@@ -19,7 +19,6 @@ enum {
 /* A frame's flags, in the order of what they cost: closing a scope picks its way by comparing them. */
 enum {
     /* The fast path can end a scope that has only these: */
-    STAGETIMER_PUSHED_ = 1,     /* by a function, so the program may forget to pop it */
     STAGETIMER_IS_REQUEST_ = 2, /* the forward, and the binding under it, that started its request */
     STAGETIMER_TRACED_ = 4,
     STAGETIMER_NO_COUNTER_ = 8, /* its ticks come from the monotonic clock */
@@ -100,16 +99,17 @@ struct stagetimer_task {
     stagetimer_spinlock_ lock; /* guards its frames, its events, and its bindings' contents */
     stagetimer_event_ *events; /* all of `binding`; NULL until it is first traced */
     uint32_t event_count, event_limit;
-    uint32_t shape_limit;  /* new shapes are recorded while the process has fewer paths */
-    unsigned blocks;       /* open FORWARDs and USEs */
-    unsigned switches;     /* how often it has been suspended */
-    bool is_own;           /* constant: it is a thread's own */
-    bool is_off;           /* it stands in for a task that another thread is running */
-    unsigned char claim;   /* atomic: of a created task, a stagetimer_claim_ */
-    bool has_lost_scope;   /* atomic: some frame may have ended elsewhere */
-    uint32_t number;       /* constant */
-    uint64_t track;        /* in traces: the system's number for its thread, or one that no thread has */
-    stagetimer *last_used; /* counted: the request that a created task last started or joined */
+    uint64_t paused_at_ticks; /* the start of the pause that it is in, or 0 */
+    uint32_t shape_limit;     /* new shapes are recorded while the process has fewer paths */
+    unsigned blocks;          /* open FORWARDs and USEs */
+    unsigned switches;        /* how often it has been suspended */
+    bool is_own;              /* constant: it is a thread's own */
+    bool is_off;              /* it stands in for a task that another thread is running */
+    unsigned char claim;      /* atomic: of a created task, a stagetimer_claim_ */
+    bool has_lost_scope;      /* atomic: some frame may have ended elsewhere */
+    uint32_t number;          /* constant */
+    uint64_t track;           /* in traces: the system's number for its thread, or one that no thread has */
+    stagetimer *last_used;    /* counted: the request that a created task last started or joined */
     stagetimer_cut_short_ *cut_short; /* the latest, or NULL */
     unsigned cut_short_count;
     uint64_t wait_ns, wait_cpu_ns;       /* all that it has waited for devices, while the CPU was measured */

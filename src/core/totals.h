@@ -8,6 +8,7 @@ enum {
     STAGETIMER_ON_THE_DEVICE_ = 1 << 16,   /* some call has ended on the host, but not yet on the device */
     STAGETIMER_CPU_LEFT_OUT_ = 1 << 17,    /* some call has no CPU measures */
     STAGETIMER_GROWTH_LEFT_OUT_ = 1 << 21, /* some call has no growth of memory */
+    STAGETIMER_BATCHES_VARY_ = 1 << 22,    /* some call ran in a smaller batch than `batch_size` */
     STAGETIMER_HAS_JOINED_ = 1 << 20,      /* in the totals: live time of a FORWARD that joined a request */
     STAGETIMER_HAS_SYNCED_ = 1 << 18       /* in a frame: the fast path has made the sync at its end */
 };
@@ -25,8 +26,10 @@ typedef struct {
     uint64_t live_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
-    double amount;   /* of a value */
-    double exported; /* for the metrics: a gauge's latest level, or the sum of any other value's rises */
+    double amount; /* of a value */
+    /* For the metrics: a gauge's latest level, the sum of a measure's rises, or the highest that a count's
+     * sum has been, since a counter must never fall. */
+    double exported;
 } stagetimer_totals_;
 
 /* One call. */
@@ -51,7 +54,10 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restr
         sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
     }
     sum->max_ns = STAGETIMER_MAX_(sum->max_ns, part->max_ns);
-    sum->batch_size = STAGETIMER_MAX_(sum->batch_size, part->batch_size);
+    if (STAGETIMER_RARELY_(sum->batch_size != part->batch_size)) {
+        sum->flags |= sum->calls && part->calls ? (unsigned)STAGETIMER_BATCHES_VARY_ : 0U;
+        sum->batch_size = STAGETIMER_MAX_(sum->batch_size, part->batch_size);
+    }
     sum->calls += part->calls;
     sum->total_ns += recursive ? 0 : part->total_ns;
     sum->self_ns += part->self_ns;
@@ -70,18 +76,19 @@ STAGETIMER_ALWAYS_INLINE_ double stagetimer_combine_(stagetimer_kind_ kind, doub
 
 STAGETIMER_NOINLINE_ void stagetimer_add_value_(stagetimer_totals_ *sum, const stagetimer_totals_ *part,
                                                 stagetimer_kind_ kind) {
+    const double amount = sum->calls ? stagetimer_combine_(kind, sum->amount, part->amount) : part->amount;
+    double exported =
+        sum->exported + part->exported; /* the metrics get a measure before its stage has ended */
+    if (kind == STAGETIMER_COUNT_VALUE_) {
+        exported = STAGETIMER_MAX_(sum->exported, amount);
+    } else if (kind == STAGETIMER_GAUGE_VALUE_) {
+        exported = !sum->calls || part->last_ticks >= sum->last_ticks ? part->exported : sum->exported;
+    }
     if (!sum->calls) {
-        const double exported = sum->exported; /* the metrics get a measure before its stage has ended */
         *sum = *part;
-        sum->exported += exported;
-        return;
     }
-    if (kind != STAGETIMER_GAUGE_VALUE_) {
-        sum->exported += part->exported;
-    } else if (part->last_ticks >= sum->last_ticks) {
-        sum->exported = part->exported;
-    }
-    sum->amount = stagetimer_combine_(kind, sum->amount, part->amount);
+    sum->amount = amount;
+    sum->exported = exported;
     sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
     sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
 }
@@ -94,7 +101,7 @@ enum {
     STAGETIMER_HAS_FORWARD_ = 1 << 16, /* the next scope is the request's own forward */
     STAGETIMER_BESIDE_ = 1 << 17,      /* it ran beside the request's own thread */
     STAGETIMER_CONCURRENT_ = 1 << 18,  /* it ran inside a scope of that thread, but on another task */
-    STAGETIMER_JOINED_ = 1 << 19,      /* in the totals: it has the flag STAGETIMER_HAS_JOINED_ */
+    STAGETIMER_JOINED_ = 1 << 19,      /* keeps a joining FORWARD's live time out of the metrics */
     STAGETIMER_LATEST_CALL_ = 1 << 20  /* it is only a note; see stagetimer_note_covered_call_locked_ */
 };
 

@@ -16,7 +16,8 @@
  *
  * Locks are taken in this order, and no hook of the program's runs under any of them:
  *
- *   process, task, accumulator, then one of: shard (and under it summary), pipeline, device queue, profiles
+ *   process, task, accumulator (a batch's before its members'), and then one of: shard (and under it
+ * summary), pipeline, device queue, profiles, the peak of memory
  *
  * A function whose name ends in `_locked_` needs the lock that its comment or its first check names. */
 #pragma once

@@ -47,7 +47,7 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
                 settings->pipeline->stall_ns)) { /* other requests' stages may be a stall's causes */
             stagetimer_collect_up_to_(queue, interval->pending.ticket, STAGETIMER_DO_NOT_WAIT_, false);
         }
-        profile->step_answered(binding, interval->runner);
+        profile->step_answered(binding, interval->runner, false);
     }
     stagetimer_release_binding_(binding);
     if (name->kind == STAGETIMER_STAGE_ && settings->chosen.desc.log_stages) {

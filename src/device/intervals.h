@@ -28,6 +28,7 @@ typedef struct {
     uint64_t profile, runner; /* the second is the track of the thread that ended the scope */
     stagetimer_device_time_ time;
     int64_t paused_ns;
+    stagetimer_atomic64_ not_before_ticks; /* atomic: the device had not reached the first marker by then */
 } stagetimer_interval_;
 
 /* Runtimes only tell the time between two markers of one device, and less precisely the further apart those
@@ -185,15 +186,15 @@ static inline bool stagetimer_has_its_device_(const stagetimer_settings_ *settin
 }
 
 /* Corrects an anchor's moment on the host, and returns the moment of a marker that lies `since_ns` after the
- * anchor. The device cannot have reached that marker before it was enqueued, and on an idle device it did so
- * at once. Nor can the scope that `time` stands for have ended after `now_ticks`. */
+ * anchor. The device cannot have reached that marker before `earliest_ticks`, and on an idle device it did so
+ * at once. Nor can the marker's scope, which took `ns`, have ended after `now_ticks`. */
 static inline stagetimer_reached_ stagetimer_fit_anchor_(stagetimer_reached_ *anchor, int64_t since_ns,
-                                                         const stagetimer_device_time_ *time,
+                                                         int64_t ns, uint64_t earliest_ticks,
                                                          uint64_t now_ticks, double rate) {
     const uint64_t start_ticks = stagetimer_moment_after_(*anchor, since_ns, rate).ticks;
-    const uint64_t end_ticks = stagetimer_moment_after_(*anchor, since_ns + time->ns, rate).ticks;
+    const uint64_t end_ticks = stagetimer_moment_after_(*anchor, since_ns + ns, rate).ticks;
     const int64_t most = STAGETIMER_MIN_((int64_t)(now_ticks - end_ticks), 0);
-    anchor->ticks += (uint64_t)STAGETIMER_MAX_((int64_t)(time->enqueued_ticks - start_ticks), most);
+    anchor->ticks += (uint64_t)STAGETIMER_MAX_((int64_t)(earliest_ticks - start_ticks), most);
     return stagetimer_moment_after_(*anchor, since_ns, rate);
 }
 
@@ -204,9 +205,9 @@ STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_place_on_device_(stagetimer_
     stagetimer_settings_ *settings = interval->settings;
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     const double rate = stagetimer_rate_(settings);
-    const uint64_t now_ticks = stagetimer_now_(settings, time->enqueued_ticks);
-    stagetimer_reached_ start = {time->enqueued_ticks, (int64_t)stagetimer_to_ns_(time->enqueued_ticks, rate),
-                                 0};
+    const uint64_t earliest_ticks = STAGETIMER_LOAD_(interval->not_before_ticks);
+    const uint64_t now_ticks = stagetimer_now_(settings, earliest_ticks);
+    stagetimer_reached_ start = {earliest_ticks, (int64_t)stagetimer_to_ns_(earliest_ticks, rate), 0};
     const bool has_its_device = stagetimer_has_its_device_(settings);
     time->device = stagetimer_device_of_(settings, interval->markers[0]);
     stagetimer_anchor_ *place = &queue->anchors[time->device % STAGETIMER_MAX_ANCHORS_];
@@ -226,7 +227,7 @@ STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_place_on_device_(stagetimer_
     }
     if (!flags) {
         stagetimer_reached_ *reached = place->interval == anchor.interval ? &place->reached : &anchor.reached;
-        start = stagetimer_fit_anchor_(reached, since_ns, time, now_ticks, rate);
+        start = stagetimer_fit_anchor_(reached, since_ns, time->ns, earliest_ticks, now_ticks, rate);
     }
     const bool is_due = flags ? flags == STAGETIMER_SYNC_FAILED : since_ns > 1000000000;
     if (is_due && has_its_device && !queue->is_closed) {
@@ -255,6 +256,7 @@ STAGETIMER_COLD_ bool stagetimer_wait_by_marker_(stagetimer_settings_ *settings,
     if (waited && tie) {
         memset(tie, 0, sizeof *tie);
         tie->enqueued_ticks = enqueued_ticks;
+        STAGETIMER_STORE_(interval->not_before_ticks, enqueued_ticks);
         stagetimer_place_on_device_(interval, tie);
     }
     stagetimer_unpin_(interval);

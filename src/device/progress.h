@@ -14,6 +14,7 @@ static inline bool stagetimer_may_have_begun_(const stagetimer_pending_ *pending
 
 /* Unpins the interval too. */
 static inline void stagetimer_find_start_(stagetimer_interval_ *interval, stagetimer_task *task) {
+    const uint64_t asked_ticks = stagetimer_now_(interval->settings, 0);
     stagetimer_reached_ start = {0, 0, 0};
     const unsigned flags = stagetimer_is_inherited_(interval)
                                ? (unsigned)STAGETIMER_SYNC_FAILED
@@ -21,8 +22,9 @@ static inline void stagetimer_find_start_(stagetimer_interval_ *interval, staget
     if (!flags) {
         stagetimer_device_time_ time;
         memset(&time, 0, sizeof time);
-        time.enqueued_ticks = interval->time.enqueued_ticks;
         start = stagetimer_place_on_device_(interval, &time);
+    } else if (flags == STAGETIMER_DEVICE_SKIPPED && !STAGETIMER_LOAD_(task->process->suspensions)) {
+        STAGETIMER_STORE_(interval->not_before_ticks, asked_ticks);
     }
     stagetimer_lock_task_(task);
     if (interval->pending.start_state == STAGETIMER_NOT_BEGUN_ && flags != STAGETIMER_DEVICE_SKIPPED) {
@@ -54,16 +56,13 @@ STAGETIMER_COLD_ void stagetimer_find_progress_in_(const stagetimer_binding_ *bi
         }
     }
     stagetimer_unlock_(&binding->task->lock);
-    /* Earlier markers come first, since they may correct the anchor that later ones go by. */
-    if (count) {
-        stagetimer_collect_queue_(stagetimer_pipeline_of_(binding), STAGETIMER_DO_NOT_WAIT_);
-    }
     while (count) {
         stagetimer_find_start_(pinned[--count], binding->task);
     }
 }
 
-/* The engine's `find_progress`, for a pipeline that has a queue. Its totals have all its bindings. */
+/* The engine's `find_progress`, for a pipeline that has a queue. For the pipeline's totals, it asks about
+ * every binding. */
 STAGETIMER_COLD_ bool stagetimer_find_progress_(stagetimer_accumulator_ *accumulator) {
     const stagetimer_pipeline_ *pipeline = accumulator->handle.pipeline;
     const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
@@ -72,6 +71,8 @@ STAGETIMER_COLD_ bool stagetimer_find_progress_(stagetimer_accumulator_ *accumul
     if (!thread || stagetimer_in_hook_(thread) || STAGETIMER_LOAD_(pipeline->handle.process->suspensions)) {
         return false;
     }
+    /* Earlier markers come first, since they may correct the anchor that later ones go by. */
+    stagetimer_collect_queue_(pipeline, STAGETIMER_DO_NOT_WAIT_);
     if (accumulator->handle.role == STAGETIMER_THE_TOTALS_) {
         for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
             stagetimer_find_progress_in_(each, last_ticket);

@@ -23,6 +23,7 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
     }
     memset(&interval->time, 0, sizeof interval->time);
     interval->time.enqueued_ticks = stagetimer_binding_now_(frame->slot->binding);
+    STAGETIMER_STORE_(interval->not_before_ticks, interval->time.enqueued_ticks);
     frame->stage_flags = stagetimer_enqueue_marker_(settings, &interval->markers[0], &has_no_work);
     if (has_no_work) { /* a stage may be the one that starts the device on this thread, so its end syncs */
         stagetimer_unpin_(interval);

@@ -100,7 +100,8 @@ static inline void stagetimer_start_pipeline_afresh_(stagetimer_pipeline_ *pipel
     stagetimer_give_up_pending_(pipeline);
     const bool clock_is_a_hook = pipeline->settings->chosen.desc.now_ns != NULL; /* which must not run here */
     const stagetimer_live_moment_ now = {
-        pipeline->settings, clock_is_a_hook ? 0 : stagetimer_ticks_(&pipeline->handle.process->clock), false};
+        pipeline->settings, clock_is_a_hook ? 0 : stagetimer_ticks_(&pipeline->handle.process->clock), false,
+        true};
     stagetimer_update_totals_to_(&now);
     stagetimer_clear_totals_(pipeline);
     for (unsigned trouble = 0; stagetimer_about_(trouble)->reason; trouble++) {

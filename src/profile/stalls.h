@@ -160,7 +160,7 @@ static inline bool stagetimer_judge_stall_(stagetimer_profile_ *profile, uint64_
  * member that waited longest stands for all. But a preempted member that rejoins may have waited for seconds
  * while the others ran, and its wait is then a stall apart from theirs. */
 static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetimer_binding_ *binding,
-                                          uint64_t runner) {
+                                          uint64_t runner, bool may_write) {
     stagetimer_stall_ shortest;
     stagetimer_stall_ longest;
     bool is_news = false;
@@ -181,5 +181,7 @@ static inline void stagetimer_watch_step_(stagetimer_profile_ *profile, stagetim
         is_news = stagetimer_judge_stall_(profile, runner, &longest);
         is_news |= are_apart && stagetimer_judge_stall_(profile, runner, &shortest);
     }
-    stagetimer_write_as_allowed_(profile, is_news);
+    if (may_write || profile->settings->chosen.desc.on_waiting) {
+        stagetimer_write_as_allowed_(profile, is_news);
+    }
 }

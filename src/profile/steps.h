@@ -101,7 +101,8 @@ STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t
     stagetimer_unlock_(&task->lock);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding, uint64_t runner) {
+STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding, uint64_t runner,
+                                                    bool may_write) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
     stagetimer_profile_ *profile =
         stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
@@ -109,7 +110,7 @@ STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding
         profile && (profile->desc.stall_ns || profile->flight.waiting.first) ? profile : NULL);
     stagetimer_unlock_profiles_(profiles);
     if (profile) {
-        stagetimer_watch_step_(profile, binding, runner);
+        stagetimer_watch_step_(profile, binding, runner, may_write);
         stagetimer_release_profile_(profile);
     }
 }
@@ -123,6 +124,6 @@ STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
                                            stagetimer_window_scope_ended_(&profile->window, frame->handle));
     } else {
         stagetimer_unlock_profiles_(profiles);
-        stagetimer_watch_binding_(binding, stagetimer_thread_of_(binding->task)->own.track);
+        stagetimer_watch_binding_(binding, stagetimer_thread_of_(binding->task)->own.track, true);
     }
 }

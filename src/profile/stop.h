@@ -252,6 +252,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_write_now_(stagetimer *timer, bool
         return caller.timer ? STAGETIMER_NO_PROFILE : STAGETIMER_OK;
     }
     stagetimer_count_writes_(timer->process, 1);
+    stagetimer_collect_queue_(timer->pipeline, STAGETIMER_DO_NOT_WAIT_); /* its answers may show a stall */
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
     if (snapshot) {
         stagetimer_lock_(stagetimer_lock_of_(profile));

@@ -84,8 +84,8 @@ STAGETIMER_COLD_ void stagetimer_read_measured_(stagetimer_measured_ *row, const
 static inline void stagetimer_put_measured_headings_(stagetimer_table_ *table, unsigned columns,
                                                      const stagetimer_settings_ *settings) {
     static const char *const headings[STAGETIMER_MEASURED_COLUMNS_] = {
-        "running", "no core",   "blocked", "device sync", "cores",
-        "faults",  "host peak", "growth",  " peak",       "growth"};
+        "running", "no core",   "blocked", "device sync",     "cores",
+        "faults",  "host peak", "growth",  " peak, at least", "growth"};
     const char *device = settings->chosen.desc.device.name;
     const bool is_lower_bound = STAGETIMER_LOAD_(settings->pipeline->handle.process->cannot_reset_peak);
     stagetimer_cell_(table, STAGETIMER_DIM_, "stage");

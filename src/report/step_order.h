@@ -35,10 +35,15 @@ static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const
     return a->index == b->index && (a->around == b->around || !a->around || !b->around);
 }
 
-/* Whether a step is the one before it, entered again. */
-static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *step,
-                                            const stagetimer_step_record_ *before) {
-    return step->task == before->task ? step->index == before->index : stagetimer_are_twins_(step, before);
+/* Whether a step is the one before it, entered again. `next` is the step after, or NULL. In prefill > 0,
+ * decode > 0, decode > 1, the second begins a new loop. In cond > 0, uncond > 0, cond > 1, it does not. */
+static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *before,
+                                            const stagetimer_step_record_ *step,
+                                            const stagetimer_step_record_ *next) {
+    const bool begins_loop =
+        step->around != before->around && next && next->around == step->around && next->index != step->index;
+    return step->task == before->task ? step->index == before->index && !begins_loop
+                                      : stagetimer_are_twins_(step, before);
 }
 
 /* Where a thread stands in a series that is being put in order. */
@@ -86,7 +91,9 @@ STAGETIMER_COLD_ void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t
         cursor->is_lagging = at < count;
         if (at < count) {
             stagetimer_join_steps_(&items[at], &step, true);
-        } else if (count && stagetimer_repeats_step_(&step, &items[count - 1]) &&
+        } else if (count &&
+                   stagetimer_repeats_step_(&items[count - 1], &step,
+                                            i + 1 < steps->count ? &items[i + 1] : NULL) &&
                    step.start_ticks < cut_ticks) {
             stagetimer_join_steps_(&items[--at], &step, false);
         } else if (count < STAGETIMER_MAX_STEPS_) {

@@ -19,7 +19,8 @@ static inline bool stagetimer_loop_goes_on_(const stagetimer_step_record_ *steps
     const bool new_scope = steps[at].around != steps[at - 1].around;
     const bool ends_a_run = at >= 2 && steps[at - 1].around == steps[at - 2].around;
     const bool starts_a_run = at + 1 < count && steps[at + 1].around == steps[at].around;
-    return same_direction && !(new_scope && ends_a_run && starts_a_run);
+    return same_direction && steps[at].index != steps[at - 1].index &&
+           !(new_scope && ends_a_run && starts_a_run);
 }
 
 static inline size_t stagetimer_loop_length_(const stagetimer_step_record_ *steps, size_t count) {

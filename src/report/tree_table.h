@@ -58,7 +58,8 @@ static inline void stagetimer_put_notes_(stagetimer_tree_table_ *report, const s
     size_t values = 0;
     stagetimer_put_(cell, warning);
     if (totals->batch_size && at && tree->nodes[at].name->kind == STAGETIMER_STAGE_) {
-        stagetimer_putf_(cell, "%sbatch of %u", *warning ? ", " : "", totals->batch_size);
+        stagetimer_putf_(cell, "%sbatch of %s%u", *warning ? ", " : "",
+                         totals->flags & STAGETIMER_BATCHES_VARY_ ? "up to " : "", totals->batch_size);
     }
     for (uint32_t value = at + 1; at && value < tree->count; value++) {
         if (tree->nodes[value].parent == at && stagetimer_is_value_(tree->nodes[value].name) &&

@@ -191,9 +191,10 @@ static inline bool stagetimer_is_running_(const stagetimer_view_ *view) {
     return view->timer->role == STAGETIMER_A_REQUEST_ && !view->finished;
 }
 
-/* A count may be there before its stage's time is: in an open request, and in totals that lack the device. */
+/* A count may be there without its stage's time: in an open request, in a request that has time missing, and
+ * in totals that lack the device. */
 static inline bool stagetimer_has_rates_(const stagetimer_view_ *view) {
-    return !stagetimer_is_running_(view) && !view->lacks_device;
+    return !stagetimer_is_running_(view) && !view->missing && !view->lacks_device;
 }
 
 static inline const stagetimer_name_ *stagetimer_row_name_(const stagetimer_view_ *view, size_t i) {

@@ -163,3 +163,34 @@ TEST(a_request_that_finishes_inside_its_last_step_has_that_steps_interval) {
     stagetimer_finish(stream, STAGETIMER_SUCCEEDED);
     EXPECT_HAS(printed(stagetimer_print, stream), "longest interval 30.00 ms (to step 1)");
 }
+
+TEST(no_interval_reaches_over_the_steps_that_were_launched_while_timing_was_off) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    stagetimer *stream = stagetimer_request(timer, NULL);
+    for (int i = 0; i < 30; i++) {
+        stagetimer_set_enabled(timer, i < 5 || i >= 25);
+        advance(US(1));
+        launch_step(stream, i, MS(20));
+        advance(US(1));
+    }
+    stagetimer_finish(stream, STAGETIMER_SUCCEEDED);
+    EXPECT_HAS(printed(stagetimer_print, stream), "longest interval 20.00 ms");
+    EXPECT_EQ(intervals_of(timer, "count"), 8);
+}
+
+TEST(a_scrape_that_finds_a_stall_warns_and_leaves_the_file_to_a_flush) {
+    for (int scrapes = 0; scrapes < 2; scrapes++) {
+        stagetimer *timer = watched_timer();
+        stagetimer *stream = stagetimer_request(timer, scrapes ? "scraped" : "flushed");
+        launch_step(stream, 0, MS(20));
+        launch_step(stream, 1, MS(400));
+        read_back();
+        if (scrapes) {
+            EXPECT_EQ(intervals_of(timer, "count"), 1);
+            EXPECT_EQ(warnings(), 2);
+            EXPECT(!strstr(logged(), "stall-scraped"));
+        }
+        stagetimer_profile_flush(timer);
+        EXPECT_HAS(logged(), scrapes ? "stall-scraped" : "stall-flushed");
+    }
+}

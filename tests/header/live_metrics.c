@@ -85,6 +85,8 @@ TEST(a_negative_count_never_makes_a_counter_fall) {
     stagetimer_count("tokens", -2);
     EXPECT_EQ(sum_of_samples(timer, "count_total", "tokens"), 5);
     EXPECT_EQ(stagetimer_value(timer, "forward", "tokens"), 3);
+    stagetimer_count("tokens", 4);
+    EXPECT_EQ(sum_of_samples(timer, "count_total", "tokens"), 7);
 }
 
 TEST(members_that_finish_inside_a_batchs_stage_keep_their_part_of_its_seconds_and_take_no_later_count) {
@@ -380,4 +382,75 @@ TEST(timing_that_is_switched_off_twice_inside_one_block_makes_no_long_interval) 
         advance(MS(10));
     }
     EXPECT_STR(samples_of(timer, "step_interval_seconds_sum"), "{} 0.030000000\n");
+}
+
+static void step_in(const char *stage, int64_t index, uint64_t ns) {
+    STAGETIMER_SCOPEF("%s", stage);
+    STAGETIMER_STEP(index);
+    advance(ns);
+}
+
+TEST(a_prefill_and_a_decode_loop_that_both_begin_at_step_0_have_steps_of_their_own) {
+    stagetimer *timer = fake_clock_timer();
+    {
+        STAGETIMER_FORWARD(timer);
+        step_in("prefill", 0, MS(100));
+        for (int i = 0; i < 4; i++) {
+            step_in("decode", i, MS(20));
+        }
+    }
+    EXPECT_HAS(printed(stagetimer_print, timer), "loop 2, 4 steps in decode: first 20.00 ms");
+    EXPECT_HAS(printed(stagetimer_print, timer), "longest interval 20.00 ms");
+    EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_count", ""), 4);
+}
+
+TEST(a_step_whose_two_halves_lie_in_different_stages_is_one_step) {
+    stagetimer *timer = fake_clock_timer();
+    {
+        STAGETIMER_FORWARD(timer);
+        for (int i = 0; i < 4; i++) {
+            step_in("cond", i, MS(30));
+            step_in("uncond", i, MS(20));
+        }
+    }
+    EXPECT_EQ(stagetimer_steps(timer, NULL, 0), 4);
+    EXPECT_HAS(printed(stagetimer_print, timer), "longest interval 50.00 ms");
+    EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_count", ""), 3);
+}
+
+TEST(a_step_that_a_hang_up_cuts_short_brought_no_token_and_is_no_sample) {
+    for (int outcome = STAGETIMER_SUCCEEDED; outcome <= STAGETIMER_CANCELLED; outcome++) {
+        stagetimer *timer = fake_clock_timer();
+        stagetimer *request = stagetimer_request(timer, NULL);
+        step_for(&request, 1, 0, MS(20));
+        STAGETIMER_USE(request);
+        STAGETIMER_STEP(1);
+        advance(MS(1));
+        stagetimer_finish(request, (stagetimer_outcome)outcome);
+        EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_count", ""), outcome == STAGETIMER_SUCCEEDED);
+    }
+}
+
+TEST(a_stage_whose_batches_had_different_sizes_says_that_it_shows_the_largest) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b"), labelled(timer, "c")};
+    step_for(members, 3, 0, MS(20));
+    step_for(members, 3, 1, MS(20));
+    step_for(members, 2, 2, MS(20));
+    EXPECT_HAS(printed(stagetimer_print, members[0]), "batch of up to 3\n");
+    EXPECT_HAS(printed(stagetimer_print, members[2]), "batch of 3\n");
+}
+
+TEST(a_request_that_lacks_some_device_time_has_no_rates) {
+    stagetimer *timer = device_timer(STAGETIMER_SYNC);
+    {
+        STAGETIMER_FORWARD(timer);
+        STAGETIMER_SUSPEND_DEVICE();
+        STAGETIMER_SCOPE("decode");
+        enqueue(MS(2000));
+        advance(MS(1));
+        stagetimer_count("tokens", 100);
+    }
+    EXPECT_HAS(printed(stagetimer_print, timer), "100 tokens\n");
+    EXPECT(!strstr(formatted(stagetimer_format_perf_dump, timer), "rates"));
 }

@@ -1,5 +1,8 @@
 /* stagetimer_stage_seconds_total while calls are still open. */
 #include "listings.h"
+#ifndef _WIN32
+#include <sys/wait.h>
+#endif
 
 static double seconds_in(stagetimer *timer, const char *labels) {
     return sum_of_samples(timer, "stage_seconds_total", labels);
@@ -82,3 +85,102 @@ TEST(a_call_whose_end_the_device_cannot_be_asked_about_gets_no_more_seconds) {
     advance(MS(9000));
     EXPECT_DOUBLE(seconds_in(timer, "diffuse"), 1);
 }
+
+TEST(a_member_shares_its_batchs_seconds_only_until_it_finishes) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {stagetimer_request(timer, NULL), stagetimer_request(timer, NULL)};
+    stagetimer_set_label(members[0], "model", "short");
+    stagetimer_set_label(members[1], "model", "long");
+    {
+        STAGETIMER_USE_BATCH(members, 2);
+        STAGETIMER_SCOPE("decode");
+        advance(MS(2000));
+        stagetimer_finish(members[0], STAGETIMER_SUCCEEDED);
+        advance(MS(18000));
+    }
+    EXPECT_DOUBLE(seconds_in(timer, "decode,model=short"), 1);
+    EXPECT_DOUBLE(seconds_in(timer, "decode,model=long"), 19);
+}
+
+TEST(a_client_that_has_hung_up_waits_no_longer_in_its_queue) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    stagetimer_span waiting = stagetimer_begin(request, "queue");
+    advance(MS(1000));
+    EXPECT_DOUBLE(seconds_in(timer, "queue"), 1);
+    advance(MS(1000));
+    stagetimer_finish(request, STAGETIMER_CANCELLED);
+    advance(MS(60000));
+    EXPECT_DOUBLE(seconds_in(timer, "queue"), 2);
+    stagetimer_end(&waiting);
+    EXPECT_DOUBLE(seconds_in(timer, "queue"), 2);
+    EXPECT_STR(tree_of(stagetimer_totals(timer)), "forward 1x 2000/2000\nqueue 1x 2000/2000\n");
+}
+
+static void pop_scope(void *scope) {
+    stagetimer_pop(*(stagetimer_scope *)scope);
+}
+
+TEST(a_scraped_call_that_is_given_up_takes_no_seconds_from_the_next) {
+    stagetimer *timer = fake_clock_timer();
+    STAGETIMER_USE(stagetimer_totals(timer));
+    stagetimer_scope lost = stagetimer_push("decode");
+    advance(MS(10000));
+    EXPECT_DOUBLE(seconds_in(timer, "decode"), 10);
+    on_thread(pop_scope, &lost);
+    stagetimer_reset(timer);
+    stage("decode", MS(3000));
+    EXPECT_DOUBLE(seconds_in(timer, "decode"), 3);
+}
+
+static void scrape_a_slow_write(void *timer, const char *path) {
+    (void)path;
+    advance(MS(5000));
+    EXPECT_DOUBLE(seconds_in(timer, "decode"), 1);
+}
+
+TEST(the_librarys_own_writing_is_no_part_of_an_open_calls_seconds) {
+    stagetimer *timer = fake_clock_timer();
+    start_profile(timer, (stagetimer_profile_desc){.on_file = scrape_a_slow_write, .user = timer});
+    STAGETIMER_FORWARD(timer);
+    STAGETIMER_SCOPE("decode");
+    advance(MS(1000));
+    stagetimer_profile_stop(timer);
+    advance(MS(1000));
+    EXPECT_DOUBLE(seconds_in(timer, "forward"), 2);
+    EXPECT_HAS(logged(), ".trace.json");
+}
+
+TEST(a_call_has_no_seconds_from_before_the_device_was_last_seen_not_to_have_begun_it) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    STAGETIMER_USE(stagetimer_request(timer, NULL));
+    enqueue(MS(5000));
+    launch("decode", MS(2000));
+    advance(MS(4750));
+    EXPECT_DOUBLE(seconds_in(timer, "decode"), 0);
+    advance(MS(750));
+    EXPECT_DOUBLE(seconds_in(timer, "decode"), 0.75);
+    advance(MS(9000));
+    EXPECT_DOUBLE(seconds_in(timer, "decode"), 2);
+}
+
+#ifndef _WIN32
+/* The library calls no hook during a fork, so it then knows the moment only by its own clock. */
+TEST(a_child_that_takes_over_an_open_request_exports_none_of_its_parents_seconds) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    int status = 0;
+    stagetimer_begin(stagetimer_totals(timer), "startup");
+    advance(MS(5000));
+    fflush(NULL);
+    if (!fork()) {
+        stage_for(request, "decode", MS(1000));
+        if (!clock_is_a_hook()) {
+            EXPECT_DOUBLE(seconds_in(timer, "forward"), 1);
+        }
+        EXPECT_DOUBLE(seconds_in(timer, "startup"), 0);
+        _exit(0);
+    }
+    EXPECT(wait(&status) > 0 && status == 0);
+}
+#endif

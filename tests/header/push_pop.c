@@ -175,7 +175,7 @@ TEST(the_handle_of_a_thread_that_has_exited_is_stale_for_the_next_thread) {
     EXPECT(scope != 0);
     on_thread(pop_in_a_scope_of_its_own, &scope);
     EXPECT_EQ(warnings(), 1);
-    EXPECT_HAS(logged(), "was pushed and never popped");
+    EXPECT_HAS(logged(), "was never popped");
 }
 
 TEST(a_scope_popped_on_another_thread_is_given_up_with_one_warning) {
@@ -303,7 +303,7 @@ TEST(pushes_that_are_never_popped_stop_at_the_depth_limit) {
     EXPECT_EQ(stage_of(timer, "leak").total_ns, MS(5));
     EXPECT_HAS(logged(), "256 deep");
     run_pushed_steps(timer, 1);
-    EXPECT_HAS(logged(), "\"leak\" was pushed and never popped");
+    EXPECT_HAS(logged(), "\"leak\" was never popped");
     EXPECT_EQ(warnings(), 2);
 }
 

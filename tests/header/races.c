@@ -64,6 +64,35 @@ TEST(a_member_that_is_cancelled_while_its_batch_begins_gets_nothing_after_the_fi
     EXPECT_EQ(stagetimer_value(stagetimer_totals(timer), "forward", "tokens"), rounds * (MEMBERS - 1));
 }
 
+static void scrape(void *timer) {
+    stagetimer_format_prometheus(timer, NULL, 0);
+}
+
+/* ThreadSanitizer sees a scrape that reads the links of a span which is still being made. */
+TEST(a_span_that_begins_on_a_batch_during_a_scrape_counts_once) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[MEMBERS];
+    pthread_t scraper;
+    int rounds = ROUNDS / 32;
+    for (int i = 0; i < MEMBERS; i++) {
+        members[i] = stagetimer_request(timer, NULL);
+    }
+    action = scrape;
+    pthread_create(&scraper, NULL, act_each_round, &rounds);
+    STAGETIMER_USE_BATCH(members, MEMBERS);
+    uint64_t spans = 0;
+    for (int round = 1; round <= rounds; round++) {
+        ask(timer, round);
+        for (int i = 0; i < 16; i++, spans++) {
+            stagetimer_span span = stagetimer_begin(stagetimer_current(), "transfer");
+            stagetimer_end(&span);
+        }
+        wait_until(&answered, round);
+    }
+    pthread_join(scraper, NULL);
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "transfer").calls, spans);
+}
+
 static void destroy_task(void *task) {
     stagetimer_task_destroy(task);
 }

@@ -36,6 +36,8 @@ TEST(the_next_scope_to_end_closes_those_that_a_longjmp_skipped) {
         stage("after", MS(5));
     }
     EXPECT_EQ(stage_of(timer, "skipped").total_ns, MS(2));
+    EXPECT_EQ(stage_of(timer, "skipped").flags, STAGETIMER_NOT_POPPED);
+    EXPECT_HAS(logged(), "do not leave its block by longjmp");
     EXPECT_EQ(stage_of(timer, "outer").total_ns, MS(2));
     EXPECT_EQ(stage_of(timer, "after").total_ns, MS(5));
     EXPECT_EQ(stage_of(timer, "forward").total_ns, MS(7));

@@ -81,10 +81,11 @@ static double tokens_of(const pipeline *counted) {
 }
 
 /* Reading the totals waits for the device, so the device must not be suspended. */
-void check_totals(const pipeline *checked) {
+void check_totals(pipeline *checked) {
     stagetimer *timer = stagetimer_totals(checked->timer);
     const row *forward = &checked->since_reset.all.rows[FORWARD];
     check_rows(timer, &checked->since_reset.all, true);
+    settle_open_calls(checked);
     EXPECT_EQ(stage_of(timer, "forward").calls, forward->calls);
     EXPECT_EQ(stage_of(timer, "forward").total_ns, forward->host_ns);
     EXPECT_EQ(stagetimer_value(timer, "forward", "tokens"), tokens_of(checked));
@@ -151,11 +152,19 @@ static void check_stage_metrics(const pipeline *checked, int name, bool has_all_
     EXPECT_EQ(sum_of(scraped, "requests_in_stage", stage, ""), requests_in_stage(checked, name));
     EXPECT_BETWEEN(sum_of(scraped, "stage_calls_total", stage, ""), has_all_answers ? all->calls : 0,
                    all->calls);
+    const bool is_whole = has_all_answers && !(suspensions && has_steady_devices);
+    double all_ns = 0;
     for (int group = 0; group < GROUPS && !checked->has_unclear_seconds; group++) {
-        const double ns = checked->since_reset.groups[group].stage_ns[name] + open_ns(checked, name, group);
-        const bool is_whole = has_all_answers && !(suspensions && has_steady_devices);
-        EXPECT_BETWEEN(sum_in_group(scraped, "stage_seconds_total", stage, group) * 1e9,
-                       is_whole ? ns - 1e3 : -1e3, ns + 1e3);
+        const double ns = checked->since_reset.groups[group].stage_ns[name];
+        all_ns += ns;
+        if (!checked->since_reset.has_unclear_shares) {
+            EXPECT_BETWEEN(sum_in_group(scraped, "stage_seconds_total", stage, group) * 1e9,
+                           is_whole ? ns - 1e3 : -1e3, ns + 1e3);
+        }
+    }
+    if (!checked->has_unclear_seconds) {
+        EXPECT_BETWEEN(sum_of(scraped, "stage_seconds_total", stage, "") * 1e9, is_whole ? all_ns - 1e3 : 0,
+                       all_ns + 1e3);
     }
 }
 
@@ -163,6 +172,7 @@ void check_metrics(pipeline *checked) {
     page *scraped = &checked->since_reset.scraped;
     const bool has_all_answers = has_answered_all(checked);
     scrape(scraped, checked->timer);
+    settle_open_calls(checked);
     for (int name = 0; name < NAMES; name++) {
         if (!is_op(name)) {
             check_stage_metrics(checked, name, has_all_answers);

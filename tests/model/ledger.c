@@ -75,8 +75,8 @@ static stagetimer_timing timing_of(const open_scope *scope) {
 }
 
 void scope_began(open_scope *scope, binding *to, const open_scope *outer, int name) {
-    *scope =
-        (open_scope){to, outer, name, fake_now(NULL), work_done_at(), 0, suspensions > 0, false, this_task()};
+    *scope = (open_scope){to, outer,           name,  fake_now(NULL), work_done_at(),
+                          0,  suspensions > 0, false, false,          this_task()};
     EXPECT(open_count < MAX_OPEN);
     open_scopes[open_count++] = scope;
     if (timing_of(scope) == STAGETIMER_EVENTS && !has_steady_devices) {
@@ -92,37 +92,39 @@ static uint64_t so_far_ns(const open_scope *scope) {
     return scope->was_skipped ? 0 : now - lower(scope->device_start, now);
 }
 
-double open_ns(const pipeline *owner, int name, int group) {
-    double ns = 0;
-    for (int i = 0; i < open_count; i++) {
-        const open_scope *scope = open_scopes[i];
-        const binding *to = scope->to;
-        int sharers = !to->count && !group;
-        for (int member = 0; member < to->count; member++) {
-            sharers += to->members[member]->group == group;
-        }
-        if (to->owner == owner && scope->name == name) {
-            ns += (double)(so_far_ns(scope) - scope->before_reset_ns) * sharers / (to->count ? to->count : 1);
-        }
+/* The metrics split a batch's time among the members that have not finished. Work for no request has no
+ * labels. */
+static void share_out(const binding *to, int name, double ns) {
+    labelled *groups = to->owner->since_reset.groups;
+    int sharers = 0;
+    for (int i = 0; i < to->count; i++) {
+        sharers += !to->is_batch || payer(to, i);
     }
-    for (int i = 0; i < open_request_count && name == FORWARD; i++) {
-        const request *open = open_requests[i];
-        if (open->owner == owner && open->group == group) {
-            ns += (double)(fake_now(NULL) - open->start - open->before_reset_ns);
-        }
+    groups[0].stage_ns[name] += sharers ? 0 : ns;
+    for (int i = 0; i < to->count; i++) {
+        groups[to->members[i]->group].stage_ns[name] += !to->is_batch || payer(to, i) ? ns / sharers : 0;
     }
-    return ns;
 }
 
-void note_reset(const pipeline *owner) {
+static void settle(open_scope *scope) {
+    if (!scope->has_ended && !(suspensions && timing_of(scope) == STAGETIMER_EVENTS)) {
+        share_out(scope->to, scope->name, (double)(so_far_ns(scope) - scope->settled_ns));
+        scope->settled_ns = so_far_ns(scope);
+    }
+}
+
+void settle_open_calls(pipeline *owner) {
     for (int i = 0; i < open_count; i++) {
         if (open_scopes[i]->to->owner == owner) {
-            open_scopes[i]->before_reset_ns = so_far_ns(open_scopes[i]);
+            settle(open_scopes[i]);
         }
     }
     for (int i = 0; i < open_request_count; i++) {
-        if (open_requests[i]->owner == owner) {
-            open_requests[i]->before_reset_ns = fake_now(NULL) - open_requests[i]->start;
+        request *open = open_requests[i];
+        const uint64_t ns = fake_now(NULL) - open->start;
+        if (open->owner == owner) {
+            owner->since_reset.groups[open->group].stage_ns[FORWARD] += (double)(ns - open->settled_ns);
+            open->settled_ns = ns;
         }
     }
 }
@@ -140,8 +142,9 @@ static void follow_step(request *member, row call) {
     }
     if (member->steps++ && !member->has_gap) {
         labelled *group = &member->owner->since_reset.groups[member->group];
-        group->intervals++;
-        group->interval_ns += end - member->last_step_end;
+        const bool brought_token = !member->is_unsuccessful || member->is_finished;
+        group->intervals += brought_token;
+        group->interval_ns += brought_token ? end - member->last_step_end : 0;
         member->longest_interval_ns = higher(member->longest_interval_ns, end - member->last_step_end);
     }
     member->last_step_end = end;
@@ -157,16 +160,10 @@ static void charge_member(const binding *to, request *member, int name, row call
     }
 }
 
-/* The totals get a call once. The metrics split its time among all members, also those that have finished.
- * Work for no request has no labels. */
+/* The totals get a call once. */
 static void charge_pipeline(const binding *to, int name, row call) {
-    labelled *groups = to->owner->since_reset.groups;
-    const double ns = (double)call.reported_ns - (double)call.before_reset_ns;
     add_call(&to->owner->since_reset.all, name, call);
-    groups[0].stage_ns[name] += to->count ? 0 : ns;
-    for (int i = 0; i < to->count; i++) {
-        groups[to->members[i]->group].stage_ns[name] += ns / to->count;
-    }
+    share_out(to, name, (double)call.reported_ns - (double)call.settled_ns);
 }
 
 void charge(const binding *to, int name, row call) {
@@ -209,7 +206,10 @@ uint64_t scope_ends(const open_scope *scope) {
     }
     open_scopes[at] = open_scopes[--open_count];
     call.not_popped = scope->not_popped;
-    call.before_reset_ns = scope->before_reset_ns;
+    call.settled_ns = scope->settled_ns;
+    if (scope->has_ended) {
+        return 0;
+    }
     if (timing == STAGETIMER_EVENTS) {
         call.reported_ns = lost_time ? call.host_ns : work_done_at() - scope->device_start;
         call.is_marked = true;
@@ -290,7 +290,7 @@ void request_began(request *began, pipeline *owner, bool is_explicit) {
 static void clip_open_scopes(request *finished) {
     const uint64_t now = fake_now(NULL);
     for (int i = 0; i < open_count; i++) {
-        const open_scope *scope = open_scopes[i];
+        open_scope *scope = open_scopes[i];
         if (charges(scope->to, finished)) {
             row call = one_call(scope->start, fake_now(NULL));
             const bool is_asked = scope->task == this_task() && !suspensions;
@@ -307,6 +307,13 @@ static void clip_open_scopes(request *finished) {
             }
             charge_member(scope->to, finished, scope->name, call);
             cover_outer_scope(scope, finished, fake_now(NULL) - scope->start);
+            if (scope->name == SPAN && !scope->to->is_batch) {
+                call.settled_ns = scope->settled_ns;
+                charge_pipeline(scope->to, SPAN, call);
+                scope->has_ended = true;
+            } else if (scope->name != SPAN && scope->to->is_batch) {
+                settle(scope);
+            }
         }
     }
     for (int i = 0; i < open_count; i++) {
@@ -329,8 +336,10 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
         at++;
     }
     open_requests[at] = open_requests[--open_request_count];
-    forward.before_reset_ns = finished->before_reset_ns;
+    forward.settled_ns = finished->settled_ns;
+    finished->is_unsuccessful = outcome != STAGETIMER_SUCCEEDED;
     clip_open_scopes(finished);
+    owner->since_reset.has_unclear_shares |= suspensions && finished->may_have_lost_time;
     finished->has_unclear_intervals |= suspensions && finished->has_marked_step;
     owner->since_reset.has_unclear_intervals |= finished->has_unclear_intervals;
     EXPECT(incomplete == finished->lost_time || (incomplete && suspensions && finished->may_have_lost_time));

@@ -34,7 +34,7 @@ typedef struct {
     /* Of a marked call. It is 0 if the device did not time the call, and NEVER if the device did not begin
      * it. */
     uint64_t device_end;
-    uint64_t before_reset_ns;
+    uint64_t settled_ns; /* what the metrics' seconds have had of it already */
 } row;
 
 typedef struct {
@@ -67,6 +67,7 @@ typedef struct {
         double highest_level, latest_level;
         labelled groups[GROUPS];
         bool has_unclear_intervals;
+        bool has_unclear_shares; /* a member finished while the device could not be asked about its batch */
         page scraped;
     } since_reset;
 } pipeline;
@@ -76,7 +77,7 @@ typedef struct {
     pipeline *owner;
     stagetimer_timing timing;
     char id[16];
-    uint64_t start, before_reset_ns;
+    uint64_t start, settled_ns;
     int holders, group;
     int flight; /* the profile that records it, or 0 */
     bool is_explicit, is_finished, has_label, lost_time, may_have_lost_time;
@@ -84,7 +85,8 @@ typedef struct {
      */
     bool has_unclear_cut;
     bool has_marked_step, has_unclear_intervals;
-    bool has_gap; /* the end of a step after `last_step_end` is not known */
+    bool is_unsuccessful; /* it has finished as failed or cancelled */
+    bool has_gap;         /* the end of a step after `last_step_end` is not known */
     /* A tree of paths cannot say whose self time a scope comes off if the request was used again inside
      * another request's scope, or by a task that works beside the scope that it was created in. */
     bool has_unclear_self_time;
@@ -111,8 +113,9 @@ typedef struct open_scope {
     const struct open_scope *outer; /* the scope around it on the same task, or NULL */
     int name;
     uint64_t start, device_start;
-    uint64_t before_reset_ns; /* its time so far at the last reset */
+    uint64_t settled_ns;
     bool was_skipped, not_popped;
+    bool has_ended;   /* a span whose one request has finished */
     const void *task; /* stands for the task that it is on */
 } open_scope;
 
@@ -137,10 +140,8 @@ void binding_began(binding *began);
 void scope_began(open_scope *scope, binding *to, const open_scope *outer, int name);
 uint64_t scope_ends(const open_scope *scope);
 void charge(const binding *to, int name, row call);
-/* What the metrics' seconds have for the calls of one name and group that are still open. */
-double open_ns(const pipeline *owner, int name, int group);
-/* For a reset: the calls that are open now will bring only their later time to the metrics. */
-void note_reset(const pipeline *owner);
+/* For a scrape, a reading of the totals or a reset: gives the metrics' seconds the time of open calls. */
+void settle_open_calls(pipeline *owner);
 void count_tokens(const binding *to, double amount);
 void give_level(const binding *to, double level);
 void give_mark(const binding *to);
@@ -153,7 +154,7 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
 void check_rows(stagetimer *timer, const totals *expected, bool with_reported);
 void check_self_times(const request *finished);
 void check_request(const request *checked);
-void check_totals(const pipeline *checked);
+void check_totals(pipeline *checked);
 void check_summary(const pipeline *checked);
 void check_metrics(pipeline *checked);
 

@@ -346,7 +346,7 @@ static void look_after_request(request *picked) {
 
 static void reset(pipeline *chosen) {
     stagetimer_reset(one_in(2) ? chosen->timer : stagetimer_totals(chosen->timer));
-    note_reset(chosen);
+    settle_open_calls(chosen);
     forget_page(&chosen->since_reset.scraped);
     memset(&chosen->since_reset, 0, sizeof chosen->since_reset);
 }
@@ -457,7 +457,7 @@ void close_server(void) {
         stagetimer_destroy(each->timer);
     }
     check_rows(stagetimer_unattributed(), &unattributed, true);
-    EXPECT_EQ(occurrences(logged(), "was pushed and never popped"), warned_of_pops + unattributed_missed_pop);
+    EXPECT_EQ(occurrences(logged(), "was never popped"), warned_of_pops + unattributed_missed_pop);
     EXPECT(next_step > 50);
     EXPECT_EQ(live_markers(), 0);
 }

@@ -454,10 +454,10 @@ TEST(the_devices_memory_comes_from_its_hook_and_is_said_to_be_the_whole_devices)
     stagetimer *timer = measuring_gpu(STAGETIMER_MEASURE_MEMORY);
     occupy(MIB(100));
     serve_on_gpu(timer, 0);
-    EXPECT_STR(measures_of(timer), "stage    host peak   growth  gpu peak      growth\n"
-                                   "forward  100.0 MiB  0.0 MiB  2.50 GiB  +512.0 MiB\n"
-                                   "encode   100.0 MiB  0.0 MiB  2.00 GiB     0.0 MiB\n"
-                                   "diffuse  100.0 MiB  0.0 MiB  2.50 GiB  +512.0 MiB\n"
+    EXPECT_STR(measures_of(timer), "stage    host peak   growth  gpu peak, at least      growth\n"
+                                   "forward  100.0 MiB  0.0 MiB            2.50 GiB  +512.0 MiB\n"
+                                   "encode   100.0 MiB  0.0 MiB            2.00 GiB     0.0 MiB\n"
+                                   "diffuse  100.0 MiB  0.0 MiB            2.50 GiB  +512.0 MiB\n"
                                    "gpu's memory is the whole device's, other processes included\n");
     EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer), "\"peak_memory_mb\":2560.00,");
     EXPECT_EQ(stagetimer_value(timer, "encode", "device_bytes"), MIB(2048));
