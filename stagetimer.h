@@ -4347,8 +4347,10 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restr
         sum->last_ticks = part->last_ticks;
     } else if (part->calls) {
         sum->min_ns = STAGETIMER_MIN_(sum->min_ns, part->min_ns);
-        sum->first_ticks = STAGETIMER_MIN_(sum->first_ticks, part->first_ticks);
         sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
+        if (STAGETIMER_RARELY_(part->first_ticks < sum->first_ticks)) { /* parts mostly come in order */
+            sum->first_ticks = part->first_ticks;
+        }
     }
     sum->max_ns = STAGETIMER_MAX_(sum->max_ns, part->max_ns);
     if (STAGETIMER_RARELY_(sum->batch_size != part->batch_size)) {
