@@ -224,7 +224,8 @@ typedef struct stagetimer stagetimer;
 #define STAGETIMER_SCOPEF(...) STAGETIMER_SCOPEF_(__VA_ARGS__)
 /* Times one turn of a loop, as the stage "step". A step that is entered twice in a row with one index, as by
  * a second-order sampler, counts as one step. Reports begin a new loop where the indices turn back, or where
- * the scope around the steps changes. */
+ * the scope around the steps changes. So step 0 in "prefill", followed by steps 0 and 1 in "decode", makes
+ * three steps. */
 #define STAGETIMER_STEP(index) STAGETIMER_STEP_(index)
 /* Times the rest of the block as an op, for fine-grained work. An op never waits for the device, and stays
  * out of the log, the JSON, the summary and the metrics. The name must be a string literal. */
@@ -305,9 +306,9 @@ STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task);
  * Within a pipeline a name keeps its first kind, so a count and a gauge cannot share one. */
 
 /* Adds to a sum, such as tokens or bytes. Reports also give the sum's rate, over the time of the innermost
- * stage that is not a step. An open request has no rates, and the totals have none that a long open call
- * would make wrong. A table leaves out the rate of a sum under 10. A negative sum adds nothing to the
- * Prometheus counter, which must never fall. */
+ * stage that is not a step. A request has no rates while it is open, or if it has time missing. A table
+ * leaves out the rate of a sum under 10. The Prometheus counter must never fall, so after a negative amount
+ * it waits until the sum in that scope has recovered. */
 STAGETIMER_API_ void stagetimer_count(const char *name, double amount);
 /* Reports a level, such as the bytes in use or a queue's length. The request keeps the highest. */
 STAGETIMER_API_ void stagetimer_gauge(const char *name, double level);
@@ -465,11 +466,11 @@ typedef struct {
 /* Starts a request that outlives a block or moves between threads. `id` may be NULL. Charge scopes to it with
  * STAGETIMER_USE, then call stagetimer_finish, and then stagetimer_destroy. */
 STAGETIMER_API_ stagetimer *stagetimer_request(stagetimer *pipeline, const char *id);
-/* Stops the request's clock. Its open stages count up to this moment, and it gets nothing more from them or
- * from a batch. The call waits for the device work of the stages that the caller has open for the request,
- * and under events for that of its ended stages too. The request stays readable until it is destroyed, and a
- * second call does nothing. A request that STAGETIMER_FORWARD started only takes the outcome, and finishes
- * with its block. */
+/* Stops the request's clock. Its open stages and spans count up to this moment, and it gets nothing more from
+ * them or from a batch. The call waits for the device work of the stages that the caller has open for the
+ * request, and under events for that of its ended stages too. The request stays readable until it is
+ * destroyed, and a second call does nothing. A request that STAGETIMER_FORWARD started only takes the
+ * outcome, and finishes with its block. */
 STAGETIMER_API_ void stagetimer_finish(stagetimer *request, stagetimer_outcome outcome);
 /* The request or batch of this thread's innermost FORWARD or USE, or NULL. It is borrowed until that scope
  * ends; stagetimer_retain keeps it longer. */
@@ -18146,7 +18147,8 @@ static inline const stagetimer_metric_row_ *stagetimer_metric_row_of_(int metric
         {"step_interval_seconds", "histogram",
          "Time from the end of a request's step to the end of its next."},
         {"batch_size", "histogram", "Requests in each batch."},
-        {"stage_seconds_total", "counter", "Time in a stage. A batch's is split among its members."},
+        {"stage_seconds_total", "counter",
+         "Time in a stage, with open calls so far. A batch's is split among its members."},
         {"stage_calls_total", "counter", "Calls of a stage. A batch's count once."},
         {"count_total", "counter", "Counts, also of requests in flight."},
         {"measure_total", "counter",
