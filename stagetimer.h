@@ -308,7 +308,7 @@ STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task);
 /* Adds to a sum, such as tokens or bytes. Reports also give the sum's rate, over the time of the innermost
  * stage that is not a step. A request has no rates while it is open, or if it has time missing. A table
  * leaves out the rate of a sum under 10. The Prometheus counter must never fall, so after a negative amount
- * it waits until the sum in that scope has recovered. */
+ * it waits until that thread's sum in that scope has recovered. */
 STAGETIMER_API_ void stagetimer_count(const char *name, double amount);
 /* Reports a level, such as the bytes in use or a queue's length. The request keeps the highest. */
 STAGETIMER_API_ void stagetimer_gauge(const char *name, double level);
@@ -1000,6 +1000,7 @@ STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
     stagetimer_open_named_(const char *format, ...);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(2, 3) stagetimer_scope
     stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...);
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_step_(int64_t index);
 STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope);
 /* `variable` is where the macro keeps the result, and `exceptions` how many are in flight. */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *timer, void *variable,
@@ -1122,7 +1123,7 @@ static void (*const stagetimer_needs_cuda_)(void) = stagetimer_implementation_wi
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) = stagetimer_open_named_(__VA_ARGS__)
 #define STAGETIMER_STEP_(index)                                                                              \
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) =                                        \
-        stagetimer_push_step(STAGETIMER_AS_(int64_t, index))
+        stagetimer_open_step_(STAGETIMER_AS_(int64_t, index))
 #define STAGETIMER_SUSPEND_DEVICE_()                                                                         \
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_resume_) = stagetimer_suspend_()
 
@@ -5694,7 +5695,9 @@ typedef struct {
     int64_t index;
     uint64_t first_part_ticks, end_ticks; /* the ends of its first part, and of its latest */
     const stagetimer_name_ *around;       /* the scope around its latest part... */
-    bool has_moved;                       /* ...is another than that around the part before */
+    bool has_moved;                       /* ...is unexpectedly another than that around the part before */
+    uint64_t
+        moves_at; /* the count of the step after the last that moved. Such a step is expected to move too */
     uint8_t task;
 } stagetimer_last_step_;
 
@@ -6147,6 +6150,7 @@ enum {
 /* A frame's flags, in the order of what they cost: closing a scope picks its way by comparing them. */
 enum {
     /* The fast path can end a scope that has only these: */
+    STAGETIMER_PUSHED_ = 1,     /* by a function, so the program may forget to pop it */
     STAGETIMER_IS_REQUEST_ = 2, /* the forward, and the binding under it, that started its request */
     STAGETIMER_TRACED_ = 4,
     STAGETIMER_NO_COUNTER_ = 8, /* its ticks come from the monotonic clock */
@@ -6233,6 +6237,7 @@ struct stagetimer_task {
     unsigned switches;        /* how often it has been suspended */
     bool is_own;              /* constant: it is a thread's own */
     bool is_off;              /* it stands in for a task that another thread is running */
+    bool is_ending;           /* it is being destroyed, or its thread exits */
     unsigned char claim;      /* atomic: of a created task, a stagetimer_claim_ */
     bool has_lost_scope;      /* atomic: some frame may have ended elsewhere */
     uint32_t number;          /* constant */
@@ -7525,7 +7530,11 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
         last.end_ticks = step->end_ticks;
         last.first_part_ticks = repeats ? last.first_part_ticks : step->end_ticks;
         last.task = step->task;
-        last.has_moved = repeats && step->around != last.around;
+        last.has_moved = false;
+        if (repeats && step->around != last.around) {
+            last.has_moved = last.moves_at != last.count;
+            last.moves_at = last.count + 1;
+        }
         last.around = step->around;
     }
     list->last = last;
@@ -7706,18 +7715,20 @@ static inline void stagetimer_add_sharer_(stagetimer_sharers_ *sharers, const st
     sharers->members++;
 }
 
-/* A batch's work is shared by the members that have not finished. If all have, its time goes under no labels,
- * and its counts are nobody's. */
+/* A batch's work is shared by the members that have not finished. If all have, they all share its time, and
+ * nobody gets its counts. Work for no request has no labels. */
 static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
     sharers->count = sharers->members = 0;
-    for (size_t i = payers->count > 1; i < payers->count; i++) {
-        if (!i || !STAGETIMER_LOAD_(payers->links[i].is_done)) {
-            stagetimer_add_sharer_(sharers, stagetimer_counted_labels_(payers->links[i].accumulator));
+    for (int round = 0; !sharers->members; round++) {
+        sharers->gets_counts = !round;
+        for (size_t i = payers->count > 1; i < payers->count; i++) {
+            if (!i || round || !STAGETIMER_LOAD_(payers->links[i].is_done)) {
+                stagetimer_add_sharer_(sharers, stagetimer_counted_labels_(payers->links[i].accumulator));
+            }
         }
-    }
-    sharers->gets_counts = sharers->members || !payers->count;
-    if (!sharers->members) {
-        stagetimer_add_sharer_(sharers, NULL);
+        if (!payers->count) {
+            stagetimer_add_sharer_(sharers, NULL);
+        }
     }
 }
 
@@ -7899,7 +7910,10 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
             sum->totals.reported_ns = is_whole ? sum->totals.total_ns : sum->totals.reported_ns;
         }
         sum->totals.live_ns = stagetimer_minus_(sum->totals.reported_ns, slot->ahead_ns);
-        slot->ahead_ns = 0;
+        if (STAGETIMER_RARELY_(slot->ahead_ns)) { /* a later call on a faster stream may have come first */
+            slot->ahead_ns =
+                binding->pending.first ? stagetimer_minus_(slot->ahead_ns, sum->totals.reported_ns) : 0;
+        }
     }
     binding->touched_count = 0;
     if (STAGETIMER_RARELY_(!has_room)) {
@@ -8681,8 +8695,9 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     stagetimer_frame_ *frame = task->top;
     stagetimer_lock_task_(task);
     frame->below->inner_ticks += frame->inner_ticks;
-    frame->slot->ahead_ns =
-        frame->slot->calls ? frame->slot->ahead_ns : 0; /* or the next call would lose that time */
+    if (!frame->slot->calls && !frame->slot->binding->pending.first) {
+        frame->slot->ahead_ns = 0; /* or the next call would lose that time */
+    }
     STAGETIMER_STORE_(task->top, frame->below);
     stagetimer_unlock_(&task->lock);
     if (frame->flags & STAGETIMER_MARKED_ && device) {
@@ -8777,8 +8792,10 @@ static inline void stagetimer_cut_scope_short_(stagetimer_task *task) {
         oldest->handle = frame->handle;
         oldest->target = stagetimer_hold_(target);
     }
+    /* A macro's scope that is open at its task's end is no slip. Otherwise a longjmp has skipped its end. */
+    const bool was_jumped_over = !task->is_ending && frame->slot->name != task->process->own.beside;
     const bool is_missed =
-        frame->slot->name != task->process->own.beside && !stagetimer_ended_elsewhere_(frame);
+        (frame->flags & STAGETIMER_PUSHED_ || was_jumped_over) && !stagetimer_ended_elsewhere_(frame);
     stagetimer_close_frame_(task, is_missed ? (unsigned)STAGETIMER_NOT_POPPED : 0U);
     if (is_missed && !stagetimer_is_work_(target)) { /* a request warns when it finishes, if it succeeds */
         stagetimer_warn_of_missed_pop_(target->pipeline, stagetimer_frame_name_(frame));
@@ -8800,7 +8817,9 @@ STAGETIMER_COLD_ void stagetimer_unwind_(stagetimer_task *task, const stagetimer
 /* Ends all that a task has open, and lets go of all that it holds. */
 STAGETIMER_NOINLINE_ void stagetimer_empty_task_(stagetimer_task *task) {
     if (task->top->below) {
+        task->is_ending = true;
         stagetimer_unwind_(task, &task->bottom);
+        task->is_ending = false;
     }
     for (size_t i = 0; task->cut_short && i < STAGETIMER_CUT_SHORT_KEPT_; i++) {
         stagetimer_release_(task->cut_short[i].target);
@@ -10221,7 +10240,8 @@ stagetimer_shaped_name_(const stagetimer_task *task, const stagetimer_name_ *op,
 
 /* Opens a scope with a literal name if there is a `site`, and otherwise with `text`. `shapes` may be NULL. */
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *site, const char *text,
-                                                              stagetimer_kind_ kind, const char *shapes) {
+                                                              stagetimer_kind_ kind, const char *shapes,
+                                                              unsigned flags) {
     STAGETIMER_BEFORE_SLOW_SCOPE_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_task *task = caller.task;
@@ -10240,7 +10260,7 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
     if (shapes && *shapes && task->gate.wants_shapes) {
         name = stagetimer_shaped_name_(task, name, shapes);
     }
-    return stagetimer_open_frame_(task, name, 0, 0);
+    return stagetimer_open_frame_(task, name, flags, 0);
 }
 
 /* For a task that is on, and whose scope needs a sync or the monotonic clock. It is a function of its own, so
@@ -10249,46 +10269,47 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_flagged_site_(stagetimer_s
                                                                     stagetimer_task *task,
                                                                     const stagetimer_name_ *name) {
     const stagetimer_scope scope = stagetimer_open_quickly_(task, name, 0);
-    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site) {
     stagetimer_task *task = stagetimer_task_if_on_();
     const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
     if (STAGETIMER_RARELY_(!task || !name)) {
-        return stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
     }
     if (STAGETIMER_RARELY_(task->slow_kinds | (task->scope_flags & STAGETIMER_NO_COUNTER_))) {
         return stagetimer_open_flagged_site_(site, task, name);
     }
     stagetimer_slot_ *slot = stagetimer_ready_slot_(task, name);
     if (STAGETIMER_RARELY_(!slot)) {
-        return stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
     }
     return stagetimer_open_slot_(task, slot, task->scope_flags & ~(unsigned)STAGETIMER_NO_COUNTER_);
 }
 
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, stagetimer_kind_ kind,
-                                                            const char *shapes) {
+                                                            const char *shapes, unsigned flags) {
     stagetimer_task *task = stagetimer_task_if_on_();
     const stagetimer_name_ *name = task ? stagetimer_known_name_(task, text, kind) : NULL;
     if (name && shapes && *shapes && task->gate.wants_shapes) {
         name =
             stagetimer_intern_(&task->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, name, false);
     }
-    const stagetimer_scope scope = name ? stagetimer_open_quickly_(task, name, 0) : 0;
-    return scope ? scope : stagetimer_open_slowly_(NULL, text, kind, shapes);
+    const stagetimer_scope scope = name ? stagetimer_open_quickly_(task, name, flags) : 0;
+    return scope ? scope : stagetimer_open_slowly_(NULL, text, kind, shapes, flags);
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push(const char *stage) {
     return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
                ? 0
-               : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL);
+               : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL, STAGETIMER_PUSHED_);
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op, const char *shapes) {
-    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0
-                                                        : stagetimer_open_text_(op, STAGETIMER_OP_, shapes);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
+               ? 0
+               : stagetimer_open_text_(op, STAGETIMER_OP_, shapes, STAGETIMER_PUSHED_);
 }
 
 STAGETIMER_API_ bool stagetimer_wants_shapes(void) {
@@ -10331,7 +10352,7 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *forma
             ? stagetimer_intern_(&task->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
             : NULL;
     const stagetimer_scope scope = known ? stagetimer_open_quickly_(task, known, 0) : 0;
-    return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL);
+    return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL, 0);
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format,
@@ -10341,12 +10362,12 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_
     va_start(arguments, format);
     stagetimer_format_name_(&shapes, format, arguments);
     va_end(arguments);
-    return STAGETIMER_LOAD_(site->name) ? stagetimer_open_text_(site->text, STAGETIMER_OP_, shapes.text)
-                                        : stagetimer_open_slowly_(site, NULL, STAGETIMER_OP_, shapes.text);
+    return STAGETIMER_LOAD_(site->name) ? stagetimer_open_text_(site->text, STAGETIMER_OP_, shapes.text, 0)
+                                        : stagetimer_open_slowly_(site, NULL, STAGETIMER_OP_, shapes.text, 0);
 }
 
 /* A step inside another is timed as a stage, but is no step of the list or of a profile's window. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index, unsigned flags) {
     STAGETIMER_BEFORE_SLOW_SCOPE_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_task *task = caller.task;
@@ -10359,21 +10380,29 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index
         profile->step_begins(task, index);
     }
     return stagetimer_open_frame_(task, task->process->own.step,
-                                  is_outermost ? (unsigned)STAGETIMER_IS_STEP_ : 0U, index);
+                                  flags | (is_outermost ? (unsigned)STAGETIMER_IS_STEP_ : 0U), index);
 }
 
-STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_with_(int64_t index, unsigned flags) {
     stagetimer_task *task = stagetimer_task_if_on_();
     if (task && !task->binding->in_step && !STAGETIMER_LOAD_(task->binding->profile) && task->top->above) {
         task->top->above->step = index;
         const stagetimer_scope scope =
-            stagetimer_open_quickly_(task, task->process->own.step, STAGETIMER_IS_STEP_);
+            stagetimer_open_quickly_(task, task->process->own.step, flags | STAGETIMER_IS_STEP_);
         if (scope) {
             task->binding->in_step = true;
             return scope;
         }
     }
-    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0 : stagetimer_open_step_slowly_(index);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0 : stagetimer_open_step_slowly_(index, flags);
+}
+
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_step_(int64_t index) {
+    return stagetimer_open_step_with_(index, 0);
+}
+
+STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index) {
+    return stagetimer_open_step_with_(index, STAGETIMER_PUSHED_);
 }
 
 /* The calling task's frame for a handle, or NULL. */
@@ -11095,6 +11124,27 @@ static inline void stagetimer_log_finish_(stagetimer_request_ *request, const st
     }
 }
 
+/* Gives the totals the time so far of the spans of the request's batches, while the request still shares it.
+ * A batch's lock comes before its member's, so the batches are found one at a time. */
+STAGETIMER_COLD_ void stagetimer_share_batch_spans_(stagetimer_accumulator_ *member, uint64_t end_ticks) {
+    const stagetimer_live_moment_ now = {member->settings, end_ticks, false, false};
+    for (size_t done = 0, seen = 1; seen > done; done++) {
+        stagetimer *batch = NULL;
+        seen = 0;
+        stagetimer_lock_(&member->lock);
+        STAGETIMER_EACH_(const stagetimer_link_, link, member->links, in_accumulator) {
+            if (link->span && link != link->span->payers.links && seen++ == done) {
+                batch = stagetimer_hold_(link->span->payers.target);
+            }
+        }
+        stagetimer_unlock_(&member->lock);
+        if (batch) {
+            stagetimer_add_live_spans_(stagetimer_as_accumulator_(batch), &now);
+            stagetimer_release_(batch);
+        }
+    }
+}
+
 /* Waits for the work of a finishing request, and settles the request with the bindings that it still has.
  * Returns the moment of its end. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_cut_request_(stagetimer_request_ *request,
@@ -11120,6 +11170,9 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_cut_request_(stagetimer_request_ *reque
     }
     for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
         stagetimer_cut_link_locked_(link, &cut);
+    }
+    if (STAGETIMER_LOAD_(accumulator->links.first)) {
+        stagetimer_share_batch_spans_(accumulator, cut.end_ticks);
     }
     return cut.end_ticks;
 }
@@ -14958,7 +15011,8 @@ static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const
 }
 
 /* Whether a step is the one before it, entered again. `next` is the step after, or NULL. In prefill > 0,
- * decode > 0, decode > 1, the second begins a new loop. In cond > 0, uncond > 0, cond > 1, it does not. */
+ * decode > 0, decode > 1, the second begins a new loop. In cond > 0, uncond > 0, cond > 1, it does not. In a
+ * loop whose steps have had two such parts so far, the caller passes no `next`. */
 static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *before,
                                             const stagetimer_step_record_ *step,
                                             const stagetimer_step_record_ *next) {
@@ -14997,6 +15051,7 @@ STAGETIMER_COLD_ void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t
     stagetimer_step_cursor_ cursors[STAGETIMER_STEP_LAG_];
     stagetimer_step_record_ *items = steps->items;
     size_t count = 0;
+    size_t moves_at = 0; /* as in stagetimer_last_step_ */
     memset(cursors, 0, sizeof cursors);
     bool is_sorted = true;
     for (size_t i = 0; i < steps->count; i++) {
@@ -15015,9 +15070,11 @@ STAGETIMER_COLD_ void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t
             stagetimer_join_steps_(&items[at], &step, true);
         } else if (count &&
                    stagetimer_repeats_step_(&items[count - 1], &step,
-                                            i + 1 < steps->count ? &items[i + 1] : NULL) &&
+                                            i + 1 < steps->count && count != moves_at ? &items[i + 1]
+                                                                                      : NULL) &&
                    step.start_ticks < cut_ticks) {
             stagetimer_join_steps_(&items[--at], &step, false);
+            moves_at = step.around != items[at].around ? count + 1 : moves_at;
         } else if (count < STAGETIMER_MAX_STEPS_) {
             items[count++] = step;
         } else {

@@ -149,7 +149,7 @@ STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task);
 /* Adds to a sum, such as tokens or bytes. Reports also give the sum's rate, over the time of the innermost
  * stage that is not a step. A request has no rates while it is open, or if it has time missing. A table
  * leaves out the rate of a sum under 10. The Prometheus counter must never fall, so after a negative amount
- * it waits until the sum in that scope has recovered. */
+ * it waits until that thread's sum in that scope has recovered. */
 STAGETIMER_API_ void stagetimer_count(const char *name, double amount);
 /* Reports a level, such as the bytes in use or a queue's length. The request keeps the highest. */
 STAGETIMER_API_ void stagetimer_gauge(const char *name, double level);

@@ -76,6 +76,7 @@ STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(1, 2) stagetimer_scope
     stagetimer_open_named_(const char *format, ...);
 STAGETIMER_FOR_MACROS_ STAGETIMER_PRINTF_(2, 3) stagetimer_scope
     stagetimer_open_shaped_(stagetimer_site_ *site, const char *format, ...);
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_step_(int64_t index);
 STAGETIMER_FOR_MACROS_ void stagetimer_close_scope_(stagetimer_scope scope);
 /* `variable` is where the macro keeps the result, and `exceptions` how many are in flight. */
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_forward_(stagetimer *timer, void *variable,

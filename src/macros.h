@@ -55,7 +55,7 @@
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) = stagetimer_open_named_(__VA_ARGS__)
 #define STAGETIMER_STEP_(index)                                                                              \
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_close_) =                                        \
-        stagetimer_push_step(STAGETIMER_AS_(int64_t, index))
+        stagetimer_open_step_(STAGETIMER_AS_(int64_t, index))
 #define STAGETIMER_SUSPEND_DEVICE_()                                                                         \
     STAGETIMER_UNUSED_GUARD_(STAGETIMER_UNIQUE_, stagetimer_resume_) = stagetimer_suspend_()
 

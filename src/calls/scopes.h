@@ -33,7 +33,8 @@ stagetimer_shaped_name_(const stagetimer_task *task, const stagetimer_name_ *op,
 
 /* Opens a scope with a literal name if there is a `site`, and otherwise with `text`. `shapes` may be NULL. */
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *site, const char *text,
-                                                              stagetimer_kind_ kind, const char *shapes) {
+                                                              stagetimer_kind_ kind, const char *shapes,
+                                                              unsigned flags) {
     STAGETIMER_BEFORE_SLOW_SCOPE_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_task *task = caller.task;
@@ -52,7 +53,7 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_slowly_(stagetimer_site_ *
     if (shapes && *shapes && task->gate.wants_shapes) {
         name = stagetimer_shaped_name_(task, name, shapes);
     }
-    return stagetimer_open_frame_(task, name, 0, 0);
+    return stagetimer_open_frame_(task, name, flags, 0);
 }
 
 /* For a task that is on, and whose scope needs a sync or the monotonic clock. It is a function of its own, so
@@ -61,46 +62,47 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_flagged_site_(stagetimer_s
                                                                     stagetimer_task *task,
                                                                     const stagetimer_name_ *name) {
     const stagetimer_scope scope = stagetimer_open_quickly_(task, name, 0);
-    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+    return scope ? scope : stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_site_(stagetimer_site_ *site) {
     stagetimer_task *task = stagetimer_task_if_on_();
     const stagetimer_name_ *name = STAGETIMER_LOAD_(site->name);
     if (STAGETIMER_RARELY_(!task || !name)) {
-        return stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
     }
     if (STAGETIMER_RARELY_(task->slow_kinds | (task->scope_flags & STAGETIMER_NO_COUNTER_))) {
         return stagetimer_open_flagged_site_(site, task, name);
     }
     stagetimer_slot_ *slot = stagetimer_ready_slot_(task, name);
     if (STAGETIMER_RARELY_(!slot)) {
-        return stagetimer_open_slowly_(site, NULL, site->kind, NULL);
+        return stagetimer_open_slowly_(site, NULL, site->kind, NULL, 0);
     }
     return stagetimer_open_slot_(task, slot, task->scope_flags & ~(unsigned)STAGETIMER_NO_COUNTER_);
 }
 
 STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_text_(const char *text, stagetimer_kind_ kind,
-                                                            const char *shapes) {
+                                                            const char *shapes, unsigned flags) {
     stagetimer_task *task = stagetimer_task_if_on_();
     const stagetimer_name_ *name = task ? stagetimer_known_name_(task, text, kind) : NULL;
     if (name && shapes && *shapes && task->gate.wants_shapes) {
         name =
             stagetimer_intern_(&task->process->names, shapes, strlen(shapes), STAGETIMER_SHAPE_, name, false);
     }
-    const stagetimer_scope scope = name ? stagetimer_open_quickly_(task, name, 0) : 0;
-    return scope ? scope : stagetimer_open_slowly_(NULL, text, kind, shapes);
+    const stagetimer_scope scope = name ? stagetimer_open_quickly_(task, name, flags) : 0;
+    return scope ? scope : stagetimer_open_slowly_(NULL, text, kind, shapes, flags);
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push(const char *stage) {
     return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
                ? 0
-               : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL);
+               : stagetimer_open_text_(stage, STAGETIMER_STAGE_, NULL, STAGETIMER_PUSHED_);
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op, const char *shapes) {
-    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0
-                                                        : stagetimer_open_text_(op, STAGETIMER_OP_, shapes);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_)
+               ? 0
+               : stagetimer_open_text_(op, STAGETIMER_OP_, shapes, STAGETIMER_PUSHED_);
 }
 
 STAGETIMER_API_ bool stagetimer_wants_shapes(void) {
@@ -143,7 +145,7 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_named_(const char *forma
             ? stagetimer_intern_(&task->process->names, name.text, length, STAGETIMER_STAGE_, NULL, false)
             : NULL;
     const stagetimer_scope scope = known ? stagetimer_open_quickly_(task, known, 0) : 0;
-    return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL);
+    return scope ? scope : stagetimer_open_slowly_(NULL, name.text, STAGETIMER_STAGE_, NULL, 0);
 }
 
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_ *site, const char *format,
@@ -153,12 +155,12 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_
     va_start(arguments, format);
     stagetimer_format_name_(&shapes, format, arguments);
     va_end(arguments);
-    return STAGETIMER_LOAD_(site->name) ? stagetimer_open_text_(site->text, STAGETIMER_OP_, shapes.text)
-                                        : stagetimer_open_slowly_(site, NULL, STAGETIMER_OP_, shapes.text);
+    return STAGETIMER_LOAD_(site->name) ? stagetimer_open_text_(site->text, STAGETIMER_OP_, shapes.text, 0)
+                                        : stagetimer_open_slowly_(site, NULL, STAGETIMER_OP_, shapes.text, 0);
 }
 
 /* A step inside another is timed as a stage, but is no step of the list or of a profile's window. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index, unsigned flags) {
     STAGETIMER_BEFORE_SLOW_SCOPE_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_task *task = caller.task;
@@ -171,21 +173,29 @@ STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index
         profile->step_begins(task, index);
     }
     return stagetimer_open_frame_(task, task->process->own.step,
-                                  is_outermost ? (unsigned)STAGETIMER_IS_STEP_ : 0U, index);
+                                  flags | (is_outermost ? (unsigned)STAGETIMER_IS_STEP_ : 0U), index);
 }
 
-STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index) {
+STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_with_(int64_t index, unsigned flags) {
     stagetimer_task *task = stagetimer_task_if_on_();
     if (task && !task->binding->in_step && !STAGETIMER_LOAD_(task->binding->profile) && task->top->above) {
         task->top->above->step = index;
         const stagetimer_scope scope =
-            stagetimer_open_quickly_(task, task->process->own.step, STAGETIMER_IS_STEP_);
+            stagetimer_open_quickly_(task, task->process->own.step, flags | STAGETIMER_IS_STEP_);
         if (scope) {
             task->binding->in_step = true;
             return scope;
         }
     }
-    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0 : stagetimer_open_step_slowly_(index);
+    return stagetimer_known_off_(STAGETIMER_THIS_GATE_) ? 0 : stagetimer_open_step_slowly_(index, flags);
+}
+
+STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_step_(int64_t index) {
+    return stagetimer_open_step_with_(index, 0);
+}
+
+STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index) {
+    return stagetimer_open_step_with_(index, STAGETIMER_PUSHED_);
 }
 
 /* The calling task's frame for a handle, or NULL. */

@@ -35,18 +35,20 @@ static inline void stagetimer_add_sharer_(stagetimer_sharers_ *sharers, const st
     sharers->members++;
 }
 
-/* A batch's work is shared by the members that have not finished. If all have, its time goes under no labels,
- * and its counts are nobody's. */
+/* A batch's work is shared by the members that have not finished. If all have, they all share its time, and
+ * nobody gets its counts. Work for no request has no labels. */
 static inline void stagetimer_find_sharers_(stagetimer_sharers_ *sharers, const stagetimer_payers_ *payers) {
     sharers->count = sharers->members = 0;
-    for (size_t i = payers->count > 1; i < payers->count; i++) {
-        if (!i || !STAGETIMER_LOAD_(payers->links[i].is_done)) {
-            stagetimer_add_sharer_(sharers, stagetimer_counted_labels_(payers->links[i].accumulator));
+    for (int round = 0; !sharers->members; round++) {
+        sharers->gets_counts = !round;
+        for (size_t i = payers->count > 1; i < payers->count; i++) {
+            if (!i || round || !STAGETIMER_LOAD_(payers->links[i].is_done)) {
+                stagetimer_add_sharer_(sharers, stagetimer_counted_labels_(payers->links[i].accumulator));
+            }
         }
-    }
-    sharers->gets_counts = sharers->members || !payers->count;
-    if (!sharers->members) {
-        stagetimer_add_sharer_(sharers, NULL);
+        if (!payers->count) {
+            stagetimer_add_sharer_(sharers, NULL);
+        }
     }
 }
 
@@ -228,7 +230,10 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
             sum->totals.reported_ns = is_whole ? sum->totals.total_ns : sum->totals.reported_ns;
         }
         sum->totals.live_ns = stagetimer_minus_(sum->totals.reported_ns, slot->ahead_ns);
-        slot->ahead_ns = 0;
+        if (STAGETIMER_RARELY_(slot->ahead_ns)) { /* a later call on a faster stream may have come first */
+            slot->ahead_ns =
+                binding->pending.first ? stagetimer_minus_(slot->ahead_ns, sum->totals.reported_ns) : 0;
+        }
     }
     binding->touched_count = 0;
     if (STAGETIMER_RARELY_(!has_room)) {

@@ -168,8 +168,9 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     stagetimer_frame_ *frame = task->top;
     stagetimer_lock_task_(task);
     frame->below->inner_ticks += frame->inner_ticks;
-    frame->slot->ahead_ns =
-        frame->slot->calls ? frame->slot->ahead_ns : 0; /* or the next call would lose that time */
+    if (!frame->slot->calls && !frame->slot->binding->pending.first) {
+        frame->slot->ahead_ns = 0; /* or the next call would lose that time */
+    }
     STAGETIMER_STORE_(task->top, frame->below);
     stagetimer_unlock_(&task->lock);
     if (frame->flags & STAGETIMER_MARKED_ && device) {
@@ -264,8 +265,10 @@ static inline void stagetimer_cut_scope_short_(stagetimer_task *task) {
         oldest->handle = frame->handle;
         oldest->target = stagetimer_hold_(target);
     }
+    /* A macro's scope that is open at its task's end is no slip. Otherwise a longjmp has skipped its end. */
+    const bool was_jumped_over = !task->is_ending && frame->slot->name != task->process->own.beside;
     const bool is_missed =
-        frame->slot->name != task->process->own.beside && !stagetimer_ended_elsewhere_(frame);
+        (frame->flags & STAGETIMER_PUSHED_ || was_jumped_over) && !stagetimer_ended_elsewhere_(frame);
     stagetimer_close_frame_(task, is_missed ? (unsigned)STAGETIMER_NOT_POPPED : 0U);
     if (is_missed && !stagetimer_is_work_(target)) { /* a request warns when it finishes, if it succeeds */
         stagetimer_warn_of_missed_pop_(target->pipeline, stagetimer_frame_name_(frame));
@@ -287,7 +290,9 @@ STAGETIMER_COLD_ void stagetimer_unwind_(stagetimer_task *task, const stagetimer
 /* Ends all that a task has open, and lets go of all that it holds. */
 STAGETIMER_NOINLINE_ void stagetimer_empty_task_(stagetimer_task *task) {
     if (task->top->below) {
+        task->is_ending = true;
         stagetimer_unwind_(task, &task->bottom);
+        task->is_ending = false;
     }
     for (size_t i = 0; task->cut_short && i < STAGETIMER_CUT_SHORT_KEPT_; i++) {
         stagetimer_release_(task->cut_short[i].target);

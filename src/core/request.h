@@ -396,6 +396,27 @@ static inline void stagetimer_log_finish_(stagetimer_request_ *request, const st
     }
 }
 
+/* Gives the totals the time so far of the spans of the request's batches, while the request still shares it.
+ * A batch's lock comes before its member's, so the batches are found one at a time. */
+STAGETIMER_COLD_ void stagetimer_share_batch_spans_(stagetimer_accumulator_ *member, uint64_t end_ticks) {
+    const stagetimer_live_moment_ now = {member->settings, end_ticks, false, false};
+    for (size_t done = 0, seen = 1; seen > done; done++) {
+        stagetimer *batch = NULL;
+        seen = 0;
+        stagetimer_lock_(&member->lock);
+        STAGETIMER_EACH_(const stagetimer_link_, link, member->links, in_accumulator) {
+            if (link->span && link != link->span->payers.links && seen++ == done) {
+                batch = stagetimer_hold_(link->span->payers.target);
+            }
+        }
+        stagetimer_unlock_(&member->lock);
+        if (batch) {
+            stagetimer_add_live_spans_(stagetimer_as_accumulator_(batch), &now);
+            stagetimer_release_(batch);
+        }
+    }
+}
+
 /* Waits for the work of a finishing request, and settles the request with the bindings that it still has.
  * Returns the moment of its end. */
 STAGETIMER_NOINLINE_ uint64_t stagetimer_cut_request_(stagetimer_request_ *request,
@@ -421,6 +442,9 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_cut_request_(stagetimer_request_ *reque
     }
     for (stagetimer_link_ *link = NULL; (link = stagetimer_next_link_(accumulator, link)) != NULL;) {
         stagetimer_cut_link_locked_(link, &cut);
+    }
+    if (STAGETIMER_LOAD_(accumulator->links.first)) {
+        stagetimer_share_batch_spans_(accumulator, cut.end_ticks);
     }
     return cut.end_ticks;
 }

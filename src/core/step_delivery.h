@@ -111,7 +111,11 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
         last.end_ticks = step->end_ticks;
         last.first_part_ticks = repeats ? last.first_part_ticks : step->end_ticks;
         last.task = step->task;
-        last.has_moved = repeats && step->around != last.around;
+        last.has_moved = false;
+        if (repeats && step->around != last.around) {
+            last.has_moved = last.moves_at != last.count;
+            last.moves_at = last.count + 1;
+        }
         last.around = step->around;
     }
     list->last = last;

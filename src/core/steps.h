@@ -78,7 +78,9 @@ typedef struct {
     int64_t index;
     uint64_t first_part_ticks, end_ticks; /* the ends of its first part, and of its latest */
     const stagetimer_name_ *around;       /* the scope around its latest part... */
-    bool has_moved;                       /* ...is another than that around the part before */
+    bool has_moved;                       /* ...is unexpectedly another than that around the part before */
+    uint64_t
+        moves_at; /* the count of the step after the last that moved. Such a step is expected to move too */
     uint8_t task;
 } stagetimer_last_step_;
 

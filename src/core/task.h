@@ -19,6 +19,7 @@ enum {
 /* A frame's flags, in the order of what they cost: closing a scope picks its way by comparing them. */
 enum {
     /* The fast path can end a scope that has only these: */
+    STAGETIMER_PUSHED_ = 1,     /* by a function, so the program may forget to pop it */
     STAGETIMER_IS_REQUEST_ = 2, /* the forward, and the binding under it, that started its request */
     STAGETIMER_TRACED_ = 4,
     STAGETIMER_NO_COUNTER_ = 8, /* its ticks come from the monotonic clock */
@@ -105,6 +106,7 @@ struct stagetimer_task {
     unsigned switches;        /* how often it has been suspended */
     bool is_own;              /* constant: it is a thread's own */
     bool is_off;              /* it stands in for a task that another thread is running */
+    bool is_ending;           /* it is being destroyed, or its thread exits */
     unsigned char claim;      /* atomic: of a created task, a stagetimer_claim_ */
     bool has_lost_scope;      /* atomic: some frame may have ended elsewhere */
     uint32_t number;          /* constant */

@@ -36,7 +36,8 @@ static inline bool stagetimer_are_twins_(const stagetimer_step_record_ *a, const
 }
 
 /* Whether a step is the one before it, entered again. `next` is the step after, or NULL. In prefill > 0,
- * decode > 0, decode > 1, the second begins a new loop. In cond > 0, uncond > 0, cond > 1, it does not. */
+ * decode > 0, decode > 1, the second begins a new loop. In cond > 0, uncond > 0, cond > 1, it does not. In a
+ * loop whose steps have had two such parts so far, the caller passes no `next`. */
 static inline bool stagetimer_repeats_step_(const stagetimer_step_record_ *before,
                                             const stagetimer_step_record_ *step,
                                             const stagetimer_step_record_ *next) {
@@ -75,6 +76,7 @@ STAGETIMER_COLD_ void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t
     stagetimer_step_cursor_ cursors[STAGETIMER_STEP_LAG_];
     stagetimer_step_record_ *items = steps->items;
     size_t count = 0;
+    size_t moves_at = 0; /* as in stagetimer_last_step_ */
     memset(cursors, 0, sizeof cursors);
     bool is_sorted = true;
     for (size_t i = 0; i < steps->count; i++) {
@@ -93,9 +95,11 @@ STAGETIMER_COLD_ void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t
             stagetimer_join_steps_(&items[at], &step, true);
         } else if (count &&
                    stagetimer_repeats_step_(&items[count - 1], &step,
-                                            i + 1 < steps->count ? &items[i + 1] : NULL) &&
+                                            i + 1 < steps->count && count != moves_at ? &items[i + 1]
+                                                                                      : NULL) &&
                    step.start_ticks < cut_ticks) {
             stagetimer_join_steps_(&items[--at], &step, false);
+            moves_at = step.around != items[at].around ? count + 1 : moves_at;
         } else if (count < STAGETIMER_MAX_STEPS_) {
             items[count++] = step;
         } else {

@@ -412,10 +412,11 @@ TEST(a_step_whose_two_halves_lie_in_different_stages_is_one_step) {
             step_in("cond", i, MS(30));
             step_in("uncond", i, MS(20));
         }
+        step_in("uncond", 4, MS(20)); /* the loop goes on with one half */
     }
-    EXPECT_EQ(stagetimer_steps(timer, NULL, 0), 4);
+    EXPECT_EQ(stagetimer_steps(timer, NULL, 0), 5);
     EXPECT_HAS(printed(stagetimer_print, timer), "longest interval 50.00 ms");
-    EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_count", ""), 3);
+    EXPECT_EQ(sum_of_samples(timer, "step_interval_seconds_count", ""), 4);
 }
 
 TEST(a_step_that_a_hang_up_cuts_short_brought_no_token_and_is_no_sample) {

@@ -93,11 +93,14 @@ TEST(a_member_shares_its_batchs_seconds_only_until_it_finishes) {
     stagetimer_set_label(members[1], "model", "long");
     {
         STAGETIMER_USE_BATCH(members, 2);
+        stagetimer_span transfer = stagetimer_begin(stagetimer_current(), "transfer");
         STAGETIMER_SCOPE("decode");
         advance(MS(2000));
         stagetimer_finish(members[0], STAGETIMER_SUCCEEDED);
         advance(MS(18000));
+        stagetimer_end(&transfer);
     }
+    EXPECT_DOUBLE(seconds_in(timer, "transfer,model=short"), 1);
     EXPECT_DOUBLE(seconds_in(timer, "decode,model=short"), 1);
     EXPECT_DOUBLE(seconds_in(timer, "decode,model=long"), 19);
 }
@@ -184,3 +187,19 @@ TEST(a_child_that_takes_over_an_open_request_exports_none_of_its_parents_seconds
     EXPECT(wait(&status) > 0 && status == 0);
 }
 #endif
+
+TEST(a_slow_calls_seconds_count_once_while_a_faster_stream_answers_for_later_calls_of_its_stage) {
+    stagetimer *timer = device_timer(STAGETIMER_EVENTS);
+    STAGETIMER_USE(stagetimer_request(timer, NULL));
+    launch("copy", MS(10000));
+    for (int second = 0; second < 9; second++) {
+        queue.idle_at = fake_now(NULL); /* so the markers from here on are another stream's */
+        for (int i = 0; i < 40; i++) {
+            launch("copy", MS(1));
+        }
+        advance(MS(1000));
+        EXPECT(seconds_in(timer, "copy") < second + 1.5);
+    }
+    advance(MS(2000));
+    EXPECT_DOUBLE(seconds_in(timer, "copy"), 10.36);
+}

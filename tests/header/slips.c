@@ -60,3 +60,17 @@ TEST(a_step_window_for_a_request_that_has_finished_is_refused_and_blocks_no_late
     EXPECT_HAS(logged(), "its request has finished");
     EXPECT_EQ(start_profile(timer, (stagetimer_profile_desc){0}), STAGETIMER_OK);
 }
+
+static void exit_inside_a_scope(void *totals) {
+    STAGETIMER_USE(totals);
+    STAGETIMER_SCOPE("idle");
+    pthread_exit(NULL);
+}
+
+TEST(a_macros_scope_that_is_open_when_its_thread_exits_is_no_slip) {
+    stagetimer *totals = stagetimer_totals(fake_clock_timer());
+    on_thread(exit_inside_a_scope, totals);
+    EXPECT_EQ(stage_of(totals, "idle").calls, 1);
+    EXPECT_EQ(stage_of(totals, "idle").flags, 0);
+    EXPECT_EQ(warnings(), 0);
+}

@@ -92,17 +92,19 @@ static uint64_t so_far_ns(const open_scope *scope) {
     return scope->was_skipped ? 0 : now - lower(scope->device_start, now);
 }
 
-/* The metrics split a batch's time among the members that have not finished. Work for no request has no
- * labels. */
+/* The metrics split a batch's time among the members that have not finished, or among all if none is left.
+ * Work for no request has no labels. */
 static void share_out(const binding *to, int name, double ns) {
     labelled *groups = to->owner->since_reset.groups;
     int sharers = 0;
     for (int i = 0; i < to->count; i++) {
-        sharers += !to->is_batch || payer(to, i);
+        sharers += payer(to, i) != NULL;
     }
-    groups[0].stage_ns[name] += sharers ? 0 : ns;
+    groups[0].stage_ns[name] += to->count ? 0 : ns;
     for (int i = 0; i < to->count; i++) {
-        groups[to->members[i]->group].stage_ns[name] += !to->is_batch || payer(to, i) ? ns / sharers : 0;
+        groups[to->members[i]->group].stage_ns[name] += !sharers       ? ns / to->count
+                                                        : payer(to, i) ? ns / sharers
+                                                                       : 0;
     }
 }
 
@@ -311,7 +313,7 @@ static void clip_open_scopes(request *finished) {
                 call.settled_ns = scope->settled_ns;
                 charge_pipeline(scope->to, SPAN, call);
                 scope->has_ended = true;
-            } else if (scope->name != SPAN && scope->to->is_batch) {
+            } else if (scope->to->is_batch) {
                 settle(scope);
             }
         }
