@@ -1712,8 +1712,8 @@ static inline void *stagetimer_handle_of_(int descriptor) {
 }
 
 /* Windows runs a console's handlers on a thread of their own. */
-static inline bool stagetimer_may_be_in_handler_(bool with_handler) {
-    (void)with_handler;
+static inline bool stagetimer_may_be_in_handler_(uint64_t among) {
+    (void)among;
     return false;
 }
 
@@ -1882,26 +1882,15 @@ extern int stagetimer_sigwait_(const stagetimer_signals_ *, int *) STAGETIMER_FR
 extern int stagetimer_sigmask_(int, const stagetimer_signals_ *, stagetimer_signals_ *)
     STAGETIMER_FROM_LIBC_("pthread_sigmask");
 
-typedef struct {
-    uintptr_t handler; /* 0 for the default action, and 1 for none */
-    uint64_t room[31]; /* for the rest of the largest struct sigaction */
-} stagetimer_action_;
-
-extern int stagetimer_sigaction_(int, const stagetimer_action_ *, stagetimer_action_ *)
-    STAGETIMER_FROM_LIBC_("sigaction");
-
-/* A handler runs with its signal blocked, and that is the only sign of one. Many programs block SIGPIPE. A
- * program that takes its signals with sigwait blocks others too; to leave those out, ask for signals
- * `with_handler`. That misses a handler which was installed for one use only. */
-STAGETIMER_COLD_ bool stagetimer_may_be_in_handler_(bool with_handler) {
+/* A handler runs with its signal blocked, and that is the only sign of one. Many programs block SIGPIPE.
+ * `among` has a bit for each signal to look at, from signal 1 up. */
+STAGETIMER_COLD_ bool stagetimer_may_be_in_handler_(uint64_t among) {
     stagetimer_signals_ blocked;
-    stagetimer_action_ action;
     bool may_be = false;
     stagetimer_sigemptyset_(&blocked);
     stagetimer_sigmask_(STAGETIMER_SIG_BLOCK_, NULL, &blocked);
-    for (int number = 1; number < 32 && !may_be; number++) {
-        may_be = number != STAGETIMER_SIGPIPE_ && stagetimer_sigismember_(&blocked, number) == 1 &&
-                 (!with_handler || (!stagetimer_sigaction_(number, NULL, &action) && action.handler > 1));
+    for (int number = 1; number < 32 && !may_be; number++, among >>= 1) {
+        may_be = among & 1 && number != STAGETIMER_SIGPIPE_ && stagetimer_sigismember_(&blocked, number) == 1;
     }
     return may_be;
 }
@@ -2118,6 +2107,10 @@ static inline uint64_t stagetimer_cpu_resolution_ns_(void) {
     return 15625000;
 }
 
+static inline uint64_t stagetimer_caught_signals_(void) {
+    return STAGETIMER_UNKNOWN_;
+}
+
 static inline uint64_t stagetimer_runnable_ns_(void) {
     return STAGETIMER_UNKNOWN_;
 }
@@ -2264,12 +2257,23 @@ static inline uint64_t stagetimer_resident_bytes_(void) {
     return pages == STAGETIMER_UNKNOWN_ ? pages : pages * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-/* The most that the process has had resident since it started, or since the last reset. */
-STAGETIMER_COLD_ uint64_t stagetimer_high_water_bytes_(void) {
+/* The number after `key` in the kernel's status of the process. */
+STAGETIMER_COLD_ uint64_t stagetimer_status_figure_(const char *key, int base) {
     char text[4096];
     stagetimer_read_small_file_("/proc/self/status", text, sizeof text);
-    const char *line = strstr(text, "\nVmHWM:");
-    return line && strchr(line + 1, '\n') ? strtoull(line + 7, NULL, 10) * 1024 : STAGETIMER_UNKNOWN_;
+    const char *line = strstr(text, key);
+    return line && strchr(line + 1, '\n') ? strtoull(line + strlen(key), NULL, base) : STAGETIMER_UNKNOWN_;
+}
+
+/* A bit for each signal that has a handler, from signal 1 up. */
+static inline uint64_t stagetimer_caught_signals_(void) {
+    return stagetimer_status_figure_("\nSigCgt:", 16);
+}
+
+/* The most that the process has had resident since it started, or since the last reset. */
+static inline uint64_t stagetimer_high_water_bytes_(void) {
+    const uint64_t kib = stagetimer_status_figure_("\nVmHWM:", 10);
+    return kib == STAGETIMER_UNKNOWN_ ? kib : kib * 1024;
 }
 
 /* Lowers the high-water mark to what is resident now, for the whole process. Returns whether it could. */
@@ -5150,7 +5154,7 @@ static inline bool stagetimer_has_device_(const stagetimer_settings_ *settings) 
 /* The timing in use. It is "host only" until the device has been probed. */
 static inline stagetimer_timing stagetimer_timing_of_(const stagetimer_settings_ *settings) {
     const int found = STAGETIMER_LOAD_(settings->found.timing);
-    return found ? (stagetimer_timing)(found - 1) : STAGETIMER_HOST;
+    return found ? (stagetimer_timing)((unsigned)found - 1) : STAGETIMER_HOST;
 }
 
 /* Higher for settings that time more exactly, or more. */
@@ -24161,7 +24165,7 @@ STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *pro
 static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process) {
     static const char line[] =
         "stagetimer: the profile is not saved, because exit may have been called from a signal handler that "
-        "interrupted the library or a device; call stagetimer_profile_stop from the main loop before exit\n";
+        "interrupted the library or a device; stop the profile from the main loop, and then exit\n";
     bool has_profile = false;
     STAGETIMER_ADD_(process->dumps, 1);
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry;
@@ -24176,13 +24180,15 @@ static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process)
 }
 
 /* A signal may have interrupted the device's runtime while that held a lock, so an exit from a handler calls
- * no device. A capture cannot be stopped without the device, and its profile is then lost. */
+ * no device. A capture cannot be stopped without the device, and its profile is then lost. So for a capture,
+ * a signal that is blocked only for sigwait, and has no handler, does not count. */
 static inline void stagetimer_stop_at_exit_(stagetimer_profile_ *profile) {
     stagetimer_process_ *process = profile->pipeline->handle.process;
     stagetimer_settings_ *settings = stagetimer_current_settings_(profile->pipeline);
     const bool has_capture = stagetimer_has_capture_(profile);
     const bool spares_device =
-        (has_capture || stagetimer_has_device_(settings)) && stagetimer_may_be_in_handler_(has_capture);
+        (has_capture || stagetimer_has_device_(settings)) &&
+        stagetimer_may_be_in_handler_(has_capture ? stagetimer_caught_signals_() : UINT64_MAX);
     const bool loses_times =
         profile->mode != STAGETIMER_FLIGHT_MODE_ || stagetimer_timing_of_(settings) == STAGETIMER_EVENTS;
     stagetimer_release_settings_(settings);

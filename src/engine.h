@@ -51,7 +51,7 @@ STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *pro
 static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process) {
     static const char line[] =
         "stagetimer: the profile is not saved, because exit may have been called from a signal handler that "
-        "interrupted the library or a device; call stagetimer_profile_stop from the main loop before exit\n";
+        "interrupted the library or a device; stop the profile from the main loop, and then exit\n";
     bool has_profile = false;
     STAGETIMER_ADD_(process->dumps, 1);
     for (const stagetimer_entry_ *entry = STAGETIMER_LOAD_(process->pipelines.first); entry;
@@ -66,13 +66,15 @@ static inline void stagetimer_say_profile_is_lost_(stagetimer_process_ *process)
 }
 
 /* A signal may have interrupted the device's runtime while that held a lock, so an exit from a handler calls
- * no device. A capture cannot be stopped without the device, and its profile is then lost. */
+ * no device. A capture cannot be stopped without the device, and its profile is then lost. So for a capture,
+ * a signal that is blocked only for sigwait, and has no handler, does not count. */
 static inline void stagetimer_stop_at_exit_(stagetimer_profile_ *profile) {
     stagetimer_process_ *process = profile->pipeline->handle.process;
     stagetimer_settings_ *settings = stagetimer_current_settings_(profile->pipeline);
     const bool has_capture = stagetimer_has_capture_(profile);
     const bool spares_device =
-        (has_capture || stagetimer_has_device_(settings)) && stagetimer_may_be_in_handler_(has_capture);
+        (has_capture || stagetimer_has_device_(settings)) &&
+        stagetimer_may_be_in_handler_(has_capture ? stagetimer_caught_signals_() : UINT64_MAX);
     const bool loses_times =
         profile->mode != STAGETIMER_FLIGHT_MODE_ || stagetimer_timing_of_(settings) == STAGETIMER_EVENTS;
     stagetimer_release_settings_(settings);

@@ -156,7 +156,7 @@ static inline bool stagetimer_has_device_(const stagetimer_settings_ *settings) 
 /* The timing in use. It is "host only" until the device has been probed. */
 static inline stagetimer_timing stagetimer_timing_of_(const stagetimer_settings_ *settings) {
     const int found = STAGETIMER_LOAD_(settings->found.timing);
-    return found ? (stagetimer_timing)(found - 1) : STAGETIMER_HOST;
+    return found ? (stagetimer_timing)((unsigned)found - 1) : STAGETIMER_HOST;
 }
 
 /* Higher for settings that time more exactly, or more. */

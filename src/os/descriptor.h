@@ -36,26 +36,15 @@ extern int stagetimer_sigwait_(const stagetimer_signals_ *, int *) STAGETIMER_FR
 extern int stagetimer_sigmask_(int, const stagetimer_signals_ *, stagetimer_signals_ *)
     STAGETIMER_FROM_LIBC_("pthread_sigmask");
 
-typedef struct {
-    uintptr_t handler; /* 0 for the default action, and 1 for none */
-    uint64_t room[31]; /* for the rest of the largest struct sigaction */
-} stagetimer_action_;
-
-extern int stagetimer_sigaction_(int, const stagetimer_action_ *, stagetimer_action_ *)
-    STAGETIMER_FROM_LIBC_("sigaction");
-
-/* A handler runs with its signal blocked, and that is the only sign of one. Many programs block SIGPIPE. A
- * program that takes its signals with sigwait blocks others too; to leave those out, ask for signals
- * `with_handler`. That misses a handler which was installed for one use only. */
-STAGETIMER_COLD_ bool stagetimer_may_be_in_handler_(bool with_handler) {
+/* A handler runs with its signal blocked, and that is the only sign of one. Many programs block SIGPIPE.
+ * `among` has a bit for each signal to look at, from signal 1 up. */
+STAGETIMER_COLD_ bool stagetimer_may_be_in_handler_(uint64_t among) {
     stagetimer_signals_ blocked;
-    stagetimer_action_ action;
     bool may_be = false;
     stagetimer_sigemptyset_(&blocked);
     stagetimer_sigmask_(STAGETIMER_SIG_BLOCK_, NULL, &blocked);
-    for (int number = 1; number < 32 && !may_be; number++) {
-        may_be = number != STAGETIMER_SIGPIPE_ && stagetimer_sigismember_(&blocked, number) == 1 &&
-                 (!with_handler || (!stagetimer_sigaction_(number, NULL, &action) && action.handler > 1));
+    for (int number = 1; number < 32 && !may_be; number++, among >>= 1) {
+        may_be = among & 1 && number != STAGETIMER_SIGPIPE_ && stagetimer_sigismember_(&blocked, number) == 1;
     }
     return may_be;
 }

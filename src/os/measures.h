@@ -34,12 +34,23 @@ static inline uint64_t stagetimer_resident_bytes_(void) {
     return pages == STAGETIMER_UNKNOWN_ ? pages : pages * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-/* The most that the process has had resident since it started, or since the last reset. */
-STAGETIMER_COLD_ uint64_t stagetimer_high_water_bytes_(void) {
+/* The number after `key` in the kernel's status of the process. */
+STAGETIMER_COLD_ uint64_t stagetimer_status_figure_(const char *key, int base) {
     char text[4096];
     stagetimer_read_small_file_("/proc/self/status", text, sizeof text);
-    const char *line = strstr(text, "\nVmHWM:");
-    return line && strchr(line + 1, '\n') ? strtoull(line + 7, NULL, 10) * 1024 : STAGETIMER_UNKNOWN_;
+    const char *line = strstr(text, key);
+    return line && strchr(line + 1, '\n') ? strtoull(line + strlen(key), NULL, base) : STAGETIMER_UNKNOWN_;
+}
+
+/* A bit for each signal that has a handler, from signal 1 up. */
+static inline uint64_t stagetimer_caught_signals_(void) {
+    return stagetimer_status_figure_("\nSigCgt:", 16);
+}
+
+/* The most that the process has had resident since it started, or since the last reset. */
+static inline uint64_t stagetimer_high_water_bytes_(void) {
+    const uint64_t kib = stagetimer_status_figure_("\nVmHWM:", 10);
+    return kib == STAGETIMER_UNKNOWN_ ? kib : kib * 1024;
 }
 
 /* Lowers the high-water mark to what is resident now, for the whole process. Returns whether it could. */

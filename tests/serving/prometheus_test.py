@@ -246,8 +246,8 @@ def test_each_of_the_dashboards_queries_gives_the_true_value_while_streams_run()
         "Oldest request A": ({"": 6 * 60}, {"": 12 * 60}),
         "Batch size A": ({"": 256}, {"": (60 * MIXED_TOKENS + 256) / (60 * 40 + 1)}),  # "send" is a batch too
         "Time in each stage A": (
-            {"decode": 1, "step": 1, "send": 0},
-            {"decode": 0.8, "step": 0.8, "prefill": 0.2, "send": 0},
+            {"decode": 1, "step": 1, "send": 0, "queue": 1},
+            {"decode": 0.8, "step": 0.8, "prefill": 0.2, "send": 0, "queue": 1},
         ),
         "Time of one call A": (
             {"decode": 0.02, "step": 0.02, "send": 0},

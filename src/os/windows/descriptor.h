@@ -12,8 +12,8 @@ static inline void *stagetimer_handle_of_(int descriptor) {
 }
 
 /* Windows runs a console's handlers on a thread of their own. */
-static inline bool stagetimer_may_be_in_handler_(bool with_handler) {
-    (void)with_handler;
+static inline bool stagetimer_may_be_in_handler_(uint64_t among) {
+    (void)among;
     return false;
 }
 

@@ -40,6 +40,10 @@ static inline uint64_t stagetimer_cpu_resolution_ns_(void) {
     return 15625000;
 }
 
+static inline uint64_t stagetimer_caught_signals_(void) {
+    return STAGETIMER_UNKNOWN_;
+}
+
 static inline uint64_t stagetimer_runnable_ns_(void) {
     return STAGETIMER_UNKNOWN_;
 }
