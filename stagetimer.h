@@ -8318,6 +8318,17 @@ static inline void stagetimer_find_base_(stagetimer_binding_ *binding, const sta
     binding->root.path = base ? base : &binding->task->process->paths.root;
 }
 
+/* Whether the task of a link's binding is inside some scope of the link's payer. */
+static inline bool stagetimer_is_in_scope_of_payer_(const stagetimer_link_ *link) {
+    STAGETIMER_EACH_FRAME_(frame, link->binding->task) {
+        if (stagetimer_is_scope_of_(frame, link->binding)) {
+            return true;
+        }
+    }
+    return link->binding->root.path->depth > (link->place & STAGETIMER_FOREIGN_DEPTH_) ||
+           link->place & STAGETIMER_HAS_FORWARD_;
+}
+
 /* Decides where a new binding's scopes belong in a request. If the task already has a scope open for the
  * request, they go under that scope. If no other task is working as the request's own thread, they go right
  * under the forward. Otherwise they go beside the request's own thread. */
@@ -8332,7 +8343,9 @@ static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *
         if (outer->binding && outer->binding->task == binding->task && !outer->binding->is_ambient &&
             STAGETIMER_LOAD_(outer->binding->is_bound) && !STAGETIMER_LOAD_(outer->is_done)) {
             link->is_in_step = outer->is_in_step || outer->binding->in_step;
-            return outer->place;
+            return stagetimer_is_in_scope_of_payer_(outer)
+                       ? outer->place
+                       : (outer->place & ~(uint32_t)STAGETIMER_FOREIGN_DEPTH_) | depth;
         }
     }
     if (origin == STAGETIMER_AMBIENT_ || !stagetimer_is_open_(request) ||

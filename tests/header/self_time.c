@@ -54,3 +54,17 @@ TEST(an_open_requests_self_time_loses_nothing_to_a_batch_inside_a_call_that_is_s
     stagetimer_finish(members[0], STAGETIMER_SUCCEEDED);
     EXPECT_EQ(stage_of(members[0], "decode").self_ns, MS(3));
 }
+
+TEST(work_inside_another_requests_stage_is_no_part_of_the_requests_own_stage_of_that_name) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    {
+        STAGETIMER_USE(request);
+        stage("decode", MS(10));
+        STAGETIMER_USE(stagetimer_request(timer, NULL));
+        STAGETIMER_SCOPE("decode");
+        stage_for(request, "sample", MS(30));
+    }
+    stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+    EXPECT_STR(tree_of(request), "forward 1x 40/0\n decode 1x 10/10\n sample 1x 30/30\n");
+}
