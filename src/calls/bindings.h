@@ -4,7 +4,7 @@
 #include "../core/request.h"
 #include "scopes.h"
 
-enum { STAGETIMER_SUSPICIOUS_JOINS_ = 32 };
+enum { STAGETIMER_SUSPICIOUS_JOINS_ = 32, STAGETIMER_LARGE_BATCH_ = 32 };
 
 static inline stagetimer_caller_ stagetimer_enter_for_(stagetimer *timer) {
     return stagetimer_is_valid_(timer) ? stagetimer_enter_(timer) : stagetimer_enter_thread_();
@@ -211,9 +211,23 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_use_(stagetimer *request
     return stagetimer_use_(&request, 1, false, variable);
 }
 
+/* An exit from a signal handler that has interrupted the library loses the running profile. A large batch
+ * takes tens of microseconds to begin and to end at every step, so the signal waits until that is done. */
+static inline bool stagetimer_defers_signals_(const stagetimer_task *task, size_t members) {
+    return STAGETIMER_RARELY_(members >= STAGETIMER_LARGE_BATCH_) && task &&
+           STAGETIMER_LOAD_(task->process->profiles_started);
+}
+
 STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_batch_(stagetimer *const *requests, size_t count,
                                                                void *variable) {
-    return stagetimer_use_(requests, count, true, variable);
+    stagetimer_signals_ before;
+    if (!stagetimer_defers_signals_(stagetimer_task_of_(STAGETIMER_THIS_GATE_), count)) {
+        return stagetimer_use_(requests, count, true, variable);
+    }
+    stagetimer_defer_exit_signals_(&before);
+    const stagetimer_scope scope = stagetimer_use_(requests, count, true, variable);
+    stagetimer_restore_signals_(&before);
+    return scope;
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push_forward(stagetimer *timer) {
@@ -221,7 +235,8 @@ STAGETIMER_API_ stagetimer_scope stagetimer_push_forward(stagetimer *timer) {
 }
 
 STAGETIMER_API_ stagetimer_scope stagetimer_push_use(stagetimer *const *requests, size_t count) {
-    return stagetimer_use_(requests, count, count != 1, NULL);
+    return count == 1 ? stagetimer_use_(requests, 1, false, NULL)
+                      : stagetimer_open_batch_(requests, count, NULL);
 }
 
 /* An exception is leaving the block. A forward that joined another leaves the verdict to that one, which may
@@ -280,8 +295,25 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_any_(stagetimer_scope scope, int 
     return ns;
 }
 
+/* Whether the handle is that of a large batch with nothing open inside it, so that its end calls no device.
+ */
+static inline bool stagetimer_ends_large_batch_(const stagetimer_task *task, stagetimer_scope scope) {
+    return task && task->top->flags == (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_OWNS_BINDING_) &&
+           task->top->handle == scope &&
+           stagetimer_defers_signals_(task, stagetimer_member_count_(task->binding->payers.target));
+}
+
+STAGETIMER_COLD_ void stagetimer_close_large_batch_(stagetimer_scope scope, int exceptions) {
+    stagetimer_signals_ before;
+    stagetimer_defer_exit_signals_(&before);
+    stagetimer_close_any_(scope, exceptions, false);
+    stagetimer_restore_signals_(&before);
+}
+
 STAGETIMER_FOR_MACROS_ void stagetimer_close_binding_(stagetimer_scope scope, int exceptions) {
-    if (scope) {
+    if (stagetimer_ends_large_batch_(stagetimer_task_of_(STAGETIMER_THIS_GATE_), scope)) {
+        stagetimer_close_large_batch_(scope, exceptions);
+    } else if (scope) {
         stagetimer_close_any_(scope, exceptions, false);
     }
 }
@@ -299,6 +331,10 @@ STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
             const uint64_t ticks = frame->below->inner_ticks - inner_ticks;
             return stagetimer_to_ns_(ticks, stagetimer_rate_at_(task->process, frame->start_ticks + ticks));
         }
+    }
+    if (stagetimer_ends_large_batch_(task, scope)) {
+        stagetimer_close_large_batch_(scope, 0);
+        return 0;
     }
     return stagetimer_close_any_(scope, 0, true);
 }

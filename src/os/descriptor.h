@@ -49,6 +49,19 @@ STAGETIMER_COLD_ bool stagetimer_may_be_in_handler_(uint64_t among) {
     return may_be;
 }
 
+/* Puts off SIGINT and SIGTERM, which have the same numbers on all systems, until they are restored. */
+STAGETIMER_COLD_ void stagetimer_defer_exit_signals_(stagetimer_signals_ *before) {
+    stagetimer_signals_ deferred;
+    stagetimer_sigemptyset_(&deferred);
+    stagetimer_sigaddset_(&deferred, 2);
+    stagetimer_sigaddset_(&deferred, 15);
+    stagetimer_sigmask_(STAGETIMER_SIG_BLOCK_, &deferred, before);
+}
+
+static inline void stagetimer_restore_signals_(const stagetimer_signals_ *before) {
+    stagetimer_sigmask_(STAGETIMER_SIG_SETMASK_, before, NULL);
+}
+
 /* The thread's signals as they were before a write. */
 typedef struct {
     stagetimer_signals_ blocked, pending;
@@ -76,7 +89,7 @@ STAGETIMER_COLD_ void stagetimer_release_signals_(const stagetimer_signal_guard_
         stagetimer_sigaddset_(&signals, number);
         stagetimer_sigwait_(&signals, &number);
     }
-    stagetimer_sigmask_(STAGETIMER_SIG_SETMASK_, &guard->blocked, NULL);
+    stagetimer_restore_signals_(&guard->blocked);
 }
 
 /* Writes until it fails, and leaves in *count how many bytes are left. A signal handler may call it. */

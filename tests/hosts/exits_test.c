@@ -70,6 +70,30 @@ static void take_the_runtimes_lock(void) {
     }
 }
 
+static void batch_until_the_signal(void *at_its_end) {
+    stagetimer *members[64];
+    signal(SIGINT, exit_normally);
+    timer = quiet_timer();
+    start_profile(timer, &(stagetimer_profile_desc){.dir = at_its_end ? "end" : "begin"});
+    for (int i = 0; i < 64; i++) {
+        members[i] = stagetimer_request(timer, NULL);
+    }
+    call_before_each_allocation(signal_at_the_chosen_moment);
+    moments_left = !at_its_end;
+    const stagetimer_scope batch = stagetimer_push_use(members, 64);
+    stage("decode", MS(1));
+    moments_left = 1;
+    stagetimer_pop(batch);
+    _exit(NOT_INTERRUPTED);
+}
+
+TEST(a_signal_waits_for_a_large_batch_to_begin_or_end_so_that_its_handlers_exit_saves_the_profile) {
+    EXPECT_EQ(in_child(batch_until_the_signal, NULL), 0);
+    EXPECT_HAS(list_folder("begin"), ".trace.json");
+    EXPECT_EQ(in_child(batch_until_the_signal, &timer), 0);
+    EXPECT_HAS(list_folder("end"), ".trace.json");
+}
+
 static int start_capture(void *user, const char *path, char *why, size_t size) {
     (void)user;
     (void)path;

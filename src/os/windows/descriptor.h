@@ -17,6 +17,16 @@ static inline bool stagetimer_may_be_in_handler_(uint64_t among) {
     return false;
 }
 
+typedef int stagetimer_signals_;
+
+static inline void stagetimer_defer_exit_signals_(stagetimer_signals_ *before) {
+    *before = 0;
+}
+
+static inline void stagetimer_restore_signals_(const stagetimer_signals_ *before) {
+    (void)before;
+}
+
 static inline int stagetimer_from_program_(int descriptor) {
     return descriptor < 0 ? -1 : (int)_get_osfhandle(descriptor);
 }
