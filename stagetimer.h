@@ -5786,7 +5786,7 @@ static inline bool stagetimer_append_run_(stagetimer_step_list_ *list, stagetime
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_free_step_list_(stagetimer_step_list_ *list) {
-    while (list->run_count) {
+    while (list->runs && list->run_count) {
         stagetimer_release_run_(list->runs[--list->run_count]);
     }
     free(list->runs);
@@ -11567,7 +11567,7 @@ STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
             return stagetimer_to_ns_(ticks, stagetimer_rate_at_(task->process, frame->start_ticks + ticks));
         }
     }
-    if (stagetimer_ends_large_batch_(task, scope)) {
+    if (frame && stagetimer_ends_large_batch_(task, scope)) {
         stagetimer_close_large_batch_(scope, 0);
         return 0;
     }
@@ -13051,6 +13051,7 @@ STAGETIMER_NOINLINE_ void stagetimer_collect_binding_(const stagetimer_binding_ 
     do {
         stagetimer_lock_task_(binding->task);
         stagetimer_pending_ *oldest =
+            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a scope that was counted has left this list */
             STAGETIMER_OWNER_(binding->pending.first, stagetimer_pending_, in_binding);
         interval = oldest && oldest->ticket <= last_ticket ? stagetimer_pin_(oldest) : NULL;
         stagetimer_unlock_(&binding->task->lock);

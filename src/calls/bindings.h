@@ -332,7 +332,7 @@ STAGETIMER_API_ uint64_t stagetimer_pop(stagetimer_scope scope) {
             return stagetimer_to_ns_(ticks, stagetimer_rate_at_(task->process, frame->start_ticks + ticks));
         }
     }
-    if (stagetimer_ends_large_batch_(task, scope)) {
+    if (frame && stagetimer_ends_large_batch_(task, scope)) {
         stagetimer_close_large_batch_(scope, 0);
         return 0;
     }

@@ -142,7 +142,7 @@ static inline bool stagetimer_append_run_(stagetimer_step_list_ *list, stagetime
 }
 
 STAGETIMER_NOINLINE_ void stagetimer_free_step_list_(stagetimer_step_list_ *list) {
-    while (list->run_count) {
+    while (list->runs && list->run_count) {
         stagetimer_release_run_(list->runs[--list->run_count]);
     }
     free(list->runs);

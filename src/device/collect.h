@@ -146,6 +146,7 @@ STAGETIMER_NOINLINE_ void stagetimer_collect_binding_(const stagetimer_binding_ 
     do {
         stagetimer_lock_task_(binding->task);
         stagetimer_pending_ *oldest =
+            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a scope that was counted has left this list */
             STAGETIMER_OWNER_(binding->pending.first, stagetimer_pending_, in_binding);
         interval = oldest && oldest->ticket <= last_ticket ? stagetimer_pin_(oldest) : NULL;
         stagetimer_unlock_(&binding->task->lock);
