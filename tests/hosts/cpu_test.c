@@ -32,6 +32,10 @@ TEST(the_metrics_have_a_batchs_cpu_time_once_and_not_for_each_member_or_each_lev
         STAGETIMER_SCOPE("decode");
         STAGETIMER_CALL("decode", burn(MS(20)));
     }
+    for (int i = 0; i < 16;
+         i++) { /* an open request's seconds would change the page's length between calls */
+        stagetimer_finish(members[i], STAGETIMER_SUCCEEDED);
+    }
     const double used = stagetimer_value(members[0], "decode", "cpu_seconds");
     const char *exported = strstr(formatted(stagetimer_format_prometheus, timer), sample);
     EXPECT(exported && used > 0);
