@@ -1,11 +1,22 @@
 /* instructions CASE: warms one case up, runs it again inside `counted`, which is all that callgrind counts,
  * and prints how many times that was. */
-#define STAGETIMER_TRUSTED_COUNTER_ /* or the count would depend on the machine's clock source */
+#define STAGETIMER_FAKE_CLOCK_
 #include "../workloads.h"
 #include <string.h>
 
 static stagetimer *plain, *synced;
 static running_batch batch;
+static volatile uint64_t ticks;
+
+/* The library branches on times: a new shortest call, another bucket, a check of the clock's rate. So on the
+ * real clock no two runs have the same count. This counter takes three instructions, as the real one does. */
+uint64_t stagetimer_fake_counter_(void) {
+    return ticks += 64;
+}
+
+uint64_t stagetimer_fake_monotonic_ns_(void) {
+    return ticks / 2;
+}
 
 static void scopes_of(stagetimer *timer, int count) {
     STAGETIMER_FORWARD(timer);
