@@ -5839,9 +5839,14 @@ struct stagetimer_link_ {
     stagetimer_accumulator_ *accumulator; /* held by the target */
     stagetimer_binding_ *binding;         /* one of these two is NULL */
     stagetimer_open_span_ *span;
-    uint32_t place;  /* core/totals.h */
-    bool is_done;    /* atomic: the accumulator has had all that it will get from here */
-    bool is_in_step; /* the binding lies in a step of the request, so its own steps are left out */
+    /* Where the binding's scopes belong in the accumulator. `base` is nearly always NULL. Otherwise it
+     * replaces the path that the binding lies in: if request A is used again inside its own stage "a" and
+     * request B's stage "b", then A's scope a > b > c has the base a, and counts as a > c. */
+    const stagetimer_path_ *base;
+    uint64_t around_ticks; /* the start of the request's innermost scope around the binding, or NOT_YET_ */
+    uint32_t place;        /* core/totals.h */
+    bool is_done;          /* atomic: the accumulator has had all that it will get from here */
+    bool is_in_step;       /* the binding lies in a step of the request, so its own steps are left out */
 };
 
 /* Who pays for some work. The first link is the target's own, and a batch has one more for each member. A
@@ -6090,6 +6095,8 @@ static inline stagetimer_link_ *stagetimer_link_and_lock_(const stagetimer_payer
     link->accumulator = i ? &request->accumulator : stagetimer_as_accumulator_(payers->target);
     link->binding = binding;
     link->span = span;
+    link->base = NULL;
+    link->around_ticks = STAGETIMER_NOT_YET_;
     link->is_in_step = false;
     if (request) {
         STAGETIMER_STORE_(request->forks_survived, payers->target->process->forks_survived);
@@ -6857,9 +6864,7 @@ struct stagetimer_binding_ {
     /* Constant while it is in use: */
     stagetimer_task *task;
     const stagetimer_frame_ *frame;
-    stagetimer_frame_
-        *around;           /* while it is bound: its task's innermost scope of the same pipeline, or NULL */
-    uint64_t around_ticks; /* that scope's start */
+    stagetimer_frame_ *around; /* while it is bound: its task's innermost scope of the same pipeline */
     stagetimer_payers_ payers;
     size_t link_capacity;
     stagetimer_settings_ *settings; /* counted; its slots hold only for these */
@@ -7854,6 +7859,31 @@ static inline void stagetimer_cover_in_totals_(const stagetimer_slot_ *slot, uin
     }
 }
 
+/* One of a linked binding's paths, as the link's payer has it. NULL past a limit, and without memory. */
+STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_path_for_(const stagetimer_link_ *link,
+                                                              const stagetimer_path_ *path) {
+    if (!link->base || path->depth == link->binding->root.path->depth) {
+        return link->base ? link->base : path->plain;
+    }
+    const stagetimer_path_ *parent = stagetimer_path_for_(link, path->parent);
+    return parent ? stagetimer_path_within_(link->accumulator->handle.pipeline, parent, path->name->plain)
+                  : NULL;
+}
+
+/* Adds some of a linked binding's work to `sums`, which are for the link's payer. Returns false without
+ * memory. The totals at the binding's root take its scopes off the self time of the scope around them. They
+ * are left out if that scope is another task's. */
+STAGETIMER_COLD_ bool stagetimer_add_for_link_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
+                                               const stagetimer_path_ *path,
+                                               const stagetimer_totals_ *totals) {
+    const bool is_apart = link->place & STAGETIMER_CONCURRENT_ && link->around_ticks == STAGETIMER_NOT_YET_;
+    if (is_apart && path->depth == link->binding->root.path->depth) {
+        return true;
+    }
+    path = stagetimer_path_for_(link, path);
+    return path && stagetimer_add_sum_(sums, path, link->place, *totals);
+}
+
 /* Some work on its way to those who pay for it. */
 typedef struct {
     stagetimer_sums_ *sums; /* all have one place */
@@ -7892,7 +7922,11 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
             sums->items[i].place = link->place;
         }
     }
-    if (is_shared) {
+    if (STAGETIMER_RARELY_(link->base)) {
+        for (const stagetimer_sum_ *sum = sums->items; sum < sums->items + sums->count; sum++) {
+            added &= stagetimer_add_for_link_(&accumulator->sums, link, sum->path, &sum->totals);
+        }
+    } else if (is_shared) {
         *record = *record ? *record : stagetimer_new_record_(sums);
         added =
             stagetimer_append_record_(&accumulator->records, *record, delivery->folds, &delivery->folding);
@@ -7952,12 +7986,12 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
 /* A request takes a binding's scopes off the self time of the scope around them at once, although the call of
  * that scope may be open and not counted yet. This notes how much the latest such call has lost, so that a
  * reader can make up for it. Needs the accumulator's lock. */
-STAGETIMER_NOINLINE_ void stagetimer_note_covered_call_locked_(const stagetimer_link_ *link, uint64_t ns) {
-    const stagetimer_sum_ key = {link->binding->root.path->plain, NULL, link->place | STAGETIMER_LATEST_CALL_,
-                                 0, stagetimer_covering_(0)};
+STAGETIMER_COLD_ void stagetimer_note_covered_call_locked_(const stagetimer_link_ *link, uint64_t ns) {
+    const stagetimer_sum_ key = {stagetimer_path_for_(link, link->binding->root.path), NULL,
+                                 link->place | STAGETIMER_LATEST_CALL_, 0, stagetimer_covering_(0)};
     stagetimer_sums_ *sums = &link->accumulator->sums;
     stagetimer_sum_ *note = stagetimer_reserve_sums_(sums, 1) ? stagetimer_search_sums_(sums, &key) : NULL;
-    const int64_t start_ticks = (int64_t)link->binding->around_ticks;
+    const int64_t start_ticks = (int64_t)link->around_ticks;
     if (!note) {
         stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
     } else if (start_ticks >= note->totals.first_ticks) {
@@ -7991,8 +8025,7 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
         if (!STAGETIMER_LOAD_(link->is_done)) {
             stagetimer_lock_(&link->accumulator->lock);
             stagetimer_deliver_locked_(&delivery, link, payers->count == 1);
-            if (STAGETIMER_RARELY_(binding->around &&
-                                   base->depth > (link->place & STAGETIMER_FOREIGN_DEPTH_))) {
+            if (STAGETIMER_RARELY_(link->around_ticks != STAGETIMER_NOT_YET_)) {
                 stagetimer_note_covered_call_locked_(link, outermost_ns);
             }
             stagetimer_unlock_(&link->accumulator->lock);
@@ -8091,6 +8124,16 @@ STAGETIMER_COLD_ void stagetimer_cut_on_device_(stagetimer_totals_ *call, const 
     }
 }
 
+/* Adds a call that a linked binding's slot has not counted to `sums`. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_add_call_for_link_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
+                                                    const stagetimer_slot_ *slot, stagetimer_totals_ *call) {
+    const stagetimer_totals_ covering = stagetimer_covering_(call->total_ns);
+    call->batch_size = (unsigned)link->binding->payers.count - 1;
+    return stagetimer_add_for_link_(sums, link, slot->path, call) &&
+           (slot->parent != link->binding->root.path ||
+            stagetimer_add_for_link_(sums, link, slot->parent, &covering));
+}
+
 /* Adds a linked binding's pending scopes to `sums`. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
                                                      const stagetimer_cut_ *cut) {
@@ -8108,11 +8151,7 @@ STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, con
             stagetimer_cut_on_device_(&call, pending, cut, stagetimer_paused_in_(&pending->call), rate);
         }
         call.flags |= pending->slot->flags & STAGETIMER_NOT_POPPED;
-        call.batch_size = (unsigned)binding->payers.count - 1;
-        added &= stagetimer_add_sum_(sums, pending->slot->path, link->place, call);
-        if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
-            added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
-        }
+        added &= stagetimer_add_call_for_link_(sums, link, pending->slot, &call);
     }
     return added;
 }
@@ -8333,7 +8372,6 @@ static inline void stagetimer_find_base_(stagetimer_binding_ *binding, const sta
             base = base ? base : frame->slot->path;
             if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_)) {
                 binding->around = frame;
-                binding->around_ticks = frame->start_ticks;
                 break;
             }
         }
@@ -8341,15 +8379,22 @@ static inline void stagetimer_find_base_(stagetimer_binding_ *binding, const sta
     binding->root.path = base ? base : &binding->task->process->paths.root;
 }
 
-/* Whether the task of a link's binding is inside some scope of the link's payer. */
-static inline bool stagetimer_is_in_scope_of_payer_(const stagetimer_link_ *link) {
-    STAGETIMER_EACH_FRAME_(frame, link->binding->task) {
-        if (stagetimer_is_scope_of_(frame, link->binding)) {
-            return true;
-        }
+/* Places a link inside `outer`, which is the same request's link to an outer binding on the same task. */
+STAGETIMER_COLD_ uint32_t stagetimer_place_inside_(stagetimer_link_ *link, const stagetimer_link_ *outer) {
+    const stagetimer_path_ *root = link->binding->root.path->plain;
+    const stagetimer_frame_ *frame = link->binding->task->top;
+    while (frame != outer->binding->frame && !stagetimer_is_scope_of_(frame, outer->binding)) {
+        frame = frame->below;
     }
-    return link->binding->root.path->depth > (link->place & STAGETIMER_FOREIGN_DEPTH_) ||
-           link->place & STAGETIMER_HAS_FORWARD_;
+    const stagetimer_path_ *base = stagetimer_path_for_(outer, frame->slot->path);
+    link->is_in_step = outer->is_in_step || outer->binding->in_step;
+    link->around_ticks = frame == outer->binding->frame ? outer->around_ticks : frame->start_ticks;
+    if (!base || (base->depth <= (outer->place & STAGETIMER_FOREIGN_DEPTH_) &&
+                  !(outer->place & STAGETIMER_HAS_FORWARD_))) {
+        return (outer->place & ~(uint32_t)STAGETIMER_FOREIGN_DEPTH_) | root->depth;
+    }
+    link->base = base != root || link->around_ticks == STAGETIMER_NOT_YET_ ? base : NULL;
+    return outer->place;
 }
 
 /* Decides where a new binding's scopes belong in a request. If the task already has a scope open for the
@@ -8365,10 +8410,7 @@ static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *
         const stagetimer_link_ *outer = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
         if (outer->binding && outer->binding->task == binding->task && !outer->binding->is_ambient &&
             STAGETIMER_LOAD_(outer->binding->is_bound) && !STAGETIMER_LOAD_(outer->is_done)) {
-            link->is_in_step = outer->is_in_step || outer->binding->in_step;
-            return stagetimer_is_in_scope_of_payer_(outer)
-                       ? outer->place
-                       : (outer->place & ~(uint32_t)STAGETIMER_FOREIGN_DEPTH_) | depth;
+            return stagetimer_place_inside_(link, outer);
         }
     }
     if (origin == STAGETIMER_AMBIENT_ || !stagetimer_is_open_(request) ||
@@ -8379,11 +8421,18 @@ static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *
     return origin == STAGETIMER_STARTS_ ? depth | STAGETIMER_HAS_FORWARD_ : depth;
 }
 
-/* The place for a binding that lies at `depth` in another task's scope, which has the place `outer`. */
-static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t depth) {
+/* Places a link whose binding lies in another task's scope. `outer` is the same payer's link to that task. */
+STAGETIMER_COLD_ uint32_t stagetimer_place_concurrent_(stagetimer_link_ *link,
+                                                       const stagetimer_link_ *outer) {
+    const stagetimer_path_ *root = link->binding->root.path;
+    const stagetimer_path_ *base = stagetimer_path_for_(outer, root);
     const uint32_t own_depth =
-        (outer & STAGETIMER_FOREIGN_DEPTH_) + (outer & STAGETIMER_HAS_FORWARD_ ? 1 : 0);
-    return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
+        (outer->place & STAGETIMER_FOREIGN_DEPTH_) + (outer->place & STAGETIMER_HAS_FORWARD_ ? 1 : 0);
+    if (!base || base->depth <= own_depth) {
+        return root->depth | STAGETIMER_BESIDE_;
+    }
+    link->base = outer->base ? base : NULL;
+    return outer->place | STAGETIMER_CONCURRENT_;
 }
 
 /* If other bindings serve the new link's request, sets `has_company` in them and in the link's own. Returns
@@ -8445,10 +8494,9 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     for (size_t i = 0; i < binding->payers.count; i++) {
         stagetimer_link_ *link = stagetimer_link_and_lock_(&binding->payers, i, binding, NULL);
         stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
-        const uint32_t depth = binding->root.path->depth;
-        link->place = inside    ? stagetimer_concurrent_place_(inside->binding->payers.links[i].place, depth)
+        link->place = inside    ? stagetimer_place_concurrent_(link, &inside->binding->payers.links[i])
                       : request ? stagetimer_place_in_request_locked_(request, link, origin)
-                                : depth;
+                                : binding->root.path->depth;
         const bool others_must_flush = request && stagetimer_join_company_locked_(link);
         stagetimer_unlock_(&link->accumulator->lock);
         if (STAGETIMER_RARELY_(others_must_flush)) {
@@ -9232,7 +9280,7 @@ typedef struct {
 STAGETIMER_NOINLINE_ void stagetimer_add_request_to_totals_(stagetimer_request_ *request,
                                                             stagetimer_totals_ time) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
-    stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false, false};
+    stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, NULL, 0, 0, false, false};
     const stagetimer_payers_ payers = {&accumulator->handle, accumulator->shard, &link, 1};
     stagetimer_sum_ sum = {request->span.path, NULL, STAGETIMER_HAS_FORWARD_ | STAGETIMER_BESIDE_, 0, time};
     sum.totals.flags = STAGETIMER_IS_SPAN;
@@ -10736,16 +10784,14 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
         stagetimer_totals_ call =
             stagetimer_one_call_(stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate),
                                  frame->start_ticks, STAGETIMER_MAX_(end_ticks, frame->start_ticks), 0);
-        call.batch_size = (unsigned)binding->payers.count - 1;
         if (frame->flags & STAGETIMER_MARKED_) {
             stagetimer_cut_on_device_(&call, frame->pending, cut, stagetimer_paused_ticks_(frame), rate);
         }
         call.flags |= frame->flags & STAGETIMER_MEASURED_ && measure ? measure->clip_locked(frame, link) : 0;
-        added &= stagetimer_add_sum_(&accumulator->sums, frame->slot->path, link->place, call);
-        if (frame->slot->parent == binding->root.path && !binding->is_concurrent) {
-            added &= stagetimer_add_sum_(&accumulator->sums, binding->root.path, link->place,
-                                         stagetimer_covering_(call.total_ns));
-            accumulator->covered_ns += link->place & STAGETIMER_BESIDE_ ? 0 : call.total_ns;
+        added &= stagetimer_add_call_for_link_(&accumulator->sums, link, frame->slot, &call);
+        if (frame->slot->parent == binding->root.path &&
+            !(link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_))) {
+            accumulator->covered_ns += call.total_ns;
         }
         if (frame->flags & STAGETIMER_IS_STEP_) {
             stagetimer_clip_step_locked_(link, frame, &call, ticks, rate);
@@ -10790,6 +10836,8 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, const 
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
     } else {
         link->place = binding->root.path->depth | STAGETIMER_BESIDE_;
+        link->base = NULL;
+        link->around_ticks = STAGETIMER_NOT_YET_;
     }
     stagetimer_unlock_(&accumulator->lock);
 }
@@ -12417,13 +12465,12 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_measure_(const stage
 
 /* A sum for one of an open stage's measures, with no amount yet. Its path is NULL past a limit, and without
  * memory. */
-STAGETIMER_COLD_ stagetimer_sum_ stagetimer_sum_for_measure_(const stagetimer_frame_ *frame, int measure,
-                                                             uint32_t place) {
+STAGETIMER_COLD_ stagetimer_sum_ stagetimer_sum_for_measure_(const stagetimer_frame_ *frame, int measure) {
     const stagetimer_name_ *name = stagetimer_name_of_measure_(frame, measure);
     stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(frame->slot->binding);
     const stagetimer_sum_ sum = {name ? stagetimer_path_within_(pipeline, frame->slot->path->plain, name)
                                       : NULL,
-                                 NULL, place, 0, stagetimer_covering_(0)};
+                                 NULL, 0, 0, stagetimer_covering_(0)};
     return sum;
 }
 
@@ -12445,7 +12492,7 @@ STAGETIMER_COLD_ void stagetimer_note_rises_(const stagetimer_frame_ *frame, con
                               figure >= start->rising[measure];
         start->risen[measure] = is_known ? figure - start->rising[measure] : STAGETIMER_UNKNOWN_;
         if (is_known) {
-            news[count] = stagetimer_sum_for_measure_(frame, measure, 0);
+            news[count] = stagetimer_sum_for_measure_(frame, measure);
             news[count].totals.exported =
                 stagetimer_amount_of_(measure, stagetimer_minus_(start->risen[measure], before));
             count += news[count].path != NULL;
@@ -12535,10 +12582,10 @@ STAGETIMER_COLD_ void stagetimer_catch_up_measures_(stagetimer_task *task,
 STAGETIMER_COLD_ void stagetimer_clip_measure_locked_(const stagetimer_frame_ *frame,
                                                       const stagetimer_link_ *link, int measure,
                                                       double amount) {
-    stagetimer_sum_ sum = stagetimer_sum_for_measure_(frame, measure, link->place);
+    stagetimer_sum_ sum = stagetimer_sum_for_measure_(frame, measure);
     sum.totals.calls = 1;
     sum.totals.amount = amount;
-    if (sum.path && !stagetimer_add_sums_(&link->accumulator->sums, &sum, 1)) {
+    if (sum.path && !stagetimer_add_for_link_(&link->accumulator->sums, link, sum.path, &sum.totals)) {
         stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
     }
 }
@@ -14757,9 +14804,8 @@ static inline bool stagetimer_is_first_mark_(const stagetimer_sums_ *sums, const
     return true;
 }
 
-/* A node with no calls starts when the first scope inside it does. Once the request has finished, it will
- * never have a call, so a correction to its self time is for the scope around it. */
-static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_finished) {
+/* A node with no calls starts when the first scope inside it does. */
+static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree) {
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
         stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
         totals->first_ticks = totals->calls ? totals->first_ticks : INT64_MAX;
@@ -14770,7 +14816,6 @@ static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_
         if (!parent->calls && !stagetimer_is_value_(tree->nodes[at].name)) {
             parent->first_ticks = STAGETIMER_MIN_(parent->first_ticks, totals->first_ticks);
         }
-        parent->self_ns += has_finished && !totals->calls ? totals->self_ns : 0;
     }
 }
 
@@ -14788,8 +14833,7 @@ static inline void stagetimer_uncover_open_calls_(stagetimer_tree_ *tree, const 
 
 /* Fills an empty tree with the sums of `timer`. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
-                                        const stagetimer *timer, stagetimer_time_base_ base,
-                                        bool has_finished) {
+                                        const stagetimer *timer, stagetimer_time_base_ base) {
     const stagetimer_own_names_ *own = &timer->process->own;
     if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside) ||
         !tree->nodes) {
@@ -14830,7 +14874,7 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
         }
     }
     stagetimer_uncover_open_calls_(tree, sums);
-    stagetimer_fill_gaps_(tree, has_finished);
+    stagetimer_fill_gaps_(tree);
     return true;
 }
 
@@ -15329,8 +15373,7 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
     view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
     view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
     stagetimer_order_steps_(&view->steps, view->cut_ticks);
-    view->failed = !copied ||
-                   !stagetimer_plant_(&view->tree, &sums, view->timer, view->base, view->finished) ||
+    view->failed = !copied || !stagetimer_plant_(&view->tree, &sums, view->timer, view->base) ||
                    !stagetimer_make_rows_(view);
     free(sums.items);
     if (view->failed) {
@@ -16226,7 +16269,7 @@ STAGETIMER_COLD_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const s
                                         request->ns_per_tick};
     stagetimer_tree_ tree = stagetimer_new_totals_tree_();
     *rows = stagetimer_new_rows_();
-    if (!stagetimer_plant_(&tree, &request->accumulator.sums, timer, base, true) ||
+    if (!stagetimer_plant_(&tree, &request->accumulator.sums, timer, base) ||
         !stagetimer_fill_rows_(rows, &tree, &timer->process->own)) {
         stagetimer_raise_(timer->pipeline, STAGETIMER_NO_MEMORY_);
         stagetimer_free_rows_(rows);

@@ -45,9 +45,14 @@ struct stagetimer_link_ {
     stagetimer_accumulator_ *accumulator; /* held by the target */
     stagetimer_binding_ *binding;         /* one of these two is NULL */
     stagetimer_open_span_ *span;
-    uint32_t place;  /* core/totals.h */
-    bool is_done;    /* atomic: the accumulator has had all that it will get from here */
-    bool is_in_step; /* the binding lies in a step of the request, so its own steps are left out */
+    /* Where the binding's scopes belong in the accumulator. `base` is nearly always NULL. Otherwise it
+     * replaces the path that the binding lies in: if request A is used again inside its own stage "a" and
+     * request B's stage "b", then A's scope a > b > c has the base a, and counts as a > c. */
+    const stagetimer_path_ *base;
+    uint64_t around_ticks; /* the start of the request's innermost scope around the binding, or NOT_YET_ */
+    uint32_t place;        /* core/totals.h */
+    bool is_done;          /* atomic: the accumulator has had all that it will get from here */
+    bool is_in_step;       /* the binding lies in a step of the request, so its own steps are left out */
 };
 
 /* Who pays for some work. The first link is the target's own, and a batch has one more for each member. A
@@ -296,6 +301,8 @@ static inline stagetimer_link_ *stagetimer_link_and_lock_(const stagetimer_payer
     link->accumulator = i ? &request->accumulator : stagetimer_as_accumulator_(payers->target);
     link->binding = binding;
     link->span = span;
+    link->base = NULL;
+    link->around_ticks = STAGETIMER_NOT_YET_;
     link->is_in_step = false;
     if (request) {
         STAGETIMER_STORE_(request->forks_survived, payers->target->process->forks_survived);

@@ -95,7 +95,6 @@ static inline void stagetimer_find_base_(stagetimer_binding_ *binding, const sta
             base = base ? base : frame->slot->path;
             if (!(frame->flags & STAGETIMER_NOT_A_SCOPE_)) {
                 binding->around = frame;
-                binding->around_ticks = frame->start_ticks;
                 break;
             }
         }
@@ -103,15 +102,22 @@ static inline void stagetimer_find_base_(stagetimer_binding_ *binding, const sta
     binding->root.path = base ? base : &binding->task->process->paths.root;
 }
 
-/* Whether the task of a link's binding is inside some scope of the link's payer. */
-static inline bool stagetimer_is_in_scope_of_payer_(const stagetimer_link_ *link) {
-    STAGETIMER_EACH_FRAME_(frame, link->binding->task) {
-        if (stagetimer_is_scope_of_(frame, link->binding)) {
-            return true;
-        }
+/* Places a link inside `outer`, which is the same request's link to an outer binding on the same task. */
+STAGETIMER_COLD_ uint32_t stagetimer_place_inside_(stagetimer_link_ *link, const stagetimer_link_ *outer) {
+    const stagetimer_path_ *root = link->binding->root.path->plain;
+    const stagetimer_frame_ *frame = link->binding->task->top;
+    while (frame != outer->binding->frame && !stagetimer_is_scope_of_(frame, outer->binding)) {
+        frame = frame->below;
     }
-    return link->binding->root.path->depth > (link->place & STAGETIMER_FOREIGN_DEPTH_) ||
-           link->place & STAGETIMER_HAS_FORWARD_;
+    const stagetimer_path_ *base = stagetimer_path_for_(outer, frame->slot->path);
+    link->is_in_step = outer->is_in_step || outer->binding->in_step;
+    link->around_ticks = frame == outer->binding->frame ? outer->around_ticks : frame->start_ticks;
+    if (!base || (base->depth <= (outer->place & STAGETIMER_FOREIGN_DEPTH_) &&
+                  !(outer->place & STAGETIMER_HAS_FORWARD_))) {
+        return (outer->place & ~(uint32_t)STAGETIMER_FOREIGN_DEPTH_) | root->depth;
+    }
+    link->base = base != root || link->around_ticks == STAGETIMER_NOT_YET_ ? base : NULL;
+    return outer->place;
 }
 
 /* Decides where a new binding's scopes belong in a request. If the task already has a scope open for the
@@ -127,10 +133,7 @@ static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *
         const stagetimer_link_ *outer = STAGETIMER_OWNER_(entry, stagetimer_link_, in_accumulator);
         if (outer->binding && outer->binding->task == binding->task && !outer->binding->is_ambient &&
             STAGETIMER_LOAD_(outer->binding->is_bound) && !STAGETIMER_LOAD_(outer->is_done)) {
-            link->is_in_step = outer->is_in_step || outer->binding->in_step;
-            return stagetimer_is_in_scope_of_payer_(outer)
-                       ? outer->place
-                       : (outer->place & ~(uint32_t)STAGETIMER_FOREIGN_DEPTH_) | depth;
+            return stagetimer_place_inside_(link, outer);
         }
     }
     if (origin == STAGETIMER_AMBIENT_ || !stagetimer_is_open_(request) ||
@@ -141,11 +144,18 @@ static inline uint32_t stagetimer_place_in_request_locked_(stagetimer_request_ *
     return origin == STAGETIMER_STARTS_ ? depth | STAGETIMER_HAS_FORWARD_ : depth;
 }
 
-/* The place for a binding that lies at `depth` in another task's scope, which has the place `outer`. */
-static inline uint32_t stagetimer_concurrent_place_(uint32_t outer, uint32_t depth) {
+/* Places a link whose binding lies in another task's scope. `outer` is the same payer's link to that task. */
+STAGETIMER_COLD_ uint32_t stagetimer_place_concurrent_(stagetimer_link_ *link,
+                                                       const stagetimer_link_ *outer) {
+    const stagetimer_path_ *root = link->binding->root.path;
+    const stagetimer_path_ *base = stagetimer_path_for_(outer, root);
     const uint32_t own_depth =
-        (outer & STAGETIMER_FOREIGN_DEPTH_) + (outer & STAGETIMER_HAS_FORWARD_ ? 1 : 0);
-    return depth > own_depth ? outer | STAGETIMER_CONCURRENT_ : depth | STAGETIMER_BESIDE_;
+        (outer->place & STAGETIMER_FOREIGN_DEPTH_) + (outer->place & STAGETIMER_HAS_FORWARD_ ? 1 : 0);
+    if (!base || base->depth <= own_depth) {
+        return root->depth | STAGETIMER_BESIDE_;
+    }
+    link->base = outer->base ? base : NULL;
+    return outer->place | STAGETIMER_CONCURRENT_;
 }
 
 /* If other bindings serve the new link's request, sets `has_company` in them and in the link's own. Returns
@@ -207,10 +217,9 @@ STAGETIMER_NOINLINE_ stagetimer_frame_ *stagetimer_bind_(stagetimer_task *task, 
     for (size_t i = 0; i < binding->payers.count; i++) {
         stagetimer_link_ *link = stagetimer_link_and_lock_(&binding->payers, i, binding, NULL);
         stagetimer_request_ *request = stagetimer_as_request_(&link->accumulator->handle);
-        const uint32_t depth = binding->root.path->depth;
-        link->place = inside    ? stagetimer_concurrent_place_(inside->binding->payers.links[i].place, depth)
+        link->place = inside    ? stagetimer_place_concurrent_(link, &inside->binding->payers.links[i])
                       : request ? stagetimer_place_in_request_locked_(request, link, origin)
-                                : depth;
+                                : binding->root.path->depth;
         const bool others_must_flush = request && stagetimer_join_company_locked_(link);
         stagetimer_unlock_(&link->accumulator->lock);
         if (STAGETIMER_RARELY_(others_must_flush)) {

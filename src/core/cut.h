@@ -52,16 +52,14 @@ STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *lin
         stagetimer_totals_ call =
             stagetimer_one_call_(stagetimer_to_ns_(ticks, rate), stagetimer_to_ns_(ticks - inner_ticks, rate),
                                  frame->start_ticks, STAGETIMER_MAX_(end_ticks, frame->start_ticks), 0);
-        call.batch_size = (unsigned)binding->payers.count - 1;
         if (frame->flags & STAGETIMER_MARKED_) {
             stagetimer_cut_on_device_(&call, frame->pending, cut, stagetimer_paused_ticks_(frame), rate);
         }
         call.flags |= frame->flags & STAGETIMER_MEASURED_ && measure ? measure->clip_locked(frame, link) : 0;
-        added &= stagetimer_add_sum_(&accumulator->sums, frame->slot->path, link->place, call);
-        if (frame->slot->parent == binding->root.path && !binding->is_concurrent) {
-            added &= stagetimer_add_sum_(&accumulator->sums, binding->root.path, link->place,
-                                         stagetimer_covering_(call.total_ns));
-            accumulator->covered_ns += link->place & STAGETIMER_BESIDE_ ? 0 : call.total_ns;
+        added &= stagetimer_add_call_for_link_(&accumulator->sums, link, frame->slot, &call);
+        if (frame->slot->parent == binding->root.path &&
+            !(link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_))) {
+            accumulator->covered_ns += call.total_ns;
         }
         if (frame->flags & STAGETIMER_IS_STEP_) {
             stagetimer_clip_step_locked_(link, frame, &call, ticks, rate);
@@ -106,6 +104,8 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, const 
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
     } else {
         link->place = binding->root.path->depth | STAGETIMER_BESIDE_;
+        link->base = NULL;
+        link->around_ticks = STAGETIMER_NOT_YET_;
     }
     stagetimer_unlock_(&accumulator->lock);
 }

@@ -147,6 +147,31 @@ static inline void stagetimer_cover_in_totals_(const stagetimer_slot_ *slot, uin
     }
 }
 
+/* One of a linked binding's paths, as the link's payer has it. NULL past a limit, and without memory. */
+STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_path_for_(const stagetimer_link_ *link,
+                                                              const stagetimer_path_ *path) {
+    if (!link->base || path->depth == link->binding->root.path->depth) {
+        return link->base ? link->base : path->plain;
+    }
+    const stagetimer_path_ *parent = stagetimer_path_for_(link, path->parent);
+    return parent ? stagetimer_path_within_(link->accumulator->handle.pipeline, parent, path->name->plain)
+                  : NULL;
+}
+
+/* Adds some of a linked binding's work to `sums`, which are for the link's payer. Returns false without
+ * memory. The totals at the binding's root take its scopes off the self time of the scope around them. They
+ * are left out if that scope is another task's. */
+STAGETIMER_COLD_ bool stagetimer_add_for_link_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
+                                               const stagetimer_path_ *path,
+                                               const stagetimer_totals_ *totals) {
+    const bool is_apart = link->place & STAGETIMER_CONCURRENT_ && link->around_ticks == STAGETIMER_NOT_YET_;
+    if (is_apart && path->depth == link->binding->root.path->depth) {
+        return true;
+    }
+    path = stagetimer_path_for_(link, path);
+    return path && stagetimer_add_sum_(sums, path, link->place, *totals);
+}
+
 /* Some work on its way to those who pay for it. */
 typedef struct {
     stagetimer_sums_ *sums; /* all have one place */
@@ -185,7 +210,11 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
             sums->items[i].place = link->place;
         }
     }
-    if (is_shared) {
+    if (STAGETIMER_RARELY_(link->base)) {
+        for (const stagetimer_sum_ *sum = sums->items; sum < sums->items + sums->count; sum++) {
+            added &= stagetimer_add_for_link_(&accumulator->sums, link, sum->path, &sum->totals);
+        }
+    } else if (is_shared) {
         *record = *record ? *record : stagetimer_new_record_(sums);
         added =
             stagetimer_append_record_(&accumulator->records, *record, delivery->folds, &delivery->folding);
@@ -245,12 +274,12 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
 /* A request takes a binding's scopes off the self time of the scope around them at once, although the call of
  * that scope may be open and not counted yet. This notes how much the latest such call has lost, so that a
  * reader can make up for it. Needs the accumulator's lock. */
-STAGETIMER_NOINLINE_ void stagetimer_note_covered_call_locked_(const stagetimer_link_ *link, uint64_t ns) {
-    const stagetimer_sum_ key = {link->binding->root.path->plain, NULL, link->place | STAGETIMER_LATEST_CALL_,
-                                 0, stagetimer_covering_(0)};
+STAGETIMER_COLD_ void stagetimer_note_covered_call_locked_(const stagetimer_link_ *link, uint64_t ns) {
+    const stagetimer_sum_ key = {stagetimer_path_for_(link, link->binding->root.path), NULL,
+                                 link->place | STAGETIMER_LATEST_CALL_, 0, stagetimer_covering_(0)};
     stagetimer_sums_ *sums = &link->accumulator->sums;
     stagetimer_sum_ *note = stagetimer_reserve_sums_(sums, 1) ? stagetimer_search_sums_(sums, &key) : NULL;
-    const int64_t start_ticks = (int64_t)link->binding->around_ticks;
+    const int64_t start_ticks = (int64_t)link->around_ticks;
     if (!note) {
         stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
     } else if (start_ticks >= note->totals.first_ticks) {
@@ -284,8 +313,7 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
         if (!STAGETIMER_LOAD_(link->is_done)) {
             stagetimer_lock_(&link->accumulator->lock);
             stagetimer_deliver_locked_(&delivery, link, payers->count == 1);
-            if (STAGETIMER_RARELY_(binding->around &&
-                                   base->depth > (link->place & STAGETIMER_FOREIGN_DEPTH_))) {
+            if (STAGETIMER_RARELY_(link->around_ticks != STAGETIMER_NOT_YET_)) {
                 stagetimer_note_covered_call_locked_(link, outermost_ns);
             }
             stagetimer_unlock_(&link->accumulator->lock);

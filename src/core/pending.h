@@ -68,6 +68,16 @@ STAGETIMER_COLD_ void stagetimer_cut_on_device_(stagetimer_totals_ *call, const 
     }
 }
 
+/* Adds a call that a linked binding's slot has not counted to `sums`. Returns false without memory. */
+STAGETIMER_COLD_ bool stagetimer_add_call_for_link_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
+                                                    const stagetimer_slot_ *slot, stagetimer_totals_ *call) {
+    const stagetimer_totals_ covering = stagetimer_covering_(call->total_ns);
+    call->batch_size = (unsigned)link->binding->payers.count - 1;
+    return stagetimer_add_for_link_(sums, link, slot->path, call) &&
+           (slot->parent != link->binding->root.path ||
+            stagetimer_add_for_link_(sums, link, slot->parent, &covering));
+}
+
 /* Adds a linked binding's pending scopes to `sums`. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
                                                      const stagetimer_cut_ *cut) {
@@ -85,11 +95,7 @@ STAGETIMER_COLD_ bool stagetimer_add_pending_locked_(stagetimer_sums_ *sums, con
             stagetimer_cut_on_device_(&call, pending, cut, stagetimer_paused_in_(&pending->call), rate);
         }
         call.flags |= pending->slot->flags & STAGETIMER_NOT_POPPED;
-        call.batch_size = (unsigned)binding->payers.count - 1;
-        added &= stagetimer_add_sum_(sums, pending->slot->path, link->place, call);
-        if (pending->slot->parent == binding->root.path && !binding->is_concurrent) {
-            added &= stagetimer_add_sum_(sums, binding->root.path, link->place, stagetimer_covering_(ns));
-        }
+        added &= stagetimer_add_call_for_link_(sums, link, pending->slot, &call);
     }
     return added;
 }

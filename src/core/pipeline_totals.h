@@ -21,7 +21,7 @@ typedef struct {
 STAGETIMER_NOINLINE_ void stagetimer_add_request_to_totals_(stagetimer_request_ *request,
                                                             stagetimer_totals_ time) {
     stagetimer_accumulator_ *accumulator = &request->accumulator;
-    stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, 0, false, false};
+    stagetimer_link_ link = {{NULL, NULL}, accumulator, NULL, NULL, NULL, 0, 0, false, false};
     const stagetimer_payers_ payers = {&accumulator->handle, accumulator->shard, &link, 1};
     stagetimer_sum_ sum = {request->span.path, NULL, STAGETIMER_HAS_FORWARD_ | STAGETIMER_BESIDE_, 0, time};
     sum.totals.flags = STAGETIMER_IS_SPAN;

@@ -73,9 +73,7 @@ struct stagetimer_binding_ {
     /* Constant while it is in use: */
     stagetimer_task *task;
     const stagetimer_frame_ *frame;
-    stagetimer_frame_
-        *around;           /* while it is bound: its task's innermost scope of the same pipeline, or NULL */
-    uint64_t around_ticks; /* that scope's start */
+    stagetimer_frame_ *around; /* while it is bound: its task's innermost scope of the same pipeline */
     stagetimer_payers_ payers;
     size_t link_capacity;
     stagetimer_settings_ *settings; /* counted; its slots hold only for these */

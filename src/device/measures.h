@@ -139,13 +139,12 @@ STAGETIMER_COLD_ const stagetimer_name_ *stagetimer_name_of_measure_(const stage
 
 /* A sum for one of an open stage's measures, with no amount yet. Its path is NULL past a limit, and without
  * memory. */
-STAGETIMER_COLD_ stagetimer_sum_ stagetimer_sum_for_measure_(const stagetimer_frame_ *frame, int measure,
-                                                             uint32_t place) {
+STAGETIMER_COLD_ stagetimer_sum_ stagetimer_sum_for_measure_(const stagetimer_frame_ *frame, int measure) {
     const stagetimer_name_ *name = stagetimer_name_of_measure_(frame, measure);
     stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(frame->slot->binding);
     const stagetimer_sum_ sum = {name ? stagetimer_path_within_(pipeline, frame->slot->path->plain, name)
                                       : NULL,
-                                 NULL, place, 0, stagetimer_covering_(0)};
+                                 NULL, 0, 0, stagetimer_covering_(0)};
     return sum;
 }
 
@@ -167,7 +166,7 @@ STAGETIMER_COLD_ void stagetimer_note_rises_(const stagetimer_frame_ *frame, con
                               figure >= start->rising[measure];
         start->risen[measure] = is_known ? figure - start->rising[measure] : STAGETIMER_UNKNOWN_;
         if (is_known) {
-            news[count] = stagetimer_sum_for_measure_(frame, measure, 0);
+            news[count] = stagetimer_sum_for_measure_(frame, measure);
             news[count].totals.exported =
                 stagetimer_amount_of_(measure, stagetimer_minus_(start->risen[measure], before));
             count += news[count].path != NULL;
@@ -257,10 +256,10 @@ STAGETIMER_COLD_ void stagetimer_catch_up_measures_(stagetimer_task *task,
 STAGETIMER_COLD_ void stagetimer_clip_measure_locked_(const stagetimer_frame_ *frame,
                                                       const stagetimer_link_ *link, int measure,
                                                       double amount) {
-    stagetimer_sum_ sum = stagetimer_sum_for_measure_(frame, measure, link->place);
+    stagetimer_sum_ sum = stagetimer_sum_for_measure_(frame, measure);
     sum.totals.calls = 1;
     sum.totals.amount = amount;
-    if (sum.path && !stagetimer_add_sums_(&link->accumulator->sums, &sum, 1)) {
+    if (sum.path && !stagetimer_add_for_link_(&link->accumulator->sums, link, sum.path, &sum.totals)) {
         stagetimer_note_missing_(link->accumulator, STAGETIMER_MISSING_MEMORY_);
     }
 }

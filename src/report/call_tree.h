@@ -66,9 +66,8 @@ static inline bool stagetimer_is_first_mark_(const stagetimer_sums_ *sums, const
     return true;
 }
 
-/* A node with no calls starts when the first scope inside it does. Once the request has finished, it will
- * never have a call, so a correction to its self time is for the scope around it. */
-static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_finished) {
+/* A node with no calls starts when the first scope inside it does. */
+static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree) {
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < tree->count; at++) {
         stagetimer_totals_ *totals = stagetimer_totals_at_(tree, at);
         totals->first_ticks = totals->calls ? totals->first_ticks : INT64_MAX;
@@ -79,7 +78,6 @@ static inline void stagetimer_fill_gaps_(const stagetimer_tree_ *tree, bool has_
         if (!parent->calls && !stagetimer_is_value_(tree->nodes[at].name)) {
             parent->first_ticks = STAGETIMER_MIN_(parent->first_ticks, totals->first_ticks);
         }
-        parent->self_ns += has_finished && !totals->calls ? totals->self_ns : 0;
     }
 }
 
@@ -97,8 +95,7 @@ static inline void stagetimer_uncover_open_calls_(stagetimer_tree_ *tree, const 
 
 /* Fills an empty tree with the sums of `timer`. Returns false without memory. */
 STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer_sums_ *sums,
-                                        const stagetimer *timer, stagetimer_time_base_ base,
-                                        bool has_finished) {
+                                        const stagetimer *timer, stagetimer_time_base_ base) {
     const stagetimer_own_names_ *own = &timer->process->own;
     if (!stagetimer_child_(tree, stagetimer_child_(tree, STAGETIMER_ROOT_, own->forward), own->beside) ||
         !tree->nodes) {
@@ -139,7 +136,7 @@ STAGETIMER_COLD_ bool stagetimer_plant_(stagetimer_tree_ *tree, const stagetimer
         }
     }
     stagetimer_uncover_open_calls_(tree, sums);
-    stagetimer_fill_gaps_(tree, has_finished);
+    stagetimer_fill_gaps_(tree);
     return true;
 }
 

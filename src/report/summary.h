@@ -142,7 +142,7 @@ STAGETIMER_COLD_ void stagetimer_rows_of_locked_(stagetimer_rows_ *rows, const s
                                         request->ns_per_tick};
     stagetimer_tree_ tree = stagetimer_new_totals_tree_();
     *rows = stagetimer_new_rows_();
-    if (!stagetimer_plant_(&tree, &request->accumulator.sums, timer, base, true) ||
+    if (!stagetimer_plant_(&tree, &request->accumulator.sums, timer, base) ||
         !stagetimer_fill_rows_(rows, &tree, &timer->process->own)) {
         stagetimer_raise_(timer->pipeline, STAGETIMER_NO_MEMORY_);
         stagetimer_free_rows_(rows);

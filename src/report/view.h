@@ -166,8 +166,7 @@ STAGETIMER_COLD_ void stagetimer_open_view_(stagetimer_view_ *view, stagetimer *
     view->missing = (stagetimer_missing_)STAGETIMER_LOAD_(accumulator->missing);
     view->off = view->finished ? STAGETIMER_LOAD_(view->timer->off) : !stagetimer_is_on_(view->timer);
     stagetimer_order_steps_(&view->steps, view->cut_ticks);
-    view->failed = !copied ||
-                   !stagetimer_plant_(&view->tree, &sums, view->timer, view->base, view->finished) ||
+    view->failed = !copied || !stagetimer_plant_(&view->tree, &sums, view->timer, view->base) ||
                    !stagetimer_make_rows_(view);
     free(sums.items);
     if (view->failed) {

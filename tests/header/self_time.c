@@ -68,3 +68,47 @@ TEST(work_inside_another_requests_stage_is_no_part_of_the_requests_own_stage_of_
     stagetimer_finish(request, STAGETIMER_SUCCEEDED);
     EXPECT_STR(tree_of(request), "forward 1x 40/0\n decode 1x 10/10\n sample 1x 30/30\n");
 }
+
+/* Runs "sample" for the request inside another request's stage, which has the same name. */
+static void sample_inside_another(stagetimer *request, bool finishes) {
+    STAGETIMER_USE(stagetimer_request(request, NULL));
+    STAGETIMER_SCOPE("sample");
+    advance(MS(5));
+    STAGETIMER_USE(request);
+    STAGETIMER_SCOPE("sample");
+    stage("sort", MS(30));
+    if (finishes) {
+        stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+    }
+}
+
+TEST(another_requests_stages_between_two_of_the_requests_own_are_not_in_its_tree) {
+    for (int finishes_inside = 0; finishes_inside < 2; finishes_inside++) {
+        stagetimer *timer = fake_clock_timer();
+        stagetimer *request = stagetimer_request(timer, NULL);
+        {
+            STAGETIMER_USE(request);
+            STAGETIMER_SCOPE("decode");
+            stage("sample", MS(10));
+            sample_inside_another(request, finishes_inside);
+        }
+        stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+        EXPECT_STR(tree_of(request),
+                   "forward 1x 45/0\n decode 1x 45/5\n  sample 2x 40/10\n   sort 1x 30/30\n");
+        EXPECT_DOUBLE(sum_of_samples(timer, "stage_duration_seconds_sum", "sample"), 0.04);
+    }
+}
+
+TEST(a_batch_in_a_task_that_runs_beside_a_stage_takes_nothing_off_that_stages_self_time) {
+    stagetimer *request = stagetimer_request(fake_clock_timer(), NULL);
+    STAGETIMER_USE(request);
+    const stagetimer_scope gather = stagetimer_push("gather");
+    stagetimer_task_switch(stagetimer_task_create_inside(gather));
+    {
+        STAGETIMER_USE_BATCH(&request, 1);
+        stage("encode", MS(10));
+    }
+    stagetimer_task_destroy(stagetimer_task_switch(NULL));
+    stagetimer_pop(gather);
+    EXPECT_EQ(stage_of(request, "gather").self_ns, MS(10));
+}

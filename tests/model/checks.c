@@ -33,7 +33,7 @@ void check_rows(stagetimer *timer, const totals *expected, bool with_reported) {
 void check_self_times(const request *finished) {
     stagetimer_stage rows[ROOM] = {{0}};
     stagetimer_stages(finished->timer, rows, ROOM);
-    for (int name = 0; name <= STEP && !finished->has_unclear_self_time; name++) {
+    for (int name = 0; name <= STEP; name++) {
         EXPECT_EQ(find_row(rows, name).self_ns,
                   finished->charged.rows[name].host_ns - finished->inner_ns[name]);
     }

@@ -45,7 +45,6 @@ void maybe_start_handler_inside(stagetimer_scope scope, place at) {
     binding_began(to);
     started->base.inside.to = to;
     started->base.inside.scope = NULL;
-    started->base.inside.is_beside = true;
     for (int i = 0; i < PIPELINES; i++) {
         started->base.inside.is_in[i] = to->count && to->owner == &pipelines[i];
     }

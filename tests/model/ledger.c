@@ -190,7 +190,6 @@ static void cover_outer_scope(const open_scope *scope, request *member, uint64_t
         outer = outer->outer;
     }
     if (outer) {
-        member->has_unclear_self_time |= outer != scope->outer;
         member->inner_ns[outer->name] += ns;
     }
 }

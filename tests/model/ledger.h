@@ -87,9 +87,6 @@ typedef struct {
     bool has_marked_step, has_unclear_intervals;
     bool is_unsuccessful; /* it has finished as failed or cancelled */
     bool has_gap;         /* the end of a step after `last_step_end` is not known */
-    /* A tree of paths cannot say whose self time a scope comes off if the request was used again inside
-     * another request's scope, or by a task that works beside the scope that it was created in. */
-    bool has_unclear_self_time;
     totals charged;
     uint64_t inner_ns[NAMES]; /* of its scopes right inside those of each name */
     double tokens, level, first_token;

@@ -161,7 +161,6 @@ place use_began(block *use, place at) {
     }
     for (int i = 0; i < to->count; i++) {
         at.is_in[to->owner - pipelines] = true;
-        to->members[i]->has_unclear_self_time |= at.is_beside && !use->started;
     }
     const bool goes_on = to->owner && to->owner == outer->owner && !to->is_batch && !outer->is_batch &&
                          to->members[0] == outer->members[0];

@@ -17,7 +17,6 @@ typedef struct {
     const open_scope *scope; /* its innermost, or NULL */
     bool is_in[PIPELINES];   /* so a FORWARD would join */
     bool is_in_step;
-    bool is_beside; /* the task was created inside another's scope */
     int depth, bindings;
 } place;
 
