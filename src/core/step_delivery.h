@@ -53,9 +53,13 @@ STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_lin
     shortest->count = count;
 }
 
+static inline bool stagetimer_lies_between_(uint64_t ticks, uint64_t from_ticks, uint64_t to_ticks) {
+    return from_ticks <= ticks && ticks <= to_ticks;
+}
+
 /* Observes the intervals of the steps from `step` up to `end`, and stops at the first step that is timed by
- * events. Returns where it stopped. No interval reaches back over `gap_ticks`. Needs the lock of the payer's
- * accumulator, as the functions after this one do. */
+ * events. Returns where it stopped. A step may have ended unseen at `gap_ticks`, so an interval that contains
+ * that moment is left out. Needs the lock of the payer's accumulator, as the functions after this one do. */
 STAGETIMER_HOT_ const stagetimer_step_record_ *
 stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const stagetimer_link_ *link,
                                  const stagetimer_step_record_ *step, const stagetimer_step_record_ *end,
@@ -77,7 +81,7 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
         }
         /* After prefill > 0 and decode > 0, decode > 1 shows that those were two steps, and not one twice. */
         if (STAGETIMER_RARELY_(last.has_moved) && !repeats && step->around == last.around) {
-            if (request && (last.first_part_ticks >= gap_ticks || last.end_ticks < gap_ticks)) {
+            if (request && !stagetimer_lies_between_(gap_ticks, last.first_part_ticks, last.end_ticks)) {
                 stagetimer_tally_time_(&delivery->intervals, shard, labels,
                                        stagetimer_to_ns_(last.end_ticks - last.first_part_ticks, rate));
             }
@@ -92,7 +96,7 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
             stagetimer_tally_time_(&delivery->lengths, shard, labels,
                                    stagetimer_to_ns_(step->host_ticks, rate));
         }
-        if (request && last.count && (from_ticks >= gap_ticks || step->end_ticks < gap_ticks)) {
+        if (request && last.count && !stagetimer_lies_between_(gap_ticks, from_ticks, step->end_ticks)) {
             if (!repeats) {
                 stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
             }
@@ -143,7 +147,8 @@ static inline void stagetimer_leave_line_locked_(stagetimer_delivery_of_steps_ *
         line->has_gap = line->has_gap || !end.clock;
         return;
     }
-    stagetimer_observe_steps_locked_(delivery, link, &step, &step + 1, line->has_gap ? step.end_ticks : 0);
+    stagetimer_observe_steps_locked_(delivery, link, &step, &step + 1,
+                                     line->has_gap ? step.end_ticks : STAGETIMER_NOT_YET_);
     line->has_gap = false;
     line->last_end = last->end_ticks == step.end_ticks ? end : line->last_end;
 }
@@ -170,7 +175,7 @@ static inline bool stagetimer_join_line_(stagetimer_step_line_ *line, const stag
         line->first = 0;
     }
     const stagetimer_lined_up_ added = {
-        *step, {0, 0, 0}, line->joined_ticks < gap_ticks && gap_ticks <= step->end_ticks};
+        *step, {0, 0, 0}, stagetimer_lies_between_(gap_ticks, line->joined_ticks, step->end_ticks)};
     line->joined_ticks = step->end_ticks;
     void *items = stagetimer_grow_(line->items, &line->capacity, line->count, sizeof added);
     if (items) {
@@ -212,10 +217,10 @@ STAGETIMER_NOINLINE_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_o
     const bool is_kept = list->part_count < STAGETIMER_MAX_STEP_PARTS_ &&
                          (!list->is_cut || steps[0].start_ticks < list->cut_ticks);
     const uint64_t count_before = STAGETIMER_MAX_(list->last.count, (uint64_t)STAGETIMER_MAX_STEPS_);
-    /* Steps that ran while timing was off were not seen, so no interval reaches back over that time. */
-    const uint64_t on_since_ticks =
-        STAGETIMER_MAX_(STAGETIMER_LOAD_(link->accumulator->handle.on_since_ticks),
-                        STAGETIMER_LOAD_(pipeline->handle.on_since_ticks));
+    /* The last moment at which timing was off. If it never was, this wraps round to STAGETIMER_NOT_YET_. */
+    const uint64_t gap_ticks = STAGETIMER_MAX_(STAGETIMER_LOAD_(link->accumulator->handle.on_since_ticks),
+                                               STAGETIMER_LOAD_(pipeline->handle.on_since_ticks)) -
+                               1;
     if (STAGETIMER_RARELY_(link->is_in_step)) {
         return;
     }
@@ -223,9 +228,9 @@ STAGETIMER_NOINLINE_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_o
         list->is_cut = true;
         list->cut_ticks = steps[0].start_ticks;
     }
-    steps = list->line ? steps : stagetimer_observe_steps_locked_(delivery, link, steps, end, on_since_ticks);
+    steps = list->line ? steps : stagetimer_observe_steps_locked_(delivery, link, steps, end, gap_ticks);
     if (STAGETIMER_RARELY_(steps < end)) {
-        stagetimer_line_up_locked_(delivery, link, steps, on_since_ticks);
+        stagetimer_line_up_locked_(delivery, link, steps, gap_ticks);
     }
     if (list->is_cut && link->accumulator->handle.role != STAGETIMER_A_BATCH_) {
         stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_STEPS_,

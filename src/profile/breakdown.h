@@ -31,7 +31,7 @@ typedef struct {
     size_t batch;     /* the size of another batch that it was for, or 0 */
     uint32_t depth, device;
     stagetimer_blame_ blame;
-    bool is_own, is_span;
+    bool is_own, is_span, is_on_device;
     char id[64];
 } stagetimer_cause_;
 
@@ -82,6 +82,7 @@ static inline void stagetimer_add_device_cause_(stagetimer_breakdown_ *breakdown
     cause.thread = time->thread;
     cause.depth = node->depth;
     cause.device = time->device;
+    cause.is_on_device = true;
     cause.blame = cause.is_own || kept->item.runner == breakdown->thread ? STAGETIMER_BY_STAGE_
                                                                          : STAGETIMER_BY_OTHER_THREAD_;
     if (cause.name->kind != STAGETIMER_STAGE_) {
@@ -145,13 +146,15 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
     }
 }
 
-/* Takes out what cannot have held up the request's work on the device: stages that were launched after that
- * work, and what other threads ran before it was launched, or on another device. */
+/* Takes out what cannot have held up the request's work on the device: stages on another device, stages that
+ * were launched after that work, and what other threads ran before it was launched. */
 static inline void stagetimer_trim_causes_(const stagetimer_breakdown_ *breakdown) {
     for (stagetimer_cause_ *cause = breakdown->causes; cause < breakdown->causes + breakdown->count;
          cause++) {
-        if (cause->blame == STAGETIMER_BY_OTHER_THREAD_) {
-            const bool is_shared = breakdown->devices >> cause->device % 32 & 1;
+        const bool is_shared = breakdown->devices >> cause->device % 32 & 1;
+        if (cause->is_on_device && !cause->is_own && breakdown->devices && !is_shared) {
+            cause->end = cause->start;
+        } else if (cause->blame == STAGETIMER_BY_OTHER_THREAD_) {
             cause->start = is_shared ? STAGETIMER_MAX_(cause->start, breakdown->first_launch) : cause->end;
         } else if (breakdown->devices && cause->is_span) {
             cause->blame = STAGETIMER_BY_LAUNCH_;
