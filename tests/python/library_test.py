@@ -238,6 +238,17 @@ def test_the_sync_callback_gives_queued_work_to_its_stage_unless_it_is_suspended
     assert "synchronized with device" in timer.table()
 
 
+def test_a_list_of_one_request_is_a_batch_and_a_request_by_itself_is_not():
+    timer = fake_clock_timer()
+    a, b = timer.request(), timer.request()
+    for members in [a, b], [a], a:
+        with timer.use(members):
+            work(timer, "decode", 10)
+    sums = ("stagetimer_batch_size_sum", "stagetimer_batch_size_count")
+    sizes = [line.split()[1] for line in timer.prometheus().splitlines() if line.startswith(sums)]
+    same(sizes, ["3", "2"])
+
+
 def test_a_finish_inside_a_stage_that_has_awaited_waits_for_that_stages_work():
     queued = []
     timer = fake_clock_timer(sync=lambda: advance(queued.pop() if queued else 0))

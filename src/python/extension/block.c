@@ -162,6 +162,7 @@ static PyObject *anchor_block(PyObject *object, PyObject *Py_UNUSED(nothing)) {
         copy->labels = Py_XNewRef(block->labels);
         copy->index = block->index;
         copy->is_resumption = block->is_resumption;
+        copy->is_batch = block->is_batch;
         copy->origin = (Entry *)Py_XNewRef(place.entry);
     }
     release_place(&place);

@@ -67,7 +67,8 @@ static int push_use(Entry *entry, const Block *block) {
     PyObject *requests = block->subject;
     const size_t count = (size_t)PyTuple_GET_SIZE(requests);
     Handle *first = count ? (Handle *)PyTuple_GET_ITEM(requests, 0) : NULL;
-    entry->request = count == 1 ? (Handle *)Py_NewRef(first) : new_request(NULL, first ? first->pipeline : 0);
+    const bool is_alone = count == 1 && !block->is_batch;
+    entry->request = is_alone ? (Handle *)Py_NewRef(first) : new_request(NULL, first ? first->pipeline : 0);
     stagetimer **pointers = entry->request ? PyMem_Calloc(count + 1, sizeof(stagetimer *)) : NULL;
     if (!pointers) {
         PyErr_NoMemory();
@@ -76,11 +77,12 @@ static int push_use(Entry *entry, const Block *block) {
     for (size_t i = 0; i < count; i++) {
         pointers[i] = ((Handle *)PyTuple_GET_ITEM(requests, (Py_ssize_t)i))->pointer;
     }
-    entry->scope = stagetimer_push_use(pointers, count);
+    entry->scope =
+        stagetimer_push_use(pointers, is_alone ? 1 : count + 1); /* a batch ends with a NULL member */
     PyMem_Free(pointers);
     if (entry->scope) {
         entry->used = block->is_resumption ? NULL : Py_NewRef(requests);
-        entry->request->pointer = count == 1 ? first->pointer : stagetimer_retain(stagetimer_current());
+        entry->request->pointer = is_alone ? first->pointer : stagetimer_retain(stagetimer_current());
     }
     return 0;
 }

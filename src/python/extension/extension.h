@@ -162,6 +162,7 @@ typedef struct {
     int64_t index;     /* a step's */
     bool
         is_resumption; /* it is a use that stands for a generator's forward, which gives the outcome itself */
+    bool is_batch;     /* it is a use of a list, which is a batch even if it has one request */
     bool is_hidden;    /* it sets no ContextVar, which is not safe during a collection */
     Handle *charged;   /* what a hidden op is charged to, in place of the caller's request; may be NULL */
     Entry *origin;     /* where the generator was made whose resumptions this block times; may be NULL */

@@ -301,7 +301,7 @@ static PyObject *request(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return after_hooks((PyObject *)started);
 }
 
-/* use(*requests, is_resumption=False) */
+/* use(*requests, is_resumption=False, is_batch=False) */
 static PyObject *use(PyObject *Py_UNUSED(module), PyObject *requests, PyObject *keywords) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(requests); i++) {
         PyObject *item = PyTuple_GET_ITEM(requests, i);
@@ -315,6 +315,7 @@ static PyObject *use(PyObject *Py_UNUSED(module), PyObject *requests, PyObject *
     Block *block = new_block(USE, Py_NewRef(requests));
     if (block) {
         block->is_resumption = keywords && PyDict_GetItemString(keywords, "is_resumption") == Py_True;
+        block->is_batch = keywords && PyDict_GetItemString(keywords, "is_batch") == Py_True;
     }
     return (PyObject *)block;
 }

@@ -142,7 +142,7 @@ class Timer(_core.Timer, Readable):
         """A block whose stages are charged to a request. With several requests, or a list, it is a batch, and each
         member is charged the full time. An exception that leaves the block becomes the requests' outcome."""
         if len(requests) == 1 and isinstance(requests[0], Iterable):
-            return _core.use(*requests[0])
+            return _core.use(*requests[0], is_batch=True)
         return _core.use(*requests)
 
     # ---- Timing code that is not yours ----
