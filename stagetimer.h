@@ -267,7 +267,8 @@ STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op, const char *
 STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index);
 /* Starts or joins a request, like STAGETIMER_FORWARD. If an outer scope has to end it, it is cancelled. */
 STAGETIMER_API_ stagetimer_scope stagetimer_push_forward(stagetimer *timer);
-/* Like STAGETIMER_USE for one request, and like STAGETIMER_USE_BATCH for more. */
+/* Like STAGETIMER_USE if `count` is 1, and otherwise like STAGETIMER_USE_BATCH. For a batch of one, add a
+ * NULL member. */
 STAGETIMER_API_ stagetimer_scope stagetimer_push_use(stagetimer *const *requests, size_t count);
 /* Ends the scope, and returns the nanoseconds that it took on the host. It does nothing for 0.
  *
@@ -308,7 +309,7 @@ STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task);
 /* Adds to a sum, such as tokens or bytes. Reports also give the sum's rate, over the time of the innermost
  * stage that is not a step. A request has no rates while it is open, or if it has time missing. A table
  * leaves out the rate of a sum under 10. The Prometheus counter must never fall, so after a negative amount
- * it waits until that thread's sum in that scope has recovered. */
+ * it stays where the last scrape saw it, until the stage's sum has recovered. */
 STAGETIMER_API_ void stagetimer_count(const char *name, double amount);
 /* Reports a level, such as the bytes in use or a queue's length. The request keeps the highest. */
 STAGETIMER_API_ void stagetimer_gauge(const char *name, double level);
@@ -4352,10 +4353,8 @@ typedef struct {
     uint64_t live_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
-    double amount; /* of a value */
-    /* For the metrics: a gauge's latest level, the sum of a measure's rises, or the highest that a count's
-     * sum has been, since a counter must never fall. */
-    double exported;
+    double amount;   /* of a value */
+    double exported; /* for the metrics: a gauge's latest level, or the sum of a measure's rises */
 } stagetimer_totals_;
 
 /* One call. */
@@ -4407,9 +4406,7 @@ STAGETIMER_NOINLINE_ void stagetimer_add_value_(stagetimer_totals_ *sum, const s
     const double amount = sum->calls ? stagetimer_combine_(kind, sum->amount, part->amount) : part->amount;
     double exported =
         sum->exported + part->exported; /* the metrics get a measure before its stage has ended */
-    if (kind == STAGETIMER_COUNT_VALUE_) {
-        exported = STAGETIMER_MAX_(sum->exported, amount);
-    } else if (kind == STAGETIMER_GAUGE_VALUE_) {
+    if (kind == STAGETIMER_GAUGE_VALUE_) {
         exported = !sum->calls || part->last_ticks >= sum->last_ticks ? part->exported : sum->exported;
     }
     if (!sum->calls) {
@@ -7504,9 +7501,13 @@ STAGETIMER_COLD_ void stagetimer_note_long_interval_locked_(const stagetimer_lin
     shortest->count = count;
 }
 
+static inline bool stagetimer_lies_between_(uint64_t ticks, uint64_t from_ticks, uint64_t to_ticks) {
+    return from_ticks <= ticks && ticks <= to_ticks;
+}
+
 /* Observes the intervals of the steps from `step` up to `end`, and stops at the first step that is timed by
- * events. Returns where it stopped. No interval reaches back over `gap_ticks`. Needs the lock of the payer's
- * accumulator, as the functions after this one do. */
+ * events. Returns where it stopped. A step may have ended unseen at `gap_ticks`, so an interval that contains
+ * that moment is left out. Needs the lock of the payer's accumulator, as the functions after this one do. */
 STAGETIMER_HOT_ const stagetimer_step_record_ *
 stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const stagetimer_link_ *link,
                                  const stagetimer_step_record_ *step, const stagetimer_step_record_ *end,
@@ -7528,7 +7529,7 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
         }
         /* After prefill > 0 and decode > 0, decode > 1 shows that those were two steps, and not one twice. */
         if (STAGETIMER_RARELY_(last.has_moved) && !repeats && step->around == last.around) {
-            if (request && (last.first_part_ticks >= gap_ticks || last.end_ticks < gap_ticks)) {
+            if (request && !stagetimer_lies_between_(gap_ticks, last.first_part_ticks, last.end_ticks)) {
                 stagetimer_tally_time_(&delivery->intervals, shard, labels,
                                        stagetimer_to_ns_(last.end_ticks - last.first_part_ticks, rate));
             }
@@ -7543,7 +7544,7 @@ stagetimer_observe_steps_locked_(stagetimer_delivery_of_steps_ *delivery, const 
             stagetimer_tally_time_(&delivery->lengths, shard, labels,
                                    stagetimer_to_ns_(step->host_ticks, rate));
         }
-        if (request && last.count && (from_ticks >= gap_ticks || step->end_ticks < gap_ticks)) {
+        if (request && last.count && !stagetimer_lies_between_(gap_ticks, from_ticks, step->end_ticks)) {
             if (!repeats) {
                 stagetimer_tally_time_(&delivery->intervals, shard, labels, ns);
             }
@@ -7594,7 +7595,8 @@ static inline void stagetimer_leave_line_locked_(stagetimer_delivery_of_steps_ *
         line->has_gap = line->has_gap || !end.clock;
         return;
     }
-    stagetimer_observe_steps_locked_(delivery, link, &step, &step + 1, line->has_gap ? step.end_ticks : 0);
+    stagetimer_observe_steps_locked_(delivery, link, &step, &step + 1,
+                                     line->has_gap ? step.end_ticks : STAGETIMER_NOT_YET_);
     line->has_gap = false;
     line->last_end = last->end_ticks == step.end_ticks ? end : line->last_end;
 }
@@ -7621,7 +7623,7 @@ static inline bool stagetimer_join_line_(stagetimer_step_line_ *line, const stag
         line->first = 0;
     }
     const stagetimer_lined_up_ added = {
-        *step, {0, 0, 0}, line->joined_ticks < gap_ticks && gap_ticks <= step->end_ticks};
+        *step, {0, 0, 0}, stagetimer_lies_between_(gap_ticks, line->joined_ticks, step->end_ticks)};
     line->joined_ticks = step->end_ticks;
     void *items = stagetimer_grow_(line->items, &line->capacity, line->count, sizeof added);
     if (items) {
@@ -7663,10 +7665,10 @@ STAGETIMER_NOINLINE_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_o
     const bool is_kept = list->part_count < STAGETIMER_MAX_STEP_PARTS_ &&
                          (!list->is_cut || steps[0].start_ticks < list->cut_ticks);
     const uint64_t count_before = STAGETIMER_MAX_(list->last.count, (uint64_t)STAGETIMER_MAX_STEPS_);
-    /* Steps that ran while timing was off were not seen, so no interval reaches back over that time. */
-    const uint64_t on_since_ticks =
-        STAGETIMER_MAX_(STAGETIMER_LOAD_(link->accumulator->handle.on_since_ticks),
-                        STAGETIMER_LOAD_(pipeline->handle.on_since_ticks));
+    /* The last moment at which timing was off. If it never was, this wraps round to STAGETIMER_NOT_YET_. */
+    const uint64_t gap_ticks = STAGETIMER_MAX_(STAGETIMER_LOAD_(link->accumulator->handle.on_since_ticks),
+                                               STAGETIMER_LOAD_(pipeline->handle.on_since_ticks)) -
+                               1;
     if (STAGETIMER_RARELY_(link->is_in_step)) {
         return;
     }
@@ -7674,9 +7676,9 @@ STAGETIMER_NOINLINE_ void stagetimer_deliver_steps_locked_(stagetimer_delivery_o
         list->is_cut = true;
         list->cut_ticks = steps[0].start_ticks;
     }
-    steps = list->line ? steps : stagetimer_observe_steps_locked_(delivery, link, steps, end, on_since_ticks);
+    steps = list->line ? steps : stagetimer_observe_steps_locked_(delivery, link, steps, end, gap_ticks);
     if (STAGETIMER_RARELY_(steps < end)) {
-        stagetimer_line_up_locked_(delivery, link, steps, on_since_ticks);
+        stagetimer_line_up_locked_(delivery, link, steps, gap_ticks);
     }
     if (list->is_cut && link->accumulator->handle.role != STAGETIMER_A_BATCH_) {
         stagetimer_count_trouble_(&pipeline->troubles, STAGETIMER_TOO_MANY_STEPS_,
@@ -16140,9 +16142,10 @@ enum {
 
 typedef struct stagetimer_summary_ {
     stagetimer_spinlock_ lock;
-    stagetimer_series_set_ *set; /* atomic; NULL until it is needed, and after a reset */
-    stagetimer_tree_ stages;     /* the names that it has */
-    unsigned resets;
+    stagetimer_series_set_ *set;   /* atomic; NULL until it is needed, and after a reset */
+    stagetimer_tree_ stages;       /* the names that it has */
+    stagetimer_series_set_ counts; /* the highest that a scrape has seen each count at */
+    unsigned resets;               /* atomic */
 } stagetimer_summary_;
 
 /* NULL without memory. */
@@ -16377,7 +16380,8 @@ STAGETIMER_COLD_ void stagetimer_reset_summary_(stagetimer_pipeline_ *pipeline) 
     stagetimer_lock_(&summary->lock);
     stagetimer_series_set_ *set = STAGETIMER_EXCHANGE_(summary->set, NULL);
     stagetimer_free_tree_(&summary->stages);
-    summary->resets++;
+    stagetimer_clear_series_(&summary->counts);
+    STAGETIMER_ADD_(summary->resets, 1);
     stagetimer_unlock_(&summary->lock);
     for (stagetimer_series_ *series = set ? set->first : NULL, *next; series; series = next) {
         next = series->next;
@@ -18157,8 +18161,8 @@ typedef struct stagetimer_exported_ {
 STAGETIMER_COLD_ void stagetimer_add_sample_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline,
                                              stagetimer_series_key_ key, double amount, int64_t ticks) {
     stagetimer_series_ *series = stagetimer_find_series_(&exported->set, &key);
-    stagetimer_summary_ *summary = series ? NULL : stagetimer_summary_of_(pipeline);
-    if (summary) {
+    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    if (!series) {
         stagetimer_lock_(&summary->lock);
         const bool is_admitted = !key.stage || stagetimer_admit_stage_locked_(pipeline, key.stage);
         stagetimer_unlock_(&summary->lock);
@@ -18218,7 +18222,29 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
     } else {
         return;
     }
-    stagetimer_add_sample_(exported, pipeline, key, sum->totals.exported, sum->totals.last_ticks);
+    stagetimer_add_sample_(exported, pipeline, key,
+                           name->kind == STAGETIMER_COUNT_VALUE_ ? sum->totals.amount : sum->totals.exported,
+                           sum->totals.last_ticks);
+}
+
+/* A negative amount lowers a count's sum, but a counter must never fall. So the counter stays at the highest
+ * sum that any scrape has seen. `resets` is the summary's number from before the totals were copied. */
+static inline void stagetimer_keep_counts_rising_(stagetimer_exported_ *exported,
+                                                  stagetimer_summary_ *summary, unsigned resets) {
+    for (stagetimer_series_ *series = exported->set.first; series; series = series->next) {
+        if (series->key.kind != STAGETIMER_COUNTER_SERIES_ ||
+            series->key.value->kind != STAGETIMER_COUNT_VALUE_) {
+            continue;
+        }
+        stagetimer_lock_(&summary->lock);
+        stagetimer_series_ *highest = stagetimer_series_for_(&summary->counts, &series->key);
+        if (highest) {
+            series->amount = STAGETIMER_MAX_(series->amount, highest->amount);
+            highest->amount = summary->resets == resets ? series->amount : highest->amount;
+        }
+        stagetimer_unlock_(&summary->lock);
+        exported->failed = exported->failed || !highest;
+    }
 }
 
 /* A request counts once in each stage that it is in, however many of its threads are. */
@@ -18273,8 +18299,10 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     }
     stagetimer_exported_ *exported = *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
     stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
+    stagetimer_summary_ *summary = stagetimer_summary_of_(pipeline);
+    const unsigned resets = summary ? STAGETIMER_LOAD_(summary->resets) : 0;
     stagetimer_update_totals_(pipeline);
-    const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
+    const bool copied = exported && summary && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {
         stagetimer_copy_pipeline_name_(exported->name, pipeline);
@@ -18282,6 +18310,7 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
         for (uint32_t i = 0; i < sums.count; i++) {
             stagetimer_export_sum_(exported, pipeline, &sums.items[i]);
         }
+        stagetimer_keep_counts_rising_(exported, summary, resets);
         stagetimer_export_open_(exported, pipeline);
         for (size_t trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
             exported->dropped[trouble] = STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);
@@ -22097,7 +22126,7 @@ typedef struct {
     size_t batch;     /* the size of another batch that it was for, or 0 */
     uint32_t depth, device;
     stagetimer_blame_ blame;
-    bool is_own, is_span;
+    bool is_own, is_span, is_on_device;
     char id[64];
 } stagetimer_cause_;
 
@@ -22148,6 +22177,7 @@ static inline void stagetimer_add_device_cause_(stagetimer_breakdown_ *breakdown
     cause.thread = time->thread;
     cause.depth = node->depth;
     cause.device = time->device;
+    cause.is_on_device = true;
     cause.blame = cause.is_own || kept->item.runner == breakdown->thread ? STAGETIMER_BY_STAGE_
                                                                          : STAGETIMER_BY_OTHER_THREAD_;
     if (cause.name->kind != STAGETIMER_STAGE_) {
@@ -22211,13 +22241,15 @@ STAGETIMER_COLD_ void stagetimer_find_causes_(void *user, const stagetimer_kept_
     }
 }
 
-/* Takes out what cannot have held up the request's work on the device: stages that were launched after that
- * work, and what other threads ran before it was launched, or on another device. */
+/* Takes out what cannot have held up the request's work on the device: stages on another device, stages that
+ * were launched after that work, and what other threads ran before it was launched. */
 static inline void stagetimer_trim_causes_(const stagetimer_breakdown_ *breakdown) {
     for (stagetimer_cause_ *cause = breakdown->causes; cause < breakdown->causes + breakdown->count;
          cause++) {
-        if (cause->blame == STAGETIMER_BY_OTHER_THREAD_) {
-            const bool is_shared = breakdown->devices >> cause->device % 32 & 1;
+        const bool is_shared = breakdown->devices >> cause->device % 32 & 1;
+        if (cause->is_on_device && !cause->is_own && breakdown->devices && !is_shared) {
+            cause->end = cause->start;
+        } else if (cause->blame == STAGETIMER_BY_OTHER_THREAD_) {
             cause->start = is_shared ? STAGETIMER_MAX_(cause->start, breakdown->first_launch) : cause->end;
         } else if (breakdown->devices && cause->is_span) {
             cause->blame = STAGETIMER_BY_LAUNCH_;

@@ -108,7 +108,8 @@ STAGETIMER_API_ stagetimer_scope stagetimer_push_op(const char *op, const char *
 STAGETIMER_API_ stagetimer_scope stagetimer_push_step(int64_t index);
 /* Starts or joins a request, like STAGETIMER_FORWARD. If an outer scope has to end it, it is cancelled. */
 STAGETIMER_API_ stagetimer_scope stagetimer_push_forward(stagetimer *timer);
-/* Like STAGETIMER_USE for one request, and like STAGETIMER_USE_BATCH for more. */
+/* Like STAGETIMER_USE if `count` is 1, and otherwise like STAGETIMER_USE_BATCH. For a batch of one, add a
+ * NULL member. */
 STAGETIMER_API_ stagetimer_scope stagetimer_push_use(stagetimer *const *requests, size_t count);
 /* Ends the scope, and returns the nanoseconds that it took on the host. It does nothing for 0.
  *
@@ -149,7 +150,7 @@ STAGETIMER_API_ void stagetimer_task_destroy(stagetimer_task *task);
 /* Adds to a sum, such as tokens or bytes. Reports also give the sum's rate, over the time of the innermost
  * stage that is not a step. A request has no rates while it is open, or if it has time missing. A table
  * leaves out the rate of a sum under 10. The Prometheus counter must never fall, so after a negative amount
- * it waits until that thread's sum in that scope has recovered. */
+ * it stays where the last scrape saw it, until the stage's sum has recovered. */
 STAGETIMER_API_ void stagetimer_count(const char *name, double amount);
 /* Reports a level, such as the bytes in use or a queue's length. The request keeps the highest. */
 STAGETIMER_API_ void stagetimer_gauge(const char *name, double level);

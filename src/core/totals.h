@@ -26,10 +26,8 @@ typedef struct {
     uint64_t live_ns;
     int64_t first_ticks, last_ticks; /* the first call's start and the last call's end */
     unsigned flags, batch_size;
-    double amount; /* of a value */
-    /* For the metrics: a gauge's latest level, the sum of a measure's rises, or the highest that a count's
-     * sum has been, since a counter must never fall. */
-    double exported;
+    double amount;   /* of a value */
+    double exported; /* for the metrics: a gauge's latest level, or the sum of a measure's rises */
 } stagetimer_totals_;
 
 /* One call. */
@@ -81,9 +79,7 @@ STAGETIMER_NOINLINE_ void stagetimer_add_value_(stagetimer_totals_ *sum, const s
     const double amount = sum->calls ? stagetimer_combine_(kind, sum->amount, part->amount) : part->amount;
     double exported =
         sum->exported + part->exported; /* the metrics get a measure before its stage has ended */
-    if (kind == STAGETIMER_COUNT_VALUE_) {
-        exported = STAGETIMER_MAX_(sum->exported, amount);
-    } else if (kind == STAGETIMER_GAUGE_VALUE_) {
+    if (kind == STAGETIMER_GAUGE_VALUE_) {
         exported = !sum->calls || part->last_ticks >= sum->last_ticks ? part->exported : sum->exported;
     }
     if (!sum->calls) {

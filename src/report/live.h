@@ -21,8 +21,8 @@ typedef struct stagetimer_exported_ {
 STAGETIMER_COLD_ void stagetimer_add_sample_(stagetimer_exported_ *exported, stagetimer_pipeline_ *pipeline,
                                              stagetimer_series_key_ key, double amount, int64_t ticks) {
     stagetimer_series_ *series = stagetimer_find_series_(&exported->set, &key);
-    stagetimer_summary_ *summary = series ? NULL : stagetimer_summary_of_(pipeline);
-    if (summary) {
+    stagetimer_summary_ *summary = STAGETIMER_LOAD_(pipeline->summary);
+    if (!series) {
         stagetimer_lock_(&summary->lock);
         const bool is_admitted = !key.stage || stagetimer_admit_stage_locked_(pipeline, key.stage);
         stagetimer_unlock_(&summary->lock);
@@ -82,7 +82,29 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
     } else {
         return;
     }
-    stagetimer_add_sample_(exported, pipeline, key, sum->totals.exported, sum->totals.last_ticks);
+    stagetimer_add_sample_(exported, pipeline, key,
+                           name->kind == STAGETIMER_COUNT_VALUE_ ? sum->totals.amount : sum->totals.exported,
+                           sum->totals.last_ticks);
+}
+
+/* A negative amount lowers a count's sum, but a counter must never fall. So the counter stays at the highest
+ * sum that any scrape has seen. `resets` is the summary's number from before the totals were copied. */
+static inline void stagetimer_keep_counts_rising_(stagetimer_exported_ *exported,
+                                                  stagetimer_summary_ *summary, unsigned resets) {
+    for (stagetimer_series_ *series = exported->set.first; series; series = series->next) {
+        if (series->key.kind != STAGETIMER_COUNTER_SERIES_ ||
+            series->key.value->kind != STAGETIMER_COUNT_VALUE_) {
+            continue;
+        }
+        stagetimer_lock_(&summary->lock);
+        stagetimer_series_ *highest = stagetimer_series_for_(&summary->counts, &series->key);
+        if (highest) {
+            series->amount = STAGETIMER_MAX_(series->amount, highest->amount);
+            highest->amount = summary->resets == resets ? series->amount : highest->amount;
+        }
+        stagetimer_unlock_(&summary->lock);
+        exported->failed = exported->failed || !highest;
+    }
 }
 
 /* A request counts once in each stage that it is in, however many of its threads are. */
@@ -137,8 +159,10 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
     }
     stagetimer_exported_ *exported = *list = (stagetimer_exported_ *)calloc(1, sizeof **list);
     stagetimer_sums_ sums = {NULL, 0, 0, 0, 0};
+    stagetimer_summary_ *summary = stagetimer_summary_of_(pipeline);
+    const unsigned resets = summary ? STAGETIMER_LOAD_(summary->resets) : 0;
     stagetimer_update_totals_(pipeline);
-    const bool copied = exported && stagetimer_copy_totals_(&sums, pipeline) &&
+    const bool copied = exported && summary && stagetimer_copy_totals_(&sums, pipeline) &&
                         stagetimer_copy_summary_(&exported->set, pipeline, true);
     if (copied) {
         stagetimer_copy_pipeline_name_(exported->name, pipeline);
@@ -146,6 +170,7 @@ STAGETIMER_COLD_ bool stagetimer_export_(stagetimer_exported_ **list, stagetimer
         for (uint32_t i = 0; i < sums.count; i++) {
             stagetimer_export_sum_(exported, pipeline, &sums.items[i]);
         }
+        stagetimer_keep_counts_rising_(exported, summary, resets);
         stagetimer_export_open_(exported, pipeline);
         for (size_t trouble = 0; trouble < STAGETIMER_TROUBLE_KINDS_; trouble++) {
             exported->dropped[trouble] = STAGETIMER_LOAD_(pipeline->troubles.counts[trouble]);

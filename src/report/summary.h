@@ -13,9 +13,10 @@ enum {
 
 typedef struct stagetimer_summary_ {
     stagetimer_spinlock_ lock;
-    stagetimer_series_set_ *set; /* atomic; NULL until it is needed, and after a reset */
-    stagetimer_tree_ stages;     /* the names that it has */
-    unsigned resets;
+    stagetimer_series_set_ *set;   /* atomic; NULL until it is needed, and after a reset */
+    stagetimer_tree_ stages;       /* the names that it has */
+    stagetimer_series_set_ counts; /* the highest that a scrape has seen each count at */
+    unsigned resets;               /* atomic */
 } stagetimer_summary_;
 
 /* NULL without memory. */
@@ -250,7 +251,8 @@ STAGETIMER_COLD_ void stagetimer_reset_summary_(stagetimer_pipeline_ *pipeline) 
     stagetimer_lock_(&summary->lock);
     stagetimer_series_set_ *set = STAGETIMER_EXCHANGE_(summary->set, NULL);
     stagetimer_free_tree_(&summary->stages);
-    summary->resets++;
+    stagetimer_clear_series_(&summary->counts);
+    STAGETIMER_ADD_(summary->resets, 1);
     stagetimer_unlock_(&summary->lock);
     for (stagetimer_series_ *series = set ? set->first : NULL, *next; series; series = next) {
         next = series->next;

@@ -89,6 +89,30 @@ TEST(a_negative_count_never_makes_a_counter_fall) {
     EXPECT_EQ(sum_of_samples(timer, "count_total", "tokens"), 7);
 }
 
+static void reject_drafts(void *request) {
+    STAGETIMER_USE(request);
+    STAGETIMER_SCOPE("decode");
+    STAGETIMER_OP("verify");
+    stagetimer_count("tokens", -3);
+}
+
+TEST(a_count_that_another_scope_and_thread_take_back_is_exported_as_what_is_left) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    for (int round = 1; round <= 3; round++) {
+        {
+            STAGETIMER_USE(request);
+            STAGETIMER_SCOPE("decode");
+            stagetimer_count("tokens", 4);
+        }
+        on_thread(reject_drafts, request);
+        EXPECT_EQ(sum_of_samples(timer, "count_total", "tokens"), round);
+    }
+    stagetimer_reset(timer);
+    on_thread(reject_drafts, request);
+    EXPECT_STR(samples_of(timer, "count_total"), "{stage=decode,name=tokens} 0\n");
+}
+
 TEST(members_that_finish_inside_a_batchs_stage_keep_their_part_of_its_seconds_and_take_no_later_count) {
     stagetimer *timer = fake_clock_timer();
     stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b")};

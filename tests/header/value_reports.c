@@ -223,7 +223,7 @@ TEST(a_counter_never_goes_down) {
     for (int amount = 5; amount >= -5; amount -= 10) {
         STAGETIMER_FORWARD(timer);
         stagetimer_count("balance", amount);
+        /* Prometheus would take a fall for a restart, and add the whole counter to its rate. */
+        EXPECT_HAS(formatted(stagetimer_format_prometheus, timer), "name=\"balance\"} 5\n");
     }
-    /* Prometheus would take a fall for a restart, and add the whole counter to its rate. */
-    EXPECT_LACKS(formatted(stagetimer_format_prometheus, timer), "name=\"balance\"} 0\n");
 }
