@@ -9312,7 +9312,8 @@ STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, u
 }
 
 /* For a binding that has just flushed: its open scopes, and those that the device is in the middle of. A
- * request's time is its latency, also where the request has markers. */
+ * request's time is its latency, also where the request has markers. A forked child cannot use its parent's
+ * markers. */
 STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ *binding,
                                                          const stagetimer_live_moment_ *now) {
     const double rate = stagetimer_rate_(binding->settings);
@@ -9322,7 +9323,7 @@ STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(const stagetimer_bindin
         if (!stagetimer_is_scope_of_(frame, binding) || stagetimer_ended_elsewhere_(frame)) {
             continue;
         }
-        if (!(frame->flags & STAGETIMER_MARKED_) || frame->flags & STAGETIMER_IS_REQUEST_) {
+        if (!(frame->flags & STAGETIMER_MARKED_) || frame->flags & STAGETIMER_IS_REQUEST_ || now->is_fork) {
             stagetimer_add_live_call_locked_(frame->slot,
                                              stagetimer_to_ns_(stagetimer_ticks_in_(frame, ticks), rate));
         } else if (now->knows_device) {

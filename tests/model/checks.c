@@ -168,6 +168,20 @@ static void check_stage_metrics(const pipeline *checked, int name, bool has_all_
     }
 }
 
+/* The requests of group 0 change their labels, so only the other groups' counters are known. */
+static void check_accepted(pipeline *checked, int name) {
+    char series[64];
+    snprintf(series, sizeof series, "stage=\"%s\",name=\"accepted\"", name_of(name));
+    for (int group = 1; group < GROUPS; group++) {
+        labelled *wanted = &checked->since_reset.groups[group];
+        if (wanted->accepted[name] > wanted->most_accepted[name]) {
+            wanted->most_accepted[name] = wanted->accepted[name];
+        }
+        EXPECT_EQ(sum_in_group(&checked->since_reset.scraped, "count_total", series, group),
+                  wanted->most_accepted[name]);
+    }
+}
+
 void check_metrics(pipeline *checked) {
     page *scraped = &checked->since_reset.scraped;
     const bool has_all_answers = has_answered_all(checked);
@@ -176,6 +190,7 @@ void check_metrics(pipeline *checked) {
     for (int name = 0; name < NAMES; name++) {
         if (!is_op(name)) {
             check_stage_metrics(checked, name, has_all_answers);
+            check_accepted(checked, name);
         }
     }
     for (int group = 0; group < GROUPS; group++) {

@@ -1,6 +1,7 @@
 /* Three threads run random programs on two pipelines. They take turns at random moments, so a seed gives one
  * exact history, and every number can be checked against the ledger. */
 #include "server.h"
+#include <setjmp.h>
 
 enum { THREADS = 3, ROUNDS = 200 };
 
@@ -23,6 +24,24 @@ static void pass_turn(void) {
     }
 }
 
+/* Leaves a stage by longjmp. The caller ends the scope around the stage at once, and that ends the stage too.
+ */
+static void jump_out_of_a_stage(place at) {
+    jmp_buf outside;
+    if (!setjmp(outside)) {
+        const int name = 3 * at.depth;
+        open_scope scope = {0};
+        wait_for_queues();
+        STAGETIMER_SCOPEF("%s", name_of(name));
+        scope_began(&scope, at.to, at.scope, name);
+        run_block(inside_scope(at, &scope, name));
+        wait_for_queues();
+        scope.not_popped = true;
+        end_scope(&scope);
+        longjmp(outside, 1);
+    }
+}
+
 static void run_scope(place at, int name) {
     open_scope scope = {0};
     const place inside = inside_scope(at, &scope, name);
@@ -31,6 +50,9 @@ static void run_scope(place at, int name) {
         scope_began(&scope, at.to, at.scope, name);
         maybe_start_handler_inside(pushed, inside);
         run_block(inside);
+        if (inside.depth < DEPTHS && one_in(16)) {
+            jump_out_of_a_stage(inside);
+        }
         const uint64_t ns = end_scope(&scope);
         EXPECT_EQ(stagetimer_pop(pushed), ns);
         EXPECT_EQ(stagetimer_pop(pushed), 0);

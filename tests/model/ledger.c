@@ -32,7 +32,20 @@ const char *label_of(int group) {
 
 row one_call(uint64_t start, uint64_t end) {
     const uint64_t ns = end - start;
-    return (row){1, ns, ns, ns, ns, start, end, 0, false, false, 0, 0};
+    return (row){.calls = 1,
+                 .host_ns = ns,
+                 .reported_ns = ns,
+                 .min_ns = ns,
+                 .max_ns = ns,
+                 .first_start = start,
+                 .last_end = end};
+}
+
+static row call_until(const open_scope *scope, uint64_t end) {
+    row call = one_call(scope->start, end - scope->paused_ns);
+    call.last_end = end;
+    call.paused_ns = scope->paused_ns;
+    return call;
 }
 
 void add_call(totals *sum, int name, row call) {
@@ -45,6 +58,7 @@ void add_call(totals *sum, int name, row call) {
     to->not_popped |= call.not_popped;
     to->calls += call.calls;
     to->host_ns += call.host_ns;
+    to->paused_ns += call.paused_ns;
     to->reported_ns += call.reported_ns;
 }
 
@@ -75,8 +89,13 @@ static stagetimer_timing timing_of(const open_scope *scope) {
 }
 
 void scope_began(open_scope *scope, binding *to, const open_scope *outer, int name) {
-    *scope = (open_scope){to, outer,           name,  fake_now(NULL), work_done_at(),
-                          0,  suspensions > 0, false, false,          this_task()};
+    *scope = (open_scope){.to = to,
+                          .outer = outer,
+                          .name = name,
+                          .start = fake_now(NULL),
+                          .device_start = work_done_at(),
+                          .was_skipped = suspensions > 0,
+                          .task = this_task()};
     EXPECT(open_count < MAX_OPEN);
     open_scopes[open_count++] = scope;
     if (timing_of(scope) == STAGETIMER_EVENTS && !has_steady_devices) {
@@ -85,7 +104,7 @@ void scope_began(open_scope *scope, binding *to, const open_scope *outer, int na
 }
 
 static uint64_t so_far_ns(const open_scope *scope) {
-    const uint64_t now = fake_now(NULL);
+    const uint64_t now = fake_now(NULL) - scope->paused_ns;
     if (timing_of(scope) != STAGETIMER_EVENTS) {
         return now - scope->start;
     }
@@ -123,7 +142,7 @@ void settle_open_calls(pipeline *owner) {
     }
     for (int i = 0; i < open_request_count; i++) {
         request *open = open_requests[i];
-        const uint64_t ns = fake_now(NULL) - open->start;
+        const uint64_t ns = fake_now(NULL) - open->start - open->paused_ns;
         if (open->owner == owner) {
             owner->since_reset.groups[open->group].stage_ns[FORWARD] += (double)(ns - open->settled_ns);
             open->settled_ns = ns;
@@ -199,8 +218,7 @@ uint64_t scope_ends(const open_scope *scope) {
     const binding *to = scope->to;
     const stagetimer_timing timing = timing_of(scope);
     const bool lost_time = timing != STAGETIMER_HOST && (scope->was_skipped || suspensions);
-    row call =
-        one_call(scope->start, timing == STAGETIMER_SYNC && !suspensions ? work_done_at() : fake_now(NULL));
+    row call = call_until(scope, timing == STAGETIMER_SYNC && !suspensions ? work_done_at() : fake_now(NULL));
     int at = 0;
     while (open_scopes[at] != scope) {
         at++;
@@ -212,7 +230,7 @@ uint64_t scope_ends(const open_scope *scope) {
         return 0;
     }
     if (timing == STAGETIMER_EVENTS) {
-        call.reported_ns = lost_time ? call.host_ns : work_done_at() - scope->device_start;
+        call.reported_ns = lost_time ? call.host_ns : work_done_at() - scope->device_start - scope->paused_ns;
         call.is_marked = true;
         call.device_end = lost_time ? 0 : work_done_at();
         to->owner->device_busy_until = higher(to->owner->device_busy_until, work_done_at());
@@ -245,6 +263,13 @@ void count_tokens(const binding *to, double amount) {
     }
 }
 
+void count_accepted(const binding *to, int stage, double amount) {
+    for (int i = 0; i < to->count; i++) {
+        labelled *group = &to->owner->since_reset.groups[to->members[i]->group];
+        group->accepted[stage] += payer(to, i) || !to->is_batch ? amount : 0;
+    }
+}
+
 void give_level(const binding *to, double level) {
     if (to->owner) {
         double *highest = &to->owner->since_reset.highest_level;
@@ -266,6 +291,16 @@ void give_mark(const binding *to) {
     }
 }
 
+void pause_task(uint64_t ns) {
+    for (int i = 0; i < open_count; i++) {
+        open_scopes[i]->paused_ns +=
+            open_scopes[i]->task == this_task() && open_scopes[i]->name != SPAN ? ns : 0;
+    }
+    for (int i = 0; i < open_request_count; i++) {
+        open_requests[i]->paused_ns += open_requests[i]->task == this_task() ? ns : 0;
+    }
+}
+
 void request_began(request *began, pipeline *owner, bool is_explicit) {
     static int made;
     EXPECT(open_request_count < MAX_OPEN);
@@ -274,6 +309,7 @@ void request_began(request *began, pipeline *owner, bool is_explicit) {
     began->timing = owner->timing;
     began->start = fake_now(NULL);
     began->is_explicit = is_explicit;
+    began->task = is_explicit ? NULL : this_task();
     began->flight = owner->mode == FLIGHT ? owner->profiles : 0;
     began->first_token = -1;
     began->group = (int)below(GROUPS);
@@ -293,7 +329,7 @@ static void clip_open_scopes(request *finished) {
     for (int i = 0; i < open_count; i++) {
         open_scope *scope = open_scopes[i];
         if (charges(scope->to, finished)) {
-            row call = one_call(scope->start, fake_now(NULL));
+            row call = call_until(scope, now);
             const bool is_asked = scope->task == this_task() && !suspensions;
             if (is_asked && timing_of(scope) != STAGETIMER_HOST && !scope->was_skipped) {
                 EXPECT_EQ(work_done_at(), fake_now(NULL));
@@ -302,12 +338,12 @@ static void clip_open_scopes(request *finished) {
             if (call.is_marked && (suspensions || scope->was_skipped)) {
                 finished->lost_time = true;
             } else if (call.is_marked) {
-                call.reported_ns = now - lower(scope->device_start, now);
+                call.reported_ns = so_far_ns(scope);
                 call.device_end = scope->device_start <= now ? now : NEVER;
                 finished->has_unclear_cut |= !is_asked && !has_steady_devices;
             }
             charge_member(scope->to, finished, scope->name, call);
-            cover_outer_scope(scope, finished, fake_now(NULL) - scope->start);
+            cover_outer_scope(scope, finished, call.host_ns);
             if (scope->name == SPAN && !scope->to->is_batch) {
                 call.settled_ns = scope->settled_ns;
                 charge_pipeline(scope->to, SPAN, call);
@@ -356,7 +392,8 @@ void request_finished(request *finished, stagetimer_outcome outcome, uint64_t ea
     check_rows(finished->timer, &finished->charged, !incomplete && !suspensions);
     check_self_times(finished);
     forward.reported_ns = (uint64_t)(stagetimer_seconds(finished->timer, "forward") * 1e9 + 0.5);
-    EXPECT_BETWEEN(latency_ns, earliest_end - finished->start, fake_now(NULL) - finished->start);
+    EXPECT_BETWEEN(latency_ns + finished->paused_ns, earliest_end - finished->start,
+                   fake_now(NULL) - finished->start);
     EXPECT_EQ(forward.reported_ns, latency_ns);
     charge_pipeline(&alone, FORWARD, forward);
     check_flight(finished, outcome == STAGETIMER_FAILED);

@@ -27,6 +27,7 @@ const char *label_of(int group);
 
 typedef struct {
     uint64_t calls, host_ns, reported_ns, min_ns, max_ns;
+    uint64_t paused_ns;             /* the library's own writing, which only a trace includes */
     uint64_t first_start, last_end; /* on the fake clock */
     unsigned batch_size;
     bool not_popped;
@@ -44,6 +45,7 @@ typedef struct {
 /* What the metrics file under one group's labels. */
 typedef struct {
     double stage_ns[NAMES], tokens;
+    double accepted[NAMES], most_accepted[NAMES]; /* a count that can fall, and the most that a scrape saw */
     uint64_t intervals, interval_ns;
 } labelled;
 
@@ -77,7 +79,8 @@ typedef struct {
     pipeline *owner;
     stagetimer_timing timing;
     char id[16];
-    uint64_t start, settled_ns;
+    uint64_t start, settled_ns, paused_ns;
+    const void *task; /* that has its FORWARD open; NULL for an explicit request */
     int holders, group;
     int flight; /* the profile that records it, or 0 */
     bool is_explicit, is_finished, has_label, lost_time, may_have_lost_time;
@@ -110,7 +113,7 @@ typedef struct open_scope {
     const struct open_scope *outer; /* the scope around it on the same task, or NULL */
     int name;
     uint64_t start, device_start;
-    uint64_t settled_ns;
+    uint64_t settled_ns, paused_ns;
     bool was_skipped, not_popped;
     bool has_ended;   /* a span whose one request has finished */
     const void *task; /* stands for the task that it is on */
@@ -140,8 +143,12 @@ void charge(const binding *to, int name, row call);
 /* For a scrape, a reading of the totals or a reset: gives the metrics' seconds the time of open calls. */
 void settle_open_calls(pipeline *owner);
 void count_tokens(const binding *to, double amount);
+/* `stage` is the innermost stage around the count. */
+void count_accepted(const binding *to, int stage, double amount);
 void give_level(const binding *to, double level);
 void give_mark(const binding *to);
+/* The library has spent `ns` on writing, which the calling task's scopes leave out. */
+void pause_task(uint64_t ns);
 void request_began(request *began, pipeline *owner, bool is_explicit);
 /* After the library's call. `earliest_end` is before any wait for the device. */
 void request_finished(request *finished, stagetimer_outcome outcome, uint64_t earliest_end);

@@ -40,7 +40,8 @@ void check_flight(const request *flown, bool has_failed) {
     const totals found = take_trace(trace_of(flown->id, "full_stages"));
     for (int name = 0; name <= STEP; name++) {
         EXPECT_EQ(found.rows[name].calls, flown->charged.rows[name].calls);
-        EXPECT_EQ(found.rows[name].host_ns, flown->charged.rows[name].host_ns);
+        EXPECT_EQ(found.rows[name].host_ns,
+                  flown->charged.rows[name].host_ns + flown->charged.rows[name].paused_ns);
     }
 }
 
@@ -66,6 +67,25 @@ void start_some_profile(pipeline *profiled, request *to_follow) {
     memset(&profiled->traced, 0, sizeof profiled->traced);
 }
 
+static void *write_slowly(void) {
+    advance(MS(3));
+    pause_task(MS(3));
+    return NULL;
+}
+
+static void end_writing(void *unused) {
+    (void)unused;
+}
+
+/* The disk is slow wherever the library can wait for the device, and so can take its writing off the scopes.
+ */
+static void stop_profile(const pipeline *profiled) {
+    const bool is_slow = profiled->mode != FLIGHT && !suspensions;
+    stagetimer_set_writing_hooks(write_slowly, is_slow ? end_writing : NULL);
+    EXPECT_EQ(stagetimer_profile_stop(profiled->timer), STAGETIMER_OK);
+    stagetimer_set_writing_hooks(NULL, NULL);
+}
+
 /* A whole profile has exactly the scopes that overlap it, clipped. A window has some of those. */
 void stop_and_check_profile(pipeline *profiled) {
     for (int i = 0; i < open_count; i++) {
@@ -73,7 +93,7 @@ void stop_and_check_profile(pipeline *profiled) {
             trace(open_scopes[i], fake_now(NULL));
         }
     }
-    EXPECT_EQ(stagetimer_profile_stop(profiled->timer), STAGETIMER_OK);
+    stop_profile(profiled);
     if (profiled->mode != FLIGHT) {
         const bool is_whole = profiled->mode == WHOLE;
         const totals found = take_trace(trace_of(profile_id(profiled), is_whole ? "full_stages" : "3_steps"));

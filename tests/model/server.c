@@ -213,6 +213,19 @@ void block_ended(block *ended) {
 
 /* ---- Values, spans, and stages that were measured elsewhere ---- */
 
+/* A count that may be negative. It is given only inside a stage of the same block. */
+static void accept_or_reject(place at) {
+    const double amount = (double)below(10) - 4;
+    const open_scope *stage = at.scope;
+    while (stage && stage->to == at.to && (is_op(stage->name) || stage->name == STEP)) {
+        stage = stage->outer;
+    }
+    if (stage && stage->to == at.to) {
+        stagetimer_count("accepted", amount);
+        count_accepted(at.to, stage->name, amount);
+    }
+}
+
 static void give_value(const binding *to) {
     const uint32_t kind = below(4);
     const double amount = 1 + below(100);
@@ -308,6 +321,10 @@ static void fork_and_serve(const pipeline *served) {
     int status = 0;
     fflush(NULL);
     if (!fork()) {
+        page scraped = {NULL, NULL, 0};
+        scrape(&scraped, served->timer);
+        /* A clock that is a hook cannot be read during a fork, so there the calls keep the parent's time. */
+        EXPECT(sum_of(&scraped, "stage_seconds_total", "", "") == 0 || clock_is_a_hook());
         stagetimer_profile_discard(served->timer);
         stagetimer *own = stagetimer_request(served->timer, "child");
         {
@@ -392,6 +409,7 @@ void do_something(place at) {
         *here.idle_at = work_done_at() + MS(below(5));
     } else if (action < 8) {
         give_value(at.to);
+        accept_or_reject(at);
     } else if (action == 8 && at.to->count && at.depth && one_in(6)) {
         check_metrics(at.to->owner); /* while a request is in some stage */
     } else if (action == 8) {
