@@ -112,3 +112,18 @@ TEST(a_batch_in_a_task_that_runs_beside_a_stage_takes_nothing_off_that_stages_se
     stagetimer_pop(gather);
     EXPECT_EQ(stage_of(request, "gather").self_ns, MS(10));
 }
+
+TEST(a_task_that_is_created_inside_a_stage_stays_under_it_with_another_requests_stage_around) {
+    stagetimer *request = stagetimer_request(fake_clock_timer(), NULL);
+    STAGETIMER_USE(request);
+    STAGETIMER_SCOPE("decode");
+    STAGETIMER_USE(stagetimer_request(request, NULL));
+    STAGETIMER_SCOPE("schedule");
+    STAGETIMER_USE(request);
+    const stagetimer_scope gather = stagetimer_push("gather");
+    stagetimer_task_switch(stagetimer_task_create_inside(gather));
+    stage("encode", MS(10));
+    stagetimer_task_destroy(stagetimer_task_switch(NULL));
+    stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+    EXPECT_STR(tree_of(request), "forward 1x 10/0\n decode 1x 10/0\n  gather 1x 10/10\n   encode 1x 10/10\n");
+}
