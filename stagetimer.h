@@ -4008,18 +4008,12 @@ static inline void *stagetimer_owner_(const stagetimer_entry_ *entry, size_t off
          owner = STAGETIMER_OWNER_(owner->field.next, type, field))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Puts `entry` after `previous`, or first if that is NULL. */
-static inline void stagetimer_insert_(stagetimer_list_ *list, stagetimer_entry_ *previous,
-                                      stagetimer_entry_ *entry) {
-    stagetimer_entry_ **place = previous ? &previous->next : &list->first;
-    entry->previous = previous;
-    entry->next = *place;
-    *(entry->next ? &entry->next->previous : &list->last) = entry;
-    STAGETIMER_STORE_(*place, entry);
-}
-
 static inline void stagetimer_append_(stagetimer_list_ *list, stagetimer_entry_ *entry) {
-    stagetimer_insert_(list, list->last, entry);
+    stagetimer_entry_ **place = list->last ? &list->last->next : &list->first;
+    entry->previous = list->last;
+    entry->next = NULL;
+    list->last = entry;
+    STAGETIMER_STORE_(*place, entry);
 }
 
 static inline void stagetimer_remove_(stagetimer_list_ *list, const stagetimer_entry_ *entry) {
@@ -4373,7 +4367,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restr
         sum->min_ns = part->min_ns;
         sum->first_ticks = part->first_ticks;
         sum->last_ticks = part->last_ticks;
-    } else if (part->calls) {
+    } else if (part->max_ns || part->calls) { /* stagetimer_add_sums_ has tested the first already */
         sum->min_ns = STAGETIMER_MIN_(sum->min_ns, part->min_ns);
         sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
         if (STAGETIMER_RARELY_(part->first_ticks < sum->first_ticks)) { /* parts mostly come in order */
@@ -4718,7 +4712,6 @@ typedef struct {
 
 /* What only a variable can turn on: a profile with no code, and the performance log. */
 typedef struct {
-    stagetimer_lifetime_calls_ lifetime;
     void (*request_began)(stagetimer_request_ *request);
     void (*request_ended)(stagetimer_request_ *request);
 } stagetimer_variable_calls_;
@@ -4899,17 +4892,14 @@ STAGETIMER_COLD_ void stagetimer_choose_parts_locked_(stagetimer_process_ *proce
 /* Tells each part that a pipeline is being destroyed, or with `forked` that this is a forked child. */
 STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process,
                                              stagetimer_pipeline_ *pipeline, bool forked) {
-    /* Each part begins with its lifetime calls. A profile that stops still needs the device. */
-    const void *const parts[] = {
-        STAGETIMER_LOAD_(process->parts.profile), STAGETIMER_LOAD_(process->parts.device),
-        STAGETIMER_LOAD_(process->parts.report), STAGETIMER_LOAD_(process->parts.variables)};
+    /* Each of these begins with its lifetime calls. A profile that stops still needs the device. */
+    const void *const parts[] = {STAGETIMER_LOAD_(process->parts.profile),
+                                 STAGETIMER_LOAD_(process->parts.device),
+                                 STAGETIMER_LOAD_(process->parts.report)};
     for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
         const stagetimer_lifetime_calls_ *calls = (const stagetimer_lifetime_calls_ *)parts[i];
-        void (*const call)(stagetimer_pipeline_ *) = !calls   ? NULL
-                                                     : forked ? calls->forked
-                                                              : calls->destroyed;
-        if (call) {
-            call(pipeline);
+        if (calls) {
+            (forked ? calls->forked : calls->destroyed)(pipeline);
         }
     }
 }
@@ -5247,7 +5237,6 @@ struct stagetimer_pipeline_ {
     struct stagetimer_queue_ *queue;
     struct stagetimer_profiles_ *profiles;
     struct stagetimer_variables_ *variables;
-    struct stagetimer_perf_log_ *perf_log;
     stagetimer_troubles_ troubles;
     /* The lock guards the three fields after it, a change of `settings`, and taking a reference to those. */
     stagetimer_spinlock_ lock;
@@ -7215,15 +7204,9 @@ STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) 
         stagetimer_free_shard_(process, shard);
     }
     stagetimer_release_settings_(pipeline->settings);
-    void *const parts[] = {pipeline->totals->sums.items,
-                           pipeline->totals,
-                           pipeline->summary,
-                           pipeline->queue,
-                           pipeline->profiles,
-                           pipeline->variables,
-                           pipeline->perf_log,
-                           pipeline->value_names.nodes,
-                           pipeline};
+    void *const parts[] = {
+        pipeline->totals->sums.items, pipeline->totals,    pipeline->summary,           pipeline->queue,
+        pipeline->profiles,           pipeline->variables, pipeline->value_names.nodes, pipeline};
     for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
         stagetimer_free_after_dumps_(process, parts[i]);
     }
@@ -18631,31 +18614,18 @@ STAGETIMER_COLD_ void stagetimer_end_pause_(const stagetimer_pause_ *pause) {
 /* ==== src/report/perf_log.h ==== */
 /* STAGETIMER_PERF_LOG: each finished request's dump, as a line. */
 
-typedef struct stagetimer_perf_log_ {
+typedef struct {
     char path[STAGETIMER_PATH_SIZE_]; /* constant; empty if there is none */
     bool has_failed;                  /* atomic */
 } stagetimer_perf_log_;
 
-STAGETIMER_COLD_ stagetimer_perf_log_ *stagetimer_read_perf_log_variable_(stagetimer_pipeline_ *pipeline) {
-    const stagetimer_word_ given = stagetimer_env_("STAGETIMER_PERF_LOG");
-    stagetimer_perf_log_ *log = (stagetimer_perf_log_ *)calloc(1, sizeof *log);
-    stagetimer_perf_log_ *earlier = NULL;
-    if (!log) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-        return NULL;
-    }
+/* Fills a zeroed log. Returns false if the path is too long. */
+static inline bool stagetimer_place_perf_log_(stagetimer_perf_log_ *log, stagetimer_word_ given) {
     const bool is_bad = given.length && stagetimer_absolute_(log->path, given);
     if (is_bad) {
         log->path[0] = '\0';
     }
-    if (!STAGETIMER_REPLACE_(pipeline->perf_log, &earlier, log)) {
-        free(log);
-        return earlier;
-    }
-    if (is_bad) {
-        stagetimer_reject_variable_(pipeline, "STAGETIMER_PERF_LOG", "a shorter path");
-    }
-    return log;
+    return !is_bad;
 }
 
 STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stagetimer_perf_log_ *log) {
@@ -18675,17 +18645,6 @@ STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stageti
     }
     free(line.data);
     stagetimer_end_pause_(&pause);
-}
-
-static inline void stagetimer_log_request_(stagetimer_request_ *request) {
-    stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
-    stagetimer_perf_log_ *log = STAGETIMER_LOAD_(pipeline->perf_log);
-    log = log || !STAGETIMER_LOAD_(pipeline->troubles.reads_variables)
-              ? log
-              : stagetimer_read_perf_log_variable_(pipeline);
-    if (log && log->path[0]) {
-        stagetimer_log_dump_(request, log);
-    }
 }
 
 /* ==== src/formats/ops.h ==== */
@@ -24128,7 +24087,7 @@ STAGETIMER_COLD_ stagetimer_status stagetimer_start_profile_(stagetimer_pipeline
 }
 
 /* ==== src/profile/variables.h ==== */
-/* Profiles with no code. A pipeline reads the variables that ask for them at its first request. */
+/* Profiles and the performance log, with no code. A pipeline reads their variables at its first request. */
 
 typedef struct stagetimer_variables_ {
     /* Constant: */
@@ -24137,6 +24096,7 @@ typedef struct stagetimer_variables_ {
     char ranks[256], requests[256];
     /* Atomic: */
     bool flight_was_tried, has_skipped;
+    stagetimer_perf_log_ perf_log; /* has its own rules */
 } stagetimer_variables_;
 
 /* "slow:250ms", "stall:100ms", or both with a comma between. Returns false for a bad value. */
@@ -24215,7 +24175,8 @@ STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pi
         {"STAGETIMER_PROFILE", "stages, steps, a number of steps, slow:250ms or stall:100ms"},
         {"STAGETIMER_PROFILE_OUTPUTS", outputs},
         {"STAGETIMER_PROFILE_RANKS", "a list like 0,2-3, or all"},
-        {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"}};
+        {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"},
+        {"STAGETIMER_PERF_LOG", "a shorter path"}};
     stagetimer_variables_ *variables = (stagetimer_variables_ *)calloc(1, sizeof *variables);
     stagetimer_variables_ *earlier = NULL;
     if (!variables) {
@@ -24225,7 +24186,8 @@ STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pi
     const bool good[] = {stagetimer_read_mode_(variables, stagetimer_env_(names[0][0])),
                          stagetimer_read_outputs_(&variables->desc.outputs, stagetimer_env_(names[1][0]).at),
                          stagetimer_read_list_(variables->ranks, names[2][0], "all"),
-                         stagetimer_read_list_(variables->requests, names[3][0], "1")};
+                         stagetimer_read_list_(variables->requests, names[3][0], "1"),
+                         stagetimer_place_perf_log_(&variables->perf_log, stagetimer_env_(names[4][0]))};
     variables->desc.ranks = variables->ranks;
     if (!STAGETIMER_REPLACE_(pipeline->variables, &earlier, variables)) {
         free(variables);
@@ -24260,14 +24222,26 @@ STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *va
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_obey_variables_(stagetimer_request_ *request) {
+/* NULL if the request's pipeline reads no variables, and without memory. */
+static inline stagetimer_variables_ *stagetimer_variables_for_(const stagetimer_request_ *request) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     stagetimer_variables_ *variables = STAGETIMER_LOAD_(pipeline->variables);
-    if (!variables && STAGETIMER_LOAD_(pipeline->troubles.reads_variables)) {
-        variables = stagetimer_read_variables_(pipeline);
-    }
+    return variables || !STAGETIMER_LOAD_(pipeline->troubles.reads_variables)
+               ? variables
+               : stagetimer_read_variables_(pipeline);
+}
+
+static inline void stagetimer_obey_variables_(stagetimer_request_ *request) {
+    stagetimer_variables_ *variables = stagetimer_variables_for_(request);
     if (variables && variables->profiles) {
         stagetimer_start_from_variables_(variables, request);
+    }
+}
+
+static inline void stagetimer_log_request_(stagetimer_request_ *request) {
+    stagetimer_variables_ *variables = stagetimer_variables_for_(request);
+    if (variables && variables->perf_log.path[0]) {
+        stagetimer_log_dump_(request, &variables->perf_log);
     }
 }
 
@@ -24430,8 +24404,7 @@ STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
 }
 
 static inline const stagetimer_variable_calls_ *stagetimer_variables_part_(void) {
-    static const stagetimer_variable_calls_ calls = {
-        {NULL, NULL}, stagetimer_obey_variables_, stagetimer_log_request_};
+    static const stagetimer_variable_calls_ calls = {stagetimer_obey_variables_, stagetimer_log_request_};
     return &calls;
 }
 

@@ -5,7 +5,6 @@
 #include "profile/found_kernels.h"
 #include "profile/requests.h"
 #include "profile/variables.h"
-#include "report/perf_log.h"
 #include "vendors/all.h"
 
 enum {
@@ -163,8 +162,7 @@ STAGETIMER_COLD_ void stagetimer_withdraw_(void) {
 }
 
 static inline const stagetimer_variable_calls_ *stagetimer_variables_part_(void) {
-    static const stagetimer_variable_calls_ calls = {
-        {NULL, NULL}, stagetimer_obey_variables_, stagetimer_log_request_};
+    static const stagetimer_variable_calls_ calls = {stagetimer_obey_variables_, stagetimer_log_request_};
     return &calls;
 }
 

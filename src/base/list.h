@@ -27,18 +27,12 @@ static inline void *stagetimer_owner_(const stagetimer_entry_ *entry, size_t off
          owner = STAGETIMER_OWNER_(owner->field.next, type, field))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Puts `entry` after `previous`, or first if that is NULL. */
-static inline void stagetimer_insert_(stagetimer_list_ *list, stagetimer_entry_ *previous,
-                                      stagetimer_entry_ *entry) {
-    stagetimer_entry_ **place = previous ? &previous->next : &list->first;
-    entry->previous = previous;
-    entry->next = *place;
-    *(entry->next ? &entry->next->previous : &list->last) = entry;
-    STAGETIMER_STORE_(*place, entry);
-}
-
 static inline void stagetimer_append_(stagetimer_list_ *list, stagetimer_entry_ *entry) {
-    stagetimer_insert_(list, list->last, entry);
+    stagetimer_entry_ **place = list->last ? &list->last->next : &list->first;
+    entry->previous = list->last;
+    entry->next = NULL;
+    list->last = entry;
+    STAGETIMER_STORE_(*place, entry);
 }
 
 static inline void stagetimer_remove_(stagetimer_list_ *list, const stagetimer_entry_ *entry) {

@@ -91,7 +91,6 @@ typedef struct {
 
 /* What only a variable can turn on: a profile with no code, and the performance log. */
 typedef struct {
-    stagetimer_lifetime_calls_ lifetime;
     void (*request_began)(stagetimer_request_ *request);
     void (*request_ended)(stagetimer_request_ *request);
 } stagetimer_variable_calls_;

@@ -56,7 +56,6 @@ struct stagetimer_pipeline_ {
     struct stagetimer_queue_ *queue;
     struct stagetimer_profiles_ *profiles;
     struct stagetimer_variables_ *variables;
-    struct stagetimer_perf_log_ *perf_log;
     stagetimer_troubles_ troubles;
     /* The lock guards the three fields after it, a change of `settings`, and taking a reference to those. */
     stagetimer_spinlock_ lock;

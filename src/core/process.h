@@ -153,17 +153,14 @@ STAGETIMER_COLD_ void stagetimer_choose_parts_locked_(stagetimer_process_ *proce
 /* Tells each part that a pipeline is being destroyed, or with `forked` that this is a forked child. */
 STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process,
                                              stagetimer_pipeline_ *pipeline, bool forked) {
-    /* Each part begins with its lifetime calls. A profile that stops still needs the device. */
-    const void *const parts[] = {
-        STAGETIMER_LOAD_(process->parts.profile), STAGETIMER_LOAD_(process->parts.device),
-        STAGETIMER_LOAD_(process->parts.report), STAGETIMER_LOAD_(process->parts.variables)};
+    /* Each of these begins with its lifetime calls. A profile that stops still needs the device. */
+    const void *const parts[] = {STAGETIMER_LOAD_(process->parts.profile),
+                                 STAGETIMER_LOAD_(process->parts.device),
+                                 STAGETIMER_LOAD_(process->parts.report)};
     for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
         const stagetimer_lifetime_calls_ *calls = (const stagetimer_lifetime_calls_ *)parts[i];
-        void (*const call)(stagetimer_pipeline_ *) = !calls   ? NULL
-                                                     : forked ? calls->forked
-                                                              : calls->destroyed;
-        if (call) {
-            call(pipeline);
+        if (calls) {
+            (forked ? calls->forked : calls->destroyed)(pipeline);
         }
     }
 }

@@ -136,15 +136,9 @@ STAGETIMER_COLD_ void stagetimer_free_pipeline_(stagetimer_pipeline_ *pipeline) 
         stagetimer_free_shard_(process, shard);
     }
     stagetimer_release_settings_(pipeline->settings);
-    void *const parts[] = {pipeline->totals->sums.items,
-                           pipeline->totals,
-                           pipeline->summary,
-                           pipeline->queue,
-                           pipeline->profiles,
-                           pipeline->variables,
-                           pipeline->perf_log,
-                           pipeline->value_names.nodes,
-                           pipeline};
+    void *const parts[] = {
+        pipeline->totals->sums.items, pipeline->totals,    pipeline->summary,           pipeline->queue,
+        pipeline->profiles,           pipeline->variables, pipeline->value_names.nodes, pipeline};
     for (size_t i = 0; i < STAGETIMER_COUNT_(parts); i++) {
         stagetimer_free_after_dumps_(process, parts[i]);
     }

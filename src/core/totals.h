@@ -46,7 +46,7 @@ STAGETIMER_ALWAYS_INLINE_ void stagetimer_add_times_(stagetimer_totals_ *__restr
         sum->min_ns = part->min_ns;
         sum->first_ticks = part->first_ticks;
         sum->last_ticks = part->last_ticks;
-    } else if (part->calls) {
+    } else if (part->max_ns || part->calls) { /* stagetimer_add_sums_ has tested the first already */
         sum->min_ns = STAGETIMER_MIN_(sum->min_ns, part->min_ns);
         sum->last_ticks = STAGETIMER_MAX_(sum->last_ticks, part->last_ticks);
         if (STAGETIMER_RARELY_(part->first_ticks < sum->first_ticks)) { /* parts mostly come in order */

@@ -1,5 +1,6 @@
-/* Profiles with no code. A pipeline reads the variables that ask for them at its first request. */
+/* Profiles and the performance log, with no code. A pipeline reads their variables at its first request. */
 #pragma once
+#include "../report/perf_log.h"
 #include "start.h"
 
 typedef struct stagetimer_variables_ {
@@ -9,6 +10,7 @@ typedef struct stagetimer_variables_ {
     char ranks[256], requests[256];
     /* Atomic: */
     bool flight_was_tried, has_skipped;
+    stagetimer_perf_log_ perf_log; /* has its own rules */
 } stagetimer_variables_;
 
 /* "slow:250ms", "stall:100ms", or both with a comma between. Returns false for a bad value. */
@@ -87,7 +89,8 @@ STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pi
         {"STAGETIMER_PROFILE", "stages, steps, a number of steps, slow:250ms or stall:100ms"},
         {"STAGETIMER_PROFILE_OUTPUTS", outputs},
         {"STAGETIMER_PROFILE_RANKS", "a list like 0,2-3, or all"},
-        {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"}};
+        {"STAGETIMER_PROFILE_REQUESTS", "a list like 2,5-7, or all"},
+        {"STAGETIMER_PERF_LOG", "a shorter path"}};
     stagetimer_variables_ *variables = (stagetimer_variables_ *)calloc(1, sizeof *variables);
     stagetimer_variables_ *earlier = NULL;
     if (!variables) {
@@ -97,7 +100,8 @@ STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pi
     const bool good[] = {stagetimer_read_mode_(variables, stagetimer_env_(names[0][0])),
                          stagetimer_read_outputs_(&variables->desc.outputs, stagetimer_env_(names[1][0]).at),
                          stagetimer_read_list_(variables->ranks, names[2][0], "all"),
-                         stagetimer_read_list_(variables->requests, names[3][0], "1")};
+                         stagetimer_read_list_(variables->requests, names[3][0], "1"),
+                         stagetimer_place_perf_log_(&variables->perf_log, stagetimer_env_(names[4][0]))};
     variables->desc.ranks = variables->ranks;
     if (!STAGETIMER_REPLACE_(pipeline->variables, &earlier, variables)) {
         free(variables);
@@ -132,13 +136,25 @@ STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *va
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_obey_variables_(stagetimer_request_ *request) {
+/* NULL if the request's pipeline reads no variables, and without memory. */
+static inline stagetimer_variables_ *stagetimer_variables_for_(const stagetimer_request_ *request) {
     stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
     stagetimer_variables_ *variables = STAGETIMER_LOAD_(pipeline->variables);
-    if (!variables && STAGETIMER_LOAD_(pipeline->troubles.reads_variables)) {
-        variables = stagetimer_read_variables_(pipeline);
-    }
+    return variables || !STAGETIMER_LOAD_(pipeline->troubles.reads_variables)
+               ? variables
+               : stagetimer_read_variables_(pipeline);
+}
+
+static inline void stagetimer_obey_variables_(stagetimer_request_ *request) {
+    stagetimer_variables_ *variables = stagetimer_variables_for_(request);
     if (variables && variables->profiles) {
         stagetimer_start_from_variables_(variables, request);
+    }
+}
+
+static inline void stagetimer_log_request_(stagetimer_request_ *request) {
+    stagetimer_variables_ *variables = stagetimer_variables_for_(request);
+    if (variables && variables->perf_log.path[0]) {
+        stagetimer_log_dump_(request, &variables->perf_log);
     }
 }

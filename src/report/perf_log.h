@@ -4,31 +4,18 @@
 #include "../core/pause.h"
 #include "json.h"
 
-typedef struct stagetimer_perf_log_ {
+typedef struct {
     char path[STAGETIMER_PATH_SIZE_]; /* constant; empty if there is none */
     bool has_failed;                  /* atomic */
 } stagetimer_perf_log_;
 
-STAGETIMER_COLD_ stagetimer_perf_log_ *stagetimer_read_perf_log_variable_(stagetimer_pipeline_ *pipeline) {
-    const stagetimer_word_ given = stagetimer_env_("STAGETIMER_PERF_LOG");
-    stagetimer_perf_log_ *log = (stagetimer_perf_log_ *)calloc(1, sizeof *log);
-    stagetimer_perf_log_ *earlier = NULL;
-    if (!log) {
-        stagetimer_raise_(pipeline, STAGETIMER_NO_MEMORY_);
-        return NULL;
-    }
+/* Fills a zeroed log. Returns false if the path is too long. */
+static inline bool stagetimer_place_perf_log_(stagetimer_perf_log_ *log, stagetimer_word_ given) {
     const bool is_bad = given.length && stagetimer_absolute_(log->path, given);
     if (is_bad) {
         log->path[0] = '\0';
     }
-    if (!STAGETIMER_REPLACE_(pipeline->perf_log, &earlier, log)) {
-        free(log);
-        return earlier;
-    }
-    if (is_bad) {
-        stagetimer_reject_variable_(pipeline, "STAGETIMER_PERF_LOG", "a shorter path");
-    }
-    return log;
+    return !is_bad;
 }
 
 STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stagetimer_perf_log_ *log) {
@@ -48,15 +35,4 @@ STAGETIMER_COLD_ void stagetimer_log_dump_(stagetimer_request_ *request, stageti
     }
     free(line.data);
     stagetimer_end_pause_(&pause);
-}
-
-static inline void stagetimer_log_request_(stagetimer_request_ *request) {
-    stagetimer_pipeline_ *pipeline = request->accumulator.handle.pipeline;
-    stagetimer_perf_log_ *log = STAGETIMER_LOAD_(pipeline->perf_log);
-    log = log || !STAGETIMER_LOAD_(pipeline->troubles.reads_variables)
-              ? log
-              : stagetimer_read_perf_log_variable_(pipeline);
-    if (log && log->path[0]) {
-        stagetimer_log_dump_(request, log);
-    }
 }
