@@ -2809,8 +2809,7 @@ static inline bool stagetimer_add_to_histogram_(stagetimer_histogram_ *histogram
     return true;
 }
 
-STAGETIMER_COLD_ bool stagetimer_add_histogram_(stagetimer_histogram_ *sum,
-                                                const stagetimer_histogram_ *part) {
+static inline bool stagetimer_add_histogram_(stagetimer_histogram_ *sum, const stagetimer_histogram_ *part) {
     for (const stagetimer_page_ *given = part->pages; given; given = given->next) {
         stagetimer_page_ *page = stagetimer_page_of_(sum, given->number);
         if (!page) {
@@ -4108,7 +4107,7 @@ STAGETIMER_NOINLINE_ const stagetimer_name_ *stagetimer_intern_(stagetimer_names
 }
 
 /* For a table that no other thread has seen. */
-STAGETIMER_COLD_ void stagetimer_free_names_(stagetimer_names_ *table) {
+static inline void stagetimer_free_names_(stagetimer_names_ *table) {
     for (size_t i = 0; i < STAGETIMER_NAME_BUCKETS_; i++) {
         while (table->buckets[i]) {
             stagetimer_name_ *name = table->buckets[i];
@@ -5473,7 +5472,7 @@ STAGETIMER_COLD_ size_t stagetimer_place_of_labels_locked_(stagetimer_pipeline_ 
  * places. A request that `succeeds` can take one of 64 more, so that rejected requests with mistyped labels
  * never crowd out the real ones. Past those places, each value becomes (other). Past 16 such sets of (other),
  * the request is filed under no labels. */
-STAGETIMER_COLD_ const stagetimer_name_ *
+static inline const stagetimer_name_ *
 stagetimer_admit_labels_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *labels, bool succeeds) {
     stagetimer_label_sets_ *sets = &pipeline->label_sets;
     stagetimer_lock_(&pipeline->lock);
@@ -5722,8 +5721,8 @@ typedef struct {
 } stagetimer_reached_;
 
 /* The moment that lies `ns` after another, or before it for negative `ns`. */
-STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_moment_after_(stagetimer_reached_ moment, int64_t ns,
-                                                                  double ns_per_tick) {
+STAGETIMER_COLD_ stagetimer_reached_ stagetimer_moment_after_(stagetimer_reached_ moment, int64_t ns,
+                                                              double ns_per_tick) {
     moment.ticks += (uint64_t)(int64_t)((double)ns / ns_per_tick + (ns < 0 ? -0.5 : 0.5));
     moment.ns += ns;
     return moment;
@@ -7618,10 +7617,9 @@ static inline bool stagetimer_join_line_(stagetimer_step_line_ *line, const stag
 
 /* For the steps from `step` on, in a request that has a step which is timed by events. The device may answer
  * in any order, so the steps wait in a line. */
-STAGETIMER_NOINLINE_ void stagetimer_line_up_locked_(stagetimer_delivery_of_steps_ *delivery,
-                                                     const stagetimer_link_ *link,
-                                                     const stagetimer_step_record_ *step,
-                                                     uint64_t gap_ticks) {
+STAGETIMER_COLD_ void stagetimer_line_up_locked_(stagetimer_delivery_of_steps_ *delivery,
+                                                 const stagetimer_link_ *link,
+                                                 const stagetimer_step_record_ *step, uint64_t gap_ticks) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
     list->line = list->line ? list->line : (stagetimer_step_line_ *)calloc(1, sizeof *list->line);
     stagetimer_step_line_ *line = list->line;
@@ -7827,8 +7825,8 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
 }
 
 /* Adds to the totals of one of a binding's slots, and to no payer. */
-STAGETIMER_NOINLINE_ void stagetimer_add_slot_to_totals_(const stagetimer_slot_ *slot,
-                                                         stagetimer_totals_ totals) {
+STAGETIMER_COLD_ void stagetimer_add_slot_to_totals_(const stagetimer_slot_ *slot,
+                                                     stagetimer_totals_ totals) {
     const stagetimer_payers_ *payers = &slot->binding->payers;
     const uint32_t place = payers->count ? payers->links[0].place : slot->binding->root.path->depth;
     const stagetimer_sum_ sum = {slot->path->plain, NULL, place, 0, totals};
@@ -8045,9 +8043,8 @@ static inline void stagetimer_add_step_locked_(stagetimer_binding_ *binding,
  * of one before that. Everything here needs the task's lock. */
 
 /* Counts a pending scope. With stage flags it has no device time. The caller releases the binding for it. */
-STAGETIMER_NOINLINE_ void stagetimer_count_pending_locked_(stagetimer_pending_ *pending, uint64_t device_ns,
-                                                           const stagetimer_reached_ *end,
-                                                           unsigned stage_flags) {
+STAGETIMER_COLD_ void stagetimer_count_pending_locked_(stagetimer_pending_ *pending, uint64_t device_ns,
+                                                       const stagetimer_reached_ *end, unsigned stage_flags) {
     stagetimer_slot_ *slot = pending->slot;
     stagetimer_binding_ *binding = slot->binding;
     stagetimer_step_record_ call = pending->call;
@@ -8202,7 +8199,7 @@ static inline void stagetimer_apply_tracing_(stagetimer_task *task, uintptr_t ep
 }
 
 /* Works out what the task's scopes must do, now that its binding or the epoch has changed. */
-STAGETIMER_NOINLINE_ void stagetimer_update_scope_flags_locked_(stagetimer_task *task) {
+STAGETIMER_COLD_ void stagetimer_update_scope_flags_locked_(stagetimer_task *task) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&task->lock));
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(task->process->parts.profile);
     const uintptr_t epoch = STAGETIMER_LOAD_(task->process->epoch);
@@ -8224,9 +8221,9 @@ static inline void stagetimer_update_scope_flags_(stagetimer_task *task) {
 
 /* A scope's event and its notes, with `flags` for the frame's. Returns how many that makes. Needs the task's
  * lock. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event_ *events,
-                                                                const stagetimer_frame_ *frame,
-                                                                unsigned flags, uint64_t end_ticks) {
+STAGETIMER_COLD_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event_ *events,
+                                                            const stagetimer_frame_ *frame, unsigned flags,
+                                                            uint64_t end_ticks) {
     stagetimer *target = frame->slot->binding->payers.target;
     stagetimer_request_ *request = stagetimer_as_request_(target);
     uint32_t count = 0;
@@ -8994,7 +8991,7 @@ STAGETIMER_COLD_ stagetimer *stagetimer_hold_published_(stagetimer_thread_ *thre
 }
 
 /* The one thread that has a FORWARD open, or NULL if none or several have. */
-STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer_process_ *process) {
+static inline stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer_process_ *process) {
     stagetimer_thread_ *found = NULL;
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_AFTER_(process->forwarders); thread;
          thread = thread->next_forwarder) {
@@ -9009,7 +9006,7 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer
 }
 
 /* Whether a thread is bound to work that is not charged to `forward`. */
-STAGETIMER_COLD_ bool stagetimer_works_for_another_(stagetimer_thread_ *thread, const stagetimer *forward) {
+static inline bool stagetimer_works_for_another_(stagetimer_thread_ *thread, const stagetimer *forward) {
     const stagetimer *seen = STAGETIMER_LOAD_AFTER_(thread->serving);
     stagetimer *serving =
         seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;
@@ -9713,7 +9710,7 @@ static inline bool stagetimer_init_process_(stagetimer_process_ *process) {
 }
 
 /* Threads may race to make it, and all get the winner's. NULL without memory. */
-STAGETIMER_COLD_ stagetimer_process_ *stagetimer_new_process_(void) {
+static inline stagetimer_process_ *stagetimer_new_process_(void) {
     stagetimer_process_ *process = (stagetimer_process_ *)calloc(1, sizeof *process);
     stagetimer_process_ *winner = NULL;
     if (!process || (stagetimer_init_process_(process) &&
@@ -9780,7 +9777,7 @@ STAGETIMER_COLD_ void stagetimer_give_up_key_(void) {
 
 /* Makes this file's code the one that runs at a fork and when a thread exits. The handlers for a fork come
  * first, so that none finds the lock held without them, and it does no harm to have them twice. */
-STAGETIMER_COLD_ void stagetimer_take_key_(stagetimer_process_ *process) {
+static inline void stagetimer_take_key_(stagetimer_process_ *process) {
     stagetimer_unit_ *unit = stagetimer_this_unit_();
     if (!stagetimer_unit_is_(STAGETIMER_UNLOADING_)) {
         stagetimer_at_fork_(stagetimer_before_fork_, stagetimer_after_fork_in_parent_,
@@ -9961,15 +9958,14 @@ static inline bool stagetimer_is_first_warning_(stagetimer_settings_ *settings, 
     return !(__atomic_fetch_or(&settings->found.warnings, warning, __ATOMIC_ACQ_REL) & warning);
 }
 
-STAGETIMER_NOINLINE_ bool stagetimer_enter_device_(stagetimer_hook_ *hook,
-                                                   const stagetimer_settings_ *settings) {
+STAGETIMER_COLD_ bool stagetimer_enter_device_(stagetimer_hook_ *hook, const stagetimer_settings_ *settings) {
     return stagetimer_enter_hook_as_(hook, stagetimer_find_thread_(settings->pipeline->handle.process),
                                      settings->pipeline, true);
 }
 
 /* Turns a hook's answer into stage flags. The first error is logged, unless `call` is NULL. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *settings, const char *call,
-                                                        int code) {
+STAGETIMER_COLD_ unsigned stagetimer_device_answer_(stagetimer_settings_ *settings, const char *call,
+                                                    int code) {
     if (!code || code == STAGETIMER_NOT_NOW || code == STAGETIMER_NO_WORK_) {
         return code ? (unsigned)STAGETIMER_DEVICE_SKIPPED : 0U;
     }
@@ -9981,9 +9977,9 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *se
     return STAGETIMER_SYNC_FAILED;
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook,
-                                                       stagetimer_settings_ *settings, const char *call,
-                                                       int code) {
+STAGETIMER_COLD_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook,
+                                                   stagetimer_settings_ *settings, const char *call,
+                                                   int code) {
     stagetimer_leave_hook_(hook);
     return stagetimer_device_answer_(settings, call, code);
 }
@@ -10058,8 +10054,8 @@ static inline unsigned stagetimer_sync_(stagetimer_settings_ *settings) {
 
 /* `has_no_work`, which may be NULL, tells a thread that has not started the device from other reasons to
  * skip. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_enqueue_marker_(stagetimer_settings_ *settings, void **marker,
-                                                         bool *has_no_work) {
+STAGETIMER_COLD_ unsigned stagetimer_enqueue_marker_(stagetimer_settings_ *settings, void **marker,
+                                                     bool *has_no_work) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     if (!stagetimer_enter_device_(&hook, settings)) {
@@ -10072,7 +10068,7 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_enqueue_marker_(stagetimer_settings_ *s
     return stagetimer_leave_device_(&hook, settings, "mark", code);
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_poll_(stagetimer_settings_ *settings, void *marker, bool wait) {
+STAGETIMER_COLD_ unsigned stagetimer_poll_(stagetimer_settings_ *settings, void *marker, bool wait) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     if (!stagetimer_enter_device_(&hook, settings)) {
@@ -10084,8 +10080,8 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_poll_(stagetimer_settings_ *settings, v
 }
 
 /* With a NULL `call`, an error is not logged. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_elapsed_(stagetimer_settings_ *settings, const char *call,
-                                                  void *from, void *to, int64_t *ns) {
+STAGETIMER_COLD_ unsigned stagetimer_elapsed_(stagetimer_settings_ *settings, const char *call, void *from,
+                                              void *to, int64_t *ns) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     return stagetimer_enter_device_(&hook, settings)
@@ -10094,7 +10090,7 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_elapsed_(stagetimer_settings_ *settings
 }
 
 /* These two only look at or free a marker, which a graph capture allows. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_device_of_(const stagetimer_settings_ *settings, void *marker) {
+STAGETIMER_COLD_ uint32_t stagetimer_device_of_(const stagetimer_settings_ *settings, void *marker) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     int number = 0;
@@ -10115,7 +10111,7 @@ STAGETIMER_COLD_ void stagetimer_release_marker_(const stagetimer_settings_ *set
 }
 
 /* The bytes in use on the device, or STAGETIMER_UNKNOWN_. */
-STAGETIMER_COLD_ uint64_t stagetimer_device_bytes_(stagetimer_settings_ *settings) {
+static inline uint64_t stagetimer_device_bytes_(stagetimer_settings_ *settings) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     uint64_t bytes = 0;
@@ -10441,7 +10437,7 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_
 }
 
 /* A step inside another is timed as a stage, but is no step of the list or of a profile's window. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index, unsigned flags) {
+STAGETIMER_COLD_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index, unsigned flags) {
     STAGETIMER_BEFORE_SLOW_SCOPE_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_task *task = caller.task;
@@ -10747,8 +10743,7 @@ static inline void stagetimer_clip_step_locked_(const stagetimer_link_ *link, co
 
 /* Counts a linked binding's open scopes as if they ended at the cut, for this payer alone. Returns
  * whether it has any. Needs both locks. */
-STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link,
-                                                     const stagetimer_cut_ *cut) {
+static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, const stagetimer_cut_ *cut) {
     const uint64_t end_ticks = cut->end_ticks;
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
@@ -12390,8 +12385,8 @@ STAGETIMER_COLD_ void stagetimer_read_delays_(stagetimer_reading_ *reading, cons
 
 /* And this is inside. Linux takes the core away at a reading of a CPU clock if the thread's turn is used up,
  * and that wait belongs to the stage that used it up. */
-STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
-                                                     const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
+                                                 const stagetimer_frame_ *frame) {
     const stagetimer_binding_ *binding = frame->slot->binding;
     if (!stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         return;
@@ -12639,7 +12634,7 @@ STAGETIMER_COLD_ uint64_t stagetimer_skip_pause_(const stagetimer_task *task,
 }
 
 /* Waits for the device, by a sync or for `marker`, and notes how long that took. Returns stage flags. */
-STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding, void *marker) {
+static inline unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding, void *marker) {
     const uint64_t start_cpu_ns = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
     const uint64_t start_ticks = stagetimer_binding_now_(binding);
     const unsigned flags =
@@ -12745,8 +12740,8 @@ static inline bool stagetimer_traces_markers_(const stagetimer_frame_ *frame) {
 }
 
 /* A pinned interval, unless fewer than `reserve` would be left, or memory has run out. */
-STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_take_interval_(stagetimer_settings_ *settings,
-                                                                     size_t reserve) {
+STAGETIMER_COLD_ stagetimer_interval_ *stagetimer_take_interval_(stagetimer_settings_ *settings,
+                                                                 size_t reserve) {
     stagetimer_pipeline_ *pipeline = settings->pipeline;
     stagetimer_queue_ *queue = stagetimer_queue_for_(pipeline);
     if (!queue) {
@@ -12786,7 +12781,7 @@ static inline bool stagetimer_keeps_locked_(const stagetimer_queue_ *queue,
 }
 
 /* No lock may be held. */
-STAGETIMER_NOINLINE_ void stagetimer_unpin_(stagetimer_interval_ *interval) {
+STAGETIMER_COLD_ void stagetimer_unpin_(stagetimer_interval_ *interval) {
     if (!interval || stagetimer_is_inherited_(interval)) {
         return;
     }
@@ -12858,8 +12853,8 @@ static inline stagetimer_reached_ stagetimer_fit_anchor_(stagetimer_reached_ *an
 
 /* Finds when the device reached a pinned interval's first marker, and puts that into `time` too. A device's
  * clock starts out as the host's. */
-STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_place_on_device_(stagetimer_interval_ *interval,
-                                                                     stagetimer_device_time_ *time) {
+STAGETIMER_COLD_ stagetimer_reached_ stagetimer_place_on_device_(stagetimer_interval_ *interval,
+                                                                 stagetimer_device_time_ *time) {
     stagetimer_settings_ *settings = interval->settings;
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     const double rate = stagetimer_rate_(settings);
@@ -12958,9 +12953,9 @@ static inline void stagetimer_collect_up_to_(stagetimer_queue_ *queue, uint64_t 
                                              stagetimer_wait_mode_ wait_mode, bool at_cursor);
 
 /* Counts a pinned interval's scope, unless another thread has. With stage flags it has no device time. */
-STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *interval,
-                                                     const stagetimer_device_time_ *time,
-                                                     const stagetimer_reached_ *end, unsigned stage_flags) {
+static inline void stagetimer_count_interval_(stagetimer_interval_ *interval,
+                                              const stagetimer_device_time_ *time,
+                                              const stagetimer_reached_ *end, unsigned stage_flags) {
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     const stagetimer_settings_ *settings = interval->settings;
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(interval->task->process->parts.profile);
@@ -13002,8 +12997,8 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
 }
 
 /* Counts a pinned interval's scope, and unpins it. Returns false if the device has not answered. */
-STAGETIMER_NOINLINE_ bool stagetimer_resolve_interval_(stagetimer_interval_ *interval,
-                                                       stagetimer_wait_mode_ wait_mode) {
+STAGETIMER_COLD_ bool stagetimer_resolve_interval_(stagetimer_interval_ *interval,
+                                                   stagetimer_wait_mode_ wait_mode) {
     stagetimer_settings_ *settings = interval->settings;
     stagetimer_device_time_ time = interval->time;
     unsigned flags = stagetimer_is_inherited_(interval) ? (unsigned)STAGETIMER_DEVICE_SKIPPED
@@ -13031,8 +13026,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_resolve_interval_(stagetimer_interval_ *int
 
 /* Pins the oldest waiting interval if its ticket is `last_ticket` or less; or the one at the cursor, which
  * then moves on and goes round. */
-STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_pin_waiting_(stagetimer_queue_ *queue,
-                                                                   uint64_t last_ticket, bool at_cursor) {
+static inline stagetimer_interval_ *stagetimer_pin_waiting_(stagetimer_queue_ *queue, uint64_t last_ticket,
+                                                            bool at_cursor) {
     stagetimer_lock_(&queue->lock);
     stagetimer_entry_ *entry = queue->waiting.first;
     if (at_cursor) {
@@ -13060,8 +13055,8 @@ static inline void stagetimer_collect_up_to_(stagetimer_queue_ *queue, uint64_t 
 
 /* Counts the pipeline's scopes that have ended so far, from the oldest on, until the device does not answer.
  * Then it does the same from the cursor on, so that a slow stream holds up no other's. */
-STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *pipeline,
-                                                    stagetimer_wait_mode_ wait_mode) {
+STAGETIMER_COLD_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *pipeline,
+                                                stagetimer_wait_mode_ wait_mode) {
     stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
     const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
     if (!queue || !thread || (stagetimer_in_hook_(thread) && wait_mode != STAGETIMER_WAIT_OR_GIVE_UP_)) {
@@ -13082,8 +13077,8 @@ static inline stagetimer_interval_ *stagetimer_pin_(stagetimer_pending_ *pending
 }
 
 /* Counts a held binding's pending scopes up to `last_ticket`, until the device does not answer. */
-STAGETIMER_NOINLINE_ void stagetimer_collect_binding_(const stagetimer_binding_ *binding,
-                                                      uint64_t last_ticket, stagetimer_wait_mode_ wait_mode) {
+STAGETIMER_COLD_ void stagetimer_collect_binding_(const stagetimer_binding_ *binding, uint64_t last_ticket,
+                                                  stagetimer_wait_mode_ wait_mode) {
     stagetimer_interval_ *interval;
     do {
         stagetimer_lock_task_(binding->task);
@@ -13097,7 +13092,7 @@ STAGETIMER_NOINLINE_ void stagetimer_collect_binding_(const stagetimer_binding_ 
 
 /* The engine's `collect`: only this accumulator's scopes, so that no request waits for another's work. A
  * pipeline's totals have all its scopes. */
-STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accumulator, bool wait) {
+STAGETIMER_COLD_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accumulator, bool wait) {
     const stagetimer_wait_mode_ mode = wait ? STAGETIMER_WAIT_ : STAGETIMER_DO_NOT_WAIT_;
     stagetimer_queue_ *queue = STAGETIMER_LOAD_(accumulator->handle.pipeline->queue);
     const stagetimer_thread_ *thread = stagetimer_find_thread_(accumulator->handle.process);
@@ -13218,7 +13213,7 @@ STAGETIMER_COLD_ bool stagetimer_find_progress_(stagetimer_accumulator_ *accumul
 /* What the device does at a scope's two ends: a sync, a marker, or nothing. */
 
 /* By a sync, or for `marker`. Returns stage flags. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_binding_ *binding, void *marker) {
+STAGETIMER_COLD_ unsigned stagetimer_wait_for_device_(stagetimer_binding_ *binding, void *marker) {
     if (STAGETIMER_RARELY_(binding->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
         return stagetimer_measure_wait_(binding, marker);
     }
@@ -13251,7 +13246,7 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
 }
 
 /* An op never syncs, but gets markers while it is traced. */
-STAGETIMER_NOINLINE_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) {
     stagetimer_settings_ *settings = frame->slot->binding->settings;
     const bool is_stage = stagetimer_frame_name_(frame)->kind == STAGETIMER_STAGE_;
     if (!is_stage && !stagetimer_traces_markers_(frame)) {
@@ -13298,7 +13293,7 @@ static inline void stagetimer_wait_for_request_(stagetimer_binding_ *binding,
 
 /* No time lies between markers on two devices. A request has been waited for, so it keeps its host time, and
  * its first marker still ties that device's clock to the host's. */
-STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
+static inline void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
     stagetimer_binding_ *binding = frame->slot->binding;
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(binding->task->process->parts.profile);
@@ -13320,7 +13315,7 @@ STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     stagetimer_unpin_(interval);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
     stagetimer_settings_ *settings = frame->slot->binding->settings;
     if (frame->flags & STAGETIMER_SYNCS_) {
         if (STAGETIMER_RARELY_(!STAGETIMER_LOAD_(settings->found.timing)) &&
@@ -13352,7 +13347,7 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
         (int64_t)stagetimer_to_ns_(stagetimer_paused_ticks_(frame), stagetimer_rate_(settings));
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_queue_interval_locked_(const stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     stagetimer_binding_ *binding = frame->slot->binding;
@@ -14975,8 +14970,8 @@ STAGETIMER_COLD_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tre
  *
  * A scope's own measure includes those inside it already, so a measure stops below the first scope that has
  * one. Nor does it go from another thread to the request's. */
-STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
-                                               uint32_t at, const stagetimer_own_names_ *own) {
+static inline bool stagetimer_spread_value_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree, uint32_t at,
+                                            const stagetimer_own_names_ *own) {
     const stagetimer_name_ *name = tree->nodes[at].name;
     const double amount = stagetimer_totals_at_(tree, at)->amount;
     const bool is_measure = name->kind == STAGETIMER_MEASURE_VALUE_;
@@ -15018,7 +15013,7 @@ static inline stagetimer_totals_ stagetimer_totals_of_value_(const stagetimer_ro
 
 /* Empties each sum of measures that lacks some call. `any_flags` are those of all stages, and count where a
  * measure is only the sum of inner stages' measures. */
-STAGETIMER_COLD_ void stagetimer_drop_partial_measures_(const stagetimer_rows_ *rows, unsigned any_flags) {
+static inline void stagetimer_drop_partial_measures_(const stagetimer_rows_ *rows, unsigned any_flags) {
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->values.count; at++) {
         stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
         const stagetimer_name_ *name = rows->values.nodes[at].name;
@@ -15158,7 +15153,7 @@ static inline size_t stagetimer_find_twin_step_(const stagetimer_step_record_ *i
 
 /* Sorts the steps by their starts, joins those that are one, and keeps the first 10,000. `cut_ticks` is
  * the start of the first step that the request did not keep, after which no step repeats a kept one. */
-STAGETIMER_COLD_ void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t cut_ticks) {
+static inline void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t cut_ticks) {
     stagetimer_step_cursor_ cursors[STAGETIMER_STEP_LAG_];
     stagetimer_step_record_ *items = steps->items;
     size_t count = 0;
@@ -15228,7 +15223,7 @@ typedef struct {
 } stagetimer_view_;
 
 /* A reference to what a handle stands for when it is read, or NULL. */
-STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
+static inline stagetimer *stagetimer_read_as_(stagetimer *timer) {
     const stagetimer_pipeline_ *pipeline = timer->pipeline;
     const stagetimer_thread_ *thread = stagetimer_find_thread_(timer->process);
     if (timer->role != STAGETIMER_A_PIPELINE_) {
@@ -15712,8 +15707,8 @@ STAGETIMER_COLD_ void stagetimer_put_fitted_(stagetimer_text_ *text, const char 
     }
 }
 
-STAGETIMER_COLD_ void stagetimer_put_styled_(stagetimer_text_ *out, int style, const char *string,
-                                             size_t length) {
+static inline void stagetimer_put_styled_(stagetimer_text_ *out, int style, const char *string,
+                                          size_t length) {
     if (style != STAGETIMER_PLAIN_) {
         stagetimer_putf_(out, "\033[%s%cm", style > STAGETIMER_DIM_ ? "3" : "", style);
     }
@@ -16038,8 +16033,8 @@ STAGETIMER_NOINLINE_ stagetimer_series_ *stagetimer_find_series_(const stagetime
 }
 
 /* For a key that the set does not have. NULL without memory. */
-STAGETIMER_COLD_ stagetimer_series_ *stagetimer_add_series_(stagetimer_series_set_ *set,
-                                                            const stagetimer_series_key_ *key) {
+static inline stagetimer_series_ *stagetimer_add_series_(stagetimer_series_set_ *set,
+                                                         const stagetimer_series_key_ *key) {
     stagetimer_series_ **bucket = &set->buckets[stagetimer_series_bucket_(key)];
     stagetimer_series_ *series = (stagetimer_series_ *)calloc(1, sizeof *series);
     if (series) {
@@ -17913,7 +17908,7 @@ static inline bool stagetimer_is_in_ns_(const stagetimer_series_ *series) {
     return !series->key.value || series->key.value->kind == STAGETIMER_MARK_VALUE_;
 }
 
-STAGETIMER_COLD_ void stagetimer_put_series_json_(stagetimer_text_ *out, const stagetimer_series_ *series) {
+static inline void stagetimer_put_series_json_(stagetimer_text_ *out, const stagetimer_series_ *series) {
     static const char *const kinds[] = {"count", "gauge", "mark", "measure"};
     const stagetimer_series_key_ *key = &series->key;
     stagetimer_putf_(out, "{\"name\":\"%s<json>\"", (key->value ? key->value : key->stage)->text);
@@ -19087,8 +19082,7 @@ static inline void stagetimer_nest_slices_(const stagetimer_recorded_ *recorded,
     qsort(slices, recorded->slice_count, sizeof *slices, stagetimer_by_track_and_start_);
 }
 
-STAGETIMER_COLD_ void stagetimer_sort_recording_(stagetimer_recorded_ *recorded,
-                                                 const stagetimer_tree_ *paths) {
+static inline void stagetimer_sort_recording_(stagetimer_recorded_ *recorded, const stagetimer_tree_ *paths) {
     for (size_t i = 0; i < recorded->track_count && !recorded->is_sorted; i++) {
         stagetimer_sort_track_(&recorded->tracks[i], paths);
     }
@@ -19769,7 +19763,7 @@ STAGETIMER_COLD_ void stagetimer_zip_add_(stagetimer_zip_ *zip, const char *name
     content->used = 0;
 }
 
-STAGETIMER_COLD_ void stagetimer_zip_finish_(stagetimer_zip_ *zip) {
+static inline void stagetimer_zip_finish_(stagetimer_zip_ *zip) {
     stagetimer_text_ *out = zip->out;
     const uint64_t start = out->length;
     stagetimer_put_bytes_(out, zip->directory.data, zip->directory.used);
@@ -20658,8 +20652,8 @@ static inline void *stagetimer_subscribe_(uint32_t *version, char *why, size_t w
 
 /* Starts the driver too. Four fifths of `max_bytes` are for CUPTI's buffers, and the rest for the launches.
  * The caller sees to it that only one listener at a time starts. Returns 0, or a failure with its cause. */
-STAGETIMER_COLD_ int stagetimer_start_cupti_(stagetimer_listener_ listener, size_t max_bytes, char *why,
-                                             size_t why_size) {
+static inline int stagetimer_start_cupti_(stagetimer_listener_ listener, size_t max_bytes, char *why,
+                                          size_t why_size) {
     const stagetimer_cupti_calls_ *cupti = stagetimer_cupti_();
     stagetimer_cupti_finder_ *finder = stagetimer_this_finder_();
     static unsigned starts;
@@ -20753,9 +20747,8 @@ static inline size_t stagetimer_affordable_(const stagetimer_recording_ *recordi
 
 /* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
  */
-STAGETIMER_NOINLINE_ void *stagetimer_make_room_(stagetimer_recording_ *recording, void *items,
-                                                 size_t *capacity, size_t needed, size_t item_size,
-                                                 bool from_reserve) {
+STAGETIMER_COLD_ void *stagetimer_make_room_(stagetimer_recording_ *recording, void *items, size_t *capacity,
+                                             size_t needed, size_t item_size, bool from_reserve) {
     const size_t affordable = *capacity + stagetimer_affordable_(recording, from_reserve) / item_size;
     if ((!from_reserve && recording->full_at != INT64_MAX) || needed > affordable) {
         return NULL;
@@ -20805,8 +20798,8 @@ static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recorde
 }
 
 /* NULL without memory or budget. */
-STAGETIMER_COLD_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
-                                                          const stagetimer_item_ *item) {
+static inline stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
+                                                       const stagetimer_item_ *item) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->track_capacity;
     void *tracks = stagetimer_make_room_(recording, recorded->tracks, &recorded->track_capacity,
@@ -20824,10 +20817,9 @@ STAGETIMER_COLD_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ 
 }
 
 /* Returns false if they do not all fit. */
-STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recording,
-                                                    const stagetimer_item_ *item,
-                                                    const stagetimer_event_ *events, size_t count,
-                                                    bool from_reserve) {
+STAGETIMER_COLD_ bool stagetimer_append_events_(stagetimer_recording_ *recording,
+                                                const stagetimer_item_ *item, const stagetimer_event_ *events,
+                                                size_t count, bool from_reserve) {
     stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);
     if (!track && (from_reserve || recording->full_at == INT64_MAX)) {
         track = stagetimer_add_track_(recording, item);
@@ -20852,8 +20844,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recor
 
 /* Past the budget only the scopes that were open at that moment are kept, so that every kept event has its
  * parents. */
-STAGETIMER_COLD_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
-                                                    const stagetimer_item_ *item) {
+static inline void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
+                                                 const stagetimer_item_ *item) {
     const stagetimer_event_ *events = item->events;
     const size_t count = item->count;
     const stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);
@@ -20888,9 +20880,9 @@ STAGETIMER_COLD_ void stagetimer_count_dropped_(stagetimer_pipeline_ *pipeline,
                               recording->recorded.dropped - before);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_record_device_time_(stagetimer_pipeline_ *pipeline,
-                                                         stagetimer_recording_ *recording,
-                                                         const stagetimer_device_time_ *time) {
+STAGETIMER_COLD_ void stagetimer_record_device_time_(stagetimer_pipeline_ *pipeline,
+                                                     stagetimer_recording_ *recording,
+                                                     const stagetimer_device_time_ *time) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     void *slices = stagetimer_make_room_(recording, recorded->slices, &recorded->slice_capacity,
                                          recorded->slice_count + 1, sizeof *recorded->slices, !time->path);
@@ -20904,9 +20896,8 @@ STAGETIMER_NOINLINE_ void stagetimer_record_device_time_(stagetimer_pipeline_ *p
     }
 }
 
-STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
-                                              stagetimer_recording_ *recording,
-                                              stagetimer_recorded_span_ span, const char *id) {
+static inline void stagetimer_record_span_(stagetimer_pipeline_ *pipeline, stagetimer_recording_ *recording,
+                                           stagetimer_recorded_span_ span, const char *id) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t id_size = *id ? strlen(id) + 1 : 0;
     void *spans = stagetimer_make_room_(recording, recorded->spans, &recorded->span_capacity,
@@ -20927,9 +20918,9 @@ STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
 }
 
 /* Counts what it drops as troubles of the pipeline. */
-STAGETIMER_NOINLINE_ void stagetimer_record_item_(stagetimer_pipeline_ *pipeline,
-                                                  stagetimer_recording_ *recording,
-                                                  const stagetimer_item_ *item) {
+STAGETIMER_COLD_ void stagetimer_record_item_(stagetimer_pipeline_ *pipeline,
+                                              stagetimer_recording_ *recording,
+                                              const stagetimer_item_ *item) {
     const uint64_t before = recording->recorded.dropped;
     if (item->kind == STAGETIMER_DEVICE_ITEM_) {
         stagetimer_record_device_time_(pipeline, recording, &item->as.time);
@@ -21036,8 +21027,8 @@ static inline bool stagetimer_is_for_(const stagetimer_kept_ *kept, uint64_t req
 }
 
 /* A copy of an item that is charged to `target`, which may be NULL. It needs no lock. NULL without memory. */
-STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_item_ *item,
-                                                             const stagetimer *target) {
+static inline stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_item_ *item,
+                                                      const stagetimer *target) {
     const stagetimer_batch_ *batch = stagetimer_as_batch_(target);
     const size_t request_count = batch ? batch->member_count : stagetimer_as_request_(target) != NULL;
     const size_t id_size = strlen(item->id) + 1;
@@ -21370,9 +21361,9 @@ stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t s
 
 /* The newest profile, if it has begun to record, has got no further than `state`, and is on the clock of
  * these settings. No profile starts while another is collecting. */
-STAGETIMER_NOINLINE_ stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
-                                                                      const stagetimer_settings_ *settings,
-                                                                      stagetimer_profile_state_ state) {
+STAGETIMER_COLD_ stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
+                                                                  const stagetimer_settings_ *settings,
+                                                                  stagetimer_profile_state_ state) {
     stagetimer_profile_ *profile =
         STAGETIMER_OWNER_(profiles ? profiles->live.last : NULL, stagetimer_profile_, in_live);
     return profile && profile->state != STAGETIMER_STARTING_ && profile->state <= state &&
@@ -21478,9 +21469,9 @@ static inline bool stagetimer_is_traced_locked_(const stagetimer_profile_ *profi
 
 /* Gives a profile an item that is charged to `target` and ends at `end_ticks`; or gives it to one extract, as
  * a glimpse. Needs the profile's lock. */
-STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *profile,
-                                                       const stagetimer_item_ *item, const stagetimer *target,
-                                                       uint64_t end_ticks, stagetimer_extract_ *extract) {
+STAGETIMER_COLD_ void stagetimer_give_item_locked_(stagetimer_profile_ *profile, const stagetimer_item_ *item,
+                                                   const stagetimer *target, uint64_t end_ticks,
+                                                   stagetimer_extract_ *extract) {
     if (profile->mode != STAGETIMER_FLIGHT_MODE_) {
         stagetimer_record_item_(profile->pipeline, &profile->whole, item);
         return;
@@ -21497,9 +21488,9 @@ STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *prof
 }
 
 /* An item of a binding's. A stall's warning names requests by their ids, so the item may point to `id`. */
-STAGETIMER_NOINLINE_ stagetimer_item_ stagetimer_item_of_(stagetimer_item_kind_ kind,
-                                                          const stagetimer_binding_ *binding, uint64_t runner,
-                                                          char id[STAGETIMER_NAME_SIZE_]) {
+STAGETIMER_COLD_ stagetimer_item_ stagetimer_item_of_(stagetimer_item_kind_ kind,
+                                                      const stagetimer_binding_ *binding, uint64_t runner,
+                                                      char id[STAGETIMER_NAME_SIZE_]) {
     stagetimer_request_ *request = stagetimer_as_request_(binding->payers.target);
     stagetimer_item_ item = stagetimer_new_item_(kind);
     item.request = request ? request->number : 0;
@@ -21513,9 +21504,9 @@ STAGETIMER_NOINLINE_ stagetimer_item_ stagetimer_item_of_(stagetimer_item_kind_ 
 }
 
 /* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. */
-STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
-                                                         const stagetimer_event_ *events, size_t count,
-                                                         stagetimer_extract_ *extract) {
+STAGETIMER_COLD_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
+                                                     const stagetimer_event_ *events, size_t count,
+                                                     stagetimer_extract_ *extract) {
     const stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(binding);
     const stagetimer_task *task = binding->task;
     const stagetimer_thread_ *runner = STAGETIMER_LOAD_(task->thread);
@@ -21608,7 +21599,7 @@ static inline unsigned stagetimer_update_binding_tracing_locked_(stagetimer_bind
     return flags;
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_task *task) {
+STAGETIMER_COLD_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_task *task) {
     unsigned flags = 0;
     stagetimer_flush_events_locked_(task);
     STAGETIMER_EACH_FRAME_(frame, task) {
@@ -21621,10 +21612,9 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_
 
 /* Device times come late, so they are taken until the profile is written. They cannot be clipped, so a scope
  * that was open at either edge has none of its own. */
-STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding,
-                                                             uint64_t serial,
-                                                             const stagetimer_device_time_ *time,
-                                                             uint64_t runner) {
+STAGETIMER_COLD_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding, uint64_t serial,
+                                                         const stagetimer_device_time_ *time,
+                                                         uint64_t runner) {
     const stagetimer_reached_ start = {time->reached_ticks, 0, 0};
     const stagetimer_reached_ end =
         stagetimer_moment_after_(start, time->ns, stagetimer_rate_(binding->settings));
@@ -21948,8 +21938,8 @@ static inline void stagetimer_log_busy_(stagetimer_pipeline_ *pipeline, const st
 }
 
 /* Once no more can come. `missed` counts those that CUPTI could not record. */
-STAGETIMER_COLD_ void stagetimer_finish_kernels_(stagetimer_profile_ *profile, stagetimer_both_clocks_ start,
-                                                 stagetimer_both_clocks_ end, uint64_t missed) {
+static inline void stagetimer_finish_kernels_(stagetimer_profile_ *profile, stagetimer_both_clocks_ start,
+                                              stagetimer_both_clocks_ end, uint64_t missed) {
     stagetimer_recorded_ *recorded = &profile->whole.recorded;
     const int64_t origin_ns = stagetimer_convert_kernels_(recorded, start, end);
     recorded->put_kernels = stagetimer_put_kernels_;
@@ -22450,8 +22440,8 @@ static inline const stagetimer_codec_ *stagetimer_codec_for_(const stagetimer_jo
     return output->compresses && job->profile->codec ? job->profile->codec : stagetimer_plain_();
 }
 
-STAGETIMER_COLD_ stagetimer_delivery_ stagetimer_write_file_(stagetimer_job_ *job,
-                                                             const stagetimer_output_ *output) {
+static inline stagetimer_delivery_ stagetimer_write_file_(stagetimer_job_ *job,
+                                                          const stagetimer_output_ *output) {
     const stagetimer_codec_ *codec = stagetimer_codec_for_(job, output);
     stagetimer_file_ file;
     stagetimer_file_open_(&file, job->profile->folder, codec);
@@ -23098,8 +23088,8 @@ static inline stagetimer_warned_ stagetimer_warn_of_stall_(stagetimer_profile_ *
 }
 
 /* The file has every thread's work from a little before the stall, and a span that marks it. */
-STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, uint64_t runner,
-                                               const stagetimer_stall_ *stall) {
+static inline void stagetimer_report_stall_(stagetimer_profile_ *profile, uint64_t runner,
+                                            const stagetimer_stall_ *stall) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
     const uint64_t lead_in_ticks =
@@ -23372,7 +23362,7 @@ STAGETIMER_COLD_ void stagetimer_end_busy_(stagetimer_profile_ *profile, stageti
 }
 
 /* A reference to the pipeline's running profile, or NULL. */
-STAGETIMER_NOINLINE_ stagetimer_profile_ *stagetimer_running_profile_(const stagetimer_pipeline_ *pipeline) {
+STAGETIMER_COLD_ stagetimer_profile_ *stagetimer_running_profile_(const stagetimer_pipeline_ *pipeline) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(pipeline);
     stagetimer_profile_ *profile = stagetimer_hold_profile_(profiles ? profiles->running : NULL);
     stagetimer_unlock_profiles_(profiles);
@@ -23617,7 +23607,7 @@ STAGETIMER_COLD_ void stagetimer_unlock_and_move_window_(stagetimer_profile_ *pr
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t index) {
+STAGETIMER_COLD_ void stagetimer_step_begins_(stagetimer_task *task, int64_t index) {
     const stagetimer_binding_ *binding = task->binding;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
     stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, binding, true);
@@ -23641,8 +23631,8 @@ STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t
     stagetimer_unlock_(&task->lock);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding, uint64_t runner,
-                                                    bool may_write) {
+STAGETIMER_COLD_ void stagetimer_watch_binding_(stagetimer_binding_ *binding, uint64_t runner,
+                                                bool may_write) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
     stagetimer_profile_ *profile =
         stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
@@ -23655,7 +23645,7 @@ STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
     stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, binding, false);
@@ -23853,8 +23843,8 @@ STAGETIMER_COLD_ unsigned stagetimer_first_number_(stagetimer_pipeline_ *pipelin
 }
 
 /* Slurm's variables come last, because the launchers that run under it inherit them. */
-STAGETIMER_COLD_ void stagetimer_find_rank_(stagetimer_pipeline_ *pipeline, unsigned *rank,
-                                            unsigned *world_size) {
+static inline void stagetimer_find_rank_(stagetimer_pipeline_ *pipeline, unsigned *rank,
+                                         unsigned *world_size) {
     stagetimer_process_ *process = pipeline->handle.process;
     stagetimer_lock_(&process->lock);
     *rank = process->rank;
@@ -24276,8 +24266,8 @@ static inline stagetimer_offer_ *stagetimer_this_offer_(void) {
 
 /* A normal exit waits for other threads' writes. One that is in a hook may be waiting for the exiting thread,
  * so such time is limited to about a second. */
-STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *process,
-                                                  const stagetimer_thread_ *self) {
+static inline void stagetimer_wait_for_writes_(const stagetimer_process_ *process,
+                                               const stagetimer_thread_ *self) {
     int patience_ms = 1000;
     for (const stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread;
          thread = thread->next) {

@@ -34,8 +34,8 @@ static inline stagetimer_offer_ *stagetimer_this_offer_(void) {
 
 /* A normal exit waits for other threads' writes. One that is in a hook may be waiting for the exiting thread,
  * so such time is limited to about a second. */
-STAGETIMER_COLD_ void stagetimer_wait_for_writes_(const stagetimer_process_ *process,
-                                                  const stagetimer_thread_ *self) {
+static inline void stagetimer_wait_for_writes_(const stagetimer_process_ *process,
+                                               const stagetimer_thread_ *self) {
     int patience_ms = 1000;
     for (const stagetimer_thread_ *thread = STAGETIMER_LOAD_(process->threads); thread;
          thread = thread->next) {

@@ -107,8 +107,7 @@ static inline bool stagetimer_add_to_histogram_(stagetimer_histogram_ *histogram
     return true;
 }
 
-STAGETIMER_COLD_ bool stagetimer_add_histogram_(stagetimer_histogram_ *sum,
-                                                const stagetimer_histogram_ *part) {
+static inline bool stagetimer_add_histogram_(stagetimer_histogram_ *sum, const stagetimer_histogram_ *part) {
     for (const stagetimer_page_ *given = part->pages; given; given = given->next) {
         stagetimer_page_ *page = stagetimer_page_of_(sum, given->number);
         if (!page) {

@@ -77,7 +77,7 @@ STAGETIMER_NOINLINE_ const stagetimer_name_ *stagetimer_intern_(stagetimer_names
 }
 
 /* For a table that no other thread has seen. */
-STAGETIMER_COLD_ void stagetimer_free_names_(stagetimer_names_ *table) {
+static inline void stagetimer_free_names_(stagetimer_names_ *table) {
     for (size_t i = 0; i < STAGETIMER_NAME_BUCKETS_; i++) {
         while (table->buckets[i]) {
             stagetimer_name_ *name = table->buckets[i];

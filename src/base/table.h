@@ -112,8 +112,8 @@ STAGETIMER_COLD_ void stagetimer_put_fitted_(stagetimer_text_ *text, const char 
     }
 }
 
-STAGETIMER_COLD_ void stagetimer_put_styled_(stagetimer_text_ *out, int style, const char *string,
-                                             size_t length) {
+static inline void stagetimer_put_styled_(stagetimer_text_ *out, int style, const char *string,
+                                          size_t length) {
     if (style != STAGETIMER_PLAIN_) {
         stagetimer_putf_(out, "\033[%s%cm", style > STAGETIMER_DIM_ ? "3" : "", style);
     }

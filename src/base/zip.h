@@ -65,7 +65,7 @@ STAGETIMER_COLD_ void stagetimer_zip_add_(stagetimer_zip_ *zip, const char *name
     content->used = 0;
 }
 
-STAGETIMER_COLD_ void stagetimer_zip_finish_(stagetimer_zip_ *zip) {
+static inline void stagetimer_zip_finish_(stagetimer_zip_ *zip) {
     stagetimer_text_ *out = zip->out;
     const uint64_t start = out->length;
     stagetimer_put_bytes_(out, zip->directory.data, zip->directory.used);

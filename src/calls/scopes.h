@@ -160,7 +160,7 @@ STAGETIMER_FOR_MACROS_ stagetimer_scope stagetimer_open_shaped_(stagetimer_site_
 }
 
 /* A step inside another is timed as a stage, but is no step of the list or of a profile's window. */
-STAGETIMER_NOINLINE_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index, unsigned flags) {
+STAGETIMER_COLD_ stagetimer_scope stagetimer_open_step_slowly_(int64_t index, unsigned flags) {
     STAGETIMER_BEFORE_SLOW_SCOPE_();
     const STAGETIMER_CALLER_ caller = stagetimer_enter_thread_();
     stagetimer_task *task = caller.task;

@@ -31,7 +31,7 @@ STAGETIMER_COLD_ stagetimer *stagetimer_hold_published_(stagetimer_thread_ *thre
 }
 
 /* The one thread that has a FORWARD open, or NULL if none or several have. */
-STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer_process_ *process) {
+static inline stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer_process_ *process) {
     stagetimer_thread_ *found = NULL;
     for (stagetimer_thread_ *thread = STAGETIMER_LOAD_AFTER_(process->forwarders); thread;
          thread = thread->next_forwarder) {
@@ -46,7 +46,7 @@ STAGETIMER_COLD_ stagetimer_thread_ *stagetimer_lone_forwarder_(const stagetimer
 }
 
 /* Whether a thread is bound to work that is not charged to `forward`. */
-STAGETIMER_COLD_ bool stagetimer_works_for_another_(stagetimer_thread_ *thread, const stagetimer *forward) {
+static inline bool stagetimer_works_for_another_(stagetimer_thread_ *thread, const stagetimer *forward) {
     const stagetimer *seen = STAGETIMER_LOAD_AFTER_(thread->serving);
     stagetimer *serving =
         seen && seen != forward ? stagetimer_hold_published_(thread, &thread->serving) : NULL;

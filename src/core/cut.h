@@ -29,8 +29,7 @@ static inline void stagetimer_clip_step_locked_(const stagetimer_link_ *link, co
 
 /* Counts a linked binding's open scopes as if they ended at the cut, for this payer alone. Returns
  * whether it has any. Needs both locks. */
-STAGETIMER_COLD_ bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link,
-                                                     const stagetimer_cut_ *cut) {
+static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, const stagetimer_cut_ *cut) {
     const uint64_t end_ticks = cut->end_ticks;
     stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;

@@ -130,8 +130,8 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
 }
 
 /* Adds to the totals of one of a binding's slots, and to no payer. */
-STAGETIMER_NOINLINE_ void stagetimer_add_slot_to_totals_(const stagetimer_slot_ *slot,
-                                                         stagetimer_totals_ totals) {
+STAGETIMER_COLD_ void stagetimer_add_slot_to_totals_(const stagetimer_slot_ *slot,
+                                                     stagetimer_totals_ totals) {
     const stagetimer_payers_ *payers = &slot->binding->payers;
     const uint32_t place = payers->count ? payers->links[0].place : slot->binding->root.path->depth;
     const stagetimer_sum_ sum = {slot->path->plain, NULL, place, 0, totals};

@@ -120,7 +120,7 @@ STAGETIMER_COLD_ size_t stagetimer_place_of_labels_locked_(stagetimer_pipeline_ 
  * places. A request that `succeeds` can take one of 64 more, so that rejected requests with mistyped labels
  * never crowd out the real ones. Past those places, each value becomes (other). Past 16 such sets of (other),
  * the request is filed under no labels. */
-STAGETIMER_COLD_ const stagetimer_name_ *
+static inline const stagetimer_name_ *
 stagetimer_admit_labels_(stagetimer_pipeline_ *pipeline, const stagetimer_name_ *labels, bool succeeds) {
     stagetimer_label_sets_ *sets = &pipeline->label_sets;
     stagetimer_lock_(&pipeline->lock);

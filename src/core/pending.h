@@ -4,9 +4,8 @@
 #include "flush.h"
 
 /* Counts a pending scope. With stage flags it has no device time. The caller releases the binding for it. */
-STAGETIMER_NOINLINE_ void stagetimer_count_pending_locked_(stagetimer_pending_ *pending, uint64_t device_ns,
-                                                           const stagetimer_reached_ *end,
-                                                           unsigned stage_flags) {
+STAGETIMER_COLD_ void stagetimer_count_pending_locked_(stagetimer_pending_ *pending, uint64_t device_ns,
+                                                       const stagetimer_reached_ *end, unsigned stage_flags) {
     stagetimer_slot_ *slot = pending->slot;
     stagetimer_binding_ *binding = slot->binding;
     stagetimer_step_record_ call = pending->call;

@@ -187,10 +187,9 @@ static inline bool stagetimer_join_line_(stagetimer_step_line_ *line, const stag
 
 /* For the steps from `step` on, in a request that has a step which is timed by events. The device may answer
  * in any order, so the steps wait in a line. */
-STAGETIMER_NOINLINE_ void stagetimer_line_up_locked_(stagetimer_delivery_of_steps_ *delivery,
-                                                     const stagetimer_link_ *link,
-                                                     const stagetimer_step_record_ *step,
-                                                     uint64_t gap_ticks) {
+STAGETIMER_COLD_ void stagetimer_line_up_locked_(stagetimer_delivery_of_steps_ *delivery,
+                                                 const stagetimer_link_ *link,
+                                                 const stagetimer_step_record_ *step, uint64_t gap_ticks) {
     stagetimer_step_list_ *list = &link->accumulator->steps;
     list->line = list->line ? list->line : (stagetimer_step_line_ *)calloc(1, sizeof *list->line);
     stagetimer_step_line_ *line = list->line;

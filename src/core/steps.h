@@ -92,8 +92,8 @@ typedef struct {
 } stagetimer_reached_;
 
 /* The moment that lies `ns` after another, or before it for negative `ns`. */
-STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_moment_after_(stagetimer_reached_ moment, int64_t ns,
-                                                                  double ns_per_tick) {
+STAGETIMER_COLD_ stagetimer_reached_ stagetimer_moment_after_(stagetimer_reached_ moment, int64_t ns,
+                                                              double ns_per_tick) {
     moment.ticks += (uint64_t)(int64_t)((double)ns / ns_per_tick + (ns < 0 ? -0.5 : 0.5));
     moment.ns += ns;
     return moment;

@@ -60,7 +60,7 @@ static inline void stagetimer_apply_tracing_(stagetimer_task *task, uintptr_t ep
 }
 
 /* Works out what the task's scopes must do, now that its binding or the epoch has changed. */
-STAGETIMER_NOINLINE_ void stagetimer_update_scope_flags_locked_(stagetimer_task *task) {
+STAGETIMER_COLD_ void stagetimer_update_scope_flags_locked_(stagetimer_task *task) {
     STAGETIMER_CHECK_(stagetimer_is_locked_(&task->lock));
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(task->process->parts.profile);
     const uintptr_t epoch = STAGETIMER_LOAD_(task->process->epoch);
@@ -82,9 +82,9 @@ static inline void stagetimer_update_scope_flags_(stagetimer_task *task) {
 
 /* A scope's event and its notes, with `flags` for the frame's. Returns how many that makes. Needs the task's
  * lock. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event_ *events,
-                                                                const stagetimer_frame_ *frame,
-                                                                unsigned flags, uint64_t end_ticks) {
+STAGETIMER_COLD_ uint32_t stagetimer_describe_scope_locked_(stagetimer_event_ *events,
+                                                            const stagetimer_frame_ *frame, unsigned flags,
+                                                            uint64_t end_ticks) {
     stagetimer *target = frame->slot->binding->payers.target;
     stagetimer_request_ *request = stagetimer_as_request_(target);
     uint32_t count = 0;

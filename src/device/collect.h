@@ -16,9 +16,9 @@ static inline void stagetimer_collect_up_to_(stagetimer_queue_ *queue, uint64_t 
                                              stagetimer_wait_mode_ wait_mode, bool at_cursor);
 
 /* Counts a pinned interval's scope, unless another thread has. With stage flags it has no device time. */
-STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *interval,
-                                                     const stagetimer_device_time_ *time,
-                                                     const stagetimer_reached_ *end, unsigned stage_flags) {
+static inline void stagetimer_count_interval_(stagetimer_interval_ *interval,
+                                              const stagetimer_device_time_ *time,
+                                              const stagetimer_reached_ *end, unsigned stage_flags) {
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     const stagetimer_settings_ *settings = interval->settings;
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(interval->task->process->parts.profile);
@@ -60,8 +60,8 @@ STAGETIMER_NOINLINE_ void stagetimer_count_interval_(stagetimer_interval_ *inter
 }
 
 /* Counts a pinned interval's scope, and unpins it. Returns false if the device has not answered. */
-STAGETIMER_NOINLINE_ bool stagetimer_resolve_interval_(stagetimer_interval_ *interval,
-                                                       stagetimer_wait_mode_ wait_mode) {
+STAGETIMER_COLD_ bool stagetimer_resolve_interval_(stagetimer_interval_ *interval,
+                                                   stagetimer_wait_mode_ wait_mode) {
     stagetimer_settings_ *settings = interval->settings;
     stagetimer_device_time_ time = interval->time;
     unsigned flags = stagetimer_is_inherited_(interval) ? (unsigned)STAGETIMER_DEVICE_SKIPPED
@@ -89,8 +89,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_resolve_interval_(stagetimer_interval_ *int
 
 /* Pins the oldest waiting interval if its ticket is `last_ticket` or less; or the one at the cursor, which
  * then moves on and goes round. */
-STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_pin_waiting_(stagetimer_queue_ *queue,
-                                                                   uint64_t last_ticket, bool at_cursor) {
+static inline stagetimer_interval_ *stagetimer_pin_waiting_(stagetimer_queue_ *queue, uint64_t last_ticket,
+                                                            bool at_cursor) {
     stagetimer_lock_(&queue->lock);
     stagetimer_entry_ *entry = queue->waiting.first;
     if (at_cursor) {
@@ -118,8 +118,8 @@ static inline void stagetimer_collect_up_to_(stagetimer_queue_ *queue, uint64_t 
 
 /* Counts the pipeline's scopes that have ended so far, from the oldest on, until the device does not answer.
  * Then it does the same from the cursor on, so that a slow stream holds up no other's. */
-STAGETIMER_NOINLINE_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *pipeline,
-                                                    stagetimer_wait_mode_ wait_mode) {
+STAGETIMER_COLD_ void stagetimer_collect_queue_(const stagetimer_pipeline_ *pipeline,
+                                                stagetimer_wait_mode_ wait_mode) {
     stagetimer_queue_ *queue = STAGETIMER_LOAD_(pipeline->queue);
     const stagetimer_thread_ *thread = stagetimer_find_thread_(pipeline->handle.process);
     if (!queue || !thread || (stagetimer_in_hook_(thread) && wait_mode != STAGETIMER_WAIT_OR_GIVE_UP_)) {
@@ -140,8 +140,8 @@ static inline stagetimer_interval_ *stagetimer_pin_(stagetimer_pending_ *pending
 }
 
 /* Counts a held binding's pending scopes up to `last_ticket`, until the device does not answer. */
-STAGETIMER_NOINLINE_ void stagetimer_collect_binding_(const stagetimer_binding_ *binding,
-                                                      uint64_t last_ticket, stagetimer_wait_mode_ wait_mode) {
+STAGETIMER_COLD_ void stagetimer_collect_binding_(const stagetimer_binding_ *binding, uint64_t last_ticket,
+                                                  stagetimer_wait_mode_ wait_mode) {
     stagetimer_interval_ *interval;
     do {
         stagetimer_lock_task_(binding->task);
@@ -155,7 +155,7 @@ STAGETIMER_NOINLINE_ void stagetimer_collect_binding_(const stagetimer_binding_ 
 
 /* The engine's `collect`: only this accumulator's scopes, so that no request waits for another's work. A
  * pipeline's totals have all its scopes. */
-STAGETIMER_NOINLINE_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accumulator, bool wait) {
+STAGETIMER_COLD_ uint64_t stagetimer_collect_(stagetimer_accumulator_ *accumulator, bool wait) {
     const stagetimer_wait_mode_ mode = wait ? STAGETIMER_WAIT_ : STAGETIMER_DO_NOT_WAIT_;
     stagetimer_queue_ *queue = STAGETIMER_LOAD_(accumulator->handle.pipeline->queue);
     const stagetimer_thread_ *thread = stagetimer_find_thread_(accumulator->handle.process);

@@ -20,15 +20,14 @@ static inline bool stagetimer_is_first_warning_(stagetimer_settings_ *settings, 
     return !(__atomic_fetch_or(&settings->found.warnings, warning, __ATOMIC_ACQ_REL) & warning);
 }
 
-STAGETIMER_NOINLINE_ bool stagetimer_enter_device_(stagetimer_hook_ *hook,
-                                                   const stagetimer_settings_ *settings) {
+STAGETIMER_COLD_ bool stagetimer_enter_device_(stagetimer_hook_ *hook, const stagetimer_settings_ *settings) {
     return stagetimer_enter_hook_as_(hook, stagetimer_find_thread_(settings->pipeline->handle.process),
                                      settings->pipeline, true);
 }
 
 /* Turns a hook's answer into stage flags. The first error is logged, unless `call` is NULL. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *settings, const char *call,
-                                                        int code) {
+STAGETIMER_COLD_ unsigned stagetimer_device_answer_(stagetimer_settings_ *settings, const char *call,
+                                                    int code) {
     if (!code || code == STAGETIMER_NOT_NOW || code == STAGETIMER_NO_WORK_) {
         return code ? (unsigned)STAGETIMER_DEVICE_SKIPPED : 0U;
     }
@@ -40,9 +39,9 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_device_answer_(stagetimer_settings_ *se
     return STAGETIMER_SYNC_FAILED;
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook,
-                                                       stagetimer_settings_ *settings, const char *call,
-                                                       int code) {
+STAGETIMER_COLD_ unsigned stagetimer_leave_device_(const stagetimer_hook_ *hook,
+                                                   stagetimer_settings_ *settings, const char *call,
+                                                   int code) {
     stagetimer_leave_hook_(hook);
     return stagetimer_device_answer_(settings, call, code);
 }
@@ -117,8 +116,8 @@ static inline unsigned stagetimer_sync_(stagetimer_settings_ *settings) {
 
 /* `has_no_work`, which may be NULL, tells a thread that has not started the device from other reasons to
  * skip. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_enqueue_marker_(stagetimer_settings_ *settings, void **marker,
-                                                         bool *has_no_work) {
+STAGETIMER_COLD_ unsigned stagetimer_enqueue_marker_(stagetimer_settings_ *settings, void **marker,
+                                                     bool *has_no_work) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     if (!stagetimer_enter_device_(&hook, settings)) {
@@ -131,7 +130,7 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_enqueue_marker_(stagetimer_settings_ *s
     return stagetimer_leave_device_(&hook, settings, "mark", code);
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_poll_(stagetimer_settings_ *settings, void *marker, bool wait) {
+STAGETIMER_COLD_ unsigned stagetimer_poll_(stagetimer_settings_ *settings, void *marker, bool wait) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     if (!stagetimer_enter_device_(&hook, settings)) {
@@ -143,8 +142,8 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_poll_(stagetimer_settings_ *settings, v
 }
 
 /* With a NULL `call`, an error is not logged. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_elapsed_(stagetimer_settings_ *settings, const char *call,
-                                                  void *from, void *to, int64_t *ns) {
+STAGETIMER_COLD_ unsigned stagetimer_elapsed_(stagetimer_settings_ *settings, const char *call, void *from,
+                                              void *to, int64_t *ns) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     return stagetimer_enter_device_(&hook, settings)
@@ -153,7 +152,7 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_elapsed_(stagetimer_settings_ *settings
 }
 
 /* These two only look at or free a marker, which a graph capture allows. */
-STAGETIMER_NOINLINE_ uint32_t stagetimer_device_of_(const stagetimer_settings_ *settings, void *marker) {
+STAGETIMER_COLD_ uint32_t stagetimer_device_of_(const stagetimer_settings_ *settings, void *marker) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     int number = 0;
@@ -174,7 +173,7 @@ STAGETIMER_COLD_ void stagetimer_release_marker_(const stagetimer_settings_ *set
 }
 
 /* The bytes in use on the device, or STAGETIMER_UNKNOWN_. */
-STAGETIMER_COLD_ uint64_t stagetimer_device_bytes_(stagetimer_settings_ *settings) {
+static inline uint64_t stagetimer_device_bytes_(stagetimer_settings_ *settings) {
     const stagetimer_device *device = &settings->chosen.desc.device;
     stagetimer_hook_ hook;
     uint64_t bytes = 0;

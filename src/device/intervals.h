@@ -87,8 +87,8 @@ static inline bool stagetimer_traces_markers_(const stagetimer_frame_ *frame) {
 }
 
 /* A pinned interval, unless fewer than `reserve` would be left, or memory has run out. */
-STAGETIMER_NOINLINE_ stagetimer_interval_ *stagetimer_take_interval_(stagetimer_settings_ *settings,
-                                                                     size_t reserve) {
+STAGETIMER_COLD_ stagetimer_interval_ *stagetimer_take_interval_(stagetimer_settings_ *settings,
+                                                                 size_t reserve) {
     stagetimer_pipeline_ *pipeline = settings->pipeline;
     stagetimer_queue_ *queue = stagetimer_queue_for_(pipeline);
     if (!queue) {
@@ -128,7 +128,7 @@ static inline bool stagetimer_keeps_locked_(const stagetimer_queue_ *queue,
 }
 
 /* No lock may be held. */
-STAGETIMER_NOINLINE_ void stagetimer_unpin_(stagetimer_interval_ *interval) {
+STAGETIMER_COLD_ void stagetimer_unpin_(stagetimer_interval_ *interval) {
     if (!interval || stagetimer_is_inherited_(interval)) {
         return;
     }
@@ -200,8 +200,8 @@ static inline stagetimer_reached_ stagetimer_fit_anchor_(stagetimer_reached_ *an
 
 /* Finds when the device reached a pinned interval's first marker, and puts that into `time` too. A device's
  * clock starts out as the host's. */
-STAGETIMER_NOINLINE_ stagetimer_reached_ stagetimer_place_on_device_(stagetimer_interval_ *interval,
-                                                                     stagetimer_device_time_ *time) {
+STAGETIMER_COLD_ stagetimer_reached_ stagetimer_place_on_device_(stagetimer_interval_ *interval,
+                                                                 stagetimer_device_time_ *time) {
     stagetimer_settings_ *settings = interval->settings;
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     const double rate = stagetimer_rate_(settings);

@@ -78,8 +78,8 @@ STAGETIMER_COLD_ void stagetimer_read_delays_(stagetimer_reading_ *reading, cons
 
 /* And this is inside. Linux takes the core away at a reading of a CPU clock if the thread's turn is used up,
  * and that wait belongs to the stage that used it up. */
-STAGETIMER_NOINLINE_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
-                                                     const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_read_cpu_times_(stagetimer_reading_ *reading,
+                                                 const stagetimer_frame_ *frame) {
     const stagetimer_binding_ *binding = frame->slot->binding;
     if (!stagetimer_measures_(frame, STAGETIMER_MEASURE_CPU)) {
         return;
@@ -327,7 +327,7 @@ STAGETIMER_COLD_ uint64_t stagetimer_skip_pause_(const stagetimer_task *task,
 }
 
 /* Waits for the device, by a sync or for `marker`, and notes how long that took. Returns stage flags. */
-STAGETIMER_COLD_ unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding, void *marker) {
+static inline unsigned stagetimer_measure_wait_(stagetimer_binding_ *binding, void *marker) {
     const uint64_t start_cpu_ns = stagetimer_system_ns_(STAGETIMER_THREAD_CPU_);
     const uint64_t start_ticks = stagetimer_binding_now_(binding);
     const unsigned flags =

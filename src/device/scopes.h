@@ -4,7 +4,7 @@
 #include "progress.h"
 
 /* By a sync, or for `marker`. Returns stage flags. */
-STAGETIMER_NOINLINE_ unsigned stagetimer_wait_for_device_(stagetimer_binding_ *binding, void *marker) {
+STAGETIMER_COLD_ unsigned stagetimer_wait_for_device_(stagetimer_binding_ *binding, void *marker) {
     if (STAGETIMER_RARELY_(binding->settings->chosen.measures & STAGETIMER_MEASURE_CPU)) {
         return stagetimer_measure_wait_(binding, marker);
     }
@@ -37,7 +37,7 @@ static inline void stagetimer_begin_interval_(stagetimer_frame_ *frame, bool is_
 }
 
 /* An op never syncs, but gets markers while it is traced. */
-STAGETIMER_NOINLINE_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_begin_on_device_(stagetimer_frame_ *frame) {
     stagetimer_settings_ *settings = frame->slot->binding->settings;
     const bool is_stage = stagetimer_frame_name_(frame)->kind == STAGETIMER_STAGE_;
     if (!is_stage && !stagetimer_traces_markers_(frame)) {
@@ -84,7 +84,7 @@ static inline void stagetimer_wait_for_request_(stagetimer_binding_ *binding,
 
 /* No time lies between markers on two devices. A request has been waited for, so it keeps its host time, and
  * its first marker still ties that device's clock to the host's. */
-STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
+static inline void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
     stagetimer_binding_ *binding = frame->slot->binding;
     const stagetimer_profile_calls_ *profile = STAGETIMER_LOAD_(binding->task->process->parts.profile);
@@ -106,7 +106,7 @@ STAGETIMER_COLD_ void stagetimer_drop_markers_(stagetimer_frame_ *frame) {
     stagetimer_unpin_(interval);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
     stagetimer_settings_ *settings = frame->slot->binding->settings;
     if (frame->flags & STAGETIMER_SYNCS_) {
         if (STAGETIMER_RARELY_(!STAGETIMER_LOAD_(settings->found.timing)) &&
@@ -138,7 +138,7 @@ STAGETIMER_NOINLINE_ void stagetimer_end_on_device_(stagetimer_frame_ *frame) {
         (int64_t)stagetimer_to_ns_(stagetimer_paused_ticks_(frame), stagetimer_rate_(settings));
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_queue_interval_locked_(const stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_queue_interval_locked_(const stagetimer_frame_ *frame) {
     stagetimer_interval_ *interval = stagetimer_interval_of_(frame->pending);
     stagetimer_queue_ *queue = stagetimer_queue_of_(interval);
     stagetimer_binding_ *binding = frame->slot->binding;

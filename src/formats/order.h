@@ -139,8 +139,7 @@ static inline void stagetimer_nest_slices_(const stagetimer_recorded_ *recorded,
     qsort(slices, recorded->slice_count, sizeof *slices, stagetimer_by_track_and_start_);
 }
 
-STAGETIMER_COLD_ void stagetimer_sort_recording_(stagetimer_recorded_ *recorded,
-                                                 const stagetimer_tree_ *paths) {
+static inline void stagetimer_sort_recording_(stagetimer_recorded_ *recorded, const stagetimer_tree_ *paths) {
     for (size_t i = 0; i < recorded->track_count && !recorded->is_sorted; i++) {
         stagetimer_sort_track_(&recorded->tracks[i], paths);
     }

@@ -45,7 +45,7 @@ static inline bool stagetimer_init_process_(stagetimer_process_ *process) {
 }
 
 /* Threads may race to make it, and all get the winner's. NULL without memory. */
-STAGETIMER_COLD_ stagetimer_process_ *stagetimer_new_process_(void) {
+static inline stagetimer_process_ *stagetimer_new_process_(void) {
     stagetimer_process_ *process = (stagetimer_process_ *)calloc(1, sizeof *process);
     stagetimer_process_ *winner = NULL;
     if (!process || (stagetimer_init_process_(process) &&
@@ -112,7 +112,7 @@ STAGETIMER_COLD_ void stagetimer_give_up_key_(void) {
 
 /* Makes this file's code the one that runs at a fork and when a thread exits. The handlers for a fork come
  * first, so that none finds the lock held without them, and it does no harm to have them twice. */
-STAGETIMER_COLD_ void stagetimer_take_key_(stagetimer_process_ *process) {
+static inline void stagetimer_take_key_(stagetimer_process_ *process) {
     stagetimer_unit_ *unit = stagetimer_this_unit_();
     if (!stagetimer_unit_is_(STAGETIMER_UNLOADING_)) {
         stagetimer_at_fork_(stagetimer_before_fork_, stagetimer_after_fork_in_parent_,

@@ -85,8 +85,8 @@ static inline const stagetimer_codec_ *stagetimer_codec_for_(const stagetimer_jo
     return output->compresses && job->profile->codec ? job->profile->codec : stagetimer_plain_();
 }
 
-STAGETIMER_COLD_ stagetimer_delivery_ stagetimer_write_file_(stagetimer_job_ *job,
-                                                             const stagetimer_output_ *output) {
+static inline stagetimer_delivery_ stagetimer_write_file_(stagetimer_job_ *job,
+                                                          const stagetimer_output_ *output) {
     const stagetimer_codec_ *codec = stagetimer_codec_for_(job, output);
     stagetimer_file_ file;
     stagetimer_file_open_(&file, job->profile->folder, codec);

@@ -61,8 +61,8 @@ static inline bool stagetimer_is_for_(const stagetimer_kept_ *kept, uint64_t req
 }
 
 /* A copy of an item that is charged to `target`, which may be NULL. It needs no lock. NULL without memory. */
-STAGETIMER_NOINLINE_ stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_item_ *item,
-                                                             const stagetimer *target) {
+static inline stagetimer_kept_ *stagetimer_copy_item_(const stagetimer_item_ *item,
+                                                      const stagetimer *target) {
     const stagetimer_batch_ *batch = stagetimer_as_batch_(target);
     const size_t request_count = batch ? batch->member_count : stagetimer_as_request_(target) != NULL;
     const size_t id_size = strlen(item->id) + 1;

@@ -223,8 +223,8 @@ static inline void stagetimer_log_busy_(stagetimer_pipeline_ *pipeline, const st
 }
 
 /* Once no more can come. `missed` counts those that CUPTI could not record. */
-STAGETIMER_COLD_ void stagetimer_finish_kernels_(stagetimer_profile_ *profile, stagetimer_both_clocks_ start,
-                                                 stagetimer_both_clocks_ end, uint64_t missed) {
+static inline void stagetimer_finish_kernels_(stagetimer_profile_ *profile, stagetimer_both_clocks_ start,
+                                              stagetimer_both_clocks_ end, uint64_t missed) {
     stagetimer_recorded_ *recorded = &profile->whole.recorded;
     const int64_t origin_ns = stagetimer_convert_kernels_(recorded, start, end);
     recorded->put_kernels = stagetimer_put_kernels_;

@@ -121,9 +121,9 @@ stagetimer_find_profile_locked_(const stagetimer_profiles_ *profiles, uint64_t s
 
 /* The newest profile, if it has begun to record, has got no further than `state`, and is on the clock of
  * these settings. No profile starts while another is collecting. */
-STAGETIMER_NOINLINE_ stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
-                                                                      const stagetimer_settings_ *settings,
-                                                                      stagetimer_profile_state_ state) {
+STAGETIMER_COLD_ stagetimer_profile_ *stagetimer_recorder_locked_(const stagetimer_profiles_ *profiles,
+                                                                  const stagetimer_settings_ *settings,
+                                                                  stagetimer_profile_state_ state) {
     stagetimer_profile_ *profile =
         STAGETIMER_OWNER_(profiles ? profiles->live.last : NULL, stagetimer_profile_, in_live);
     return profile && profile->state != STAGETIMER_STARTING_ && profile->state <= state &&

@@ -21,8 +21,8 @@ STAGETIMER_COLD_ unsigned stagetimer_first_number_(stagetimer_pipeline_ *pipelin
 }
 
 /* Slurm's variables come last, because the launchers that run under it inherit them. */
-STAGETIMER_COLD_ void stagetimer_find_rank_(stagetimer_pipeline_ *pipeline, unsigned *rank,
-                                            unsigned *world_size) {
+static inline void stagetimer_find_rank_(stagetimer_pipeline_ *pipeline, unsigned *rank,
+                                         unsigned *world_size) {
     stagetimer_process_ *process = pipeline->handle.process;
     stagetimer_lock_(&process->lock);
     *rank = process->rank;

@@ -25,9 +25,9 @@ static inline bool stagetimer_is_traced_locked_(const stagetimer_profile_ *profi
 
 /* Gives a profile an item that is charged to `target` and ends at `end_ticks`; or gives it to one extract, as
  * a glimpse. Needs the profile's lock. */
-STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *profile,
-                                                       const stagetimer_item_ *item, const stagetimer *target,
-                                                       uint64_t end_ticks, stagetimer_extract_ *extract) {
+STAGETIMER_COLD_ void stagetimer_give_item_locked_(stagetimer_profile_ *profile, const stagetimer_item_ *item,
+                                                   const stagetimer *target, uint64_t end_ticks,
+                                                   stagetimer_extract_ *extract) {
     if (profile->mode != STAGETIMER_FLIGHT_MODE_) {
         stagetimer_record_item_(profile->pipeline, &profile->whole, item);
         return;
@@ -44,9 +44,9 @@ STAGETIMER_NOINLINE_ void stagetimer_give_item_locked_(stagetimer_profile_ *prof
 }
 
 /* An item of a binding's. A stall's warning names requests by their ids, so the item may point to `id`. */
-STAGETIMER_NOINLINE_ stagetimer_item_ stagetimer_item_of_(stagetimer_item_kind_ kind,
-                                                          const stagetimer_binding_ *binding, uint64_t runner,
-                                                          char id[STAGETIMER_NAME_SIZE_]) {
+STAGETIMER_COLD_ stagetimer_item_ stagetimer_item_of_(stagetimer_item_kind_ kind,
+                                                      const stagetimer_binding_ *binding, uint64_t runner,
+                                                      char id[STAGETIMER_NAME_SIZE_]) {
     stagetimer_request_ *request = stagetimer_as_request_(binding->payers.target);
     stagetimer_item_ item = stagetimer_new_item_(kind);
     item.request = request ? request->number : 0;
@@ -60,9 +60,9 @@ STAGETIMER_NOINLINE_ stagetimer_item_ stagetimer_item_of_(stagetimer_item_kind_ 
 }
 
 /* Gives some of a binding's events, of which the last is the latest, to the profile with this serial. */
-STAGETIMER_NOINLINE_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
-                                                         const stagetimer_event_ *events, size_t count,
-                                                         stagetimer_extract_ *extract) {
+STAGETIMER_COLD_ void stagetimer_give_events_locked_(const stagetimer_binding_ *binding, uint64_t serial,
+                                                     const stagetimer_event_ *events, size_t count,
+                                                     stagetimer_extract_ *extract) {
     const stagetimer_pipeline_ *pipeline = stagetimer_pipeline_of_(binding);
     const stagetimer_task *task = binding->task;
     const stagetimer_thread_ *runner = STAGETIMER_LOAD_(task->thread);
@@ -155,7 +155,7 @@ static inline unsigned stagetimer_update_binding_tracing_locked_(stagetimer_bind
     return flags;
 }
 
-STAGETIMER_NOINLINE_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_task *task) {
+STAGETIMER_COLD_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_task *task) {
     unsigned flags = 0;
     stagetimer_flush_events_locked_(task);
     STAGETIMER_EACH_FRAME_(frame, task) {
@@ -168,10 +168,9 @@ STAGETIMER_NOINLINE_ unsigned stagetimer_update_task_tracing_locked_(stagetimer_
 
 /* Device times come late, so they are taken until the profile is written. They cannot be clipped, so a scope
  * that was open at either edge has none of its own. */
-STAGETIMER_NOINLINE_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding,
-                                                             uint64_t serial,
-                                                             const stagetimer_device_time_ *time,
-                                                             uint64_t runner) {
+STAGETIMER_COLD_ void stagetimer_add_device_time_locked_(const stagetimer_binding_ *binding, uint64_t serial,
+                                                         const stagetimer_device_time_ *time,
+                                                         uint64_t runner) {
     const stagetimer_reached_ start = {time->reached_ticks, 0, 0};
     const stagetimer_reached_ end =
         stagetimer_moment_after_(start, time->ns, stagetimer_rate_(binding->settings));

@@ -49,9 +49,8 @@ static inline size_t stagetimer_affordable_(const stagetimer_recording_ *recordi
 
 /* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
  */
-STAGETIMER_NOINLINE_ void *stagetimer_make_room_(stagetimer_recording_ *recording, void *items,
-                                                 size_t *capacity, size_t needed, size_t item_size,
-                                                 bool from_reserve) {
+STAGETIMER_COLD_ void *stagetimer_make_room_(stagetimer_recording_ *recording, void *items, size_t *capacity,
+                                             size_t needed, size_t item_size, bool from_reserve) {
     const size_t affordable = *capacity + stagetimer_affordable_(recording, from_reserve) / item_size;
     if ((!from_reserve && recording->full_at != INT64_MAX) || needed > affordable) {
         return NULL;
@@ -101,8 +100,8 @@ static inline stagetimer_track_ *stagetimer_find_track_(const stagetimer_recorde
 }
 
 /* NULL without memory or budget. */
-STAGETIMER_COLD_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
-                                                          const stagetimer_item_ *item) {
+static inline stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ *recording,
+                                                       const stagetimer_item_ *item) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t before = recorded->track_capacity;
     void *tracks = stagetimer_make_room_(recording, recorded->tracks, &recorded->track_capacity,
@@ -120,10 +119,9 @@ STAGETIMER_COLD_ stagetimer_track_ *stagetimer_add_track_(stagetimer_recording_ 
 }
 
 /* Returns false if they do not all fit. */
-STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recording,
-                                                    const stagetimer_item_ *item,
-                                                    const stagetimer_event_ *events, size_t count,
-                                                    bool from_reserve) {
+STAGETIMER_COLD_ bool stagetimer_append_events_(stagetimer_recording_ *recording,
+                                                const stagetimer_item_ *item, const stagetimer_event_ *events,
+                                                size_t count, bool from_reserve) {
     stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);
     if (!track && (from_reserve || recording->full_at == INT64_MAX)) {
         track = stagetimer_add_track_(recording, item);
@@ -148,8 +146,8 @@ STAGETIMER_NOINLINE_ bool stagetimer_append_events_(stagetimer_recording_ *recor
 
 /* Past the budget only the scopes that were open at that moment are kept, so that every kept event has its
  * parents. */
-STAGETIMER_COLD_ void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
-                                                    const stagetimer_item_ *item) {
+static inline void stagetimer_record_one_by_one_(stagetimer_recording_ *recording,
+                                                 const stagetimer_item_ *item) {
     const stagetimer_event_ *events = item->events;
     const size_t count = item->count;
     const stagetimer_track_ *track = stagetimer_find_track_(&recording->recorded, item);
@@ -184,9 +182,9 @@ STAGETIMER_COLD_ void stagetimer_count_dropped_(stagetimer_pipeline_ *pipeline,
                               recording->recorded.dropped - before);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_record_device_time_(stagetimer_pipeline_ *pipeline,
-                                                         stagetimer_recording_ *recording,
-                                                         const stagetimer_device_time_ *time) {
+STAGETIMER_COLD_ void stagetimer_record_device_time_(stagetimer_pipeline_ *pipeline,
+                                                     stagetimer_recording_ *recording,
+                                                     const stagetimer_device_time_ *time) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     void *slices = stagetimer_make_room_(recording, recorded->slices, &recorded->slice_capacity,
                                          recorded->slice_count + 1, sizeof *recorded->slices, !time->path);
@@ -200,9 +198,8 @@ STAGETIMER_NOINLINE_ void stagetimer_record_device_time_(stagetimer_pipeline_ *p
     }
 }
 
-STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
-                                              stagetimer_recording_ *recording,
-                                              stagetimer_recorded_span_ span, const char *id) {
+static inline void stagetimer_record_span_(stagetimer_pipeline_ *pipeline, stagetimer_recording_ *recording,
+                                           stagetimer_recorded_span_ span, const char *id) {
     stagetimer_recorded_ *recorded = &recording->recorded;
     const size_t id_size = *id ? strlen(id) + 1 : 0;
     void *spans = stagetimer_make_room_(recording, recorded->spans, &recorded->span_capacity,
@@ -223,9 +220,9 @@ STAGETIMER_COLD_ void stagetimer_record_span_(stagetimer_pipeline_ *pipeline,
 }
 
 /* Counts what it drops as troubles of the pipeline. */
-STAGETIMER_NOINLINE_ void stagetimer_record_item_(stagetimer_pipeline_ *pipeline,
-                                                  stagetimer_recording_ *recording,
-                                                  const stagetimer_item_ *item) {
+STAGETIMER_COLD_ void stagetimer_record_item_(stagetimer_pipeline_ *pipeline,
+                                              stagetimer_recording_ *recording,
+                                              const stagetimer_item_ *item) {
     const uint64_t before = recording->recorded.dropped;
     if (item->kind == STAGETIMER_DEVICE_ITEM_) {
         stagetimer_record_device_time_(pipeline, recording, &item->as.time);

@@ -102,8 +102,8 @@ static inline stagetimer_warned_ stagetimer_warn_of_stall_(stagetimer_profile_ *
 }
 
 /* The file has every thread's work from a little before the stall, and a span that marks it. */
-STAGETIMER_COLD_ void stagetimer_report_stall_(stagetimer_profile_ *profile, uint64_t runner,
-                                               const stagetimer_stall_ *stall) {
+static inline void stagetimer_report_stall_(stagetimer_profile_ *profile, uint64_t runner,
+                                            const stagetimer_stall_ *stall) {
     const stagetimer_interval_between_ *interval = &stall->interval;
     const stagetimer_pause_ pause = stagetimer_begin_pause_(profile->settings, NULL);
     const uint64_t lead_in_ticks =

@@ -77,7 +77,7 @@ STAGETIMER_COLD_ void stagetimer_unlock_and_move_window_(stagetimer_profile_ *pr
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t index) {
+STAGETIMER_COLD_ void stagetimer_step_begins_(stagetimer_task *task, int64_t index) {
     const stagetimer_binding_ *binding = task->binding;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
     stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, binding, true);
@@ -101,8 +101,8 @@ STAGETIMER_NOINLINE_ void stagetimer_step_begins_(stagetimer_task *task, int64_t
     stagetimer_unlock_(&task->lock);
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding, uint64_t runner,
-                                                    bool may_write) {
+STAGETIMER_COLD_ void stagetimer_watch_binding_(stagetimer_binding_ *binding, uint64_t runner,
+                                                bool may_write) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
     stagetimer_profile_ *profile =
         stagetimer_recorder_locked_(profiles, binding->settings, STAGETIMER_RECORDING_);
@@ -115,7 +115,7 @@ STAGETIMER_NOINLINE_ void stagetimer_watch_binding_(stagetimer_binding_ *binding
     }
 }
 
-STAGETIMER_NOINLINE_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
+STAGETIMER_COLD_ void stagetimer_scope_ended_(stagetimer_frame_ *frame) {
     stagetimer_binding_ *binding = frame->slot->binding;
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(stagetimer_pipeline_of_(binding));
     stagetimer_profile_ *profile = stagetimer_window_for_locked_(profiles, binding, false);

@@ -190,7 +190,7 @@ STAGETIMER_COLD_ void stagetimer_end_busy_(stagetimer_profile_ *profile, stageti
 }
 
 /* A reference to the pipeline's running profile, or NULL. */
-STAGETIMER_NOINLINE_ stagetimer_profile_ *stagetimer_running_profile_(const stagetimer_pipeline_ *pipeline) {
+STAGETIMER_COLD_ stagetimer_profile_ *stagetimer_running_profile_(const stagetimer_pipeline_ *pipeline) {
     stagetimer_profiles_ *profiles = stagetimer_lock_live_profiles_(pipeline);
     stagetimer_profile_ *profile = stagetimer_hold_profile_(profiles ? profiles->running : NULL);
     stagetimer_unlock_profiles_(profiles);

@@ -76,8 +76,8 @@ STAGETIMER_COLD_ bool stagetimer_has_namesake_above_(const stagetimer_tree_ *tre
  *
  * A scope's own measure includes those inside it already, so a measure stops below the first scope that has
  * one. Nor does it go from another thread to the request's. */
-STAGETIMER_COLD_ bool stagetimer_spread_value_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree,
-                                               uint32_t at, const stagetimer_own_names_ *own) {
+static inline bool stagetimer_spread_value_(stagetimer_rows_ *rows, const stagetimer_tree_ *tree, uint32_t at,
+                                            const stagetimer_own_names_ *own) {
     const stagetimer_name_ *name = tree->nodes[at].name;
     const double amount = stagetimer_totals_at_(tree, at)->amount;
     const bool is_measure = name->kind == STAGETIMER_MEASURE_VALUE_;
@@ -119,7 +119,7 @@ static inline stagetimer_totals_ stagetimer_totals_of_value_(const stagetimer_ro
 
 /* Empties each sum of measures that lacks some call. `any_flags` are those of all stages, and count where a
  * measure is only the sum of inner stages' measures. */
-STAGETIMER_COLD_ void stagetimer_drop_partial_measures_(const stagetimer_rows_ *rows, unsigned any_flags) {
+static inline void stagetimer_drop_partial_measures_(const stagetimer_rows_ *rows, unsigned any_flags) {
     for (uint32_t at = STAGETIMER_FIRST_NODE_; at < rows->values.count; at++) {
         stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
         const stagetimer_name_ *name = rows->values.nodes[at].name;

@@ -45,8 +45,8 @@ STAGETIMER_NOINLINE_ stagetimer_series_ *stagetimer_find_series_(const stagetime
 }
 
 /* For a key that the set does not have. NULL without memory. */
-STAGETIMER_COLD_ stagetimer_series_ *stagetimer_add_series_(stagetimer_series_set_ *set,
-                                                            const stagetimer_series_key_ *key) {
+static inline stagetimer_series_ *stagetimer_add_series_(stagetimer_series_set_ *set,
+                                                         const stagetimer_series_key_ *key) {
     stagetimer_series_ **bucket = &set->buckets[stagetimer_series_bucket_(key)];
     stagetimer_series_ *series = (stagetimer_series_ *)calloc(1, sizeof *series);
     if (series) {

@@ -72,7 +72,7 @@ static inline size_t stagetimer_find_twin_step_(const stagetimer_step_record_ *i
 
 /* Sorts the steps by their starts, joins those that are one, and keeps the first 10,000. `cut_ticks` is
  * the start of the first step that the request did not keep, after which no step repeats a kept one. */
-STAGETIMER_COLD_ void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t cut_ticks) {
+static inline void stagetimer_order_steps_(stagetimer_steps_ *steps, uint64_t cut_ticks) {
     stagetimer_step_cursor_ cursors[STAGETIMER_STEP_LAG_];
     stagetimer_step_record_ *items = steps->items;
     size_t count = 0;

@@ -110,7 +110,7 @@ static inline bool stagetimer_is_in_ns_(const stagetimer_series_ *series) {
     return !series->key.value || series->key.value->kind == STAGETIMER_MARK_VALUE_;
 }
 
-STAGETIMER_COLD_ void stagetimer_put_series_json_(stagetimer_text_ *out, const stagetimer_series_ *series) {
+static inline void stagetimer_put_series_json_(stagetimer_text_ *out, const stagetimer_series_ *series) {
     static const char *const kinds[] = {"count", "gauge", "mark", "measure"};
     const stagetimer_series_key_ *key = &series->key;
     stagetimer_putf_(out, "{\"name\":\"%s<json>\"", (key->value ? key->value : key->stage)->text);

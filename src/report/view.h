@@ -35,7 +35,7 @@ typedef struct {
 } stagetimer_view_;
 
 /* A reference to what a handle stands for when it is read, or NULL. */
-STAGETIMER_COLD_ stagetimer *stagetimer_read_as_(stagetimer *timer) {
+static inline stagetimer *stagetimer_read_as_(stagetimer *timer) {
     const stagetimer_pipeline_ *pipeline = timer->pipeline;
     const stagetimer_thread_ *thread = stagetimer_find_thread_(timer->process);
     if (timer->role != STAGETIMER_A_PIPELINE_) {
