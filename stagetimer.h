@@ -7824,13 +7824,18 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
     }
 }
 
+/* The place that a binding's work has in the totals. For a batch, that is the place in its first member. */
+static inline uint32_t stagetimer_place_in_totals_(const stagetimer_binding_ *binding) {
+    const stagetimer_payers_ *payers = &binding->payers;
+    return payers->count ? payers->links[payers->count > 1].place : binding->root.path->depth;
+}
+
 /* Adds to the totals of one of a binding's slots, and to no payer. */
 STAGETIMER_COLD_ void stagetimer_add_slot_to_totals_(const stagetimer_slot_ *slot,
                                                      stagetimer_totals_ totals) {
-    const stagetimer_payers_ *payers = &slot->binding->payers;
-    const uint32_t place = payers->count ? payers->links[0].place : slot->binding->root.path->depth;
-    const stagetimer_sum_ sum = {slot->path->plain, NULL, place, 0, totals};
-    stagetimer_add_to_totals_(payers, &sum, 1, false);
+    const stagetimer_sum_ sum = {slot->path->plain, NULL, stagetimer_place_in_totals_(slot->binding), 0,
+                                 totals};
+    stagetimer_add_to_totals_(&slot->binding->payers, &sum, 1, false);
 }
 
 /* For a call that is being counted. The totals take other bindings' scopes off its self time, whichever
@@ -7842,29 +7847,30 @@ static inline void stagetimer_cover_in_totals_(const stagetimer_slot_ *slot, uin
     }
 }
 
-/* One of a linked binding's paths, as the link's payer has it. NULL past a limit, and without memory. */
+/* One of a linked binding's paths, as the link's payer has it. NULL without memory. Such a path is only a
+ * shorter form of one that the limit on paths has let in, so the limit does not apply. */
 STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_path_for_(const stagetimer_link_ *link,
                                                               const stagetimer_path_ *path) {
     if (!link->base || path->depth == link->binding->root.path->depth) {
         return link->base ? link->base : path->plain;
     }
+    stagetimer_paths_ *paths = &link->accumulator->handle.process->paths;
     const stagetimer_path_ *parent = stagetimer_path_for_(link, path->parent);
-    return parent ? stagetimer_path_within_(link->accumulator->handle.pipeline, parent, path->name->plain)
-                  : NULL;
+    return parent ? stagetimer_intern_path_(paths, parent, path->name->plain, true) : NULL;
 }
 
-/* Adds some of a linked binding's work to `sums`, which are for the link's payer. Returns false without
- * memory. The totals at the binding's root take its scopes off the self time of the scope around them. They
- * are left out if that scope is another task's. */
+/* Adds one part of a linked binding's work to the payer's `sums`. Returns false without memory. A part at the
+ * binding's root lowers the self time of the scope around the binding. That part is left out if the scope is
+ * another task's, since the two tasks ran side by side. */
 STAGETIMER_COLD_ bool stagetimer_add_for_link_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
-                                               const stagetimer_path_ *path,
-                                               const stagetimer_totals_ *totals) {
-    const bool is_apart = link->place & STAGETIMER_CONCURRENT_ && link->around_ticks == STAGETIMER_NOT_YET_;
-    if (is_apart && path->depth == link->binding->root.path->depth) {
+                                               const stagetimer_path_ *path, const stagetimer_totals_ *part) {
+    const bool is_in_other_task =
+        link->place & STAGETIMER_CONCURRENT_ && link->around_ticks == STAGETIMER_NOT_YET_;
+    if (is_in_other_task && path->depth == link->binding->root.path->depth) {
         return true;
     }
     path = stagetimer_path_for_(link, path);
-    return path && stagetimer_add_sum_(sums, path, link->place, *totals);
+    return path && stagetimer_add_sum_(sums, path, link->place, *part);
 }
 
 /* Some work on its way to those who pay for it. */
@@ -7932,7 +7938,7 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
     const stagetimer_payers_ *payers = &binding->payers;
     const stagetimer_path_ *base = binding->root.path;
     const stagetimer_name_ *forward = payers->target->process->own.forward;
-    const uint32_t place = payers->count ? payers->links[0].place : base->depth;
+    const uint32_t place = stagetimer_place_in_totals_(binding);
     stagetimer_sums_ *sums = &binding->flushed;
     stagetimer_sum_ lost;
     uint64_t outermost_ns = 0;
@@ -7996,7 +8002,7 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
     const uint64_t outermost_ns = stagetimer_drain_locked_(binding, rate, &is_plain);
     stagetimer_add_to_totals_(payers, binding->flushed.items, binding->flushed.count, is_plain);
     const stagetimer_path_ *base = binding->root.path;
-    const uint32_t place = payers->count ? payers->links[0].place : 0;
+    const uint32_t place = stagetimer_place_in_totals_(binding);
     if (outermost_ns && !binding->is_concurrent && (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
         const stagetimer_sum_ around = {base->plain, NULL, place, 0, stagetimer_covering_(outermost_ns)};
         binding->flushed.items[binding->flushed.count++] = around;
@@ -8375,6 +8381,7 @@ STAGETIMER_COLD_ uint32_t stagetimer_place_inside_(stagetimer_link_ *link, const
                   !(outer->place & STAGETIMER_HAS_FORWARD_))) {
         return (outer->place & ~(uint32_t)STAGETIMER_FOREIGN_DEPTH_) | root->depth;
     }
+    /* With no scope of its own task around, the link needs stagetimer_add_for_link_, and so a base too. */
     link->base = base != root || link->around_ticks == STAGETIMER_NOT_YET_ ? base : NULL;
     return outer->place;
 }
@@ -9610,8 +9617,7 @@ typedef enum {
     STAGETIMER_UNLOADED_
 } stagetimer_phase_;
 
-/* Every field is atomic. The functions are set by those who need them, so that other files lack their code.
- */
+/* Every field is atomic. A function is set only where it is needed, so other files lack its code. */
 typedef struct {
     int phase;
     void (*at_exit)(void); /* writes its profiles; NULL while it is registered */
@@ -11563,8 +11569,7 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_any_(stagetimer_scope scope, int 
     return ns;
 }
 
-/* Whether the handle is that of a large batch with nothing open inside it, so that its end calls no device.
- */
+/* Whether `scope` is a large batch with nothing open inside. Ending such a batch calls no device. */
 static inline bool stagetimer_ends_large_batch_(const stagetimer_task *task, stagetimer_scope scope) {
     return task && task->top->flags == (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_OWNS_BINDING_) &&
            task->top->handle == scope &&
@@ -13645,8 +13650,7 @@ static inline int stagetimer_unread_error_(const stagetimer_gpu_ *gpu) {
     return code == STAGETIMER_GPU_NOT_READY_ ? 0 : code;
 }
 
-/* Begins a visit to `place`, or for NULL to the stream's. Where there is no place, no work has been queued.
- */
+/* Begins a visit to `place`, or for NULL to the stream's. With no place, no work has been queued. */
 STAGETIMER_NOINLINE_ stagetimer_visit_ stagetimer_gpu_enter_(stagetimer_runtime_ runtime, void *stream,
                                                              void *place) {
     stagetimer_visit_ visit = {runtime(), place, NULL, 0, 0, STAGETIMER_GPU_RELAXED_, 0, false, false, false};
@@ -15073,8 +15077,7 @@ STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const staget
 STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t at, double *rate) {
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
     const stagetimer_totals_ stage = stagetimer_totals_of_value_(rows, at);
-    /* A FORWARD that joined an explicit request overlaps that request's own time, so their sum is too long.
-     */
+    /* A FORWARD that joined an explicit request overlaps the request's time, so the sum is too long. */
     const uint64_t ns = stage.flags & STAGETIMER_HAS_JOINED_ ? 0 : stage.live_ns;
     *rate = ns ? value->own * 1e9 / (double)ns : 0;
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;
@@ -15783,8 +15786,7 @@ STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char
     to[size - 1] = '\0';
 }
 
-/* Returns the number that reports give a task: its thread's if it is a thread's own, and then the name too.
- */
+/* Returns a task's number in reports. A thread's own task has the thread's number and name. */
 STAGETIMER_RACY_ size_t stagetimer_identify_task_(const stagetimer_task *task,
                                                   char name[STAGETIMER_THREAD_NAME_SIZE_], bool *is_own) {
     const stagetimer_thread_ *thread = (const stagetimer_thread_ *)(const void *)task;
@@ -17098,9 +17100,7 @@ static inline void stagetimer_put_unmeasured_(stagetimer_text_ *out, const stage
     }
 }
 
-/* Whether readings were taken for a row: not for an op, a span, or the total of a request that crosses
- * threads.
- */
+/* Whether readings were taken for a row. An op, a span and an explicit request's total have none. */
 static inline bool stagetimer_was_measured_(const stagetimer_view_ *view, size_t i) {
     const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
     if (stagetimer_row_name_(view, i) == view->timer->process->own.forward) {
@@ -17303,8 +17303,7 @@ static inline void stagetimer_put_bar_(stagetimer_text_ *cell, uint64_t part, ui
     stagetimer_put_(cell, eighths % 8 && !cell->ascii ? partial : "");
 }
 
-/* "128 tokens, 41.2/s", "queue up to 5", "first_token at 212 ms". `ns` is the stage's time, or 0 for no rate.
- */
+/* "128 tokens, 41.2/s", "queue up to 5", "first_token at 212 ms". A rate is over `ns`; 0 gives none. */
 static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stagetimer_name_ *name,
                                               double amount, uint64_t ns) {
     if (name->kind == STAGETIMER_COUNT_VALUE_) {
@@ -17592,8 +17591,7 @@ static inline int stagetimer_shorter_step_first_(const void *a, const void *b) {
 /* Whether steps[at] belongs to the loop that starts at steps[0], whose first two steps set its direction. */
 static inline bool stagetimer_loop_goes_on_(const stagetimer_step_record_ *steps, size_t count, size_t at) {
     const bool same_direction = (steps[at].index > steps[at - 1].index) == (steps[1].index > steps[0].index);
-    /* Some engines open a scope for each step. So a new scope ends the loop only between two runs of steps.
-     */
+    /* Some engines open a scope for each step, so a new scope ends a loop only between runs of steps. */
     const bool new_scope = steps[at].around != steps[at - 1].around;
     const bool ends_a_run = at >= 2 && steps[at - 1].around == steps[at - 2].around;
     const bool starts_a_run = at + 1 < count && steps[at + 1].around == steps[at].around;
@@ -18161,7 +18159,7 @@ STAGETIMER_COLD_ void stagetimer_add_sample_(stagetimer_exported_ *exported, sta
     }
 }
 
-/* The stage that a count belongs to, as stagetimer_home_of_ finds it in a request. */
+/* The innermost stage around a count, without steps and the stages that lie outside its request. */
 static inline const stagetimer_name_ *stagetimer_home_of_count_(const stagetimer_sum_ *sum,
                                                                 const stagetimer_own_names_ *own) {
     for (const stagetimer_path_ *path = sum->path->parent;
@@ -18207,7 +18205,8 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
 }
 
 /* A negative amount lowers a count's sum, but a counter must never fall. So the counter stays at the highest
- * sum that any scrape has seen. `resets` is the summary's number from before the totals were copied. */
+ * sum that any scrape has seen. `resets` is how many there had been before the totals were copied. If another
+ * reset has come since, the sums are old, and are not remembered. */
 static inline void stagetimer_keep_counts_rising_(stagetimer_exported_ *exported,
                                                   stagetimer_summary_ *summary, unsigned resets) {
     for (stagetimer_series_ *series = exported->set.first; series; series = series->next) {
@@ -19213,8 +19212,7 @@ static inline void stagetimer_put_frame_(stagetimer_text_ *out, const char *name
     }
 }
 
-/* A stack's frames, outermost first. `frames` has room for them, since a trace may nest too deep to recurse.
- */
+/* Writes a stack, outermost frame first. A trace may nest too deep to recurse, so `frames` is scratch. */
 static inline void stagetimer_put_frames_(stagetimer_text_ *out, const stagetimer_tree_ *stacks, uint32_t at,
                                           uint32_t *frames) {
     size_t count = 0;
@@ -19319,8 +19317,7 @@ static inline bool stagetimer_is_dims_(const char *text) {
     return !depth && last == '0';
 }
 
-/* Nanoseconds as microseconds, three digits at a time. It may write two bytes past the end that it returns.
- */
+/* Writes nanoseconds as microseconds, and returns the end. Two bytes past the end may be overwritten. */
 STAGETIMER_ALWAYS_INLINE_ char *stagetimer_micros_(const stagetimer_track_writer_ *writer, char *at,
                                                    uint64_t ns) {
     uint32_t groups[7];
@@ -19464,8 +19461,7 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_put_args_(const stagetimer_track_writer
     return start;
 }
 
-/* A gauge is a counter track, and a mark an instant. So is a count, if it has no slice to be an argument of.
- */
+/* A gauge is written as a counter track. A mark is an instant, and so is a count outside any slice. */
 STAGETIMER_COLD_ void stagetimer_put_value_event_(const stagetimer_track_writer_ *writer,
                                                   const stagetimer_name_ *name, double amount, int64_t ns) {
     const bool is_gauge = name->kind == STAGETIMER_GAUGE_VALUE_;
@@ -20533,8 +20529,7 @@ static inline void stagetimer_give_buffer_(uint8_t **bytes, size_t *size, size_t
     stagetimer_unlock_(&finder->lock);
 }
 
-/* Some versions of CUPTI give a graph's nodes a wrong number, so those are believed only if it is a graph's.
- */
+/* Some versions of CUPTI misnumber a graph's nodes, so only a number that is a graph's is believed. */
 static inline void stagetimer_tell_listener_(stagetimer_cupti_finder_ *finder,
                                              const stagetimer_gpu_work_ *work) {
     const stagetimer_launcher_ nobody = {0, 0, NULL, false};
@@ -20548,8 +20543,7 @@ static inline void stagetimer_tell_listener_(stagetimer_cupti_finder_ *finder,
     }
 }
 
-/* An incomplete record hides the rest of its buffer. Returns how many records were lost that way, at least.
- */
+/* An incomplete record hides the rest of its buffer. Returns a lower bound of the records lost that way. */
 static inline size_t stagetimer_read_buffer_(stagetimer_cupti_finder_ *finder, uint8_t *bytes,
                                              size_t filled) {
     stagetimer_gpu_work_ work;
@@ -20745,8 +20739,7 @@ static inline size_t stagetimer_affordable_(const stagetimer_recording_ *recordi
                                      recording->bytes);
 }
 
-/* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
- */
+/* Makes an array hold `needed` items, and a quarter more if the budget allows. NULL on failure. */
 STAGETIMER_COLD_ void *stagetimer_make_room_(stagetimer_recording_ *recording, void *items, size_t *capacity,
                                              size_t needed, size_t item_size, bool from_reserve) {
     const size_t affordable = *capacity + stagetimer_affordable_(recording, from_reserve) / item_size;
@@ -21104,8 +21097,7 @@ static inline bool stagetimer_belongs_to_(const stagetimer_extract_ *extract, co
     return kept->sequence < extract->last_sequence;
 }
 
-/* Every so often lets other threads have the lock. Returns the item, or the oldest if it has been forgotten.
- */
+/* Now and then lets other threads have the lock. Returns `kept`, or if that is gone the oldest item. */
 static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flight_ *flight,
                                                            stagetimer_spinlock_ *lock,
                                                            const stagetimer_kept_ *kept) {
@@ -23253,8 +23245,7 @@ static inline bool stagetimer_is_worth_writing_(const stagetimer_profile_ *profi
     return !is_empty || !(STAGETIMER_LOAD_(profile->pipeline->handle.off) || profile->is_inherited);
 }
 
-/* For a profile, other than a flight recorder, that has stopped recording. It takes the live ones' reference.
- */
+/* For a stopped profile that is not a flight recorder. Takes over the live list's reference. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile_ *profile, bool write) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_stop_capture_(profile);
@@ -23413,8 +23404,7 @@ STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer) {
     }
 }
 
-/* Writes the files that a running flight recorder has waiting, or with `snapshot` one of all that it holds.
- */
+/* Writes a running flight recorder's waiting files, or with `snapshot` one file of all its events. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_write_now_(stagetimer *timer, bool snapshot) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_profile_ *profile = caller.timer ? stagetimer_running_profile_(timer->pipeline) : NULL;
@@ -24192,8 +24182,7 @@ STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pi
     return variables;
 }
 
-/* Every request that begins before the flight recorder is known to run tries to start it, so none is missed.
- */
+/* Until the flight recorder is known to run, each new request tries to start it, so none is missed. */
 STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *variables,
                                                        stagetimer_request_ *request) {
     stagetimer *timer = &request->accumulator.handle;

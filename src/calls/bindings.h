@@ -295,8 +295,7 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_close_any_(stagetimer_scope scope, int 
     return ns;
 }
 
-/* Whether the handle is that of a large batch with nothing open inside it, so that its end calls no device.
- */
+/* Whether `scope` is a large batch with nothing open inside. Ending such a batch calls no device. */
 static inline bool stagetimer_ends_large_batch_(const stagetimer_task *task, stagetimer_scope scope) {
     return task && task->top->flags == (STAGETIMER_NOT_A_SCOPE_ | STAGETIMER_OWNS_BINDING_) &&
            task->top->handle == scope &&

@@ -116,6 +116,7 @@ STAGETIMER_COLD_ uint32_t stagetimer_place_inside_(stagetimer_link_ *link, const
                   !(outer->place & STAGETIMER_HAS_FORWARD_))) {
         return (outer->place & ~(uint32_t)STAGETIMER_FOREIGN_DEPTH_) | root->depth;
     }
+    /* With no scope of its own task around, the link needs stagetimer_add_for_link_, and so a base too. */
     link->base = base != root || link->around_ticks == STAGETIMER_NOT_YET_ ? base : NULL;
     return outer->place;
 }

@@ -129,13 +129,18 @@ STAGETIMER_NOINLINE_ void stagetimer_add_to_totals_(const stagetimer_payers_ *pa
     }
 }
 
+/* The place that a binding's work has in the totals. For a batch, that is the place in its first member. */
+static inline uint32_t stagetimer_place_in_totals_(const stagetimer_binding_ *binding) {
+    const stagetimer_payers_ *payers = &binding->payers;
+    return payers->count ? payers->links[payers->count > 1].place : binding->root.path->depth;
+}
+
 /* Adds to the totals of one of a binding's slots, and to no payer. */
 STAGETIMER_COLD_ void stagetimer_add_slot_to_totals_(const stagetimer_slot_ *slot,
                                                      stagetimer_totals_ totals) {
-    const stagetimer_payers_ *payers = &slot->binding->payers;
-    const uint32_t place = payers->count ? payers->links[0].place : slot->binding->root.path->depth;
-    const stagetimer_sum_ sum = {slot->path->plain, NULL, place, 0, totals};
-    stagetimer_add_to_totals_(payers, &sum, 1, false);
+    const stagetimer_sum_ sum = {slot->path->plain, NULL, stagetimer_place_in_totals_(slot->binding), 0,
+                                 totals};
+    stagetimer_add_to_totals_(&slot->binding->payers, &sum, 1, false);
 }
 
 /* For a call that is being counted. The totals take other bindings' scopes off its self time, whichever
@@ -147,29 +152,30 @@ static inline void stagetimer_cover_in_totals_(const stagetimer_slot_ *slot, uin
     }
 }
 
-/* One of a linked binding's paths, as the link's payer has it. NULL past a limit, and without memory. */
+/* One of a linked binding's paths, as the link's payer has it. NULL without memory. Such a path is only a
+ * shorter form of one that the limit on paths has let in, so the limit does not apply. */
 STAGETIMER_COLD_ const stagetimer_path_ *stagetimer_path_for_(const stagetimer_link_ *link,
                                                               const stagetimer_path_ *path) {
     if (!link->base || path->depth == link->binding->root.path->depth) {
         return link->base ? link->base : path->plain;
     }
+    stagetimer_paths_ *paths = &link->accumulator->handle.process->paths;
     const stagetimer_path_ *parent = stagetimer_path_for_(link, path->parent);
-    return parent ? stagetimer_path_within_(link->accumulator->handle.pipeline, parent, path->name->plain)
-                  : NULL;
+    return parent ? stagetimer_intern_path_(paths, parent, path->name->plain, true) : NULL;
 }
 
-/* Adds some of a linked binding's work to `sums`, which are for the link's payer. Returns false without
- * memory. The totals at the binding's root take its scopes off the self time of the scope around them. They
- * are left out if that scope is another task's. */
+/* Adds one part of a linked binding's work to the payer's `sums`. Returns false without memory. A part at the
+ * binding's root lowers the self time of the scope around the binding. That part is left out if the scope is
+ * another task's, since the two tasks ran side by side. */
 STAGETIMER_COLD_ bool stagetimer_add_for_link_(stagetimer_sums_ *sums, const stagetimer_link_ *link,
-                                               const stagetimer_path_ *path,
-                                               const stagetimer_totals_ *totals) {
-    const bool is_apart = link->place & STAGETIMER_CONCURRENT_ && link->around_ticks == STAGETIMER_NOT_YET_;
-    if (is_apart && path->depth == link->binding->root.path->depth) {
+                                               const stagetimer_path_ *path, const stagetimer_totals_ *part) {
+    const bool is_in_other_task =
+        link->place & STAGETIMER_CONCURRENT_ && link->around_ticks == STAGETIMER_NOT_YET_;
+    if (is_in_other_task && path->depth == link->binding->root.path->depth) {
         return true;
     }
     path = stagetimer_path_for_(link, path);
-    return path && stagetimer_add_sum_(sums, path, link->place, *totals);
+    return path && stagetimer_add_sum_(sums, path, link->place, *part);
 }
 
 /* Some work on its way to those who pay for it. */
@@ -237,7 +243,7 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
     const stagetimer_payers_ *payers = &binding->payers;
     const stagetimer_path_ *base = binding->root.path;
     const stagetimer_name_ *forward = payers->target->process->own.forward;
-    const uint32_t place = payers->count ? payers->links[0].place : base->depth;
+    const uint32_t place = stagetimer_place_in_totals_(binding);
     stagetimer_sums_ *sums = &binding->flushed;
     stagetimer_sum_ lost;
     uint64_t outermost_ns = 0;
@@ -301,7 +307,7 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding)
     const uint64_t outermost_ns = stagetimer_drain_locked_(binding, rate, &is_plain);
     stagetimer_add_to_totals_(payers, binding->flushed.items, binding->flushed.count, is_plain);
     const stagetimer_path_ *base = binding->root.path;
-    const uint32_t place = payers->count ? payers->links[0].place : 0;
+    const uint32_t place = stagetimer_place_in_totals_(binding);
     if (outermost_ns && !binding->is_concurrent && (base->parent || !(place & STAGETIMER_HAS_FORWARD_))) {
         const stagetimer_sum_ around = {base->plain, NULL, place, 0, stagetimer_covering_(outermost_ns)};
         binding->flushed.items[binding->flushed.count++] = around;

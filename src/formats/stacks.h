@@ -17,8 +17,7 @@ static inline void stagetimer_put_frame_(stagetimer_text_ *out, const char *name
     }
 }
 
-/* A stack's frames, outermost first. `frames` has room for them, since a trace may nest too deep to recurse.
- */
+/* Writes a stack, outermost frame first. A trace may nest too deep to recurse, so `frames` is scratch. */
 static inline void stagetimer_put_frames_(stagetimer_text_ *out, const stagetimer_tree_ *stacks, uint32_t at,
                                           uint32_t *frames) {
     size_t count = 0;

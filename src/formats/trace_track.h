@@ -64,8 +64,7 @@ static inline bool stagetimer_is_dims_(const char *text) {
     return !depth && last == '0';
 }
 
-/* Nanoseconds as microseconds, three digits at a time. It may write two bytes past the end that it returns.
- */
+/* Writes nanoseconds as microseconds, and returns the end. Two bytes past the end may be overwritten. */
 STAGETIMER_ALWAYS_INLINE_ char *stagetimer_micros_(const stagetimer_track_writer_ *writer, char *at,
                                                    uint64_t ns) {
     uint32_t groups[7];
@@ -209,8 +208,7 @@ STAGETIMER_NOINLINE_ uint64_t stagetimer_put_args_(const stagetimer_track_writer
     return start;
 }
 
-/* A gauge is a counter track, and a mark an instant. So is a count, if it has no slice to be an argument of.
- */
+/* A gauge is written as a counter track. A mark is an instant, and so is a count outside any slice. */
 STAGETIMER_COLD_ void stagetimer_put_value_event_(const stagetimer_track_writer_ *writer,
                                                   const stagetimer_name_ *name, double amount, int64_t ns) {
     const bool is_gauge = name->kind == STAGETIMER_GAUGE_VALUE_;

@@ -9,8 +9,7 @@ typedef enum {
     STAGETIMER_UNLOADED_
 } stagetimer_phase_;
 
-/* Every field is atomic. The functions are set by those who need them, so that other files lack their code.
- */
+/* Every field is atomic. A function is set only where it is needed, so other files lack its code. */
 typedef struct {
     int phase;
     void (*at_exit)(void); /* writes its profiles; NULL while it is registered */

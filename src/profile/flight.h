@@ -138,8 +138,7 @@ static inline bool stagetimer_belongs_to_(const stagetimer_extract_ *extract, co
     return kept->sequence < extract->last_sequence;
 }
 
-/* Every so often lets other threads have the lock. Returns the item, or the oldest if it has been forgotten.
- */
+/* Now and then lets other threads have the lock. Returns `kept`, or if that is gone the oldest item. */
 static inline const stagetimer_kept_ *stagetimer_give_way_(const stagetimer_flight_ *flight,
                                                            stagetimer_spinlock_ *lock,
                                                            const stagetimer_kept_ *kept) {

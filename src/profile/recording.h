@@ -47,8 +47,7 @@ static inline size_t stagetimer_affordable_(const stagetimer_recording_ *recordi
                                      recording->bytes);
 }
 
-/* Makes an array hold `needed` items, growing it by a quarter if that can be paid for. Returns it, or NULL.
- */
+/* Makes an array hold `needed` items, and a quarter more if the budget allows. NULL on failure. */
 STAGETIMER_COLD_ void *stagetimer_make_room_(stagetimer_recording_ *recording, void *items, size_t *capacity,
                                              size_t needed, size_t item_size, bool from_reserve) {
     const size_t affordable = *capacity + stagetimer_affordable_(recording, from_reserve) / item_size;

@@ -81,8 +81,7 @@ static inline bool stagetimer_is_worth_writing_(const stagetimer_profile_ *profi
     return !is_empty || !(STAGETIMER_LOAD_(profile->pipeline->handle.off) || profile->is_inherited);
 }
 
-/* For a profile, other than a flight recorder, that has stopped recording. It takes the live ones' reference.
- */
+/* For a stopped profile that is not a flight recorder. Takes over the live list's reference. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_finish_profile_(stagetimer_profile_ *profile, bool write) {
     stagetimer_pipeline_ *pipeline = profile->pipeline;
     stagetimer_stop_capture_(profile);
@@ -241,8 +240,7 @@ STAGETIMER_API_ void stagetimer_profile_discard(stagetimer *timer) {
     }
 }
 
-/* Writes the files that a running flight recorder has waiting, or with `snapshot` one of all that it holds.
- */
+/* Writes a running flight recorder's waiting files, or with `snapshot` one file of all its events. */
 STAGETIMER_COLD_ stagetimer_status stagetimer_write_now_(stagetimer *timer, bool snapshot) {
     const STAGETIMER_CALLER_ caller = stagetimer_enter_(timer);
     stagetimer_profile_ *profile = caller.timer ? stagetimer_running_profile_(timer->pipeline) : NULL;

@@ -116,8 +116,7 @@ STAGETIMER_COLD_ stagetimer_variables_ *stagetimer_read_variables_(stagetimer_pi
     return variables;
 }
 
-/* Every request that begins before the flight recorder is known to run tries to start it, so none is missed.
- */
+/* Until the flight recorder is known to run, each new request tries to start it, so none is missed. */
 STAGETIMER_COLD_ void stagetimer_start_from_variables_(stagetimer_variables_ *variables,
                                                        stagetimer_request_ *request) {
     stagetimer *timer = &request->accumulator.handle;

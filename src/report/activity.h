@@ -33,8 +33,7 @@ STAGETIMER_RACY_ void stagetimer_copy_name_racily_(char *to, const volatile char
     to[size - 1] = '\0';
 }
 
-/* Returns the number that reports give a task: its thread's if it is a thread's own, and then the name too.
- */
+/* Returns a task's number in reports. A thread's own task has the thread's number and name. */
 STAGETIMER_RACY_ size_t stagetimer_identify_task_(const stagetimer_task *task,
                                                   char name[STAGETIMER_THREAD_NAME_SIZE_], bool *is_own) {
     const stagetimer_thread_ *thread = (const stagetimer_thread_ *)(const void *)task;

@@ -42,7 +42,7 @@ STAGETIMER_COLD_ void stagetimer_add_sample_(stagetimer_exported_ *exported, sta
     }
 }
 
-/* The stage that a count belongs to, as stagetimer_home_of_ finds it in a request. */
+/* The innermost stage around a count, without steps and the stages that lie outside its request. */
 static inline const stagetimer_name_ *stagetimer_home_of_count_(const stagetimer_sum_ *sum,
                                                                 const stagetimer_own_names_ *own) {
     for (const stagetimer_path_ *path = sum->path->parent;
@@ -88,7 +88,8 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
 }
 
 /* A negative amount lowers a count's sum, but a counter must never fall. So the counter stays at the highest
- * sum that any scrape has seen. `resets` is the summary's number from before the totals were copied. */
+ * sum that any scrape has seen. `resets` is how many there had been before the totals were copied. If another
+ * reset has come since, the sums are old, and are not remembered. */
 static inline void stagetimer_keep_counts_rising_(stagetimer_exported_ *exported,
                                                   stagetimer_summary_ *summary, unsigned resets) {
     for (stagetimer_series_ *series = exported->set.first; series; series = series->next) {

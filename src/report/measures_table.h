@@ -237,9 +237,7 @@ static inline void stagetimer_put_unmeasured_(stagetimer_text_ *out, const stage
     }
 }
 
-/* Whether readings were taken for a row: not for an op, a span, or the total of a request that crosses
- * threads.
- */
+/* Whether readings were taken for a row. An op, a span and an explicit request's total have none. */
 static inline bool stagetimer_was_measured_(const stagetimer_view_ *view, size_t i) {
     const stagetimer_request_ *request = stagetimer_as_request_(view->timer);
     if (stagetimer_row_name_(view, i) == view->timer->process->own.forward) {

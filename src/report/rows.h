@@ -179,8 +179,7 @@ STAGETIMER_COLD_ bool stagetimer_fill_rows_(stagetimer_rows_ *rows, const staget
 STAGETIMER_COLD_ bool stagetimer_rate_of_(const stagetimer_rows_ *rows, uint32_t at, double *rate) {
     const stagetimer_row_value_ *value = stagetimer_row_value_at_(rows, at);
     const stagetimer_totals_ stage = stagetimer_totals_of_value_(rows, at);
-    /* A FORWARD that joined an explicit request overlaps that request's own time, so their sum is too long.
-     */
+    /* A FORWARD that joined an explicit request overlaps the request's time, so the sum is too long. */
     const uint64_t ns = stage.flags & STAGETIMER_HAS_JOINED_ ? 0 : stage.live_ns;
     *rate = ns ? value->own * 1e9 / (double)ns : 0;
     return ns && value->has_own && rows->values.nodes[at].name->kind == STAGETIMER_COUNT_VALUE_;

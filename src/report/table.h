@@ -14,8 +14,7 @@ static inline int stagetimer_shorter_step_first_(const void *a, const void *b) {
 /* Whether steps[at] belongs to the loop that starts at steps[0], whose first two steps set its direction. */
 static inline bool stagetimer_loop_goes_on_(const stagetimer_step_record_ *steps, size_t count, size_t at) {
     const bool same_direction = (steps[at].index > steps[at - 1].index) == (steps[1].index > steps[0].index);
-    /* Some engines open a scope for each step. So a new scope ends the loop only between two runs of steps.
-     */
+    /* Some engines open a scope for each step, so a new scope ends a loop only between runs of steps. */
     const bool new_scope = steps[at].around != steps[at - 1].around;
     const bool ends_a_run = at >= 2 && steps[at - 1].around == steps[at - 2].around;
     const bool starts_a_run = at + 1 < count && steps[at + 1].around == steps[at].around;

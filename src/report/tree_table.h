@@ -22,8 +22,7 @@ static inline void stagetimer_put_bar_(stagetimer_text_ *cell, uint64_t part, ui
     stagetimer_put_(cell, eighths % 8 && !cell->ascii ? partial : "");
 }
 
-/* "128 tokens, 41.2/s", "queue up to 5", "first_token at 212 ms". `ns` is the stage's time, or 0 for no rate.
- */
+/* "128 tokens, 41.2/s", "queue up to 5", "first_token at 212 ms". A rate is over `ns`; 0 gives none. */
 static inline void stagetimer_put_value_note_(stagetimer_text_ *cell, const stagetimer_name_ *name,
                                               double amount, uint64_t ns) {
     if (name->kind == STAGETIMER_COUNT_VALUE_) {

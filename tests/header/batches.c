@@ -48,21 +48,6 @@ TEST(a_batch_is_timed_as_its_members_started) {
     stagetimer_destroy(request);
 }
 
-static stagetimer_stage_summary summary_of(stagetimer *timer, const char *name) {
-    stagetimer_stage_summary rows[8];
-    const size_t count = stagetimer_summary(timer, rows, 8);
-    for (size_t i = 0; i < count && i < 8; i++) {
-        if (!strcmp(rows[i].name, name)) {
-            return rows[i];
-        }
-    }
-    return (stagetimer_stage_summary){0};
-}
-
-static int64_t us_of(stagetimer *timer, const char *name) {
-    return (int64_t)(stagetimer_seconds(timer, name) * 1e6 + 0.5);
-}
-
 static void finish(void *request) {
     stagetimer_finish(request, STAGETIMER_SUCCEEDED);
 }

@@ -79,21 +79,6 @@ TEST(by_events_neither_writing_nor_time_before_the_profile_is_counted) {
     EXPECT_STR(outline(TRACE, "device"), "inner 0+5\n");
 }
 
-static stagetimer_stage_summary summary_of(stagetimer *timer, const char *name) {
-    stagetimer_stage_summary rows[8];
-    const size_t count = stagetimer_summary(timer, rows, 8);
-    for (size_t i = 0; i < count && i < 8; i++) {
-        if (!strcmp(rows[i].name, name)) {
-            return rows[i];
-        }
-    }
-    return (stagetimer_stage_summary){0};
-}
-
-static int64_t us_of(stagetimer *timer, const char *name) {
-    return (int64_t)(stagetimer_seconds(timer, name) * 1e6 + 0.5);
-}
-
 /* The copy's 1 ms on the device come after 99 ms of waiting for diffuse. */
 static stagetimer *timer_after_a_copy_that_waits(void) {
     stagetimer_desc desc = fake_desc();

@@ -113,6 +113,17 @@ TEST(a_count_that_another_scope_and_thread_take_back_is_exported_as_what_is_left
     EXPECT_STR(samples_of(timer, "count_total"), "{stage=decode,name=tokens} 0\n");
 }
 
+TEST(a_count_in_a_batch_inside_its_members_stage_is_exported_under_that_stage) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    STAGETIMER_USE(request);
+    STAGETIMER_SCOPE("decode");
+    STAGETIMER_USE_BATCH(&request, 1);
+    STAGETIMER_STEP(0);
+    stagetimer_count("tokens", 20);
+    EXPECT_STR(samples_of(timer, "count_total"), "{stage=decode,name=tokens} 20\n");
+}
+
 TEST(members_that_finish_inside_a_batchs_stage_keep_their_part_of_its_seconds_and_take_no_later_count) {
     stagetimer *timer = fake_clock_timer();
     stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b")};

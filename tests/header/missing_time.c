@@ -25,17 +25,6 @@ TEST(a_request_that_is_switched_on_part_way_has_time_missing) {
     stagetimer_destroy(request);
 }
 
-static stagetimer_stage_summary summary_of(stagetimer *timer, const char *name) {
-    stagetimer_stage_summary rows[8];
-    const size_t count = stagetimer_summary(timer, rows, 8);
-    for (size_t i = 0; i < count && i < 8; i++) {
-        if (!strcmp(rows[i].name, name)) {
-            return rows[i];
-        }
-    }
-    return (stagetimer_stage_summary){0};
-}
-
 static void serve(void *timer) {
     STAGETIMER_FORWARD(timer);
     launch("diffuse", MS(100));

@@ -185,6 +185,25 @@ TEST(a_request_that_uses_up_the_paths_leaves_later_ones_their_outer_stages) {
     EXPECT_HAS(printed(stagetimer_print, timer), " fresh\n");
 }
 
+TEST(a_request_that_is_used_inside_anothers_stage_stays_complete_past_the_limit_on_paths) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *request = stagetimer_request(timer, NULL);
+    {
+        STAGETIMER_USE(request);
+        STAGETIMER_SCOPE("decode");
+        STAGETIMER_SCOPE("draft");
+        STAGETIMER_USE(stagetimer_totals(timer));
+        STAGETIMER_SCOPE("schedule");
+        STAGETIMER_USE(request);
+        stagetimer_gauge("blocks", 3);
+        STAGETIMER_USE(stagetimer_totals(timer));
+        fork_twice(17);
+    }
+    stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+    EXPECT_EQ(stagetimer_value(request, "draft", "blocks"), 3);
+    EXPECT_LACKS(logged(), "memory");
+}
+
 TEST(a_long_name_is_cut_at_a_character_and_marked) {
     stagetimer *timer = fake_clock_timer();
     stagetimer_stage stages[2];

@@ -158,3 +158,18 @@ void device_starts_us(int64_t *starts, int count) {
         starts[i] = (int64_t)(strtod(strchr(line, ' '), NULL) * 1000 + 0.5);
     }
 }
+
+stagetimer_stage_summary summary_of(stagetimer *timer, const char *name) {
+    stagetimer_stage_summary rows[8];
+    const size_t count = stagetimer_summary(timer, rows, 8);
+    for (size_t i = 0; i < count && i < 8; i++) {
+        if (!strcmp(rows[i].name, name)) {
+            return rows[i];
+        }
+    }
+    return (stagetimer_stage_summary){0};
+}
+
+int64_t us_of(stagetimer *timer, const char *name) {
+    return (int64_t)(stagetimer_seconds(timer, name) * 1e6 + 0.5);
+}

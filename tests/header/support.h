@@ -32,3 +32,8 @@ void device_starts_us(int64_t *starts, int count); /* of all the device slices i
 
 stagetimer_status start_profile(stagetimer *timer, stagetimer_profile_desc desc);
 const char *ops_table(stagetimer *timer, stagetimer_ops_desc desc);
+
+/* A stage's row of the summary, or zeros. */
+stagetimer_stage_summary summary_of(stagetimer *timer, const char *name);
+/* stagetimer_seconds, in microseconds. */
+int64_t us_of(stagetimer *timer, const char *name);

@@ -77,8 +77,7 @@ static int push_use(Entry *entry, const Block *block) {
     for (size_t i = 0; i < count; i++) {
         pointers[i] = ((Handle *)PyTuple_GET_ITEM(requests, (Py_ssize_t)i))->pointer;
     }
-    entry->scope =
-        stagetimer_push_use(pointers, is_alone ? 1 : count + 1); /* a batch ends with a NULL member */
+    entry->scope = stagetimer_push_use(pointers, is_alone ? 1 : count + 1); /* a NULL makes one a batch too */
     PyMem_Free(pointers);
     if (entry->scope) {
         entry->used = block->is_resumption ? NULL : Py_NewRef(requests);
