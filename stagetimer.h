@@ -22189,14 +22189,13 @@ static inline void stagetimer_trim_causes_(const stagetimer_breakdown_ *breakdow
     for (stagetimer_cause_ *cause = breakdown->causes; cause < breakdown->causes + breakdown->count;
          cause++) {
         const bool is_shared = breakdown->devices >> cause->device % 32 & 1;
-        if (cause->is_on_device && !cause->is_own && breakdown->devices && !is_shared) {
-            cause->end = cause->start;
-        } else if (cause->blame == STAGETIMER_BY_OTHER_THREAD_) {
+        const bool is_elsewhere = cause->is_on_device && !cause->is_own && !is_shared;
+        const bool is_later = cause->blame == STAGETIMER_BY_LAUNCH_ && cause->start > breakdown->last_launch;
+        if (cause->blame == STAGETIMER_BY_OTHER_THREAD_) {
             cause->start = is_shared ? STAGETIMER_MAX_(cause->start, breakdown->first_launch) : cause->end;
         } else if (breakdown->devices && cause->is_span) {
             cause->blame = STAGETIMER_BY_LAUNCH_;
-        } else if (breakdown->devices && cause->blame == STAGETIMER_BY_LAUNCH_ &&
-                   cause->start > breakdown->last_launch) {
+        } else if (breakdown->devices && (is_elsewhere || is_later)) {
             cause->end = cause->start;
         }
     }
