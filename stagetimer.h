@@ -4340,7 +4340,7 @@ typedef struct {
     int64_t self_ns;
     uint64_t reported_ns; /* the device's time for calls that it timed, and the host's for the others */
     uint64_t device_ns;
-    uint64_t min_ns, max_ns;
+    uint64_t min_ns, max_ns; /* the second is 0 without calls */
     /* In a pipeline's totals: the reported time as it passes. A call that is still open has added its tokens
      * and its inner scopes, and here its time so far too. A call's time from before a reset is left out. */
     uint64_t live_ns;
@@ -7781,6 +7781,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
             part.totals.exported *= weight;
         } else if (sharers->count > 1) {
             part.totals.calls = i ? 0 : sum->totals.calls;
+            part.totals.max_ns = i ? 0 : sum->totals.max_ns;
             part.totals.self_ns = i ? 0 : sum->totals.self_ns;
             part.totals.total_ns = i ? 0 : sum->totals.total_ns;
             part.totals.device_ns = i ? 0 : sum->totals.device_ns;

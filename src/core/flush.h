@@ -86,6 +86,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
             part.totals.exported *= weight;
         } else if (sharers->count > 1) {
             part.totals.calls = i ? 0 : sum->totals.calls;
+            part.totals.max_ns = i ? 0 : sum->totals.max_ns;
             part.totals.self_ns = i ? 0 : sum->totals.self_ns;
             part.totals.total_ns = i ? 0 : sum->totals.total_ns;
             part.totals.device_ns = i ? 0 : sum->totals.device_ns;

@@ -20,7 +20,7 @@ typedef struct {
     int64_t self_ns;
     uint64_t reported_ns; /* the device's time for calls that it timed, and the host's for the others */
     uint64_t device_ns;
-    uint64_t min_ns, max_ns;
+    uint64_t min_ns, max_ns; /* the second is 0 without calls */
     /* In a pipeline's totals: the reported time as it passes. A call that is still open has added its tokens
      * and its inner scopes, and here its time so far too. A call's time from before a reset is left out. */
     uint64_t live_ns;

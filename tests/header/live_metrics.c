@@ -124,6 +124,16 @@ TEST(a_count_in_a_batch_inside_its_members_stage_is_exported_under_that_stage) {
     EXPECT_STR(samples_of(timer, "count_total"), "{stage=decode,name=tokens} 20\n");
 }
 
+TEST(the_shortest_call_of_a_batch_with_two_labels_survives_a_reading_during_its_next_call) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b")};
+    STAGETIMER_USE_BATCH(members, 2);
+    stage("decode", MS(10));
+    STAGETIMER_SCOPE("decode");
+    advance(MS(4));
+    EXPECT_EQ(stage_of(stagetimer_totals(timer), "decode").min_ns, MS(10));
+}
+
 TEST(members_that_finish_inside_a_batchs_stage_keep_their_part_of_its_seconds_and_take_no_later_count) {
     stagetimer *timer = fake_clock_timer();
     stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b")};
