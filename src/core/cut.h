@@ -101,7 +101,7 @@ STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, const 
         }
     } else if (is_owed) {
         stagetimer_note_missing_(accumulator, STAGETIMER_MISSING_DEVICE_TIME_);
-    } else {
+    } else if (!binding->pending.first) { /* or ops that ended before the finish would move too */
         link->place = binding->root.path->depth | STAGETIMER_BESIDE_;
         link->base = NULL;
         link->around_ticks = STAGETIMER_NOT_YET_;

@@ -127,3 +127,20 @@ TEST(a_task_that_is_created_inside_a_stage_stays_under_it_with_another_requests_
     stagetimer_finish(request, STAGETIMER_SUCCEEDED);
     EXPECT_STR(tree_of(request), "forward 1x 10/0\n decode 1x 10/0\n  gather 1x 10/10\n   encode 1x 10/10\n");
 }
+
+TEST(an_op_that_the_device_answers_for_after_the_finish_stays_inside_its_stage) {
+    stagetimer *timer = device_timer(STAGETIMER_SYNC);
+    start_profile(timer, (stagetimer_profile_desc){0});
+    stagetimer *request = stagetimer_request(timer, NULL);
+    {
+        STAGETIMER_USE(request);
+        STAGETIMER_SCOPE("decode");
+        STAGETIMER_OP("matmul");
+        advance(MS(10));
+    }
+    {
+        STAGETIMER_SUSPEND_DEVICE();
+        stagetimer_finish(request, STAGETIMER_SUCCEEDED);
+    }
+    EXPECT_STR(tree_of(request), "forward 1x 10/0\n decode 1x 10/0\n  matmul 1x 10/10\n");
+}
