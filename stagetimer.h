@@ -7694,18 +7694,11 @@ STAGETIMER_NOINLINE_ void stagetimer_flush_steps_locked_(stagetimer_binding_ *bi
     binding->steps.count = 0;
 }
 
-/* ==== src/core/flush.h ==== */
-/* The flush, which is the one way that figures leave a binding's slots. Any thread may do it, under the
- * task's lock: the task's own when the binding ends, a reader, a scrape, or a request's finish. What has been
- * flushed is in the pipeline's totals and in each request, and no longer in the slots, so nothing counts
- * twice. */
+/* ==== src/core/sharing.h ==== */
+/* How work enters a pipeline's totals: shared out by the labels of the requests that it was done for. */
 
 /* Once a shard has this many sums, new work counts under labels whose values are (other). */
 enum { STAGETIMER_LABELLED_SUMS_ = 1 << 16 };
-
-/* Each waiting step costs a flush some time for each member, and the task waits meanwhile. So a large batch
- * hands its steps over once their number times its size is this. */
-enum { STAGETIMER_STEPS_TO_DELIVER_ = 2048 };
 
 /* The requests that share some work, by their labels. */
 typedef struct {
@@ -7830,6 +7823,16 @@ static inline uint32_t stagetimer_place_in_totals_(const stagetimer_binding_ *bi
     const stagetimer_payers_ *payers = &binding->payers;
     return payers->count ? payers->links[payers->count > 1].place : binding->root.path->depth;
 }
+
+/* ==== src/core/flush.h ==== */
+/* The flush, which is the one way that figures leave a binding's slots. Any thread may do it, under the
+ * task's lock: the task's own when the binding ends, a reader, a scrape, or a request's finish. What has been
+ * flushed is in the pipeline's totals and in each request, and no longer in the slots, so nothing counts
+ * twice. */
+
+/* Each waiting step costs a flush some time for each member, and the task waits meanwhile. So a large batch
+ * hands its steps over once their number times its size is this. */
+enum { STAGETIMER_STEPS_TO_DELIVER_ = 2048 };
 
 /* Adds to the totals of one of a binding's slots, and to no payer. */
 STAGETIMER_COLD_ void stagetimer_add_slot_to_totals_(const stagetimer_slot_ *slot,
