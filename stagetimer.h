@@ -6781,7 +6781,7 @@ static inline const stagetimer_name_ *stagetimer_stage_name_(const stagetimer *t
  * A binding that has ended keeps its slots for its next use, so a steady request finds every one in place. */
 
 /* Its figures are under its task's lock. While it is not touched they are zero, but for the shortest
- * call and `ahead_ns`. */
+ * call, `ahead_ns` and `taken_ns`. */
 struct stagetimer_slot_ {
     /* Constant, or its thread's own. The first two are its key. */
     const stagetimer_name_ *name;
@@ -6797,6 +6797,8 @@ struct stagetimer_slot_ {
     /* The calls that the device timed: their time on the device, and on the host. */
     uint64_t device_ns, device_timed_ticks;
     uint64_t ahead_ns;    /* what the totals' live time has had of the next call to be counted here */
+    uint64_t taken_ns;    /* the part of its next live time that inner stages of its name have had */
+    bool needs_care;      /* it has had one of those two, or is a value, a forward or inside a namesake */
     double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 
@@ -6973,6 +6975,8 @@ STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_slot_for_(const stagetimer_slot_ *
     slot->path_number = path->number;
     slot->binding = binding;
     slot->min_ticks = UINT64_MAX;
+    slot->needs_care = stagetimer_is_value_(key) || path->namesake_depth ||
+                       path->name == binding->task->process->own.forward;
     stagetimer_file_slot_(binding->buckets, binding->bucket_mask, slot);
     binding->slot_count++;
     return slot;
@@ -7824,6 +7828,51 @@ static inline uint32_t stagetimer_place_in_totals_(const stagetimer_binding_ *bi
     return payers->count ? payers->links[payers->count > 1].place : binding->root.path->depth;
 }
 
+/* Whether `frame` is the nearest call around `path` with the same name, and timed as the binding's calls are.
+ */
+static inline bool stagetimer_is_namesake_(const stagetimer_frame_ *frame, const stagetimer_path_ *path,
+                                           const stagetimer_binding_ *binding) {
+    const stagetimer_binding_ *other = stagetimer_binding_of_(frame);
+    return !(frame->flags & STAGETIMER_NOT_A_SCOPE_) && stagetimer_frame_name_(frame) == path->name &&
+           frame->slot->path->depth == path->namesake_depth &&
+           stagetimer_pipeline_of_(other) == stagetimer_pipeline_of_(binding) &&
+           stagetimer_same_clock_(other->settings, binding->settings) &&
+           stagetimer_timing_of_(other->settings) != STAGETIMER_EVENTS &&
+           stagetimer_timing_of_(binding->settings) != STAGETIMER_EVENTS;
+}
+
+/* Stages of one name may nest in different bindings of a task: an engine has "decode" open for the totals,
+ * and inside it "decode" for a batch. The metrics count each moment once, under the labels of the innermost
+ * call. So an inner binding takes its live time away from the namesake around it, and adds that time at the
+ * path of the outermost namesake. Under events the outer call may be counted first, so it keeps all the time.
+ *
+ * `ns` is a slot's new live time. Returns how much to add at the slot's own path. Needs the task's lock. */
+STAGETIMER_COLD_ uint64_t stagetimer_settle_namesakes_locked_(stagetimer_slot_ *slot, uint64_t ns) {
+    const stagetimer_binding_ *binding = slot->binding;
+    const stagetimer_path_ *outermost = slot->path;
+    const uint64_t own_ns = stagetimer_minus_(ns, slot->taken_ns);
+    stagetimer_slot_ *around = NULL; /* the outermost namesake in the nearest binding that has any */
+    slot->taken_ns -= ns - own_ns;
+    if (!outermost->namesake_depth || outermost->namesake_depth > binding->root.path->depth ||
+        outermost->name->kind != STAGETIMER_STAGE_ ||
+        outermost->name == binding->task->process->own.forward || !STAGETIMER_LOAD_(binding->is_bound)) {
+        return own_ns;
+    }
+    for (const stagetimer_frame_ *frame = binding->frame; frame->below; frame = frame->below) {
+        if (stagetimer_is_namesake_(frame, outermost, binding)) {
+            outermost = frame->slot->path;
+            around = !around || around->binding == frame->slot->binding ? frame->slot : around;
+        }
+    }
+    if (around && !outermost->namesake_depth) {
+        const stagetimer_sum_ sum = {outermost->plain, NULL, 0, 0, stagetimer_live_time_(own_ns, 0)};
+        stagetimer_add_to_totals_(&binding->payers, &sum, 1, false);
+        around->taken_ns += ns;
+        around->needs_care = true;
+    }
+    return ns;
+}
+
 /* ==== src/core/flush.h ==== */
 /* The flush, which is the one way that figures leave a binding's slots. Any thread may do it, under the
  * task's lock: the task's own when the binding ends, a reader, a scrape, or a request's finish. What has been
@@ -7937,11 +7986,27 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
         link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
 }
 
+/* Completes the sum of a slot that needs care. Returns whether the sum is plain work for the totals. */
+STAGETIMER_COLD_ bool stagetimer_correct_sum_locked_(stagetimer_sum_ *sum, stagetimer_slot_ *slot) {
+    const stagetimer_name_ *forward = slot->binding->task->process->own.forward;
+    const bool is_whole = stagetimer_is_own_forward_(slot->path, sum->place, forward);
+    stagetimer_totals_ *totals = &sum->totals;
+    /* A request's time is its latency, which includes its wait in the device's queue. */
+    totals->reported_ns = is_whole ? totals->total_ns : totals->reported_ns;
+    totals->live_ns = stagetimer_minus_(totals->reported_ns, slot->ahead_ns);
+    /* A later call on a faster stream may have come first. */
+    slot->ahead_ns =
+        slot->binding->pending.first ? stagetimer_minus_(slot->ahead_ns, totals->reported_ns) : 0;
+    if (slot->taken_ns || slot->path->namesake_depth) {
+        totals->live_ns = stagetimer_settle_namesakes_locked_(slot, totals->live_ns);
+    }
+    return is_whole || !(stagetimer_is_value_(slot->name) || slot->path->name == forward);
+}
+
 /* Empties the touched slots into the binding's `flushed`. Returns the time of its outermost scopes. */
 static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, double rate, bool *is_plain) {
     const stagetimer_payers_ *payers = &binding->payers;
     const stagetimer_path_ *base = binding->root.path;
-    const stagetimer_name_ *forward = payers->target->process->own.forward;
     const uint32_t place = stagetimer_place_in_totals_(binding);
     stagetimer_sums_ *sums = &binding->flushed;
     stagetimer_sum_ lost;
@@ -7957,16 +8022,9 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
         sum->totals.batch_size = payers->count > 1 ? (unsigned)payers->count - 1 : 0;
         stagetimer_drain_slot_locked_(&sum->totals, slot, rate);
         outermost_ns += slot->parent == base ? sum->totals.total_ns : 0;
-        if (STAGETIMER_RARELY_(stagetimer_is_value_(slot->name) || slot->path->name == forward)) {
-            const bool is_whole = stagetimer_is_own_forward_(slot->path, place, forward);
-            *is_plain = *is_plain && is_whole;
-            /* A request's time is its latency, which includes its wait in the device's queue. */
-            sum->totals.reported_ns = is_whole ? sum->totals.total_ns : sum->totals.reported_ns;
-        }
-        sum->totals.live_ns = stagetimer_minus_(sum->totals.reported_ns, slot->ahead_ns);
-        if (STAGETIMER_RARELY_(slot->ahead_ns)) { /* a later call on a faster stream may have come first */
-            slot->ahead_ns =
-                binding->pending.first ? stagetimer_minus_(slot->ahead_ns, sum->totals.reported_ns) : 0;
+        sum->totals.live_ns = sum->totals.reported_ns;
+        if (STAGETIMER_RARELY_(slot->needs_care)) {
+            *is_plain &= stagetimer_correct_sum_locked_(sum, slot);
         }
     }
     binding->touched_count = 0;
@@ -8777,7 +8835,7 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     stagetimer_lock_task_(task);
     frame->below->inner_ticks += frame->inner_ticks;
     if (!frame->slot->calls && !frame->slot->binding->pending.first) {
-        frame->slot->ahead_ns = 0; /* or the next call would lose that time */
+        frame->slot->ahead_ns = frame->slot->taken_ns = 0; /* or the next call would lose that time */
     }
     STAGETIMER_STORE_(task->top, frame->below);
     stagetimer_unlock_(&task->lock);
@@ -9298,15 +9356,31 @@ static inline uint64_t stagetimer_move_ahead_(uint64_t *ahead_ns, uint64_t so_fa
 STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, uint64_t so_far_ns) {
     const uint64_t ns = stagetimer_move_ahead_(&slot->ahead_ns, so_far_ns);
     if (ns) {
-        stagetimer_add_slot_to_totals_(slot, stagetimer_live_time_(ns, 0));
+        slot->needs_care = true;
+        stagetimer_add_slot_to_totals_(
+            slot, stagetimer_live_time_(stagetimer_settle_namesakes_locked_(slot, ns), 0));
     }
 }
 
-/* For a binding that has just flushed: its open scopes, and those that the device is in the middle of. A
+/* Flushes a binding, and adds the time of its open scopes and of those that the device is in the middle of. A
  * request's time is its latency, also where the request has markers. A forked child cannot use its parent's
  * markers. */
-STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ *binding,
+STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(stagetimer_binding_ *binding,
                                                          const stagetimer_live_moment_ *now) {
+    const stagetimer_request_ *request = stagetimer_request_at_(binding->payers.target, 0);
+    STAGETIMER_EACH_FRAME_(frame, binding->task) { /* inner bindings may take time from this one's stages */
+        const stagetimer_frame_ *around =
+            frame->flags & STAGETIMER_OWNS_BINDING_ ? frame->slot->binding->around : NULL;
+        if (around && around->slot->binding == binding) {
+            stagetimer_add_live_scopes_locked_(frame->slot->binding, now);
+        }
+    }
+    stagetimer_flush_locked_(binding);
+    if (!stagetimer_is_live_(now, binding->settings,
+                             request ? STAGETIMER_LOAD_(request->forks_survived)
+                                     : binding->task->process->forks_survived)) {
+        return;
+    }
     const double rate = stagetimer_rate_(binding->settings);
     const uint64_t paused_at_ticks = binding->task->paused_at_ticks;
     const uint64_t ticks = paused_at_ticks ? STAGETIMER_MIN_(paused_at_ticks, now->ticks) : now->ticks;
@@ -9378,13 +9452,7 @@ STAGETIMER_COLD_ void stagetimer_update_totals_to_(const stagetimer_live_moment_
     const stagetimer_pipeline_ *pipeline = now->settings->pipeline;
     for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
         stagetimer_lock_task_(each->task);
-        stagetimer_flush_locked_(each);
-        const stagetimer_request_ *request = stagetimer_request_at_(each->payers.target, 0);
-        if (stagetimer_is_live_(now, each->settings,
-                                request ? STAGETIMER_LOAD_(request->forks_survived)
-                                        : pipeline->handle.process->forks_survived)) {
-            stagetimer_add_live_scopes_locked_(each, now);
-        }
+        stagetimer_add_live_scopes_locked_(each, now);
         stagetimer_unlock_(&each->task->lock);
     }
     for (stagetimer_accumulator_ *each = NULL; (each = stagetimer_next_payer_(pipeline, each)) != NULL;) {
@@ -10801,7 +10869,7 @@ static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, 
  * binding goes on charging the request, beside its own thread. Pending scopes up to the cut's ticket ended
  * before the finish, so the request lacks their device time. Needs the task's lock. */
 STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, const stagetimer_cut_ *cut) {
-    const stagetimer_binding_ *binding = link->binding;
+    stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const bool is_bound = STAGETIMER_LOAD_(binding->is_bound);
     bool is_owed = false;
@@ -12469,7 +12537,21 @@ static inline double stagetimer_amount_of_(int measure, uint64_t rise) {
     return (double)rise / (measure < STAGETIMER_MINOR_FAULTS_ ? 1e9 : 1);
 }
 
-/* Brings `risen` up to date in a stage that has CPU figures, and gives the metrics what is new. */
+/* The metrics have just had a rise from `frame`, so the stages of the same name around it must not give that
+ * rise again. */
+static inline void stagetimer_tell_namesakes_(const stagetimer_frame_ *frame, int measure, uint64_t rise) {
+    const stagetimer_slot_ *slot = frame->slot;
+    for (frame = frame->below; slot->path->namesake_depth && frame->below; frame = frame->below) {
+        if (stagetimer_has_cpu_figures_(frame) && stagetimer_frame_name_(frame) == slot->path->name &&
+            stagetimer_pipeline_of_(frame->slot->binding) == stagetimer_pipeline_of_(slot->binding) &&
+            frame->reading->risen[measure] != STAGETIMER_UNKNOWN_) {
+            frame->reading->risen[measure] += rise;
+        }
+    }
+}
+
+/* Brings `risen` up to date in a stage that has CPU figures, and gives the metrics what is new. The caller
+ * does this for all of a task's open stages, from the innermost out. */
 STAGETIMER_COLD_ void stagetimer_note_rises_(const stagetimer_frame_ *frame, const stagetimer_reading_ *now) {
     stagetimer_reading_ *start = frame->reading;
     stagetimer_sum_ news[STAGETIMER_PEAK_BYTES_];
@@ -12482,9 +12564,10 @@ STAGETIMER_COLD_ void stagetimer_note_rises_(const stagetimer_frame_ *frame, con
                               figure >= start->rising[measure];
         start->risen[measure] = is_known ? figure - start->rising[measure] : STAGETIMER_UNKNOWN_;
         if (is_known) {
+            const uint64_t rise = stagetimer_minus_(start->risen[measure], before);
+            stagetimer_tell_namesakes_(frame, measure, rise);
             news[count] = stagetimer_sum_for_measure_(frame, measure);
-            news[count].totals.exported =
-                stagetimer_amount_of_(measure, stagetimer_minus_(start->risen[measure], before));
+            news[count].totals.exported = stagetimer_amount_of_(measure, rise);
             count += news[count].path != NULL;
         }
     }
@@ -12549,23 +12632,24 @@ STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
     return now_ticks;
 }
 
-/* Takes one reading for the stages that the task has open for a request which is finishing. */
+/* Takes one reading for the task's open stages, if any of them is for the request that is finishing. */
 STAGETIMER_COLD_ void stagetimer_catch_up_measures_(stagetimer_task *task,
                                                     const stagetimer_request_ *request) {
     stagetimer_reading_ now;
     bool has_read = false;
     STAGETIMER_EACH_FRAME_(frame, task) {
-        if (!stagetimer_has_cpu_figures_(frame) ||
-            !stagetimer_serves_(frame->slot->binding->payers.target, &request->accumulator.handle)) {
-            continue;
-        }
-        if (!has_read) {
+        if (!has_read && stagetimer_has_cpu_figures_(frame) &&
+            stagetimer_serves_(frame->slot->binding->payers.target, &request->accumulator.handle)) {
             stagetimer_read_delays_(&now, frame);
             stagetimer_read_cpu_times_(&now, frame);
             has_read = true;
         }
-        stagetimer_note_rises_(frame, &now);
-        frame->reading->caught_up_for = request->number;
+    }
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (has_read && stagetimer_has_cpu_figures_(frame)) {
+            stagetimer_note_rises_(frame, &now);
+            frame->reading->caught_up_for = request->number;
+        }
     }
 }
 
@@ -18198,7 +18282,7 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
     } else if (name->kind == STAGETIMER_GAUGE_VALUE_ && measure < 0) {
         key.kind = STAGETIMER_LEVEL_SERIES_;
     } else if (measure >= 0 && measure < STAGETIMER_PEAK_BYTES_ &&
-               measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ && !sum->path->parent->namesake_depth) {
+               measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_) {
         key.stage = sum->path->parent->name;
     } else {
         return;

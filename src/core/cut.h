@@ -77,7 +77,7 @@ static inline bool stagetimer_clip_scopes_locked_(const stagetimer_link_ *link, 
  * binding goes on charging the request, beside its own thread. Pending scopes up to the cut's ticket ended
  * before the finish, so the request lacks their device time. Needs the task's lock. */
 STAGETIMER_COLD_ void stagetimer_cut_link_locked_(stagetimer_link_ *link, const stagetimer_cut_ *cut) {
-    const stagetimer_binding_ *binding = link->binding;
+    stagetimer_binding_ *binding = link->binding;
     stagetimer_accumulator_ *accumulator = link->accumulator;
     const bool is_bound = STAGETIMER_LOAD_(binding->is_bound);
     bool is_owed = false;

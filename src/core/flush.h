@@ -112,11 +112,27 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
         link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
 }
 
+/* Completes the sum of a slot that needs care. Returns whether the sum is plain work for the totals. */
+STAGETIMER_COLD_ bool stagetimer_correct_sum_locked_(stagetimer_sum_ *sum, stagetimer_slot_ *slot) {
+    const stagetimer_name_ *forward = slot->binding->task->process->own.forward;
+    const bool is_whole = stagetimer_is_own_forward_(slot->path, sum->place, forward);
+    stagetimer_totals_ *totals = &sum->totals;
+    /* A request's time is its latency, which includes its wait in the device's queue. */
+    totals->reported_ns = is_whole ? totals->total_ns : totals->reported_ns;
+    totals->live_ns = stagetimer_minus_(totals->reported_ns, slot->ahead_ns);
+    /* A later call on a faster stream may have come first. */
+    slot->ahead_ns =
+        slot->binding->pending.first ? stagetimer_minus_(slot->ahead_ns, totals->reported_ns) : 0;
+    if (slot->taken_ns || slot->path->namesake_depth) {
+        totals->live_ns = stagetimer_settle_namesakes_locked_(slot, totals->live_ns);
+    }
+    return is_whole || !(stagetimer_is_value_(slot->name) || slot->path->name == forward);
+}
+
 /* Empties the touched slots into the binding's `flushed`. Returns the time of its outermost scopes. */
 static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, double rate, bool *is_plain) {
     const stagetimer_payers_ *payers = &binding->payers;
     const stagetimer_path_ *base = binding->root.path;
-    const stagetimer_name_ *forward = payers->target->process->own.forward;
     const uint32_t place = stagetimer_place_in_totals_(binding);
     stagetimer_sums_ *sums = &binding->flushed;
     stagetimer_sum_ lost;
@@ -132,16 +148,9 @@ static inline uint64_t stagetimer_drain_locked_(stagetimer_binding_ *binding, do
         sum->totals.batch_size = payers->count > 1 ? (unsigned)payers->count - 1 : 0;
         stagetimer_drain_slot_locked_(&sum->totals, slot, rate);
         outermost_ns += slot->parent == base ? sum->totals.total_ns : 0;
-        if (STAGETIMER_RARELY_(stagetimer_is_value_(slot->name) || slot->path->name == forward)) {
-            const bool is_whole = stagetimer_is_own_forward_(slot->path, place, forward);
-            *is_plain = *is_plain && is_whole;
-            /* A request's time is its latency, which includes its wait in the device's queue. */
-            sum->totals.reported_ns = is_whole ? sum->totals.total_ns : sum->totals.reported_ns;
-        }
-        sum->totals.live_ns = stagetimer_minus_(sum->totals.reported_ns, slot->ahead_ns);
-        if (STAGETIMER_RARELY_(slot->ahead_ns)) { /* a later call on a faster stream may have come first */
-            slot->ahead_ns =
-                binding->pending.first ? stagetimer_minus_(slot->ahead_ns, sum->totals.reported_ns) : 0;
+        sum->totals.live_ns = sum->totals.reported_ns;
+        if (STAGETIMER_RARELY_(slot->needs_care)) {
+            *is_plain &= stagetimer_correct_sum_locked_(sum, slot);
         }
     }
     binding->touched_count = 0;

@@ -46,15 +46,31 @@ static inline uint64_t stagetimer_move_ahead_(uint64_t *ahead_ns, uint64_t so_fa
 STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, uint64_t so_far_ns) {
     const uint64_t ns = stagetimer_move_ahead_(&slot->ahead_ns, so_far_ns);
     if (ns) {
-        stagetimer_add_slot_to_totals_(slot, stagetimer_live_time_(ns, 0));
+        slot->needs_care = true;
+        stagetimer_add_slot_to_totals_(
+            slot, stagetimer_live_time_(stagetimer_settle_namesakes_locked_(slot, ns), 0));
     }
 }
 
-/* For a binding that has just flushed: its open scopes, and those that the device is in the middle of. A
+/* Flushes a binding, and adds the time of its open scopes and of those that the device is in the middle of. A
  * request's time is its latency, also where the request has markers. A forked child cannot use its parent's
  * markers. */
-STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(const stagetimer_binding_ *binding,
+STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(stagetimer_binding_ *binding,
                                                          const stagetimer_live_moment_ *now) {
+    const stagetimer_request_ *request = stagetimer_request_at_(binding->payers.target, 0);
+    STAGETIMER_EACH_FRAME_(frame, binding->task) { /* inner bindings may take time from this one's stages */
+        const stagetimer_frame_ *around =
+            frame->flags & STAGETIMER_OWNS_BINDING_ ? frame->slot->binding->around : NULL;
+        if (around && around->slot->binding == binding) {
+            stagetimer_add_live_scopes_locked_(frame->slot->binding, now);
+        }
+    }
+    stagetimer_flush_locked_(binding);
+    if (!stagetimer_is_live_(now, binding->settings,
+                             request ? STAGETIMER_LOAD_(request->forks_survived)
+                                     : binding->task->process->forks_survived)) {
+        return;
+    }
     const double rate = stagetimer_rate_(binding->settings);
     const uint64_t paused_at_ticks = binding->task->paused_at_ticks;
     const uint64_t ticks = paused_at_ticks ? STAGETIMER_MIN_(paused_at_ticks, now->ticks) : now->ticks;
@@ -126,13 +142,7 @@ STAGETIMER_COLD_ void stagetimer_update_totals_to_(const stagetimer_live_moment_
     const stagetimer_pipeline_ *pipeline = now->settings->pipeline;
     for (stagetimer_binding_ *each = NULL; (each = stagetimer_next_binding_(pipeline, each)) != NULL;) {
         stagetimer_lock_task_(each->task);
-        stagetimer_flush_locked_(each);
-        const stagetimer_request_ *request = stagetimer_request_at_(each->payers.target, 0);
-        if (stagetimer_is_live_(now, each->settings,
-                                request ? STAGETIMER_LOAD_(request->forks_survived)
-                                        : pipeline->handle.process->forks_survived)) {
-            stagetimer_add_live_scopes_locked_(each, now);
-        }
+        stagetimer_add_live_scopes_locked_(each, now);
         stagetimer_unlock_(&each->task->lock);
     }
     for (stagetimer_accumulator_ *each = NULL; (each = stagetimer_next_payer_(pipeline, each)) != NULL;) {

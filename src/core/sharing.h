@@ -128,3 +128,48 @@ static inline uint32_t stagetimer_place_in_totals_(const stagetimer_binding_ *bi
     const stagetimer_payers_ *payers = &binding->payers;
     return payers->count ? payers->links[payers->count > 1].place : binding->root.path->depth;
 }
+
+/* Whether `frame` is the nearest call around `path` with the same name, and timed as the binding's calls are.
+ */
+static inline bool stagetimer_is_namesake_(const stagetimer_frame_ *frame, const stagetimer_path_ *path,
+                                           const stagetimer_binding_ *binding) {
+    const stagetimer_binding_ *other = stagetimer_binding_of_(frame);
+    return !(frame->flags & STAGETIMER_NOT_A_SCOPE_) && stagetimer_frame_name_(frame) == path->name &&
+           frame->slot->path->depth == path->namesake_depth &&
+           stagetimer_pipeline_of_(other) == stagetimer_pipeline_of_(binding) &&
+           stagetimer_same_clock_(other->settings, binding->settings) &&
+           stagetimer_timing_of_(other->settings) != STAGETIMER_EVENTS &&
+           stagetimer_timing_of_(binding->settings) != STAGETIMER_EVENTS;
+}
+
+/* Stages of one name may nest in different bindings of a task: an engine has "decode" open for the totals,
+ * and inside it "decode" for a batch. The metrics count each moment once, under the labels of the innermost
+ * call. So an inner binding takes its live time away from the namesake around it, and adds that time at the
+ * path of the outermost namesake. Under events the outer call may be counted first, so it keeps all the time.
+ *
+ * `ns` is a slot's new live time. Returns how much to add at the slot's own path. Needs the task's lock. */
+STAGETIMER_COLD_ uint64_t stagetimer_settle_namesakes_locked_(stagetimer_slot_ *slot, uint64_t ns) {
+    const stagetimer_binding_ *binding = slot->binding;
+    const stagetimer_path_ *outermost = slot->path;
+    const uint64_t own_ns = stagetimer_minus_(ns, slot->taken_ns);
+    stagetimer_slot_ *around = NULL; /* the outermost namesake in the nearest binding that has any */
+    slot->taken_ns -= ns - own_ns;
+    if (!outermost->namesake_depth || outermost->namesake_depth > binding->root.path->depth ||
+        outermost->name->kind != STAGETIMER_STAGE_ ||
+        outermost->name == binding->task->process->own.forward || !STAGETIMER_LOAD_(binding->is_bound)) {
+        return own_ns;
+    }
+    for (const stagetimer_frame_ *frame = binding->frame; frame->below; frame = frame->below) {
+        if (stagetimer_is_namesake_(frame, outermost, binding)) {
+            outermost = frame->slot->path;
+            around = !around || around->binding == frame->slot->binding ? frame->slot : around;
+        }
+    }
+    if (around && !outermost->namesake_depth) {
+        const stagetimer_sum_ sum = {outermost->plain, NULL, 0, 0, stagetimer_live_time_(own_ns, 0)};
+        stagetimer_add_to_totals_(&binding->payers, &sum, 1, false);
+        around->taken_ns += ns;
+        around->needs_care = true;
+    }
+    return ns;
+}

@@ -5,7 +5,7 @@
 #include "naming.h"
 
 /* Its figures are under its task's lock. While it is not touched they are zero, but for the shortest
- * call and `ahead_ns`. */
+ * call, `ahead_ns` and `taken_ns`. */
 struct stagetimer_slot_ {
     /* Constant, or its thread's own. The first two are its key. */
     const stagetimer_name_ *name;
@@ -21,6 +21,8 @@ struct stagetimer_slot_ {
     /* The calls that the device timed: their time on the device, and on the host. */
     uint64_t device_ns, device_timed_ticks;
     uint64_t ahead_ns;    /* what the totals' live time has had of the next call to be counted here */
+    uint64_t taken_ns;    /* the part of its next live time that inner stages of its name have had */
+    bool needs_care;      /* it has had one of those two, or is a value, a forward or inside a namesake */
     double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 
@@ -197,6 +199,8 @@ STAGETIMER_COLD_ stagetimer_slot_ *stagetimer_slot_for_(const stagetimer_slot_ *
     slot->path_number = path->number;
     slot->binding = binding;
     slot->min_ticks = UINT64_MAX;
+    slot->needs_care = stagetimer_is_value_(key) || path->namesake_depth ||
+                       path->name == binding->task->process->own.forward;
     stagetimer_file_slot_(binding->buckets, binding->bucket_mask, slot);
     binding->slot_count++;
     return slot;

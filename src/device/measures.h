@@ -153,7 +153,21 @@ static inline double stagetimer_amount_of_(int measure, uint64_t rise) {
     return (double)rise / (measure < STAGETIMER_MINOR_FAULTS_ ? 1e9 : 1);
 }
 
-/* Brings `risen` up to date in a stage that has CPU figures, and gives the metrics what is new. */
+/* The metrics have just had a rise from `frame`, so the stages of the same name around it must not give that
+ * rise again. */
+static inline void stagetimer_tell_namesakes_(const stagetimer_frame_ *frame, int measure, uint64_t rise) {
+    const stagetimer_slot_ *slot = frame->slot;
+    for (frame = frame->below; slot->path->namesake_depth && frame->below; frame = frame->below) {
+        if (stagetimer_has_cpu_figures_(frame) && stagetimer_frame_name_(frame) == slot->path->name &&
+            stagetimer_pipeline_of_(frame->slot->binding) == stagetimer_pipeline_of_(slot->binding) &&
+            frame->reading->risen[measure] != STAGETIMER_UNKNOWN_) {
+            frame->reading->risen[measure] += rise;
+        }
+    }
+}
+
+/* Brings `risen` up to date in a stage that has CPU figures, and gives the metrics what is new. The caller
+ * does this for all of a task's open stages, from the innermost out. */
 STAGETIMER_COLD_ void stagetimer_note_rises_(const stagetimer_frame_ *frame, const stagetimer_reading_ *now) {
     stagetimer_reading_ *start = frame->reading;
     stagetimer_sum_ news[STAGETIMER_PEAK_BYTES_];
@@ -166,9 +180,10 @@ STAGETIMER_COLD_ void stagetimer_note_rises_(const stagetimer_frame_ *frame, con
                               figure >= start->rising[measure];
         start->risen[measure] = is_known ? figure - start->rising[measure] : STAGETIMER_UNKNOWN_;
         if (is_known) {
+            const uint64_t rise = stagetimer_minus_(start->risen[measure], before);
+            stagetimer_tell_namesakes_(frame, measure, rise);
             news[count] = stagetimer_sum_for_measure_(frame, measure);
-            news[count].totals.exported =
-                stagetimer_amount_of_(measure, stagetimer_minus_(start->risen[measure], before));
+            news[count].totals.exported = stagetimer_amount_of_(measure, rise);
             count += news[count].path != NULL;
         }
     }
@@ -233,23 +248,24 @@ STAGETIMER_COLD_ uint64_t stagetimer_end_measures_(stagetimer_frame_ *frame) {
     return now_ticks;
 }
 
-/* Takes one reading for the stages that the task has open for a request which is finishing. */
+/* Takes one reading for the task's open stages, if any of them is for the request that is finishing. */
 STAGETIMER_COLD_ void stagetimer_catch_up_measures_(stagetimer_task *task,
                                                     const stagetimer_request_ *request) {
     stagetimer_reading_ now;
     bool has_read = false;
     STAGETIMER_EACH_FRAME_(frame, task) {
-        if (!stagetimer_has_cpu_figures_(frame) ||
-            !stagetimer_serves_(frame->slot->binding->payers.target, &request->accumulator.handle)) {
-            continue;
-        }
-        if (!has_read) {
+        if (!has_read && stagetimer_has_cpu_figures_(frame) &&
+            stagetimer_serves_(frame->slot->binding->payers.target, &request->accumulator.handle)) {
             stagetimer_read_delays_(&now, frame);
             stagetimer_read_cpu_times_(&now, frame);
             has_read = true;
         }
-        stagetimer_note_rises_(frame, &now);
-        frame->reading->caught_up_for = request->number;
+    }
+    STAGETIMER_EACH_FRAME_(frame, task) {
+        if (has_read && stagetimer_has_cpu_figures_(frame)) {
+            stagetimer_note_rises_(frame, &now);
+            frame->reading->caught_up_for = request->number;
+        }
     }
 }
 

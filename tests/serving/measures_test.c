@@ -369,6 +369,31 @@ TEST(the_metrics_get_a_long_loops_cpu_time_at_each_step_and_once) {
     EXPECT_DOUBLE(stagetimer_value(stagetimer_totals(timer), "decode", "cpu_seconds"), 1.5);
 }
 
+TEST(the_cpu_time_of_nested_stages_with_one_name_goes_to_the_labels_of_the_innermost) {
+    stagetimer *timer = measuring(STAGETIMER_MEASURE_CPU);
+    stagetimer *requests[] = {stagetimer_request(timer, NULL), stagetimer_request(timer, NULL)};
+    stagetimer_set_label(requests[0], "model", "a");
+    stagetimer_set_label(requests[1], "model", "b");
+    {
+        STAGETIMER_USE(stagetimer_totals(timer));
+        STAGETIMER_SCOPE("decode");
+        run(MS(1000));
+        STAGETIMER_USE(requests[0]);
+        STAGETIMER_SCOPE("decode");
+        spend("decode", 2000, 0, 0);
+        STAGETIMER_USE(requests[1]);
+        STAGETIMER_SCOPE("decode");
+        run(MS(3000));
+        stagetimer_finish(requests[0], STAGETIMER_SUCCEEDED);
+        run(MS(1000));
+    }
+    const char *metrics = formatted(stagetimer_format_prometheus, timer);
+    EXPECT_HAS(metrics, "\"decode\",name=\"cpu_seconds\"} 1\n");
+    EXPECT_HAS(metrics, "\"decode\",name=\"cpu_seconds\",model=\"a\"} 2\n");
+    EXPECT_HAS(metrics, "\"decode\",name=\"cpu_seconds\",model=\"b\"} 4\n");
+    EXPECT_DOUBLE(stagetimer_value(stagetimer_totals(timer), "decode", "cpu_seconds"), 7);
+}
+
 static void read_slowly(void) {
     run(MS(1));
 }
