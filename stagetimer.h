@@ -4948,7 +4948,9 @@ STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process,
       "a scope ran on a thread with no request while one was open, and is unattributed; bind the thread "    \
       "with STAGETIMER_USE")                                                                                 \
     X(MIXED_BATCH, NULL, NULL,                                                                               \
-      "a batch holds requests of several pipelines; only those of the first member's pipeline are charged")  \
+      "a batch holds requests of several pipelines, or a pipeline or its totals; only requests of the "      \
+      "first "                                                                                               \
+      "member's pipeline are charged")                                                                       \
     X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
       "a scope ended on another thread or task than it began on, and is not timed; give each coroutine a "   \
       "task with stagetimer_task_create, or use stagetimer_begin and _end")                                  \
@@ -10746,7 +10748,7 @@ STAGETIMER_NOINLINE_ void stagetimer_add_member_(stagetimer_batch_ *batch, stage
     for (size_t i = 0; inner && i < inner->member_count; i++) {
         stagetimer_add_member_(batch, &inner->members[i]->accumulator.handle);
     }
-    if (request && given->pipeline != pipeline) {
+    if (stagetimer_is_valid_(given) && !inner && (!request || given->pipeline != pipeline)) {
         stagetimer_raise_(pipeline, STAGETIMER_MIXED_BATCH_);
     }
     if (!request || given->pipeline != pipeline || STAGETIMER_LOAD_(given->off) ||

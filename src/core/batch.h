@@ -36,7 +36,7 @@ STAGETIMER_NOINLINE_ void stagetimer_add_member_(stagetimer_batch_ *batch, stage
     for (size_t i = 0; inner && i < inner->member_count; i++) {
         stagetimer_add_member_(batch, &inner->members[i]->accumulator.handle);
     }
-    if (request && given->pipeline != pipeline) {
+    if (stagetimer_is_valid_(given) && !inner && (!request || given->pipeline != pipeline)) {
         stagetimer_raise_(pipeline, STAGETIMER_MIXED_BATCH_);
     }
     if (!request || given->pipeline != pipeline || STAGETIMER_LOAD_(given->off) ||

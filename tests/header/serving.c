@@ -196,6 +196,25 @@ TEST(an_empty_batch_is_off_and_a_mixed_one_warns) {
     stagetimer_destroy(requests[1]);
 }
 
+TEST(a_batch_warns_of_a_member_that_is_no_request_unless_that_is_null) {
+    stagetimer *timer = fake_clock_timer();
+    stagetimer *members[] = {NULL, stagetimer_request(timer, NULL), stagetimer_totals(timer)};
+    for (int count = 2; count <= 3; count++) {
+        STAGETIMER_USE_BATCH(members, count);
+        stage("work", MS(1));
+        EXPECT_EQ(warnings(), count == 3);
+    }
+    EXPECT_HAS(logged(), "or a pipeline or its totals");
+    EXPECT_EQ(stage_of(members[1], "work").calls, 2);
+    stagetimer_destroy(members[1]);
+}
+
+TEST(a_batch_of_nothing_but_the_totals_warns_too) {
+    stagetimer *totals = stagetimer_totals(fake_clock_timer());
+    STAGETIMER_USE_BATCH(&totals, 1);
+    EXPECT_HAS(logged(), "or a pipeline or its totals");
+}
+
 TEST(the_step_series_is_capped_and_the_totals_are_not) {
     stagetimer *timer = fake_clock_timer();
     run_steps(timer, 10005);
