@@ -187,9 +187,10 @@ STAGETIMER_COLD_ bool stagetimer_put_perf_dump_(stagetimer_text_ *out, stagetime
     for (size_t i = 0; i < view.row_count; i++) {
         const stagetimer_name_ *name = stagetimer_row_name_(&view, i);
         if (name->kind == STAGETIMER_STAGE_ && (i || name != view.timer->process->own.forward)) {
-            stagetimer_putf_(out, "%s{\"name\":\"%s<json>\",\"duration_ms\":%ju<ms>}",
-                             stagetimer_comma_(out, start), name->text,
-                             stagetimer_row_totals_(&view, i)->reported_ns);
+            const stagetimer_totals_ *totals = stagetimer_row_totals_(&view, i);
+            stagetimer_putf_(out, "%s{\"name\":\"%s<json>\",\"duration_ms\":%ju<ms>%s}",
+                             stagetimer_comma_(out, start), name->text, totals->reported_ns,
+                             totals->flags & STAGETIMER_NOT_POPPED ? ",\"never_popped\":true" : "");
         }
     }
     stagetimer_put_(out, "],\"denoise_steps_ms\":[");

@@ -19,6 +19,9 @@ TEST(a_missed_pop_is_marked_and_warned_about_once_but_only_for_a_request_that_su
     EXPECT_EQ(stage_of(timer, "sample").flags, STAGETIMER_NOT_POPPED);
     EXPECT_EQ(stage_of(timer, "decode").flags, 0);
     EXPECT_HAS(printed(stagetimer_print, timer), "never popped");
+    EXPECT_HAS(formatted(stagetimer_format_perf_dump, timer),
+               "\"sample\",\"duration_ms\":200.000000,\"never_popped\":true},"
+               "{\"name\":\"decode\",\"duration_ms\":200.000000}]");
 }
 
 TEST(requests_that_keep_joining_a_forward_that_was_never_popped_get_a_warning) {
