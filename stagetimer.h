@@ -6783,7 +6783,7 @@ static inline const stagetimer_name_ *stagetimer_stage_name_(const stagetimer *t
  * A binding that has ended keeps its slots for its next use, so a steady request finds every one in place. */
 
 /* Its figures are under its task's lock. While it is not touched they are zero, but for the shortest
- * call, `ahead_ns` and `taken_ns`. */
+ * call and `ahead_ns`. */
 struct stagetimer_slot_ {
     /* Constant, or its thread's own. The first two are its key. */
     const stagetimer_name_ *name;
@@ -6799,8 +6799,7 @@ struct stagetimer_slot_ {
     /* The calls that the device timed: their time on the device, and on the host. */
     uint64_t device_ns, device_timed_ticks;
     uint64_t ahead_ns;    /* what the totals' live time has had of the next call to be counted here */
-    uint64_t taken_ns;    /* the part of its next live time that inner stages of its name have had */
-    bool needs_care;      /* it has had one of those two, or is a value, a forward or inside a namesake */
+    bool needs_care;      /* it has had `ahead_ns`, or is a value, a forward or inside a namesake */
     double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 
@@ -7779,12 +7778,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
             part.totals.amount *= weight;
             part.totals.exported *= weight;
         } else if (sharers->count > 1) {
-            part.totals.calls = i ? 0 : sum->totals.calls;
-            part.totals.max_ns = i ? 0 : sum->totals.max_ns;
-            part.totals.self_ns = i ? 0 : sum->totals.self_ns;
-            part.totals.total_ns = i ? 0 : sum->totals.total_ns;
-            part.totals.device_ns = i ? 0 : sum->totals.device_ns;
-            part.totals.reported_ns = i ? 0 : sum->totals.reported_ns;
+            part.totals = i ? stagetimer_live_time_(0, sum->totals.flags) : sum->totals;
             part.totals.live_ns = stagetimer_part_of_(sum->totals.live_ns, from, to, all);
         }
         added &= stagetimer_add_sums_(&shard->totals, &part, 1);
@@ -7830,49 +7824,21 @@ static inline uint32_t stagetimer_place_in_totals_(const stagetimer_binding_ *bi
     return payers->count ? payers->links[payers->count > 1].place : binding->root.path->depth;
 }
 
-/* Whether `frame` is the nearest call around `path` with the same name, and timed as the binding's calls are.
- */
-static inline bool stagetimer_is_namesake_(const stagetimer_frame_ *frame, const stagetimer_path_ *path,
-                                           const stagetimer_binding_ *binding) {
-    const stagetimer_binding_ *other = stagetimer_binding_of_(frame);
-    return !(frame->flags & STAGETIMER_NOT_A_SCOPE_) && stagetimer_frame_name_(frame) == path->name &&
-           frame->slot->path->depth == path->namesake_depth &&
-           stagetimer_pipeline_of_(other) == stagetimer_pipeline_of_(binding) &&
-           stagetimer_same_clock_(other->settings, binding->settings) &&
-           stagetimer_timing_of_(other->settings) != STAGETIMER_EVENTS &&
-           stagetimer_timing_of_(binding->settings) != STAGETIMER_EVENTS;
-}
-
-/* Stages of one name may nest in different bindings of a task: an engine has "decode" open for the totals,
- * and inside it "decode" for a batch. The metrics count each moment once, under the labels of the innermost
- * call. So an inner binding takes its live time away from the namesake around it, and adds that time at the
- * path of the outermost namesake. Under events the outer call may be counted first, so it keeps all the time.
+/* Stages of one name may nest on a task: an engine has "decode" open for the totals, and inside it "decode"
+ * for a batch. The metrics show only the outermost stage's path. So the inner stage takes its time and
+ * measures away from the namesakes around it, and adds them at those paths under its own labels. Under events
+ * the outer call may be counted first, so the outer call keeps everything.
  *
- * `ns` is a slot's new live time. Returns how much to add at the slot's own path. Needs the task's lock. */
-STAGETIMER_COLD_ uint64_t stagetimer_settle_namesakes_locked_(stagetimer_slot_ *slot, uint64_t ns) {
-    const stagetimer_binding_ *binding = slot->binding;
-    const stagetimer_path_ *outermost = slot->path;
-    const uint64_t own_ns = stagetimer_minus_(ns, slot->taken_ns);
-    stagetimer_slot_ *around = NULL; /* the outermost namesake in the nearest binding that has any */
-    slot->taken_ns -= ns - own_ns;
-    if (!outermost->namesake_depth || outermost->namesake_depth > binding->root.path->depth ||
-        outermost->name->kind != STAGETIMER_STAGE_ ||
-        outermost->name == binding->task->process->own.forward || !STAGETIMER_LOAD_(binding->is_bound)) {
-        return own_ns;
+ * Returns whether `frame`, which lies around the slot's calls, is such a namesake. */
+static inline bool stagetimer_is_namesake_(const stagetimer_frame_ *frame, const stagetimer_slot_ *slot) {
+    if (frame->flags & STAGETIMER_NOT_A_SCOPE_ || stagetimer_frame_name_(frame) != slot->path->name) {
+        return false;
     }
-    for (const stagetimer_frame_ *frame = binding->frame; frame->below; frame = frame->below) {
-        if (stagetimer_is_namesake_(frame, outermost, binding)) {
-            outermost = frame->slot->path;
-            around = !around || around->binding == frame->slot->binding ? frame->slot : around;
-        }
-    }
-    if (around && !outermost->namesake_depth) {
-        const stagetimer_sum_ sum = {outermost->plain, NULL, 0, 0, stagetimer_live_time_(own_ns, 0)};
-        stagetimer_add_to_totals_(&binding->payers, &sum, 1, false);
-        around->taken_ns += ns;
-        around->needs_care = true;
-    }
-    return ns;
+    const stagetimer_settings_ *outer = frame->slot->binding->settings;
+    const stagetimer_settings_ *inner = slot->binding->settings;
+    return outer->pipeline == inner->pipeline && stagetimer_same_clock_(outer, inner) &&
+           stagetimer_timing_of_(outer) != STAGETIMER_EVENTS &&
+           stagetimer_timing_of_(inner) != STAGETIMER_EVENTS;
 }
 
 /* ==== src/core/flush.h ==== */
@@ -7988,6 +7954,29 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
         link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
 }
 
+STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding);
+
+/* Takes a slot's new live time from its namesakes in other bindings. Each of those is flushed first, since
+ * `ahead_ns` belongs to a slot's next call. A request's forward is no part of another's. */
+STAGETIMER_COLD_ void stagetimer_take_from_namesakes_locked_(const stagetimer_slot_ *slot, uint64_t ns) {
+    const stagetimer_binding_ *binding = slot->binding;
+    const stagetimer_path_ *path = slot->path;
+    if (!path->namesake_depth || path->namesake_depth > binding->root.path->depth ||
+        path->name->kind != STAGETIMER_STAGE_ || path->name == binding->task->process->own.forward ||
+        !STAGETIMER_LOAD_(binding->is_bound)) {
+        return;
+    }
+    for (const stagetimer_frame_ *frame = binding->frame; frame->below; frame = frame->below) {
+        if (stagetimer_is_namesake_(frame, slot)) {
+            const stagetimer_sum_ sum = {frame->slot->path->plain, NULL, 0, 0, stagetimer_live_time_(ns, 0)};
+            stagetimer_flush_locked_(frame->slot->binding);
+            frame->slot->ahead_ns += ns;
+            frame->slot->needs_care = true;
+            stagetimer_add_to_totals_(&binding->payers, &sum, 1, false);
+        }
+    }
+}
+
 /* Completes the sum of a slot that needs care. Returns whether the sum is plain work for the totals. */
 STAGETIMER_COLD_ bool stagetimer_correct_sum_locked_(stagetimer_sum_ *sum, stagetimer_slot_ *slot) {
     const stagetimer_name_ *forward = slot->binding->task->process->own.forward;
@@ -7999,8 +7988,8 @@ STAGETIMER_COLD_ bool stagetimer_correct_sum_locked_(stagetimer_sum_ *sum, stage
     /* A later call on a faster stream may have come first. */
     slot->ahead_ns =
         slot->binding->pending.first ? stagetimer_minus_(slot->ahead_ns, totals->reported_ns) : 0;
-    if (slot->taken_ns || slot->path->namesake_depth) {
-        totals->live_ns = stagetimer_settle_namesakes_locked_(slot, totals->live_ns);
+    if (slot->path->namesake_depth) {
+        stagetimer_take_from_namesakes_locked_(slot, totals->live_ns);
     }
     return is_whole || !(stagetimer_is_value_(slot->name) || slot->path->name == forward);
 }
@@ -8837,7 +8826,7 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     stagetimer_lock_task_(task);
     frame->below->inner_ticks += frame->inner_ticks;
     if (!frame->slot->calls && !frame->slot->binding->pending.first) {
-        frame->slot->ahead_ns = frame->slot->taken_ns = 0; /* or the next call would lose that time */
+        frame->slot->ahead_ns = 0; /* or the next call would lose that time */
     }
     STAGETIMER_STORE_(task->top, frame->below);
     stagetimer_unlock_(&task->lock);
@@ -9359,29 +9348,32 @@ STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, u
     const uint64_t ns = stagetimer_move_ahead_(&slot->ahead_ns, so_far_ns);
     if (ns) {
         slot->needs_care = true;
-        stagetimer_add_slot_to_totals_(
-            slot, stagetimer_live_time_(stagetimer_settle_namesakes_locked_(slot, ns), 0));
+        stagetimer_add_slot_to_totals_(slot, stagetimer_live_time_(ns, 0));
+        stagetimer_take_from_namesakes_locked_(slot, ns);
     }
 }
 
 /* Flushes a binding, and adds the time of its open scopes and of those that the device is in the middle of. A
  * request's time is its latency, also where the request has markers. A forked child cannot use its parent's
- * markers. */
-STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(stagetimer_binding_ *binding,
+ * markers. The bindings inside this one come first, since they may take time from its stages. Returns false,
+ * and adds no time, if any of them or this one is not live. */
+STAGETIMER_COLD_ bool stagetimer_add_live_scopes_locked_(stagetimer_binding_ *binding,
                                                          const stagetimer_live_moment_ *now) {
+    const stagetimer_live_moment_ on_host = {now->settings, now->ticks, false, now->is_fork};
     const stagetimer_request_ *request = stagetimer_request_at_(binding->payers.target, 0);
-    STAGETIMER_EACH_FRAME_(frame, binding->task) { /* inner bindings may take time from this one's stages */
+    bool is_live = stagetimer_is_live_(now, binding->settings,
+                                       request ? STAGETIMER_LOAD_(request->forks_survived)
+                                               : binding->task->process->forks_survived);
+    STAGETIMER_EACH_FRAME_(frame, binding->task) {
         const stagetimer_frame_ *around =
             frame->flags & STAGETIMER_OWNS_BINDING_ ? frame->slot->binding->around : NULL;
         if (around && around->slot->binding == binding) {
-            stagetimer_add_live_scopes_locked_(frame->slot->binding, now);
+            is_live &= stagetimer_add_live_scopes_locked_(frame->slot->binding, &on_host);
         }
     }
     stagetimer_flush_locked_(binding);
-    if (!stagetimer_is_live_(now, binding->settings,
-                             request ? STAGETIMER_LOAD_(request->forks_survived)
-                                     : binding->task->process->forks_survived)) {
-        return;
+    if (!is_live) {
+        return false;
     }
     const double rate = stagetimer_rate_(binding->settings);
     const uint64_t paused_at_ticks = binding->task->paused_at_ticks;
@@ -9406,6 +9398,7 @@ STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(stagetimer_binding_ *bi
                 stagetimer_device_so_far_(pending, now->ticks, stagetimer_paused_in_(&pending->call), rate));
         }
     }
+    return true;
 }
 
 /* What is new of an open span's time. Needs the lock of the span's target. */
@@ -12539,17 +12532,19 @@ static inline double stagetimer_amount_of_(int measure, uint64_t rise) {
     return (double)rise / (measure < STAGETIMER_MINOR_FAULTS_ ? 1e9 : 1);
 }
 
-/* The metrics have just had a rise from `frame`, so the stages of the same name around it must not give that
- * rise again. */
-static inline void stagetimer_tell_namesakes_(const stagetimer_frame_ *frame, int measure, uint64_t rise) {
-    const stagetimer_slot_ *slot = frame->slot;
-    for (frame = frame->below; slot->path->namesake_depth && frame->below; frame = frame->below) {
-        if (stagetimer_has_cpu_figures_(frame) && stagetimer_frame_name_(frame) == slot->path->name &&
-            stagetimer_pipeline_of_(frame->slot->binding) == stagetimer_pipeline_of_(slot->binding) &&
+/* Takes a stage's rise from the namesakes around it. Returns the outermost of those, or else the stage. */
+static inline const stagetimer_frame_ *stagetimer_take_rise_(const stagetimer_frame_ *stage, int measure,
+                                                             uint64_t rise) {
+    const stagetimer_slot_ *slot = stage->slot;
+    for (const stagetimer_frame_ *frame = stage->below; slot->path->namesake_depth && frame->below;
+         frame = frame->below) {
+        if (stagetimer_is_namesake_(frame, slot) && stagetimer_has_cpu_figures_(frame) &&
             frame->reading->risen[measure] != STAGETIMER_UNKNOWN_) {
             frame->reading->risen[measure] += rise;
+            stage = frame;
         }
     }
+    return stage;
 }
 
 /* Brings `risen` up to date in a stage that has CPU figures, and gives the metrics what is new. The caller
@@ -12567,8 +12562,7 @@ STAGETIMER_COLD_ void stagetimer_note_rises_(const stagetimer_frame_ *frame, con
         start->risen[measure] = is_known ? figure - start->rising[measure] : STAGETIMER_UNKNOWN_;
         if (is_known) {
             const uint64_t rise = stagetimer_minus_(start->risen[measure], before);
-            stagetimer_tell_namesakes_(frame, measure, rise);
-            news[count] = stagetimer_sum_for_measure_(frame, measure);
+            news[count] = stagetimer_sum_for_measure_(stagetimer_take_rise_(frame, measure, rise), measure);
             news[count].totals.exported = stagetimer_amount_of_(measure, rise);
             count += news[count].path != NULL;
         }
@@ -18285,7 +18279,7 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
     } else if (name->kind == STAGETIMER_GAUGE_VALUE_ && measure < 0) {
         key.kind = STAGETIMER_LEVEL_SERIES_;
     } else if (measure >= 0 && measure < STAGETIMER_PEAK_BYTES_ &&
-               measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_) {
+               measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ && !sum->path->parent->namesake_depth) {
         key.stage = sum->path->parent->name;
     } else {
         return;

@@ -112,6 +112,29 @@ static inline void stagetimer_deliver_locked_(stagetimer_delivery_of_sums_ *deli
         link->place & (STAGETIMER_BESIDE_ | STAGETIMER_CONCURRENT_) ? 0 : delivery->outermost_ns;
 }
 
+STAGETIMER_NOINLINE_ void stagetimer_flush_locked_(stagetimer_binding_ *binding);
+
+/* Takes a slot's new live time from its namesakes in other bindings. Each of those is flushed first, since
+ * `ahead_ns` belongs to a slot's next call. A request's forward is no part of another's. */
+STAGETIMER_COLD_ void stagetimer_take_from_namesakes_locked_(const stagetimer_slot_ *slot, uint64_t ns) {
+    const stagetimer_binding_ *binding = slot->binding;
+    const stagetimer_path_ *path = slot->path;
+    if (!path->namesake_depth || path->namesake_depth > binding->root.path->depth ||
+        path->name->kind != STAGETIMER_STAGE_ || path->name == binding->task->process->own.forward ||
+        !STAGETIMER_LOAD_(binding->is_bound)) {
+        return;
+    }
+    for (const stagetimer_frame_ *frame = binding->frame; frame->below; frame = frame->below) {
+        if (stagetimer_is_namesake_(frame, slot)) {
+            const stagetimer_sum_ sum = {frame->slot->path->plain, NULL, 0, 0, stagetimer_live_time_(ns, 0)};
+            stagetimer_flush_locked_(frame->slot->binding);
+            frame->slot->ahead_ns += ns;
+            frame->slot->needs_care = true;
+            stagetimer_add_to_totals_(&binding->payers, &sum, 1, false);
+        }
+    }
+}
+
 /* Completes the sum of a slot that needs care. Returns whether the sum is plain work for the totals. */
 STAGETIMER_COLD_ bool stagetimer_correct_sum_locked_(stagetimer_sum_ *sum, stagetimer_slot_ *slot) {
     const stagetimer_name_ *forward = slot->binding->task->process->own.forward;
@@ -123,8 +146,8 @@ STAGETIMER_COLD_ bool stagetimer_correct_sum_locked_(stagetimer_sum_ *sum, stage
     /* A later call on a faster stream may have come first. */
     slot->ahead_ns =
         slot->binding->pending.first ? stagetimer_minus_(slot->ahead_ns, totals->reported_ns) : 0;
-    if (slot->taken_ns || slot->path->namesake_depth) {
-        totals->live_ns = stagetimer_settle_namesakes_locked_(slot, totals->live_ns);
+    if (slot->path->namesake_depth) {
+        stagetimer_take_from_namesakes_locked_(slot, totals->live_ns);
     }
     return is_whole || !(stagetimer_is_value_(slot->name) || slot->path->name == forward);
 }

@@ -169,7 +169,7 @@ STAGETIMER_COLD_ void stagetimer_give_up_(stagetimer_task *task, const stagetime
     stagetimer_lock_task_(task);
     frame->below->inner_ticks += frame->inner_ticks;
     if (!frame->slot->calls && !frame->slot->binding->pending.first) {
-        frame->slot->ahead_ns = frame->slot->taken_ns = 0; /* or the next call would lose that time */
+        frame->slot->ahead_ns = 0; /* or the next call would lose that time */
     }
     STAGETIMER_STORE_(task->top, frame->below);
     stagetimer_unlock_(&task->lock);

@@ -47,29 +47,32 @@ STAGETIMER_COLD_ void stagetimer_add_live_call_locked_(stagetimer_slot_ *slot, u
     const uint64_t ns = stagetimer_move_ahead_(&slot->ahead_ns, so_far_ns);
     if (ns) {
         slot->needs_care = true;
-        stagetimer_add_slot_to_totals_(
-            slot, stagetimer_live_time_(stagetimer_settle_namesakes_locked_(slot, ns), 0));
+        stagetimer_add_slot_to_totals_(slot, stagetimer_live_time_(ns, 0));
+        stagetimer_take_from_namesakes_locked_(slot, ns);
     }
 }
 
 /* Flushes a binding, and adds the time of its open scopes and of those that the device is in the middle of. A
  * request's time is its latency, also where the request has markers. A forked child cannot use its parent's
- * markers. */
-STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(stagetimer_binding_ *binding,
+ * markers. The bindings inside this one come first, since they may take time from its stages. Returns false,
+ * and adds no time, if any of them or this one is not live. */
+STAGETIMER_COLD_ bool stagetimer_add_live_scopes_locked_(stagetimer_binding_ *binding,
                                                          const stagetimer_live_moment_ *now) {
+    const stagetimer_live_moment_ on_host = {now->settings, now->ticks, false, now->is_fork};
     const stagetimer_request_ *request = stagetimer_request_at_(binding->payers.target, 0);
-    STAGETIMER_EACH_FRAME_(frame, binding->task) { /* inner bindings may take time from this one's stages */
+    bool is_live = stagetimer_is_live_(now, binding->settings,
+                                       request ? STAGETIMER_LOAD_(request->forks_survived)
+                                               : binding->task->process->forks_survived);
+    STAGETIMER_EACH_FRAME_(frame, binding->task) {
         const stagetimer_frame_ *around =
             frame->flags & STAGETIMER_OWNS_BINDING_ ? frame->slot->binding->around : NULL;
         if (around && around->slot->binding == binding) {
-            stagetimer_add_live_scopes_locked_(frame->slot->binding, now);
+            is_live &= stagetimer_add_live_scopes_locked_(frame->slot->binding, &on_host);
         }
     }
     stagetimer_flush_locked_(binding);
-    if (!stagetimer_is_live_(now, binding->settings,
-                             request ? STAGETIMER_LOAD_(request->forks_survived)
-                                     : binding->task->process->forks_survived)) {
-        return;
+    if (!is_live) {
+        return false;
     }
     const double rate = stagetimer_rate_(binding->settings);
     const uint64_t paused_at_ticks = binding->task->paused_at_ticks;
@@ -94,6 +97,7 @@ STAGETIMER_COLD_ void stagetimer_add_live_scopes_locked_(stagetimer_binding_ *bi
                 stagetimer_device_so_far_(pending, now->ticks, stagetimer_paused_in_(&pending->call), rate));
         }
     }
+    return true;
 }
 
 /* What is new of an open span's time. Needs the lock of the span's target. */

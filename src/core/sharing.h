@@ -78,12 +78,7 @@ STAGETIMER_NOINLINE_ bool stagetimer_share_out_locked_(stagetimer_shard_ *shard,
             part.totals.amount *= weight;
             part.totals.exported *= weight;
         } else if (sharers->count > 1) {
-            part.totals.calls = i ? 0 : sum->totals.calls;
-            part.totals.max_ns = i ? 0 : sum->totals.max_ns;
-            part.totals.self_ns = i ? 0 : sum->totals.self_ns;
-            part.totals.total_ns = i ? 0 : sum->totals.total_ns;
-            part.totals.device_ns = i ? 0 : sum->totals.device_ns;
-            part.totals.reported_ns = i ? 0 : sum->totals.reported_ns;
+            part.totals = i ? stagetimer_live_time_(0, sum->totals.flags) : sum->totals;
             part.totals.live_ns = stagetimer_part_of_(sum->totals.live_ns, from, to, all);
         }
         added &= stagetimer_add_sums_(&shard->totals, &part, 1);
@@ -129,47 +124,19 @@ static inline uint32_t stagetimer_place_in_totals_(const stagetimer_binding_ *bi
     return payers->count ? payers->links[payers->count > 1].place : binding->root.path->depth;
 }
 
-/* Whether `frame` is the nearest call around `path` with the same name, and timed as the binding's calls are.
- */
-static inline bool stagetimer_is_namesake_(const stagetimer_frame_ *frame, const stagetimer_path_ *path,
-                                           const stagetimer_binding_ *binding) {
-    const stagetimer_binding_ *other = stagetimer_binding_of_(frame);
-    return !(frame->flags & STAGETIMER_NOT_A_SCOPE_) && stagetimer_frame_name_(frame) == path->name &&
-           frame->slot->path->depth == path->namesake_depth &&
-           stagetimer_pipeline_of_(other) == stagetimer_pipeline_of_(binding) &&
-           stagetimer_same_clock_(other->settings, binding->settings) &&
-           stagetimer_timing_of_(other->settings) != STAGETIMER_EVENTS &&
-           stagetimer_timing_of_(binding->settings) != STAGETIMER_EVENTS;
-}
-
-/* Stages of one name may nest in different bindings of a task: an engine has "decode" open for the totals,
- * and inside it "decode" for a batch. The metrics count each moment once, under the labels of the innermost
- * call. So an inner binding takes its live time away from the namesake around it, and adds that time at the
- * path of the outermost namesake. Under events the outer call may be counted first, so it keeps all the time.
+/* Stages of one name may nest on a task: an engine has "decode" open for the totals, and inside it "decode"
+ * for a batch. The metrics show only the outermost stage's path. So the inner stage takes its time and
+ * measures away from the namesakes around it, and adds them at those paths under its own labels. Under events
+ * the outer call may be counted first, so the outer call keeps everything.
  *
- * `ns` is a slot's new live time. Returns how much to add at the slot's own path. Needs the task's lock. */
-STAGETIMER_COLD_ uint64_t stagetimer_settle_namesakes_locked_(stagetimer_slot_ *slot, uint64_t ns) {
-    const stagetimer_binding_ *binding = slot->binding;
-    const stagetimer_path_ *outermost = slot->path;
-    const uint64_t own_ns = stagetimer_minus_(ns, slot->taken_ns);
-    stagetimer_slot_ *around = NULL; /* the outermost namesake in the nearest binding that has any */
-    slot->taken_ns -= ns - own_ns;
-    if (!outermost->namesake_depth || outermost->namesake_depth > binding->root.path->depth ||
-        outermost->name->kind != STAGETIMER_STAGE_ ||
-        outermost->name == binding->task->process->own.forward || !STAGETIMER_LOAD_(binding->is_bound)) {
-        return own_ns;
+ * Returns whether `frame`, which lies around the slot's calls, is such a namesake. */
+static inline bool stagetimer_is_namesake_(const stagetimer_frame_ *frame, const stagetimer_slot_ *slot) {
+    if (frame->flags & STAGETIMER_NOT_A_SCOPE_ || stagetimer_frame_name_(frame) != slot->path->name) {
+        return false;
     }
-    for (const stagetimer_frame_ *frame = binding->frame; frame->below; frame = frame->below) {
-        if (stagetimer_is_namesake_(frame, outermost, binding)) {
-            outermost = frame->slot->path;
-            around = !around || around->binding == frame->slot->binding ? frame->slot : around;
-        }
-    }
-    if (around && !outermost->namesake_depth) {
-        const stagetimer_sum_ sum = {outermost->plain, NULL, 0, 0, stagetimer_live_time_(own_ns, 0)};
-        stagetimer_add_to_totals_(&binding->payers, &sum, 1, false);
-        around->taken_ns += ns;
-        around->needs_care = true;
-    }
-    return ns;
+    const stagetimer_settings_ *outer = frame->slot->binding->settings;
+    const stagetimer_settings_ *inner = slot->binding->settings;
+    return outer->pipeline == inner->pipeline && stagetimer_same_clock_(outer, inner) &&
+           stagetimer_timing_of_(outer) != STAGETIMER_EVENTS &&
+           stagetimer_timing_of_(inner) != STAGETIMER_EVENTS;
 }

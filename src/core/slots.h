@@ -5,7 +5,7 @@
 #include "naming.h"
 
 /* Its figures are under its task's lock. While it is not touched they are zero, but for the shortest
- * call, `ahead_ns` and `taken_ns`. */
+ * call and `ahead_ns`. */
 struct stagetimer_slot_ {
     /* Constant, or its thread's own. The first two are its key. */
     const stagetimer_name_ *name;
@@ -21,8 +21,7 @@ struct stagetimer_slot_ {
     /* The calls that the device timed: their time on the device, and on the host. */
     uint64_t device_ns, device_timed_ticks;
     uint64_t ahead_ns;    /* what the totals' live time has had of the next call to be counted here */
-    uint64_t taken_ns;    /* the part of its next live time that inner stages of its name have had */
-    bool needs_care;      /* it has had one of those two, or is a value, a forward or inside a namesake */
+    bool needs_care;      /* it has had `ahead_ns`, or is a value, a forward or inside a namesake */
     double amount, level; /* of a value: what it adds up to, and a gauge's latest */
 };
 

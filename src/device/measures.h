@@ -153,17 +153,19 @@ static inline double stagetimer_amount_of_(int measure, uint64_t rise) {
     return (double)rise / (measure < STAGETIMER_MINOR_FAULTS_ ? 1e9 : 1);
 }
 
-/* The metrics have just had a rise from `frame`, so the stages of the same name around it must not give that
- * rise again. */
-static inline void stagetimer_tell_namesakes_(const stagetimer_frame_ *frame, int measure, uint64_t rise) {
-    const stagetimer_slot_ *slot = frame->slot;
-    for (frame = frame->below; slot->path->namesake_depth && frame->below; frame = frame->below) {
-        if (stagetimer_has_cpu_figures_(frame) && stagetimer_frame_name_(frame) == slot->path->name &&
-            stagetimer_pipeline_of_(frame->slot->binding) == stagetimer_pipeline_of_(slot->binding) &&
+/* Takes a stage's rise from the namesakes around it. Returns the outermost of those, or else the stage. */
+static inline const stagetimer_frame_ *stagetimer_take_rise_(const stagetimer_frame_ *stage, int measure,
+                                                             uint64_t rise) {
+    const stagetimer_slot_ *slot = stage->slot;
+    for (const stagetimer_frame_ *frame = stage->below; slot->path->namesake_depth && frame->below;
+         frame = frame->below) {
+        if (stagetimer_is_namesake_(frame, slot) && stagetimer_has_cpu_figures_(frame) &&
             frame->reading->risen[measure] != STAGETIMER_UNKNOWN_) {
             frame->reading->risen[measure] += rise;
+            stage = frame;
         }
     }
+    return stage;
 }
 
 /* Brings `risen` up to date in a stage that has CPU figures, and gives the metrics what is new. The caller
@@ -181,8 +183,7 @@ STAGETIMER_COLD_ void stagetimer_note_rises_(const stagetimer_frame_ *frame, con
         start->risen[measure] = is_known ? figure - start->rising[measure] : STAGETIMER_UNKNOWN_;
         if (is_known) {
             const uint64_t rise = stagetimer_minus_(start->risen[measure], before);
-            stagetimer_tell_namesakes_(frame, measure, rise);
-            news[count] = stagetimer_sum_for_measure_(frame, measure);
+            news[count] = stagetimer_sum_for_measure_(stagetimer_take_rise_(frame, measure, rise), measure);
             news[count].totals.exported = stagetimer_amount_of_(measure, rise);
             count += news[count].path != NULL;
         }

@@ -77,7 +77,7 @@ static inline void stagetimer_export_sum_(stagetimer_exported_ *exported, staget
     } else if (name->kind == STAGETIMER_GAUGE_VALUE_ && measure < 0) {
         key.kind = STAGETIMER_LEVEL_SERIES_;
     } else if (measure >= 0 && measure < STAGETIMER_PEAK_BYTES_ &&
-               measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_) {
+               measure != STAGETIMER_DEVICE_WAIT_CPU_SECONDS_ && !sum->path->parent->namesake_depth) {
         key.stage = sum->path->parent->name;
     } else {
         return;

@@ -136,19 +136,6 @@ TEST(a_scraped_call_that_is_given_up_takes_no_seconds_from_the_next) {
     EXPECT_DOUBLE(seconds_in(timer, "decode"), 3);
 }
 
-TEST(a_namesake_inside_a_call_that_is_given_up_takes_no_seconds_from_the_next_call) {
-    stagetimer *timer = fake_clock_timer();
-    STAGETIMER_USE(stagetimer_totals(timer));
-    stagetimer_scope lost = stagetimer_push("decode");
-    {
-        STAGETIMER_FORWARD(timer);
-        stage("decode", MS(2000));
-    }
-    on_thread(pop_scope, &lost);
-    stage("decode", MS(3000));
-    EXPECT_DOUBLE(seconds_in(timer, "decode"), 5);
-}
-
 static void scrape_a_slow_write(void *timer, const char *path) {
     (void)path;
     advance(MS(5000));

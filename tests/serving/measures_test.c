@@ -394,6 +394,24 @@ TEST(the_cpu_time_of_nested_stages_with_one_name_goes_to_the_labels_of_the_inner
     EXPECT_DOUBLE(stagetimer_value(stagetimer_totals(timer), "decode", "cpu_seconds"), 7);
 }
 
+static void decode_inside(void *scope) {
+    stagetimer_task *task = stagetimer_task_create_inside(*(const stagetimer_scope *)scope);
+    stagetimer_task_switch(task);
+    spend("decode", 2000, 0, 0);
+    stagetimer_task_switch(NULL);
+    stagetimer_task_destroy(task);
+}
+
+TEST(process_cpu_time_counts_once_for_a_stage_of_the_same_name_in_another_task) {
+    stagetimer *timer = measuring(STAGETIMER_MEASURE_CPU);
+    STAGETIMER_FORWARD(timer);
+    stagetimer_scope decode = stagetimer_push("decode");
+    on_thread(decode_inside, &decode);
+    stagetimer_pop(decode);
+    EXPECT_HAS(formatted(stagetimer_format_prometheus, timer),
+               "\"decode\",name=\"process_cpu_seconds\"} 2\n");
+}
+
 static void read_slowly(void) {
     run(MS(1));
 }
