@@ -4949,8 +4949,7 @@ STAGETIMER_COLD_ void stagetimer_tell_parts_(const stagetimer_process_ *process,
       "with STAGETIMER_USE")                                                                                 \
     X(MIXED_BATCH, NULL, NULL,                                                                               \
       "a batch holds requests of several pipelines, or a pipeline or its totals; only requests of the "      \
-      "first "                                                                                               \
-      "member's pipeline are charged")                                                                       \
+      "first member's pipeline are charged")                                                                 \
     X(ENDED_ELSEWHERE, NULL, NULL,                                                                           \
       "a scope ended on another thread or task than it began on, and is not timed; give each coroutine a "   \
       "task with stagetimer_task_create, or use stagetimer_begin and _end")                                  \
