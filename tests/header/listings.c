@@ -82,3 +82,17 @@ void stage_for(stagetimer *request, const char *name, uint64_t ns) {
     STAGETIMER_USE(request);
     stage(name, ns);
 }
+
+double seconds_in(stagetimer *timer, const char *labels) {
+    return sum_of_samples(timer, "stage_seconds_total", labels);
+}
+
+stagetimer *labelled(stagetimer *timer, const char *model) {
+    stagetimer *request = stagetimer_request(timer, NULL);
+    stagetimer_set_label(request, "model", model);
+    return request;
+}
+
+void pop_scope(void *scope) {
+    stagetimer_pop(*(const stagetimer_scope *)scope);
+}

@@ -11,6 +11,10 @@ const char *moments_of(stagetimer *timer);
 const char *samples_of(stagetimer *timer, const char *metric);
 /* The sum of those samples that contain `part`. */
 double sum_of_samples(stagetimer *timer, const char *metric, const char *part);
+double seconds_in(stagetimer *timer, const char *labels); /* that sum for stage_seconds_total */
+
+stagetimer *labelled(stagetimer *timer, const char *model); /* a new request with the label "model" */
+void pop_scope(void *scope);                                /* for on_thread */
 
 /* A step of `ns`, charged to one request or to a batch. */
 void step_for(stagetimer *const *requests, size_t count, int64_t index, uint64_t ns);

@@ -4,10 +4,6 @@
 #include <sys/wait.h>
 #endif
 
-static double seconds_in(stagetimer *timer, const char *labels) {
-    return sum_of_samples(timer, "stage_seconds_total", labels);
-}
-
 TEST(a_long_calls_seconds_rise_while_it_runs_and_its_end_adds_only_the_rest) {
     stagetimer *timer = fake_clock_timer();
     {
@@ -118,10 +114,6 @@ TEST(a_client_that_has_hung_up_waits_no_longer_in_its_queue) {
     stagetimer_end(&waiting);
     EXPECT_DOUBLE(seconds_in(timer, "queue"), 2);
     EXPECT_STR(tree_of(stagetimer_totals(timer)), "forward 1x 2000/2000\nqueue 1x 2000/2000\n");
-}
-
-static void pop_scope(void *scope) {
-    stagetimer_pop(*(stagetimer_scope *)scope);
 }
 
 TEST(a_scraped_call_that_is_given_up_takes_no_seconds_from_the_next) {

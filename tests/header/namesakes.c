@@ -5,27 +5,13 @@
 #include <sys/wait.h>
 #endif
 
-static double seconds_in(stagetimer *timer, const char *labels) {
-    return sum_of_samples(timer, "stage_seconds_total", labels);
-}
-
-static stagetimer *request_for(stagetimer *timer, const char *model) {
-    stagetimer *request = stagetimer_request(timer, NULL);
-    stagetimer_set_label(request, "model", model);
-    return request;
-}
-
-static void pop_here(void *scope) {
-    stagetimer_pop(*(const stagetimer_scope *)scope);
-}
-
 TEST(a_namesake_inside_a_call_that_is_given_up_takes_no_seconds_from_the_calls_before_and_after) {
     stagetimer *timer = fake_clock_timer();
     STAGETIMER_USE(stagetimer_totals(timer));
     stage("decode", MS(1000));
     stagetimer_scope lost = stagetimer_push("decode");
-    stage_for(request_for(timer, "a"), "decode", MS(2000));
-    on_thread(pop_here, &lost);
+    stage_for(labelled(timer, "a"), "decode", MS(2000));
+    on_thread(pop_scope, &lost);
     stage("decode", MS(4000));
     EXPECT_DOUBLE(seconds_in(timer, "decode,model=a"), 2);
     EXPECT_DOUBLE(seconds_in(timer, "decode"), 7);
@@ -36,10 +22,10 @@ TEST(seconds_count_once_if_the_call_between_two_namesakes_is_given_up) {
     {
         STAGETIMER_USE(stagetimer_totals(timer));
         STAGETIMER_SCOPE("decode");
-        STAGETIMER_USE(request_for(timer, "a"));
+        STAGETIMER_USE(labelled(timer, "a"));
         stagetimer_scope lost = stagetimer_push("decode");
-        stage_for(request_for(timer, "b"), "decode", MS(2000));
-        on_thread(pop_here, &lost);
+        stage_for(labelled(timer, "b"), "decode", MS(2000));
+        on_thread(pop_scope, &lost);
     }
     EXPECT_DOUBLE(seconds_in(timer, "decode,model=b"), 2);
     EXPECT_DOUBLE(seconds_in(timer, "decode"), 2);
@@ -47,15 +33,15 @@ TEST(seconds_count_once_if_the_call_between_two_namesakes_is_given_up) {
 
 TEST(a_members_finish_adds_no_seconds_to_another_requests_call_that_the_device_has_not_been_asked_about) {
     stagetimer *timer = device_timer(STAGETIMER_EVENTS);
-    stagetimer *members[] = {request_for(timer, "a"), request_for(timer, "b")};
+    stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b")};
     {
-        STAGETIMER_USE(request_for(timer, "slow"));
+        STAGETIMER_USE(labelled(timer, "slow"));
         launch("copy", MS(60000));
     }
     queue.idle_at = fake_now(NULL); /* so the markers from here on are another stream's */
     STAGETIMER_USE_BATCH(members, 2);
     STAGETIMER_SCOPE("decode");
-    STAGETIMER_USE(request_for(timer, "c"));
+    STAGETIMER_USE(labelled(timer, "c"));
     launch("encode", MS(2000));
     advance(MS(1000));
     EXPECT_DOUBLE(seconds_in(timer, "encode"), 1);
@@ -66,7 +52,7 @@ TEST(a_members_finish_adds_no_seconds_to_another_requests_call_that_the_device_h
 
 TEST(the_totals_say_that_batches_vary_whichever_labels_a_stage_had_first) {
     stagetimer *timer = fake_clock_timer();
-    stagetimer *members[] = {request_for(timer, "a"), request_for(timer, "b")};
+    stagetimer *members[] = {labelled(timer, "a"), labelled(timer, "b")};
     {
         STAGETIMER_USE(stagetimer_totals(timer));
         STAGETIMER_SCOPE("decode");
@@ -83,7 +69,7 @@ TEST(the_totals_say_that_batches_vary_whichever_labels_a_stage_had_first) {
 #ifndef _WIN32
 TEST(a_child_counts_namesakes_once_in_a_task_that_was_suspended_at_the_fork) {
     stagetimer *timer = fake_clock_timer();
-    stagetimer *payers[] = {stagetimer_totals(timer), request_for(timer, "a")};
+    stagetimer *payers[] = {stagetimer_totals(timer), labelled(timer, "a")};
     stagetimer_task *task = stagetimer_task_create();
     stagetimer_scope scopes[4];
     int status = 0;
@@ -101,7 +87,7 @@ TEST(a_child_counts_namesakes_once_in_a_task_that_was_suspended_at_the_fork) {
         for (size_t i = 4; i--;) {
             stagetimer_pop(scopes[i]);
         }
-        stage_for(request_for(timer, "b"), "decode", MS(1000));
+        stage_for(labelled(timer, "b"), "decode", MS(1000));
         EXPECT_DOUBLE(seconds_in(timer, "decode,model=b"), 1);
         EXPECT_DOUBLE(seconds_in(timer, "decode"), 3);
         _exit(0);
